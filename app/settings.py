@@ -1,0 +1,57 @@
+"""Settings, each read from the environment variable LINSERVE_ plus its name in capitals."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from models_core.spec import Limits
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def _split_commas(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+Keys = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split_commas)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+Bytes = Annotated[ByteSize, Field(gt=0)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="LINSERVE_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Path("linserve-data")
+    database_url: SecretStr | None = None
+    dataset_url: str | None = None
+    dask_scheduler: str | None = None
+    cluster_min_rows: int = Field(100_000, ge=0)
+
+    api_keys: Keys = []
+    predict_keys: Keys = []
+    allowed_hosts: Names = []
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    lease_seconds: PositiveFloat = 10
+    max_attempts: PositiveInt = 3
+    cache_bytes: Bytes = ByteSize(256 * MIB)
+
+    max_body_bytes: Bytes = ByteSize(256 * MIB)
+    max_upload_bytes: Bytes = ByteSize(8 * GIB)
+    max_json_depth: PositiveInt = 32
+    max_request_rows: PositiveInt = 1_000_000
+    max_columns: PositiveInt = 5_000
+    max_classes: PositiveInt = Limits.classes
+    max_terms: PositiveInt = Limits.terms
+    max_queue: PositiveInt = 1_000
+    max_job_seconds: PositiveFloat = 3_600
+    max_job_bytes: Bytes = ByteSize(4 * GIB)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(classes=self.max_classes, terms=self.max_terms)

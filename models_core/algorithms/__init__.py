@@ -1,0 +1,1 @@
+"""The four algorithms, each fitted over a design's row blocks."""

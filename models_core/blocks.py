@@ -1,0 +1,152 @@
+"""Row blocks. Every statistic is "per block, then combine", wherever the blocks live."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial, reduce
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models_core.arrays import Ints
+
+
+class Block(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+T = TypeVar("T", bound=Block)
+U = TypeVar("U", bound=Block)
+R = TypeVar("R")
+
+
+class Blocks(ABC, Generic[T]):
+    """An ordered set of blocks.
+
+    A function given to it may run in another thread or on another machine. It must be free of side
+    effects, must not capture a `Blocks`, and should return something small.
+    """
+
+    @abstractmethod
+    def derive(self, step: Callable[[T], U]) -> "Blocks[U]":
+        """Blocks made from these, afresh on each pass."""
+
+    @abstractmethod
+    def kept(self) -> AbstractContextManager["Blocks[T]"]:
+        """The same blocks, held between passes as far as memory allows."""
+
+    @abstractmethod
+    def map(self, work: Callable[[T], R]) -> Iterator[R]:
+        """One parallel pass. Results come in block order, so sums do not depend on timing."""
+
+    @abstractmethod
+    def in_one_place(self, work: Callable[[Sequence[Callable[[], T]]], R]) -> R:
+        """Run sequential work, which loads the blocks itself, in a single process."""
+
+    def side_by_side(self, tasks: Sequence[Callable[[], R]]) -> list[R]:
+        """Run independent fits. Where each pass already fills the machine, one after another."""
+        return [task() for task in tasks]
+
+    def fold(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
+        return reduce(combine, self.map(work))
+
+
+class MemoryBudget:
+    """The bytes that the kept blocks of one job may fill."""
+
+    def __init__(self, limit: float = float("inf")) -> None:
+        self._free = limit
+        self._lock = threading.Lock()
+
+    def reserve(self, size: int) -> bool:
+        with self._lock:
+            if size > self._free:
+                return False
+            self._free -= size
+            return True
+
+    def release(self, size: int) -> None:
+        with self._lock:
+            self._free += size
+
+
+class LocalBlocks(Blocks[T]):
+    """Blocks loaded in this process and worked on by its threads.
+
+    Those past the budget are loaded again on each pass, which is all that out-of-core training is.
+    """
+
+    def __init__(
+        self, loaders: Sequence[Callable[[], T]], budget: MemoryBudget | None = None
+    ) -> None:
+        self._loaders = loaders
+        self._budget = budget or MemoryBudget()
+
+    def derive(self, step: Callable[[T], U]) -> "LocalBlocks[U]":
+        return LocalBlocks([partial(apply, step, load) for load in self._loaders], self._budget)
+
+    @contextmanager
+    def kept(self) -> Iterator["LocalBlocks[T]"]:
+        held: dict[int, T] = {}
+
+        def load(index: int) -> T:
+            if index in held:
+                return held[index]
+            block = self._loaders[index]()
+            if self._budget.reserve(block.nbytes):
+                held[index] = block
+            return block
+
+        try:
+            yield LocalBlocks([partial(load, i) for i in range(len(self._loaders))], self._budget)
+        finally:
+            self._budget.release(sum(block.nbytes for block in held.values()))
+            held.clear()
+
+    def map(self, work: Callable[[T], R]) -> Iterator[R]:
+        if len(self._loaders) == 1:
+            yield work(self._loaders[0]())
+            return
+        # A short window: results may be p × p matrices, and must not pile up.
+        window: deque[Future[R]] = deque()
+        for load in self._loaders:
+            window.append(_threads(os.getpid()).submit(apply, work, load))
+            if len(window) > 2 * core_count():
+                yield window.popleft().result()
+        while window:
+            yield window.popleft().result()
+
+    def in_one_place(self, work: Callable[[Sequence[Callable[[], T]]], R]) -> R:
+        return work(self._loaders)
+
+
+def apply(work: Callable[[T], R], load: Callable[[], T]) -> R:
+    return work(load())
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, as threads do not survive a fork."""
+    return ThreadPoolExecutor(core_count(), thread_name_prefix=f"blocks-{process}")
+
+
+def draws(rows: Ints, seed: int) -> NDArray[np.uint64]:
+    """A random 64-bit number for each row (SplitMix64), the same however the rows are blocked."""
+    stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    mixed = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + stream
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    drawn: NDArray[np.uint64] = mixed ^ (mixed >> np.uint64(31))
+    return drawn

@@ -1,0 +1,35 @@
+"""What the library says when data or options are at fault."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+EXCERPT_LENGTH = 60
+
+
+class DataError(ValueError):
+    """The data or the options cannot give an answer. Trying again will not help."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        # Both go into `args`, so that the error survives the trip between processes.
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class Notice(BaseModel):
+    """A warning: the work went ahead, but something deserves a look."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    code: str = Field(description="Stable, for programs.")
+    message: str = Field(description="What happened, and the remedy.")
+    columns: list[str] = []
+    rows: list[int] = Field([], description="The first rows concerned, counted from 1.")
+
+
+def quote(value: object) -> str:
+    """A short, printable excerpt of a user's value, for a message."""
+    text = repr(value)
+    return text if len(text) <= EXCERPT_LENGTH else text[: EXCERPT_LENGTH - 1] + "…"

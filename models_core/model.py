@@ -1,0 +1,55 @@
+"""A trained model: its predictor and all that was measured. Its JSON is the stored format."""
+
+from typing import Literal, Self
+
+from pydantic import ValidationError
+
+from models_core.errors import DataError, Notice
+from models_core.predictor import Predictor
+from models_core.results import (
+    Convergence,
+    Diagnostics,
+    Metrics,
+    PcaReport,
+    Penalty,
+    Record,
+    SelectionReport,
+    Summary,
+    ThresholdRow,
+)
+from models_core.scoring import Scorer
+from models_core.spec import Spec
+
+
+class Model(Record):
+    format: Literal["linserve-model"] = "linserve-model"
+    version: Literal[1] = 1
+    spec: Spec
+    predictor: Predictor
+    metrics: Metrics
+    convergence: Convergence
+    summary: Summary
+    warnings: list[Notice] = []
+    penalty: Penalty | None = None
+    selection: SelectionReport | None = None
+    pca: PcaReport | None = None
+    thresholds: list[ThresholdRow] | None = None
+    """For two classes with probabilities, on the test rows."""
+    diagnostics: Diagnostics | None = None
+
+    def scorer(self) -> Scorer:
+        return Scorer(self.predictor)
+
+    def to_json(self) -> str:
+        """The portable form, without the sample of training rows."""
+        return self.model_dump_json(exclude={"diagnostics"})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            place = ".".join(str(part) for part in first["loc"])[:100] or "the top"
+            detail = f"This is not a model that linserve exported. At {place}: {first['msg']}."
+            raise DataError("invalid_model", detail) from None

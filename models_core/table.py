@@ -1,0 +1,154 @@
+"""Typed rows: the input of training and of scoring."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+
+from models_core.arrays import Codes, Floats, Ints, Mask
+from models_core.errors import DataError, quote
+
+Label = bool | int | float | str
+
+BLANK = -1
+
+
+def level_name(value: Label) -> str:
+    """How a value is spelled as a category, so that JSON's 2 and 2.0 and a file's "2" agree."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def fold(text: str) -> str:
+    """The form in which names and levels are matched: letter case and Unicode form aside."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of categories or labels. Each block of a dataset has its own `levels`."""
+
+    codes: Codes
+    """Indices into `levels`, or BLANK. A level need not occur."""
+    levels: Sequence[Label]
+
+    @classmethod
+    def from_values(cls, values: Iterable[Label | None]) -> Self:
+        # The key keeps True apart from 1, which Python holds equal.
+        index: dict[tuple[bool, Label], int] = {}
+        codes = [
+            BLANK
+            if value is None or value == "" or value != value
+            else index.setdefault((isinstance(value, bool), value), len(index))
+            for value in values
+        ]
+        return cls(np.array(codes, dtype=np.int32), [value for _, value in index])
+
+    @classmethod
+    def from_numbers(cls, numbers: Floats) -> Self:
+        distinct, codes = np.unique(numbers, return_inverse=True)
+        levels = distinct[~np.isnan(distinct)].tolist()
+        codes[np.isnan(numbers)] = BLANK
+        if all(level.is_integer() for level in levels):
+            levels = [int(level) for level in levels]
+        return cls(codes.astype(np.int32), levels)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some consecutive rows. Numeric columns share one matrix, so no step has to stack them."""
+
+    names: tuple[str, ...]
+    """Every column, in the user's order."""
+    numbers: Floats
+    """A column for each name that is not in `coded`, in order. NaN is a missing value."""
+    coded: Mapping[str, Coded]
+    start: int = 0
+    """How many rows of the dataset come before these."""
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, ArrayLike | Sequence[Label | None]]) -> Self:
+        """A column of numbers and None is numeric; any other holds categories."""
+        typed = {name: _typed(values) for name, values in columns.items()}
+        lengths = {len(c.codes if isinstance(c, Coded) else c) for c in typed.values()}
+        if len(lengths) != 1:
+            raise DataError("ragged_rows", "A table needs columns that are all of one length.")
+        coded = {name: c for name, c in typed.items() if isinstance(c, Coded)}
+        numeric = {name: c for name, c in typed.items() if not isinstance(c, Coded)}
+        for name, column in numeric.items():
+            if np.isinf(column).any():
+                raise DataError("not_finite", f"Column {quote(name)} holds an infinite value.")
+        numbers = np.array(list(numeric.values())).reshape(len(numeric), lengths.pop()).T
+        return cls(tuple(typed), numbers, coded)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def number_names(self) -> list[str]:
+        return [name for name in self.names if name not in self.coded]
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes + sum(column.codes.nbytes for column in self.coded.values())
+
+    def matrix(self, names: Sequence[str]) -> Floats:
+        """These numeric columns: a view, not a copy, where they lie side by side."""
+        position = {name: at for at, name in enumerate(self.number_names)}
+        for name in names:
+            if name not in position:
+                raise DataError("not_a_number", f"The rows need a numeric column {quote(name)}.")
+        wanted = [position[name] for name in names]
+        first = wanted[0] if wanted else 0
+        if wanted == list(range(first, first + len(wanted))):
+            return self.numbers[:, first : first + len(wanted)]
+        return self.numbers[:, wanted]
+
+    def categories(self, name: str) -> Coded:
+        """Any column as categories."""
+        if name in self.coded:
+            return self.coded[name]
+        if name not in self.names:
+            raise DataError("missing_feature", f"The rows have no column {quote(name)}.")
+        return Coded.from_numbers(self.matrix([name])[:, 0])
+
+    def take(self, rows: slice | Mask | Ints) -> Self:
+        coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
+        skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0
+        return type(self)(self.names, self.numbers[rows], coded, self.start + skipped)
+
+
+def _typed(values: Any) -> Floats | Coded:
+    if hasattr(values, "dtype") and np.asarray(values).dtype.kind in "iuf":
+        return np.asarray(values, dtype=np.float64)
+    cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in values]
+    if all(c is None or (isinstance(c, Real) and not isinstance(c, bool)) for c in cells):
+        return np.array([math.nan if cell is None else cell for cell in cells], dtype=np.float64)
+    return Coded.from_values(cells)
+
+
+class LevelCount(BaseModel):
+    level: Label
+    count: int
+
+
+class ColumnProfile(BaseModel):
+    """What one column of a dataset holds."""
+
+    name: str
+    type: Literal["number", "text", "boolean", "date"]
+    missing: int
+    distinct: int | None = None
+    """How many different values; null where there are too many to count."""
+    minimum: float | None = None
+    maximum: float | None = None
+    top_levels: list[LevelCount] | None = None
