@@ -1,0 +1,28 @@
+"""Chooses where a job's blocks are worked on: in this process, or on a Dask cluster."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import psutil
+
+from app.settings import Settings
+from models_core.blocks import Blocks, LocalBlocks, MemoryBudget
+from models_core.spec import Spec
+from models_core.table import Table
+
+
+class ClusterUnavailable(Exception):
+    """The cluster cannot do the work now. Another attempt may succeed; the text is for the user."""
+
+    code = "cluster_unavailable"
+
+
+def open_blocks(
+    settings: Settings, loaders: Sequence[Callable[[], Table]], rows: int, spec: Spec
+) -> AbstractContextManager[Blocks[Table]]:
+    return nullcontext(LocalBlocks(loaders, _budget(settings.max_job_bytes)))
+
+
+def _budget(limit: int) -> MemoryBudget:
+    """Half of what the job has left. The rest is for blocks being read and worked on."""
+    return MemoryBudget((limit - psutil.Process().memory_info().rss) / 2)
