@@ -1,0 +1,1 @@
+"""Speed, memory and endurance, measured beside peers in one run. See docs/performance.md."""

@@ -1,0 +1,99 @@
+import json
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.needs import need  # noqa: E402
+from tests.support.postgres import Postgres, find_programs  # noqa: E402
+from tests.support.processes import ROOT  # noqa: E402
+from tests.support.server import Server  # noqa: E402
+
+DATABASES = ["sqlite", "postgresql"]
+NO_POSTGRES = "PostgreSQL's programs (initdb, postgres) are not installed."
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of public data with known answers. It is not ours to distribute."""
+    folder = ROOT.parent / "shared" / "reference"
+    if not folder.is_dir():
+        pytest.skip("The reference data is not in ../shared/reference.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(reference):
+    return json.loads((reference / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    """For tests that need only a `new_database()`."""
+    need(find_programs(), NO_POSTGRES)
+    with Postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture
+def postgres():
+    """A PostgreSQL of the test's own, to stop and start."""
+    need(find_programs(), NO_POSTGRES)
+    with Postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture(params=DATABASES)
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'linserve.db'}"
+    return request.getfixturevalue("shared_postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A server with default settings. Other tests' models are in it too."""
+    with Server(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql_server(tmp_path_factory, shared_postgres):
+    folder = tmp_path_factory.mktemp("postgresql-server")
+    with Server(folder, database_url=shared_postgres.new_database()) as server:
+        yield server
+
+
+@pytest.fixture(params=DATABASES)
+def each_server(request):
+    """The shared server on each database."""
+    return request.getfixturevalue("server" if request.param == "sqlite" else "postgresql_server")
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    """Starts a `Server` of the test's own. That takes seconds: prefer `server`."""
+    with ExitStack() as servers:
+        yield lambda **options: servers.enter_context(
+            Server(tmp_path_factory.mktemp("server"), **options)
+        )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    path = need(found, "Chromium is not on the PATH.")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=quiet)
+        yield browser
+        browser.close()
