@@ -1,0 +1,22 @@
+FROM python:3.12-slim AS build
+# "[onnx]" adds the ONNX export, and "[cluster]" adds Dask and S3.
+ARG EXTRAS="[cluster,onnx]"
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY alembic alembic
+COPY app app
+COPY models_core models_core
+RUN python -m venv /opt/linserve \
+    && /opt/linserve/bin/pip install --no-cache-dir -c constraints.txt ".${EXTRAS}"
+
+FROM python:3.12-slim
+RUN useradd --create-home --uid 10001 linserve && install -d -o linserve -g linserve /data
+COPY --from=build /opt/linserve /opt/linserve
+ENV PATH=/opt/linserve/bin:$PATH LINSERVE_DATA_DIR=/data
+USER linserve
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health/ready')"]
+CMD ["linserve", "serve", "--host", "0.0.0.0"]

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench constraints
+
+# make run ARGS="--port 9000"
+run: .venv/.service
+	$(BIN)/linserve serve $(ARGS)
+
+test: .venv/.development
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: .venv/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench ARGS="serving training"
+bench: .venv/.development
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pins whatever pyproject.toml now needs. ARGS=--upgrade moves the pins.
+constraints: .venv/.development
+	$(BIN)/uv pip compile pyproject.toml --system-certs --all-extras --universal \
+		--python-version 3.11 --no-header --no-annotate --quiet -o constraints.txt $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.service: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	touch $@
+
+# uv installs the many test packages in a tenth of pip's time.
+.venv/.development: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.service
