@@ -1,0 +1,86 @@
+"""Who may make a request. A path that is not listed here needs a full key."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+from collections.abc import Sequence
+
+from pydantic import SecretStr
+
+from app.errors import Refusal
+from app.settings import Settings
+from models_core.errors import quote
+
+OPEN_PATHS = re.compile(r"/|/docs(/[^/]*)?|/openapi\.json|(/v2)?/health/(live|ready)")
+SCORING_PATHS = re.compile(
+    r"/predict|/probability|/models/[^/]+/(predict|probability|invocations|schema)"
+    r"|/v2/?|/v2/models/[^/]+(/infer|/ready)?"
+)
+# Public DNS has no names like these, so no other site can point one at this server.
+_PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
+_READING_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._full = _digests(settings.api_keys)
+        self._predict = _digests(settings.predict_keys)
+        self._allowed_hosts = {host.lower() for host in settings.allowed_hosts}
+        self._last_good_host = b""
+
+    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
+        if self._full or self._predict:
+            if not OPEN_PATHS.fullmatch(path):
+                self._check_key(path, headers.get(b"authorization", b""))
+            return
+        host = headers.get(b"host", b"")
+        if host != self._last_good_host and not OPEN_PATHS.fullmatch(path):
+            self._check_host(host.decode("latin-1"))
+            self._last_good_host = host
+        if method not in _READING_METHODS and _is_cross_site(headers, host):
+            detail = "A page from another site may not make this request to a server without keys."
+            raise Refusal(403, "cross_site_request", detail)
+
+    def _check_key(self, path: str, authorization: bytes) -> None:
+        scheme, _, key = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Refusal(401, "missing_key", "Send an API key as `Authorization: Bearer KEY`.")
+        digest = hashlib.sha256(key.strip()).digest()
+        is_full, is_predict = _holds(self._full, digest), _holds(self._predict, digest)
+        if not is_full and not is_predict:
+            raise Refusal(401, "invalid_key", "This API key is not one that the server knows.")
+        if not is_full and not SCORING_PATHS.fullmatch(path):
+            detail = "This key may only score. Use one from LINSERVE_API_KEYS."
+            raise Refusal(403, "predict_only_key", detail)
+
+    def _check_host(self, host: str) -> None:
+        """Against DNS rebinding, in which another site's name comes to mean this server."""
+        name = re.sub(r":\d*$", "", host).strip("[]").rstrip(".").lower()
+        if self._allowed_hosts & {name, "*"} or _PRIVATE_NAME.fullmatch(name):
+            return
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            detail = (
+                f"A server without keys does not answer to the name {quote(name)}. "
+                "Add it to LINSERVE_ALLOWED_HOSTS, or set LINSERVE_API_KEYS."
+            )
+            raise Refusal(403, "host_not_allowed", detail) from None
+
+
+def _digests(keys: Sequence[SecretStr]) -> list[bytes]:
+    """Digests are all of one length, so comparing them does not even tell a key's length."""
+    return [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
+
+
+def _holds(digests: Sequence[bytes], digest: bytes) -> bool:
+    return sum(hmac.compare_digest(known, digest) for known in digests) > 0
+
+
+def _is_cross_site(headers: dict[bytes, bytes], host: bytes) -> bool:
+    """Browsers send one of these headers with every write. Other programs send neither."""
+    if site := headers.get(b"sec-fetch-site"):
+        return site not in (b"same-origin", b"none")
+    origin = headers.get(b"origin")
+    return origin is not None and origin.partition(b"://")[2].lower() != host.lower()

@@ -1,0 +1,97 @@
+"""Completes the OpenAPI document with what the gate, not any one route, is responsible for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from app.api.access import OPEN_PATHS
+from app.api.problems import error_shape
+
+Json = dict[str, Any]
+
+_COMPONENT = "#/components/schemas/{model}"
+_GUARDED = {
+    401: "The key is missing or unknown.",
+    403: "The key may only score; or there are no keys, and another site made the request.",
+    503: "The database cannot be reached.",
+}
+_WITH_PATH = {404: "There is nothing by that ID or name."}
+_WITH_INPUT = {422: "The data or the options are at fault; the reply says how."}
+_WITH_BODY = {
+    400: "The body cannot be read.",
+    413: "The request is past a size limit.",
+    415: "The body's type or encoding is not one that this route takes.",
+}
+
+
+def schema_of(model: type[BaseModel]) -> Json:
+    """A reference to the model's schema. `complete` moves the definitions to the components."""
+    schema = model.model_json_schema(ref_template=_COMPONENT)
+    definitions = schema.pop("$defs", {})
+    name = model.__name__
+    return {"$ref": _COMPONENT.format(model=name), "$defs": {name: schema} | definitions}
+
+
+def request_body(
+    model: type[BaseModel],
+    example: object,
+    *,
+    media_type: str = "application/json",
+    also: Mapping[str, str] | None = None,
+) -> Json:
+    """`openapi_extra` for a route that reads its own body. `also` has examples of text types."""
+    content: Json = {media_type: {"schema": schema_of(model), "example": example}}
+    for other_type, text in (also or {}).items():
+        content[other_type] = {"schema": {"type": "string"}, "example": text}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def complete(document: Json) -> Json:
+    components = document.setdefault("components", {})
+    components["securitySchemes"] = {
+        "key": {
+            "type": "http",
+            "scheme": "bearer",
+            "description": "Needed if the server has LINSERVE_API_KEYS or LINSERVE_PREDICT_KEYS.",
+        }
+    }
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            _add_errors(path, operation)
+            if not OPEN_PATHS.fullmatch(path):
+                operation["security"] = [{"key": []}]
+    schemas = components.setdefault("schemas", {})
+    _hoist_definitions(document["paths"], schemas)
+    for never_sent in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(never_sent, None)
+    return document
+
+
+def _add_errors(path: str, operation: Json) -> None:
+    responses = operation["responses"]
+    if responses.get("422", {}).get("description") == "Validation Error":
+        del responses["422"]
+    common = {} if OPEN_PATHS.fullmatch(path) else dict(_GUARDED)
+    if "{" in path:
+        common |= _WITH_PATH
+    if "parameters" in operation:
+        common |= _WITH_INPUT
+    if "requestBody" in operation:
+        common |= _WITH_INPUT | _WITH_BODY
+    for status, description in common.items():
+        responses.setdefault(str(status), {"description": description})
+    shape = error_shape(path)
+    for code, response in responses.items():
+        if code.startswith(("4", "5")):
+            response["content"] = {shape.media_type: {"schema": schema_of(shape.schema)}}
+    operation["responses"] = dict(sorted(responses.items()))
+
+
+def _hoist_definitions(node: object, schemas: Json) -> None:
+    if isinstance(node, dict):
+        for name, schema in node.pop("$defs", {}).items():
+            schemas.setdefault(name, schema)
+        for key, child in node.items():
+            if key not in ("example", "examples"):
+                _hoist_definitions(child, schemas)

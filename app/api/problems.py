@@ -1,0 +1,102 @@
+"""Every exception to the reply that tells of it: RFC 9457, or a protocol's own error shape."""
+
+import errno
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import orjson
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from app.errors import Refusal
+from app.services.documents import invalid_request
+from app.storage.database import DatabaseUnavailable
+from models_core.errors import DataError
+
+
+class Problem(BaseModel):
+    """An error, in the form of RFC 9457."""
+
+    status: int
+    title: str
+    detail: str = Field(description="The cause, and what to change.")
+    code: str = Field(description="Stable, for programs.")
+
+
+class OpenInferenceError(BaseModel):
+    error: str
+
+
+class MlflowError(BaseModel):
+    error_code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class ErrorShape:
+    schema: type[BaseModel]
+    media_type: str
+
+
+PROBLEM = ErrorShape(Problem, "application/problem+json")
+OPEN_INFERENCE = ErrorShape(OpenInferenceError, "application/json")
+MLFLOW = ErrorShape(MlflowError, "application/json")
+
+_MLFLOW_CODES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "RESOURCE_DOES_NOT_EXIST",
+    409: "INVALID_STATE",
+    500: "INTERNAL_ERROR",
+    503: "TEMPORARILY_UNAVAILABLE",
+}
+
+
+def error_shape(path: str) -> ErrorShape:
+    if path == "/v2" or path.startswith("/v2/"):
+        return OPEN_INFERENCE
+    if path.startswith("/models/") and path.endswith("/invocations") and path.count("/") > 2:
+        return MLFLOW
+    return PROBLEM
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """What to tell the user. Status 500 marks a bug, of which they learn nothing more."""
+    match error:
+        case Refusal():
+            return error
+        case DataError():
+            return Refusal(422, error.code, error.detail)
+        case RequestValidationError():
+            # The first step of each location is "query", "path", "header" or "body".
+            return invalid_request([{**f, "loc": f["loc"][1:]} for f in error.errors()])
+        case ClientDisconnect():
+            return Refusal(400, "incomplete_body", "The connection closed before the body ended.")
+        case DatabaseUnavailable():
+            detail = "The database cannot be reached. Try again shortly."
+            return Refusal(503, "database_unavailable", detail, retry_after=2)
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+            detail = "The server's disk is full, so nothing was stored. Free some space and retry."
+            return Refusal(507, "disk_full", detail)
+    detail = "The server failed. Its log has the cause, under this reply's X-Request-ID."
+    return Refusal(500, "internal_error", detail)
+
+
+def error_response(refusal: Refusal, path: str) -> Response:
+    """The reply, which is also a plain ASGI application."""
+    status, shape = refusal.status, error_shape(path)
+    detail = refusal.detail.encode(errors="backslashreplace").decode()
+    body: BaseModel
+    if shape is OPEN_INFERENCE:
+        body = OpenInferenceError(error=detail)
+    elif shape is MLFLOW:
+        body = MlflowError(error_code=_MLFLOW_CODES.get(status, "BAD_REQUEST"), message=detail)
+    else:
+        title = HTTPStatus(status).phrase
+        body = Problem(status=status, title=title, detail=detail, code=refusal.code)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if refusal.retry_after is not None:
+        headers["Retry-After"] = str(refusal.retry_after)
+    return Response(orjson.dumps(body.model_dump()), status, headers, shape.media_type)

@@ -1,0 +1,109 @@
+"""Runs heavy work in low-priority processes, so that the loop that scores never stalls."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar, TypeVarTuple, cast
+
+from app.errors import Refusal
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+MOST_WORKERS = 4
+IDLE_SECONDS = 300
+NICENESS = 10
+
+
+class Chores:
+    """Workers start on demand. Unlike in a ProcessPoolExecutor, one death costs only one chore."""
+
+    def __init__(self) -> None:
+        self._slots = asyncio.Semaphore(MOST_WORKERS)
+        self._idle: dict[_Worker, asyncio.TimerHandle] = {}
+
+    async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
+        """The function, its arguments and its result must pickle. It may be run twice."""
+        async with self._slots:
+            for reuse in (True, False):
+                worker = self._take() if reuse and self._idle else await asyncio.to_thread(_Worker)
+                try:
+                    error, result = await asyncio.to_thread(worker.call, function, args)
+                except (EOFError, OSError):
+                    worker.kill()
+                    continue
+                except BaseException:
+                    worker.kill()
+                    raise
+                loop = asyncio.get_running_loop()
+                self._idle[worker] = loop.call_later(IDLE_SECONDS, self._retire, worker)
+                if error:
+                    raise error
+                return cast(Result, result)
+        detail = "The process doing this work died twice, perhaps for lack of memory. Try again."
+        raise Refusal(503, "worker_lost", detail, retry_after=5)
+
+    def close(self) -> None:
+        while self._idle:
+            self._take().kill()
+
+    def _take(self) -> "_Worker":
+        """The worker used last, so that those a burst started can retire."""
+        worker, retirement = self._idle.popitem()
+        retirement.cancel()
+        return worker
+
+    def _retire(self, worker: "_Worker") -> None:
+        del self._idle[worker]
+        worker.kill()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._pipe, their_end = spawn.Pipe()
+        self._process = spawn.Process(target=_serve, args=(their_end,), name="chores")
+        self._process.start()
+        their_end.close()
+
+    def call(self, function: Callable[..., Any], args: object) -> tuple[Exception | None, Any]:
+        self._pipe.send((function, args))
+        error, result = self._pipe.recv()
+        return error, result
+
+    def kill(self) -> None:
+        self._process.kill()
+        threading.Thread(target=self._process.join).start()
+
+
+def _serve(pipe: Connection) -> None:
+    os.nice(NICENESS)
+    # A stop signal reaches the whole process group, but the API is still draining its requests.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    while True:
+        try:
+            pipe.send(_attempt(*pipe.recv()))
+        except (EOFError, ConnectionError):
+            return
+
+
+def _attempt(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Exception | None, Any]:
+    try:
+        return None, function(*args)
+    except Exception as error:
+        # Pickling drops the traceback, which the log needs if this is a bug.
+        error.add_note(traceback.format_exc())
+        return error, None
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+    os._exit(1)

@@ -1,0 +1,20 @@
+"""What the use cases of one API process share."""
+
+from dataclasses import dataclass
+
+from app.services.chores import Chores
+from app.settings import Settings
+from app.storage.database import Database
+from app.storage.files import DatasetFiles
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    database: Database
+    files: DatasetFiles
+    chores: Chores
+
+    def close(self) -> None:
+        self.chores.close()
+        self.database.close()

@@ -1,0 +1,137 @@
+"""JSON from users to checked objects, with refusals in plain words."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from app.errors import Refusal
+from models_core.errors import quote
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+MOST_FAULTS = 3
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_OBJECT_FAULTS = {"model_type", "model_attributes_type", "dict_type"}
+
+
+def parse_json(body: bytes, max_depth: int, what: str = "The body") -> Any:
+    check_depth(body, max_depth)
+    try:
+        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise Refusal(400, "invalid_json", _explain_json(error, body, what)) from None
+
+
+def check_depth(body: bytes, max_depth: int) -> None:
+    """Refuses deep nesting without parsing, in time linear in the body."""
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = body.translate(_DEPTH_STEPS, _ALL_BUT_STRUCTURE).replace(b'""', b"")
+    if len(marks) <= max_depth:
+        return
+    steps = np.frombuffer(marks, np.int8)
+    if b'"' in marks:
+        quotes = steps == ord('"')
+        steps = steps[~(np.logical_xor.accumulate(quotes) | quotes)]
+    if steps.cumsum(dtype=np.int32).max(initial=0) > max_depth:
+        detail = f"The JSON is nested more than {max_depth} levels deep (LINSERVE_MAX_JSON_DEPTH)."
+        raise Refusal(400, "json_too_deep", detail)
+
+
+def _explain_json(error: orjson.JSONDecodeError, body: bytes, what: str) -> str:
+    if not body.strip():
+        return f"{what} is empty. Send a JSON object."
+    if not error.doc:
+        return f"{what} is not valid JSON: it must be UTF-8 text."
+    found = error.doc[error.pos : error.pos + 20]
+    place = f"line {error.lineno}, column {error.colno}"
+    if found.lstrip("-").startswith(("NaN", "Infinity")) or "infinity" in error.msg:
+        return (
+            f"{what} has a number that is not finite at {place}: {quote(found)}. "
+            "Write null for a missing value."
+        )
+    return f"{what} is not valid JSON at {place}, near {quote(found)}: {error.msg}."
+
+
+def validated(schema: type[Schema], document: object) -> Schema:
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        raise invalid_request(error.errors(include_url=False), schema) from None
+
+
+def invalid_request(
+    faults: Sequence[Mapping[str, Any]], schema: type[BaseModel] | None = None
+) -> Refusal:
+    """Pydantic's faults as one short refusal. A union reports once for each of its members."""
+    by_place: dict[tuple[str | int, ...], list[Mapping[str, Any]]] = {}
+    for fault in faults[:50]:
+        place = tuple(part for part in fault["loc"] if not _names_a_type(part, fault))
+        by_place.setdefault(place, []).append(fault)
+    # Where one member of a union got further than the others, it is the one that was meant.
+    deepest = [p for p in by_place if not any(o[: len(p)] == p != o for o in by_place)]
+    sentences = [_explain(place, by_place[place], schema) for place in deepest[:MOST_FAULTS]]
+    return Refusal(422, "invalid_request", " ".join(sentences))
+
+
+def _names_a_type(part: str | int, fault: Mapping[str, Any]) -> bool:
+    """Whether this step of a location is pydantic's tag for a member of a union."""
+    if isinstance(part, int) or (fault["type"] == "extra_forbidden" and part == fault["loc"][-1]):
+        return False
+    tags = ("list[", "dict[", "literal[", "union[", "nullable[", "constrained-", "function-")
+    return part in ("bool", "int", "float", "str", "none") or part.startswith(tags)
+
+
+def _explain(
+    place: tuple[str | int, ...],
+    faults: Sequence[Mapping[str, Any]],
+    schema: type[BaseModel] | None,
+) -> str:
+    path = "".join(f"[{p}]" if isinstance(p, int) else f".{quote(p)[1:-1]}" for p in place[:8])
+    subject = f"`{path.removeprefix('.')}`" if place else "The request"
+    kind, message = faults[0]["type"], faults[0]["msg"]
+    if kind == "missing":
+        return f"{subject} is required."
+    if kind == "extra_forbidden":
+        return f"{subject} is not a known field.{_suggestion(str(place[-1]), schema)}"
+    if kind == "value_error":
+        reason = message.removeprefix("Value error, ").rstrip(".")
+        return f"{subject}: {reason}." if place else f"{reason}."
+    wanted = dict.fromkeys(
+        "be a JSON object" if f["type"] in _OBJECT_FAULTS else f["msg"].partition(" should ")[2]
+        for f in faults
+    )
+    if "" in wanted:
+        return f"{subject}: {message}."
+    needs = " or ".join(wanted).replace(" or be ", " or ").replace("a valid ", "a ")
+    needs = needs.replace("a integer", "an integer").replace(" after validation", "")
+    if kind in ("too_short", "too_long"):
+        return f"{subject} should {needs}."
+    return f"{subject} should {needs}, not {_describe(faults[0].get('input'))}."
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    return orjson.dumps(value).decode() if value is None or isinstance(value, bool) else quote(value)
+
+
+def _suggestion(unknown: str, schema: type[BaseModel] | None) -> str:
+    """Finds a field that was misspelled, or put at the wrong level."""
+    paths = _field_paths(schema)
+    close = difflib.get_close_matches(unknown[:40].lower(), paths, n=1, cutoff=0.75)
+    return f" Did you mean `{paths[close[0]]}`?" if close else ""
+
+
+def _field_paths(annotation: Any, prefix: str = "") -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for member in (annotation, *get_args(annotation)):
+        for name, field in getattr(member, "model_fields", {}).items():
+            paths = _field_paths(field.annotation, f"{prefix}{name}.") | paths
+            paths[name.lower()] = prefix + name
+    return paths
