@@ -1,0 +1,81 @@
+"""Structured logs: one JSON object a line, on standard error."""
+
+import json
+import logging
+import os
+import re
+import traceback
+from datetime import UTC, datetime
+from typing import Literal
+
+import orjson
+
+from app.settings import Settings
+
+Level = Literal["debug", "info", "warning", "error"]
+
+_RANKS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*):[^\s/]*@")
+
+
+class Log:
+    """`log.info("job_ready", model_id=...)`. It skips `logging`, which costs ten times as much."""
+
+    def __init__(self) -> None:
+        self._process = "linserve"
+        self._threshold = _RANKS["info"]
+        self._secrets: list[bytes] = []
+
+    def configure(self, settings: Settings, process: str) -> None:
+        """Call this once in each process. Other libraries' warnings then take the same form."""
+        self._process = process
+        self._threshold = _RANKS[settings.log_level]
+        keys = [key.get_secret_value() for key in (*settings.api_keys, *settings.predict_keys)]
+        self._secrets = [orjson.dumps(key)[1:-1] for key in sorted(keys, key=len, reverse=True)]
+        logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+        logging.captureWarnings(True)
+
+    def debug(self, event: str, **fields: object) -> None:
+        self.write("debug", event, fields)
+
+    def info(self, event: str, **fields: object) -> None:
+        self.write("info", event, fields)
+
+    def warning(self, event: str, **fields: object) -> None:
+        self.write("warning", event, fields)
+
+    def error(self, event: str, error: BaseException | None = None, **fields: object) -> None:
+        if error is not None:
+            fields["traceback"] = without_passwords("".join(traceback.format_exception(error)))
+        self.write("error", event, fields)
+
+    def write(self, level: Level, event: str, fields: dict[str, object]) -> None:
+        if _RANKS[level] < self._threshold:
+            return
+        entry = {"time": datetime.now(UTC), "level": level, "process": self._process}
+        entry |= {"event": event, **fields}
+        try:
+            line = orjson.dumps(entry, default=str, option=orjson.OPT_APPEND_NEWLINE)
+        except orjson.JSONEncodeError:  # A lone surrogate in a user's text.
+            line = json.dumps(entry, default=str).encode() + b"\n"
+        for secret in self._secrets:
+            line = line.replace(secret, b"***")
+        # One write keeps the lines of several processes whole. A full log must not fail a request.
+        try:  # noqa: SIM105
+            os.write(2, line)
+        except OSError:
+            pass
+
+
+class _Forward(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level: Level = "error" if record.levelno >= logging.ERROR else "warning"
+        message = without_passwords(self.format(record))
+        log.write(level, "library", {"logger": record.name, "message": message})
+
+
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(r"\1:***@", text)
+
+
+log = Log()

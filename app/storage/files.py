@@ -1,0 +1,115 @@
+"""The dataset store: one Parquet file for each dataset, in a folder or at any fsspec URL."""
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from app.errors import Refusal
+from app.settings import Settings
+from app.storage.held import held_folder
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FILE_NAME = re.compile(r"([0-9a-f]{32})\.parquet")
+_PENDING = ".pending"
+
+
+class DatasetFiles:
+    def __init__(self, settings: Settings) -> None:
+        self.scratch_root = settings.data_dir.absolute() / "scratch"
+        location = settings.dataset_url or str(settings.data_dir / "datasets")
+        location = location.removeprefix("file://")
+        self._is_local = "://" not in location
+        self.root = str(Path(location).absolute()) if self._is_local else location.rstrip("/")
+
+    @cached_property
+    def system(self) -> Any:
+        """The store's fsspec file system."""
+        from fsspec import url_to_fs
+
+        return url_to_fs(self.root, use_listings_cache=False)[0]
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder, swept if this process is killed. A full disk becomes a 507."""
+        try:
+            with held_folder(self.scratch_root) as folder:
+                yield folder
+        except OSError as error:
+            if error.errno not in _DISK_FULL:
+                raise
+            detail = (
+                "The server's disk is full. Nothing was stored. Delete some datasets or models."
+            )
+            raise Refusal(507, "storage_full", detail) from error
+
+    def put(self, local: Path, dataset_id: str) -> None:
+        """Move a file from a scratch folder into the store, durably.
+
+        Commit the dataset's row before that folder's block ends: until then, sweeps spare it.
+        """
+        local.with_name(dataset_id + _PENDING).touch()
+        with _store_failures_translated():
+            if self._is_local:
+                _move_durably(local, Path(self.url(dataset_id)))
+            else:
+                self.system.put_file(str(local), self.url(dataset_id))
+
+    def url(self, dataset_id: str) -> str:
+        return f"{self.root}/{dataset_id}.parquet"
+
+    def delete(self, dataset_id: str) -> None:
+        """Call this once the row is gone. If it fails, a later sweep removes the file."""
+        with suppress(Refusal), _store_failures_translated():
+            self.system.rm_file(self.url(dataset_id))
+
+    def stored(self) -> set[str]:
+        """The ID of each file in the store. Files that linserve did not name are left out."""
+        try:
+            paths = self.system.ls(self.root, detail=False)
+        except FileNotFoundError:
+            return set()
+        matches = (_FILE_NAME.fullmatch(path.rpartition("/")[2]) for path in paths)
+        return {match[1] for match in matches if match}
+
+    def pending(self) -> set[str]:
+        """The IDs of files that are in the store, and whose rows may be yet to come."""
+        names = (name for _, _, names in os.walk(self.scratch_root) for name in names)
+        return {name.removesuffix(_PENDING) for name in names if name.endswith(_PENDING)}
+
+
+@contextmanager
+def _store_failures_translated() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each fsspec back end raises its own kinds.
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            raise
+        detail = "The dataset store is unavailable. Nothing was stored. Try again shortly."
+        raise Refusal(503, "storage_unavailable", detail, 5) from error
+
+
+def _move_durably(source: Path, destination: Path) -> None:
+    if not destination.parent.is_dir():
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        _flush(destination.parent.parent)
+    try:
+        shutil.move(source, destination)
+        _flush(destination)
+        _flush(destination.parent)
+    except OSError:
+        destination.unlink(missing_ok=True)
+        raise
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,154 @@
+"""The tables. A change here needs a migration in alembic/versions."""
+
+import json
+from typing import Any, Literal
+from uuid import uuid4
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+Status = Literal["queued", "running", "ready", "failed", "cancelled"]
+UNFINISHED = ("queued", "running")
+
+
+def new_id() -> str:
+    """For a model or a dataset."""
+    return uuid4().hex
+
+
+class UserText(TypeDecorator[str]):
+    """Text with JSON's escapes, because PostgreSQL refuses NUL and UTF-8 a lone surrogate."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value)[1:-1]
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else json.loads(f'"{value}"')
+
+
+class Now(FunctionElement[float]):
+    """Seconds since 1970 on the database's clock, which all machines share."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now)
+def _now(element: Now, compiler: SQLCompiler, **_: Any) -> str:
+    if compiler.dialect.name == "sqlite":
+        return "((julianday('now') - 2440587.5) * 86400.0)"
+    return "date_part('epoch', clock_timestamp())"
+
+
+# SQLite counts up only in a column declared exactly INTEGER.
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "fk": "%(table_name)s_%(column_0_name)s_fkey",
+        "uq": "%(table_name)s_%(column_0_name)s_key",
+        "ix": "%(table_name)s_%(column_0_name)s_idx",
+    }
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("number", Serial, primary_key=True),  # The order of arrival.
+    Column("id", UserText, nullable=False, unique=True),
+    Column("name", UserText),
+    Column("inline", Boolean, nullable=False, default=False),  # Deleted with its model.
+    Column("positional", Boolean, nullable=False, default=False),  # Sent as X and y.
+    Column("rows", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False, default=0),  # Of the stored file, in bytes.
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("profile", Text, nullable=False),  # DatasetProfile as JSON.
+    sqlite_autoincrement=True,
+)
+
+# The row is the job.
+models = Table(
+    "models",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", UserText, nullable=False, unique=True),
+    Column("name", UserText),
+    Column("status", Text, nullable=False, default="queued"),
+    Column("algorithm", Text, nullable=False),
+    Column("target", UserText, nullable=False),
+    # No foreign key: a finished model outlives its dataset, and an imported one has none.
+    Column("dataset_id", UserText, index=True),
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("attempt", Integer, nullable=False, default=0),  # Counts claims, and fences writes.
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("interruptions", Integer, nullable=False, default=0),
+    Column("trainer", Text),
+    # When a queued job may start, or a running job's lease ends.
+    Column("due_at", Double, nullable=False, default=Now()),
+    Column("progress", Text),  # Progress as JSON.
+    Column("error_code", Text),
+    Column("error_detail", UserText),
+    Column("spec", Text, nullable=False),  # Spec as JSON.
+    Index(None, "status", "due_at"),
+    sqlite_autoincrement=True,
+)
+
+# Apart from `models`, so that lists, polls and heartbeats never touch megabytes of JSON.
+documents = Table(
+    "documents",
+    metadata,
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("document", Text, nullable=False),  # Model as JSON.
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", UserText, primary_key=True),
+    Column("model_id", ForeignKey(models.c.id), nullable=False, index=True),
+    Column("previous_model_id", ForeignKey(models.c.id, ondelete="SET NULL"), index=True),
+    Column("updated_at", Double, nullable=False, default=Now()),
+)
+
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("key", Text, primary_key=True),  # A digest, so of any length.
+    Column("fingerprint", Text, nullable=False),  # Of the request.
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), index=True),
+    Column("dataset_id", ForeignKey(datasets.c.id, ondelete="CASCADE"), index=True),
+)
+
+# A histogram of finished jobs. It outlives their rows, so that counters never fall.
+job_totals = Table(
+    "job_totals",
+    metadata,
+    Column("status", Text, primary_key=True),
+    Column("up_to_seconds", Double, primary_key=True),
+    Column("jobs", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+)
+
+# One row, which tells this database from any other.
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
