@@ -1,0 +1,105 @@
+"""docker-compose.yml as Compose reads it, and its services run as local processes."""
+
+import json
+import re
+import shutil
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+import yaml
+
+from tests.support.needs import need
+from tests.support.processes import ROOT, Process, environment, free_port, installed
+from tests.support.server import Api
+
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+
+
+def read_services(**variables):
+    compose = need(shutil.which("docker-compose"), "docker-compose is not on the PATH.")
+    command = [compose, "--profile", "cluster", "config"]
+    env = environment(**variables)
+    text = subprocess.run(command, cwd=ROOT, env=env, check=True, capture_output=True).stdout
+    return yaml.safe_load(text)["services"]
+
+
+def test_only_the_api_is_published_and_only_on_loopback():
+    services = read_services()
+    published = {name: str(s["ports"]) for name, s in services.items() if "ports" in s}
+
+    assert set(services) == {"database", "migrate", "api", "trainer", "scheduler", "worker"}
+    assert list(published) == ["api"]
+    assert len(services["api"]["ports"]) == 1
+    assert "127.0.0.1" in published["api"]
+
+
+def test_the_services_wait_for_the_migration_and_share_a_volume():
+    services = read_services()
+    for name in ("api", "trainer"):
+        wait = services[name]["depends_on"]["migrate"]["condition"]
+        assert wait == "service_completed_successfully"
+        assert services[name]["volumes"] == services["worker"]["volumes"]
+    assert services["migrate"]["depends_on"]["database"]["condition"] == "service_healthy"
+
+
+def test_the_image_is_slim_and_not_root():
+    assert re.findall(r"^FROM (\S+)", DOCKERFILE, re.MULTILINE)[-1].endswith("-slim")
+    assert re.findall(r"^USER (\S+)", DOCKERFILE, re.MULTILINE) == ["linserve"]
+
+
+class LocalStack:
+    """Runs the services with containers' addresses and folders replaced by this machine's."""
+
+    def __init__(self, services, postgres, folder):
+        self.services = services
+        self.folder = folder
+        self.api = Api(f"http://127.0.0.1:{(port := free_port())}")
+        self.replacements = {
+            "postgresql://linserve@database:5432/linserve": postgres.new_database(),
+            "5432": postgres.port,
+            "8000": port,
+            "8786": free_port(),
+            "0.0.0.0": "127.0.0.1",
+            "//scheduler": "//127.0.0.1",
+            "/data": folder / "data",
+        }
+
+    def local(self, text):
+        pattern = "|".join(map(re.escape, self.replacements))
+        return re.sub(pattern, lambda found: str(self.replacements[found[0]]), str(text))
+
+    def start(self, name, *flags, **settings):
+        service = self.services[name]
+        program, *arguments = map(self.local, service["command"])
+        env = environment(**settings) | {
+            k: self.local(v) for k, v in service["environment"].items()
+        }
+        command = [installed(program), *arguments, *flags]
+        return Process(command, self.folder / f"{name}.log", env=env, cwd=self.folder)
+
+    def passes(self, program, *arguments):
+        return subprocess.run([program, *map(self.local, arguments)]).returncode == 0
+
+
+@pytest.mark.parametrize("profile", ["default", "cluster"])
+def test_the_services_train_and_score(shared_postgres, tmp_path, profile):
+    scheduler = "tcp://scheduler:8786" if profile == "cluster" else None
+    stack = LocalStack(read_services(dask_scheduler=scheduler), shared_postgres, tmp_path)
+    _, pg_isready, *database_check = stack.services["database"]["healthcheck"]["test"]
+    python, *api_check = json.loads(re.search(r"HEALTHCHECK.*\\\s+CMD (.*)", DOCKERFILE)[1])
+
+    assert stack.passes(shared_postgres.programs / pg_isready, *database_check)
+    assert stack.start("migrate").popen.wait() == 0
+    assert not stack.passes(installed(python), *api_check)
+    with ExitStack() as running, stack.api.client:
+        if scheduler:
+            loopback = ["--dashboard-address", "127.0.0.1:0"]
+            running.enter_context(stack.start("scheduler", *loopback))
+            running.enter_context(stack.start("worker", "--host", "127.0.0.1", *loopback))
+        running.enter_context(stack.start("trainer", cluster_min_rows=0))
+        running.enter_context(stack.start("api")).wait_until(stack.api.is_ready)
+        assert stack.passes(installed(python), *api_check)
+
+        model = stack.api.upload(ROOT / "examples/churn.csv", "logistic", "churn")
+        assert stack.api.predict(model, [["basic", 1, 8]])["predictions"] == ["yes"]
