@@ -1,0 +1,39 @@
+"""Writes CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+_FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-=+@＝＋－＠]")
+_SIGNED_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+# A spreadsheet set to another separator starts a new cell there, whatever the quoting.
+_INNER_FORMULA = re.compile(r'([;\t\r\n][ "]*)(?=[-=+@])')
+_LONGEST_NUMBER = 40
+
+
+def write_csv(header: Sequence[str], columns: Sequence[Sequence[Any]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    output = io.StringIO()
+    writer = csv.writer(output)
+    writer.writerow(_cells(header))
+    writer.writerows(zip(*map(_cells, columns), strict=True))
+    return output.getvalue().encode(errors="backslashreplace")
+
+
+def _cells(values: Sequence[Any]) -> Sequence[Any]:
+    if set(map(type, values)) <= {int, float}:
+        return values
+    return [_cell(value) for value in values]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool | list | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    if len(value) <= _LONGEST_NUMBER and _SIGNED_NUMBER.fullmatch(value):
+        return value
+    return "'" * bool(_FORMULA.match(value)) + _INNER_FORMULA.sub(r"\1'", value)

@@ -1,0 +1,61 @@
+"""Finds columns by name, and lists names in messages."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+
+from app.tables.numbers import PADDING
+from models_core.errors import DataError, quote
+from models_core.table import fold
+
+NAMES_SHOWN = 10
+
+
+def name_key(name: str) -> str:
+    return fold(name.strip(PADDING))
+
+
+def spellings(wanted: Sequence[str], present: Collection[str]) -> dict[str, list[str]]:
+    """For each wanted name, the present names that may mean it, the exact one first.
+
+    A table may have both `x` and `X`, so one wanted name never stands in for another.
+    """
+    others: dict[str, list[str]] = {}
+    taken = set(wanted)
+    for name in present:
+        if name not in taken:
+            others.setdefault(name_key(name), []).append(name)
+    return {
+        name: [name] * (name in present) + (others.get(name_key(name), []) if others else [])
+        for name in wanted
+    }
+
+
+def find_columns(
+    wanted: Sequence[str], present: Collection[str], code: str = "missing_feature"
+) -> dict[str, str]:
+    """The one present name that each wanted name means."""
+    found = spellings(wanted, present)
+    require_all(found, present, code)
+    for name, matches in found.items():
+        if len(matches) > 1 and matches[0] != name:
+            raise DataError(
+                "duplicate_column",
+                f"The columns {listed(matches)} could each be {quote(name)}. Keep one of them.",
+            )
+    return {name: matches[0] for name, matches in found.items()}
+
+
+def require_all(found: dict[str, list[str]], present: Collection[str], code: str) -> None:
+    absent = [name for name, matches in found.items() if not matches]
+    if absent:
+        raise DataError(
+            code,
+            f"No row has the column{'s' * (len(absent) > 1)} {listed(absent)}. "
+            f"The rows have {listed(present) or 'no columns'}. Add what is missing, or correct "
+            "the names.",
+        )
+
+
+def listed(names: Iterable[object]) -> str:
+    shown = [quote(name) for name in islice(names, NAMES_SHOWN + 1)]
+    return ", ".join(shown[:NAMES_SHOWN]) + " and more" * (len(shown) > NAMES_SHOWN)

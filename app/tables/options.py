@@ -1,0 +1,42 @@
+"""How to read a file, where the file itself leaves doubt."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from models_core.spec import Strict
+
+DecimalMark = Literal[".", ","]
+LineNumber = Annotated[int, Field(ge=1, lt=2**53)]
+
+
+class ReadOptions(Strict):
+    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    """The character between fields. By default a comma, semicolon, tab or bar, as the file shows."""
+    decimal: DecimalMark | None = None
+    """The decimal mark. The other mark then separates thousands."""
+    encoding: str = Field("utf-8", max_length=40)
+    """Such as `cp1252` or `utf-16`."""
+    skip_rows: Annotated[int, Field(ge=0, lt=2**53)] | list[LineNumber] | None = None
+    """How many lines come before the header; or a list of lines to leave out, counted from 1."""
+    sheet: str | Annotated[int, Field(ge=0)] | None = None
+    """A workbook's sheet, by name or by position from 0. By default the first that holds data."""
+    missing_values: list[str | float] = Field([], max_length=1000)
+    """More spellings of a missing value, for every column."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter and (delimiter in '"\r\n\0' or not delimiter.isascii()):
+            raise ValueError("must be an ASCII character other than a quote or a line end")
+        return delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            if "a,b\n".encode(encoding).decode(encoding, "surrogateescape") == "a,b\n":
+                return encoding
+        except (LookupError, ValueError):
+            pass
+        raise ValueError("must name a text encoding, such as utf-8, cp1252 or utf-16")
