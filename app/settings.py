@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     dataset_url: str | None = None
     dask_scheduler: str | None = None
     cluster_min_rows: int = Field(100_000, ge=0)
+    cluster_wait_seconds: PositiveFloat = 10
 
     api_keys: Keys = []
     predict_keys: Keys = []
@@ -45,6 +46,7 @@ class Settings(BaseSettings):
     max_upload_bytes: Bytes = ByteSize(8 * GIB)
     max_json_depth: PositiveInt = 32
     max_request_rows: PositiveInt = 1_000_000
+    max_reply_bytes: Bytes = ByteSize(256 * MIB)
     max_columns: PositiveInt = 5_000
     max_classes: PositiveInt = Limits.classes
     max_terms: PositiveInt = Limits.terms

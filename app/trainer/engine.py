@@ -20,7 +20,20 @@ class ClusterUnavailable(Exception):
 def open_blocks(
     settings: Settings, loaders: Sequence[Callable[[], Table]], rows: int, spec: Spec
 ) -> AbstractContextManager[Blocks[Table]]:
-    return nullcontext(LocalBlocks(loaders, _budget(settings.max_job_bytes)))
+    if settings.dask_scheduler is None or rows < settings.cluster_min_rows:
+        return nullcontext(LocalBlocks(loaders, _budget(settings.max_job_bytes)))
+    try:
+        from app.trainer.cluster import cluster_blocks
+    except ModuleNotFoundError as error:
+        raise ClusterUnavailable(
+            "LINSERVE_DASK_SCHEDULER is set, but the trainer lacks linserve's `cluster` extra."
+        ) from error
+    return cluster_blocks(
+        settings.dask_scheduler,
+        loaders,
+        patience=settings.cluster_wait_seconds,
+        one_worker=spec.algorithm == "perceptron",
+    )
 
 
 def _budget(limit: int) -> MemoryBudget:

@@ -1,0 +1,146 @@
+"""The promises of `Blocks`, kept by a real cluster."""
+
+import operator
+import os
+import threading
+import time
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pytest
+
+from app.trainer.cluster import cluster_blocks
+from app.trainer.engine import ClusterUnavailable
+from models_core.errors import DataError
+from tests.support.processes import wait_until
+
+
+def open_on(cluster, loaders, one_worker=False):
+    return cluster_blocks(cluster.address, loaders, patience=60, one_worker=one_worker)
+
+
+def numbered(count):
+    return [partial(np.full, 3, number) for number in range(count)]
+
+
+def logged(count, log, megabytes=1):
+    """Loaders that note each read in a file. Zeros take no memory until they are touched."""
+
+    def load(number):
+        with log.open("a") as reads:
+            print(number, file=reads)
+        return np.zeros(megabytes * 10**6, dtype=np.uint8)
+
+    return [partial(load, number) for number in range(count)]
+
+
+def reads(log):
+    return Counter(log.read_text().split())
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 300])
+def test_results_are_combined_in_block_order(cluster, count):
+    with open_on(cluster, numbered(count)) as blocks:
+        assert list(blocks.map(lambda block: block[0])) == list(range(count))
+        assert blocks.fold(lambda block: [block[0]], operator.add) == list(range(count))
+
+
+def test_each_step_of_a_derivation_makes_a_block(cluster):
+    with open_on(cluster, numbered(3)) as blocks:
+        pieces = blocks.derive(lambda block: block + 10, lambda block: block + 20)
+        with pieces.kept() as kept:
+            negated = kept.derive(operator.neg)
+            assert list(negated.map(lambda block: block[0])) == [-10, -20, -11, -21, -12, -22]
+
+
+def test_workers_read_kept_blocks_once_and_share_the_work(cluster, tmp_path):
+    log = tmp_path / "reads"
+    with open_on(cluster, logged(36, log)) as blocks, blocks.kept() as kept:
+        processes = {process for _ in range(4) for process in kept.map(lambda _: os.getpid())}
+    assert set(reads(log).values()) == {1}
+    assert processes == {worker.pid for worker in cluster.workers}
+
+
+def test_leaving_kept_frees_the_workers(cluster):
+    with open_on(cluster, numbered(9)) as blocks:
+        with blocks.kept() as kept:
+            kept.fold(len, operator.add)
+            assert cluster.tasks_held() > 0
+        wait_until(lambda: cluster.tasks_held() == 0)
+
+
+def test_blocks_beyond_the_workers_memory_are_read_again(cluster, tmp_path):
+    def blocks_held(log):
+        with open_on(cluster, logged(25, log, megabytes=100)) as blocks, blocks.kept() as kept:
+            for _ in range(3):
+                assert kept.fold(len, operator.add) == 25 * 10**8
+        wait_until(lambda: cluster.tasks_held() == 0)
+        return sum(count == 1 for count in reads(log).values())
+
+    # Each worker has 1 GB, of which it gives 400 MB to blocks; the next job gets that room again.
+    assert blocks_held(tmp_path / "first") == 8
+    assert blocks_held(tmp_path / "second") == 8
+
+
+def test_sequential_work_stays_on_the_worker_that_holds_the_blocks(cluster, tmp_path):
+    def visit(loaders):
+        return os.getpid(), sum(len(load()) for load in loaders)
+
+    log = tmp_path / "reads"
+    with open_on(cluster, logged(9, log), one_worker=True) as blocks, blocks.kept() as kept:
+        (process, size), *others = {kept.in_one_place(visit) for _ in range(4)}
+    assert not others
+    assert process in {worker.pid for worker in cluster.workers}
+    assert size == 9 * 10**6
+    assert set(reads(log).values()) == {1}
+
+
+def test_fits_run_side_by_side(cluster):
+    all_started = threading.Barrier(3, timeout=60)
+
+    def fit(blocks, factor):
+        all_started.wait()
+        return blocks.fold(lambda block: factor * block[0], operator.add)
+
+    with open_on(cluster, numbered(5)) as blocks:
+        assert blocks.side_by_side([partial(fit, blocks, k) for k in (1, 2, 3)]) == [10, 20, 30]
+
+
+def test_a_fault_in_the_data_stays_one(cluster):
+    def refuse(_):
+        raise DataError("negative_weight", "Row 3 has a negative weight.")
+
+    with (
+        open_on(cluster, numbered(4)) as blocks,
+        blocks.derive(refuse).kept() as kept,
+        pytest.raises(DataError, match="Row 3") as caught,
+    ):
+        kept.fold(len, operator.add)
+    assert caught.value.code == "negative_weight"
+
+
+def test_a_dataset_that_workers_cannot_read_names_the_setting_and_no_path(cluster, tmp_path):
+    with (
+        open_on(cluster, [(tmp_path / "absent.parquet").read_bytes]) as blocks,
+        pytest.raises(ClusterUnavailable, match="LINSERVE_DATASET_URL") as caught,
+    ):
+        blocks.fold(len, operator.add)
+    assert "absent" not in str(caught.value)
+
+
+def test_a_task_stops_when_its_job_has_gone(cluster, tmp_path):
+    def for_ever(loaders):
+        while True:
+            loaders[0]()
+            time.sleep(0.01)
+
+    def run(blocks):
+        with pytest.raises(ClusterUnavailable):
+            blocks.in_one_place(for_ever)
+
+    log = tmp_path / "reads"
+    with open_on(cluster, logged(1, log)) as blocks:
+        threading.Thread(target=run, args=[blocks], daemon=True).start()
+        wait_until(log.exists)
+    wait_until(lambda: cluster.tasks_held() == 0)
