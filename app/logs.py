@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import traceback
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -24,14 +25,14 @@ class Log:
     def __init__(self) -> None:
         self._process = "linserve"
         self._threshold = _RANKS["info"]
-        self._secrets: list[bytes] = []
+        self._keys: list[str] = []
 
     def configure(self, settings: Settings, process: str) -> None:
         """Call this once in each process. Other libraries' warnings then take the same form."""
         self._process = process
         self._threshold = _RANKS[settings.log_level]
         keys = [key.get_secret_value() for key in (*settings.api_keys, *settings.predict_keys)]
-        self._secrets = [orjson.dumps(key)[1:-1] for key in sorted(keys, key=len, reverse=True)]
+        self._keys = sorted(keys, key=len, reverse=True)
         logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
         logging.captureWarnings(True)
 
@@ -52,19 +53,20 @@ class Log:
     def write(self, level: Level, event: str, fields: dict[str, object]) -> None:
         if _RANKS[level] < self._threshold:
             return
+        # A client may have put its key where it does not belong, such as in the path.
+        for key in self._keys:
+            for name, value in fields.items():
+                if isinstance(value, str) and key in value:
+                    fields[name] = value.replace(key, "***")
         entry = {"time": datetime.now(UTC), "level": level, "process": self._process}
         entry |= {"event": event, **fields}
         try:
             line = orjson.dumps(entry, default=str, option=orjson.OPT_APPEND_NEWLINE)
         except orjson.JSONEncodeError:  # A lone surrogate in a user's text.
             line = json.dumps(entry, default=str).encode() + b"\n"
-        for secret in self._secrets:
-            line = line.replace(secret, b"***")
         # One write keeps the lines of several processes whole. A full log must not fail a request.
-        try:  # noqa: SIM105
+        with suppress(OSError):
             os.write(2, line)
-        except OSError:
-            pass
 
 
 class _Forward(logging.Handler):

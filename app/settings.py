@@ -40,6 +40,7 @@ class Settings(BaseSettings):
 
     lease_seconds: PositiveFloat = 10
     max_attempts: PositiveInt = 3
+    max_interruptions: PositiveInt = 8
     cache_bytes: Bytes = ByteSize(256 * MIB)
 
     max_body_bytes: Bytes = ByteSize(256 * MIB)

@@ -24,8 +24,8 @@ class DatasetFiles:
         self.scratch_root = settings.data_dir.absolute() / "scratch"
         location = settings.dataset_url or str(settings.data_dir / "datasets")
         location = location.removeprefix("file://")
-        self._is_local = "://" not in location
-        self.root = str(Path(location).absolute()) if self._is_local else location.rstrip("/")
+        self.is_local = "://" not in location
+        self.root = str(Path(location).absolute()) if self.is_local else location.rstrip("/")
 
     @cached_property
     def system(self) -> Any:
@@ -55,7 +55,7 @@ class DatasetFiles:
         """
         local.with_name(dataset_id + _PENDING).touch()
         with _store_failures_translated():
-            if self._is_local:
+            if self.is_local:
                 _move_durably(local, Path(self.url(dataset_id)))
             else:
                 self.system.put_file(str(local), self.url(dataset_id))

@@ -20,6 +20,13 @@ DURATION_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600,
 Setback = Literal["crashes", "interruptions"]
 """A crash is the job's own doing. An interruption comes from outside, or may have."""
 
+# Built once, as an idle trainer asks several times a second.
+_DUE_STATUSES = (
+    select(models.c.status)
+    .where(models.c.status.in_(UNFINISHED), models.c.due_at <= Now())
+    .distinct()
+)
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -49,10 +56,9 @@ class Outcomes:
         return self.buckets[-1][1]
 
 
-def anything_due(connection: Connection) -> bool:
-    """Whether a job waits or a lease has run out. Unlike a claim, this takes no lock."""
-    due = select(models.c.number).where(models.c.status.in_(UNFINISHED), models.c.due_at <= Now())
-    return connection.scalar(due.limit(1)) is not None
+def due_statuses(connection: Connection) -> set[str]:
+    """Has `queued` if a job waits, and `running` if a lease has run out. It takes no lock."""
+    return set(connection.scalars(_DUE_STATUSES))
 
 
 def claim(connection: Connection, trainer: str, lease_seconds: float) -> Job | None:
@@ -148,7 +154,7 @@ def depth(connection: Connection) -> dict[str, int]:
         .where(models.c.status.in_(UNFINISHED))
         .group_by(models.c.status)
     )
-    return dict.fromkeys(UNFINISHED, 0) | {status: count for status, count in rows}
+    return dict.fromkeys(UNFINISHED, 0) | dict(rows.all())
 
 
 def outcomes(connection: Connection) -> dict[str, Outcomes]:

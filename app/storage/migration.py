@@ -51,7 +51,7 @@ def _upgrade(connection: Connection) -> str:
     current = MigrationContext.configure(connection).get_current_revision()
     if current is not None and current not in known:
         raise UnusableDatabase(
-            f"The database is at revision {current}, and this linserve knows only up to {known[0]}. "
+            f"The database is at revision {current}, and this linserve ends at {known[0]}. "
             "Install a newer linserve, or give it a database of its own."
         )
     if current != known[0]:

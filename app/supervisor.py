@@ -1,0 +1,97 @@
+"""`linserve serve`: holds the port, starts the API workers and trainers, and replaces the dead."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from app import lifeline
+from app.logs import log
+from app.settings import Settings
+from app.storage.held import abandoned, held_folder
+from app.storage.sweeping import sweep_forever
+
+_TICK_SECONDS = 0.1
+_SETTLED_SECONDS = 30
+_MOST_FAILED_STARTS = 5
+
+
+class CannotServe(Exception):
+    """The message is for the operator."""
+
+
+def supervise(settings: Settings, listener: socket.socket, workers: int, trainers: int) -> None:
+    """Returns after a stop signal, once every child has ended."""
+    for number in lifeline.STOP_SIGNALS:
+        signal.signal(number, lambda *_: lifeline.stopping.set())
+    metrics_root = settings.data_dir.absolute() / "metrics"
+    list(abandoned(metrics_root))
+    with held_folder(metrics_root) as metrics:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
+        descriptor = listener.fileno()
+        start_api = partial(lifeline.spawn, "api", descriptor, pass_fds=[descriptor])
+        children = [_Child("api", start_api) for _ in range(workers)]
+        children += [_Child("trainer", partial(lifeline.spawn, "trainer")) for _ in range(trainers)]
+        threading.Thread(target=sweep_forever, args=(settings,), daemon=True).start()
+        try:
+            while not lifeline.stopping.is_set():
+                for child in children:
+                    child.keep_alive()
+                time.sleep(_TICK_SECONDS)
+        finally:
+            log.info("stopping")
+            listener.close()
+            _stop([child.process for child in children if child.process])
+
+
+class _Child:
+    def __init__(self, role: str, start: Callable[[], subprocess.Popen[bytes]]) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self._role = role
+        self._start = start
+        self._start_at = time.monotonic()
+        self._failed_starts = 0
+
+    def keep_alive(self) -> None:
+        if self.process and (code := self.process.poll()) is not None:
+            cause = lifeline.describe_exit(code)
+            log.warning("process_died", role=self._role, pid=self.process.pid, cause=cause)
+            self.process = None
+            self._plan_restart(code)
+        if self.process is None and time.monotonic() >= self._start_at:
+            self._start_at = time.monotonic()
+            try:
+                self.process = self._start()
+            except OSError as error:
+                log.error("process_not_started", error, role=self._role)
+                self._start_at += 1
+
+    def _plan_restart(self, code: int) -> None:
+        """At once after a kill. A process that keeps failing by itself needs the operator."""
+        failed = code > 0 and time.monotonic() - self._start_at < _SETTLED_SECONDS
+        self._failed_starts = self._failed_starts + 1 if failed else 0
+        if self._failed_starts == _MOST_FAILED_STARTS:
+            raise CannotServe(f"The {self._role} process keeps failing. The log above says why.")
+        self._start_at = time.monotonic() + self._failed_starts / 4
+
+
+def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
+    def kill_all(*_: object) -> None:
+        for process in processes:
+            process.kill()
+
+    signal.signal(signal.SIGINT, kill_all)  # A second Ctrl-C skips the wait.
+    deadline = time.monotonic() + lifeline.STOP_SECONDS
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(deadline - time.monotonic())
+    kill_all()
+    for process in processes:
+        process.wait()

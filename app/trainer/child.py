@@ -1,0 +1,77 @@
+"""The trainer's handle on its fitter: the child process that computes, and can be killed."""
+
+import signal
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+import psutil
+
+from app import lifeline
+from app.trainer.messages import Crashed, Interrupted, Message, Outcome, Progressed, Started, Task
+
+
+class Fitter:
+    """Threads do the talking, so that a child that is slow or stuck never delays a heartbeat."""
+
+    def __init__(self, folder: Path) -> None:
+        self._pipe, their_end = Pipe()
+        with their_end:
+            descriptor = their_end.fileno()
+            self._process = lifeline.spawn("fitter", descriptor, folder, pass_fds=[descriptor])
+        self.pid = self._process.pid
+        self.has_started = False
+        self.progress: str | None = None
+        self._gauge = psutil.Process(self.pid)
+        self._outcomes: SimpleQueue[Outcome] = SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    @property
+    def resident_bytes(self) -> int:
+        try:
+            return self._gauge.memory_info().rss
+        except psutil.NoSuchProcess:
+            return 0
+
+    def begin(self, task: Task) -> None:
+        def send() -> None:
+            with suppress(OSError):  # The listener reports the death.
+                self._pipe.send(task)
+
+        self.progress = None
+        threading.Thread(target=send, daemon=True).start()
+
+    def outcome(self, timeout: float) -> Outcome | None:
+        try:
+            return self._outcomes.get(timeout=timeout)
+        except Empty:
+            return None
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._take(self._pipe.recv())
+        code = self._process.wait()
+        if code == -signal.SIGKILL:
+            self._outcomes.put(Interrupted())
+        else:
+            cause = lifeline.describe_exit(code)
+            self._outcomes.put(Crashed("job_crashed", f"The fit's process ended: {cause}."))
+
+    def _take(self, message: Message) -> None:
+        if isinstance(message, Started):
+            self.has_started = True
+        elif isinstance(message, Progressed):
+            self.progress = message.progress
+        else:
+            self._outcomes.put(message)

@@ -1,0 +1,73 @@
+"""The entry point of every process that linserve starts: `python -m app.worker ROLE PARENT ...`.
+
+Each role imports only what it needs, and only once its signals are in order.
+"""
+
+import gc
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from app import lifeline
+
+
+def main(role: str, parent: str, *arguments: str) -> None:
+    # Ctrl-C reaches the whole process group, but stopping is for the parent to arrange.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if role == "fitter":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    lifeline.die_with_parent(int(parent), signal.SIGKILL if role == "fitter" else signal.SIGTERM)
+    {"api": _run_api, "trainer": _run_trainer, "fitter": _run_fitter}[role](*arguments)
+
+
+def _run_api(listener: str) -> None:
+    # Scoring multiplies small matrices, where BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    import uvicorn
+
+    from app.api.factory import create_app
+    from app.logs import log
+    from app.settings import Settings
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, *_: object) -> None:  # type: ignore[override]
+            # To uvicorn, the supervisor's SIGTERM and the terminal's SIGINT mean "skip the drain".
+            lifeline.begin_stopping()
+            self.should_exit = True
+
+    log.configure(Settings(), "api")
+    config = uvicorn.Config(
+        create_app(),
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Longer than clients and load balancers keep a connection, so that they close it first.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=lifeline.DRAIN_SECONDS,
+    )
+    gc.freeze()  # Or each full collection would pause requests to walk all that was imported.
+    Server(config).run([socket.socket(fileno=int(listener))])
+
+
+def _run_trainer() -> None:
+    from app.settings import Settings
+    from app.trainer.loop import run_trainer
+
+    run_trainer(Settings())
+
+
+def _run_fitter(pipe: str, folder: str) -> None:
+    from app.trainer.fitter import serve_fits
+
+    serve_fits(int(pipe), Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
