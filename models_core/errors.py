@@ -1,5 +1,7 @@
 """What the library says when data or options are at fault."""
 
+from collections.abc import Sequence
+
 from pydantic import BaseModel, ConfigDict, Field
 
 EXCERPT_LENGTH = 60
@@ -33,3 +35,9 @@ def quote(value: object) -> str:
     """A short, printable excerpt of a user's value, for a message."""
     text = repr(value)
     return text if len(text) <= EXCERPT_LENGTH else text[: EXCERPT_LENGTH - 1] + "…"
+
+
+def listing(values: Sequence[object], most: int = 8) -> str:
+    """The first few values, quoted, for a message."""
+    shown = ", ".join(quote(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"

@@ -27,6 +27,8 @@ class Model(Record):
     spec: Spec
     predictor: Predictor
     metrics: Metrics
+    prior: list[float]
+    """The training mean of the target, or each class's share: what the baseline answers."""
     convergence: Convergence
     summary: Summary
     warnings: list[Notice] = []

@@ -58,7 +58,7 @@ class ClassificationScores(Record):
     f1: float | None
     log_loss: float | None
     auc: float | None
-    confusion_matrix: list[list[float]]
+    confusion_matrix: list[list[int | float]]
     """A row for each actual class and a column for each predicted one, in `classes` order."""
     baseline: "ClassificationScores | None" = None
     """The scores of always answering the commonest class, with the training shares."""

@@ -121,6 +121,11 @@ class Table:
             raise DataError("missing_feature", f"The rows have no column {quote(name)}.")
         return Coded.from_numbers(self.matrix([name])[:, 0])
 
+    def select(self, names: Sequence[str]) -> Self:
+        coded = {name: self.coded[name] for name in names if name in self.coded}
+        numbers = self.matrix([name for name in names if name not in coded])
+        return type(self)(tuple(names), numbers, coded, self.start)
+
     def take(self, rows: slice | Mask | Ints) -> Self:
         coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
         skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0

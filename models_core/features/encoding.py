@@ -73,10 +73,10 @@ class Encoder:
         ]
         """The encoded columns of each categorical input."""
 
-    def encode(self, table: Table) -> Encoded:
+    def encode(self, table: Table, complete: bool = False) -> Encoded:
+        """`complete` promises that no number is missing, which saves looking."""
         numbers = table.matrix(self.number_names)
-        missing = np.isnan(numbers)
-        if missing.any():
+        if not complete and (missing := np.isnan(numbers)).any():
             numbers = np.where(missing, self.means, numbers)
         levels = np.empty((len(table), len(self.categorical)), dtype=np.int32)
         for at, column in enumerate(self.categorical):
