@@ -26,7 +26,9 @@ async def read_body(receive: Receive) -> bytes:
             return b"".join(chunks)
 
 
-def bounded(receive: Receive, path: str, headers: dict[bytes, bytes], settings: Settings) -> Receive:
+def bounded(
+    receive: Receive, path: str, headers: dict[bytes, bytes], settings: Settings
+) -> Receive:
     """A `receive` that keeps to the limit. A declared length is judged before any is read."""
     setting = "max_upload_bytes" if path in UPLOAD_PATHS else "max_body_bytes"
     limit: int = getattr(settings, setting)

@@ -5,20 +5,59 @@ from typing import Any
 MODEL_ID = "MODEL_ID"
 """Stands in an example where the reader must put the ID of their own model."""
 
+_COLUMNS = ("plan", "months", "support_calls", "churn")
 _CUSTOMERS = [
-    ("basic", 1, "yes"), ("basic", 2, "yes"), ("basic", 3, "yes"), ("basic", 5, "yes"),
-    ("basic", 7, "no"), ("basic", 9, "yes"), ("basic", 12, "yes"), ("basic", 15, "yes"),
-    ("basic", 20, "no"), ("basic", 24, "yes"), ("basic", 30, "no"), ("basic", 42, "no"),
-    ("pro", 2, "yes"), ("pro", 4, "yes"), ("pro", 6, "no"), ("pro", 8, "yes"),
-    ("pro", 12, "no"), ("pro", 14, "yes"), ("pro", 18, "no"), ("pro", 22, "no"),
-    ("pro", 28, "no"), ("pro", 33, "no"), ("pro", 40, "no"), ("pro", 48, "no"),
+    ("basic", 1, 2, "yes"), ("basic", 2, 4, "yes"), ("basic", 3, 0, "yes"), ("basic", 5, 3, "yes"),
+    ("basic", 7, 3, "no"), ("basic", 9, 1, "yes"), ("basic", 12, 4, "yes"), ("basic", 15, 2, "yes"),
+    ("basic", 20, 1, "no"), ("basic", 24, 1, "yes"), ("basic", 30, 2, "no"), ("basic", 42, 0, "no"),
+    ("pro", 2, 3, "yes"), ("pro", 4, 1, "yes"), ("pro", 6, 2, "no"), ("pro", 8, 4, "yes"),
+    ("pro", 12, 0, "no"), ("pro", 14, 2, "yes"), ("pro", 18, 3, "no"), ("pro", 22, 1, "no"),
+    ("pro", 28, 4, "yes"), ("pro", 33, 0, "no"), ("pro", 40, 2, "no"), ("pro", 48, 1, "no"),
 ]  # fmt: skip
 
-TRAINING_ROWS: list[dict[str, Any]] = [
-    {"plan": plan, "months": months, "churn": churn} for plan, months, churn in _CUSTOMERS
-]
-TRAINING_CSV = "plan,months,churn\n" + "".join(f"{p},{m},{c}\n" for p, m, c in _CUSTOMERS)
+
+def _csv(rows: list[dict[str, Any]]) -> str:
+    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    return "".join(",".join(map(str, line)) + "\n" for line in lines)
+
+
+TRAINING_ROWS: list[dict[str, Any]] = [dict(zip(_COLUMNS, row, strict=True)) for row in _CUSTOMERS]
+TRAINING_CSV = _csv(TRAINING_ROWS)
 TRAINING = {"algorithm": "logistic", "target": "churn", "rows": TRAINING_ROWS}
 
-SCORING_ROWS: list[dict[str, Any]] = [{"plan": "basic", "months": 3}, {"plan": "pro", "months": 40}]
-SCORING_CSV = "plan,months\nbasic,3\npro,40\n"
+SCORING_ROWS: list[dict[str, Any]] = [
+    {"plan": "basic", "months": 3, "support_calls": 4},
+    {"plan": "pro", "months": 40, "support_calls": 1},
+]
+SCORING_CSV = _csv(SCORING_ROWS)
+
+EXPORT: dict[str, Any] = {
+    "format": "linserve-model",
+    "version": 1,
+    "spec": {"algorithm": "linear", "target": "price"},
+    "predictor": {
+        "inputs": [{"kind": "number", "name": "rooms", "mean": 2, "minimum": 1, "maximum": 3}],
+        "array_columns": ["rooms"],
+        "terms": [[0]],
+        "intercepts": [5],
+        "coefficients": [[10]],
+        "link": "identity",
+    },
+    "prior": [25],
+    "metrics": {"train": {"rows": 3, "rmse": 0, "mae": 0, "r2": 1}, "test": None},
+    "convergence": {
+        "converged": True,
+        "reason": "exact",
+        "solver": "exact",
+        "iterations": 1,
+        "cost": 0,
+        "history": [0],
+    },
+    "summary": {
+        "terms": [
+            {"class": None, "term": "(intercept)", "estimate": 5},
+            {"class": None, "term": "rooms", "estimate": 10},
+        ]
+    },
+}
+"""The exact fit of price = 5 + 10 × rooms to one, two and three rooms."""

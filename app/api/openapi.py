@@ -41,7 +41,9 @@ def request_body(
     also: Mapping[str, str] | None = None,
 ) -> Json:
     """`openapi_extra` for a route that reads its own body. `also` has examples of text types."""
-    content: Json = {media_type: {"schema": schema_of(model), "example": example}}
+    content: Json = {media_type: {"schema": schema_of(model)}}
+    if example is not None:
+        content[media_type]["example"] = example
     for other_type, text in (also or {}).items():
         content[other_type] = {"schema": {"type": "string"}, "example": text}
     return {"requestBody": {"required": True, "content": content}}

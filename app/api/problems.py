@@ -1,6 +1,5 @@
 """Every exception to the reply that tells of it: RFC 9457, or a protocol's own error shape."""
 
-import errno
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -12,7 +11,6 @@ from starlette.responses import Response
 
 from app.errors import Refusal
 from app.services.documents import invalid_request
-from app.storage.database import DatabaseUnavailable
 from models_core.errors import DataError
 
 
@@ -74,12 +72,6 @@ def as_refusal(error: Exception) -> Refusal:
             return invalid_request([{**f, "loc": f["loc"][1:]} for f in error.errors()])
         case ClientDisconnect():
             return Refusal(400, "incomplete_body", "The connection closed before the body ended.")
-        case DatabaseUnavailable():
-            detail = "The database cannot be reached. Try again shortly."
-            return Refusal(503, "database_unavailable", detail, retry_after=2)
-        case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
-            detail = "The server's disk is full, so nothing was stored. Free some space and retry."
-            return Refusal(507, "disk_full", detail)
     detail = "The server failed. Its log has the cause, under this reply's X-Request-ID."
     return Refusal(500, "internal_error", detail)
 

@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 from app.errors import Refusal
@@ -18,6 +19,8 @@ Arguments = TypeVarTuple("Arguments")
 MOST_WORKERS = 4
 IDLE_SECONDS = 300
 NICENESS = 10
+SMALL_BYTES = 1 << 20
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"PAR1")
 
 
 class Chores:
@@ -48,6 +51,14 @@ class Chores:
         detail = "The process doing this work died twice, perhaps for lack of memory. Try again."
         raise Refusal(503, "worker_lost", detail, retry_after=5)
 
+    async def read(
+        self, source: Path, function: Callable[[*Arguments], Result], *args: *Arguments
+    ) -> Result:
+        """Runs a function that reads this file: in a thread, if that will be over in a moment."""
+        if _is_small(source):
+            return await asyncio.to_thread(function, *args)
+        return await self.run(function, *args)
+
     def close(self) -> None:
         while self._idle:
             self._take().kill()
@@ -61,6 +72,12 @@ class Chores:
     def _retire(self, worker: "_Worker") -> None:
         del self._idle[worker]
         worker.kill()
+
+
+def _is_small(source: Path) -> bool:
+    """A compressed file of any size may unpack to gigabytes."""
+    with source.open("rb") as file:
+        return source.stat().st_size <= SMALL_BYTES and not file.read(4).startswith(_COMPRESSED)
 
 
 class _Worker:

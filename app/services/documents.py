@@ -118,7 +118,9 @@ def _explain(
 def _describe(value: object) -> str:
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "an object"
-    return orjson.dumps(value).decode() if value is None or isinstance(value, bool) else quote(value)
+    return (
+        orjson.dumps(value).decode() if value is None or isinstance(value, bool) else quote(value)
+    )
 
 
 def _suggestion(unknown: str, schema: type[BaseModel] | None) -> str:

@@ -1,0 +1,113 @@
+"""Builds the application: Gate, then the scoring fast path, then FastAPI."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from app.api import openapi
+from app.api.gate import Gate
+from app.api.metrics import RequestCounts
+from app.api.problems import error_response
+from app.api.protocols import mlflow, open_inference
+from app.api.routes import aliases, datasets, docs, export, models, operations, report, training
+from app.api.scoring import routes as scoring
+from app.api.scoring.fast import FastPath
+from app.errors import Refusal
+from app.services.cache import ModelCache
+from app.services.chores import Chores
+from app.services.context import Context
+from app.services.waiting import Waiting
+from app.settings import Settings
+from app.storage.database import Database
+from app.storage.files import DatasetFiles
+from models_core.errors import quote
+
+DESCRIPTION = """Train and serve linear models: perceptron, linear and logistic regression, and LDA.
+
+Run the example of `POST /models`, copy the reply's `id`, and put it in place of `MODEL_ID` in the
+example of `POST /predict`.
+"""
+THREADS = 32
+
+_ROUTE_MODULES = (
+    *(training, scoring, models, report, export, datasets, aliases),
+    *(open_inference, mlflow, operations, docs),
+)
+
+
+def create_app() -> ASGIApp:
+    settings = Settings()
+    context = Context(settings, Database(settings), DatasetFiles(settings), Chores())
+    api = Api()
+    api.state.context = context
+    api.state.cache = ModelCache(context)
+    api.state.waiting = Waiting(context)
+    api.state.counts = RequestCounts()
+    return Gate(FastPath(api, context, api.state.cache), settings, api.state.counts)
+
+
+class Api(FastAPI):
+    def __init__(self) -> None:
+        super().__init__(
+            title="linserve",
+            version=version("linserve"),
+            description=DESCRIPTION,
+            docs_url=None,
+            redoc_url=None,
+            lifespan=_lifespan,
+            generate_unique_id_function=lambda route: route.name,
+            exception_handlers={
+                HTTPException: _no_route,
+                RequestValidationError: _leave_to_gate,
+                Exception: _leave_to_gate,
+            },
+        )
+        for module in _ROUTE_MODULES:
+            self.include_router(module.router)
+
+    def openapi(self) -> dict[str, Any]:
+        return self.openapi_schema or openapi.complete(super().openapi())
+
+
+@asynccontextmanager
+async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
+    state = api.state
+    # The default is a few more than the cores, but these threads mostly wait.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+    duties = (state.cache.keep_fresh(), state.waiting.poll(), state.counts.keep_saved())
+    tasks = [asyncio.create_task(duty) for duty in duties]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await state.counts.save()
+        state.context.close()
+
+
+async def _leave_to_gate(_: Request, error: Exception) -> NoReturn:
+    raise error
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    path = request.scope["path"]
+    if error.status_code != 405:
+        raise Refusal(404, "route_not_found", f"There is no route {quote(path)}. See /docs.")
+    # Starlette's own header has the methods of only the first route that matches.
+    routes = [r for r in iter_route_contexts(request.app.routes) if r.path_regex.match(path)]
+    methods = {m for route in routes if route.path == routes[0].path for m in route.methods or ()}
+    allowed = ", ".join(sorted(methods))
+    detail = f"{quote(path)} takes {allowed}, not {request.method}."
+    response = error_response(Refusal(405, "method_not_allowed", detail), path)
+    response.headers["Allow"] = allowed
+    return response

@@ -1,0 +1,139 @@
+"""Prometheus metrics. Requests are counted in each worker, and jobs in the database.
+
+prometheus_client's own multi-process mode takes locks on every request, and writes through a memory
+map, which kills the process when the disk is full. So each worker counts in a dict and saves it to
+a file, and a scrape adds the files up.
+"""
+
+import asyncio
+import math
+import os
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import orjson
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.exposition import generate_latest
+from prometheus_client.utils import floatToGoString
+
+from app.services.health import JobFigures
+
+BOUNDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, math.inf)
+SAVE_SECONDS = 0.1
+
+Series = tuple[str, str, int]
+"""Method, route and status."""
+Tally = list[float]
+"""The requests in each bucket of BOUNDS, then their total seconds."""
+
+
+class RequestCounts:
+    def __init__(self) -> None:
+        self._tallies: dict[Series, Tally] = defaultdict(lambda: [0.0] * (len(BOUNDS) + 1))
+        self._changed = asyncio.Event()
+        self._saving = asyncio.Lock()
+        folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        # A dead worker's file stays, so that no counter falls.
+        self._file = Path(folder, f"{uuid4().hex}.json") if folder else None
+
+    def add(self, series: Series, seconds: float) -> None:
+        tally = self._tallies[series]
+        tally[bisect_left(BOUNDS, seconds)] += 1
+        tally[-1] += seconds
+        self._changed.set()
+
+    async def keep_saved(self) -> None:
+        while True:
+            await self.save()
+            await self._changed.wait()
+            await asyncio.sleep(SAVE_SECONDS)
+
+    async def save(self) -> bytes:
+        async with self._saving:
+            self._changed.clear()
+            snapshot = orjson.dumps(list(self._tallies.items()))
+            if self._file:
+                await asyncio.to_thread(_replace, self._file, snapshot)
+            return snapshot
+
+    async def of_all_workers(self) -> list[tuple[Series, Tally]]:
+        files = self._file.parent.glob("*.json") if self._file else []
+        others = [file for file in files if file != self._file]
+        if others:
+            # By then they have saved every request that ended before this one began.
+            await asyncio.sleep(2 * SAVE_SECONDS)
+        snapshots = [await self.save(), *(file.read_bytes() for file in others)]
+        return [(tuple(key), tally) for text in snapshots for key, tally in orjson.loads(text)]
+
+
+def _replace(file: Path, content: bytes) -> None:
+    draft = file.with_suffix(".draft")
+    with suppress(OSError):
+        draft.write_bytes(content)
+        draft.replace(file)
+
+
+class Scrape:
+    def __init__(self, requests: Iterable[tuple[Series, Tally]], jobs: JobFigures | None) -> None:
+        self._requests = requests
+        self._jobs = jobs
+
+    def text(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _request_metrics(self._requests)
+        up = self._jobs is not None
+        yield GaugeMetricFamily("linserve_database_up", "1 if the database answers.", value=up)
+        if self._jobs:
+            yield from _job_metrics(self._jobs)
+
+
+def _request_metrics(tallies: Iterable[tuple[Series, Tally]]) -> Iterator[Metric]:
+    by_status: dict[Series, float] = defaultdict(float)
+    by_route: dict[tuple[str, str], list[Tally]] = defaultdict(list)
+    for series, tally in tallies:
+        by_status[series] += sum(tally[:-1])
+        by_route[series[:2]].append(tally)
+    requests = CounterMetricFamily(
+        "linserve_requests", "Requests answered.", labels=["method", "route", "status"]
+    )
+    for (method, route, status), count in sorted(by_status.items()):
+        requests.add_metric([method, route, str(status)], count)
+    durations = HistogramMetricFamily(
+        "linserve_request_duration_seconds", "Time to answer.", labels=["method", "route"]
+    )
+    for labels, parts in sorted(by_route.items()):
+        *counts, seconds = np.sum(parts, axis=0).tolist()
+        buckets = zip(BOUNDS, accumulate(counts), strict=True)
+        durations.add_metric(labels, _spelled(buckets), seconds)
+    yield from (requests, durations)
+
+
+def _job_metrics(jobs: JobFigures) -> Iterator[Metric]:
+    depth, running = jobs.depth["queued"], jobs.depth["running"]
+    yield GaugeMetricFamily("linserve_queue_depth", "Jobs that wait for a trainer.", value=depth)
+    yield GaugeMetricFamily("linserve_jobs_running", "Jobs that a trainer holds.", value=running)
+    ended = CounterMetricFamily("linserve_jobs", "Jobs that have ended.", labels=["status"])
+    durations = HistogramMetricFamily(
+        "linserve_job_duration_seconds", "Time that a job's last attempt ran.", labels=["status"]
+    )
+    for status, outcomes in jobs.outcomes.items():
+        ended.add_metric([status], outcomes.count)
+        durations.add_metric([status], _spelled(outcomes.buckets), outcomes.seconds)
+    yield from (ended, durations)
+
+
+def _spelled(buckets: Iterable[tuple[float, float]]) -> list[tuple[str, float]]:
+    return [(floatToGoString(bound), count) for bound, count in buckets]  # type: ignore[no-untyped-call]

@@ -1,0 +1,80 @@
+"""The routes for aliases."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request
+
+from app.api import examples
+from app.api.bodies import read_body
+from app.api.dependencies import PAGE_SIZE, CacheDep, ContextDep, Limit, Offset
+from app.api.openapi import request_body
+from app.api.replies import AliasReply, Page
+from app.services import aliases
+from app.services.documents import parse_json, validated
+from models_core.spec import Strict
+
+router = APIRouter(prefix="/aliases", tags=["Aliases"])
+
+Name = Annotated[
+    str, Path(examples=["churn"], json_schema_extra={"pattern": f"^{aliases.NAME_PATTERN}$"})
+]
+
+
+class AliasRequest(Strict):
+    model_id: str
+    """A ready model's ID; or another alias, to copy what it names now."""
+
+
+@router.get("", summary="List aliases")
+def list_aliases(
+    context: ContextDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
+) -> Page[AliasReply]:
+    found, total = aliases.list_aliases(context, limit, offset)
+    items = [AliasReply.model_validate(alias) for alias in found]
+    return Page[AliasReply](items=items, total=total, limit=limit, offset=offset)
+
+
+@router.put(
+    "/{name}",
+    summary="Point an alias at a model",
+    responses={409: {"description": "The model is not ready."}},
+    openapi_extra=request_body(AliasRequest, {"model_id": examples.MODEL_ID}),
+)
+async def set_alias(
+    name: Name, request: Request, context: ContextDep, cache: CacheDep
+) -> AliasReply:
+    """Creates or switches it, atomically. Every API process follows within two seconds."""
+    body = parse_json(await read_body(request.receive), context.settings.max_json_depth)
+    wanted = validated(AliasRequest, body).model_id
+    alias = await asyncio.to_thread(aliases.set_alias, context, name, wanted)
+    cache.forget(name)
+    request.scope["model_id"] = alias.model_id
+    return AliasReply.model_validate(alias)
+
+
+@router.get("/{name}", summary="Read an alias")
+def read_alias(name: Name, context: ContextDep) -> AliasReply:
+    return AliasReply.model_validate(aliases.read_alias(context, name))
+
+
+@router.post(
+    "/{name}/rollback",
+    summary="Undo an alias's last switch",
+    responses={409: {"description": "There is no earlier model to return to."}},
+)
+def roll_back_alias(
+    name: Name, request: Request, context: ContextDep, cache: CacheDep
+) -> AliasReply:
+    """Swaps `model_id` and `previous_model_id`, so a second rollback undoes the first."""
+    alias = aliases.roll_back_alias(context, name)
+    cache.forget(name)
+    request.scope["model_id"] = alias.model_id
+    return AliasReply.model_validate(alias)
+
+
+@router.delete("/{name}", summary="Delete an alias", status_code=204)
+def delete_alias(name: Name, context: ContextDep, cache: CacheDep) -> None:
+    """The model that it names stays."""
+    aliases.delete_alias(context, name)
+    cache.forget(name)

@@ -1,0 +1,78 @@
+"""The routes for datasets."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+from pydantic import Field
+
+from app.api.dependencies import PAGE_SIZE, ContextDep, IdempotencyKey, Limit, Offset
+from app.api.openapi import request_body
+from app.api.replies import DatasetReply, ListedDataset, Page
+from app.api.uploads import FileForm, receive_form, scratch
+from app.services import datasets, health
+from app.services.documents import parse_json, validated
+from app.tables.options import ReadOptions
+
+router = APIRouter(prefix="/datasets", tags=["Datasets"])
+
+DatasetId = Annotated[str, Path(alias="id", description="From `POST /datasets`.")]
+
+
+class DatasetForm(FileForm):
+    read: str = Field("", examples=['{"encoding": "utf-8"}'])
+    """How to read the file, where it leaves doubt, as a JSON object. It may have `delimiter`,
+    `decimal`, `encoding`, `skip_rows`, `sheet` and `missing_values`."""
+
+
+@router.post(
+    "",
+    summary="Upload a dataset",
+    status_code=201,
+    responses={507: {"description": "The disk is full."}},
+    openapi_extra=request_body(DatasetForm, None, media_type="multipart/form-data"),
+)
+async def create_dataset(
+    request: Request,
+    response: Response,
+    context: ContextDep,
+    idempotency_key: IdempotencyKey = None,
+) -> DatasetReply:
+    """Upload once, then train many times with `dataset_id`. The reply profiles each column.
+
+    To try it, save [churn.csv](/docs/churn.csv) and choose it as the file.
+    """
+    await asyncio.to_thread(health.check_database, context)
+    async with scratch(context) as folder:
+        upload, fields = await receive_form(request, folder, DatasetForm)
+        text = fields.get("read", "{}").encode()
+        read = validated(ReadOptions, parse_json(text, context.settings.max_json_depth, "`read`"))
+        stored = await datasets.create_dataset(context, upload, read, idempotency_key)
+    response.headers["Location"] = f"/datasets/{stored.id}"
+    return await asyncio.to_thread(DatasetReply.of, stored)
+
+
+@router.get("", summary="List datasets")
+def list_datasets(
+    context: ContextDep, limit: Limit = PAGE_SIZE, offset: Offset = 0
+) -> Page[ListedDataset]:
+    """The newest first, without their profiles."""
+    found, total = datasets.list_datasets(context, limit, offset)
+    items = [ListedDataset.model_validate(dataset) for dataset in found]
+    return Page[ListedDataset](items=items, total=total, limit=limit, offset=offset)
+
+
+@router.get("/{id}", summary="Read a dataset's profile")
+def read_dataset(dataset_id: DatasetId, context: ContextDep) -> DatasetReply:
+    return DatasetReply.of(datasets.read_dataset(context, dataset_id))
+
+
+@router.delete(
+    "/{id}",
+    summary="Delete a dataset",
+    status_code=204,
+    responses={409: {"description": "A queued or running job needs the dataset."}},
+)
+def delete_dataset(dataset_id: DatasetId, context: ContextDep) -> None:
+    """Models that were trained on it stay as they are."""
+    datasets.delete_dataset(context, dataset_id)

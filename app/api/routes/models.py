@@ -1,0 +1,91 @@
+"""The routes that read, cancel and delete a model."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from app.api.dependencies import (
+    PAGE_SIZE,
+    CacheDep,
+    ContextDep,
+    Limit,
+    ModelRef,
+    Offset,
+    Wait,
+    WaitingDep,
+)
+from app.api.replies import ListedModel, ModelReply, Page
+from app.services import models
+from app.storage.schema import Status
+from models_core.results import Summary
+from models_core.spec import Algorithm
+
+router = APIRouter(prefix="/models", tags=["Models"])
+
+Exactly = Annotated[str | None, Query(description="Must match exactly.")]
+
+
+@router.get("", summary="List models")
+def list_models(
+    context: ContextDep,
+    status: Status | None = None,
+    algorithm: Algorithm | None = None,
+    name: Exactly = None,
+    target: Exactly = None,
+    dataset_id: Exactly = None,
+    limit: Limit = PAGE_SIZE,
+    offset: Offset = 0,
+) -> Page[ListedModel]:
+    """The newest first, without their parameters and metrics."""
+    given = {"status": status, "algorithm": algorithm, "name": name, "target": target}
+    given["dataset_id"] = dataset_id
+    filters = {column: value for column, value in given.items() if value is not None}
+    found, total = models.list_models(context, filters, limit, offset)
+    items = [ListedModel.of(stored) for stored in found]
+    return Page[ListedModel](items=items, total=total, limit=limit, offset=offset)
+
+
+@router.get("/{model}", summary="Read a model")
+async def read_model(
+    model: ModelRef, request: Request, context: ContextDep, waiting: WaitingDep, wait: Wait = 0
+) -> ModelReply:
+    """Its status and progress and, once it is ready, its parameters, metrics and warnings."""
+    stored = await asyncio.to_thread(models.read_model, context, model)
+    request.scope["model_id"] = stored.id
+    return await asyncio.to_thread(ModelReply.of, await waiting.until_finished(stored, wait))
+
+
+@router.delete(
+    "/{model}",
+    summary="Delete a model",
+    status_code=204,
+    responses={409: {"description": "An alias names the model."}},
+)
+def delete_model(model: ModelRef, request: Request, context: ContextDep, cache: CacheDep) -> None:
+    """Also stops its training, and deletes the data that came with its request."""
+    model_id = request.scope["model_id"] = models.delete_model(context, model)
+    cache.forget(model_id)
+
+
+@router.post(
+    "/{model}/cancel",
+    summary="Cancel a training",
+    responses={409: {"description": "The model is already ready, or has failed."}},
+)
+def cancel_model(model: ModelRef, request: Request, context: ContextDep) -> ModelReply:
+    """Stops a queued or running job. The model stays, with the status `cancelled`."""
+    stored = models.cancel_model(context, model)
+    request.scope["model_id"] = stored.id
+    return ModelReply.of(stored)
+
+
+@router.get(
+    "/{model}/summary",
+    summary="Read the coefficient table",
+    responses={409: {"description": "The model is not ready."}},
+)
+def read_summary(model: ModelRef, request: Request, context: ContextDep) -> Summary:
+    """Estimates with standard errors, p-values and 95% intervals, or the reason there are none."""
+    request.scope["model_id"], ready = models.ready_model(context, model)
+    return ready.summary

@@ -1,0 +1,122 @@
+"""The routes that make a model."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from app.api import examples
+from app.api.dependencies import ContextDep, IdempotencyKey, Wait, WaitingDep
+from app.api.openapi import Json, request_body
+from app.api.replies import ModelReply
+from app.api.uploads import FileForm, receive_form, receive_json, scratch
+from app.errors import Refusal
+from app.services import models, training
+from app.services.documents import parse_json, validated
+from app.services.requests import NAME_LENGTH, TrainingRequest, UploadRequest
+from app.storage.models import StoredModel
+from models_core.model import Model
+from models_core.spec import Algorithm
+
+router = APIRouter(tags=["Training"])
+
+_LOCATION = {"Location": {"description": "The model's path.", "schema": {"type": "string"}}}
+_QUEUEING: dict[int | str, Json] = {
+    202: {"description": "The job is stored. `status` tells how far it is.", "headers": _LOCATION},
+    404: {"description": "There is no such dataset; or the model was deleted during the wait."},
+    429: {"description": "The queue is full."},
+    507: {"description": "The disk is full."},
+}
+
+
+class TrainingForm(FileForm):
+    algorithm: Algorithm
+    target: str = Field(examples=["churn"])
+    spec: str = Field("", examples=['{"name": "churn"}'])
+    """Any other fields of `POST /models`, and `read` (see `POST /datasets`), as a JSON object."""
+
+
+@router.post(
+    "/models",
+    summary="Train a model",
+    status_code=202,
+    responses=_QUEUEING,
+    openapi_extra=request_body(TrainingRequest, examples.TRAINING),
+)
+async def train(
+    request: Request,
+    response: Response,
+    context: ContextDep,
+    waiting: WaitingDep,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> ModelReply:
+    """Queues a training on rows, on `X` and `y`, or on a dataset. Score with the reply's `id`."""
+    await asyncio.to_thread(training.check_admission, context, idempotency_key)
+    async with scratch(context) as folder:
+        body = await receive_json(request, folder)
+        stored = await training.train_on_json(context, body, idempotency_key)
+    return await _created(await waiting.until_finished(stored, wait), request, response)
+
+
+@router.post(
+    "/models/upload",
+    summary="Train a model on a file",
+    status_code=202,
+    responses=_QUEUEING,
+    openapi_extra=request_body(TrainingForm, None, media_type="multipart/form-data"),
+)
+async def train_on_file(
+    request: Request,
+    response: Response,
+    context: ContextDep,
+    waiting: WaitingDep,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> ModelReply:
+    """To try it, save [churn.csv](/docs/churn.csv) and choose it as the file."""
+    await asyncio.to_thread(training.check_admission, context, idempotency_key)
+    async with scratch(context) as folder:
+        upload, fields = await receive_form(request, folder, TrainingForm)
+        asked = _upload_request(fields, context.settings.max_json_depth)
+        stored = await training.train_on_upload(context, upload, asked, idempotency_key)
+    return await _created(await waiting.until_finished(stored, wait), request, response)
+
+
+@router.post(
+    "/models/import",
+    summary="Import a model",
+    status_code=201,
+    responses={201: {"headers": _LOCATION}, 507: _QUEUEING[507]},
+    openapi_extra=request_body(Model, examples.EXPORT),
+)
+async def import_model(
+    request: Request,
+    response: Response,
+    context: ContextDep,
+    name: Annotated[str | None, Query(max_length=NAME_LENGTH)] = None,
+) -> ModelReply:
+    """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model."""
+    async with scratch(context) as folder:
+        body = await receive_json(request, folder)
+        export = await context.chores.read(body, models.check_export, body, context.settings)
+    stored = await asyncio.to_thread(models.add_export, context, name, *export)
+    return await _created(stored, request, response)
+
+
+def _upload_request(fields: dict[str, str], max_depth: int) -> UploadRequest:
+    spec = parse_json(fields.pop("spec", "{}").encode(), max_depth, "`spec`")
+    if not isinstance(spec, dict):
+        raise Refusal(422, "invalid_request", '`spec` should be a JSON object, as {"seed": 1} is.')
+    for field, value in fields.items():
+        if spec.get(field, value) != value:
+            detail = f"The form and its `spec` disagree about `{field}`. Give it once."
+            raise Refusal(422, "invalid_request", detail)
+    return validated(UploadRequest, spec | fields)
+
+
+async def _created(stored: StoredModel, request: Request, response: Response) -> ModelReply:
+    request.scope["model_id"] = stored.id
+    response.headers["Location"] = f"/models/{stored.id}"
+    return await asyncio.to_thread(ModelReply.of, stored)

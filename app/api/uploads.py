@@ -1,0 +1,165 @@
+"""Request bodies that go to disk once, as they arrive, in bounded memory."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import BinaryIO
+
+from fastapi import Request
+from fastapi.concurrency import contextmanager_in_threadpool
+from pydantic import Field
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from app.api import examples
+from app.errors import Refusal
+from app.services.context import Context
+from app.services.intake import Upload
+from app.services.requests import NAME_LENGTH
+from models_core.errors import quote
+from models_core.spec import Strict
+
+BATCH_BYTES = 1 << 20
+FIELD_BYTES = 4 << 20
+
+
+class FileForm(Strict):
+    """Documents a form, and names its fields."""
+
+    file: str = Field(json_schema_extra={"format": "binary"}, examples=[examples.TRAINING_CSV])
+    """CSV, TSV, JSON, JSON Lines, Parquet or xlsx. The text formats may be gzipped."""
+
+
+def scratch(context: Context) -> AbstractAsyncContextManager[Path]:
+    """A temporary folder. Removing a large file takes too long for the event loop."""
+    return contextmanager_in_threadpool(context.files.scratch())
+
+
+async def receive_json(request: Request, folder: Path) -> Path:
+    # `curl -d` calls its body a form, so only what is surely not JSON is refused.
+    if request.headers.get("content-type", "").lower().startswith(("multipart/", "text/")):
+        detail = "Send this body as application/json. Tables in files go to POST /models/upload."
+        raise Refusal(415, "unsupported_media_type", detail)
+    path = folder / "body.json"
+    with path.open("wb") as file:
+        await _drain(request.stream(), file.write)
+    return path
+
+
+async def receive_form(
+    request: Request, folder: Path, schema: type[FileForm]
+) -> tuple[Upload, dict[str, str]]:
+    """The part named `file`, and the other fields that are there and not empty."""
+    media_type, options = parse_options_header(request.headers.get("content-type"))
+    if media_type.lower() != b"multipart/form-data":
+        detail = "Send the file as multipart/form-data, as `curl -F file=@data.csv` does."
+        raise Refusal(415, "unsupported_media_type", detail)
+    path = folder / "upload"
+    with path.open("wb") as file:
+        form = _Form(file, schema.model_fields, digest="idempotency-key" in request.headers)
+        try:
+            await _drain(request.stream(), form.parser(options.get(b"boundary", b"")).write)
+        except FormParserError:
+            raise _malformed("The multipart body does not follow its boundary.") from None
+    if not form.is_complete:
+        raise _malformed("The multipart body ends before its closing boundary.")
+    if form.filename is None:
+        detail = "`file` is required: send the table as a part of that name."
+        raise Refusal(422, "invalid_request", detail)
+    try:
+        texts = {name: value.decode() for name, value in form.values.items() if value}
+    except UnicodeDecodeError:
+        raise _malformed("A form field is not UTF-8 text.") from None
+    return Upload(path, form.filename, form.hash.hexdigest()), texts
+
+
+async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object]) -> None:
+    batch: list[bytes] = []
+    size = 0
+    async for chunk in chunks:
+        batch.append(chunk)
+        size += len(chunk)
+        # The stream's last chunk is empty.
+        if size >= BATCH_BYTES or not chunk:
+            await asyncio.to_thread(_write_each, write, batch)
+            batch, size = [], 0
+
+
+def _write_each(write: Callable[[bytes], object], batch: list[bytes]) -> None:
+    for chunk in batch:
+        write(chunk)
+
+
+def _malformed(detail: str) -> Refusal:
+    return Refusal(400, "invalid_multipart", detail)
+
+
+class _Form:
+    """Starlette's parser spools the file to /tmp first, and accepts a body that is cut short."""
+
+    def __init__(self, file: BinaryIO, fields: Collection[str], digest: bool) -> None:
+        self.values: dict[str, bytearray] = {}
+        self.filename: str | None = None
+        self.hash = hashlib.sha256()
+        self.is_complete = False
+        self._file, self._fields, self._digest = file, fields, digest
+        self._header_name = self._header_value = self._disposition = b""
+        self._part = ""
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_field": self._add_to_header_name,
+                "on_header_value": self._add_to_header_value,
+                "on_header_end": self._end_header,
+                "on_headers_finished": self._begin_part,
+                "on_part_data": self._add_to_part,
+                "on_end": self._end,
+            },
+        )
+
+    def _add_to_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name += data[start:end]
+
+    def _add_to_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header_value += data[start:end]
+
+    def _end_header(self) -> None:
+        if self._header_name.lower() == b"content-disposition":
+            self._disposition = self._header_value
+        self._header_name = self._header_value = b""
+
+    def _begin_part(self) -> None:
+        options = parse_options_header(self._disposition)[1]
+        self._disposition = b""
+        name = self._part = options.get(b"name", b"").decode(errors="replace")
+        if name in self.values:
+            raise Refusal(422, "invalid_request", f"The form has {quote(name)} more than once.")
+        if name == "file":
+            self.filename = options.get(b"filename", b"").decode(errors="replace")[-NAME_LENGTH:]
+        elif name not in self._fields:
+            known = ", ".join(f"`{field}`" for field in self._fields)
+            detail = f"{quote(name)} is not a field of this form, which takes {known}."
+            if "spec" in self._fields:
+                detail += " Other options go in `spec`, as JSON."
+            raise Refusal(422, "invalid_request", detail)
+        self.values[name] = bytearray()
+
+    def _add_to_part(self, data: bytes, start: int, end: int) -> None:
+        piece = memoryview(data)[start:end]
+        if self._part == "file":
+            self._file.write(piece)
+            if self._digest:
+                self.hash.update(piece)
+            return
+        self.values[self._part] += piece
+        if len(self.values[self._part]) > FIELD_BYTES:
+            detail = f"The form's `{self._part}` is over the limit of {FIELD_BYTES:,} bytes."
+            raise Refusal(413, "body_too_large", detail)
+
+    def _end(self) -> None:
+        self.is_complete = True

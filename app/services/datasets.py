@@ -1,0 +1,98 @@
+"""Datasets: upload once, train many times."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+
+from app.errors import Refusal
+from app.services.context import Context
+from app.services.idempotency import Attempt
+from app.services.intake import Staged, Upload, stage_upload
+from app.storage import datasets, models
+from app.storage.database import DatabaseUnavailable
+from app.storage.datasets import ListedDataset, NewDataset, StoredDataset
+from app.storage.exclusive import exclusive
+from app.storage.schema import new_id
+from app.tables.options import ReadOptions
+from app.tables.profile import DatasetProfile
+from models_core.errors import quote
+
+
+async def create_dataset(
+    context: Context, upload: Upload, read: ReadOptions, key: str | None
+) -> StoredDataset:
+    attempt = Attempt.of(key, "dataset", upload.digest, read.model_dump())
+    if earlier := await asyncio.to_thread(attempt.look_up, context.database):
+        return await asyncio.to_thread(read_dataset, context, earlier)
+    staged = await context.chores.read(upload.path, stage_upload, upload, read, context.settings)
+    return await asyncio.to_thread(_add, context, staged, attempt)
+
+
+def _add(context: Context, staged: Staged, attempt: Attempt) -> StoredDataset:
+    with (
+        file_stored(context, staged, inline=False) as dataset,
+        exclusive(context.database) as connection,
+    ):
+        earlier = attempt.earlier(connection)
+        if earlier is None:
+            datasets.add(connection, dataset)
+            attempt.record(connection, "dataset_id", dataset.id)
+        stored = existing(connection, earlier or dataset.id)
+    if earlier:
+        context.files.delete(dataset.id)
+    return stored
+
+
+@contextmanager
+def file_stored(context: Context, staged: Staged, *, inline: bool) -> Iterator[NewDataset]:
+    """Makes the file durable, and gives the row that the block is to commit."""
+    profile, size, dataset_id = staged.profile, staged.path.stat().st_size, new_id()
+    context.files.put(staged.path, dataset_id)
+    try:
+        yield NewDataset(
+            dataset_id,
+            staged.name,
+            profile.rows,
+            size,
+            profile.model_dump_json(),
+            inline,
+            staged.positional,
+        )
+    except Refusal as refusal:
+        # After an outage the commit may yet have gone through, so only the sweep can judge.
+        if not isinstance(refusal, DatabaseUnavailable):
+            context.files.delete(dataset_id)
+        raise
+
+
+def read_dataset(context: Context, dataset_id: str) -> StoredDataset:
+    with context.database.connect() as connection:
+        return existing(connection, dataset_id)
+
+
+def read_profile(context: Context, dataset_id: str) -> DatasetProfile:
+    return DatasetProfile.model_validate_json(read_dataset(context, dataset_id).profile)
+
+
+def existing(connection: Connection, dataset_id: str) -> StoredDataset:
+    if stored := datasets.find(connection, dataset_id):
+        return stored
+    detail = f"No dataset has the ID {quote(dataset_id)}. GET /datasets lists them."
+    raise Refusal(404, "dataset_not_found", detail)
+
+
+def list_datasets(context: Context, limit: int, offset: int) -> tuple[list[ListedDataset], int]:
+    with context.database.connect() as connection:
+        return datasets.page(connection, limit, offset)
+
+
+def delete_dataset(context: Context, dataset_id: str) -> None:
+    with exclusive(context.database) as connection:
+        existing(connection, dataset_id)
+        if model_id := models.job_that_needs(connection, dataset_id):
+            detail = f"Model {model_id} still needs this dataset. Let it finish, or cancel it."
+            raise Refusal(409, "dataset_in_use", detail)
+        datasets.remove(connection, dataset_id)
+    context.files.delete(dataset_id)

@@ -1,0 +1,92 @@
+"""From a received file to a checked Parquet file. This may run in a chores process.
+
+The readers are imported on use: they load Arrow, which a process that only scores never needs.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.errors import Refusal
+from app.services.documents import parse_json, validated
+from app.services.idempotency import Attempt
+from app.services.requests import TrainingRequest
+from app.settings import Settings
+from app.tables.options import ReadOptions
+from app.tables.profile import DatasetProfile
+from models_core.checks import check_spec
+from models_core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Upload:
+    path: Path
+    filename: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A table that is read and profiled, and not yet in the store."""
+
+    path: Path
+    profile: DatasetProfile
+    name: str | None = None
+    positional: bool = False
+
+
+@dataclass(frozen=True)
+class Order:
+    """A training that is asked for."""
+
+    name: str | None
+    spec: Spec
+    data: Staged | str
+    """A table of its own, or a dataset's ID."""
+
+
+def stage_upload(upload: Upload, read: ReadOptions, settings: Settings) -> Staged:
+    from app.tables.ingest import ingest_file
+
+    destination = upload.path.with_name("table.parquet")
+    profile = ingest_file(upload.path, upload.filename, destination, read, settings)
+    upload.path.unlink()
+    return Staged(destination, profile, upload.filename or None)
+
+
+def identify_json(source: Path, key: str, settings: Settings) -> Attempt:
+    return Attempt.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
+
+
+def read_order(source: Path, settings: Settings) -> Order:
+    request = validated(TrainingRequest, parse_json(source.read_bytes(), settings.max_json_depth))
+    spec = request.spec()
+    check_spec(spec, None, settings.limits)
+    if request.dataset_id is not None:
+        return Order(request.name, spec, request.dataset_id)
+    return Order(request.name, spec, _stage_rows(request, source, settings))
+
+
+def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> Staged:
+    from app.tables.ingest import ingest_arrays, ingest_rows
+
+    count, limit = len(request.rows or request.X or []), settings.max_request_rows
+    if count > limit:
+        detail = (
+            f"The request has {count:,} rows, over the limit of {limit:,} "
+            "(LINSERVE_MAX_REQUEST_ROWS). Upload them as a file."
+        )
+        raise Refusal(413, "too_many_rows", detail)
+    destination = source.with_name("table.parquet")
+    if request.rows is not None:
+        return Staged(destination, ingest_rows(request.rows, destination, settings))
+    profile = ingest_arrays(request.X or [], request.y or [], destination, settings)
+    return Staged(destination, profile, positional=True)
+
+
+def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:
+    """Every refusal that needs no pass over the rows."""
+    from app.tables.dataset import check_columns
+
+    spec = check_spec(spec, profile.columns, settings.limits, rows=profile.rows)
+    check_columns(profile, spec)
+    return spec

@@ -1,0 +1,25 @@
+"""Queries on idempotency keys. A key lasts as long as the model or dataset that it made."""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, func, insert, select
+
+from app.storage.schema import idempotency_keys as keys
+
+
+class Use(NamedTuple):
+    fingerprint: str
+    resource_id: str
+
+
+def find(connection: Connection, key: str) -> Use | None:
+    query = select(keys.c.fingerprint, func.coalesce(keys.c.model_id, keys.c.dataset_id))
+    row = connection.execute(query.where(keys.c.key == key)).first()
+    return Use(*row) if row else None
+
+
+def add(
+    connection: Connection, key: str, use: Use, column: Literal["model_id", "dataset_id"]
+) -> None:
+    row = {"key": key, "fingerprint": use.fingerprint, column: use.resource_id}
+    connection.execute(insert(keys), row)
