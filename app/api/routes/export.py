@@ -1,0 +1,61 @@
+"""GET /models/{model}/export."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from app.api.dependencies import ContextDep, ModelRef
+from app.errors import Refusal
+from app.export.formats import MEDIA_TYPES, Format, export
+from app.services.models import not_ready, read_model
+
+DEFAULT_TABLE = "data"
+MAX_NAME_LENGTH = 1_000
+
+router = APIRouter(tags=["Understand and take away"])
+
+
+@router.get(
+    "/models/{model}/export",
+    response_class=Response,
+    responses={
+        200: {
+            "description": "The model as a file.",
+            "content": {media_type: {} for media_type in MEDIA_TYPES.values()},
+        },
+        409: {"description": "The model is not ready."},
+    },
+)
+async def export_model(
+    context: ContextDep,
+    model: ModelRef,
+    format: Format = "json",
+    table: Annotated[
+        str,
+        Query(
+            min_length=1,
+            max_length=MAX_NAME_LENGTH,
+            description="For SQL: the table or view to score, as `name` or `schema.name`.",
+        ),
+    ] = DEFAULT_TABLE,
+    keep: Annotated[
+        list[str], Query(description="For SQL: columns to return too, such as an ID.")
+    ] = [],  # noqa: B006
+) -> Response:
+    """The model with all its preprocessing, to use without this server.
+
+    `json` loads in `models_core` and in `POST /models/import`. `sql` is one `SELECT` for SQLite,
+    PostgreSQL and DuckDB. `onnx` runs in onnxruntime.
+    """
+    if format != "sql" and (keep or table != DEFAULT_TABLE):
+        raise Refusal(422, "option_not_applicable", "`table` and `keep` need format=sql.")
+    stored = await asyncio.to_thread(read_model, context, model)
+    if stored.document is None:
+        raise not_ready(stored)
+    content = await context.chores.run(export, stored.document, format, table, keep)
+    headers = {
+        "Content-Disposition": f'attachment; filename="{stored.id}.{format}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(content, media_type=MEDIA_TYPES[format], headers=headers)

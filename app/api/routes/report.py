@@ -1,0 +1,29 @@
+"""GET /models/{model}/report."""
+
+import asyncio
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from app.api.dependencies import ContextDep, ModelRef
+from app.report.page import CONTENT_SECURITY_POLICY, render
+from app.services.models import read_model
+
+HEADERS = {
+    "Content-Security-Policy": CONTENT_SECURITY_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    # The same address shows progress, then the report, and an alias can move.
+    "Cache-Control": "no-store",
+}
+
+router = APIRouter(tags=["Understand and take away"])
+
+
+@router.get("/models/{model}/report", response_class=HTMLResponse)
+async def report(context: ContextDep, model: ModelRef) -> HTMLResponse:
+    """One self-contained page on the model's quality, warnings, coefficients and boundary.
+
+    Open it in a browser. While the model trains, the page shows its progress.
+    """
+    stored = await asyncio.to_thread(read_model, context, model)
+    return HTMLResponse(await context.chores.run(render, stored), headers=HEADERS)

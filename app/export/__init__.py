@@ -1,0 +1,1 @@
+"""A model as SQL or ONNX, with its preprocessing, to score where there is no linserve."""

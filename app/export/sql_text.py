@@ -1,0 +1,76 @@
+"""Pieces of SQL that mean the same in SQLite, PostgreSQL and DuckDB."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+
+from app.export.parts import cannot_express
+from models_core.errors import quote
+from models_core.table import Label
+
+DOUBLE = "DOUBLE PRECISION"
+GROUP_SIZE = 50
+"""Of a long sum. SQLite and DuckDB refuse an expression more than 1,000 levels deep."""
+LINE_WIDTH = 100
+NEW_LINE = "\n    "
+
+
+def identifier(name: str) -> str:
+    if not name:
+        raise cannot_express("SQL", "an empty name")
+    return _quoted(name, '"')
+
+
+def text(value: str) -> str:
+    return _quoted(value, "'")
+
+
+def _quoted(value: str, mark: str) -> str:
+    if "\0" in value:
+        raise cannot_express("SQL", f"the NUL character in {quote(value)}")
+    return mark + value.replace(mark, mark * 2) + mark
+
+
+def number(value: float) -> str:
+    """With an exponent, since DuckDB takes a plain 0.1 for a decimal of fixed precision."""
+    digits = repr(float(value))
+    digits = digits if "e" in digits else digits + "e0"
+    # In brackets, a minus sign can never follow another and start a comment.
+    return f"({digits})" if digits.startswith("-") else digits
+
+
+def literal(label: Label) -> str:
+    if isinstance(label, str):
+        return text(label)
+    if isinstance(label, float):
+        return f"CAST({number(label)} AS {DOUBLE})"
+    return str(label).upper()
+
+
+def case(*branches: tuple[str, str], otherwise: str | None = None, subject: str = "") -> str:
+    whens = (f"WHEN {test} THEN {result}" for test, result in branches)
+    ending = ["END"] if otherwise is None else [f"ELSE {otherwise} END"]
+    return _joined(chain([f"CASE {subject}".strip()], whens, ending), "")
+
+
+def lookup(level: str, values: Mapping[int, float]) -> str:
+    """The value listed for a level's index, or else zero."""
+    branches = [(str(index), number(value)) for index, value in values.items()]
+    return case(*branches, otherwise=number(0), subject=level)
+
+
+def weighted(weights: Iterable[float], values: Sequence[str]) -> list[str]:
+    pairs = zip(weights, values, strict=True)
+    return [f"{number(weight)} * {value}" for weight, value in pairs if weight]
+
+
+def total(parts: Sequence[str]) -> str:
+    if len(parts) > GROUP_SIZE:
+        starts = range(0, len(parts), GROUP_SIZE)
+        return total([f"({total(parts[start : start + GROUP_SIZE])})" for start in starts])
+    return _joined(parts or [number(0)], "+ ")
+
+
+def _joined(parts: Iterable[str], operator: str) -> str:
+    listed = list(parts)
+    fits = sum(map(len, listed)) < LINE_WIDTH
+    return ((" " if fits else NEW_LINE) + operator).join(listed)

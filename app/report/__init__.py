@@ -1,0 +1,1 @@
+"""A model's report: one HTML page that needs no other file."""

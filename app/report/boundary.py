@@ -1,0 +1,201 @@
+"""What the model answers across the one or two features that matter most."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis as DrawnAxis
+from matplotlib.collections import PathCollection
+from matplotlib.colors import Normalize
+
+from app.report import canvas, words
+from app.report.canvas import Plot
+from app.report.sample import Sample
+from models_core.arrays import Floats
+from models_core.features.encoding import Encoded
+from models_core.predictor import CategoryInput, Input
+
+MOST_LEVELS = 8
+MOST_STEPS, FEWEST_STEPS = 150, 20
+CELLS_AT_ONCE = 1 << 21
+HEIGHT = 5.2
+SHADES = "YlGnBu"
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    grid: Floats
+    """Places along the axis at which to score."""
+    values: Floats
+    """The feature at those places: a number, or a level's index."""
+    points: Floats
+    """The place of each sample row; NaN for one that has none."""
+    bands: list[str] | None = None
+    """For categories, the name of each band."""
+
+
+def boundary(sample: Sample, influence: Floats) -> Plot:
+    inputs = sample.predictor.inputs
+    chosen = sorted(np.argsort(-influence, kind="stable")[:2].tolist())
+    # A category goes up the side, where its names have room.
+    columns = sorted((inputs[at] for at in chosen), key=lambda c: isinstance(c, CategoryInput))
+    steps = min(max(math.isqrt(sample.affordable_rows), FEWEST_STEPS), MOST_STEPS)
+    axes = [_axis(sample, column, steps) for column in columns]
+    scores = _score_grid(sample, axes)
+    if sample.predictor.classes is not None:
+        return _regions(sample, axes, scores)
+    return _surface(sample, axes, scores) if len(axes) == 2 else _curve(sample, axes[0], scores)
+
+
+def _axis(sample: Sample, column: Input, steps: int) -> Axis:
+    if isinstance(column, CategoryInput):
+        levels = sample.column(sample.rows, column.name)
+        return _bands(column.name, [*column.levels], np.array(column.shares), levels)
+    points = sample.table.matrix([column.name])[:, 0]
+    known = np.append(points[~np.isnan(points)], column.mean)
+    margin = 0.05 * (np.ptp(known) or abs(column.mean) or 1)
+    grid = np.linspace(known.min() - margin, known.max() + margin, steps)
+    return Axis(column.name, grid, grid, points)
+
+
+def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> Axis:
+    """A band for each of the commonest levels, with its rows spread out across it."""
+    shown = np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS])
+    places = np.arange(len(shown), dtype=float)
+    by_level = np.full(len(levels) + 1, np.nan)
+    by_level[shown] = places
+    spread = np.random.default_rng([*name.encode()]).uniform(-0.36, 0.36, len(rows))
+    edges = np.column_stack([places - 0.499, places + 0.499]).ravel()
+    points = by_level[rows.astype(np.intp)] + spread
+    return Axis(name, edges, np.repeat(shown, 2), points, [levels[at] for at in shown])
+
+
+def _score_grid(sample: Sample, axes: list[Axis]) -> Floats:
+    """Places up × places across × scores, with every other feature at its training average."""
+    meshes = np.meshgrid(*(axis.values for axis in axes))
+    typical = sample.scorer.encoder.typical()
+    cells = meshes[0].size * len(sample.predictor.inputs)
+    scores = []
+    for places in np.array_split(np.arange(meshes[0].size), math.ceil(cells / CELLS_AT_ONCE)):
+        rows = Encoded(*(part.repeat(len(places), 0) for part in (typical.numbers, typical.levels)))
+        for axis, mesh in zip(axes, meshes, strict=True):
+            sample.column(rows, axis.name)[:] = mesh.ravel()[places]
+        scores.append(sample.scorer.scores_of(rows))
+    return np.vstack(scores).reshape(-1, len(axes[0].grid), len(sample.predictor.intercepts))
+
+
+def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
+    classes = sample.predictor.classes or []
+    actual = sample.target.astype(np.intp)
+    across, up = axes[0], axes[-1]
+    if len(axes) == 1:
+        shares = np.bincount(actual, minlength=len(classes)).astype(float)
+        up = _bands("Actual class", [words.label(c) for c in classes], shares, sample.target)
+        scores = scores.repeat(len(up.grid), axis=0)
+    plot = _frame(across, up)
+    leads = _leads(sample, scores)
+    winners = np.flatnonzero((leads >= 0).any(axis=(0, 1))).tolist()
+    for at in winners:
+        lead, colour = leads[:, :, at], canvas.colour(at)
+        plot.contourf(across.grid, up.grid, lead, [0, lead.max() + 1], colors=[colour], alpha=0.16)
+        if lead.min() < 0:
+            plot.contour(across.grid, up.grid, lead, [0], colors=[canvas.INK], linewidths=1)
+    _dots(plot, across.points, up.points, c=[canvas.colour(at) for at in actual])
+    legend = canvas.class_legend(classes)
+    if not legend:
+        for at in winners:
+            rows, columns = np.nonzero(leads[:, :, at] >= 0)
+            middle = across.grid[columns].mean(), up.grid[rows].mean()
+            if len(rows) > leads[:, :, at].size / 40:
+                plot.text(*middle, canvas.short(classes[at], 14), ha="center", weight="bold")
+    caption = "Shading is the class that the model predicts; each dot is a row, in its true colour."
+    if len(winners) == 1:
+        caption += " It predicts one class throughout this view."
+    return canvas.finish(plot, "Decision boundary", caption + _view(sample, axes), legend)
+
+
+def _leads(sample: Sample, scores: Floats) -> Floats:
+    """How far each class is ahead of its best rival. It is smooth, so its zero contour is too."""
+    predictor = sample.predictor
+    if calibration := predictor.calibration:
+        scores = scores * calibration.slopes + calibration.offsets
+    if scores.shape[-1] == 1:
+        cut = np.clip(0.5 if predictor.threshold is None else predictor.threshold, 1e-15, 1 - 1e-15)
+        scores = np.concatenate([np.full_like(scores, math.log(cut / (1 - cut))), scores], axis=-1)
+    return leads_over_rivals(scores)
+
+
+def leads_over_rivals(scores: Floats) -> Floats:
+    ranked = np.sort(scores, axis=-1)
+    best, second = ranked[..., -1:], ranked[..., -2:-1]
+    return scores - np.where(scores == best, second, best)
+
+
+def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
+    across, up = axes
+    plot = _frame(across, up)
+    low, high = sample.target.min(), sample.target.max()
+    scale = Normalize(low, high if high > low else low + 1)
+    surface = scores[:, :, 0]
+    if surface.min() < surface.max():
+        plot.contourf(across.grid, up.grid, surface, 12, cmap=SHADES, norm=scale, alpha=0.55)
+        lines = plot.contour(across.grid, up.grid, surface, 6, colors=canvas.INK, linewidths=0.6)
+        if not up.bands:
+            plot.clabel(lines, fmt=words.figure)
+    dots = _dots(plot, across.points, up.points, c=sample.target, cmap=SHADES, norm=scale)
+    dots.set_edgecolor(canvas.GREY)
+    plot.figure.colorbar(dots, aspect=35, pad=0.02).solids.set_rasterized(False)  # type: ignore[union-attr]
+    caption = "Shading is the prediction; each dot is a row, coloured by its actual value."
+    return canvas.finish(plot, "Fitted surface", caption + _view(sample, axes))
+
+
+def _curve(sample: Sample, across: Axis, scores: Floats) -> Plot:
+    plot = canvas.new_axes(across.name, "Target", width=canvas.FULL, height=HEIGHT)
+    _lay_out(plot.xaxis, across)
+    _dots(plot, across.points, sample.target, color=canvas.BLUE)
+    plot.plot(across.grid, scores.ravel(), color=canvas.ORANGE, linewidth=2)
+    legend = [(canvas.BLUE, "Actual"), (canvas.ORANGE, "Predicted")]
+    caption = "The line is the prediction; each dot is a row." + _view(sample, [across])
+    return canvas.finish(plot, "Fitted curve", caption, legend)
+
+
+def _frame(across: Axis, up: Axis) -> Axes:
+    plot = canvas.new_axes(across.name, up.name, width=canvas.FULL, height=HEIGHT)
+    plot.set(xlim=across.grid[[0, -1]], ylim=up.grid[[0, -1]])
+    _lay_out(plot.xaxis, across)
+    _lay_out(plot.yaxis, up)
+    return plot
+
+
+def _lay_out(drawn: DrawnAxis, axis: Axis) -> None:
+    if axis.bands:
+        room = canvas.LABEL_LENGTH if drawn.axis_name == "y" else 90 // len(axis.bands)
+        drawn.set_ticks(range(len(axis.bands)), [canvas.short(name, room) for name in axis.bands])
+        drawn.set_ticks(np.arange(1, len(axis.bands)) - 0.5, minor=True)
+        drawn.grid(which="minor", color=canvas.LIGHT)
+
+
+def _dots(plot: Axes, across: Floats, up: Floats, **colours: Any) -> PathCollection:
+    size = 34 if len(across) < 400 else 18
+    return plot.scatter(across, up, size, edgecolors="white", linewidths=0.5, zorder=3, **colours)
+
+
+def _view(sample: Sample, axes: list[Axis]) -> str:
+    """Says what the picture leaves out."""
+    inputs = {column.name: column for column in sample.predictor.inputs}
+    text = ""
+    if others := len(inputs) - len(axes):
+        text += (
+            f" This is a slice through the two features that matter most, {axes[0].name} and "
+            f"{axes[1].name}, with {words.count(others, 'other feature')} held at the training "
+            "average. A row has its own values for those, so its prediction may differ from the "
+            "shading behind it."
+        )
+    for axis in axes:
+        column = inputs[axis.name]
+        if isinstance(column, CategoryInput) and len(column.levels) > MOST_LEVELS:
+            text += f" Only the {MOST_LEVELS} commonest levels of {axis.name} are shown."
+    return text

@@ -1,0 +1,96 @@
+"""Plots of what drives the predictions."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from app.report import canvas, words
+from app.report.canvas import Plot
+from models_core.arrays import Floats
+from models_core.model import Model
+from models_core.results import TermEstimate
+
+MOST_BARS = 12
+MOST_CLASSES = 5
+
+
+def ranked_axes(across: str, names: list[str], width: float, row_height: float = 0.26) -> Axes:
+    """Axes with a named row at 0, 1, 2 and so on, from the top down."""
+    height = max(0.8 + row_height * len(names), 1.6)
+    axes = canvas.new_axes(across, "", width=width, height=height)
+    room = 48 if width > canvas.HALF else 24
+    axes.set_yticks(range(len(names)), [canvas.short(name, room) for name in names])
+    axes.tick_params(axis="y", length=0, labelcolor=canvas.INK)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(axis="x")
+    return axes
+
+
+def largest(sizes: Floats) -> list[int]:
+    order: list[int] = np.argsort(-sizes, kind="stable")[:MOST_BARS].tolist()
+    return order
+
+
+def only_the_largest(total: int, noun: str) -> str:
+    return f" These are the largest {MOST_BARS} of {total:,} {noun}." if total > MOST_BARS else ""
+
+
+def feature_influence(features: list[str], influence: Floats) -> Plot:
+    shown = largest(influence)
+    names = [features[at] for at in shown]
+    axes = ranked_axes("Typical change in the score", names, canvas.FULL)
+    axes.barh(range(len(shown)), influence[shown], 0.62, color=canvas.BLUE)
+    caption = "How far each feature moves the model's score, over a sample of the rows."
+    caption += only_the_largest(len(features), "features")
+    return canvas.finish(axes, "Features that matter most", caption)
+
+
+def coefficients(model: Model, steps: Floats | None) -> Plot:
+    """`steps` puts the terms on one scale. Without a sample of rows there are none."""
+    predictor = model.predictor
+    names = predictor.coefficient_names()
+    scale = np.ones(len(names)) if steps is None else steps
+    effects = np.array(predictor.coefficients) * scale
+    scores = [at for at, row in enumerate(effects) if row.any()][:MOST_CLASSES] or [0]
+    shown = largest(np.abs(effects[scores]).max(axis=0))
+    row_height = 0.2 + 0.07 * len(scores)
+    axes = ranked_axes(_effect_name(model), [names[at] for at in shown], canvas.FULL, row_height)
+    axes.axvline(0, color=canvas.GREY, linewidth=0.8)
+    estimates = {(term.label, term.term): term for term in model.summary.terms}
+    for place, score in enumerate(scores):
+        rows = np.arange(len(shown)) + (place - (len(scores) - 1) / 2) * 0.7 / len(scores)
+        colour = canvas.colour(score)
+        for row, at in zip(rows, shown, strict=True):
+            term = estimates.get((predictor.score_labels[score], names[at]))
+            if term and term.lower is not None and term.upper is not None:
+                axes.hlines(row, term.lower * scale[at], term.upper * scale[at], colour, lw=1.6)
+        axes.plot(effects[score, shown], rows, "o", color=colour, markersize=5.5)
+    classes = predictor.classes or []
+    legend = [(canvas.colour(at), words.label(classes[at])) for at in scores if len(effects) > 1]
+    caption = _caption(model, is_scaled=steps is not None) + only_the_largest(len(names), "terms")
+    if len(effects) > MOST_CLASSES + 1:
+        caption += f" Only {MOST_CLASSES} of the {len(effects)} classes are drawn."
+    return canvas.finish(axes, "Coefficients", caption, legend)
+
+
+def _effect_name(model: Model) -> str:
+    classes, target = model.predictor.classes, canvas.short(model.spec.target, 24)
+    if classes is None:
+        return f"Change in {target}"
+    if len(classes) > 2:
+        return "Change in the class's score"
+    first, second = (canvas.short(label, 18) for label in classes)
+    return f"← towards “{first}”      towards “{second}” →"
+
+
+def _caption(model: Model, *, is_scaled: bool) -> str:
+    step = "one standard deviation" if is_scaled else "one unit"
+    text = f"A dot is the effect of raising a term by {step}"
+    if any(column.kind == "category" for column in model.predictor.inputs):
+        text += ", or of a level in place of its column's first"
+    if has_intervals(model.summary.terms):
+        return text + ". Its line is the 95% interval: one that crosses zero may be chance."
+    return text + "."
+
+
+def has_intervals(terms: list[TermEstimate]) -> bool:
+    return any(term.lower is not None for term in terms)

@@ -1,0 +1,80 @@
+"""Plots of how the model was fitted."""
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from app.report import canvas, words
+from app.report.canvas import Plot
+from app.report.effects import MOST_BARS, largest, only_the_largest, ranked_axes
+from models_core.results import Convergence, PcaReport, SelectionReport
+
+LOSSES = {"log_loss": "log loss", "error_rate": "error rate", "mse": "squared error"}
+
+
+def cost_curve(report: Convergence) -> Plot:
+    axes = canvas.new_axes("Iteration", "Cost")
+    history = report.history
+    # A long history is thinned evenly; it may or may not begin with the cost before any step.
+    steps = np.linspace(
+        0 if len(history) > report.iterations else 1, report.iterations, len(history)
+    )
+    axes.plot(steps, history, color=canvas.BLUE, marker="o" if len(history) < 40 else "", ms=4)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.grid(axis="y")
+    caption = f"What training minimised. It ended at {words.figure(history[-1], 6)}."
+    return canvas.finish(axes, "Cost curve", caption)
+
+
+def selection_path(report: SelectionReport) -> Plot:
+    loss = f"Validation {LOSSES[report.metric]}"
+    losses = [report.score, *(step.score for step in report.steps)]
+    names = ["every feature", *(f"− {step.dropped}" for step in report.steps)]
+    if len(names) <= 2 * MOST_BARS:
+        axes = ranked_axes(loss, names, canvas.HALF)
+        across, up = losses, list(range(len(losses)))
+    else:
+        axes = canvas.new_axes("Features dropped", loss)
+        across, up = list(range(len(losses))), losses
+    axes.plot(across, up, color=canvas.BLUE, marker="o", markersize=4)
+    axes.locator_params(axis="x", nbins=4)
+    chosen = min(len(report.dropped), len(report.steps))
+    axes.plot(across[chosen], up[chosen], "o", color=canvas.ORANGE, markersize=9)
+    caption = (
+        "The loss as the least useful feature is dropped, one after another. The orange dot is "
+        f"the model, which keeps {words.count(len(report.kept), 'feature')}."
+    )
+    return canvas.finish(axes, "Selection path", caption)
+
+
+def selection_effects(report: SelectionReport) -> Plot:
+    features, effects = list(report.effects), np.array(list(report.effects.values()))
+    shown = largest(effects)
+    names = [features[at] for at in shown]
+    axes = ranked_axes(f"Rise in {LOSSES[report.metric]}", names, canvas.HALF)
+    colours = [canvas.BLUE if name in report.kept else canvas.LIGHT for name in names]
+    axes.barh(range(len(shown)), effects[shown], 0.62, color=colours)
+    axes.locator_params(axis="x", nbins=4)
+    caption = "How much worse the model is without each feature alone."
+    caption += only_the_largest(len(features), "features")
+    legend = [(canvas.BLUE, "Kept"), (canvas.LIGHT, "Dropped")]
+    return canvas.finish(axes, "Leaving one feature out", caption, legend)
+
+
+def pca_variance(report: PcaReport) -> Plot:
+    axes = canvas.new_axes("Component", "Share of the variance")
+    shares = np.array(report.variance_shares)
+    components = np.arange(1, len(shares) + 1)
+    if len(shares) <= 50:
+        axes.bar(components, shares, 0.7, color=canvas.BLUE)
+    else:
+        axes.fill_between(components, shares, step="mid", color=canvas.BLUE)
+    axes.plot(components, shares.cumsum(), color=canvas.ORANGE, marker="." * (len(shares) <= 50))
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_ylim(0, 1.03)
+    caption = (
+        f"The model uses {words.count(report.components, 'principal component')}, holding "
+        f"{words.percent(shares.sum())} of the variance."
+    )
+    legend = [(canvas.BLUE, "Each component"), (canvas.ORANGE, "Running total")]
+    return canvas.finish(axes, "PCA variance", caption, legend)

@@ -1,0 +1,120 @@
+"""Plots of how well the model's answers match the truth."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from app.report import canvas, words
+from app.report.boundary import leads_over_rivals
+from app.report.canvas import Plot
+from app.report.sample import Sample
+from models_core.results import Diagnostics
+from models_core.table import Label
+
+
+def roc(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
+    axes = _unit_square("False positive rate", "True positive rate")
+    for curve in diagnostics.roc:
+        colour = canvas.colour(classes.index(curve.label))
+        axes.plot(curve.false_positive_rates, curve.true_positive_rates, color=colour, lw=1.8)
+    caption = (
+        f"Rows caught against false alarms as the cut-off moves, on the {_rows(diagnostics)}. "
+        "The top left corner is perfect; the diagonal is chance."
+    )
+    legend = canvas.class_legend(classes) if len(classes) > 2 else []
+    return canvas.finish(axes, "ROC curve", caption, legend)
+
+
+def calibration(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
+    subject = f"“{canvas.short(classes[1], 18)}”" if len(classes) == 2 else "the predicted class"
+    axes = _unit_square(f"Predicted probability of {subject}", "Observed share")
+    bins = diagnostics.calibration
+    predicted, observed = [b.predicted for b in bins], [b.observed for b in bins]
+    rows = np.array([b.rows for b in bins])
+    axes.plot(predicted, observed, color=canvas.BLUE, linewidth=1.2)
+    axes.scatter(predicted, observed, 14 + 90 * rows / max(rows.max(), 1), canvas.BLUE, zorder=3)
+    caption = (
+        f"The {_rows(diagnostics)}, grouped by predicted probability; a larger dot has more rows. "
+        "Near the diagonal, the probabilities mean what they say."
+    )
+    return canvas.finish(axes, "Calibration", caption)
+
+
+def _unit_square(across: str, up: str) -> Axes:
+    axes = canvas.new_axes(across, up)
+    axes.plot([0, 1], [0, 1], color=canvas.LIGHT, linestyle="--", linewidth=1)
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    return axes
+
+
+def _rows(diagnostics: Diagnostics) -> str:
+    return "test rows" if diagnostics.held_out else "training rows"
+
+
+def probability_curve(sample: Sample, classes: list[Label]) -> Plot:
+    """For two classes."""
+    axes = canvas.new_axes("Score", f"Probability of “{canvas.short(classes[1], 18)}”")
+    grid = np.linspace(min(sample.scores.min(), -1), max(sample.scores.max(), 1), 200)[:, None]
+    axes.plot(grid, sample.scorer.probabilities(grid)[:, 1], color=canvas.INK, linewidth=1.8)
+    threshold = sample.predictor.threshold or 0
+    axes.axhline(threshold, color=canvas.LIGHT, linestyle="--", linewidth=1)
+    for at in (0, 1):
+        scores = sample.scores[sample.target == at, 0]
+        axes.plot(scores, np.full(len(scores), at), "|", color=canvas.colour(at), alpha=0.45)
+    caption = (
+        "How a score becomes a probability. Each tick is a row, at its true class. "
+        f"From the dashed line up ({threshold:g}), the model answers “{words.label(classes[1])}”."
+    )
+    return canvas.finish(axes, "Probability curve", caption, canvas.class_legend(classes))
+
+
+def probability_by_lead(sample: Sample, classes: list[Label]) -> Plot:
+    """For more than two classes, where no one score settles a probability."""
+    axes = canvas.new_axes("Its score, less the best rival's", "Probability of the true class")
+    own = np.arange(len(sample.target)), sample.target.astype(np.intp)
+    leads = leads_over_rivals(sample.scores)[own]
+    probabilities = sample.scorer.probabilities(sample.scores)[own]
+    axes.axvline(0, color=canvas.LIGHT, linestyle="--", linewidth=1)
+    axes.scatter(leads, probabilities, 14, [canvas.colour(at) for at in own[1]], alpha=0.6, lw=0)
+    axes.set_ylim(-0.03, 1.03)
+    caption = (
+        "Each dot is a row. The further its true class leads the others in score, the higher its "
+        "probability. Left of the dashed line, another class scores higher."
+    )
+    return canvas.finish(axes, "Probability curve", caption, canvas.class_legend(classes))
+
+
+def score_spread(sample: Sample, classes: list[Label]) -> Plot:
+    """For two classes without probabilities."""
+    axes = canvas.new_axes("Score", "Rows")
+    edges = np.histogram_bin_edges(np.append(sample.scores, 0), 30).tolist()
+    for at in (0, 1):
+        scores = sample.scores[sample.target == at, 0]
+        axes.hist(scores, edges, histtype="stepfilled", color=canvas.colour(at), alpha=0.55)
+    axes.axvline(0, color=canvas.INK, linestyle="--", linewidth=1)
+    caption = f"From the dashed line up, the model answers “{words.label(classes[1])}”."
+    return canvas.finish(axes, "Scores by true class", caption, canvas.class_legend(classes))
+
+
+def predicted_against_actual(sample: Sample, target: str) -> Plot:
+    name = canvas.short(target, 30)
+    axes = canvas.new_axes(f"Predicted {name}", f"Actual {name}")
+    ends = [
+        min(sample.scores.min(), sample.target.min()),
+        max(sample.scores.max(), sample.target.max()),
+    ]
+    axes.plot(ends, ends, color=canvas.GREY, linestyle="--", linewidth=1)
+    axes.scatter(sample.scores, sample.target, 16, canvas.BLUE, alpha=0.45, linewidths=0)
+    caption = "Each dot is a training row. On the dashed line, the prediction is exact."
+    return canvas.finish(axes, "Predicted against actual", caption)
+
+
+def residuals(sample: Sample, target: str) -> Plot:
+    axes = canvas.new_axes(f"Predicted {canvas.short(target, 30)}", "Actual less predicted")
+    predicted = sample.scores[:, 0]
+    axes.axhline(0, color=canvas.GREY, linestyle="--", linewidth=1)
+    axes.scatter(predicted, sample.target - predicted, 16, canvas.BLUE, alpha=0.45, linewidths=0)
+    caption = (
+        "The error on each of those rows. An even band about zero is healthy; a bend means a "
+        "missed curve, and a funnel means errors that grow."
+    )
+    return canvas.finish(axes, "Residuals", caption)
