@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-import psutil
-
 from app.settings import Settings
 from models_core.blocks import Blocks, LocalBlocks, MemoryBudget
 from models_core.spec import Spec
@@ -21,7 +19,8 @@ def open_blocks(
     settings: Settings, loaders: Sequence[Callable[[], Table]], rows: int, spec: Spec
 ) -> AbstractContextManager[Blocks[Table]]:
     if settings.dask_scheduler is None or rows < settings.cluster_min_rows:
-        return nullcontext(LocalBlocks(loaders, _budget(settings.max_job_bytes)))
+        # The other half is for the blocks that are being read and worked on.
+        return nullcontext(LocalBlocks(loaders, MemoryBudget(settings.max_job_bytes / 2)))
     try:
         from app.trainer.cluster import cluster_blocks
     except ModuleNotFoundError as error:
@@ -34,8 +33,3 @@ def open_blocks(
         patience=settings.cluster_wait_seconds,
         one_worker=spec.algorithm == "perceptron",
     )
-
-
-def _budget(limit: int) -> MemoryBudget:
-    """Half of what the job has left. The rest is for blocks being read and worked on."""
-    return MemoryBudget((limit - psutil.Process().memory_info().rss) / 2)
