@@ -1,0 +1,1 @@
+"""Adapters for the clients of other model servers."""

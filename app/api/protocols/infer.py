@@ -1,0 +1,186 @@
+"""An inference request of the Open Inference Protocol, as an adapter over the one scoring path."""
+
+import math
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+from starlette.responses import Response
+
+from app.api.protocols import tensors
+from app.api.protocols.options import ProtocolOptions, Tolerant
+from app.api.protocols.tensors import Cells, InputTensor, unsupported
+from app.api.scoring.calls import Call
+from app.api.scoring.media import JSON
+from app.api.scoring.replies import dump_json
+from app.api.scoring.schemas import Reply
+from app.errors import Refusal
+from app.services.documents import parse_json, validated
+from app.services.scoring import Scored, Scoring, ServedModel, from_matrix
+from app.tables.scoring import ScoringRows, from_columns
+from models_core.errors import DataError, quote
+from models_core.table import fold
+
+LENGTH_HEADER = "Inference-Header-Content-Length"
+PREDICT, PREDICT_PROBA = "predict", "predict_proba"
+
+
+class OutputParameters(Tolerant):
+    binary_data: bool | None = None
+    classification: int | None = None
+    """Not supported."""
+    shared_memory_region: str | None = None
+    """Not supported."""
+
+
+class RequestedOutput(Tolerant):
+    name: str
+    """`predict` or `predict_proba`."""
+    parameters: OutputParameters | None = None
+
+
+class RequestParameters(ProtocolOptions):
+    binary_data_output: bool = False
+
+
+class InferRequest(Tolerant):
+    id: str | None = None
+    inputs: list[InputTensor] = Field(min_length=1, fail_fast=True)
+    """One tensor of rows × features, of any name; or one for each column, named after it."""
+    outputs: list[RequestedOutput] | None = Field(None, max_length=2)
+    """By default, `predict` alone."""
+    parameters: RequestParameters | None = None
+
+
+class OutputTensor(Reply):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[Any] = []
+    parameters: dict[str, int] = {}
+    """For a binary tensor, in place of `data`: its `binary_data_size`."""
+
+
+class InferReply(Reply):
+    model_name: str
+    model_version: str
+    """The ID of the model that answered."""
+    id: str = ""
+    parameters: dict[str, str] = {}
+    """`warnings`, as JSON text, if there are any."""
+    outputs: list[OutputTensor]
+
+
+_DEFAULT_OUTPUTS = [RequestedOutput(name=PREDICT)]
+_DEFAULT_PARAMETERS = RequestParameters()
+
+
+class InferCall(Call):
+    def answer(self, model: ServedModel, on_loop: bool) -> Response:
+        length = self._json_length()
+        document = parse_json(self.body[:length], self.settings.max_json_depth)
+        request = validated(InferRequest, document)
+        parameters = request.parameters or _DEFAULT_PARAMETERS
+        wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
+        cells = tensors.read_cells(request.inputs, memoryview(self.body)[length:])
+        scoring = Scoring(
+            model, parameters.native(), PREDICT_PROBA in wanted, self.settings, on_loop
+        )
+        scored = scoring.score(_typed(request.inputs, cells, scoring))
+
+        reply: dict[str, Any] = {"model_name": self.path_name, "model_version": model.id}
+        if request.id is not None:
+            reply["id"] = request.id
+        if scored.warnings:
+            warnings = [warning.model_dump() for warning in scored.warnings]
+            reply["parameters"] = {"warnings": dump_json(warnings).decode()}
+        reply["outputs"], binary = _outputs(model, scored, wanted)
+        text = dump_json(reply)
+        if not binary:
+            return Response(text, media_type=JSON)
+        headers = {LENGTH_HEADER: str(len(text))}
+        return Response(b"".join([text, *binary]), 200, headers, "application/octet-stream")
+
+    def _json_length(self) -> int:
+        declared = self.headers.get(LENGTH_HEADER.lower().encode())
+        if declared is None:
+            return len(self.body)
+        if not declared.isdigit() or len(declared) > 18 or int(declared) > len(self.body):
+            detail = f"{LENGTH_HEADER} must be the length of the JSON at the start of the body."
+            raise Refusal(400, "invalid_tensor", detail)
+        return int(declared) or len(self.body)
+
+
+def _wanted_outputs(outputs: list[RequestedOutput], request: RequestParameters) -> dict[str, bool]:
+    """Each output's name, and whether it is to be binary."""
+    wanted = {}
+    for output in outputs:
+        own = output.parameters or OutputParameters()
+        if own.shared_memory_region is not None:
+            raise unsupported("shared memory", "Take each output from the reply's body.")
+        if own.classification:
+            raise unsupported("`classification` outputs", f"Ask for `{PREDICT_PROBA}`.")
+        if output.name not in (PREDICT, PREDICT_PROBA):
+            detail = f"{quote(output.name)} is not an output: use `{PREDICT}` or `{PREDICT_PROBA}`."
+            raise DataError("unknown_output", detail)
+        is_binary = request.binary_data_output if own.binary_data is None else own.binary_data
+        wanted[output.name] = is_binary
+    return wanted
+
+
+def _typed(inputs: list[InputTensor], cells: list[Cells], scoring: Scoring) -> ScoringRows:
+    predictor, first = scoring.model.predictor, inputs[0]
+    is_column = math.prod(first.shape[1:]) == 1
+    if len(inputs) == 1 and not (is_column and fold(first.name) in map(fold, predictor.features)):
+        return _typed_matrix(first, cells[0], scoring)
+    columns = {}
+    for tensor, values in zip(inputs, cells, strict=True):
+        if len(values) != tensor.shape[0] or tensor.name in columns:
+            raise DataError(
+                "invalid_tensor",
+                "Where there are several tensors, each is one column, with a name of its own and "
+                f"the shape [rows] or [rows, 1]. {quote(tensor.name)} is not.",
+            )
+        columns[tensor.name] = values
+    scoring.admit(max(map(len, cells)))
+    return from_columns(columns, predictor)
+
+
+def _typed_matrix(tensor: InputTensor, cells: Cells, scoring: Scoring) -> ScoringRows:
+    names = scoring.model.predictor.array_columns
+    width = len(names)
+    is_vector = len(tensor.shape) == 1 and width in (1, len(cells))
+    if not is_vector and tensor.shape[1:] != [width]:
+        raise DataError(
+            "invalid_tensor",
+            f"The tensor {quote(tensor.name)} has the shape {tensor.shape}, but the model takes "
+            f"[rows, {width}], or one tensor for each column. GET /v2/models/{{model}} lists them.",
+        )
+    scoring.admit(len(cells) // width)
+    if isinstance(cells, np.ndarray) and cells.dtype.kind != "b":
+        # The JSON before it leaves a tensor unaligned, and NumPy is slow on such an array.
+        matrix = cells.astype(np.float64).reshape(-1, width)
+        if rows := from_matrix(matrix, scoring.model):
+            return rows
+    columns = {name: cells[at::width] for at, name in enumerate(names)}
+    return from_columns(columns, scoring.model.predictor)
+
+
+def _outputs(
+    model: ServedModel, scored: Scored, wanted: dict[str, bool]
+) -> tuple[list[dict[str, Any]], list[bytes]]:
+    outputs, binary = [], []
+    for name, is_binary in wanted.items():
+        cells: Cells = scored.predictions
+        datatype, shape = tensors.datatype_of(model.predictor.classes), [len(cells)]
+        if name == PREDICT_PROBA and scored.probabilities is not None:
+            cells = scored.probabilities.ravel()
+            datatype, shape = "FP64", list(scored.probabilities.shape)
+        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
+        if is_binary:
+            binary.append(tensors.as_bytes(cells, datatype))
+            output["parameters"] = {"binary_data_size": len(binary[-1])}
+        else:
+            output["data"] = tensors.as_json(cells, datatype)
+        outputs.append(output)
+    return outputs, binary

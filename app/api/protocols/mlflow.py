@@ -1,0 +1,137 @@
+"""MLflow's scoring protocol, as an adapter over the one scoring path."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from fastapi import APIRouter, Request
+from pydantic import Field, model_validator
+from pydantic_core import from_json
+from starlette.responses import Response
+
+from app.api import examples
+from app.api.dependencies import ModelRef
+from app.api.openapi import request_body
+from app.api.protocols.options import ProtocolOptions, Tolerant
+from app.api.scoring.calls import NOT_READY, Call, respond_to
+from app.api.scoring.media import CSV, JSON, csv_rows, is_csv
+from app.api.scoring.replies import dump_json
+from app.api.scoring.schemas import ReadQuery, Reply
+from app.errors import Refusal
+from app.services.documents import check_depth, validated
+from app.services.scoring import Scoring, ServedModel
+from app.tables.scoring import ScoringRows, from_columns, from_rows
+from models_core.errors import DataError, Notice, quote
+from models_core.predictor import Predictor
+from models_core.table import Label
+
+router = APIRouter(tags=["MLflow"], responses=NOT_READY)
+
+FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+
+
+class SplitFrame(Tolerant):
+    columns: list[str] | list[int] | None = None
+    """Absent, or 0, 1, 2…, for rows in the order of the model's `features`."""
+    data: list[Any]
+
+
+class Invocation(Tolerant):
+    """Exactly one of the four forms of data. A bare NaN is a missing value."""
+
+    dataframe_split: SplitFrame | None = None
+    dataframe_records: list[Any] | None = None
+    instances: list[Any] | dict[str, Any] | None = None
+    """Rows, as objects or arrays."""
+    inputs: list[Any] | dict[str, Any] | None = None
+    """Rows, or an object of columns."""
+    params: ProtocolOptions | None = None
+
+    @model_validator(mode="after")
+    def _check_that_there_is_one_form(self) -> Self:
+        if sum(getattr(self, form) is not None for form in FORMS) != 1:
+            raise ValueError(f"Send exactly one of {', '.join(f'`{form}`' for form in FORMS)}")
+        return self
+
+
+class InvocationReply(Reply):
+    predictions: list[Label]
+    warnings: list[Notice] = Field([], description="Present only if there are any.")
+
+
+class InvocationCall(Call):
+    def answer(self, model: ServedModel, on_loop: bool) -> Response:
+        request = None if is_csv(self.headers) else self._read()
+        options = (request and request.params) or ProtocolOptions()
+        scoring = Scoring(model, options.native(), False, self.settings, on_loop)
+        predictor, admit = model.predictor, scoring.admit
+        if request:
+            rows = _typed(request, predictor, admit)
+        else:
+            query = ReadQuery()
+            rows = csv_rows(
+                self.body, self.headers, query, predictor, self.settings, check_rows=admit
+            )
+        scored = scoring.score(rows)
+        reply: dict[str, Any] = {"predictions": scored.predictions}
+        if scored.warnings:
+            reply["warnings"] = [warning.model_dump() for warning in scored.warnings]
+        return Response(dump_json(reply), media_type=JSON)
+
+    def _read(self) -> Invocation:
+        check_depth(self.body, self.settings.max_json_depth)
+        try:
+            document = from_json(self.body, allow_inf_nan=True)
+        except ValueError as error:
+            raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
+        return validated(Invocation, document)
+
+
+def _typed(request: Invocation, predictor: Predictor, admit: Callable[[int], None]) -> ScoringRows:
+    (data,) = (getattr(request, form) for form in FORMS if getattr(request, form) is not None)
+    if isinstance(data, dict):
+        columns = {name: _as_column(values) for name, values in data.items()}
+        admit(max(map(len, columns.values()), default=0))
+        return from_columns(columns, predictor)
+    rows = data.data if isinstance(data, SplitFrame) else data
+    admit(len(rows))
+    names = data.columns if isinstance(data, SplitFrame) else None
+    if not any(isinstance(row, list | dict) for row in rows):
+        # A flat list is one column if the model has only one, and otherwise one row.
+        is_column = len(names or predictor.array_columns) == 1
+        rows = [[value] for value in rows] if is_column else [rows]
+    if names and names != list(range(len(names))):
+        return from_columns(_by_name(list(map(str, names)), rows), predictor)
+    return from_rows(rows, predictor, nan_is_missing=True)
+
+
+def _as_column(values: Any) -> list[Any]:
+    """A scalar is one row, and a tensor may have the shape rows × 1."""
+    if not isinstance(values, list):
+        return [values]
+    return [cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in values]
+
+
+def _by_name(names: list[str], rows: list[Any]) -> dict[str, list[Any]]:
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, list) or len(row) != len(names):
+            detail = f"Row {number} of `data` is not a list of {len(names)}, as `columns` is."
+            raise DataError("ragged_rows", detail)
+    columns = {}
+    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+        if name in columns:
+            raise DataError("duplicate_column", f"`columns` has {quote(name)} more than once.")
+        columns[name] = list(values)
+    return columns
+
+
+@router.post(
+    "/models/{model}/invocations",
+    summary="Predict, as MLflow does",
+    response_model=InvocationReply,
+    openapi_extra=request_body(
+        Invocation, {"dataframe_records": examples.SCORING_ROWS}, also={CSV: examples.SCORING_CSV}
+    ),
+)
+async def invoke(model: ModelRef, request: Request) -> Response:
+    """Predictions for a client of MLflow's scoring server. `X-Model-ID` names the model."""
+    return await respond_to(request, InvocationCall(model))

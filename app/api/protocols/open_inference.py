@@ -1,0 +1,141 @@
+"""The routes of the Open Inference Protocol, version 2."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Request
+from starlette.responses import Response
+
+from app.api import examples
+from app.api.dependencies import CacheDep, ContextDep, ModelRef
+from app.api.openapi import request_body
+from app.api.protocols.infer import PREDICT, PREDICT_PROBA, InferCall, InferReply, InferRequest
+from app.api.protocols.tensors import TEXT_TYPE, datatype_of
+from app.api.scoring.calls import NOT_READY, respond_to
+from app.api.scoring.schemas import Reply
+from app.services.health import check_database
+from models_core.predictor import CategoryInput
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+
+ANY_COUNT = -1
+
+
+class Liveness(Reply):
+    live: bool = True
+
+
+class Readiness(Liveness):
+    """The specification names one field, and KServe's client reads the other."""
+
+    ready: bool = True
+
+
+class ServerMetadata(Reply):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(Reply):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(Reply):
+    name: str
+    versions: list[str]
+    """The ID of the model that the name means now."""
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ModelReadiness(Reply):
+    name: str
+    ready: bool
+
+
+@router.get("/health/live", summary="Server live")
+async def server_live() -> Liveness:
+    """Whether the process answers."""
+    return Liveness()
+
+
+@router.get(
+    "/health/ready",
+    summary="Server ready",
+    responses={503: {"description": "The database cannot be reached."}},
+)
+async def server_ready(context: ContextDep) -> Readiness:
+    """Whether the database can be reached."""
+    await asyncio.to_thread(check_database, context)
+    return Readiness()
+
+
+@router.get("", summary="Server metadata")
+@router.get("/", include_in_schema=False)
+async def server_metadata() -> ServerMetadata:
+    """The server's name, version and protocol extensions."""
+    extensions = ["binary_tensor_data"]
+    return ServerMetadata(name="linserve", version=version("linserve"), extensions=extensions)
+
+
+@router.get("/models/{model}", summary="Model metadata", responses=NOT_READY)
+async def model_metadata(model: ModelRef, cache: CacheDep) -> ModelMetadata:
+    """The model's columns as input tensors, and its outputs."""
+    served = await cache.get(model)
+    predictor = served.predictor
+    text = {column.name for column in predictor.inputs if isinstance(column, CategoryInput)}
+    inputs = [
+        _tensor(name, TEXT_TYPE if name in text else "FP64") for name in predictor.array_columns
+    ]
+    outputs = [_tensor(PREDICT, datatype_of(predictor.classes))]
+    if predictor.has_probabilities:
+        outputs.append(_tensor(PREDICT_PROBA, "FP64", len(predictor.classes or [])))
+    return ModelMetadata(
+        name=model, versions=[served.id], platform="linserve", inputs=inputs, outputs=outputs
+    )
+
+
+def _tensor(name: str, datatype: str, *widths: int) -> TensorMetadata:
+    return TensorMetadata(name=name, datatype=datatype, shape=[ANY_COUNT, *widths])
+
+
+@router.get("/models/{model}/ready", summary="Model ready", responses=NOT_READY)
+async def model_ready(model: ModelRef, cache: CacheDep) -> ModelReadiness:
+    """200 once the model can score, and an error until then."""
+    await cache.get(model)
+    return ModelReadiness(name=model, ready=True)
+
+
+def _example_input(name: str) -> dict[str, Any]:
+    data = [row[name] for row in examples.SCORING_ROWS]
+    datatype = TEXT_TYPE if isinstance(data[0], str) else "FP64"
+    return {"name": name, "shape": [len(data)], "datatype": datatype, "data": data}
+
+
+_BINARY_REPLY = {
+    "description": "The outputs. Binary ones follow the JSON.",
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+}
+
+
+@router.post(
+    "/models/{model}/infer",
+    summary="Infer",
+    response_model=InferReply,
+    responses={**NOT_READY, 200: _BINARY_REPLY},
+    openapi_extra=request_body(
+        InferRequest, {"inputs": [_example_input(name) for name in examples.SCORING_ROWS[0]]}
+    ),
+)
+async def infer(model: ModelRef, request: Request) -> Response:
+    """Scores tensors.
+
+    Binary tensors may follow the JSON, whose length is then in the header
+    `Inference-Header-Content-Length`.
+    """
+    return await respond_to(request, InferCall(model))

@@ -1,0 +1,68 @@
+"""Decides where a scoring request is worked on, whatever its protocol."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope
+
+from app.api.bodies import read_body
+from app.services.cache import ModelCache
+from app.services.context import Context
+from app.services.scoring import ServedModel, TooHeavyForTheLoop
+from app.settings import Settings
+
+LOOP_BODY_BYTES = 1 << 20
+NOT_READY: dict[int | str, dict[str, Any]] = {
+    409: {"description": "The model is still training, or did not become ready."}
+}
+
+
+class Call(ABC):
+    """One request. It must pickle, because a heavy one is answered in another process."""
+
+    body: bytes
+    headers: dict[bytes, bytes]
+    settings: Settings
+
+    def __init__(self, path_name: str) -> None:
+        self.path_name = path_name
+        """The ID or alias in the path, or "" where the body names the model."""
+
+    def model_name(self) -> str:
+        return self.path_name
+
+    @abstractmethod
+    def answer(self, model: ServedModel, on_loop: bool) -> Response: ...
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+
+async def respond(
+    call: Call, scope: Scope, receive: Receive, context: Context, cache: ModelCache
+) -> Response:
+    call.body = await read_body(receive)
+    call.headers = dict(scope["headers"])
+    call.settings = context.settings
+    is_small = len(call.body) <= LOOP_BODY_BYTES
+    name = call.path_name or (
+        call.model_name() if is_small else await context.chores.run(call.model_name)
+    )
+    # From here on only this object is used, so an alias that is switched cannot mix two models.
+    model = await cache.get(name)
+    scope["model_id"] = model.id
+    try:
+        if not is_small:
+            raise TooHeavyForTheLoop
+        reply = call.answer(model, True)
+    except TooHeavyForTheLoop:
+        reply = await context.chores.run(call.answer, model, False)
+    reply.raw_headers.append((b"x-model-id", model.id.encode()))
+    return reply
+
+
+async def respond_to(request: Request, call: Call) -> Response:
+    state = request.app.state
+    return await respond(call, request.scope, request.receive, state.context, state.cache)

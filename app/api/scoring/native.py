@@ -1,0 +1,109 @@
+"""A request to /predict or /probability."""
+
+from codecs import BOM_UTF8
+from functools import cached_property
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+from starlette.responses import Response
+
+from app.api.scoring.calls import Call
+from app.api.scoring.media import csv_rows, is_csv, prefers_csv
+from app.api.scoring.numeric import split_numeric_rows
+from app.api.scoring.replies import csv_reply, json_reply
+from app.api.scoring.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
+from app.errors import Refusal
+from app.services.documents import parse_json, validated
+from app.services.scoring import Scored, Scoring, ScoringOptions, ServedModel, from_matrix
+from app.tables.scoring import from_rows
+from models_core.arrays import Floats
+from models_core.errors import quote
+
+NO_QUERY = ScoringQuery()
+ROWS_DEPTH = 3
+
+
+class ScoringCall(Call):
+    def __init__(
+        self, path_name: str, with_probabilities: bool, query: ScoringQuery = NO_QUERY
+    ) -> None:
+        self.path_name = path_name
+        self._with_probabilities = with_probabilities
+        self._query = query
+        self._schema = PathScoringRequest if path_name else ScoringRequest
+
+    def model_name(self) -> str:
+        if is_csv(self.headers):
+            detail = (
+                "CSV cannot name its model. Post it to /models/{model}/predict or /probability."
+            )
+            raise Refusal(415, "unsupported_media_type", detail)
+        return self._read[0].model_id or ""
+
+    def answer(self, model: ServedModel, on_loop: bool) -> Response:
+        score = self._score_csv if is_csv(self.headers) else self._score_json
+        write = csv_reply if prefers_csv(self.headers.get(b"accept")) else json_reply
+        return write(model, score(model, on_loop))
+
+    def _scoring(self, model: ServedModel, options: ScoringOptions, on_loop: bool) -> Scoring:
+        return Scoring(model, options, self._with_probabilities, self.settings, on_loop)
+
+    def _score_csv(self, model: ServedModel, on_loop: bool) -> Scored:
+        scoring, query = self._scoring(model, self._query, on_loop), self._query
+        rows = csv_rows(
+            self.body,
+            self.headers,
+            query,
+            model.predictor,
+            self.settings,
+            check_rows=scoring.admit,
+            keep=query.keep,
+        )
+        return scoring.score(rows)
+
+    def _score_json(self, model: ServedModel, on_loop: bool) -> Scored:
+        request, matrix = self._read
+        if self.path_name and request.model_id not in (None, self.path_name, model.id):
+            detail = f"`model_id` is {quote(request.model_id)}, but the path names another model."
+            raise Refusal(422, "invalid_request", f"{detail} Leave `model_id` out.")
+        scoring = self._scoring(model, request, on_loop)
+        scoring.admit(len(request.rows if matrix is None else matrix))
+        if matrix is not None:
+            if not request.keep and (rows := from_matrix(matrix, model)):
+                return scoring.score(rows)
+            request = self._read_by_schema()
+        rows = from_rows(request.rows, model.predictor, keep=request.keep)
+        if rows.kept and any(map(_may_be_rounded, rows.kept.values())):
+            exact = from_json(self.body.removeprefix(BOM_UTF8))["rows"]
+            rows.kept = from_rows(exact, model.predictor, keep=request.keep).kept
+        return scoring.score(rows)
+
+    @cached_property
+    def _read(self) -> tuple[PathScoringRequest, Floats | None]:
+        """The request; and its rows apart from it, where they are plain numbers."""
+        split = split_numeric_rows(self.body)
+        if split and self.settings.max_json_depth >= ROWS_DEPTH:
+            fields, matrix = split
+            try:
+                return self._with_query(
+                    self._schema.model_validate(fields | {"rows": [[]]})
+                ), matrix
+            except ValidationError:
+                pass
+        return self._read_by_schema(), None
+
+    def _read_by_schema(self) -> PathScoringRequest:
+        document = parse_json(self.body, self.settings.max_json_depth)
+        return self._with_query(validated(self._schema, document))
+
+    def _with_query(self, request: PathScoringRequest) -> PathScoringRequest:
+        """An option in the body wins over the same one in the query."""
+        if self._query is NO_QUERY:
+            return request
+        unset = ScoringOptions.model_fields.keys() - request.model_fields_set
+        return request.model_copy(update={name: getattr(self._query, name) for name in unset})
+
+
+def _may_be_rounded(values: list[object]) -> bool:
+    """orjson reads an integer of more than 64 bits as a float, which would spoil a long ID."""
+    return any(type(value) is float and abs(value) >= 2**63 for value in values)

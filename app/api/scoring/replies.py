@@ -1,0 +1,129 @@
+"""Answers as JSON or as CSV. The shapes are those of `schemas.Predictions`."""
+
+import json
+from typing import Any
+
+import orjson
+from pydantic_core import to_json
+from starlette.responses import Response
+
+from app.api.scoring.media import CSV, JSON
+from app.services.scoring import Scored, ServedModel
+from app.tables.csv_output import write_csv
+from models_core.arrays import Mask
+from models_core.errors import Notice
+from models_core.explain import Explanation
+from models_core.predictor import Predictor
+from models_core.table import Label
+
+HEADER_BYTES = 3_000
+"""Proxies refuse a reply whose headers pass about 4 kB."""
+
+
+def dump_json(document: object) -> bytes:
+    try:
+        return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+    except TypeError:
+        # orjson writes no integer of more than 64 bits, and a label or a kept ID may be one.
+        return to_json(document, fallback=lambda array: array.tolist())
+
+
+def json_reply(model: ServedModel, scored: Scored) -> Response:
+    predictor = model.predictor
+    reply: dict[str, Any] = {"model_id": model.id, "predictions": scored.predictions}
+    if scored.probabilities is not None:
+        reply["classes"] = predictor.classes
+        reply["probabilities"] = scored.probabilities
+    if scored.intervals is not None:
+        reply["intervals"] = scored.intervals
+    if scored.sets is not None:
+        reply["sets"] = _members(predictor, scored.sets)
+    if scored.explanation:
+        reply["explanations"] = _explanations(predictor, scored, scored.explanation)
+    if scored.kept:
+        rows = zip(*scored.kept.values(), strict=True)
+        reply["kept"] = [dict(zip(scored.kept, row, strict=True)) for row in rows]
+    reply["warnings"] = [warning.model_dump() for warning in scored.warnings]
+    return Response(dump_json(reply), media_type=JSON)
+
+
+def csv_reply(model: ServedModel, scored: Scored) -> Response:
+    predictor = model.predictor
+    answers: list[tuple[str, list[Any]]] = [("prediction", scored.predictions)]
+    if scored.probabilities is not None:
+        names = [f"probability_{label}" for label in predictor.classes or []]
+        answers += zip(names, scored.probabilities.T.tolist(), strict=True)
+    if scored.intervals is not None:
+        answers += zip(["low", "high"], scored.intervals.T.tolist(), strict=True)
+    if scored.sets is not None:
+        answers.append(("set", _members(predictor, scored.sets)))
+    if scored.explanation:
+        answers += _explanation_columns(predictor, scored, scored.explanation)
+    columns = dict(scored.kept)
+    for name, values in answers:
+        # A kept column may itself be called `prediction`.
+        while name in columns:
+            name += "_"
+        columns[name] = values
+    headers = {"X-Warnings": _header(scored.warnings)} if scored.warnings else None
+    return Response(write_csv(list(columns), list(columns.values())), 200, headers, CSV)
+
+
+def _members(predictor: Predictor, sets: Mask) -> list[list[Label]]:
+    classes = predictor.classes or []
+    return [[c for c, is_in in zip(classes, row, strict=True) if is_in] for row in sets.tolist()]
+
+
+def _predicted_scores(predictor: Predictor, scored: Scored) -> list[int]:
+    """For each row, which of the model's scores is the predicted class's."""
+    labels = predictor.score_labels
+    if len(labels) == 1:
+        return [0] * len(scored.predictions)
+    # By identity, since Python holds the labels true and 1 equal.
+    places = {id(label): at for at, label in enumerate(labels)}
+    return [places[id(label)] for label in scored.predictions]
+
+
+def _explanations(
+    predictor: Predictor, scored: Scored, explanation: Explanation
+) -> list[dict[str, Any]]:
+    features, labels = predictor.features, predictor.score_labels
+    baselines = explanation.baselines.tolist()
+    explanations = []
+    for row, predicted in enumerate(_predicted_scores(predictor, scored)):
+        scores, contributions = scored.scores[row].tolist(), explanation.contributions[row].tolist()
+        parts: list[dict[str, Any]] = [
+            {
+                "class": label,
+                "score": scores[at],
+                "baseline": baselines[at],
+                "contributions": dict(zip(features, contributions[at], strict=True)),
+            }
+            for at, label in enumerate(labels)
+        ]
+        main = parts.pop(predicted)
+        explanations.append(main | {"other_classes": parts} if parts else main)
+    return explanations
+
+
+def _explanation_columns(
+    predictor: Predictor, scored: Scored, explanation: Explanation
+) -> list[tuple[str, list[Any]]]:
+    predicted = _predicted_scores(predictor, scored)
+    cells = range(len(predicted)), predicted
+    names = [f"contribution_{name}" for name in predictor.features]
+    return [
+        ("score", scored.scores[cells].tolist()),
+        ("baseline", explanation.baselines[predicted].tolist()),
+        *zip(names, explanation.contributions[cells].T.tolist(), strict=True),
+    ]
+
+
+def _header(warnings: list[Notice]) -> str:
+    """ASCII JSON. Where it is too long, only the codes and the rows are left."""
+    text = json.dumps([warning.model_dump() for warning in warnings])
+    if len(text) <= HEADER_BYTES:
+        return text
+    rows = {warning.code: warning.rows for warning in warnings}
+    message = "Ask for a JSON reply to see this warning in full."
+    return _header([Notice(code=code, message=message, rows=rows[code]) for code in rows])

@@ -1,0 +1,112 @@
+"""The routes that use a ready model. They read their own bodies, which may be large or CSV."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import Response
+
+from app.api import examples
+from app.api.bodies import read_body
+from app.api.dependencies import CacheDep, ContextDep, ModelRef
+from app.api.openapi import request_body
+from app.api.scoring.calls import NOT_READY, respond_to
+from app.api.scoring.evaluation import Evaluation, EvaluationRequest, evaluate_body
+from app.api.scoring.input_schema import input_schema
+from app.api.scoring.media import CSV
+from app.api.scoring.native import ScoringCall
+from app.api.scoring.schemas import (
+    PathScoringRequest,
+    Predictions,
+    Probabilities,
+    ReadQuery,
+    ScoringQuery,
+    ScoringRequest,
+)
+
+router = APIRouter(tags=["scoring"], responses=NOT_READY)
+
+Options = Annotated[ScoringQuery, Query()]
+
+_ALSO_CSV: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "An answer for each row. `Accept: text/csv` gives CSV.",
+        "content": {CSV: {"schema": {"type": "string"}}},
+    },
+    404: {"description": "No model has that ID or alias."},
+}
+_MODEL_IN_BODY = request_body(
+    ScoringRequest, {"model_id": examples.MODEL_ID, "rows": examples.SCORING_ROWS}
+)
+_MODEL_IN_PATH = request_body(
+    PathScoringRequest, {"rows": examples.SCORING_ROWS}, also={CSV: examples.SCORING_CSV}
+)
+
+
+@router.post(
+    "/predict",
+    summary="Predict",
+    response_model=Predictions,
+    responses=_ALSO_CSV,
+    openapi_extra=_MODEL_IN_BODY,
+)
+async def predict(request: Request, query: Options) -> Response:
+    """A label or a number for each row."""
+    return await respond_to(request, ScoringCall("", False, query))
+
+
+@router.post(
+    "/probability",
+    summary="Predict with probabilities",
+    response_model=Probabilities,
+    responses=_ALSO_CSV,
+    openapi_extra=_MODEL_IN_BODY,
+)
+async def probability(request: Request, query: Options) -> Response:
+    """A label, and the probability of every class, for each row."""
+    return await respond_to(request, ScoringCall("", True, query))
+
+
+@router.post(
+    "/models/{model}/predict",
+    summary="Predict from JSON or CSV",
+    response_model=Predictions,
+    responses=_ALSO_CSV,
+    openapi_extra=_MODEL_IN_PATH,
+)
+async def predict_with_model(model: ModelRef, request: Request, query: Options) -> Response:
+    """As `/predict`. The body may also be CSV, with the options in the query."""
+    return await respond_to(request, ScoringCall(model, False, query))
+
+
+@router.post(
+    "/models/{model}/probability",
+    summary="Predict with probabilities from JSON or CSV",
+    response_model=Probabilities,
+    responses=_ALSO_CSV,
+    openapi_extra=_MODEL_IN_PATH,
+)
+async def probability_with_model(model: ModelRef, request: Request, query: Options) -> Response:
+    """As `/probability`. The body may also be CSV, with the options in the query."""
+    return await respond_to(request, ScoringCall(model, True, query))
+
+
+@router.post(
+    "/models/{model}/evaluate",
+    summary="Evaluate on new data",
+    openapi_extra=request_body(
+        EvaluationRequest, {"rows": examples.TRAINING_ROWS[::3]}, also={CSV: examples.TRAINING_CSV}
+    ),
+)
+async def evaluate(
+    model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()], context: ContextDep
+) -> Evaluation:
+    """The model's metrics on new labelled rows, or on a dataset."""
+    body = await read_body(request.receive)
+    return await evaluate_body(context, model, body, dict(request.headers.raw), query)
+
+
+@router.get("/models/{model}/schema", summary="Read a model's input schema")
+async def read_input_schema(model: ModelRef, cache: CacheDep) -> dict[str, Any]:
+    """The JSON Schema of a scoring request for this model, with an example that works."""
+    served = await cache.get(model)
+    return input_schema(served.id, served.predictor)

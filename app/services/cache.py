@@ -1,0 +1,95 @@
+"""The ready models that this process serves, by the ID or alias that callers use."""
+
+import asyncio
+import threading
+from collections import OrderedDict
+from contextlib import suppress
+
+from app.logs import log
+from app.services.context import Context
+from app.services.models import ready_model
+from app.services.scoring import ServedModel
+from app.storage.database import DatabaseUnavailable
+from app.storage.serving import current_ids
+
+RECHECK_SECONDS = 0.5
+BYTES_PER_JSON_BYTE = 12
+"""A model's lists, arrays and indexes fill at most about this many times its JSON."""
+BYTES_PER_MODEL = 16_000
+
+
+class ModelCache:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._models: OrderedDict[str, tuple[ServedModel, int]] = OrderedDict()
+        self._loads: dict[str, asyncio.Task[ServedModel]] = {}
+        self._bytes = 0
+        # `forget` is called from the threads of routes.
+        self._lock = threading.Lock()
+
+    async def get(self, name: str) -> ServedModel:
+        """Never suspends for a model that is held. A ready model never changes."""
+        with self._lock:
+            if held := self._models.get(name):
+                self._models.move_to_end(name)
+                return held[0]
+            load = self._loads.get(name)
+            if load is None:
+                load = self._loads[name] = asyncio.create_task(self._load(name))
+        # One caller's giving up must not cancel the load for the others.
+        return await asyncio.shield(load)
+
+    def forget(self, name: str) -> None:
+        """Also disowns a load under way, which may have read the name before it changed."""
+        with self._lock:
+            self._loads.pop(name, None)
+            self._drop(name)
+
+    async def keep_fresh(self) -> None:
+        """Follows what other processes delete and switch, until cancelled."""
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            try:
+                # In an outage, the last known models go on serving.
+                with suppress(DatabaseUnavailable):
+                    if self._models:
+                        await asyncio.to_thread(self._recheck)
+            except Exception as error:
+                log.error("cache_recheck_failed", error)
+
+    def _recheck(self) -> None:
+        with self._lock:
+            held = {name: model.id for name, (model, _) in self._models.items()}
+        with self._context.database.connect() as connection:
+            current = current_ids(connection, list(held))
+        for name, model_id in held.items():
+            if current.get(name) != model_id:
+                self.forget(name)
+
+    async def _load(self, name: str) -> ServedModel:
+        loaded = None
+        try:
+            loaded = await asyncio.to_thread(self._read, name)
+            return loaded[0]
+        finally:
+            with self._lock:
+                if self._loads.get(name) is asyncio.current_task():
+                    del self._loads[name]
+                    if loaded:
+                        self._hold(name, *loaded)
+
+    def _read(self, name: str) -> tuple[ServedModel, int]:
+        model_id, model = ready_model(self._context, name)
+        size = BYTES_PER_MODEL + BYTES_PER_JSON_BYTE * len(model.predictor.model_dump_json())
+        return ServedModel(model_id, model.predictor), size
+
+    def _hold(self, name: str, model: ServedModel, size: int) -> None:
+        """The newest stays even if it alone is too large: each request would load it anyway."""
+        while self._models and self._bytes + size > self._context.settings.cache_bytes:
+            self._drop(next(iter(self._models)))
+        self._models[name] = model, size
+        self._bytes += size
+
+    def _drop(self, name: str) -> None:
+        if held := self._models.pop(name, None):
+            self._bytes -= held[1]

@@ -1,0 +1,177 @@
+"""The one scoring path: typed rows and options in, answers out. Every protocol ends up here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from app.errors import Refusal
+from app.settings import Settings
+from app.tables.scoring import ScoringRows
+from models_core.arrays import Floats, Mask
+from models_core.errors import DataError, Notice
+from models_core.explain import Explainer, Explanation
+from models_core.predictor import Predictor
+from models_core.scoring import Scorer
+from models_core.screening import Screen
+from models_core.spec import Strict
+from models_core.table import Label, Table
+
+NUMBER_BYTES = 24
+"""The longest that a number gets in a reply."""
+
+# What takes some milliseconds: the most that other callers should have to wait for.
+LOOP_CELLS = 100_000
+LOOP_PRODUCTS = 2_000_000
+LOOP_REPLY_BYTES = 1 << 20
+
+
+class ScoringOptions(Strict):
+    threshold: float | None = Field(None, ge=0, le=1)
+    """For two classes: predict the later one from this probability up."""
+    interval: float | None = Field(None, gt=0, lt=1)
+    """A coverage such as 0.9. Adds `intervals` for regression, or `sets` of classes."""
+    explain: bool = False
+    """Adds `explanations`: what each input column contributes to the score."""
+    keep: list[str] = []
+    """Columns to send back beside the answers, such as an ID."""
+    strict: bool = False
+    """Refuse the request where it would otherwise get a warning."""
+
+
+class ServedModel:
+    """A ready model, with all that requests would otherwise work out again and again."""
+
+    def __init__(self, model_id: str, predictor: Predictor) -> None:
+        self.id = model_id
+        self.predictor = predictor
+        self.scorer = Scorer(predictor)
+        self.screen = Screen(self.scorer.encoder)
+        self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
+        self.products_a_row = sum(map(len, predictor.terms)) + self.scorer.weights.size
+        if predictor.kernel:
+            self.products_a_row += len(predictor.terms) * len(predictor.kernel.landmarks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServedModel, (self.id, self.predictor)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.scorer)
+
+    def reply_bytes_a_row(self, options: ScoringOptions, with_probabilities: bool) -> int:
+        """Roughly. Kept values are left out, as the request's own size bounds them."""
+        size, classes = self.label_bytes, len(self.predictor.classes or ())
+        if with_probabilities:
+            size += classes * NUMBER_BYTES
+        if options.interval:
+            size += max(classes, 2) * self.label_bytes
+        if options.keep:
+            size += sum(map(_text_bytes, options.keep))
+        if options.explain:
+            names = ["score", "baseline", *self.predictor.features]
+            one = self.label_bytes + sum(_text_bytes(name) + NUMBER_BYTES for name in names)
+            size += one * len(self.predictor.intercepts)
+        return size
+
+
+def _text_bytes(value: Label) -> int:
+    return len(str(value).encode(errors="replace")) + 4
+
+
+class TooHeavyForTheLoop(Exception):
+    """The request is within its limits, but must be answered in another process."""
+
+
+@dataclass(slots=True)
+class Scored:
+    predictions: list[Label]
+    scores: Floats
+    kept: dict[str, list[Any]]
+    warnings: list[Notice]
+    probabilities: Floats | None = None
+    intervals: Floats | None = None
+    sets: Mask | None = None
+    explanation: Explanation | None = None
+
+
+@dataclass(slots=True)
+class Scoring:
+    """What one request asks of one model."""
+
+    model: ServedModel
+    options: ScoringOptions
+    with_probabilities: bool
+    settings: Settings
+    on_loop: bool
+
+    def admit(self, rows: int) -> None:
+        """Call before typing the rows: a small body can ask for a huge table or reply."""
+        model, settings = self.model, self.settings
+        check_size(rows, model.predictor, settings)
+        row_bytes = model.reply_bytes_a_row(self.options, self.with_probabilities)
+        if rows * row_bytes > settings.max_reply_bytes:
+            detail = (
+                f"The reply would be over the limit of {settings.max_reply_bytes:,} bytes "
+                f"(LINSERVE_MAX_REPLY_BYTES). With these options, send at most "
+                f"{settings.max_reply_bytes // row_bytes:,} rows at a time."
+            )
+            raise Refusal(413, "reply_too_large", detail)
+        if self.on_loop and (
+            rows * len(model.predictor.inputs) > LOOP_CELLS
+            or rows * model.products_a_row > LOOP_PRODUCTS
+            or rows * row_bytes > LOOP_REPLY_BYTES
+        ):
+            raise TooHeavyForTheLoop
+
+    def score(self, rows: ScoringRows) -> Scored:
+        scorer, options = self.model.scorer, self.options
+        encoded = scorer.encoder.encode(rows.table)
+        scores = scorer.scores_of(encoded)
+        probabilities = scorer.probabilities(scores) if self.with_probabilities else None
+        predictions = scorer.answers(scores, options.threshold, probabilities)
+        warnings = [*rows.notices, *self.model.screen.notices(rows.table, encoded)]
+        if warnings and options.strict:
+            raise _strictly(warnings)
+        scored = Scored(predictions, scores, rows.kept, warnings, probabilities)
+        if options.interval and self.model.predictor.classes:
+            scored.sets = scorer.class_sets(scores, options.interval)
+        elif options.interval:
+            scored.intervals = scorer.intervals(scores, options.interval)
+        if options.explain:
+            scored.explanation = self.model.explainer.explain(encoded)
+        return scored
+
+
+def from_matrix(matrix: Floats, model: ServedModel) -> ScoringRows | None:
+    """Array rows that are numbers already. None where they need typing, or refusing, by cell."""
+    names = model.predictor.array_columns
+    if matrix.shape[1] != len(names) or model.scorer.encoder.categorical or np.isinf(matrix).any():
+        return None
+    return ScoringRows(Table(tuple(names), matrix, {}))
+
+
+def check_size(rows: int, predictor: Predictor, settings: Settings) -> None:
+    if not rows:
+        raise DataError("no_rows", "The request has no rows. Send at least one.")
+    if rows > settings.max_request_rows:
+        detail = (
+            f"The request has {rows:,} rows, and the limit is {settings.max_request_rows:,} "
+            "(LINSERVE_MAX_REQUEST_ROWS). Send fewer at a time."
+        )
+        raise Refusal(413, "too_many_rows", detail)
+    # A row may omit its blanks, so the body's size does not bound the table's.
+    most_cells = settings.max_body_bytes // 2
+    if rows * len(predictor.inputs) > most_cells:
+        detail = (
+            f"{rows:,} rows of {len(predictor.inputs):,} columns are over the limit of "
+            f"{most_cells:,} values (half of LINSERVE_MAX_BODY_BYTES). Send fewer rows at a time."
+        )
+        raise Refusal(413, "too_many_rows", detail)
+
+
+def _strictly(warnings: list[Notice]) -> DataError:
+    found = " ".join(warning.message for warning in warnings)
+    return DataError(warnings[0].code, f"`strict` is set, so a warning is an error. {found}")
