@@ -52,7 +52,7 @@ services:
       - 127.0.0.1:8000:8000
     healthcheck:
       disable: false
-    stop_grace_period: 40s
+    stop_grace_period: 30s
     depends_on: &migrated
       migrate:
         condition: service_completed_successfully
@@ -60,6 +60,7 @@ services:
   trainer:
     <<: *linserve
     command: [linserve, trainer]
+    stop_grace_period: 30s
     depends_on: *migrated
 
   # Dask runs any code that reaches it, so these ports stay unpublished.
@@ -67,6 +68,9 @@ services:
     <<: *linserve
     profiles: [cluster]
     command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --no-dashboard]
+    environment:
+      # A worker that hangs is otherwise waited on for five minutes.
+      DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL: 60s
 
   worker:
     <<: *linserve
