@@ -2,5 +2,8 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"])
+from app.storage.schema import metadata
+
+# The metadata gives constraints their names, without which SQLite's could never be altered.
+context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 context.run_migrations()

@@ -46,13 +46,13 @@ def serve(
     """Migrate the database, then run the API and the trainers."""
     from app.logs import log
     from app.storage import migration
-    from app.supervisor import CannotServe, supervise
+    from app.supervisor import supervise
 
     settings = _settings()
-    log.configure(settings, "supervisor")
     open_to_all = allow_no_keys or bool(settings.api_keys or settings.predict_keys)
-    with _bind(host, port, loopback_only=not open_to_all) as listener, _plain_errors(CannotServe):
+    with _bind(host, port, loopback_only=not open_to_all) as listener, _plain_errors():
         migration.migrate(settings)
+        log.configure(settings, "supervisor")
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         log.info("serving", url=url, docs=f"{url}/docs", data_dir=str(settings.data_dir.absolute()))
         supervise(settings, listener, workers, trainers)
@@ -119,12 +119,13 @@ def _bind(host: str, port: int, loopback_only: bool) -> socket.socket:
 
 
 @contextmanager
-def _plain_errors(*kinds: type[Exception]) -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     from app.storage.database import UnusableDatabase
+    from app.supervisor import CannotServe
 
     try:
         yield
-    except (UnusableDatabase, *kinds) as error:
+    except (UnusableDatabase, CannotServe) as error:
         _quit(str(error))
     except OSError as error:
         _quit(f"Cannot use {error.filename or 'the data folder'}: {error.strerror}.")

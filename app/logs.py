@@ -33,7 +33,7 @@ class Log:
         self._threshold = _RANKS[settings.log_level]
         keys = [key.get_secret_value() for key in (*settings.api_keys, *settings.predict_keys)]
         self._keys = sorted(keys, key=len, reverse=True)
-        logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+        logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Forward()])
         logging.captureWarnings(True)
 
     def debug(self, event: str, **fields: object) -> None:
@@ -47,7 +47,7 @@ class Log:
 
     def error(self, event: str, error: BaseException | None = None, **fields: object) -> None:
         if error is not None:
-            fields["traceback"] = without_passwords("".join(traceback.format_exception(error)))
+            fields["traceback"] = _without_passwords("".join(traceback.format_exception(error)))
         self.write("error", event, fields)
 
     def write(self, level: Level, event: str, fields: dict[str, object]) -> None:
@@ -58,12 +58,12 @@ class Log:
             for name, value in fields.items():
                 if isinstance(value, str) and key in value:
                     fields[name] = value.replace(key, "***")
-        entry = {"time": datetime.now(UTC), "level": level, "process": self._process}
-        entry |= {"event": event, **fields}
+        heading = {"time": datetime.now(UTC), "level": level, "process": self._process}
+        entry = {**heading, "event": event, **fields}
         try:
-            line = orjson.dumps(entry, default=str, option=orjson.OPT_APPEND_NEWLINE)
+            line = orjson.dumps(entry, default=_as_text, option=orjson.OPT_APPEND_NEWLINE)
         except orjson.JSONEncodeError:  # A lone surrogate in a user's text.
-            line = json.dumps(entry, default=str).encode() + b"\n"
+            line = json.dumps(entry, default=_as_text).encode() + b"\n"
         # One write keeps the lines of several processes whole. A full log must not fail a request.
         with suppress(OSError):
             os.write(2, line)
@@ -72,11 +72,15 @@ class Log:
 class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level: Level = "error" if record.levelno >= logging.ERROR else "warning"
-        message = without_passwords(self.format(record))
+        message = _without_passwords(self.format(record))
         log.write(level, "library", {"logger": record.name, "message": message})
 
 
-def without_passwords(text: str) -> str:
+def _as_text(value: object) -> str:
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+def _without_passwords(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1:***@", text)
 
 

@@ -19,7 +19,12 @@ def main(role: str, parent: str, *arguments: str) -> None:
     if role == "fitter":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     lifeline.die_with_parent(int(parent), signal.SIGKILL if role == "fitter" else signal.SIGTERM)
-    {"api": _run_api, "trainer": _run_trainer, "fitter": _run_fitter}[role](*arguments)
+    if role == "api":
+        _run_api(*arguments)
+    elif role == "trainer":
+        _run_trainer()
+    else:
+        _run_fitter(*arguments)
 
 
 def _run_api(listener: str) -> None:
@@ -32,7 +37,7 @@ def _run_api(listener: str) -> None:
     from app.settings import Settings
 
     class Server(uvicorn.Server):
-        def handle_exit(self, *_: object) -> None:  # type: ignore[override]
+        def handle_exit(self, sig: int, frame: object) -> None:
             # To uvicorn, the supervisor's SIGTERM and the terminal's SIGINT mean "skip the drain".
             lifeline.begin_stopping()
             self.should_exit = True

@@ -142,9 +142,10 @@ def hand_back(connection: Connection, attempt: Attempt, delay: float | None = No
 def count_setback(connection: Connection, attempt: Attempt, kind: Setback) -> int | None:
     """How many of this kind the job has now had, or None if the attempt is over."""
     counter = models.c[kind]
-    return connection.scalar(
+    count: int | None = connection.scalar(
         update(models).where(_fence(attempt)).values({counter: counter + 1}).returning(counter)
     )
+    return count
 
 
 def depth(connection: Connection) -> dict[str, int]:

@@ -1,0 +1,20 @@
+from contextlib import closing
+
+import pytest
+
+from app.settings import Settings
+from app.storage.database import Database
+from app.storage.migration import migrate
+
+
+@pytest.fixture
+def settings(database_url, tmp_path):
+    return Settings(database_url=database_url, data_dir=tmp_path / "data")
+
+
+@pytest.fixture
+def database(settings):
+    """A migrated database of each kind."""
+    migrate(settings)
+    with closing(Database(settings)) as database:
+        yield database
