@@ -22,6 +22,7 @@ class Scorer:
         self.intercepts = np.array(predictor.intercepts)
         self.weights = np.array(predictor.coefficients).T
         """Terms, or landmarks, × scores."""
+        self._labels = np.array(predictor.classes or [], dtype=object)
         self.products = Products(predictor.terms)
         self._similarities = Similarities(predictor.kernel) if predictor.kernel else None
         self.is_additive = not predictor.kernel and all(len(t) == 1 for t in predictor.terms)
@@ -29,6 +30,7 @@ class Scorer:
             by_column = np.zeros((len(self.encoder.owners), len(self.intercepts)))
             np.add.at(by_column, [term[0] for term in predictor.terms], self.weights)
             self.number_weights = by_column[self.encoder.number_slots]
+            self.weights_by_score = np.ascontiguousarray(self.number_weights.T)
             # The baseline goes first, and the average last, where UNSEEN, −1, finds it.
             self.level_weights = [
                 np.vstack([0 * self.intercepts, by_column[at], column.shares[1:] @ by_column[at]])
@@ -49,14 +51,26 @@ class Scorer:
         """Rows × scores: z = w·x + b."""
         return self.scores_of(self.encoder.encode(table), table.start)
 
-    def scores_of(self, encoded: Encoded, start: int = 0) -> Floats:
+    def scores_of(self, encoded: Encoded, start: int = 0, *, by_row: bool = False) -> Floats:
+        """With `by_row`, an additive score's last digit does not depend on the rows around it.
+
+        In a matrix product it does, as BLAS adds in an order that suits the matrix's shape.
+        """
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = self._additive(encoded) if self.is_additive else self._expanded(encoded)
+            scores = (
+                self._additive(encoded, by_row) if self.is_additive else self._expanded(encoded)
+            )
         require_finite(scores, start)
         return scores
 
-    def _additive(self, encoded: Encoded) -> Floats:
-        scores: Floats = encoded.numbers @ self.number_weights + self.intercepts
+    def _additive(self, encoded: Encoded, by_row: bool) -> Floats:
+        scores: Floats
+        if by_row:
+            numbers = np.ascontiguousarray(encoded.numbers)
+            scores = np.vecdot(numbers[:, None, :], self.weights_by_score)
+        else:
+            scores = encoded.numbers @ self.number_weights
+        scores += self.intercepts
         for at, weights in enumerate(self.level_weights):
             scores += weights[encoded.levels[:, at]]
         return scores
@@ -83,9 +97,12 @@ class Scorer:
             scores = scores * predictor.calibration.slopes + predictor.calibration.offsets
         if scores.shape[1] == 1:
             # Each side from its own exponential: 1 − p would lose a small probability's digits.
-            small: Floats = np.exp(-np.abs(scores))
-            sides = np.where((scores >= 0) == (False, True), 1.0, small)
-            return sides / (1 + small)
+            small = np.exp(-np.abs(scores[:, 0]))
+            is_later, total = scores[:, 0] >= 0, 1 + small
+            sides = np.empty((len(scores), 2))
+            sides[:, 0] = np.where(is_later, small, 1.0) / total
+            sides[:, 1] = np.where(is_later, 1.0, small) / total
+            return sides
         if predictor.link == "logistic":
             scores = -np.logaddexp(0, -scores)
         with np.errstate(over="ignore"):
@@ -117,7 +134,9 @@ class Scorer:
             self.check_threshold(threshold)
             numbers: list[Label] = scores[:, 0].tolist()
             return numbers
-        return [classes[at] for at in self.class_indices(scores, threshold, probabilities).tolist()]
+        indices = self.class_indices(scores, threshold, probabilities)
+        labels: list[Label] = self._labels[indices].tolist()
+        return labels
 
     def check_threshold(self, threshold: float | None) -> None:
         if threshold is not None and self.predictor.threshold is None:

@@ -21,16 +21,20 @@ class Screen:
             self.lows = lows - (highs - lows)
             self.highs = highs + (highs - lows)
 
-    def notices(self, table: Table, encoded: Encoded) -> list[Notice]:
-        numbers = table.matrix(self._encoder.number_names)
+    def encode(self, table: Table) -> tuple[Encoded, list[Notice]]:
+        encoded = self._encoder.encode(table, complete=True)
+        numbers = encoded.numbers
         found = []
         # NaN fails both comparisons, so clean rows cost one test.
         if not ((numbers >= self.lows) & (numbers <= self.highs)).all():
+            encoded = Encoded(
+                np.where(np.isnan(numbers), self._encoder.means, numbers), encoded.levels
+            )
             found += self._missing_numbers(np.isnan(numbers))
             found += self._far_numbers((numbers < self.lows) | (numbers > self.highs))
         if encoded.levels.size and encoded.levels.min() == UNSEEN:
             found += self._unseen_levels(table, encoded.levels == UNSEEN)
-        return found
+        return encoded, found
 
     def _missing_numbers(self, cells: Mask) -> list[Notice]:
         return _notice(

@@ -27,12 +27,18 @@ class ModelCache:
         # `forget` is called from the threads of routes.
         self._lock = threading.Lock()
 
-    async def get(self, name: str) -> ServedModel:
-        """Never suspends for a model that is held. A ready model never changes."""
+    def held(self, name: str) -> ServedModel | None:
         with self._lock:
-            if held := self._models.get(name):
+            if entry := self._models.get(name):
                 self._models.move_to_end(name)
-                return held[0]
+                return entry[0]
+        return None
+
+    async def get(self, name: str) -> ServedModel:
+        """Never suspends for a model that is held. Callers that miss together share one load."""
+        if model := self.held(name):
+            return model
+        with self._lock:
             load = self._loads.get(name)
             if load is None:
                 load = self._loads[name] = asyncio.create_task(self._load(name))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from pydantic import Field
 
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.scoring import ScoringRows
 from models_core.arrays import Floats, Mask
+from models_core.clean_rows import CleanRows
 from models_core.errors import DataError, Notice
 from models_core.explain import Explainer, Explanation
 from models_core.predictor import Predictor
@@ -49,7 +49,9 @@ class ServedModel:
         self.predictor = predictor
         self.scorer = Scorer(predictor)
         self.screen = Screen(self.scorer.encoder)
+        self.clean_rows = CleanRows.of(self.scorer, self.screen)
         self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
+        self.answer_bytes = self.reply_bytes_a_row(ScoringOptions(), with_probabilities=True)
         self.products_a_row = sum(map(len, predictor.terms)) + self.scorer.weights.size
         if predictor.kernel:
             self.products_a_row += len(predictor.terms) * len(predictor.kernel.landmarks)
@@ -128,11 +130,11 @@ class Scoring:
 
     def score(self, rows: ScoringRows) -> Scored:
         scorer, options = self.model.scorer, self.options
-        encoded = scorer.encoder.encode(rows.table)
-        scores = scorer.scores_of(encoded)
+        encoded, notices = self.model.screen.encode(rows.table)
+        scores = scorer.scores_of(encoded, by_row=True)
         probabilities = scorer.probabilities(scores) if self.with_probabilities else None
         predictions = scorer.answers(scores, options.threshold, probabilities)
-        warnings = [*rows.notices, *self.model.screen.notices(rows.table, encoded)]
+        warnings = [*rows.notices, *notices]
         if warnings and options.strict:
             raise _strictly(warnings)
         scored = Scored(predictions, scores, rows.kept, warnings, probabilities)
@@ -146,9 +148,9 @@ class Scoring:
 
 
 def from_matrix(matrix: Floats, model: ServedModel) -> ScoringRows | None:
-    """Array rows that are numbers already. None where they need typing, or refusing, by cell."""
+    """Array rows of finite numbers or NaN. None where they need typing, or refusing, by cell."""
     names = model.predictor.array_columns
-    if matrix.shape[1] != len(names) or model.scorer.encoder.categorical or np.isinf(matrix).any():
+    if matrix.shape[1] != len(names) or model.scorer.encoder.categorical:
         return None
     return ScoringRows(Table(tuple(names), matrix, {}))
 

@@ -1,10 +1,11 @@
 """An inference request of the Open Inference Protocol, as an adapter over the one scoring path."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationError
 from starlette.responses import Response
 
 from app.api.protocols import tensors
@@ -12,6 +13,7 @@ from app.api.protocols.options import ProtocolOptions, Tolerant
 from app.api.protocols.tensors import Cells, InputTensor, unsupported
 from app.api.scoring.calls import Call
 from app.api.scoring.media import JSON
+from app.api.scoring.numeric import split_tensor
 from app.api.scoring.replies import dump_json
 from app.api.scoring.schemas import Reply
 from app.errors import Refusal
@@ -77,12 +79,9 @@ _DEFAULT_PARAMETERS = RequestParameters()
 
 class InferCall(Call):
     def answer(self, model: ServedModel, on_loop: bool) -> Response:
-        length = self._json_length()
-        document = parse_json(self.body[:length], self.settings.max_json_depth)
-        request = validated(InferRequest, document)
+        request, cells = self._read(model)
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
-        cells = tensors.read_cells(request.inputs, memoryview(self.body)[length:])
         scoring = Scoring(
             model, parameters.native(), PREDICT_PROBA in wanted, self.settings, on_loop
         )
@@ -100,6 +99,18 @@ class InferCall(Call):
             return Response(text, media_type=JSON)
         headers = {LENGTH_HEADER: str(len(text))}
         return Response(b"".join([text, *binary]), 200, headers, "application/octet-stream")
+
+    def _read(self, model: ServedModel) -> tuple[InferRequest, list[Cells]]:
+        length, max_depth = self._json_length(), self.settings.max_json_depth
+        # As floats, long integers that name categories would lose digits.
+        is_numeric = length == len(self.body) and not model.scorer.encoder.categorical
+        if is_numeric and (split := split_tensor(self.body, max_depth)):
+            with suppress(ValidationError):
+                request = InferRequest.model_validate(split[0])
+                if request.inputs[0].is_plainly(len(split[1])):
+                    return request, [split[1]]
+        request = validated(InferRequest, parse_json(self.body[:length], max_depth))
+        return request, tensors.read_cells(request.inputs, memoryview(self.body)[length:])
 
     def _json_length(self) -> int:
         declared = self.headers.get(LENGTH_HEADER.lower().encode())
@@ -157,13 +168,19 @@ def _typed_matrix(tensor: InputTensor, cells: Cells, scoring: Scoring) -> Scorin
             f"[rows, {width}], or one tensor for each column. GET /v2/models/{{model}} lists them.",
         )
     scoring.admit(len(cells) // width)
-    if isinstance(cells, np.ndarray) and cells.dtype.kind != "b":
+    if _are_numbers(cells):
         # The JSON before it leaves a tensor unaligned, and NumPy is slow on such an array.
-        matrix = cells.astype(np.float64).reshape(-1, width)
-        if rows := from_matrix(matrix, scoring.model):
+        matrix = np.array(cells, np.float64).reshape(-1, width)
+        if not np.isinf(matrix).any() and (rows := from_matrix(matrix, scoring.model)):
             return rows
     columns = {name: cells[at::width] for at, name in enumerate(names)}
     return from_columns(columns, scoring.model.predictor)
+
+
+def _are_numbers(cells: Cells) -> bool:
+    if isinstance(cells, np.ndarray):
+        return cells.dtype.kind != "b"
+    return set(map(type, cells)) <= {int, float}
 
 
 def _outputs(

@@ -21,6 +21,7 @@ NUMBER_TYPES = {
     **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
 TEXT_TYPE = "BYTES"
+JSON_CELLS = "pd_json"
 LENGTH_BYTES = 4
 
 Cells = NDArray[Any] | list[Any]
@@ -35,6 +36,9 @@ class InputParameters(Tolerant):
     """Not supported."""
 
 
+_NO_PARAMETERS = InputParameters()
+
+
 class InputTensor(Tolerant):
     name: str
     shape: list[Annotated[int, Field(ge=1, lt=2**63)]] = Field(min_length=1, max_length=2)
@@ -43,6 +47,17 @@ class InputTensor(Tolerant):
     data: list[Any] | None = None
     """Flat or nested. Absent for a binary tensor."""
     parameters: InputParameters | None = None
+
+    def is_plainly(self, count: int) -> bool:
+        """Whether `read_cells` would take so many numbers as `data`, and leave them as they are."""
+        parameters = self.parameters or _NO_PARAMETERS
+        return (
+            self.datatype in NUMBER_TYPES
+            and math.prod(self.shape) == count
+            and parameters.binary_data_size is None
+            and parameters.shared_memory_region is None
+            and parameters.content_type != JSON_CELLS
+        )
 
 
 def unsupported(feature: str, remedy: str) -> DataError:
@@ -53,7 +68,7 @@ def read_cells(tensors: list[InputTensor], binary: memoryview) -> list[Cells]:
     """Each tensor's elements. `binary` is all that follows the JSON."""
     found, start = [], 0
     for tensor in tensors:
-        parameters = tensor.parameters or InputParameters()
+        parameters = tensor.parameters or _NO_PARAMETERS
         if parameters.shared_memory_region is not None:
             raise unsupported("shared memory", "Send each tensor in the request's body.")
         if tensor.datatype != TEXT_TYPE and tensor.datatype not in NUMBER_TYPES:
@@ -71,7 +86,7 @@ def read_cells(tensors: list[InputTensor], binary: memoryview) -> list[Cells]:
         if len(cells) != math.prod(tensor.shape):
             raise _fault(tensor, f"has {len(cells):,} values, but its shape is {tensor.shape}")
         found.append(
-            _from_json_text(tensor, cells) if parameters.content_type == "pd_json" else cells
+            _from_json_text(tensor, cells) if parameters.content_type == JSON_CELLS else cells
         )
     if start < len(binary):
         raise _unreadable(f"{len(binary) - start:,} bytes after the JSON belong to no tensor.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope
+from starlette.types import Scope
 
 from app.api.bodies import read_body
 from app.services.cache import ModelCache
@@ -14,6 +14,7 @@ from app.services.scoring import ServedModel, TooHeavyForTheLoop
 from app.settings import Settings
 
 LOOP_BODY_BYTES = 1 << 20
+MODEL_HEADER = b"x-model-id"
 NOT_READY: dict[int | str, dict[str, Any]] = {
     409: {"description": "The model is still training, or did not become ready."}
 }
@@ -36,14 +37,11 @@ class Call(ABC):
     @abstractmethod
     def answer(self, model: ServedModel, on_loop: bool) -> Response: ...
 
-    def header(self, name: bytes) -> str:
-        return self.headers.get(name, b"").decode("latin-1")
-
 
 async def respond(
-    call: Call, scope: Scope, receive: Receive, context: Context, cache: ModelCache
+    call: Call, scope: Scope, body: bytes, context: Context, cache: ModelCache
 ) -> Response:
-    call.body = await read_body(receive)
+    call.body = body
     call.headers = dict(scope["headers"])
     call.settings = context.settings
     is_small = len(call.body) <= LOOP_BODY_BYTES
@@ -59,10 +57,11 @@ async def respond(
         reply = call.answer(model, True)
     except TooHeavyForTheLoop:
         reply = await context.chores.run(call.answer, model, False)
-    reply.raw_headers.append((b"x-model-id", model.id.encode()))
+    reply.raw_headers.append((MODEL_HEADER, model.id.encode()))
     return reply
 
 
 async def respond_to(request: Request, call: Call) -> Response:
     state = request.app.state
-    return await respond(call, request.scope, request.receive, state.context, state.cache)
+    body = await read_body(request.receive)
+    return await respond(call, request.scope, body, state.context, state.cache)

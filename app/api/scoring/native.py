@@ -1,6 +1,7 @@
 """A request to /predict or /probability."""
 
 from codecs import BOM_UTF8
+from contextlib import suppress
 from functools import cached_property
 
 from pydantic import ValidationError
@@ -9,7 +10,7 @@ from starlette.responses import Response
 
 from app.api.scoring.calls import Call
 from app.api.scoring.media import csv_rows, is_csv, prefers_csv
-from app.api.scoring.numeric import split_numeric_rows
+from app.api.scoring.numeric import split_rows
 from app.api.scoring.replies import csv_reply, json_reply
 from app.api.scoring.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
 from app.errors import Refusal
@@ -19,16 +20,12 @@ from app.tables.scoring import from_rows
 from models_core.arrays import Floats
 from models_core.errors import quote
 
-NO_QUERY = ScoringQuery()
-ROWS_DEPTH = 3
 
+class PredictCall(Call):
+    with_probabilities = False
 
-class ScoringCall(Call):
-    def __init__(
-        self, path_name: str, with_probabilities: bool, query: ScoringQuery = NO_QUERY
-    ) -> None:
-        self.path_name = path_name
-        self._with_probabilities = with_probabilities
+    def __init__(self, path_name: str, query: ScoringQuery | None = None) -> None:
+        super().__init__(path_name)
         self._query = query
         self._schema = PathScoringRequest if path_name else ScoringRequest
 
@@ -46,10 +43,11 @@ class ScoringCall(Call):
         return write(model, score(model, on_loop))
 
     def _scoring(self, model: ServedModel, options: ScoringOptions, on_loop: bool) -> Scoring:
-        return Scoring(model, options, self._with_probabilities, self.settings, on_loop)
+        return Scoring(model, options, self.with_probabilities, self.settings, on_loop)
 
     def _score_csv(self, model: ServedModel, on_loop: bool) -> Scored:
-        scoring, query = self._scoring(model, self._query, on_loop), self._query
+        query = self._query or ScoringQuery()
+        scoring = self._scoring(model, query, on_loop)
         rows = csv_rows(
             self.body,
             self.headers,
@@ -81,27 +79,23 @@ class ScoringCall(Call):
     @cached_property
     def _read(self) -> tuple[PathScoringRequest, Floats | None]:
         """The request; and its rows apart from it, where they are plain numbers."""
-        split = split_numeric_rows(self.body)
-        if split and self.settings.max_json_depth >= ROWS_DEPTH:
+        if self._query is None and (split := split_rows(self.body, self.settings.max_json_depth)):
             fields, matrix = split
-            try:
-                return self._with_query(
-                    self._schema.model_validate(fields | {"rows": [[]]})
-                ), matrix
-            except ValidationError:
-                pass
+            with suppress(ValidationError):
+                return self._schema.model_validate(fields | {"rows": [[]]}), matrix
         return self._read_by_schema(), None
 
     def _read_by_schema(self) -> PathScoringRequest:
-        document = parse_json(self.body, self.settings.max_json_depth)
-        return self._with_query(validated(self._schema, document))
-
-    def _with_query(self, request: PathScoringRequest) -> PathScoringRequest:
-        """An option in the body wins over the same one in the query."""
-        if self._query is NO_QUERY:
+        request = validated(self._schema, parse_json(self.body, self.settings.max_json_depth))
+        if self._query is None:
             return request
+        # An option in the body wins over the same one in the query.
         unset = ScoringOptions.model_fields.keys() - request.model_fields_set
         return request.model_copy(update={name: getattr(self._query, name) for name in unset})
+
+
+class ProbabilityCall(PredictCall):
+    with_probabilities = True
 
 
 def _may_be_rounded(values: list[object]) -> bool:

@@ -1,4 +1,4 @@
-"""Reads a JSON array of numbers straight into a matrix, with no Python object for each value.
+"""Reads a long JSON array of numbers straight into NumPy, with no Python object for each value.
 
 It takes only bodies that it is sure of. All others, valid or not, are left to the schema's path,
 which alone refuses anything.
@@ -7,6 +7,7 @@ which alone refuses anything.
 from typing import Any
 
 import numpy as np
+import orjson
 
 from models_core.arrays import Floats
 
@@ -17,29 +18,72 @@ except ImportError:  # It has no build for the newest Pythons.
 
 FEWEST_BYTES = 1_500
 """In a shorter body, the checks here cost more than they save."""
+DEEPEST = 5
 
+Json = dict[str, Any]
+
+# How simdjson says that a body is not JSON, or that a part has another type than was assumed.
+_UNSURE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _SCALARS = (str, int, float, bool, type(None))
 
 
-def split_numeric_rows(body: bytes) -> tuple[dict[str, Any], Floats] | None:
-    """The fields beside `rows`, and `rows` itself if it is a full rectangle of numbers."""
-    if simdjson is None or len(body) < FEWEST_BYTES or not body.startswith(b"{"):
-        return None
-    # simdjson flattens any nesting in silence, so count the arrays: one, and one for each row.
-    arrays = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))
-    if arrays < 2:
+def split_rows(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
+    """The fields beside `rows`, and `rows` itself, if it is a full rectangle of numbers."""
+    if not _is_worth_trying(body, max_depth) or body.find(b"{", 1) > 0:
         return None
     try:
-        document: Any = simdjson.Parser().parse(body)
-        fields = {key: document[key] for key in document}
-        rows: Any = fields.pop("rows")
+        fields = _members(simdjson.Parser().parse(body))
+        rows = fields.pop("rows")
         values = np.frombuffer(rows.as_buffer(of_type="d"))
         (width,) = set(map(len, rows))
-    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+    except _UNSURE:
         return None
-    has_repeated_key = len(document) != len(fields) + 1
-    if has_repeated_key or not all(isinstance(value, _SCALARS) for value in fields.values()):
-        return None
-    if not width or arrays != len(rows) + 1:
+    # simdjson flattens any nesting in silence. This count leaves no room for a further array.
+    if not width or _count(body, "[") != 1 + len(rows):
         return None
     return fields, values.reshape(-1, width)
+
+
+def split_tensor(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
+    """An inference request with empty `data`, and that data, if it is one flat list of numbers."""
+    if not _is_worth_trying(body, max_depth):
+        return None
+    try:
+        request = _members(simdjson.Parser().parse(body))
+        (tensor,) = map(_members, request.pop("inputs"))
+        data = tensor.pop("data")
+        values = np.frombuffer(data.as_buffer(of_type="d"))
+        rest = _plain(request, 1) | {"inputs": [_plain(tensor, 3) | {"data": []}]}
+    except _UNSURE:
+        return None
+    # With no escapes, the body and the rest spell every bracket in their texts alike.
+    is_flat = b"\\" not in body and _count(body, "[") == orjson.dumps(rest).count(b"[")
+    return (rest, values) if is_flat else None
+
+
+def _is_worth_trying(body: bytes, max_depth: int) -> bool:
+    is_long_object = len(body) >= FEWEST_BYTES and body.startswith(b"{")
+    return simdjson is not None and is_long_object and max_depth >= DEEPEST
+
+
+def _members(element: Any) -> Json:
+    members = {key: element[key] for key in element.keys()}  # noqa: SIM118 (an array has none)
+    if len(members) != len(element):
+        raise KeyError("simdjson finds the first of a repeated key, and the schema takes the last.")
+    return members
+
+
+def _plain(element: Any, depth: int) -> Any:
+    """As Python's own objects."""
+    if isinstance(element, _SCALARS):
+        return element
+    if depth > DEEPEST:
+        raise ValueError("The schema's path knows the limit on nesting.")
+    if isinstance(element, simdjson.Array):
+        return [_plain(item, depth + 1) for item in element]
+    return {key: _plain(value, depth + 1) for key, value in _members(element).items()}
+
+
+def _count(body: bytes, character: str) -> int:
+    """Five times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(character)))

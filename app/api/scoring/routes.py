@@ -13,7 +13,7 @@ from app.api.scoring.calls import NOT_READY, respond_to
 from app.api.scoring.evaluation import Evaluation, EvaluationRequest, evaluate_body
 from app.api.scoring.input_schema import input_schema
 from app.api.scoring.media import CSV
-from app.api.scoring.native import ScoringCall
+from app.api.scoring.native import PredictCall, ProbabilityCall
 from app.api.scoring.schemas import (
     PathScoringRequest,
     Predictions,
@@ -23,7 +23,7 @@ from app.api.scoring.schemas import (
     ScoringRequest,
 )
 
-router = APIRouter(tags=["scoring"], responses=NOT_READY)
+router = APIRouter(tags=["Scoring"], responses=NOT_READY)
 
 Options = Annotated[ScoringQuery, Query()]
 
@@ -51,7 +51,7 @@ _MODEL_IN_PATH = request_body(
 )
 async def predict(request: Request, query: Options) -> Response:
     """A label or a number for each row."""
-    return await respond_to(request, ScoringCall("", False, query))
+    return await respond_to(request, PredictCall("", query))
 
 
 @router.post(
@@ -63,7 +63,7 @@ async def predict(request: Request, query: Options) -> Response:
 )
 async def probability(request: Request, query: Options) -> Response:
     """A label, and the probability of every class, for each row."""
-    return await respond_to(request, ScoringCall("", True, query))
+    return await respond_to(request, ProbabilityCall("", query))
 
 
 @router.post(
@@ -75,7 +75,7 @@ async def probability(request: Request, query: Options) -> Response:
 )
 async def predict_with_model(model: ModelRef, request: Request, query: Options) -> Response:
     """As `/predict`. The body may also be CSV, with the options in the query."""
-    return await respond_to(request, ScoringCall(model, False, query))
+    return await respond_to(request, PredictCall(model, query))
 
 
 @router.post(
@@ -87,7 +87,7 @@ async def predict_with_model(model: ModelRef, request: Request, query: Options) 
 )
 async def probability_with_model(model: ModelRef, request: Request, query: Options) -> Response:
     """As `/probability`. The body may also be CSV, with the options in the query."""
-    return await respond_to(request, ScoringCall(model, True, query))
+    return await respond_to(request, ProbabilityCall(model, query))
 
 
 @router.post(

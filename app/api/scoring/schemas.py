@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from app.services.documents import validated
 from app.services.scoring import ScoringOptions
@@ -10,8 +10,8 @@ from app.tables.options import DecimalMark, ReadOptions
 from models_core.errors import Notice
 from models_core.table import Label
 
-Row = dict[str, Any] | list[Any]
-Rows = Annotated[list[Row], Field(min_length=1, fail_fast=True)]
+# Typing the rows checks them, and names the row at fault. To check them here too would copy each.
+Rows = Annotated[list[SkipValidation[dict[str, Any] | list[Any]]], Field(min_length=1)]
 
 
 class PathScoringRequest(ScoringOptions):
