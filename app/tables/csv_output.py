@@ -9,8 +9,6 @@ from typing import Any
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-=+@＝＋－＠]")
 _SIGNED_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-# A spreadsheet set to another separator starts a new cell there, whatever the quoting.
-_INNER_FORMULA = re.compile(r'([;\t\r\n][ "]*)(?=[-=+@])')
 _LONGEST_NUMBER = 40
 
 
@@ -36,4 +34,4 @@ def _cell(value: Any) -> Any:
         return value
     if len(value) <= _LONGEST_NUMBER and _SIGNED_NUMBER.fullmatch(value):
         return value
-    return "'" * bool(_FORMULA.match(value)) + _INNER_FORMULA.sub(r"\1'", value)
+    return f"'{value}" if _FORMULA.match(value) else value

@@ -12,7 +12,7 @@ LineNumber = Annotated[int, Field(ge=1, lt=2**53)]
 
 class ReadOptions(Strict):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
-    """The character between fields. By default a comma, semicolon, tab or bar, as the file shows."""
+    """The character between fields. By default, whichever the file uses."""
     decimal: DecimalMark | None = None
     """The decimal mark. The other mark then separates thousands."""
     encoding: str = Field("utf-8", max_length=40)

@@ -1,11 +1,14 @@
 """What is known about a stored dataset. Its JSON is kept in the database."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import BaseModel
 
 from models_core.errors import Notice
 from models_core.table import ColumnProfile
+
+VERSION: Final = 1
+VERSION_KEY = "linserve.dataset.version"
 
 LabelType = Literal["integer", "float", "boolean", "text"]
 
@@ -29,7 +32,7 @@ class StoredColumn(BaseModel):
 
 
 class Layout(BaseModel):
-    version: Literal[1] = 1
+    version: Literal[1] = VERSION
     block_rows: int
     """In every row group but the last."""
     columns: list[StoredColumn]

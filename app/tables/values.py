@@ -76,12 +76,12 @@ def _is_blank(level: Any, known: Sequence[Label]) -> bool:
 def _check_scalar(value: Any, at: int, name: str, nan_is_missing: bool) -> None:
     if isinstance(value, float):
         if not (math.isfinite(value) or (nan_is_missing and math.isnan(value))):
-            raise _not_finite(value, at, name)
+            raise not_finite(value, at, name)
     elif isinstance(value, int):
         try:
             float(value)
         except OverflowError:
-            raise _not_finite(math.inf, at, name) from None
+            raise not_finite(math.inf, at, name) from None
     elif value is not None and not isinstance(value, str):
         raise DataError(
             "nested_value",
@@ -114,7 +114,7 @@ def _number(value: Any, at: int, name: str, nan_is_missing: bool) -> float:
     return reading.comma if math.isnan(reading.point) else reading.point
 
 
-def _not_finite(value: float, at: int, name: str) -> DataError:
+def not_finite(value: float, at: int, name: str) -> DataError:
     return DataError(
         "not_finite",
         f"Row {at + 1}, column {quote(name)} holds {value}, which is not a finite number. Send "

@@ -1,0 +1,160 @@
+"""Finds the header among the first rows of a text table or a sheet."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median_high
+from typing import NamedTuple
+
+from app.settings import Settings
+from app.tables.cells import check_width
+from app.tables.names import listed
+from app.tables.numbers import is_missing, is_number
+from app.tables.options import ReadOptions
+from app.tables.text import is_valid, wrong_encoding
+from models_core.errors import DataError, Notice, quote
+
+SAMPLE_ROWS = 100
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def span(self) -> int:
+        """The fields up to the last that is filled."""
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    names: list[str]
+    """Empty for a column with no name, which is left out."""
+    notices: list[Notice]
+
+    @property
+    def named(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self.names) if name}
+
+
+def find_header(sample: Sequence[Record], read: ReadOptions, settings: Settings) -> Header:
+    """`sample` is the first rows that are not blank or skipped."""
+    if not sample:
+        raise no_rows()
+    is_given = isinstance(read.skip_rows, int)
+    at = 0 if is_given else _skip_titles(sample)
+    header, data = sample[at], sample[at + 1 :]
+    names = header.cells[: header.span]
+    check_width(len(names), settings)
+    if not all(is_valid(name) and "\0" not in name for name in names):
+        raise wrong_encoding(f"The header in line {header.line}", read)
+    if not is_given:
+        _check_is_not_data(header, data)
+    check_unique(filter(None, names), f"The header in line {header.line}")
+    notices = []
+    if at:
+        message = f"The header is in line {header.line}. The lines above it were left out."
+        notices.append(Notice(code="title_rows", message=message))
+    for column, name in enumerate(names):
+        if not name and any(any(row.cells[column : column + 1]) for row in data):
+            notices.append(unnamed_notice(f"Column {column + 1}"))
+            break
+    return Header(header.line, names, notices)
+
+
+def _skip_titles(sample: Sequence[Record]) -> int:
+    """Titles and export details are narrower than the table, or mostly empty."""
+    width = median_high(row.span for row in sample[len(sample) // 2 :])
+    full = (at for at, row in enumerate(sample) if row.span >= width and row.filled * 2 > width)
+    at = next(full, 0)
+    if at and any(map(is_number, sample[at].cells)) and not _is_numbered(sample[at].cells):
+        # That is data, so the header is above it and lacks some names.
+        return max(range(at), key=lambda above: (sample[above].filled, -above))
+    return at
+
+
+def _check_is_not_data(header: Record, data: Sequence[Record]) -> None:
+    numeric = [at for at, name in enumerate(header.cells) if is_number(name)]
+    if not numeric or _is_numbered(header.cells):
+        return
+    for at, name in enumerate(header.cells):
+        below = [row.cells[at] for row in data if at < len(row.cells)]
+        if (
+            at not in numeric
+            and not is_missing(name)
+            and sum(map(is_number, below)) * 2 > len(below)
+        ):
+            return
+    raise DataError(
+        "missing_header",
+        f"Line {header.line} looks like data, not column names: {listed(header.cells)}. Add a "
+        f"header row, or set `read.skip_rows` to {header.line - 1} if these are the names.",
+    )
+
+
+def _is_numbered(names: Sequence[str]) -> bool:
+    """Whether the numbers among these names count from 0, as pandas names columns, or are years."""
+    numbers = [name for name in names if is_number(name)]
+    if len(numbers) > 2 and numbers == [str(count) for count in range(len(numbers))]:
+        return True
+    are_years = all(len(n) == 4 and n.isdigit() and "1900" <= n <= "2100" for n in numbers)
+    return are_years and len(numbers) > 1 and all(a < b for a, b in pairwise(numbers))
+
+
+def check_unique(names: Iterable[str], place: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataError(
+                "duplicate_column",
+                f"{place} names {count} columns {quote(name)}. Give each its own name, or use "
+                "`read.skip_rows` if this is not the header.",
+            )
+
+
+def is_skipped(line: int, skip_rows: int | frozenset[int]) -> bool:
+    return line <= skip_rows if isinstance(skip_rows, int) else line in skip_rows
+
+
+def lines_to_skip(read: ReadOptions) -> int | frozenset[int]:
+    return frozenset(read.skip_rows) if isinstance(read.skip_rows, list) else read.skip_rows or 0
+
+
+def unnamed_notice(column: str) -> Notice:
+    message = (
+        f"{column} has no name, like an exported row index, and was left out. Name it to use it."
+    )
+    return Notice(code="unnamed_column", message=message)
+
+
+def no_rows() -> DataError:
+    return DataError("no_rows", "The table is empty: it has no rows of data.")
+
+
+def ragged(record: Record, row: int, header: Header) -> DataError:
+    width = len(header.names)
+    if record.span > width:
+        extra = next(cell for cell in record.cells[width:] if cell)
+        fault = (
+            f"has {record.span} fields, but the header in line {header.line} has {width}: "
+            f"{quote(extra)} lies past the last column, {quote(header.names[-1])}"
+        )
+    else:
+        fault = (
+            f"has {len(record.cells)} of the {width} fields that the header in line {header.line} "
+            f"names: it starts {quote(record.cells[0])} and ends before the column "
+            f"{quote(header.names[len(record.cells)])}"
+        )
+    return DataError(
+        "ragged_rows",
+        f"Row {row} (line {record.line}) {fault}. Correct the row, with quotes round any value "
+        f"that holds the separator, or leave it out by adding {record.line} to the list "
+        "`read.skip_rows`. If the separator or the header is mistaken, set `read.delimiter`, or "
+        "set `read.skip_rows` to the number of lines above the header.",
+    )

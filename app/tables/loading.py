@@ -1,0 +1,85 @@
+"""Loads one block of a stored dataset."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.tables.profile import LabelType
+from models_core.table import BLANK, Coded, Label, Table, level_name
+
+_AS_LABEL: dict[LabelType, Callable[[Any], Label]] = {
+    "integer": int,
+    "float": float,
+    "boolean": lambda text: text.lower() == "true",
+    "text": level_name,
+}
+
+
+class Field(NamedTuple):
+    name: str
+    stored_as: str
+    levels: LabelType | None
+    """The type of its levels, or None to load numbers."""
+
+
+def load_block(url: str, fields: tuple[Field, ...], index: int, start: int) -> Table:
+    # The API imports this module to name the function, and has no use for pyarrow.
+    import pyarrow.parquet as pq
+
+    texts = [field.stored_as for field in fields if field.stored_as.startswith("text")]
+    with _open(url) as source:
+        file = pq.ParquetFile(
+            source, metadata=_metadata(url), read_dictionary=texts, pre_buffer="://" in url
+        )
+        block = file.read_row_group(index, [f.stored_as for f in fields], use_threads=False)
+    columns = dict(zip(block.column_names, block.columns, strict=True))
+    numeric = [field for field in fields if field.levels is None]
+    numbers = np.empty((len(numeric), len(block)))
+    for at, field in enumerate(numeric):
+        numbers[at] = columns[field.stored_as].to_numpy()
+    coded = {
+        field.name: _coded(columns[field.stored_as], field.stored_as in texts, field.levels)
+        for field in fields
+        if field.levels
+    }
+    return Table(tuple(field.name for field in fields), numbers.T, coded, start)
+
+
+def coded_text(column: Any, as_label: Callable[[str], Label] = str) -> Coded:
+    """From an Arrow dictionary array, in which a blank is empty text."""
+    texts, codes = column.dictionary.to_pylist(), column.indices.to_numpy()
+    if "" in texts:
+        blank = texts.index("")
+        codes = np.where(codes == blank, BLANK, codes - (codes > blank))
+        del texts[blank]
+    return Coded(codes, texts if as_label is str else [as_label(text) for text in texts])
+
+
+def _coded(column: Any, is_text: bool, levels: LabelType) -> Coded:
+    if is_text:
+        return coded_text(column.combine_chunks(), str if levels == "text" else _AS_LABEL[levels])
+    coded = Coded.from_numbers(column.to_numpy())
+    return Coded(coded.codes, [_AS_LABEL[levels](level) for level in coded.levels])
+
+
+def _open(url: str) -> Any:
+    import pyarrow as pa
+
+    if "://" not in url:
+        return pa.OSFile(url)
+    import fsspec
+
+    files, path = fsspec.url_to_fs(url)
+    # Reading ahead would fetch the neighbouring blocks too.
+    return files.open(path, "rb", cache_type="none")
+
+
+@lru_cache(maxsize=4)
+def _metadata(url: str) -> Any:
+    """The footer grows with the blocks, so it is parsed once. A dataset never changes."""
+    import pyarrow.parquet as pq
+
+    with _open(url) as source:
+        return pq.read_metadata(source)

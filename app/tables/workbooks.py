@@ -1,0 +1,135 @@
+"""Excel workbooks, read one row at a time."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import chain, islice
+from typing import IO, Any
+
+import numpy as np
+import openpyxl
+
+from app.errors import Refusal
+from app.settings import Settings
+from app.tables.cells import BATCH_CELLS, Batch, check_size, spell
+from app.tables.header import (
+    SAMPLE_ROWS,
+    Header,
+    Record,
+    find_header,
+    is_skipped,
+    lines_to_skip,
+    no_rows,
+    ragged,
+)
+from app.tables.names import listed, name_key
+from app.tables.numbers import PADDING
+from app.tables.objects import checked_cells
+from app.tables.options import ReadOptions
+from app.tables.text import unreadable
+from models_core.errors import DataError, Notice, quote
+
+EXCEL_ROWS = 1 << 20
+
+Row = tuple[int, Sequence[Any]]
+"""Its number in the sheet, and its values."""
+
+
+def workbook_batches(file: IO[bytes], read: ReadOptions, settings: Settings) -> Iterator[Batch]:
+    with _faults_translated():
+        with zipfile.ZipFile(file) as archive:
+            check_size(sum(member.file_size for member in archive.infolist()), settings)
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            sheet, notices = _choose_sheet(book.worksheets, read)
+            for batch in _sheet_batches(sheet, read, settings):
+                yield replace(batch, notices=notices + batch.notices)
+
+
+@contextmanager
+def _faults_translated() -> Iterator[None]:
+    try:
+        # openpyxl warns of the styles and extensions that it does not keep.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            yield
+    except (DataError, Refusal, MemoryError):
+        raise
+    except Exception:
+        # A damaged workbook can raise nearly anything from openpyxl's parsers.
+        raise unreadable(
+            "The file is a ZIP archive, but not a readable xlsx workbook. Save it again as xlsx or "
+            "CSV, or unpack the archive."
+        ) from None
+
+
+def _choose_sheet(sheets: list[Any], read: ReadOptions) -> tuple[Any, list[Notice]]:
+    if read.sheet is None:
+        visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
+        filled = [sheet for sheet in visible if next(_rows(sheet), None)]
+        if not filled:
+            raise no_rows()
+        message = (
+            f"Of the sheets {listed(sheet.title for sheet in filled)}, the first was read. Choose "
+            "another with `read.sheet`."
+        )
+        return filled[0], [Notice(code="other_sheets", message=message)] * (len(filled) > 1)
+    by_position = {str(at): sheet for at, sheet in enumerate(sheets)}
+    by_name = {name_key(sheet.title): sheet for sheet in sheets}
+    choices = by_position if isinstance(read.sheet, int) else by_position | by_name
+    if (key := name_key(str(read.sheet))) not in choices:
+        raise DataError(
+            "unknown_sheet",
+            f"The workbook has no sheet {quote(read.sheet)}. Set `read.sheet` to one of "
+            f"{listed(sheet.title for sheet in sheets)}.",
+        )
+    return choices[key], []
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    """Those that are not blank."""
+    # The size that a sheet declares can be wrong, and would cut rows off.
+    sheet.reset_dimensions()
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        if line > EXCEL_ROWS:
+            raise unreadable(f"The sheet has more than the {EXCEL_ROWS} rows that xlsx allows.")
+        if any(value is not None and str(value).strip(PADDING) for value in values):
+            yield line, values
+
+
+def _record(row: Row) -> Record:
+    return Record(row[0], [spell(value).strip(PADDING) for value in row[1]])
+
+
+def _sheet_batches(sheet: Any, read: ReadOptions, settings: Settings) -> Iterator[Batch]:
+    skip = lines_to_skip(read)
+    rows = (row for row in _rows(sheet) if not is_skipped(row[0], skip))
+    sample = list(islice(rows, SAMPLE_ROWS))
+    header = find_header([_record(row) for row in sample], read, settings)
+    data = chain((row for row in sample if row[0] > header.line), rows)
+    start = 0
+    while group := list(islice(data, max(BATCH_CELLS // len(header.names), 1))):
+        yield _batch(group, start, header)
+        start += len(group)
+
+
+def _batch(rows: list[Row], start: int, header: Header) -> Batch:
+    width = len(header.names)
+    for at, row in enumerate(rows):
+        if len(row[1]) > width and _record(row).span > width:
+            raise ragged(_record(row), start + at + 1, header)
+    columns = {
+        name: checked_cells([_value(values, at) for _, values in rows], name, start)
+        for name, at in header.named.items()
+    }
+    lines = np.array([line for line, _ in rows])
+    return Batch(columns, start, len(rows), lines, notices=header.notices)
+
+
+def _value(values: Sequence[Any], at: int) -> Any:
+    value = values[at] if at < len(values) else None
+    # A workbook has one type of number, so a whole one is an integer however it was saved.
+    return (
+        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+    )
