@@ -26,6 +26,7 @@ ALGORITHMS_BY_OPTION = {
     "calibrate": ("perceptron",),
     "shuffle": ("perceptron",),
 }
+SOLVERS_BY_OPTION = {"l1": ("auto", "newton", "lbfgs", "gd"), "firth": ("auto", "newton")}
 
 
 def check_spec(
@@ -40,9 +41,13 @@ def check_spec(
     _check_target(spec, by_name[spec.target], limits)
     if spec.weight is not None and by_name[spec.weight].type != "number":
         raise not_numeric("weight", spec.weight)
-    widths = [_least_width(spec, by_name[name], rows) for name in feature_names(spec, [*by_name])]
+    features = [by_name[name] for name in feature_names(spec, [*by_name])]
+    widths = [_least_width(spec, column, rows) for column in features]
     numbers = widths.count(None)
     check_width(spec, numbers, [width for width in widths if width], limits)
+    categories = [c for c, width in zip(features, widths, strict=True) if width is not None]
+    most = [(c.distinct or MAX_LEVELS) - (not c.missing) for c in categories]
+    check_components(spec, numbers, most)
     return spec
 
 
@@ -81,10 +86,11 @@ def _option_clashes(spec: Spec) -> Iterator[tuple[bool, str]]:
             solver == "exact" and getattr(options, option) is not None,
             f"`options.{option}` does not apply to the solver exact, which does not iterate.",
         )
-    for option in ("l1", "firth"):
+    for option, solvers in SOLVERS_BY_OPTION.items():
         yield (
-            bool(getattr(options, option)) and solver not in ("auto", "newton"),
-            f"`options.{option}` does not work with `options.solver` {solver}. Use auto or newton.",
+            bool(getattr(options, option)) and solver not in solvers,
+            f"`options.{option}` does not work with `options.solver` {solver}. "
+            f"Use one of {', '.join(solvers)}.",
         )
     yield (
         bool(options.firth and (options.l1 or options.l2)),
@@ -186,7 +192,7 @@ def _check_target(spec: Spec, target: ColumnProfile, limits: Limits) -> None:
     if target.type == "number" and target.minimum is not None and target.distinct == 1:
         labels = labels or [level_name(target.minimum)]
     # Rows of weight 0 may hold classes that will not count.
-    if spec.weight is None and (target.distinct is None or target.distinct > 2 * limits.classes):
+    if spec.weight is None and (target.distinct or MAX_LEVELS) > 2 * limits.classes:
         raise too_many_classes(spec, limits)
     if len(labels) == target.distinct:
         check_classes(spec, list({fold(level_name(x)): x for x in labels}.values()), limits)
@@ -249,6 +255,15 @@ def check_width(spec: Spec, numbers: int, indicators: Sequence[int], limits: Lim
             "too_many_terms",
             f"These columns expand to at least {terms} terms, and the limit is {limits.terms}. "
             f"{remedy} fewer columns in `features`.",
+        )
+
+
+def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> None:
+    pca, terms = spec.transform.pca, count_terms(numbers, indicators, spec.transform)
+    if isinstance(pca, int) and pca > terms:
+        raise _not_applicable(
+            f"`transform.pca` asks for {pca} components, but there are at most {terms} terms. "
+            "Lower it."
         )
 
 

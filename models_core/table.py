@@ -126,6 +126,11 @@ class Table:
         numbers = self.matrix([name for name in names if name not in coded])
         return type(self)(tuple(names), numbers, coded, self.start)
 
+    def renamed(self, names: Sequence[str]) -> Self:
+        new = dict(zip(self.names, names, strict=True))
+        coded = {new[name]: column for name, column in self.coded.items()}
+        return type(self)(tuple(names), self.numbers, coded, self.start)
+
     def take(self, rows: slice | Mask | Ints) -> Self:
         coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
         skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0

@@ -1,0 +1,79 @@
+"""Samples of rows: for conformal prediction, for the report's plots and for advice."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.dataset import Dataset, Sketch
+from models_core.evaluation.metrics import Judge
+from models_core.evaluation.splits import EVERY_ROW, Part
+from models_core.features.encoding import Encoder
+from models_core.features.rows import Rows
+from models_core.predictor import CategoryInput, Input
+from models_core.results import CalibrationBin
+
+SCORED_ROWS = 10_000
+SAMPLE_ROWS = 1_000
+LEAST_SAMPLE_ROWS = 200
+SAMPLE_CELLS = 50_000
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: list[Input]
+    columns: Floats
+    """Inputs × rows, in random order: numbers with NaN for missing, or indices of levels."""
+    target: Floats
+
+    def by_name(self, names: list[str]) -> dict[str, list[float | None] | list[str]]:
+        wanted = set(names)
+        return {
+            column.name: [column.levels[at] for at in values.astype(np.intp).tolist()]
+            if isinstance(column, CategoryInput)
+            else [value if value == value else None for value in values.tolist()]
+            for column, values in zip(self.inputs, self.columns, strict=True)
+            if column.name in wanted
+        }
+
+
+def draw_sample(data: Dataset, sketch: Sketch) -> Sample:
+    size = min(max(SAMPLE_CELLS // len(sketch.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+    encoder = Encoder(sketch.inputs)
+    drawn = data.sample(EVERY_ROW, sketch.names, size, partial(_cells, encoder)).T
+    return Sample([*encoder.numeric, *encoder.categorical], drawn[1:], drawn[0])
+
+
+def _cells(encoder: Encoder, rows: Rows) -> Floats:
+    encoded = encoder.encode(rows.table, complete=True)
+    return np.column_stack([rows.target, encoded.numbers, encoded.levels])
+
+
+def examine(data: Dataset, part: Part, judge: Judge) -> tuple[list[float], list[CalibrationBin]]:
+    """The sorted nonconformity of a sample of the part's rows, and their calibration curve."""
+    scorer = judge.scorer
+    drawn = data.sample(part, scorer.predictor.features, SCORED_ROWS, partial(_scored, judge))
+    target, scores = drawn[:, 0], drawn[:, 1:]
+    nonconformity = np.sort(scorer.nonconformity(scores, target)).tolist()
+    if not scorer.predictor.has_probabilities:
+        return nonconformity, []
+    return nonconformity, _calibration(scorer.probabilities(scores), target)
+
+
+def _scored(judge: Judge, rows: Rows) -> Floats:
+    return np.column_stack([rows.target, judge.scores(rows)])
+
+
+def _calibration(probabilities: Floats, target: Floats) -> list[CalibrationBin]:
+    is_binary = probabilities.shape[1] == 2
+    claimed = probabilities[:, 1] if is_binary else probabilities.max(axis=1)
+    happened = target == (1 if is_binary else probabilities.argmax(axis=1))
+    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
+    totals = zip(*(np.bincount(bins, of).tolist() for of in (None, claimed, happened)), strict=True)
+    return [
+        CalibrationBin(predicted=predicted / rows, observed=observed / rows, rows=rows)
+        for rows, predicted, observed in totals
+        if rows
+    ]

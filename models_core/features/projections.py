@@ -1,0 +1,75 @@
+"""Principal components, and Nyström's approximation of a kernel."""
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.errors import DataError
+from models_core.features.designs import Projection
+from models_core.features.expansion import Similarities
+from models_core.predictor import KernelMap
+from models_core.results import PcaReport
+from models_core.spec import Kernel
+
+NULL_VARIANCE = 1e-14
+"""A direction with less, relative to the first, is rounding noise."""
+NULL_SIMILARITY = 1e-10
+DEFAULT_KERNEL_DEGREE = 3
+
+
+def scales_of(means: Floats, deviations: Floats, standardize: bool) -> Floats:
+    """What to divide each term by. A constant one is left as it is."""
+    varies = deviations > 1e-14 * np.abs(means)
+    return np.where(varies & standardize, deviations, 1.0)
+
+
+def principal_components(
+    covariance: Floats, center: Floats, scales: Floats, wanted: int | float
+) -> tuple[Projection, PcaReport]:
+    variances, directions = _leading(covariance / np.outer(scales, scales), NULL_VARIANCE)
+    shares = variances / variances.sum()
+    if isinstance(wanted, int):
+        count = min(wanted, len(shares))
+    else:
+        count = min(int(np.searchsorted(np.cumsum(shares), wanted)) + 1, len(shares))
+    report = PcaReport(components=count, variance_shares=shares[:count].tolist())
+    return Projection(center, directions[:, :count] / scales[:, None]), report
+
+
+def nystrom(
+    kernel: Kernel, rows: Floats, means: Floats, deviations: Floats, standardize: bool
+) -> Projection:
+    """Features whose dot products approximate the kernel, with these rows as landmarks.
+
+    They are K(x, landmarks) K(landmarks, landmarks)^−½, so an L2 penalty on their coefficients is
+    the kernel's own norm.
+    """
+    scales = scales_of(means, deviations, standardize)
+    center = means if standardize else np.zeros_like(means)
+    points = (rows - center) / scales
+    first_seen = np.sort(np.unique(points, axis=0, return_index=True)[1])
+    total_variance = float(((deviations / scales) ** 2).sum())
+    kernel_map = KernelMap(
+        type=kernel.type,
+        gamma=kernel.gamma or 1 / (total_variance or 1.0),
+        degree=kernel.degree or DEFAULT_KERNEL_DEGREE,
+        center=center.tolist(),
+        scale=scales.tolist(),
+        landmarks=points[first_seen].tolist(),
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        among_landmarks = Similarities(kernel_map)(rows[first_seen])
+    if not np.isfinite(among_landmarks).all():
+        raise DataError(
+            "not_finite",
+            "The kernel's values are too large for a number. Lower its `gamma` or `degree`, or "
+            "leave `transform.standardize` on.",
+        )
+    values, directions = _leading(among_landmarks, NULL_SIMILARITY)
+    return Projection(np.zeros(len(first_seen)), directions / np.sqrt(values), kernel_map)
+
+
+def _leading(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
+    """The eigenvalues that are not negligible, largest first, and their vectors."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = np.flatnonzero(values > floor * values.max(initial=0.0))[::-1]
+    return values[kept], vectors[:, kept]

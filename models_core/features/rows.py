@@ -1,0 +1,143 @@
+"""A table's usable rows, with the target and the weights set apart from the features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints
+from models_core.blocks import Blocks, LocalBlocks
+from models_core.checks import feature_names, match_columns, not_numeric
+from models_core.errors import DataError, Notice, quote
+from models_core.features.encoding import LevelIndex
+from models_core.predictor import CategoryInput
+from models_core.spec import Spec
+from models_core.table import BLANK, Coded, Label, Table, fold, level_name
+
+BLOCK_CELLS = 1 << 21
+BLOCK_ROWS = 1 << 16
+LEVEL_BYTES = 80
+"""Roughly what a level takes as a Python string in a list."""
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """As one block knows them: its labels and levels are not yet matched with the others'."""
+
+    table: Table
+    target: Floats | Coded
+    weight: Floats | None
+    source_names: tuple[str, ...]
+    unlabelled: int
+    """How many rows were dropped for a missing target."""
+
+    @property
+    def nbytes(self) -> int:
+        levels = sum(len(column.levels) for column in self.table.coded.values())
+        return self.table.nbytes + LEVEL_BYTES * levels + 16 * len(self.table)
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    target: Floats
+    """For classifiers, the class's index."""
+    weight: Floats | None
+    serials: Ints
+    """Each row's number among all the usable rows."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.table.nbytes + 24 * len(self.table)
+
+    def take(self, rows: slice | Ints) -> "Rows":
+        weight = None if self.weight is None else self.weight[rows]
+        return Rows(self.table.take(rows), self.target[rows], weight, self.serials[rows])
+
+    def total(self, values: Floats) -> float:
+        """The weighted sum of a value for each row."""
+        return float(values.sum() if self.weight is None else (values * self.weight).sum())
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.target) if self.weight is None else float(self.weight.sum())
+
+
+def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
+    if not isinstance(data, Table):
+        return data
+    step = min(max(BLOCK_CELLS // max(len(data.names), 1), 1), BLOCK_ROWS)
+    slices = [slice(start, start + step) for start in range(0, max(len(data), 1), step)]
+    return LocalBlocks([lambda rows=rows: data.take(rows) for rows in slices])  # type: ignore[misc]
+
+
+def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
+    spec = match_columns(spec, table.names)
+    target, weight = _target(spec, table), _weight(spec, table)
+    labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
+    counts = np.full(len(table), True) if weight is None else weight != 0
+    usable = labelled & counts
+    if weight is not None and len(wrong := np.flatnonzero(usable & ~(weight > 0))):
+        raise DataError(
+            "invalid_weight",
+            f"The weight {quote(spec.weight)} is negative or missing in row "
+            f"{table.start + wrong[0] + 1}. Give every row a weight of 0 or more.",
+        )
+
+    names = [name for name in feature_names(spec, table.names) if name not in ignored]
+    coded = {n: table.categories(n) for n in names if n in table.coded or n in spec.categorical}
+    numbers = table.matrix([name for name in names if name not in coded])
+    features = Table(tuple(names), numbers, coded, table.start)
+    rows = RawRows(features, target, weight, table.names, int((counts & ~labelled).sum()))
+    return rows if usable.all() else _take(rows, np.flatnonzero(usable))
+
+
+def _take(rows: RawRows, at: Ints) -> RawRows:
+    target = rows.target
+    return replace(
+        rows,
+        table=rows.table.take(at),
+        target=Coded(target.codes[at], target.levels) if isinstance(target, Coded) else target[at],
+        weight=None if rows.weight is None else rows.weight[at],
+    )
+
+
+def _target(spec: Spec, table: Table) -> Floats | Coded:
+    if not spec.is_classifier:
+        return _numbers(table, spec.target, "target")
+    column = table.categories(spec.target)
+    blanks = [at for at, label in enumerate(column.levels) if not level_name(label)]
+    if not blanks:
+        return column
+    return Coded(np.where(np.isin(column.codes, blanks), BLANK, column.codes), column.levels)
+
+
+def _weight(spec: Spec, table: Table) -> Floats | None:
+    return None if spec.weight is None else _numbers(table, spec.weight, "weight")
+
+
+def _numbers(table: Table, name: str, role: str) -> Floats:
+    if name in table.coded:
+        raise not_numeric(role, name)
+    # A view would hold on to the whole matrix, even where the features are a copy.
+    return table.matrix([name])[:, 0].copy()
+
+
+def label_key(label: Label) -> str:
+    return fold(level_name(label))
+
+
+def class_finder(classes: Sequence[Label]) -> LevelIndex:
+    """Finds a label among the classes as a level is found, however it is spelled."""
+    names = [level_name(label) for label in classes]
+    return LevelIndex(CategoryInput(name="", levels=names, shares=[]))
+
+
+def unlabelled_notices(target: str, count: int) -> list[Notice]:
+    if not count:
+        return []
+    message = (
+        f"Dropped {count} row{'s' * (count > 1)} with no value of the target {quote(target)}. "
+        "Fill the target in to use such rows."
+    )
+    return [Notice(code="missing_target", message=message, columns=[target])]

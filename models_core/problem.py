@@ -1,0 +1,155 @@
+"""One part of the rows, prepared for fitting; and a fit turned into a predictor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from models_core.algorithms.fitting import fit
+from models_core.algorithms.moments import covariance, moments
+from models_core.arrays import Floats
+from models_core.dataset import Dataset, Sketch
+from models_core.design import Design, Fit, OnIteration
+from models_core.errors import DataError
+from models_core.evaluation.splits import EVERY_ROW
+from models_core.features.designs import Basis, Projection, Projector
+from models_core.features.projections import nystrom, principal_components, scales_of
+from models_core.features.rows import label_key
+from models_core.predictor import Predictor
+from models_core.results import PcaReport
+from models_core.spec import Options
+
+SMALL_DESIGN_CELLS = 1 << 23
+"""A larger design is drawn from the rows on each pass, rather than held as a second copy."""
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Problem:
+    data: Dataset
+    sketch: Sketch
+    basis: Basis
+    design: Design
+    projection: Projection | None = None
+    pca: PcaReport | None = None
+
+    def solve(
+        self,
+        options: Options,
+        *,
+        infer: bool = False,
+        start: Fit | None = None,
+        on_iteration: OnIteration | None = None,
+    ) -> Fit:
+        spec = self.data.spec
+        if options.initial is not None:
+            options = options.model_copy(update={"initial": self._initial(options)})
+        return fit(
+            self.design,
+            spec.algorithm,
+            options,
+            seed=spec.seed,
+            infer=infer and not self.projection,
+            start=start,
+            on_iteration=on_iteration,
+        )
+
+    def predictor(self, fitted: Fit) -> Predictor:
+        intercepts, coefficients = fitted.intercepts, fitted.coefficients
+        if self.projection:
+            intercepts, coefficients = self.projection.unfold(intercepts, coefficients)
+        else:
+            coefficients = coefficients[:, np.argsort(self.basis.order)]
+        is_binary = fitted.link == "logistic" and len(intercepts) == 1
+        return Predictor(
+            inputs=self.sketch.inputs,
+            array_columns=self.sketch.names,
+            terms=self.basis.terms,
+            kernel=self.projection.kernel if self.projection else None,
+            intercepts=intercepts.tolist(),
+            coefficients=coefficients.tolist(),
+            classes=self.data.classes,
+            link=fitted.link,
+            threshold=threshold_of(self.data.spec.options) if is_binary else None,
+        )
+
+    def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
+        """In the design's order of terms."""
+        given = options.initial or []
+        rows = [row for row in given if isinstance(row, list)] or [given]
+        terms = len(self.basis.terms)
+        if all(len(row) == terms + 1 for row in rows):
+            order = np.concatenate([[0], self.basis.order + 1])
+        elif not options.intercept and all(len(row) == terms for row in rows):
+            order = self.basis.order
+        elif self.sketch.part != EVERY_ROW:
+            # Some level occurs only in the rows held out.
+            return None
+        else:
+            raise DataError(
+                "invalid_initial",
+                f"`options.initial` needs {terms + 1} numbers: the intercept, then one for each of "
+                f"the {terms} terms.",
+            )
+        ordered: list[float] | list[list[float]] = np.array(given)[..., order].tolist()
+        return ordered
+
+
+def threshold_of(options: Options) -> float:
+    return DEFAULT_THRESHOLD if options.threshold is None else options.threshold
+
+
+def class_weights(data: Dataset, sketch: Sketch) -> Floats | None:
+    asked = data.spec.options.class_weight
+    if asked is None or data.classes is None:
+        return None
+    if asked == "balanced":
+        return 1 / (len(data.classes) * sketch.prior)
+    by_key = {label_key(name): weight for name, weight in asked.items()}
+    return np.array([by_key.get(label_key(label), 1.0) for label in data.classes])
+
+
+@contextmanager
+def prepare(data: Dataset, sketch: Sketch) -> Iterator[Problem]:
+    transform = data.spec.transform
+    basis = Basis(sketch.inputs, transform, data.is_complete)
+    is_projected = bool(basis.terms and (transform.pca or transform.kernel))
+    is_expanded = is_projected or basis.has_products
+    landmarks = transform.kernel.components if transform.kernel else 0
+    rows = data.pieces(sketch.part, sketch.names, is_expanded * max(len(basis.terms), landmarks))
+    weights = class_weights(data, sketch)
+    design = Design(
+        rows.derive(partial(basis.block, None if is_projected else weights)),
+        basis.dense_terms,
+        basis.indicator_terms,
+        len(data.classes or []),
+        transform.standardize,
+    )
+    projection, pca = _project(data, sketch, basis, design) if is_projected else (None, None)
+    if projection:
+        blocks = rows.derive(partial(Projector(basis, projection).block, weights))
+        design = Design(blocks, projection.matrix.shape[1], 0, design.classes, standardize=False)
+
+    width = basis.dense_terms + len(basis.encoder.categorical) / 2 + 3
+    is_small = data.split.count(sketch.part) * width <= SMALL_DESIGN_CELLS
+    with design.blocks.kept() if is_expanded or is_small else nullcontext(design.blocks) as blocks:
+        yield Problem(data, sketch, basis, replace(design, blocks=blocks), projection, pca)
+
+
+def _project(
+    data: Dataset, sketch: Sketch, basis: Basis, design: Design
+) -> tuple[Projection, PcaReport | None]:
+    transform = data.spec.transform
+    back = np.argsort(basis.order)
+    found = moments(design)
+    means, deviations = found.means[back], found.scales[back]
+    if kernel := transform.kernel:
+        rows = data.sample(sketch.part, sketch.names, kernel.components, basis.values)
+        return nystrom(kernel, rows, means, deviations, transform.standardize), None
+    # Centring would bring in an intercept.
+    center = means * data.spec.options.intercept
+    scales = scales_of(means, deviations, transform.standardize)
+    in_order = covariance(design)[np.ix_(back, back)]
+    return principal_components(in_order, center, scales, transform.pca or 1.0)

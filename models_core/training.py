@@ -1,0 +1,179 @@
+"""The one fit pipeline, from blocks of rows and a spec to a model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+from models_core.blocks import Blocks, one_blas_thread
+from models_core.checks import (
+    check_classes,
+    check_components,
+    check_spec,
+    check_width,
+    match_columns,
+    no_rows,
+)
+from models_core.dataset import Dataset, Sketch
+from models_core.errors import DataError, Notice
+from models_core.evaluation.advice import class_advice, quality_advice
+from models_core.evaluation.calibration import MIN_ROWS_FOR_FOLDS
+from models_core.evaluation.column_advice import collinearity_advice, fit_advice, leak_advice
+from models_core.evaluation.diagnostics import Sample, draw_sample, examine
+from models_core.evaluation.metrics import Measured
+from models_core.evaluation.splits import EVERY_ROW, TEST, TRAIN, Part
+from models_core.evaluation.summary import summarise, why_no_inference
+from models_core.features.roles import choose_inputs
+from models_core.features.rows import RawRows, as_blocks, unlabelled_notices, usable_rows
+from models_core.features.survey import Survey
+from models_core.learning import Learnt, learn
+from models_core.model import Model
+from models_core.predictor import CategoryInput
+from models_core.progress import Span, whole_job
+from models_core.results import CalibrationBin, Diagnostics, Metrics, Progress
+from models_core.spec import Limits, Spec
+from models_core.table import ColumnProfile, Table
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a fit did on one part of the rows."""
+
+    measured: Measured
+    nonconformity: list[float]
+    calibration: list[CalibrationBin]
+
+
+def train(
+    data: Table | Blocks[Table],
+    spec: Spec,
+    *,
+    limits: Limits = Limits(),  # noqa: B008
+    profiles: Sequence[ColumnProfile] = (),
+    notices: Sequence[Notice] = (),
+    positional: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Model:
+    """Fits a model on every row, and tests a separate fit on rows that it never saw.
+
+    `profiles` tell which columns are dates, and `notices` are the reader's warnings. A `positional`
+    model takes array rows as wide as its training rows, even where it leaves a column out.
+    """
+    spec = check_spec(spec, profiles, limits)
+    reading, working = whole_job(on_progress).divide([1, 9])
+    reading.begin("reading")
+    dates = _unused_dates(spec, profiles)
+    usable = as_blocks(data).derive(partial(usable_rows, spec, dates))
+    with one_blas_thread(), usable.kept() as blocks:
+        survey = blocks.fold(partial(Survey.of, spec, limits), add)
+        names = [profile.name for profile in profiles] or survey.source_names
+        spec = match_columns(spec, names)
+        dataset, found = _open(blocks, spec, survey, limits, dates)
+        model = _build(dataset, working)
+    predictor = model.predictor
+    if positional:
+        columns = [name for name in names if name != spec.target]
+        predictor = predictor.model_copy(update={"array_columns": columns})
+    warnings = [*notices, *found, *model.warnings]
+    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
+
+
+def _unused_dates(spec: Spec, profiles: Sequence[ColumnProfile]) -> list[str]:
+    used_otherwise = (spec.target, *spec.categorical)
+    return [
+        profile.name
+        for profile in profiles
+        if profile.type == "date"
+        and profile.name not in used_otherwise
+        and (spec.features is None or profile.name in spec.features)
+    ]
+
+
+def _open(
+    blocks: Blocks[RawRows], spec: Spec, survey: Survey, limits: Limits, dates: list[str]
+) -> tuple[Dataset, list[Notice]]:
+    if not survey.rows:
+        raise no_rows(spec)
+    if spec.is_classifier:
+        check_classes(spec, survey.classes(), limits)
+    inputs, notices = choose_inputs(spec, survey, dates)
+    indicators = [len(c.levels) - 1 for c in inputs if isinstance(c, CategoryInput)]
+    numbers = len(inputs) - len(indicators)
+    check_width(spec, numbers, indicators, limits)
+    check_components(spec, numbers, indicators)
+    notices = unlabelled_notices(spec.target, survey.unlabelled) + notices
+    return Dataset(blocks, spec, survey, inputs), notices
+
+
+def _build(data: Dataset, span: Span) -> Model:
+    spec, is_tested = data.spec, bool(data.split.count(TEST))
+    fitting, measuring, testing = span.divide([8, 1, 7 * is_tested])
+    sketch = data.sketch(EVERY_ROW)
+    served = learn(data, sketch, fitting.begin("fitting"), infer=not why_no_inference(spec))
+    measuring.begin("measuring")
+    own = _try_out(data, served, EVERY_ROW, with_sample=not is_tested)
+    sample = draw_sample(data, sketch)
+    test, notices = _test(data, testing.begin("testing")) if is_tested else (None, [])
+
+    metrics = Metrics(train=own.measured.scores, test=test.measured.scores if test else None)
+    predictor = served.predictor.model_copy(
+        update={"nonconformity": test.nonconformity if test else []}
+    )
+    return Model(
+        spec=spec,
+        predictor=predictor,
+        metrics=metrics,
+        prior=sketch.prior.tolist(),
+        convergence=served.fit.convergence,
+        summary=summarise(spec, predictor, served.fit, served.basis.order),
+        warnings=[*_advice(data, sketch, served, sample, metrics), *notices],
+        penalty=served.fit.penalty,
+        selection=served.selection,
+        pca=served.pca,
+        thresholds=test.measured.thresholds if test else None,
+        diagnostics=Diagnostics(
+            held_out=test is not None,
+            roc=(test or own).measured.roc,
+            calibration=(test or own).calibration,
+            sample=sample.by_name(predictor.features),
+            sample_target=sample.target.tolist(),
+        ),
+    )
+
+
+def _test(data: Dataset, span: Span) -> tuple[Trial | None, list[Notice]]:
+    """The whole method again, from the training rows alone, scored once on the test rows."""
+    try:
+        return _try_out(data, learn(data, data.sketch(TRAIN), span), TEST, with_sample=True), []
+    except DataError as error:
+        message = f"There are no test metrics, as the fit without the test rows failed. {error}"
+        return None, [Notice(code="not_tested", message=message)]
+
+
+def _try_out(data: Dataset, learnt: Learnt, part: Part, with_sample: bool) -> Trial:
+    judge = learnt.judge(data, part)
+    measured = judge.measure(data.rows(part, learnt.sketch.names))
+    return Trial(measured, *examine(data, part, judge)) if with_sample else Trial(measured, [], [])
+
+
+def _advice(
+    data: Dataset, sketch: Sketch, served: Learnt, sample: Sample, metrics: Metrics
+) -> Iterator[Notice]:
+    spec, predictor = data.spec, served.predictor
+    yield from leak_advice(spec, sample)
+    if spec.transform.pca or spec.transform.kernel:
+        yield from served.fit.notices
+    else:
+        found = list(fit_advice(served.fit, predictor, served.basis))
+        yield from found
+        if not any(notice.code == "collinear_columns" for notice in found):
+            yield from collinearity_advice(sample, predictor.features)
+    yield from class_advice(data, sketch)
+    terms = int(served.fit.coefficients.any(axis=0).sum())
+    yield from quality_advice(metrics, spec.target, terms)
+    if spec.options.calibrate and metrics.train.rows < MIN_ROWS_FOR_FOLDS:
+        message = (
+            f"With under {MIN_ROWS_FOR_FOLDS} rows there are too few for folds, so the "
+            "probabilities were fitted on the training scores and may be too sure. Add rows."
+        )
+        yield Notice(code="calibrated_in_sample", message=message)
