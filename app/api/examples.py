@@ -17,7 +17,7 @@ _CUSTOMERS = [
 
 
 def _csv(rows: list[dict[str, Any]]) -> str:
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     return "".join(",".join(map(str, line)) + "\n" for line in lines)
 
 

@@ -20,7 +20,7 @@ class NamedSpec(Spec):
     def spec(self) -> Spec:
         given = self.model_fields_set & set(Spec.model_fields)
         fields = {field: getattr(self, field) for field in given}
-        return Spec(**fields | {"target": "y" if self.target is None else self.target})
+        return Spec.model_validate(fields | {"target": "y" if self.target is None else self.target})
 
 
 class UploadRequest(NamedSpec):

@@ -32,7 +32,9 @@ def page(connection: Connection, limit: int, offset: int) -> tuple[list[StoredAl
 
 def name_of(connection: Connection, model_id: str) -> str | None:
     """One of the model's aliases, if it has any."""
-    return connection.scalar(select(aliases.c.name).where(aliases.c.model_id == model_id).limit(1))
+    query = select(aliases.c.name).where(aliases.c.model_id == model_id).limit(1)
+    name: str | None = connection.scalar(query)
+    return name
 
 
 def add(connection: Connection, name: str, model_id: str) -> None:

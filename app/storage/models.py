@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from sqlalchemy import Connection, Text, delete, func, insert, null, select
+from sqlalchemy import Connection, Text, delete, func, insert, literal, null, select
 
 from app.storage.schema import UNFINISHED, Now, Status, aliases, datasets, documents, models
 from models_core.model import Model
@@ -56,7 +56,7 @@ _BRIEF = select(
 def find(connection: Connection, id_or_alias: str, *, whole: bool = True) -> StoredModel | None:
     """One statement, so that an alias, the status and the document are of the same moment."""
     named = select(aliases.c.model_id).where(aliases.c.name == id_or_alias).scalar_subquery()
-    wanted = func.coalesce(named, id_or_alias, type_=models.c.id.type)
+    wanted = func.coalesce(named, literal(id_or_alias, models.c.id.type))
     document = select(documents.c.document).where(documents.c.model_id == models.c.id)
     query = _BRIEF.add_columns(document.scalar_subquery() if whole else null().cast(Text))
     row = connection.execute(query.where(models.c.id == wanted)).first()
@@ -88,7 +88,8 @@ def job_that_needs(connection: Connection, dataset_id: str) -> str | None:
     query = select(models.c.id).where(
         models.c.dataset_id == dataset_id, models.c.status.in_(UNFINISHED)
     )
-    return connection.scalar(query.limit(1))
+    model_id: str | None = connection.scalar(query.limit(1))
+    return model_id
 
 
 def add_queued(

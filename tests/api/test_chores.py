@@ -1,0 +1,86 @@
+import asyncio
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from app.errors import Refusal
+from app.services.chores import Chores
+from tests.support.processes import Process, wait_until
+
+
+def with_chores(scenario):
+    async def main():
+        chores = Chores()
+        try:
+            return await scenario(chores)
+        finally:
+            chores.close()
+
+    return asyncio.run(main())
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_worker_is_reused_and_survives_an_error():
+    async def scenario(chores):
+        worker = await chores.run(os.getpid)
+        with pytest.raises(ValueError, match="invalid literal"):
+            await chores.run(int, "x")
+        assert await chores.run(os.getpid) == worker != os.getpid()
+        assert await chores.run(os.nice, 0) > os.nice(0) or os.nice(0) == 19
+
+    with_chores(scenario)
+
+
+def test_a_killed_worker_is_replaced():
+    async def scenario(chores):
+        worker = await chores.run(os.getpid)
+        os.kill(worker, signal.SIGKILL)
+        assert await chores.run(os.getpid) != worker
+
+    with_chores(scenario)
+
+
+def test_a_chore_that_kills_every_worker_is_refused_alone():
+    async def scenario(chores):
+        fatal, other = await asyncio.gather(
+            chores.run(os._exit, 1), chores.run(time.sleep, 0.3), return_exceptions=True
+        )
+        assert isinstance(fatal, Refusal)
+        assert (fatal.status, fatal.code, other) == (503, "worker_lost", None)
+
+    with_chores(scenario)
+
+
+@pytest.mark.parametrize(
+    ("content", "apart"),
+    [(b"a,b\n", False), (b"\x1f\x8b", True), (b"a,b\n" * 300_000, True)],
+    ids=["small", "compressed", "large"],
+)
+def test_only_a_small_plain_file_is_read_in_this_process(tmp_path, content, apart):
+    (tmp_path / "file").write_bytes(content)
+    reader = with_chores(lambda chores: chores.read(tmp_path / "file", os.getpid))
+    assert (reader != os.getpid()) == apart
+
+
+def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
+    script = (
+        "import asyncio; from app.services.chores import Chores;"
+        "work = 'import time; print(\"working\", flush=True); time.sleep(600)';"
+        "asyncio.run(Chores().run(exec, work))"
+    )
+    with Process([sys.executable, "-c", script], tmp_path / "log") as parent:
+        parent.wait_until(lambda: "working" in parent.output)
+        children = parent.descendants()
+        parent.stop(signal.SIGKILL)
+        assert children
+        wait_until(lambda: all(map(has_ended, children)))

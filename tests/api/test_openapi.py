@@ -1,0 +1,120 @@
+import json
+import re
+
+import pytest
+import schemathesis
+
+from app.api.examples import MODEL_ID, TRAINING, TRAINING_CSV
+from app.api.factory import Api
+from tests.api.helpers import ENDLESS, add_dataset, imported, queue
+from tests.support.server import body
+
+DOCUMENT = Api().openapi()
+OPERATIONS = {
+    f"{method.upper()} {path}": operation
+    for path, operations in DOCUMENT["paths"].items()
+    for method, operation in operations.items()
+}
+
+
+def resolved(schema):
+    return DOCUMENT["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
+
+
+def example_requests(operation, model_id):
+    """What "Try it out" sends, for each type of body."""
+    if "requestBody" not in operation:
+        yield {}
+    for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
+        if media_type == "multipart/form-data":
+            fields = resolved(content["schema"])["properties"]
+            form = {name: (f.get("examples") or f["enum"])[0] for name, f in fields.items()}
+            yield {"files": {"file": ("churn.csv", form.pop("file"))}, "data": form}
+        else:
+            example = content["example"]
+            text = example if isinstance(example, str) else json.dumps(example)
+            headers = {"content-type": media_type}
+            yield {"content": text.replace(MODEL_ID, model_id), "headers": headers}
+
+
+def example_url(server, label, model_id):
+    """With whatever the operation acts on made first."""
+    method, path = label.split()
+    if path.endswith("/cancel"):
+        model_id = queue(server, ENDLESS)["id"]
+    elif method == "DELETE":
+        model_id = imported(server)
+    values = {"model": model_id, "id": add_dataset(server)["id"] if "{id}" in path else None}
+    required = [p for p in OPERATIONS[label].get("parameters", []) if p["required"]]
+    for parameter in required:
+        if parameter["name"] not in values:
+            schema = parameter["schema"]
+            values[parameter["name"]] = (schema.get("examples") or schema["enum"])[0]
+    if "{name}" in path:
+        for target in (imported(server), model_id):
+            body(server.client.put(f"/aliases/{values['name']}", json={"model_id": target}))
+    query = "&".join(f"{p['name']}={values[p['name']]}" for p in required if p["in"] == "query")
+    return f"{path.format(**values)}?{query}"
+
+
+@pytest.fixture(scope="module")
+def schema():
+    return schemathesis.openapi.from_dict(DOCUMENT)
+
+
+@pytest.mark.parametrize("label", OPERATIONS)
+def test_every_example_succeeds_with_a_documented_reply(server, model, schema, label):
+    method, path = label.split()
+    for request in example_requests(OPERATIONS[label], model["id"]):
+        reply = server.client.request(method, example_url(server, label, model["id"]), **request)
+        assert reply.is_success, reply.text
+        assert str(reply.status_code) in OPERATIONS[label]["responses"]
+        schema[path][method].validate_response(reply)
+        if reply.status_code == 202:
+            assert server.wait(reply.json()["id"])["status"] == "ready"
+
+
+@pytest.mark.parametrize("label", OPERATIONS)
+def test_every_operation_is_described(label):
+    operation = OPERATIONS[label]
+    assert operation["summary"]
+    assert operation["tags"]
+    assert ("security" in operation) == ("401" in operation["responses"]) == ("health" not in label)
+    for status, response in operation["responses"].items():
+        assert status == "204" or all(kind["schema"] for kind in response["content"].values())
+
+
+def test_the_document_is_valid_and_whole(server, schema):
+    schema.validate()
+    assert body(server.client.get("/openapi.json")) == DOCUMENT
+    referenced = set(re.findall(r'#/components/schemas/([^"]+)"', json.dumps(DOCUMENT)))
+    assert referenced == set(DOCUMENT["components"]["schemas"])
+    ids = [operation["operationId"] for operation in OPERATIONS.values()]
+    assert len(set(ids)) == len(ids)
+
+
+def test_the_root_leads_to_a_swagger_ui_that_needs_no_other_site(server):
+    page = server.client.get("/", follow_redirects=True)
+    assert page.url.path == "/docs"
+    assert '"validatorUrl": null' in page.text
+    links = re.findall(r'(?:src|href)="([^"]+)"', page.text)
+    assert len(links) == 3
+    for link in links:
+        assert link.startswith("/docs/")
+        assert server.client.get(link).status_code == 200
+    assert server.client.get("/docs/churn.csv").text == TRAINING_CSV
+
+
+def test_the_authorize_button_sends_a_key(start_server, browser):
+    server = start_server(flags=["--trainers", 0], api_keys="typed-key")
+    page = browser.new_page()
+    page.goto(f"{server.url}/docs#/Training/train")
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".auth-container input").fill("typed-key")
+    page.get_by_role("button", name="Apply credentials").click()
+    page.locator(".auth-container").get_by_role("button", name="Close").click()
+    page.get_by_role("button", name="Try it out").click()
+    with page.expect_response(lambda reply: reply.request.method == "POST") as sent:
+        page.get_by_role("button", name="Execute").click()
+    assert sent.value.status == 202
+    assert sent.value.request.post_data_json == TRAINING
