@@ -40,7 +40,7 @@ def check_depth(body: bytes, max_depth: int) -> None:
         steps = steps[~(np.logical_xor.accumulate(quotes) | quotes)]
     if steps.cumsum(dtype=np.int32).max(initial=0) > max_depth:
         detail = f"The JSON is nested more than {max_depth} levels deep (LINSERVE_MAX_JSON_DEPTH)."
-        raise Refusal(400, "json_too_deep", detail)
+        raise Refusal(413, "json_too_deep", detail)
 
 
 def _explain_json(error: orjson.JSONDecodeError, body: bytes, what: str) -> str:

@@ -87,7 +87,7 @@ def test_uploads_have_a_limit_of_their_own(tight):
         ({"rows": TRAINING_ROWS * 2}, 413, "too_many_rows"),
         ({"rows": [row | {"age": 1} for row in TRAINING_ROWS]}, 413, "too_many_columns"),
         ({"transform": {"degree": 3}}, 422, "too_many_terms"),
-        ({"name": [[[[[[]]]]]]}, 400, "json_too_deep"),
+        ({"name": [[[[[[]]]]]]}, 413, "json_too_deep"),
     ],
 )
 def test_a_training_past_a_limit_is_refused(tight, change, status, code):

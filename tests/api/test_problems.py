@@ -21,7 +21,7 @@ BAD_BODIES = {
     "lone surrogate": (b'{"model_id": "\\ud800"}', 400),
     "raw NUL": (b'{"model_id": "\0"}', 400),
     "not UTF-8": (b'{"model_id": "\xff"}', 400),
-    "deep": (b"[" * 100_000 + b"]" * 100_000, 400),
+    "deep": (b"[" * 100_000 + b"]" * 100_000, 413),
     "not an object": (b"[1]", 422),
     "null": (b"null", 422),
 }
