@@ -56,12 +56,15 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy to the output. Repeatable."),
     ] = None,
+    options: Annotated[
+        str, typer.Option(metavar="JSON", help="Other options for scoring or reading the file.")
+    ] = "{}",
     url: Url = DEFAULT_URL,
     key: Key = None,
 ) -> None:
     """Score a file on a running server, and print the predictions as CSV."""
     from app.client import terminal
 
+    fields = {"probability": probability, "keep": keep or [], **_json_object(options, "--options")}
     with terminal.connected(url, key) as client:
-        scored = client.predict_file(model, file, probability=probability, keep=keep or [])
-        terminal.show_predictions(scored)
+        terminal.show_predictions(client.predict_file(model, file, **fields))

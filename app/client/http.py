@@ -105,10 +105,9 @@ class Client:
     def predict_file(
         self, model: str, file: File, /, *, probability: bool = False, **options: Any
     ) -> ScoredFile:
-        """Scores a CSV or TSV file, gzipped or not. `options` may also hold those of `read`."""
+        """Scores a file of any format that trains. `options` may also hold those of `read`."""
+        # The server tells the format from the bytes.
         headers = {"Content-Type": "text/csv", "Accept": "text/csv"}
-        if Path(file).suffix.lower() == ".gz":
-            headers["Content-Encoding"] = "gzip"
         path = _path(model, "probability" if probability else "predict")
         content = Path(file).read_bytes()
         reply = self._send("POST", path, content=content, headers=headers, params=options)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.tables.numbers import MISSING_WORDS, is_number
 from models_core.arrays import Floats
 from models_core.errors import DataError
 from models_core.features.encoding import UNSEEN, LevelIndex
@@ -84,6 +85,8 @@ def spellings(column: CategoryInput) -> Spellings:
             level = find(spelling.lower())
             if level != UNSEEN:
                 lowered[spelling.lower()] = lowered[spelling.translate(_ASCII_LOWER)] = level
+    if "" in names and all(is_number(level) for level in column.levels if level):
+        lowered |= dict.fromkeys(sorted(MISSING_WORDS), find(""))
     exact = {name: find(name) for name in names if find(name) != lowered.get(name.lower())}
     # SQLite stores a boolean as 1 or 0.
     for digit, word in (("1", "true"), ("0", "false")):

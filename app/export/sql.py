@@ -23,10 +23,11 @@ from app.export.sql_text import (
     literal,
     lookup,
     number,
-    text,
     total,
     weighted,
+    when_any,
 )
+from app.tables.numbers import MISSING_WORDS
 from models_core.errors import DataError, quote
 from models_core.features.encoding import UNSEEN, LevelIndex
 from models_core.predictor import (
@@ -49,7 +50,6 @@ EXP_LIMIT = 500
 """PostgreSQL raises an error where EXP, or a product with its result, overflows or underflows."""
 FENCE = "LIMIT 1000000000000000000 OFFSET 0"
 """Keeps a planner from pasting a subquery's expressions into every place that uses them."""
-MISSING_NUMBERS = ("", "na", "n/a", "nan", "null", "?")
 
 
 def to_sql(predictor: Predictor, table: str, keep: Sequence[str] = ()) -> str:
@@ -134,7 +134,7 @@ def _number(column: NumberInput) -> str:
     # Other text gives NULL: SQLite's CAST would quietly make 0 of "about 5" and 1 of "1,200".
     cell = f"LOWER({_trimmed(column.name)})"
     return case(
-        (f"{cell} IN ({', '.join(map(text, MISSING_NUMBERS))})", number(column.mean)),
+        *when_any(cell, sorted(MISSING_WORDS), number(column.mean)),
         (
             f"LTRIM({cell}, '0123456789+-.e') = ''",
             f"CAST({_source_column(column.name)} AS {DOUBLE})",
@@ -168,8 +168,8 @@ def _unpadded_numbers(column: CategoryInput) -> dict[str, int]:
 def _matches(key: str, levels: dict[str, int]) -> list[tuple[str, str]]:
     by_level: dict[int, list[str]] = {}
     for spelling, level in levels.items():
-        by_level.setdefault(level, []).append(text(spelling))
-    return [(f"{key} IN ({', '.join(names)})", str(level)) for level, names in by_level.items()]
+        by_level.setdefault(level, []).append(spelling)
+    return [branch for at, names in by_level.items() for branch in when_any(key, names, str(at))]
 
 
 def _scores(query: _Query, predictor: Predictor) -> list[str]:

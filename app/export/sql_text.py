@@ -10,6 +10,7 @@ from models_core.table import Label
 DOUBLE = "DOUBLE PRECISION"
 GROUP_SIZE = 50
 """Of a long sum. SQLite and DuckDB refuse an expression more than 1,000 levels deep."""
+SHORT_LIST, LONG_LIST = 4, 50
 LINE_WIDTH = 100
 NEW_LINE = "\n    "
 
@@ -50,6 +51,14 @@ def case(*branches: tuple[str, str], otherwise: str | None = None, subject: str 
     whens = (f"WHEN {test} THEN {result}" for test, result in branches)
     ending = ["END"] if otherwise is None else [f"ELSE {otherwise} END"]
     return _joined(chain([f"CASE {subject}".strip()], whens, ending), "")
+
+
+def when_any(key: str, values: Sequence[str], result: str) -> list[tuple[str, str]]:
+    """Branches of a CASE that give `result` for any of these texts."""
+    # DuckDB makes a join of each longer list: right for a very long one, but slow by the hundred.
+    size = SHORT_LIST if len(values) <= LONG_LIST else len(values)
+    lists = (values[start : start + size] for start in range(0, len(values), size))
+    return [(f"{key} IN ({', '.join(map(text, some))})", result) for some in lists]
 
 
 def lookup(level: str, values: Mapping[int, float]) -> str:

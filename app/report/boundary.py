@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis as DrawnAxis
+from matplotlib.axis import XAxis, YAxis
 from matplotlib.collections import PathCollection
 from matplotlib.colors import Normalize
 
@@ -21,7 +22,8 @@ MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20
 CELLS_AT_ONCE = 1 << 21
 HEIGHT = 5.2
-SHADES = "YlGnBu"
+SHADES = colormaps["YlGnBu"].resampled(24)
+"""With so few steps, matplotlib draws the colour bar as shapes and not as an embedded image."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ def _score_grid(sample: Sample, axes: list[Axis]) -> Floats:
     cells = meshes[0].size * len(sample.predictor.inputs)
     scores = []
     for places in np.array_split(np.arange(meshes[0].size), math.ceil(cells / CELLS_AT_ONCE)):
-        rows = Encoded(*(part.repeat(len(places), 0) for part in (typical.numbers, typical.levels)))
+        rows = Encoded(
+            typical.numbers.repeat(len(places), 0), typical.levels.repeat(len(places), 0)
+        )
         for axis, mesh in zip(axes, meshes, strict=True):
             sample.column(rows, axis.name)[:] = mesh.ravel()[places]
         scores.append(sample.scorer.scores_of(rows))
@@ -147,7 +151,7 @@ def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
             plot.clabel(lines, fmt=words.figure)
     dots = _dots(plot, across.points, up.points, c=sample.target, cmap=SHADES, norm=scale)
     dots.set_edgecolor(canvas.GREY)
-    plot.figure.colorbar(dots, aspect=35, pad=0.02).solids.set_rasterized(False)  # type: ignore[union-attr]
+    plot.figure.colorbar(dots, aspect=35, pad=0.02)
     caption = "Shading is the prediction; each dot is a row, coloured by its actual value."
     return canvas.finish(plot, "Fitted surface", caption + _view(sample, axes))
 
@@ -170,9 +174,9 @@ def _frame(across: Axis, up: Axis) -> Axes:
     return plot
 
 
-def _lay_out(drawn: DrawnAxis, axis: Axis) -> None:
+def _lay_out(drawn: XAxis | YAxis, axis: Axis) -> None:
     if axis.bands:
-        room = canvas.LABEL_LENGTH if drawn.axis_name == "y" else 90 // len(axis.bands)
+        room = canvas.LABEL_LENGTH if isinstance(drawn, YAxis) else 90 // len(axis.bands)
         drawn.set_ticks(range(len(axis.bands)), [canvas.short(name, room) for name in axis.bands])
         drawn.set_ticks(np.arange(1, len(axis.bands)) - 0.5, minor=True)
         drawn.grid(which="minor", color=canvas.LIGHT)

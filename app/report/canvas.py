@@ -6,7 +6,8 @@ import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from markupsafe import Markup
@@ -26,7 +27,7 @@ HALF, FULL = 4.6, 9.6
 """Plot widths in inches, at which text is the same size in one column of the page or across two."""
 LABEL_LENGTH = 32
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     # Text stays text: the browser draws it, in any script, and `$` starts no formula.
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -52,7 +53,7 @@ class Plot:
     title: str
     svg: Markup
     caption: str
-    legend: Sequence[tuple[str, str]] = field(default=())
+    legend: Sequence[tuple[str, str]] = ()
     """Colours and their names. The page sets these out, so that a long name can wrap."""
     is_wide: bool = False
 

@@ -27,14 +27,14 @@ def cost_curve(report: Convergence) -> Plot:
 
 def selection_path(report: SelectionReport) -> Plot:
     loss = f"Validation {LOSSES[report.metric]}"
-    losses = [report.score, *(step.score for step in report.steps)]
+    losses = np.array([report.score, *(step.score for step in report.steps)])
     names = ["every feature", *(f"− {step.dropped}" for step in report.steps)]
     if len(names) <= 2 * MOST_BARS:
         axes = ranked_axes(loss, names, canvas.HALF)
-        across, up = losses, list(range(len(losses)))
+        across, up = losses, np.arange(len(losses), dtype=float)
     else:
         axes = canvas.new_axes("Features dropped", loss)
-        across, up = list(range(len(losses))), losses
+        across, up = np.arange(len(losses), dtype=float), losses
     axes.plot(across, up, color=canvas.BLUE, marker="o", markersize=4)
     axes.locator_params(axis="x", nbins=4)
     chosen = min(len(report.dropped), len(report.steps))

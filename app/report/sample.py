@@ -1,8 +1,10 @@
 """The sample of training rows that a model keeps for its report, and what it shows of the model."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models_core.arrays import Floats
 from models_core.explain import Explainer
@@ -31,13 +33,12 @@ class Sample:
         width = len(predictor.intercepts) + (len(self.scorer.weights) if predictor.kernel else 0)
         return WORK // (max(len(predictor.terms), 1) * (width + 10))
 
-    def column(self, rows: Encoded, name: str) -> Floats:
+    def column(self, rows: Encoded, name: str) -> NDArray[Any]:
         """A view of one input in these rows: its numbers, or its level indices."""
         encoder = self.scorer.encoder
         if name in encoder.number_names:
             return rows.numbers[:, encoder.number_names.index(name)]
-        view: Floats = rows.levels[:, [c.name for c in encoder.categorical].index(name)]  # type: ignore[assignment]
-        return view
+        return rows.levels[:, [c.name for c in encoder.categorical].index(name)]
 
     def influence(self) -> Floats:
         """For each input, how far it moves the scores over the sample: a standard deviation."""

@@ -18,6 +18,7 @@ router = APIRouter(tags=["Understand and take away"])
 
 @router.get(
     "/models/{model}/export",
+    summary="Export a model",
     response_class=Response,
     responses={
         200: {

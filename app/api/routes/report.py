@@ -19,7 +19,7 @@ HEADERS = {
 router = APIRouter(tags=["Understand and take away"])
 
 
-@router.get("/models/{model}/report", response_class=HTMLResponse)
+@router.get("/models/{model}/report", summary="Read a model's report", response_class=HTMLResponse)
 async def report(context: ContextDep, model: ModelRef) -> HTMLResponse:
     """One self-contained page on the model's quality, warnings, coefficients and boundary.
 

@@ -1,0 +1,157 @@
+"""Swagger UI and the reports in a real browser."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.processes import Process, installed
+from tests.support.server import body
+from tests.takeaway.data import CHURN
+
+expect.set_options(timeout=90_000)
+
+OVERLAPS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
+  const frame = svg.getBoundingClientRect();
+  const boxes = [...svg.querySelectorAll("text")]
+    .map(t => [t.textContent, t.getBoundingClientRect()]);
+  const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 2
+    && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2;
+  const spills = a => a.left < frame.left - 2 || a.right > frame.right + 2
+    || a.top < frame.top - 2 || a.bottom > frame.bottom + 2;
+  return boxes
+    .filter(([, a], i) => spills(a) || boxes.slice(i + 1).some(([, b]) => meet(a, b)))
+    .map(([text]) => text);
+})"""
+BOUNDARY_CLASSES = """figure => {
+  const regions = [...figure.querySelectorAll("path")].filter(p => p.style.fillOpacity == "0.16");
+  const dots = [...figure.querySelectorAll("svg use, svg path")].filter(
+    dot => dot.style.stroke == "rgb(255, 255, 255)" && !dot.closest("defs"));
+  return dots.map(dot => {
+    const box = dot.getBBox();
+    const centre = new DOMPoint(box.x + box.width / 2, box.y + box.height / 2);
+    return regions.some(area => area.isPointInFill(centre) && area.style.fill == dot.style.fill);
+  });
+}"""
+
+
+@pytest.fixture
+def page(browser):
+    """Any request beyond this machine is blocked, and fails the test, as does a script's error."""
+    faults = []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    with browser.new_context(viewport={"width": 1100, "height": 900}) as context:
+        context.set_default_timeout(90_000)
+        context.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), refuse)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert faults == []
+
+
+def open_report(page, server, model):
+    page.goto(f"{server.url}/models/{model['id']}/report")
+
+
+def assert_tidy(page):
+    assert page.evaluate(OVERLAPS) == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def try_out(page, path):
+    """Opens a POST operation, ready to execute."""
+    summary = page.locator(f'.opblock-summary-path[data-path="{path}"]')
+    operation = page.locator(".opblock-post").filter(has=summary)
+    operation.locator(".opblock-summary-control").click()
+    button = operation.locator(".try-out__btn").first
+    if button.inner_text().strip() == "Try it out":
+        button.click()
+    return operation
+
+
+def execute(operation, status):
+    operation.get_by_role("button", name="Execute").click()
+    reply = operation.locator(".live-responses-table tbody")
+    expect(reply.locator(".response-col_status")).to_have_text(str(status))
+    return json.loads(reply.locator("pre").first.inner_text())
+
+
+def test_swagger_ui_authorizes_trains_and_predicts(page, start_server):
+    server = start_server(api_keys="secret")
+    page.goto(server.url)
+    training = try_out(page, "/models")
+    execute(training, 401)
+
+    page.locator(".auth-wrapper button.authorize").click()
+    page.locator(".modal-ux input").fill("secret")
+    page.locator(".modal-ux button.authorize").click()
+    page.locator(".modal-ux .btn-done").click()
+    model = server.wait(execute(training, 202)["id"])
+
+    predicting = try_out(page, "/predict")
+    editor = predicting.locator("textarea")
+    request = json.loads(editor.input_value()) | {"model_id": model["id"]}
+    editor.fill(json.dumps(request))
+    assert execute(predicting, 200)["predictions"] == ["yes", "no"]
+
+
+@pytest.mark.parametrize(
+    ("file", "algorithm", "target", "plot"),
+    [
+        ("penguins.csv", "logistic", "species", "Decision boundary"),
+        ("telco_churn.csv", "logistic", "Churn", "Decision boundary"),
+        ("winequality-red.csv", "linear", "quality", "Fitted surface"),
+    ],
+)
+def test_a_reference_report_is_tidy(page, server, reference, file, algorithm, target, plot):
+    open_report(page, server, server.upload(reference / file, algorithm, target))
+    expect(page.locator("h1")).to_have_text(f"Predicting {target}")
+    expect(page.get_by_role("img", name=plot)).to_be_visible()
+    expect(page.get_by_text("a slice through the two features that matter most")).to_be_visible()
+    assert_tidy(page)
+
+
+def test_the_curved_boundary_puts_the_published_share_on_the_right_side(page, server, reference):
+    spec = {"transform": {"degree": 6, "standardize": False}, "options": {"l2": 1}}
+    model = server.upload(reference / "ng/ex2data2.csv", "logistic", "accepted", **spec)
+    open_report(page, server, model)
+    is_in_own_region = page.get_by_role("img", name="Decision boundary").evaluate(BOUNDARY_CLASSES)
+    assert (sum(is_in_own_region), len(is_in_own_region)) == (98, 118)
+    assert_tidy(page)
+
+
+def test_markup_dollars_and_other_scripts_show_as_text(page, server):
+    names = ['<img src=x onerror="alert(1)">', r"$\frac{a}{$ 価格 {{7*7}}"]
+    labels = ["</svg><script>alert(1)</script>", "_да & $нет$", "very " * 30 + "long"]
+    points = np.random.default_rng(0).normal(size=(90, 2)) + np.arange(90)[:, None] % 3
+    rows = [dict(zip(names, p, strict=True)) | {"<b>": labels[n % 3]} for n, p in enumerate(points)]
+    model = server.train(algorithm="lda", target="<b>", rows=rows, name="<h2>Mine & yours</h2>")
+    open_report(page, server, model)
+    assert page.title() == page.locator("h1").inner_text() == "<h2>Mine & yours</h2>"
+    assert page.locator("script, img").count() == 0
+    assert set(names) <= set(page.locator("svg text").all_text_contents())
+    assert set(labels) == set(page.locator(".legend bdi").all_text_contents())
+    assert_tidy(page)
+
+
+def test_the_page_follows_a_model_from_the_queue_to_its_report(page, start_server):
+    server = start_server(flags=["--trainers", "0"])
+    endless = {"solver": "gd", "learning_rate": 1e-9, "max_iterations": 10**7, "tolerance": 0}
+    slow = body(server.post_upload(CHURN, "logistic", "churn", options=endless), 202)
+    open_report(page, server, slow)
+    expect(page.get_by_text("This model is queued")).to_be_visible()
+    with Process([installed("linserve"), "trainer"], server.folder / "log", env=server.env):
+        expect(page.get_by_text(re.compile(r"iteration [\d,]+ +· cost"))).to_be_visible()
+        quick = body(server.post_upload(CHURN, "logistic", "churn"), 202)
+        open_report(page, server, quick)
+        body(server.client.post(f"/models/{slow['id']}/cancel"))
+        expect(page.get_by_role("img", name="Decision boundary")).to_be_visible()
+    open_report(page, server, slow)
+    expect(page.get_by_text("Training was cancelled")).to_be_visible()

@@ -1,0 +1,156 @@
+"""`linserve train` and `linserve predict`, as real processes."""
+
+import csv
+import os
+import pty
+import re
+import signal
+import subprocess
+from contextlib import suppress
+
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+
+from tests.support.processes import environment, free_port, installed, wait_until
+from tests.support.server import Server, body
+from tests.takeaway.data import CHURN, NEW_CUSTOMERS
+
+TRAIN = ["train", CHURN, "--target", "churn", "--algorithm", "logistic"]
+CLEAR_SCREEN = "\x1b[2J"
+
+
+def command(*arguments):
+    return [installed("linserve"), *map(str, arguments)]
+
+
+def run(*arguments, **settings):
+    env = environment(**settings)
+    return subprocess.run(command(*arguments), env=env, capture_output=True, text=True, timeout=120)
+
+
+def run_in_terminal(*arguments, **settings):
+    """Everything that a terminal would receive."""
+    ours, theirs = pty.openpty()
+    env = environment(**settings) | {"TERM": "xterm"}
+    with subprocess.Popen(command(*arguments), env=env, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        received = b""
+        with suppress(OSError):
+            while piece := os.read(ours, 1 << 16):
+                received += piece
+    os.close(ours)
+    assert process.returncode == 0, received
+    return received.decode()
+
+
+def model_id(output):
+    return re.search(r"Model (\S+) is ready", output)[1]
+
+
+def assert_one_line_error(result, words):
+    assert (result.returncode, result.stdout) == (1, "")
+    [line] = result.stderr.splitlines()
+    assert line.startswith("Error: ")
+    assert words in line
+
+
+@pytest.fixture(scope="module")
+def churn(server):
+    return server.upload(CHURN, "logistic", "churn")["id"]
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    """It has a key, and no trainer: a job stays queued."""
+    folder = tmp_path_factory.mktemp("guarded")
+    with Server(folder, api_keys="secret", flags=["--trainers", "0"]) as server:
+        yield server
+
+
+def test_train_summarises_the_model(server):
+    result = run(*TRAIN, "--spec", '{"name": "by command", "seed": 3}', "--url", server.url)
+    assert (result.returncode, result.stderr) == (0, "")
+    model = server.wait(model_id(result.stdout))
+    assert model["name"] == "by command"
+    test = model["metrics"]["test"]
+    assert re.search(
+        rf"Accuracy +{test['accuracy']:.1%} +{test['baseline']['accuracy']:.1%}", result.stdout
+    )
+    slope = model["parameters"][0]["coefficients"]["support_calls"]
+    assert re.search(rf"support_calls +{slope:.4g}", result.stdout)
+    assert f"{server.url}/models/{model['id']}/report" in result.stdout
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_predict_prints_the_servers_answers(server, churn, tmp_path, suffix):
+    table, file = pyarrow.csv.read_csv(NEW_CUSTOMERS), tmp_path / f"new{suffix}"
+    (pyarrow.csv.write_csv if suffix == ".csv" else pyarrow.parquet.write_table)(table, file)
+    options = ["--probability", "--keep", "plan", "--options", '{"threshold": 0.9}']
+    result = run("predict", churn, file, *options, url=server.url)
+    printed = list(csv.DictReader(result.stdout.splitlines()))
+    expected = server.probability(churn, table.to_pylist(), threshold=0.9)
+    assert [row["plan"] for row in printed] == table["plan"].to_pylist()
+    assert [row["prediction"] for row in printed] == expected["predictions"]
+    found = [[float(row["probability_no"]), float(row["probability_yes"])] for row in printed]
+    assert found == [pytest.approx(row) for row in expected["probabilities"]]
+
+
+def test_predict_warns_apart_from_its_output(server, churn, tmp_path):
+    file = tmp_path / "new.csv"
+    file.write_text("plan;months;support_calls\nplatinum;3;1\n")
+    result = run("predict", churn, file, url=server.url)
+    assert (result.returncode, len(result.stdout.splitlines())) == (0, 2)
+    assert result.stderr.startswith("Warning (unseen_category)")
+
+
+def test_a_terminal_gets_a_progress_bar_and_no_escape_from_the_data(server, tmp_path):
+    name, label = f"size[red]{CLEAR_SCREEN}", f"big{CLEAR_SCREEN}\x07\x9b"
+    file = tmp_path / "odd.csv"
+    lines = [f"{n},{label if n + n % 7 > 20 else 'Small'}\n" for n in range(40)]
+    file.write_text(f"{name},y\n" + "".join(lines))
+    trained = run_in_terminal("train", file, "--target=y", "--algorithm=lda", url=server.url)
+    scored = run_in_terminal("predict", model_id(trained), file, "--keep", name, url=server.url)
+    assert "uploading" in trained
+    assert "━" in trained
+    for shown in (trained, scored):
+        assert r"size[red]\x1b[2J" in shown
+        assert not re.search(r"\x1b\[2J|\x07|\x9b", shown)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["train", CHURN, "--target", "chrun", "--algorithm", "logistic"], "chrun"),
+        (
+            ["train", "absent.csv", "--target", "y", "--algorithm", "linear"],
+            "Cannot read absent.csv",
+        ),
+        ([*TRAIN, "--spec", '{"options": {"l2": NaN}}'], "spec"),
+        (["predict", "nobody", NEW_CUSTOMERS], "No model has the ID or alias 'nobody'"),
+    ],
+)
+def test_a_problem_is_one_line(server, arguments, words):
+    assert_one_line_error(run(*arguments, url=server.url), words)
+
+
+def test_an_unreachable_server_is_one_line():
+    url = f"http://127.0.0.1:{free_port()}"
+    assert_one_line_error(run(*TRAIN, "--url", url), f"No answer from {url}")
+
+
+def test_a_missing_key_is_one_line(guarded):
+    assert_one_line_error(run(*TRAIN, url=guarded.url), "LINSERVE_KEY")
+
+
+def test_interrupting_train_cancels_the_job(guarded):
+    env = environment(url=guarded.url, key="secret")
+    with subprocess.Popen(command(*TRAIN), env=env, stderr=subprocess.PIPE, text=True) as process:
+        # The log shows that the command has the job's ID, and is waiting for it.
+        wait_until(lambda: re.search(r"GET.*/models/\S", guarded.process.output))
+        process.send_signal(signal.SIGINT)
+        assert "Cancelled model" in process.stderr.read()
+    assert process.returncode == 130
+    assert [model["status"] for model in body(guarded.client.get("/models"))["items"]] == [
+        "cancelled"
+    ]
