@@ -1,17 +1,19 @@
 """Row blocks. Every statistic is "per block, then combine", wherever the blocks live."""
 
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache, partial, reduce
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, lru_cache, partial, reduce
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from models_core.arrays import Ints
 
@@ -34,8 +36,8 @@ class Blocks(ABC, Generic[T]):
     """
 
     @abstractmethod
-    def derive(self, step: Callable[[T], U]) -> "Blocks[U]":
-        """Blocks made from these, afresh on each pass."""
+    def derive(self, *steps: Callable[[T], U]) -> "Blocks[U]":
+        """Blocks made from these afresh on each pass: from each, one for each step in turn."""
 
     @abstractmethod
     def kept(self) -> AbstractContextManager["Blocks[T]"]:
@@ -54,6 +56,7 @@ class Blocks(ABC, Generic[T]):
         return [task() for task in tasks]
 
     def fold(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
+        """One pass, combined in block order. `combine` must be associative."""
         return reduce(combine, self.map(work))
 
 
@@ -88,8 +91,9 @@ class LocalBlocks(Blocks[T]):
         self._loaders = loaders
         self._budget = budget or MemoryBudget()
 
-    def derive(self, step: Callable[[T], U]) -> "LocalBlocks[U]":
-        return LocalBlocks([partial(apply, step, load) for load in self._loaders], self._budget)
+    def derive(self, *steps: Callable[[T], U]) -> "LocalBlocks[U]":
+        loaders = [partial(apply, step, load) for load in self._loaders for step in steps]
+        return LocalBlocks(loaders, self._budget)
 
     @contextmanager
     def kept(self) -> Iterator["LocalBlocks[T]"]:
@@ -140,6 +144,44 @@ def core_count() -> int:
 def _threads(process: int) -> ThreadPoolExecutor:
     """One pool for each process, as threads do not survive a fork."""
     return ThreadPoolExecutor(core_count(), thread_name_prefix=f"blocks-{process}")
+
+
+class _OneBlasThread:
+    """Blocks already fill the cores, and BLAS's idle threads would spin against them.
+
+    The limit is the whole process's, so it is lifted only when its last user leaves.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                blas = _native_libraries(len(sys.modules))
+                self._limit.enter_context(blas.limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    return _ONE_BLAS_THREAD
+
+
+@lru_cache(maxsize=1)
+def _native_libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, so it is done again only after an import."""
+    return ThreadpoolController()
 
 
 def draws(rows: Ints, seed: int) -> NDArray[np.uint64]:

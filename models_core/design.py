@@ -77,6 +77,8 @@ class Fit:
     A constant term repeats none.
     """
     notices: Sequence[Notice] = ()
+    separating: Sequence[int] = ()
+    """The terms behind a `separation` notice."""
     inference: Inference | None = None
     no_inference_reason: str | None = None
     residual_sd: float | None = None
