@@ -1,0 +1,74 @@
+"""From terms to coefficients, by any of the algorithms."""
+
+from functools import partial
+
+import numpy as np
+
+from models_core.algorithms.lda import fit_lda
+from models_core.algorithms.linear import fit_linear
+from models_core.algorithms.logistic import fit_logistic, is_multinomial
+from models_core.algorithms.perceptron import fit_perceptron
+from models_core.algorithms.perceptron_kernel import kernel
+from models_core.algorithms.request import Request
+from models_core.algorithms.survey import Survey
+from models_core.arrays import Floats
+from models_core.blocks import one_blas_thread
+from models_core.design import Design, Fit, OnIteration
+from models_core.errors import DataError
+from models_core.solvers.chunks import Chunk, Sums, sum_chunks
+from models_core.spec import Algorithm, Options
+
+ALGORITHMS = {
+    "linear": fit_linear,
+    "logistic": fit_logistic,
+    "lda": fit_lda,
+    "perceptron": fit_perceptron,
+}
+
+
+def fit(
+    design: Design,
+    algorithm: Algorithm,
+    options: Options,
+    *,
+    seed: int,
+    infer: bool = False,
+    start: Fit | None = None,
+    on_iteration: OnIteration | None = None,
+) -> Fit:
+    """`options.l1` and `options.l2` must not be "auto". `start` only saves time."""
+    scores = (
+        design.classes if algorithm == "logistic" and is_multinomial(design.classes, options) else 1
+    )
+    # Trial steps may overflow, and the solvers step back from those that do.
+    with one_blas_thread(), np.errstate(all="ignore"):
+        survey = Survey(design, intercept=options.intercept, seed=seed, scores=scores)
+        fitted = ALGORITHMS[algorithm](survey, Request(options, seed, infer, start, on_iteration))
+    if not (np.isfinite(fitted.coefficients).all() and np.isfinite(fitted.intercepts).all()):
+        raise DataError("overflow", "A coefficient is too large to hold. Rescale the columns.")
+    return fitted
+
+
+def largest_l1(design: Design, algorithm: Algorithm, options: Options) -> float:
+    """The weakest `l1` that leaves every coefficient at zero."""
+    with one_blas_thread():
+        survey = Survey(design, intercept=options.intercept, seed=0)
+        guess = np.array([survey.target_center])
+        if algorithm != "linear":
+            even = 1 / design.classes if is_multinomial(design.classes, options) else 0.5
+            guess = survey.moments.class_weights / survey.moments.weight
+            guess = guess if options.intercept else np.full(design.classes, even)
+        basis = survey.varying.basis
+        (sums,) = sum_chunks(design, basis.chunker, partial(_error_sums, guess))
+    slopes = np.abs(basis.project(sums)) * (basis.scale / survey.units)[basis.kept]
+    return float(slopes[:, basis.kept > 0].max(initial=0))
+
+
+def _error_sums(guess: Floats, chunk: Chunk) -> Sums:
+    truth = chunk.target if len(guess) == 1 else chunk.target == np.arange(len(guess))[:, None]
+    return (chunk.sums(chunk.weighted(truth - guess[:, None])),)
+
+
+def warm_up() -> None:
+    """Load the compiled code, so that no fit has to wait for it."""
+    kernel()

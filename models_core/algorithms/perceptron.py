@@ -1,0 +1,119 @@
+"""The perceptron: s = 1 if z ≥ 0, else 0, and w ← w − α(s − y)x. Several classes: one each."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from models_core.algorithms.perceptron_passes import Schedule, State
+from models_core.algorithms.request import Request, score_count
+from models_core.algorithms.survey import Survey
+from models_core.arrays import Floats, Ints
+from models_core.design import Design, DesignBlock, Fit
+from models_core.errors import DataError, Notice
+from models_core.solvers.basis import Basis
+from models_core.solvers.chunks import Chunk, Chunker, fold_chunks
+from models_core.solvers.objective import Run
+
+RATE = 0.25
+MIN_PASSES, MAX_PASSES = 10, 1_000
+# The default budget, and the work between two reports of progress, in cells visited.
+BUDGET_CELLS = 500_000_000
+REPORT_CELLS = 20_000_000
+
+
+def fit_perceptron(survey: Survey, request: Request) -> Fit:
+    design, options, terms = survey.design, request.options, survey.distinct
+    basis = _basis(survey, terms.basis)
+    schedule = _schedule(design, basis, request)
+    scores = score_count(design)
+    positives = np.arange(design.classes)[-scores:]
+    weights = np.zeros((scores, 1 + design.terms))
+    if options.initial is not None:
+        weights[:, basis.kept] = replace(request, start=None).starting_point(basis, scores)
+    state = State(weights, np.zeros_like(weights), positives)
+
+    cells = survey.moments.rows * schedule.cells_per_row * scores
+    budget = options.max_iterations or min(max(BUDGET_CELLS // cells, MIN_PASSES), MAX_PASSES)
+    run = Run("perceptron", budget, 0, request.on_iteration, first_iteration=1)
+    while not (state.is_done or run.is_spent):
+        passes = min(max(REPORT_CELLS // cells, 1), budget - state.passes)
+        state, mistakes = design.blocks.in_one_place(partial(schedule.run, state, passes))
+        for weight in mistakes:
+            run.record(weight / (survey.moments.weight * scores))
+
+    is_clean = state.positives < 0
+    averaged = state.weights - state.timed_changes / state.seen
+    theta = np.where(is_clean[:, None], state.weights, averaged)[:, basis.kept]
+    coefficients = basis.to_units(theta)
+    if not np.isfinite(coefficients).all():
+        raise DataError("diverged", "The weights overflowed. Use a smaller `learning_rate`.")
+    if is_clean.any() and survey.intercept:
+        coefficients[is_clean, 0] += _tie_breaks(
+            design, coefficients[is_clean], positives[is_clean]
+        )
+    report = run.finish(theta, "no_mistakes" if state.is_done else "max_iterations").convergence
+    return Fit(
+        intercepts=coefficients[:, 0],
+        coefficients=coefficients[:, 1:],
+        link="sign",
+        convergence=report,
+        dropped=terms.dropped,
+        notices=[] if state.is_done else [_not_converged(state.passes)],
+        no_inference_reason="Standard errors are given for linear and logistic regression only.",
+    )
+
+
+def _basis(survey: Survey, basis: Basis) -> Basis:
+    """Indicators stay 0 or 1: standardised, a rare level's one mistake would undo all the rest."""
+    basis = survey.textbook_basis(basis)
+    is_dense = np.arange(len(basis.scale)) <= survey.design.dense_terms
+    return replace(basis, center=basis.center * is_dense, scale=np.where(is_dense, basis.scale, 1))
+
+
+def _schedule(design: Design, basis: Basis, request: Request) -> Schedule:
+    shapes = list(design.blocks.map(_shape))
+    columns = np.full(2 + design.terms, -1, dtype=np.int32)
+    columns[basis.kept] = basis.kept
+    dense = slice(1, 1 + design.dense_terms)
+    return Schedule(
+        block_rows=[rows for rows, _ in shapes],
+        center=basis.center[dense],
+        factor=(columns[dense] >= 0) / basis.scale[dense],
+        columns=columns[dense.stop :],
+        cells_per_row=design.dense_terms + shapes[0][1] + 2,
+        bias_input=float(request.options.intercept),
+        rate=request.options.learning_rate or RATE,
+        seed=None if request.options.shuffle is False else request.seed,
+    )
+
+
+def _shape(block: DesignBlock) -> tuple[int, ...]:
+    return block.indicators.shape
+
+
+def _tie_breaks(design: Design, coefficients: Floats, positives: Ints) -> Floats:
+    """Changes to the intercepts that keep rows on the boundary on their own side of it.
+
+    The rule is content with a score of 0, which rounding in the terms' own units can tip over.
+    """
+    work = partial(_closest_scores, coefficients, positives)
+    above, below = fold_chunks(design, Chunker.of(design), work, np.minimum)
+    margin = 1e-6 * (above + below)
+    return np.where(above == 0, 0, np.clip(0, margin - above, below - margin))
+
+
+def _closest_scores(coefficients: Floats, positives: Ints, chunk: Chunk) -> Floats:
+    """How far the class's rows stay above 0, and the others below it."""
+    scores, is_positive = chunk.scores(coefficients), chunk.target == positives[:, None]
+    sides = np.where(is_positive, scores, np.inf), np.where(is_positive, np.inf, -scores)
+    return np.asarray(np.min(sides, axis=2, initial=np.inf))
+
+
+def _not_converged(passes: int) -> Notice:
+    return Notice(
+        code="not_converged",
+        message=f"The perceptron still made mistakes in pass {passes:,}, so the model holds its "
+        "averaged weights. A straight boundary may not separate the classes: try `degree: 2`, a "
+        "`kernel` or logistic regression. If one does, raise `max_iterations`.",
+    )

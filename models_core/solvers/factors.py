@@ -1,0 +1,87 @@
+"""Triangular factors R of Gram matrices RᵀR, and the dependent columns that they reveal."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+from scipy import linalg
+
+from models_core.arrays import Floats, Mask
+
+# A Gram matrix squares the rounding error: in one, a part in a million cannot be told from none.
+GRAM_RESOLUTION = 1e-12
+
+
+def cholesky(gram: Floats, ridge: float = 0.0) -> Floats | None:
+    """The upper factor of gram + ridge × its diagonal, or None if that is not positive definite."""
+    ridged = gram.copy()
+    np.einsum("ii->i", ridged)[:] *= 1 + ridge
+    with suppress(linalg.LinAlgError):
+        return np.asarray(linalg.cholesky(ridged.T, overwrite_a=True, check_finite=False))
+    return None
+
+
+def damped_cholesky(gram: Floats) -> Floats:
+    """The factor, with as little added to the diagonal as rounding makes necessary."""
+    factor = cholesky(gram)
+    dampings = _growing(1e-15 * max(np.abs(np.diag(gram)).max(initial=0), 1e-100))
+    while factor is None:
+        factor = cholesky(gram + next(dampings) * np.eye(len(gram)))
+    return factor
+
+
+def _growing(value: float) -> Iterator[float]:
+    while np.isfinite(value):
+        yield value
+        value *= 30
+
+
+def solve(factor: Floats, right: Floats) -> Floats:
+    """(RᵀR)⁻¹ right."""
+    return np.asarray(linalg.cho_solve((factor, False), right, check_finite=False))
+
+
+def invert(factor: Floats) -> Floats:
+    """R⁻¹."""
+    return np.asarray(linalg.lapack.dtrtri(factor)[0]) if len(factor) else factor
+
+
+def triangle(matrix: Floats) -> Floats:
+    """R of a QR decomposition, with no more rows than columns."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def dependent(ridged_factor: Floats, ridge: Floats | float) -> Mask:
+    """Which unit columns repeat earlier ones, from the factor of their Gram matrix plus a ridge.
+
+    Where column j is Σ cᵢ × column i plus a remainder r, the ridge τ makes its squared pivot
+    r² + τ(1 + ‖c‖²), and column j of R⁻¹ is (−c, 1) over that pivot. So one factorisation shows
+    each column whose remainder is the smaller share. Pivoting would lose the columns' order.
+    """
+    shares = (np.reshape(ridge, (-1, 1)) * invert(ridged_factor) ** 2).sum(axis=0)
+    return np.asarray(shares > 0.5)
+
+
+def dependent_in_gram(gram: Floats) -> Mask:
+    ridges = _growing(GRAM_RESOLUTION)
+    while True:
+        ridge = next(ridges)
+        factor = cholesky(gram + ridge * np.eye(len(gram)))
+        if factor is not None:
+            return dependent(factor, ridge)
+
+
+def regress_on_earlier(factor: Floats, crossed: Floats, is_dependent: Mask) -> Floats:
+    """Kept × dependent columns: how each of the latter is made of the kept ones before it.
+
+    `factor` is the kept columns' R, and `crossed` is Qᵀ times the dependent columns.
+    """
+    is_earlier = np.flatnonzero(~is_dependent)[:, None] < np.flatnonzero(is_dependent)
+    return np.asarray(linalg.solve_triangular(factor, crossed * is_earlier))
+
+
+def regress_in_gram(gram: Floats, is_dependent: Mask) -> Floats:
+    kept_rows = gram[~is_dependent]
+    factor = damped_cholesky(kept_rows[:, ~is_dependent])
+    crossed = linalg.solve_triangular(factor, kept_rows[:, is_dependent], trans="T")
+    return regress_on_earlier(factor, crossed, is_dependent)

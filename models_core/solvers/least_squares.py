@@ -1,0 +1,110 @@
+"""The passes behind exact least squares: blocked QR, and refinement of a solution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.design import Design, DesignBlock
+from models_core.solvers import doubled
+from models_core.solvers.basis import Basis
+from models_core.solvers.chunks import Chunk, Chunker, Sums, fold_chunks, sum_chunks
+from models_core.solvers.doubled import Doubled
+from models_core.solvers.factors import solve, triangle
+
+MAX_REFINEMENTS = 8
+SETTLED = 1e-13
+DOUBLED_CHUNK_CELLS = 1 << 15
+
+
+def blocked_qr(design: Design, basis: Basis) -> Floats:
+    """R of the weighted, standardised columns. Stacked triangles have their rows' triangle."""
+    return fold_chunks(design, basis.chunker, partial(_chunk_triangle, basis), stacked_triangle)
+
+
+def stacked_triangle(upper: Floats, lower: Floats) -> Floats:
+    return triangle(np.vstack([upper, lower]))
+
+
+def _chunk_triangle(basis: Basis, chunk: Chunk) -> Floats:
+    return triangle(basis.project(chunk.matrix(chunk.weight)))
+
+
+def squared_lengths(design: Design, basis: Basis, combinations: Floats) -> Floats:
+    """Σ w (θ·x)² for each row θ of `combinations`."""
+    work = partial(_squared_lengths, basis.for_chunks(combinations))
+    return sum_chunks(design, basis.chunker, work)[0]
+
+
+def _squared_lengths(coefficients: Floats, chunk: Chunk) -> Sums:
+    return (chunk.weighted(chunk.scores(coefficients) ** 2).sum(axis=1),)
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    """(XᵀWX / m + diag(l2)) θ = XᵀWy / m, whose matrix is RᵀR for the `factor` R."""
+
+    design: Design
+    basis: Basis
+    weight: float
+    l2: Floats
+    factor: Floats
+
+    def residuals(self, theta: Floats) -> tuple[float, Floats]:
+        """RSS / m and XᵀWr / m."""
+        work = partial(_residuals, self.basis.for_chunks(theta))
+        squares, sums = sum_chunks(self.design, self.basis.chunker, work)
+        return float(squares) / self.weight, self.basis.project(sums[0]) / self.weight
+
+    def refine(self, theta: Floats) -> tuple[Floats, float]:
+        """The coefficients in their own units, and RSS / m, after one correction."""
+        step, squares = self._correction(theta, *self.residuals(theta))
+        return self.basis.to_units(theta + step)[0], squares
+
+    def refine_doubled(self, theta: Floats) -> tuple[Floats, float]:
+        """The same to the last digit. Only the residuals and Xᵀr need the doubled precision."""
+        start = self.basis.to_units(theta)[0]
+        coefficients = start, np.zeros_like(start)
+        rows = max(DOUBLED_CHUNK_CELLS // len(start), 16)
+        chunker = Chunker(self.design.indicator_terms, rows, None)
+        for _ in range(MAX_REFINEMENTS):
+            work: Callable[[DesignBlock], Doubled] = partial(_doubled_sums, chunker, coefficients)
+            totals = self.design.blocks.fold(work, doubled.add)[0] / self.weight
+            theta = self.basis.from_units(coefficients[0][None])[0]
+            sums = self.basis.project(totals[:-1], shifted=False)
+            step, squares = self._correction(theta, float(totals[-1]), sums)
+            change = self.basis.to_units(step)[0]
+            coefficients = doubled.add(coefficients, (change, np.zeros_like(change)))
+            if np.linalg.norm(step) <= SETTLED * np.linalg.norm(theta):
+                break
+        return coefficients[0], squares
+
+    def _correction(self, theta: Floats, squares: float, sums: Floats) -> tuple[Floats, float]:
+        step = solve(self.factor, sums - self.l2 * theta)
+        change = np.sum((self.factor @ step) ** 2) - step @ (2 * sums + self.l2 * step)
+        return step, max(squares + float(change), 0.0)
+
+
+def _residuals(coefficients: Floats, chunk: Chunk) -> Sums:
+    residuals = chunk.target - chunk.scores(coefficients)
+    weighted = chunk.weighted(residuals)
+    return (weighted * residuals).sum(), chunk.sums(weighted)
+
+
+def _doubled_sums(chunker: Chunker, coefficients: Doubled, block: DesignBlock) -> Doubled:
+    """XᵀWr, and then RSS."""
+    dense_error = block.dense_error() if block.dense_error else None
+    parts = []
+    for at, chunk in enumerate(chunker(block)):
+        matrix = chunk.matrix(None)
+        error = np.zeros_like(matrix)
+        if dense_error is not None:
+            error[:, 1 : 1 + chunk.dense.shape[1]] = dense_error[at * chunker.rows :][: len(chunk)]
+        high, low = doubled.dot(coefficients, (matrix.T, error.T))
+        residuals = doubled.add((chunk.target, np.zeros(len(chunk))), (-high, -low))
+        high, low = doubled.two_product(residuals[0], chunk.weighted(np.ones(len(chunk))))
+        sums = doubled.dot((high, low + chunk.weighted(residuals[1])), (matrix, error))
+        parts.append((np.append(sums[0], high @ residuals[0]), np.append(sums[1], 0)))
+    return reduce(doubled.add, parts)

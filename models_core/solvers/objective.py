@@ -1,0 +1,118 @@
+"""The one objective that every solver minimises, and the record that a run keeps."""
+
+from array import array
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.design import OnIteration
+from models_core.results import Convergence
+
+HISTORY_LENGTH = 2_000
+
+
+class Loss(Protocol):
+    """A mean loss over the rows, as a function of a flat vector of parameters."""
+
+    def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]: ...
+
+    def hessian(self, theta: Floats) -> Floats: ...
+
+    def steepest_curvature(self) -> float:
+        """A bound on the Hessian's eigenvalues, anywhere."""
+
+
+class Point(NamedTuple):
+    theta: Floats
+    cost: float
+    gradient: Floats
+    """Of all but the L1 penalty."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """loss(θ) + ½ Σ l2ⱼ θⱼ² + Σ l1ⱼ |θⱼ|."""
+
+    loss: Loss
+    l1: Floats
+    l2: Floats
+    unit: float = 1.0
+    """The size of the target. Tolerances are relative to it."""
+
+    def at(self, theta: Floats) -> Point:
+        value, gradient = self.loss.value_and_gradient(theta)
+        return Point(theta, value + self.penalty(theta), gradient + self.l2 * theta)
+
+    def penalty(self, theta: Floats) -> float:
+        return float((self.l2 * theta) @ theta / 2 + self.l1 @ np.abs(theta))
+
+    def hessian(self, theta: Floats) -> Floats:
+        return self.loss.hessian(theta) + np.diag(self.l2)
+
+    def slope(self, point: Point) -> float:
+        """The steepest descent along any one parameter, which is 0 at the minimum."""
+        off_zero = np.abs(point.gradient + self.l1 * np.sign(point.theta))
+        slopes = np.where(point.theta == 0, off_zero - self.l1, off_zero)
+        return float(slopes.max(initial=0)) / self.unit
+
+
+@dataclass(frozen=True)
+class Solution:
+    theta: Floats
+    convergence: Convergence
+
+
+class Run:
+    """One solver's stopping rule, and the cost at its start and after each iteration."""
+
+    def __init__(
+        self,
+        solver: str,
+        max_iterations: int,
+        tolerance: float,
+        on_iteration: OnIteration | None,
+        first_iteration: int = 0,
+    ) -> None:
+        self.solver = solver
+        self.max_iterations = max_iterations
+        self.tolerance = tolerance
+        self.costs = array("d")
+        self._on_iteration = on_iteration
+        self._first_iteration = first_iteration
+
+    @property
+    def iterations(self) -> int:
+        return self._first_iteration + len(self.costs) - 1
+
+    @property
+    def is_spent(self) -> bool:
+        return self.iterations >= self.max_iterations
+
+    def record(self, cost: float) -> None:
+        self.costs.append(cost)
+        if self._on_iteration:
+            self._on_iteration(self.iterations, cost)
+
+    def finish(self, theta: Floats, reason: str) -> Solution:
+        report = Convergence(
+            converged=reason in ("tolerance", "precision", "no_mistakes"),
+            reason=reason,
+            solver=self.solver,
+            iterations=self.iterations,
+            cost=self.costs[-1],
+            history=thinned(np.asarray(self.costs)),
+        )
+        return Solution(theta, report)
+
+
+def thinned(costs: Floats) -> list[float]:
+    """Evenly spaced costs, the first and the last among them."""
+    picks = np.linspace(0, len(costs) - 1, min(len(costs), HISTORY_LENGTH)).round().astype(int)
+    return list(costs[picks].tolist())
+
+
+def shrink(values: Floats, amounts: Floats) -> Floats:
+    """Move each value towards 0, and stop there."""
+    return np.asarray(values - np.clip(values, -amounts, amounts))
