@@ -30,8 +30,10 @@ class Selector:
 
     split: Split
     finder: LevelIndex
-    before: dict[int, Ints]
-    """By a block's `start`: the usable rows of each class that come before it."""
+    starts: Ints
+    """The `start` of each block that has usable rows."""
+    before: Ints
+    """Those blocks × classes: how many usable rows come earlier."""
 
     def __call__(self, part: Part, names: Sequence[str], share: float, raw: RawRows) -> Rows:
         count = len(raw.table)
@@ -40,7 +42,7 @@ class Selector:
             target = classes.astype(np.float64)
         else:
             classes, target = np.zeros(count, dtype=np.intp), raw.target
-        before = self.before[raw.table.start] if count else self.split.sizes
+        before = self.before[np.searchsorted(self.starts, raw.table.start) if count else 0]
         first = int(before.sum())
         rows = Rows(raw.table.select(names), target, raw.weight, np.arange(first, first + count))
         if part == EVERY_ROW and share >= 1:
@@ -83,16 +85,16 @@ class Dataset:
 
         keys = [label_key(label) for label in self.classes or [""]]
         counts = np.array([[strata[key] for key in keys] for _, strata in survey.strata])
-        starts = [start for start, _ in survey.strata]
-        before = dict(zip(starts, np.cumsum(counts, axis=0) - counts, strict=True))
-        if len(before) < len(starts):
+        starts = np.array([start for start, _ in survey.strata])
+        if (np.diff(starts) <= 0).any():
             raise ValueError("Each block's `start` must be the number of rows before it.")
         self._largest_block = int(counts.sum(axis=1).max())
         validation = spec.validation
         self.split = Split.plan(
             counts.sum(axis=0), validation.test_fraction, validation.folds, spec.seed
         )
-        self._select = Selector(self.split, class_finder(self.classes or [""]), before)
+        before = np.cumsum(counts, axis=0) - counts
+        self._select = Selector(self.split, class_finder(self.classes or [""]), starts, before)
 
     def rows(self, part: Part, names: Sequence[str], share: float = 1.0) -> Blocks[Rows]:
         return self.blocks.derive(partial(self._select, part, names, share))
@@ -141,7 +143,7 @@ def _piece(at: int, count: int, rows: Rows) -> Rows:
 def _tally(classes: int, rows: Rows) -> tuple[Tally, Floats]:
     """The columns; and the total weight, followed by the target's total or each class's."""
     if classes:
-        totals = np.bincount(rows.target.astype(np.intp), rows.weight, classes).tolist()
+        totals = rows.totals_by(rows.target.astype(np.intp), classes).tolist()
     else:
         totals = [rows.total(rows.target)]
     return Tally.of(rows.table, rows.weight), np.array([rows.total_weight, *totals], dtype=float)

@@ -15,7 +15,7 @@ from models_core.design import Design, Fit, OnIteration
 from models_core.errors import DataError
 from models_core.evaluation.splits import EVERY_ROW
 from models_core.features.designs import Basis, Projection, Projector
-from models_core.features.projections import nystrom, principal_components, scales_of
+from models_core.features.projections import nystrom, principal_components
 from models_core.features.rows import label_key
 from models_core.predictor import Predictor
 from models_core.results import PcaReport
@@ -78,11 +78,11 @@ class Problem:
     def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
         """In the design's order of terms."""
         given = options.initial or []
-        rows = [row for row in given if isinstance(row, list)] or [given]
+        lengths = {len(row) for row in given if isinstance(row, list)} or {len(given)}
         terms = len(self.basis.terms)
-        if all(len(row) == terms + 1 for row in rows):
+        if lengths == {terms + 1}:
             order = np.concatenate([[0], self.basis.order + 1])
-        elif not options.intercept and all(len(row) == terms for row in rows):
+        elif not options.intercept and lengths == {terms}:
             order = self.basis.order
         elif self.sketch.part != EVERY_ROW:
             # Some level occurs only in the rows held out.
@@ -144,12 +144,13 @@ def _project(
     transform = data.spec.transform
     back = np.argsort(basis.order)
     found = moments(design)
-    means, deviations = found.means[back], found.scales[back]
+    means = found.means[back]
+    scales = found.scales[back] if transform.standardize else np.ones_like(means)
     if kernel := transform.kernel:
         rows = data.sample(sketch.part, sketch.names, kernel.components, basis.values)
-        return nystrom(kernel, rows, means, deviations, transform.standardize), None
+        variance = float((found.variances[back] / scales**2).sum())
+        return nystrom(kernel, rows, means * transform.standardize, scales, variance), None
     # Centring would bring in an intercept.
     center = means * data.spec.options.intercept
-    scales = scales_of(means, deviations, transform.standardize)
     in_order = covariance(design)[np.ix_(back, back)]
     return principal_components(in_order, center, scales, transform.pca or 1.0)

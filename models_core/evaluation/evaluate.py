@@ -1,6 +1,5 @@
 """A trained model's metrics on new labelled rows."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -35,12 +34,12 @@ GAPS = {
 class Findings:
     tally: Errors | Outcomes
     unlabelled: int
-    gaps: Counter[tuple[str, str]]
-    """Rows by warning code and column."""
+    gaps: set[tuple[str, str]]
+    """Warning codes, each with a column."""
 
     def __add__(self, other: Self) -> Self:
         tally = add(self.tally, other.tally)
-        return type(self)(tally, self.unlabelled + other.unlabelled, self.gaps + other.gaps)
+        return type(self)(tally, self.unlabelled + other.unlabelled, self.gaps | other.gaps)
 
 
 def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[Notice]]:
@@ -52,7 +51,7 @@ def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[No
         raise no_rows(spec)
     notices = unlabelled_notices(spec.target, found.unlabelled)
     for code, message in GAPS.items():
-        if columns := [name for kind, name in found.gaps if kind == code]:
+        if columns := [name for name in model.predictor.features if (code, name) in found.gaps]:
             notices.append(
                 Notice(code=code, message=message.format(listing(columns)), columns=columns)
             )
@@ -76,17 +75,14 @@ def _examine(judge: Judge, spec: Spec, table: Table) -> Findings:
             )
         target = found.astype(np.float64)
     rows = Rows(features, target, raw.weight, np.arange(len(features)))
-    tally = Errors.of(judge, rows) if classes is None else Outcomes.of(judge, rows)
-    return Findings(tally, raw.unlabelled, _gaps(judge, features))
+    return Findings(judge.tally(rows), raw.unlabelled, _gaps(judge, features))
 
 
-def _gaps(judge: Judge, table: Table) -> Counter[tuple[str, str]]:
+def _gaps(judge: Judge, table: Table) -> set[tuple[str, str]]:
     encoder = judge.scorer.encoder
-    missing = np.isnan(table.matrix(encoder.number_names)).sum(axis=0)
-    unseen = (encoder.encode(table, complete=True).levels == UNSEEN).sum(axis=0)
-    gaps = Counter[tuple[str, str]]()
-    for code, columns, counts in zip(
-        GAPS, (encoder.numeric, encoder.categorical), (missing, unseen), strict=True
-    ):
-        gaps.update({(code, c.name): int(n) for c, n in zip(columns, counts, strict=True) if n})
-    return gaps
+    missing = np.isnan(table.matrix(encoder.number_names)).any(axis=0)
+    unseen = (encoder.encode(table, complete=True).levels == UNSEEN).any(axis=0)
+    return set(
+        [("missing_values", encoder.numeric[at].name) for at in np.flatnonzero(missing)]
+        + [("unseen_category", encoder.categorical[at].name) for at in np.flatnonzero(unseen)]
+    )

@@ -5,7 +5,6 @@ Row weights count in every figure. Class weights steer only the fit.
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 from operator import add
 from typing import Self
 
@@ -52,10 +51,13 @@ class Judge:
         encoded = self.scorer.encoder.encode(rows.table, self.complete)
         return self.scorer.scores_of(encoded, rows.table.start)
 
+    def tally(self, rows: Rows) -> "Errors | Outcomes":
+        is_regression = self.scorer.predictor.classes is None
+        return Errors.of(self, rows) if is_regression else Outcomes.of(self, rows)
+
     def measure(self, blocks: Blocks[Rows]) -> Measured:
-        if self.scorer.predictor.classes is None:
-            return blocks.fold(partial(Errors.of, self), add).measured(self)
-        return blocks.fold(partial(Outcomes.of, self), add).measured(self)
+        tally: Errors | Outcomes = blocks.fold(self.tally, add)
+        return tally.measured(self)
 
 
 @dataclass(frozen=True)
@@ -123,11 +125,11 @@ class Outcomes:
         scores, actual = judge.scores(rows), rows.target.astype(np.intp)
         chances = scorer.probabilities(scores) if scorer.predictor.has_probabilities else None
         predicted = scorer.class_indices(scores, None, chances)
-        confusion = np.bincount(actual * classes + predicted, rows.weight, classes**2)
-        by_threshold = np.zeros(0)
+        confusion = rows.totals_by(actual * classes + predicted, classes**2)
+        by_threshold: Floats = np.zeros(0)
         if judge.with_thresholds and chances is not None and classes == 2:
             reached = np.searchsorted(THRESHOLDS, chances[:, 1], side="right")
-            by_threshold = np.bincount(2 * reached + actual, rows.weight, 2 * len(THRESHOLDS) + 2)
+            by_threshold = rows.totals_by(2 * reached + actual, 2 * len(THRESHOLDS) + 2)
         return cls(
             len(actual),
             confusion.reshape(classes, classes),

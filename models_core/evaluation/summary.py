@@ -60,10 +60,10 @@ def _figures(estimates: Floats, errors: Floats, freedom: float | None) -> dict[s
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         tail = -np.abs(estimates / errors)
         if freedom is None:
-            p_values, reach = 2 * special.ndtr(tail), special.ndtri(UPPER_QUANTILE)
+            p_values, reach = 2 * special.ndtr(tail), float(special.ndtri(UPPER_QUANTILE))
         else:
             p_values = 2 * special.stdtr(freedom, tail)
-            reach = special.stdtrit(freedom, UPPER_QUANTILE)
+            reach = float(special.stdtrit(freedom, UPPER_QUANTILE))
         return {
             "estimate": estimates,
             "std_error": errors,

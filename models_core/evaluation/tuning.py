@@ -50,7 +50,7 @@ def _strengths(data: Dataset, sketch: Sketch, options: Options, name: str) -> li
             weakest = WEAKEST_L1 * strongest
         else:
             found = moments(design)
-            variances = found.scales[found.scales > 0] ** 2
+            variances = found.variances[found.variances > 0]
             if design.standardize or not len(variances):
                 variances = np.ones(1)
             # A term is halved when l2 is about its sum of squares.

@@ -16,12 +16,6 @@ NULL_SIMILARITY = 1e-10
 DEFAULT_KERNEL_DEGREE = 3
 
 
-def scales_of(means: Floats, deviations: Floats, standardize: bool) -> Floats:
-    """What to divide each term by. A constant one is left as it is."""
-    varies = deviations > 1e-14 * np.abs(means)
-    return np.where(varies & standardize, deviations, 1.0)
-
-
 def principal_components(
     covariance: Floats, center: Floats, scales: Floats, wanted: int | float
 ) -> tuple[Projection, PcaReport]:
@@ -36,18 +30,15 @@ def principal_components(
 
 
 def nystrom(
-    kernel: Kernel, rows: Floats, means: Floats, deviations: Floats, standardize: bool
+    kernel: Kernel, rows: Floats, center: Floats, scales: Floats, total_variance: float
 ) -> Projection:
     """Features whose dot products approximate the kernel, with these rows as landmarks.
 
     They are K(x, landmarks) K(landmarks, landmarks)^−½, so an L2 penalty on their coefficients is
     the kernel's own norm.
     """
-    scales = scales_of(means, deviations, standardize)
-    center = means if standardize else np.zeros_like(means)
     points = (rows - center) / scales
     first_seen = np.sort(np.unique(points, axis=0, return_index=True)[1])
-    total_variance = float(((deviations / scales) ** 2).sum())
     kernel_map = KernelMap(
         type=kernel.type,
         gamma=kernel.gamma or 1 / (total_variance or 1.0),

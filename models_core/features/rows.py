@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -58,6 +60,10 @@ class Rows:
         """The weighted sum of a value for each row."""
         return float(values.sum() if self.weight is None else (values * self.weight).sum())
 
+    def totals_by(self, groups: Ints, count: int) -> Floats:
+        """The weight in each of `count` groups: whole numbers, if the rows are unweighted."""
+        return cast(Floats, np.bincount(groups, self.weight, count))
+
     @property
     def total_weight(self) -> float:
         return len(self.target) if self.weight is None else float(self.weight.sum())
@@ -68,7 +74,7 @@ def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
         return data
     step = min(max(BLOCK_CELLS // max(len(data.names), 1), 1), BLOCK_ROWS)
     slices = [slice(start, start + step) for start in range(0, max(len(data), 1), step)]
-    return LocalBlocks([lambda rows=rows: data.take(rows) for rows in slices])  # type: ignore[misc]
+    return LocalBlocks([partial(data.take, rows) for rows in slices])
 
 
 def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
