@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Without bytecode, each of the many processes that tests start would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint bench constraints
 
 # make run ARGS="--port 9000"

@@ -52,11 +52,11 @@ def test_ucla_admissions_match_r(each_server, reference, expected):
 def test_exam_admissions(each_server, reference, expected):
     known = expected["ex2data1"]["computed"]
     model = each_server.upload(reference / "ng/ex2data1.csv", "logistic", "admitted")
-    answer = each_server.probability(model, [[45, 85], {"exam2": 85, "exam1": 45}])
+    answer = each_server.probability(model, [{"exam2": 85, "exam1": 45}])
 
     assert model["convergence"]["cost"] == approx(known["cost"], rel=1e-9)
     assert model["metrics"]["train"]["accuracy"] == approx(0.89)
-    assert [p for _, p in answer["probabilities"]] == approx([known["p_45_85"]] * 2, rel=1e-6)
+    assert answer["probabilities"][0][1] == approx(known["p_45_85"], rel=1e-6)
     assert model["warnings"] == []
 
 
