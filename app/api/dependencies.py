@@ -32,7 +32,12 @@ WaitingDep = Annotated[Waiting, Depends(_waiting)]
 ModelRef = Annotated[str, Path(description="A model's ID, or an alias.")]
 Wait = Annotated[
     float,
-    Query(ge=0, le=60, description="Hold the reply until the job ends, for up to these seconds."),
+    Query(
+        ge=0,
+        le=60,
+        description="Hold the reply until the job ends, for up to these seconds.",
+        openapi_examples={"wait": {"value": 30}, "do not wait": {"value": 0}},
+    ),
 ]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=2**31 - 1)]

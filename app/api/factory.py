@@ -1,6 +1,7 @@
 """Builds the application: Gate, then the scoring fast path, then FastAPI."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -76,7 +77,7 @@ class Api(FastAPI):
             self.include_router(module.router)
 
     def openapi(self) -> dict[str, Any]:
-        return self.openapi_schema or openapi.complete(super().openapi())
+        return self.openapi_schema or openapi.complete(super().openapi(), self.routes)
 
 
 @asynccontextmanager
@@ -84,6 +85,8 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     state = api.state
     # The default is a few more than the cores, but these threads mostly wait.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+    # A thread that reads a small table holds up the loop this long at each turn: 5 ms by default.
+    sys.setswitchinterval(0.0002)
     duties = (state.cache.keep_fresh(), state.waiting.poll(), state.counts.keep_saved())
     tasks = [asyncio.create_task(duty) for duty in duties]
     try:

@@ -1,9 +1,12 @@
 """Completes the OpenAPI document with what the gate, not any one route, is responsible for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
+from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel
+from starlette.routing import BaseRoute
 
 from app.api.access import OPEN_PATHS
 from app.api.problems import error_shape
@@ -49,7 +52,12 @@ def request_body(
     return {"requestBody": {"required": True, "content": content}}
 
 
-def complete(document: Json) -> Json:
+def complete(document: Json, routes: Sequence[BaseRoute]) -> Json:
+    for route in iter_route_contexts(routes):
+        # FastAPI drops every null from the document, even from examples.
+        if body := (getattr(route, "openapi_extra", None) or {}).get("requestBody"):
+            for method in route.methods or ():
+                document["paths"][route.path][method.lower()]["requestBody"] = deepcopy(body)
     components = document.setdefault("components", {})
     components["securitySchemes"] = {
         "key": {

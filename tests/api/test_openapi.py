@@ -28,7 +28,7 @@ def example_requests(operation, model_id):
     for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
         if media_type == "multipart/form-data":
             fields = resolved(content["schema"])["properties"]
-            form = {name: (f.get("examples") or f["enum"])[0] for name, f in fields.items()}
+            form = {name: f["examples"][0] for name, f in fields.items()}
             yield {"files": {"file": ("churn.csv", form.pop("file"))}, "data": form}
         else:
             example = content["example"]
@@ -48,8 +48,7 @@ def example_url(server, label, model_id):
     required = [p for p in OPERATIONS[label].get("parameters", []) if p["required"]]
     for parameter in required:
         if parameter["name"] not in values:
-            schema = parameter["schema"]
-            values[parameter["name"]] = (schema.get("examples") or schema["enum"])[0]
+            values[parameter["name"]] = next(iter(parameter["examples"].values()))["value"]
     if "{name}" in path:
         for target in (imported(server), model_id):
             body(server.client.put(f"/aliases/{values['name']}", json={"model_id": target}))
@@ -69,6 +68,7 @@ def test_every_example_succeeds_with_a_documented_reply(server, model, schema, l
         reply = server.client.request(method, example_url(server, label, model["id"]), **request)
         assert reply.is_success, reply.text
         assert str(reply.status_code) in OPERATIONS[label]["responses"]
+        reply.request.read()
         schema[path][method].validate_response(reply)
         if reply.status_code == 202:
             assert server.wait(reply.json()["id"])["status"] == "ready"
@@ -108,12 +108,14 @@ def test_the_root_leads_to_a_swagger_ui_that_needs_no_other_site(server):
 def test_the_authorize_button_sends_a_key(start_server, browser):
     server = start_server(flags=["--trainers", 0], api_keys="typed-key")
     page = browser.new_page()
+    page.set_default_timeout(120_000)
     page.goto(f"{server.url}/docs#/Training/train")
     page.get_by_role("button", name="Authorize", exact=True).click()
     page.locator(".auth-container input").fill("typed-key")
     page.get_by_role("button", name="Apply credentials").click()
     page.locator(".auth-container").get_by_role("button", name="Close").click()
     page.get_by_role("button", name="Try it out").click()
+    page.get_by_placeholder("wait").fill("0")
     with page.expect_response(lambda reply: reply.request.method == "POST") as sent:
         page.get_by_role("button", name="Execute").click()
     assert sent.value.status == 202

@@ -51,7 +51,9 @@ def test_a_file_sent_to_the_json_route_is_pointed_to_the_right_one(server):
     assert "/models/upload" in problem(post_file(server, "/models"), 415)["detail"]
 
 
-@pytest.mark.parametrize("damage", [lambda form: form[:-60], lambda form: b"nonsense" + form])
+@pytest.mark.parametrize(
+    "damage", [lambda form: form[:-60], lambda form: form.replace(b": ", b" ")]
+)
 def test_a_damaged_form_never_trains_on_part_of_a_file(server, damage):
     form, headers = encoded_form()
     reply = server.client.post("/datasets", content=damage(form), headers=headers)

@@ -17,7 +17,11 @@ from models_core.spec import Strict
 router = APIRouter(prefix="/aliases", tags=["Aliases"])
 
 Name = Annotated[
-    str, Path(examples=["churn"], json_schema_extra={"pattern": f"^{aliases.NAME_PATTERN}$"})
+    str,
+    Path(
+        openapi_examples={"churn": {"value": "churn"}},
+        json_schema_extra={"pattern": f"^{aliases.NAME_PATTERN}$"},
+    ),
 ]
 
 

@@ -31,7 +31,7 @@ _QUEUEING: dict[int | str, Json] = {
 
 
 class TrainingForm(FileForm):
-    algorithm: Algorithm
+    algorithm: Algorithm = Field(examples=["logistic"])
     target: str = Field(examples=["churn"])
     spec: str = Field("", examples=['{"name": "churn"}'])
     """Any other fields of `POST /models`, and `read` (see `POST /datasets`), as a JSON object."""
