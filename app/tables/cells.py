@@ -19,6 +19,7 @@ from models_core.arrays import Floats, Ints
 from models_core.errors import EXCERPT_LENGTH, Notice, quote
 
 BATCH_CELLS = 1 << 19
+FEWEST_BATCH_ROWS = 1 << 11
 
 Kind = Literal["written", "text", "integer", "float", "boolean"]
 """How the source typed some cells. A text file gives no types: its cells are `written`."""
@@ -44,6 +45,11 @@ class Cells:
     def text(self) -> pa.Array:
         return self.values if self.is_text else self.values.cast(pa.string()).fill_null("")
 
+    def echo(self) -> list[Any]:
+        """The cells as a reply can hold them, which rules out NaN."""
+        values = self.values.to_pylist()
+        return [None if type(v) is float and not math.isfinite(v) else v for v in values]
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -65,7 +71,7 @@ class Batch:
         return f"row {self.start + at + 1}{line}"
 
     def cell(self, name: str, at: int) -> str:
-        return str(self.columns[name].values[at].as_py())
+        return spell(self.columns[name].values[at].as_py())
 
     def describe(self, name: str, at: int) -> str:
         return f"{quote(self.cell(name, at))} in {self.place(at)}"
@@ -73,6 +79,10 @@ class Batch:
 
 Source = Callable[[], Iterator[Batch]]
 """Reads a table from its start, each time that it is called."""
+
+
+def batch_rows(columns: int) -> int:
+    return max(BATCH_CELLS // max(columns, 1), FEWEST_BATCH_ROWS)
 
 
 def trim(text: pa.Array) -> pa.Array:
@@ -125,11 +135,5 @@ def check_size(unpacked_bytes: int, settings: Settings) -> None:
             413,
             "upload_too_large",
             f"Unpacked, the table is larger than the limit of {settings.max_upload_bytes:d} bytes "
-            "(LINSERVE_MAX_UPLOAD_BYTES). Send fewer rows or columns.",
+            "(LINSERVE_MAX_UPLOAD_BYTES, or LINSERVE_MAX_BODY_BYTES for scoring). Send fewer rows.",
         )
-
-
-def check_cells(rows: int, columns: int, settings: Settings) -> None:
-    """Sparse JSON and Parquet can hold more cells than bytes. As CSV, a cell takes at least one."""
-    check_width(columns, settings)
-    check_size(rows * columns, settings)

@@ -34,6 +34,7 @@ class Converter:
         self._strays = 0
         self._first_strays: dict[int, str] = {}
         self._has_nested = False
+        self._has_lines = False
 
     def numbers(self, parsed: Parsed, batch: Batch) -> Floats:
         values = parsed.numbers(self.plan.mark, self.plan.unit)
@@ -72,6 +73,7 @@ class Converter:
 
     def _add_strays(self, found: list[int], batch: Batch) -> None:
         self._strays += len(found)
+        self._has_lines = batch.lines is not None
         for at in found[: STRAYS_SHOWN - len(self._first_strays)]:
             self._first_strays[batch.start + at + 1] = batch.describe(self.name, at)
 
@@ -91,6 +93,8 @@ class Converter:
                 "there, with no unit and one decimal mark (`read.decimal`), or list such values in "
                 "`read.missing_values`."
             )
+            if self._has_lines:
+                message += " Lines that are not data can be listed in `read.skip_rows`."
         rows = list(self._first_strays)
         problem = Notice(code=code, message=message, columns=[self.name], rows=rows)
         return Strays(count=self._strays, problem=problem, nested=self._has_nested)

@@ -1,6 +1,6 @@
 """What a training or an evaluation reads from a stored dataset."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ LEAST_CLASS_SHARE = 0.1
 """Among numeric labels, words that are rarer than this are mistakes and not classes."""
 
 _ABOUT_THE_FILE = {"title_rows"}
-_ABOUT_NUMBERS = {"leading_zeros", "percent_values"}
+_ABOUT_NUMBERS = {"leading_zeros", "mixed_decimal_marks", "percent_values"}
 
 
 class _Column(NamedTuple):
@@ -98,11 +98,11 @@ def _columns(profile: DatasetProfile) -> dict[str, _Column]:
 
 
 def _used(columns: dict[str, _Column], spec: Spec) -> dict[str, _Column]:
-    last = [spec.weight, spec.target] if spec.weight else [spec.target]
-    names: Iterable[str] = columns if spec.features is None else spec.features
-    wanted = [*(name for name in names if name not in last), *last]
-    found = find_columns(wanted, columns, "unknown_column")
-    return {name: columns[spelling] for name, spelling in found.items()}
+    roles = [spec.weight, spec.target] if spec.weight else [spec.target]
+    last = find_columns(roles, columns, "unknown_column")
+    features = find_columns(spec.features or list(columns), columns, "unknown_column")
+    found = {name: own for name, own in features.items() if own not in last.values()} | last
+    return {name: columns[own] for name, own in found.items()}
 
 
 def _categories(spec: Spec) -> set[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ from app.tables.text import Lines, is_valid, whole_lines, wrong_encoding
 from models_core.arrays import Ints
 from models_core.errors import Notice, quote
 
+MOST_STRETCHES_JOINED = 8
+
 _EXCEL_HINT = re.compile(r'"?sep=([\t -!#-~])"?[,;]*\n', re.IGNORECASE)
 _CONTENT = re.compile(f"[^{PADDING}{DELIMITERS}]")
 
@@ -47,7 +49,9 @@ def delimited_batches(
     table, first = _open_table(first, read, settings)
     start, notices = 0, table.header.notices
     unfinished: Lines | None = None
-    for lines in chain([first], stretches):
+    # Work on a column has a fixed cost for each batch, so a wide table takes longer stretches.
+    joined = min(len(table.header.names) // 100 + 1, MOST_STRETCHES_JOINED)
+    for lines in _joined(chain([first], stretches), joined):
         if unfinished:
             lines = Lines(unfinished.first, unfinished.text + lines.text)
         columns, unfinished = table.read_regular(lines), None
@@ -151,6 +155,11 @@ def _open_table(first: Lines, read: ReadOptions, settings: Settings) -> tuple[_T
     after = unfinished.first if unfinished else sample.first + sample.text.count("\n")
     rest = _from_line(first, below[0].line if below else after)
     return _Table(header, delimiter, fields, read), rest
+
+
+def _joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:
+    while some := list(islice(stretches, count)):
+        yield Lines(some[0].first, "".join(lines.text for lines in some))
 
 
 def _from_line(lines: Lines, line: int) -> Lines:

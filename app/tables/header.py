@@ -1,5 +1,6 @@
 """Finds the header among the first rows of a text table or a sheet."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from app.tables.text import is_valid, wrong_encoding
 from models_core.errors import DataError, Notice, quote
 
 SAMPLE_ROWS = 100
+MOST_DETAIL_ROWS = 20
+MOST_DETAIL_FIELDS = 3
 
 
 class Record(NamedTuple):
@@ -50,6 +53,8 @@ def find_header(sample: Sequence[Record], read: ReadOptions, settings: Settings)
         raise no_rows()
     is_given = isinstance(read.skip_rows, int)
     at = 0 if is_given else _skip_titles(sample)
+    if read.skip_rows is None:
+        at = _skip_details(sample, at)
     header, data = sample[at], sample[at + 1 :]
     names = header.cells[: header.span]
     check_width(len(names), settings)
@@ -78,6 +83,33 @@ def _skip_titles(sample: Sequence[Record]) -> int:
         # That is data, so the header is above it and lacks some names.
         return max(range(at), key=lambda above: (sample[above].filled, -above))
     return at
+
+
+def _skip_details(sample: Sequence[Record], at: int) -> int:
+    """Export details can be as wide as a narrow table. Then a blank line sets them apart."""
+    if sample[at].span > MOST_DETAIL_FIELDS:
+        return at
+    for below in range(at + 1, min(len(sample) - 2, at + MOST_DETAIL_ROWS)):
+        if sample[below].line > sample[below - 1].line + 1:
+            is_header = _names_columns(sample[below], sample[below + 1 :])
+            return below if is_header and _are_details(sample[at:below]) else at
+    return at
+
+
+def _names_columns(row: Record, data: Sequence[Record]) -> bool:
+    """Whether the row is all words, unlike the rows below it."""
+    names = row.cells[: row.span]
+    if any(is_missing(name) or re.search(r"^\W|^\d| \d", name) for name in names):
+        return False
+    recurs = any(a == b for other in data for a, b in zip(names, other.cells, strict=False))
+    return not recurs and data[0].span == row.span and any(map(is_number, data[0].cells))
+
+
+def _are_details(rows: Sequence[Record]) -> bool:
+    """Each starts with a label, and their values are not a column of numbers under its name."""
+    values = [cell for row in rows[1:] for cell in row.cells[1:]]
+    has_labels = not any(is_number(row.cells[0]) for row in rows)
+    return has_labels and sum(map(is_number, values)) * 2 <= len(values)
 
 
 def _check_is_not_data(header: Record, data: Sequence[Record]) -> None:

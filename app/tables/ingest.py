@@ -16,7 +16,7 @@ from app.tables.evidence import Evidence
 from app.tables.formats import file_batches
 from app.tables.header import no_rows
 from app.tables.objects import checked_cells, object_batches
-from app.tables.odd_rows import check_odd_rows
+from app.tables.odd_rows import check_odd_rows, subtotal_notices
 from app.tables.options import ReadOptions
 from app.tables.parsing import Parsed
 from app.tables.profile import DatasetProfile, Layout, StoredColumn
@@ -41,8 +41,10 @@ def ingest_file(
 
 
 def ingest_rows(rows: Sequence[Any], destination: Path, settings: Settings) -> DatasetProfile:
-    batches = [_checked_finite(batch) for batch in object_batches([rows], settings)]
-    return _ingest(partial(iter, batches), destination, ReadOptions())
+    def batches() -> Iterator[Batch]:
+        return map(_checked_finite, object_batches([rows], settings))
+
+    return _ingest(batches, destination, ReadOptions())
 
 
 def ingest_arrays(
@@ -117,7 +119,7 @@ def _write(
 
 
 def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> DatasetProfile:
-    profiles, stored, notices = [], [], list(survey.notices.values())
+    profiles, stored, notices = [], [], [*survey.notices.values(), *survey.mark_notices()]
     for name, column in conversion.columns.items():
         evidence, strays = survey.columns[name], column.strays
         profiles.append(_column_profile(column, evidence))
@@ -125,8 +127,7 @@ def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> Dataset
         labels = "text" if strays else evidence.labels
         stored.append(StoredColumn(spelled=spelled, labels=labels, strays=strays))
         notices += [strays.problem] if strays else evidence.notices(name)
-        if column.plan.unit == "%":
-            notices.append(percent_notice(name))
+        notices += [percent_notice(name)] * (column.plan.unit == "%") + subtotal_notices(column)
     layout = Layout(block_rows=block_rows, columns=stored)
     return DatasetProfile(rows=survey.rows, columns=profiles, warnings=notices, layout=layout)
 

@@ -33,7 +33,7 @@ def _rows(stream: "_Stream") -> Iterator[Any]:
         if stream.peek():
             raise stream.fault("More follows the list of rows")
         return
-    values = iter(lambda: stream.value() if stream.peek() else stream, stream)
+    values = stream.values()
     first_two = list(islice(values, 2))
     yield from _unwrap(first_two[0]) if len(first_two) == 1 else chain(first_two, values)
 
@@ -113,6 +113,10 @@ class _Stream:
         self._at += found
         return found
 
+    def values(self) -> Iterator[Any]:
+        while self.peek():
+            yield self.value()
+
     def elements(self) -> Iterator[Any]:
         while not self.accept("]"):
             yield self.value()
@@ -177,11 +181,9 @@ class _Stream:
         limit = self._settings.max_json_depth
         if self._text.count("{", self._at, end) + self._text.count("[", self._at, end) <= limit:
             return
-        level = [value]
+        level = [value] if type(value) in (dict, list) else []
         for _ in range(limit):
-            members = chain.from_iterable(
-                v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)
-            )
+            members = chain.from_iterable(v.values() if type(v) is dict else v for v in level)
             level = [member for member in members if type(member) in (dict, list)]
         if level:
             raise self._too_deep()

@@ -31,11 +31,11 @@ def spellings(wanted: Sequence[str], present: Collection[str]) -> dict[str, list
 
 
 def find_columns(
-    wanted: Sequence[str], present: Collection[str], code: str = "missing_feature"
+    wanted: Sequence[str], present: Collection[str], code: str = "missing_feature", hint: str = ""
 ) -> dict[str, str]:
     """The one present name that each wanted name means."""
     found = spellings(wanted, present)
-    require_all(found, present, code)
+    require_all(found, present, code, hint)
     for name, matches in found.items():
         if len(matches) > 1 and matches[0] != name:
             raise DataError(
@@ -45,14 +45,16 @@ def find_columns(
     return {name: matches[0] for name, matches in found.items()}
 
 
-def require_all(found: dict[str, list[str]], present: Collection[str], code: str) -> None:
+def require_all(
+    found: dict[str, list[str]], present: Collection[str], code: str, hint: str = ""
+) -> None:
     absent = [name for name, matches in found.items() if not matches]
     if absent:
         raise DataError(
             code,
             f"No row has the column{'s' * (len(absent) > 1)} {listed(absent)}. "
             f"The rows have {listed(present) or 'no columns'}. Add what is missing, or correct "
-            "the names.",
+            f"the names.{hint}",
         )
 
 

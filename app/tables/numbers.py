@@ -76,6 +76,9 @@ def read_number(text: str) -> Reading:
     signs = sign + inner_sign + last_sign + "-" * (bracketed + len(opened))
     if len(signs) > 1 or len(opened) != len(closed) or (before and after):
         return NOT_A_NUMBER
+    if last_sign and not is_symbol(after):
+        # A code, such as 7590-VHVEG.
+        return NOT_A_NUMBER
     # Shifting the exponent rounds once, where dividing by 100 would round twice.
     power = int(exponent[1:] or 0) - 2 * (after == "%")
     point, comma = _value(signs, digits, power, "."), _value(signs, digits, power, ",")

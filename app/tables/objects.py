@@ -1,30 +1,36 @@
 """Rows given as JSON values, from a file or from a request."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from app.errors import Refusal
 from app.settings import Settings
-from app.tables.cells import BATCH_CELLS, Batch, Cells, cells_of, check_cells, check_width, spell
+from app.tables.cells import Batch, Cells, batch_rows, cells_of, check_width, spell
 from app.tables.header import unnamed_notice
 from app.tables.names import name_key
 from app.tables.numbers import PADDING
 from app.tables.text import is_valid
 from models_core.errors import DataError, quote
 
+SPARSEST = 100
+ANY_SHAPE_CELLS = 1 << 24
+
 
 def object_batches(groups: Iterable[Sequence[Any]], settings: Settings) -> Iterator[Batch]:
     """Rows come in groups, each small enough to hold in memory."""
     names = _Names()
-    start = 0
+    start = given = 0
     for group in groups:
         _check_objects(group, start)
         keys = dict.fromkeys(chain.from_iterable(group))
-        check_width(len(keys), settings)
+        width = len(keys.keys() | names.keys)
+        given += sum(map(len, group))
+        check_width(width, settings)
+        _check_filled((start + len(group)) * width, given)
         columns = names.group(keys, group, start)
-        check_cells(start + len(group), len(names), settings)
         notices = [unnamed_notice("A column")] if columns.pop("", None) else []
-        step = max(BATCH_CELLS // max(len(columns), 1), 1000)
+        step = batch_rows(len(columns))
         for first in range(0, len(group), step):
             rows = group[first : first + step]
             cells = {
@@ -50,8 +56,9 @@ class _Names:
         self._name_of: dict[str, str] = {}
         self._first_alike: dict[str, str] = {}
 
-    def __len__(self) -> int:
-        return len(set(self._name_of.values()))
+    @property
+    def keys(self) -> Collection[str]:
+        return self._name_of.keys()
 
     def group(
         self, keys: Iterable[str], rows: Sequence[dict[str, Any]], start: int
@@ -91,6 +98,17 @@ def _values(rows: Sequence[dict[str, Any]], keys: list[str]) -> list[Any]:
         return [row.get(key) for row in rows]
     alike = set(keys)
     return [next((row[key] for key in row.keys() & alike), None) for row in rows]
+
+
+def _check_filled(cells: int, given: int) -> None:
+    """Rows that share few keys would make a table vastly larger than their JSON."""
+    if cells > max(SPARSEST * given, ANY_SHAPE_CELLS):
+        raise Refusal(
+            413,
+            "table_too_sparse",
+            f"The rows fill under 1 in {SPARSEST} of the table's {cells} cells, because they share "
+            "few keys. Give each row the same columns.",
+        )
 
 
 def _check_objects(rows: Sequence[Any], start: int) -> None:

@@ -8,16 +8,19 @@ from app.tables.cells import Batch
 from app.tables.conversion import Conversion, Converter
 from app.tables.options import ReadOptions
 from app.tables.parsing import Parsed
-from models_core.errors import DataError, quote
+from models_core.errors import DataError, Notice, quote
 
 LAST_ROWS = 3
 """Notes may follow a totals row."""
 
 _TOTAL = re.compile(
     r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(summe)?"
-    r"|average|mean|итого|всего|合计|合計|总计|합계)( général| general)?\W{0,3}",
+    r"|итого|всего|合计|合計|总计|합계)( général| general)?\W{0,3}",
     re.IGNORECASE,
 )
+_MEAN = re.compile(r"(average|avg|mean)\W{0,3}", re.IGNORECASE)
+_SUBTOTAL = re.compile(r"((grand|sub)[- ]?)?totals?:?", re.IGNORECASE)
+_NO_UNIT = re.compile(r"^#[A-Z]|^\d| \d")
 
 
 def check_odd_rows(conversion: Conversion, read: ReadOptions) -> None:
@@ -33,12 +36,25 @@ def check_odd_rows(conversion: Conversion, read: ReadOptions) -> None:
             _check_totals(batch, parsed, numeric, at)
 
 
+def subtotal_notices(column: Converter) -> list[Notice]:
+    """Totals between the rows of data cannot be told from a level of that name."""
+    return [
+        Notice(
+            code="totals_row",
+            message=f"{quote(column.name)} has the value {quote(level)}, which was read as data. "
+            "If those rows add up others, remove them or list their lines in `read.skip_rows`.",
+            columns=[column.name],
+        )
+        for level in filter(_SUBTOTAL.fullmatch, column.levels or ())
+    ][:1]
+
+
 def _check_units(batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Converter]) -> None:
     filled = [column for column in numeric if not parsed[column.name].missing[0]]
-    if not filled or any(not math.isnan(_number(c, parsed, 0)) for c in filled):
+    if not all(math.isnan(_number(column, parsed, 0)) for column in filled):
         return
-    name = filled[0].name
-    if any(re.search(r"^#|\d\d|^\d| \d", batch.cell(column.name, 0)) for column in filled):
+    units = (column.name for column in filled if not _NO_UNIT.search(batch.cell(column.name, 0)))
+    if (name := next(units, None)) is None:
         return
     raise DataError(
         "units_row",
@@ -51,25 +67,9 @@ def _check_units(batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Conve
 def _check_totals(
     batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Converter], at: int
 ) -> None:
-    above = batch.start + at
-    if above < 2:
-        return
     values = {column: _number(column, parsed, at) for column in numeric}
-    filled = [column for column, value in values.items() if not math.isnan(value)]
-    sums = [column.name for column in filled if _is_sum(values[column], column)]
-    texts = {name: batch.cell(name, at) for name, cells in batch.columns.items()}
-    has_blank = "" in texts.values() or "None" in texts.values()
-    labels = [name for name, text in texts.items() if _TOTAL.fullmatch(text)]
-    if labels:
-        is_alone = batch.columns[labels[0]].text.to_pylist().count(texts[labels[0]]) == 1
-        in_numbers = any(column.name in labels for column in numeric)
-        is_total = bool(filled) and is_alone and (bool(sums) or has_blank or in_numbers)
-    else:
-        # In 1, 2, 3 the last number is a sum by chance.
-        is_enough = above >= 8 or (above >= 3 and has_blank and len(sums) > 1)
-        is_total = is_enough and len(sums) * 2 > len(filled) and at == batch.rows - 1
-    if is_total:
-        name = (labels or sums)[0]
+    name = batch.start + at >= 2 and _sign_of_totals(batch, values, at)
+    if name:
         raise DataError(
             "totals_row",
             f"Column {quote(name)} holds {batch.describe(name, at)}, which looks like a row of "
@@ -78,13 +78,37 @@ def _check_totals(
         )
 
 
+def _sign_of_totals(batch: Batch, values: Mapping[Converter, float], at: int) -> str | None:
+    """The column that shows this row to sum up those above it."""
+    above = batch.start + at
+    filled = {column: value for column, value in values.items() if not math.isnan(value)}
+    sums = [c for c, value in filled.items() if value and _is_close(c.total - value, value)]
+    means = [c for c, value in filled.items() if _is_close((c.total - value) / above, value)]
+    texts = {name: batch.cell(name, at) for name in batch.columns}
+    has_blank = "" in texts.values()
+    for name, text in texts.items():
+        is_mean = _MEAN.fullmatch(text) and above >= 3 and len(means) * 2 > len(filled)
+        is_stray = any(column.name == name for column in values)
+        is_total = _TOTAL.fullmatch(text) and (sums or has_blank or is_stray)
+        # A word that recurs is a level.
+        if (is_mean or is_total) and batch.columns[name].text.to_pylist().count(text) == 1:
+            return name
+    # In 1, 2, 3 the last number is a sum by chance, and so is a second 1 among zeros.
+    sums = [column for column in sums if abs(filled[column]) > 1]
+    is_telling = above >= 8 or (above >= 3 and has_blank and len(sums) > 1)
+    is_last = at == batch.rows - 1
+    return sums[0].name if is_telling and is_last and len(sums) * 2 > len(filled) else None
+
+
 def _number(column: Converter, parsed: Mapping[str, Parsed], at: int) -> float:
     return float(parsed[column.name].numbers(column.plan.mark, column.plan.unit)[at])
 
 
-def _is_sum(value: float, column: Converter) -> bool:
-    """A 1 below one other 1 and many zeros is a sum too, but no total."""
-    return abs(value) > 1 and math.isclose(column.total - value, value, rel_tol=1e-5)
+def _is_close(computed: float, written: float) -> bool:
+    """A total with decimals may be rounded to cents, or come from figures that were."""
+    if written.is_integer():
+        return math.isclose(computed, written, rel_tol=1e-12)
+    return math.isclose(computed, written, rel_tol=1e-5, abs_tol=0.005 * (abs(written) > 1))
 
 
 def _leave_out(batch: Batch, at: int) -> str:

@@ -20,7 +20,7 @@ class ReadOptions(Strict):
     skip_rows: Annotated[int, Field(ge=0, lt=2**53)] | list[LineNumber] | None = None
     """How many lines come before the header; or a list of lines to leave out, counted from 1."""
     sheet: str | Annotated[int, Field(ge=0)] | None = None
-    """A workbook's sheet, by name or by position from 0. By default the first that holds data."""
+    """A workbook's sheet, by name or by position from 0. By default the first with a table."""
     missing_values: list[str | float] = Field([], max_length=1000)
     """More spellings of a missing value, for every column."""
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from app.settings import Settings
-from app.tables.cells import BATCH_CELLS, Batch, Cells, check_cells, check_size, trim
+from app.tables.cells import Batch, Cells, batch_rows, check_size, check_width, trim
 from app.tables.header import check_unique
 from app.tables.numbers import PADDING
 from app.tables.text import unreadable
@@ -19,7 +19,9 @@ _PANDAS_INDEX = "__index_level_"
 def parquet_batches(source: IO[bytes], settings: Settings) -> Iterator[Batch]:
     try:
         metadata = pq.read_metadata(source)
-        check_cells(metadata.num_rows, metadata.num_columns, settings)
+        check_width(metadata.num_columns, settings)
+        # Runs of one value pack into nothing, but a CSV file would need a byte for each cell.
+        check_size(metadata.num_rows * metadata.num_columns, settings)
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups), settings)
         # Text stays a dictionary until its unpacked size is known.
@@ -37,8 +39,7 @@ def _batches(file: pq.ParquetFile, settings: Settings) -> Iterator[Batch]:
     check_unique(names, "The file")
     used = {name: at for at, name in enumerate(names) if name and _PANDAS_INDEX not in name}
     start = size = 0
-    step = max(BATCH_CELLS // max(len(names), 1), 1000)
-    for batch in file.iter_batches(step, use_threads=False):
+    for batch in file.iter_batches(batch_rows(len(names)), use_threads=False):
         batch.validate(full=True)
         size += sum(map(_text_bytes, batch.columns))
         check_size(size, settings)
@@ -60,12 +61,11 @@ def _cells(column: pa.Array) -> Cells:
         return _cells(column.dictionary_decode())
     if pa.types.is_integer(kind):
         return Cells(column, frozenset({"integer"}))
+    if pa.types.is_decimal(kind) and kind.scale == 0:
+        return Cells(column.cast(pa.string()).fill_null(""))
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         # By way of its text, a single-precision 39.1 stays 39.1, as in a CSV export.
         exact = column if kind == pa.float64() else column.cast(pa.string()).cast(pa.float64())
-        is_whole = pa.types.is_decimal(kind) and kind.scale == 0
-        if is_whole:
-            return Cells(column.cast(pa.string()).fill_null(""))
         return Cells(exact, frozenset({"float"}))
     if pa.types.is_duration(kind):
         return Cells(column.cast(pa.int64()), frozenset({"integer"}))

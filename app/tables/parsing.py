@@ -55,10 +55,10 @@ class Parsed:
         values = self.point if mark == "." else self.comma
         if self.unit_codes is None and unit != "%":
             return values
-        fits = np.array([u == unit or (not u and unit != "%") for u in self.units])
-        return np.where(
-            fits[0 if self.unit_codes is None else self.unit_codes] | (values == 0), values, np.nan
-        )
+        codes = 0 if self.unit_codes is None else self.unit_codes
+        is_same = np.array([own == unit for own in self.units])[codes]
+        is_bare = np.equal(codes, 0) & ((values == 0) | (unit != "%"))
+        return np.where(is_same | is_bare, values, np.nan)
 
     def unit_counts(self) -> Counter[str]:
         counts = np.bincount(self.unit_codes if self.unit_codes is not None else [0]).tolist()

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from app.tables.header import Record
-from app.tables.numbers import PADDING, is_number
+from app.tables.numbers import PADDING, is_missing, is_number
 from app.tables.text import Lines
 from models_core.errors import DataError
 
@@ -19,7 +19,8 @@ def split_records(lines: Lines, delimiter: str) -> tuple[list[Record], Lines | N
     # Only an open quote takes in the empty line that the split leaves at the end.
     raw = [line + "\n" for line in lines.text.split("\n")]
     reader = csv.reader(raw, delimiter=delimiter, skipinitialspace=True)
-    records, at = [], 0
+    records: list[Record] = []
+    at = 0
     try:
         for cells in reader:
             if cells and reader.line_num == len(raw):
@@ -56,7 +57,7 @@ def detect_delimiter(sample: Lines) -> str:
     if not candidates and _is_spaced(sample):
         return " "
     if candidates in ([], [","]):
-        return ","
+        return ";" if _is_one_column_of_numbers(sample) else ","
     agreement = {delimiter: _agreement(sample, delimiter) for delimiter in candidates}
     best = max(candidates, key=agreement.__getitem__)
     return best if agreement[best] else ","
@@ -80,11 +81,17 @@ def _agreement(sample: Lines, delimiter: str) -> int:
     return max(widths.values(), default=0)
 
 
+def _is_one_column_of_numbers(sample: Lines) -> bool:
+    """Then any commas below the header belong to the numbers."""
+    header, *cells = (line.strip(PADDING) for line in sample.text.strip().split("\n"))
+    return "," not in header and all(is_number(cell) or is_missing(cell) for cell in cells)
+
+
 def _is_spaced(sample: Lines) -> bool:
     rows = _fields(sample, " ")
     return (
         len(rows) > 2
-        and len({len(row) for row in rows}) == 1
+        and all(len(row) == len(rows[0]) > 1 for row in rows)
         and any(map(is_number, rows[-1]))
         and not all(is_number(" ".join(row)) for row in rows[1:])
     )

@@ -1,13 +1,13 @@
 """A file as the table that a model scores. It is read just as a training file is."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from app.settings import Settings
-from app.tables.conversion import Conversion
+from app.tables.conversion import Conversion, Converted
 from app.tables.formats import file_batches
 from app.tables.header import no_rows
 from app.tables.loading import coded_text
@@ -21,6 +21,9 @@ from models_core.errors import DataError
 from models_core.predictor import Predictor
 from models_core.spec import Spec
 from models_core.table import Table
+
+_NOTICES = {"blank_lines", "other_sheets"}
+_OTHER_HEADER = " If that is not the header, set `read.skip_rows` or `read.delimiter`."
 
 
 def from_csv(
@@ -44,32 +47,42 @@ def from_csv(
         raise no_rows()
     wanted = Wanted.by(predictor, spec)
     wanted.add_weight_if_in(survey.columns)
-    found = find_columns(wanted.names, survey.columns)
+    found = find_columns(wanted.names, survey.columns, hint=_OTHER_HEADER)
     kept = find_columns(keep, survey.columns, "unknown_column")
 
-    needed = [found[name] for name in wanted.numbers]
+    conversion = Conversion(_plans(survey, wanted, found))
+    converted = [conversion.add(*batch) for batch in batches]
+    check_odd_rows(conversion, read)
+    notices = [notice for notice in survey.notices.values() if notice.code in _NOTICES]
+    for name, own in found.items():
+        column = conversion.columns[own]
+        if strays := column.strays:
+            raise DataError(strays.problem.code, strays.problem.message)
+        notices += [percent_notice(name)] * (column.plan.unit == "%")
+    echoed = {
+        name: [cell for batch, _ in batches for cell in batch.column(own).echo()]
+        for name, own in kept.items()
+    }
+    return ScoringRows(_table(converted, wanted, found, survey.rows), echoed, notices)
+
+
+def _plans(survey: Survey, wanted: Wanted, found: Mapping[str, str]) -> dict[str, Plan]:
+    """The model says what its own columns are. The others only help to show the file's form."""
+    needed = {found[name] for name in wanted.numbers}
     numeric = {*needed, *survey.numeric()}
     survey.check_marks(numeric, used=needed)
     as_text = {found[name]: Plan(is_number=False) for name in wanted.categories}
-    conversion = Conversion(survey.plans(numeric) | as_text)
-    converted = [conversion.add(*batch) for batch in batches]
-    check_odd_rows(conversion, read)
+    return survey.plans(numeric) | as_text
 
-    notices = [notice for notice in survey.notices.values() if notice.code == "blank_lines"]
-    numbers = np.empty((len(needed), survey.rows))
-    for at, name in enumerate(needed):
-        column = conversion.columns[name]
-        if strays := column.strays:
-            raise DataError(strays.problem.code, strays.problem.message)
-        if column.plan.unit == "%":
-            notices.append(percent_notice(name))
-        numbers[at] = np.concatenate([part[name][0] for part in converted])
+
+def _table(
+    converted: list[dict[str, Converted]], wanted: Wanted, found: Mapping[str, str], rows: int
+) -> Table:
+    numbers = np.empty((len(wanted.numbers), rows))
+    for at, name in enumerate(wanted.numbers):
+        numbers[at] = np.concatenate([part[found[name]][0] for part in converted])
     coded = {}
     for name, levels in wanted.categories.items():
         text = pa.concat_arrays([part[found[name]][1] for part in converted])
         coded[name] = blank_missing_words(coded_text(text.dictionary_encode()), levels)
-    echoed = {
-        name: [cell for batch, _ in batches for cell in batch.column(key).values.to_pylist()]
-        for name, key in kept.items()
-    }
-    return ScoringRows(Table((*wanted.numbers, *coded), numbers.T, coded), echoed, notices)
+    return Table((*wanted.numbers, *coded), numbers.T, coded)

@@ -68,6 +68,22 @@ class Survey:
                     'decimal mark: "." or ",".',
                 )
 
+    def mark_notices(self) -> list[Notice]:
+        """Beside columns with decimal points, 1,2 may well be a list."""
+        marks = self._marks([name for name in self.numeric() if self.columns[name].votes])
+        commas = [name for name, mark in marks.items() if mark == ","]
+        if not commas or len(commas) == len(marks):
+            return []
+        return [
+            Notice(
+                code="mixed_decimal_marks",
+                message=f"{quote(name)} was read with a decimal comma, though other columns have "
+                "a decimal point. If its values are not numbers, list it in `categorical`.",
+                columns=[name],
+            )
+            for name in commas
+        ]
+
     def _marks(self, numeric: Collection[str]) -> Mapping[str, DecimalMark | None]:
         in_file = {mark for name in numeric for mark, _ in self.columns[name].votes.most_common(1)}
         return {name: self._mark(self.columns[name], in_file) for name in numeric}

@@ -13,7 +13,7 @@ import openpyxl
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.tables.cells import BATCH_CELLS, Batch, check_size, spell
+from app.tables.cells import Batch, batch_rows, check_size, spell
 from app.tables.header import (
     SAMPLE_ROWS,
     Header,
@@ -33,14 +33,16 @@ from models_core.errors import DataError, Notice, quote
 
 EXCEL_ROWS = 1 << 20
 
+# It warns of the styles and extensions that it does not keep.
+warnings.filterwarnings("ignore", module="openpyxl")
+
 Row = tuple[int, Sequence[Any]]
 """Its number in the sheet, and its values."""
 
 
 def workbook_batches(file: IO[bytes], read: ReadOptions, settings: Settings) -> Iterator[Batch]:
     with _faults_translated():
-        with zipfile.ZipFile(file) as archive:
-            check_size(sum(member.file_size for member in archive.infolist()), settings)
+        _check_archive(file, settings)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
             sheet, notices = _choose_sheet(book.worksheets, read)
@@ -51,9 +53,7 @@ def workbook_batches(file: IO[bytes], read: ReadOptions, settings: Settings) -> 
 @contextmanager
 def _faults_translated() -> Iterator[None]:
     try:
-        # openpyxl warns of the styles and extensions that it does not keep.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            yield
+        yield
     except (DataError, Refusal, MemoryError):
         raise
     except Exception:
@@ -64,17 +64,33 @@ def _faults_translated() -> Iterator[None]:
         ) from None
 
 
+def _check_archive(file: IO[bytes], settings: Settings) -> None:
+    with zipfile.ZipFile(file) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+    check_size(sum(sizes.values()), settings)
+    # Only sheets are streamed. Shared text and styles are held in memory.
+    held = sum(n for name, n in sizes.items() if name.endswith(".xml") and "sheets/" not in name)
+    if held > settings.max_body_bytes:
+        raise Refusal(
+            413,
+            "upload_too_large",
+            f"Unpacked, the workbook's text and styles are over {settings.max_body_bytes:d} bytes "
+            "(LINSERVE_MAX_BODY_BYTES). Save the sheet as CSV.",
+        )
+
+
 def _choose_sheet(sheets: list[Any], read: ReadOptions) -> tuple[Any, list[Notice]]:
     if read.sheet is None:
         visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
         filled = [sheet for sheet in visible if next(_rows(sheet), None)]
         if not filled:
             raise no_rows()
+        tables = [sheet for sheet in filled if _has_table(sheet)] or filled
         message = (
-            f"Of the sheets {listed(sheet.title for sheet in filled)}, the first was read. Choose "
+            f"Of the sheets {listed(sheet.title for sheet in tables)}, the first was read. Choose "
             "another with `read.sheet`."
         )
-        return filled[0], [Notice(code="other_sheets", message=message)] * (len(filled) > 1)
+        return tables[0], [Notice(code="other_sheets", message=message)] * (len(tables) > 1)
     by_position = {str(at): sheet for at, sheet in enumerate(sheets)}
     by_name = {name_key(sheet.title): sheet for sheet in sheets}
     choices = by_position if isinstance(read.sheet, int) else by_position | by_name
@@ -87,6 +103,11 @@ def _choose_sheet(sheets: list[Any], read: ReadOptions) -> tuple[Any, list[Notic
     return choices[key], []
 
 
+def _has_table(sheet: Any) -> bool:
+    """As against a cover page or a note."""
+    return sum(_record(row).filled > 1 for row in islice(_rows(sheet), SAMPLE_ROWS)) > 1
+
+
 def _rows(sheet: Any) -> Iterator[Row]:
     """Those that are not blank."""
     # The size that a sheet declares can be wrong, and would cut rows off.
@@ -94,8 +115,14 @@ def _rows(sheet: Any) -> Iterator[Row]:
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if line > EXCEL_ROWS:
             raise unreadable(f"The sheet has more than the {EXCEL_ROWS} rows that xlsx allows.")
-        if any(value is not None and str(value).strip(PADDING) for value in values):
+        if not _is_blank(values):
             yield line, values
+
+
+def _is_blank(values: Sequence[Any]) -> bool:
+    if values.count(None) == len(values):
+        return True
+    return not any(value is not None and str(value).strip(PADDING) for value in values)
 
 
 def _record(row: Row) -> Record:
@@ -107,18 +134,22 @@ def _sheet_batches(sheet: Any, read: ReadOptions, settings: Settings) -> Iterato
     rows = (row for row in _rows(sheet) if not is_skipped(row[0], skip))
     sample = list(islice(rows, SAMPLE_ROWS))
     header = find_header([_record(row) for row in sample], read, settings)
-    data = chain((row for row in sample if row[0] > header.line), rows)
+    data = _fitted(chain((row for row in sample if row[0] > header.line), rows), header)
     start = 0
-    while group := list(islice(data, max(BATCH_CELLS // len(header.names), 1))):
+    while group := list(islice(data, batch_rows(len(header.names)))):
         yield _batch(group, start, header)
         start += len(group)
 
 
-def _batch(rows: list[Row], start: int, header: Header) -> Batch:
+def _fitted(rows: Iterator[Row], header: Header) -> Iterator[Row]:
     width = len(header.names)
-    for at, row in enumerate(rows):
-        if len(row[1]) > width and _record(row).span > width:
-            raise ragged(_record(row), start + at + 1, header)
+    for count, (line, values) in enumerate(rows, 1):
+        if not _is_blank(values[width:]):
+            raise ragged(_record((line, values)), count, header)
+        yield line, values[:width]
+
+
+def _batch(rows: list[Row], start: int, header: Header) -> Batch:
     columns = {
         name: checked_cells([_value(values, at) for _, values in rows], name, start)
         for name, at in header.named.items()

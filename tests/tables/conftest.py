@@ -1,0 +1,33 @@
+import itertools
+
+import pytest
+
+pytest.register_assert_rewrite("tests.tables.helpers")
+
+from app.settings import Settings  # noqa: E402
+from app.tables import text  # noqa: E402
+from app.tables.ingest import ingest_file  # noqa: E402
+from app.tables.options import ReadOptions  # noqa: E402
+from tests.tables.helpers import Stored, as_bytes  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """Ingests a file's text or bytes, with `read` options as keywords."""
+    folder = tmp_path_factory.mktemp("datasets")
+    counter = itertools.count()
+
+    def store(content, filename="data.csv", settings=None, **read):
+        source, destination = folder / "upload", folder / f"{next(counter)}.parquet"
+        source.write_bytes(as_bytes(content))
+        options = ReadOptions(**read)
+        profile = ingest_file(source, filename, destination, options, settings or Settings())
+        return Stored(str(destination), profile)
+
+    return store
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Text is read 2,000 characters at a time, so that a small file has many batches."""
+    monkeypatch.setattr(text, "PIECE_LENGTH", 2000)
