@@ -45,13 +45,12 @@ def serve(
 ) -> None:
     """Migrate the database, then run the API and the trainers."""
     from app.logs import log
-    from app.storage import migration
     from app.supervisor import supervise
 
     settings = _settings()
     open_to_all = allow_no_keys or bool(settings.api_keys or settings.predict_keys)
     with _bind(host, port, loopback_only=not open_to_all) as listener, _plain_errors():
-        migration.migrate(settings)
+        _prepare_storage(settings)
         log.configure(settings, "supervisor")
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         log.info("serving", url=url, docs=f"{url}/docs", data_dir=str(settings.data_dir.absolute()))
@@ -61,12 +60,11 @@ def serve(
 @cli.command()
 def trainer() -> None:
     """Migrate the database, then run one trainer and no API."""
-    from app.storage import migration
     from app.trainer.loop import run_trainer
 
     settings = _settings()
     with _plain_errors():
-        migration.migrate(settings)
+        _prepare_storage(settings)
         run_trainer(settings)
 
 
@@ -97,6 +95,19 @@ def _settings() -> "Settings":
     except ValidationError as error:
         faults = error.errors(include_input=False)  # The input may be a secret.
         _quit(" ".join(f"LINSERVE_{str(f['loc'][0]).upper()}: {f['msg']}." for f in faults))
+
+
+def _prepare_storage(settings: "Settings") -> None:
+    from app.storage import migration
+
+    if settings.dataset_url and "://" in settings.dataset_url:
+        from fsspec import get_filesystem_class
+
+        try:
+            get_filesystem_class(settings.dataset_url.partition("://")[0])
+        except (ImportError, ValueError) as error:
+            _quit(f"LINSERVE_DATASET_URL: {error}")
+    migration.migrate(settings)
 
 
 def _bind(host: str, port: int, loopback_only: bool) -> socket.socket:

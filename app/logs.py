@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import sys
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -35,6 +36,7 @@ class Log:
         self._keys = sorted(keys, key=len, reverse=True)
         logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Forward()])
         logging.captureWarnings(True)
+        sys.excepthook = lambda _kind, error, _traceback: self.error("uncaught_error", error)
 
     def debug(self, event: str, **fields: object) -> None:
         self.write("debug", event, fields)

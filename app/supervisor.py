@@ -72,12 +72,12 @@ class _Child:
                 self._start_at += 1
 
     def _plan_restart(self, code: int) -> None:
-        """At once after a kill. A process that keeps failing by itself needs the operator."""
+        """At once after a kill. Without an API we give up; without a trainer, scoring goes on."""
         failed = code > 0 and time.monotonic() - self._start_at < _SETTLED_SECONDS
         self._failed_starts = self._failed_starts + 1 if failed else 0
-        if self._failed_starts == _MOST_FAILED_STARTS:
-            raise CannotServe(f"The {self._role} process keeps failing. The log above says why.")
-        self._start_at = time.monotonic() + self._failed_starts / 4
+        if self._role == "api" and self._failed_starts == _MOST_FAILED_STARTS:
+            raise CannotServe("The API process keeps failing. The log above says why.")
+        self._start_at = time.monotonic() + min(self._failed_starts / 4, _SETTLED_SECONDS)
 
 
 def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:

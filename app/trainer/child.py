@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -10,7 +11,18 @@ from queue import Empty, SimpleQueue
 import psutil
 
 from app import lifeline
-from app.trainer.messages import Crashed, Interrupted, Message, Outcome, Progressed, Started, Task
+from app.trainer.messages import (
+    Abandon,
+    Crashed,
+    Interrupted,
+    Message,
+    Outcome,
+    Progressed,
+    Started,
+    Task,
+)
+
+_ABANDON_SECONDS = 0.5
 
 
 class Fitter:
@@ -26,6 +38,7 @@ class Fitter:
         self.progress: str | None = None
         self._gauge = psutil.Process(self.pid)
         self._outcomes: SimpleQueue[Outcome] = SimpleQueue()
+        self._sender = ThreadPoolExecutor(1)
         threading.Thread(target=self._listen, daemon=True).start()
 
     @property
@@ -40,12 +53,14 @@ class Fitter:
             return 0
 
     def begin(self, task: Task) -> None:
-        def send() -> None:
-            with suppress(OSError):  # The listener reports the death.
-                self._pipe.send(task)
-
         self.progress = None
-        threading.Thread(target=send, daemon=True).start()
+        self._sender.submit(self._pipe.send, task)  # If that fails, the listener reports why.
+
+    def abandon(self) -> None:
+        """A fit stops at its next report of progress. That keeps the process warm, so ask first."""
+        self._sender.submit(self._pipe.send, Abandon())
+        if self.outcome(_ABANDON_SECONDS) is None:
+            self.kill()
 
     def outcome(self, timeout: float) -> Outcome | None:
         try:

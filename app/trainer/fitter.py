@@ -14,7 +14,16 @@ from app.settings import Settings
 from app.tables.dataset import block_loaders, training_notices
 from app.tables.profile import DatasetProfile
 from app.trainer.engine import ClusterUnavailable, open_blocks
-from app.trainer.messages import Crashed, Failed, Outcome, Progressed, Started, Task, Trained
+from app.trainer.messages import (
+    Crashed,
+    Failed,
+    Interrupted,
+    Outcome,
+    Progressed,
+    Started,
+    Task,
+    Trained,
+)
 from app.trainer.rehearsal import rehearsals
 from models_core.errors import DataError
 from models_core.results import Progress
@@ -38,7 +47,8 @@ def serve_fits(descriptor: int, folder: Path) -> None:
             # A real job goes before the rest of the warm-up.
             while not pipe.poll() and (rehearsal := next(warm_up, None)):
                 _attempt(rehearsal, Settings(dask_scheduler=None), None)
-            pipe.send(_attempt(pipe.recv(), settings, _Reporter(pipe)))
+            if isinstance(message := pipe.recv(), Task):
+                pipe.send(_attempt(message, settings, _Reporter(pipe)))
 
 
 def _give_way() -> None:
@@ -46,6 +56,10 @@ def _give_way() -> None:
     os.nice(_NICENESS)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+class _Abandoned(Exception):
+    pass
 
 
 class _Reporter:
@@ -57,6 +71,8 @@ class _Reporter:
     def __call__(self, progress: Progress) -> None:
         with self._lock:
             if time.monotonic() >= self._due:
+                if self._pipe.poll():  # In mid-task, that can only be `Abandon`.
+                    raise _Abandoned
                 self._due = time.monotonic() + _PROGRESS_SECONDS
                 self._pipe.send(Progressed(progress.model_dump_json()))
 
@@ -64,6 +80,8 @@ class _Reporter:
 def _attempt(task: Task, settings: Settings, report: Callable[[Progress], None] | None) -> Outcome:
     try:
         return Trained(_fit(task, settings, report))
+    except _Abandoned:
+        return Interrupted()
     except DataError as error:
         return Failed(error.code, error.detail)
     except MemoryError:

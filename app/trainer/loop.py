@@ -64,7 +64,7 @@ class Trainer:
             return
         if code != -signal.SIGKILL and not self._fitter.has_started:
             log.error("fitter_not_started", cause=lifeline.describe_exit(code))
-            time.sleep(1)
+            time.sleep(3)
         self._fitter = Fitter(self._folder)
 
     def _next_job(self) -> Job | None:
@@ -122,9 +122,12 @@ class Trainer:
         fitter.begin(task)
         while (outcome := fitter.outcome(_TICK_SECONDS)) is None:
             excess = self._excess(time.monotonic() - began, fitter.resident_bytes - idle_bytes)
-            if excess or lifeline.stopping.is_set() or not self._keep(lease):
+            if excess or lifeline.stopping.is_set():
                 fitter.kill()
                 return excess
+            if not self._keep(lease):
+                fitter.abandon()
+                return None
         return outcome
 
     def _excess(self, seconds: float, used_bytes: int) -> Failed | None:

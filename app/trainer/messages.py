@@ -13,6 +13,11 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Abandon:
+    """The task's result is no longer wanted."""
+
+
+@dataclass(frozen=True)
 class Started:
     """The fitter will now take tasks."""
 

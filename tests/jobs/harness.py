@@ -40,7 +40,7 @@ def read(server, model_id):
     return body(server.client.get(f"/models/{model_id}"))
 
 
-def events(process, event=None, **fields):
+def events(process, event=None, /, **fields):
     """The matching log entries. Every finished line must be JSON."""
     wanted = ({"event": event} if event else {}) | fields
     entries = map(json.loads, process.output.split("\n")[:-1])

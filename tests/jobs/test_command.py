@@ -66,6 +66,11 @@ def test_a_malformed_database_url_is_not_repeated(refusal, url):
     assert "hunter2" not in line
 
 
+def test_a_dataset_store_of_an_unknown_kind(refusal):
+    line = refusal("trainer", dataset_url="s4://me:hunter2@bucket")
+    assert line == "linserve: LINSERVE_DATASET_URL: Protocol not known: s4"
+
+
 def test_a_data_folder_that_cannot_be_made(refusal, tmp_path):
     (tmp_path / "file").touch()
     assert "file/data: Not a directory" in refusal("migrate", data_dir="file/data")

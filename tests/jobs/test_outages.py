@@ -1,0 +1,95 @@
+"""A database that stops, and a disk that fills."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.jobs import harness
+from tests.support.processes import wait_until
+from tests.support.server import body, problem
+
+ROWS = [[0.1, 0.2, 0.3]]
+
+
+def test_cached_models_serve_while_postgresql_is_down_and_all_recovers(start_server, postgres):
+    server = start_server(database_url=postgres.new_database(), lease_seconds=2)
+    cached, uncached = server.train(**harness.request(1)), server.train(**harness.request(2))
+    body(server.client.put("/aliases/live", json={"model_id": cached["id"]}))
+    answer = server.probability("live", ROWS)
+    running = harness.submit(server, harness.slow_request(iterations=2000))
+    fitter = harness.started(server.process, running)
+    fitter.suspend()
+    processes = harness.in_role(server.process, "api") + harness.in_role(server.process, "trainer")
+    done = threading.Event()
+
+    def load():
+        replies = []
+        while not done.wait(0.01):
+            replies += [server.probability(name, ROWS) for name in ("live", cached)]
+        return replies
+
+    with ThreadPoolExecutor(1) as pool:
+        replies = pool.submit(load)
+        try:
+            postgres.stop()
+            fitter.resume()
+            check_that_the_rest_is_refused(server, uncached)
+            wait_until(
+                lambda: harness.events(server.process, "database_unavailable", process="trainer")
+            )
+            postgres.start()
+            wait_until(server.is_ready)
+            assert server.wait(running)["status"] == "ready"
+        finally:
+            done.set()
+    assert replies.result()
+    assert all(reply == answer for reply in replies.result())
+    assert server.train(**harness.request(2))["parameters"] == uncached["parameters"]
+    assert all(map(harness.is_alive, processes))
+    assert len(harness.events(server.process, "job_started", model_id=running)) == 1
+    wait_until(lambda: len(harness.stored_files(server)) == 4)
+
+
+def check_that_the_rest_is_refused(server, uncached):
+    client = server.client
+    for reply in [
+        client.get("/health/ready"),
+        client.get("/models"),
+        client.post("/models", json=harness.request()),
+        client.post("/datasets", files={"file": ("a.csv", "x,y\n1,2\n2,4\n")}),
+        client.post("/predict", json={"model_id": uncached["id"], "rows": ROWS}),
+    ]:
+        assert problem(reply, 503)["code"] == "database_unavailable"
+    assert client.get("/health/live").status_code == 200
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="It needs Linux's prlimit.")
+def test_a_full_disk_refuses_the_upload_and_damages_nothing(start_server, database_url):
+    """A limit on file size makes writes fail part of the way through, as a full disk does."""
+    server = start_server(database_url=database_url)
+    model = server.train(**harness.request())
+    answer, files = server.probability(model, ROWS), harness.stored_files(server)
+    large = harness.request(rows=60_000)
+    csv = "a,b,c,y\n" + "".join(f"{a},{b},{c},{a + c}\n" for a, b, c in large["X"])
+
+    def limit_file_size(size):
+        for process in server.process.descendants():
+            process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+
+    limit_file_size(1_000_000)
+    for reply in [
+        server.client.post("/datasets", files={"file": ("large.csv", csv)}),
+        server.post_upload(csv, "linear", "y"),
+        server.client.post("/models", json=large),
+    ]:
+        assert problem(reply, 507)["code"] == "storage_full"
+    assert body(server.client.get("/models"))["total"] == 1
+    assert body(server.client.get("/datasets"))["total"] == 0
+    assert harness.stored_files(server) == files
+    harness.wait_for_empty_scratch(server)
+    assert server.probability(model, ROWS) == answer
+
+    limit_file_size(psutil.RLIM_INFINITY)
+    server.upload(csv, "linear", "y")
