@@ -1,0 +1,23 @@
+"""Runs benchmarks one after another, at full size. For flags, run one as `benchmarks.NAME`."""
+
+import argparse
+import subprocess
+import sys
+
+NAMES = ["serving", "training", "large_upload", "scaling", "faults", "fuzz"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=NAMES, help=f"of {', '.join(NAMES)}")
+    failed = []
+    for name in parser.parse_args().names:
+        print(f"\n# {name}\n", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+            failed.append(name)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
