@@ -11,11 +11,14 @@ from app.services.models import ready_model
 from app.services.scoring import ServedModel
 from app.storage.database import DatabaseUnavailable
 from app.storage.serving import current_ids
+from models_core.predictor import Predictor
 
 RECHECK_SECONDS = 0.5
-BYTES_PER_JSON_BYTE = 12
-"""A model's lists, arrays and indexes fill at most about this many times its JSON."""
-BYTES_PER_MODEL = 16_000
+
+
+def bytes_held(predictor: Predictor) -> int:
+    """An upper estimate of a served model's lists, arrays and indexes."""
+    return 16_000 + 12 * len(predictor.model_dump_json())
 
 
 class ModelCache:
@@ -86,8 +89,7 @@ class ModelCache:
 
     def _read(self, name: str) -> tuple[ServedModel, int]:
         model_id, model = ready_model(self._context, name)
-        size = BYTES_PER_MODEL + BYTES_PER_JSON_BYTE * len(model.predictor.model_dump_json())
-        return ServedModel(model_id, model.predictor), size
+        return ServedModel(model_id, model.predictor), bytes_held(model.predictor)
 
     def _hold(self, name: str, model: ServedModel, size: int) -> None:
         """The newest stays even if it alone is too large: each request would load it anyway."""

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from app.api.bodies import read_body
+from app.api.scoring.media import is_csv
 from app.services.cache import ModelCache
 from app.services.context import Context
 from app.services.scoring import ServedModel, TooHeavyForTheLoop
@@ -44,7 +45,8 @@ async def respond(
     call.body = body
     call.headers = dict(scope["headers"])
     call.settings = context.settings
-    is_small = len(call.body) <= LOOP_BODY_BYTES
+    # A file's size says little of its cost, as it may be packed. Reading one also loads pyarrow.
+    is_small = len(body) <= LOOP_BODY_BYTES and not is_csv(call.headers)
     name = call.path_name or (
         call.model_name() if is_small else await context.chores.run(call.model_name)
     )

@@ -1,0 +1,141 @@
+"""A cache of the test's own, as a second API process would have, on the shared server's data."""
+
+import asyncio
+import tracemalloc
+
+import pytest
+from sqlalchemy import Engine, event
+
+from app.errors import Refusal
+from app.services.cache import ModelCache, bytes_held
+from app.services.chores import Chores
+from app.services.context import Context
+from app.services.scoring import ServedModel
+from app.settings import Settings
+from app.storage.database import Database
+from app.storage.files import DatasetFiles
+from models_core import Model
+from tests.scoring.models import REQUESTS, trained
+
+
+@pytest.fixture
+def open_cache(server):
+    contexts = []
+
+    def opened(**given):
+        settings = Settings(data_dir=server.data_dir, **given)
+        contexts.append(Context(settings, Database(settings), DatasetFiles(settings), Chores()))
+        return ModelCache(contexts[-1])
+
+    yield opened
+    for context in contexts:
+        context.close()
+
+
+@pytest.fixture
+def statements():
+    """All the SQL that this process runs."""
+    seen = []
+
+    def note(connection, cursor, statement, *_):
+        seen.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    yield seen
+    event.remove(Engine, "before_cursor_execute", note)
+
+
+def name_model(server, alias, kind):
+    model_id = trained(server, kind)["id"]
+    server.client.put(f"/aliases/{alias}", json={"model_id": model_id}).raise_for_status()
+    return model_id
+
+
+def test_misses_together_share_one_load_and_a_hit_never_suspends(server, open_cache, statements):
+    model_id = trained(server, "binary")["id"]
+    asyncio.run(open_cache().get(model_id))
+    one_load = list(statements)
+    statements.clear()
+    cache = open_cache()
+
+    async def crowd():
+        callers = [asyncio.create_task(cache.get(model_id)) for _ in range(20)]
+        await asyncio.sleep(0)
+        callers[0].cancel()
+        return await asyncio.gather(*callers[1:])
+
+    (model,) = set(asyncio.run(crowd()))
+    with pytest.raises(StopIteration) as finished:
+        cache.get(model_id).send(None)
+    assert finished.value.value is model
+    assert statements == one_load != []
+
+
+def test_another_process_follows_a_switch_and_a_delete(server, open_cache):
+    cache, doomed = open_cache(), server.train(**REQUESTS["numeric"])["id"]
+    first = name_model(server, "followed", "binary")
+
+    async def follow():
+        recheck = asyncio.create_task(cache.keep_fresh())
+        assert (await cache.get("followed")).id == first
+        untouched = await cache.get(first)
+        await cache.get(doomed)
+        second = name_model(server, "followed", "regression")
+        server.client.delete(f"/models/{doomed}").raise_for_status()
+        while cache.held(doomed) or (await cache.get("followed")).id != second:
+            await asyncio.sleep(0.02)
+        assert cache.held(first) is untouched
+        with pytest.raises(Refusal, match="No model"):
+            await cache.get(doomed)
+        recheck.cancel()
+
+    asyncio.run(follow())
+
+
+def test_a_load_that_a_switch_overtook_is_not_kept(server, open_cache):
+    cache = open_cache()
+    name_model(server, "overtaken", "binary")
+
+    async def race():
+        slow = asyncio.create_task(cache.get("overtaken"))
+        await asyncio.sleep(0)
+        cache.forget("overtaken")
+        await slow
+
+    asyncio.run(race())
+    assert cache.held("overtaken") is None
+
+
+def served(server, model):
+    export = server.client.get(f"/models/{model['id']}/export", params={"format": "json"})
+    return ServedModel(model["id"], Model.from_json(export.content).predictor)
+
+
+def test_the_least_recently_used_model_makes_room(server, open_cache):
+    model_id = trained(server, "binary")["id"]
+    for alias in "abc":
+        name_model(server, f"room-{alias}", "binary")
+    size = bytes_held(served(server, {"id": model_id}).predictor)
+    cache = open_cache(cache_bytes=2 * size)
+    for alias in "abac":
+        asyncio.run(cache.get(f"room-{alias}"))
+    assert [bool(cache.held(f"room-{alias}")) for alias in "abc"] == [True, False, True]
+
+
+def test_a_model_larger_than_the_cache_is_still_served(server, open_cache):
+    model_id = trained(server, "binary")["id"]
+    assert asyncio.run(open_cache(cache_bytes=1).get(model_id)).id == model_id
+
+
+@pytest.mark.parametrize("kind", ["binary", "cubic", "kernel", "many_levels"])
+def test_the_size_counted_is_at_least_the_memory_held(server, kind):
+    model = trained(server, kind)
+    served(server, model)
+    export = server.client.get(f"/models/{model['id']}/export", params={"format": "json"}).content
+    tracemalloc.start()
+    try:
+        held = ServedModel(model["id"], Model.from_json(export).predictor)
+        used, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert used <= bytes_held(held.predictor) <= 10 * used
