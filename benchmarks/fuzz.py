@@ -1,14 +1,18 @@
 """schemathesis over the whole OpenAPI schema: no 500, no reply outside it, and no crashed job.
 
 Generated requests alone would nearly all end at a 404 or a 422, so most are given the IDs of real
-models, and half have their generated fields laid over the operation's working example.
+models, and parts of each generated body are also blended into the operation's working example.
+Models that such requests make are used in turn.
 """
 
 import argparse
+import json
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
+from copy import deepcopy
 
 import hypothesis
 import requests
@@ -18,7 +22,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.errors import FailureGroup
 from schemathesis.specs.openapi import checks
 
-from app.api.examples import TRAINING, TRAINING_CSV
+from app.api.examples import MODEL_ID, TRAINING, TRAINING_CSV
 from benchmarks.measure import print_table
 from tests.support.server import Server, body
 
@@ -37,6 +41,7 @@ KINDS_OF_MODEL = [
     {"transform": {"kernel": {"type": "rbf", "components": 5}}},
 ]
 DATA_FIELDS = ("rows", "X", "y", "dataset_id")
+BLENDS = 4
 
 
 class Fuzzer:
@@ -45,6 +50,8 @@ class Fuzzer:
         self.faults = {}
         self._server, self._seed, self._random = server, seed, random.Random(seed)
         self._models = [server.train(**TRAINING | kind)["id"] for kind in KINDS_OF_MODEL]
+        self._made = list(self._models)
+        self._exports = [server.client.get(f"/models/{m}/export").text for m in self._models]
         self._session = requests.Session()
         self._session.trust_env = False
         self._document = body(server.client.get("/openapi.json"))
@@ -55,13 +62,14 @@ class Fuzzer:
         schema = schemathesis.openapi.from_dict(self._document)
         operations = [result.ok() for result in schema.get_all_operations()]
         # Most of the ways to go wrong are in bodies.
-        shares = [6 if operation.body else 1 for operation in operations]
+        shares = [2 if operation.body else 1 for operation in operations]
+        cases = 2 * sum(2 * (1 + BLENDS) if operation.body else 1 for operation in operations)
         with self._session:
             while (missing := count - self.statuses.total()) > 0:
                 self._seed += 1
                 for operation, share in zip(operations, shares, strict=True):
                     for mode in GenerationMode:
-                        self._explore(operation, mode, 1 + missing * share // (2 * sum(shares)))
+                        self._explore(operation, mode, 1 + missing * share // cases)
         self._check_jobs()
 
     def _explore(self, operation, mode, count):
@@ -75,7 +83,7 @@ class Fuzzer:
         )
         @hypothesis.given(operation.as_strategy(generation_mode=mode))
         def explore(case):
-            self._send(case)
+            self._try(case)
 
         try:
             explore()
@@ -84,13 +92,24 @@ class Fuzzer:
             if mode is GenerationMode.POSITIVE:
                 raise
 
-    def _send(self, case):
+    def _try(self, case):
+        generated = case.body
         if self._random.random() < 0.9:
             self._use_real_names(case)
-        if self._random.random() < 0.5:
-            self._lay_over_example(case)
+        self._send(case)
+        if isinstance(generated, dict) and generated:
+            case.query.clear()
+            case.headers.clear()
+            for _ in range(BLENDS):
+                self._use_real_names(case)
+                self._blend_with_example(case, generated)
+                self._send(case)
+
+    def _send(self, case):
         reply = case.call(base_url=self._server.url, session=self._session, timeout=120)
         self.statuses[reply.status_code] += 1
+        if reply.status_code in (201, 202) and case.path.startswith("/models"):
+            self._made.append(reply.json()["id"])
         try:
             case.validate_response(reply, checks=CHECKS)
         except FailureGroup as group:
@@ -99,7 +118,8 @@ class Fuzzer:
                 self.faults.setdefault(f"{case.operation.label}: {failure.title}", told)
 
     def _use_real_names(self, case):
-        model, deleting = self._random.choice(self._models), case.method == "DELETE"
+        model = self._any_model()
+        deleting = case.method == "DELETE"
         names = case.path_parameters
         if "model" in names:
             spare = deleting or case.path.endswith("/cancel")
@@ -108,24 +128,39 @@ class Fuzzer:
             names["id"] = self._new_dataset() if deleting else self._dataset
         if "name" in names:
             names["name"] = self._random.choice("abc")
-        if isinstance(case.body, dict):
-            real = {"model_id": model, "dataset_id": self._dataset}
-            case.body |= {field: real[field] for field in real if case.body.get(field)}
 
-    def _lay_over_example(self, case):
-        if not isinstance(case.body, dict):
-            return
+    def _blend_with_example(self, case, generated):
+        """Changes one thing in a request that works."""
+        choose = self._random.choice
+        holder, key = choose(list(_places(generated)))
         if case.media_type == "multipart/form-data":
-            case.body["file"] = TRAINING_CSV.encode()
-            if "target" in case.body:
-                case.body |= {"target": "churn", "spec": "{}"}
+            cells = re.split("(,|\n)", TRAINING_CSV)
+            cells[self._random.randrange(len(cells))] = str(holder[key])
+            form = {"algorithm": "logistic", "target": "churn"} if "upload" in case.path else {}
+            case.body = form | {"file": "".join(cells).encode(errors="surrogatepass")}
             return
+        case.media_type, case.body = "application/json", self._example(case)
+        field = choose(list(generated))
+        value = generated[field]
+        if field in case.body or field in DATA_FIELDS:
+            place, name = choose(list(_places(case.body)))
+            place[name] = holder[key]
+        elif isinstance(value, dict) and value:
+            case.body[field] = dict([choose(list(value.items()))])
+        else:
+            case.body[field] = value
+
+    def _example(self, case):
+        if case.path == "/models/import":
+            return json.loads(self._random.choice(self._exports))
+        if case.path == "/models":
+            return deepcopy(TRAINING | self._random.choice(KINDS_OF_MODEL))
         operation = self._document["paths"][case.path][case.method.lower()]
-        example = operation["requestBody"]["content"].get(case.media_type, {}).get("example", {})
-        fields = [field for field in case.body if field not in (*DATA_FIELDS, "target")]
-        kept = self._random.sample(fields, min(len(fields), 2))
-        identity = {"model_id": case.body.get("model_id")} if "model_id" in example else {}
-        case.body = example | identity | {field: case.body[field] for field in kept}
+        example = operation["requestBody"]["content"]["application/json"]["example"]
+        return json.loads(json.dumps(example).replace(MODEL_ID, self._any_model()))
+
+    def _any_model(self):
+        return self._random.choice(self._random.choice([self._models, self._made]))
 
     def _new_dataset(self):
         return self._new("/datasets", files={"file": ("churn.csv", TRAINING_CSV)})
@@ -134,12 +169,17 @@ class Fuzzer:
         return self._server.client.post(path, **request).raise_for_status().json()["id"]
 
     def _check_jobs(self):
-        client = self._server.client
-        for model in body(client.get("/models?limit=1000"))["items"]:
-            error = self._server.wait(model["id"])["error"]
-            if error and error["code"] == "job_crashed":
-                spec = body(client.get(f"/models/{model['id']}"))["spec"]
-                self.faults[f"Job {model['id']} crashed"] = str(spec)
+        for model in map(self._server.wait, self._made):
+            if model["error"] and model["error"]["code"] == "job_crashed":
+                self.faults[f"Job {model['id']} crashed"] = str(model["spec"])
+
+
+def _places(node):
+    """Each container inside a JSON value, with each of its keys."""
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            yield from _places(node[key])
 
 
 def fuzz(folder, count, seed):
@@ -147,7 +187,8 @@ def fuzz(folder, count, seed):
     with Server(folder, max_job_seconds=10) as server:
         fuzzer = Fuzzer(server, seed)
         fuzzer.run(count)
-        fuzzer.log = server.process.output
+        if fuzzer.faults:
+            print(*re.findall('.*"traceback".*', server.process.output), sep="\n")
     return fuzzer
 
 
@@ -161,7 +202,6 @@ def main():
     print_table(["Status", "Replies"], sorted(fuzzer.statuses.items()))
     for fault, told in fuzzer.faults.items():
         print(f"{fault}\n{told}\n")
-    print(*(line for line in fuzzer.log.splitlines() if '"traceback"' in line), sep="\n")
     print(f"{fuzzer.statuses.total():,} requests, {len(fuzzer.faults)} faults.")
     return bool(fuzzer.faults)
 
