@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import s3fs
 
@@ -16,7 +17,7 @@ BUCKET = "datasets"
 
 @contextmanager
 def object_store(folder):
-    """Yields the environment that leads to the store, and a file system on it."""
+    """Yields `env`, the variables that lead to the store, and `files`, a file system on it."""
     weed = need(shutil.which("weed"), "SeaweedFS (the `weed` command) is not installed.")
     credentials = [{"accessKey": KEY, "secretKey": SECRET}]
     identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
@@ -54,7 +55,7 @@ def object_store(folder):
             use_listings_cache=False,
         )
         files.mkdir(BUCKET)
-        yield env, files
+        yield SimpleNamespace(env=env, files=files)
 
 
 def _remove_sockets(ports):
