@@ -21,7 +21,12 @@ from models_core.predictor import CategoryInput, Input
 MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20
 CELLS_AT_ONCE = 1 << 21
-HEIGHT = 5.2
+HEIGHT = 5.0
+_ON_TOP: dict[str, Any] = {
+    "ha": "center",
+    "zorder": 4,
+    "bbox": {"color": "white", "alpha": 0.85, "pad": 1.5},
+}
 SHADES = colormaps["YlGnBu"].resampled(24)
 """With so few steps, matplotlib draws the colour bar as shapes and not as an embedded image."""
 
@@ -39,9 +44,9 @@ class Axis:
     """For categories, the name of each band."""
 
 
-def boundary(sample: Sample, influence: Floats) -> Plot:
+def boundary(sample: Sample) -> Plot:
     inputs = sample.predictor.inputs
-    chosen = sorted(np.argsort(-influence, kind="stable")[:2].tolist())
+    chosen = sorted(np.argsort(-sample.influence, kind="stable")[:2].tolist())
     # A category goes up the side, where its names have room.
     columns = sorted((inputs[at] for at in chosen), key=lambda c: isinstance(c, CategoryInput))
     steps = min(max(math.isqrt(sample.affordable_rows), FEWEST_STEPS), MOST_STEPS)
@@ -97,7 +102,9 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     across, up = axes[0], axes[-1]
     if len(axes) == 1:
         shares = np.bincount(actual, minlength=len(classes)).astype(float)
-        up = _bands("Actual class", [words.label(c) for c in classes], shares, sample.target)
+        up = _bands(
+            f"Actual {sample.target_name}", [words.label(c) for c in classes], shares, sample.target
+        )
         scores = scores.repeat(len(up.grid), axis=0)
     plot = _frame(across, up)
     leads = _leads(sample, scores)
@@ -114,8 +121,8 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
             rows, columns = np.nonzero(leads[:, :, at] >= 0)
             middle = across.grid[columns].mean(), up.grid[rows].mean()
             if len(rows) > leads[:, :, at].size / 40:
-                plot.text(*middle, canvas.short(classes[at], 14), ha="center", weight="bold")
-    caption = "Shading is the class that the model predicts; each dot is a row, in its true colour."
+                plot.text(*middle, canvas.short(classes[at], 14), **_ON_TOP)
+    caption = "Shading shows the predicted class. Each dot is a row, coloured by its actual class."
     if len(winners) == 1:
         caption += " It predicts one class throughout this view."
     return canvas.finish(plot, "Decision boundary", caption + _view(sample, axes), legend)
@@ -145,19 +152,20 @@ def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     scale = Normalize(low, high if high > low else low + 1)
     surface = scores[:, :, 0]
     if surface.min() < surface.max():
-        plot.contourf(across.grid, up.grid, surface, 12, cmap=SHADES, norm=scale, alpha=0.55)
-        lines = plot.contour(across.grid, up.grid, surface, 6, colors=canvas.INK, linewidths=0.6)
-        if not up.bands:
-            plot.clabel(lines, fmt=words.figure)
+        filled = plot.contourf(
+            across.grid, up.grid, surface, 14, cmap=SHADES, norm=scale, alpha=0.7
+        )
+        plot.contour(filled, colors="white", linewidths=0.7, linestyles="solid")
     dots = _dots(plot, across.points, up.points, c=sample.target, cmap=SHADES, norm=scale)
-    dots.set_edgecolor(canvas.GREY)
-    plot.figure.colorbar(dots, aspect=35, pad=0.02)
-    caption = "Shading is the prediction; each dot is a row, coloured by its actual value."
+    dots.set_edgecolor(canvas.INK)
+    dots.set_linewidth(0.3)
+    plot.figure.colorbar(dots, aspect=35, pad=0.02, label=canvas.short(sample.target_name))
+    caption = "Shading shows the prediction. Each dot is a row, coloured by its actual value."
     return canvas.finish(plot, "Fitted surface", caption + _view(sample, axes))
 
 
 def _curve(sample: Sample, across: Axis, scores: Floats) -> Plot:
-    plot = canvas.new_axes(across.name, "Target", width=canvas.FULL, height=HEIGHT)
+    plot = canvas.new_axes(across.name, sample.target_name, width=canvas.FULL, height=HEIGHT)
     _lay_out(plot.xaxis, across)
     _dots(plot, across.points, sample.target, color=canvas.BLUE)
     plot.plot(across.grid, scores.ravel(), color=canvas.ORANGE, linewidth=2)

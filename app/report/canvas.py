@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -60,15 +61,15 @@ class Plot:
 
 @contextmanager
 def style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         yield
 
 
 def new_axes(across: str, up: str, *, width: float = HALF, height: float = 3.4) -> Axes:
     axes = Figure(figsize=(width, height), layout="constrained").add_subplot()
-    axes.set_xlabel(short(across, 60))
-    axes.set_ylabel(short(up, 45))
+    axes.set_xlabel(short(across, 100 if width > HALF else 50))
+    axes.set_ylabel(up and short(up, 40))
     axes.locator_params(nbins=6)
     return axes
 
@@ -91,6 +92,8 @@ def finish(axes: Axes, title: str, caption: str, legend: Sequence[tuple[str, str
 def short(value: Label, length: int = LABEL_LENGTH) -> str:
     """One line that fits beside a plot. The tables have it in full."""
     name = "".join(" " if unicodedata.category(c) == "Cc" else c for c in words.label(value))
+    if sum(unicodedata.east_asian_width(c) in ("W", "F") for c in name) > len(name) / 2:
+        length //= 2
     half = length // 2
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
 

@@ -1,7 +1,9 @@
 """Decides what a ready model's report holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,6 @@ from app.report import canvas, effects, fitting, quality, words
 from app.report.boundary import boundary
 from app.report.canvas import Plot
 from app.report.sample import Sample
-from models_core.arrays import Floats
 from models_core.model import Model
 from models_core.results import ClassificationScores
 from models_core.table import Label
@@ -19,65 +20,79 @@ MOST_TABLE_ROWS = 500
 MOST_MATRIX_CLASSES = 10
 
 
+Drawing = Callable[[], Plot]
+
+
 def contents(model: Model) -> dict[str, Any]:
     """The variables of report.html."""
     predictor, diagnostics = model.predictor, model.diagnostics
-    has_sample = diagnostics and diagnostics.sample_target and predictor.terms
-    sample = Sample(predictor, diagnostics) if diagnostics and has_sample else None
-    influence = sample.influence() if sample else np.zeros(0)
-    terms = model.summary.terms
-    with canvas.style():
-        return {
-            "model": model,
-            "algorithm": words.ALGORITHMS[model.spec.algorithm],
-            "verdict": words.verdict(model.metrics),
-            "measures": words.measures(model.metrics, predictor.classes),
-            "boundary": boundary(sample, influence) if sample else None,
-            "effect_plots": list(_effect_plots(model, sample, influence)),
-            "terms": terms[:MOST_TABLE_ROWS],
-            "has_intervals": effects.has_intervals(terms),
-            "confusion": _confusion(model),
-            "quality_plots": list(_quality_plots(model, sample)),
-            "fitting_plots": list(_fitting_plots(model)),
-            "convergence": words.convergence(model.convergence),
-        }
+    sample = Sample(model, diagnostics) if diagnostics and predictor.terms else None
+    drawings = {
+        "effect_plots": list(_effect_plots(model, sample)),
+        "quality_plots": list(_quality_plots(model, sample)),
+        "fitting_plots": list(_fitting_plots(model)),
+    }
+    plots = {section: list(_drawn(wanted)) for section, wanted in drawings.items()}
+    return plots | {
+        "undrawn": sum(len(drawings[section]) - len(plots[section]) for section in plots),
+        "model": model,
+        "algorithm": words.ALGORITHMS[model.spec.algorithm],
+        "verdict": words.verdict(model.metrics),
+        "measures": words.measures(model.metrics, predictor.classes),
+        "terms": model.summary.terms[:MOST_TABLE_ROWS],
+        "has_intervals": effects.has_intervals(model.summary.terms),
+        "confusion": _confusion(model),
+        "convergence": words.convergence(model.convergence),
+    }
 
 
-def _effect_plots(model: Model, sample: Sample | None, influence: Floats) -> Iterator[Plot]:
+def _drawn(drawings: list[Drawing]) -> Iterator[Plot]:
+    for draw in drawings:
+        # Near the ends of the floats, an axis or a score overflows. That costs one plot only.
+        with canvas.style(), suppress(ArithmeticError, ValueError):
+            yield draw()
+
+
+def _effect_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     predictor = model.predictor
-    # With a term for each feature, the coefficients already tell this.
-    if len(influence) > 1 and (predictor.kernel or len(predictor.terms) != len(influence)):
-        yield effects.feature_influence(predictor.features, influence)
+    if sample:
+        yield partial(boundary, sample)
+        # With a term for each feature, the coefficients already tell this.
+        is_plain = not predictor.kernel and len(predictor.terms) == len(predictor.inputs)
+        if len(predictor.inputs) > 2 and not is_plain:
+            yield partial(effects.feature_influence, sample)
     if predictor.terms and not predictor.kernel:
-        yield effects.coefficients(model, sample.term_steps() if sample else None)
+        yield partial(effects.coefficients, model, sample)
 
 
-def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Plot]:
+def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     classes, diagnostics = model.predictor.classes, model.diagnostics
-    if classes is None:
-        if sample:
-            yield quality.predicted_against_actual(sample, model.spec.target)
-            yield quality.residuals(sample, model.spec.target)
+    if not (sample and diagnostics):
         return
-    if diagnostics and diagnostics.roc:
-        yield quality.roc(diagnostics, classes)
-    if diagnostics and diagnostics.calibration:
-        yield quality.calibration(diagnostics, classes)
-    if sample and model.predictor.has_probabilities:
+    if classes is None:
+        yield partial(quality.predicted_against_actual, sample)
+        yield partial(quality.residuals, sample)
+        return
+    if diagnostics.roc:
+        yield partial(quality.roc, diagnostics, classes)
+    if diagnostics.calibration:
+        yield partial(quality.calibration, diagnostics, classes)
+    if model.predictor.has_probabilities:
         draw = quality.probability_curve if len(classes) == 2 else quality.probability_by_lead
-        yield draw(sample, classes)
-    elif sample and len(classes) == 2:
-        yield quality.score_spread(sample, classes)
+        yield partial(draw, sample, classes)
+    elif len(classes) == 2:
+        yield partial(quality.score_spread, sample, classes)
 
 
-def _fitting_plots(model: Model) -> Iterator[Plot]:
-    if model.convergence.history:
-        yield fitting.cost_curve(model.convergence)
+def _fitting_plots(model: Model) -> Iterator[Drawing]:
+    if model.convergence.history and model.convergence.reason != "exact":
+        yield partial(fitting.cost_curve, model.convergence, model.spec.algorithm)
     if model.pca:
-        yield fitting.pca_variance(model.pca)
+        yield partial(fitting.pca_variance, model.pca)
     if model.selection:
-        yield fitting.selection_path(model.selection)
-        yield fitting.selection_effects(model.selection)
+        yield partial(fitting.selection_path, model.selection)
+        if model.selection.effects:
+            yield partial(fitting.selection_effects, model.selection)
 
 
 @dataclass(frozen=True)
@@ -91,6 +106,9 @@ class Confusion:
 def _confusion(model: Model) -> Confusion | None:
     scores, classes = model.metrics.test or model.metrics.train, model.predictor.classes or []
     if not isinstance(scores, ClassificationScores):
+        return None
+    # An imported model's matrix may be of any shape.
+    if [len(row) for row in scores.confusion_matrix] != [len(classes)] * len(classes):
         return None
     if len(classes) <= MOST_MATRIX_CLASSES:
         return Confusion(classes, scores.confusion_matrix, is_cut=False)

@@ -5,12 +5,15 @@ from matplotlib.axes import Axes
 
 from app.report import canvas, words
 from app.report.canvas import Plot
+from app.report.sample import Sample
 from models_core.arrays import Floats
 from models_core.model import Model
+from models_core.predictor import CategoryInput, Predictor, Term, encoded_columns
 from models_core.results import TermEstimate
 
 MOST_BARS = 12
 MOST_CLASSES = 5
+STRIPE = "#f5f7fa"
 
 
 def ranked_axes(across: str, names: list[str], width: float, row_height: float = 0.26) -> Axes:
@@ -34,27 +37,29 @@ def only_the_largest(total: int, noun: str) -> str:
     return f" These are the largest {MOST_BARS} of {total:,} {noun}." if total > MOST_BARS else ""
 
 
-def feature_influence(features: list[str], influence: Floats) -> Plot:
-    shown = largest(influence)
-    names = [features[at] for at in shown]
-    axes = ranked_axes("Typical change in the score", names, canvas.FULL)
-    axes.barh(range(len(shown)), influence[shown], 0.62, color=canvas.BLUE)
+def feature_influence(sample: Sample) -> Plot:
+    features, shown = sample.predictor.features, largest(sample.influence)
+    axes = ranked_axes("Typical change in the score", [features[at] for at in shown], canvas.FULL)
+    axes.barh(range(len(shown)), sample.influence[shown], 0.62, color=canvas.BLUE)
     caption = "How far each feature moves the model's score, over a sample of the rows."
     caption += only_the_largest(len(features), "features")
     return canvas.finish(axes, "Features that matter most", caption)
 
 
-def coefficients(model: Model, steps: Floats | None) -> Plot:
-    """`steps` puts the terms on one scale. Without a sample of rows there are none."""
+def coefficients(model: Model, sample: Sample | None) -> Plot:
+    """The sample puts the terms on one scale."""
     predictor = model.predictor
     names = predictor.coefficient_names()
-    scale = np.ones(len(names)) if steps is None else steps
-    effects = np.array(predictor.coefficients) * scale
-    scores = [at for at, row in enumerate(effects) if row.any()][:MOST_CLASSES] or [0]
+    steps = sample.term_steps() if sample else np.ones(len(names))
+    effects = np.array(predictor.coefficients) * steps
+    moving = [at for at, row in enumerate(effects) if row.any()] or [0]
+    scores = moving[:MOST_CLASSES]
     shown = largest(np.abs(effects[scores]).max(axis=0))
-    row_height = 0.2 + 0.07 * len(scores)
-    axes = ranked_axes(_effect_name(model), [names[at] for at in shown], canvas.FULL, row_height)
+    labels = [names[at] + _against(predictor, predictor.terms[at]) for at in shown]
+    axes = ranked_axes(_effect_name(model), labels, canvas.FULL, 0.2 + 0.06 * len(scores))
     axes.axvline(0, color=canvas.GREY, linewidth=0.8)
+    for row in range(0, len(shown), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color=STRIPE, linewidth=0, zorder=0)
     estimates = {(term.label, term.term): term for term in model.summary.terms}
     for place, score in enumerate(scores):
         rows = np.arange(len(shown)) + (place - (len(scores) - 1) / 2) * 0.7 / len(scores)
@@ -62,14 +67,24 @@ def coefficients(model: Model, steps: Floats | None) -> Plot:
         for row, at in zip(rows, shown, strict=True):
             term = estimates.get((predictor.score_labels[score], names[at]))
             if term and term.lower is not None and term.upper is not None:
-                axes.hlines(row, term.lower * scale[at], term.upper * scale[at], colour, lw=1.6)
+                axes.hlines(row, term.lower * steps[at], term.upper * steps[at], colour, lw=1.6)
         axes.plot(effects[score, shown], rows, "o", color=colour, markersize=5.5)
     classes = predictor.classes or []
     legend = [(canvas.colour(at), words.label(classes[at])) for at in scores if len(effects) > 1]
-    caption = _caption(model, is_scaled=steps is not None) + only_the_largest(len(names), "terms")
-    if len(effects) > MOST_CLASSES + 1:
-        caption += f" Only {MOST_CLASSES} of the {len(effects)} classes are drawn."
+    caption = _caption(model, is_scaled=sample is not None) + only_the_largest(len(names), "terms")
+    if moving[0] > 0:
+        caption += f" Each class is measured against “{words.label(classes[0])}”."
+    if len(moving) > MOST_CLASSES:
+        caption += f" Only {MOST_CLASSES} of the {len(classes)} classes are drawn."
     return canvas.finish(axes, "Coefficients", caption, legend)
+
+
+def _against(predictor: Predictor, term: Term) -> str:
+    """Names the baseline of a term that is one level."""
+    column = predictor.inputs[encoded_columns(predictor.inputs)[term[0]][0]]
+    if isinstance(column, CategoryInput) and len(term) == 1:
+        return f" vs {canvas.short(column.levels[0], 18)}"
+    return ""
 
 
 def _effect_name(model: Model) -> str:
@@ -79,14 +94,14 @@ def _effect_name(model: Model) -> str:
     if len(classes) > 2:
         return "Change in the class's score"
     first, second = (canvas.short(label, 18) for label in classes)
-    return f"← towards “{first}”      towards “{second}” →"
+    return f"← towards “{first}”  ·  towards “{second}” →"
 
 
 def _caption(model: Model, *, is_scaled: bool) -> str:
     step = "one standard deviation" if is_scaled else "one unit"
     text = f"A dot is the effect of raising a term by {step}"
     if any(column.kind == "category" for column in model.predictor.inputs):
-        text += ", or of a level in place of its column's first"
+        text += ", or of one level in place of another"
     if has_intervals(model.summary.terms):
         return text + ". Its line is the 95% interval: one that crosses zero may be chance."
     return text + "."

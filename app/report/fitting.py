@@ -7,11 +7,12 @@ from app.report import canvas, words
 from app.report.canvas import Plot
 from app.report.effects import MOST_BARS, largest, only_the_largest, ranked_axes
 from models_core.results import Convergence, PcaReport, SelectionReport
+from models_core.spec import Algorithm
 
 LOSSES = {"log_loss": "log loss", "error_rate": "error rate", "mse": "squared error"}
 
 
-def cost_curve(report: Convergence) -> Plot:
+def cost_curve(report: Convergence, algorithm: Algorithm) -> Plot:
     axes = canvas.new_axes("Iteration", "Cost")
     history = report.history
     # A long history is thinned evenly; it may or may not begin with the cost before any step.
@@ -21,7 +22,9 @@ def cost_curve(report: Convergence) -> Plot:
     axes.plot(steps, history, color=canvas.BLUE, marker="o" if len(history) < 40 else "", ms=4)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.grid(axis="y")
-    caption = f"What training minimised. It ended at {words.figure(history[-1], 6)}."
+    caption = "The error that training brings down. A flat tail means that it has settled."
+    if algorithm == "perceptron":
+        caption = "The share of the rows that the perceptron got wrong in each pass over them."
     return canvas.finish(axes, "Cost curve", caption)
 
 
@@ -37,11 +40,10 @@ def selection_path(report: SelectionReport) -> Plot:
         across, up = np.arange(len(losses), dtype=float), losses
     axes.plot(across, up, color=canvas.BLUE, marker="o", markersize=4)
     axes.locator_params(axis="x", nbins=4)
-    chosen = min(len(report.dropped), len(report.steps))
-    axes.plot(across[chosen], up[chosen], "o", color=canvas.ORANGE, markersize=9)
+    axes.plot(across[-1], up[-1], "o", color=canvas.ORANGE, markersize=9)
     caption = (
-        "The loss as the least useful feature is dropped, one after another. The orange dot is "
-        f"the model, which keeps {words.count(len(report.kept), 'feature')}."
+        "The loss as the least useful feature is dropped, again and again, while that costs no "
+        f"more than noise. The model, in orange, keeps {words.count(len(report.kept), 'feature')}."
     )
     return canvas.finish(axes, "Selection path", caption)
 

@@ -95,8 +95,8 @@ def score_spread(sample: Sample, classes: list[Label]) -> Plot:
     return canvas.finish(axes, "Scores by true class", caption, canvas.class_legend(classes))
 
 
-def predicted_against_actual(sample: Sample, target: str) -> Plot:
-    name = canvas.short(target, 30)
+def predicted_against_actual(sample: Sample) -> Plot:
+    name = canvas.short(sample.target_name, 30)
     axes = canvas.new_axes(f"Predicted {name}", f"Actual {name}")
     ends = [
         min(sample.scores.min(), sample.target.min()),
@@ -108,8 +108,10 @@ def predicted_against_actual(sample: Sample, target: str) -> Plot:
     return canvas.finish(axes, "Predicted against actual", caption)
 
 
-def residuals(sample: Sample, target: str) -> Plot:
-    axes = canvas.new_axes(f"Predicted {canvas.short(target, 30)}", "Actual less predicted")
+def residuals(sample: Sample) -> Plot:
+    axes = canvas.new_axes(
+        f"Predicted {canvas.short(sample.target_name, 30)}", "Actual less predicted"
+    )
     predicted = sample.scores[:, 0]
     axes.axhline(0, color=canvas.GREY, linestyle="--", linewidth=1)
     axes.scatter(predicted, sample.target - predicted, 16, canvas.BLUE, alpha=0.45, linewidths=0)

@@ -1,6 +1,7 @@
 """The sample of training rows that a model keeps for its report, and what it shows of the model."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 from models_core.arrays import Floats
 from models_core.explain import Explainer
 from models_core.features.encoding import Encoded
-from models_core.predictor import CategoryInput, Predictor
+from models_core.model import Model
+from models_core.predictor import CategoryInput
 from models_core.results import Diagnostics
-from models_core.scoring import Scorer
 from models_core.table import Table
 
 WORK = 300_000_000
@@ -19,9 +20,10 @@ WORK = 300_000_000
 
 
 class Sample:
-    def __init__(self, predictor: Predictor, diagnostics: Diagnostics) -> None:
-        self.predictor = predictor
-        self.scorer = Scorer(predictor)
+    def __init__(self, model: Model, diagnostics: Diagnostics) -> None:
+        self.predictor = model.predictor
+        self.scorer = model.scorer()
+        self.target_name = model.spec.target
         self.table = Table.from_columns(diagnostics.sample)
         self.rows = self.scorer.encoder.encode(self.table)
         self.target = np.array(diagnostics.sample_target)
@@ -40,6 +42,7 @@ class Sample:
             return rows.numbers[:, encoder.number_names.index(name)]
         return rows.levels[:, [c.name for c in encoder.categorical].index(name)]
 
+    @cached_property
     def influence(self) -> Floats:
         """For each input, how far it moves the scores over the sample: a standard deviation."""
         if self.predictor.kernel:

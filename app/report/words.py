@@ -14,8 +14,8 @@ ALGORITHMS = {
 }
 MEASURES = {
     "accuracy": ("Accuracy", "The share of rows given the right class."),
-    "precision": ("Precision", "Of the rows predicted to be {0}, the share that were."),
-    "recall": ("Recall", "Of the rows that were {0}, the share that it found."),
+    "precision": ("Precision", "Of the rows predicted to be {0}, the share that were{1}."),
+    "recall": ("Recall", "Of the rows that were {0}, the share that it found{1}."),
     "f1": ("F1", "Precision and recall in one figure; 1 is perfect."),
     "auc": ("AUC", "How well it ranks the rows: 0.5 is chance, 1 is perfect."),
     "log_loss": ("Log loss", "The error of its probabilities; lower is better."),
@@ -63,13 +63,15 @@ class Measure:
 def measures(metrics: Metrics, classes: list[Label] | None) -> list[Measure]:
     """The baseline is on the test rows, where there are any."""
     baseline = (metrics.test or metrics.train).baseline
-    subject = f"“{label(classes[1])}”" if classes and len(classes) == 2 else "a given class"
+    subject = ("a class", ", on average")
+    if classes and len(classes) == 2:
+        subject = (f"“{label(classes[1])}”", "")
     found = []
     for field, (name, meaning) in MEASURES.items():
         values = [getattr(part, field, None) for part in (metrics.test, baseline, metrics.train)]
         test, trivial, train = (_measured(field, value) for value in values)
         if (test, train) != (UNDEFINED, UNDEFINED):
-            found.append(Measure(name, test, trivial, train, meaning.format(subject)))
+            found.append(Measure(name, test, trivial, train, meaning.format(*subject)))
     return found
 
 
@@ -123,11 +125,14 @@ def _gain(error: float, trivial_error: float, wording: str) -> str:
     saved = 1 - error / trivial_error if trivial_error else 0
     if saved < 0.01:
         return "By this measure the model does no better than that."
-    return wording.format("over 99%" if 0.99 < saved < 1 else f"{saved:.0%}")
+    if error == 0:
+        return "The model is never wrong there."
+    return wording.format("over 99%" if saved > 0.99 else f"{saved:.0%}")
 
 
 def convergence(report: Convergence) -> str:
+    if report.reason == "exact":
+        return "The fit was solved exactly, in one step, so there is no cost curve."
     steps = count(report.iterations, "iteration")
     ending = f"converged after {steps}" if report.converged else f"had not converged after {steps}"
-    reason = report.reason.replace("_", " ")
-    return f"The fit {ending} (solver: {report.solver}; stopped by: {reason})."
+    return f"The fit {ending} of the `{report.solver}` solver. It stopped on `{report.reason}`."

@@ -71,8 +71,9 @@ def test_sql_scores_a_reference_file_loaded_as_plain_text(
 ):
     model = server.upload(reference / file, "logistic", target)
     with (reference / file).open(newline="") as text:
-        rows = list(csv.DictReader(text))[:1_000]
-    found = database.score(export(server, model, format="sql").text, rows)
+        rows = [row | {"row": n} for n, row in enumerate(csv.DictReader(text))][:1_000]
+    sql = export(server, model, format="sql", keep="row").text
+    found = database.score(f'SELECT * FROM ({sql}) AS scored ORDER BY "row"', rows)
     assert_agree(found, answers(server, model, rows), 1e-9)
 
 

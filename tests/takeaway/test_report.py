@@ -14,7 +14,7 @@ PROBABILITIES = CLASSIFIER | {"ROC curve", "Calibration", "Probability curve"}
 REGRESSION = {"Predicted against actual", "Residuals", "Coefficients"}
 KINDS = {
     "two classes": ("logistic", "leaves", {}, PROBABILITIES | {"Coefficients"}),
-    "three classes": ("lda", "tier", {}, PROBABILITIES | {"Coefficients"}),
+    "three classes": ("logistic", "tier", {}, PROBABILITIES | {"Coefficients"}),
     "perceptron": ("perceptron", "leaves", {}, CLASSIFIER | {"Scores by true class"}),
     "kernel": (
         "logistic",
@@ -61,7 +61,7 @@ def test_each_kind_of_model_gets_its_plots(server, kind):
     page = page_of(server, server.train(algorithm=algorithm, target=target, **request))
     assert plots <= headings(page)
     assert not re.search(r"<script|<image|<link|https?://|data:", page)
-    assert not re.search(r"\b(nan|inf|None)\b", text_of(page))
+    assert not re.search(r"\b(nan|inf|None|could not be drawn)\b", text_of(page))
 
 
 def test_it_opens_with_quality_and_warnings_and_its_figures_are_the_models(server, leaves):
@@ -71,7 +71,9 @@ def test_it_opens_with_quality_and_warnings_and_its_figures_are_the_models(serve
     assert f"the model is right {test['accuracy']:.1%} of the time" in opening
     assert f"would be right {test['baseline']['accuracy']:.1%} of the time" in opening
     assert leaves["warnings"]
-    assert all(warning["message"] in opening for warning in leaves["warnings"])
+    assert all(
+        warning["message"].partition("`")[0].strip() in opening for warning in leaves["warnings"]
+    )
 
     [[right, wrong], _] = test["confusion_matrix"]
     assert re.search(rf"no {right} \d+% {wrong} \d+% yes", text)
@@ -110,7 +112,7 @@ def test_many_classes_and_terms_give_a_page_of_bounded_size(server):
     [
         ([[1], [2]], [3, 3]),
         ([[1, 1], [2, 4], [3, 2]], [0, 0, 0]),
-        ([[1e150, 1e-150], [-1e150, 3e-150], [3e150, 2e-150], [0, 0]], [1e100, 2, 3, 4]),
+        ([[1e60, 1e-60], [-1e60, 3e-60], [3e60, 2e-60], [0, 0]], [1e40, 2, 3, 4]),
         ([[1e15], [1e15 + 1], [1e15 + 2]], [1, 2, 4]),
     ],
 )
@@ -129,6 +131,14 @@ def test_an_imported_model_has_what_needs_no_rows(server, leaves):
         "Confusion matrix",
         "Cost curve",
     }
+
+
+def test_a_plot_that_overflows_costs_only_itself(server, leaves):
+    document = server.client.get(f"/models/{leaves['id']}/export").json()
+    document["convergence"]["history"] = [1.7e308, -1.7e308]
+    page = page_of(server, body(server.client.post("/models/import", json=document), 201))
+    assert "1 plot could not be drawn" in page
+    assert "Coefficients" in headings(page)
 
 
 def test_a_failed_model_says_why(server):

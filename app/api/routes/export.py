@@ -6,9 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from app.api.dependencies import ContextDep, ModelRef
+from app.api.openapi import schema_of
 from app.errors import Refusal
 from app.export.formats import MEDIA_TYPES, Format, export
 from app.services.models import not_ready, read_model
+from models_core.model import Model
 
 DEFAULT_TABLE = "data"
 MAX_NAME_LENGTH = 1_000
@@ -23,7 +25,11 @@ router = APIRouter(tags=["Understand and take away"])
     responses={
         200: {
             "description": "The model as a file.",
-            "content": {media_type: {} for media_type in MEDIA_TYPES.values()},
+            "content": {
+                MEDIA_TYPES["json"]: {"schema": schema_of(Model)},
+                MEDIA_TYPES["sql"]: {"schema": {"type": "string"}},
+                MEDIA_TYPES["onnx"]: {"schema": {"type": "string", "format": "binary"}},
+            },
         },
         409: {"description": "The model is not ready."},
     },
@@ -55,8 +61,5 @@ async def export_model(
     if stored.document is None:
         raise not_ready(stored)
     content = await context.chores.run(export, stored.document, format, table, keep)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{stored.id}.{format}"',
-        "X-Content-Type-Options": "nosniff",
-    }
+    headers = {"Content-Disposition": f'attachment; filename="{stored.id}.{format}"'}
     return Response(content, media_type=MEDIA_TYPES[format], headers=headers)

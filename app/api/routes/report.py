@@ -11,7 +11,6 @@ from app.services.models import read_model
 
 HEADERS = {
     "Content-Security-Policy": CONTENT_SECURITY_POLICY,
-    "X-Content-Type-Options": "nosniff",
     # The same address shows progress, then the report, and an alias can move.
     "Cache-Control": "no-store",
 }
