@@ -1,0 +1,78 @@
+"""With many rows, `auto` takes its Hessian from a sample. The answer must not show it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from models_core.algorithms.survey import Survey
+from tests.solvers.designs import parameters, sample
+
+ROWS = 70_000
+CUTS = (10_000, 45_000)
+
+
+def plain(classes=2):
+    return sample(0, classes, rows=ROWS).but(cuts=CUTS)
+
+
+def rare(data, count):
+    """Marks that many rows of each class."""
+    flag = np.zeros(ROWS, int)
+    for label in range(data.classes):
+        flag[np.flatnonzero(data.y == label)[:: 1000 + label][: count + label]] = 1
+    return flag
+
+
+def sorted_by_label(data):
+    return data.take(np.argsort(data.y, kind="stable"))
+
+
+def rare_level(data):
+    return data.but(codes=np.column_stack([data.codes, rare(data, 2)]))
+
+
+def rare_class(data):
+    is_kept = np.cumsum(data.y == 1) % 400 == 0
+    return data.but(y=np.where((data.y == 1) & ~is_kept, 0, data.y))
+
+
+def uneven_weights(data):
+    return data.but(weight=np.random.default_rng(0).lognormal(0, 2.5, ROWS))
+
+
+VARIANTS = {
+    "plain": lambda data: data,
+    "sorted": sorted_by_label,
+    "rare level": rare_level,
+    "rare flag": lambda data: data.with_terms(rare(data, 2)),
+    "rare class": rare_class,
+    "heavy tail": lambda data: data.with_terms(np.exp(3 * data.dense[:, 0] / data.scales[0])),
+    "uneven weights": uneven_weights,
+    "repeated term": lambda data: data.with_terms(data.dense[:, 0] - data.dense[:, 1]),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("classes", "options"), [(2, {}), (2, {"l1": 30.0}), (3, {"l2": 1.0})], ids=str
+)
+def test_auto_agrees_with_full_newton(variant, classes, options):
+    data = VARIANTS[variant](plain(classes))
+    fast, full = data.fit(**options), data.fit(solver="newton", **options)
+    assert (fast.convergence.converged, fast.notices) == (True, [])
+    assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-10)
+    assert_allclose(data.scores(fast), data.scores(full), rtol=1e-3, atol=2e-3)
+    assert fast.dropped == full.dropped
+
+
+@pytest.mark.parametrize("variant", ["plain", "sorted", "rare level", "rare class"])
+def test_the_sample_serves_and_saves_passes(variant):
+    data = VARIANTS[variant](plain())
+    assert Survey(data.design, intercept=True, seed=0).sample is not None
+    assert data.fit().convergence.iterations <= 7
+
+
+def test_the_blocks_do_not_change_the_sample():
+    data = rare_level(plain())
+    whole, cut = data.but(cuts=()).fit(), data.but(cuts=(0, 5, 5, 33_333, ROWS)).fit()
+    assert_allclose(parameters(cut), parameters(whole), 1e-9)
