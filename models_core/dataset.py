@@ -47,7 +47,11 @@ class Selector:
         rows = Rows(raw.table.select(names), target, raw.weight, np.arange(first, first + count))
         if part == EVERY_ROW and share >= 1:
             return rows
-        chosen = True if part == EVERY_ROW else self.split.mask(part, classes, before)
+        chosen = np.full(count, True)
+        if part != EVERY_ROW:
+            if not raw.places:
+                raw.places.append(self.split.places(classes, before))
+            chosen = self.split.mask(part, classes, raw.places[0])
         if share < 1:
             chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
         return rows.take(np.flatnonzero(chosen))

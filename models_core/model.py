@@ -2,10 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from models_core.errors import DataError, Notice
-from models_core.predictor import Predictor
+from models_core.predictor import Predictor, require_fit
 from models_core.results import (
     Convergence,
     Diagnostics,
@@ -38,6 +38,19 @@ class Model(Record):
     thresholds: list[ThresholdRow] | None = None
     """For two classes with probabilities, on the test rows."""
     diagnostics: Diagnostics | None = None
+
+    @model_validator(mode="after")
+    def _check_that_parts_fit(self) -> Self:
+        classes, drawn = self.predictor.classes, self.diagnostics
+        require_fit(
+            spec=self.spec.is_classifier == (classes is not None),
+            prior=len(self.prior) == len(classes or [None])
+            and (classes is None or all(0 <= share <= 1 for share in self.prior)),
+            diagnostics=drawn is None
+            or {name: len(values) for name, values in drawn.sample.items()}
+            == dict.fromkeys(self.predictor.features, len(drawn.sample_target)),
+        )
+        return self
 
     def scorer(self) -> Scorer:
         return Scorer(self.predictor)

@@ -148,10 +148,14 @@ class Predictor(Record):
             "threshold": (self.threshold is not None) == (self.link == "logistic" and scores == 1),
             "nonconformity": self.nonconformity == sorted(self.nonconformity),
         }
-        for part, fits in checks.items():
-            if not fits:
-                raise ValueError(f"`{part}` does not fit the rest of the model")
+        require_fit(**checks)
         return self
+
+
+def require_fit(**checks: bool) -> None:
+    for part, fits in checks.items():
+        if not fits:
+            raise ValueError(f"`{part}` does not fit the rest of the model")
 
 
 def encoded_columns(inputs: Sequence[Input]) -> list[tuple[int, int]]:

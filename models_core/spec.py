@@ -9,6 +9,10 @@ Algorithm = Literal["perceptron", "linear", "logistic", "lda"]
 Solver = Literal["auto", "gd", "cg", "bfgs", "lbfgs", "newton", "exact"]
 Strength = Annotated[float, Field(ge=0)] | Literal["auto"]
 
+LARGEST_WEIGHT = 1e50
+"""With its inverse as the smallest, sums and products of weights stay numbers."""
+ClassWeight = Annotated[float, Field(ge=1 / LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
+
 
 class Strict(BaseModel):
     """Input that refuses unknown fields, coerced types and non-finite numbers."""
@@ -47,7 +51,7 @@ class Options(Strict):
     l2: Strength | None = None
     l1: Strength | None = None
     multiclass: Literal["multinomial", "ovr"] | None = None
-    class_weight: Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]] | None = None
+    class_weight: Literal["balanced"] | dict[str, ClassWeight] | None = None
     firth: bool | None = None
     threshold: float | None = Field(None, ge=0, le=1)
     calibrate: bool | None = None

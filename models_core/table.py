@@ -21,11 +21,13 @@ BLANK = -1
 
 def level_name(value: Label) -> str:
     """How a value is spelled as a category, so that JSON's 2 and 2.0 and a file's "2" agree."""
+    if isinstance(value, str):
+        return value.strip()
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value).strip()
+    return str(value)
 
 
 def fold(text: str) -> str:
@@ -134,7 +136,12 @@ class Table:
     def take(self, rows: slice | Mask | Ints) -> Self:
         coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
         skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0
-        return type(self)(self.names, self.numbers[rows], coded, self.start + skipped)
+        if isinstance(rows, slice) or not self.numbers.flags.f_contiguous:
+            numbers = self.numbers[rows]
+        else:
+            # Column by column is faster, and keeps the layout.
+            numbers = self.numbers.T.take(np.arange(len(self))[rows], axis=1).T
+        return type(self)(self.names, numbers, coded, self.start + skipped)
 
 
 def _typed(values: Any) -> Floats | Coded:

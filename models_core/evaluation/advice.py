@@ -89,7 +89,7 @@ def _skill(scores: Scores) -> float:
         return 0.0
     # AUC, because class weights and thresholds make accuracy and log loss worse on purpose.
     totals = np.sum(scores.confusion_matrix, axis=1)
-    shares = totals[totals > 0] / totals.sum()
+    shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
     variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
     return (scores.auc - 0.5) ** 2 / variance
 

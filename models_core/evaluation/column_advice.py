@@ -74,7 +74,7 @@ def fit_advice(fit: Fit, predictor: Predictor, basis: Basis) -> Iterator[Notice]
     if constant := [at for at, sources in fit.dropped.items() if not sources]:
         message = (
             f"Dropped {listing(terms(constant))}, with coefficient 0: such a term never varies in "
-            "these rows. Use a lower `transform.degree`, or add rows."
+            "these rows, as when two levels never occur together. Add rows in which it does."
         )
         yield Notice(code="constant_term", message=message, columns=columns(constant))
     if repeats := [at for at, sources in fit.dropped.items() if sources]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.blocks import Blocks
-from models_core.evaluation.ranking import Ranking, area
+from models_core.evaluation.ranking import Ranking
 from models_core.features.rows import Rows
 from models_core.results import (
     ClassificationScores,
@@ -25,7 +25,6 @@ from models_core.scoring import Scorer
 
 THRESHOLDS = np.arange(1, 20) / 20
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
-ROC_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -152,8 +151,8 @@ class Outcomes:
         areas, curves = [], []
         for label, curve in zip(predictor.score_labels, self.ranking.curves(), strict=True):
             if curve and label is not None:
-                areas.append(area(*curve))
-                false, true = _thinned(*curve)
+                areas.append(curve.area())
+                false, true = curve.rates()
                 curves.append(
                     RocCurve(label=label, false_positive_rates=false, true_positive_rates=true)
                 )
@@ -233,8 +232,3 @@ def _confidence(scorer: Scorer, scores: Floats, probabilities: Floats | None) ->
             odds: Floats = np.log(probabilities / (1 - probabilities))
         return odds
     return scores * predictor.calibration.slopes if predictor.calibration else scores
-
-
-def _thinned(false: Floats, true: Floats) -> tuple[list[float], list[float]]:
-    kept = np.unique(np.searchsorted(false + true, np.linspace(0, 2, ROC_POINTS)))
-    return false[kept].round(4).tolist(), true[kept].round(4).tolist()

@@ -71,23 +71,26 @@ class Split:
             )
         return [replace(part, fold=fold) for fold in range(min(self.folds, dealt))]
 
-    def mask(self, part: Part, classes: Ints, before: Ints) -> Mask:
-        """Which rows are in the part. `before` is the rows of each class in earlier blocks."""
-        mask = np.empty(len(classes), dtype=bool)
-        skipped, dealt = self._skipped(part), self._dealt(part)
-        turns = np.cumsum(dealt) - dealt
+    def places(self, classes: Ints, before: Ints) -> Ints:
+        """Each row's position in its class. `before` is the rows of each in earlier blocks."""
+        places = np.empty_like(classes)
         keys = np.random.SeedSequence(self.seed).generate_state(ROUNDS * len(self.sizes), np.uint64)
         for at in np.flatnonzero(np.bincount(classes)):
             rows = np.flatnonzero(classes == at)
             ranks = np.arange(before[at], before[at] + len(rows))
             own_keys = keys[ROUNDS * at : ROUNDS * (at + 1)].view(np.intp)
-            places = _permute(ranks, int(self.sizes[at]), own_keys) - skipped[at]
-            chosen = places < 0 if part.rows == "test" else places >= 0
-            if part.fold is not None:
-                in_fold = ((places + turns[at]) % self.folds == part.fold) & bool(dealt[at])
-                chosen &= in_fold == part.held
-            mask[rows] = chosen
-        return mask
+            places[rows] = _permute(ranks, int(self.sizes[at]), own_keys)
+        return places
+
+    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
+        """Which rows are in the part."""
+        places = places - self._skipped(part)[classes]
+        chosen = places < 0 if part.rows == "test" else places >= 0
+        if part.fold is not None:
+            dealt = self._dealt(part)
+            turns = places + (np.cumsum(dealt) - dealt)[classes]
+            chosen &= ((turns % self.folds == part.fold) & (dealt > 0)[classes]) == part.held
+        return chosen
 
     def _skipped(self, part: Part) -> Ints:
         return self.tested * (part.rows != "all")

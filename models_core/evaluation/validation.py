@@ -1,6 +1,7 @@
 """Cross-validation: each fold's loss under a fit that never saw it."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -42,7 +43,8 @@ class Loss:
 
     @property
     def mean(self) -> float:
-        return self.total / self.weight
+        # A wild extrapolation may overflow, and must still rank last and be reported.
+        return min(self.total / self.weight, sys.float_info.max)
 
     @property
     def standard_error(self) -> float:

@@ -34,9 +34,11 @@ class LevelCounts:
         weights = rows if weight is None else np.bincount(shifted, weight)
         present = np.flatnonzero(rows)
         names = [level_name(column.levels[at - 1]) if at else "" for at in present.tolist()]
-        return cls._summed(
-            zip(names, rows[present].tolist(), weights[present].tolist(), strict=True)
-        )
+        counts, totals = rows[present].tolist(), weights[present].tolist()
+        by_name = dict(zip(names, counts, strict=True))
+        if len(by_name) < len(names):
+            return cls._summed(zip(names, counts, totals, strict=True))
+        return cls(Counter(by_name), dict(zip(names, totals, strict=True)))
 
     @classmethod
     def _summed(cls, entries: Iterable[tuple[str, int, float]]) -> Self:

@@ -1,19 +1,19 @@
 """A table's usable rows, with the target and the weights set apart from the features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.checks import feature_names, match_columns, not_numeric
 from models_core.errors import DataError, Notice, quote
 from models_core.features.encoding import LevelIndex
 from models_core.predictor import CategoryInput
-from models_core.spec import Spec
+from models_core.spec import LARGEST_WEIGHT, Spec
 from models_core.table import BLANK, Coded, Label, Table, fold, level_name
 
 BLOCK_CELLS = 1 << 21
@@ -32,11 +32,13 @@ class RawRows:
     source_names: tuple[str, ...]
     unlabelled: int
     """How many rows were dropped for a missing target."""
+    places: list[Ints] = field(default_factory=list)
+    """A memo of `Split.places`, which is the same on every pass but not known when this is made."""
 
     @property
     def nbytes(self) -> int:
         levels = sum(len(column.levels) for column in self.table.coded.values())
-        return self.table.nbytes + LEVEL_BYTES * levels + 16 * len(self.table)
+        return self.table.nbytes + LEVEL_BYTES * levels + 24 * len(self.table)
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,8 @@ def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
     labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
     counts = np.full(len(table), True) if weight is None else weight != 0
     usable = labelled & counts
-    if weight is not None and len(wrong := np.flatnonzero(usable & ~(weight > 0))):
-        raise DataError(
-            "invalid_weight",
-            f"The weight {quote(spec.weight)} is negative or missing in row "
-            f"{table.start + wrong[0] + 1}. Give every row a weight of 0 or more.",
-        )
+    if weight is not None:
+        _check_weights(spec, weight, usable, table.start)
 
     names = [name for name in feature_names(spec, table.names) if name not in ignored]
     coded = {n: table.categories(n) for n in names if n in table.coded or n in spec.categorical}
@@ -96,6 +94,18 @@ def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
     features = Table(tuple(names), numbers, coded, table.start)
     rows = RawRows(features, target, weight, table.names, int((counts & ~labelled).sum()))
     return rows if usable.all() else _take(rows, np.flatnonzero(usable))
+
+
+def _check_weights(spec: Spec, weight: Floats, usable: Mask, start: int) -> None:
+    in_range = (weight >= 1 / LARGEST_WEIGHT) & (weight <= LARGEST_WEIGHT)
+    if len(wrong := np.flatnonzero(usable & ~in_range)):
+        value = float(weight[wrong[0]])
+        raise DataError(
+            "invalid_weight",
+            f"The weight {quote(spec.weight)} is {'missing' if np.isnan(value) else value} in row "
+            f"{start + wrong[0] + 1}. Give every row a positive weight, from "
+            f"{1 / LARGEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, or 0 to leave it out.",
+        )
 
 
 def _take(rows: RawRows, at: Ints) -> RawRows:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from models_core.arrays import Floats
 from models_core.checks import too_many_classes
 from models_core.features.levels import LevelCounts
 from models_core.features.rows import RawRows, label_key
-from models_core.features.tally import MAX_COUNTED_LEVELS, NumberTally, Tally
+from models_core.features.tally import MAX_COUNTED_LEVELS, Tally
 from models_core.spec import Limits, Spec
 from models_core.table import Coded, Label, Table, level_name
 
@@ -100,6 +101,7 @@ class Survey:
         return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
+@lru_cache(maxsize=10_000)
 def is_named_like_id(name: str) -> bool:
     """Such as `id`, `customerID`, `Order Id` or `Unnamed: 0`, but not `paid` or `fluid`."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
@@ -124,8 +126,7 @@ def _twins(table: Table, tally: Tally) -> list[int]:
 
 def _sketch(name: str, tally: Tally) -> Hashable:
     if name in tally.positions:
-        numbers: NumberTally = tally.numbers
-        at = tally.positions[name]
+        numbers, at = tally.numbers, tally.positions[name]
         return numbers.minimum[at], numbers.maximum[at], numbers.total[at], numbers.missing[at]
     counts = tally.levels[name]
     return frozenset(counts.rows.items()) if counts else name

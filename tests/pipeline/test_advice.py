@@ -1,0 +1,131 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import models_core
+from models_core.evaluation.evaluate import GAPS
+from models_core.features.roles import WHY_LEFT_OUT
+from tests.pipeline.support import (
+    coefficients,
+    few_passes,
+    fitted,
+    named,
+    predict,
+    read_columns,
+    warned,
+)
+from tests.support.processes import ROOT
+
+
+def clean(algorithm, seed=0, rows=400):
+    random = np.random.default_rng(seed)
+    x, kind = random.normal(size=(rows, 4)), random.choice(list("abc"), rows)
+    score = x @ [1, -1, 0.5, 0] + (kind == "a") + random.normal(size=rows)
+    return named(x, kind=kind.tolist(), y=score if algorithm == "linear" else 1 * (score > 0))
+
+
+@pytest.mark.parametrize("algorithm", ["linear", "logistic", "lda"])
+@pytest.mark.parametrize("rows", [100, 1_500])
+def test_a_clean_table_gets_no_warning(algorithm, rows):
+    for seed in range(8):
+        assert warned(fitted(clean(algorithm, seed, rows), algorithm)) == {}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "leak"),
+    [
+        ("logistic", lambda y: y),
+        ("logistic", lambda y: ["gone" if value else "here" for value in y]),
+        ("logistic", lambda y: np.where(y, np.nan, np.arange(len(y)) % 7)),
+        ("lda", lambda y: y + np.sin(np.arange(len(y))) / 3),
+        ("linear", lambda y: np.round(y * 1.2, 2)),
+        ("linear", np.exp),
+    ],
+)
+def test_a_column_that_gives_the_target_away_is_named(algorithm, leak):
+    columns = clean(algorithm)
+    assert warned(fitted(columns | {"z": leak(columns["y"])}, algorithm))["target_leak"] == ["z"]
+
+
+def test_a_collinear_column_is_dropped_by_name():
+    model = fitted({"day": [1, 1, 0, 0], "night": [0, 0, 1, 1], "y": [4, 6, 9, 11]}, "linear")
+    assert predict(model, day=[1, 0], night=[0, 1]) == pytest.approx([5, 10])
+    assert warned(model) == {"collinear_columns": ["night", "day"]}
+
+
+@pytest.mark.parametrize("options", [{}, {"l2": 1}])
+@pytest.mark.parametrize("digits", [2, 20])
+def test_a_collinear_group_is_named_whole(options, digits):
+    columns = clean("linear")
+    columns["total"] = np.round(columns["x1"] + columns["x3"], digits)
+    found = warned(fitted(columns, "linear", options=options))
+    assert sorted(found.pop("collinear_columns")) == ["total", "x1", "x3"]
+    assert not found
+
+
+def test_rare_and_imbalanced_classes():
+    columns = clean("linear", rows=1_000)
+    score = columns["y"]
+    columns["y"] = score > np.quantile(score, 0.95)
+    assert warned(fitted(columns, "logistic")) == {"class_imbalance": ["y"]}
+    assert warned(fitted(columns, "logistic", options={"class_weight": "balanced"})) == {}
+    columns["y"] = ["odd"] * 8 + ["high" if value > 0 else "low" for value in score[8:]]
+    [notice] = fitted(columns, "lda").warnings
+    assert (notice.code, "'odd'" in notice.message) == ("rare_class", True)
+
+
+@pytest.mark.parametrize("algorithm", ["linear", "logistic", "perceptron"])
+def test_noise_has_no_gain_over_the_baseline(algorithm):
+    for seed in range(5):
+        columns = clean(algorithm, seed) | {"y": clean(algorithm, seed + 100)["y"]}
+        assert "no_gain_over_baseline" in warned(
+            fitted(columns, algorithm, **few_passes(algorithm))
+        )
+
+
+@pytest.mark.parametrize("algorithm", ["linear", "lda"])
+def test_learning_noise_by_heart_is_overfitting(algorithm):
+    model = fitted(clean(algorithm, rows=120), algorithm, transform={"degree": 3})
+    assert "overfitting" in warned(model)
+
+
+def test_wine_and_ucla_are_clean(reference, expected):
+    wine = fitted(read_columns(reference / "winequality-red.csv", sep=";"), "linear", "quality")
+    oracle = expected["wine_red"]["computed"]
+    assert {"const": wine.predictor.intercepts[0]} | coefficients(wine) == pytest.approx(
+        oracle["coefficients"]
+    )
+    assert wine.metrics.train.r2 == pytest.approx(oracle["r_squared"])
+    assert not wine.warnings
+    ucla = read_columns(reference / "ucla_binary.csv")
+    for seed in range(10):
+        assert not fitted(ucla, "logistic", "admit", seed=seed).warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "blanks", "warnings"),
+    [
+        ("penguins", {"sex": "never"}, {"missing_values", "separation"}),
+        ("telco", {"TotalCharges": " "}, {"missing_values", "id_column", "collinear_columns"}),
+    ],
+)
+def test_real_files_get_only_true_warnings(reference, expected, name, blanks, warnings):
+    facts = expected[name]
+    absent = {column: word for word, columns in facts["missing"].items() for column in columns}
+    words = {column: blanks.get(column, word.strip("'")) for column, word in absent.items()}
+    columns = read_columns(reference / facts["file"], na_values=words, keep_default_na=False)
+    model = fitted(columns, "logistic", facts["target"])
+    counts = np.sum(model.metrics.train.confusion_matrix, axis=1).tolist()
+    assert dict(zip(model.predictor.classes, counts, strict=True)) == facts["classes"]
+    assert set(warned(model)) == warnings
+    assert model.metrics.test.auc > 0.82
+
+
+def test_every_training_warning_is_in_the_manual():
+    package = Path(models_core.__file__).parent
+    sources = [path.read_text() for path in package.rglob("*.py") if path.name != "screening.py"]
+    codes = {*re.findall(r'code="(\w+)"', "".join(sources)), *WHY_LEFT_OUT, *GAPS}
+    manual = (ROOT / "docs" / "training.md").read_text()
+    assert {code for code in codes if f"| `{code}` |" not in manual} == set()

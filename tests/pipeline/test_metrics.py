@@ -1,0 +1,199 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from sklearn import metrics
+from sklearn.dummy import DummyClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from models_core import DataError, Table
+from models_core.evaluation import ranking
+from models_core.evaluation.evaluate import evaluate
+from models_core.evaluation.splits import TEST, Split
+from tests.pipeline.support import customers, fitted, in_blocks, named, predict, read_columns
+
+
+def held_out(classes):
+    sizes = np.bincount(classes)
+    split = Split.plan(sizes, 0.2, 5, seed=0)
+    return split.mask(TEST, classes, split.places(classes, 0 * sizes))
+
+
+def classification_oracle(actual, predicted, probabilities, weight):
+    is_binary = probabilities.shape[1] == 2
+    weighted = {"sample_weight": weight}
+    average = {"pos_label": "c1", "average": "binary"} if is_binary else {"average": "macro"}
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        actual, predicted, zero_division=0, **average, **weighted
+    )
+    ranked = probabilities[:, 1] if is_binary else probabilities
+    return {
+        "accuracy": metrics.accuracy_score(actual, predicted, **weighted),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "log_loss": metrics.log_loss(actual, probabilities, **weighted),
+        "auc": metrics.roc_auc_score(actual, ranked, multi_class="ovr", **weighted),
+    }
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("features", [["age", "spend", "plan"], ["plan"]])
+def test_classification_metrics_agree_with_scikit_learn(classes, weight, features):
+    columns = customers(501, classes=classes)
+    model = fitted(columns, "logistic", weight=weight, features=features)
+    table, actual, weights = Table.from_columns(columns), columns["y"], columns.get(weight)
+    scorer, scores = model.scorer(), model.metrics.train
+    predicted = scorer.predict(table)
+    oracle = classification_oracle(actual, predicted, scorer.probability(table), weights)
+    assert scores.model_dump(include=set(oracle)) == pytest.approx(oracle)
+    matrix = metrics.confusion_matrix(actual, predicted, sample_weight=weights)
+    assert scores.confusion_matrix == matrix.tolist()
+
+    dummy = DummyClassifier().fit(actual, actual, weights)
+    oracle = classification_oracle(
+        actual, dummy.predict(actual), dummy.predict_proba(actual), weights
+    )
+    baseline = {name: getattr(scores.baseline, name) or 0 for name in oracle}
+    assert baseline == pytest.approx(oracle)
+
+
+def test_the_test_fit_never_sees_the_test_rows():
+    random = np.random.default_rng(0)
+    x = random.lognormal(size=(80, 3))
+    y = x.sum(axis=1) + random.normal(size=80)
+    x[random.random(x.shape) < 0.2] = np.nan
+    test = held_out(np.zeros(80, dtype=np.intp))
+    oracle = make_pipeline(SimpleImputer(), StandardScaler(), Ridge(20)).fit(x[~test], y[~test])
+    predicted = oracle.predict(x[test])
+    scores = fitted(named(x, y=y), "linear", options={"l2": 20}).metrics.test
+    assert scores.rmse == pytest.approx(metrics.root_mean_squared_error(y[test], predicted))
+    assert scores.mae == pytest.approx(metrics.mean_absolute_error(y[test], predicted))
+    assert scores.r2 == pytest.approx(metrics.r2_score(y[test], predicted))
+    assert scores.baseline.mae == pytest.approx(np.abs(y[test] - y[~test].mean()).mean())
+
+
+def test_an_undefined_figure_is_null():
+    scores = fitted({"x": [1, 2, 3], "y": [0.1] * 3}, "linear").metrics.train
+    assert (scores.r2, scores.rmse) == (None, pytest.approx(0))
+    scores = fitted({"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}, "perceptron").metrics.train
+    assert (scores.log_loss, scores.auc) == (None, 1)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_auc_from_the_grid_is_close_and_the_same_for_any_blocks(monkeypatch, classes):
+    model = fitted(customers(300, classes=classes), "logistic", weight="w")
+    columns = customers(20_000, seed=1, classes=classes)
+    exact = evaluate(model, Table.from_columns(columns))[0].auc
+    monkeypatch.setattr(ranking, "EXACT_CELLS", 9_000)
+    first, second = (evaluate(model, in_blocks(columns, size))[0].auc for size in (999, 20_000))
+    assert first == pytest.approx(second, abs=1e-12)
+    assert 0 < abs(first - exact) < 1e-5
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_the_roc_curve_lies_on_scikit_learns(weight):
+    columns = customers(1_000, classes=2)
+    model = fitted(columns, "logistic", weight=weight, validation={"test_fraction": 0})
+    scores = model.scorer().scores(Table.from_columns(columns))[:, 0]
+    false, true, _ = metrics.roc_curve(
+        columns["y"],
+        scores,
+        pos_label="c1",
+        sample_weight=columns.get(weight),
+        drop_intermediate=False,
+    )
+    [curve] = model.diagnostics.roc
+    ours = np.column_stack([curve.false_positive_rates, curve.true_positive_rates])
+    assert (
+        np.abs(ours[:, None] - np.column_stack([false, true])).max(axis=2).min(axis=1).max() < 1e-4
+    )
+    assert metrics.auc(*ours.T) == pytest.approx(model.metrics.train.auc, abs=0.002)
+
+
+def test_the_threshold_table_is_of_the_test_rows():
+    columns = customers(400, classes=2)
+    age, actual = columns["age"], np.array(columns["y"]) == "c1"
+    test = held_out(actual.astype(np.intp))
+    x = sm.add_constant(age)
+    chances = sm.Logit(actual[~test], x[~test]).fit(disp=0).predict(x[test])
+    table = fitted(columns, "logistic", features=["age"]).thresholds
+    assert len(table) == 19
+    for row in table:
+        oracle = metrics.precision_recall_fscore_support(
+            actual[test], chances >= row.threshold, average="binary", zero_division=0
+        )
+        assert (row.precision or 0, row.recall, row.f1) == pytest.approx(oracle[:3])
+
+
+def test_evaluate_repeats_the_training_metrics_under_any_spelling():
+    columns = customers(200, classes=3)
+    model = fitted(columns, "lda", weight="w")
+    shouted = {name.upper(): column for name, column in reversed(columns.items())}
+    shouted["Y"] = [label.upper() for label in columns["y"]]
+    scores, notices = evaluate(model, Table.from_columns(shouted))
+    assert scores == model.metrics.train
+    assert [(notice.code, notice.columns) for notice in notices] == [("missing_values", ["spend"])]
+
+
+def test_evaluate_reports_what_it_could_not_use():
+    model = fitted({"k": list("aabbab"), "y": [0, 0, 1, 1, 1, 0]}, "logistic")
+    scores, notices = evaluate(model, Table.from_columns({"k": ["z", "a"], "y": [1, None]}))
+    assert (scores.rows, scores.auc) == (1, None)
+    assert [notice.code for notice in notices] == ["missing_target", "unseen_category"]
+    with pytest.raises(DataError, match="holds 7"):
+        evaluate(model, Table.from_columns({"k": ["a"], "y": [7]}))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("algorithm", ["linear", "logistic"])
+def test_the_summary_agrees_with_statsmodels(algorithm, seed):
+    columns = customers(150, seed, classes=2 * (algorithm == "logistic"))
+    summary = fitted(columns, algorithm, features=["plan", "age"]).summary
+    plan = np.array(columns["plan"])
+    x = np.column_stack(
+        [np.ones(150), plan == "basic", plan == "plus", plan == "pro", columns["age"]]
+    )
+    if algorithm == "linear":
+        oracle = sm.OLS(columns["y"], x).fit()
+    else:
+        oracle = sm.Logit(np.array(columns["y"]) == "c1", x).fit(disp=0)
+        assert [term.odds_ratio for term in summary.terms] == pytest.approx(np.exp(oracle.params))
+    ours = [(t.estimate, t.std_error, t.p_value, t.lower, t.upper) for t in summary.terms]
+    theirs = np.column_stack([oracle.params, oracle.bse, oracle.pvalues, oracle.conf_int()])
+    assert np.array(ours) == pytest.approx(theirs, rel=1e-5)
+    assert summary.terms[0].term == "(intercept)"
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"options": {"l2": 1}}, "penal"),
+        ({"selection": {"method": "leave_one_out"}}, "selected"),
+        ({"transform": {"pca": 2}}, "principal"),
+    ],
+)
+def test_misleading_inference_is_null_with_the_reason(fields, reason):
+    summary = fitted(customers(100), "linear", **fields).summary
+    assert {(term.std_error, term.p_value) for term in summary.terms} == {(None, None)}
+    assert reason in summary.reason.lower()
+
+
+def test_published_estimates(reference, expected):
+    ucla = read_columns(reference / "ucla_binary.csv")
+    model = fitted(ucla, "logistic", "admit", categorical=["rank"])
+    published = expected["ucla_admissions"]["computed"]
+    assert [t.std_error for t in model.summary.terms] == pytest.approx(published["standard_errors"])
+    assert model.summary.aic == pytest.approx(published["aic"])
+
+    firth = fitted(
+        read_columns(reference / "endometrial.csv"), "logistic", "HG", options={"firth": True}
+    )
+    published = expected["endometrial"]["computed"]
+    assert [t.estimate for t in firth.summary.terms] == pytest.approx(published["coefficients"])
+
+    houses = fitted(read_columns(reference / "ng/ex1data2.csv"), "linear", "price")
+    assert predict(houses, size_sqft=[1650], bedrooms=[3]) == pytest.approx([293081.46])
