@@ -77,6 +77,19 @@ class Converter:
         for at in found[: STRAYS_SHOWN - len(self._first_strays)]:
             self._first_strays[batch.start + at + 1] = batch.describe(self.name, at)
 
+    def typo_notices(self) -> list[Notice]:
+        """A stray full stop would otherwise make a level of its own in silence."""
+        levels = self.levels or Counter()
+        for level in levels:
+            bare = level.rstrip(".,;")
+            if bare != level and bare in levels:
+                message = (
+                    f"{quote(self.name)} has both {quote(bare)} and {quote(level)}, which count as "
+                    "different values. If they are the same, spell them alike."
+                )
+                return [Notice(code="similar_levels", message=message, columns=[self.name])]
+        return []
+
     @property
     def strays(self) -> Strays | None:
         if not self._strays:

@@ -17,6 +17,7 @@ LEAST_CLASS_SHARE = 0.1
 """Among numeric labels, words that are rarer than this are mistakes and not classes."""
 
 _ABOUT_THE_FILE = {"title_rows"}
+_ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
 _ABOUT_NUMBERS = {"leading_zeros", "mixed_decimal_marks", "percent_values"}
 
 
@@ -51,9 +52,10 @@ def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     notices = []
     for notice in profile.warnings:
         about = set(notice.columns)
-        if notice.code in _ABOUT_THE_FILE or not about <= used or about & set(spec.categorical):
-            continue
-        if not (about & categories and notice.code in _ABOUT_NUMBERS):
+        is_moot = (notice.code in _ABOUT_NUMBERS and about & categories) or (
+            notice.code in _ABOUT_MIXTURES and about & set(spec.categorical)
+        )
+        if notice.code not in _ABOUT_THE_FILE and about <= used and not is_moot:
             notices.append(notice)
     return notices
 
@@ -115,9 +117,10 @@ def _field(name: str, column: _Column, is_category: bool, is_target: bool) -> Fi
         return Field(name, number_field(column.at), None)
     if kind == "number" and (not stored.spelled or stored.labels == "float"):
         return Field(name, number_field(column.at), stored.labels)
-    # As a feature, a file's TRUE is the same level as JSON's true. As a label it keeps its text.
-    is_flag = kind == "boolean" and not is_target
-    return Field(name, text_field(column.at), "boolean" if is_flag else stored.labels)
+    if is_target or kind == "number":
+        return Field(name, text_field(column.at), stored.labels)
+    # As a feature, a file's TRUE is the same level as JSON's true.
+    return Field(name, text_field(column.at), "boolean" if kind == "boolean" else "level")
 
 
 def _loaders(

@@ -89,7 +89,7 @@ class _Table:
             arrays = self._parse(data)
         except (UnicodeEncodeError, pa.ArrowInvalid):
             return None
-        spaces = " \t\0\v\f".replace(self.delimiter, "")
+        spaces = " \t\0\v\f\x1a".replace(self.delimiter, "")
         if not lines.text.isascii() or any(space in lines.text for space in spaces):
             arrays = [trim(array) for array in arrays]
         if any(pc.binary_length(array).to_numpy().any() for array in arrays[width:]):

@@ -21,7 +21,7 @@ MOST_COUNTED = 1000
 LARGEST_EXACT_INTEGER = 2**53
 
 _PLAIN_INTEGER = re.compile("0|-?[1-9][0-9]*")
-_FAULT = re.compile(r"#[A-Z].*|Err:\d+|[-+]?(?i:inf|infinity)")
+_FAULT = re.compile(r"#[A-Z¡¿][A-Z/0]*[!?]|#N/?[AVD]|##+|Err:\d+|[-+]?(?i:inf|infinity)")
 
 
 class Evidence:

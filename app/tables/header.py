@@ -77,7 +77,9 @@ def find_header(sample: Sequence[Record], read: ReadOptions, settings: Settings)
 def _skip_titles(sample: Sequence[Record]) -> int:
     """Titles and export details are narrower than the table, or mostly empty."""
     width = median_high(row.span for row in sample[len(sample) // 2 :])
-    full = (at for at, row in enumerate(sample) if row.span >= width and row.filled * 2 > width)
+    margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in sample[-3:])
+    least = (width - margin) // 2 + 1
+    full = (at for at, row in enumerate(sample) if row.span >= width and row.filled >= least)
     at = next(full, 0)
     if at and any(map(is_number, sample[at].cells)) and not _is_numbered(sample[at].cells):
         # That is data, so the header is above it and lacks some names.

@@ -127,7 +127,8 @@ def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> Dataset
         labels = "text" if strays else evidence.labels
         stored.append(StoredColumn(spelled=spelled, labels=labels, strays=strays))
         notices += [strays.problem] if strays else evidence.notices(name)
-        notices += [percent_notice(name)] * (column.plan.unit == "%") + subtotal_notices(column)
+        notices += [percent_notice(name)] * (column.plan.unit == "%")
+        notices += column.typo_notices() + subtotal_notices(column)
     layout = Layout(block_rows=block_rows, columns=stored)
     return DatasetProfile(rows=survey.rows, columns=profiles, warnings=notices, layout=layout)
 

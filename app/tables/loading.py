@@ -1,26 +1,33 @@
 """Loads one block of a stored dataset."""
 
+import unicodedata
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from app.tables.profile import LabelType
 from models_core.table import BLANK, Coded, Label, Table, level_name
 
-_AS_LABEL: dict[LabelType, Callable[[Any], Label]] = {
+Levels = LabelType | Literal["level"]
+"""The type of a column's labels, or `level` for a text feature."""
+
+_FLAGS = {"true": True, "false": False}
+_AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
     "integer": int,
     "float": float,
-    "boolean": lambda text: text.lower() == "true",
+    "boolean": lambda text: _FLAGS.get(text.lower(), text),
     "text": level_name,
+    # So that a term has one name, whichever system saved its accents.
+    "level": partial(unicodedata.normalize, "NFC"),
 }
 
 
 class Field(NamedTuple):
     name: str
     stored_as: str
-    levels: LabelType | None
+    levels: Levels | None
     """The type of its levels, or None to load numbers."""
 
 
@@ -54,12 +61,12 @@ def coded_text(column: Any, as_label: Callable[[str], Label] = str) -> Coded:
         blank = texts.index("")
         codes = np.where(codes == blank, BLANK, codes - (codes > blank))
         del texts[blank]
-    return Coded(codes, texts if as_label is str else [as_label(text) for text in texts])
+    return Coded(codes, [as_label(text) for text in texts])
 
 
-def _coded(column: Any, is_text: bool, levels: LabelType) -> Coded:
+def _coded(column: Any, is_text: bool, levels: Levels) -> Coded:
     if is_text:
-        return coded_text(column.combine_chunks(), str if levels == "text" else _AS_LABEL[levels])
+        return coded_text(column.combine_chunks(), _AS_LABEL[levels])
     coded = Coded.from_numbers(column.to_numpy())
     return Coded(coded.codes, [_AS_LABEL[levels](level) for level in coded.levels])
 

@@ -10,7 +10,7 @@ from app.tables.options import DecimalMark
 MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "?"})
 """In lower case. They mean "missing" only where numbers are expected."""
 
-PADDING = "\0\t\n\v\f\r \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+PADDING = "\0\t\n\v\f\r\x1a \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 """What is trimmed from both ends of every name and value."""
 
 LONGEST_NUMBER = 400

@@ -55,6 +55,8 @@ SAME = {
     "names in capitals": HEADER.upper() + "\n" + BODY,
     "title": "Sales 2024\n\n" + CLEAN,
     "title padded by a spreadsheet": "Sales 2024,,\n,,\n" + CLEAN,
+    "title and a margin": csv_of([["", "", "", "", *row] for row in [["Sales", "", ""], *ROWS]]),
+    "end-of-file mark": CLEAN + "\x1a",
     "title with commas": "Sales, by plan\n" + csv_of(ROWS, delimiter=";"),
     "export details": "Exported,2024-05-01\nBy,Ann\nRows,4\n\n" + CLEAN,
     "details as wide as the table": "Exported,by,Ann\nFrom,the,ledger\n\n" + CLEAN,

@@ -6,7 +6,7 @@ import io
 import pytest
 
 from tests.support.server import body, problem, warning_codes
-from tests.tables.helpers import FORMATS, as_bytes, parquet_of
+from tests.tables.helpers import FORMATS, as_bytes, csv_of, parquet_of
 
 FILES = {
     "penguins": ("penguins.csv", "lda", ","),
@@ -112,3 +112,11 @@ def test_a_date_column_is_left_out_with_a_warning(server):
     model = server.upload("\n".join(dated), "linear", "rent")
     assert model["features"] == ["city", "size"]
     assert ["from"] in [warning["columns"] for warning in model["warnings"]]
+
+
+def test_spellings_of_one_level_give_one_coefficient(server):
+    cells = [("TRUE", "cafe\u0301", 13), ("true", "caf\xe9", 13), ("False", "caf\xe9", 3)]
+    cells += [("true", "bar", 11), ("false", "bar", 1)]
+    model = server.upload(csv_of([("open", "kind", "y"), *cells * 2]), "linear", "y")
+    coefficients = model["parameters"][0]["coefficients"]
+    assert coefficients == pytest.approx({"open=true": 10, "kind=caf\xe9": 2})

@@ -128,7 +128,8 @@ def test_numbers_with_many_strays_do_not_become_categories(store, cells):
         (["1st", "2nd", "3rd"], []),
         (["4a", "4b", "5a", "5b"], []),
         ([f"{n:04}-VHVEG" for n in range(2000)], []),
-        (["#FF0000", "#AB12CD", "#00FF00"], []),
+        (["#FF0000", "#AB12CD", "#NoFilter"], []),
+        (["pro", "basic", "pro."], ["similar_levels"]),
     ],
 )
 def test_codes_with_digits_are_categories(store, cells, warnings):
@@ -183,9 +184,14 @@ def test_dates_have_their_own_type(store, date):
 
 
 def test_booleans_in_any_case_are_the_same_levels(store):
-    stored = store(one_column(["TRUE", "False", "true", ""]))
+    stored = store(one_column(["TRUE", "False", "true", "", "NA"]))
     assert stored.types["x"] == "boolean"
-    assert typed(stored.columns()["x"]) == typed([True, False, True, None])
+    assert typed(stored.columns()["x"]) == typed([True, False, True, None, "NA"])
+
+
+def test_accents_are_composed_in_levels_and_left_alone_in_labels(store):
+    stored = store("x,y\ncafe\u0301,cafe\u0301\n")
+    assert stored.columns(algorithm="logistic") == {"x": ["caf\xe9"], "y": ["cafe\u0301"]}
 
 
 @pytest.mark.parametrize(
