@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from app.settings import Settings
-from models_core.blocks import Blocks, LocalBlocks, MemoryBudget
+from app.settings import MIB, Settings
+from models_core.blocks import Blocks, LocalBlocks, MemoryBudget, core_count
 from models_core.spec import Spec
 from models_core.table import Table
+
+WORKING_BYTES = 64 * MIB
+"""What one thread needs to read a block and work on it."""
 
 
 class ClusterUnavailable(Exception):
@@ -19,8 +22,9 @@ def open_blocks(
     settings: Settings, loaders: Sequence[Callable[[], Table]], rows: int, spec: Spec
 ) -> AbstractContextManager[Blocks[Table]]:
     if settings.dask_scheduler is None or rows < settings.cluster_min_rows:
-        # The other half is for the blocks that are being read and worked on.
-        return nullcontext(LocalBlocks(loaders, MemoryBudget(settings.max_job_bytes / 2)))
+        spare = settings.max_job_bytes - WORKING_BYTES * core_count()
+        # The other half is for samples, the solver's matrices and what the allocator holds back.
+        return nullcontext(LocalBlocks(loaders, MemoryBudget(max(spare, 0) / 2)))
     try:
         from app.trainer.cluster import cluster_blocks
     except ModuleNotFoundError as error:
