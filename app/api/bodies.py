@@ -23,7 +23,9 @@ async def read_body(receive: Receive) -> bytes:
             raise ClientDisconnect
         chunks.append(message.get("body", b""))
         if not message.get("more_body"):
-            return b"".join(chunks)
+            break
+    # A large join lets go of the GIL, so a thread spares the loop the whole copy.
+    return await asyncio.to_thread(b"".join, chunks) if len(chunks) > 16 else b"".join(chunks)
 
 
 def bounded(

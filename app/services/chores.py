@@ -3,11 +3,14 @@
 import asyncio
 import multiprocessing
 import os
+import pickle
 import signal
+import socket
 import threading
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from contextlib import suppress
+from io import BufferedRWPair
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
@@ -16,10 +19,11 @@ from app.errors import Refusal
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
-MOST_WORKERS = 4
+MOST_WORKERS = 8
 IDLE_SECONDS = 300
 NICENESS = 10
 SMALL_BYTES = 1 << 20
+_OTHER_END_DIED = (EOFError, ConnectionError, pickle.UnpicklingError)
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"PAR1")
 
 
@@ -37,7 +41,7 @@ class Chores:
                 worker = self._take() if reuse and self._idle else await asyncio.to_thread(_Worker)
                 try:
                     error, result = await asyncio.to_thread(worker.call, function, args)
-                except (EOFError, OSError):
+                except _OTHER_END_DIED:
                     worker.kill()
                     continue
                 except BaseException:
@@ -82,33 +86,44 @@ def _is_small(source: Path) -> bool:
 
 class _Worker:
     def __init__(self) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self._pipe, their_end = spawn.Pipe()
-        self._process = spawn.Process(target=_serve, args=(their_end,), name="chores")
-        self._process.start()
-        their_end.close()
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            spawn = multiprocessing.get_context("spawn")
+            self._process = spawn.Process(target=_serve, args=(theirs,), name="chores")
+            self._process.start()
+            self._stream = ours.makefile("rwb")
 
     def call(self, function: Callable[..., Any], args: object) -> tuple[Exception | None, Any]:
-        self._pipe.send((function, args))
-        error, result = self._pipe.recv()
+        _send(self._stream, (function, args))
+        error, result = pickle.load(self._stream)
         return error, result
 
     def kill(self) -> None:
         self._process.kill()
-        threading.Thread(target=self._process.join).start()
+        threading.Thread(target=self._reap).start()
+
+    def _reap(self) -> None:
+        self._process.join()
+        with suppress(OSError):
+            self._stream.close()
 
 
-def _serve(pipe: Connection) -> None:
+def _send(stream: BufferedRWPair, message: object) -> None:
+    """Large bytes go straight to the socket. A Pipe would copy them first, holding the GIL."""
+    pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
+    stream.flush()
+
+
+def _serve(connection: socket.socket) -> None:
     os.nice(NICENESS)
     # A stop signal reaches the whole process group, but the API is still draining its requests.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    while True:
-        try:
-            pipe.send(_attempt(*pipe.recv()))
-        except (EOFError, ConnectionError):
-            return
+    stream = connection.makefile("rwb")
+    with suppress(*_OTHER_END_DIED):
+        while True:
+            _send(stream, _attempt(*pickle.load(stream)))
 
 
 def _attempt(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Exception | None, Any]:

@@ -1,6 +1,7 @@
 """JSON from users to checked objects, with refusals in plain words."""
 
 import difflib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
@@ -110,6 +111,8 @@ def _explain(
         return f"{subject}: {message}."
     needs = " or ".join(wanted).replace(" or be ", " or ").replace("a valid ", "a ")
     needs = needs.replace("a integer", "an integer").replace(" after validation", "")
+    # Pydantic spells out a bound such as 1e-50 in full.
+    needs = re.sub(r"\d[\d.]{20,}", lambda digits: f"{float(digits[0]):g}", needs)
     if kind in ("too_short", "too_long"):
         return f"{subject} should {needs}."
     return f"{subject} should {needs}, not {_describe(faults[0].get('input'))}."

@@ -67,7 +67,7 @@ def test_unreadable_json_is_explained(text, expected):
         ),
         (
             {"options": {"class_weight": {"a": 0}}},
-            "`options.class_weight.a` should be greater than 0, not 0.",
+            "`options.class_weight.a` should be greater than or equal to 1e-50, not 0.",
         ),
         ({"rows": [{}, [1], [2]]}, "`rows[1]` should be a JSON object, not a list."),
         ({"selection": {}}, "`selection.method` is required."),
