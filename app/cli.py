@@ -60,11 +60,13 @@ def serve(
 @cli.command()
 def trainer() -> None:
     """Migrate the database, then run one trainer and no API."""
+    from app.logs import log
     from app.trainer.loop import run_trainer
 
     settings = _settings()
     with _plain_errors():
         _prepare_storage(settings)
+        log.configure(settings, "trainer")
         run_trainer(settings)
 
 

@@ -20,21 +20,29 @@ def main(role: str, parent: str, *arguments: str) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     lifeline.die_with_parent(int(parent), signal.SIGKILL if role == "fitter" else signal.SIGTERM)
     if role == "api":
-        _run_api(*arguments)
+        # Scoring multiplies small matrices, where BLAS threads would only spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from app.logs import log
+    from app.settings import Settings
+
+    settings = Settings()
+    log.configure(settings, role)
+    if role == "api":
+        _run_api(socket.socket(fileno=int(arguments[0])))
     elif role == "trainer":
-        _run_trainer()
+        from app.trainer.loop import run_trainer
+
+        run_trainer(settings)
     else:
-        _run_fitter(*arguments)
+        from app.trainer.fitter import serve_fits
+
+        serve_fits(settings, int(arguments[0]), Path(arguments[1]))
 
 
-def _run_api(listener: str) -> None:
-    # Scoring multiplies small matrices, where BLAS threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+def _run_api(listener: socket.socket) -> None:
     import uvicorn
 
     from app.api.factory import create_app
-    from app.logs import log
-    from app.settings import Settings
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: object) -> None:
@@ -42,7 +50,6 @@ def _run_api(listener: str) -> None:
             lifeline.begin_stopping()
             self.should_exit = True
 
-    log.configure(Settings(), "api")
     config = uvicorn.Config(
         create_app(),
         loop="uvloop",
@@ -58,20 +65,7 @@ def _run_api(listener: str) -> None:
         timeout_graceful_shutdown=lifeline.DRAIN_SECONDS,
     )
     gc.freeze()  # Or each full collection would pause requests to walk all that was imported.
-    Server(config).run([socket.socket(fileno=int(listener))])
-
-
-def _run_trainer() -> None:
-    from app.settings import Settings
-    from app.trainer.loop import run_trainer
-
-    run_trainer(Settings())
-
-
-def _run_fitter(pipe: str, folder: str) -> None:
-    from app.trainer.fitter import serve_fits
-
-    serve_fits(int(pipe), Path(folder))
+    Server(config).run([listener])
 
 
 if __name__ == "__main__":

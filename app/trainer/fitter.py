@@ -34,9 +34,7 @@ _NICENESS = 10
 _PROGRESS_SECONDS = 0.1
 
 
-def serve_fits(descriptor: int, folder: Path) -> None:
-    settings = Settings()
-    log.configure(settings, "fitter")
+def serve_fits(settings: Settings, descriptor: int, folder: Path) -> None:
     _give_way()
     pipe = Connection(descriptor)
     warm_up = rehearsals(folder)

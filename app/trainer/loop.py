@@ -27,7 +27,6 @@ _MOST_IDLE_BYTES = 600 * MIB
 
 def run_trainer(settings: Settings) -> None:
     """Returns after a stop signal, having handed back the job in hand."""
-    log.configure(settings, "trainer")
     for number in lifeline.STOP_SIGNALS:
         signal.signal(number, lifeline.begin_stopping)
     bell = Bell(settings)
@@ -96,7 +95,7 @@ class Trainer:
         while time.monotonic() < until and self._fitter.has_started == had_started:
             if lifeline.stopping.is_set() or self._bell.has_rung():
                 return
-            time.sleep(_TICK_SECONDS / 2)
+            time.sleep(_TICK_SECONDS)
 
     def _work(self, job: Job) -> None:
         attempt, began = job.attempt, time.monotonic()

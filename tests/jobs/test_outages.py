@@ -18,6 +18,7 @@ def test_cached_models_serve_while_postgresql_is_down_and_all_recovers(start_ser
     cached, uncached = server.train(**harness.request(1)), server.train(**harness.request(2))
     body(server.client.put("/aliases/live", json={"model_id": cached["id"]}))
     answer = server.probability("live", ROWS)
+    assert server.probability(cached, ROWS) == answer
     running = harness.submit(server, harness.slow_request(iterations=2000))
     fitter = harness.started(server.process, running)
     fitter.suspend()
