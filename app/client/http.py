@@ -44,6 +44,10 @@ class Client:
         # httpx would quote a malformed header, key and all, in its error.
         if not (key.isascii() and key.isprintable()):
             raise ClientError("invalid_key", "An API key holds only printable ASCII characters.")
+        if not url.lower().startswith(("http://", "https://")):
+            raise ClientError(
+                "invalid_url", "The server's URL must begin with http:// or https://."
+            )
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         try:
             self._http = httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT)

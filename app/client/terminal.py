@@ -29,7 +29,8 @@ def printable(text: str) -> str:
 
 
 def _say(line: str = "", *, err: bool = False) -> None:
-    typer.echo(printable(line), err=err)
+    encoding = sys.stdout.encoding
+    typer.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 @contextmanager

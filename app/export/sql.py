@@ -44,8 +44,8 @@ MAX_COLUMNS = 1_600
 """PostgreSQL's limit, and the lowest of the three."""
 MAX_NAME_BYTES = 63
 """PostgreSQL cuts longer names short."""
-MAX_CONSTANTS = 200_000
-"""Past this, the databases spend minutes and gigabytes on planning the query."""
+MAX_CONSTANTS = 50_000
+"""Past this, SQLite and DuckDB spend minutes on planning the query."""
 EXP_LIMIT = 500
 """PostgreSQL raises an error where EXP, or a product with its result, overflows or underflows."""
 FENCE = "LIMIT 1000000000000000000 OFFSET 0"

@@ -13,6 +13,7 @@ from models_core.results import TermEstimate
 
 MOST_BARS = 12
 MOST_CLASSES = 5
+WIDE_LABEL = 48
 STRIPE = "#f5f7fa"
 
 
@@ -20,7 +21,7 @@ def ranked_axes(across: str, names: list[str], width: float, row_height: float =
     """Axes with a named row at 0, 1, 2 and so on, from the top down."""
     height = max(0.8 + row_height * len(names), 1.6)
     axes = canvas.new_axes(across, "", width=width, height=height)
-    room = 48 if width > canvas.HALF else 24
+    room = WIDE_LABEL if width > canvas.HALF else 24
     axes.set_yticks(range(len(names)), [canvas.short(name, room) for name in names])
     axes.tick_params(axis="y", length=0, labelcolor=canvas.INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
@@ -55,7 +56,7 @@ def coefficients(model: Model, sample: Sample | None) -> Plot:
     moving = [at for at, row in enumerate(effects) if row.any()] or [0]
     scores = moving[:MOST_CLASSES]
     shown = largest(np.abs(effects[scores]).max(axis=0))
-    labels = [names[at] + _against(predictor, predictor.terms[at]) for at in shown]
+    labels = [_with_baseline(names[at], predictor, predictor.terms[at]) for at in shown]
     axes = ranked_axes(_effect_name(model), labels, canvas.FULL, 0.2 + 0.06 * len(scores))
     axes.axvline(0, color=canvas.GREY, linewidth=0.8)
     for row in range(0, len(shown), 2):
@@ -79,12 +80,13 @@ def coefficients(model: Model, sample: Sample | None) -> Plot:
     return canvas.finish(axes, "Coefficients", caption, legend)
 
 
-def _against(predictor: Predictor, term: Term) -> str:
-    """Names the baseline of a term that is one level."""
+def _with_baseline(name: str, predictor: Predictor, term: Term) -> str:
+    """A term that is one level also names the level that it is measured against, if that fits."""
     column = predictor.inputs[encoded_columns(predictor.inputs)[term[0]][0]]
-    if isinstance(column, CategoryInput) and len(term) == 1:
-        return f" vs {canvas.short(column.levels[0], 18)}"
-    return ""
+    if not isinstance(column, CategoryInput) or len(term) > 1:
+        return name
+    full = f"{name} vs {words.label(column.levels[0])}"
+    return full if len(full) <= WIDE_LABEL else name
 
 
 def _effect_name(model: Model) -> str:

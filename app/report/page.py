@@ -38,7 +38,7 @@ def _templates() -> "Environment":
     templates.globals["policy"] = CONTENT_SECURITY_POLICY
     templates.filters |= {
         "count": words.count,
-        "figure": words.figure,
+        "figure": lambda *args: words.figure(*args).replace("-", "−"),
         "label": words.label,
         "p_value": words.p_value,
         "percent": words.percent,

@@ -1,5 +1,6 @@
 """Figures and findings in plain words, for the report and for the `train` command."""
 
+import math
 from dataclasses import dataclass
 
 from models_core.results import ClassificationScores, Convergence, Metrics, RegressionScores
@@ -23,6 +24,7 @@ MEASURES = {
     "rmse": ("RMSE", "Like MAE, but large errors count for more."),
     "r2": ("R²", "The share of the variation that it explains; 1 is perfect."),
 }
+FEW_ROWS = 200
 SHARES = ("accuracy", "precision", "recall")
 
 
@@ -30,7 +32,7 @@ def figure(value: float | None, digits: int = 4) -> str:
     if value is None:
         return UNDEFINED
     plain = 10**digits / 10 <= abs(value) < 1e12
-    return (f"{value:,.0f}" if plain else f"{value + 0.0:.{digits}g}").replace("-", "−")
+    return f"{value:,.0f}" if plain else f"{value + 0.0:.{digits}g}"
 
 
 def percent(share: float | None) -> str:
@@ -80,7 +82,7 @@ def _measured(field: str, value: float | None) -> str:
         return percent(value)
     if value is None or field in ("mae", "rmse") or abs(value) >= 1000:
         return figure(value)
-    return f"{round(value, 3) + 0.0:.3f}".replace("-", "−")
+    return f"{round(value, 3) + 0.0:.3f}"
 
 
 def verdict(metrics: Metrics) -> list[str]:
@@ -92,6 +94,8 @@ def verdict(metrics: Metrics) -> list[str]:
         where = f"On the {count(scores.rows, 'row')} that it learnt from"
     if isinstance(scores, ClassificationScores):
         sentences = _classifier_verdict(scores, where)
+        if metrics.test and scores.accuracy is not None and 0 < scores.rows < FEW_ROWS:
+            sentences.append(_margin_of_error(scores.accuracy, scores.rows))
     else:
         sentences = _regression_verdict(scores, where)
     if not metrics.test:
@@ -108,6 +112,17 @@ def _classifier_verdict(scores: ClassificationScores, where: str) -> list[str]:
             _gain(1 - scores.accuracy, 1 - trivial, "The model makes {} fewer mistakes than that."),
         ]
     return sentences
+
+
+def _margin_of_error(share: float, rows: int) -> str:
+    """Wilson's 95% interval, which holds near 0% and 100% too."""
+    extra = 1.96**2 / rows
+    middle = (share + extra / 2) / (1 + extra)
+    reach = math.sqrt(max(extra * share * (1 - share), 0) + extra**2 / 4) / (1 + extra)
+    return (
+        "With so few test rows, its true accuracy may be anywhere from "
+        f"{abs(middle - reach):.0%} to {middle + reach:.0%}."
+    )
 
 
 def _regression_verdict(scores: RegressionScores, where: str) -> list[str]:
@@ -135,4 +150,5 @@ def convergence(report: Convergence) -> str:
         return "The fit was solved exactly, in one step, so there is no cost curve."
     steps = count(report.iterations, "iteration")
     ending = f"converged after {steps}" if report.converged else f"had not converged after {steps}"
-    return f"The fit {ending} of the `{report.solver}` solver. It stopped on `{report.reason}`."
+    reason = report.reason.replace("_", " ")
+    return f"The fit {ending} (solver: {report.solver}; stopping rule: {reason})."

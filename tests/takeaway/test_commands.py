@@ -127,6 +127,7 @@ def test_a_terminal_gets_a_progress_bar_and_no_escape_from_the_data(server, tmp_
             "Cannot read absent.csv",
         ),
         ([*TRAIN, "--spec", '{"options": {"l2": NaN}}'], "spec"),
+        ([*TRAIN, "--url", "127.0.0.1:1"], "must begin with http://"),
         (["predict", "nobody", NEW_CUSTOMERS], "No model has the ID or alias 'nobody'"),
     ],
 )

@@ -241,6 +241,10 @@ def test_sql_of_a_model_without_features_gives_its_intercept(database):
         (lambda: to_sql(predictor(category("a", "b\0")), "t"), "SQL cannot express the NUL"),
         (lambda: to_sql(predictor(number()), "schema."), "an empty name"),
         (lambda: to_sql(predictor(*wide(1_601)[0]), "t"), "1,600 columns"),
+        (
+            lambda: to_sql(predictor(*wide(600)[0], classes=[*range(90)], link="sign"), "t"),
+            "50,000 coefficients",
+        ),
         (lambda: to_sql(predictor(number()), "t", ["Prediction"]), "also a column of the result"),
         (lambda: to_sql(predictor(number(), classes=[1, "a"], link="sign"), "t"), "mixed types"),
         (lambda: to_onnx(predictor(number(), classes=[1, 2**63], link="sign")), "beyond 64 bits"),

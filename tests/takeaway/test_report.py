@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from statsmodels.stats.proportion import proportion_confint
 
 from tests.support.server import body, problem
 from tests.takeaway.data import FEATURES, customers
@@ -70,10 +71,10 @@ def test_it_opens_with_quality_and_warnings_and_its_figures_are_the_models(serve
     assert f"On {test['rows']} rows held back from training" in opening
     assert f"the model is right {test['accuracy']:.1%} of the time" in opening
     assert f"would be right {test['baseline']['accuracy']:.1%} of the time" in opening
+    low, high = proportion_confint(test["accuracy"] * test["rows"], test["rows"], method="wilson")
+    assert f"from {low:.0%} to {high:.0%}" in opening
     assert leaves["warnings"]
-    assert all(
-        warning["message"].partition("`")[0].strip() in opening for warning in leaves["warnings"]
-    )
+    assert all(warning["message"] in opening for warning in leaves["warnings"])
 
     [[right, wrong], _] = test["confusion_matrix"]
     assert re.search(rf"no {right} \d+% {wrong} \d+% yes", text)
