@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from models_core.arrays import Codes, Floats, Ints
 from models_core.blocks import Blocks
@@ -48,6 +49,8 @@ class Design:
     """0 for regression. Otherwise at least 2, and each occurs in the rows."""
     standardize: bool
     """Whether penalties, gradient descent and the perceptron see the terms standardised."""
+    surveys: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What fits have learnt of these rows, so that a path of penalties learns it once."""
 
     @property
     def terms(self) -> int:

@@ -42,7 +42,7 @@ def fit(
     )
     # Trial steps may overflow, and the solvers step back from those that do.
     with one_blas_thread(), np.errstate(all="ignore"):
-        survey = Survey(design, intercept=options.intercept, seed=seed, scores=scores)
+        survey = Survey.of(design, intercept=options.intercept, seed=seed, scores=scores)
         fitted = ALGORITHMS[algorithm](survey, Request(options, seed, infer, start, on_iteration))
     if not (np.isfinite(fitted.coefficients).all() and np.isfinite(fitted.intercepts).all()):
         raise DataError("overflow", "A coefficient is too large to hold. Rescale the columns.")

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from models_core.algorithms.request import Request
+from models_core.algorithms.request import NOT_A_REGRESSION, Request
 from models_core.algorithms.survey import Survey
 from models_core.arrays import Floats
 from models_core.design import Fit
@@ -51,7 +51,7 @@ def fit_lda(survey: Survey, request: Request) -> Fit:
         ),
         dropped=terms.dropped,
         notices=[SINGULAR] if (np.abs(along_axes[:, is_flat]) > 1e-4).any() else [],
-        no_inference_reason="Standard errors are given for linear and logistic regression only.",
+        no_inference_reason=NOT_A_REGRESSION,
     )
 
 

@@ -89,6 +89,10 @@ def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
         reuse = 2 + problem.size // PARAMETERS_PER_PASS
     if problem.firth:
         return Minimum(problem, newton(objective, theta, run, reuse=MIN_REUSE))
+    if start is None and not problem.penalty.l1 and survey.is_nearly_uncorrelated:
+        # The identity is then a better guide than a sample's Gram matrix, noise and all.
+        guide = _hessian_at_zero(problem, None)
+        return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
     if survey.sample is None:
         guide = _hessian_at_zero(problem, survey.gram) if start is None else None
         return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
@@ -102,10 +106,16 @@ def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
     guide = Curvature(sampled.hessian(theta), objective.l1)
     is_settled = sample_loss.largest_move(guide.step(sampled.at(theta))) < SETTLED_MOVE
     solution = newton(objective, theta, run, guide=guide, reuse=max(reuse, MIN_REUSE))
-    is_known = is_settled and problem.penalty == NO_PENALTY and survey.sample_has_full_rank
+    is_known = is_settled and problem.penalty == NO_PENALTY and survey.sample.has_full_rank
     return Minimum(problem, solution, is_known)
 
 
-def _hessian_at_zero(problem: Problem, gram: Floats) -> Curvature:
-    hessian = problem.loss.hessian_at_zero(problem.basis.project_gram(gram))
-    return Curvature(hessian + np.diag(problem.objective.l2), problem.objective.l1)
+def _hessian_at_zero(problem: Problem, gram: Floats | None) -> Curvature:
+    """From the chunks' Gram matrix, or with None as if the terms were uncorrelated."""
+    basis, objective = problem.basis, problem.objective
+    if gram is None:
+        gram = np.diag((problem.survey.varying.basis.scale / basis.scale)[basis.kept] ** 2)
+    else:
+        gram = basis.project_gram(gram)
+    hessian = problem.loss.hessian_at_zero(gram) + np.diag(objective.l2)
+    return Curvature(hessian, objective.l1, is_shape_only=True)

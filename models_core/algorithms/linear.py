@@ -59,7 +59,7 @@ def fit_linear(survey: Survey, request: Request) -> Fit:
     objective = _objective(survey, basis, penalty)
     equations = NormalEquations(survey.design, basis, weight, objective.l2, factored.factor)
 
-    if _wants_exact(request):
+    if not penalty.l1 and (request.leaves_all_to_auto or request.solver == "exact"):
         coefficients, squares = _solve(survey, equations, factored.condition)
         cost = squares / 2 + objective.penalty(basis.from_units(coefficients[None])[0])
         report = Convergence(
@@ -82,13 +82,6 @@ def fit_linear(survey: Survey, request: Request) -> Fit:
         ],
     )
     return _with_inference(fit, survey, factored, squares * weight) if request.infer else fit
-
-
-def _wants_exact(request: Request) -> bool:
-    options = request.options
-    controls = (options.initial, options.max_iterations, options.tolerance)
-    is_plain = request.solver == "auto" and controls == (None, None, None)
-    return not request.penalty.l1 and (is_plain or request.solver == "exact")
 
 
 def _factor_independent(survey: Survey) -> _Factored:
@@ -190,8 +183,8 @@ def _exact_fit(survey: Survey, basis: Basis, penalty: Penalty) -> list[Notice]:
     if penalty != NO_PENALTY or terms <= rows or len(basis) < rows:
         return []
     message = (
-        f"There are {terms:,} coefficients to estimate from {rows:,} rows, so the earlier terms fit "
-        'every row exactly and the rest are left out. Set `l2` or `l1`, for example to "auto".'
+        f"There are {terms:,} coefficients to estimate from {rows:,} rows, so the earlier terms "
+        'fit every row exactly and the rest are left out. Set `l2` or `l1`, for example to "auto".'
     )
     return [Notice(code="too_few_rows", message=message)]
 

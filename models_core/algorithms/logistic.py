@@ -51,7 +51,7 @@ def fit_logistic(survey: Survey, request: Request) -> Fit:
         return _fit(survey, request, request.penalty)
 
     probes, separating = _probe(survey, request)
-    reusable = probes if _is_default_run(request) else None
+    reusable = probes if request.leaves_all_to_auto else None
     if separating is None:
         return _fit(survey, request, NO_PENALTY, reusable)
     if options.l2 is None:
@@ -66,12 +66,6 @@ def fit_logistic(survey: Survey, request: Request) -> Fit:
         separating=separating,
         no_inference_reason="Under separation the usual estimates do not exist. Try `firth`.",
     )
-
-
-def _is_default_run(request: Request) -> bool:
-    options = request.options
-    controls = (options.initial, options.max_iterations, options.tolerance)
-    return request.solver == "auto" and controls == (None, None, None)
 
 
 def _problems(survey: Survey, options: Options, penalty: Penalty) -> tuple[Terms, list[Problem]]:
@@ -90,7 +84,7 @@ def _probe(survey: Survey, request: Request) -> tuple[list[Minimum] | None, list
         return None, separating
     # A warm start may lie far out along a separating direction, where the signs have faded.
     plain = Request(Options(), request.seed, False, None, request.on_iteration)
-    if not _is_default_run(request):
+    if not request.leaves_all_to_auto:
         plain = replace(plain, on_iteration=None)
     minima = []
     for problem in _problems(survey, request.options, NO_PENALTY)[1]:
@@ -112,11 +106,20 @@ def _solve(problem: Problem, request: Request) -> Minimum:
         is_one_of_several = len(start) > problem.scores
         start = start[problem.positive] if is_one_of_several else start.ravel()
     if request.solver == "auto":
-        solver = "lbfgs" if problem.is_too_wide_for_newton else "newton"
-        return find_minimum(problem, start, start_run(solver, options, request.on_iteration))
-    run: Run = start_run(request.solver, options, request.on_iteration)
+        return find_minimum(problem, start, _auto_run(problem, request))
+    run = start_run(request.solver, options, request.on_iteration)
     start = np.zeros(problem.size) if start is None else start
     return Minimum(problem, minimize(problem.objective, start, run, options.learning_rate))
+
+
+def _auto_run(problem: Problem, request: Request) -> Run:
+    if problem.is_too_wide_for_newton:
+        return start_run("lbfgs", request.options, request.on_iteration)
+    run = start_run("newton", request.options, request.on_iteration)
+    if request.options.tolerance is None and problem.penalty != NO_PENALTY and problem.survey.pilot:
+        # The last step then starts within a hundredth of a standard error of the minimum.
+        run.tolerance = 0.01 / problem.survey.moments.rows**0.5
+    return run
 
 
 def _fit(

@@ -8,7 +8,14 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.design import Design
 from models_core.errors import DataError
-from models_core.solvers.chunks import Chunk, Chunker, Sums, column_sums, fold_chunks, sum_chunks
+from models_core.solvers.chunks import (
+    Chunk,
+    Chunker,
+    column_sums,
+    fold_chunks,
+    sum_chunks,
+    weighted_gram,
+)
 
 # Variation below this share of a term's size is rounding, as between 0.1 + 0.2 and 0.3.
 ROUNDING = 1e-15
@@ -25,6 +32,7 @@ class Moments:
     variances: Floats
     """Exactly 0 for a constant term."""
     rows: int
+    categorical_columns: int
     log_weight: float
     """Σ log w."""
     target_mean: float
@@ -39,6 +47,7 @@ class _Tally:
     """Of some rows. `means` and `squares` are of the dense terms and then the target."""
 
     rows: int
+    categorical_columns: int
     weight: float
     log_weight: float
     means: Floats
@@ -68,6 +77,7 @@ def moments(design: Design) -> Moments:
         scales=np.where(term_variances > 0, np.sqrt(term_variances), 1.0),
         variances=term_variances,
         rows=tally.rows,
+        categorical_columns=tally.categorical_columns,
         log_weight=tally.log_weight,
         target_mean=float(tally.means[-1]),
         target_variance=float(variances[-1]),
@@ -79,7 +89,7 @@ def moments(design: Design) -> Moments:
 def covariance(design: Design) -> Floats:
     """Terms × terms, with the total weight as divisor."""
     found = moments(design)
-    (gram,) = sum_chunks(design, centering_chunker(design, found), _gram)
+    (gram,) = sum_chunks(design, centering_chunker(design, found), weighted_gram)
     means = gram[0, 1:] / found.weight
     varies = found.variances > 0
     return np.asarray(gram[1:, 1:] / found.weight - np.outer(means, means)) * np.outer(
@@ -93,10 +103,6 @@ def centering_chunker(design: Design, found: Moments) -> Chunker:
     return Chunker.of(design, means if (means**2 > SMALL_OFFSET**2 * variances).any() else None)
 
 
-def _gram(chunk: Chunk) -> Sums:
-    return (chunk.gram(chunk.weight),)
-
-
 def _tally(classes: int, levels: int, chunk: Chunk) -> _Tally:
     labels = chunk.target.astype(np.intp) if classes > 1 else np.zeros(len(chunk), np.intp)
     class_weights = np.bincount(labels, chunk.weight, classes).astype(np.float64)
@@ -108,7 +114,9 @@ def _tally(classes: int, levels: int, chunk: Chunk) -> _Tally:
     means, squares = np.concatenate(list(spreads), axis=1)
     by_level = level_weights.reshape(classes, -1)[:, 1:].astype(np.float64)
     log_weight = 0.0 if chunk.weight is None else float(np.log(chunk.weight).sum())
-    return _Tally(len(chunk), weight, log_weight, means, squares, class_weights, by_level)
+    return _Tally(
+        len(chunk), cells.shape[1], weight, log_weight, means, squares, class_weights, by_level
+    )
 
 
 def _spread(columns: Floats, chunk: Chunk, weight: float) -> Floats:
@@ -137,6 +145,7 @@ def _merge(a: _Tally, b: _Tally) -> _Tally:
     weight, gap = a.weight + b.weight, b.means - a.means
     return _Tally(
         a.rows + b.rows,
+        a.categorical_columns,
         weight,
         a.log_weight + b.log_weight,
         a.means + gap * (b.weight / weight),

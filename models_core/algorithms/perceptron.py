@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from models_core.algorithms.perceptron_passes import Schedule, State
-from models_core.algorithms.request import Request, score_count
+from models_core.algorithms.request import NOT_A_REGRESSION, Request, score_count
 from models_core.algorithms.survey import Survey
 from models_core.arrays import Floats, Ints
-from models_core.design import Design, DesignBlock, Fit
+from models_core.design import Design, Fit
 from models_core.errors import DataError, Notice
 from models_core.solvers.basis import Basis
 from models_core.solvers.chunks import Chunk, Chunker, fold_chunks
@@ -18,29 +18,16 @@ from models_core.solvers.objective import Run
 RATE = 0.25
 MIN_PASSES, MAX_PASSES = 10, 1_000
 # The default budget, and the work between two reports of progress, in cells visited.
-BUDGET_CELLS = 500_000_000
+BUDGET_CELLS = 200_000_000
 REPORT_CELLS = 20_000_000
+# Visiting a row costs as much as this many of its cells.
+ROW_CELLS = 20
 
 
 def fit_perceptron(survey: Survey, request: Request) -> Fit:
-    design, options, terms = survey.design, request.options, survey.distinct
+    design, terms = survey.design, survey.distinct
     basis = _basis(survey, terms.basis)
-    schedule = _schedule(design, basis, request)
-    scores = score_count(design)
-    positives = np.arange(design.classes)[-scores:]
-    weights = np.zeros((scores, 1 + design.terms))
-    if options.initial is not None:
-        weights[:, basis.kept] = replace(request, start=None).starting_point(basis, scores)
-    state = State(weights, np.zeros_like(weights), positives)
-
-    cells = survey.moments.rows * schedule.cells_per_row * scores
-    budget = options.max_iterations or min(max(BUDGET_CELLS // cells, MIN_PASSES), MAX_PASSES)
-    run = Run("perceptron", budget, 0, request.on_iteration, first_iteration=1)
-    while not (state.is_done or run.is_spent):
-        passes = min(max(REPORT_CELLS // cells, 1), budget - state.passes)
-        state, mistakes = design.blocks.in_one_place(partial(schedule.run, state, passes))
-        for weight in mistakes:
-            run.record(weight / (survey.moments.weight * scores))
+    state, run = _train(survey, basis, request)
 
     is_clean = state.positives < 0
     averaged = state.weights - state.timed_changes / state.seen
@@ -49,19 +36,45 @@ def fit_perceptron(survey: Survey, request: Request) -> Fit:
     if not np.isfinite(coefficients).all():
         raise DataError("diverged", "The weights overflowed. Use a smaller `learning_rate`.")
     if is_clean.any() and survey.intercept:
-        coefficients[is_clean, 0] += _tie_breaks(
-            design, coefficients[is_clean], positives[is_clean]
-        )
-    report = run.finish(theta, "no_mistakes" if state.is_done else "max_iterations").convergence
+        positives = _positives(design)[is_clean]
+        coefficients[is_clean, 0] += _tie_breaks(design, coefficients[is_clean], positives)
     return Fit(
         intercepts=coefficients[:, 0],
         coefficients=coefficients[:, 1:],
         link="sign",
-        convergence=report,
+        convergence=run.report("no_mistakes" if state.is_done else "max_iterations"),
         dropped=terms.dropped,
-        notices=[] if state.is_done else [_not_converged(state.passes)],
-        no_inference_reason="Standard errors are given for linear and logistic regression only.",
+        notices=[] if state.is_done else [_not_converged(run.iterations)],
+        no_inference_reason=NOT_A_REGRESSION,
     )
+
+
+def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
+    design, options, scores = survey.design, request.options, score_count(survey.design)
+    weights = np.zeros((scores, 1 + design.terms))
+    if options.initial is not None:
+        weights[:, basis.kept] = replace(request, start=None).starting_point(basis, scores)
+    random = None if options.shuffle is False else np.random.default_rng(request.seed)
+    state = State(weights, np.zeros_like(weights), _positives(design), random)
+
+    factor = np.zeros(1 + design.terms)
+    factor[basis.kept] = 1 / basis.scale[basis.kept]
+    rows, width = survey.moments.rows, design.dense_terms + survey.moments.categorical_columns + 2
+    schedule = Schedule(rows, width, basis.center, factor, options.learning_rate or RATE)
+
+    cells = rows * (width + ROW_CELLS) * scores
+    budget = options.max_iterations or min(max(BUDGET_CELLS // cells, MIN_PASSES), MAX_PASSES)
+    run = Run("perceptron", budget, 0, request.on_iteration, first_iteration=1)
+    while not (state.is_done or run.is_spent):
+        passes = min(max(REPORT_CELLS // cells, 1), budget - run.iterations)
+        state, mistakes = design.blocks.in_one_place(partial(schedule.run, state, passes))
+        for weight in mistakes:
+            run.record(weight / (survey.moments.weight * scores))
+    return state, run
+
+
+def _positives(design: Design) -> Ints:
+    return np.arange(design.classes)[-score_count(design) :]
 
 
 def _basis(survey: Survey, basis: Basis) -> Basis:
@@ -69,27 +82,6 @@ def _basis(survey: Survey, basis: Basis) -> Basis:
     basis = survey.textbook_basis(basis)
     is_dense = np.arange(len(basis.scale)) <= survey.design.dense_terms
     return replace(basis, center=basis.center * is_dense, scale=np.where(is_dense, basis.scale, 1))
-
-
-def _schedule(design: Design, basis: Basis, request: Request) -> Schedule:
-    shapes = list(design.blocks.map(_shape))
-    columns = np.full(2 + design.terms, -1, dtype=np.int32)
-    columns[basis.kept] = basis.kept
-    dense = slice(1, 1 + design.dense_terms)
-    return Schedule(
-        block_rows=[rows for rows, _ in shapes],
-        center=basis.center[dense],
-        factor=(columns[dense] >= 0) / basis.scale[dense],
-        columns=columns[dense.stop :],
-        cells_per_row=design.dense_terms + shapes[0][1] + 2,
-        bias_input=float(request.options.intercept),
-        rate=request.options.learning_rate or RATE,
-        seed=None if request.options.shuffle is False else request.seed,
-    )
-
-
-def _shape(block: DesignBlock) -> tuple[int, ...]:
-    return block.indicators.shape
 
 
 def _tie_breaks(design: Design, coefficients: Floats, positives: Ints) -> Floats:

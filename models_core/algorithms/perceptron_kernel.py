@@ -3,60 +3,61 @@
 from collections.abc import Callable
 from functools import cache
 
-from models_core.arrays import Codes, Floats, Ints
+import numpy as np
 
-SIGNATURE = (
-    "void(f8[:, ::1], i4[:, ::1], f8[::1], f8[::1], intp[::1], intp[::1], f8[:, ::1], f8[:, ::1], "
-    "f8[::1], f8, f8)"
-)
+from models_core.arrays import Codes, Floats, Ints
 
 
 def _learn(
     dense: Floats,
-    columns: Codes,
+    indicators: Codes,
     target: Floats,
-    rates: Floats,
+    row_weights: Floats,
     order: Ints,
+    center: Floats,
+    factor: Floats,
     positives: Ints,
     weights: Floats,
     timed_changes: Floats,
     mistakes: Floats,
+    rate: float,
     seen: float,
-    bias_input: float,
 ) -> None:
     """Apply the rule to the rows in `order`, for each class in `positives` that is not −1.
 
-    A row of `weights` is the intercept, the dense terms and then the `columns`, where −1 is none.
+    The input is (column − center) × factor for the columns [1, dense terms, indicator terms].
     `timed_changes` sums each change times the rows seen before it, which gives the mean weights.
     """
     width = dense.shape[1]
+    x = np.empty(width)
     for row in order:
-        x = dense[row]
+        for j in range(width):
+            x[j] = (dense[row, j] - center[1 + j]) * factor[1 + j]
         for k in range(len(positives)):
             if positives[k] < 0:
                 continue
-            w = weights[k]
             score = 0.0
             for j in range(width):
-                score += w[1 + j] * x[j]
-            for column in columns[row]:
-                if column >= 0:
-                    score += w[column]
+                score += weights[k, 1 + j] * x[j]
+            for j in range(indicators.shape[1]):
+                if indicators[row, j] >= 0:
+                    score += weights[k, 1 + width + indicators[row, j]]
             is_positive = target[row] == positives[k]
-            if (score >= -w[0]) == is_positive:
+            if (score >= -weights[k, 0]) == is_positive:
                 continue
-            mistakes[k] += rates[row]
-            change = rates[row] if is_positive else -rates[row]
-            timed, u = change * seen, timed_changes[k]
-            w[0] += change * bias_input
-            u[0] += timed * bias_input
+            mistakes[k] += row_weights[row]
+            change = row_weights[row] * (rate if is_positive else -rate)
+            timed = change * seen
+            weights[k, 0] += change * factor[0]
+            timed_changes[k, 0] += timed * factor[0]
             for j in range(width):
-                w[1 + j] += change * x[j]
-                u[1 + j] += timed * x[j]
-            for column in columns[row]:
-                if column >= 0:
-                    w[column] += change
-                    u[column] += timed
+                weights[k, 1 + j] += change * x[j]
+                timed_changes[k, 1 + j] += timed * x[j]
+            for j in range(indicators.shape[1]):
+                if indicators[row, j] >= 0:
+                    column = 1 + width + indicators[row, j]
+                    weights[k, column] += change * factor[column]
+                    timed_changes[k, column] += timed * factor[column]
         seen += 1
 
 
@@ -64,7 +65,13 @@ def _learn(
 def kernel() -> Callable[..., None]:
     """`_learn`, compiled once for a machine and then read from Numba's cache on disk."""
     import numba
+    from numba import float64, int32, intp
 
-    compiler = numba.njit(SIGNATURE, nogil=True, fastmath={"reassoc"}, cache=True)
+    # One signature, which takes read-only arrays too, means one compilation.
+    inputs = (float64[:, ::1], int32[:, ::1], float64[::1], float64[::1], intp[::1])
+    inputs += (float64[::1], float64[::1], intp[::1])
+    outputs = (float64[:, ::1], float64[:, ::1], float64[::1])
+    signature = (*(array.copy(readonly=True) for array in inputs), *outputs, float64, float64)
+    compiler = numba.njit(signature, nogil=True, fastmath={"reassoc"}, cache=True)
     compiled: Callable[..., None] = compiler(_learn)
     return compiled

@@ -1,11 +1,15 @@
 """Passes of the perceptron over blocks, in a seeded order, with bounded memory.
 
-A pass is made in rounds. Each copies some rows to a buffer, standardised, and visits them in random
-order. A round's rows are stripes from all over the data, so sorted labels arrive well mixed.
+The blocks are dealt like cards into hands, so that each hand spans the whole file. One hand is held
+at a time and visited in rounds that fit the cache. A round is stripes of rows from all over the
+hand, taken in random order, so that labels which were sorted arrive well mixed.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,116 +17,118 @@ from models_core.algorithms.perceptron_kernel import kernel
 from models_core.arrays import Codes, Floats, Ints
 from models_core.design import DesignBlock
 
-Loaders = Sequence[Callable[[], DesignBlock]]
+HAND_CELLS = 1 << 24
+MIN_HAND_BLOCKS = 8
+ROUND_CELLS = 1 << 18
+STRIPES = 16
 
-ROUND_CELLS = 1 << 22
-STRIPE_ROWS = 1024
-# A block is loaded for at most this many rounds, which bounds the reading out of core.
-MAX_LOADS = 4
+Rows = tuple[Floats, Codes, Floats, Floats]
+"""Dense terms, indicators, target and weights."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class State:
     weights: Floats
     timed_changes: Floats
     positives: Ints
     """The class of each row of weights, or −1 once it has had a pass without a mistake."""
-    passes: int = 0
+    random: np.random.Generator | None
+    """None keeps the rows in their order."""
     seen: float = 0
 
     @property
     def is_done(self) -> bool:
         return bool((self.positives < 0).all())
 
+    def order(self, count: int) -> Ints:
+        return np.arange(count) if self.random is None else self.random.permutation(count)
 
-@dataclass(frozen=True)
-class _Rows:
-    dense: Floats
-    columns: Codes
-    target: Floats
-    rates: Floats
+
+class Hand:
+    """Some blocks as one run of rows, so that it does not matter where each of them ends."""
+
+    def __init__(self, blocks: Sequence[DesignBlock], round_rows: int, *, mixed: bool) -> None:
+        self._blocks = [_arrays(block) for block in blocks]
+        self._starts = [0, *accumulate(len(block.target) for block in blocks)]
+        self.rounds = -(-self._starts[-1] // round_rows)
+        self._stripes = STRIPES if mixed and self.rounds > 1 else 1
+        self._only = self._gather(0) if self.rounds == 1 else None
+
+    def round(self, at: int) -> Rows:
+        return self._only or self._gather(at)
+
+    def _gather(self, at: int) -> Rows:
+        rows, count = self._starts[-1], self.rounds * self._stripes
+        pieces = [
+            piece
+            for stripe in range(at, count, self.rounds)
+            for piece in self._between(stripe * rows // count, (stripe + 1) * rows // count)
+        ]
+        dense, indicators, target, weight = map(_joined, zip(*pieces, strict=True))
+        return dense, indicators, target, weight
+
+    def _between(self, start: int, stop: int) -> Iterator[Rows]:
+        while start < stop:
+            at = bisect_right(self._starts, start) - 1
+            rows = slice(start - self._starts[at], stop - self._starts[at])
+            dense, indicators, target, weight = self._blocks[at]
+            yield dense[rows], indicators[rows], target[rows], weight[rows]
+            start = self._starts[at + 1]
+
+
+def _arrays(block: DesignBlock) -> Rows:
+    weight = np.broadcast_to(1.0, len(block.target)) if block.weight is None else block.weight
+    return block.dense, block.indicators, block.target, weight
+
+
+def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    if len(pieces) == 1:
+        return np.ascontiguousarray(pieces[0])
+    shape = (sum(map(len, pieces)), *pieces[0].shape[1:])
+    return np.concatenate(pieces, out=np.empty(shape, pieces[0].dtype))
 
 
 @dataclass(frozen=True)
 class Schedule:
-    block_rows: Sequence[int]
+    rows: int
+    cells_per_row: int
     center: Floats
     factor: Floats
-    """The dense terms are used as (x − center) × factor, where 0 leaves a term out."""
-    columns: Codes
-    """For each indicator term, and last for none, its place among the weights or −1."""
-    cells_per_row: int
-    bias_input: float
-    """1, or 0 for no intercept."""
+    """Columns are used as (x − center) × factor, where a factor of 0 leaves one out."""
     rate: float
-    seed: int | None
-    """None keeps the rows in their order."""
 
-    def run(self, state: State, passes: int, loaders: Loaders) -> tuple[State, list[float]]:
-        """Make up to that many passes. Gives the weight of each one's mistakes, over all classes."""
-        state = replace(
-            state, weights=state.weights.copy(), timed_changes=state.timed_changes.copy()
-        )
-        rounds = list(self._rounds())
-        whole = self._gather(loaders, rounds[0]) if len(rounds) == 1 else None
-        random = np.random.default_rng([self.seed or 0, state.passes])
-        history: list[float] = []
+    def run(
+        self, state: State, passes: int, loaders: Sequence[Callable[[], DesignBlock]]
+    ) -> tuple[State, list[float]]:
+        """Make up to that many passes. Also gives the weight of each one's mistakes."""
+        state, history = deepcopy(state), list[float]()
+        deals = self._deal(loaders, state)
+        only = self._hold(deals[0], state) if len(deals) == 1 else None
         while len(history) < passes and not state.is_done:
-            mistakes, seen = np.zeros(len(state.weights)), state.seen
-            for at in [0] if whole else self._order(len(rounds), random):
-                rows = whole or self._gather(loaders, rounds[at])
-                order = self._order(len(rows.target), random)
-                arrays = (rows.dense, rows.columns, rows.target, rows.rates, order, state.positives)
-                kernel()(
-                    *arrays, state.weights, state.timed_changes, mistakes, seen, self.bias_input
-                )
-                seen += len(order)
-            positives = np.where(mistakes > 0, state.positives, -1)
-            state = State(state.weights, state.timed_changes, positives, state.passes + 1, seen)
-            history.append(float(mistakes.sum()) / self.rate)
+            mistakes = np.zeros(len(state.weights))
+            for at in [0] if only else state.order(len(deals)):
+                self._visit(only or self._hold(deals[at], state), state, mistakes)
+            state.positives[mistakes == 0] = -1
+            history.append(float(mistakes.sum()))
         return state, history
 
-    def _order(self, count: int, random: np.random.Generator) -> Ints:
-        return np.arange(count) if self.seed is None else random.permutation(count)
+    def _deal(
+        self, loaders: Sequence[Callable[[], DesignBlock]], state: State
+    ) -> list[Sequence[Callable[[], DesignBlock]]]:
+        hands = -(-self.rows * self.cells_per_row // HAND_CELLS)
+        if hands > 1 and state.random is None:
+            return [[load] for load in loaders]
+        hands = min(hands, -(-len(loaders) // MIN_HAND_BLOCKS))
+        return [loaders[at::hands] for at in range(hands)]
 
-    def _rounds(self) -> Iterator[dict[int, list[slice]]]:
-        """For each round, the rows that it takes from each block."""
-        blocks = [at for at, rows in enumerate(self.block_rows) if rows]
-        count = -(-sum(self.block_rows) * self.cells_per_row // ROUND_CELLS)
-        if count == 1:
-            yield {at: [slice(0, self.block_rows[at])] for at in blocks}
-        elif self.seed is None:
-            yield from ({at: [slice(0, self.block_rows[at])]} for at in blocks)
-        else:
-            # Dealt like cards, so that each hand of blocks spans the whole file.
-            hands = min(-(-count // MAX_LOADS), max(len(blocks) // 8, 1))
-            turns = -(-count // hands)
-            for hand in range(hands):
-                for turn in range(turns):
-                    yield {at: self._stripes(at, turn, turns) for at in blocks[hand::hands]}
+    def _hold(self, loaders: Sequence[Callable[[], DesignBlock]], state: State) -> Hand:
+        round_rows = max(ROUND_CELLS // self.cells_per_row, STRIPES**2)
+        return Hand([load() for load in loaders], round_rows, mixed=state.random is not None)
 
-    def _stripes(self, block: int, turn: int, turns: int) -> list[slice]:
-        """Counted from the first row of the data, so that it matters little where blocks end."""
-        before, rows = sum(self.block_rows[:block]), self.block_rows[block]
-        period = turns * STRIPE_ROWS
-        starts = range((turn * STRIPE_ROWS - before) % period - period, rows, period)
-        stripes = (slice(max(start, 0), min(start + STRIPE_ROWS, rows)) for start in starts)
-        return [stripe for stripe in stripes if stripe.stop > stripe.start]
-
-    def _gather(self, loaders: Loaders, parts: dict[int, list[slice]]) -> _Rows:
-        size = sum(part.stop - part.start for slices in parts.values() for part in slices)
-        dense = np.empty((size, len(self.center)))
-        columns = np.empty((size, self.cells_per_row - len(self.center) - 2), dtype=np.int32)
-        target, rates = np.empty(size), np.full(size, self.rate)
-        end = 0
-        for at, slices in parts.items():
-            block = loaders[at]()
-            for part in slices:
-                here = slice(end, end := end + part.stop - part.start)
-                np.subtract(block.dense[part], self.center, out=dense[here])
-                dense[here] *= self.factor
-                columns[here] = self.columns[block.indicators[part]]
-                target[here] = block.target[part]
-                if block.weight is not None:
-                    rates[here] *= block.weight[part]
-        return _Rows(dense, columns, target, rates)
+    def _visit(self, hand: Hand, state: State, mistakes: Floats) -> None:
+        for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
+            rows = hand.round(at)
+            order = state.order(len(rows[0]))
+            inputs = (*rows, order, self.center, self.factor, state.positives)
+            kernel()(*inputs, state.weights, state.timed_changes, mistakes, self.rate, state.seen)
+            state.seen += len(order)

@@ -14,6 +14,7 @@ from models_core.spec import Options
 
 NO_PENALTY = Penalty(l1=0, l2=0)
 PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
+NOT_A_REGRESSION = "Standard errors are given for linear and logistic regression only."
 NOT_CONVERGED = "The fit did not converge, so these are not the estimates that the errors are of."
 
 
@@ -34,6 +35,11 @@ class Request:
         if self.options.solver in (None, "auto") and self.options.learning_rate:
             return "gd"
         return self.options.solver or "auto"
+
+    @property
+    def leaves_all_to_auto(self) -> bool:
+        controls = (self.options.initial, self.options.max_iterations, self.options.tolerance)
+        return self.solver == "auto" and controls == (None, None, None)
 
     def starting_point(self, basis: Basis, scores: int) -> Floats | None:
         """Scores × parameters, from the warm start or else `initial`, if there is either."""
@@ -62,18 +68,11 @@ def score_count(design: Design) -> int:
     return design.classes if design.classes > 2 else 1
 
 
-def in_all_columns(basis: Basis, values: Floats) -> Floats:
-    """Scores × (1 + terms) from scores × parameters, with NaN for the columns left out."""
-    spread = np.full((len(values), len(basis.scale)), np.nan)
-    spread[:, basis.kept] = values
-    return spread
-
-
 def standard_errors(basis: Basis, root: Floats) -> Floats:
-    """In the terms' own units, where θ has the covariance root × rootᵀ."""
-    return in_all_columns(basis, np.linalg.norm(basis.to_units(root.T), axis=0)[None, basis.kept])[
-        0
-    ]
+    """In the terms' own units, where θ has the covariance root × rootᵀ. NaN for terms left out."""
+    errors = np.full(len(basis.scale), np.nan)
+    errors[basis.kept] = np.linalg.norm(basis.to_units(root.T), axis=0)[basis.kept]
+    return errors
 
 
 def convergence_notices(report: Convergence, options: Options) -> Sequence[Notice]:

@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from models_core.algorithms.moments import Moments
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats
 from models_core.blocks import LocalBlocks, core_count, draws
 from models_core.design import Design, DesignBlock
 
@@ -15,6 +15,8 @@ MIN_ROWS = 20_000
 ROWS_PER_PARAMETER = 30
 MAX_CELLS = 1 << 24
 ROWS_PER_LEVEL = 40
+MANY_TERMS = 200
+PILOT_ROWS_PER_TERM = 8
 # With fewer rows than this many samples' worth, a sample saves nothing.
 WORTHWHILE = 3
 
@@ -24,6 +26,13 @@ def sample_size(design: Design, rows: int, parameters: int) -> int:
     affordable = MAX_CELLS // (design.dense_terms + 16)
     size = min(max(MIN_ROWS, ROWS_PER_PARAMETER * parameters), affordable)
     return size if 10 * parameters <= size <= rows / WORTHWHILE else 0
+
+
+def pilot_size(design: Design, rows: int) -> int:
+    """A smaller sample, for terms so many that a Gram matrix is costly; otherwise 0."""
+    size = PILOT_ROWS_PER_TERM * design.terms
+    is_affordable = size <= rows / WORTHWHILE and size * design.dense_terms <= MAX_CELLS
+    return size if design.dense_terms >= MANY_TERMS and is_affordable else 0
 
 
 def sample(design: Design, found: Moments, size: int, seed: int) -> Design:
@@ -53,17 +62,10 @@ def _draw(
             np.maximum(chances, by_code[codes], out=chances)
     drawn = np.flatnonzero(draws(block.rows, seed) <= chances * 2.0**64)
     weight = (1 if block.weight is None else block.weight[drawn]) / chances[drawn]
-    dense = _take_rows(block.dense, drawn)
+    dense = block.dense[drawn]
     return [
         DesignBlock(dense, block.indicators[drawn], block.target[drawn], weight, block.rows[drawn])
     ]
-
-
-def _take_rows(dense: Floats, rows: Ints) -> Floats:
-    """Read along the memory's grain, which is several times faster."""
-    if dense.strides[0] < dense.strides[1] and dense.T.flags.c_contiguous:
-        return dense.T.take(rows, axis=1).T
-    return dense[rows]
 
 
 def _join(blocks: list[DesignBlock]) -> DesignBlock:

@@ -7,16 +7,23 @@ from functools import cached_property, partial
 import numpy as np
 
 from models_core.algorithms.moments import centering_chunker, moments
-from models_core.algorithms.sampling import sample, sample_size
+from models_core.algorithms.sampling import pilot_size, sample, sample_size
 from models_core.arrays import Floats, Mask
 from models_core.design import Design
 from models_core.results import Penalty
 from models_core.solvers.basis import Basis
 from models_core.solvers.chunks import Chunk, Chunker, Sums, sum_chunks
-from models_core.solvers.factors import GRAM_RESOLUTION, dependent_in_gram, regress_in_gram
+from models_core.solvers.factors import (
+    GRAM_RESOLUTION,
+    cholesky,
+    dependent_in_gram,
+    regress_in_gram,
+)
 
 # A standardised term takes part in a dependence if its share is above this.
 TAKES_PART = 1e-5
+# In a pilot of uncorrelated terms, the least variance of any combination is about 0.42.
+LEAST_VARIANCE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -43,13 +50,19 @@ class Sample:
     design: Design
     gram: Floats
     """As `Survey.gram`, estimated."""
+    standardised: Floats
+
+    @cached_property
+    def has_full_rank(self) -> bool:
+        return not dependent_in_gram(self.standardised).any()
 
 
 class Survey:
     """Each pass over the rows is made only if something asks for its result, and only once."""
 
     def __init__(self, design: Design, *, intercept: bool, seed: int, scores: int = 1) -> None:
-        self.design = design
+        # A copy without `surveys`, as a cycle would keep the rows alive until a collection.
+        self.design = replace(design)
         self.intercept = intercept
         self.moments = found = moments(design)
         self._seed = seed
@@ -68,6 +81,14 @@ class Survey:
         self.units = np.append(1, found.scales if design.standardize else np.ones(design.terms))
         """For each column, the size of the unit in which penalties see it."""
         self.target_center = found.target_mean if intercept else 0.0
+
+    @classmethod
+    def of(cls, design: Design, *, intercept: bool, seed: int, scores: int) -> "Survey":
+        key = (intercept, seed, scores)
+        if key not in design.surveys:
+            design.surveys[key] = cls(design, intercept=intercept, seed=seed, scores=scores)
+        survey: Survey = design.surveys[key]
+        return survey
 
     @property
     def gram(self) -> Floats:
@@ -90,26 +111,38 @@ class Survey:
 
     @cached_property
     def sample(self) -> Sample | None:
-        """None for regression and for few rows, and where the sample misjudges a term's spread."""
-        basis = self.varying.basis
-        size = sample_size(self.design, self.moments.rows, self._scores * len(basis))
+        """Enough rows to estimate the Hessian, or None where that would save nothing."""
+        parameters = self._scores * len(self.varying.basis)
+        return self._draw(sample_size(self.design, self.moments.rows, parameters))
+
+    @cached_property
+    def pilot(self) -> Sample | None:
+        """Enough rows to show that no term repeats others."""
+        size = pilot_size(self.design, self.moments.rows)
+        return self._draw(size) or self.sample
+
+    def _draw(self, size: int) -> Sample | None:
+        """None for regression, which has no use for one, and if it misjudges a term's spread."""
         if not (size and self.design.classes):
             return None
         design = sample(self.design, self.moments, size, self._seed)
         gram = self._mean_products(design)[0]
-        variances = np.diag(basis.project_gram(gram))
-        return Sample(design, gram) if ((variances > 0.4) & (variances < 2.5)).all() else None
+        standardised = self.varying.basis.project_gram(gram)
+        variances = np.diag(standardised)
+        is_faithful = ((variances > 0.4) & (variances < 2.5)).all()
+        return Sample(design, gram, standardised) if is_faithful else None
 
     @cached_property
-    def sample_has_full_rank(self) -> bool:
-        if self.sample is None:
+    def is_nearly_uncorrelated(self) -> bool:
+        """Whether the terms are many, and no combination of them varies much less than one does."""
+        if self.pilot is None or not pilot_size(self.design, self.moments.rows):
             return False
-        return not dependent_in_gram(self.varying.basis.project_gram(self.sample.gram)).any()
+        return cholesky(self.pilot.standardised, ridge=-LEAST_VARIANCE) is not None
 
     @cached_property
     def independent(self) -> Terms:
         """Without the terms that are combinations of earlier ones."""
-        if self.sample_has_full_rank:
+        if self.pilot and self.pilot.has_full_rank:
             return self.varying
         gram = self.varying.basis.project_gram(self.gram)
         is_dependent = dependent_in_gram(gram)
@@ -125,7 +158,7 @@ class Survey:
         them would make the model depend on their order, above all with more terms than rows.
         """
         basis = self.varying.basis
-        if self.sample and not _duplicates(basis.project_gram(self.sample.gram)).any():
+        if self.pilot and not _duplicates(self.pilot.standardised).any():
             return self.varying
         repeats = _duplicates(basis.project_gram(self.gram))
         is_duplicate = repeats.any(axis=0)

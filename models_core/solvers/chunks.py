@@ -19,7 +19,7 @@ R = TypeVar("R")
 Sums = tuple[Floats, ...]
 
 CHUNK_CELLS = 1 << 19
-MIN_CHUNK_ROWS = 2048
+MIN_CHUNK_ROWS = 1024
 # Up to this many levels a column, BLAS on a one-hot chunk beats a sparse product.
 FEW_LEVELS = 12
 # NumPy's matmul keeps the GIL unless its result has more than 500 cells.
@@ -87,11 +87,15 @@ class Chunk:
         return matrix
 
 
+def weighted_gram(chunk: Chunk) -> Sums:
+    return (chunk.gram(chunk.weight),)
+
+
 def column_sums(values: Floats, dense: Floats) -> Floats:
     """values @ dense, in enough pieces for NumPy to let other threads run."""
     (count, rows), width = values.shape, dense.shape[1]
     pieces = -(-CELLS_THAT_FREE_THE_GIL // max(count * width, 1))
-    if rows < MIN_CHUNK_ROWS or pieces == 1:
+    if dense.size < CHUNK_CELLS // 16 or pieces == 1:
         return values @ dense
     each = rows // pieces
     cut = each * pieces
@@ -114,10 +118,14 @@ class Chunker:
         width = design.dense_terms + 2 * design.classes + min(design.indicator_terms, 16) + 4
         return cls(design.indicator_terms, max(MIN_CHUNK_ROWS, CHUNK_CELLS // width), shift)
 
+    def slices(self, block: DesignBlock) -> list[slice]:
+        """Of even size. An empty block gives an empty chunk, so that every sum has its shape."""
+        rows = len(block.target)
+        count = max(round(rows / self.rows), 1)
+        return [slice(at * rows // count, (at + 1) * rows // count) for at in range(count)]
+
     def __call__(self, block: DesignBlock) -> Iterator[Chunk]:
-        """An empty block gives one empty chunk, so that every sum has its shape."""
-        for start in range(0, max(len(block.target), 1), self.rows):
-            rows = slice(start, start + self.rows)
+        for rows in self.slices(block):
             yield Chunk(
                 block.dense[rows] if self.shift is None else block.dense[rows] - self.shift,
                 block.indicators[rows],

@@ -97,11 +97,11 @@ def _doubled_sums(chunker: Chunker, coefficients: Doubled, block: DesignBlock) -
     """XᵀWr, and then RSS."""
     dense_error = block.dense_error() if block.dense_error else None
     parts = []
-    for at, chunk in enumerate(chunker(block)):
+    for rows, chunk in zip(chunker.slices(block), chunker(block), strict=True):
         matrix = chunk.matrix(None)
         error = np.zeros_like(matrix)
         if dense_error is not None:
-            error[:, 1 : 1 + chunk.dense.shape[1]] = dense_error[at * chunker.rows :][: len(chunk)]
+            error[:, 1 : 1 + chunk.dense.shape[1]] = dense_error[rows]
         high, low = doubled.dot(coefficients, (matrix.T, error.T))
         residuals = doubled.add((chunk.target, np.zeros(len(chunk))), (-high, -low))
         high, low = doubled.two_product(residuals[0], chunk.weighted(np.ones(len(chunk))))

@@ -11,7 +11,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.design import Design
 from models_core.solvers.basis import Basis
-from models_core.solvers.chunks import Chunk, Sums, fold_chunks, sum_chunks
+from models_core.solvers.chunks import Chunk, Sums, fold_chunks, sum_chunks, weighted_gram
 from models_core.solvers.factors import cholesky, invert
 
 
@@ -62,7 +62,7 @@ class CrossEntropy(ABC):
         """From the mean Gram matrix, with no pass."""
 
     def steepest_curvature(self) -> float:
-        (gram,) = self._mean(_gram)
+        (gram,) = self._mean(weighted_gram)
         return _largest_eigenvalue(self.basis.project_gram(gram)) / (4 if self.scores == 1 else 2)
 
     def largest_move(self, step: Floats) -> float:
@@ -156,10 +156,6 @@ class Multinomial(CrossEntropy):
 
 def _largest_eigenvalue(matrix: Floats) -> float:
     return float(np.linalg.eigvalsh(matrix).max(initial=0))
-
-
-def _gram(chunk: Chunk) -> Sums:
-    return (chunk.gram(chunk.weight),)
 
 
 def _largest_move(coefficients: Floats, chunk: Chunk) -> float:

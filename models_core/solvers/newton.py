@@ -11,14 +11,19 @@ SUFFICIENT_DECREASE = 1e-4
 MAX_BACKTRACKS = 40
 COST_ROUNDING = 1e-14
 # A last step with less gain than this needs no pass to tell what it does to the cost.
-PREDICTABLE_GAIN = 1e-10
+PREDICTABLE_GAIN = 1e-8
 
 
 class Curvature:
-    """A Hessian, with BFGS corrections for the steps taken since."""
+    """A Hessian, with BFGS corrections for the steps taken since.
 
-    def __init__(self, hessian: Floats, l1: Floats) -> None:
+    One that `is_shape_only` takes its size from the latest step.
+    """
+
+    def __init__(self, hessian: Floats, l1: Floats, *, is_shape_only: bool = False) -> None:
         self.age = 0
+        self._is_shape_only = is_shape_only
+        self._stretch = 1.0
         self._l1 = l1
         self._is_smooth = not l1.any()
         self._matrix = damped_cholesky(hessian) if self._is_smooth else hessian
@@ -27,8 +32,11 @@ class Curvature:
     def learn(self, before: Point, after: Point) -> None:
         self.age += 1
         step, change = after.theta - before.theta, after.gradient - before.gradient
-        if step @ change > 0:
-            self._secants.append((step, change, float(step @ change)))
+        overlap = float(step @ change)
+        if overlap > 0 and self._is_smooth:
+            self._secants.append((step, change, overlap))
+            if self._is_shape_only:
+                self._stretch = overlap / float(change @ solve(self._matrix, change))
 
     def step(self, point: Point) -> Floats:
         if not self._is_smooth:
@@ -37,7 +45,7 @@ class Curvature:
         for step, change, overlap in reversed(self._secants):
             shares.append(step @ direction / overlap)
             direction = direction - shares[-1] * change
-        direction = solve(self._matrix, direction)
+        direction = self._stretch * solve(self._matrix, direction)
         for step, change, overlap in self._secants:
             direction += (shares.pop() - change @ direction / overlap) * step
         return direction

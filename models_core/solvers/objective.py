@@ -96,7 +96,10 @@ class Run:
             self._on_iteration(self.iterations, cost)
 
     def finish(self, theta: Floats, reason: str) -> Solution:
-        report = Convergence(
+        return Solution(theta, self.report(reason))
+
+    def report(self, reason: str) -> Convergence:
+        return Convergence(
             converged=reason in ("tolerance", "precision", "no_mistakes"),
             reason=reason,
             solver=self.solver,
@@ -104,7 +107,6 @@ class Run:
             cost=self.costs[-1],
             history=thinned(np.asarray(self.costs)),
         )
-        return Solution(theta, report)
 
 
 def thinned(costs: Floats) -> list[float]:
