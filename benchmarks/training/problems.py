@@ -1,0 +1,153 @@
+"""Made-up tables, the objective that every contender must reach, and linserve's two ways in."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from models_core import Spec, Table, train
+from models_core.algorithms.fitting import fit
+from models_core.blocks import LocalBlocks
+from models_core.design import Design, DesignBlock
+from models_core.features.rows import as_blocks
+from models_core.spec import Options
+from models_core.table import Coded
+
+L2 = 1.0
+LEVELS = 100
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Classifiers have `l2 = 1`, scikit-learn's default, on standardised numbers or 0/1 levels."""
+
+    algorithm: str
+    X: np.ndarray
+    """Numbers, or the integer codes of categorical columns."""
+    y: np.ndarray
+    classes: int
+
+    @property
+    def is_categorical(self):
+        return self.X.dtype.kind == "i"
+
+    def every(self, step):
+        return replace(self, X=self.X[::step].copy(), y=self.y[::step].copy())
+
+    @cached_property
+    def indicators(self):
+        offsets = (LEVELS - 1) * np.arange(self.X.shape[1]) - 1
+        return np.where(self.X > 0, self.X + offsets, -1).astype(np.int32)
+
+    @cached_property
+    def matrix(self):
+        if not self.is_categorical:
+            return self.X
+        rows, columns = np.nonzero(self.indicators >= 0)
+        cells = (rows.astype(np.int32), self.indicators[rows, columns])
+        shape = (len(self.X), (LEVELS - 1) * self.X.shape[1])
+        return sparse.csr_array((np.ones(len(rows)), cells), shape=shape)
+
+    @cached_property
+    def scales(self):
+        return 1.0 if self.is_categorical else self.X.std(axis=0)
+
+    def cost(self, intercepts, coefficients):
+        coefficients = np.atleast_2d(coefficients)
+        scores = self.matrix @ coefficients.T + intercepts
+        if not self.classes:
+            return np.mean((scores[:, 0] - self.y) ** 2) / 2
+        if self.classes == 2:
+            losses = np.logaddexp(0, scores[:, 0]) - self.y * scores[:, 0]
+        else:
+            losses = logsumexp(scores, axis=1) - scores[np.arange(len(scores)), self.y]
+        return (losses.sum() + L2 / 2 * np.sum((coefficients * self.scales) ** 2)) / len(self.y)
+
+    @cached_property
+    def table(self):
+        names = [f"x{n + 1}" for n in range(self.X.shape[1])]
+        if not self.classes:
+            return Table((*names, "y"), np.column_stack([self.X, self.y]), {})
+        coded = {"y": Coded(self.y.astype(np.int32), range(self.classes))}
+        if not self.is_categorical:
+            return Table((*names, "y"), self.X, coded)
+        levels = [f"level{n:02}" for n in range(LEVELS)]
+        for name, codes in zip(names, self.X.T, strict=True):
+            coded[name] = Coded(codes.astype(np.int32), levels)
+        return Table((*names, "y"), np.empty((len(self.y), 0)), coded)
+
+    @cached_property
+    def design(self):
+        """Views of the rows, in the blocks that `train` would cut."""
+        dense = np.empty((len(self.y), 0)) if self.is_categorical else self.X
+        codes = self.indicators if self.is_categorical else np.empty((len(self.y), 0), np.int32)
+        target, rows = self.y.astype(float), np.arange(len(self.y))
+        spans = as_blocks(self.table).map(lambda part: slice(part.start, part.start + len(part)))
+        loaders = [
+            partial(DesignBlock, dense[s], codes[s], target[s], None, rows[s]) for s in spans
+        ]
+        indicator_terms = self.matrix.shape[1] - dense.shape[1]
+        standardize = not self.is_categorical
+        return Design(
+            LocalBlocks(loaders), dense.shape[1], indicator_terms, self.classes, standardize
+        )
+
+    def options(self, **options):
+        return Options(**options, l2=L2 if self.algorithm == "logistic" else None)
+
+    def fit(self, **options):
+        """The solver alone: scaling, checks for repeated terms, and the fit."""
+        # A fresh copy, as a design remembers what earlier fits learnt of it.
+        fitted = fit(replace(self.design), self.algorithm, self.options(**options), seed=0)
+        return fitted.intercepts, fitted.coefficients
+
+    def train(self, **options):
+        """The public call, which also surveys the columns, scores the rows and gives advice."""
+        spec = Spec(
+            algorithm=self.algorithm,
+            target="y",
+            options=self.options(**options),
+            transform={"standardize": not self.is_categorical},
+            validation={"test_fraction": 0},
+        )
+        predictor = train(self.table, spec).predictor
+        return np.array(predictor.intercepts), np.array(predictor.coefficients)
+
+
+def numeric(algorithm, rows, columns, classes=2, correlation=0.0):
+    """Columns of unlike means and scales; each has this correlation with the one before."""
+    random = np.random.default_rng(0)
+    values = random.standard_normal((columns, rows))
+    for at in range(1, columns if correlation else 0):
+        values[at] = correlation * values[at - 1] + np.sqrt(1 - correlation**2) * values[at]
+    X = np.ascontiguousarray(values.T)
+    scores = X @ random.normal(0, 2 / np.sqrt(columns), (columns, classes if classes > 2 else 1))
+    X += random.normal(size=columns)
+    X *= random.lognormal(size=columns)
+    return Problem(algorithm, X, _outcomes(scores, classes, random), classes)
+
+
+def categorical(rows, columns=10):
+    random = np.random.default_rng(0)
+    codes = random.integers(LEVELS, size=(rows, columns))
+    effects = random.normal(0, 0.5, (columns, LEVELS))
+    scores = effects[np.arange(columns), codes].sum(axis=1, keepdims=True)
+    return Problem("logistic", codes, _outcomes(scores, 2, random), 2)
+
+
+def sorted_with_rare_flag(problem):
+    """The rows in order of label, with a last column that is 1 in only 20 of them."""
+    order = np.argsort(problem.y, kind="stable")
+    X = problem.X[order]
+    X[:, -1] = 0
+    X[np.linspace(0, len(X) - 1, 20).astype(int), -1] = 1
+    return replace(problem, X=X, y=problem.y[order])
+
+
+def _outcomes(scores, classes, random):
+    if classes > 2:
+        return (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    noisy = scores[:, 0] + random.logistic(size=len(scores))
+    return (noisy > 0).astype(np.int64) if classes else noisy
