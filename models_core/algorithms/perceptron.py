@@ -17,8 +17,7 @@ from models_core.solvers.objective import Run
 
 RATE = 0.25
 MIN_PASSES, MAX_PASSES = 10, 1_000
-# The default budget, and the work between two reports of progress, in cells visited.
-BUDGET_CELLS = 200_000_000
+# The cells to visit between two reports of progress.
 REPORT_CELLS = 20_000_000
 # Visiting a row costs as much as this many of its cells.
 ROW_CELLS = 20
@@ -63,7 +62,7 @@ def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
     schedule = Schedule(rows, width, basis.center, factor, options.learning_rate or RATE)
 
     cells = rows * (width + ROW_CELLS) * scores
-    budget = options.max_iterations or min(max(BUDGET_CELLS // cells, MIN_PASSES), MAX_PASSES)
+    budget = options.max_iterations or _default_budget(cells)
     run = Run("perceptron", budget, 0, request.on_iteration, first_iteration=1)
     while not (state.is_done or run.is_spent):
         passes = min(max(REPORT_CELLS // cells, 1), budget - run.iterations)
@@ -71,6 +70,11 @@ def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
         for weight in mistakes:
             run.record(weight / (survey.moments.weight * scores))
     return state, run
+
+
+def _default_budget(cells: int) -> int:
+    """Fewer passes for more data, whose averaged weights settle sooner."""
+    return min(max(int(100_000 / cells**0.5), MIN_PASSES), MAX_PASSES)
 
 
 def _positives(design: Design) -> Ints:
