@@ -4,7 +4,7 @@ The steps are `Scorer`'s, in the same order, so the digits are the same. A row t
 more, be it a stand-in, a warning or a refusal, gets None.
 """
 
-from operator import itemgetter, le
+from operator import add, itemgetter, le
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class CleanRows:
         predictor, encoder = scorer.predictor, scorer.encoder
         self._scorer = scorer
         self._lows, self._highs = screen.lows.tolist(), screen.highs.tolist()
+        self._intercepts = predictor.intercepts
         self._count = len(encoder.numeric)
         self._width = len(predictor.array_columns)
         names = [column.name for column in (*encoder.numeric, *encoder.categorical)]
@@ -34,7 +35,7 @@ class CleanRows:
         self._from_object = itemgetter(*names, names[0])
         self._from_array = itemgetter(*(places[name] for name in (*names, names[0])))
         self._levels = [
-            {level: weights[index.find(level)] for level in column.levels}
+            {level: weights[index.find(level)].tolist() for level in column.levels}
             for column, index, weights in zip(
                 encoder.categorical, encoder.level_indexes, scorer.level_weights, strict=True
             )
@@ -78,14 +79,13 @@ class CleanRows:
             and all(map(le, numbers, self._highs))
         ):
             return None
-        scorer = self._scorer
-        sums = np.vecdot(np.array(numbers, np.float64), scorer.weights_by_score) + scorer.intercepts
+        sums = np.vecdot(np.array(numbers, np.float64), self._scorer.weights_by_score).tolist()
+        scores = list(map(add, sums, self._intercepts))
         for levels, cell in zip(self._levels, cells[self._count :], strict=False):
             weights = levels.get(str(cell)) if type(cell) in _LEVEL_TYPES else None
             if weights is None:
                 return None
-            sums += weights
-        scores: list[float] = sums.tolist()
+            scores = list(map(add, scores, weights))
         return scores
 
     def _answers(self, scores: list[list[float]]) -> Answers:

@@ -64,13 +64,13 @@ class Scorer:
         return scores
 
     def _additive(self, encoded: Encoded, by_row: bool) -> Floats:
-        scores: Floats
+
         if by_row:
             numbers = np.ascontiguousarray(encoded.numbers)
-            scores = np.vecdot(numbers[:, None, :], self.weights_by_score)
+            sums = np.vecdot(numbers[:, None, :], self.weights_by_score)
         else:
-            scores = encoded.numbers @ self.number_weights
-        scores += self.intercepts
+            sums = encoded.numbers @ self.number_weights
+        scores: Floats = sums + self.intercepts
         for at, weights in enumerate(self.level_weights):
             scores += weights[encoded.levels[:, at]]
         return scores

@@ -3,7 +3,7 @@
 import numpy as np
 
 from models_core.arrays import Mask
-from models_core.errors import Notice, quote
+from models_core.errors import Notice, listing, quote
 from models_core.features.encoding import UNSEEN, Encoded, Encoder
 from models_core.table import BLANK, Table
 
@@ -79,9 +79,6 @@ def _notice(code: str, cells: Mask, names: list[str], what: str, remedy: str) ->
     if not len(rows):
         return []
     columns = [names[at] for at in np.flatnonzero(cells.any(axis=0))]
-    named = ", ".join(map(quote, columns[:NAMED_COLUMNS]))
-    if len(columns) > NAMED_COLUMNS:
-        named += f" and {len(columns) - NAMED_COLUMNS} more"
-    where = f"row {rows[0]}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
-    message = f"{what} in {named}, at {where}. {remedy}"
+    where = f"{len(rows):,} rows, from row {rows[0]}" if len(rows) > 1 else f"row {rows[0]}"
+    message = f"{what} in {listing(columns, NAMED_COLUMNS)} ({where}). {remedy}"
     return [Notice(code=code, message=message, columns=columns, rows=rows[:LISTED_ROWS].tolist())]

@@ -25,6 +25,7 @@ class ModelCache:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._models: OrderedDict[str, tuple[ServedModel, int]] = OrderedDict()
+        self._aliases: dict[str, str] = {}
         self._loads: dict[str, asyncio.Task[ServedModel]] = {}
         self._bytes = 0
         # `forget` is called from the threads of routes.
@@ -32,8 +33,9 @@ class ModelCache:
 
     def held(self, name: str) -> ServedModel | None:
         with self._lock:
-            if entry := self._models.get(name):
-                self._models.move_to_end(name)
+            model_id = self._aliases.get(name, name)
+            if entry := self._models.get(model_id):
+                self._models.move_to_end(model_id)
                 return entry[0]
         return None
 
@@ -52,6 +54,7 @@ class ModelCache:
         """Also disowns a load under way, which may have read the name before it changed."""
         with self._lock:
             self._loads.pop(name, None)
+            self._aliases.pop(name, None)
             self._drop(name)
 
     async def keep_fresh(self) -> None:
@@ -61,14 +64,14 @@ class ModelCache:
             try:
                 # In an outage, the last known models go on serving.
                 with suppress(DatabaseUnavailable):
-                    if self._models:
+                    if self._models or self._aliases:
                         await asyncio.to_thread(self._recheck)
             except Exception as error:
                 log.error("cache_recheck_failed", error)
 
     def _recheck(self) -> None:
         with self._lock:
-            held = {name: model.id for name, (model, _) in self._models.items()}
+            held = {model_id: model_id for model_id in self._models} | self._aliases
         with self._context.database.connect() as connection:
             current = current_ids(connection, list(held))
         for name, model_id in held.items():
@@ -93,11 +96,14 @@ class ModelCache:
 
     def _hold(self, name: str, model: ServedModel, size: int) -> None:
         """The newest stays even if it alone is too large: each request would load it anyway."""
+        self._drop(model.id)
         while self._models and self._bytes + size > self._context.settings.cache_bytes:
             self._drop(next(iter(self._models)))
-        self._models[name] = model, size
+        self._models[model.id] = model, size
         self._bytes += size
+        if name != model.id:
+            self._aliases[name] = model.id
 
-    def _drop(self, name: str) -> None:
-        if held := self._models.pop(name, None):
+    def _drop(self, model_id: str) -> None:
+        if held := self._models.pop(model_id, None):
             self._bytes -= held[1]

@@ -95,7 +95,7 @@ def test_a_value_just_past_the_training_range_gets_no_warning(server):
 def test_warnings_stay_short_however_many_rows_they_concern(server):
     (warning,) = body(post(server, "binary", rows=[ROW | {"plan": "g" * 500}] * 500))["warnings"]
     assert warning["rows"] == list(range(1, 21))
-    assert "499 more" in warning["message"]
+    assert "500 rows" in warning["message"]
     assert len(warning["message"]) < 300
 
 

@@ -45,6 +45,14 @@ def statements():
     event.remove(Engine, "before_cursor_execute", note)
 
 
+def export(server, model):
+    return server.client.get(f"/models/{model['id']}/export", params={"format": "json"}).content
+
+
+def predictor_of(exported):
+    return Model.from_json(exported).predictor
+
+
 def name_model(server, alias, kind):
     model_id = trained(server, kind)["id"]
     server.client.put(f"/aliases/{alias}", json={"model_id": model_id}).raise_for_status()
@@ -106,20 +114,17 @@ def test_a_load_that_a_switch_overtook_is_not_kept(server, open_cache):
     assert cache.held("overtaken") is None
 
 
-def served(server, model):
-    export = server.client.get(f"/models/{model['id']}/export", params={"format": "json"})
-    return ServedModel(model["id"], Model.from_json(export.content).predictor)
+def test_a_model_loaded_by_alias_is_held_under_its_id_too(server, open_cache):
+    cache, model_id = open_cache(), name_model(server, "shared", "binary")
+    assert asyncio.run(cache.get("shared")) is cache.held(model_id)
 
 
 def test_the_least_recently_used_model_makes_room(server, open_cache):
-    model_id = trained(server, "binary")["id"]
-    for alias in "abc":
-        name_model(server, f"room-{alias}", "binary")
-    size = bytes_held(served(server, {"id": model_id}).predictor)
-    cache = open_cache(cache_bytes=2 * size)
-    for alias in "abac":
-        asyncio.run(cache.get(f"room-{alias}"))
-    assert [bool(cache.held(f"room-{alias}")) for alias in "abc"] == [True, False, True]
+    a, b, c = models = [server.train(**REQUESTS["numeric"]) for _ in range(3)]
+    cache = open_cache(cache_bytes=2 * bytes_held(predictor_of(export(server, a))))
+    for model in (a, b, a, c):
+        asyncio.run(cache.get(model["id"]))
+    assert [bool(cache.held(model["id"])) for model in models] == [True, False, True]
 
 
 def test_a_model_larger_than_the_cache_is_still_served(server, open_cache):
@@ -129,12 +134,12 @@ def test_a_model_larger_than_the_cache_is_still_served(server, open_cache):
 
 @pytest.mark.parametrize("kind", ["binary", "cubic", "kernel", "many_levels"])
 def test_the_size_counted_is_at_least_the_memory_held(server, kind):
-    model = trained(server, kind)
-    served(server, model)
-    export = server.client.get(f"/models/{model['id']}/export", params={"format": "json"}).content
+    exported = export(server, trained(server, kind))
+    # Once before measuring, which fills the libraries' own caches.
+    ServedModel("first", predictor_of(exported))
     tracemalloc.start()
     try:
-        held = ServedModel(model["id"], Model.from_json(export).predictor)
+        held = ServedModel("second", predictor_of(exported))
         used, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -118,3 +118,7 @@ def test_a_bad_query_is_refused_by_name(server, query):
 def test_csv_with_no_model_is_sent_to_the_other_route(server):
     refusal = problem(server.client.post("/predict", content=TEXT, headers=CSV_IN), 415)
     assert "/models/{model}/predict" in refusal["detail"]
+
+
+def test_a_file_sent_without_its_type_is_told_how(server):
+    assert "Content-Type: text/csv" in problem(post(server, "binary", TEXT, {}), 400)["detail"]

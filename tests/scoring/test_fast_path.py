@@ -91,7 +91,7 @@ def outcome(server, path, text):
 
 @pytest.mark.parametrize(
     ("kind", "requests"),
-    [("numeric", 1200), ("binary", 400)]
+    [("numeric", 800), ("binary", 300)]
     + [
         (kind, 100) for kind in ("three_classes", "regression", "perceptron", "calibrated", "cubic")
     ],

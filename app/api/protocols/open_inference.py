@@ -1,6 +1,5 @@
 """The routes of the Open Inference Protocol, version 2."""
 
-import asyncio
 from importlib.metadata import version
 from typing import Any
 
@@ -14,7 +13,7 @@ from app.api.protocols.infer import PREDICT, PREDICT_PROBA, InferCall, InferRepl
 from app.api.protocols.tensors import TEXT_TYPE, datatype_of
 from app.api.scoring.calls import NOT_READY, respond_to
 from app.api.scoring.schemas import Reply
-from app.services.health import check_database
+from app.services.health import check_ready
 from models_core.predictor import CategoryInput
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
@@ -71,7 +70,7 @@ async def server_live() -> Liveness:
 )
 async def server_ready(context: ContextDep) -> Readiness:
     """Whether the database can be reached."""
-    await asyncio.to_thread(check_database, context)
+    await check_ready(context)
     return Readiness()
 
 

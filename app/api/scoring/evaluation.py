@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from app.api.scoring.media import csv_rows, is_csv
+from app.api.scoring.media import csv_rows, is_csv, json_document
 from app.api.scoring.schemas import ReadQuery, Reply, Rows
 from app.services.context import Context
 from app.services.datasets import read_profile
-from app.services.documents import parse_json, validated
+from app.services.documents import validated
 from app.services.models import ready_model
 from app.services.scoring import check_size
 from app.settings import Settings
@@ -74,7 +74,7 @@ def _of_body(
     if is_csv(headers):
         rows = csv_rows(body, headers, query, predictor, settings, check_rows=check, spec=spec)
     else:
-        request = validated(EvaluationRequest, parse_json(body, settings.max_json_depth))
+        request = validated(EvaluationRequest, json_document(body, settings))
         if request.dataset_id is not None:
             return request.dataset_id
         labelled = request.labelled_rows()

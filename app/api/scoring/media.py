@@ -1,11 +1,15 @@
 """What a request's headers say of its body, and of the reply that it wants."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 from python_multipart.multipart import parse_options_header
 
 from app.api.scoring.schemas import ReadQuery
+from app.errors import Refusal
+from app.services.documents import parse_json
 from app.settings import Settings
 from app.tables.scoring import ScoringRows
 from models_core.predictor import Predictor
@@ -19,6 +23,16 @@ _CSV_TYPES = (b"text/csv", b"application/csv", b"text/tab-separated-values")
 def is_csv(headers: dict[bytes, bytes]) -> bool:
     """Any other body is read as JSON, because `curl -d` calls it a form."""
     return headers.get(b"content-type", b"").lower().startswith(_CSV_TYPES)
+
+
+def json_document(body: bytes, settings: Settings) -> Any:
+    try:
+        return parse_json(body, settings.max_json_depth)
+    except Refusal as refusal:
+        if body.removeprefix(BOM_UTF8).lstrip()[:1] in b"{[":
+            raise
+        advice = f"To send a file, make it the whole body, with `Content-Type: {CSV}`."
+        raise Refusal(refusal.status, refusal.code, f"{refusal.detail} {advice}") from None
 
 
 def csv_rows(

@@ -9,12 +9,12 @@ from pydantic_core import from_json
 from starlette.responses import Response
 
 from app.api.scoring.calls import Call
-from app.api.scoring.media import csv_rows, is_csv, prefers_csv
+from app.api.scoring.media import csv_rows, is_csv, json_document, prefers_csv
 from app.api.scoring.numeric import split_rows
 from app.api.scoring.replies import csv_reply, json_reply
 from app.api.scoring.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
 from app.errors import Refusal
-from app.services.documents import parse_json, validated
+from app.services.documents import validated
 from app.services.scoring import Scored, Scoring, ScoringOptions, ServedModel, from_matrix
 from app.tables.scoring import from_rows
 from models_core.arrays import Floats
@@ -86,7 +86,7 @@ class PredictCall(Call):
         return self._read_by_schema(), None
 
     def _read_by_schema(self) -> PathScoringRequest:
-        request = validated(self._schema, parse_json(self.body, self.settings.max_json_depth))
+        request = validated(self._schema, json_document(self.body, self.settings))
         if self._query is None:
             return request
         # An option in the body wins over the same one in the query.
