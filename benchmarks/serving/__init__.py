@@ -1,0 +1,1 @@
+"""Serving speed and memory, beside other model servers."""
