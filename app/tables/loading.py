@@ -1,7 +1,7 @@
 """Loads one block of a stored dataset."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from app.tables.profile import LabelType
 from models_core.table import BLANK, Coded, Label, Table, level_name
+
+CELLS_READ_AT_ONCE = 1 << 17
 
 Levels = LabelType | Literal["level"]
 """The type of a column's labels, or `level` for a text feature."""
@@ -30,28 +32,41 @@ class Field(NamedTuple):
     levels: Levels | None
     """The type of its levels, or None to load numbers."""
 
+    @property
+    def is_text(self) -> bool:
+        return self.stored_as.startswith("text")
+
 
 def load_block(url: str, fields: tuple[Field, ...], index: int, start: int) -> Table:
-    # The API imports this module to name the function, and has no use for pyarrow.
+    rows = _metadata(url).row_group(index).num_rows
+    numbers = np.empty((sum(field.levels is None for field in fields), rows))
+    places, coded = iter(numbers), {}
+    for field, column in _read_columns(url, fields, index, rows):
+        if field.levels:
+            coded[field.name] = _coded(column, field.is_text, field.levels)
+        else:
+            next(places)[:] = column.to_numpy()
+    return Table(tuple(field.name for field in fields), numbers.T, coded, start)
+
+
+def _read_columns(
+    url: str, fields: tuple[Field, ...], index: int, rows: int
+) -> Iterator[tuple[Field, Any]]:
+    """From a disk, a few at a time, which stay in the cache. From afar, all in one fetch."""
+    # The API imports this module to name its functions, and has no use for pyarrow.
     import pyarrow.parquet as pq
 
-    texts = [field.stored_as for field in fields if field.stored_as.startswith("text")]
+    is_remote = "://" in url
+    step = len(fields) if is_remote else max(CELLS_READ_AT_ONCE // rows, 1)
+    texts = [field.stored_as for field in fields if field.is_text]
     with _open(url) as source:
         file = pq.ParquetFile(
-            source, metadata=_metadata(url), read_dictionary=texts, pre_buffer="://" in url
+            source, metadata=_metadata(url), read_dictionary=texts, pre_buffer=is_remote
         )
-        block = file.read_row_group(index, [f.stored_as for f in fields], use_threads=False)
-    columns = dict(zip(block.column_names, block.columns, strict=True))
-    numeric = [field for field in fields if field.levels is None]
-    numbers = np.empty((len(numeric), len(block)))
-    for at, field in enumerate(numeric):
-        numbers[at] = columns[field.stored_as].to_numpy()
-    coded = {
-        field.name: _coded(columns[field.stored_as], field.stored_as in texts, field.levels)
-        for field in fields
-        if field.levels
-    }
-    return Table(tuple(field.name for field in fields), numbers.T, coded, start)
+        for at in range(0, len(fields), step):
+            some = fields[at : at + step]
+            block = file.read_row_group(index, [f.stored_as for f in some], use_threads=False)
+            yield from ((field, block[field.stored_as]) for field in some)
 
 
 def coded_text(column: Any, as_label: Callable[[str], Label] = str) -> Coded:

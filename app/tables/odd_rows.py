@@ -86,10 +86,10 @@ def _sign_of_totals(batch: Batch, values: Mapping[Converter, float], at: int) ->
     means = [c for c, value in filled.items() if _is_close((c.total - value) / above, value)]
     texts = {name: batch.cell(name, at) for name in batch.columns}
     has_blank = "" in texts.values()
+    numeric = {column.name for column in values}
     for name, text in texts.items():
         is_mean = _MEAN.fullmatch(text) and above >= 3 and len(means) * 2 > len(filled)
-        is_stray = any(column.name == name for column in values)
-        is_total = _TOTAL.fullmatch(text) and (sums or has_blank or is_stray)
+        is_total = _TOTAL.fullmatch(text) and (sums or has_blank or name in numeric)
         # A word that recurs is a level.
         if (is_mean or is_total) and batch.columns[name].text.to_pylist().count(text) == 1:
             return name
