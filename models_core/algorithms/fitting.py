@@ -36,7 +36,7 @@ def fit(
     start: Fit | None = None,
     on_iteration: OnIteration | None = None,
 ) -> Fit:
-    """`options.l1` and `options.l2` must not be "auto". `start` only saves time."""
+    """`options` have passed `check_spec`, and hold no "auto" strength. `start` only saves time."""
     scores = (
         design.classes if algorithm == "logistic" and is_multinomial(design.classes, options) else 1
     )

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from models_core.algorithms.request import NO_PENALTY
-from models_core.algorithms.survey import Survey
+from models_core.algorithms.survey import Sample, Survey
 from models_core.arrays import Floats
 from models_core.design import Design
 from models_core.results import Penalty
@@ -84,30 +84,42 @@ def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
     theta = np.zeros(problem.size) if start is None else start
     if problem.is_too_wide_for_newton:
         return Minimum(problem, minimize(objective, theta, run))
-    reuse = 1
-    if survey.moments.rows * problem.size**2 > CHEAP_HESSIAN and not problem.penalty.l1:
-        reuse = 2 + problem.size // PARAMETERS_PER_PASS
     if problem.firth:
         return Minimum(problem, newton(objective, theta, run, reuse=MIN_REUSE))
-    if start is None and not problem.penalty.l1 and survey.is_nearly_uncorrelated:
+
+    # BFGS corrections do not carry over to L1, where a stale Hessian converges slowly.
+    is_costly = survey.moments.rows * problem.size**2 > CHEAP_HESSIAN and not problem.penalty.l1
+    reuse = 2 + problem.size // PARAMETERS_PER_PASS if is_costly else 1
+    guide = None
+    if start is None and is_costly and survey.is_nearly_uncorrelated:
         # The identity is then a better guide than a sample's Gram matrix, noise and all.
         guide = _hessian_at_zero(problem, None)
-        return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
-    if survey.sample is None:
-        guide = _hessian_at_zero(problem, survey.gram) if start is None else None
-        return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
+    elif survey.sample:
+        return _guided_by_sample(problem, survey.sample, start, run, max(reuse, MIN_REUSE))
+    elif start is None:
+        guide = _hessian_at_zero(problem, survey.gram)
+    return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
 
-    sample_loss = problem.loss_over(survey.sample.design)
-    sampled = replace(objective, loss=sample_loss)
+
+def _guided_by_sample(
+    problem: Problem, sample: Sample, start: Floats | None, run: Run, reuse: int
+) -> Minimum:
+    loss = problem.loss_over(sample.design)
+    sampled = replace(problem.objective, loss=loss)
     if start is None:
-        guide = _hessian_at_zero(problem, survey.sample.gram)
-        rough = Run("newton", 50, SAMPLE_TOLERANCE, None)
-        theta = newton(sampled, theta, rough, guide=guide, reuse=max(reuse, MIN_REUSE)).theta
-    guide = Curvature(sampled.hessian(theta), objective.l1)
-    is_settled = sample_loss.largest_move(guide.step(sampled.at(theta))) < SETTLED_MOVE
-    solution = newton(objective, theta, run, guide=guide, reuse=max(reuse, MIN_REUSE))
-    is_known = is_settled and problem.penalty == NO_PENALTY and survey.sample.has_full_rank
-    return Minimum(problem, solution, is_known)
+        rough, guide = (
+            Run("newton", 50, SAMPLE_TOLERANCE, None),
+            _hessian_at_zero(problem, sample.gram),
+        )
+        start = newton(sampled, np.zeros(problem.size), rough, guide=guide, reuse=reuse).theta
+    guide = Curvature(sampled.hessian(start), sampled.l1)
+    overlaps = (
+        problem.penalty == NO_PENALTY
+        and sample.has_full_rank
+        and loss.largest_move(guide.step(sampled.at(start))) < SETTLED_MOVE
+    )
+    solution = newton(problem.objective, start, run, guide=guide, reuse=reuse)
+    return Minimum(problem, solution, overlaps)
 
 
 def _hessian_at_zero(problem: Problem, gram: Floats | None) -> Curvature:

@@ -19,7 +19,7 @@ from models_core.algorithms.separation import examine, one_sided_levels
 from models_core.algorithms.survey import Survey, Terms
 from models_core.arrays import Floats
 from models_core.design import Fit, Inference
-from models_core.errors import DataError, Notice
+from models_core.errors import Notice
 from models_core.results import Convergence, Penalty
 from models_core.solvers.factors import cholesky, invert
 from models_core.solvers.losses import Binary
@@ -45,8 +45,6 @@ def is_multinomial(classes: int, options: Options) -> bool:
 
 def fit_logistic(survey: Survey, request: Request) -> Fit:
     options = request.options
-    if options.firth and is_multinomial(survey.design.classes, options):
-        raise DataError("invalid_option", "`firth` needs two classes, or `multiclass: ovr`.")
     if options.firth or request.penalty != NO_PENALTY:
         return _fit(survey, request, request.penalty)
 

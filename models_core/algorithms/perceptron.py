@@ -1,5 +1,6 @@
 """The perceptron: s = 1 if z ≥ 0, else 0, and w ← w − α(s − y)x. Several classes: one each."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -94,7 +95,8 @@ def _tie_breaks(design: Design, coefficients: Floats, positives: Ints) -> Floats
     The rule is content with a score of 0, which rounding in the terms' own units can tip over.
     """
     work = partial(_closest_scores, coefficients, positives)
-    above, below = fold_chunks(design, Chunker.of(design), work, np.minimum)
+    closer: Callable[[Floats, Floats], Floats] = np.minimum
+    above, below = fold_chunks(design, Chunker.of(design), work, closer)
     margin = 1e-6 * (above + below)
     return np.where(above == 0, 0, np.clip(0, margin - above, below - margin))
 

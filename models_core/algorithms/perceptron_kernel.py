@@ -68,8 +68,8 @@ def kernel() -> Callable[..., None]:
     from numba import float64, int32, intp
 
     # One signature, which takes read-only arrays too, means one compilation.
-    inputs = (float64[:, ::1], int32[:, ::1], float64[::1], float64[::1], intp[::1])
-    inputs += (float64[::1], float64[::1], intp[::1])
+    rows = (float64[:, ::1], int32[:, ::1], float64[::1], float64[::1])
+    inputs = (*rows, intp[::1], float64[::1], float64[::1], intp[::1])
     outputs = (float64[:, ::1], float64[:, ::1], float64[::1])
     signature = (*(array.copy(readonly=True) for array in inputs), *outputs, float64, float64)
     compiler = numba.njit(signature, nogil=True, fastmath={"reassoc"}, cache=True)

@@ -98,7 +98,7 @@ class Survey:
     @property
     def target_sums(self) -> Floats:
         """XᵀW(y − `target_center`) / m of the chunks."""
-        return self._products[1][0]
+        return self._products[1].ravel()
 
     @cached_property
     def _products(self) -> Sums:
@@ -161,8 +161,9 @@ class Survey:
         if self.pilot and not _duplicates(self.pilot.standardised).any():
             return self.varying
         repeats = _duplicates(basis.project_gram(self.gram))
-        is_duplicate = repeats.any(axis=0)
-        return self.varying.without(is_duplicate, repeats[~is_duplicate][:, is_duplicate] * 1.0)
+        is_duplicate = np.asarray(repeats.any(axis=0))
+        shares = repeats[~is_duplicate][:, is_duplicate].astype(np.float64)
+        return self.varying.without(is_duplicate, shares)
 
     def textbook_basis(self, basis: Basis) -> Basis:
         """The coordinates in which a given learning rate applies."""
@@ -192,4 +193,5 @@ def _products(target_center: float | None, chunk: Chunk) -> Sums:
 def _duplicates(gram: Floats) -> Mask:
     """Earlier × later columns: whether the two are perfectly correlated."""
     lengths = np.sqrt(np.abs(np.diag(gram)))
-    return np.triu(np.abs(gram) >= (1 - GRAM_RESOLUTION) * np.outer(lengths, lengths), 1)
+    is_perfect: Mask = np.abs(gram) >= (1 - GRAM_RESOLUTION) * np.outer(lengths, lengths)
+    return np.triu(is_perfect, 1)

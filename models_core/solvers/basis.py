@@ -43,11 +43,11 @@ class Basis:
     def project(self, sums: Floats, *, shifted: bool = True) -> Floats:
         """Sums against the columns, as sums against the standardised ones."""
         center = self._chunk_center if shifted else self.center
-        centered = sums[..., self.kept] - sums[..., :1] * center[self.kept]
-        return centered / self.scale[self.kept]
+        projected = (sums - sums[..., :1] * center) / self.scale
+        return projected if len(self.kept) == len(center) else projected[..., self.kept]
 
     def project_gram(self, gram: Floats) -> Floats:
-        return self.project(self.project(gram).T)
+        return self.project(self.project(gram).swapaxes(-1, -2))
 
     def _expand(self, theta: Floats, center: Floats) -> Floats:
         theta = np.atleast_2d(theta)

@@ -38,6 +38,11 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.target)
 
+    @property
+    def is_sparse(self) -> bool:
+        levels = 0 if self.levels is None else self.levels.shape[1]
+        return levels > FEW_LEVELS * self.indicators.shape[1]
+
     def weighted(self, values: Floats) -> Floats:
         return values if self.weight is None else values * self.weight
 
@@ -49,19 +54,19 @@ class Chunk:
         if self.levels is not None:
             by_level = coefficients[:, last:].T.copy()
             by_level[0] = 0
-            scores += (self.levels @ by_level).T
+            scores += np.asarray(self.levels @ by_level).T
         return scores
 
     def sums(self, values: Floats) -> Floats:
         """k × (1 + terms): each of k rows of values, summed against each term."""
         parts = [values.sum(axis=1, keepdims=True), column_sums(values, self.dense)]
         if self.levels is not None:
-            parts.append((self.levels.T @ values.T)[1:].T)
+            parts.append(np.asarray(self.levels.T @ values.T)[1:].T)
         return np.concatenate(parts, axis=1)
 
     def gram(self, weight: Floats | None) -> Floats:
         """XᵀWX."""
-        if self.levels is None or self.levels.shape[1] <= FEW_LEVELS * self.indicators.shape[1]:
+        if self.levels is None or not self.is_sparse:
             scaled = self.matrix(weight)
             return np.asarray(np.dot(scaled.T, scaled))
         weight = np.ones(len(self)) if weight is None else weight

@@ -11,7 +11,14 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.design import Design
 from models_core.solvers.basis import Basis
-from models_core.solvers.chunks import Chunk, Sums, fold_chunks, sum_chunks, weighted_gram
+from models_core.solvers.chunks import (
+    MIN_CHUNK_ROWS,
+    Chunk,
+    Sums,
+    fold_chunks,
+    sum_chunks,
+    weighted_gram,
+)
 from models_core.solvers.factors import cholesky, invert
 
 
@@ -133,11 +140,9 @@ class Multinomial(CrossEntropy):
         classes, width = self.scores, len(self.basis)
         (pairs,) = self._mean(partial(_multinomial_pairs, self._coefficients(theta)))
         hessian = np.zeros((classes, width, classes, width))
-        for (a, b), pair in zip(combinations(range(classes), 2), pairs, strict=True):
-            gram = self.basis.project_gram(pair)
-            hessian[a, :, b] = hessian[b, :, a] = -gram
-            hessian[a, :, a] += gram
-            hessian[b, :, b] += gram
+        (a, b), each = np.triu_indices(classes, 1), np.arange(classes)
+        hessian[a, :, b] = hessian[b, :, a] = -self.basis.project_gram(pairs)
+        hessian[each, :, each] = -hessian.sum(axis=2)
         return hessian.reshape(classes * width, classes * width)
 
     def hessian(self, theta: Floats) -> Floats:
@@ -145,13 +150,16 @@ class Multinomial(CrossEntropy):
 
     def hessian_at_zero(self, gram: Floats) -> Floats:
         classes = self.scores
-        return self._made_regular(np.kron((np.eye(classes) - 1 / classes) / classes, gram))
+        spread = (np.eye(classes) - 1 / classes) / classes
+        return self._made_regular(np.asarray(np.kron(spread, gram)))
 
     def _made_regular(self, information: Floats) -> Floats:
         """Add curvature along those sums. The gradient is 0 there, so no step changes."""
-        classes = self.scores
-        flat = np.full((classes, classes), 1 / classes**2)
-        return information + np.kron(flat, np.diag(self.is_level))
+        classes, width = self.scores, len(self.basis)
+        by_class = information.reshape(classes, width, classes, width)
+        columns = np.arange(width)
+        by_class[:, columns, :, columns] += self.is_level[:, None, None] / classes**2
+        return by_class.reshape(information.shape)
 
 
 def _largest_eigenvalue(matrix: Floats) -> float:
@@ -212,5 +220,18 @@ def _multinomial_pairs(coefficients: Floats, chunk: Chunk) -> Sums:
     """Xᵀ diag(pₐ p_b) X for each pair of classes. Sums of these make the diagonal blocks too."""
     scores = chunk.scores(coefficients)
     odds = np.exp(scores - scores.max(axis=0))
-    pairs = combinations(odds / odds.sum(axis=0), 2)
-    return (np.array([chunk.gram(chunk.weighted(a * b)) for a, b in pairs]),)
+    chances = odds / odds.sum(axis=0)
+    if chunk.is_sparse:
+        return (np.array([chunk.gram(chunk.weighted(a * b)) for a, b in combinations(chances, 2)]),)
+    # One wide product is several times faster than a narrow one for each pair.
+    columns = chunk.matrix(chunk.weight).T
+    classes, width = len(chances), len(columns)
+    products = np.zeros((classes * width, classes * width))
+    for start in range(0, len(chunk), MIN_CHUNK_ROWS):
+        rows = slice(start, start + MIN_CHUNK_ROWS)
+        wide = np.multiply(chances[:, None, rows], columns[:, rows].copy()).reshape(
+            len(products), -1
+        )
+        products += np.dot(wide, wide.T)
+    first, second = np.triu_indices(classes, 1)
+    return (products.reshape(classes, width, classes, width)[first, :, second],)

@@ -34,9 +34,4 @@ def minimize(objective: Objective, start: Floats, run: Run, rate: float | None =
         return newton(objective, start, run)
     if run.solver == "gd":
         return gradient_descent(objective, start, run, rate)
-    if objective.l1.any() and run.solver != "lbfgs":
-        raise DataError(
-            "invalid_option",
-            f"The solver `{run.solver}` cannot give the exact zeros of `l1`. Use `auto`.",
-        )
     return quasi_newton(objective, start, run)

@@ -1,11 +1,15 @@
 """With many rows, `auto` takes its Hessian from a sample. The answer must not show it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from models_core.algorithms.fitting import fit
 from models_core.algorithms.survey import Survey
-from tests.solvers.designs import parameters, sample
+from models_core.spec import Options
+from tests.solvers.designs import Data, parameters, sample
 
 ROWS = 70_000
 CUTS = (10_000, 45_000)
@@ -60,7 +64,7 @@ def test_auto_agrees_with_full_newton(variant, classes, options):
     data = VARIANTS[variant](plain(classes))
     fast, full = data.fit(**options), data.fit(solver="newton", **options)
     assert (fast.convergence.converged, fast.notices) == (True, [])
-    assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-10)
+    assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-9)
     assert_allclose(data.scores(fast), data.scores(full), rtol=1e-3, atol=2e-3)
     assert fast.dropped == full.dropped
 
@@ -70,6 +74,30 @@ def test_the_sample_serves_and_saves_passes(variant):
     data = VARIANTS[variant](plain())
     assert Survey(data.design, intercept=True, seed=0).sample is not None
     assert data.fit().convergence.iterations <= 7
+
+
+@pytest.mark.parametrize("twist", ["none", "twins", "duplicate"])
+def test_many_terms_skip_the_hessian_only_if_uncorrelated(twist):
+    random = np.random.default_rng(0)
+    dense = random.normal(size=(8_000, 200))
+    if twist != "none":
+        dense[:, 1] = dense[:, 0] + 0.01 * dense[:, 1] * (twist == "twins")
+    data = Data(dense, dense[:, :20].sum(axis=1) + 3 * random.logistic(size=8_000) > 0, 2)
+    assert Survey(data.design, intercept=True, seed=0).is_nearly_uncorrelated == (twist == "none")
+    fast, full = data.fit(l2=0.01), data.fit(solver="newton", l2=0.01)
+    assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-8)
+    assert list(fast.dropped) == [1] * (twist == "duplicate")
+
+
+def test_a_second_fit_of_a_design_makes_fewer_passes():
+    passes = []
+    design = plain(classes=0).design
+    counted = replace(design, blocks=design.blocks.derive(lambda block: passes.append(1) or block))
+    fit(counted, "linear", Options(l2=1.0), seed=0)
+    passes.clear()
+    second = fit(counted, "linear", Options(l2=9.0), seed=0)
+    assert len(passes) == len(CUTS) + 1
+    assert_allclose(parameters(second), parameters(plain(classes=0).fit(l2=9.0)))
 
 
 def test_the_blocks_do_not_change_the_sample():

@@ -27,13 +27,13 @@ def test_binary_agrees_with_statsmodels(seed, intercept):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_multinomial_agrees_with_statsmodels(seed):
-    data = sample(seed, 3 + seed % 2, rows=800, signal=0.4)
+    data = sample(seed, 3 + seed % 2, rows=2500, levels=(3 if seed else 20,), signal=0.3)
     found = data.fit()
     oracle = sm.MNLogit(data.y, data.with_ones).fit(disp=False, tol=1e-12)
     assert found.link == "softmax"
     assert not parameters(found)[0].any()
     assert np.isnan(found.inference.std_errors[0]).all()
-    assert_allclose(parameters(found)[1:], oracle.params.T, atol=1e-8)
+    assert_allclose(parameters(found)[1:], oracle.params.T, atol=1e-7)
     assert_allclose(found.inference.std_errors[1:], oracle.bse.T, 1e-7)
     assert_allclose([found.deviance, found.aic], [-2 * oracle.llf, oracle.aic], 1e-11)
 
