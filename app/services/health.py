@@ -1,10 +1,13 @@
 """Whether the service can do its work, and how much it has to do."""
 
+import asyncio
 from dataclasses import dataclass
 
 from app.services.context import Context
 from app.storage import jobs
 from app.storage.database import DatabaseUnavailable
+
+PATIENCE_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -13,16 +16,16 @@ class JobFigures:
     outcomes: dict[str, jobs.Outcomes]
 
 
-def check_database(context: Context) -> None:
-    """Raises the outage, if there is one. It reads a real table, as `SELECT 1` would not."""
-    with context.database.connect() as connection:
-        jobs.depth(connection)
-
-
-def job_figures(context: Context) -> JobFigures | None:
-    """None in an outage, which is when the other metrics matter most."""
+async def check_ready(context: Context) -> JobFigures:
+    """Raises the outage, if any. A database that hangs is as much down as one that refuses."""
     try:
-        with context.database.connect() as connection:
-            return JobFigures(jobs.depth(connection), jobs.outcomes(connection))
-    except DatabaseUnavailable:
-        return None
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            return await asyncio.to_thread(_read_figures, context)
+    except TimeoutError:
+        detail = "The database does not answer. Try again shortly."
+        raise DatabaseUnavailable(503, "database_unavailable", detail, 1) from None
+
+
+def _read_figures(context: Context) -> JobFigures:
+    with context.database.connect() as connection:
+        return JobFigures(jobs.depth(connection), jobs.outcomes(connection))

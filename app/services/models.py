@@ -59,11 +59,7 @@ def cancel_model(context: Context, id_or_alias: str) -> StoredModel:
     with exclusive(context.database) as connection:
         model_id = existing(connection, id_or_alias).id
         jobs.cancel(connection, model_id)
-        stored = existing(connection, model_id)
-    if stored.status != "cancelled":
-        detail = f"The training has already ended, as {stored.status}. DELETE removes the model."
-        raise Refusal(409, "model_finished", detail)
-    return stored
+        return existing(connection, model_id, whole=True)
 
 
 def delete_model(context: Context, id_or_alias: str) -> str:

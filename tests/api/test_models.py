@@ -110,9 +110,8 @@ def test_a_deleted_model_stops_scoring_at_once(server):
     problem(server.client.delete(f"/models/{model['id']}"), 404)
 
 
-def test_a_ready_model_cannot_be_cancelled(server, model):
-    refusal = problem(server.client.post(f"/models/{model['id']}/cancel"), 409)
-    assert refusal["code"] == "model_finished"
+def test_cancelling_leaves_a_ready_model_as_it_is(server, model):
+    assert body(server.client.post(f"/models/{model['id']}/cancel")) == model
     assert body(server.client.get(f"/models/{model['id']}")) == model
 
 

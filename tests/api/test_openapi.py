@@ -6,7 +6,7 @@ import schemathesis
 
 from app.api.examples import MODEL_ID, TRAINING, TRAINING_CSV
 from app.api.factory import Api
-from tests.api.helpers import ENDLESS, add_dataset, imported, queue
+from tests.api.helpers import add_dataset, imported
 from tests.support.server import body
 
 DOCUMENT = Api().openapi()
@@ -40,9 +40,7 @@ def example_requests(operation, model_id):
 def example_url(server, label, model_id):
     """With whatever the operation acts on made first."""
     method, path = label.split()
-    if path.endswith("/cancel"):
-        model_id = queue(server, ENDLESS)["id"]
-    elif method == "DELETE":
+    if method == "DELETE":
         model_id = imported(server)
     values = {"model": model_id, "id": add_dataset(server)["id"] if "{id}" in path else None}
     required = [p for p in OPERATIONS[label].get("parameters", []) if p["required"]]

@@ -97,3 +97,11 @@ def test_with_the_database_down_routes_say_so_and_then_recover(start_server, pos
     assert "linserve_database_up 0.0" in client.get("/metrics").text
     postgres.start()
     body(client.post("/models", json=TRAINING), 202)
+
+    frozen = postgres._process.descendants()
+    for process in frozen:
+        process.suspend()
+    assert problem(client.get("/health/ready"), 503)["code"] == "database_unavailable"
+    for process in frozen:
+        process.resume()
+    wait_until(server.is_ready)

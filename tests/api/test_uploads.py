@@ -60,6 +60,15 @@ def test_a_damaged_form_never_trains_on_part_of_a_file(server, damage):
     assert problem(reply, 400)["code"] == "invalid_multipart"
 
 
+@pytest.mark.parametrize(
+    "boundary", ["", "; boundary=", "; boundary=other", "; boundary=" + "b" * 999]
+)
+def test_a_form_needs_its_boundary(server, boundary):
+    headers = {"content-type": f"multipart/form-data{boundary}"}
+    reply = server.client.post("/datasets", content=encoded_form()[0], headers=headers)
+    assert problem(reply, 400)["code"] == "invalid_multipart"
+
+
 def test_a_form_may_arrive_in_any_pieces(server):
     form, headers = encoded_form()
     pieces = (form[at : at + 7] for at in range(0, len(form), 7))

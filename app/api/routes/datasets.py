@@ -42,7 +42,7 @@ async def create_dataset(
 
     To try it, save [churn.csv](/docs/churn.csv) and choose it as the file.
     """
-    await asyncio.to_thread(health.check_database, context)
+    await health.check_ready(context)
     async with scratch(context) as folder:
         upload, fields = await receive_form(request, folder, DatasetForm)
         text = fields.get("read", "{}").encode()

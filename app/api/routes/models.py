@@ -68,13 +68,9 @@ def delete_model(model: ModelRef, request: Request, context: ContextDep, cache: 
     cache.forget(model_id)
 
 
-@router.post(
-    "/{model}/cancel",
-    summary="Cancel a training",
-    responses={409: {"description": "The model is already ready, or has failed."}},
-)
+@router.post("/{model}/cancel", summary="Cancel a training")
 def cancel_model(model: ModelRef, request: Request, context: ContextDep) -> ModelReply:
-    """Stops a queued or running job. The model stays, with the status `cancelled`."""
+    """Stops a queued or running job. One that has already ended stays as it is: `status` tells."""
     stored = models.cancel_model(context, model)
     request.scope["model_id"] = stored.id
     return ModelReply.of(stored)

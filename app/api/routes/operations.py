@@ -1,6 +1,7 @@
 """The routes for probes and monitoring."""
 
 import asyncio
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import APIRouter, Request
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 
 from app.api.dependencies import ContextDep
 from app.api.metrics import Scrape
+from app.errors import Refusal
 from app.services import health
 
 router = APIRouter(tags=["Operations"])
@@ -28,16 +30,18 @@ async def live() -> Health:
     summary="Does the database answer?",
     responses={503: {"description": "It does not. Models in the cache still score."}},
 )
-def ready(context: ContextDep) -> Health:
-    health.check_database(context)
+async def ready(context: ContextDep) -> Health:
+    await health.check_ready(context)
     return Health(status="ok")
 
 
 @router.get("/metrics", summary="Read the Prometheus metrics", response_class=PlainTextResponse)
 async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
     """Requests and latency over all of this server's workers; the queue and jobs of all servers."""
-    requests, jobs = await asyncio.gather(
-        request.app.state.counts.of_all_workers(), asyncio.to_thread(health.job_figures, context)
-    )
+    jobs = None
+    # An outage is when the other metrics matter most.
+    with suppress(Refusal):
+        jobs = await health.check_ready(context)
+    requests = await request.app.state.counts.of_all_workers()
     text = await asyncio.to_thread(Scrape(requests, jobs).text)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
