@@ -5,13 +5,14 @@ would write much of it.
 """
 
 import json
+import math
 from collections import Counter
 from random import Random
 
 import pytest
 
 from app.api.scoring import numeric
-from tests.scoring.models import PLANS, trained
+from tests.scoring.models import PLANS, REQUESTS, trained
 
 DEEP = "[" * 40 + "]" * 40
 ODD_VALUES = [
@@ -105,6 +106,21 @@ def test_the_fast_path_accepts_refuses_and_answers_as_the_schema_does(server, ki
         statuses[fast[0]] += 1
     assert min(statuses[200], statuses[422]) > requests / 10
     assert max(statuses) < 500
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.3])
+def test_labels_agree_on_the_very_boundary(server, threshold):
+    model = server.train(**REQUESTS["numeric"], options={"threshold": threshold})
+    (parameters,), random, labels = model["parameters"], Random(0), set()
+    w1, w2, w3 = parameters["coefficients"].values()
+    rest = math.log(threshold / (1 - threshold)) - parameters["intercept"]
+    for nudge in [0] * 60 + [-1e-6, 1e-6]:
+        x2, x3 = random.uniform(-1, 1), random.uniform(-1, 1)
+        rows = [[(rest - w2 * x2 - w3 * x3) / w1 + nudge, x2, x3]]
+        (label,) = server.predict(model, rows)["predictions"]
+        assert label == (server.probability(model, rows)["probabilities"][0][1] >= threshold)
+        labels.add(label)
+    assert labels == {0, 1}
 
 
 def test_a_long_json_tensor_is_read_as_a_short_one_is(server):
