@@ -46,7 +46,7 @@ def solver_row(name, problem, rounds):
     ours, best = {"fit": problem.fit, "train": problem.train}, peers.minimum(problem)
     if not all(peers.reaches(problem, best, work()) for work in ours.values()):
         raise SystemExit(f"linserve's defaults missed the objective on {name}.")
-    return compare(name, problem, ours, peers.finalists(problem), rounds)
+    return compare(name, problem, ours, peers.finalists(problem, best), rounds)
 
 
 def perceptron_rows(rows, rounds):
@@ -79,8 +79,9 @@ def main():
     # The search for a peer's tolerance runs it at some that it warns about.
     warnings.simplefilter("ignore")
     print(hardware(), end="\n\n")
-    if rows := list(speed_rows(flags.parts, flags.scale, flags.rounds)):
-        print_table(["Problem", "Size", "fit(), s", "train(), s", "Fastest peer", "Peer, s"], rows)
+    if set(flags.parts) != {"service"}:
+        header = ["Problem", "Size", "fit(), s", "train(), s", "Fastest peer", "Peer, s"]
+        print_table(header, list(speed_rows(flags.parts, flags.scale, flags.rounds)))
     if "service" in flags.parts:
         service.measure(int(500_000 * flags.scale), flags.rounds)
 

@@ -12,11 +12,14 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.training.problems import L2
 
 SAME_OBJECTIVE = 1e-8
-TOLERANCES = [10.0 ** (-half / 2) for half in range(4, 21)]
-SKLEARN_SOLVERS = ["lbfgs", "newton-cg", "newton-cholesky", "liblinear", "sag", "saga"]
-# All peers are tried on a sample, and those within this factor of the fastest on every row.
+TOLERANCES = [10.0 ** (-half / 2) for half in range(7, 21)]
+# With the most iterations: by then, sag and saga have taken longer than the others need in all.
+# liblinear penalises the intercept, which is another objective.
+SKLEARN_SOLVERS = {"lbfgs": 1000, "newton-cg": 100, "newton-cholesky": 100, "sag": 8, "saga": 8}
+# scikit-learn's solvers are screened on a sample; glum's fixed costs would mislead there. The search
+# for a tolerance ends once a run takes this factor longer than the best so far.
 SCREENING_ROWS = 20_000
-SCREENING_FACTOR = 2.5
+SCREENING_FACTOR = 2
 FINALISTS = 2
 
 
@@ -27,7 +30,9 @@ def least_squares(problem):
 
 def scikit_learn(problem, solver, tolerance):
     scaler = StandardScaler().fit(problem.X)
-    model = LogisticRegression(C=1 / L2, solver=solver, tol=tolerance, max_iter=1000)
+    model = LogisticRegression(
+        C=1 / L2, solver=solver, tol=tolerance, max_iter=SKLEARN_SOLVERS[solver]
+    )
     model.fit(scaler.transform(problem.X), problem.y)
     coefficients = model.coef_ / scaler.scale_
     return model.intercept_ - coefficients @ scaler.mean_, coefficients
@@ -53,30 +58,36 @@ def candidates(problem):
     if problem.classes == 2:
         X = np.asfortranarray(problem.X)
         X = pd.DataFrame(X).rename(columns=str).astype("category") if problem.is_categorical else X
-        found |= {f"glum {s}": partial(glum, problem, X, s) for s in ("irls-ls", "lbfgs")}
+        found |= {f"glum {s}": partial(glum, problem, X, s) for s in ("lbfgs", "irls-ls")}
     if not problem.is_categorical:
-        solvers = [s for s in SKLEARN_SOLVERS if s != "liblinear" or problem.classes == 2]
-        found |= {f"scikit-learn {s}": partial(scikit_learn, problem, s) for s in solvers}
+        found |= {f"scikit-learn {s}": partial(scikit_learn, problem, s) for s in SKLEARN_SOLVERS}
     return found
 
 
-def finalists(problem):
+def finalists(problem, best):
     """By name, the fastest peers, ready to run."""
     if not problem.classes:
         return {"scikit-learn LinearRegression": partial(least_squares, problem)}
-    rows = max(SCREENING_ROWS, 40 * problem.matrix.shape[1])
-    sample = problem.every(max(len(problem.y) // rows, 1))
-    trials, best, fastest = {}, minimum(sample), np.inf
-    for name, peer in candidates(sample).items():
-        if trial := _tune(sample, best, peer, TOLERANCES, SCREENING_FACTOR * fastest):
-            trials[name], fastest = trial, min(fastest, trial[0])
-
-    chosen, peers, best = {}, candidates(problem), minimum(problem)
+    sample = problem.every(max(len(problem.y) // SCREENING_ROWS, 1))
+    screened = {name: TOLERANCES for name in candidates(sample) if name.startswith("scikit")}
+    trials = _race(sample, minimum(sample), screened)
+    ladders = {name: TOLERANCES[2:] for name in candidates(sample) if name.startswith("glum")}
     for name in sorted(trials, key=trials.get)[:FINALISTS]:
-        near = [tolerance for tolerance in TOLERANCES if tolerance < 4 * trials[name][1]]
-        if trial := _tune(problem, best, peers[name], near, np.inf):
-            chosen[f"{name}, tol {trial[1]:.0e}"] = partial(peers[name], trial[1])
-    return chosen
+        ladders[name] = [tolerance for tolerance in TOLERANCES if tolerance < 4 * trials[name][1]]
+    peers = candidates(problem)
+    return {
+        f"{name}, tol {tolerance:.0e}": partial(peers[name], tolerance)
+        for name, (_, tolerance) in _race(problem, best, ladders).items()
+    }
+
+
+def _race(problem, best, tolerances):
+    """The seconds and the tolerance of each named peer that comes near the fastest."""
+    peers, trials, limit = candidates(problem), {}, np.inf
+    for name, ladder in tolerances.items():
+        if trial := _tune(problem, best, peers[name], ladder, limit):
+            trials[name], limit = trial, min(limit, SCREENING_FACTOR * trial[0])
+    return {name: trial for name, trial in trials.items() if trial[0] <= limit}
 
 
 def minimum(problem):

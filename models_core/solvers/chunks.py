@@ -18,7 +18,7 @@ from models_core.design import Design, DesignBlock
 R = TypeVar("R")
 Sums = tuple[Floats, ...]
 
-CHUNK_CELLS = 1 << 19
+CHUNK_CELLS = 3 << 18
 MIN_CHUNK_ROWS = 1024
 # Up to this many levels a column, BLAS on a one-hot chunk beats a sparse product.
 FEW_LEVELS = 12
@@ -100,7 +100,7 @@ def column_sums(values: Floats, dense: Floats) -> Floats:
     """values @ dense, in enough pieces for NumPy to let other threads run."""
     (count, rows), width = values.shape, dense.shape[1]
     pieces = -(-CELLS_THAT_FREE_THE_GIL // max(count * width, 1))
-    if dense.size < CHUNK_CELLS // 16 or pieces == 1:
+    if dense.size < CHUNK_CELLS // 32 or pieces == 1:
         return values @ dense
     each = rows // pieces
     cut = each * pieces
@@ -120,7 +120,7 @@ class Chunker:
 
     @classmethod
     def of(cls, design: Design, shift: Floats | None = None) -> "Chunker":
-        width = design.dense_terms + 2 * design.classes + min(design.indicator_terms, 16) + 4
+        width = design.dense_terms + 8 * design.classes + min(design.indicator_terms, 16) + 4
         return cls(design.indicator_terms, max(MIN_CHUNK_ROWS, CHUNK_CELLS // width), shift)
 
     def slices(self, block: DesignBlock) -> list[slice]:
