@@ -86,6 +86,8 @@ def _attempt(task: Task, settings: Settings, report: Callable[[Progress], None] 
         return Failed("memory_limit", "The trainer ran out of memory. Train on fewer terms.")
     except ClusterUnavailable as error:
         return Crashed(error.code, str(error))
+    except FileNotFoundError:  # No cause for alarm if the model was deleted just now.
+        return Crashed("dataset_unreadable", "The trainer cannot find the dataset's file.")
     except Exception as error:
         log.error("fit_raised", error, model_id=task.model_id)
         if isinstance(error, OSError):

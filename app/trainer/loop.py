@@ -1,5 +1,6 @@
 """A trainer: claims jobs one at a time, and keeps each one's lease while its fitter computes."""
 
+import math
 import signal
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from app.trainer.outcomes import record
 
 _TICK_SECONDS = 0.02
 _POLL_SECONDS = 0.25
+_KEEN_SECONDS = 2
 _MOST_IDLE_BYTES = 600 * MIB
 
 
@@ -45,6 +47,7 @@ class Trainer:
         self._files = DatasetFiles(settings)
         self._fitter = Fitter(folder)
         self._in_outage = False
+        self._worked_at = -math.inf
 
     def run(self) -> None:
         log.info("trainer_started", trainer=self._folder.name)
@@ -53,6 +56,7 @@ class Trainer:
                 self._replace_dead_fitter()
                 if job := self._next_job():
                     self._work(job)
+                    self._worked_at = time.monotonic()
                 else:
                     self._rest()
         finally:
@@ -92,10 +96,12 @@ class Trainer:
 
     def _rest(self) -> None:
         until, had_started = time.monotonic() + _POLL_SECONDS, self._fitter.has_started
+        # Jobs tend to come in runs, so the bell is watched more keenly just after one.
+        is_keen = time.monotonic() - self._worked_at < _KEEN_SECONDS
         while time.monotonic() < until and self._fitter.has_started == had_started:
             if lifeline.stopping.is_set() or self._bell.has_rung():
                 return
-            time.sleep(_TICK_SECONDS)
+            time.sleep(_TICK_SECONDS / 8 if is_keen else _TICK_SECONDS)
 
     def _work(self, job: Job) -> None:
         attempt, began = job.attempt, time.monotonic()

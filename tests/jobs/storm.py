@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle
 
 import httpx
 import psutil
@@ -16,6 +17,8 @@ from tests.support.processes import wait_until
 from tests.support.server import FINAL_STATES, body
 
 ROLES = ("api", "trainer", "fitter")
+KINDS = 30
+"""Of request. Each is first trained undisturbed."""
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Tally:
 
 def run_storm(server, jobs, kills, seed):
     """Checks every promise, and stops the server, which must be a new one."""
-    requests = [_request(seed * jobs + number) for number in range(jobs)]
+    requests = [_request(seed * KINDS + number) for number in range(min(jobs // 2, KINDS))]
     calm = [server.wait(model_id) for model_id in [harness.submit(server, r) for r in requests]]
     assert {model["status"] for model in calm} == {"ready"}
 
@@ -36,19 +39,20 @@ def run_storm(server, jobs, kills, seed):
     with ThreadPoolExecutor(2) as clients:
         for kill in range(kills):
             for number in range(kill * jobs // kills, (kill + 1) * jobs // kills):
-                accepted.append(clients.submit(_insist, server, f"job-{number}", requests[number]))
+                training = requests[number % len(requests)]
+                accepted.append(clients.submit(_insist, server, f"job-{number}", training))
             # Each role in turn, in a random order, so that a short run has all three.
             if kill % len(ROLES) == 0:
                 roles = chance.sample(ROLES, len(ROLES))
-            killed[_kill(server, roles.pop(), chance, jobs + len(accepted))] += 1
+            killed[_kill(server, roles.pop(), chance, len(calm) + len(accepted))] += 1
     ids = [future.result() for future in accepted]
 
     assert len(set(ids)) == jobs
-    for model_id, undisturbed in zip(ids, calm, strict=True):
+    for model_id, undisturbed in zip(ids, cycle(calm)):
         model = wait_until(lambda model_id=model_id: _ended(server, model_id))
         assert model["status"] == "ready", model["error"]
         assert model["parameters"] == undisturbed["parameters"]
-    _check_nothing_is_doubled_or_left(server, 2 * jobs)
+    _check_nothing_is_doubled_or_left(server, len(calm) + jobs)
     attempts = [entry["attempt"] for entry in harness.events(server.process, "job_started")]
     return Tally(killed, sum(attempt > 1 for attempt in attempts), max(attempts))
 
