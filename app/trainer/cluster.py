@@ -6,67 +6,60 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
-from uuid import uuid4
+from operator import attrgetter
 
-from dask.task_spec import Task, TaskRef
 from dask.typing import Key
-from distributed import Future
 from distributed.protocol.pickle import dumps
 
-from app.trainer import cluster_tasks as tasks
+from app.trainer.cluster_graphs import FAN_IN, Graph, Group, batches
 from app.trainer.cluster_link import Link, connect
+from app.trainer.cluster_tasks import fold_blocks, keep_blocks, map_blocks
 from models_core.blocks import Blocks, R, T, U
 
 MAX_GROUP_BLOCKS = 16
-FAN_IN = 16
-"""How many tasks' results are combined or fetched at once."""
 FITS_AT_ONCE = 8
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class ClusterBlocks(Blocks[T]):
     link: Link
-    groups: Sequence[Future[tasks.KeptGroup] | bytes]
-    stages: tuple[Sequence[Callable[[Any], Any]], ...] = ()
-    """The steps of each `derive` since the blocks were read or kept."""
+    groups: Sequence[Group]
 
     def derive(self, *steps: Callable[[T], U]) -> "ClusterBlocks[U]":
-        return ClusterBlocks(self.link, self.groups, (*self.stages, steps))
+        stage = dumps(steps)
+        groups = [Group(group.source, (*group.stages, stage)) for group in self.groups]
+        return ClusterBlocks(self.link, groups)
 
     @contextmanager
     def kept(self) -> Iterator["ClusterBlocks[T]"]:
-        graph = self._on_each_group("keep", tasks.keep_blocks)
-        groups = self.link.start(graph, list(graph))
+        graph, keys = self._on_each_group("keep", dumps(keep_blocks))
+        questions = [graph.ask(attrgetter("nbytes"), key) for key in keys]
+        futures = self.link.start(graph.nodes, [*keys, *questions])
         try:
+            sizes = self.link.results(futures[len(keys) :])
+            # A group that found no room stays as it was, tied to no worker.
+            groups = [
+                Group(futures[at]) if sizes[at] else group for at, group in enumerate(self.groups)
+            ]
             yield ClusterBlocks(self.link, groups)
         finally:
-            for group in groups:
-                group.release()
+            for future in futures:
+                future.release()
 
     def map(self, work: Callable[[T], R]) -> Iterator[R]:
-        graph = self._on_each_group("map", partial(tasks.map_blocks, work))
-        for futures in _batches(self.link.start(graph, list(graph)), FAN_IN):
+        graph, keys = self._on_each_group("map", dumps(partial(map_blocks, work)))
+        for futures in batches(self.link.start(graph.nodes, keys), FAN_IN):
             for results in self.link.results(futures):
                 yield from results
 
     def fold(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
-        graph = self._on_each_group("fold", partial(tasks.fold_blocks, work, combine))
-        keys = list(graph)
-        pickled = dumps(combine)
-        while len(keys) > 1:
-            batches = [[TaskRef(key) for key in batch] for batch in _batches(keys, FAN_IN)]
-            level = _tasks("merge", tasks.merge, pickled, batches)
-            graph |= level
-            keys = list(level)
-        total: R = self.link.results(self.link.start(graph, keys))[0]
+        graph, keys = self._on_each_group("fold", dumps(partial(fold_blocks, work, combine)))
+        total: R = self.link.compute(graph.nodes, graph.merge(dumps(combine), keys))
         return total
 
     def in_one_place(self, work: Callable[[Sequence[Callable[[], T]]], R]) -> R:
-        graph = _tasks("sequence", tasks.run, self._plan(work), [self.groups])
-        result: R = self.link.results(self.link.start(graph, list(graph)))[0]
+        graph = Graph()
+        result: R = self.link.compute(graph.nodes, graph.run("sequence", dumps(work), self.groups))
         return result
 
     def side_by_side(self, tasks: Sequence[Callable[[], R]]) -> list[R]:
@@ -77,13 +70,9 @@ class ClusterBlocks(Blocks[T]):
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _on_each_group(self, name: str, work: Callable[..., Any]) -> dict[Key, Task]:
-        return _tasks(name, tasks.run, self._plan(work), [[group] for group in self.groups])
-
-    def _plan(self, work: Callable[..., Any]) -> bytes:
-        # Pickled once here, so that the scheduler passes it on unopened.
-        plan: bytes = dumps((self.stages, work))
-        return plan
+    def _on_each_group(self, name: str, work: bytes) -> tuple[Graph, list[Key]]:
+        graph = Graph()
+        return graph, [graph.run(name, work, [group]) for group in self.groups]
 
 
 @contextmanager
@@ -92,17 +81,6 @@ def cluster_blocks(
 ) -> Iterator[Blocks[T]]:
     """Groups depend on the block count alone, so the cluster's size changes no digit of a sum."""
     size = len(loaders) if one_worker else min(math.isqrt(len(loaders)), MAX_GROUP_BLOCKS)
-    groups = [dumps(group) for group in _batches(loaders, size)]
+    groups = [Group(dumps(group)) for group in batches(loaders, size)]
     with connect(address, patience) as link:
         yield ClusterBlocks(link, groups)
-
-
-def _tasks(
-    name: str, function: Callable[..., Any], shared: bytes, inputs: Sequence[Sequence[Any]]
-) -> dict[Key, Task]:
-    label = f"{name}-{uuid4().hex}"
-    return {(label, i): Task((label, i), function, shared, *own) for i, own in enumerate(inputs)}
-
-
-def _batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 from uuid import uuid4
 
-from dask.task_spec import Task
+from dask.task_spec import GraphNode, Task
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
@@ -27,7 +27,7 @@ class Link:
         self._client = client
         self._patience = patience
 
-    def start(self, graph: Mapping[Key, Task], wanted: Sequence[Key]) -> list[Future[Any]]:
+    def start(self, graph: Mapping[Key, GraphNode], wanted: Sequence[Key]) -> list[Future[Any]]:
         with _cluster_faults():
             futures: list[Future[Any]] = self._client.get(graph, list(wanted), sync=False)
         return futures
@@ -36,10 +36,13 @@ class Link:
         results: list[Any] = self._ask(self._client.gather, futures)
         return results
 
+    def compute(self, graph: Mapping[Key, GraphNode], wanted: Key) -> Any:
+        return self.results(self.start(graph, [wanted]))[0]
+
     def check_software(self) -> None:
         key = f"version-{uuid4().hex}"
         try:
-            versions = self.results(self.start({key: Task(key, version, "linserve")}, [key]))
+            versions = [self.compute({key: Task(key, version, "linserve")}, key)]
             versions.append(self._ask(self._client.run_on_scheduler, version, "linserve"))
         except ImportError as error:
             raise ClusterUnavailable(OTHER_SOFTWARE) from error

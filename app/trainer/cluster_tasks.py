@@ -13,14 +13,14 @@ from distributed import get_worker
 from app.trainer.engine import ClusterUnavailable
 from models_core.blocks import MemoryBudget, apply
 
-KEPT_SHARE = 0.4
+KEPT_SHARE = 0.35
 """Of a worker's memory limit. From 0.6 Dask spills to disk, which costs more than reading again."""
 
 Loaders = Sequence[Callable[[], Any]]
 
 
 @dataclass
-class KeptGroup:
+class KeptBlocks:
     """Blocks that a worker holds, then the loaders of those that it had no room for."""
 
     loaders: Loaders
@@ -31,18 +31,10 @@ class KeptGroup:
         return self.nbytes
 
 
-def run(plan: bytes, *groups: KeptGroup | bytes) -> Any:
-    """Do the plan's work on the blocks that its stages make. A group as bytes is its loaders."""
-    stages, work = pickle.loads(plan)
-    loaders: list[Callable[[], Any]] = []
-    for group in groups:
-        if isinstance(group, bytes):
-            loaders += [partial(_read, load) for load in pickle.loads(group)]
-        else:
-            loaders += group.loaders
-    for steps in stages:
-        loaders = [partial(apply, step, load) for load in loaders for step in steps]
-    return work([partial(_unless_abandoned, load) for load in loaders])
+def run(work: bytes, *groups: Sequence[Any]) -> Any:
+    """Each group is a `Group`'s source, followed by its stages."""
+    loaders = [load for group in groups for load in _loaders(*group)]
+    return pickle.loads(work)([partial(_unless_abandoned, load) for load in loaders])
 
 
 def merge(combine: bytes, *parts: Any) -> Any:
@@ -59,10 +51,10 @@ def fold_blocks(
     return reduce(combine, (work(load()) for load in loaders))
 
 
-def keep_blocks(loaders: Loaders) -> KeptGroup:
+def keep_blocks(loaders: Loaders) -> KeptBlocks:
     budget = _budget(get_worker().memory_manager.memory_limit)
     held: list[Callable[[], Any]] = []
-    group = KeptGroup(held, 0)
+    group = KeptBlocks(held, 0)
     for load in loaders:
         block = load()
         if not budget.reserve(block.nbytes):
@@ -73,6 +65,16 @@ def keep_blocks(loaders: Loaders) -> KeptGroup:
         group.nbytes += block.nbytes
     held += loaders[len(held) :]
     return group
+
+
+def _loaders(source: KeptBlocks | bytes, *stages: bytes) -> Loaders:
+    if isinstance(source, bytes):
+        loaders: Loaders = [partial(_read, load) for load in pickle.loads(source)]
+    else:
+        loaders = source.loaders
+    for steps in map(pickle.loads, stages):
+        loaders = [partial(apply, step, load) for load in loaders for step in steps]
+    return loaders
 
 
 @cache

@@ -54,6 +54,13 @@ def test_each_step_of_a_derivation_makes_a_block(cluster):
             assert list(negated.map(lambda block: block[0])) == [-10, -20, -11, -21, -12, -22]
 
 
+def test_functions_may_carry_large_arrays(cluster):
+    ones = np.ones(100_000)
+    with open_on(cluster, numbered(30)) as blocks:
+        shifted = blocks.derive(lambda block: block + ones.sum())
+        assert shifted.fold(lambda block: block[0] - ones.sum(), operator.add) == sum(range(30))
+
+
 def test_workers_read_kept_blocks_once_and_share_the_work(cluster, tmp_path):
     log = tmp_path / "reads"
     with open_on(cluster, logged(36, log)) as blocks, blocks.kept() as kept:
@@ -78,9 +85,9 @@ def test_blocks_beyond_the_workers_memory_are_read_again(cluster, tmp_path):
         wait_until(lambda: cluster.tasks_held() == 0)
         return sum(count == 1 for count in reads(log).values())
 
-    # Each worker has 1 GB, of which it gives 400 MB to blocks; the next job gets that room again.
-    assert blocks_held(tmp_path / "first") == 8
-    assert blocks_held(tmp_path / "second") == 8
+    # Each worker has 1 GB, of which it gives 350 MB to blocks; the next job gets that room again.
+    assert blocks_held(tmp_path / "first") == 6
+    assert blocks_held(tmp_path / "second") == 6
 
 
 def test_sequential_work_stays_on_the_worker_that_holds_the_blocks(cluster, tmp_path):
@@ -111,12 +118,8 @@ def test_a_fault_in_the_data_stays_one(cluster):
     def refuse(_):
         raise DataError("negative_weight", "Row 3 has a negative weight.")
 
-    with (
-        open_on(cluster, numbered(4)) as blocks,
-        blocks.derive(refuse).kept() as kept,
-        pytest.raises(DataError, match="Row 3") as caught,
-    ):
-        kept.fold(len, operator.add)
+    with open_on(cluster, numbered(4)) as blocks, pytest.raises(DataError, match="Row 3") as caught:
+        blocks.fold(refuse, operator.add)
     assert caught.value.code == "negative_weight"
 
 
