@@ -16,8 +16,8 @@ TOLERANCES = [10.0 ** (-half / 2) for half in range(7, 21)]
 # With the most iterations: by then, sag and saga have taken longer than the others need in all.
 # liblinear penalises the intercept, which is another objective.
 SKLEARN_SOLVERS = {"lbfgs": 1000, "newton-cg": 100, "newton-cholesky": 100, "sag": 8, "saga": 8}
-# scikit-learn's solvers are screened on a sample; glum's fixed costs would mislead there. The search
-# for a tolerance ends once a run takes this factor longer than the best so far.
+# scikit-learn's solvers are screened on a sample, where glum's fixed costs would mislead. The
+# search for a tolerance ends once a run takes this factor longer than the best so far.
 SCREENING_ROWS = 20_000
 SCREENING_FACTOR = 2
 FINALISTS = 2

@@ -62,7 +62,9 @@ def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
     rows, width = survey.moments.rows, design.dense_terms + survey.moments.categorical_columns + 2
     schedule = Schedule(rows, width, basis.center, factor, options.learning_rate or RATE)
 
-    cells = rows * (width + ROW_CELLS) * scores
+    # Terms left out do not count, so that a useless column cannot change the model.
+    left_out = np.count_nonzero(factor[1 : 1 + design.dense_terms] == 0)
+    cells = rows * (width - int(left_out) + ROW_CELLS) * scores
     budget = options.max_iterations or _default_budget(cells)
     run = Run("perceptron", budget, 0, request.on_iteration, first_iteration=1)
     while not (state.is_done or run.is_spent):

@@ -41,7 +41,7 @@ class Chunk:
     @property
     def is_sparse(self) -> bool:
         levels = 0 if self.levels is None else self.levels.shape[1]
-        return levels > FEW_LEVELS * self.indicators.shape[1]
+        return bool(levels > FEW_LEVELS * self.indicators.shape[1])
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weight is None else values * self.weight

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
+from models_core.algorithms.fitting import largest_l1
 from models_core.errors import DataError
 from models_core.solvers.objective import HISTORY_LENGTH
+from models_core.spec import Options
 from tests.solvers.designs import ITERATIVE, codes_of, parameters, sample, small
 
 every_solver = pytest.mark.parametrize("solver", ITERATIVE)
@@ -33,7 +35,8 @@ def test_reaches_the_minimum(solver, classes, options):
 @every_loss
 def test_l1_gives_the_same_exact_zeros(solver, classes):
     data = sample(2, classes, columns=8, signal=0.2)
-    best, found = data.fit(l1=25.0, l2=1.0), data.fit(solver=solver, l1=25.0, l2=1.0)
+    l1 = largest_l1(data.design, "logistic" if classes else "linear", Options()) / 2
+    best, found = data.fit(l1=l1, l2=1.0), data.fit(solver=solver, l1=l1, l2=1.0)
     assert 0 < np.count_nonzero(best.coefficients) < best.coefficients.size
     assert ((found.coefficients == 0) == (best.coefficients == 0)).all()
     assert found.convergence.cost == pytest.approx(best.convergence.cost, rel=1e-9)
