@@ -1,134 +1,60 @@
 """Refusals that need no pass over the rows, so that a request can fail before it is queued."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from models_core.errors import DataError, listing, quote
+from models_core.features.ids import is_named_like_id
 from models_core.features.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS
 from models_core.features.terms import count_terms
+from models_core.option_checks import check_options, not_applicable
 from models_core.spec import Limits, Spec
 from models_core.table import ColumnProfile, Label, fold, level_name
 
-REGRESSIONS = ("linear", "logistic")
-ITERATIVE = ("perceptron", *REGRESSIONS)
-ALGORITHMS_BY_OPTION = {
-    "solver": REGRESSIONS,
-    "learning_rate": ITERATIVE,
-    "max_iterations": ITERATIVE,
-    "tolerance": REGRESSIONS,
-    "initial": ITERATIVE,
-    "l2": REGRESSIONS,
-    "l1": REGRESSIONS,
-    "multiclass": ("perceptron", "logistic"),
-    "class_weight": ("perceptron", "logistic", "lda"),
-    "firth": ("logistic",),
-    "threshold": ("perceptron", "logistic", "lda"),
-    "calibrate": ("perceptron",),
-    "shuffle": ("perceptron",),
-}
-SOLVERS_BY_OPTION = {"l1": ("auto", "newton", "lbfgs", "gd"), "firth": ("auto", "newton")}
+MANY_CLASSES = 20
 
 
 def check_spec(
     spec: Spec, profiles: Sequence[ColumnProfile] | None, limits: Limits, rows: int = 0
 ) -> Spec:
     """The spec with its columns in the table's own spelling, or a DataError."""
-    _check_options(spec, limits)
+    check_options(spec, limits)
     if not profiles:
         return spec
     spec = match_columns(spec, [profile.name for profile in profiles])
     by_name = {profile.name: profile for profile in profiles}
-    _check_target(spec, by_name[spec.target], limits)
-    if spec.weight is not None and by_name[spec.weight].type != "number":
-        raise not_numeric("weight", spec.weight)
-    features = [by_name[name] for name in feature_names(spec, [*by_name])]
-    widths = [_least_width(spec, column, rows) for column in features]
-    numbers = widths.count(None)
-    check_width(spec, numbers, [width for width in widths if width], limits)
-    categories = [c for c, width in zip(features, widths, strict=True) if width is not None]
-    most = [(c.distinct or MAX_LEVELS) - (not c.missing) for c in categories]
-    check_components(spec, numbers, most)
+    _check_target(spec, by_name[spec.target], limits, rows)
+    if spec.weight is not None:
+        _check_weight(by_name[spec.weight])
+    _check_terms(spec, [by_name[name] for name in feature_names(spec, [*by_name])], limits, rows)
     return spec
 
 
-def _check_options(spec: Spec, limits: Limits) -> None:
-    for option, algorithms in ALGORITHMS_BY_OPTION.items():
-        if getattr(spec.options, option) is not None and spec.algorithm not in algorithms:
-            raise _not_applicable(
-                f"`options.{option}` does not apply to {spec.algorithm}, only to "
-                f"{' and '.join(algorithms)}. Leave it out."
-            )
-    for clashes, detail in (*_option_clashes(spec), *_transform_clashes(spec)):
-        if clashes:
-            raise _not_applicable(detail)
-    kernel = spec.transform.kernel
-    if kernel and kernel.components > limits.terms:
+def _check_weight(column: ColumnProfile) -> None:
+    if column.type != "number":
+        raise not_numeric("weight", column.name)
+    if (column.minimum or 0) < 0:
         raise DataError(
-            "too_many_terms",
-            f"`transform.kernel.components` is over the limit of {limits.terms} terms. Lower it.",
+            "invalid_weight",
+            f"The weight {quote(column.name)} holds {column.minimum}. Give every row a positive "
+            "weight, or 0 to leave it out.",
         )
 
 
-def _option_clashes(spec: Spec) -> Iterator[tuple[bool, str]]:
-    options = spec.options
-    solver = options.solver or ("gd" if options.learning_rate else "auto")
-    is_perceptron = spec.algorithm == "perceptron"
-    yield (
-        solver == "exact" and spec.algorithm == "logistic",
-        "`options.solver` exact does not apply to logistic, which has no closed form. Use auto.",
-    )
-    yield (
-        options.learning_rate is not None and solver != "gd",
-        f"`options.learning_rate` applies to the solver gd, not to {solver}. Leave one out.",
-    )
-    for option in ("max_iterations", "tolerance", "initial"):
-        yield (
-            solver == "exact" and getattr(options, option) is not None,
-            f"`options.{option}` does not apply to the solver exact, which does not iterate.",
-        )
-    for option, solvers in SOLVERS_BY_OPTION.items():
-        yield (
-            bool(getattr(options, option)) and solver not in solvers,
-            f"`options.{option}` does not work with `options.solver` {solver}. "
-            f"Use one of {', '.join(solvers)}.",
-        )
-    yield (
-        bool(options.firth and (options.l1 or options.l2)),
-        "`options.firth` is a penalty of its own. Leave out `l1` and `l2`.",
-    )
-    yield (
-        is_perceptron and options.multiclass == "multinomial",
-        "`options.multiclass` can only be ovr for a perceptron.",
-    )
-    yield (
-        is_perceptron and options.threshold is not None and not options.calibrate,
-        "`options.threshold` needs probabilities: for a perceptron, set `options.calibrate`.",
-    )
-    yield (
-        spec.algorithm == "lda" and not options.intercept,
-        "`options.intercept` cannot be false for lda, whose class means and shares set it.",
-    )
-
-
-def _transform_clashes(spec: Spec) -> Iterator[tuple[bool, str]]:
-    transform, kernel = spec.transform, spec.transform.kernel
-    yield (
-        bool(transform.pca and kernel),
-        "`transform.pca` and `transform.kernel` are alternatives. Leave one out.",
-    )
-    yield (
-        transform.interactions_only and transform.degree == 1,
-        "`transform.interactions_only` needs a `transform.degree` of 2 or more.",
-    )
-    yield (
-        kernel is not None and kernel.type == "rbf" and kernel.degree is not None,
-        "`transform.kernel.degree` applies to the polynomial kernel, not to rbf. Leave it out.",
-    )
-    yield (
-        spec.options.initial is not None and bool(transform.pca or kernel or spec.selection),
-        "`options.initial` does not work with `pca`, `kernel` or `selection`, under which the "
-        "terms are not known beforehand. Leave it out.",
-    )
+def _check_terms(spec: Spec, features: Sequence[ColumnProfile], limits: Limits, rows: int) -> None:
+    """From bounds on the terms, as only the rows tell which columns and levels will be used."""
+    numbers = [c for c in features if c.type == "number" and c.name not in spec.categorical]
+    categories = [c for c in features if c.type != "number" or c.name in spec.categorical]
+    varying = [column for column in numbers if column.minimum != column.maximum]
+    check_width(spec, len(varying), [_least_width(spec, c, rows) for c in categories], limits)
+    widths = [(column.distinct or MAX_LEVELS) - (not column.missing) for column in categories]
+    check_components(spec, len(numbers), widths)
+    if spec.options.initial is not None:
+        unlike = {(c.minimum, c.maximum) for c in varying if not is_named_like_id(c.name)}
+        least = count_terms(len(unlike), [], spec.transform) + spec.options.intercept
+        most = count_terms(len(numbers), widths, spec.transform) + 1
+        if not all(least <= length <= most for length in spec.options.initial_lengths):
+            raise invalid_initial(most - 1 if least == most else None)
 
 
 def match_columns(spec: Spec, names: Sequence[str]) -> Spec:
@@ -167,7 +93,7 @@ def _check_roles(spec: Spec, names: Sequence[str]) -> None:
             )
     for name in spec.categorical:
         if name == spec.weight or (name == spec.target and not spec.is_classifier):
-            raise _not_applicable(f"`categorical` names {quote(name)}, which must be a number.")
+            raise not_applicable(f"`categorical` names {quote(name)}, which must be a number.")
     if not feature_names(spec, names):
         raise DataError(
             "no_features", "There is no column to learn from. Give `features` beside the target."
@@ -181,7 +107,7 @@ def feature_names(spec: Spec, names: Sequence[str]) -> list[str]:
     return [name for name in names if name not in (spec.target, spec.weight)]
 
 
-def _check_target(spec: Spec, target: ColumnProfile, limits: Limits) -> None:
+def _check_target(spec: Spec, target: ColumnProfile, limits: Limits, rows: int) -> None:
     if target.distinct == 0:
         raise no_rows(spec)
     if not spec.is_classifier:
@@ -190,10 +116,12 @@ def _check_target(spec: Spec, target: ColumnProfile, limits: Limits) -> None:
         return
     labels: list[Label] = [top.level for top in target.top_levels or []]
     if target.type == "number" and target.minimum is not None and target.distinct == 1:
-        labels = labels or [level_name(target.minimum)]
+        labels = labels or [int(target.minimum) if target.minimum.is_integer() else target.minimum]
     # Rows of weight 0 may hold classes that will not count.
     if spec.weight is None and (target.distinct or MAX_LEVELS) > 2 * limits.classes:
         raise too_many_classes(spec, limits)
+    if spec.weight is None and target.distinct and rows:
+        check_class_sizes(spec, target.distinct, rows - target.missing)
     if len(labels) == target.distinct:
         check_classes(spec, list({fold(level_name(x)): x for x in labels}.values()), limits)
     elif spec.weight is None and target.type == "number" and target.distinct:
@@ -224,18 +152,25 @@ def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
         raise too_many_classes(spec, limits)
     has_classes = f"{quote(spec.target)} has {classes} classes"
     if classes > 2 and spec.options.threshold is not None:
-        raise _not_applicable(f"`options.threshold` needs two classes, and {has_classes}.")
+        raise not_applicable(f"`options.threshold` needs two classes, and {has_classes}.")
     if classes > 2 and spec.options.firth and spec.options.multiclass != "ovr":
-        raise _not_applicable(
+        raise not_applicable(
             f"`options.firth` needs two classes, and {has_classes}. Set `multiclass` to ovr."
         )
 
 
-def _least_width(spec: Spec, column: ColumnProfile, rows: int) -> int | None:
-    """None for a number; otherwise the indicators that the column is sure to give."""
+def check_class_sizes(spec: Spec, classes: int, rows: int) -> None:
+    if classes >= MANY_CLASSES and rows < 1.5 * classes:
+        raise DataError(
+            "too_many_classes",
+            f"The target {quote(spec.target)} has {classes} different values in {rows} rows, so "
+            "they are not classes. To predict a number, use the algorithm linear.",
+        )
+
+
+def _least_width(spec: Spec, column: ColumnProfile, rows: int) -> int:
+    """The indicators that a category is sure to give."""
     is_named = column.name in spec.categorical
-    if column.type == "number" and not is_named:
-        return None if column.minimum != column.maximum else 0
     if column.distinct is None or (column.type == "date" and not is_named):
         return 0
     commonest = column.top_levels[0].count if column.top_levels else rows
@@ -261,10 +196,18 @@ def check_width(spec: Spec, numbers: int, indicators: Sequence[int], limits: Lim
 def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> None:
     pca, terms = spec.transform.pca, count_terms(numbers, indicators, spec.transform)
     if isinstance(pca, int) and pca > terms:
-        raise _not_applicable(
+        raise not_applicable(
             f"`transform.pca` asks for {pca} components, but there are at most {terms} terms. "
             "Lower it."
         )
+
+
+def invalid_initial(terms: int | None) -> DataError:
+    count = "" if terms is None else f": {terms + 1} numbers in all"
+    return DataError(
+        "invalid_initial",
+        f"`options.initial` needs the intercept and then a coefficient for each term{count}.",
+    )
 
 
 def no_rows(spec: Spec) -> DataError:
@@ -283,7 +226,3 @@ def too_many_classes(spec: Spec, limits: Limits) -> DataError:
         f"The target {quote(spec.target)} has more than {limits.classes} classes, which is the "
         "limit. To predict a number, use the algorithm linear.",
     )
-
-
-def _not_applicable(detail: str) -> DataError:
-    return DataError("option_not_applicable", detail)

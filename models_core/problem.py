@@ -10,9 +10,9 @@ import numpy as np
 from models_core.algorithms.fitting import fit
 from models_core.algorithms.moments import covariance, moments
 from models_core.arrays import Floats
+from models_core.checks import invalid_initial
 from models_core.dataset import Dataset, Sketch
 from models_core.design import Design, Fit, OnIteration
-from models_core.errors import DataError
 from models_core.evaluation.splits import EVERY_ROW
 from models_core.features.designs import Basis, Projection, Projector
 from models_core.features.projections import nystrom, principal_components
@@ -78,7 +78,7 @@ class Problem:
     def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
         """In the design's order of terms."""
         given = options.initial or []
-        lengths = {len(row) for row in given if isinstance(row, list)} or {len(given)}
+        lengths = options.initial_lengths
         terms = len(self.basis.terms)
         if lengths == {terms + 1}:
             order = np.concatenate([[0], self.basis.order + 1])
@@ -88,11 +88,7 @@ class Problem:
             # Some level occurs only in the rows held out.
             return None
         else:
-            raise DataError(
-                "invalid_initial",
-                f"`options.initial` needs {terms + 1} numbers: the intercept, then one for each of "
-                f"the {terms} terms.",
-            )
+            raise invalid_initial(terms)
         ordered: list[float] | list[list[float]] = np.array(given)[..., order].tolist()
         return ordered
 

@@ -57,6 +57,12 @@ class Options(Strict):
     calibrate: bool | None = None
     shuffle: bool | None = None
 
+    @property
+    def initial_lengths(self) -> set[int]:
+        """Of `initial`, or of its lists where it has one for each class."""
+        given = self.initial or []
+        return {len(row) for row in given if isinstance(row, list)} or {len(given)}
+
 
 class Selection(Strict):
     method: Literal["leave_one_out"]

@@ -57,7 +57,8 @@ class Coded:
 
     @classmethod
     def from_numbers(cls, numbers: Floats) -> Self:
-        distinct, codes = np.unique(numbers, return_inverse=True)
+        distinct = np.unique(numbers)
+        codes = np.searchsorted(distinct, numbers)
         levels = distinct[~np.isnan(distinct)].tolist()
         codes[np.isnan(numbers)] = BLANK
         if all(level.is_integer() for level in levels):

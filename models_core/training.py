@@ -1,12 +1,12 @@
 """The one fit pipeline, from blocks of rows and a spec to a model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import add
 
 from models_core.blocks import Blocks, one_blas_thread
 from models_core.checks import (
+    check_class_sizes,
     check_classes,
     check_components,
     check_spec,
@@ -19,9 +19,9 @@ from models_core.errors import DataError, Notice
 from models_core.evaluation.advice import class_advice, quality_advice
 from models_core.evaluation.calibration import MIN_ROWS_FOR_FOLDS
 from models_core.evaluation.column_advice import collinearity_advice, fit_advice, leak_advice
-from models_core.evaluation.diagnostics import Sample, draw_sample, examine
+from models_core.evaluation.diagnostics import Sample, draw_sample, nonconformity
 from models_core.evaluation.metrics import Measured
-from models_core.evaluation.splits import EVERY_ROW, TEST, TRAIN, Part
+from models_core.evaluation.splits import EVERY_ROW, TEST, TRAIN
 from models_core.evaluation.summary import summarise, why_no_inference
 from models_core.features.roles import choose_inputs
 from models_core.features.rows import RawRows, as_blocks, unlabelled_notices, usable_rows
@@ -30,18 +30,9 @@ from models_core.learning import Learnt, learn
 from models_core.model import Model
 from models_core.predictor import CategoryInput
 from models_core.progress import Span, whole_job
-from models_core.results import CalibrationBin, Diagnostics, Metrics, Progress
+from models_core.results import Diagnostics, Metrics, Progress
 from models_core.spec import Limits, Spec
 from models_core.table import ColumnProfile, Table
-
-
-@dataclass(frozen=True)
-class Trial:
-    """How a fit did on one part of the rows."""
-
-    measured: Measured
-    nonconformity: list[float]
-    calibration: list[CalibrationBin]
 
 
 def train(
@@ -96,6 +87,7 @@ def _open(
         raise no_rows(spec)
     if spec.is_classifier:
         check_classes(spec, survey.classes(), limits)
+        check_class_sizes(spec, len(survey.classes()), survey.rows)
     inputs, notices = choose_inputs(spec, survey, dates)
     indicators = [len(c.levels) - 1 for c in inputs if isinstance(c, CategoryInput)]
     numbers = len(inputs) - len(indicators)
@@ -111,14 +103,12 @@ def _build(data: Dataset, span: Span) -> Model:
     sketch = data.sketch(EVERY_ROW)
     served = learn(data, sketch, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
-    own = _try_out(data, served, EVERY_ROW, with_sample=not is_tested)
+    own = served.judge(data, EVERY_ROW).measure(data.rows(EVERY_ROW, served.sketch.names))
     sample = draw_sample(data, sketch)
-    test, notices = _test(data, testing.begin("testing")) if is_tested else (None, [])
+    test, held_out_scores, notices = _test(data, testing)
 
-    metrics = Metrics(train=own.measured.scores, test=test.measured.scores if test else None)
-    predictor = served.predictor.model_copy(
-        update={"nonconformity": test.nonconformity if test else []}
-    )
+    metrics = Metrics(train=own.scores, test=test.scores if test else None)
+    predictor = served.predictor.model_copy(update={"nonconformity": held_out_scores})
     return Model(
         spec=spec,
         predictor=predictor,
@@ -130,10 +120,10 @@ def _build(data: Dataset, span: Span) -> Model:
         penalty=served.fit.penalty,
         selection=served.selection,
         pca=served.pca,
-        thresholds=test.measured.thresholds if test else None,
+        thresholds=test.thresholds if test else None,
         diagnostics=Diagnostics(
             held_out=test is not None,
-            roc=(test or own).measured.roc,
+            roc=(test or own).roc,
             calibration=(test or own).calibration,
             sample=sample.by_name(predictor.features),
             sample_target=sample.target.tolist(),
@@ -141,19 +131,17 @@ def _build(data: Dataset, span: Span) -> Model:
     )
 
 
-def _test(data: Dataset, span: Span) -> tuple[Trial | None, list[Notice]]:
+def _test(data: Dataset, span: Span) -> tuple[Measured | None, list[float], list[Notice]]:
     """The whole method again, from the training rows alone, scored once on the test rows."""
+    if not data.split.count(TEST):
+        return None, [], []
     try:
-        return _try_out(data, learn(data, data.sketch(TRAIN), span), TEST, with_sample=True), []
+        learnt = learn(data, data.sketch(TRAIN), span.begin("testing"))
+        judge = learnt.judge(data, TEST)
+        return judge.measure(data.rows(TEST, learnt.sketch.names)), nonconformity(data, judge), []
     except DataError as error:
         message = f"There are no test metrics, as the fit without the test rows failed. {error}"
-        return None, [Notice(code="not_tested", message=message)]
-
-
-def _try_out(data: Dataset, learnt: Learnt, part: Part, with_sample: bool) -> Trial:
-    judge = learnt.judge(data, part)
-    measured = judge.measure(data.rows(part, learnt.sketch.names))
-    return Trial(measured, *examine(data, part, judge)) if with_sample else Trial(measured, [], [])
+        return None, [], [Notice(code="not_tested", message=message)]
 
 
 def _advice(
@@ -166,8 +154,8 @@ def _advice(
     else:
         found = list(fit_advice(served.fit, predictor, served.basis))
         yield from found
-        if not any(notice.code == "collinear_columns" for notice in found):
-            yield from collinearity_advice(sample, predictor.features)
+        told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
+        yield from collinearity_advice(sample, set(predictor.features) - told)
     yield from class_advice(data, sketch)
     terms = int(served.fit.coefficients.any(axis=0).sum())
     yield from quality_advice(metrics, spec.target, terms)

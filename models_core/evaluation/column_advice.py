@@ -1,6 +1,6 @@
 """Warnings about columns that give the target away or repeat one another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -65,12 +65,8 @@ def fit_advice(fit: Fit, predictor: Predictor, basis: Basis) -> Iterator[Notice]
         return [predictor.inputs[at].name for at in np.unique(basis.encoder.owners[encoded])]
 
     for notice in fit.notices:
-        is_separation = notice.code == "separation" and fit.separating
-        yield (
-            notice.model_copy(update={"columns": columns(fit.separating)})
-            if is_separation
-            else notice
-        )
+        blamed = columns(fit.separating) if notice.code == "separation" else notice.columns
+        yield notice.model_copy(update={"columns": blamed})
     if constant := [at for at, sources in fit.dropped.items() if not sources]:
         message = (
             f"Dropped {listing(terms(constant))}, with coefficient 0: such a term never varies in "
@@ -88,13 +84,12 @@ def fit_advice(fit: Fit, predictor: Predictor, basis: Basis) -> Iterator[Notice]
         yield Notice(code="collinear_columns", message=message, columns=[*named])
 
 
-def collinearity_advice(sample: Sample, names: Sequence[str]) -> Iterator[Notice]:
+def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
     """Groups among these numeric columns that all but repeat one another."""
-    wanted = set(names)
     chosen = [
         (column.name, np.where(np.isnan(values), column.mean, values))
         for column, values in zip(sample.inputs, sample.columns, strict=True)
-        if isinstance(column, NumberInput) and column.name in wanted
+        if isinstance(column, NumberInput) and column.name in names
         # Two columns that are nearly always one value may agree in a sample by luck.
         if np.count_nonzero(values != np.sort(values)[len(values) // 2]) >= LEAST_CHANCE_CHANGES
     ]

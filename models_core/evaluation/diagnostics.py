@@ -8,17 +8,15 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.dataset import Dataset, Sketch
 from models_core.evaluation.metrics import Judge
-from models_core.evaluation.splits import EVERY_ROW, Part
+from models_core.evaluation.splits import EVERY_ROW, TEST
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
 from models_core.predictor import CategoryInput, Input
-from models_core.results import CalibrationBin
 
 SCORED_ROWS = 10_000
 SAMPLE_ROWS = 1_000
 LEAST_SAMPLE_ROWS = 200
 SAMPLE_CELLS = 50_000
-CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -51,29 +49,11 @@ def _cells(encoder: Encoder, rows: Rows) -> Floats:
     return np.column_stack([rows.target, encoded.numbers, encoded.levels])
 
 
-def examine(data: Dataset, part: Part, judge: Judge) -> tuple[list[float], list[CalibrationBin]]:
-    """The sorted nonconformity of a sample of the part's rows, and their calibration curve."""
-    scorer = judge.scorer
-    drawn = data.sample(part, scorer.predictor.features, SCORED_ROWS, partial(_scored, judge))
-    target, scores = drawn[:, 0], drawn[:, 1:]
-    nonconformity = np.sort(scorer.nonconformity(scores, target)).tolist()
-    if not scorer.predictor.has_probabilities:
-        return nonconformity, []
-    return nonconformity, _calibration(scorer.probabilities(scores), target)
+def nonconformity(data: Dataset, judge: Judge) -> list[float]:
+    """Of a sample of the test rows, sorted."""
+    names = judge.scorer.predictor.features
+    return sorted(data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, judge)).tolist())
 
 
-def _scored(judge: Judge, rows: Rows) -> Floats:
-    return np.column_stack([rows.target, judge.scores(rows)])
-
-
-def _calibration(probabilities: Floats, target: Floats) -> list[CalibrationBin]:
-    is_binary = probabilities.shape[1] == 2
-    claimed = probabilities[:, 1] if is_binary else probabilities.max(axis=1)
-    happened = target == (1 if is_binary else probabilities.argmax(axis=1))
-    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
-    totals = zip(*(np.bincount(bins, of).tolist() for of in (None, claimed, happened)), strict=True)
-    return [
-        CalibrationBin(predicted=predicted / rows, observed=observed / rows, rows=rows)
-        for rows, predicted, observed in totals
-        if rows
-    ]
+def _nonconformity(judge: Judge, rows: Rows) -> Floats:
+    return judge.scorer.nonconformity(judge.scores(rows), rows.target)

@@ -15,6 +15,7 @@ from models_core.blocks import Blocks
 from models_core.evaluation.ranking import Ranking
 from models_core.features.rows import Rows
 from models_core.results import (
+    CalibrationBin,
     ClassificationScores,
     RegressionScores,
     RocCurve,
@@ -24,6 +25,7 @@ from models_core.results import (
 from models_core.scoring import Scorer
 
 THRESHOLDS = np.arange(1, 20) / 20
+CALIBRATION_BINS = 10
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
@@ -31,6 +33,7 @@ LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 class Measured:
     scores: Scores
     roc: list[RocCurve] = field(default_factory=list)
+    calibration: list[CalibrationBin] = field(default_factory=list)
     thresholds: list[ThresholdRow] | None = None
 
 
@@ -115,6 +118,7 @@ class Outcomes:
     confusion: Floats
     log_loss: float
     ranking: Ranking
+    calibration: Floats
     by_threshold: Floats
     """The weight of each of two classes, by how many of THRESHOLDS the probability reaches."""
 
@@ -134,6 +138,7 @@ class Outcomes:
             confusion.reshape(classes, classes),
             0.0 if chances is None else rows.total(log_losses(chances, rows.target)),
             Ranking.of(_confidence(scorer, scores, chances), actual, rows.weight, judge.rows),
+            np.zeros((0, 4)) if chances is None else _calibration(chances, rows),
             by_threshold.reshape(-1, 2),
         )
 
@@ -143,6 +148,7 @@ class Outcomes:
             self.confusion + other.confusion,
             self.log_loss + other.log_loss,
             self.ranking + other.ranking,
+            self.calibration + other.calibration,
             self.by_threshold + other.by_threshold,
         )
 
@@ -162,7 +168,14 @@ class Outcomes:
         baseline = self._scores(guesses, baseline_loss, 0.5 if areas else None, None)
         loss = self.log_loss if predictor.has_probabilities else None
         scores = self._scores(self.confusion, loss, ratio(sum(areas), len(areas)), baseline)
-        return Measured(scores, curves, self._thresholds() if len(self.by_threshold) else None)
+        bins = [
+            CalibrationBin(predicted=claimed / weight, observed=seen / weight, rows=int(rows))
+            for rows, weight, claimed, seen in self.calibration.tolist()
+            if rows
+        ]
+        return Measured(
+            scores, curves, bins, self._thresholds() if len(self.by_threshold) else None
+        )
 
     def _scores(
         self,
@@ -232,3 +245,16 @@ def _confidence(scorer: Scorer, scores: Floats, probabilities: Floats | None) ->
             odds: Floats = np.log(probabilities / (1 - probabilities))
         return odds
     return scores * predictor.calibration.slopes if predictor.calibration else scores
+
+
+def _calibration(probabilities: Floats, rows: Rows) -> Floats:
+    """By bin of the claimed probability: rows, weight, total claimed, and weight that came true."""
+    is_binary = probabilities.shape[1] == 2
+    claim = 1 if is_binary else probabilities.argmax(axis=1)
+    claimed = (
+        probabilities[:, 1] if is_binary else probabilities[np.arange(len(rows.target)), claim]
+    )
+    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
+    weight = 1.0 if rows.weight is None else rows.weight
+    amounts = (None, rows.weight, weight * claimed, weight * (rows.target == claim))
+    return np.column_stack([np.bincount(bins, amount, CALIBRATION_BINS) for amount in amounts])

@@ -8,7 +8,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
 
-EXACT_CELLS = 2_000_000
+EXACT_CELLS = 250_000
 GRID_CELLS = 1 << 15
 LEAST_BINS = 1 << 11
 DECIMALS = 11
@@ -43,9 +43,12 @@ class Side:
         """Some scores, evenly spaced by weight."""
         shares = np.linspace(0, 1, CUTS_PER_SIDE)
         if self.weight is None:
-            return self.scores[(shares * (len(self.scores) - 1)).round().astype(np.intp)]
-        totals = np.cumsum(self.weight)
-        return self.scores[np.searchsorted(totals, shares * totals[-1])]
+            rows = (shares * (len(self.scores) - 1)).round().astype(np.intp)
+        else:
+            totals = np.cumsum(self.weight)
+            rows = np.searchsorted(totals, shares * totals[-1])
+        cuts: Floats = self.scores[rows]
+        return cuts
 
 
 @dataclass(frozen=True)

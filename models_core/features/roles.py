@@ -3,8 +3,9 @@
 from collections import defaultdict
 
 from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.ids import is_named_like_id
 from models_core.features.levels import LevelCounts
-from models_core.features.survey import Survey, is_named_like_id
+from models_core.features.survey import Survey
 from models_core.features.tally import MAX_COUNTED_LEVELS
 from models_core.predictor import CategoryInput, Input
 from models_core.spec import Spec
@@ -21,7 +22,7 @@ WHY_LEFT_OUT = {
     "constant_column": "Left out {}: the value never varies, so there is nothing to learn from.",
     "duplicate_column": "Left out {}: the values repeat an earlier column's",
     "id_column": "Left out {}: nearly every row has its own value, like an ID, which says nothing "
-    "of new rows. To use such a column anyway, name it in `features`.",
+    "of new rows. If it is a measurement after all, name it in `features`.",
     "free_text_column": "Left out {}: this is free text, which seldom repeats. Turn it into a "
     "category or a number to use it.",
     "date_column": "Left out {}: a date is neither a number nor a category. Add a column such as "

@@ -1,24 +1,20 @@
 """The first pass over the rows: all that decides the classes and each column's role."""
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.checks import too_many_classes
+from models_core.features.ids import is_named_like_id
 from models_core.features.levels import LevelCounts
 from models_core.features.rows import RawRows, label_key
 from models_core.features.tally import MAX_COUNTED_LEVELS, Tally
 from models_core.spec import Limits, Spec
 from models_core.table import Coded, Label, Table, level_name
-
-ID_WORDS = {"id", "uuid", "guid", "identifier"}
-ID_NAMES = {"index", "idx", "row", "rowid", "rownum", "rownumber", "rownames", "unnamed0", "pk"}
 
 
 @dataclass(frozen=True)
@@ -99,13 +95,6 @@ class Survey:
         if any(isinstance(label, float) for label in labels):
             labels = [float(label) if type(label) is int else label for label in labels]
         return sorted(labels, key=lambda label: (isinstance(label, str), label))
-
-
-@lru_cache(maxsize=10_000)
-def is_named_like_id(name: str) -> bool:
-    """Such as `id`, `customerID`, `Order Id` or `Unnamed: 0`, but not `paid` or `fluid`."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
-    return bool(ID_WORDS & {*words[:1], *words[-1:]}) or "".join(words) in ID_NAMES
 
 
 def _distinct(values: Floats) -> Floats:

@@ -111,6 +111,13 @@ def test_names_match_in_any_letter_case():
         ("linear", {"target": "kind"}, "not_a_number", "'kind'"),
         ("linear", {"weight": "kind"}, "not_a_number", "'kind'"),
         ("linear", {"transform": {"pca": 9}}, "option_not_applicable", "pca"),
+        (
+            "linear",
+            {"features": ["a"], "options": {"initial": [0]}},
+            "invalid_initial",
+            "2 numbers",
+        ),
+        ("linear", {"options": {"initial": [0] * 9}}, "invalid_initial", "initial"),
         ("logistic", {"target": "same"}, "one_class", "'v0'"),
         ("logistic", {}, "too_many_classes", "linear"),
         ("lda", {"target": "kind", "options": {"threshold": 0.2}}, "option_not_applicable", "two"),
@@ -147,3 +154,8 @@ def test_an_import_whose_parts_disagree_is_refused(part, change):
     exported = json.loads(fitted(customers(50, classes=2), "lda").to_json())
     with pytest.raises(DataError, match=f"`{part}` does not fit"):
         models_core.Model.from_json(json.dumps(exported | {part: change}))
+
+
+def test_a_measurement_is_not_taken_for_classes():
+    error = refusal(customers(40), "logistic")
+    assert (error.code, "linear" in error.detail) == ("too_many_classes", True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from models_core import Table, train
-from models_core.features.survey import is_named_like_id
+from models_core.features.ids import is_named_like_id
 from models_core.features.tally import MAX_COUNTED_LEVELS
 from models_core.table import ColumnProfile
 from tests.pipeline.support import (

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 from sklearn.dummy import DummyClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
@@ -112,6 +113,15 @@ def test_the_roc_curve_lies_on_scikit_learns(weight):
         np.abs(ours[:, None] - np.column_stack([false, true])).max(axis=2).min(axis=1).max() < 1e-4
     )
     assert metrics.auc(*ours.T) == pytest.approx(model.metrics.train.auc, abs=0.002)
+
+
+def test_the_calibration_curve_agrees_with_scikit_learn():
+    columns = customers(500, classes=2)
+    model = fitted(columns, "logistic", validation={"test_fraction": 0})
+    chances = model.scorer().probability(Table.from_columns(columns))[:, 1]
+    oracle = calibration_curve(columns["y"], chances, pos_label="c1", n_bins=10)
+    ours = [(point.observed, point.predicted) for point in model.diagnostics.calibration]
+    assert np.array(ours) == pytest.approx(np.transpose(oracle))
 
 
 def test_the_threshold_table_is_of_the_test_rows():

@@ -59,3 +59,10 @@ def test_a_lone_row_stays_in_every_fit():
 def test_cross_validation_on_too_few_rows_names_the_option():
     error = refusal({"x": [1, 2, 3], "y": [1, 2, 4]}, "linear", options={"l2": "auto"})
     assert (error.code, "options.l2" in error.detail) == ("too_few_rows", True)
+
+
+def test_a_test_fit_that_fails_costs_only_the_test_metrics():
+    columns = {"x": range(10), "y": [1, 3, 2, 5, 4, 7, 6, 9, 8, 11]}
+    model = fitted(columns, "linear", options={"l2": "auto"}, validation={"test_fraction": 0.8})
+    assert model.metrics.test is None
+    assert "not_tested" in warned(model)
