@@ -58,7 +58,7 @@ def candidates(problem):
     if problem.classes == 2:
         X = np.asfortranarray(problem.X)
         X = pd.DataFrame(X).rename(columns=str).astype("category") if problem.is_categorical else X
-        found |= {f"glum {s}": partial(glum, problem, X, s) for s in ("lbfgs", "irls-ls")}
+        found |= {f"glum {s}": partial(glum, problem, X, s) for s in ("irls-ls", "lbfgs")}
     if not problem.is_categorical:
         found |= {f"scikit-learn {s}": partial(scikit_learn, problem, s) for s in SKLEARN_SOLVERS}
     return found
