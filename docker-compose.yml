@@ -75,7 +75,10 @@ services:
   worker:
     <<: *linserve
     profiles: [cluster]
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-dashboard]
+    # Docker restarts it. Dask's nanny would also set a malloc option that slows reading blocks.
+    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-nanny, --no-dashboard]
+    environment:
+      OPENBLAS_NUM_THREADS: "1"
     deploy:
       replicas: 2
     depends_on: [scheduler]
