@@ -28,6 +28,7 @@ from app.tables.names import listed, name_key
 from app.tables.numbers import PADDING
 from app.tables.objects import checked_cells
 from app.tables.options import ReadOptions
+from app.tables.sheet_notices import sheet_notices
 from app.tables.text import unreadable
 from models_core.errors import DataError, Notice, quote
 
@@ -47,6 +48,9 @@ def workbook_batches(file: IO[bytes], read: ReadOptions, settings: Settings) -> 
         with closing(book):
             sheet, notices = _choose_sheet(book.worksheets, read)
             for batch in _sheet_batches(sheet, read, settings):
+                if not batch.start and batch.lines is not None:
+                    # openpyxl has no public name for the member that holds a sheet.
+                    notices += sheet_notices(file, sheet._worksheet_path, int(batch.lines[0]))
                 yield replace(batch, notices=notices + batch.notices)
 
 
