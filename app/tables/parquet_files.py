@@ -14,6 +14,7 @@ from app.tables.numbers import PADDING
 from app.tables.text import unreadable
 
 _PANDAS_INDEX = "__index_level_"
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def parquet_batches(source: IO[bytes], settings: Settings) -> Iterator[Batch]:
@@ -68,7 +69,9 @@ def _cells(column: pa.Array) -> Cells:
         exact = column if kind == pa.float64() else column.cast(pa.string()).cast(pa.float64())
         return Cells(exact, frozenset({"float"}))
     if pa.types.is_duration(kind):
-        return Cells(column.cast(pa.int64()), frozenset({"integer"}))
+        # In seconds, because the unit stored depends on the version of pandas.
+        ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return Cells(pc.divide(ticks, _PER_SECOND[kind.unit]), frozenset({"float"}))
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp(kind.unit))
     try:
