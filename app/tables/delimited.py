@@ -24,7 +24,13 @@ from app.tables.header import (
 )
 from app.tables.numbers import PADDING
 from app.tables.options import ReadOptions
-from app.tables.records import DELIMITERS, detect_delimiter, open_quote, split_records
+from app.tables.records import (
+    DELIMITERS,
+    detect_delimiter,
+    has_row_names,
+    open_quote,
+    split_records,
+)
 from app.tables.text import Lines, is_valid, whole_lines, wrong_encoding
 from models_core.arrays import Ints
 from models_core.errors import Notice, quote
@@ -58,7 +64,8 @@ def delimited_batches(
         if columns is None:
             records, unfinished = split_records(lines, table.delimiter)
             columns = table.read_records(records, start)
-        arrays, places = columns
+        (arrays, places), repeats = _without_headers(columns, table.header)
+        notices = [*notices, *repeats]
         if len(places):
             if len(arrays) == 1 and not read.skip_rows:
                 notices = [*notices, *_blank_line_notices(table.header, start, places)]
@@ -148,6 +155,8 @@ def _open_table(first: Lines, read: ReadOptions, settings: Settings) -> tuple[_T
     records, unfinished = split_records(sample, delimiter)
     if unfinished and not records:
         raise open_quote(unfinished.first)
+    if has_row_names(sample, delimiter):
+        records[0].cells.insert(0, "")
     header = find_header([record for record in records if any(record.cells)], read, settings)
     below = [record for record in records if record.line > header.line]
     fields = min(max(len(records[-1].cells), len(header.names)), 2 * settings.max_columns)
@@ -182,6 +191,19 @@ def _without_blank_rows(arrays: list[pa.Array], first_line: int) -> Columns:
             return arrays, first_line + np.arange(len(filled))
     kept = np.flatnonzero(filled)
     return [array.take(kept) for array in arrays], first_line + kept
+
+
+def _without_headers(columns: Columns, header: Header) -> tuple[Columns, list[Notice]]:
+    """Files that were joined end to end each bring their header."""
+    arrays, lines = columns
+    repeats = np.full(len(lines), len(arrays) > 1)
+    for array, name in zip(arrays, header.names, strict=True):
+        repeats &= pc.equal(array, name).to_numpy(zero_copy_only=False)
+        if not repeats.any():
+            return columns, []
+    message = f"Lines that repeat the header, such as line {lines[repeats][0]}, were left out."
+    rest = [array.filter(~repeats) for array in arrays], lines[~repeats]
+    return rest, [Notice(code="repeated_header", message=message)]
 
 
 def _blank_line_notices(header: Header, start: int, lines: Ints) -> list[Notice]:

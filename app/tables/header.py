@@ -1,5 +1,6 @@
 """Finds the header among the first rows of a text table or a sheet."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from app.settings import Settings
 from app.tables.cells import check_width
 from app.tables.names import listed
-from app.tables.numbers import is_missing, is_number
+from app.tables.numbers import is_missing, is_number, read_number
 from app.tables.options import ReadOptions
 from app.tables.text import is_valid, wrong_encoding
 from models_core.errors import DataError, Notice, quote
@@ -19,6 +20,9 @@ from models_core.errors import DataError, Notice, quote
 SAMPLE_ROWS = 100
 MOST_DETAIL_ROWS = 20
 MOST_DETAIL_FIELDS = 3
+FEWEST_IN_UNEVEN_SERIES = 8
+
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
 class Record(NamedTuple):
@@ -81,7 +85,11 @@ def _skip_titles(sample: Sequence[Record]) -> int:
     least = (width - margin) // 2 + 1
     full = (at for at, row in enumerate(sample) if row.span >= width and row.filled >= least)
     at = next(full, 0)
-    if at and any(map(is_number, sample[at].cells)) and not _is_numbered(sample[at].cells):
+    if (
+        at
+        and any(map(is_number, sample[at].cells))
+        and not _is_numbered(sample[at], sample[at + 1 :])
+    ):
         # That is data, so the header is above it and lacks some names.
         return max(range(at), key=lambda above: (sample[above].filled, -above))
     return at
@@ -111,12 +119,13 @@ def _are_details(rows: Sequence[Record]) -> bool:
     """Each starts with a label, and their values are not a column of numbers under its name."""
     values = [cell for row in rows[1:] for cell in row.cells[1:]]
     has_labels = not any(is_number(row.cells[0]) for row in rows)
-    return has_labels and sum(map(is_number, values)) * 2 <= len(values)
+    is_table = sum(map(is_number, values)) * 2 > len(values)
+    return has_labels and (not is_table or any(map(is_number, rows[0].cells)))
 
 
 def _check_is_not_data(header: Record, data: Sequence[Record]) -> None:
     numeric = [at for at, name in enumerate(header.cells) if is_number(name)]
-    if not numeric or _is_numbered(header.cells):
+    if not numeric or _is_numbered(header, data):
         return
     for at, name in enumerate(header.cells):
         below = [row.cells[at] for row in data if at < len(row.cells)]
@@ -133,13 +142,26 @@ def _check_is_not_data(header: Record, data: Sequence[Record]) -> None:
     )
 
 
-def _is_numbered(names: Sequence[str]) -> bool:
-    """Whether the numbers among these names count from 0, as pandas names columns, or are years."""
-    numbers = [name for name in names if is_number(name)]
-    if len(numbers) > 2 and numbers == [str(count) for count in range(len(numbers))]:
+def _is_numbered(row: Record, data: Sequence[Record]) -> bool:
+    """Whether the row's numbers name columns: a count from 0, years, or a series beside a word."""
+    numeric = {at: name for at, name in enumerate(row.cells) if is_number(name)}
+    names = list(numeric.values())
+    if len(names) > 1 and names == [str(count) for count in range(len(names))]:
         return True
-    are_years = all(len(n) == 4 and n.isdigit() and "1900" <= n <= "2100" for n in numbers)
-    return are_years and len(numbers) > 1 and all(a < b for a, b in pairwise(numbers))
+    values = [read_number(name).point for name in names]
+    steps = [b - a for a, b in pairwise(values)]
+    if not (all(step > 0 for step in steps) or all(step < 0 for step in steps)):
+        return False
+    if all(map(_YEAR.fullmatch, names)):
+        below = [cell for other in data for at, cell in enumerate(other.cells) if at in numeric]
+        return sum(bool(_YEAR.fullmatch(cell)) for cell in below) * 2 <= len(below)
+    # A word that recurs below is a value.
+    has_word = any(
+        name and at not in numeric and all(other.cells[at : at + 1] != [name] for other in data)
+        for at, name in enumerate(row.cells)
+    )
+    is_even = len(steps) > 1 and all(math.isclose(step, steps[0]) for step in steps)
+    return has_word and (is_even or len(names) >= FEWEST_IN_UNEVEN_SERIES)
 
 
 def check_unique(names: Iterable[str], place: str) -> None:
@@ -179,6 +201,8 @@ def ragged(record: Record, row: int, header: Header) -> DataError:
             f"has {record.span} fields, but the header in line {header.line} has {width}: "
             f"{quote(extra)} lies past the last column, {quote(header.names[-1])}"
         )
+        if row == 1:
+            fault += ". If all rows are that wide, name the other columns, such as a row index"
     else:
         fault = (
             f"has {len(record.cells)} of the {width} fields that the header in line {header.line} "

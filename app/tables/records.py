@@ -13,6 +13,8 @@ from models_core.errors import DataError
 # On a tie the first wins, since commas also occur inside numbers and names.
 DELIMITERS = "\t;|,"
 
+_PADDING_TABS = re.compile(r"(?<=[,;|])\t+|(?<!\t)\t+$", re.MULTILINE)
+
 
 def split_records(lines: Lines, delimiter: str) -> tuple[list[Record], Lines | None]:
     """The records that are not blank, and any last one whose quote is still open."""
@@ -53,14 +55,28 @@ def open_quote(line: int) -> DataError:
 
 def detect_delimiter(sample: Lines) -> str:
     """The one that cuts the most records into the same number of fields."""
-    candidates = [delimiter for delimiter in DELIMITERS if delimiter in sample.text]
+    unpadded = _PADDING_TABS.sub("", sample.text)
+    candidates = [delimiter for delimiter in DELIMITERS if delimiter in unpadded]
     if not candidates and _is_spaced(sample):
         return " "
     if candidates in ([], [","]):
-        return ";" if _is_one_column_of_numbers(sample) else ","
+        return ";" if candidates and _is_one_column_of_numbers(sample) else ","
     agreement = {delimiter: _agreement(sample, delimiter) for delimiter in candidates}
     best = max(candidates, key=agreement.__getitem__)
     return best if agreement[best] else ","
+
+
+def has_row_names(sample: Lines, delimiter: str) -> bool:
+    """As R's write.table saves them: quoted, before bare numbers, and not in the header."""
+    lines = sample.text.strip().split("\n")
+    if len(lines) < 2 or not all(line.startswith('"') for line in lines):
+        return False
+    header, *rows = _fields(sample, delimiter)
+    return (
+        all(len(row) == len(header) + 1 and row[-1] for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+        and lines[1].count('"') < 2 * len(rows[0])
+    )
 
 
 def _fields(sample: Lines, delimiter: str) -> list[list[str]]:
@@ -91,7 +107,8 @@ def _is_spaced(sample: Lines) -> bool:
     rows = _fields(sample, " ")
     return (
         len(rows) > 2
-        and all(len(row) == len(rows[0]) > 1 for row in rows)
+        and all(len(row) == len(rows[1]) > 1 for row in rows[1:])
+        and (len(rows[0]) == len(rows[1]) or has_row_names(sample, " "))
         and any(map(is_number, rows[-1]))
         and not all(is_number(" ".join(row)) for row in rows[1:])
     )
