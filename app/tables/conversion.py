@@ -55,7 +55,7 @@ class Converter:
     def text(self, parsed: Parsed, batch: Batch) -> pa.Array:
         text = parsed.cells.text
         if self.plan.is_number:
-            return parsed.spellings()
+            return text
         if parsed.cells.nested:
             self._add_strays(list(parsed.cells.nested), batch)
             self._has_nested = True

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
-from app.tables.loading import Field, load_block
+from app.tables.loading import Field, Levels, load_block
 from app.tables.names import find_columns
 from app.tables.profile import DatasetProfile, StoredColumn, number_field, text_field
 from app.tables.scoring import Wanted
+from app.tables.values import are_numbers
 from models_core.errors import DataError, Notice, quote
 from models_core.model import Model
 from models_core.spec import Spec
@@ -90,7 +91,10 @@ def evaluation_loaders(
                 "not_a_number",
                 f"Column {quote(found)} holds text{example}, but the model needs numbers there.",
             )
-        fields.append(_field(name, column, is_category, is_target=name == model.spec.target))
+        field = _field(name, column, is_category, is_target=name == model.spec.target)
+        if is_category and field.levels != "integer":
+            field = field._replace(words_are_blank=are_numbers(wanted.categories[name]))
+        fields.append(field)
     return _loaders(url, profile, fields)
 
 
@@ -117,7 +121,10 @@ def _field(name: str, column: _Column, is_category: bool, is_target: bool) -> Fi
         return Field(name, number_field(column.at), None)
     if kind == "number" and (not stored.spelled or stored.labels == "float"):
         return Field(name, number_field(column.at), stored.labels)
-    if is_target or kind == "number":
+    if kind == "number":
+        spelling: Levels = "code" if stored.labels == "text" and not is_target else stored.labels
+        return Field(name, text_field(column.at), spelling, words_are_blank=True)
+    if is_target:
         return Field(name, text_field(column.at), stored.labels)
     # As a feature, a file's TRUE is the same level as JSON's true.
     return Field(name, text_field(column.at), "boolean" if kind == "boolean" else "level")

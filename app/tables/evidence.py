@@ -35,6 +35,10 @@ class Evidence:
         """Cells that are a number under one decimal mark only."""
         self.ambiguous: dict[DecimalMark, str] = {}
         """The first cell such as 1.234, and the first such as 1,234."""
+        self.has_round_group = False
+        """Some cell is like 12.500, with a last zero that only a fixed format would write."""
+        self.has_whole = False
+        """Some number has no mark at all, so the format is not fixed."""
         self.symbols: Counter[str] = Counter()
         """Numbers with a currency or percent sign."""
         self.measures: Counter[str] = Counter()
@@ -55,6 +59,8 @@ class Evidence:
         if parsed.comma is not values:
             values = np.where(np.isnan(values), parsed.comma, values)
             self._add_marks(parsed, batch, name)
+        if not self.votes:
+            self.has_whole |= bool((parsed.point == parsed.comma).any())
         is_number = ~np.isnan(values)
         numbers = values if is_number.all() else values[is_number]
         self.filled += len(values) - int(np.count_nonzero(parsed.missing))
@@ -84,6 +90,9 @@ class Evidence:
                 differs = np.abs(as_decimal) < np.abs(as_separator)
                 if differs.any():
                     self.ambiguous[mark] = batch.describe(name, int(differs.argmax()))
+        if not self.votes:
+            grouped = parsed.comma[np.abs(parsed.point) < np.abs(parsed.comma)]
+            self.has_round_group |= bool((grouped % 10 == 0).any())
 
     def _add_units(self, parsed: Parsed) -> None:
         for unit, count in parsed.unit_counts().most_common():
@@ -130,11 +139,12 @@ class Evidence:
         if not self._bare_numbers:
             return False
         kinds_of_word = len(self.words) + len(self.measures)
-        if self._levels + kinds_of_word <= FEW_LEVELS and words >= max(self.filled / 20, 3):
+        do_recur = words >= max(self.filled / 20, 3, 2 * kinds_of_word)
+        if self._levels + kinds_of_word <= min(FEW_LEVELS, self.filled / 2) and do_recur:
             # Such as 0, 1, 2 and "3+".
             return False
-        if kinds_of_word > FEW_LEVELS:
-            # Such as ticket numbers, of which some have letters.
+        if kinds_of_word > FEW_LEVELS and self.votes.total() * 2 <= self.filled:
+            # Such as ticket numbers, of which some have letters. Measurements have decimals.
             return words * 10 <= self.filled
         return words * 2 <= self.filled or self._levels > FEW_LEVELS
 
@@ -169,6 +179,8 @@ class Evidence:
             return "boolean"
         if self._bare_numbers < self.filled or self.symbols or self.kinds == {"text"}:
             return "text"
+        if not self.numbers and "float" not in self.kinds:
+            return "text"
         if "float" in self.kinds:
             return "float"
         is_checked = self.values is not None or self.has_huge or "written" not in self.kinds
@@ -181,6 +193,9 @@ class Evidence:
             return True
         if "float" in self.kinds:
             return False
+        if not self.numbers:
+            # To a model that has the level NA, a column of nothing else is not blank.
+            return True
         if self.values is not None and self.has_other_spellings:
             return True
         return self.has_huge and not self.votes

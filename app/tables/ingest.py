@@ -102,8 +102,10 @@ def _ingest(source: Source, destination: Path, read: ReadOptions) -> DatasetProf
     if not conversion.serves_for(plans):
         again = ((batch, parse_batch(batch, read)) for batch in source())
         conversion, block_rows = _write(again, plans, destination)
-    check_odd_rows(conversion, read)
-    return _profile(survey, conversion, block_rows)
+    doubts = check_odd_rows(conversion, read)
+    profile = _profile(survey, conversion, block_rows)
+    profile.warnings += doubts
+    return profile
 
 
 def _write(

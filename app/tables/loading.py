@@ -3,17 +3,19 @@
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from operator import not_
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from app.tables.numbers import is_missing, plain_level
 from app.tables.profile import LabelType
 from models_core.table import BLANK, Coded, Label, Table, level_name
 
 CELLS_READ_AT_ONCE = 1 << 17
 
-Levels = LabelType | Literal["level"]
-"""The type of a column's labels, or `level` for a text feature."""
+Levels = LabelType | Literal["level", "code"]
+"""The type of a column's labels; for a feature, `level` if it is text and `code` if numeric."""
 
 _FLAGS = {"true": True, "false": False}
 _AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
@@ -23,6 +25,7 @@ _AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
     "text": level_name,
     # So that a term has one name, whichever system saved its accents.
     "level": partial(unicodedata.normalize, "NFC"),
+    "code": plain_level,
 }
 
 
@@ -31,6 +34,8 @@ class Field(NamedTuple):
     stored_as: str
     levels: Levels | None
     """The type of its levels, or None to load numbers."""
+    words_are_blank: bool = False
+    """Whether NA and the like mean "missing", as they do among numbers."""
 
     @property
     def is_text(self) -> bool:
@@ -43,7 +48,7 @@ def load_block(url: str, fields: tuple[Field, ...], index: int, start: int) -> T
     places, coded = iter(numbers), {}
     for field, column in _read_columns(url, fields, index, rows):
         if field.levels:
-            coded[field.name] = _coded(column, field.is_text, field.levels)
+            coded[field.name] = _coded(column, field, _AS_LABEL[field.levels])
         else:
             next(places)[:] = column.to_numpy()
     return Table(tuple(field.name for field in fields), numbers.T, coded, start)
@@ -69,21 +74,25 @@ def _read_columns(
             yield from ((field, block[field.stored_as]) for field in some)
 
 
-def coded_text(column: Any, as_label: Callable[[str], Label] = str) -> Coded:
-    """From an Arrow dictionary array, in which a blank is empty text."""
+def coded_text(
+    column: Any, as_label: Callable[[str], Label], is_blank: Callable[[str], bool]
+) -> Coded:
+    """From an Arrow dictionary array."""
     texts, codes = column.dictionary.to_pylist(), column.indices.to_numpy()
-    if "" in texts:
-        blank = texts.index("")
-        codes = np.where(codes == blank, BLANK, codes - (codes > blank))
-        del texts[blank]
-    return Coded(codes, [as_label(text) for text in texts])
+    kept = [at for at, text in enumerate(texts) if not is_blank(text)]
+    if len(kept) < len(texts):
+        recoded = np.full(len(texts), BLANK, dtype=np.int32)
+        recoded[kept] = np.arange(len(kept))
+        codes = recoded[codes]
+    return Coded(codes, [as_label(texts[at]) for at in kept])
 
 
-def _coded(column: Any, is_text: bool, levels: Levels) -> Coded:
-    if is_text:
-        return coded_text(column.combine_chunks(), _AS_LABEL[levels])
+def _coded(column: Any, field: Field, as_label: Callable[[Any], Label]) -> Coded:
+    if field.is_text:
+        is_blank = is_missing if field.words_are_blank else not_
+        return coded_text(column.combine_chunks(), as_label, is_blank)
     coded = Coded.from_numbers(column.to_numpy())
-    return Coded(coded.codes, [_AS_LABEL[levels](level) for level in coded.levels])
+    return Coded(coded.codes, [as_label(level) for level in coded.levels])
 
 
 def _open(url: str) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from app.tables.options import DecimalMark
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "?"})
+MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "?", "\\n", "<na>"})
 """In lower case. They mean "missing" only where numbers are expected."""
 
 PADDING = "\0\t\n\v\f\r\x1a \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
@@ -15,11 +15,14 @@ PADDING = "\0\t\n\v\f\r\x1a \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 LONGEST_NUMBER = 400
 
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿])"
+CURRENCY = (
+    r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|zł|Kč|kr\.?"
+    r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF)"
+)
 _DRESSED = re.compile(
-    rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY}?) ?(?P<inner_sign>-?)(?P<open>\(?)"
+    rf"(?P<sign>[-+]?) ?(?P<before>{CURRENCY}?) ?(?P<inner_sign>-?)(?P<open>\(?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?)(?P<exponent>(?:[eE][-+]?[0-9]{1,4})?)"
-    rf"(?P<close>\)?)(?P<last_sign>-?) ?(?P<after>{_CURRENCY}|%|(?:°|[^\W\d_])[\w/°]{{0,7}}|)"
+    rf"(?P<close>\)?)(?P<last_sign>-?) ?(?P<after>{CURRENCY}|%|(?:°|[^\W\d_])[\w/°]{{0,7}}|)"
 )
 _GROUPED = {
     mark: re.compile(
@@ -58,7 +61,7 @@ def is_number(text: str) -> bool:
 
 def is_symbol(unit: str) -> bool:
     """Whether the number can be read without doubt. A word may scale it, as in 5k."""
-    return unit in ("", "%") or re.fullmatch(_CURRENCY, unit) is not None
+    return unit in ("", "%") or re.fullmatch(CURRENCY, unit) is not None
 
 
 def read_number(text: str) -> Reading:
@@ -85,6 +88,14 @@ def read_number(text: str) -> Reading:
     if math.isnan(point) and math.isnan(comma):
         return NOT_A_NUMBER
     return Reading(point, comma, before or after)
+
+
+def plain_level(text: str) -> str:
+    """A number used as a category, as JSON spells it: 2.0 is 2, and 2,5 is 2.5. 01 stays 01."""
+    whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]*))[.,]00?", text)
+    if whole:
+        return whole[1]
+    return text.replace(",", ".") if re.fullmatch(r"-?[0-9]+,[0-9][0-9]?", text) else text
 
 
 def _plain(character: str) -> str:

@@ -13,27 +13,39 @@ from models_core.errors import DataError, Notice, quote
 LAST_ROWS = 3
 """Notes may follow a totals row."""
 
+TELLING_ROWS = 8
+"""Fewer rows than this often add up to the next by chance."""
+
 _TOTAL = re.compile(
     r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(summe)?"
     r"|итого|всего|合计|合計|总计|합계)( général| general)?\W{0,3}",
     re.IGNORECASE,
 )
+_MAYBE_TOTAL = re.compile(r"all|overall|\w*(total|gesamt|summe|ergebnis).*|sum .*", re.IGNORECASE)
 _MEAN = re.compile(r"(average|avg|mean)\W{0,3}", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"((grand|sub)[- ]?)?totals?:?", re.IGNORECASE)
 _NO_UNIT = re.compile(r"^#[A-Z]|^\d| \d")
 
 
-def check_odd_rows(conversion: Conversion, read: ReadOptions) -> None:
+def check_odd_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:
+    """Gives a warning where the last row could as well be data."""
     if not conversion.first or not conversion.last or conversion.first[0].lines is None:
-        return
+        return []
     numeric = [column for column in conversion.columns.values() if column.plan.is_number]
-    if conversion.last[0].start + conversion.last[0].rows > 1:
-        _check_units(*conversion.first, numeric)
     batch, parsed = conversion.last
+    if batch.start + batch.rows > 1:
+        _check_units(*conversion.first, numeric)
     # An empty list is the user's word that no line is to be left out.
-    if read.skip_rows != []:
-        for at in range(max(batch.rows - LAST_ROWS, 0), batch.rows):
-            _check_totals(batch, parsed, numeric, at)
+    if read.skip_rows == []:
+        return []
+    places = range(max(batch.rows - LAST_ROWS, 2 - batch.start, 0), batch.rows)
+    rows = [_LateRow(batch, parsed, numeric, at) for at in places]
+    for row in rows:
+        if name := row.label() or (row is rows[-1] and row.sure_sum()):
+            raise DataError("totals_row", row.message(name))
+    if rows and (name := rows[-1].likely_sum()):
+        return [Notice(code="totals_row", message=rows[-1].message(name), columns=[name])]
+    return []
 
 
 def subtotal_notices(column: Converter) -> list[Notice]:
@@ -64,40 +76,72 @@ def _check_units(batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Conve
     )
 
 
-def _check_totals(
-    batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Converter], at: int
-) -> None:
-    values = {column: _number(column, parsed, at) for column in numeric}
-    name = batch.start + at >= 2 and _sign_of_totals(batch, values, at)
-    if name:
-        raise DataError(
-            "totals_row",
-            f"Column {quote(name)} holds {batch.describe(name, at)}, which looks like a row of "
-            f"totals. Remove it, or {_leave_out(batch, at)}. If it is data, set `read.skip_rows` "
-            "to [].",
+class _LateRow:
+    """One of the last rows, set against the sums and means of those above it."""
+
+    def __init__(
+        self, batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Converter], at: int
+    ) -> None:
+        self._batch, self._at, self._above = batch, at, batch.start + at
+        self._texts = {name: batch.cell(name, at) for name in batch.columns}
+        self._numeric = {column.name for column in numeric}
+        self._sums: dict[str, float] = {}
+        self._filled = self._means = 0
+        for column in numeric:
+            numbers = parsed[column.name].numbers(column.plan.mark, column.plan.unit)
+            value, *later = numbers[at:].tolist()
+            if not math.isnan(value):
+                total = column.total - value - sum(n for n in later if not math.isnan(n))
+                self._filled += 1
+                self._means += _is_close(total / self._above, value)
+                if value and _is_close(total, value):
+                    self._sums[column.name] = value
+
+    def label(self) -> str | None:
+        """The column in which the row calls itself a total or an average."""
+        has_blank = "" in self._texts.values()
+        for name, text in self._texts.items():
+            is_total = self._sums or has_blank or name in self._numeric
+            is_mean = self._above >= 3 and self._means * 2 > self._filled
+            if (
+                (is_total and _TOTAL.fullmatch(text))
+                or (is_mean and _MEAN.fullmatch(text))
+                or (self._telling_sums() and _MAYBE_TOTAL.fullmatch(text))
+                # A word that recurs is a level.
+            ) and self._batch.columns[name].text.to_pylist().count(text) == 1:
+                return name
+        return None
+
+    def sure_sum(self) -> str | None:
+        """A column that adds up, in a row with no label that is not there by chance."""
+        sums = self._telling_sums()
+        is_long = self._above >= TELLING_ROWS
+        if "" in self._texts.values():
+            is_sure = is_long or len(sums) > 1
+        else:
+            is_sure = is_long and len(sums) > 2
+        return sums[0] if sums and is_sure else None
+
+    def likely_sum(self) -> str | None:
+        """One whole number that adds up says nothing, unless it stands alone in its row."""
+        sums = self._telling_sums()
+        if not sums:
+            return None
+        is_alone = len(self._texts) > 1 and sum(map(bool, self._texts.values())) == 1
+        is_odd = len(sums) > 1 or not self._sums[sums[0]].is_integer()
+        return sums[0] if is_alone or (is_odd and self._above >= TELLING_ROWS) else None
+
+    def message(self, name: str) -> str:
+        return (
+            f"Column {quote(name)} holds {self._batch.describe(name, self._at)}, which looks like "
+            f"a row of totals. Remove it, or {_leave_out(self._batch, self._at)}. If it is data, "
+            "set `read.skip_rows` to []."
         )
 
-
-def _sign_of_totals(batch: Batch, values: Mapping[Converter, float], at: int) -> str | None:
-    """The column that shows this row to sum up those above it."""
-    above = batch.start + at
-    filled = {column: value for column, value in values.items() if not math.isnan(value)}
-    sums = [c for c, value in filled.items() if value and _is_close(c.total - value, value)]
-    means = [c for c, value in filled.items() if _is_close((c.total - value) / above, value)]
-    texts = {name: batch.cell(name, at) for name in batch.columns}
-    has_blank = "" in texts.values()
-    numeric = {column.name for column in values}
-    for name, text in texts.items():
-        is_mean = _MEAN.fullmatch(text) and above >= 3 and len(means) * 2 > len(filled)
-        is_total = _TOTAL.fullmatch(text) and (sums or has_blank or name in numeric)
-        # A word that recurs is a level.
-        if (is_mean or is_total) and batch.columns[name].text.to_pylist().count(text) == 1:
-            return name
-    # In 1, 2, 3 the last number is a sum by chance, and so is a second 1 among zeros.
-    sums = [column for column in sums if abs(filled[column]) > 1]
-    is_telling = above >= 8 or (above >= 3 and has_blank and len(sums) > 1)
-    is_last = at == batch.rows - 1
-    return sums[0].name if is_telling and is_last and len(sums) * 2 > len(filled) else None
+    def _telling_sums(self) -> list[str]:
+        # In 1, 2, 3 the last number is a sum by chance, and so is a second 1 among zeros.
+        sums = [name for name, value in self._sums.items() if abs(value) > 1]
+        return sums if self._above >= 3 and len(sums) * 2 > self._filled else []
 
 
 def _number(column: Converter, parsed: Mapping[str, Parsed], at: int) -> float:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.tables.cells import Cells
-from app.tables.numbers import MISSING_WORDS, PADDING, read_number
+from app.tables.numbers import CURRENCY, MISSING_WORDS, PADDING, read_number
 from app.tables.options import DecimalMark
 from models_core.arrays import Codes, Floats, Mask
 from models_core.table import level_name
@@ -23,13 +23,15 @@ _NO_TEXT = pa.scalar(None, pa.string())
 _BLANK = pa.scalar("")
 _PLAIN = r"^[-+]?(\d+{mark}?\d*|{mark}\d+)([eE][-+]?\d+)?$"
 _MAYBE_NUMBER = (
-    r"^([A-Z]{0,2}\$|\PL){0,4}\p{Nd}[\p{Nd}.,．，'’\pZ]*([eE][-+]?\d+)?\)?-?\pZ?[^-\s]{0,8}$"
+    rf"^({CURRENCY}|\PL){{0,4}}"
+    r"\p{Nd}[\p{Nd}.,．，'’\pZ]*([eE][-+]?\d+)?\)?-?\pZ?[^-\s]{0,8}$"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"(?i)^((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d"
-    rf"|(19|20)\d\d-(0\d|1[012])|(\d\d?[- ])?{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})"
+    rf"|(19|20)\d\d-(0\d|1[012])|(\d\d?[- ])?{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
+    rf"|\d\d{_MONTH}\d{{4}}|[0-3]?\d\.? (de )?\pL{{3,10}}\.? (de )?(19|20)\d\d)"
     r"(,?[ T]\d\d?:\d\d.{0,25})?$"
 )
 _PROBE = 32
@@ -63,11 +65,6 @@ class Parsed:
     def unit_counts(self) -> Counter[str]:
         counts = np.bincount(self.unit_codes if self.unit_codes is not None else [0]).tolist()
         return Counter(dict(zip(self.units[1:], counts[1:], strict=False)))
-
-    def spellings(self) -> pa.Array:
-        """The text of a numeric column, with a blank for every missing value."""
-        text = self.cells.text
-        return pc.if_else(self.missing, _BLANK, text) if self.missing.any() else text
 
 
 def parse(cells: Cells, missing_values: Sequence[str | float] = ()) -> Parsed:
@@ -125,7 +122,7 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     is_word = np.isnan(point) & np.isnan(comma) & ~missing
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]
     words = Counter(dict(zip(spellings.take(some).to_pylist(), counts[some].tolist(), strict=True)))
-    dates = int(counts[_matches(spellings, _DATE)].sum()) if words else 0
+    dates = int(counts[_matches(spellings, _DATE)].sum()) if words or len(units) > 1 else 0
     by_row = unit_codes[codes] if len(units) > 1 else None
     return Parsed(cells, point[codes], comma[codes], missing[codes], units, by_row, words, dates)
 

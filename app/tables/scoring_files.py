@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +17,13 @@ from app.tables.odd_rows import check_odd_rows
 from app.tables.options import ReadOptions
 from app.tables.scoring import ScoringRows, Wanted
 from app.tables.survey import Plan, Survey
-from app.tables.values import blank_missing_words, percent_notice
+from app.tables.values import as_known, is_blank, percent_notice
 from models_core.errors import DataError
 from models_core.predictor import Predictor
 from models_core.spec import Spec
 from models_core.table import Table
 
-_NOTICES = {"blank_lines", "other_sheets"}
+_NOTICES = {"blank_lines", "merged_cells", "other_sheets", "repeated_header", "unsaved_formulas"}
 _OTHER_HEADER = " If that is not the header, set `read.skip_rows` or `read.delimiter`."
 
 
@@ -52,8 +53,8 @@ def from_csv(
 
     conversion = Conversion(_plans(survey, wanted, found))
     converted = [conversion.add(*batch) for batch in batches]
-    check_odd_rows(conversion, read)
-    notices = [notice for notice in survey.notices.values() if notice.code in _NOTICES]
+    notices = check_odd_rows(conversion, read)
+    notices += [notice for notice in survey.notices.values() if notice.code in _NOTICES]
     for name, own in found.items():
         column = conversion.columns[own]
         if strays := column.strays:
@@ -69,7 +70,8 @@ def from_csv(
 def _plans(survey: Survey, wanted: Wanted, found: Mapping[str, str]) -> dict[str, Plan]:
     """The model says what its own columns are. The others only help to show the file's form."""
     needed = {found[name] for name in wanted.numbers}
-    numeric = {*needed, *survey.numeric()}
+    typed = set(survey.numeric())
+    numeric = [name for name in survey.columns if name in needed or name in typed]
     survey.check_marks(numeric, used=needed)
     as_text = {found[name]: Plan(is_number=False) for name in wanted.categories}
     return survey.plans(numeric) | as_text
@@ -84,5 +86,9 @@ def _table(
     coded = {}
     for name, levels in wanted.categories.items():
         text = pa.concat_arrays([part[found[name]][1] for part in converted])
-        coded[name] = blank_missing_words(coded_text(text.dictionary_encode()), levels)
+        coded[name] = coded_text(
+            text.dictionary_encode(),
+            partial(as_known, known=levels),
+            partial(is_blank, known=levels),
+        )
     return Table((*wanted.numbers, *coded), numbers.T, coded)

@@ -100,7 +100,8 @@ class Survey:
             return next(iter(in_file)) if len(in_file) == 1 else None
         if "," not in in_file:
             # Semicolons are usual just where 1.234 is a whole number.
-            return "." if in_file or self._delimiter != ";" else None
+            is_doubtful = self._delimiter == ";" or (column.has_round_group and column.has_whole)
+            return "." if in_file or not is_doubtful else None
         return "," if len(in_file) == 1 and self._delimiter in (";", "\t") else None
 
 

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from app.tables.numbers import NOT_A_NUMBER, PADDING, is_missing, is_number, is_symbol, read_number
+from app.tables.numbers import (
+    NOT_A_NUMBER,
+    PADDING,
+    is_missing,
+    is_number,
+    is_symbol,
+    plain_level,
+    read_number,
+)
 from models_core.arrays import Floats
 from models_core.errors import DataError, Notice, quote
 from models_core.table import BLANK, Coded, Label
@@ -45,17 +53,22 @@ def as_categories(
         code = code_of.get(key)
         if code is None:
             level = value.strip(PADDING) if type(value) is str else value
-            code = code_of[key] = BLANK if _is_blank(level, known) else len(levels)
+            code = code_of[key] = BLANK if is_blank(level, known) else len(levels)
             if code != BLANK:
-                levels.append(level)
+                levels.append(as_known(level, known) if type(level) is str else level)
         codes.append(code)
     return Coded(np.array(codes, dtype=np.int32), levels)
 
 
-def blank_missing_words(column: Coded, known: Sequence[Label]) -> Coded:
-    """As in training, NA is a blank where the model's levels are all numbers."""
-    recoded = [BLANK if _is_blank(level, known) else at for at, level in enumerate(column.levels)]
-    return Coded(np.array([*recoded, BLANK], dtype=np.int32)[column.codes], column.levels)
+def as_known(text: str, known: Sequence[Label]) -> str:
+    """A level that is a number may come with a decimal comma."""
+    if "," not in text or (plain := plain_level(text)) == text:
+        return text
+    return plain if plain in known and text not in known else text
+
+
+def are_numbers(levels: Sequence[Label]) -> bool:
+    return all(level == "" or is_number(str(level)) for level in levels)
 
 
 def percent_notice(name: str) -> Notice:
@@ -67,10 +80,11 @@ def percent_notice(name: str) -> Notice:
     )
 
 
-def _is_blank(level: Any, known: Sequence[Label]) -> bool:
+def is_blank(level: Any, known: Sequence[Label]) -> bool:
+    """As in training, NA is a blank where the model's levels are all numbers."""
     if type(level) is not str:
         return level is None or level != level
-    return not level or (is_missing(level) and all(v == "" or is_number(str(v)) for v in known))
+    return not level or (is_missing(level) and are_numbers(known))
 
 
 def _check_scalar(value: Any, at: int, name: str, nan_is_missing: bool) -> None:
