@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from models_core.errors import DataError, listing, quote
+from models_core.features.encoding import UNSEEN, class_finder
 from models_core.features.ids import is_named_like_id
 from models_core.features.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS
 from models_core.features.terms import count_terms
@@ -137,9 +138,9 @@ def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
         )
     check_class_count(spec, len(classes), limits)
     if isinstance(spec.options.class_weight, dict):
-        known = {fold(level_name(label)) for label in classes}
+        finder = class_finder(classes)
         for name in spec.options.class_weight:
-            if fold(name) not in known:
+            if finder.find(name) == UNSEEN:
                 raise DataError(
                     "unknown_class",
                     f"`options.class_weight` names {quote(name)}, but the classes are "

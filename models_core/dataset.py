@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
 from models_core.evaluation.splits import EVERY_ROW, Part, Split
-from models_core.features.encoding import LevelIndex
-from models_core.features.rows import RawRows, Rows, class_finder, label_key
+from models_core.features.encoding import LevelIndex, class_finder
+from models_core.features.rows import RawRows, Rows, label_key
 from models_core.features.survey import Survey
 from models_core.features.tally import Tally
 from models_core.predictor import CategoryInput, Input

@@ -15,8 +15,8 @@ from models_core.dataset import Dataset, Sketch
 from models_core.design import Design, Fit, OnIteration
 from models_core.evaluation.splits import EVERY_ROW
 from models_core.features.designs import Basis, Projection, Projector
+from models_core.features.encoding import class_finder
 from models_core.features.projections import nystrom, principal_components
-from models_core.features.rows import label_key
 from models_core.predictor import Predictor
 from models_core.results import PcaReport
 from models_core.spec import Options
@@ -103,8 +103,9 @@ def class_weights(data: Dataset, sketch: Sketch) -> Floats | None:
         return None
     if asked == "balanced":
         return 1 / (len(data.classes) * sketch.prior)
-    by_key = {label_key(name): weight for name, weight in asked.items()}
-    return np.array([by_key.get(label_key(label), 1.0) for label in data.classes])
+    weights, finder = np.ones(len(data.classes)), class_finder(data.classes)
+    weights[[finder.find(name) for name in asked]] = list(asked.values())
+    return weights
 
 
 @contextmanager

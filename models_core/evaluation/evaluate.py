@@ -11,11 +11,10 @@ from models_core.blocks import Blocks
 from models_core.checks import no_rows
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.evaluation.metrics import Errors, Judge, Outcomes
-from models_core.features.encoding import UNSEEN
+from models_core.features.encoding import UNSEEN, class_finder
 from models_core.features.rows import (
     Rows,
     as_blocks,
-    class_finder,
     unlabelled_notices,
     usable_rows,
 )

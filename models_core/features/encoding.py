@@ -42,6 +42,12 @@ class LevelIndex:
         return np.array(found, dtype=np.int32)[column.codes]
 
 
+def class_finder(classes: Sequence[Label]) -> LevelIndex:
+    """Finds a label among the classes as a level is found, however it is spelled."""
+    names = [level_name(label) for label in classes]
+    return LevelIndex(CategoryInput(name="", levels=names, shares=[]))
+
+
 @dataclass(frozen=True)
 class Encoded:
     numbers: Floats

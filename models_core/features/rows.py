@@ -11,8 +11,6 @@ from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.checks import feature_names, match_columns, not_numeric
 from models_core.errors import DataError, Notice, quote
-from models_core.features.encoding import LevelIndex
-from models_core.predictor import CategoryInput
 from models_core.spec import LARGEST_WEIGHT, Spec
 from models_core.table import BLANK, Coded, Label, Table, fold, level_name
 
@@ -141,12 +139,6 @@ def _numbers(table: Table, name: str, role: str) -> Floats:
 
 def label_key(label: Label) -> str:
     return fold(level_name(label))
-
-
-def class_finder(classes: Sequence[Label]) -> LevelIndex:
-    """Finds a label among the classes as a level is found, however it is spelled."""
-    names = [level_name(label) for label in classes]
-    return LevelIndex(CategoryInput(name="", levels=names, shares=[]))
 
 
 def unlabelled_notices(target: str, count: int) -> list[Notice]:
