@@ -45,7 +45,7 @@ def check_options(spec: Spec, limits: Limits) -> None:
 
 def _option_clashes(spec: Spec) -> Iterator[tuple[bool, str]]:
     options = spec.options
-    solver = options.solver or ("gd" if options.learning_rate else "auto")
+    solver = options.chosen_solver
     is_perceptron = spec.algorithm == "perceptron"
     yield (
         solver == "exact" and spec.algorithm == "logistic",

@@ -58,6 +58,12 @@ class Options(Strict):
     shuffle: bool | None = None
 
     @property
+    def chosen_solver(self) -> Solver:
+        """A learning rate leaves `auto` only one choice."""
+        solver = self.solver or "auto"
+        return "gd" if solver == "auto" and self.learning_rate else solver
+
+    @property
     def initial_lengths(self) -> set[int]:
         """Of `initial`, or of its lists where it has one for each class."""
         given = self.initial or []

@@ -32,9 +32,7 @@ class Request:
 
     @property
     def solver(self) -> str:
-        if self.options.solver in (None, "auto") and self.options.learning_rate:
-            return "gd"
-        return self.options.solver or "auto"
+        return self.options.chosen_solver
 
     @property
     def leaves_all_to_auto(self) -> bool:

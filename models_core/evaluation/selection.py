@@ -3,8 +3,15 @@
 from functools import partial
 from typing import Literal
 
+from models_core.algorithms.logistic import FALLBACK
 from models_core.dataset import Dataset, Sketch
-from models_core.evaluation.validation import Loss, fold_sketches, for_each, held_out_losses
+from models_core.evaluation.validation import (
+    Loss,
+    fold_sketches,
+    for_each,
+    for_trials,
+    held_out_losses,
+)
 from models_core.problem import prepare
 from models_core.progress import Span
 from models_core.results import SelectionReport, SelectionStep
@@ -28,6 +35,7 @@ def select(data: Dataset, sketch: Sketch, options: Options, span: Span) -> Selec
     folds = fold_sketches(data, sketch, "selection")
     kept = sketch.names
     rounds = span.begin("selecting").divide([1, *range(len(kept), 0, -1)])
+    options = _alike_for_all(data, folds, for_trials(data.spec.algorithm, options))
     cross_validate = partial(_cross_validate, data, folds, options)
     [full] = cross_validate([kept], rounds[0])
     best, floor = full, 0.0
@@ -52,6 +60,24 @@ def select(data: Dataset, sketch: Sketch, options: Options, span: Span) -> Selec
         dropped=[step.dropped for step in steps],
         kept=kept,
     )
+
+
+def _alike_for_all(data: Dataset, folds: list[Sketch], options: Options) -> Options:
+    """If all the columns separate some fold, every choice of them gets the fallback penalty.
+
+    Otherwise a choice would be judged by whether it happens to be penalised. If all the columns
+    separate no fold, neither do fewer.
+    """
+    if data.spec.algorithm != "logistic" or options.l2 is not None or options.l1 or options.firth:
+        return options
+    if any(_falls_back(data, options, fold) for fold in folds):
+        return options.model_copy(update={"l2": FALLBACK.l2})
+    return options
+
+
+def _falls_back(data: Dataset, options: Options, fold: Sketch) -> bool:
+    with prepare(data, fold) as problem:
+        return problem.solve(options).penalty is not None
 
 
 def _cross_validate(

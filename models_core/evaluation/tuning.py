@@ -12,6 +12,7 @@ from models_core.evaluation.validation import (
     add_each,
     fold_sketches,
     for_each,
+    for_trials,
     held_out_losses,
 )
 from models_core.problem import prepare
@@ -64,6 +65,6 @@ def _path(data: Dataset, grid: list[Options], fold: Sketch) -> list[Loss]:
     predictors, fitted = [], None
     with prepare(data, fold) as problem:
         for options in grid:
-            fitted = problem.solve(options, start=fitted)
+            fitted = problem.solve(for_trials(data.spec.algorithm, options), start=fitted)
             predictors.append(problem.predictor(fitted))
     return held_out_losses(data, fold, predictors)

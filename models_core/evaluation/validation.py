@@ -19,9 +19,13 @@ from models_core.predictor import Predictor
 from models_core.problem import class_weights
 from models_core.progress import Span
 from models_core.scoring import Scorer
+from models_core.spec import Algorithm, Options
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+TRIAL_PASSES = 50
+"""A perceptron's averaged weights have settled enough by then to rank columns."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,18 @@ class Loss:
     def standard_error(self) -> float:
         variance = self.squares / self.weight - self.mean * self.mean
         return math.sqrt(variance / self.rows) if 0 < variance < math.inf else 0.0
+
+
+def for_trials(algorithm: Algorithm, options: Options) -> Options:
+    """The options of the many fits that are only compared.
+
+    Every solver seeks the same minimum, so the fastest serves. A given learning rate could also
+    diverge under a trial penalty that is never chosen.
+    """
+    if algorithm == "perceptron":
+        return options.model_copy(update={"max_iterations": options.max_iterations or TRIAL_PASSES})
+    controls = ("solver", "learning_rate", "max_iterations", "tolerance", "initial")
+    return options.model_copy(update=dict.fromkeys(controls))
 
 
 def fold_sketches(data: Dataset, sketch: Sketch, option: str) -> list[Sketch]:

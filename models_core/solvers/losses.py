@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints
 from models_core.design import Design
 from models_core.solvers.basis import Basis
 from models_core.solvers.chunks import (
@@ -140,7 +140,7 @@ class Multinomial(CrossEntropy):
         classes, width = self.scores, len(self.basis)
         (pairs,) = self._mean(partial(_multinomial_pairs, self._coefficients(theta)))
         hessian = np.zeros((classes, width, classes, width))
-        (a, b), each = np.triu_indices(classes, 1), np.arange(classes)
+        (a, b), each = _pairs_of(classes), np.arange(classes)
         hessian[a, :, b] = hessian[b, :, a] = -self.basis.project_gram(pairs)
         hessian[each, :, each] = -hessian.sum(axis=2)
         return hessian.reshape(classes * width, classes * width)
@@ -216,6 +216,11 @@ def _multinomial_loss(coefficients: Floats, chunk: Chunk) -> Sums:
     return chunk.weighted(losses).sum(), chunk.sums(chunk.weighted(errors))
 
 
+@cache
+def _pairs_of(classes: int) -> tuple[Ints, ...]:
+    return np.triu_indices(classes, 1)
+
+
 def _multinomial_pairs(coefficients: Floats, chunk: Chunk) -> Sums:
     """Xᵀ diag(pₐ p_b) X for each pair of classes. Sums of these make the diagonal blocks too."""
     scores = chunk.scores(coefficients)
@@ -233,5 +238,5 @@ def _multinomial_pairs(coefficients: Floats, chunk: Chunk) -> Sums:
             len(products), -1
         )
         products += np.dot(wide, wide.T)
-    first, second = np.triu_indices(classes, 1)
+    first, second = _pairs_of(classes)
     return (products.reshape(classes, width, classes, width)[first, :, second],)

@@ -116,3 +116,33 @@ def test_class_and_row_weights_agree_with_scikit_learn(class_weight):
     oracle.fit(x, columns["y"], columns["w"])
     ours = model.scorer().probability(Table.from_columns(columns))
     assert ours == pytest.approx(oracle.predict_proba(x), abs=1e-6)
+
+
+@pytest.mark.parametrize("labels", [(1.0, 2.0), (1, 2), ("1", "2")])
+def test_a_class_weight_finds_its_class_however_the_number_is_spelled(labels):
+    columns = {"x": [1, 2, 3, 4, 5, 6], "y": [labels[at] for at in (0, 1, 0, 1, 0, 1)]}
+    plain, short, long = (
+        fitted(columns, "logistic", options={"class_weight": weights}).predictor.intercepts
+        for weights in (None, {"2": 3}, {"2.0": 3})
+    )
+    assert short == long != plain
+
+
+def test_a_learning_rate_is_not_tried_on_penalties_that_are_never_chosen():
+    x, y = two_real_of_ten(0, rows=100)
+    options = {"l2": "auto", "solver": "auto", "learning_rate": 0.5}
+    model = fitted(named(x, y=y), "linear", options=options, **UNTESTED)
+    exact = fitted(named(x, y=y), "linear", options={"l2": "auto"}, **UNTESTED)
+    assert model.convergence.solver == "gd"
+    assert coefficients(model) == pytest.approx(coefficients(exact), abs=1e-5)
+
+
+def test_selection_on_separable_classes_compares_under_one_penalty():
+    x = np.random.default_rng(0).normal(size=(60, 4))
+    columns = named(x, y=x[:, 0] + x[:, 1] > 0)
+    left, given = (
+        fitted(columns, "logistic", options=options, **SELECT, **UNTESTED).selection
+        for options in ({}, {"l2": 1})
+    )
+    assert left == given
+    assert left.kept == ["x1", "x2"]
