@@ -21,6 +21,15 @@ CONVINCING = 6.0
 """A squared z score that chance reaches less than once in a hundred times."""
 ACCURACY_GAP = 0.1
 R2_GAP = 0.15
+PLAIN_R2 = 0.25
+PLAIN_AUC = 0.7
+MORE_TERMS = (
+    "Add columns that bear on it, or try `transform.degree` or `transform.kernel` for a curved "
+    "relation."
+)
+FEWER_TERMS = (
+    'Add rows or use fewer terms. Linear and logistic regression can also take `l2` "auto".'
+)
 
 
 def class_advice(data: Dataset, sketch: Sketch) -> Iterator[Notice]:
@@ -62,17 +71,19 @@ def quality_advice(metrics: Metrics, target: str, terms: int) -> Iterator[Notice
         return
     # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
     by_chance = terms + 3 * math.sqrt(2 * terms) + 2
-    if _skill(train) < by_chance and (test is None or _skill(test) < CONVINCING):
+    is_unproven = _skill(train) < by_chance and (test is None or _skill(test) < CONVINCING)
+    gap = _gap(train, test)
+    if is_unproven and not (_is_plainly_better(train) and _is_plainly_better(test)):
+        remedy = FEWER_TERMS if gap else MORE_TERMS
         message = (
             f"The model predicts {quote(target)} no better than the baseline, which ignores the "
-            "features, beyond what chance gives. Add columns that bear on it, or try "
-            "`transform.degree` or `transform.kernel` for a curved relation."
+            f"features, beyond what chance gives. {remedy}"
         )
         yield Notice(code="no_gain_over_baseline", message=message, columns=[target])
-    if gap := _gap(train, test):
+    if gap:
         message = (
             f"The model does much better on its training rows than on the test rows ({gap}), so it "
-            'has learnt noise. Add rows, use fewer terms, or set a penalty such as `l2` "auto".'
+            f"has learnt noise. {FEWER_TERMS}"
         )
         yield Notice(code="overfitting", message=message, columns=[target])
 
@@ -92,6 +103,13 @@ def _skill(scores: Scores) -> float:
     shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
     variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
     return (scores.auc - 0.5) ** 2 / variance
+
+
+def _is_plainly_better(scores: Scores | None) -> bool:
+    """Few rows cannot prove even a large gain, but a warning must not deny it."""
+    if isinstance(scores, RegressionScores):
+        return (scores.r2 or 0.0) >= PLAIN_R2
+    return scores is not None and (scores.auc or 0.0) >= PLAIN_AUC
 
 
 def _gap(train: Scores, test: Scores | None) -> str | None:

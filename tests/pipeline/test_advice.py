@@ -129,3 +129,16 @@ def test_every_training_warning_is_in_the_manual():
     codes = {*re.findall(r'code="(\w+)"', "".join(sources)), *WHY_LEFT_OUT, *GAPS}
     manual = (ROOT / "docs" / "training.md").read_text()
     assert {code for code in codes if f"| `{code}` |" not in manual} == set()
+
+
+def test_a_plain_gain_on_few_rows_is_not_denied():
+    models = [fitted(clean("lda", seed, rows=35), "lda") for seed in range(10)]
+    good = [m for m in models if min(m.metrics.train.auc, m.metrics.test.auc) > 0.75]
+    assert good
+    assert not any("no_gain_over_baseline" in warned(model) for model in good)
+
+
+def test_an_overfitted_model_is_not_told_to_add_terms():
+    model = fitted(clean("linear", rows=80), "linear", transform={"degree": 4})
+    messages = {notice.code: notice.message for notice in model.warnings}
+    assert "fewer terms" in messages["no_gain_over_baseline"]
