@@ -39,6 +39,8 @@ class Evidence:
         """Some cell is like 12.500, with a last zero that only a fixed format would write."""
         self.has_whole = False
         """Some number has no mark at all, so the format is not fixed."""
+        self.groups_with_points = False
+        """Some cell is like 1.234,5."""
         self.symbols: Counter[str] = Counter()
         """Numbers with a currency or percent sign."""
         self.measures: Counter[str] = Counter()
@@ -93,6 +95,9 @@ class Evidence:
         if not self.votes:
             grouped = parsed.comma[np.abs(parsed.point) < np.abs(parsed.comma)]
             self.has_round_group |= bool((grouped % 10 == 0).any())
+        elif self.votes[","] and not self.groups_with_points:
+            only_comma = parsed.cells.text.filter(np.isnan(parsed.point) > np.isnan(parsed.comma))
+            self.groups_with_points = pc.match_substring_regex(only_comma, r"\d\.\d").true_count > 0
 
     def _add_units(self, parsed: Parsed) -> None:
         for unit, count in parsed.unit_counts().most_common():

@@ -86,9 +86,12 @@ class Survey:
 
     def _marks(self, numeric: Collection[str]) -> Mapping[str, DecimalMark | None]:
         in_file = {mark for name in numeric for mark, _ in self.columns[name].votes.most_common(1)}
-        return {name: self._mark(self.columns[name], in_file) for name in numeric}
+        is_grouped = any(self.columns[name].groups_with_points for name in numeric)
+        return {name: self._mark(self.columns[name], in_file, is_grouped) for name in numeric}
 
-    def _mark(self, column: Evidence, in_file: set[DecimalMark]) -> DecimalMark | None:
+    def _mark(
+        self, column: Evidence, in_file: set[DecimalMark], is_grouped: bool
+    ) -> DecimalMark | None:
         """The column's own cells decide, then the file's other columns, then its separator."""
         if not column.votes and not column.ambiguous:
             return "."
@@ -102,7 +105,7 @@ class Survey:
             # Semicolons are usual just where 1.234 is a whole number.
             is_doubtful = self._delimiter == ";" or (column.has_round_group and column.has_whole)
             return "." if in_file or not is_doubtful else None
-        return "," if len(in_file) == 1 and self._delimiter in (";", "\t") else None
+        return "," if len(in_file) == 1 and (is_grouped or self._delimiter in (";", "\t")) else None
 
 
 def parse_batch(batch: Batch, read: ReadOptions) -> dict[str, Parsed]:

@@ -66,6 +66,7 @@ SAME = {
     "quoted decimal commas": with_numbers("1500", "1234,5|20,25|-3,125|,5"),
     "thousands commas": with_numbers("1,500", "1,234.5|20.25|-3.125|0.5"),
     "thousands points": with_numbers("1.500", "1.234,5|20,25|-3,125|0,5", ";"),
+    "quoted thousands points": with_numbers("1.500", "1.234,5|20,25|-3,125|0,5"),
     "thousands spaces": with_numbers("1\u202f500", "1\xa0234,5|20,25|-3,125|0,5", ";"),
     "thousands apostrophes": with_numbers("1'500", "1’234.5|20.25|-3.125|0.5"),
     "exponents": with_numbers("1.5E+03", "1.2345e3|2025e-2|-3.125e0|+.5"),
