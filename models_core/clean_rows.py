@@ -36,7 +36,7 @@ class CleanRows:
         self._intercepts = predictor.intercepts
         self._count = len(encoder.numeric)
         self._width = len(predictor.array_columns)
-        names = [column.name for column in (*encoder.numeric, *encoder.categorical)]
+        names = encoder.number_names + [column.name for column in encoder.categorical]
         places = {name: at for at, name in enumerate(predictor.array_columns)}
         # Given one key, itemgetter would return a value and not a tuple. So the first comes twice.
         self._from_object = itemgetter(*names, names[0])
