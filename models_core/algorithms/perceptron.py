@@ -22,6 +22,10 @@ MIN_PASSES, MAX_PASSES = 10, 1_000
 REPORT_CELLS = 20_000_000
 # Visiting a row costs as much as this many of its cells.
 ROW_CELLS = 20
+# With so small a share of mistakes the classes may be separable by a thin margin, which is worth
+# more passes, up to these bounds.
+NEARLY_CLEAN = 0.02
+THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 
 def fit_perceptron(survey: Survey, request: Request) -> Fit:
@@ -68,10 +72,13 @@ def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
     budget = options.max_iterations or _default_budget(cells)
     run = Run("perceptron", budget, 0, request.on_iteration, first_iteration=1)
     while not (state.is_done or run.is_spent):
-        passes = min(max(REPORT_CELLS // cells, 1), budget - run.iterations)
+        passes = min(max(REPORT_CELLS // cells, 1), run.max_iterations - run.iterations)
         state, mistakes = design.blocks.in_one_place(partial(schedule.run, state, passes))
         for weight in mistakes:
             run.record(weight / (survey.moments.weight * scores))
+        is_nearly_clean = np.mean(run.costs[-MIN_PASSES:]) < NEARLY_CLEAN
+        if run.is_spent and is_nearly_clean and not options.max_iterations:
+            run.max_iterations = min(THIN_MARGIN_CELLS // cells, THIN_MARGIN_PASSES)
     return state, run
 
 

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from models_core import DataError, Model
@@ -68,3 +69,13 @@ def test_a_model_or_a_clear_error():
             assert Model.from_json(model.model_dump_json()) == model
             outcomes["model"] += 1
     assert outcomes["model"] > 25, outcomes
+
+
+def test_a_perceptron_keeps_going_while_a_thin_margin_is_in_reach():
+    columns = {"x": np.arange(1.0, 301), "y": np.arange(300) // 299}
+    fields = {"transform": {"standardize": False}, "validation": {"test_fraction": 0}}
+    report = fitted(columns, "perceptron", **fields).convergence
+    assert report.converged
+    assert report.iterations > 1_000
+    bounded = fitted(columns, "perceptron", options={"max_iterations": 1_000}, **fields)
+    assert bounded.convergence.iterations == 1_000
