@@ -29,8 +29,7 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
     That holds for a copy, a recoding, a curved function, and a blank that marks one class.
     """
     target = sample.target
-    # A lone feature that predicts well is the point of the model.
-    if len(sample.inputs) < 2 or len(target) < MIN_ROWS:
+    if len(target) < MIN_ROWS:
         return
     values, ranks, counts = np.unique(target, return_inverse=True, return_counts=True)
     order = np.argsort(sample.columns, axis=1, kind="stable")
@@ -44,7 +43,9 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
         # Each step up to the next value is unavoidable, and costs 1.
         roughness = (np.diff(ranks[order]) ** 2).sum(axis=1) - (len(values) - 1)
         leaks = roughness <= LEAK_VARIANCE * 2 * len(target) * ranks.var()
-    if columns := [sample.inputs[at].name for at in np.flatnonzero(leaks)]:
+    # Where every feature predicts so well, the problem is easy and there is none to leave out.
+    if leaks.any() and not leaks.all():
+        columns = [sample.inputs[at].name for at in np.flatnonzero(leaks)]
         message = (
             f"The target {quote(spec.target)} can be read almost exactly from {listing(columns)} "
             "alone. If that is known only after the outcome, it is a leak: leave it out of "
@@ -75,10 +76,13 @@ def fit_advice(fit: Fit, predictor: Predictor, basis: Basis) -> Iterator[Notice]
         yield Notice(code="constant_term", message=message, columns=columns(constant))
     if repeats := [at for at, sources in fit.dropped.items() if sources]:
         sources = {source for at in repeats for source in fit.dropped[at]}
+        remedy = "Leave the redundant columns out of `features`."
+        if all(len(basis.terms[basis.order[at]]) > 1 for at in repeats):
+            remedy = "The columns themselves all stay; only these products of them add nothing."
         message = (
             f"Dropped {listing(terms(repeats))}, with coefficient 0, as collinear with "
             f"{listing(terms(sources))}. Predictions are unaffected, but the terms kept carry the "
-            "whole group's effect. Leave the redundant columns out of `features`."
+            f"whole group's effect. {remedy}"
         )
         named = dict.fromkeys(columns(repeats) + columns(sources))
         yield Notice(code="collinear_columns", message=message, columns=[*named])

@@ -142,3 +142,16 @@ def test_an_overfitted_model_is_not_told_to_add_terms():
     model = fitted(clean("linear", rows=80), "linear", transform={"degree": 4})
     messages = {notice.code: notice.message for notice in model.warnings}
     assert "fewer terms" in messages["no_gain_over_baseline"]
+
+
+def test_classes_far_apart_in_every_column_are_no_leak():
+    y = np.arange(100) % 2
+    x = np.random.default_rng(0).normal(size=(100, 2)) + 10 * y[:, None]
+    assert not warned(fitted(named(x, y=y), "perceptron"))
+
+
+def test_a_redundant_power_does_not_blame_its_column():
+    xor = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0]}
+    [notice] = fitted(xor, "perceptron", transform={"degree": 2}).warnings
+    assert "'a^2'" in notice.message
+    assert "`features`" not in notice.message
