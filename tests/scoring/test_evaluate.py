@@ -72,3 +72,10 @@ def test_rows_with_no_label_are_left_out_with_a_warning(server):
 )
 def test_refusals_name_their_cause(server, request_body, status, named):
     assert named in problem(evaluate(server, "binary", json=request_body), status)["detail"]
+
+
+def test_the_target_may_be_named_as_in_training(server):
+    plain = body(evaluate(server, "regression", json={"rows": FRESH}))
+    assert body(evaluate(server, "regression", json={"rows": FRESH, "target": "Value"})) == plain
+    other = evaluate(server, "regression", json={"rows": FRESH, "target": "spend"})
+    assert "the model predicts 'value'" in problem(other)["detail"]

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from app.api.dependencies import ContextDep, ModelRef
 from app.api.openapi import schema_of
@@ -35,6 +35,7 @@ router = APIRouter(tags=["Understand and take away"])
     },
 )
 async def export_model(
+    request: Request,
     context: ContextDep,
     model: ModelRef,
     format: Format = "json",
@@ -58,6 +59,7 @@ async def export_model(
     if format != "sql" and (keep or table != DEFAULT_TABLE):
         raise Refusal(422, "option_not_applicable", "`table` and `keep` need format=sql.")
     stored = await asyncio.to_thread(read_model, context, model)
+    request.scope["model_id"] = stored.id
     if stored.document is None:
         raise not_ready(stored)
     content = await context.chores.run(export, stored.document, format, table, keep)

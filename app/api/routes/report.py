@@ -2,7 +2,7 @@
 
 import asyncio
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from app.api.dependencies import ContextDep, ModelRef
@@ -19,10 +19,11 @@ router = APIRouter(tags=["Understand and take away"])
 
 
 @router.get("/models/{model}/report", summary="Read a model's report", response_class=HTMLResponse)
-async def report(context: ContextDep, model: ModelRef) -> HTMLResponse:
+async def report(request: Request, context: ContextDep, model: ModelRef) -> HTMLResponse:
     """One self-contained page on the model's quality, warnings, coefficients and boundary.
 
     Open it in a browser. While the model trains, the page shows its progress.
     """
     stored = await asyncio.to_thread(read_model, context, model)
+    request.scope["model_id"] = stored.id
     return HTMLResponse(await context.chores.run(render, stored), headers=HEADERS)

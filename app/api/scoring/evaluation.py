@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from app.api.scoring.media import csv_rows, is_csv, json_document
 from app.api.scoring.schemas import ReadQuery, Reply, Rows
+from app.errors import Refusal
 from app.services.context import Context
 from app.services.datasets import read_profile
 from app.services.documents import validated
@@ -17,11 +18,11 @@ from app.settings import Settings
 from app.tables.profile import DatasetProfile
 from app.tables.scoring import from_rows
 from models_core.blocks import Blocks, LocalBlocks
-from models_core.errors import Notice
+from models_core.errors import Notice, quote
 from models_core.model import Model
 from models_core.results import Scores
 from models_core.spec import Strict
-from models_core.table import Table
+from models_core.table import Table, fold
 
 Measured = tuple[Scores, list[Notice]]
 
@@ -34,10 +35,12 @@ class EvaluationRequest(Strict):
     X: list[list[Any]] | None = Field(None, min_length=1)
     y: list[Any] | None = None
     dataset_id: str | None = None
+    target: str | None = None
+    """Not needed. If given, it must be the model's own target."""
 
     @model_validator(mode="after")
     def _check_that_there_is_one_source(self) -> Self:
-        given = [name for name, value in self if value is not None]
+        given = [name for name, value in self if value is not None and name != "target"]
         if given not in (["rows"], ["X", "y"], ["dataset_id"]):
             raise ValueError("Send exactly one of: `rows`; `X` and `y`; `dataset_id`")
         if len(self.X or []) != len(self.y or []):
@@ -75,6 +78,12 @@ def _of_body(
         rows = csv_rows(body, headers, query, predictor, settings, check_rows=check, spec=spec)
     else:
         request = validated(EvaluationRequest, json_document(body, settings))
+        if request.target is not None and fold(request.target) != fold(spec.target):
+            detail = (
+                f"`target` is {quote(request.target)}, but the model predicts "
+                f"{quote(spec.target)}. Give the column that name, and leave `target` out."
+            )
+            raise Refusal(422, "invalid_request", detail)
         if request.dataset_id is not None:
             return request.dataset_id
         labelled = request.labelled_rows()

@@ -102,7 +102,9 @@ async def evaluate(
 ) -> Evaluation:
     """The model's metrics on new labelled rows, or on a dataset."""
     body = await read_body(request.receive)
-    return await evaluate_body(context, model, body, dict(request.headers.raw), query)
+    evaluation = await evaluate_body(context, model, body, dict(request.headers.raw), query)
+    request.scope["model_id"] = evaluation.model_id
+    return evaluation
 
 
 @router.get("/models/{model}/schema", summary="Read a model's input schema")
