@@ -24,6 +24,7 @@ from models_core.spec import Strict
 
 BATCH_BYTES = 1 << 20
 FIELD_BYTES = 4 << 20
+_HOW_TO_SEND = "Send the file as multipart/form-data, as `curl -F file=@data.csv` does."
 
 
 class FileForm(Strict):
@@ -52,11 +53,13 @@ async def receive_json(request: Request, folder: Path) -> Path:
 async def receive_form(
     request: Request, folder: Path, schema: type[FileForm]
 ) -> tuple[Upload, dict[str, str]]:
-    """The part named `file`, and the other fields that are there and not empty."""
+    """The part named `file`, and the other fields that are there and not blank."""
     media_type, options = parse_options_header(request.headers.get("content-type"))
+    # Given no file, HTTP libraries send the rest of the form URL-encoded, or send nothing.
+    if media_type.lower() in (b"", b"application/x-www-form-urlencoded"):
+        raise _no_file()
     if media_type.lower() != b"multipart/form-data":
-        detail = "Send the file as multipart/form-data, as `curl -F file=@data.csv` does."
-        raise Refusal(415, "unsupported_media_type", detail)
+        raise Refusal(415, "unsupported_media_type", _HOW_TO_SEND)
     path = folder / "upload"
     with path.open("wb") as file:
         form = _Form(file, schema.model_fields, digest="idempotency-key" in request.headers)
@@ -67,10 +70,9 @@ async def receive_form(
     if not form.is_complete:
         raise _malformed("The multipart body ends before its closing boundary.")
     if form.filename is None:
-        detail = "`file` is required: send the table as a part of that name."
-        raise Refusal(422, "invalid_request", detail)
+        raise _no_file()
     try:
-        texts = {name: value.decode() for name, value in form.values.items() if value}
+        texts = {name: value.decode() for name, value in form.values.items() if value.strip()}
     except UnicodeDecodeError:
         raise _malformed("A form field is not UTF-8 text.") from None
     return Upload(path, form.filename, form.hash.hexdigest()), texts
@@ -91,6 +93,10 @@ async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object])
 def _write_each(write: Callable[[bytes], object], batch: list[bytes]) -> None:
     for chunk in batch:
         write(chunk)
+
+
+def _no_file() -> Refusal:
+    return Refusal(422, "invalid_request", f"`file` is required. {_HOW_TO_SEND}")
 
 
 def _malformed(detail: str) -> Refusal:
@@ -144,7 +150,7 @@ class _Form:
         elif name not in self._fields:
             known = ", ".join(f"`{field}`" for field in self._fields)
             detail = f"{quote(name)} is not a field of this form, which takes {known}."
-            if "spec" in self._fields:
+            if "algorithm" in self._fields:
                 detail += " Other options go in `spec`, as JSON."
             raise Refusal(422, "invalid_request", detail)
         self.values[name] = bytearray()

@@ -17,6 +17,18 @@ class NamedSpec(Spec):
     name: str | None = Field(None, max_length=NAME_LENGTH)
     """A label for people. It need not be unique."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_null_as_not_given(cls, fields: Any) -> Any:
+        """Many clients write null for each field that their caller left out."""
+        if not isinstance(fields, dict):
+            return fields
+        optional = {
+            "read",
+            *(n for n, field in cls.model_fields.items() if not field.is_required()),
+        }
+        return {n: value for n, value in fields.items() if value is not None or n not in optional}
+
     def spec(self) -> Spec:
         given = self.model_fields_set & set(Spec.model_fields)
         fields = {field: getattr(self, field) for field in given}
@@ -44,7 +56,7 @@ class TrainingRequest(NamedSpec):
     @model_validator(mode="before")
     @classmethod
     def _refuse_read_options(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and "read" in fields:
+        if isinstance(fields, dict) and fields.get("read") is not None:
             raise ValueError(
                 "`read` is for files: give it to POST /models/upload or POST /datasets"
             )

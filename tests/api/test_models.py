@@ -146,3 +146,10 @@ def test_any_text_survives_as_a_name(each_server):
     model = each_server.train(**TRAINING, name=name)
     listed = body(each_server.client.get("/models", params={"name": name}))["items"]
     assert [(item["id"], item["name"]) for item in listed] == [(model["id"], name)]
+
+
+def test_null_for_an_optional_field_means_not_given(idle_server):
+    nulls = dict.fromkeys(["options", "transform", "validation", "categorical", "seed", "read"])
+    assert queue(idle_server, TRAINING | nulls)["spec"] == queue(idle_server)["spec"]
+    refused = idle_server.client.post("/models", json=TRAINING | {"optoins": None})
+    assert "`optoins` is not a known field" in problem(refused)["detail"]

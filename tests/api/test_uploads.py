@@ -44,7 +44,8 @@ def test_a_bad_form_is_explained(server, form, status, expected):
 def test_a_form_needs_a_file(server):
     reply = server.client.post("/datasets", files={"read": (None, "{}")})
     assert "`file` is required" in problem(reply)["detail"]
-    assert "multipart" in problem(server.client.post("/datasets", content="a,b"), 415)["detail"]
+    raw = server.client.post("/datasets", content="a,b", headers={"Content-Type": "text/csv"})
+    assert "multipart" in problem(raw, 415)["detail"]
 
 
 def test_a_file_sent_to_the_json_route_is_pointed_to_the_right_one(server):
@@ -99,3 +100,21 @@ def test_an_abandoned_upload_leaves_nothing(idle_server):
         wait_until(lambda: scratch_files(idle_server))
     wait_until(lambda: not scratch_files(idle_server))
     assert stored_files(idle_server) == []
+
+
+@pytest.mark.parametrize("form", [FORM, None])
+def test_a_form_without_its_file_is_told_so(server, form):
+    refusal = problem(server.client.post("/models/upload", data=form))
+    assert "`file` is required" in refusal["detail"]
+
+
+def test_a_field_of_spaces_is_not_given(idle_server):
+    assert body(post_file(idle_server, "/models/upload", data=FORM | {"spec": " \n"}), 202)["id"]
+
+
+def test_a_dataset_takes_read_alone_or_in_a_spec(server):
+    read = {"missing_values": ["pro"]}
+    forms = {"read": json.dumps(read), "spec": json.dumps({"read": read})}
+    for name, text in forms.items():
+        assert add_dataset(server, data={name: text})["columns"][0]["missing"] == 12
+    assert "not both" in problem(post_file(server, "/datasets", data=forms))["detail"]

@@ -5,14 +5,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from app.api.dependencies import PAGE_SIZE, ContextDep, IdempotencyKey, Limit, Offset
 from app.api.openapi import request_body
 from app.api.replies import DatasetReply, ListedDataset, Page
 from app.api.uploads import FileForm, receive_form, scratch
+from app.errors import Refusal
 from app.services import datasets, health
 from app.services.documents import parse_json, validated
 from app.tables.options import ReadOptions
+from models_core.spec import Strict
 
 router = APIRouter(prefix="/datasets", tags=["Datasets"])
 
@@ -23,6 +26,12 @@ class DatasetForm(FileForm):
     read: str = Field("", examples=['{"encoding": "utf-8"}'])
     """How to read the file, where it leaves doubt, as a JSON object. It may have `delimiter`,
     `decimal`, `encoding`, `skip_rows`, `sheet` and `missing_values`."""
+    spec: SkipJsonSchema[str] = ""
+    """Or `{"read": ...}`, as `POST /models/upload` takes it. Swagger UI would send both."""
+
+
+class DatasetSpec(Strict):
+    read: ReadOptions = ReadOptions()
 
 
 @router.post(
@@ -45,11 +54,19 @@ async def create_dataset(
     await health.check_ready(context)
     async with scratch(context) as folder:
         upload, fields = await receive_form(request, folder, DatasetForm)
-        text = fields.get("read", "{}").encode()
-        read = validated(ReadOptions, parse_json(text, context.settings.max_json_depth, "`read`"))
+        read = _read_options(fields, context.settings.max_json_depth)
         stored = await datasets.create_dataset(context, upload, read, idempotency_key)
     response.headers["Location"] = f"/datasets/{stored.id}"
     return await asyncio.to_thread(DatasetReply.of, stored)
+
+
+def _read_options(fields: dict[str, str], max_depth: int) -> ReadOptions:
+    given = {
+        name: parse_json(text.encode(), max_depth, f"`{name}`") for name, text in fields.items()
+    }
+    if len(given) > 1:
+        raise Refusal(422, "invalid_request", "Give `read` or `spec`, not both.")
+    return validated(DatasetSpec, given.get("spec", given)).read
 
 
 @router.get("", summary="List datasets")
