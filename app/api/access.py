@@ -12,10 +12,10 @@ from app.errors import Refusal
 from app.settings import Settings
 from models_core.errors import quote
 
-OPEN_PATHS = re.compile(r"/|/docs(/[^/]*)?|/openapi\.json|(/v2)?/health/(live|ready)")
+OPEN_PATHS = re.compile(r"/|/docs(/[^/]*)?|/openapi\.json|(/v2)?/health/(live|ready)/?")
 SCORING_PATHS = re.compile(
-    r"/predict|/probability|/models/[^/]+/(predict|probability|invocations|schema)"
-    r"|/v2/?|/v2/models/[^/]+(/infer|/ready)?"
+    r"(/predict|/probability|/models/[^/]+/(predict|probability|invocations|schema)"
+    r"|/v2|/v2/models/[^/]+(/infer|/ready)?)/?"
 )
 # Public DNS has no names like these, so no other site can point one at this server.
 _PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")

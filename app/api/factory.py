@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api import openapi
 from app.api.gate import Gate
@@ -65,6 +65,7 @@ class Api(FastAPI):
             description=DESCRIPTION,
             docs_url=None,
             redoc_url=None,
+            redirect_slashes=False,
             lifespan=_lifespan,
             generate_unique_id_function=lambda route: route.name,
             exception_handlers={
@@ -75,6 +76,12 @@ class Api(FastAPI):
         )
         for module in _ROUTE_MODULES:
             self.include_router(module.router)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Not a redirect, which few clients follow, and which behind a proxy would drop HTTPS.
+        if scope["type"] == "http":
+            scope["path"] = scope["path"].removesuffix("/") or "/"
+        await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
         return self.openapi_schema or openapi.complete(super().openapi(), self.routes)

@@ -53,6 +53,7 @@ _MLFLOW_CODES = {
 
 
 def error_shape(path: str) -> ErrorShape:
+    path = path.removesuffix("/")
     if path == "/v2" or path.startswith("/v2/"):
         return OPEN_INFERENCE
     if path.startswith("/models/") and path.endswith("/invocations") and path.count("/") > 2:

@@ -19,7 +19,7 @@ OPEN = {
     *("/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"),
 }
 SCORING = {
-    *("/predict", "/probability", "/v2", "/v2/"),
+    *("/predict", "/probability", "/v2"),
     *(f"/models/{{model}}/{end}" for end in ("predict", "probability", "invocations", "schema")),
     *(f"/v2/models/{{model}}{end}" for end in ("", "/ready", "/infer")),
 }
@@ -137,3 +137,13 @@ def test_a_public_name_can_be_allowed(start_server):
     server = start_server(flags=["--trainers", 0], allowed_hosts="Models.example.com")
     body(server.client.get("/models", headers={"Host": "models.example.com:443"}))
     problem(server.client.get("/models", headers={"Host": "other.example.com"}), 403)
+
+
+@pytest.mark.parametrize(
+    ("method", "path"), [(m, p) for m, p in ROUTES if "health" in p or p not in OPEN]
+)
+def test_a_slash_at_the_end_changes_no_refusal_and_no_route(call, method, path):
+    for key in (None, PREDICT, FULL):
+        plain, slashed = call(method, path, key), call(method, f"{path}/", key)
+        assert slashed.status_code == plain.status_code
+        assert slashed.headers["content-type"] == plain.headers["content-type"]

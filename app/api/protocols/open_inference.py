@@ -75,7 +75,6 @@ async def server_ready(context: ContextDep) -> Readiness:
 
 
 @router.get("", summary="Server metadata")
-@router.get("/", include_in_schema=False)
 async def server_metadata() -> ServerMetadata:
     """The server's name, version and protocol extensions."""
     extensions = ["binary_tensor_data"]
