@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
@@ -13,6 +14,8 @@ from models_core.errors import quote
 UPLOAD_PATHS = ("/datasets", "/models/upload")
 INFLATED_CHUNK_BYTES = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+# Apart from the threads that wait for the database, as scoring must outlast an outage.
+_JOINER = ThreadPoolExecutor(1)
 
 
 async def read_body(receive: Receive) -> bytes:
@@ -24,8 +27,10 @@ async def read_body(receive: Receive) -> bytes:
         chunks.append(message.get("body", b""))
         if not message.get("more_body"):
             break
+    if len(chunks) <= 16:
+        return b"".join(chunks)
     # A large join lets go of the GIL, so a thread spares the loop the whole copy.
-    return await asyncio.to_thread(b"".join, chunks) if len(chunks) > 16 else b"".join(chunks)
+    return await asyncio.get_running_loop().run_in_executor(_JOINER, b"".join, chunks)
 
 
 def bounded(

@@ -9,6 +9,7 @@ import socket
 import threading
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from io import BufferedRWPair
 from pathlib import Path
@@ -33,21 +34,28 @@ class Chores:
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(MOST_WORKERS)
         self._idle: dict[_Worker, asyncio.TimerHandle] = {}
+        # Not the loop's own threads, which a database that hangs can take up to the last one.
+        self._threads = ThreadPoolExecutor(MOST_WORKERS)
 
     async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
         """The function, its arguments and its result must pickle. It may be run twice."""
+        loop = asyncio.get_running_loop()
         async with self._slots:
             for reuse in (True, False):
-                worker = self._take() if reuse and self._idle else await asyncio.to_thread(_Worker)
+                if reuse and self._idle:
+                    worker = self._take()
+                else:
+                    worker = await loop.run_in_executor(self._threads, _Worker)
                 try:
-                    error, result = await asyncio.to_thread(worker.call, function, args)
+                    error, result = await loop.run_in_executor(
+                        self._threads, worker.call, function, args
+                    )
                 except _OTHER_END_DIED:
                     worker.kill()
                     continue
                 except BaseException:
                     worker.kill()
                     raise
-                loop = asyncio.get_running_loop()
                 self._idle[worker] = loop.call_later(IDLE_SECONDS, self._retire, worker)
                 if error:
                     raise error

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from app.lifeline import stopping
+from app.logs import log
 from app.services.context import Context
 from app.services.models import read_model
 from app.storage import models
@@ -46,12 +47,19 @@ class Waiting:
             pause = min(max((time.monotonic() - self._newest) / 10, SHORTEST_PAUSE), LONGEST_PAUSE)
             await _wait(self._arrival, pause if self._waiters else None)
             self._arrival.clear()
-            waiters = dict(self._waiters)
-            with suppress(DatabaseUnavailable):
-                unfinished = await asyncio.to_thread(self._unfinished, set(waiters.values()))
-                for ended, model_id in waiters.items():
-                    if model_id not in unfinished:
-                        ended.set()
+            try:
+                await self._wake_the_finished()
+            except DatabaseUnavailable:
+                pass
+            except Exception as error:  # Were this task to end, every later wait would run out.
+                log.error("wait_poll_failed", error)
+
+    async def _wake_the_finished(self) -> None:
+        waiters = dict(self._waiters)
+        unfinished = await asyncio.to_thread(self._unfinished, set(waiters.values()))
+        for ended, model_id in waiters.items():
+            if model_id not in unfinished:
+                ended.set()
 
     def _unfinished(self, ids: set[str]) -> set[str]:
         if stopping.is_set():

@@ -114,3 +114,8 @@ def test_a_hundred_switches_under_load_fail_and_mix_nothing(start_server, databa
         caller.result()
     assert set(seen) == set(models)
     wait_until(lambda: {ask(server) for _ in range(30)} == {models[1]})
+
+
+def test_a_large_body_is_refused_unparsed(server):
+    reply = server.client.put("/aliases/large", content=b"x" * (2 << 20))
+    assert problem(reply, 413)["code"] == "body_too_large"

@@ -2,7 +2,9 @@ import asyncio
 import os
 import signal
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -37,6 +39,19 @@ def test_a_worker_is_reused_and_survives_an_error():
             await chores.run(int, "x")
         assert await chores.run(os.getpid) == worker != os.getpid()
         assert await chores.run(os.nice, 0) > os.nice(0) or os.nice(0) == 19
+
+    with_chores(scenario)
+
+
+def test_a_chore_runs_while_all_of_the_loops_threads_are_stuck():
+    async def scenario(chores):
+        loop, release = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, release.wait)
+        try:
+            assert await asyncio.wait_for(chores.run(abs, -1), 60) == 1
+        finally:
+            release.set()
 
     with_chores(scenario)
 

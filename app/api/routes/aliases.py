@@ -10,9 +10,12 @@ from app.api.bodies import read_body
 from app.api.dependencies import PAGE_SIZE, CacheDep, ContextDep, Limit, Offset
 from app.api.openapi import request_body
 from app.api.replies import AliasReply, Page
+from app.errors import Refusal
 from app.services import aliases
 from app.services.documents import parse_json, validated
 from models_core.spec import Strict
+
+BODY_BYTES = 1 << 20
 
 router = APIRouter(prefix="/aliases", tags=["Aliases"])
 
@@ -49,8 +52,12 @@ async def set_alias(
     name: Name, request: Request, context: ContextDep, cache: CacheDep
 ) -> AliasReply:
     """Creates or switches it, atomically. Every API process follows within two seconds."""
-    body = parse_json(await read_body(request.receive), context.settings.max_json_depth)
-    wanted = validated(AliasRequest, body).model_id
+    body = await read_body(request.receive)
+    # It is parsed on the event loop, where a large one would hold up scoring.
+    if len(body) > BODY_BYTES:
+        detail = f"An alias's body has only `model_id`, in at most {BODY_BYTES:,} bytes."
+        raise Refusal(413, "body_too_large", detail)
+    wanted = validated(AliasRequest, parse_json(body, context.settings.max_json_depth)).model_id
     alias = await asyncio.to_thread(aliases.set_alias, context, name, wanted)
     cache.forget(name)
     request.scope["model_id"] = alias.model_id
