@@ -114,6 +114,9 @@ class Client:
         headers = {"Content-Type": "text/csv", "Accept": "text/csv"}
         path = _path(model, "probability" if probability else "predict")
         content = Path(file).read_bytes()
+        if isinstance(options.get("skip_rows"), list):
+            # As a repeated parameter, a list of one line would pass for a count.
+            options["skip_rows"] = json.dumps(options["skip_rows"])
         reply = self._send("POST", path, content=content, headers=headers, params=options)
         if not reply.headers.get("Content-Type", "").startswith("text/csv"):
             raise self._stranger(reply)

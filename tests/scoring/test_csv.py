@@ -4,14 +4,17 @@ import json
 
 import pytest
 
+from app.client import Client
 from tests.scoring.models import trained
 from tests.support.server import body, problem
+from tests.tables.helpers import xlsx_of
 
 ROWS = [
     {"plan": "pro", "months": 12, "spend": 48.5},
     {"plan": "basic", "months": 3, "spend": 61.25},
 ]
 TEXT = "id,plan,months,spend\n007,pro,12,48.5\n=1+1,basic,3,61.25\n"
+BOOK = xlsx_of(old=[["a", "b"], [1, 2]], new=csv.reader(TEXT.replace("=", "").splitlines()))
 CSV_IN, CSV_OUT = {"Content-Type": "text/csv"}, {"Accept": "text/csv"}
 
 
@@ -36,11 +39,25 @@ def table(reply):
         (TEXT.replace("007", "é").encode("cp1252"), "text/csv", {"encoding": "cp1252"}),
         ("a,b,c,d\n" + TEXT, "text/csv", {"skip_rows": 1}),
         (TEXT + "x,x,x,x\ny,y,y,y\n", "text/csv", {"skip_rows": [4, 5]}),
+        (TEXT + "x,x,x,x\n", "text/csv", {"skip_rows": "[4]"}),
+        (TEXT, "text/csv", {"skip_rows": "[]"}),
+        pytest.param(BOOK, "text/csv", {"sheet": "new"}, id="sheet"),
     ],
 )
 def test_csv_gets_the_answers_of_json(server, content, content_type, query):
     reply = post(server, "binary", content, {"Content-Type": content_type}, "probability", **query)
     assert body(reply) == server.probability(trained(server, "binary"), ROWS)
+
+
+def test_mlflow_and_the_client_can_leave_out_one_line(server, tmp_path):
+    model, file = trained(server, "binary"), tmp_path / "new.csv"
+    file.write_text(TEXT + "x,x,x,x\n")
+    reply = post(server, "binary", file.read_text(), CSV_IN, "invocations", skip_rows="[4]")
+    expected = body(post(server, "binary", TEXT, CSV_IN))["predictions"]
+    assert body(reply)["predictions"] == expected
+    with Client(server.url) as client:
+        scored = client.predict_file(model["id"], file, skip_rows=[4])
+    assert scored.csv.split() == ["prediction", *expected]
 
 
 def test_a_csv_reply_has_kept_columns_that_cannot_run_as_formulas(server):

@@ -1,9 +1,9 @@
 """MLflow's scoring protocol, as an adapter over the one scoring path."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from pydantic import Field, model_validator
 from pydantic_core import from_json
 from starlette.responses import Response
@@ -59,6 +59,10 @@ class InvocationReply(Reply):
 
 
 class InvocationCall(Call):
+    def __init__(self, path_name: str, query: ReadQuery | None = None) -> None:
+        super().__init__(path_name)
+        self._query = query
+
     def answer(self, model: ServedModel, on_loop: bool) -> Response:
         request = None if is_csv(self.headers) else self._read()
         options = (request and request.params) or ProtocolOptions()
@@ -67,7 +71,7 @@ class InvocationCall(Call):
         if request:
             rows = _typed(request, predictor, admit)
         else:
-            query = ReadQuery()
+            query = self._query or ReadQuery()
             rows = csv_rows(
                 self.body, self.headers, query, predictor, self.settings, check_rows=admit
             )
@@ -132,6 +136,8 @@ def _by_name(names: list[str], rows: list[Any]) -> dict[str, list[Any]]:
         Invocation, {"dataframe_records": examples.SCORING_ROWS}, also={CSV: examples.SCORING_CSV}
     ),
 )
-async def invoke(model: ModelRef, request: Request) -> Response:
+async def invoke(
+    model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()]
+) -> Response:
     """Predictions for a client of MLflow's scoring server. `X-Model-ID` names the model."""
-    return await respond_to(request, InvocationCall(model))
+    return await respond_to(request, InvocationCall(model, query))

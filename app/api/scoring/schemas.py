@@ -1,5 +1,6 @@
 """The bodies and queries of the scoring routes, and their replies."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
@@ -12,6 +13,7 @@ from models_core.table import Label
 
 # Typing the rows checks them, and names the row at fault. To check them here too would copy each.
 Rows = Annotated[list[SkipValidation[dict[str, Any] | list[Any]]], Field(min_length=1)]
+SkippedRows = Annotated[str, Field(pattern=r"^([0-9]{1,15}|\[([0-9]{1,15}(, ?[0-9]{1,15})*)?\])$")]
 
 
 class PathScoringRequest(ScoringOptions):
@@ -37,15 +39,19 @@ class ReadQuery(BaseModel):
     """For a CSV body: the decimal mark."""
     encoding: str | None = None
     """For a CSV body that is not UTF-8: such as `cp1252` or `utf-16`."""
-    skip_rows: list[int] = []
-    """For a CSV body: how many lines come before the header; if repeated, the lines to omit."""
+    skip_rows: list[SkippedRows] = []
+    """For a CSV body: how many lines come before the header, or lines to omit, such as `[2,9]`."""
+    sheet: str | None = None
+    """For a workbook: the sheet's name, or its position from 0."""
     missing_values: list[str] = []
     """For a CSV body: more spellings of a missing value."""
 
     def read_options(self, charset: str | None) -> ReadOptions:
         given = self.model_dump(include=set(ReadQuery.model_fields), exclude_defaults=True)
-        if len(self.skip_rows) == 1:
-            given["skip_rows"] = self.skip_rows[0]
+        if self.skip_rows:
+            text = ",".join(self.skip_rows)
+            lines = list(map(int, re.findall("[0-9]+", text)))
+            given["skip_rows"] = lines[0] if text.isdigit() else lines
         return validated(ReadOptions, ({"encoding": charset} if charset else {}) | given)
 
 
