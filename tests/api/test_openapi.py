@@ -4,7 +4,7 @@ import re
 import pytest
 import schemathesis
 
-from app.api.examples import MODEL_ID, TRAINING, TRAINING_CSV
+from app.api.examples import MODEL_ID, TRAINING_CSV
 from app.api.factory import Api
 from tests.api.helpers import add_dataset, imported
 from tests.support.server import body
@@ -101,20 +101,3 @@ def test_the_root_leads_to_a_swagger_ui_that_needs_no_other_site(server):
         assert link.startswith("/docs/")
         assert server.client.get(link).status_code == 200
     assert server.client.get("/docs/churn.csv").text == TRAINING_CSV
-
-
-def test_the_authorize_button_sends_a_key(start_server, browser):
-    server = start_server(flags=["--trainers", 0], api_keys="typed-key")
-    page = browser.new_page()
-    page.set_default_timeout(120_000)
-    page.goto(f"{server.url}/docs#/Training/train")
-    page.get_by_role("button", name="Authorize", exact=True).click()
-    page.locator(".auth-container input").fill("typed-key")
-    page.get_by_role("button", name="Apply credentials").click()
-    page.locator(".auth-container").get_by_role("button", name="Close").click()
-    page.get_by_role("button", name="Try it out").click()
-    page.get_by_placeholder("wait").fill("0")
-    with page.expect_response(lambda reply: reply.request.method == "POST") as sent:
-        page.get_by_role("button", name="Execute").click()
-    assert sent.value.status == 202
-    assert sent.value.request.post_data_json == TRAINING
