@@ -12,12 +12,13 @@ from sklearn.linear_model import Perceptron
 
 from benchmarks.measure import hardware, interleaved, print_table, seconds
 from benchmarks.training import peers, service
-from benchmarks.training.problems import categorical, numeric, sorted_with_rare_flag
+from benchmarks.training.problems import categorical, numeric, sorted_by_label, with_rare_flag
 
 PROBLEMS = {
     "independent": (1_000_000, lambda rows: numeric("logistic", rows, 50)),
     "correlated": (1_000_000, lambda rows: numeric("logistic", rows, 50, correlation=0.9)),
-    "sorted": (1_000_000, lambda rows: sorted_with_rare_flag(numeric("logistic", rows, 50))),
+    "sorted": (1_000_000, lambda rows: sorted_by_label(numeric("logistic", rows, 50))),
+    "rare": (1_000_000, lambda rows: with_rare_flag(numeric("logistic", rows, 50))),
     "wide": (100_000, lambda rows: numeric("logistic", rows, 500)),
     "multinomial": (200_000, lambda rows: numeric("logistic", rows, 50, classes=10)),
     "least-squares": (1_000_000, lambda rows: numeric("linear", rows, 50, classes=0)),

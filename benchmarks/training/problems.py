@@ -137,13 +137,17 @@ def categorical(rows, columns=10):
     return Problem("logistic", codes, _outcomes(scores, 2, random), 2)
 
 
-def sorted_with_rare_flag(problem):
-    """The rows in order of label, with a last column that is 1 in only 20 of them."""
+def sorted_by_label(problem):
     order = np.argsort(problem.y, kind="stable")
-    X = problem.X[order]
+    return replace(problem, X=problem.X[order], y=problem.y[order])
+
+
+def with_rare_flag(problem):
+    """The last column is 1 in only 20 rows, so that a sample misjudges it."""
+    X = problem.X.copy()
     X[:, -1] = 0
     X[np.linspace(0, len(X) - 1, 20).astype(int), -1] = 1
-    return replace(problem, X=X, y=problem.y[order])
+    return replace(problem, X=X)
 
 
 def _outcomes(scores, classes, random):
