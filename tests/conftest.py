@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.tables.helpers")
 
 from tests.support.needs import need  # noqa: E402
 from tests.support.postgres import Postgres, find_programs  # noqa: E402

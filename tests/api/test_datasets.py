@@ -30,7 +30,7 @@ def test_read_options_apply_to_a_dataset(server):
     dataset = add_dataset(server, content, data={"read": json.dumps({"encoding": "cp1252"})})
     assert {top["level"] for top in dataset["columns"][0]["top_levels"]} == {"básico", "pro"}
     refusal = problem(post_file(server, "/datasets", data={"read": '{"delimeter": ";"}'}))
-    assert "Did you mean `delimiter`?" in refusal["detail"]
+    assert "Did you mean `read.delimiter`?" in refusal["detail"]
 
 
 def test_a_dataset_stays_while_a_job_needs_it(idle_server):

@@ -2,13 +2,11 @@ import itertools
 
 import pytest
 
-pytest.register_assert_rewrite("tests.tables.helpers")
-
-from app.settings import Settings  # noqa: E402
-from app.tables import text  # noqa: E402
-from app.tables.ingest import ingest_file  # noqa: E402
-from app.tables.options import ReadOptions  # noqa: E402
-from tests.tables.helpers import Stored, as_bytes  # noqa: E402
+from app.settings import Settings
+from app.tables import text
+from app.tables.ingest import ingest_file
+from app.tables.options import ReadOptions
+from tests.tables.helpers import Stored, as_bytes
 
 
 @pytest.fixture(scope="module")
