@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -96,7 +97,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    @property
+    @cached_property
     def number_names(self) -> list[str]:
         return [name for name in self.names if name not in self.coded]
 
@@ -106,12 +107,14 @@ class Table:
 
     def matrix(self, names: Sequence[str]) -> Floats:
         """These numeric columns: a view, not a copy, where they lie side by side."""
+        if names == self.number_names or not names:
+            return self.numbers[:, : len(names)]
         position = {name: at for at, name in enumerate(self.number_names)}
         for name in names:
             if name not in position:
                 raise DataError("not_a_number", f"The rows need a numeric column {quote(name)}.")
         wanted = [position[name] for name in names]
-        first = wanted[0] if wanted else 0
+        first = wanted[0]
         if wanted == list(range(first, first + len(wanted))):
             return self.numbers[:, first : first + len(wanted)]
         return self.numbers[:, wanted]
@@ -125,6 +128,8 @@ class Table:
         return Coded.from_numbers(self.matrix([name])[:, 0])
 
     def select(self, names: Sequence[str]) -> Self:
+        if tuple(names) == self.names:
+            return self
         coded = {name: self.coded[name] for name in names if name in self.coded}
         numbers = self.matrix([name for name in names if name not in coded])
         return type(self)(tuple(names), numbers, coded, self.start)

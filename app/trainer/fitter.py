@@ -4,8 +4,9 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from app.trainer.messages import (
     Trained,
 )
 from app.trainer.rehearsal import rehearsals
+from models_core.compiled.passes import warm_ups
 from models_core.errors import DataError
 from models_core.results import Progress
 from models_core.spec import Spec
@@ -37,16 +39,26 @@ _PROGRESS_SECONDS = 0.1
 def serve_fits(settings: Settings, descriptor: int, folder: Path) -> None:
     _give_way()
     pipe = Connection(descriptor)
-    warm_up = rehearsals(folder)
+    warm_up = _warm_up(folder)
     gc.freeze()
     with suppress(EOFError, ConnectionError):
         pipe.send(Started())
         while True:
             # A real job goes before the rest of the warm-up.
-            while not pipe.poll() and (rehearsal := next(warm_up, None)):
-                _attempt(rehearsal, Settings(dask_scheduler=None), None)
+            while not pipe.poll() and (step := next(warm_up, None)):
+                try:
+                    step()
+                except OSError as error:  # Such as no room for the compiler's cache.
+                    log.error("warm_up_failed", error)
             if isinstance(message := pipe.recv(), Task):
                 pipe.send(_attempt(message, settings, _Reporter(pipe)))
+
+
+def _warm_up(folder: Path) -> Iterator[Callable[[], object]]:
+    for task in rehearsals(folder):
+        yield partial(_attempt, task, Settings(dask_scheduler=None), None)
+    yield from warm_ups()
+    log.info("fitter_warm")
 
 
 def _give_way() -> None:

@@ -35,4 +35,3 @@ def rehearsals(folder: Path) -> Iterator[Task]:
     for spec in _SPECS:
         yield Task("warm-up", spec.model_dump_json(), profile, str(file), positional=False)
     file.unlink()
-    log.info("fitter_warm")

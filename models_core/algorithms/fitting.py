@@ -8,7 +8,6 @@ from models_core.algorithms.lda import fit_lda
 from models_core.algorithms.linear import fit_linear
 from models_core.algorithms.logistic import fit_logistic, is_multinomial
 from models_core.algorithms.perceptron import fit_perceptron
-from models_core.algorithms.perceptron_kernel import kernel
 from models_core.algorithms.request import Request
 from models_core.algorithms.survey import Survey
 from models_core.arrays import Floats
@@ -67,8 +66,3 @@ def largest_l1(design: Design, algorithm: Algorithm, options: Options) -> float:
 def _error_sums(guess: Floats, chunk: Chunk) -> Sums:
     truth = chunk.target if len(guess) == 1 else chunk.target == np.arange(len(guess))[:, None]
     return (chunk.sums(chunk.weighted(truth - guess[:, None])),)
-
-
-def warm_up() -> None:
-    """Load the compiled code, so that no fit has to wait for it."""
-    kernel()

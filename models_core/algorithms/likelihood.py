@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from models_core.algorithms.request import NO_PENALTY
+from models_core.algorithms.scaled_start import scaled_start
 from models_core.algorithms.survey import Sample, Survey
 from models_core.arrays import Floats
 from models_core.design import Design
@@ -93,11 +94,11 @@ def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
     guide = None
     if start is None and is_costly and survey.is_nearly_uncorrelated:
         # The identity is then a better guide than a sample's Gram matrix, noise and all.
-        guide = _hessian_at_zero(problem, None)
+        theta, guide = _start_if_uncorrelated(problem)
     elif survey.sample:
         return _guided_by_sample(problem, survey.sample, start, run, max(reuse, MIN_REUSE))
     elif start is None:
-        guide = _hessian_at_zero(problem, survey.gram)
+        guide = _hessian_at_zero(problem, problem.basis.project_gram(survey.gram))
     return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
 
 
@@ -107,10 +108,8 @@ def _guided_by_sample(
     loss = problem.loss_over(sample.design)
     sampled = replace(problem.objective, loss=loss)
     if start is None:
-        rough, guide = (
-            Run("newton", 50, SAMPLE_TOLERANCE, None),
-            _hessian_at_zero(problem, sample.gram),
-        )
+        rough = Run("newton", 50, SAMPLE_TOLERANCE, None)
+        guide = _hessian_at_zero(problem, problem.basis.project_gram(sample.gram))
         start = newton(sampled, np.zeros(problem.size), rough, guide=guide, reuse=reuse).theta
     guide = Curvature(sampled.hessian(start), sampled.l1)
     overlaps = (
@@ -122,12 +121,17 @@ def _guided_by_sample(
     return Minimum(problem, solution, overlaps)
 
 
-def _hessian_at_zero(problem: Problem, gram: Floats | None) -> Curvature:
-    """From the chunks' Gram matrix, or with None as if the terms were uncorrelated."""
-    basis, objective = problem.basis, problem.objective
-    if gram is None:
-        gram = np.diag((problem.survey.varying.basis.scale / basis.scale)[basis.kept] ** 2)
-    else:
-        gram = basis.project_gram(gram)
+def _start_if_uncorrelated(problem: Problem) -> tuple[Floats, Curvature]:
+    survey, basis, loss = problem.survey, problem.basis, problem.loss
+    variances = (survey.varying.basis.scale / basis.scale)[basis.kept] ** 2
+    if not (isinstance(loss, Binary) and survey.intercept and survey.pilot):
+        return np.zeros(problem.size), _hessian_at_zero(problem, np.diag(variances))
+    start, hessian = scaled_start(loss, problem.objective.l2, variances, survey.pilot.design)
+    return start, Curvature(hessian, problem.objective.l1)
+
+
+def _hessian_at_zero(problem: Problem, gram: Floats) -> Curvature:
+    """From the Gram matrix in the problem's basis."""
+    objective = problem.objective
     hessian = problem.loss.hessian_at_zero(gram) + np.diag(objective.l2)
     return Curvature(hessian, objective.l1, is_shape_only=True)

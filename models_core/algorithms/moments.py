@@ -6,16 +6,10 @@ from functools import partial
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.compiled.passes import Totals, column_totals
 from models_core.design import Design
 from models_core.errors import DataError
-from models_core.solvers.chunks import (
-    Chunk,
-    Chunker,
-    column_sums,
-    fold_chunks,
-    sum_chunks,
-    weighted_gram,
-)
+from models_core.solvers.chunks import Chunk, Chunker, fold_chunks, sum_chunks, weighted_gram
 
 # Variation below this share of a term's size is rounding, as between 0.1 + 0.2 and 0.3.
 ROUNDING = 1e-15
@@ -31,6 +25,8 @@ class Moments:
     """Standard deviations, with the total weight as divisor; 1 for a constant term."""
     variances: Floats
     """Exactly 0 for a constant term."""
+    reaches: Floats
+    """For each dense term, the furthest that a value lies from the mean."""
     rows: int
     categorical_columns: int
     log_weight: float
@@ -44,7 +40,7 @@ class Moments:
 
 @dataclass(frozen=True)
 class _Tally:
-    """Of some rows. `means` and `squares` are of the dense terms and then the target."""
+    """Of some rows. Those from `means` to `highs` are of the dense terms and then the target."""
 
     rows: int
     categorical_columns: int
@@ -52,6 +48,8 @@ class _Tally:
     log_weight: float
     means: Floats
     squares: Floats
+    lows: Floats
+    highs: Floats
     class_weights: Floats
     level_weights: Floats
 
@@ -59,7 +57,7 @@ class _Tally:
 def moments(design: Design) -> Moments:
     work = partial(_tally, max(design.classes, 1), design.indicator_terms)
     with np.errstate(all="ignore"):
-        tally = fold_chunks(design, Chunker.of(design), work, _merge)
+        tally = fold_chunks(design, Chunker.of(design).compiled(), work, _merge)
         is_finite = np.isfinite(tally.squares + tally.weight * tally.means**2).all()
     if not is_finite:
         raise DataError(
@@ -76,6 +74,7 @@ def moments(design: Design) -> Moments:
         means=np.concatenate([tally.means[:-1], shares]),
         scales=np.where(term_variances > 0, np.sqrt(term_variances), 1.0),
         variances=term_variances,
+        reaches=np.maximum(tally.highs - tally.means, tally.means - tally.lows)[:-1],
         rows=tally.rows,
         categorical_columns=tally.categorical_columns,
         log_weight=tally.log_weight,
@@ -111,32 +110,33 @@ def _tally(classes: int, levels: int, chunk: Chunk) -> _Tally:
     level_weights = np.bincount(cells.ravel(), cell_weights, classes * (levels + 1))
     weight = float(class_weights.sum())
     spreads = (_spread(columns, chunk, weight) for columns in (chunk.dense, chunk.target[:, None]))
-    means, squares = np.concatenate(list(spreads), axis=1)
+    means, squares, lows, highs = np.concatenate(list(spreads), axis=1)
     by_level = level_weights.reshape(classes, -1)[:, 1:].astype(np.float64)
     log_weight = 0.0 if chunk.weight is None else float(np.log(chunk.weight).sum())
-    return _Tally(
-        len(chunk), cells.shape[1], weight, log_weight, means, squares, class_weights, by_level
-    )
+    sizes = (len(chunk), cells.shape[1], weight, log_weight)
+    return _Tally(*sizes, means, squares, lows, highs, class_weights, by_level)
 
 
 def _spread(columns: Floats, chunk: Chunk, weight: float) -> Floats:
-    """The means, above the sums of squares about them."""
+    """The means, the sums of squares about them, the least values and the greatest."""
     if not weight:
-        return np.zeros((2, columns.shape[1]))
-    spread = _spread_about_zero(columns, chunk, weight)
+        return np.zeros((4, columns.shape[1]))
+    totals = column_totals(columns, chunk.weight)
+    spread = _about_mean(totals, weight)
     offset = np.flatnonzero(weight * spread[0] ** 2 > SMALL_OFFSET**2 * spread[1])
     if len(offset):
         # Measured from one of its own values, a constant column has exactly no spread.
         origin = columns[0, offset]
-        spread[:, offset] = _spread_about_zero(columns[:, offset] - origin, chunk, weight)
+        spread[:, offset] = _about_mean(
+            column_totals(columns[:, offset] - origin, chunk.weight), weight
+        )
         spread[0, offset] += origin
-    return spread
+    return np.vstack([spread, totals.minimum, totals.maximum])
 
 
-def _spread_about_zero(columns: Floats, chunk: Chunk, weight: float) -> Floats:
-    means = column_sums(chunk.weighted(np.ones((1, len(chunk)))), columns)[0] / weight
-    squares = np.einsum("ij,ij->j", chunk.weighted(columns.T).T, columns)
-    return np.array([means, squares - weight * means**2])
+def _about_mean(totals: Totals, weight: float) -> Floats:
+    means = totals.sums / weight
+    return np.array([means, totals.squares - weight * means**2])
 
 
 def _merge(a: _Tally, b: _Tally) -> _Tally:
@@ -150,6 +150,8 @@ def _merge(a: _Tally, b: _Tally) -> _Tally:
         a.log_weight + b.log_weight,
         a.means + gap * (b.weight / weight),
         a.squares + b.squares + gap**2 * (a.weight * (b.weight / weight)),
+        np.minimum(a.lows, b.lows),
+        np.maximum(a.highs, b.highs),
         a.class_weights + b.class_weights,
         a.level_weights + b.level_weights,
     )

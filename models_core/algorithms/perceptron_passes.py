@@ -13,8 +13,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from models_core.algorithms.perceptron_kernel import kernel
 from models_core.arrays import Codes, Floats, Ints
+from models_core.compiled.passes import perceptron_pass
 from models_core.design import DesignBlock
 
 HAND_CELLS = 1 << 24
@@ -130,5 +130,6 @@ class Schedule:
             rows = hand.round(at)
             order = state.order(len(rows[0]))
             inputs = (*rows, order, self.center, self.factor, state.positives)
-            kernel()(*inputs, state.weights, state.timed_changes, mistakes, self.rate, state.seen)
+            outputs = (state.weights, state.timed_changes, mistakes)
+            perceptron_pass(inputs, outputs, self.rate, state.seen)
             state.seen += len(order)

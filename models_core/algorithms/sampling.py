@@ -1,13 +1,13 @@
-"""A random sample that stands for all the rows, rare classes and rare levels included."""
+"""A random sample that stands for all the rows, rare classes, levels and values included."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
 import numpy as np
 
 from models_core.algorithms.moments import Moments
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints
 from models_core.blocks import LocalBlocks, core_count, draws
 from models_core.design import Design, DesignBlock
 
@@ -43,7 +43,8 @@ def sample(design: Design, found: Moments, size: int, seed: int) -> Design:
     chance = size / found.rows
     by_class = np.clip(size / (4 * len(class_rows)) / class_rows, chance, 1)
     by_level = ROWS_PER_LEVEL / np.maximum(level_rows, ROWS_PER_LEVEL)
-    work = partial(_draw, by_class, by_level if (by_level > chance).any() else None, seed)
+    spikes = _Spikes.of(found, size)
+    work = partial(_draw, by_class, by_level if (by_level > chance).any() else None, spikes, seed)
     pieces = design.blocks.fold(work, add)
     # Few and equal blocks, as a pass over them is short.
     ends = np.linspace(0, len(pieces), min(core_count(), len(pieces)) + 1).astype(int)
@@ -51,10 +52,37 @@ def sample(design: Design, found: Moments, size: int, seed: int) -> Design:
     return replace(design, blocks=LocalBlocks([partial(replace, block) for block in joined]))
 
 
+@dataclass(frozen=True)
+class _Spikes:
+    """Dense terms that owe their variance to a few rows, as a rare flag or a heavy tail does.
+
+    A row's chance follows its share of that variance, which is what a rare level's rows get too.
+    """
+
+    terms: Ints
+    means: Floats
+    factors: Floats
+
+    @classmethod
+    def of(cls, found: Moments, size: int) -> "_Spikes":
+        variances = found.variances[: len(found.reaches)]
+        is_spiky = (variances > 0) & (ROWS_PER_LEVEL * found.reaches**2 > size * variances)
+        terms = np.flatnonzero(is_spiky)
+        # However many they are, they no more than double the sample.
+        rows_each = min(ROWS_PER_LEVEL, size / max(len(terms), 1))
+        return cls(terms, found.means[terms], rows_each / (found.weight * variances[terms]))
+
+    def chances(self, block: DesignBlock) -> Floats:
+        shares = (block.dense[:, self.terms] - self.means) ** 2 @ self.factors
+        return np.minimum(shares if block.weight is None else shares * block.weight, 1)
+
+
 def _draw(
-    by_class: Floats, by_level: Floats | None, seed: int, block: DesignBlock
+    by_class: Floats, by_level: Floats | None, spikes: _Spikes, seed: int, block: DesignBlock
 ) -> list[DesignBlock]:
     chances = by_class[block.target.astype(np.intp)]
+    if len(spikes.terms):
+        np.maximum(chances, spikes.chances(block), out=chances)
     if by_level is not None:
         # The added chance of 0 is found by −1, the code for no level.
         by_code = np.append(by_level, 0)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints
+from models_core.compiled.passes import column_totals
 from models_core.features.levels import LevelCounts, category_input
 from models_core.predictor import Input, NumberInput
 from models_core.table import Table
@@ -26,17 +27,14 @@ class NumberTally:
     @classmethod
     def of(cls, numbers: Floats, weight: Floats | None) -> Self:
         rows, width = numbers.shape
-        with np.errstate(over="ignore", invalid="ignore"):
-            tally = cls(
-                numbers.min(axis=0, initial=np.inf),
-                numbers.max(axis=0, initial=-np.inf),
-                numbers.sum(axis=0) if weight is None else np.einsum("i,ij->j", weight, numbers),
-                np.full(width, float(rows if weight is None else weight.sum())),
-                np.zeros(width, dtype=np.intp),
-            )
-        # A missing value shows as a NaN minimum, so complete columns are never searched for one.
-        for at in np.flatnonzero(np.isnan(tally.minimum)):
+        minimum, maximum, total, _ = column_totals(numbers, weight)
+        weights = np.full(width, float(rows if weight is None else weight.sum()))
+        tally = cls(minimum, maximum, total, weights, np.zeros(width, dtype=np.intp))
+        # A missing value shows as a NaN total, so complete columns are never searched for one.
+        for at in np.flatnonzero(np.isnan(total)):
             present = ~np.isnan(numbers[:, at])
+            if present.all():  # The total overflowed.
+                continue
             rest = cls.of(numbers[present, at, None], None if weight is None else weight[present])
             tally.minimum[at], tally.maximum[at] = rest.minimum[0], rest.maximum[0]
             tally.total[at], tally.weight[at] = rest.total[0], rest.weight[0]

@@ -5,7 +5,7 @@ by the matrix and then by its transpose reads memory once.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from models_core.arrays import Codes, Floats
+from models_core.compiled.passes import Large
 from models_core.design import Design, DesignBlock
 
 R = TypeVar("R")
@@ -117,16 +118,22 @@ class Chunker:
     rows: int
     shift: Floats | None
     """Taken from the dense terms, where their offsets would swamp their variation."""
+    is_compiled: bool = False
 
     @classmethod
     def of(cls, design: Design, shift: Floats | None = None) -> "Chunker":
         width = design.dense_terms + 8 * design.classes + min(design.indicator_terms, 16) + 4
         return cls(design.indicator_terms, max(MIN_CHUNK_ROWS, CHUNK_CELLS // width), shift)
 
+    def compiled(self) -> "Chunker":
+        """For work with a compiled pass, which reads a block once and so needs it in no cache."""
+        return replace(self, is_compiled=self.shift is None)
+
     def slices(self, block: DesignBlock) -> list[slice]:
         """Of even size. An empty block gives an empty chunk, so that every sum has its shape."""
         rows = len(block.target)
-        count = max(round(rows / self.rows), 1)
+        is_whole = self.is_compiled and Large.of(block.dense)
+        count = 1 if is_whole else max(round(rows / self.rows), 1)
         return [slice(at * rows // count, (at + 1) * rows // count) for at in range(count)]
 
     def __call__(self, block: DesignBlock) -> Iterator[Chunk]:

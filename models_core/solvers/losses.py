@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints
+from models_core.compiled.passes import Large
 from models_core.design import Design
 from models_core.solvers.basis import Basis
 from models_core.solvers.chunks import (
@@ -94,8 +95,9 @@ class Binary(CrossEntropy):
         return 1
 
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
-        value, sums = self._mean(partial(_binary_loss, self._coefficients(theta), self.positive))
-        return float(value), self.basis.project(sums[0])
+        work = partial(_binary_loss, self._coefficients(theta), self.positive)
+        value, sums = sum_chunks(self.design, self.basis.chunker.compiled(), work)
+        return float(value / self.weight), self.basis.project(sums[0] / self.weight)
 
     def hessian(self, theta: Floats) -> Floats:
         (gram,) = self._mean(partial(_binary_hessian, self._coefficients(theta)))
@@ -175,6 +177,8 @@ def _largest_move(coefficients: Floats, chunk: Chunk) -> float:
 def _binary_loss(coefficients: Floats, positive: int, chunk: Chunk) -> Sums:
     # In terms of the score against the true class, nothing overflows and no small error is lost.
     sign = 1.0 - 2.0 * (chunk.target == positive)
+    if large := Large.of(chunk.dense):
+        return _large_binary_loss(coefficients, sign, chunk, large)
     against = chunk.scores(coefficients)
     against *= sign
     decay = np.exp(-np.abs(against))
@@ -185,6 +189,17 @@ def _binary_loss(coefficients: Floats, positive: int, chunk: Chunk) -> Sums:
     errors /= decay
     errors *= sign
     return chunk.weighted(losses).sum(), chunk.sums(chunk.weighted(errors))
+
+
+def _large_binary_loss(coefficients: Floats, sign: Floats, chunk: Chunk, dense: Large) -> Sums:
+    is_dense = slice(1, 1 + chunk.dense.shape[1])
+    rest = replace(chunk, dense=chunk.dense[:, :0])
+    offsets = rest.scores(np.delete(coefficients, is_dense, axis=1))[0]
+    scores, decay, errors, sums = dense.logistic(
+        coefficients[0, is_dense], offsets, chunk.weighted(sign)
+    )
+    losses = np.log1p(decay) + np.maximum(scores * sign, 0)
+    return chunk.weighted(losses).sum(), np.insert(rest.sums(errors[None]), [1], sums, axis=1)
 
 
 def _variances(scores: Floats) -> Floats:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from models_core.algorithms.fitting import fit
 from models_core.algorithms.survey import Survey
 from models_core.spec import Options
-from tests.solvers.designs import Data, parameters, sample
+from tests.solvers.designs import Data, codes_of, parameters, sample
 
 ROWS = 70_000
 CUTS = (10_000, 45_000)
@@ -69,7 +69,7 @@ def test_auto_agrees_with_full_newton(variant, classes, options):
     assert fast.dropped == full.dropped
 
 
-@pytest.mark.parametrize("variant", ["plain", "sorted", "rare level", "rare class"])
+@pytest.mark.parametrize("variant", ["plain", "sorted", "rare level", "rare flag", "rare class"])
 def test_the_sample_serves_and_saves_passes(variant):
     data = VARIANTS[variant](plain())
     assert Survey(data.design, intercept=True, seed=0).sample is not None
@@ -87,6 +87,25 @@ def test_many_terms_skip_the_hessian_only_if_uncorrelated(twist):
     fast, full = data.fit(l2=0.01), data.fit(solver="newton", l2=0.01)
     assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-8)
     assert list(fast.dropped) == [1] * (twist == "duplicate")
+
+
+@pytest.mark.parametrize("options", [{}, {"l2": 1.0}, {"l2": 1e6}, {"intercept": False}], ids=str)
+@pytest.mark.parametrize(("signal", "offset"), [(0, 0), (0.2, -3), (1, 0)])
+def test_many_uncorrelated_terms_reach_the_minimum(signal, offset, options):
+    random = np.random.default_rng(1)
+    dense = random.normal(size=(8_000, 200))
+    y = signal * dense[:, :20].sum(axis=1) + offset + random.logistic(size=8_000) > 0
+    data = Data(dense, y, 2, weight=random.uniform(0.5, 2, 8_000), cuts=(3_000,))
+    assert Survey(data.design, intercept=True, seed=0).is_nearly_uncorrelated
+    fast, full = data.fit(**options), data.fit(solver="newton", **options)
+    assert (fast.convergence.converged, fast.notices) == (True, [])
+    assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-8)
+
+
+def test_many_uncorrelated_terms_that_separate_the_classes():
+    dense = np.random.default_rng(1).normal(size=(8_000, 200))
+    fitted = Data(dense, dense[:, 7] > 0, 2).fit()
+    assert (codes_of(fitted), fitted.separating) == (["separation"], [7])
 
 
 def test_a_second_fit_of_a_design_makes_fewer_passes():

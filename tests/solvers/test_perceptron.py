@@ -92,6 +92,6 @@ def test_streamed_rows_sorted_by_label_train_as_well(classes, blocks, monkeypatc
     assert accuracy(data, found) > accuracy(data, data.fit(multiclass="ovr")) - 0.02
 
 
-def test_other_algorithms_do_not_load_numba():
+def test_numba_is_not_loaded_before_it_is_needed():
     code = "import sys, models_core.algorithms.fitting; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

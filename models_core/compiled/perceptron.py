@@ -1,14 +1,13 @@
-"""The perceptron's loop over rows, which cannot be vectorised. Numba is loaded only for it."""
-
-from collections.abc import Callable
-from functools import cache
+"""The perceptron's loop over rows, which cannot be vectorised."""
 
 import numpy as np
 
 from models_core.arrays import Codes, Floats, Ints
+from models_core.compiled.compiler import compiled
 
 
-def _learn(
+@compiled("reassoc")
+def learn(
     dense: Floats,
     indicators: Codes,
     target: Floats,
@@ -59,19 +58,3 @@ def _learn(
                     weights[k, column] += change * factor[column]
                     timed_changes[k, column] += timed * factor[column]
         seen += 1
-
-
-@cache
-def kernel() -> Callable[..., None]:
-    """`_learn`, compiled once for a machine and then read from Numba's cache on disk."""
-    import numba
-    from numba import float64, int32, intp
-
-    # One signature, which takes read-only arrays too, means one compilation.
-    rows = (float64[:, ::1], int32[:, ::1], float64[::1], float64[::1])
-    inputs = (*rows, intp[::1], float64[::1], float64[::1], intp[::1])
-    outputs = (float64[:, ::1], float64[:, ::1], float64[::1])
-    signature = (*(array.copy(readonly=True) for array in inputs), *outputs, float64, float64)
-    compiler = numba.njit(signature, nogil=True, fastmath={"reassoc"}, cache=True)
-    compiled: Callable[..., None] = compiler(_learn)
-    return compiled
