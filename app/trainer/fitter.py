@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -34,30 +33,37 @@ from models_core.training import train
 
 _NICENESS = 10
 _PROGRESS_SECONDS = 0.1
+_LULL_SECONDS = 1.0
 
 
 def serve_fits(settings: Settings, descriptor: int, folder: Path) -> None:
     _give_way()
     pipe = Connection(descriptor)
-    warm_up = _warm_up(folder)
+    warm_up = _warm_up(pipe, folder)
     gc.freeze()
     with suppress(EOFError, ConnectionError):
         pipe.send(Started())
         while True:
             # A real job goes before the rest of the warm-up.
-            while not pipe.poll() and (step := next(warm_up, None)):
-                try:
-                    step()
-                except OSError as error:  # Such as no room for the compiler's cache.
-                    log.error("warm_up_failed", error)
+            while not pipe.poll() and next(warm_up, False):
+                pass
             if isinstance(message := pipe.recv(), Task):
                 pipe.send(_attempt(message, settings, _Reporter(pipe)))
 
 
-def _warm_up(folder: Path) -> Iterator[Callable[[], object]]:
+def _warm_up(pipe: Connection, folder: Path) -> Iterator[bool]:
+    """Yields wherever it can make way for a job."""
     for task in rehearsals(folder):
-        yield partial(_attempt, task, Settings(dask_scheduler=None), None)
-    yield from warm_ups()
+        _attempt(task, Settings(dask_scheduler=None), None)
+        yield True
+    # Only large jobs need these loops, so compiling them must not hold up a run of small ones.
+    for load in warm_ups():
+        while pipe.poll(_LULL_SECONDS):
+            yield True
+        try:
+            load()
+        except OSError as error:  # Such as no room for the compiler's cache.
+            log.error("warm_up_failed", error)
     log.info("fitter_warm")
 
 

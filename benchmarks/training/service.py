@@ -13,6 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.measure import MB, interleaved, peak_memory, print_table, seconds
 from benchmarks.training.problems import L2, numeric
+from tests.jobs.harness import events
+from tests.support.processes import wait_until
 from tests.support.server import Server, body
 
 ALGORITHMS = ("perceptron", "logistic", "linear", "lda")
@@ -29,6 +31,7 @@ def measure(rows, rounds):
         # An empty cache, so that the first job meets the compiler.
         with Server(folder, env={"NUMBA_CACHE_DIR": folder}) as server:
             _small_table(server, rounds)
+            wait_until(lambda: events(server.process, "fitter_warm"))
             with path.open("rb") as file:
                 dataset = body(server.client.post("/datasets", files={"file": file}), 201)
             request = {"algorithm": "logistic", "dataset_id": dataset["id"], "target": "y"}
