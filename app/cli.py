@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from app import lifeline
 from app.client.commands import predict, train
 
 if TYPE_CHECKING:
@@ -44,8 +45,9 @@ def serve(
     ] = False,
 ) -> None:
     """Migrate the database, then run the API and the trainers."""
-    from app.logs import log
-    from app.supervisor import supervise
+    with lifeline.loading():
+        from app.logs import log
+        from app.supervisor import supervise
 
     settings = _settings()
     open_to_all = allow_no_keys or bool(settings.api_keys or settings.predict_keys)
@@ -60,8 +62,9 @@ def serve(
 @cli.command()
 def trainer() -> None:
     """Migrate the database, then run one trainer and no API."""
-    from app.logs import log
-    from app.trainer.loop import run_trainer
+    with lifeline.loading():
+        from app.logs import log
+        from app.trainer.loop import run_trainer
 
     settings = _settings()
     with _plain_errors():
@@ -73,7 +76,8 @@ def trainer() -> None:
 @cli.command()
 def migrate() -> None:
     """Create the database's tables, or bring them up to date."""
-    from app.storage import migration
+    with lifeline.loading():
+        from app.storage import migration
 
     with _plain_errors():
         typer.echo(f"The database is at revision {migration.migrate(_settings())}.")

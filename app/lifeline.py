@@ -1,13 +1,15 @@
 """How linserve's processes start and stop. None outlives its parent, even after a SIGKILL."""
 
 import ctypes
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 DRAIN_SECONDS = 20
 """How long requests in flight may take after a stop signal."""
@@ -28,6 +30,20 @@ def spawn(role: str, *arguments: object, pass_fds: Sequence[int] = ()) -> subpro
     return subprocess.Popen(
         [*command, *map(str, arguments)], stdin=subprocess.DEVNULL, pass_fds=pass_fds
     )
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Keeps the garbage collector away from what a process loads once and never frees.
+
+    Walking it would slow the start by a third, and later pause requests at each full collection.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def die_with_parent(parent: int, how: signal.Signals = signal.SIGKILL) -> None:

@@ -3,7 +3,6 @@
 Each role imports only what it needs, and only once its signals are in order.
 """
 
-import gc
 import os
 import signal
 import socket
@@ -22,27 +21,33 @@ def main(role: str, parent: str, *arguments: str) -> None:
     if role == "api":
         # Scoring multiplies small matrices, where BLAS threads would only spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from app.logs import log
-    from app.settings import Settings
+    with lifeline.loading():
+        from app.logs import log
+        from app.settings import Settings
 
     settings = Settings()
     log.configure(settings, role)
     if role == "api":
         _run_api(socket.socket(fileno=int(arguments[0])))
     elif role == "trainer":
-        from app.trainer.loop import run_trainer
+        with lifeline.loading():
+            from app.trainer.loop import run_trainer
 
         run_trainer(settings)
     else:
-        from app.trainer.fitter import serve_fits
+        with lifeline.loading():
+            from app.trainer.fitter import serve_fits
 
         serve_fits(settings, int(arguments[0]), Path(arguments[1]))
 
 
 def _run_api(listener: socket.socket) -> None:
-    import uvicorn
+    with lifeline.loading():
+        import uvicorn
 
-    from app.api.factory import create_app
+        from app.api.factory import create_app
+
+        application = create_app()
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: object) -> None:
@@ -51,7 +56,7 @@ def _run_api(listener: socket.socket) -> None:
             self.should_exit = True
 
     config = uvicorn.Config(
-        create_app(),
+        application,
         loop="uvloop",
         http="httptools",
         ws="none",
@@ -64,7 +69,6 @@ def _run_api(listener: socket.socket) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=lifeline.DRAIN_SECONDS,
     )
-    gc.freeze()  # Or each full collection would pause requests to walk all that was imported.
     Server(config).run([listener])
 
 

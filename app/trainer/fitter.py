@@ -1,6 +1,5 @@
 """The fitter: a trainer's child process. It turns tasks into models, with no database."""
 
-import gc
 import os
 import threading
 import time
@@ -40,7 +39,6 @@ def serve_fits(settings: Settings, descriptor: int, folder: Path) -> None:
     _give_way()
     pipe = Connection(descriptor)
     warm_up = _warm_up(pipe, folder)
-    gc.freeze()
     with suppress(EOFError, ConnectionError):
         pipe.send(Started())
         while True:
