@@ -10,8 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/.service
 	$(BIN)/linserve serve $(ARGS)
 
+# xdist's own order would leave the files of few, slow tests for last. Idle BLAS threads would spin.
 test: .venv/.development
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
+	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses logical --maxprocesses 4 \
+		--dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

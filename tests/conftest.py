@@ -7,6 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support", "tests.tables.helpers")
 
+from app.lifeline import loading  # noqa: E402
 from tests.support.needs import need  # noqa: E402
 from tests.support.postgres import Postgres, find_programs  # noqa: E402
 from tests.support.processes import ROOT  # noqa: E402
@@ -17,6 +18,12 @@ NO_POSTGRES = "PostgreSQL's programs (initdb, postgres) are not installed."
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with loading():
+        return (yield)
 
 
 @pytest.fixture(scope="session")
