@@ -34,7 +34,8 @@ def test_selection_finds_no_skill_in_noise(server):
     for seed in range(6):
         rng = np.random.default_rng(seed)
         X, y = rng.normal(size=(200, 10)).tolist(), rng.integers(2, size=200).tolist()
-        model = server.train(algorithm="logistic", X=X, y=y, selection=LEAVE_ONE_OUT)
+        choosing = {"selection": LEAVE_ONE_OUT, "validation": {"folds": 3}}
+        model = server.train(algorithm="logistic", X=X, y=y, **choosing)
         areas.append(model["metrics"]["test"]["auc"])
 
     # With 40 test rows, the mean of six areas has a standard error of 0.04.

@@ -11,21 +11,30 @@ def model(server):
     return server.train(**TRAINING)
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
-def _server_without_trainers(request, tmp_path_factory):
-    on_postgres = request.param == "postgresql"
-    url = request.getfixturevalue("shared_postgres").new_database() if on_postgres else None
+def _without_trainers(tmp_path_factory, url=None):
     folder = tmp_path_factory.mktemp("no-trainers")
-    flags = ["--trainers", 0]
-    with Server(folder, flags=flags, database_url=url, max_queue=QUEUE_LIMIT) as server:
+    return Server(folder, flags=["--trainers", 0], database_url=url, max_queue=QUEUE_LIMIT)
+
+
+# Two fixtures, as one with parameters would restart its server at each change of database.
+@pytest.fixture(scope="session")
+def _idle_on_sqlite(tmp_path_factory):
+    with _without_trainers(tmp_path_factory) as server:
         yield server
 
 
-@pytest.fixture
-def idle_server(_server_without_trainers):
+@pytest.fixture(scope="session")
+def _idle_on_postgresql(tmp_path_factory, shared_postgres):
+    with _without_trainers(tmp_path_factory, shared_postgres.new_database()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def idle_server(request):
     """An empty server, on each database, whose jobs stay queued."""
-    client = _server_without_trainers.client
+    server = request.getfixturevalue(f"_idle_on_{request.param}")
+    client = server.client
     for resource, key in (("aliases", "name"), ("models", "id"), ("datasets", "id")):
         for item in body(client.get(f"/{resource}?limit=1000"))["items"]:
             assert client.delete(f"/{resource}/{item[key]}").status_code == 204
-    return _server_without_trainers
+    return server

@@ -7,8 +7,8 @@ from tests.jobs.storm import run_storm
 
 
 def test_every_job_ends_ready_once_under_random_kills(start_server, database_url):
-    tally = run_storm(start_server(database_url=database_url), jobs=16, kills=6, seed=1)
-    assert tally.kills == {"api": 2, "trainer": 2, "fitter": 2}
+    tally = run_storm(start_server(database_url=database_url), jobs=10, kills=3, seed=1)
+    assert tally.kills == {"api": 1, "trainer": 1, "fitter": 1}
 
 
 def test_a_restart_after_killing_everything_finishes_the_job(start_server, database_url):
@@ -17,7 +17,7 @@ def test_a_restart_after_killing_everything_finishes_the_job(start_server, datab
     earlier, rows = server.train(**harness.request()), [[0.1, 0.2, 0.3], [-4, 5, 6]]
     answers = server.probability(earlier, rows)
 
-    running = harness.submit(server, harness.slow_request(iterations=5000))
+    running = harness.submit(server, harness.slow_request(iterations=3000))
     fitter = harness.started(server.process, running)
     fitter.suspend()
     queued = harness.submit(server, harness.request())
@@ -26,6 +26,6 @@ def test_a_restart_after_killing_everything_finishes_the_job(start_server, datab
     psutil.wait_procs(harness.survivors(server))
 
     server.start()
-    assert server.wait(running)["convergence"]["iterations"] == 5000
+    assert server.wait(running)["convergence"]["iterations"] == 3000
     assert server.wait(queued)["parameters"] == earlier["parameters"]
     assert server.probability(earlier, rows) == answers

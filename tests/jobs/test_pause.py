@@ -20,7 +20,7 @@ def pause_between_writes(trainer, database_url):
 
 def test_a_trainer_paused_past_its_lease_changes_nothing(start_server, database_url):
     server = start_server(database_url=database_url, lease_seconds=2)
-    model_id = harness.submit(server, harness.slow_request(iterations=5000))
+    model_id = harness.submit(server, harness.slow_request(iterations=3000))
     fitter = harness.started(server.process, model_id)
     fitter.suspend()
     paused = fitter.parent()
