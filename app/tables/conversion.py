@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from app.tables.cells import Batch
 from app.tables.evidence import MOST_COUNTED
+from app.tables.numeric_dates import NumericDates
 from app.tables.parsing import Parsed, parse
 from app.tables.profile import Strays
 from app.tables.survey import Plan
@@ -29,6 +30,7 @@ class Converter:
         self.minimum = math.inf
         self.maximum = -math.inf
         self.total = 0.0
+        self.dates = NumericDates(name)
         self.levels: Counter[str] | None = Counter()
         """Of a text column, until there are too many."""
         self._strays = 0
@@ -48,6 +50,7 @@ class Converter:
         if len(present):
             self.minimum = min(self.minimum, float(present.min()))
             self.maximum = max(self.maximum, float(present.max()))
+            self.dates.add(present, self.minimum, self.maximum)
             with np.errstate(over="ignore", invalid="ignore"):
                 self.total += float(present.sum())
         return values

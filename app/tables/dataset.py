@@ -19,7 +19,7 @@ LEAST_CLASS_SHARE = 0.1
 
 _ABOUT_THE_FILE = {"title_rows"}
 _ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
-_ABOUT_NUMBERS = {"leading_zeros", "mixed_decimal_marks", "percent_values"}
+_ABOUT_NUMBERS = {"date_as_number", "leading_zeros", "mixed_decimal_marks", "percent_values"}
 
 
 class _Column(NamedTuple):

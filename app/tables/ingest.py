@@ -130,7 +130,7 @@ def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> Dataset
         stored.append(StoredColumn(spelled=spelled, labels=labels, strays=strays))
         notices += [strays.problem] if strays else evidence.notices(name)
         notices += [percent_notice(name)] * (column.plan.unit == "%")
-        notices += column.typo_notices() + subtotal_notices(column)
+        notices += column.typo_notices() + subtotal_notices(column) + column.dates.notices()
     layout = Layout(block_rows=block_rows, columns=stored)
     return DatasetProfile(rows=survey.rows, columns=profiles, warnings=notices, layout=layout)
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -53,10 +53,30 @@ def _unwrap(document: Any) -> list[Any]:
     if _is_list_of(parts, list) and len(set(map(len, parts))) == 1:
         return _zipped(list(document), list(zip(*parts, strict=True)))
     if _is_list_of(parts, dict) and all(part.keys() == parts[0].keys() for part in parts):
-        if all(key.isdigit() for key in document):
-            return parts
-        return [{name: part[row] for name, part in document.items()} for row in parts[0]]
+        return _rows_of_grid(document)
     return [document]
+
+
+def _rows_of_grid(grid: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    """An object of objects has its rows either way round. Rows are numbered, or mix types."""
+    outer = list(grid.values())
+    inner = [{name: part[key] for name, part in grid.items()} for key in outer[0]]
+    for is_outer, is_inner in (
+        (all(map(str.isdigit, grid)), all(map(str.isdigit, outer[0]))),
+        (_mix_types(outer), _mix_types(inner)),
+    ):
+        if is_outer != is_inner:
+            return outer if is_outer else inner
+    raise DataError(
+        "ambiguous_layout",
+        f"The JSON does not show whether {quote(next(iter(grid)))} names a row or a column. "
+        'Save it as a list of rows, as pandas does with orient="records".',
+    )
+
+
+def _mix_types(parts: Iterable[dict[str, Any]]) -> bool:
+    kinds = ({type(cell) for cell in part.values()} - {type(None)} for part in parts)
+    return any(len(found) > 1 and found != {int, float} for found in kinds)
 
 
 def _is_list_of(value: Any, kind: type) -> bool:

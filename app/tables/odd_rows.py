@@ -1,4 +1,4 @@
-"""Refuses the rows that spreadsheets add round a table: units above it and totals below."""
+"""Refuses the rows that spreadsheets add round a table: units above, totals and notes below."""
 
 import math
 import re
@@ -45,7 +45,7 @@ def check_odd_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:
             raise DataError("totals_row", row.message(name))
     if rows and (name := rows[-1].likely_sum()):
         return [Notice(code="totals_row", message=rows[-1].message(name), columns=[name])]
-    return []
+    return [notice for row in rows for notice in row.note_notices()][:1]
 
 
 def subtotal_notices(column: Converter) -> list[Notice]:
@@ -130,6 +130,19 @@ class _LateRow:
         is_alone = len(self._texts) > 1 and sum(map(bool, self._texts.values())) == 1
         is_odd = len(sums) > 1 or not self._sums[sums[0]].is_integer()
         return sums[0] if is_alone or (is_odd and self._above >= TELLING_ROWS) else None
+
+    def note_notices(self) -> list[Notice]:
+        """A spreadsheet pads a footnote with separators, to the width of a row of data."""
+        (name, text), *others = self._texts.items()
+        if len(others) < 2 or " " not in text or any(cell for _, cell in others):
+            return []
+        if name in self._numeric or self._batch.columns[name].text.to_pylist().count(text) > 1:
+            return []
+        message = (
+            f"Column {quote(name)} holds {self._batch.describe(name, self._at)}, alone in its row, "
+            f"which was read as data. If it is a note, {_leave_out(self._batch, self._at)}."
+        )
+        return [Notice(code="note_row", message=message, rows=[self._above + 1])]
 
     def message(self, name: str) -> str:
         return (

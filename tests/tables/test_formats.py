@@ -87,11 +87,20 @@ def test_faulty_arrays_are_refused(tmp_path, X, y, message):
         VALUES,
         {name: dict(enumerate(values)) for name, values in VALUES.items()},
         dict(enumerate(objects_of(ROWS))),
+        dict(zip("abc", objects_of(ROWS), strict=True)),
+        {name: dict(zip("abc", values, strict=True)) for name, values in VALUES.items()},
         {"columns": ROWS[0], "index": [0, 1, 2], "data": ROWS[1:]},
     ],
 )
 def test_json_layouts_of_one_object(store, document):
     assert store(json.dumps(document), "data.json").columns() == VALUES
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("xy", "abc"), ("01", "012")])
+def test_a_json_grid_that_reads_either_way_round_is_refused(store, outer, inner):
+    grid = {key: dict.fromkeys(inner, 1.5) for key in outer}
+    with refused("ambiguous_layout", f"'{outer[0]}'", "records"):
+        store(json.dumps(grid), "data.json")
 
 
 def test_json_keys_may_be_absent_or_differ_in_case(store):

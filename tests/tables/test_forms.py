@@ -265,6 +265,42 @@ def test_an_empty_list_of_lines_keeps_a_row_that_looks_like_totals(read):
     assert read(CLEAN + "Total,1522,1252.125\n", skip_rows=[])["seats"][-1] == 1522
 
 
+def test_a_padded_note_below_the_table_gives_a_warning(store):
+    content = CLEAN + ",,\nSource: sales system,,\n"
+    (notice,) = store(content).profile.warnings
+    assert (notice.code, notice.rows) == ("note_row", [5])
+    assert "[7]" in notice.message
+    assert store(content).warnings(target="plan", algorithm="lda") == ["note_row"]
+    assert "note_row" in [notice.code for notice in score_file(content, MODEL).notices]
+    assert store(content, skip_rows=[7]).columns() == VALUES
+
+
+@pytest.mark.parametrize("row", ["solo,,", '"café, pro",,', "new plan,2,"])
+def test_a_last_row_with_blanks_is_no_note(store, row):
+    assert store(f"{CLEAN}{row}\n").warnings() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_date"),
+    [
+        ("opened", [20240131, 19991201, "", 20240229], True),
+        ("OrderDate", [45322, 45323.5, 44000], True),
+        ("start_date", [45322, 45323, 44000], True),
+        ("revenue", [20240131, 19991201, 20241301], False),
+        ("revenue", [20240131, 19991201, 20240101.5], False),
+        ("salary", [45322, 45323, 44000], False),
+        ("updates", [45322, 45323, 44000], False),
+        ("sales_to_date", [45322, 45323, 44000], False),
+        ("date", [1, 2, 31], False),
+    ],
+)
+def test_dates_that_are_read_as_numbers_give_a_warning(store, name, cells, is_date):
+    stored = store(csv_of([[name, "y"], *([cell, 1] for cell in cells)]))
+    assert stored.columns()[name] == [cell or None for cell in cells]
+    assert stored.warnings() == ["date_as_number"] * is_date
+    assert stored.warnings(categorical=[name]) == []
+
+
 def test_totals_between_the_rows_give_a_warning(store):
     stored = store(f"{HEADER}\na,1,2\na,2,3\nSubtotal,3,5\n{BODY}")
     assert stored.warnings() == ["totals_row"]
