@@ -130,7 +130,8 @@ def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> Dataset
         stored.append(StoredColumn(spelled=spelled, labels=labels, strays=strays))
         notices += [strays.problem] if strays else evidence.notices(name)
         notices += [percent_notice(name)] * (column.plan.unit == "%")
-        notices += column.typo_notices() + subtotal_notices(column) + column.dates.notices()
+        notices += column.typo_notices() + subtotal_notices(column)
+        notices += column.dates.notices(column.minimum, column.maximum)
     layout = Layout(block_rows=block_rows, columns=stored)
     return DatasetProfile(rows=survey.rows, columns=profiles, warnings=notices, layout=layout)
 

@@ -22,24 +22,22 @@ class NumericDates:
         self._name = name
         self._count = 0
         self._are_days = True
-        self._are_serials = bool(_DATE_NAME.search(_WORD_BREAK.sub(" ", name).lower()))
 
     def add(self, values: Floats, low: float, high: float) -> None:
         self._count += len(values)
-        self._are_serials &= low >= _FIRST_SERIAL and high <= _LAST_SERIAL
         self._are_days &= low >= _FIRST_DAY and high <= _LAST_DAY
         if self._are_days:
             months, days = np.divmod(values % 10_000, 100)
             is_day = (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31) & (days % 1 == 0)
             self._are_days = bool(is_day.all())
 
-    def notices(self) -> list[Notice]:
+    def notices(self, low: float, high: float) -> list[Notice]:
         if self._are_days and self._count >= _FEWEST_DAYS:
             reading = (
                 "dates written like 20240131, but was read as numbers, which jump at the end of "
                 "each month. Use a count of days instead, or leave it out of `features`."
             )
-        elif self._are_serials and self._count:
+        elif _FIRST_SERIAL <= low <= high <= _LAST_SERIAL and _names_a_date(self._name):
             reading = (
                 "a spreadsheet's dates, and was read as a count of days. If time should play no "
                 "part in the model, leave it out of `features`."
@@ -48,3 +46,7 @@ class NumericDates:
             return []
         message = f"{quote(self._name)} seems to hold {reading}"
         return [Notice(code="date_as_number", message=message, columns=[self._name])]
+
+
+def _names_a_date(name: str) -> bool:
+    return bool(_DATE_NAME.search(_WORD_BREAK.sub(" ", name).lower()))

@@ -1,4 +1,4 @@
-"""Refuses the rows that spreadsheets add round a table: units above, totals and notes below."""
+"""Finds the rows that spreadsheets add round a table: units above, totals and notes below."""
 
 import math
 import re
@@ -107,8 +107,7 @@ class _LateRow:
                 (is_total and _TOTAL.fullmatch(text))
                 or (is_mean and _MEAN.fullmatch(text))
                 or (self._telling_sums() and _MAYBE_TOTAL.fullmatch(text))
-                # A word that recurs is a level.
-            ) and self._batch.columns[name].text.to_pylist().count(text) == 1:
+            ) and not self._is_level(name):
                 return name
         return None
 
@@ -136,7 +135,7 @@ class _LateRow:
         (name, text), *others = self._texts.items()
         if len(others) < 2 or " " not in text or any(cell for _, cell in others):
             return []
-        if name in self._numeric or self._batch.columns[name].text.to_pylist().count(text) > 1:
+        if name in self._numeric or self._is_level(name):
             return []
         message = (
             f"Column {quote(name)} holds {self._batch.describe(name, self._at)}, alone in its row, "
@@ -150,6 +149,11 @@ class _LateRow:
             f"a row of totals. Remove it, or {_leave_out(self._batch, self._at)}. If it is data, "
             "set `read.skip_rows` to []."
         )
+
+    def _is_level(self, name: str) -> bool:
+        """A word that recurs in its column is data."""
+        cells: list[str] = self._batch.columns[name].text.to_pylist()
+        return cells.count(self._texts[name]) != 1
 
     def _telling_sums(self) -> list[str]:
         # In 1, 2, 3 the last number is a sum by chance, and so is a second 1 among zeros.
