@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from app import lifeline
 from app.client.commands import predict, train
+from app.processes import lifecycle as lifeline
 
 if TYPE_CHECKING:
     from app.settings import Settings

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from models_core.spec import Limits
+from models_core.records.options import Limits
 
 MIB = 1 << 20
 GIB = 1 << 30

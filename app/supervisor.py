@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from app import lifeline
 from app.logs import log
+from app.processes import lifecycle as lifeline
 from app.settings import Settings
-from app.storage.held import abandoned, held_folder
+from app.storage.locked_folders import abandoned, held_folder
 from app.storage.sweeping import sweep_forever
 
 _TICK_SECONDS = 0.1

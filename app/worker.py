@@ -9,7 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
-from app import lifeline
+from app.processes import lifecycle as lifeline
 
 
 def main(role: str, parent: str, *arguments: str) -> None:

@@ -4,16 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from models_core.data.table import Table
     from models_core.errors import DataError
     from models_core.model import Model
-    from models_core.spec import Spec
-    from models_core.table import Table
-    from models_core.training import train
+    from models_core.pipeline.train import train
+    from models_core.schema.spec import Spec
 
 __all__ = ["DataError", "Model", "Spec", "Table", "train"]
 
 # Loaded on first use: a process that only scores needs no SciPy, and one that waits no NumPy.
-_MODULES = dict(zip(__all__, ["errors", "model", "spec", "table", "training"], strict=True))
+_MODULES = {
+    "DataError": "errors",
+    "Model": "model",
+    "Spec": "schema.spec",
+    "Table": "data.table",
+    "train": "pipeline.train",
+}
 
 
 def __getattr__(name: str) -> object:

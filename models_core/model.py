@@ -5,8 +5,7 @@ from typing import Literal, Self
 from pydantic import ValidationError, model_validator
 
 from models_core.errors import DataError, Notice
-from models_core.predictor import Predictor, require_fit
-from models_core.results import (
+from models_core.records.results import (
     Convergence,
     Diagnostics,
     Metrics,
@@ -17,8 +16,9 @@ from models_core.results import (
     Summary,
     ThresholdRow,
 )
-from models_core.scoring import Scorer
-from models_core.spec import Spec
+from models_core.schema.predictor import Predictor, require_fit
+from models_core.schema.spec import Spec
+from models_core.scoring.scorer import Scorer
 
 
 class Model(Record):

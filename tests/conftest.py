@@ -7,7 +7,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support", "tests.tables.helpers")
 
-from app.lifeline import loading  # noqa: E402
+from app.processes.lifecycle import loading  # noqa: E402
 from tests.support.needs import need  # noqa: E402
 from tests.support.postgres import Postgres, find_programs  # noqa: E402
 from tests.support.processes import ROOT  # noqa: E402

@@ -24,8 +24,8 @@ from app.api.routes import aliases, datasets, docs, export, models, operations, 
 from app.api.scoring import routes as scoring
 from app.api.scoring.fast import FastPath
 from app.errors import Refusal
+from app.processes.pool import Chores
 from app.services.cache import ModelCache
-from app.services.chores import Chores
 from app.services.context import Context
 from app.services.waiting import Waiting
 from app.settings import Settings

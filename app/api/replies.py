@@ -9,8 +9,9 @@ from app.storage.datasets import StoredDataset
 from app.storage.models import StoredModel
 from app.storage.schema import Status
 from app.tables.profile import DatasetProfile
+from models_core.data.table import ColumnProfile, Label
 from models_core.errors import Notice
-from models_core.results import (
+from models_core.records.results import (
     Convergence,
     Metrics,
     Parameters,
@@ -20,8 +21,7 @@ from models_core.results import (
     SelectionReport,
     ThresholdRow,
 )
-from models_core.spec import Algorithm, Spec
-from models_core.table import ColumnProfile, Label
+from models_core.schema.spec import Algorithm, Spec
 
 Item = TypeVar("Item")
 

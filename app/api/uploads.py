@@ -20,7 +20,7 @@ from app.services.context import Context
 from app.services.intake import Upload
 from app.services.requests import NAME_LENGTH
 from models_core.errors import quote
-from models_core.spec import Strict
+from models_core.records.options import Strict
 
 BATCH_BYTES = 1 << 20
 FIELD_BYTES = 4 << 20

@@ -11,8 +11,8 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from app.client.replies import Failure, ModelInfo, Predictions, ScoredFile
+from models_core.data.table import Label
 from models_core.errors import Notice
-from models_core.table import Label
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Rows = Sequence[Mapping[str, Label | None]] | Sequence[Sequence[Label | None]]

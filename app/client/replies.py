@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from models_core.data.table import Label
 from models_core.errors import Notice
-from models_core.results import Convergence, Metrics, Parameters, Progress
-from models_core.table import Label
+from models_core.records.results import Convergence, Metrics, Parameters, Progress
 
 
 class Failure(BaseModel):

@@ -16,7 +16,7 @@ from app.client.http import Client, ClientError
 from app.client.replies import ModelInfo, ScoredFile
 from app.report import words
 from models_core.errors import Notice
-from models_core.results import Metrics, Parameters
+from models_core.records.results import Metrics, Parameters
 
 MOST_TERMS = 20
 MOST_CLASSES = 6

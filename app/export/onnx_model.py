@@ -7,8 +7,9 @@ from onnx import TensorProto
 
 from app.export.onnx_graph import Graph
 from app.export.parts import arrange_weights, cannot_express, label_type, spellings
+from models_core.data.table import Label
 from models_core.features.encoding import UNSEEN
-from models_core.predictor import (
+from models_core.schema.predictor import (
     CategoryInput,
     Input,
     KernelMap,
@@ -16,7 +17,6 @@ from models_core.predictor import (
     Term,
     encoded_columns,
 )
-from models_core.table import Label
 
 OUTPUTS = ("prediction", "probabilities")
 LABEL_TENSORS = {

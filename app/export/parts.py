@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.tables.numbers import MISSING_WORDS, is_number
 from models_core.arrays import Floats
+from models_core.data.table import Label
 from models_core.errors import DataError
 from models_core.features.encoding import UNSEEN, LevelIndex
-from models_core.predictor import CategoryInput, Predictor, Term, encoded_columns
-from models_core.table import Label
+from models_core.inputs.numerals import MISSING_WORDS, is_number
+from models_core.schema.predictor import CategoryInput, Predictor, Term, encoded_columns
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 

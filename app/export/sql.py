@@ -27,10 +27,11 @@ from app.export.sql_text import (
     weighted,
     when_any,
 )
-from app.tables.numbers import MISSING_WORDS
+from models_core.data.table import Label
 from models_core.errors import DataError, quote
 from models_core.features.encoding import UNSEEN, LevelIndex
-from models_core.predictor import (
+from models_core.inputs.numerals import MISSING_WORDS
+from models_core.schema.predictor import (
     CategoryInput,
     KernelMap,
     NumberInput,
@@ -38,7 +39,6 @@ from models_core.predictor import (
     Term,
     encoded_columns,
 )
-from models_core.table import Label
 
 MAX_COLUMNS = 1_600
 """PostgreSQL's limit, and the lowest of the three."""

@@ -16,7 +16,7 @@ from app.report.canvas import Plot
 from app.report.sample import Sample
 from models_core.arrays import Floats
 from models_core.features.encoding import Encoded
-from models_core.predictor import CategoryInput, Input
+from models_core.schema.predictor import CategoryInput, Input
 
 MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from app.report import words
-from models_core.table import Label
+from models_core.data.table import Label
 
 PALETTE = (
     *("#2a72b5", "#e0701a", "#1c9a72", "#c2418c", "#7a5fc7", "#b99a00", "#8c564b", "#2fb0c9"),

@@ -12,9 +12,9 @@ from app.report import canvas, effects, fitting, quality, words
 from app.report.boundary import boundary
 from app.report.canvas import Plot
 from app.report.sample import Sample
+from models_core.data.table import Label
 from models_core.model import Model
-from models_core.results import ClassificationScores
-from models_core.table import Label
+from models_core.records.results import ClassificationScores
 
 MOST_TABLE_ROWS = 500
 MOST_MATRIX_CLASSES = 10

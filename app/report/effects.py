@@ -8,8 +8,8 @@ from app.report.canvas import Plot
 from app.report.sample import Sample
 from models_core.arrays import Floats
 from models_core.model import Model
-from models_core.predictor import CategoryInput, Predictor, Term, encoded_columns
-from models_core.results import TermEstimate
+from models_core.records.results import TermEstimate
+from models_core.schema.predictor import CategoryInput, Predictor, Term, encoded_columns
 
 MOST_BARS = 12
 MOST_CLASSES = 5

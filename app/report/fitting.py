@@ -6,8 +6,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from app.report import canvas, words
 from app.report.canvas import Plot
 from app.report.effects import MOST_BARS, largest, only_the_largest, ranked_axes
-from models_core.results import Convergence, PcaReport, SelectionReport
-from models_core.spec import Algorithm
+from models_core.records.results import Convergence, PcaReport, SelectionReport
+from models_core.schema.spec import Algorithm
 
 LOSSES = {"log_loss": "log loss", "error_rate": "error rate", "mse": "squared error"}
 

@@ -7,8 +7,8 @@ from app.report import canvas, words
 from app.report.boundary import leads_over_rivals
 from app.report.canvas import Plot
 from app.report.sample import Sample
-from models_core.results import Diagnostics
-from models_core.table import Label
+from models_core.data.table import Label
+from models_core.records.results import Diagnostics
 
 
 def roc(diagnostics: Diagnostics, classes: list[Label]) -> Plot:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models_core.arrays import Floats
-from models_core.explain import Explainer
+from models_core.data.table import Table
 from models_core.features.encoding import Encoded
 from models_core.model import Model
-from models_core.predictor import CategoryInput
-from models_core.results import Diagnostics
-from models_core.table import Table
+from models_core.records.results import Diagnostics
+from models_core.schema.predictor import CategoryInput
+from models_core.scoring.explain import Explainer
 
 WORK = 300_000_000
 """Multiplications that one plot may cost. A large model gets a coarser plot, not a slow one."""

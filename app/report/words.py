@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from models_core.results import ClassificationScores, Convergence, Metrics, RegressionScores
-from models_core.table import Label, level_name
+from models_core.data.table import Label, level_name
+from models_core.records.results import ClassificationScores, Convergence, Metrics, RegressionScores
 
 UNDEFINED = "–"
 ALGORITHMS = {

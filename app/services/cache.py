@@ -11,7 +11,7 @@ from app.services.models import ready_model
 from app.services.scoring import ServedModel
 from app.storage.database import DatabaseUnavailable
 from app.storage.serving import current_ids
-from models_core.predictor import Predictor
+from models_core.schema.predictor import Predictor
 
 RECHECK_SECONDS = 0.5
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from app.services.chores import Chores
+from app.processes.pool import Chores
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.files import DatasetFiles

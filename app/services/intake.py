@@ -13,8 +13,8 @@ from app.services.requests import TrainingRequest
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
-from models_core.checks import check_spec
-from models_core.spec import Spec
+from models_core.schema.checks import check_spec
+from models_core.schema.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Order:
 
 
 def stage_upload(upload: Upload, read: ReadOptions, settings: Settings) -> Staged:
-    from app.tables.ingest import ingest_file
+    from app.tables.store.ingest import ingest_file
 
     destination = upload.path.with_name("table.parquet")
     profile = ingest_file(upload.path, upload.filename, destination, read, settings)
@@ -67,7 +67,7 @@ def read_order(source: Path, settings: Settings) -> Order:
 
 
 def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> Staged:
-    from app.tables.ingest import ingest_arrays, ingest_rows
+    from app.tables.store.ingest import ingest_arrays, ingest_rows
 
     count, limit = len(request.rows or request.X or []), settings.max_request_rows
     if count > limit:
@@ -85,7 +85,7 @@ def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> S
 
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:
     """Every refusal that needs no pass over the rows."""
-    from app.tables.dataset import check_columns
+    from app.tables.store.dataset import check_columns
 
     spec = check_spec(spec, profile.columns, settings.limits, rows=profile.rows)
     check_columns(profile, spec)

@@ -15,7 +15,7 @@ from app.storage.models import StoredModel
 from app.storage.schema import UNFINISHED, new_id
 from models_core.errors import DataError, quote
 from models_core.model import Model
-from models_core.spec import Spec
+from models_core.schema.spec import Spec
 
 
 def read_model(context: Context, id_or_alias: str) -> StoredModel:

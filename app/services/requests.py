@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from app.tables.options import ReadOptions
-from models_core.spec import Spec
+from models_core.schema.spec import Spec
 
 NAME_LENGTH = 200
 

@@ -8,16 +8,16 @@ from pydantic import Field
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.tables.scoring import ScoringRows
+from app.tables.scoring_input.rows import ScoringRows
 from models_core.arrays import Floats, Mask
-from models_core.clean_rows import CleanRows
+from models_core.data.table import Label, Table
 from models_core.errors import DataError, Notice
-from models_core.explain import Explainer, Explanation
-from models_core.predictor import Predictor
-from models_core.scoring import Scorer
-from models_core.screening import Screen
-from models_core.spec import Strict
-from models_core.table import Label, Table
+from models_core.records.options import Strict
+from models_core.schema.predictor import Predictor
+from models_core.scoring.explain import Explainer, Explanation
+from models_core.scoring.input_checker import Screen
+from models_core.scoring.scorer import Scorer
+from models_core.scoring.single_row import CleanRows
 
 NUMBER_BYTES = 24
 """The longest that a number gets in a reply."""

@@ -15,13 +15,13 @@ from app.services.intake import Order, Upload
 from app.services.models import existing, read_model
 from app.services.requests import UploadRequest
 from app.storage import datasets, idempotency, models
-from app.storage.bell import Bell
 from app.storage.datasets import NewDataset
 from app.storage.exclusive import exclusive
 from app.storage.models import StoredModel
+from app.storage.queue_signal import Bell
 from app.storage.schema import new_id
-from models_core.checks import check_spec
-from models_core.spec import Spec
+from models_core.schema.checks import check_spec
+from models_core.schema.spec import Spec
 
 
 def check_admission(context: Context, key: str | None) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from app.lifeline import stopping
 from app.logs import log
+from app.processes.lifecycle import stopping
 from app.services.context import Context
 from app.services.models import read_model
 from app.storage import models

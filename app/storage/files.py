@@ -12,7 +12,7 @@ from typing import Any
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.storage.held import held_folder
+from app.storage.locked_folders import held_folder
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FILE_NAME = re.compile(r"([0-9a-f]{32})\.parquet")

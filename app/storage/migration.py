@@ -12,7 +12,7 @@ from sqlalchemy import Connection, exc, func, select
 
 from app.settings import Settings
 from app.storage.database import Database, DatabaseUnavailable, UnusableDatabase
-from app.storage.held import locked
+from app.storage.locked_folders import locked
 
 _ADVISORY_LOCK = int.from_bytes(b"linserve")
 

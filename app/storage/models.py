@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Text, delete, func, insert, literal, null, se
 
 from app.storage.schema import UNFINISHED, Now, Status, aliases, datasets, documents, models
 from models_core.model import Model
-from models_core.results import Progress
-from models_core.spec import Spec
+from models_core.records.results import Progress
+from models_core.schema.spec import Spec
 
 
 @dataclass(frozen=True)

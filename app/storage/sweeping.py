@@ -9,7 +9,7 @@ from app.logs import log
 from app.settings import Settings
 from app.storage.database import Database, DatabaseUnavailable
 from app.storage.files import DatasetFiles
-from app.storage.held import abandoned
+from app.storage.locked_folders import abandoned
 from app.storage.schema import datasets, identity
 
 OWNER_FILE = "linserve-owner"

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
-from app.tables.numbers import PADDING
+from models_core.data.table import fold
 from models_core.errors import DataError, quote
-from models_core.table import fold
+from models_core.inputs.numerals import PADDING
 
 NAMES_SHOWN = 10
 

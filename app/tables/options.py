@@ -1,12 +1,12 @@
 """How to read a file, where the file itself leaves doubt."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from models_core.spec import Strict
+from models_core.inputs.numerals import DecimalMark
+from models_core.records.options import Strict
 
-DecimalMark = Literal[".", ","]
 LineNumber = Annotated[int, Field(ge=1, lt=2**53)]
 
 

@@ -4,8 +4,8 @@ from typing import Final, Literal
 
 from pydantic import BaseModel
 
+from models_core.data.table import ColumnProfile
 from models_core.errors import Notice
-from models_core.table import ColumnProfile
 
 VERSION: Final = 1
 VERSION_KEY = "linserve.dataset.version"

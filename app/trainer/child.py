@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 import psutil
 
-from app import lifeline
+from app.processes import lifecycle as lifeline
 from app.trainer.messages import (
     Abandon,
     Crashed,

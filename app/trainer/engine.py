@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from app.settings import MIB, Settings
-from models_core.blocks import Blocks, LocalBlocks, MemoryBudget, core_count
-from models_core.spec import Spec
-from models_core.table import Table
+from models_core.data.blocks import Blocks, LocalBlocks, MemoryBudget, core_count
+from models_core.data.table import Table
+from models_core.schema.spec import Spec
 
 WORKING_BYTES = 64 * MIB
 """What one thread needs to read a block and work on it."""
@@ -26,7 +26,7 @@ def open_blocks(
         # The other half is for samples, the solver's matrices and what the allocator holds back.
         return nullcontext(LocalBlocks(loaders, MemoryBudget(max(spare, 0) / 2)))
     try:
-        from app.trainer.cluster import cluster_blocks
+        from app.trainer.cluster.blocks import cluster_blocks
     except ModuleNotFoundError as error:
         raise ClusterUnavailable(
             "LINSERVE_DASK_SCHEDULER is set, but the trainer lacks linserve's `cluster` extra."

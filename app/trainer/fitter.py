@@ -10,8 +10,8 @@ from pathlib import Path
 
 from app.logs import log
 from app.settings import Settings
-from app.tables.dataset import block_loaders, training_notices
 from app.tables.profile import DatasetProfile
+from app.tables.store.dataset import block_loaders, training_notices
 from app.trainer.engine import ClusterUnavailable, open_blocks
 from app.trainer.messages import (
     Crashed,
@@ -23,12 +23,12 @@ from app.trainer.messages import (
     Task,
     Trained,
 )
-from app.trainer.rehearsal import rehearsals
+from app.trainer.warm_up import rehearsals
 from models_core.compiled.passes import warm_ups
 from models_core.errors import DataError
-from models_core.results import Progress
-from models_core.spec import Spec
-from models_core.training import train
+from models_core.pipeline.train import train
+from models_core.records.results import Progress
+from models_core.schema.spec import Spec
 
 _NICENESS = 10
 _PROGRESS_SECONDS = 0.1

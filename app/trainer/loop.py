@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from app import lifeline
 from app.logs import log
+from app.processes import lifecycle as lifeline
 from app.settings import MIB, Settings
 from app.storage import jobs
-from app.storage.bell import Bell
 from app.storage.database import Database, DatabaseUnavailable
 from app.storage.files import DatasetFiles
-from app.storage.held import abandoned, held_folder
 from app.storage.jobs import Attempt, Job
+from app.storage.locked_folders import abandoned, held_folder
+from app.storage.queue_signal import Bell
 from app.trainer.child import Fitter
 from app.trainer.lease import Lease
 from app.trainer.messages import Crashed, Failed, Interrupted, Outcome, Task

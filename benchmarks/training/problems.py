@@ -8,12 +8,12 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 from models_core import Spec, Table, train
-from models_core.algorithms.fitting import fit
-from models_core.blocks import LocalBlocks
-from models_core.design import Design, DesignBlock
+from models_core.data.blocks import LocalBlocks
+from models_core.data.table import Coded
 from models_core.features.rows import as_blocks
-from models_core.spec import Options
-from models_core.table import Coded
+from models_core.fitting.dispatch import fit
+from models_core.matrix.design import Design, DesignBlock
+from models_core.records.options import Options
 
 L2 = 1.0
 LEVELS = 100

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from models_core.arrays import Codes, Floats
-from models_core.predictor import CategoryInput, Input, NumberInput, encoded_columns
-from models_core.table import Coded, Label, Table, fold, level_name
+from models_core.data.table import Coded, Label, Table, fold, level_name
+from models_core.schema.predictor import CategoryInput, Input, NumberInput, encoded_columns
 
 UNSEEN = -1
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.predictor import KernelMap, Term
+from models_core.schema.predictor import KernelMap, Term
 
 
 class Products:

@@ -4,11 +4,11 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import DataError
-from models_core.features.designs import Projection
+from models_core.features.builder import Projection
 from models_core.features.expansion import Similarities
-from models_core.predictor import KernelMap
-from models_core.results import PcaReport
-from models_core.spec import Kernel
+from models_core.records.options import Kernel
+from models_core.records.results import PcaReport
+from models_core.schema.predictor import KernelMap
 
 NULL_VARIANCE = 1e-14
 """A direction with less, relative to the first, is rounding noise."""

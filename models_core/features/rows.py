@@ -8,11 +8,12 @@ from typing import cast
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.blocks import Blocks, LocalBlocks
-from models_core.checks import feature_names, match_columns, not_numeric
+from models_core.data.blocks import Blocks, LocalBlocks
+from models_core.data.table import BLANK, Coded, Label, Table, fold, level_name
 from models_core.errors import DataError, Notice, quote
-from models_core.spec import LARGEST_WEIGHT, Spec
-from models_core.table import BLANK, Coded, Label, Table, fold, level_name
+from models_core.records.options import LARGEST_WEIGHT
+from models_core.schema.checks import feature_names, match_columns, not_numeric
+from models_core.schema.spec import Spec
 
 BLOCK_CELLS = 1 << 21
 BLOCK_ROWS = 1 << 16

@@ -7,10 +7,10 @@ from functools import partial, reduce
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.design import Design, DesignBlock
+from models_core.matrix.chunks import Chunk, Chunker, Sums, fold_chunks, sum_chunks
+from models_core.matrix.design import Design, DesignBlock
+from models_core.matrix.standardizer import Basis
 from models_core.solvers import doubled
-from models_core.solvers.basis import Basis
-from models_core.solvers.chunks import Chunk, Chunker, Sums, fold_chunks, sum_chunks
 from models_core.solvers.doubled import Doubled
 from models_core.solvers.factors import solve, triangle
 

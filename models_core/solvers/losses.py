@@ -10,9 +10,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.compiled.passes import Large
-from models_core.design import Design
-from models_core.solvers.basis import Basis
-from models_core.solvers.chunks import (
+from models_core.matrix.chunks import (
     MIN_CHUNK_ROWS,
     Chunk,
     Sums,
@@ -20,6 +18,8 @@ from models_core.solvers.chunks import (
     sum_chunks,
     weighted_gram,
 )
+from models_core.matrix.design import Design
+from models_core.matrix.standardizer import Basis
 from models_core.solvers.factors import cholesky, invert
 
 

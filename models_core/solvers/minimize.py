@@ -1,13 +1,13 @@
 """Runs the solver that the options name, with its defaults."""
 
 from models_core.arrays import Floats
-from models_core.design import OnIteration
 from models_core.errors import DataError
+from models_core.records.options import Options
+from models_core.records.results import OnIteration
 from models_core.solvers.descent import gradient_descent
 from models_core.solvers.newton import newton
 from models_core.solvers.objective import Objective, Run, Solution
 from models_core.solvers.quasi_newton import quasi_newton
-from models_core.spec import Options
 
 # The most parameters for which a square matrix is formed: 210 MB.
 MAX_HESSIAN = 5_120

@@ -7,8 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.design import OnIteration
-from models_core.results import Convergence
+from models_core.records.results import Convergence, OnIteration
 
 HISTORY_LENGTH = 2_000
 

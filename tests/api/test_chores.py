@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from app.errors import Refusal
-from app.services.chores import Chores
+from app.processes.pool import Chores
 from tests.support.processes import Process, wait_until
 
 
@@ -89,7 +89,7 @@ def test_only_a_small_plain_file_is_read_in_this_process(tmp_path, content, apar
 
 def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
     script = (
-        "import asyncio; from app.services.chores import Chores;"
+        "import asyncio; from app.processes.pool import Chores;"
         "work = 'import time; print(\"working\", flush=True); time.sleep(600)';"
         "asyncio.run(Chores().run(exec, work))"
     )

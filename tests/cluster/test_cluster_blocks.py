@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from app.trainer.cluster import cluster_blocks
+from app.trainer.cluster.blocks import cluster_blocks
 from app.trainer.engine import ClusterUnavailable
 from models_core.errors import DataError
 from tests.support.processes import wait_until

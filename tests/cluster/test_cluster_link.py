@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from app.trainer.cluster import cluster_blocks
+from app.trainer.cluster.blocks import cluster_blocks
 from app.trainer.engine import ClusterUnavailable
 from tests.cluster.dask_cluster import Cluster
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from models_core import DataError, Spec, Table, train
-from models_core.blocks import LocalBlocks
+from models_core.data.blocks import LocalBlocks
 
 
 def spec_of(algorithm, target="y", **fields):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import models_core
-from models_core.evaluation.evaluate import GAPS
-from models_core.features.roles import WHY_LEFT_OUT
+from models_core.pipeline.evaluate import GAPS
+from models_core.pipeline.roles import WHY_LEFT_OUT
 from tests.pipeline.support import (
     coefficients,
     few_passes,

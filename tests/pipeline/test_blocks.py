@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 
-from models_core import Table, dataset, train
-from models_core.blocks import LocalBlocks, MemoryBudget
+from models_core import Table, train
+from models_core.data.blocks import LocalBlocks, MemoryBudget
+from models_core.pipeline import dataset
 from tests.pipeline.support import assert_same_model, customers, fitted, in_blocks, spec_of
 
 CASES = [

@@ -7,9 +7,9 @@ import pytest
 
 import models_core
 from models_core import DataError
-from models_core.checks import check_spec
-from models_core.spec import Limits
-from models_core.table import ColumnProfile, LevelCount
+from models_core.data.table import ColumnProfile, LevelCount
+from models_core.records.options import Limits
+from models_core.schema.checks import check_spec
 from tests.pipeline.support import customers, few_passes, fitted, refusal, spec_of
 from tests.support.processes import ROOT
 

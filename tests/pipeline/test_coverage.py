@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models_core import Table
-from models_core.evaluation.diagnostics import SCORED_ROWS
+from models_core.pipeline.diagnostics import SCORED_ROWS
 from tests.pipeline.support import few_passes, fitted, named
 
 NOISES = {

@@ -10,9 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from models_core import DataError, Table
-from models_core.evaluation import ranking
-from models_core.evaluation.evaluate import evaluate
-from models_core.evaluation.splits import TEST, Split
+from models_core.data.splits import TEST, Split
+from models_core.metrics import ranking
+from models_core.pipeline.evaluate import evaluate
 from tests.pipeline.support import customers, fitted, in_blocks, named, predict, read_columns
 
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from models_core.evaluation.splits import TEST, TRAIN, Split
+from models_core.data.splits import TEST, TRAIN, Split
 from tests.pipeline.support import fitted, refusal, warned
 
 

@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import Engine, event
 
 from app.errors import Refusal
+from app.processes.pool import Chores
 from app.services.cache import ModelCache, bytes_held
-from app.services.chores import Chores
 from app.services.context import Context
 from app.services.scoring import ServedModel
 from app.settings import Settings

@@ -9,7 +9,7 @@ from app.api.factory import create_app
 from app.settings import Settings
 from app.storage.migration import migrate
 from models_core import Spec, Table, train
-from models_core.scoring import Scorer
+from models_core.scoring.scorer import Scorer
 
 COLUMNS = {
     "months": [1, 2, 3, 4, 5, 6, 7, 8],

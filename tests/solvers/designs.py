@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from models_core.algorithms.fitting import fit
-from models_core.blocks import LocalBlocks
-from models_core.design import Design, DesignBlock
-from models_core.spec import Options
+from models_core.data.blocks import LocalBlocks
+from models_core.fitting.dispatch import fit
+from models_core.matrix.design import Design, DesignBlock
+from models_core.records.options import Options
 
 ITERATIVE = ["gd", "cg", "bfgs", "lbfgs", "newton"]
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from models_core.compiled import passes
 from models_core.compiled.passes import Large
-from models_core.features.tally import NumberTally
+from models_core.pipeline.tally import NumberTally
 from tests.solvers.designs import parameters, sample
 
 SHAPES = [(1, 1), (2, 3), (5, 4), (6, 1), (7, 9), (1_003, 50), (600, 301)]

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from models_core.algorithms.fitting import largest_l1
 from models_core.errors import DataError
+from models_core.fitting.dispatch import largest_l1
+from models_core.records.options import Options
 from models_core.solvers.objective import HISTORY_LENGTH
-from models_core.spec import Options
 from tests.solvers.designs import ITERATIVE, codes_of, parameters, sample, small
 
 every_solver = pytest.mark.parametrize("solver", ITERATIVE)

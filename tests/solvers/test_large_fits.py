@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from models_core.algorithms.fitting import fit
-from models_core.algorithms.survey import Survey
-from models_core.spec import Options
+from models_core.fitting.design_stats import Survey
+from models_core.fitting.dispatch import fit
+from models_core.records.options import Options
 from tests.solvers.designs import Data, codes_of, parameters, sample
 
 ROWS = 70_000

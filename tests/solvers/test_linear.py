@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet, Ridge
 
 from models_core import Spec, Table, train
-from models_core.algorithms.fitting import largest_l1
-from models_core.spec import Options
+from models_core.fitting.dispatch import largest_l1
+from models_core.records.options import Options
 from tests.solvers.designs import Data, codes_of, parameters, sample, small
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]

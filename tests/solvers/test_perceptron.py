@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from models_core.algorithms import perceptron_passes
+from models_core.fitting import perceptron_passes
 from tests.solvers.designs import codes_of, parameters, sample, small
 
 CORNERS = [[0, 0], [0, 1], [1, 0], [1, 1]]

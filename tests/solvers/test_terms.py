@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from models_core.algorithms.fitting import fit
-from models_core.algorithms.moments import covariance, moments
-from models_core.blocks import LocalBlocks, MemoryBudget, draws, one_blas_thread
+from models_core.data.blocks import LocalBlocks, MemoryBudget, draws, one_blas_thread
 from models_core.errors import DataError
-from models_core.spec import Options
+from models_core.fitting.dispatch import fit
+from models_core.matrix.moments import covariance, moments
+from models_core.records.options import Options
 from tests.solvers.designs import parameters, sample
 
 METHODS = [("linear", 0), ("logistic", 2), ("logistic", 3), ("lda", 3)]

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from app.settings import Settings
-from app.tables import text
-from app.tables.ingest import ingest_file
 from app.tables.options import ReadOptions
+from app.tables.readers import text
+from app.tables.store.ingest import ingest_file
 from tests.tables.helpers import Stored, as_bytes
 
 

@@ -14,13 +14,13 @@ import pytest
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.tables.dataset import block_loaders, check_columns, training_notices
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
-from app.tables.scoring_files import from_csv
+from app.tables.scoring_input.files import from_csv
+from app.tables.store.dataset import block_loaders, check_columns, training_notices
 from models_core.errors import DataError
-from models_core.predictor import CategoryInput, NumberInput, Predictor
-from models_core.spec import Spec
+from models_core.schema.predictor import CategoryInput, NumberInput, Predictor
+from models_core.schema.spec import Spec
 
 
 @dataclass

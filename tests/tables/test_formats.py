@@ -13,8 +13,8 @@ import pytest
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.tables.ingest import ingest_arrays, ingest_rows
 from app.tables.options import ReadOptions
+from app.tables.store.ingest import ingest_arrays, ingest_rows
 from models_core.errors import DataError
 from tests.tables.helpers import (
     FORMATS,

@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from app.settings import Settings
-from app.tables.dataset import block_loaders
-from app.tables.ingest import ingest_rows
 from app.tables.profile import DatasetProfile
+from app.tables.store.dataset import block_loaders
+from app.tables.store.ingest import ingest_rows
 from tests.tables.helpers import (
     FORMATS,
     Stored,

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.tables.cells import cells_of
-from app.tables.numbers import is_number, read_number
-from app.tables.parsing import parse
+from app.tables.column_types.parsing import parse
+from app.tables.readers.cells import cells_of
+from models_core.inputs.numerals import is_number, read_number
 from tests.tables.helpers import FORMATS, csv_of, refused
 
 

@@ -10,8 +10,9 @@ import pytest
 
 from app.export.onnx_model import to_onnx
 from app.export.sql import to_sql
+from models_core.data.table import Coded, Table
 from models_core.errors import DataError
-from models_core.predictor import (
+from models_core.schema.predictor import (
     Calibration,
     CategoryInput,
     KernelMap,
@@ -19,8 +20,7 @@ from models_core.predictor import (
     Predictor,
     encoded_columns,
 )
-from models_core.scoring import Scorer
-from models_core.table import Coded, Table
+from models_core.scoring.scorer import Scorer
 from tests.takeaway.engines import assert_agree, onnx_session, score_onnx
 
 HOSTILE = "a\"b'; DROP TABLE data; -- \\ %s ? $1 日本"

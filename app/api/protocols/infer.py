@@ -19,9 +19,9 @@ from app.api.scoring.schemas import Reply
 from app.errors import Refusal
 from app.services.documents import parse_json, validated
 from app.services.scoring import Scored, Scoring, ServedModel, from_matrix
-from app.tables.scoring import ScoringRows, from_columns
+from app.tables.scoring_input.rows import ScoringRows, from_columns
+from models_core.data.table import fold
 from models_core.errors import DataError, quote
-from models_core.table import fold
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 PREDICT, PREDICT_PROBA = "predict", "predict_proba"

@@ -19,10 +19,10 @@ from app.api.scoring.schemas import ReadQuery, Reply
 from app.errors import Refusal
 from app.services.documents import check_depth, validated
 from app.services.scoring import Scoring, ServedModel
-from app.tables.scoring import ScoringRows, from_columns, from_rows
+from app.tables.scoring_input.rows import ScoringRows, from_columns, from_rows
+from models_core.data.table import Label
 from models_core.errors import DataError, Notice, quote
-from models_core.predictor import Predictor
-from models_core.table import Label
+from models_core.schema.predictor import Predictor
 
 router = APIRouter(tags=["MLflow"], responses=NOT_READY)
 

@@ -14,7 +14,7 @@ from app.api.protocols.tensors import TEXT_TYPE, datatype_of
 from app.api.scoring.calls import NOT_READY, respond_to
 from app.api.scoring.schemas import Reply
 from app.services.health import check_ready
-from models_core.predictor import CategoryInput
+from models_core.schema.predictor import CategoryInput
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from app.api.protocols.options import Tolerant
 from app.errors import Refusal
+from models_core.data.table import Label, level_name
 from models_core.errors import DataError, quote
-from models_core.table import Label, level_name
 
 NUMBER_TYPES = {
     "BOOL": "?",

@@ -13,7 +13,7 @@ from app.api.replies import AliasReply, Page
 from app.errors import Refusal
 from app.services import aliases
 from app.services.documents import parse_json, validated
-from models_core.spec import Strict
+from models_core.records.options import Strict
 
 BODY_BYTES = 1 << 20
 

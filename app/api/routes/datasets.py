@@ -15,7 +15,7 @@ from app.errors import Refusal
 from app.services import datasets, health
 from app.services.documents import parse_json, validated
 from app.tables.options import ReadOptions
-from models_core.spec import Strict
+from models_core.records.options import Strict
 
 router = APIRouter(prefix="/datasets", tags=["Datasets"])
 

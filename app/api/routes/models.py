@@ -18,8 +18,8 @@ from app.api.dependencies import (
 from app.api.replies import ListedModel, ModelReply, Page
 from app.services import models
 from app.storage.schema import Status
-from models_core.results import Summary
-from models_core.spec import Algorithm
+from models_core.records.results import Summary
+from models_core.schema.spec import Algorithm
 
 router = APIRouter(prefix="/models", tags=["Models"])
 

@@ -17,7 +17,7 @@ from app.services.documents import parse_json, validated
 from app.services.requests import NAME_LENGTH, TrainingRequest, UploadRequest
 from app.storage.models import StoredModel
 from models_core.model import Model
-from models_core.spec import Algorithm
+from models_core.schema.spec import Algorithm
 
 router = APIRouter(tags=["Training"])
 

@@ -16,13 +16,13 @@ from app.services.models import ready_model
 from app.services.scoring import check_size
 from app.settings import Settings
 from app.tables.profile import DatasetProfile
-from app.tables.scoring import from_rows
-from models_core.blocks import Blocks, LocalBlocks
+from app.tables.scoring_input.rows import from_rows
+from models_core.data.blocks import Blocks, LocalBlocks
+from models_core.data.table import Table, fold
 from models_core.errors import Notice, quote
 from models_core.model import Model
-from models_core.results import Scores
-from models_core.spec import Strict
-from models_core.table import Table, fold
+from models_core.records.options import Strict
+from models_core.records.results import Scores
 
 Measured = tuple[Scores, list[Notice]]
 
@@ -94,13 +94,13 @@ def _of_body(
 
 
 def _of_dataset(model: Model, url: str, profile: DatasetProfile) -> Measured:
-    from app.tables.dataset import evaluation_loaders
+    from app.tables.store.dataset import evaluation_loaders
 
     return _measure(model, LocalBlocks(evaluation_loaders(url, profile, model)))
 
 
 def _measure(model: Model, data: Table | Blocks[Table]) -> Measured:
     # Imported here, as in `_of_dataset`, so that the API's own process never pays for it.
-    from models_core.evaluation.evaluate import evaluate
+    from models_core.pipeline.evaluate import evaluate
 
     return evaluate(model, data)

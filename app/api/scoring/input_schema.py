@@ -3,7 +3,7 @@
 from typing import Any
 
 from app.services.scoring import ScoringOptions
-from models_core.predictor import CategoryInput, Input, Predictor
+from models_core.schema.predictor import CategoryInput, Input, Predictor
 
 Json = dict[str, Any]
 

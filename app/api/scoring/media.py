@@ -11,9 +11,9 @@ from app.api.scoring.schemas import ReadQuery
 from app.errors import Refusal
 from app.services.documents import parse_json
 from app.settings import Settings
-from app.tables.scoring import ScoringRows
-from models_core.predictor import Predictor
-from models_core.spec import Spec
+from app.tables.scoring_input.rows import ScoringRows
+from models_core.schema.predictor import Predictor
+from models_core.schema.spec import Spec
 
 CSV = "text/csv"
 JSON = "application/json"
@@ -47,7 +47,7 @@ def csv_rows(
     spec: Spec | None = None,
 ) -> ScoringRows:
     # It loads pyarrow, which a process that scores only JSON never needs.
-    from app.tables.scoring_files import from_csv
+    from app.tables.scoring_input.files import from_csv
 
     _, parameters = parse_options_header(headers[b"content-type"])
     read = query.read_options(parameters.get(b"charset", b"").decode("latin-1"))

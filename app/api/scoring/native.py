@@ -16,7 +16,7 @@ from app.api.scoring.schemas import PathScoringRequest, ScoringQuery, ScoringReq
 from app.errors import Refusal
 from app.services.documents import validated
 from app.services.scoring import Scored, Scoring, ScoringOptions, ServedModel, from_matrix
-from app.tables.scoring import from_rows
+from app.tables.scoring_input.rows import from_rows
 from models_core.arrays import Floats
 from models_core.errors import quote
 

@@ -11,10 +11,10 @@ from app.api.scoring.media import CSV, JSON
 from app.services.scoring import Scored, ServedModel
 from app.tables.csv_output import write_csv
 from models_core.arrays import Mask
+from models_core.data.table import Label
 from models_core.errors import Notice
-from models_core.explain import Explanation
-from models_core.predictor import Predictor
-from models_core.table import Label
+from models_core.schema.predictor import Predictor
+from models_core.scoring.explain import Explanation
 
 HEADER_BYTES = 3_000
 """Proxies refuse a reply whose headers pass about 4 kB."""

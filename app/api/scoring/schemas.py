@@ -7,9 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from app.services.documents import validated
 from app.services.scoring import ScoringOptions
-from app.tables.options import DecimalMark, ReadOptions
+from app.tables.options import ReadOptions
+from models_core.data.table import Label
 from models_core.errors import Notice
-from models_core.table import Label
+from models_core.inputs.numerals import DecimalMark
 
 # Typing the rows checks them, and names the row at fault. To check them here too would copy each.
 Rows = Annotated[list[SkipValidation[dict[str, Any] | list[Any]]], Field(min_length=1)]

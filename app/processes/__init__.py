@@ -1,0 +1,1 @@
+"""Child processes: how one is started, limited and tied to its parent."""

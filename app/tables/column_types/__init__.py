@@ -1,0 +1,1 @@
+"""Decides the type of each column from all its cells, and converts them."""

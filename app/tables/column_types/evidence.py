@@ -1,0 +1,230 @@
+"""What has been seen of one column over a whole table, and what that makes it."""
+
+import re
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+import pyarrow.compute as pc
+
+from app.tables.column_types.parsing import FEW_LEVELS, Parsed
+from app.tables.profile import LabelType
+from app.tables.readers.cells import Batch, Kind
+from models_core.arrays import Floats, Mask
+from models_core.errors import Notice, quote
+from models_core.inputs.numerals import DecimalMark, is_symbol
+
+MOST_COUNTED = 1000
+"""Distinct values are counted, and a numeric column's spellings kept, up to this many."""
+
+LARGEST_EXACT_INTEGER = 2**53
+
+_PLAIN_INTEGER = re.compile("0|-?[1-9][0-9]*")
+_FAULT = re.compile(r"#[A-Z¡¿][A-Z/0]*[!?]|#N/?[AVD]|##+|Err:\d+|[-+]?(?i:inf|infinity)")
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.filled = 0
+        """Cells that are neither blank nor a word such as NA."""
+        self.numbers = 0
+        """With or without a unit."""
+        self.dates = 0
+        self.votes: Counter[DecimalMark] = Counter()
+        """Cells that are a number under one decimal mark only."""
+        self.ambiguous: dict[DecimalMark, str] = {}
+        """The first cell such as 1.234, and the first such as 1,234."""
+        self.has_round_group = False
+        """Some cell is like 12.500, with a last zero that only a fixed format would write."""
+        self.has_whole = False
+        """Some number has no mark at all, so the format is not fixed."""
+        self.groups_with_points = False
+        """Some cell is like 1.234,5."""
+        self.symbols: Counter[str] = Counter()
+        """Numbers with a currency or percent sign."""
+        self.measures: Counter[str] = Counter()
+        """Numbers followed by a word, such as 5 kg or 4a. Rare words count as one."""
+        self.words: Counter[str] = Counter()
+        """Some of the texts that are not numbers."""
+        self.values: Floats | None = np.empty(0)
+        """The distinct numbers, until there are too many."""
+        self.kinds: set[Kind] = set()
+        self.has_other_spellings = False
+        """Some number came as text that is not a plain integer."""
+        self.has_huge = False
+        self.has_nested = False
+        self.zero_led: str | None = None
+
+    def add(self, parsed: Parsed, batch: Batch, name: str) -> None:
+        values = parsed.point
+        if parsed.comma is not values:
+            values = np.where(np.isnan(values), parsed.comma, values)
+            self._add_marks(parsed, batch, name)
+        if not self.votes:
+            self.has_whole |= bool((parsed.point == parsed.comma).any())
+        is_number = ~np.isnan(values)
+        numbers = values if is_number.all() else values[is_number]
+        self.filled += len(values) - int(np.count_nonzero(parsed.missing))
+        self.numbers += len(numbers)
+        self.dates += parsed.dates
+        self.kinds |= parsed.cells.kinds
+        self.has_nested |= bool(parsed.cells.nested)
+        if parsed.words and len(self.words) <= FEW_LEVELS:
+            self.words += parsed.words
+        if parsed.unit_codes is not None:
+            self._add_units(parsed)
+        if len(numbers):
+            self._add_values(numbers)
+            if parsed.cells.is_text and not self.votes:
+                self._add_spellings(parsed, is_number)
+
+    def _add_marks(self, parsed: Parsed, batch: Batch, name: str) -> None:
+        sides: dict[DecimalMark, tuple[Floats, Floats]] = {
+            ".": (parsed.point, parsed.comma),
+            ",": (parsed.comma, parsed.point),
+        }
+        for mark, (as_decimal, as_separator) in sides.items():
+            if count := int(np.count_nonzero(np.isnan(as_separator) > np.isnan(as_decimal))):
+                self.votes[mark] += count
+                self.has_other_spellings = True
+            if not self.votes and mark not in self.ambiguous:
+                differs = np.abs(as_decimal) < np.abs(as_separator)
+                if differs.any():
+                    self.ambiguous[mark] = batch.describe(name, int(differs.argmax()))
+        if not self.votes:
+            grouped = parsed.comma[np.abs(parsed.point) < np.abs(parsed.comma)]
+            self.has_round_group |= bool((grouped % 10 == 0).any())
+        elif self.votes[","] and not self.groups_with_points:
+            only_comma = parsed.cells.text.filter(np.isnan(parsed.point) > np.isnan(parsed.comma))
+            self.groups_with_points = pc.match_substring_regex(only_comma, r"\d\.\d").true_count > 0
+
+    def _add_units(self, parsed: Parsed) -> None:
+        for unit, count in parsed.unit_counts().most_common():
+            if is_symbol(unit):
+                self.symbols[unit] += count
+            else:
+                has_room = unit in self.measures or len(self.measures) < FEW_LEVELS
+                self.measures[unit if has_room else ""] += count
+
+    def _add_values(self, numbers: Floats) -> None:
+        self.has_huge |= bool(max(numbers.max(), -numbers.min()) >= LARGEST_EXACT_INTEGER)
+        # A short stretch first spares sorting the whole of a column of measurements.
+        for part in (numbers[: 2 * MOST_COUNTED], numbers[2 * MOST_COUNTED :]):
+            if self.values is not None and len(part):
+                values = np.unique(np.concatenate([self.values, part]))
+                self.values = values if len(values) <= MOST_COUNTED else None
+
+    def _add_spellings(self, parsed: Parsed, is_number: Mask) -> None:
+        text = parsed.cells.values
+        if self.zero_led is None:
+            led = pc.starts_with(text, "0").to_numpy(zero_copy_only=False) & (parsed.point >= 1)
+            if led.any() and (first := text[int(led.argmax())].as_py()).isdigit():
+                self.zero_led = first
+        if not self.has_other_spellings and (self.values is not None or self.has_huge):
+            spellings = (text if is_number.all() else text.filter(is_number)).unique().to_pylist()
+            self.has_other_spellings = not all(map(_PLAIN_INTEGER.fullmatch, spellings))
+
+    @property
+    def type(self) -> Literal["number", "text", "boolean", "date"]:
+        if self.dates * 2 > self.filled:
+            return "date"
+        if self.filled and not self.numbers and not self._faults:
+            is_boolean = {word.lower() for word in self.words} <= {"true", "false"}
+            return "boolean" if is_boolean and self.words else "text"
+        return "number" if self._is_numeric() else "text"
+
+    def _is_numeric(self) -> bool:
+        """Whether the cells that are not numbers are strays, rather than levels or codes."""
+        words = self.filled - self._bare_numbers - self._faults
+        if not words:
+            return True
+        if self._unit_word:
+            return self._levels > FEW_LEVELS or self._levels * 2 > self.filled
+        if not self._bare_numbers:
+            return False
+        kinds_of_word = len(self.words) + len(self.measures)
+        do_recur = words >= max(self.filled / 20, 3, 2 * kinds_of_word)
+        if self._levels + kinds_of_word <= min(FEW_LEVELS, self.filled / 2) and do_recur:
+            # Such as 0, 1, 2 and "3+".
+            return False
+        if kinds_of_word > FEW_LEVELS and self.votes.total() * 2 <= self.filled:
+            # Such as ticket numbers, of which some have letters. Measurements have decimals.
+            return words * 10 <= self.filled
+        return words * 2 <= self.filled or self._levels > FEW_LEVELS
+
+    @property
+    def _bare_numbers(self) -> int:
+        return self.numbers - self.measures.total()
+
+    @property
+    def _faults(self) -> int:
+        """Cells that can only be a failed calculation."""
+        return sum(count for word, count in self.words.items() if _FAULT.fullmatch(word))
+
+    @property
+    def _levels(self) -> int:
+        return MOST_COUNTED if self.values is None else len(self.values)
+
+    @property
+    def _unit_word(self) -> str:
+        """The word that follows most of the numbers, if there is one."""
+        return next((word for word, n in self.measures.items() if n * 2 > self.filled), "")
+
+    @property
+    def unit(self) -> str:
+        """The currency or percent sign that the column is written in."""
+        unit = max(self.symbols, key=self.symbols.__getitem__, default="")
+        return "" if unit == "%" and self.symbols[unit] * 2 < self.numbers else unit
+
+    @property
+    def labels(self) -> LabelType:
+        """Labels come back in the type that they went in."""
+        if self.kinds == {"boolean"}:
+            return "boolean"
+        if self._bare_numbers < self.filled or self.symbols or self.kinds == {"text"}:
+            return "text"
+        if not self.numbers and "float" not in self.kinds:
+            return "text"
+        if "float" in self.kinds:
+            return "float"
+        is_checked = self.values is not None or self.has_huge or "written" not in self.kinds
+        return "integer" if is_checked and not self.has_other_spellings else "text"
+
+    @property
+    def needs_spellings(self) -> bool:
+        """Whether its numbers alone would not give back its values as labels or categories."""
+        if self._bare_numbers < self.filled or len(self.votes) > 1 or self.symbols:
+            return True
+        if "float" in self.kinds:
+            return False
+        if not self.numbers:
+            # To a model that has the level NA, a column of nothing else is not blank.
+            return True
+        if self.values is not None and self.has_other_spellings:
+            return True
+        return self.has_huge and not self.votes
+
+    def notices(self, name: str) -> list[Notice]:
+        """Where the column could have been read another way."""
+        if self.type == "number" and self.zero_led:
+            code = "leading_zeros"
+            message = (
+                f"{quote(name)} has values such as {quote(self.zero_led)}, and was read as "
+                "numbers. If they are codes, list the column in `categorical`."
+            )
+        elif self.type == "text" and self._bare_numbers * 2 > self.filled:
+            code = "mixed_values"
+            message = (
+                f"{quote(name)} holds numbers and also text, such as "
+                f"{quote(next(iter(self.words + self.measures)))}, so it was read as categories. "
+                "If the text stands for a missing number, list it in `read.missing_values`."
+            )
+        elif self.type == "text" and self._unit_word and self._levels > 3:
+            code = "mixed_values"
+            message = (
+                f"{quote(name)} holds numbers followed by {quote(self._unit_word)}, and was read "
+                "as categories. Remove the unit to use them as numbers."
+            )
+        else:
+            return []
+        return [Notice(code=code, message=message, columns=[name])]

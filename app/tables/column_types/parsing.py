@@ -1,0 +1,175 @@
+"""Reads a column's cells as numbers, under both decimal marks, before its type is known."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.tables.readers.cells import Cells
+from models_core.arrays import Codes, Floats, Mask
+from models_core.data.table import level_name
+from models_core.inputs.numerals import CURRENCY, MISSING_WORDS, PADDING, DecimalMark, read_number
+
+FEW_LEVELS = 20
+
+_USUAL_BLANKS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL", "?"])
+_MISSING_WORDS = pa.array(sorted(MISSING_WORDS))
+_NO_TEXT = pa.scalar(None, pa.string())
+_BLANK = pa.scalar("")
+_PLAIN = r"^[-+]?(\d+{mark}?\d*|{mark}\d+)([eE][-+]?\d+)?$"
+_MAYBE_NUMBER = (
+    rf"^({CURRENCY}|\PL){{0,4}}"
+    r"\p{Nd}[\p{Nd}.,．，'’\pZ]*([eE][-+]?\d+)?\)?-?\pZ?[^-\s]{0,8}$"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)^((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d"
+    rf"|(19|20)\d\d-(0\d|1[012])|(\d\d?[- ])?{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
+    rf"|\d\d{_MONTH}\d{{4}}|[0-3]?\d\.? (de )?\pL{{3,10}}\.? (de )?(19|20)\d\d)"
+    r"(,?[ T]\d\d?:\d\d.{0,25})?$"
+)
+_PROBE = 32
+
+
+@dataclass(frozen=True)
+class Parsed:
+    cells: Cells
+    point: Floats
+    """The values if the decimal mark is a point: NaN where that gives no number."""
+    comma: Floats
+    missing: Mask
+    """Blanks, and words such as NA."""
+    units: Sequence[str] = ("",)
+    unit_codes: Codes | None = None
+    """Indices into `units`."""
+    words: Counter[str] = field(default_factory=Counter)
+    """Some of the texts that are not numbers."""
+    dates: int = 0
+
+    def numbers(self, mark: DecimalMark, unit: str) -> Floats:
+        """NaN for a cell in another unit. A currency may go unwritten, but not a percent sign."""
+        values = self.point if mark == "." else self.comma
+        if self.unit_codes is None and unit != "%":
+            return values
+        codes = 0 if self.unit_codes is None else self.unit_codes
+        is_same = np.array([own == unit for own in self.units])[codes]
+        is_bare = np.equal(codes, 0) & ((values == 0) | (unit != "%"))
+        return np.where(is_same | is_bare, values, np.nan)
+
+    def unit_counts(self) -> Counter[str]:
+        counts = np.bincount(self.unit_codes if self.unit_codes is not None else [0]).tolist()
+        return Counter(dict(zip(self.units[1:], counts[1:], strict=False)))
+
+
+def parse(cells: Cells, missing_values: Sequence[str | float] = ()) -> Parsed:
+    parsed = _parse_text(cells) if cells.is_text else _parse_numbers(cells)
+    if cells.typed_numbers is not None:
+        typed = np.isfinite(cells.typed_numbers)
+        point = np.where(typed, cells.typed_numbers, parsed.point)
+        parsed = replace(parsed, point=point, comma=np.where(typed, point, parsed.comma))
+    return _without(parsed, missing_values) if missing_values else parsed
+
+
+def _parse_numbers(cells: Cells) -> Parsed:
+    values = cells.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    finite = _finite(values)
+    return Parsed(cells, finite, finite, np.isnan(values))
+
+
+def _parse_text(cells: Cells) -> Parsed:
+    text = cells.values
+    with suppress(pa.ArrowInvalid):
+        blank = pc.is_in(text, _USUAL_BLANKS)
+        if blank.true_count:
+            text = pc.if_else(blank, _NO_TEXT, text)
+        # Arrow takes long to refuse a whole column of words.
+        text.slice(0, _PROBE).cast(pa.float64())
+        point, comma = _plain(text)
+        missing = _mask(blank)
+        if np.count_nonzero(np.isnan(point)) == blank.true_count:
+            return Parsed(cells, point, comma, missing)
+    return _parse_each_spelling(cells)
+
+
+def _plain(text: pa.Array) -> tuple[Floats, Floats]:
+    """Numbers as programs write them, with a point as the decimal mark and as a separator."""
+    point = _finite(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    dot = pc.find_substring(text, ".").to_numpy(zero_copy_only=False)
+    has_dot = dot >= 0
+    if not has_dot.any():
+        return point, point
+    comma = np.where(has_dot, np.nan, point)
+    decimals = pc.binary_length(text).to_numpy(zero_copy_only=False) - dot - 1
+    maybe = np.flatnonzero(has_dot & (decimals == 3))
+    if len(maybe):
+        grouped = maybe[_matches(text.take(maybe), r"^[-+]?[1-9]\d{0,2}\.\d{3}$")]
+        comma[grouped] = np.round(point[grouped] * 1000)
+    return point, comma
+
+
+def _parse_each_spelling(cells: Cells) -> Parsed:
+    encoded = cells.values.dictionary_encode()
+    spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
+    point, comma, units, unit_codes = _read_spellings(spellings)
+    missing = _mask(pc.is_in(pc.ascii_lower(spellings), _MISSING_WORDS))
+    counts = np.bincount(codes, minlength=len(spellings))
+    is_word = np.isnan(point) & np.isnan(comma) & ~missing
+    some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]
+    words = Counter(dict(zip(spellings.take(some).to_pylist(), counts[some].tolist(), strict=True)))
+    dates = int(counts[_matches(spellings, _DATE)].sum()) if words or len(units) > 1 else 0
+    by_row = unit_codes[codes] if len(units) > 1 else None
+    return Parsed(cells, point[codes], comma[codes], missing[codes], units, by_row, words, dates)
+
+
+def _read_spellings(spellings: pa.Array) -> tuple[Floats, Floats, list[str], Codes]:
+    point, comma = np.full((2, len(spellings)), np.nan)
+    unit_codes = np.zeros(len(spellings), dtype=np.int32)
+    units = {"": 0}
+    left = np.flatnonzero(_matches(spellings, r"\p{Nd}"))
+    for mark, as_decimal, as_separator in ((".", point, comma), (",", comma, point)):
+        if len(left):
+            is_plain = _matches(spellings.take(left), _PLAIN.format(mark=f"[{mark}]"))
+            plain, left = left[is_plain], left[~is_plain]
+            pointed = pc.replace_substring(spellings.take(plain), mark, ".")
+            as_decimal[plain], as_separator[plain] = _plain(pointed)
+    if len(left):
+        left = left[_matches(spellings.take(left), _MAYBE_NUMBER)]
+        for at, text in zip(left.tolist(), spellings.take(left).to_pylist(), strict=True):
+            point[at], comma[at], unit = read_number(text)
+            unit_codes[at] = units.setdefault(unit, len(units))
+    return point, comma, list(units), unit_codes
+
+
+def _without(parsed: Parsed, missing_values: Sequence[str | float]) -> Parsed:
+    """Blanks the cells that the user calls missing. A number matches in any spelling."""
+    texts = [level_name(value).strip(PADDING) for value in missing_values]
+    readings = [read_number(text) for text in texts]
+    numbers = [r.point for r in readings if not r.unit]
+    cells = parsed.cells
+    found = np.isin(np.where(np.isnan(parsed.point), parsed.comma, parsed.point), numbers)
+    if cells.is_text:
+        found |= _mask(pc.is_in(cells.values, pa.array(texts, pa.string())))
+    if not found.any():
+        return parsed
+    blank = _BLANK if cells.is_text else pa.scalar(None, cells.values.type)
+    typed = None if cells.typed_numbers is None else np.where(found, np.nan, cells.typed_numbers)
+    return parse(replace(cells, values=pc.if_else(found, blank, cells.values), typed_numbers=typed))
+
+
+def _finite(values: Floats) -> Floats:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def _matches(text: pa.Array, pattern: str) -> Mask:
+    return _mask(pc.match_substring_regex(text, pattern))
+
+
+def _mask(flags: pa.Array) -> Mask:
+    mask: Mask = flags.to_numpy(zero_copy_only=False)
+    return mask

@@ -1,0 +1,139 @@
+"""What every format is read into: batches of columns whose type is not yet decided."""
+
+import datetime
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.errors import Refusal
+from app.settings import Settings
+from models_core.arrays import Floats, Ints
+from models_core.errors import EXCERPT_LENGTH, Notice, quote
+from models_core.inputs.numerals import PADDING
+
+BATCH_CELLS = 1 << 19
+FEWEST_BATCH_ROWS = 1 << 11
+
+Kind = Literal["written", "text", "integer", "float", "boolean"]
+"""How the source typed some cells. A text file gives no types: its cells are `written`."""
+
+_KINDS: dict[type, Kind] = {str: "text", int: "integer", float: "float", bool: "boolean"}
+
+
+@dataclass(frozen=True)
+class Cells:
+    values: pa.Array
+    """Numbers with nulls; or trimmed text, where a blank is empty."""
+    kinds: frozenset[Kind] = frozenset({"written"})
+    typed_numbers: Floats | None = None
+    """Among text, the cells that came as numbers, which no decimal mark can change."""
+    nested: Sequence[int] = ()
+    """The cells that came as lists or objects."""
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.values.type == pa.string())
+
+    @property
+    def text(self) -> pa.Array:
+        return self.values if self.is_text else self.values.cast(pa.string()).fill_null("")
+
+    def echo(self) -> list[Any]:
+        """The cells as a reply can hold them, which rules out NaN."""
+        values = self.values.to_pylist()
+        return [None if type(v) is float and not math.isfinite(v) else v for v in values]
+
+
+@dataclass(frozen=True)
+class Batch:
+    columns: dict[str, Cells]
+    start: int
+    """How many rows come before these."""
+    rows: int
+    lines: Ints | None = None
+    """For a text table or a sheet, where each row is in the file."""
+    delimiter: str | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    def column(self, name: str) -> Cells:
+        """Blank where no JSON row of this batch has the key."""
+        return self.columns.get(name) or cells_of([None] * self.rows)
+
+    def place(self, at: int) -> str:
+        line = "" if self.lines is None else f" (line {self.lines[at]})"
+        return f"row {self.start + at + 1}{line}"
+
+    def cell(self, name: str, at: int) -> str:
+        return spell(self.columns[name].values[at].as_py())
+
+    def describe(self, name: str, at: int) -> str:
+        return f"{quote(self.cell(name, at))} in {self.place(at)}"
+
+
+Source = Callable[[], Iterator[Batch]]
+"""Reads a table from its start, each time that it is called."""
+
+
+def batch_rows(columns: int) -> int:
+    return max(BATCH_CELLS // max(columns, 1), FEWEST_BATCH_ROWS)
+
+
+def trim(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim(text, PADDING)
+
+
+def cells_of(values: Sequence[Any]) -> Cells:
+    """From the values of JSON or a workbook."""
+    types = set(map(type, values)) - {type(None)}
+    kinds = frozenset(_KINDS.get(kind, "text") for kind in types)
+    if types <= {int, float}:
+        # Integers too large for the array's type go by way of their text.
+        with suppress(OverflowError, pa.ArrowInvalid):
+            return Cells(pa.array(values, pa.float64() if float in types else pa.int64()), kinds)
+    if types == {str}:
+        return Cells(trim(pa.array(values, pa.string()).fill_null("")), kinds)
+    return Cells(
+        trim(pa.array([spell(value) for value in values], pa.string())),
+        kinds,
+        np.array([value if type(value) is float else math.nan for value in values]),
+        [at for at, value in enumerate(values) if isinstance(value, list | dict)],
+    )
+
+
+def spell(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value)[:EXCERPT_LENGTH]
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value).removesuffix(".0")
+
+
+def check_width(columns: int, settings: Settings) -> None:
+    if columns > settings.max_columns:
+        raise Refusal(
+            413,
+            "too_many_columns",
+            f"The table has {columns} columns, and the limit is {settings.max_columns} "
+            "(LINSERVE_MAX_COLUMNS). Leave some out.",
+        )
+
+
+def check_size(unpacked_bytes: int, settings: Settings) -> None:
+    if unpacked_bytes > settings.max_upload_bytes:
+        raise Refusal(
+            413,
+            "upload_too_large",
+            f"Unpacked, the table is larger than the limit of {settings.max_upload_bytes:d} bytes "
+            "(LINSERVE_MAX_UPLOAD_BYTES, or LINSERVE_MAX_BODY_BYTES for scoring). Send fewer rows.",
+        )

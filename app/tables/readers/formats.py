@@ -1,0 +1,51 @@
+"""Tells a file's format from its first bytes, and opens it."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO
+
+from app.settings import Settings
+from app.tables.options import ReadOptions
+from app.tables.readers.cells import Batch
+from app.tables.readers.delimited import delimited_batches
+from app.tables.readers.json_files import json_batches
+from app.tables.readers.parquet_files import parquet_batches
+from app.tables.readers.text import pieces, unreadable
+
+_JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\[])')
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or a workbook with a password",
+    b"%PDF": "a PDF document",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+    b"\xfd7zX": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with Zstandard",
+    b"BZh91AY": "packed with bzip2",
+}
+
+
+def file_batches(
+    file: IO[bytes], filename: str, read: ReadOptions, settings: Settings
+) -> Iterator[Batch]:
+    magic = file.read(8)
+    file.seek(0)
+    for start, other in _OTHER_FORMATS.items():
+        if magic.startswith(start):
+            raise unreadable(
+                f"The file is {other}. Send CSV, TSV, JSON or JSON Lines (plain or with gzip), "
+                "Parquet or xlsx."
+            )
+    if magic.startswith(b"PAR1\x15"):
+        return parquet_batches(file, settings)
+    if magic.startswith(b"PK\x03\x04"):
+        # openpyxl takes a while to load, and most uploads do without it.
+        from app.tables.readers.workbooks import workbook_batches
+
+        return workbook_batches(file, read, settings)
+    text = pieces(file, read, settings)
+    first = next(text, "")
+    is_json = _JSON_NAME.search(filename) or _JSON_START.match(first)
+    batches = json_batches if is_json else delimited_batches
+    return batches(chain([first], text), read, settings)

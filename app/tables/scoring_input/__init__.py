@@ -1,0 +1,1 @@
+"""A scoring request, as the table that its model reads."""

@@ -1,0 +1,1 @@
+"""Stored datasets: writing one, and loading its blocks."""

@@ -1,0 +1,138 @@
+"""What a training or an evaluation reads from a stored dataset."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
+
+from app.tables.names import find_columns
+from app.tables.profile import DatasetProfile, StoredColumn, number_field, text_field
+from app.tables.scoring_input.rows import Wanted
+from app.tables.scoring_input.values import are_numbers
+from app.tables.store.loading import Field, Levels, load_block
+from models_core.data.table import ColumnProfile, Table
+from models_core.errors import DataError, Notice, quote
+from models_core.model import Model
+from models_core.schema.spec import Spec
+
+LEAST_CLASS_SHARE = 0.1
+"""Among numeric labels, words that are rarer than this are mistakes and not classes."""
+
+_ABOUT_THE_FILE = {"title_rows"}
+_ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
+_ABOUT_NUMBERS = {"date_as_number", "leading_zeros", "mixed_decimal_marks", "percent_values"}
+
+
+class _Column(NamedTuple):
+    at: int
+    profile: ColumnProfile
+    stored: StoredColumn
+
+
+def check_columns(profile: DatasetProfile, spec: Spec) -> None:
+    """Refuses a training that would use a column with cells that cannot be read."""
+    columns = _columns(profile)
+    for name, column in _used(columns, spec).items():
+        strays = column.stored.strays
+        if not strays:
+            continue
+        is_class = name == spec.target and spec.is_classifier
+        is_common = strays.count >= LEAST_CLASS_SHARE * profile.rows
+        if not strays.nested and (name in spec.categorical or (is_class and is_common)):
+            continue
+        remedy = ""
+        if name not in (spec.target, spec.weight):
+            remedy = " To train without the column, list the others in `features`."
+            remedy += "" if strays.nested else " To use it as categories, list it in `categorical`."
+        raise DataError(strays.problem.code, strays.problem.message + remedy)
+
+
+def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
+    """The reader's warnings that bear on this training."""
+    used = _used(_columns(profile), spec).keys()
+    categories = _categories(spec)
+    notices = []
+    for notice in profile.warnings:
+        about = set(notice.columns)
+        is_moot = (notice.code in _ABOUT_NUMBERS and about & categories) or (
+            notice.code in _ABOUT_MIXTURES and about & set(spec.categorical)
+        )
+        if notice.code not in _ABOUT_THE_FILE and about <= used and not is_moot:
+            notices.append(notice)
+    return notices
+
+
+def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callable[[], Table]]:
+    """The weight and the target come last, so that the features lie side by side."""
+    categories = _categories(spec)
+    fields = [
+        _field(name, column, name in categories, is_target=name == spec.target)
+        for name, column in _used(_columns(profile), spec).items()
+    ]
+    return _loaders(url, profile, fields)
+
+
+def evaluation_loaders(
+    url: str, profile: DatasetProfile, model: Model
+) -> list[Callable[[], Table]]:
+    """The model's columns, under the model's names."""
+    columns = _columns(profile)
+    wanted = Wanted.by(model.predictor, model.spec)
+    wanted.add_weight_if_in(columns)
+    fields = []
+    for name, found in find_columns(wanted.names, columns).items():
+        column, is_category = columns[found], name in wanted.categories
+        strays = column.stored.strays
+        if strays and (strays.nested or not is_category):
+            raise DataError(strays.problem.code, strays.problem.message)
+        if not is_category and column.profile.type != "number":
+            levels = column.profile.top_levels
+            example = f", such as {quote(levels[0].level)}" if levels else ""
+            raise DataError(
+                "not_a_number",
+                f"Column {quote(found)} holds text{example}, but the model needs numbers there.",
+            )
+        field = _field(name, column, is_category, is_target=name == model.spec.target)
+        if is_category and field.levels != "integer":
+            field = field._replace(words_are_blank=are_numbers(wanted.categories[name]))
+        fields.append(field)
+    return _loaders(url, profile, fields)
+
+
+def _columns(profile: DatasetProfile) -> dict[str, _Column]:
+    pairs = enumerate(zip(profile.columns, profile.layout.columns, strict=True))
+    return {column.name: _Column(at, column, stored) for at, (column, stored) in pairs}
+
+
+def _used(columns: dict[str, _Column], spec: Spec) -> dict[str, _Column]:
+    roles = [spec.weight, spec.target] if spec.weight else [spec.target]
+    last = find_columns(roles, columns, "unknown_column")
+    features = find_columns(spec.features or list(columns), columns, "unknown_column")
+    found = {name: own for name, own in features.items() if own not in last.values()} | last
+    return {name: columns[own] for name, own in found.items()}
+
+
+def _categories(spec: Spec) -> set[str]:
+    return {*spec.categorical, *[spec.target] * spec.is_classifier}
+
+
+def _field(name: str, column: _Column, is_category: bool, is_target: bool) -> Field:
+    kind, stored = column.profile.type, column.stored
+    if kind == "number" and not is_category:
+        return Field(name, number_field(column.at), None)
+    if kind == "number" and (not stored.spelled or stored.labels == "float"):
+        return Field(name, number_field(column.at), stored.labels)
+    if kind == "number":
+        spelling: Levels = "code" if stored.labels == "text" and not is_target else stored.labels
+        return Field(name, text_field(column.at), spelling, words_are_blank=True)
+    if is_target:
+        return Field(name, text_field(column.at), stored.labels)
+    # As a feature, a file's TRUE is the same level as JSON's true.
+    return Field(name, text_field(column.at), "boolean" if kind == "boolean" else "level")
+
+
+def _loaders(
+    url: str, profile: DatasetProfile, fields: Collection[Field]
+) -> list[Callable[[], Table]]:
+    shared = tuple(fields)
+    starts = enumerate(range(0, profile.rows, profile.layout.block_rows))
+    return [partial(load_block, url, shared, index, start) for index, start in starts]

@@ -1,0 +1,152 @@
+"""Stores a user's table as a dataset. Every format takes this one path to its types."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from app.settings import Settings
+from app.tables.column_types.conversion import Conversion, Converter
+from app.tables.column_types.evidence import Evidence
+from app.tables.column_types.inference import Plan, Survey, parse_batch
+from app.tables.column_types.odd_rows import check_odd_rows, subtotal_notices
+from app.tables.column_types.parsing import Parsed
+from app.tables.options import ReadOptions
+from app.tables.profile import DatasetProfile, Layout, StoredColumn
+from app.tables.readers.cells import Batch, Source, check_width
+from app.tables.readers.formats import file_batches
+from app.tables.readers.header import no_rows
+from app.tables.readers.objects import checked_cells, object_batches
+from app.tables.scoring_input.values import not_finite, percent_notice
+from app.tables.store.writing import BlockWriter
+from models_core.data.table import ColumnProfile, LevelCount
+from models_core.errors import DataError, quote
+
+TOP_LEVELS = 10
+LEVEL_LENGTH = 200
+
+
+def ingest_file(
+    source: Path, filename: str, destination: Path, read: ReadOptions, settings: Settings
+) -> DatasetProfile:
+    def batches() -> Iterator[Batch]:
+        with source.open("rb") as file:
+            yield from file_batches(file, filename, read, settings)
+
+    return _ingest(batches, destination, read)
+
+
+def ingest_rows(rows: Sequence[Any], destination: Path, settings: Settings) -> DatasetProfile:
+    def batches() -> Iterator[Batch]:
+        return map(_checked_finite, object_batches([rows], settings))
+
+    return _ingest(batches, destination, ReadOptions())
+
+
+def ingest_arrays(
+    X: Sequence[Any], y: Sequence[Any], destination: Path, settings: Settings
+) -> DatasetProfile:
+    """The columns are named x1, x2, ... and y."""
+    _check_arrays(X, y)
+    check_width(len(X[0]) + 1, settings)
+    columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
+    cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
+    batch = _checked_finite(Batch(cells, 0, len(y)))
+    return _ingest(partial(iter, [batch]), destination, ReadOptions())
+
+
+def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
+    if len(X) != len(y):
+        raise DataError(
+            "ragged_rows", f"`X` has {len(X)} rows and `y` has {len(y)}. Give one `y` for each row."
+        )
+    if not X:
+        raise no_rows()
+    for at, row in enumerate(X):
+        if not isinstance(row, list):
+            detail = f"Row {at + 1} of `X` is {quote(row)}. Each row must be a list, such as [1.5]."
+            raise DataError("invalid_rows", detail)
+        if len(row) != len(X[0]):
+            detail = f"Row {at + 1} of `X` has {len(row)} values, but row 1 has {len(X[0])}."
+            raise DataError("ragged_rows", detail)
+
+
+def _checked_finite(batch: Batch) -> Batch:
+    """Files write NaN for a missing number, but in a request it is not valid JSON."""
+    for name, cells in batch.columns.items():
+        if "float" in cells.kinds and not cells.is_text:
+            finite = cells.values.to_numpy(zero_copy_only=False)
+            odd = ~np.isfinite(finite)
+            if np.count_nonzero(odd) > cells.values.null_count:
+                at = int((odd & cells.values.is_valid().to_numpy(zero_copy_only=False)).argmax())
+                raise not_finite(float(finite[at]), batch.start + at, name)
+    return batch
+
+
+def _ingest(source: Source, destination: Path, read: ReadOptions) -> DatasetProfile:
+    """Writes by what the first batch suggests, and again only if the whole table says otherwise."""
+    survey = Survey(read)
+    surveyed = ((batch, survey.add(batch)) for batch in source())
+    first = next(surveyed, None)
+    if first is None or not survey.columns:
+        raise no_rows()
+    plans = survey.plans(survey.numeric())
+    conversion, block_rows = _write(chain([first], surveyed), plans, destination)
+    numeric = survey.numeric()
+    survey.check_marks(numeric, used=numeric)
+    plans = survey.plans(numeric)
+    if not conversion.serves_for(plans):
+        again = ((batch, parse_batch(batch, read)) for batch in source())
+        conversion, block_rows = _write(again, plans, destination)
+    doubts = check_odd_rows(conversion, read)
+    profile = _profile(survey, conversion, block_rows)
+    profile.warnings += doubts
+    return profile
+
+
+def _write(
+    batches: Iterable[tuple[Batch, Mapping[str, Parsed]]],
+    plans: Mapping[str, Plan],
+    destination: Path,
+) -> tuple[Conversion, int]:
+    conversion = Conversion(plans)
+    with BlockWriter(destination, plans) as writer:
+        for batch, parsed in batches:
+            writer.add(conversion.add(batch, parsed).values())
+    return conversion, writer.block_rows
+
+
+def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> DatasetProfile:
+    profiles, stored, notices = [], [], [*survey.notices.values(), *survey.mark_notices()]
+    for name, column in conversion.columns.items():
+        evidence, strays = survey.columns[name], column.strays
+        profiles.append(_column_profile(column, evidence))
+        spelled = column.plan.is_number and column.plan.spelled
+        labels = "text" if strays else evidence.labels
+        stored.append(StoredColumn(spelled=spelled, labels=labels, strays=strays))
+        notices += [strays.problem] if strays else evidence.notices(name)
+        notices += [percent_notice(name)] * (column.plan.unit == "%")
+        notices += column.typo_notices() + subtotal_notices(column)
+        notices += column.dates.notices(column.minimum, column.maximum)
+    layout = Layout(block_rows=block_rows, columns=stored)
+    return DatasetProfile(rows=survey.rows, columns=profiles, warnings=notices, layout=layout)
+
+
+def _column_profile(column: Converter, evidence: Evidence) -> ColumnProfile:
+    profile = ColumnProfile(name=column.name, type=evidence.type, missing=column.missing)
+    if column.plan.is_number:
+        profile.distinct = None if evidence.values is None else len(evidence.values)
+        if math.isfinite(column.minimum):
+            profile.minimum, profile.maximum = column.minimum, column.maximum
+    elif column.levels is not None:
+        profile.distinct = len(column.levels)
+        is_typed = evidence.labels == "boolean"
+        profile.top_levels = [
+            LevelCount(level=level == "true" if is_typed else level[:LEVEL_LENGTH], count=count)
+            for level, count in column.levels.most_common(TOP_LEVELS)
+        ]
+    return profile

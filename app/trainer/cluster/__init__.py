@@ -1,0 +1,1 @@
+"""Row blocks that live on the workers of a Dask cluster."""

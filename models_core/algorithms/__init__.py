@@ -1,1 +1,0 @@
-"""The four algorithms, each fitted over a design's row blocks."""

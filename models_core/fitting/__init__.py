@@ -1,0 +1,1 @@
+"""From a design matrix to coefficients, by each method."""

@@ -1,0 +1,60 @@
+"""Fisher's linear discriminant: normal classes that share one covariance."""
+
+from functools import partial
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.errors import Notice
+from models_core.fitting.design_stats import Survey
+from models_core.fitting.request import NOT_A_REGRESSION, Request
+from models_core.fitting.result import Fit
+from models_core.matrix.chunks import Chunk, Sums, sum_chunks
+from models_core.records.results import Convergence
+from models_core.solvers.factors import GRAM_RESOLUTION
+
+# Stands in for a variance of 0 within the classes, as a share of the whole variance. Ignoring
+# such a direction, as a pseudo-inverse does, would throw away the best evidence there is.
+VARIANCE_FLOOR = 1e-4
+SINGULAR = Notice(
+    code="singular_covariance",
+    message="Some combination of the terms differs between the classes and never within one, so "
+    "the probabilities are overconfident. Check that no column gives the target away; with more "
+    "terms than rows, use `pca` or logistic regression.",
+)
+
+
+def fit_lda(survey: Survey, request: Request) -> Fit:
+    design, found = survey.design, survey.moments
+    is_wide = len(survey.varying.basis) + design.classes > found.rows + 1
+    terms = survey.distinct if is_wide else survey.independent
+    basis = terms.basis
+
+    (sums,) = sum_chunks(design, basis.chunker, partial(_class_sums, design.classes))
+    means = basis.project(sums)[:, 1:] / found.class_weights[:, None]
+    priors = found.class_weights / found.weight
+    pooled = basis.project_gram(survey.gram)[1:, 1:] - (means.T * priors) @ means
+    variances, axes = np.linalg.eigh(pooled)
+    is_flat = variances <= GRAM_RESOLUTION / 10 * max(variances.max(initial=0), 1)
+    along_axes = means @ axes
+    slopes = along_axes / np.where(is_flat, VARIANCE_FLOOR, variances) @ axes.T
+
+    offsets = np.log(priors) - (slopes * means).sum(axis=1) / 2
+    theta: Floats = np.column_stack([offsets, slopes])
+    coefficients = basis.to_units(theta if design.classes > 2 else theta[1] - theta[0])
+    return Fit(
+        intercepts=coefficients[:, 0],
+        coefficients=coefficients[:, 1:],
+        link="softmax" if design.classes > 2 else "logistic",
+        convergence=Convergence(
+            converged=True, reason="exact", solver="exact", iterations=1, cost=None, history=[]
+        ),
+        dropped=terms.dropped,
+        notices=[SINGULAR] if (np.abs(along_axes[:, is_flat]) > 1e-4).any() else [],
+        no_inference_reason=NOT_A_REGRESSION,
+    )
+
+
+def _class_sums(classes: int, chunk: Chunk) -> Sums:
+    members = (chunk.target == np.arange(classes)[:, None]).astype(np.float64)
+    return (chunk.sums(chunk.weighted(members)),)

@@ -1,0 +1,135 @@
+"""Passes of the perceptron over blocks, in a seeded order, with bounded memory.
+
+The blocks are dealt like cards into hands, so that each hand spans the whole file. One hand is held
+at a time and visited in rounds that fit the cache. A round is stripes of rows from all over the
+hand, taken in random order, so that labels which were sorted arrive well mixed.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from models_core.arrays import Codes, Floats, Ints
+from models_core.compiled.passes import perceptron_pass
+from models_core.matrix.design import DesignBlock
+
+HAND_CELLS = 1 << 24
+MIN_HAND_BLOCKS = 8
+ROUND_CELLS = 1 << 18
+STRIPES = 16
+
+Rows = tuple[Floats, Codes, Floats, Floats]
+"""Dense terms, indicators, target and weights."""
+
+
+@dataclass
+class State:
+    weights: Floats
+    timed_changes: Floats
+    positives: Ints
+    """The class of each row of weights, or −1 once it has had a pass without a mistake."""
+    random: np.random.Generator | None
+    """None keeps the rows in their order."""
+    seen: float = 0
+
+    @property
+    def is_done(self) -> bool:
+        return bool((self.positives < 0).all())
+
+    def order(self, count: int) -> Ints:
+        return np.arange(count) if self.random is None else self.random.permutation(count)
+
+
+class Hand:
+    """Some blocks as one run of rows, so that it does not matter where each of them ends."""
+
+    def __init__(self, blocks: Sequence[DesignBlock], round_rows: int, *, mixed: bool) -> None:
+        self._blocks = [_arrays(block) for block in blocks]
+        self._starts = [0, *accumulate(len(block.target) for block in blocks)]
+        self.rounds = -(-self._starts[-1] // round_rows)
+        self._stripes = STRIPES if mixed and self.rounds > 1 else 1
+        self._only = self._gather(0) if self.rounds == 1 else None
+
+    def round(self, at: int) -> Rows:
+        return self._only or self._gather(at)
+
+    def _gather(self, at: int) -> Rows:
+        rows, count = self._starts[-1], self.rounds * self._stripes
+        pieces = [
+            piece
+            for stripe in range(at, count, self.rounds)
+            for piece in self._between(stripe * rows // count, (stripe + 1) * rows // count)
+        ]
+        dense, indicators, target, weight = map(_joined, zip(*pieces, strict=True))
+        return dense, indicators, target, weight
+
+    def _between(self, start: int, stop: int) -> Iterator[Rows]:
+        while start < stop:
+            at = bisect_right(self._starts, start) - 1
+            rows = slice(start - self._starts[at], stop - self._starts[at])
+            dense, indicators, target, weight = self._blocks[at]
+            yield dense[rows], indicators[rows], target[rows], weight[rows]
+            start = self._starts[at + 1]
+
+
+def _arrays(block: DesignBlock) -> Rows:
+    weight = np.broadcast_to(1.0, len(block.target)) if block.weight is None else block.weight
+    return block.dense, block.indicators, block.target, weight
+
+
+def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    if len(pieces) == 1:
+        return np.ascontiguousarray(pieces[0])
+    shape = (sum(map(len, pieces)), *pieces[0].shape[1:])
+    return np.concatenate(pieces, out=np.empty(shape, pieces[0].dtype))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    cells_per_row: int
+    center: Floats
+    factor: Floats
+    """Columns are used as (x − center) × factor, where a factor of 0 leaves one out."""
+    rate: float
+
+    def run(
+        self, state: State, passes: int, loaders: Sequence[Callable[[], DesignBlock]]
+    ) -> tuple[State, list[float]]:
+        """Make up to that many passes. Also gives the weight of each one's mistakes."""
+        state, history = deepcopy(state), list[float]()
+        deals = self._deal(loaders, state)
+        only = self._hold(deals[0], state) if len(deals) == 1 else None
+        while len(history) < passes and not state.is_done:
+            mistakes = np.zeros(len(state.weights))
+            for at in [0] if only else state.order(len(deals)):
+                self._visit(only or self._hold(deals[at], state), state, mistakes)
+            state.positives[mistakes == 0] = -1
+            history.append(float(mistakes.sum()))
+        return state, history
+
+    def _deal(
+        self, loaders: Sequence[Callable[[], DesignBlock]], state: State
+    ) -> list[Sequence[Callable[[], DesignBlock]]]:
+        hands = -(-self.rows * self.cells_per_row // HAND_CELLS)
+        if hands > 1 and state.random is None:
+            return [[load] for load in loaders]
+        hands = min(hands, -(-len(loaders) // MIN_HAND_BLOCKS))
+        return [loaders[at::hands] for at in range(hands)]
+
+    def _hold(self, loaders: Sequence[Callable[[], DesignBlock]], state: State) -> Hand:
+        round_rows = max(ROUND_CELLS // self.cells_per_row, STRIPES**2)
+        return Hand([load() for load in loaders], round_rows, mixed=state.random is not None)
+
+    def _visit(self, hand: Hand, state: State, mistakes: Floats) -> None:
+        for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
+            rows = hand.round(at)
+            order = state.order(len(rows[0]))
+            inputs = (*rows, order, self.center, self.factor, state.positives)
+            outputs = (state.weights, state.timed_changes, mistakes)
+            perceptron_pass(inputs, outputs, self.rate, state.seen)
+            state.seen += len(order)

@@ -1,0 +1,90 @@
+"""What every algorithm is given beside the rows, and what they all report in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.errors import DataError, Notice
+from models_core.fitting.result import Fit
+from models_core.matrix.design import Design
+from models_core.matrix.standardizer import Basis
+from models_core.records.options import Options
+from models_core.records.results import Convergence, OnIteration, Penalty
+
+NO_PENALTY = Penalty(l1=0, l2=0)
+PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
+NOT_A_REGRESSION = "Standard errors are given for linear and logistic regression only."
+NOT_CONVERGED = "The fit did not converge, so these are not the estimates that the errors are of."
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    seed: int
+    infer: bool
+    start: Fit | None
+    on_iteration: OnIteration | None
+
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(l1=float(self.options.l1 or 0), l2=float(self.options.l2 or 0))
+
+    @property
+    def solver(self) -> str:
+        return self.options.chosen_solver
+
+    @property
+    def leaves_all_to_auto(self) -> bool:
+        controls = (self.options.initial, self.options.max_iterations, self.options.tolerance)
+        return self.solver == "auto" and controls == (None, None, None)
+
+    def starting_point(self, basis: Basis, scores: int) -> Floats | None:
+        """Scores × parameters, from the warm start or else `initial`, if there is either."""
+        width = len(basis.scale)
+        if self.start:
+            return basis.from_units(
+                np.column_stack([self.start.intercepts, self.start.coefficients])
+            )
+        initial = self.options.initial
+        if initial is None:
+            return None
+        rows = initial if initial and isinstance(initial[0], list) else [initial]
+        if len(rows) not in (1, scores) or any(np.shape(row) != (width,) for row in rows):
+            raise DataError(
+                "invalid_option",
+                f"`initial` needs {width} numbers, the intercept and then one for each term"
+                + (f", or {scores} such lists, one for each class." if scores > 1 else "."),
+            )
+        theta = basis.from_units(np.broadcast_to(np.array(rows, dtype=float), (scores, width)))
+        if not (np.abs(theta) < 1e150).all():
+            raise DataError("invalid_option", "`initial` is too large. Start nearer to zero.")
+        return theta
+
+
+def score_count(design: Design) -> int:
+    return design.classes if design.classes > 2 else 1
+
+
+def standard_errors(basis: Basis, root: Floats) -> Floats:
+    """In the terms' own units, where θ has the covariance root × rootᵀ. NaN for terms left out."""
+    errors = np.full(len(basis.scale), np.nan)
+    errors[basis.kept] = np.linalg.norm(basis.to_units(root.T), axis=0)[basis.kept]
+    return errors
+
+
+def convergence_notices(report: Convergence, options: Options) -> Sequence[Notice]:
+    if report.converged or report.reason == "separation":
+        return []
+    if report.reason == "stalled":
+        advice = "No step lowered the cost. Add a small `l2`, or use `solver: auto`."
+    elif options.learning_rate:
+        advice = "Raise `max_iterations`, change `learning_rate`, or leave both out."
+    else:
+        advice = "Raise `max_iterations` or `tolerance`, or use `solver: auto`."
+    message = (
+        f"The solver `{report.solver}` stopped short of the minimum, at iteration "
+        f"{report.iterations:,}. {advice}"
+    )
+    return [Notice(code="not_converged", message=message)]

@@ -1,0 +1,1 @@
+"""The design matrix: products with its blocks, its moments, and standardising."""

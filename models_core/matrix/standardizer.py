@@ -1,0 +1,65 @@
+"""Standardising as a change of coordinates, so that the data is never copied."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints
+from models_core.matrix.chunks import Chunker
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Parameters θ multiply (column − center) / scale, for the kept columns of [1, terms].
+
+    The arrays have an entry for every column. Without the intercept, column 0, nothing is centred.
+    """
+
+    kept: Ints
+    center: Floats
+    scale: Floats
+    chunker: Chunker
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def only(self, positions: Ints) -> "Basis":
+        return replace(self, kept=self.kept[positions])
+
+    def to_units(self, theta: Floats) -> Floats:
+        """Scores × (1 + terms), in the terms' own units."""
+        return self._expand(theta, self.center)
+
+    def from_units(self, coefficients: Floats) -> Floats:
+        theta = coefficients * self.scale
+        theta[:, 0] += coefficients @ self.center
+        return theta[:, self.kept]
+
+    def for_chunks(self, theta: Floats) -> Floats:
+        """What `Chunk.scores` takes."""
+        return self._expand(theta, self._chunk_center)
+
+    def project(self, sums: Floats, *, shifted: bool = True) -> Floats:
+        """Sums against the columns, as sums against the standardised ones."""
+        center = self._chunk_center if shifted else self.center
+        projected = (sums - sums[..., :1] * center) / self.scale
+        return projected if len(self.kept) == len(center) else projected[..., self.kept]
+
+    def project_gram(self, gram: Floats) -> Floats:
+        return self.project(self.project(gram).swapaxes(-1, -2))
+
+    def _expand(self, theta: Floats, center: Floats) -> Floats:
+        theta = np.atleast_2d(theta)
+        coefficients = np.zeros((len(theta), len(self.scale)))
+        coefficients[:, self.kept] = theta / self.scale[self.kept]
+        coefficients[:, 0] -= coefficients @ center
+        return coefficients
+
+    @cached_property
+    def _chunk_center(self) -> Floats:
+        """The part of the centre that the chunks have not had taken from them."""
+        center = self.center.copy()
+        if self.chunker.shift is not None:
+            center[1 : 1 + len(self.chunker.shift)] -= self.chunker.shift
+        return center

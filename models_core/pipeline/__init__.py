@@ -1,0 +1,1 @@
+"""The steps of a training, from blocks of rows to a model. `train.py` runs them."""

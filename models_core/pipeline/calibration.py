@@ -1,0 +1,97 @@
+"""Gives a perceptron's scores a scale, and by Platt's method probabilities."""
+
+import math
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.data.blocks import LocalBlocks
+from models_core.data.splits import Part
+from models_core.features.rows import Rows
+from models_core.fitting.dispatch import fit
+from models_core.matrix.design import Design, DesignBlock
+from models_core.metrics.evaluator import Judge
+from models_core.pipeline.cross_validation import fold_sketches, for_each
+from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.problem import prepare, threshold_of
+from models_core.pipeline.progress import Span
+from models_core.records.options import Options
+from models_core.schema.predictor import Calibration, Predictor
+from models_core.scoring.scorer import Scorer
+
+SAMPLE_CELLS = 200_000
+"""Two numbers for each score are well estimated from far fewer."""
+MIN_ROWS_FOR_FOLDS = 20
+"""In fewer, a fold's perceptron is so unlike the whole that its scores may point the wrong way."""
+
+
+def with_margin_scale(data: Dataset, sketch: Sketch, predictor: Predictor) -> Predictor:
+    judge = Judge(Scorer(predictor), sketch.prior, data.is_complete)
+    squares = data.rows(sketch.part, sketch.names).fold(partial(_sum_of_squares, judge), add)
+    scale = math.sqrt(squares / sketch.weight)
+    return predictor.model_copy(update={"margin_scale": scale if 0 < scale < math.inf else 1.0})
+
+
+def _sum_of_squares(judge: Judge, rows: Rows) -> float:
+    with np.errstate(over="ignore"):
+        return rows.total((judge.scores(rows) ** 2).mean(axis=1))
+
+
+def calibrated(data: Dataset, sketch: Sketch, predictor: Predictor, span: Span) -> Predictor:
+    if data.split.count(sketch.part) < MIN_ROWS_FOR_FOLDS:
+        scored = _sample(data, sketch, sketch.part, predictor)
+    else:
+        folds = fold_sketches(data, sketch, "options.calibrate")
+        work = partial(_out_of_fold, data)
+        scored = np.concatenate(for_each(data, work, folds, span.begin("calibrating")))
+    target, weight, scores = scored[:, 0], scored[:, 1], scored[:, 2:].T
+    is_binary = len(scores) == 1
+    lines = [_platt(row, target == at + is_binary, weight) for at, row in enumerate(scores)]
+    calibration = Calibration(
+        slopes=[slope / predictor.margin_scale for slope, _ in lines],
+        offsets=[offset for _, offset in lines],
+    )
+    threshold = threshold_of(data.spec.options) if is_binary else None
+    return predictor.model_copy(
+        update={"link": "logistic", "calibration": calibration, "threshold": threshold}
+    )
+
+
+def _out_of_fold(data: Dataset, fold: Sketch) -> Floats:
+    with prepare(data, fold) as problem:
+        predictor = problem.predictor(problem.solve(data.spec.options))
+    return _sample(data, fold, fold.part.complement(), with_margin_scale(data, fold, predictor))
+
+
+def _sample(data: Dataset, sketch: Sketch, part: Part, predictor: Predictor) -> Floats:
+    judge = Judge(Scorer(predictor), sketch.prior, data.is_complete)
+    size = SAMPLE_CELLS // (len(predictor.intercepts) * data.split.folds)
+    return data.sample(part, sketch.names, size, partial(_scored, judge))
+
+
+def _scored(judge: Judge, rows: Rows) -> Floats:
+    """Target, weight and scores, which are scaled because each fold's size is arbitrary."""
+    weight = np.ones(len(rows.target)) if rows.weight is None else rows.weight
+    scores = judge.scores(rows) / judge.scorer.predictor.margin_scale
+    return np.column_stack([rows.target, weight, scores])
+
+
+def _platt(scores: Floats, is_own: Floats, weight: Floats) -> tuple[float, float]:
+    """The slope and offset of a logistic fit, to targets drawn in from 0 and 1 to keep it finite.
+
+    A target t is a row of each class, weighted t and 1 − t.
+    """
+    count, own = len(scores), int(is_own.sum())
+    target = np.where(is_own, (own + 1) / (own + 2), 1 / (count - own + 2))
+    block = DesignBlock(
+        dense=np.tile(scores, 2)[:, None],
+        indicators=np.empty((2 * count, 0), dtype=np.int32),
+        target=np.repeat([1.0, 0.0], count),
+        weight=np.concatenate([weight * target, weight * (1 - target)]),
+        rows=np.arange(2 * count),
+    )
+    design = Design(LocalBlocks([lambda: block]), 1, 0, classes=2, standardize=True)
+    line = fit(design, "logistic", Options(l2=0.0), seed=0)
+    return float(line.coefficients[0, 0]), float(line.intercepts[0])

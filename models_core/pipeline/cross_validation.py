@@ -1,0 +1,117 @@
+"""Cross-validation: each fold's loss under a fit that never saw it."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Self, TypeVar
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.features.builder import fitting_weight
+from models_core.features.rows import Rows
+from models_core.metrics.evaluator import Judge, log_losses
+from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.problem import class_weights
+from models_core.pipeline.progress import Span
+from models_core.records.options import Options
+from models_core.schema.predictor import Predictor
+from models_core.schema.spec import Algorithm
+from models_core.scoring.scorer import Scorer
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+TRIAL_PASSES = 50
+"""A perceptron's averaged weights have settled enough by then to rank columns."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Squared error for regression, log loss with probabilities, and otherwise mistakes."""
+
+    rows: int = 0
+    weight: float = 0.0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.rows + other.rows,
+            self.weight + other.weight,
+            self.total + other.total,
+            self.squares + other.squares,
+        )
+
+    @property
+    def mean(self) -> float:
+        # A wild extrapolation may overflow, and must still rank last and be reported.
+        return min(self.total / self.weight, sys.float_info.max)
+
+    @property
+    def standard_error(self) -> float:
+        variance = self.squares / self.weight - self.mean * self.mean
+        return math.sqrt(variance / self.rows) if 0 < variance < math.inf else 0.0
+
+
+def for_trials(algorithm: Algorithm, options: Options) -> Options:
+    """The options of the many fits that are only compared.
+
+    Every solver seeks the same minimum, so the fastest serves. A given learning rate could also
+    diverge under a trial penalty that is never chosen.
+    """
+    if algorithm == "perceptron":
+        return options.model_copy(update={"max_iterations": options.max_iterations or TRIAL_PASSES})
+    controls = ("solver", "learning_rate", "max_iterations", "tolerance", "initial")
+    return options.model_copy(update=dict.fromkeys(controls))
+
+
+def fold_sketches(data: Dataset, sketch: Sketch, option: str) -> list[Sketch]:
+    """What each fold's fit may know. `option` is blamed if the rows are too few."""
+    parts = data.split.without_each_fold(sketch.part, option)
+    folds = data.blocks.side_by_side([partial(data.sketch, part) for part in parts])
+    return [fold.keeping(sketch.names) for fold in folds]
+
+
+def for_each(data: Dataset, work: Callable[[T], R], items: Sequence[T], span: Span) -> list[R]:
+    """Independent fits, side by side, with their progress."""
+
+    def run(at: int) -> R:
+        result = work(items[at])
+        span.reach((at + 1) / len(items))
+        return result
+
+    return data.blocks.side_by_side([partial(run, at) for at in range(len(items))])
+
+
+def held_out_losses(data: Dataset, fold: Sketch, predictors: Sequence[Predictor]) -> list[Loss]:
+    """Of predictors fitted without the fold, in one pass over it."""
+    judges = [Judge(Scorer(predictor), fold.prior, data.is_complete) for predictor in predictors]
+    work = partial(_losses, judges, class_weights(data, fold))
+    return data.rows(fold.part.complement(), fold.names).fold(work, add_each)
+
+
+def add_each(first: list[Loss], second: list[Loss]) -> list[Loss]:
+    return list(map(add, first, second))
+
+
+def _losses(judges: Sequence[Judge], weights: Floats | None, rows: Rows) -> list[Loss]:
+    rows = Rows(rows.table, rows.target, fitting_weight(rows, weights), rows.serials)
+    with np.errstate(over="ignore"):
+        return [
+            Loss(len(loss), rows.total_weight, rows.total(loss), rows.total(loss * loss))
+            for loss in (_row_losses(judge, rows) for judge in judges)
+        ]
+
+
+def _row_losses(judge: Judge, rows: Rows) -> Floats:
+    scorer, scores = judge.scorer, judge.scores(rows)
+    if scorer.predictor.classes is None:
+        return (rows.target - scores[:, 0]) ** 2
+    if scorer.predictor.has_probabilities:
+        return log_losses(scorer.probabilities(scores), rows.target)
+    mistakes: Floats = (scorer.class_indices(scores) != rows.target).astype(np.float64)
+    return mistakes

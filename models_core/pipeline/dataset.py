@@ -1,0 +1,165 @@
+"""The surveyed rows of one training, from which any part can be drawn, measured or sampled."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models_core.arrays import Floats, Ints
+from models_core.data.blocks import Blocks, draws
+from models_core.data.splits import EVERY_ROW, Part, Split
+from models_core.data.table import Coded, Label
+from models_core.features.encoding import LevelIndex, class_finder
+from models_core.features.rows import RawRows, Rows, label_key
+from models_core.pipeline.scan import Survey
+from models_core.pipeline.tally import Tally
+from models_core.schema.predictor import CategoryInput, Input
+from models_core.schema.spec import Spec
+
+PIECE_CELLS = 1 << 22
+
+Drawn = tuple[NDArray[np.uint64], Floats]
+
+
+@dataclass(frozen=True)
+class Selector:
+    """What one block must know of the others to find its rows of a part."""
+
+    split: Split
+    finder: LevelIndex
+    starts: Ints
+    """The `start` of each block that has usable rows."""
+    before: Ints
+    """Those blocks × classes: how many usable rows come earlier."""
+
+    def __call__(self, part: Part, names: Sequence[str], share: float, raw: RawRows) -> Rows:
+        count = len(raw.table)
+        if isinstance(raw.target, Coded):
+            classes = self.finder.recode(raw.target).astype(np.intp)
+            target = classes.astype(np.float64)
+        else:
+            classes, target = np.zeros(count, dtype=np.intp), raw.target
+        before = self.before[np.searchsorted(self.starts, raw.table.start) if count else 0]
+        first = int(before.sum())
+        rows = Rows(raw.table.select(names), target, raw.weight, np.arange(first, first + count))
+        if part == EVERY_ROW and share >= 1:
+            return rows
+        chosen = np.full(count, True)
+        if part != EVERY_ROW:
+            if not raw.places:
+                raw.places.append(self.split.places(classes, before))
+            chosen = self.split.mask(part, classes, raw.places[0])
+        if share < 1:
+            chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
+        return rows.take(np.flatnonzero(chosen))
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """What was learnt from a part before any fit."""
+
+    part: Part
+    inputs: list[Input]
+    weight: float
+    prior: Floats
+    """The target's mean, or each class's share."""
+
+    def keeping(self, names: Sequence[str]) -> "Sketch":
+        wanted = set(names)
+        return replace(self, inputs=[column for column in self.inputs if column.name in wanted])
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.inputs]
+
+
+class Dataset:
+    def __init__(
+        self, blocks: Blocks[RawRows], spec: Spec, survey: Survey, inputs: list[Input]
+    ) -> None:
+        self.blocks = blocks
+        self.spec = spec
+        self.classes: list[Label] | None = survey.classes() if spec.is_classifier else None
+        self._inputs = inputs
+        self._with_gaps = {column.name for column in inputs if survey.tally.missing(column.name)}
+        self.is_complete = not self._with_gaps
+
+        keys = [label_key(label) for label in self.classes or [""]]
+        counts = np.array([[strata[key] for key in keys] for _, strata in survey.strata])
+        starts = np.array([start for start, _ in survey.strata])
+        if (np.diff(starts) <= 0).any():
+            raise ValueError("Each block's `start` must be the number of rows before it.")
+        self._largest_block = int(counts.sum(axis=1).max())
+        validation = spec.validation
+        self.split = Split.plan(
+            counts.sum(axis=0), validation.test_fraction, validation.folds, spec.seed
+        )
+        before = np.cumsum(counts, axis=0) - counts
+        self._select = Selector(self.split, class_finder(self.classes or [""]), starts, before)
+
+    def rows(self, part: Part, names: Sequence[str], share: float = 1.0) -> Blocks[Rows]:
+        return self.blocks.derive(partial(self._select, part, names, share))
+
+    def pieces(self, part: Part, names: Sequence[str], width: int) -> Blocks[Rows]:
+        """The rows in blocks that stay small when each row grows to `width` numbers."""
+        blocks = self.rows(part, names)
+        count = math.ceil(self._largest_block * width / PIECE_CELLS)
+        if count <= 1:
+            return blocks
+        return blocks.derive(*(partial(_piece, at, count) for at in range(count)))
+
+    def sketch(self, part: Part) -> Sketch:
+        """Means and levels from this part alone, so that no other row leaks into its fit."""
+        # The mean of a column without gaps is never used, so such columns need not be read.
+        varying = [
+            column.name
+            for column in self._inputs
+            if part != EVERY_ROW
+            and (isinstance(column, CategoryInput) or column.name in self._with_gaps)
+        ]
+        work = partial(_tally, len(self.classes or []))
+        tally, totals = self.rows(part, varying).fold(work, _add_pairs)
+        fitted = {name: tally.input(name, name in self.spec.categorical) for name in varying}
+        inputs = [fitted.get(column.name, column) for column in self._inputs]
+        return Sketch(part, inputs, float(totals[0]), totals[1:] / totals[0])
+
+    def sample(
+        self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]
+    ) -> Floats:
+        """What `describe` makes of a seeded sample of the part's rows, in random order."""
+        # Thinning first keeps each block's result small; the margin makes a shortfall all but
+        # impossible, and even that would be the same for any blocks.
+        share = (size + 6 * size**0.5 + 20) / self.split.count(part)
+        drawn = self.rows(part, names, share).fold(
+            partial(_draw, self.spec.seed, describe), _join_draws
+        )
+        return drawn[1][np.argsort(drawn[0])[:size]]
+
+
+def _piece(at: int, count: int, rows: Rows) -> Rows:
+    size = len(rows.target)
+    return rows.take(slice(at * size // count, (at + 1) * size // count))
+
+
+def _tally(classes: int, rows: Rows) -> tuple[Tally, Floats]:
+    """The columns; and the total weight, followed by the target's total or each class's."""
+    if classes:
+        totals = rows.totals_by(rows.target.astype(np.intp), classes).tolist()
+    else:
+        totals = [rows.total(rows.target)]
+    return Tally.of(rows.table, rows.weight), np.array([rows.total_weight, *totals], dtype=float)
+
+
+def _add_pairs(first: tuple[Tally, Floats], second: tuple[Tally, Floats]) -> tuple[Tally, Floats]:
+    return first[0] + second[0], first[1] + second[1]
+
+
+def _draw(seed: int, describe: Callable[[Rows], Floats], rows: Rows) -> Drawn:
+    return draws(rows.serials, seed), describe(rows)
+
+
+def _join_draws(first: Drawn, second: Drawn) -> Drawn:
+    return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])

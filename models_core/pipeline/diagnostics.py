@@ -1,0 +1,59 @@
+"""Samples of rows: for conformal prediction, for the report's plots and for advice."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.data.splits import EVERY_ROW, TEST
+from models_core.features.encoding import Encoder
+from models_core.features.rows import Rows
+from models_core.metrics.evaluator import Judge
+from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.schema.predictor import CategoryInput, Input
+
+SCORED_ROWS = 10_000
+SAMPLE_ROWS = 1_000
+LEAST_SAMPLE_ROWS = 200
+SAMPLE_CELLS = 50_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: list[Input]
+    columns: Floats
+    """Inputs × rows, in random order: numbers with NaN for missing, or indices of levels."""
+    target: Floats
+
+    def by_name(self, names: list[str]) -> dict[str, list[float | None] | list[str]]:
+        wanted = set(names)
+        return {
+            column.name: [column.levels[at] for at in values.astype(np.intp).tolist()]
+            if isinstance(column, CategoryInput)
+            else [value if value == value else None for value in values.tolist()]
+            for column, values in zip(self.inputs, self.columns, strict=True)
+            if column.name in wanted
+        }
+
+
+def draw_sample(data: Dataset, sketch: Sketch) -> Sample:
+    size = min(max(SAMPLE_CELLS // len(sketch.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+    encoder = Encoder(sketch.inputs)
+    drawn = data.sample(EVERY_ROW, sketch.names, size, partial(_cells, encoder)).T
+    return Sample([*encoder.numeric, *encoder.categorical], drawn[1:], drawn[0])
+
+
+def _cells(encoder: Encoder, rows: Rows) -> Floats:
+    encoded = encoder.encode(rows.table, complete=True)
+    return np.column_stack([rows.target, encoded.numbers, encoded.levels])
+
+
+def nonconformity(data: Dataset, judge: Judge) -> list[float]:
+    """Of a sample of the test rows, sorted."""
+    names = judge.scorer.predictor.features
+    return sorted(data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, judge)).tolist())
+
+
+def _nonconformity(judge: Judge, rows: Rows) -> Floats:
+    return judge.scorer.nonconformity(judge.scores(rows), rows.target)

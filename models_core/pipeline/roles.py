@@ -1,0 +1,154 @@
+"""Decides which columns become inputs, and says what was done to each."""
+
+from collections import defaultdict
+
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.inputs.ids import is_named_like_id
+from models_core.inputs.levels import LevelCounts
+from models_core.pipeline.scan import Survey
+from models_core.pipeline.tally import MAX_COUNTED_LEVELS
+from models_core.schema.predictor import CategoryInput, Input
+from models_core.schema.spec import Spec
+
+LARGEST_TERM = 1e150
+"""The square of a term, summed over the rows, must still be a number."""
+ID_SHARE = 0.9
+FREE_TEXT_SHARE = 0.5
+FREE_TEXT_WORDS = 4
+FEW_ROWS = 10
+"""In fewer rows, any category may have a different level in each."""
+
+WHY_LEFT_OUT = {
+    "constant_column": "Left out {}: the value never varies, so there is nothing to learn from.",
+    "duplicate_column": "Left out {}: the values repeat an earlier column's",
+    "id_column": "Left out {}: nearly every row has its own value, like an ID, which says nothing "
+    "of new rows. If it is a measurement after all, name it in `features`.",
+    "free_text_column": "Left out {}: this is free text, which seldom repeats. Turn it into a "
+    "category or a number to use it.",
+    "date_column": "Left out {}: a date is neither a number nor a category. Add a column such as "
+    "the days since a start, or the month.",
+    "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "
+    "Group them into fewer levels.",
+}
+
+
+def choose_inputs(spec: Spec, survey: Survey, dates: list[str]) -> tuple[list[Input], list[Notice]]:
+    _check_sizes(spec, survey)
+    inputs: list[Input] = []
+    left_out = defaultdict(list, {"date_column": dates} if dates else {})
+    for at, name in enumerate(survey.names):
+        if code := _fault(spec, survey, name, at):
+            left_out[code].append(name)
+            continue
+        column = survey.tally.input(name, keep_rare=name in spec.categorical)
+        if isinstance(column, CategoryInput) and len(column.levels) == 1:
+            left_out["too_many_levels" if column.pooled else "constant_column"].append(name)
+        else:
+            inputs.append(column)
+    notices = [_left_out_notice(code, names, survey) for code, names in left_out.items()]
+    if not inputs:
+        reasons = " ".join(notice.message for notice in notices)
+        raise DataError("no_features", f"No column is left to learn from. {reasons}")
+    return inputs, notices + _cleaning_notices(spec, survey, inputs)
+
+
+def _check_sizes(spec: Spec, survey: Survey) -> None:
+    numbers = survey.tally.numbers
+    largest = LARGEST_TERM ** (1 / spec.transform.degree)
+    too_large = [
+        name
+        for name, at in survey.tally.positions.items()
+        if max(numbers.maximum[at], -numbers.minimum[at]) > largest
+    ]
+    if survey.largest_target > LARGEST_TERM:
+        too_large.append(spec.target)
+    if too_large:
+        raise DataError(
+            "not_finite",
+            f"The values of {listing(too_large)} are too large to fit at degree "
+            f"{spec.transform.degree}. Express them in larger units.",
+        )
+
+
+def _fault(spec: Spec, survey: Survey, name: str, at: int) -> str | None:
+    is_asked_for = name in spec.categorical or spec.features is not None
+    if name in survey.tally.positions:
+        fault = _number_fault(spec, survey, name, is_asked_for)
+    elif counts := survey.tally.levels[name]:
+        fault = None if is_asked_for else _text_fault(name, counts)
+    else:
+        fault = "id_column" if is_named_like_id(name) else "too_many_levels"
+    first = survey.twins[at]
+    if not fault and first != at and not _fault(spec, survey, survey.names[first], first):
+        return "duplicate_column"
+    return fault
+
+
+def _number_fault(spec: Spec, survey: Survey, name: str, is_asked_for: bool) -> str | None:
+    numbers, at = survey.tally.numbers, survey.tally.positions[name]
+    low, high = numbers.minimum[at], numbers.maximum[at]
+    # Without an intercept, a constant is the caller's own intercept.
+    is_intercept = low == high != 0 and not spec.options.intercept
+    if not low < high and not is_intercept:
+        return "constant_column"
+    values = survey.id_values.get(name)
+    if values is None or is_asked_for or (values % 1).any():
+        return None
+    present = survey.rows - survey.tally.missing(name)
+    return "id_column" if len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS) else None
+
+
+def _text_fault(name: str, counts: LevelCounts) -> str | None:
+    levels = [level for level in counts.rows if level]
+    present = counts.rows.total() - counts.rows[""]
+    if len(levels) < 2 or len(levels) <= FREE_TEXT_SHARE * present:
+        return None
+    is_unique = len(levels) >= ID_SHARE * present
+    words = sum(len(level.split()) for level in levels) / len(levels)
+    if words >= FREE_TEXT_WORDS and (is_unique or len(levels) >= FEW_ROWS):
+        return "free_text_column"
+    return "id_column" if is_unique and (present >= FEW_ROWS or is_named_like_id(name)) else None
+
+
+def _left_out_notice(code: str, names: list[str], survey: Survey) -> Notice:
+    message = WHY_LEFT_OUT[code].format(listing(names))
+    if code == "duplicate_column":
+        twins = dict(zip(survey.names, survey.twins, strict=True))
+        message += f" ({listing([survey.names[twins[name]] for name in names])}). Keep only one."
+    return Notice(code=code, message=message, columns=names)
+
+
+def _cleaning_notices(spec: Spec, survey: Survey, inputs: list[Input]) -> list[Notice]:
+    notices = []
+    if gaps := {c.name: count for c in inputs if (count := survey.tally.missing(c.name))}:
+        message = (
+            f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
+            "by the column's mean. Fill them in if you know better values."
+        )
+        notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
+
+    counted = {spec.target: survey.label_counts} | {
+        column.name: counts for column in inputs if (counts := survey.tally.levels.get(column.name))
+    }
+    variants = {
+        name: groups[0]
+        for name, counts in counted.items()
+        if (groups := [group for group in counts.spellings() if len(group) > 1])
+    }
+    if variants:
+        example = next(iter(variants.values()))
+        message = (
+            f"Values of {listing([*variants])} that differ only in letter case or Unicode form "
+            f"were merged, such as {quote(example[1])} into {quote(example[0])}. Rename any that "
+            "should stay apart."
+        )
+        notices.append(Notice(code="merged_levels", message=message, columns=[*variants]))
+
+    pooled = {c.name: len(c.pooled) for c in inputs if isinstance(c, CategoryInput) and c.pooled}
+    if pooled:
+        message = (
+            f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "
+            "level for each column. Group them yourself, or name the column in `categorical`."
+        )
+        notices.append(Notice(code="pooled_levels", message=message, columns=[*pooled]))
+    return notices

@@ -1,0 +1,70 @@
+"""Chooses an `"auto"` penalty: the strength on a grid with the least cross-validated loss."""
+
+from functools import partial, reduce
+
+import numpy as np
+
+from models_core.fitting.dispatch import largest_l1
+from models_core.matrix.moments import moments
+from models_core.pipeline.cross_validation import (
+    Loss,
+    add_each,
+    fold_sketches,
+    for_each,
+    for_trials,
+    held_out_losses,
+)
+from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.problem import prepare
+from models_core.pipeline.progress import Span
+from models_core.records.options import Options
+
+GRID_POINTS = 20
+WEAKEST_L1 = 1e-4
+"""As a share of the strength that zeroes every term."""
+
+
+def tune(data: Dataset, sketch: Sketch, span: Span) -> Options:
+    """The options with numbers for "auto". Given both, `l1` is chosen first, without `l2`."""
+    options = data.spec.options
+    wanted = [name for name in ("l1", "l2") if getattr(options, name) == "auto"]
+    if not wanted:
+        return options
+    options = options.model_copy(update=dict.fromkeys(wanted, 0.0))
+    folds = fold_sketches(data, sketch, f"options.{wanted[0]}")
+    for name, stretch in zip(wanted, span.divide([1] * len(wanted)), strict=True):
+        grid = [
+            options.model_copy(update={name: strength})
+            for strength in _strengths(data, sketch, options, name)
+        ]
+        paths = for_each(data, partial(_path, data, grid), folds, stretch.begin("tuning"))
+        options = grid[int(np.argmin([loss.mean for loss in reduce(add_each, paths)]))]
+    return options
+
+
+def _strengths(data: Dataset, sketch: Sketch, options: Options, name: str) -> list[float]:
+    """From strongest to weakest, so that a tie goes to the simpler model."""
+    with prepare(data, sketch) as problem:
+        design = problem.design
+        if name == "l1":
+            strongest = largest_l1(design, data.spec.algorithm, options) or 1.0
+            weakest = WEAKEST_L1 * strongest
+        else:
+            found = moments(design)
+            variances = found.variances[found.variances > 0]
+            if design.standardize or not len(variances):
+                variances = np.ones(1)
+            # A term is halved when l2 is about its sum of squares.
+            strongest = 10 * found.weight * variances.max()
+            weakest = 1e-3 * found.weight / data.split.count(sketch.part) * np.median(variances)
+    # Rounded, so that the last bits of a sum over blocks cannot show.
+    return [float(f"{value:.4g}") for value in np.geomspace(strongest, weakest, GRID_POINTS)]
+
+
+def _path(data: Dataset, grid: list[Options], fold: Sketch) -> list[Loss]:
+    predictors, fitted = [], None
+    with prepare(data, fold) as problem:
+        for options in grid:
+            fitted = problem.solve(for_trials(data.spec.algorithm, options), start=fitted)
+            predictors.append(problem.predictor(fitted))
+    return held_out_losses(data, fold, predictors)

@@ -1,0 +1,84 @@
+"""The parts of a request. Null is "not given": the default depends on the algorithm or the data."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Solver = Literal["auto", "gd", "cg", "bfgs", "lbfgs", "newton", "exact"]
+Strength = Annotated[float, Field(ge=0)] | Literal["auto"]
+
+LARGEST_WEIGHT = 1e50
+"""With its inverse as the smallest, sums and products of weights stay numbers."""
+ClassWeight = Annotated[float, Field(ge=1 / LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
+
+
+class Strict(BaseModel):
+    """Input that refuses unknown fields, coerced types and non-finite numbers."""
+
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Kernel(Strict):
+    type: Literal["rbf", "polynomial"]
+    components: int = Field(100, ge=1)
+    """How many training rows serve as landmarks."""
+    gamma: float | None = Field(None, gt=0)
+    degree: int | None = Field(None, ge=1, le=10)
+    """For the polynomial kernel; 3 by default."""
+
+
+class Transform(Strict):
+    standardize: bool = True
+    degree: int = Field(1, ge=1, le=20)
+    interactions_only: bool = False
+    pca: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, le=1)] | None = None
+    """A count of components, or the share of variance to keep."""
+    kernel: Kernel | None = None
+
+
+class Options(Strict):
+    solver: Solver | None = None
+    learning_rate: float | None = Field(None, gt=0)
+    max_iterations: int | None = Field(None, ge=1, le=10_000_000)
+    tolerance: float | None = Field(None, ge=0)
+    initial: list[float] | list[list[float]] | None = None
+    """Where to start: the intercept, then a coefficient for each term."""
+    intercept: bool = True
+    l2: Strength | None = None
+    l1: Strength | None = None
+    multiclass: Literal["multinomial", "ovr"] | None = None
+    class_weight: Literal["balanced"] | dict[str, ClassWeight] | None = None
+    firth: bool | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+    calibrate: bool | None = None
+    shuffle: bool | None = None
+
+    @property
+    def chosen_solver(self) -> Solver:
+        """A learning rate leaves `auto` only one choice."""
+        solver = self.solver or "auto"
+        return "gd" if solver == "auto" and self.learning_rate else solver
+
+    @property
+    def initial_lengths(self) -> set[int]:
+        """Of `initial`, or of its lists where it has one for each class."""
+        given = self.initial or []
+        return {len(row) for row in given if isinstance(row, list)} or {len(given)}
+
+
+class Selection(Strict):
+    method: Literal["leave_one_out"]
+
+
+class Validation(Strict):
+    test_fraction: float = Field(0.2, ge=0, lt=1)
+    folds: int = Field(5, ge=2, le=20)
+
+
+@dataclass(frozen=True)
+class Limits:
+    classes: int = 100
+    terms: int = 5_000

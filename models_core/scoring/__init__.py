@@ -1,0 +1,1 @@
+"""From a predictor and rows to answers. It needs NumPy alone."""
