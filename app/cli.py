@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from app.client.commands import predict, train
-from app.processes import lifecycle as lifeline
+from app.processes import lifecycle
 
 if TYPE_CHECKING:
     from app.settings import Settings
@@ -45,7 +45,7 @@ def serve(
     ] = False,
 ) -> None:
     """Migrate the database, then run the API and the trainers."""
-    with lifeline.loading():
+    with lifecycle.loading():
         from app.logs import log
         from app.supervisor import supervise
 
@@ -62,7 +62,7 @@ def serve(
 @cli.command()
 def trainer() -> None:
     """Migrate the database, then run one trainer and no API."""
-    with lifeline.loading():
+    with lifecycle.loading():
         from app.logs import log
         from app.trainer.loop import run_trainer
 
@@ -76,7 +76,7 @@ def trainer() -> None:
 @cli.command()
 def migrate() -> None:
     """Create the database's tables, or bring them up to date."""
-    with lifeline.loading():
+    with lifecycle.loading():
         from app.storage import migration
 
     with _plain_errors():

@@ -11,9 +11,9 @@ from contextlib import suppress
 from functools import partial
 
 from app.logs import log
-from app.processes import lifecycle as lifeline
+from app.processes import lifecycle
 from app.settings import Settings
-from app.storage.locked_folders import abandoned, held_folder
+from app.storage.locked_folders import abandoned, locked_folder
 from app.storage.sweeping import sweep_forever
 
 _TICK_SECONDS = 0.1
@@ -27,19 +27,21 @@ class CannotServe(Exception):
 
 def supervise(settings: Settings, listener: socket.socket, workers: int, trainers: int) -> None:
     """Returns after a stop signal, once every child has ended."""
-    for number in lifeline.STOP_SIGNALS:
-        signal.signal(number, lambda *_: lifeline.stopping.set())
+    for number in lifecycle.STOP_SIGNALS:
+        signal.signal(number, lambda *_: lifecycle.stopping.set())
     metrics_root = settings.data_dir.absolute() / "metrics"
     list(abandoned(metrics_root))
-    with held_folder(metrics_root) as metrics:
+    with locked_folder(metrics_root) as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
         descriptor = listener.fileno()
-        start_api = partial(lifeline.spawn, "api", descriptor, pass_fds=[descriptor])
+        start_api = partial(lifecycle.spawn, "api", descriptor, pass_fds=[descriptor])
         children = [_Child("api", start_api) for _ in range(workers)]
-        children += [_Child("trainer", partial(lifeline.spawn, "trainer")) for _ in range(trainers)]
+        children += [
+            _Child("trainer", partial(lifecycle.spawn, "trainer")) for _ in range(trainers)
+        ]
         threading.Thread(target=sweep_forever, args=(settings,), daemon=True).start()
         try:
-            while not lifeline.stopping.is_set():
+            while not lifecycle.stopping.is_set():
                 for child in children:
                     child.keep_alive()
                 time.sleep(_TICK_SECONDS)
@@ -59,7 +61,7 @@ class _Child:
 
     def keep_alive(self) -> None:
         if self.process and (code := self.process.poll()) is not None:
-            cause = lifeline.describe_exit(code)
+            cause = lifecycle.describe_exit(code)
             log.warning("process_died", role=self._role, pid=self.process.pid, cause=cause)
             self.process = None
             self._plan_restart(code)
@@ -86,7 +88,7 @@ def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
             process.kill()
 
     signal.signal(signal.SIGINT, kill_all)  # A second Ctrl-C skips the wait.
-    deadline = time.monotonic() + lifeline.STOP_SECONDS
+    deadline = time.monotonic() + lifecycle.STOP_SECONDS
     for process in processes:
         process.terminate()
     for process in processes:

@@ -9,7 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
-from app.processes import lifecycle as lifeline
+from app.processes import lifecycle
 
 
 def main(role: str, parent: str, *arguments: str) -> None:
@@ -17,11 +17,11 @@ def main(role: str, parent: str, *arguments: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if role == "fitter":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    lifeline.die_with_parent(int(parent), signal.SIGKILL if role == "fitter" else signal.SIGTERM)
+    lifecycle.die_with_parent(int(parent), signal.SIGKILL if role == "fitter" else signal.SIGTERM)
     if role == "api":
         # Scoring multiplies small matrices, where BLAS threads would only spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with lifeline.loading():
+    with lifecycle.loading():
         from app.logs import log
         from app.settings import Settings
 
@@ -30,19 +30,19 @@ def main(role: str, parent: str, *arguments: str) -> None:
     if role == "api":
         _run_api(socket.socket(fileno=int(arguments[0])))
     elif role == "trainer":
-        with lifeline.loading():
+        with lifecycle.loading():
             from app.trainer.loop import run_trainer
 
         run_trainer(settings)
     else:
-        with lifeline.loading():
+        with lifecycle.loading():
             from app.trainer.fitter import serve_fits
 
         serve_fits(settings, int(arguments[0]), Path(arguments[1]))
 
 
 def _run_api(listener: socket.socket) -> None:
-    with lifeline.loading():
+    with lifecycle.loading():
         import uvicorn
 
         from app.api.factory import create_app
@@ -52,7 +52,7 @@ def _run_api(listener: socket.socket) -> None:
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: object) -> None:
             # To uvicorn, the supervisor's SIGTERM and the terminal's SIGINT mean "skip the drain".
-            lifeline.begin_stopping()
+            lifecycle.begin_stopping()
             self.should_exit = True
 
     config = uvicorn.Config(
@@ -67,7 +67,7 @@ def _run_api(listener: socket.socket) -> None:
         server_header=False,
         # Longer than clients and load balancers keep a connection, so that they close it first.
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=lifeline.DRAIN_SECONDS,
+        timeout_graceful_shutdown=lifecycle.DRAIN_SECONDS,
     )
     Server(config).run([listener])
 

@@ -24,7 +24,7 @@ from app.api.routes import aliases, datasets, docs, export, models, operations, 
 from app.api.scoring import routes as scoring
 from app.api.scoring.fast import FastPath
 from app.errors import Refusal
-from app.processes.pool import Chores
+from app.processes.pool import ProcessPool
 from app.services.cache import ModelCache
 from app.services.context import Context
 from app.services.waiting import Waiting
@@ -48,7 +48,7 @@ _ROUTE_MODULES = (
 
 def create_app() -> ASGIApp:
     settings = Settings()
-    context = Context(settings, Database(settings), DatasetFiles(settings), Chores())
+    context = Context(settings, Database(settings), DatasetFiles(settings), ProcessPool())
     api = Api()
     api.state.context = context
     api.state.cache = ModelCache(context)

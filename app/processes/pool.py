@@ -28,7 +28,7 @@ _OTHER_END_DIED = (EOFError, ConnectionError, pickle.UnpicklingError)
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"PAR1")
 
 
-class Chores:
+class ProcessPool:
     """Workers start on demand. Unlike in a ProcessPoolExecutor, one death costs only one chore."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class _Worker:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             spawn = multiprocessing.get_context("spawn")
-            self._process = spawn.Process(target=_serve, args=(theirs,), name="chores")
+            self._process = spawn.Process(target=_serve, args=(theirs,), name="pool")
             self._process.start()
             self._stream = ours.makefile("rwb")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from app.processes.pool import Chores
+from app.processes.pool import ProcessPool
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.files import DatasetFiles
@@ -13,8 +13,8 @@ class Context:
     settings: Settings
     database: Database
     files: DatasetFiles
-    chores: Chores
+    pool: ProcessPool
 
     def close(self) -> None:
-        self.chores.close()
+        self.pool.close()
         self.database.close()

@@ -26,7 +26,7 @@ async def create_dataset(
     attempt = Attempt.of(key, "dataset", upload.digest, read.model_dump())
     if earlier := await asyncio.to_thread(attempt.look_up, context.database):
         return await asyncio.to_thread(read_dataset, context, earlier)
-    staged = await context.chores.read(upload.path, stage_upload, upload, read, context.settings)
+    staged = await context.pool.read(upload.path, stage_upload, upload, read, context.settings)
     return await asyncio.to_thread(_add, context, staged, attempt)
 
 

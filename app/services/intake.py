@@ -1,4 +1,4 @@
-"""From a received file to a checked Parquet file. This may run in a chores process.
+"""From a received file to a checked Parquet file. This may run in a pool process.
 
 The readers are imported on use: they load Arrow, which a process that only scores never needs.
 """

@@ -15,9 +15,9 @@ from models_core.errors import DataError, Notice
 from models_core.records.options import Strict
 from models_core.schema.predictor import Predictor
 from models_core.scoring.explain import Explainer, Explanation
-from models_core.scoring.input_checker import Screen
+from models_core.scoring.input_checker import InputChecker
 from models_core.scoring.scorer import Scorer
-from models_core.scoring.single_row import CleanRows
+from models_core.scoring.single_row import SingleRowScorer
 
 NUMBER_BYTES = 24
 """The longest that a number gets in a reply."""
@@ -48,8 +48,8 @@ class ServedModel:
         self.id = model_id
         self.predictor = predictor
         self.scorer = Scorer(predictor)
-        self.screen = Screen(self.scorer.encoder)
-        self.clean_rows = CleanRows.of(self.scorer, self.screen)
+        self.checker = InputChecker(self.scorer.encoder)
+        self.single_row = SingleRowScorer.of(self.scorer, self.checker)
         self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
         self.answer_bytes = self.reply_bytes_a_row(ScoringOptions(), with_probabilities=True)
         self.products_a_row = sum(map(len, predictor.terms)) + self.scorer.weights.size
@@ -130,7 +130,7 @@ class Scoring:
 
     def score(self, rows: ScoringRows) -> Scored:
         scorer, options = self.model.scorer, self.options
-        encoded, notices = self.model.screen.encode(rows.table)
+        encoded, notices = self.model.checker.encode(rows.table)
         scores = scorer.scores_of(encoded, by_row=True)
         probabilities = scorer.probabilities(scores) if self.with_probabilities else None
         predictions = scorer.answers(scores, options.threshold, probabilities)

@@ -18,7 +18,7 @@ from app.storage import datasets, idempotency, models
 from app.storage.datasets import NewDataset
 from app.storage.exclusive import exclusive
 from app.storage.models import StoredModel
-from app.storage.queue_signal import Bell
+from app.storage.queue_signal import QueueSignal
 from app.storage.schema import new_id
 from models_core.schema.checks import check_spec
 from models_core.schema.spec import Spec
@@ -32,12 +32,12 @@ def check_admission(context: Context, key: str | None) -> None:
 
 
 async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
-    chores, settings, attempt = context.chores, context.settings, Attempt()
+    pool, settings, attempt = context.pool, context.settings, Attempt()
     if key is not None:
-        attempt = await chores.read(source, intake.identify_json, source, key, settings)
+        attempt = await pool.read(source, intake.identify_json, source, key, settings)
         if earlier := await asyncio.to_thread(_made_earlier, context, attempt):
             return earlier
-    order = await chores.read(source, intake.read_order, source, settings)
+    order = await pool.read(source, intake.read_order, source, settings)
     return await asyncio.to_thread(_queue, context, order, attempt)
 
 
@@ -49,7 +49,7 @@ async def train_on_upload(
     attempt = Attempt.of(key, "upload", upload.digest, request.model_dump())
     if earlier := await asyncio.to_thread(_made_earlier, context, attempt):
         return earlier
-    staged = await context.chores.read(
+    staged = await context.pool.read(
         upload.path, intake.stage_upload, upload, request.read, settings
     )
     return await asyncio.to_thread(_queue, context, Order(request.name, spec, staged), attempt)
@@ -90,7 +90,7 @@ def _commit(
         models.add_queued(connection, model_id, name, spec, dataset_id)
         attempt.record(connection, "model_id", model_id)
         stored = existing(connection, model_id)
-    Bell(context.settings).ring()
+    QueueSignal(context.settings).ring()
     return stored
 
 

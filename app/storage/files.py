@@ -12,7 +12,7 @@ from typing import Any
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.storage.locked_folders import held_folder
+from app.storage.locked_folders import locked_folder
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FILE_NAME = re.compile(r"([0-9a-f]{32})\.parquet")
@@ -38,7 +38,7 @@ class DatasetFiles:
     def scratch(self) -> Iterator[Path]:
         """A temporary folder, swept if this process is killed. A full disk becomes a 507."""
         try:
-            with held_folder(self.scratch_root) as folder:
+            with locked_folder(self.scratch_root) as folder:
                 yield folder
         except OSError as error:
             if error.errno not in _DISK_FULL:

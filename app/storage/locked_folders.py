@@ -24,7 +24,7 @@ def locked(folder: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 
 @contextmanager
-def held_folder(parent: Path) -> Iterator[Path]:
+def locked_folder(parent: Path) -> Iterator[Path]:
     """A new folder inside `parent`, removed at the end of the block."""
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from app.settings import Settings
 
 
-class Bell:
+class QueueSignal:
     """A folder's modification time, which costs a microsecond to read. It is only a hint."""
 
     def __init__(self, settings: Settings) -> None:

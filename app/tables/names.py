@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
-from models_core.data.table import fold
+from models_core.data.table import match_key
 from models_core.errors import DataError, quote
 from models_core.inputs.numerals import PADDING
 
@@ -11,7 +11,7 @@ NAMES_SHOWN = 10
 
 
 def name_key(name: str) -> str:
-    return fold(name.strip(PADDING))
+    return match_key(name.strip(PADDING))
 
 
 def spellings(wanted: Sequence[str], present: Collection[str]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 import psutil
 
-from app.processes import lifecycle as lifeline
+from app.processes import lifecycle
 from app.trainer.messages import (
     Abandon,
     Crashed,
@@ -32,7 +32,7 @@ class Fitter:
         self._pipe, their_end = Pipe()
         with their_end:
             descriptor = their_end.fileno()
-            self._process = lifeline.spawn("fitter", descriptor, folder, pass_fds=[descriptor])
+            self._process = lifecycle.spawn("fitter", descriptor, folder, pass_fds=[descriptor])
         self.pid = self._process.pid
         self.has_started = False
         self.progress: str | None = None
@@ -80,7 +80,7 @@ class Fitter:
         if code == -signal.SIGKILL:
             self._outcomes.put(Interrupted())
         else:
-            cause = lifeline.describe_exit(code)
+            cause = lifecycle.describe_exit(code)
             self._outcomes.put(Crashed("job_crashed", f"The fit's process ended: {cause}."))
 
     def _take(self, message: Message) -> None:

@@ -23,7 +23,7 @@ from app.trainer.messages import (
     Task,
     Trained,
 )
-from app.trainer.warm_up import rehearsals
+from app.trainer.warm_up import warm_up_tasks
 from models_core.compiled.passes import warm_ups
 from models_core.errors import DataError
 from models_core.pipeline.train import train
@@ -51,7 +51,7 @@ def serve_fits(settings: Settings, descriptor: int, folder: Path) -> None:
 
 def _warm_up(pipe: Connection, folder: Path) -> Iterator[bool]:
     """Yields wherever it can make way for a job."""
-    for task in rehearsals(folder):
+    for task in warm_up_tasks(folder):
         _attempt(task, Settings(dask_scheduler=None), None)
         yield True
     # Only large jobs need these loops, so compiling them must not hold up a run of small ones.

@@ -8,14 +8,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from app.logs import log
-from app.processes import lifecycle as lifeline
+from app.processes import lifecycle
 from app.settings import MIB, Settings
 from app.storage import jobs
 from app.storage.database import Database, DatabaseUnavailable
 from app.storage.files import DatasetFiles
 from app.storage.jobs import Attempt, Job
-from app.storage.locked_folders import abandoned, held_folder
-from app.storage.queue_signal import Bell
+from app.storage.locked_folders import abandoned, locked_folder
+from app.storage.queue_signal import QueueSignal
 from app.trainer.child import Fitter
 from app.trainer.lease import Lease
 from app.trainer.messages import Crashed, Failed, Interrupted, Outcome, Task
@@ -29,17 +29,19 @@ _MOST_IDLE_BYTES = 600 * MIB
 
 def run_trainer(settings: Settings) -> None:
     """Returns after a stop signal, having handed back the job in hand."""
-    for number in lifeline.STOP_SIGNALS:
-        signal.signal(number, lifeline.begin_stopping)
-    bell = Bell(settings)
-    with held_folder(bell.folder) as folder, closing(Database(settings)) as database:
+    for number in lifecycle.STOP_SIGNALS:
+        signal.signal(number, lifecycle.begin_stopping)
+    bell = QueueSignal(settings)
+    with locked_folder(bell.folder) as folder, closing(Database(settings)) as database:
         Trainer(settings, database, bell, folder).run()
 
 
 class Trainer:
     """Its folder's name is its ID, and the folder's lock shows its neighbours that it is alive."""
 
-    def __init__(self, settings: Settings, database: Database, bell: Bell, folder: Path) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, bell: QueueSignal, folder: Path
+    ) -> None:
         self._settings = settings
         self._database = database
         self._bell = bell
@@ -52,7 +54,7 @@ class Trainer:
     def run(self) -> None:
         log.info("trainer_started", trainer=self._folder.name)
         try:
-            while not lifeline.stopping.is_set():
+            while not lifecycle.stopping.is_set():
                 self._replace_dead_fitter()
                 if job := self._next_job():
                     self._work(job)
@@ -66,7 +68,7 @@ class Trainer:
         if (code := self._fitter.exit_code) is None:
             return
         if code != -signal.SIGKILL and not self._fitter.has_started:
-            log.error("fitter_not_started", cause=lifeline.describe_exit(code))
+            log.error("fitter_not_started", cause=lifecycle.describe_exit(code))
             time.sleep(3)
         self._fitter = Fitter(self._folder)
 
@@ -99,7 +101,7 @@ class Trainer:
         # Jobs tend to come in runs, so the bell is watched more keenly just after one.
         is_keen = time.monotonic() - self._worked_at < _KEEN_SECONDS
         while time.monotonic() < until and self._fitter.has_started == had_started:
-            if lifeline.stopping.is_set() or self._bell.has_rung():
+            if lifecycle.stopping.is_set() or self._bell.has_rung():
                 return
             time.sleep(_TICK_SECONDS / 8 if is_keen else _TICK_SECONDS)
 
@@ -110,7 +112,7 @@ class Trainer:
         url = self._files.url(job.dataset_id)
         task = Task(attempt.model_id, job.spec, job.profile, url, job.positional)
         outcome = self._watch(attempt, task)
-        if lifeline.stopping.is_set() and isinstance(outcome, Interrupted):
+        if lifecycle.stopping.is_set() and isinstance(outcome, Interrupted):
             outcome = None
         event = self._store(attempt, outcome)
         details: dict[str, object] = {"seconds": round(time.monotonic() - began, 3)}
@@ -127,7 +129,7 @@ class Trainer:
         fitter.begin(task)
         while (outcome := fitter.outcome(_TICK_SECONDS)) is None:
             excess = self._excess(time.monotonic() - began, fitter.resident_bytes - idle_bytes)
-            if excess or lifeline.stopping.is_set():
+            if excess or lifecycle.stopping.is_set():
                 fitter.kill()
                 return excess
             if not self._keep(lease):
@@ -164,7 +166,7 @@ class Trainer:
                 if outcome is not None:
                     return record(connection, self._settings, attempt, outcome)
                 return "job_handed_back" if jobs.hand_back(connection, attempt) else "job_lost"
-            if lifeline.stopping.is_set():
+            if lifecycle.stopping.is_set():
                 return "job_lost"
             time.sleep(_POLL_SECONDS)
 

@@ -21,7 +21,7 @@ _SPECS = [
 ]
 
 
-def rehearsals(folder: Path) -> Iterator[Task]:
+def warm_up_tasks(folder: Path) -> Iterator[Task]:
     rows = [
         {"a": a, "b": b, "group": "uv"[n % 2], "label": a > c, "grade": n % 3, "amount": a + c}
         for n, (a, b, c) in enumerate(np.random.default_rng(0).normal(size=(60, 3)).tolist())

@@ -104,7 +104,7 @@ class Problem:
         return fitted.intercepts, fitted.coefficients
 
     def train(self, **options):
-        """The public call, which also surveys the columns, scores the rows and gives advice."""
+        """The public call, which also stats the columns, scores the rows and gives advice."""
         spec = Spec(
             algorithm=self.algorithm,
             target="y",

@@ -55,7 +55,7 @@ class Blocks(ABC, Generic[T]):
         """Run independent fits. Where each pass already fills the machine, one after another."""
         return [task() for task in tasks]
 
-    def fold(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
+    def aggregate(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
         """One pass, combined in block order. `combine` must be associative."""
         return reduce(combine, self.map(work))
 

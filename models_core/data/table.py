@@ -31,7 +31,7 @@ def level_name(value: Label) -> str:
     return str(value)
 
 
-def fold(text: str) -> str:
+def match_key(text: str) -> str:
     """The form in which names and levels are matched: letter case and Unicode form aside."""
     return unicodedata.normalize("NFKC", text).strip().casefold()
 

@@ -12,11 +12,11 @@ from models_core.features.expansion import Products, Similarities
 from models_core.features.rows import Rows
 from models_core.features.terms import list_terms
 from models_core.matrix.design import DesignBlock
-from models_core.records.options import Transform
 from models_core.schema.predictor import Input, KernelMap
+from models_core.schema.spec import Transform
 
 
-class Basis:
+class DesignBuilder:
     """The terms of some inputs. A design has the dense ones first, then the plain indicators."""
 
     def __init__(self, inputs: Sequence[Input], transform: Transform, complete: bool) -> None:
@@ -68,13 +68,13 @@ class Projection:
 
 
 class Projector:
-    def __init__(self, basis: Basis, projection: Projection) -> None:
-        self._basis = basis
+    def __init__(self, builder: DesignBuilder, projection: Projection) -> None:
+        self._builder = builder
         self._center, self._matrix = projection.center, projection.matrix
         self._similarities = Similarities(projection.kernel) if projection.kernel else None
 
     def block(self, class_weights: Floats | None, rows: Rows) -> DesignBlock:
-        values = self._basis.values(rows)
+        values = self._builder.values(rows)
         if self._similarities:
             values = self._similarities(values)
         dense = (values - self._center) @ self._matrix

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from models_core.arrays import Codes, Floats
-from models_core.data.table import Coded, Label, Table, fold, level_name
+from models_core.data.table import Coded, Label, Table, level_name, match_key
 from models_core.schema.predictor import CategoryInput, Input, NumberInput, encoded_columns
 
 UNSEEN = -1
@@ -19,7 +19,7 @@ class LevelIndex:
     def __init__(self, column: CategoryInput) -> None:
         self._by_name = dict.fromkeys(column.pooled, len(column.levels) - 1)
         self._by_name |= {name: at for at, name in enumerate(column.levels)}
-        self._by_folded_name = {fold(name): at for name, at in self._by_name.items()}
+        self._by_folded_name = {match_key(name): at for name, at in self._by_name.items()}
         self._by_number: dict[float, int] = {}
         for name, at in self._by_name.items():
             with suppress(ValueError):
@@ -29,7 +29,7 @@ class LevelIndex:
         name = level_name(value)
         at = self._by_name.get(name)
         if at is None:
-            at = self._by_folded_name.get(fold(name))
+            at = self._by_folded_name.get(match_key(name))
         if at is None:
             # A file's 1.50 comes back in JSON as 1.5.
             with suppress(ValueError):

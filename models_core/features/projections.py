@@ -6,9 +6,9 @@ from models_core.arrays import Floats
 from models_core.errors import DataError
 from models_core.features.builder import Projection
 from models_core.features.expansion import Similarities
-from models_core.records.options import Kernel
 from models_core.records.results import PcaReport
 from models_core.schema.predictor import KernelMap
+from models_core.schema.spec import Kernel
 
 NULL_VARIANCE = 1e-14
 """A direction with less, relative to the first, is rounding noise."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.data.blocks import Blocks, LocalBlocks
-from models_core.data.table import BLANK, Coded, Label, Table, fold, level_name
+from models_core.data.table import BLANK, Coded, Label, Table, level_name, match_key
 from models_core.errors import DataError, Notice, quote
 from models_core.records.options import LARGEST_WEIGHT
 from models_core.schema.checks import feature_names, match_columns, not_numeric
@@ -139,7 +139,7 @@ def _numbers(table: Table, name: str, role: str) -> Floats:
 
 
 def label_key(label: Label) -> str:
-    return fold(level_name(label))
+    return match_key(level_name(label))
 
 
 def unlabelled_notices(target: str, count: int) -> list[Notice]:

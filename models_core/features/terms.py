@@ -6,8 +6,8 @@ None holds two levels of one category: such a product is 0, or repeats the level
 from collections.abc import Sequence
 from math import comb
 
-from models_core.records.options import Transform
 from models_core.schema.predictor import Input, NumberInput, Term, encoded_columns
+from models_core.schema.spec import Transform
 
 
 def count_terms(numbers: int, indicators: Sequence[int], transform: Transform) -> int:

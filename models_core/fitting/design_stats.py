@@ -11,7 +11,7 @@ from models_core.matrix.chunks import Chunk, Chunker, Sums, sum_chunks
 from models_core.matrix.design import Design
 from models_core.matrix.moments import centering_chunker, moments
 from models_core.matrix.sampling import pilot_size, sample, sample_size
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.records.results import Penalty
 from models_core.solvers.factors import (
     GRAM_RESOLUTION,
@@ -30,7 +30,7 @@ LEAST_VARIANCE = 1 / 3
 class Terms:
     """The standardised terms that are fitted, and those left out, as in `Fit.dropped`."""
 
-    basis: Basis
+    basis: Standardizer
     dropped: dict[int, Sequence[int]]
 
     def without(self, is_dependent: Mask, shares: Floats) -> "Terms":
@@ -49,7 +49,7 @@ class Terms:
 class Sample:
     design: Design
     gram: Floats
-    """As `Survey.gram`, estimated."""
+    """As `DesignStats.gram`, estimated."""
     standardised: Floats
 
     @cached_property
@@ -57,11 +57,11 @@ class Sample:
         return not dependent_in_gram(self.standardised).any()
 
 
-class Survey:
+class DesignStats:
     """Each pass over the rows is made only if something asks for its result, and only once."""
 
     def __init__(self, design: Design, *, intercept: bool, seed: int, scores: int = 1) -> None:
-        # A copy without `surveys`, as a cycle would keep the rows alive until a collection.
+        # A copy without `stats`, as a cycle would keep the rows alive until a collection.
         self.design = replace(design)
         self.intercept = intercept
         self.moments = found = moments(design)
@@ -70,7 +70,7 @@ class Survey:
 
         center = found.means if intercept else np.zeros(design.terms)
         spread = np.sqrt(found.variances + (found.means - center) ** 2)
-        basis = Basis(
+        basis = Standardizer(
             kept=np.flatnonzero(np.append(intercept, spread > 0)),
             center=np.append(0, center),
             scale=np.append(1, np.where(spread > 0, spread, 1)),
@@ -83,16 +83,16 @@ class Survey:
         self.target_center = found.target_mean if intercept else 0.0
 
     @classmethod
-    def of(cls, design: Design, *, intercept: bool, seed: int, scores: int) -> "Survey":
+    def of(cls, design: Design, *, intercept: bool, seed: int, scores: int) -> "DesignStats":
         key = (intercept, seed, scores)
-        if key not in design.surveys:
-            design.surveys[key] = cls(design, intercept=intercept, seed=seed, scores=scores)
-        survey: Survey = design.surveys[key]
-        return survey
+        if key not in design.stats:
+            design.stats[key] = cls(design, intercept=intercept, seed=seed, scores=scores)
+        stats: DesignStats = design.stats[key]
+        return stats
 
     @property
     def gram(self) -> Floats:
-        """XᵀWX / m of the chunks, for a `Basis` to project."""
+        """XᵀWX / m of the chunks, for a `Standardizer` to project."""
         return self._products[0]
 
     @property
@@ -165,18 +165,18 @@ class Survey:
         shares = repeats[~is_duplicate][:, is_duplicate].astype(np.float64)
         return self.varying.without(is_duplicate, shares)
 
-    def textbook_basis(self, basis: Basis) -> Basis:
+    def textbook_basis(self, basis: Standardizer) -> Standardizer:
         """The coordinates in which a given learning rate applies."""
         center = basis.center if self.design.standardize else np.zeros_like(basis.center)
         return replace(basis, center=center, scale=self.units)
 
-    def balanced_basis(self, basis: Basis, penalty: Penalty) -> Basis:
+    def balanced_basis(self, basis: Standardizer, penalty: Penalty) -> Standardizer:
         """Coordinates in which the loss and the penalty together curve evenly."""
         scale = np.hypot(basis.scale, self.units * np.sqrt(penalty.l2 / self.moments.weight))
         scale[0] = 1
         return replace(basis, scale=scale)
 
-    def strengths(self, basis: Basis, penalty: Penalty) -> tuple[Floats, Floats]:
+    def strengths(self, basis: Standardizer, penalty: Penalty) -> tuple[Floats, Floats]:
         """The L1 and L2 penalties on each parameter, in the mean cost."""
         ratios = np.where(basis.kept > 0, (self.units / basis.scale)[basis.kept], 0)
         weight = self.moments.weight

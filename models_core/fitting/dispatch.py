@@ -7,7 +7,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.data.blocks import one_blas_thread
 from models_core.errors import DataError
-from models_core.fitting.design_stats import Survey
+from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.lda import fit_lda
 from models_core.fitting.linear import fit_linear
 from models_core.fitting.logistic import fit_logistic, is_multinomial
@@ -44,8 +44,8 @@ def fit(
     )
     # Trial steps may overflow, and the solvers step back from those that do.
     with one_blas_thread(), np.errstate(all="ignore"):
-        survey = Survey.of(design, intercept=options.intercept, seed=seed, scores=scores)
-        fitted = ALGORITHMS[algorithm](survey, Request(options, seed, infer, start, on_iteration))
+        stats = DesignStats.of(design, intercept=options.intercept, seed=seed, scores=scores)
+        fitted = ALGORITHMS[algorithm](stats, Request(options, seed, infer, start, on_iteration))
     if not (np.isfinite(fitted.coefficients).all() and np.isfinite(fitted.intercepts).all()):
         raise DataError("overflow", "A coefficient is too large to hold. Rescale the columns.")
     return fitted
@@ -54,15 +54,15 @@ def fit(
 def largest_l1(design: Design, algorithm: Algorithm, options: Options) -> float:
     """The weakest `l1` that leaves every coefficient at zero."""
     with one_blas_thread():
-        survey = Survey(design, intercept=options.intercept, seed=0)
-        guess = np.array([survey.target_center])
+        stats = DesignStats(design, intercept=options.intercept, seed=0)
+        guess = np.array([stats.target_center])
         if algorithm != "linear":
             even = 1 / design.classes if is_multinomial(design.classes, options) else 0.5
-            guess = survey.moments.class_weights / survey.moments.weight
+            guess = stats.moments.class_weights / stats.moments.weight
             guess = guess if options.intercept else np.full(design.classes, even)
-        basis = survey.varying.basis
+        basis = stats.varying.basis
         (sums,) = sum_chunks(design, basis.chunker, partial(_error_sums, guess))
-    slopes = np.abs(basis.project(sums)) * (basis.scale / survey.units)[basis.kept]
+    slopes = np.abs(basis.project(sums)) * (basis.scale / stats.units)[basis.kept]
     return float(slopes[:, basis.kept > 0].max(initial=0))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import Notice
-from models_core.fitting.design_stats import Survey
+from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.request import NOT_A_REGRESSION, Request
 from models_core.fitting.result import Fit
 from models_core.matrix.chunks import Chunk, Sums, sum_chunks
@@ -24,16 +24,16 @@ SINGULAR = Notice(
 )
 
 
-def fit_lda(survey: Survey, request: Request) -> Fit:
-    design, found = survey.design, survey.moments
-    is_wide = len(survey.varying.basis) + design.classes > found.rows + 1
-    terms = survey.distinct if is_wide else survey.independent
+def fit_lda(stats: DesignStats, request: Request) -> Fit:
+    design, found = stats.design, stats.moments
+    is_wide = len(stats.varying.basis) + design.classes > found.rows + 1
+    terms = stats.distinct if is_wide else stats.independent
     basis = terms.basis
 
     (sums,) = sum_chunks(design, basis.chunker, partial(_class_sums, design.classes))
     means = basis.project(sums)[:, 1:] / found.class_weights[:, None]
     priors = found.class_weights / found.weight
-    pooled = basis.project_gram(survey.gram)[1:, 1:] - (means.T * priors) @ means
+    pooled = basis.project_gram(stats.gram)[1:, 1:] - (means.T * priors) @ means
     variances, axes = np.linalg.eigh(pooled)
     is_flat = variances <= GRAM_RESOLUTION / 10 * max(variances.max(initial=0), 1)
     along_axes = means @ axes

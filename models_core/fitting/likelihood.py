@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.fitting.design_stats import Sample, Survey
+from models_core.fitting.design_stats import DesignStats, Sample
 from models_core.fitting.request import NO_PENALTY
 from models_core.fitting.scaled_start import scaled_start
 from models_core.matrix.design import Design
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.records.results import Penalty
 from models_core.solvers.losses import Binary, CrossEntropy, Firth, Multinomial
 from models_core.solvers.minimize import MAX_HESSIAN, minimize
@@ -30,8 +30,8 @@ SETTLED_MOVE = 0.5
 
 @dataclass(frozen=True)
 class Problem:
-    survey: Survey
-    basis: Basis
+    stats: DesignStats
+    basis: Standardizer
     penalty: Penalty
     positive: int | None
     """The class set against the rest, or None for multinomial."""
@@ -39,7 +39,7 @@ class Problem:
 
     @property
     def scores(self) -> int:
-        return self.survey.design.classes if self.positive is None else 1
+        return self.stats.design.classes if self.positive is None else 1
 
     @property
     def size(self) -> int:
@@ -51,15 +51,15 @@ class Problem:
 
     @cached_property
     def loss(self) -> CrossEntropy:
-        return self.loss_over(self.survey.design)
+        return self.loss_over(self.stats.design)
 
     @cached_property
     def objective(self) -> Objective:
-        l1, l2 = self.survey.strengths(self.basis, self.penalty)
+        l1, l2 = self.stats.strengths(self.basis, self.penalty)
         return Objective(self.loss, np.tile(l1, self.scores), np.tile(l2, self.scores))
 
     def loss_over(self, design: Design) -> CrossEntropy:
-        weight = self.survey.moments.weight
+        weight = self.stats.moments.weight
         if self.positive is None:
             # L2 alone keeps the classes' sum at 0 too. L1 does not: it moves their median there.
             is_level = (self.basis.kept == 0) | (self.penalty.l1 == 0)
@@ -81,7 +81,7 @@ class Minimum:
 
 def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
     """Newton's method, with as few Hessians over all the rows as the problem allows."""
-    objective, survey = problem.objective, problem.survey
+    objective, stats = problem.objective, problem.stats
     theta = np.zeros(problem.size) if start is None else start
     if problem.is_too_wide_for_newton:
         return Minimum(problem, minimize(objective, theta, run))
@@ -89,16 +89,16 @@ def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
         return Minimum(problem, newton(objective, theta, run, reuse=MIN_REUSE))
 
     # BFGS corrections do not carry over to L1, where a stale Hessian converges slowly.
-    is_costly = survey.moments.rows * problem.size**2 > CHEAP_HESSIAN and not problem.penalty.l1
+    is_costly = stats.moments.rows * problem.size**2 > CHEAP_HESSIAN and not problem.penalty.l1
     reuse = 2 + problem.size // PARAMETERS_PER_PASS if is_costly else 1
     guide = None
-    if start is None and is_costly and survey.is_nearly_uncorrelated:
+    if start is None and is_costly and stats.is_nearly_uncorrelated:
         # The identity is then a better guide than a sample's Gram matrix, noise and all.
         theta, guide = _start_if_uncorrelated(problem)
-    elif survey.sample:
-        return _guided_by_sample(problem, survey.sample, start, run, max(reuse, MIN_REUSE))
+    elif stats.sample:
+        return _guided_by_sample(problem, stats.sample, start, run, max(reuse, MIN_REUSE))
     elif start is None:
-        guide = _hessian_at_zero(problem, problem.basis.project_gram(survey.gram))
+        guide = _hessian_at_zero(problem, problem.basis.project_gram(stats.gram))
     return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
 
 
@@ -122,11 +122,11 @@ def _guided_by_sample(
 
 
 def _start_if_uncorrelated(problem: Problem) -> tuple[Floats, Curvature]:
-    survey, basis, loss = problem.survey, problem.basis, problem.loss
-    variances = (survey.varying.basis.scale / basis.scale)[basis.kept] ** 2
-    if not (isinstance(loss, Binary) and survey.intercept and survey.pilot):
+    stats, basis, loss = problem.stats, problem.basis, problem.loss
+    variances = (stats.varying.basis.scale / basis.scale)[basis.kept] ** 2
+    if not (isinstance(loss, Binary) and stats.intercept and stats.pilot):
         return np.zeros(problem.size), _hessian_at_zero(problem, np.diag(variances))
-    start, hessian = scaled_start(loss, problem.objective.l2, variances, survey.pilot.design)
+    start, hessian = scaled_start(loss, problem.objective.l2, variances, stats.pilot.design)
     return start, Curvature(hessian, problem.objective.l1)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import Notice
-from models_core.fitting.design_stats import Survey, Terms
+from models_core.fitting.design_stats import DesignStats, Terms
 from models_core.fitting.likelihood import Minimum, Problem, find_minimum
 from models_core.fitting.request import (
     NO_PENALTY,
@@ -43,19 +43,19 @@ def is_multinomial(classes: int, options: Options) -> bool:
     return classes > 2 and options.multiclass != "ovr"
 
 
-def fit_logistic(survey: Survey, request: Request) -> Fit:
+def fit_logistic(stats: DesignStats, request: Request) -> Fit:
     options = request.options
     if options.firth or request.penalty != NO_PENALTY:
-        return _fit(survey, request, request.penalty)
+        return _fit(stats, request, request.penalty)
 
-    probes, separating = _probe(survey, request)
+    probes, separating = _probe(stats, request)
     reusable = probes if request.leaves_all_to_auto else None
     if separating is None:
-        return _fit(survey, request, NO_PENALTY, reusable)
+        return _fit(stats, request, NO_PENALTY, reusable)
     if options.l2 is None:
-        fit, remedy = _fit(survey, request, FALLBACK), FELL_BACK
+        fit, remedy = _fit(stats, request, FALLBACK), FELL_BACK
     else:
-        fit, remedy = _fit(survey, replace(request, infer=False), NO_PENALTY, reusable), UNBOUNDED
+        fit, remedy = _fit(stats, replace(request, infer=False), NO_PENALTY, reusable), UNBOUNDED
         report = fit.convergence.model_copy(update={"converged": False, "reason": "separation"})
         fit = replace(fit, convergence=report, notices=[])
     return replace(
@@ -66,26 +66,28 @@ def fit_logistic(survey: Survey, request: Request) -> Fit:
     )
 
 
-def _problems(survey: Survey, options: Options, penalty: Penalty) -> tuple[Terms, list[Problem]]:
-    terms = survey.independent if penalty == NO_PENALTY else survey.distinct
-    basis = survey.balanced_basis(terms.basis, penalty)
-    classes = survey.design.classes
+def _problems(
+    stats: DesignStats, options: Options, penalty: Penalty
+) -> tuple[Terms, list[Problem]]:
+    terms = stats.independent if penalty == NO_PENALTY else stats.distinct
+    basis = stats.balanced_basis(terms.basis, penalty)
+    classes = stats.design.classes
     positives: Sequence[int | None] = range(classes) if classes > 2 else [1]
     if is_multinomial(classes, options):
         positives = [None]
-    return terms, [Problem(survey, basis, penalty, k, bool(options.firth)) for k in positives]
+    return terms, [Problem(stats, basis, penalty, k, bool(options.firth)) for k in positives]
 
 
-def _probe(survey: Survey, request: Request) -> tuple[list[Minimum] | None, list[int] | None]:
+def _probe(stats: DesignStats, request: Request) -> tuple[list[Minimum] | None, list[int] | None]:
     """Settle separation by Newton's method on its defaults, whatever solver was asked for."""
-    if separating := one_sided_levels(survey):
+    if separating := one_sided_levels(stats):
         return None, separating
     # A warm start may lie far out along a separating direction, where the signs have faded.
     plain = Request(Options(), request.seed, False, None, request.on_iteration)
     if not request.leaves_all_to_auto:
         plain = replace(plain, on_iteration=None)
     minima = []
-    for problem in _problems(survey, request.options, NO_PENALTY)[1]:
+    for problem in _problems(stats, request.options, NO_PENALTY)[1]:
         minimum, terms = examine(_solve(problem, plain))
         if terms is not None:
             return None, terms
@@ -94,10 +96,10 @@ def _probe(survey: Survey, request: Request) -> tuple[list[Minimum] | None, list
 
 
 def _solve(problem: Problem, request: Request) -> Minimum:
-    options, survey = request.options, problem.survey
+    options, stats = request.options, problem.stats
     if options.learning_rate:
-        problem = replace(problem, basis=survey.textbook_basis(problem.basis))
-    start = request.starting_point(problem.basis, score_count(survey.design))
+        problem = replace(problem, basis=stats.textbook_basis(problem.basis))
+    start = request.starting_point(problem.basis, score_count(stats.design))
     if start is not None and problem.positive is None and not problem.penalty.l1:
         start = start - start.mean(axis=0)
     if start is not None:
@@ -114,16 +116,16 @@ def _auto_run(problem: Problem, request: Request) -> Run:
     if problem.is_too_wide_for_newton:
         return start_run("lbfgs", request.options, request.on_iteration)
     run = start_run("newton", request.options, request.on_iteration)
-    if request.options.tolerance is None and problem.penalty != NO_PENALTY and problem.survey.pilot:
+    if request.options.tolerance is None and problem.penalty != NO_PENALTY and problem.stats.pilot:
         # The last step then starts within a hundredth of a standard error of the minimum.
-        run.tolerance = 0.01 / problem.survey.moments.rows**0.5
+        run.tolerance = 0.01 / problem.stats.moments.rows**0.5
     return run
 
 
 def _fit(
-    survey: Survey, request: Request, penalty: Penalty, minima: list[Minimum] | None = None
+    stats: DesignStats, request: Request, penalty: Penalty, minima: list[Minimum] | None = None
 ) -> Fit:
-    terms, problems = _problems(survey, request.options, penalty)
+    terms, problems = _problems(stats, request.options, penalty)
     minima = minima or [_solve(problem, request) for problem in problems]
     coefficients = np.vstack([_coefficients(minimum) for minimum in minima])
     report = _combined([minimum.solution.convergence for minimum in minima])
@@ -167,13 +169,13 @@ def _combined(reports: list[Convergence]) -> Convergence:
 
 def _with_deviance(fit: Fit, minimum: Minimum) -> Fit:
     problem, solution = minimum.problem, minimum.solution
-    found = problem.survey.moments
+    found = problem.stats.moments
     loss = (solution.convergence.cost or 0) - problem.objective.penalty(solution.theta)
     if problem.firth:
-        plain = Binary(problem.survey.design, problem.basis, found.weight, 1)
+        plain = Binary(problem.stats.design, problem.basis, found.weight, 1)
         loss = plain.value_and_gradient(solution.theta)[0]
     shares = found.class_weights / found.weight
-    null_loss = -shares @ np.log(shares) if problem.survey.intercept else np.log(len(shares))
+    null_loss = -shares @ np.log(shares) if problem.stats.intercept else np.log(len(shares))
     deviance = 2 * found.weight * loss
     parameters = (len(shares) - 1) * len(problem.basis)
     return replace(
@@ -205,7 +207,7 @@ def _with_standard_errors(fit: Fit, minima: list[Minimum], options: Options) -> 
 def _standard_errors(minimum: Minimum) -> list[Floats]:
     """A row for each score, or none where the information matrix is singular."""
     problem, hessian = minimum.problem, minimum.hessian
-    factor = cholesky(hessian * problem.survey.moments.weight)
+    factor = cholesky(hessian * problem.stats.moments.weight)
     if factor is None:
         return []
     roots = invert(factor).reshape(problem.scores, len(problem.basis), problem.size)

@@ -8,13 +8,13 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.errors import DataError, Notice
-from models_core.fitting.design_stats import Survey
+from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.perceptron_passes import Schedule, State
 from models_core.fitting.request import NOT_A_REGRESSION, Request, score_count
 from models_core.fitting.result import Fit
-from models_core.matrix.chunks import Chunk, Chunker, fold_chunks
+from models_core.matrix.chunks import Chunk, Chunker, reduce_chunks
 from models_core.matrix.design import Design
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.solvers.objective import Run
 
 RATE = 0.25
@@ -29,10 +29,10 @@ NEARLY_CLEAN = 0.02
 THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 
-def fit_perceptron(survey: Survey, request: Request) -> Fit:
-    design, terms = survey.design, survey.distinct
-    basis = _basis(survey, terms.basis)
-    state, run = _train(survey, basis, request)
+def fit_perceptron(stats: DesignStats, request: Request) -> Fit:
+    design, terms = stats.design, stats.distinct
+    basis = _basis(stats, terms.basis)
+    state, run = _train(stats, basis, request)
 
     is_clean = state.positives < 0
     averaged = state.weights - state.timed_changes / state.seen
@@ -40,7 +40,7 @@ def fit_perceptron(survey: Survey, request: Request) -> Fit:
     coefficients = basis.to_units(theta)
     if not np.isfinite(coefficients).all():
         raise DataError("diverged", "The weights overflowed. Use a smaller `learning_rate`.")
-    if is_clean.any() and survey.intercept:
+    if is_clean.any() and stats.intercept:
         positives = _positives(design)[is_clean]
         coefficients[is_clean, 0] += _tie_breaks(design, coefficients[is_clean], positives)
     return Fit(
@@ -54,8 +54,8 @@ def fit_perceptron(survey: Survey, request: Request) -> Fit:
     )
 
 
-def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
-    design, options, scores = survey.design, request.options, score_count(survey.design)
+def _train(stats: DesignStats, basis: Standardizer, request: Request) -> tuple[State, Run]:
+    design, options, scores = stats.design, request.options, score_count(stats.design)
     weights = np.zeros((scores, 1 + design.terms))
     if options.initial is not None:
         weights[:, basis.kept] = replace(request, start=None).starting_point(basis, scores)
@@ -64,7 +64,7 @@ def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
 
     factor = np.zeros(1 + design.terms)
     factor[basis.kept] = 1 / basis.scale[basis.kept]
-    rows, width = survey.moments.rows, design.dense_terms + survey.moments.categorical_columns + 2
+    rows, width = stats.moments.rows, design.dense_terms + stats.moments.categorical_columns + 2
     schedule = Schedule(rows, width, basis.center, factor, options.learning_rate or RATE)
 
     # Terms left out do not count, so that a useless column cannot change the model.
@@ -76,7 +76,7 @@ def _train(survey: Survey, basis: Basis, request: Request) -> tuple[State, Run]:
         passes = min(max(REPORT_CELLS // cells, 1), run.max_iterations - run.iterations)
         state, mistakes = design.blocks.in_one_place(partial(schedule.run, state, passes))
         for weight in mistakes:
-            run.record(weight / (survey.moments.weight * scores))
+            run.record(weight / (stats.moments.weight * scores))
         is_nearly_clean = np.mean(run.costs[-MIN_PASSES:]) < NEARLY_CLEAN
         if run.is_spent and is_nearly_clean and not options.max_iterations:
             run.max_iterations = min(THIN_MARGIN_CELLS // cells, THIN_MARGIN_PASSES)
@@ -92,10 +92,10 @@ def _positives(design: Design) -> Ints:
     return np.arange(design.classes)[-score_count(design) :]
 
 
-def _basis(survey: Survey, basis: Basis) -> Basis:
+def _basis(stats: DesignStats, basis: Standardizer) -> Standardizer:
     """Indicators stay 0 or 1: standardised, a rare level's one mistake would undo all the rest."""
-    basis = survey.textbook_basis(basis)
-    is_dense = np.arange(len(basis.scale)) <= survey.design.dense_terms
+    basis = stats.textbook_basis(basis)
+    is_dense = np.arange(len(basis.scale)) <= stats.design.dense_terms
     return replace(basis, center=basis.center * is_dense, scale=np.where(is_dense, basis.scale, 1))
 
 
@@ -106,7 +106,7 @@ def _tie_breaks(design: Design, coefficients: Floats, positives: Ints) -> Floats
     """
     work = partial(_closest_scores, coefficients, positives)
     closer: Callable[[Floats, Floats], Floats] = np.minimum
-    above, below = fold_chunks(design, Chunker.of(design), work, closer)
+    above, below = reduce_chunks(design, Chunker.of(design), work, closer)
     margin = 1e-6 * (above + below)
     return np.where(above == 0, 0, np.clip(0, margin - above, below - margin))
 

@@ -9,7 +9,7 @@ from models_core.arrays import Floats
 from models_core.errors import DataError, Notice
 from models_core.fitting.result import Fit
 from models_core.matrix.design import Design
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.records.options import Options
 from models_core.records.results import Convergence, OnIteration, Penalty
 
@@ -40,7 +40,7 @@ class Request:
         controls = (self.options.initial, self.options.max_iterations, self.options.tolerance)
         return self.solver == "auto" and controls == (None, None, None)
 
-    def starting_point(self, basis: Basis, scores: int) -> Floats | None:
+    def starting_point(self, basis: Standardizer, scores: int) -> Floats | None:
         """Scores × parameters, from the warm start or else `initial`, if there is either."""
         width = len(basis.scale)
         if self.start:
@@ -67,7 +67,7 @@ def score_count(design: Design) -> int:
     return design.classes if design.classes > 2 else 1
 
 
-def standard_errors(basis: Basis, root: Floats) -> Floats:
+def standard_errors(basis: Standardizer, root: Floats) -> Floats:
     """In the terms' own units, where θ has the covariance root × rootᵀ. NaN for terms left out."""
     errors = np.full(len(basis.scale), np.nan)
     errors[basis.kept] = np.linalg.norm(basis.to_units(root.T), axis=0)[basis.kept]

@@ -12,7 +12,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.matrix.chunks import Chunker
 from models_core.matrix.design import Design, DesignBlock
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.solvers.losses import Binary
 from models_core.solvers.newton import newton
 from models_core.solvers.objective import Objective, Run
@@ -34,7 +34,7 @@ def scaled_start(
     score = partial(_scored, loss.basis.chunker, loss.basis.for_chunks(direction))
     with pilot.blocks.derive(score).kept() as blocks:
         line = Design(blocks, 1, 0, pilot.classes, standardize=False)
-        basis = Basis(np.arange(2), np.zeros(2), np.ones(2), Chunker.of(line))
+        basis = Standardizer(np.arange(2), np.zeros(2), np.ones(2), Chunker.of(line))
         along = replace(loss, design=line, basis=basis)
         objective = Objective(along, np.zeros(2), l2 @ plane**2)
         found = newton(objective, np.zeros(2), Run("newton", STEPS, TOLERANCE, None)).theta

@@ -8,7 +8,7 @@ direction can exist beside such residuals (Stiemke's lemma). Large coefficients 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.fitting.design_stats import Survey
+from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.likelihood import SETTLED_MOVE, Minimum, Problem
 from models_core.solvers.factors import cholesky, damped_cholesky, solve
 from models_core.solvers.newton import newton
@@ -21,11 +21,11 @@ SECOND_LOOK_TOLERANCE = 1e-7
 NO_COST = 1e-6
 
 
-def one_sided_levels(survey: Survey) -> list[int]:
+def one_sided_levels(stats: DesignStats) -> list[int]:
     """Indicator terms whose rows lack a class: the commonest separation, and found with no fit."""
-    weights = survey.moments.level_weights
+    weights = stats.moments.level_weights
     is_one_sided = (weights == 0).any(axis=0) & (weights > 0).any(axis=0)
-    return list((survey.design.dense_terms + np.flatnonzero(is_one_sided)).tolist())
+    return list((stats.design.dense_terms + np.flatnonzero(is_one_sided)).tolist())
 
 
 def examine(minimum: Minimum) -> tuple[Minimum, list[int] | None]:

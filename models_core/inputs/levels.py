@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.data.table import Coded, fold, level_name
+from models_core.data.table import Coded, level_name, match_key
 from models_core.schema.predictor import CategoryInput
 
 RARE_COUNT = 5
@@ -60,7 +60,7 @@ class LevelCounts:
         """The names grouped by their folded form, each group's commonest first."""
         groups = defaultdict(list)
         for name in sorted(self.rows, key=lambda name: (-self.rows[name], name)):
-            groups[fold(name)].append(name)
+            groups[match_key(name)].append(name)
         return list(groups.values())
 
     def merged(self) -> Self:

@@ -155,18 +155,18 @@ class Chunker:
         return csr_array(cells, shape=(rows, 1 + self.indicator_terms))
 
 
-def fold_chunks(
+def reduce_chunks(
     design: Design, chunker: Chunker, work: Callable[[Chunk], R], combine: Callable[[R, R], R]
 ) -> R:
     """One pass over the rows."""
-    return design.blocks.fold(partial(_fold_block, chunker, work, combine), combine)
+    return design.blocks.aggregate(partial(_reduce_block, chunker, work, combine), combine)
 
 
 def sum_chunks(design: Design, chunker: Chunker, work: Callable[[Chunk], Sums]) -> Sums:
-    return fold_chunks(design, chunker, work, _add)
+    return reduce_chunks(design, chunker, work, _add)
 
 
-def _fold_block(
+def _reduce_block(
     chunker: Chunker, work: Callable[[Chunk], R], combine: Callable[[R, R], R], block: DesignBlock
 ) -> R:
     # An overflow shows as a non-finite result, which the caller can explain.

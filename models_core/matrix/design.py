@@ -43,7 +43,7 @@ class Design:
     """0 for regression. Otherwise at least 2, and each occurs in the rows."""
     standardize: bool
     """Whether penalties, gradient descent and the perceptron see the terms standardised."""
-    surveys: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    stats: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """What fits have learnt of these rows, so that a path of penalties learns it once."""
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.compiled.passes import Totals, column_totals
 from models_core.errors import DataError
-from models_core.matrix.chunks import Chunk, Chunker, fold_chunks, sum_chunks, weighted_gram
+from models_core.matrix.chunks import Chunk, Chunker, reduce_chunks, sum_chunks, weighted_gram
 from models_core.matrix.design import Design
 
 # Variation below this share of a term's size is rounding, as between 0.1 + 0.2 and 0.3.
@@ -57,7 +57,7 @@ class _Tally:
 def moments(design: Design) -> Moments:
     work = partial(_tally, max(design.classes, 1), design.indicator_terms)
     with np.errstate(all="ignore"):
-        tally = fold_chunks(design, Chunker.of(design).compiled(), work, _merge)
+        tally = reduce_chunks(design, Chunker.of(design).compiled(), work, _merge)
         is_finite = np.isfinite(tally.squares + tally.weight * tally.means**2).all()
     if not is_finite:
         raise DataError(

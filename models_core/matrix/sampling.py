@@ -45,7 +45,7 @@ def sample(design: Design, found: Moments, size: int, seed: int) -> Design:
     by_level = ROWS_PER_LEVEL / np.maximum(level_rows, ROWS_PER_LEVEL)
     spikes = _Spikes.of(found, size)
     work = partial(_draw, by_class, by_level if (by_level > chance).any() else None, spikes, seed)
-    pieces = design.blocks.fold(work, add)
+    pieces = design.blocks.aggregate(work, add)
     # Few and equal blocks, as a pass over them is short.
     ends = np.linspace(0, len(pieces), min(core_count(), len(pieces)) + 1).astype(int)
     joined = [_join(pieces[ends[at] : ends[at + 1]]) for at in range(len(ends) - 1)]

@@ -10,7 +10,7 @@ from models_core.matrix.chunks import Chunker
 
 
 @dataclass(frozen=True)
-class Basis:
+class Standardizer:
     """Parameters θ multiply (column − center) / scale, for the kept columns of [1, terms].
 
     The arrays have an entry for every column. Without the intercept, column 0, nothing is centred.
@@ -24,7 +24,7 @@ class Basis:
     def __len__(self) -> int:
         return len(self.kept)
 
-    def only(self, positions: Ints) -> "Basis":
+    def only(self, positions: Ints) -> "Standardizer":
         return replace(self, kept=self.kept[positions])
 
     def to_units(self, theta: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Judge:
+class Evaluator:
     """A model as block functions see it."""
 
     scorer: Scorer
@@ -58,7 +58,7 @@ class Judge:
         return Errors.of(self, rows) if is_regression else Outcomes.of(self, rows)
 
     def measure(self, blocks: Blocks[Rows]) -> Measured:
-        tally: Errors | Outcomes = blocks.fold(self.tally, add)
+        tally: Errors | Outcomes = blocks.aggregate(self.tally, add)
         return tally.measured(self)
 
 
@@ -73,11 +73,11 @@ class Errors:
     """Squared and absolute errors, of the model and then of the baseline."""
 
     @classmethod
-    def of(cls, judge: Judge, rows: Rows) -> Self:
+    def of(cls, evaluator: Evaluator, rows: Rows) -> Self:
         target, weight = rows.target, rows.total_weight
         if not len(target):
             return cls(0, 0.0, 0.0, 0.0, np.zeros(4))
-        errors = (target - judge.scores(rows)[:, 0], target - judge.prior[0])
+        errors = (target - evaluator.scores(rows)[:, 0], target - evaluator.prior[0])
         with np.errstate(over="ignore", invalid="ignore"):
             # Held within the range, the mean of a constant is that constant exactly.
             mean = float(np.clip(rows.total(target) / weight, target.min(), target.max()))
@@ -93,7 +93,7 @@ class Errors:
         rows, sums = self.rows + other.rows, self.sums + other.sums
         return type(self)(rows, weight, self.mean + step * share, spread, sums)
 
-    def measured(self, judge: Judge) -> Measured:
+    def measured(self, evaluator: Evaluator) -> Measured:
         def scores(
             squared: float, absolute: float, of: RegressionScores | None
         ) -> RegressionScores:
@@ -123,21 +123,21 @@ class Outcomes:
     """The weight of each of two classes, by how many of THRESHOLDS the probability reaches."""
 
     @classmethod
-    def of(cls, judge: Judge, rows: Rows) -> Self:
-        scorer, classes = judge.scorer, len(judge.prior)
-        scores, actual = judge.scores(rows), rows.target.astype(np.intp)
+    def of(cls, evaluator: Evaluator, rows: Rows) -> Self:
+        scorer, classes = evaluator.scorer, len(evaluator.prior)
+        scores, actual = evaluator.scores(rows), rows.target.astype(np.intp)
         chances = scorer.probabilities(scores) if scorer.predictor.has_probabilities else None
         predicted = scorer.class_indices(scores, None, chances)
         confusion = rows.totals_by(actual * classes + predicted, classes**2)
         by_threshold: Floats = np.zeros(0)
-        if judge.with_thresholds and chances is not None and classes == 2:
+        if evaluator.with_thresholds and chances is not None and classes == 2:
             reached = np.searchsorted(THRESHOLDS, chances[:, 1], side="right")
             by_threshold = rows.totals_by(2 * reached + actual, 2 * len(THRESHOLDS) + 2)
         return cls(
             len(actual),
             confusion.reshape(classes, classes),
             0.0 if chances is None else rows.total(log_losses(chances, rows.target)),
-            Ranking.of(_confidence(scorer, scores, chances), actual, rows.weight, judge.rows),
+            Ranking.of(_confidence(scorer, scores, chances), actual, rows.weight, evaluator.rows),
             np.zeros((0, 4)) if chances is None else _calibration(chances, rows),
             by_threshold.reshape(-1, 2),
         )
@@ -152,8 +152,8 @@ class Outcomes:
             self.by_threshold + other.by_threshold,
         )
 
-    def measured(self, judge: Judge) -> Measured:
-        predictor, totals = judge.scorer.predictor, self.confusion.sum(axis=1)
+    def measured(self, evaluator: Evaluator) -> Measured:
+        predictor, totals = evaluator.scorer.predictor, self.confusion.sum(axis=1)
         areas, curves = [], []
         for label, curve in zip(predictor.score_labels, self.ranking.curves(), strict=True):
             if curve and label is not None:
@@ -163,8 +163,8 @@ class Outcomes:
                     RocCurve(label=label, false_positive_rates=false, true_positive_rates=true)
                 )
         guesses = np.zeros_like(self.confusion)
-        guesses[:, judge.prior.argmax()] = totals
-        baseline_loss = -float(totals @ np.log(np.maximum(judge.prior, LEAST_PROBABILITY)))
+        guesses[:, evaluator.prior.argmax()] = totals
+        baseline_loss = -float(totals @ np.log(np.maximum(evaluator.prior, LEAST_PROBABILITY)))
         baseline = self._scores(guesses, baseline_loss, 0.5 if areas else None, None)
         loss = self.log_loss if predictor.has_probabilities else None
         scores = self._scores(self.confusion, loss, ratio(sum(areas), len(areas)), baseline)

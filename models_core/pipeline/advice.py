@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from models_core.errors import Notice, listing, quote
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.records.results import ClassificationScores, Metrics, RegressionScores, Scores
 
 RARE_ROWS = 20
@@ -32,7 +32,7 @@ FEWER_TERMS = (
 )
 
 
-def class_advice(data: Dataset, sketch: Sketch) -> Iterator[Notice]:
+def class_advice(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Notice]:
     classes, spec, sizes = data.classes, data.spec, data.split.sizes
     if classes is None:
         return
@@ -56,11 +56,11 @@ def class_advice(data: Dataset, sketch: Sketch) -> Iterator[Notice]:
         )
         yield Notice(code="class_not_tested", message=message, columns=columns)
 
-    if sketch.prior.max() >= DOMINANT_SHARE and spec.options.class_weight is None:
+    if fitted_inputs.prior.max() >= DOMINANT_SHARE and spec.options.class_weight is None:
         message = (
-            f"The classes are imbalanced: {quote(classes[sketch.prior.argmax()])} is "
-            f"{sketch.prior.max():.1%} of the rows, so accuracy flatters the model. Judge it by "
-            'recall and AUC, and consider `options.class_weight` "balanced".'
+            f"The classes are imbalanced: {quote(classes[fitted_inputs.prior.argmax()])} is "
+            f"{fitted_inputs.prior.max():.1%} of the rows, so accuracy flatters the model. "
+            'Judge it by recall and AUC, and consider `options.class_weight` "balanced".'
         )
         yield Notice(code="class_imbalance", message=message, columns=columns)
 

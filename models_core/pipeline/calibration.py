@@ -12,11 +12,11 @@ from models_core.data.splits import Part
 from models_core.features.rows import Rows
 from models_core.fitting.dispatch import fit
 from models_core.matrix.design import Design, DesignBlock
-from models_core.metrics.evaluator import Judge
-from models_core.pipeline.cross_validation import fold_sketches, for_each
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.metrics.evaluator import Evaluator
+from models_core.pipeline.cross_validation import fold_inputs, for_each
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.problem import prepare, threshold_of
-from models_core.pipeline.progress import Span
+from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 from models_core.schema.predictor import Calibration, Predictor
 from models_core.scoring.scorer import Scorer
@@ -27,25 +27,31 @@ MIN_ROWS_FOR_FOLDS = 20
 """In fewer, a fold's perceptron is so unlike the whole that its scores may point the wrong way."""
 
 
-def with_margin_scale(data: Dataset, sketch: Sketch, predictor: Predictor) -> Predictor:
-    judge = Judge(Scorer(predictor), sketch.prior, data.is_complete)
-    squares = data.rows(sketch.part, sketch.names).fold(partial(_sum_of_squares, judge), add)
-    scale = math.sqrt(squares / sketch.weight)
+def with_margin_scale(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor
+) -> Predictor:
+    evaluator = Evaluator(Scorer(predictor), fitted_inputs.prior, data.is_complete)
+    squares = data.rows(fitted_inputs.part, fitted_inputs.names).aggregate(
+        partial(_sum_of_squares, evaluator), add
+    )
+    scale = math.sqrt(squares / fitted_inputs.weight)
     return predictor.model_copy(update={"margin_scale": scale if 0 < scale < math.inf else 1.0})
 
 
-def _sum_of_squares(judge: Judge, rows: Rows) -> float:
+def _sum_of_squares(evaluator: Evaluator, rows: Rows) -> float:
     with np.errstate(over="ignore"):
-        return rows.total((judge.scores(rows) ** 2).mean(axis=1))
+        return rows.total((evaluator.scores(rows) ** 2).mean(axis=1))
 
 
-def calibrated(data: Dataset, sketch: Sketch, predictor: Predictor, span: Span) -> Predictor:
-    if data.split.count(sketch.part) < MIN_ROWS_FOR_FOLDS:
-        scored = _sample(data, sketch, sketch.part, predictor)
+def calibrated(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, progress: ProgressRange
+) -> Predictor:
+    if data.split.count(fitted_inputs.part) < MIN_ROWS_FOR_FOLDS:
+        scored = _sample(data, fitted_inputs, fitted_inputs.part, predictor)
     else:
-        folds = fold_sketches(data, sketch, "options.calibrate")
+        folds = fold_inputs(data, fitted_inputs, "options.calibrate")
         work = partial(_out_of_fold, data)
-        scored = np.concatenate(for_each(data, work, folds, span.begin("calibrating")))
+        scored = np.concatenate(for_each(data, work, folds, progress.begin("calibrating")))
     target, weight, scores = scored[:, 0], scored[:, 1], scored[:, 2:].T
     is_binary = len(scores) == 1
     lines = [_platt(row, target == at + is_binary, weight) for at, row in enumerate(scores)]
@@ -59,22 +65,22 @@ def calibrated(data: Dataset, sketch: Sketch, predictor: Predictor, span: Span) 
     )
 
 
-def _out_of_fold(data: Dataset, fold: Sketch) -> Floats:
+def _out_of_fold(data: Dataset, fold: FittedInputs) -> Floats:
     with prepare(data, fold) as problem:
         predictor = problem.predictor(problem.solve(data.spec.options))
     return _sample(data, fold, fold.part.complement(), with_margin_scale(data, fold, predictor))
 
 
-def _sample(data: Dataset, sketch: Sketch, part: Part, predictor: Predictor) -> Floats:
-    judge = Judge(Scorer(predictor), sketch.prior, data.is_complete)
+def _sample(data: Dataset, fitted_inputs: FittedInputs, part: Part, predictor: Predictor) -> Floats:
+    evaluator = Evaluator(Scorer(predictor), fitted_inputs.prior, data.is_complete)
     size = SAMPLE_CELLS // (len(predictor.intercepts) * data.split.folds)
-    return data.sample(part, sketch.names, size, partial(_scored, judge))
+    return data.sample(part, fitted_inputs.names, size, partial(_scored, evaluator))
 
 
-def _scored(judge: Judge, rows: Rows) -> Floats:
+def _scored(evaluator: Evaluator, rows: Rows) -> Floats:
     """Target, weight and scores, which are scaled because each fold's size is arbitrary."""
     weight = np.ones(len(rows.target)) if rows.weight is None else rows.weight
-    scores = judge.scores(rows) / judge.scorer.predictor.margin_scale
+    scores = evaluator.scores(rows) / evaluator.scorer.predictor.margin_scale
     return np.column_stack([rows.target, weight, scores])
 
 

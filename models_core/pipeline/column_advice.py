@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from models_core.arrays import Floats
 from models_core.errors import Notice, listing, quote
-from models_core.features.builder import Basis
+from models_core.features.builder import DesignBuilder
 from models_core.fitting.result import Fit
 from models_core.pipeline.diagnostics import Sample
 from models_core.schema.predictor import NumberInput, Predictor
@@ -54,16 +54,16 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
         yield Notice(code="target_leak", message=message, columns=columns)
 
 
-def fit_advice(fit: Fit, predictor: Predictor, basis: Basis) -> Iterator[Notice]:
+def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterator[Notice]:
     """What the algorithm found, by name. Only for a fit on the terms themselves."""
     names = predictor.coefficient_names()
 
     def terms(indices: Iterable[int]) -> list[str]:
-        return [names[at] for at in sorted(basis.order[list(indices)])]
+        return [names[at] for at in sorted(builder.order[list(indices)])]
 
     def columns(indices: Iterable[int]) -> list[str]:
-        encoded = [factor for at in indices for factor in basis.terms[basis.order[at]]]
-        return [predictor.inputs[at].name for at in np.unique(basis.encoder.owners[encoded])]
+        encoded = [factor for at in indices for factor in builder.terms[builder.order[at]]]
+        return [predictor.inputs[at].name for at in np.unique(builder.encoder.owners[encoded])]
 
     for notice in fit.notices:
         blamed = columns(fit.separating) if notice.code == "separation" else notice.columns
@@ -77,7 +77,7 @@ def fit_advice(fit: Fit, predictor: Predictor, basis: Basis) -> Iterator[Notice]
     if repeats := [at for at, sources in fit.dropped.items() if sources]:
         sources = {source for at in repeats for source in fit.dropped[at]}
         remedy = "Leave the redundant columns out of `features`."
-        if all(len(basis.terms[basis.order[at]]) > 1 for at in repeats):
+        if all(len(builder.terms[builder.order[at]]) > 1 for at in repeats):
             remedy = "The columns themselves all stay; only these products of them add nothing."
         message = (
             f"Dropped {listing(terms(repeats))}, with coefficient 0, as collinear with "

@@ -13,10 +13,10 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.features.builder import fitting_weight
 from models_core.features.rows import Rows
-from models_core.metrics.evaluator import Judge, log_losses
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.metrics.evaluator import Evaluator, log_losses
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.problem import class_weights
-from models_core.pipeline.progress import Span
+from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Algorithm
@@ -69,46 +69,52 @@ def for_trials(algorithm: Algorithm, options: Options) -> Options:
     return options.model_copy(update=dict.fromkeys(controls))
 
 
-def fold_sketches(data: Dataset, sketch: Sketch, option: str) -> list[Sketch]:
+def fold_inputs(data: Dataset, fitted_inputs: FittedInputs, option: str) -> list[FittedInputs]:
     """What each fold's fit may know. `option` is blamed if the rows are too few."""
-    parts = data.split.without_each_fold(sketch.part, option)
-    folds = data.blocks.side_by_side([partial(data.sketch, part) for part in parts])
-    return [fold.keeping(sketch.names) for fold in folds]
+    parts = data.split.without_each_fold(fitted_inputs.part, option)
+    folds = data.blocks.side_by_side([partial(data.fit_inputs, part) for part in parts])
+    return [fold.keeping(fitted_inputs.names) for fold in folds]
 
 
-def for_each(data: Dataset, work: Callable[[T], R], items: Sequence[T], span: Span) -> list[R]:
+def for_each(
+    data: Dataset, work: Callable[[T], R], items: Sequence[T], progress: ProgressRange
+) -> list[R]:
     """Independent fits, side by side, with their progress."""
 
     def run(at: int) -> R:
         result = work(items[at])
-        span.reach((at + 1) / len(items))
+        progress.reach((at + 1) / len(items))
         return result
 
     return data.blocks.side_by_side([partial(run, at) for at in range(len(items))])
 
 
-def held_out_losses(data: Dataset, fold: Sketch, predictors: Sequence[Predictor]) -> list[Loss]:
+def held_out_losses(
+    data: Dataset, fold: FittedInputs, predictors: Sequence[Predictor]
+) -> list[Loss]:
     """Of predictors fitted without the fold, in one pass over it."""
-    judges = [Judge(Scorer(predictor), fold.prior, data.is_complete) for predictor in predictors]
-    work = partial(_losses, judges, class_weights(data, fold))
-    return data.rows(fold.part.complement(), fold.names).fold(work, add_each)
+    evaluators = [
+        Evaluator(Scorer(predictor), fold.prior, data.is_complete) for predictor in predictors
+    ]
+    work = partial(_losses, evaluators, class_weights(data, fold))
+    return data.rows(fold.part.complement(), fold.names).aggregate(work, add_each)
 
 
 def add_each(first: list[Loss], second: list[Loss]) -> list[Loss]:
     return list(map(add, first, second))
 
 
-def _losses(judges: Sequence[Judge], weights: Floats | None, rows: Rows) -> list[Loss]:
+def _losses(evaluators: Sequence[Evaluator], weights: Floats | None, rows: Rows) -> list[Loss]:
     rows = Rows(rows.table, rows.target, fitting_weight(rows, weights), rows.serials)
     with np.errstate(over="ignore"):
         return [
             Loss(len(loss), rows.total_weight, rows.total(loss), rows.total(loss * loss))
-            for loss in (_row_losses(judge, rows) for judge in judges)
+            for loss in (_row_losses(evaluator, rows) for evaluator in evaluators)
         ]
 
 
-def _row_losses(judge: Judge, rows: Rows) -> Floats:
-    scorer, scores = judge.scorer, judge.scores(rows)
+def _row_losses(evaluator: Evaluator, rows: Rows) -> Floats:
+    scorer, scores = evaluator.scorer, evaluator.scores(rows)
     if scorer.predictor.classes is None:
         return (rows.target - scores[:, 0]) ** 2
     if scorer.predictor.has_probabilities:

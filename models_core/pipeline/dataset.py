@@ -14,7 +14,7 @@ from models_core.data.splits import EVERY_ROW, Part, Split
 from models_core.data.table import Coded, Label
 from models_core.features.encoding import LevelIndex, class_finder
 from models_core.features.rows import RawRows, Rows, label_key
-from models_core.pipeline.scan import Survey
+from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.tally import Tally
 from models_core.schema.predictor import CategoryInput, Input
 from models_core.schema.spec import Spec
@@ -58,7 +58,7 @@ class Selector:
 
 
 @dataclass(frozen=True)
-class Sketch:
+class FittedInputs:
     """What was learnt from a part before any fit."""
 
     part: Part
@@ -67,7 +67,7 @@ class Sketch:
     prior: Floats
     """The target's mean, or each class's share."""
 
-    def keeping(self, names: Sequence[str]) -> "Sketch":
+    def keeping(self, names: Sequence[str]) -> "FittedInputs":
         wanted = set(names)
         return replace(self, inputs=[column for column in self.inputs if column.name in wanted])
 
@@ -78,18 +78,18 @@ class Sketch:
 
 class Dataset:
     def __init__(
-        self, blocks: Blocks[RawRows], spec: Spec, survey: Survey, inputs: list[Input]
+        self, blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, inputs: list[Input]
     ) -> None:
         self.blocks = blocks
         self.spec = spec
-        self.classes: list[Label] | None = survey.classes() if spec.is_classifier else None
+        self.classes: list[Label] | None = scan.classes() if spec.is_classifier else None
         self._inputs = inputs
-        self._with_gaps = {column.name for column in inputs if survey.tally.missing(column.name)}
+        self._with_gaps = {column.name for column in inputs if scan.tally.missing(column.name)}
         self.is_complete = not self._with_gaps
 
         keys = [label_key(label) for label in self.classes or [""]]
-        counts = np.array([[strata[key] for key in keys] for _, strata in survey.strata])
-        starts = np.array([start for start, _ in survey.strata])
+        counts = np.array([[strata[key] for key in keys] for _, strata in scan.strata])
+        starts = np.array([start for start, _ in scan.strata])
         if (np.diff(starts) <= 0).any():
             raise ValueError("Each block's `start` must be the number of rows before it.")
         self._largest_block = int(counts.sum(axis=1).max())
@@ -111,7 +111,7 @@ class Dataset:
             return blocks
         return blocks.derive(*(partial(_piece, at, count) for at in range(count)))
 
-    def sketch(self, part: Part) -> Sketch:
+    def fit_inputs(self, part: Part) -> FittedInputs:
         """Means and levels from this part alone, so that no other row leaks into its fit."""
         # The mean of a column without gaps is never used, so such columns need not be read.
         varying = [
@@ -121,10 +121,10 @@ class Dataset:
             and (isinstance(column, CategoryInput) or column.name in self._with_gaps)
         ]
         work = partial(_tally, len(self.classes or []))
-        tally, totals = self.rows(part, varying).fold(work, _add_pairs)
+        tally, totals = self.rows(part, varying).aggregate(work, _add_pairs)
         fitted = {name: tally.input(name, name in self.spec.categorical) for name in varying}
         inputs = [fitted.get(column.name, column) for column in self._inputs]
-        return Sketch(part, inputs, float(totals[0]), totals[1:] / totals[0])
+        return FittedInputs(part, inputs, float(totals[0]), totals[1:] / totals[0])
 
     def sample(
         self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]
@@ -133,7 +133,7 @@ class Dataset:
         # Thinning first keeps each block's result small; the margin makes a shortfall all but
         # impossible, and even that would be the same for any blocks.
         share = (size + 6 * size**0.5 + 20) / self.split.count(part)
-        drawn = self.rows(part, names, share).fold(
+        drawn = self.rows(part, names, share).aggregate(
             partial(_draw, self.spec.seed, describe), _join_draws
         )
         return drawn[1][np.argsort(drawn[0])[:size]]

@@ -9,8 +9,8 @@ from models_core.arrays import Floats
 from models_core.data.splits import EVERY_ROW, TEST
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
-from models_core.metrics.evaluator import Judge
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.metrics.evaluator import Evaluator
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.schema.predictor import CategoryInput, Input
 
 SCORED_ROWS = 10_000
@@ -37,10 +37,10 @@ class Sample:
         }
 
 
-def draw_sample(data: Dataset, sketch: Sketch) -> Sample:
-    size = min(max(SAMPLE_CELLS // len(sketch.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
-    encoder = Encoder(sketch.inputs)
-    drawn = data.sample(EVERY_ROW, sketch.names, size, partial(_cells, encoder)).T
+def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> Sample:
+    size = min(max(SAMPLE_CELLS // len(fitted_inputs.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+    encoder = Encoder(fitted_inputs.inputs)
+    drawn = data.sample(EVERY_ROW, fitted_inputs.names, size, partial(_cells, encoder)).T
     return Sample([*encoder.numeric, *encoder.categorical], drawn[1:], drawn[0])
 
 
@@ -49,11 +49,13 @@ def _cells(encoder: Encoder, rows: Rows) -> Floats:
     return np.column_stack([rows.target, encoded.numbers, encoded.levels])
 
 
-def nonconformity(data: Dataset, judge: Judge) -> list[float]:
+def nonconformity(data: Dataset, evaluator: Evaluator) -> list[float]:
     """Of a sample of the test rows, sorted."""
-    names = judge.scorer.predictor.features
-    return sorted(data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, judge)).tolist())
+    names = evaluator.scorer.predictor.features
+    return sorted(
+        data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, evaluator)).tolist()
+    )
 
 
-def _nonconformity(judge: Judge, rows: Rows) -> Floats:
-    return judge.scorer.nonconformity(judge.scores(rows), rows.target)
+def _nonconformity(evaluator: Evaluator, rows: Rows) -> Floats:
+    return evaluator.scorer.nonconformity(evaluator.scores(rows), rows.target)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from models_core.data.blocks import Blocks
-from models_core.data.table import Coded, Table, fold
+from models_core.data.table import Coded, Table, match_key
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.encoding import UNSEEN, class_finder
 from models_core.features.rows import (
@@ -17,7 +17,7 @@ from models_core.features.rows import (
     unlabelled_notices,
     usable_rows,
 )
-from models_core.metrics.evaluator import Errors, Judge, Outcomes
+from models_core.metrics.evaluator import Errors, Evaluator, Outcomes
 from models_core.model import Model
 from models_core.records.results import Scores
 from models_core.schema.checks import no_rows
@@ -43,9 +43,9 @@ class Findings:
 
 def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[Notice]]:
     """The rows are weighted if they have the column that weighted the training."""
-    judge = Judge(model.scorer(), np.array(model.prior))
+    evaluator = Evaluator(model.scorer(), np.array(model.prior))
     spec = model.spec.model_copy(update={"features": model.predictor.features, "categorical": []})
-    found = as_blocks(data).fold(partial(_examine, judge, spec), add)
+    found = as_blocks(data).aggregate(partial(_examine, evaluator, spec), add)
     if not found.tally.rows:
         raise no_rows(spec)
     notices = unlabelled_notices(spec.target, found.unlabelled)
@@ -54,16 +54,16 @@ def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[No
             notices.append(
                 Notice(code=code, message=message.format(listing(columns)), columns=columns)
             )
-    return found.tally.measured(judge).scores, notices
+    return found.tally.measured(evaluator).scores, notices
 
 
-def _examine(judge: Judge, spec: Spec, table: Table) -> Findings:
-    if spec.weight is not None and fold(spec.weight) not in map(fold, table.names):
+def _examine(evaluator: Evaluator, spec: Spec, table: Table) -> Findings:
+    if spec.weight is not None and match_key(spec.weight) not in map(match_key, table.names):
         spec = spec.model_copy(update={"weight": None})
     raw = usable_rows(spec, (), table)
     # The model's own spelling of the names, which may differ from the table's in letter case.
-    features = raw.table.renamed(judge.scorer.predictor.features)
-    target, classes = raw.target, judge.scorer.predictor.classes
+    features = raw.table.renamed(evaluator.scorer.predictor.features)
+    target, classes = raw.target, evaluator.scorer.predictor.classes
     if isinstance(target, Coded):
         found = class_finder(classes or []).recode(target)
         if len(unknown := target.codes[found == UNSEEN]):
@@ -74,11 +74,11 @@ def _examine(judge: Judge, spec: Spec, table: Table) -> Findings:
             )
         target = found.astype(np.float64)
     rows = Rows(features, target, raw.weight, np.arange(len(features)))
-    return Findings(judge.tally(rows), raw.unlabelled, _gaps(judge, features))
+    return Findings(evaluator.tally(rows), raw.unlabelled, _gaps(evaluator, features))
 
 
-def _gaps(judge: Judge, table: Table) -> set[tuple[str, str]]:
-    encoder = judge.scorer.encoder
+def _gaps(evaluator: Evaluator, table: Table) -> set[tuple[str, str]]:
+    encoder = evaluator.scorer.encoder
     missing = np.isnan(table.matrix(encoder.number_names)).any(axis=0)
     unseen = (encoder.encode(table, complete=True).levels == UNSEEN).any(axis=0)
     return set(

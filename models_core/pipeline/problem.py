@@ -9,14 +9,14 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.data.splits import EVERY_ROW
-from models_core.features.builder import Basis, Projection, Projector
+from models_core.features.builder import DesignBuilder, Projection, Projector
 from models_core.features.encoding import class_finder
 from models_core.features.projections import nystrom, principal_components
 from models_core.fitting.dispatch import fit
 from models_core.fitting.result import Fit
 from models_core.matrix.design import Design
 from models_core.matrix.moments import covariance, moments
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.records.options import Options
 from models_core.records.results import OnIteration, PcaReport
 from models_core.schema.checks import invalid_initial
@@ -30,8 +30,8 @@ DEFAULT_THRESHOLD = 0.5
 @dataclass(frozen=True)
 class Problem:
     data: Dataset
-    sketch: Sketch
-    basis: Basis
+    fitted_inputs: FittedInputs
+    builder: DesignBuilder
     design: Design
     projection: Projection | None = None
     pca: PcaReport | None = None
@@ -62,17 +62,17 @@ class Problem:
         if self.projection:
             intercepts, coefficients = self.projection.unfold(intercepts, coefficients)
         else:
-            coefficients = coefficients[:, np.argsort(self.basis.order)]
+            coefficients = coefficients[:, np.argsort(self.builder.order)]
         is_binary = fitted.link == "logistic" and len(intercepts) == 1
         return Predictor(
-            inputs=self.sketch.inputs,
-            array_columns=self.sketch.names,
-            terms=self.basis.terms,
+            inputs=self.fitted_inputs.inputs,
+            array_columns=self.fitted_inputs.names,
+            terms=self.builder.terms,
             kernel=self.projection.kernel if self.projection else None,
             intercepts=intercepts.tolist(),
             coefficients=coefficients.tolist(),
             classes=self.data.classes,
-            link=fitted.link,  # type: ignore[arg-type]
+            link=fitted.link,
             threshold=threshold_of(self.data.spec.options) if is_binary else None,
         )
 
@@ -80,12 +80,12 @@ class Problem:
         """In the design's order of terms."""
         given = options.initial or []
         lengths = options.initial_lengths
-        terms = len(self.basis.terms)
+        terms = len(self.builder.terms)
         if lengths == {terms + 1}:
-            order = np.concatenate([[0], self.basis.order + 1])
+            order = np.concatenate([[0], self.builder.order + 1])
         elif not options.intercept and lengths == {terms}:
-            order = self.basis.order
-        elif self.sketch.part != EVERY_ROW:
+            order = self.builder.order
+        elif self.fitted_inputs.part != EVERY_ROW:
             # Some level occurs only in the rows held out.
             return None
         else:
@@ -98,54 +98,60 @@ def threshold_of(options: Options) -> float:
     return DEFAULT_THRESHOLD if options.threshold is None else options.threshold
 
 
-def class_weights(data: Dataset, sketch: Sketch) -> Floats | None:
+def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
     asked = data.spec.options.class_weight
     if asked is None or data.classes is None:
         return None
     if asked == "balanced":
-        return 1 / (len(data.classes) * sketch.prior)
+        return 1 / (len(data.classes) * fitted_inputs.prior)
     weights, finder = np.ones(len(data.classes)), class_finder(data.classes)
     weights[[finder.find(name) for name in asked]] = list(asked.values())
     return weights
 
 
 @contextmanager
-def prepare(data: Dataset, sketch: Sketch) -> Iterator[Problem]:
+def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
     transform = data.spec.transform
-    basis = Basis(sketch.inputs, transform, data.is_complete)
-    is_projected = bool(basis.terms and (transform.pca or transform.kernel))
-    is_expanded = is_projected or basis.has_products
+    builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
+    is_projected = bool(builder.terms and (transform.pca or transform.kernel))
+    is_expanded = is_projected or builder.has_products
     landmarks = transform.kernel.components if transform.kernel else 0
-    rows = data.pieces(sketch.part, sketch.names, is_expanded * max(len(basis.terms), landmarks))
-    weights = class_weights(data, sketch)
+    rows = data.pieces(
+        fitted_inputs.part, fitted_inputs.names, is_expanded * max(len(builder.terms), landmarks)
+    )
+    weights = class_weights(data, fitted_inputs)
     design = Design(
-        rows.derive(partial(basis.block, None if is_projected else weights)),
-        basis.dense_terms,
-        basis.indicator_terms,
+        rows.derive(partial(builder.block, None if is_projected else weights)),
+        builder.dense_terms,
+        builder.indicator_terms,
         len(data.classes or []),
         transform.standardize,
     )
-    projection, pca = _project(data, sketch, basis, design) if is_projected else (None, None)
+    projection, pca = (
+        _project(data, fitted_inputs, builder, design) if is_projected else (None, None)
+    )
     if projection:
-        blocks = rows.derive(partial(Projector(basis, projection).block, weights))
+        blocks = rows.derive(partial(Projector(builder, projection).block, weights))
         design = Design(blocks, projection.matrix.shape[1], 0, design.classes, standardize=False)
 
-    width = basis.dense_terms + len(basis.encoder.categorical) / 2 + 3
-    is_small = data.split.count(sketch.part) * width <= SMALL_DESIGN_CELLS
+    width = builder.dense_terms + len(builder.encoder.categorical) / 2 + 3
+    is_small = data.split.count(fitted_inputs.part) * width <= SMALL_DESIGN_CELLS
     with design.blocks.kept() if is_expanded or is_small else nullcontext(design.blocks) as blocks:
-        yield Problem(data, sketch, basis, replace(design, blocks=blocks), projection, pca)
+        yield Problem(data, fitted_inputs, builder, replace(design, blocks=blocks), projection, pca)
 
 
 def _project(
-    data: Dataset, sketch: Sketch, basis: Basis, design: Design
+    data: Dataset, fitted_inputs: FittedInputs, builder: DesignBuilder, design: Design
 ) -> tuple[Projection, PcaReport | None]:
     transform = data.spec.transform
-    back = np.argsort(basis.order)
+    back = np.argsort(builder.order)
     found = moments(design)
     means = found.means[back]
     scales = found.scales[back] if transform.standardize else np.ones_like(means)
     if kernel := transform.kernel:
-        rows = data.sample(sketch.part, sketch.names, kernel.components, basis.values)
+        rows = data.sample(
+            fitted_inputs.part, fitted_inputs.names, kernel.components, builder.values
+        )
         variance = float((found.variances[back] / scales**2).sum())
         return nystrom(kernel, rows, means * transform.standardize, scales, variance), None
     # Centring would bring in an intercept.

@@ -12,7 +12,7 @@ HALFWAY_ITERATION = 8
 
 
 @dataclass(frozen=True)
-class Span:
+class ProgressRange:
     """A stage, and the stretch of the whole job that it covers."""
 
     tell: Callable[[Progress], None]
@@ -20,12 +20,12 @@ class Span:
     low: float = 0.0
     high: float = 1.0
 
-    def divide(self, efforts: Sequence[float]) -> list["Span"]:
+    def divide(self, efforts: Sequence[float]) -> list["ProgressRange"]:
         scale = (self.high - self.low) / sum(efforts)
         edges = [self.low + scale * done for done in accumulate(efforts, initial=0.0)]
         return [replace(self, low=low, high=high) for low, high in pairwise(edges)]
 
-    def begin(self, stage: str) -> "Span":
+    def begin(self, stage: str) -> "ProgressRange":
         begun = replace(self, stage=stage)
         begun.reach(0.0)
         return begun
@@ -39,7 +39,7 @@ class Span:
         self.reach(share, iteration, cost if abs(cost) < float("inf") else None)
 
 
-def whole_job(on_progress: Callable[[Progress], None] | None) -> Span:
+def whole_job(on_progress: Callable[[Progress], None] | None) -> ProgressRange:
     """Its fraction never falls, though folds report from several threads in any order."""
     lock = threading.Lock()
     reached = 0.0
@@ -51,4 +51,4 @@ def whole_job(on_progress: Callable[[Progress], None] | None) -> Span:
                 reached = max(reached, progress.fraction)
                 on_progress(progress.model_copy(update={"fraction": reached}))
 
-    return Span(tell)
+    return ProgressRange(tell)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.inputs.ids import is_named_like_id
 from models_core.inputs.levels import LevelCounts
-from models_core.pipeline.scan import Survey
+from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.tally import MAX_COUNTED_LEVELS
 from models_core.schema.predictor import CategoryInput, Input
 from models_core.schema.spec import Spec
@@ -32,35 +32,37 @@ WHY_LEFT_OUT = {
 }
 
 
-def choose_inputs(spec: Spec, survey: Survey, dates: list[str]) -> tuple[list[Input], list[Notice]]:
-    _check_sizes(spec, survey)
+def choose_inputs(
+    spec: Spec, scan: ColumnScan, dates: list[str]
+) -> tuple[list[Input], list[Notice]]:
+    _check_sizes(spec, scan)
     inputs: list[Input] = []
     left_out = defaultdict(list, {"date_column": dates} if dates else {})
-    for at, name in enumerate(survey.names):
-        if code := _fault(spec, survey, name, at):
+    for at, name in enumerate(scan.names):
+        if code := _fault(spec, scan, name, at):
             left_out[code].append(name)
             continue
-        column = survey.tally.input(name, keep_rare=name in spec.categorical)
+        column = scan.tally.input(name, keep_rare=name in spec.categorical)
         if isinstance(column, CategoryInput) and len(column.levels) == 1:
             left_out["too_many_levels" if column.pooled else "constant_column"].append(name)
         else:
             inputs.append(column)
-    notices = [_left_out_notice(code, names, survey) for code, names in left_out.items()]
+    notices = [_left_out_notice(code, names, scan) for code, names in left_out.items()]
     if not inputs:
         reasons = " ".join(notice.message for notice in notices)
         raise DataError("no_features", f"No column is left to learn from. {reasons}")
-    return inputs, notices + _cleaning_notices(spec, survey, inputs)
+    return inputs, notices + _cleaning_notices(spec, scan, inputs)
 
 
-def _check_sizes(spec: Spec, survey: Survey) -> None:
-    numbers = survey.tally.numbers
+def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
+    numbers = scan.tally.numbers
     largest = LARGEST_TERM ** (1 / spec.transform.degree)
     too_large = [
         name
-        for name, at in survey.tally.positions.items()
+        for name, at in scan.tally.positions.items()
         if max(numbers.maximum[at], -numbers.minimum[at]) > largest
     ]
-    if survey.largest_target > LARGEST_TERM:
+    if scan.largest_target > LARGEST_TERM:
         too_large.append(spec.target)
     if too_large:
         raise DataError(
@@ -70,31 +72,31 @@ def _check_sizes(spec: Spec, survey: Survey) -> None:
         )
 
 
-def _fault(spec: Spec, survey: Survey, name: str, at: int) -> str | None:
+def _fault(spec: Spec, scan: ColumnScan, name: str, at: int) -> str | None:
     is_asked_for = name in spec.categorical or spec.features is not None
-    if name in survey.tally.positions:
-        fault = _number_fault(spec, survey, name, is_asked_for)
-    elif counts := survey.tally.levels[name]:
+    if name in scan.tally.positions:
+        fault = _number_fault(spec, scan, name, is_asked_for)
+    elif counts := scan.tally.levels[name]:
         fault = None if is_asked_for else _text_fault(name, counts)
     else:
         fault = "id_column" if is_named_like_id(name) else "too_many_levels"
-    first = survey.twins[at]
-    if not fault and first != at and not _fault(spec, survey, survey.names[first], first):
+    first = scan.twins[at]
+    if not fault and first != at and not _fault(spec, scan, scan.names[first], first):
         return "duplicate_column"
     return fault
 
 
-def _number_fault(spec: Spec, survey: Survey, name: str, is_asked_for: bool) -> str | None:
-    numbers, at = survey.tally.numbers, survey.tally.positions[name]
+def _number_fault(spec: Spec, scan: ColumnScan, name: str, is_asked_for: bool) -> str | None:
+    numbers, at = scan.tally.numbers, scan.tally.positions[name]
     low, high = numbers.minimum[at], numbers.maximum[at]
     # Without an intercept, a constant is the caller's own intercept.
     is_intercept = low == high != 0 and not spec.options.intercept
     if not low < high and not is_intercept:
         return "constant_column"
-    values = survey.id_values.get(name)
+    values = scan.id_values.get(name)
     if values is None or is_asked_for or (values % 1).any():
         return None
-    present = survey.rows - survey.tally.missing(name)
+    present = scan.rows - scan.tally.missing(name)
     return "id_column" if len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS) else None
 
 
@@ -110,25 +112,25 @@ def _text_fault(name: str, counts: LevelCounts) -> str | None:
     return "id_column" if is_unique and (present >= FEW_ROWS or is_named_like_id(name)) else None
 
 
-def _left_out_notice(code: str, names: list[str], survey: Survey) -> Notice:
+def _left_out_notice(code: str, names: list[str], scan: ColumnScan) -> Notice:
     message = WHY_LEFT_OUT[code].format(listing(names))
     if code == "duplicate_column":
-        twins = dict(zip(survey.names, survey.twins, strict=True))
-        message += f" ({listing([survey.names[twins[name]] for name in names])}). Keep only one."
+        twins = dict(zip(scan.names, scan.twins, strict=True))
+        message += f" ({listing([scan.names[twins[name]] for name in names])}). Keep only one."
     return Notice(code=code, message=message, columns=names)
 
 
-def _cleaning_notices(spec: Spec, survey: Survey, inputs: list[Input]) -> list[Notice]:
+def _cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
     notices = []
-    if gaps := {c.name: count for c in inputs if (count := survey.tally.missing(c.name))}:
+    if gaps := {c.name: count for c in inputs if (count := scan.tally.missing(c.name))}:
         message = (
             f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
             "by the column's mean. Fill them in if you know better values."
         )
         notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
 
-    counted = {spec.target: survey.label_counts} | {
-        column.name: counts for column in inputs if (counts := survey.tally.levels.get(column.name))
+    counted = {spec.target: scan.label_counts} | {
+        column.name: counts for column in inputs if (counts := scan.tally.levels.get(column.name))
     }
     variants = {
         name: groups[0]

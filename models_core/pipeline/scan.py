@@ -19,7 +19,7 @@ from models_core.schema.spec import Spec
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnScan:
     source_names: tuple[str, ...]
     names: tuple[str, ...]
     tally: Tally

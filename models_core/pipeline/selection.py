@@ -6,14 +6,14 @@ from typing import Literal
 from models_core.fitting.logistic import FALLBACK
 from models_core.pipeline.cross_validation import (
     Loss,
-    fold_sketches,
+    fold_inputs,
     for_each,
     for_trials,
     held_out_losses,
 )
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.problem import prepare
-from models_core.pipeline.progress import Span
+from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 from models_core.records.results import SelectionReport, SelectionStep
 from models_core.schema.spec import Algorithm
@@ -28,14 +28,16 @@ ROUNDING = 1e-12
 """In an exact fit the losses are rounding noise, which is this small beside a real loss."""
 
 
-def select(data: Dataset, sketch: Sketch, options: Options, span: Span) -> SelectionReport:
+def select(
+    data: Dataset, fitted_inputs: FittedInputs, options: Options, progress: ProgressRange
+) -> SelectionReport:
     """Drops the least useful column while the loss stays within one standard error of the best.
 
     Comparing with the best so far, not the latest, keeps small losses from adding up.
     """
-    folds = fold_sketches(data, sketch, "selection")
-    kept = sketch.names
-    rounds = span.begin("selecting").divide([1, *range(len(kept), 0, -1)])
+    folds = fold_inputs(data, fitted_inputs, "selection")
+    kept = fitted_inputs.names
+    rounds = progress.begin("selecting").divide([1, *range(len(kept), 0, -1)])
     options = _alike_for_all(data, folds, for_trials(data.spec.algorithm, options))
     cross_validate = partial(_cross_validate, data, folds, options)
     [full] = cross_validate([kept], rounds[0])
@@ -63,7 +65,7 @@ def select(data: Dataset, sketch: Sketch, options: Options, span: Span) -> Selec
     )
 
 
-def _alike_for_all(data: Dataset, folds: list[Sketch], options: Options) -> Options:
+def _alike_for_all(data: Dataset, folds: list[FittedInputs], options: Options) -> Options:
     """If all the columns separate some fold, every choice of them gets the fallback penalty.
 
     Otherwise a choice would be judged by whether it happens to be penalised. If all the columns
@@ -76,21 +78,25 @@ def _alike_for_all(data: Dataset, folds: list[Sketch], options: Options) -> Opti
     return options
 
 
-def _falls_back(data: Dataset, options: Options, fold: Sketch) -> bool:
+def _falls_back(data: Dataset, options: Options, fold: FittedInputs) -> bool:
     with prepare(data, fold) as problem:
         return problem.solve(options).penalty is not None
 
 
 def _cross_validate(
-    data: Dataset, folds: list[Sketch], options: Options, choices: list[list[str]], span: Span
+    data: Dataset,
+    folds: list[FittedInputs],
+    options: Options,
+    choices: list[list[str]],
+    progress: ProgressRange,
 ) -> list[Loss]:
     """The loss over all the folds for each choice of columns."""
-    sketches = [fold.keeping(names) for names in choices for fold in folds]
-    losses = for_each(data, partial(_loss, data, options), sketches, span)
+    candidates = [fold.keeping(names) for names in choices for fold in folds]
+    losses = for_each(data, partial(_loss, data, options), candidates, progress)
     return [sum(losses[at : at + len(folds)], Loss()) for at in range(0, len(losses), len(folds))]
 
 
-def _loss(data: Dataset, options: Options, fold: Sketch) -> Loss:
+def _loss(data: Dataset, options: Options, fold: FittedInputs) -> Loss:
     with prepare(data, fold) as problem:
         predictor = problem.predictor(problem.solve(options))
     return held_out_losses(data, fold, [predictor])[0]

@@ -14,12 +14,12 @@ from models_core.model import Model
 from models_core.pipeline.advice import class_advice, quality_advice
 from models_core.pipeline.calibration import MIN_ROWS_FOR_FOLDS
 from models_core.pipeline.column_advice import collinearity_advice, fit_advice, leak_advice
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.diagnostics import Sample, draw_sample, nonconformity
-from models_core.pipeline.partition_fit import Learnt, learn
-from models_core.pipeline.progress import Span, whole_job
+from models_core.pipeline.partition_fit import PartitionFit, learn
+from models_core.pipeline.progress import ProgressRange, whole_job
 from models_core.pipeline.roles import choose_inputs
-from models_core.pipeline.scan import Survey
+from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.summary import summarise, why_no_inference
 from models_core.records.options import Limits
 from models_core.records.results import Diagnostics, Metrics, Progress
@@ -57,10 +57,10 @@ def train(
     dates = _unused_dates(spec, profiles)
     usable = as_blocks(data).derive(partial(usable_rows, spec, dates))
     with one_blas_thread(), usable.kept() as blocks:
-        survey = blocks.fold(partial(Survey.of, spec, limits), add)
-        names = [profile.name for profile in profiles] or survey.source_names
+        scan = blocks.aggregate(partial(ColumnScan.of, spec, limits), add)
+        names = [profile.name for profile in profiles] or scan.source_names
         spec = match_columns(spec, names)
-        dataset, found = _open(blocks, spec, survey, limits, dates)
+        dataset, found = _open(blocks, spec, scan, limits, dates)
         model = _build(dataset, working)
     predictor = model.predictor
     if positional:
@@ -82,30 +82,32 @@ def _unused_dates(spec: Spec, profiles: Sequence[ColumnProfile]) -> list[str]:
 
 
 def _open(
-    blocks: Blocks[RawRows], spec: Spec, survey: Survey, limits: Limits, dates: list[str]
+    blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, limits: Limits, dates: list[str]
 ) -> tuple[Dataset, list[Notice]]:
-    if not survey.rows:
+    if not scan.rows:
         raise no_rows(spec)
     if spec.is_classifier:
-        check_classes(spec, survey.classes(), limits)
-        check_class_sizes(spec, len(survey.classes()), survey.rows)
-    inputs, notices = choose_inputs(spec, survey, dates)
+        check_classes(spec, scan.classes(), limits)
+        check_class_sizes(spec, len(scan.classes()), scan.rows)
+    inputs, notices = choose_inputs(spec, scan, dates)
     indicators = [len(c.levels) - 1 for c in inputs if isinstance(c, CategoryInput)]
     numbers = len(inputs) - len(indicators)
     check_width(spec, numbers, indicators, limits)
     check_components(spec, numbers, indicators)
-    notices = unlabelled_notices(spec.target, survey.unlabelled) + notices
-    return Dataset(blocks, spec, survey, inputs), notices
+    notices = unlabelled_notices(spec.target, scan.unlabelled) + notices
+    return Dataset(blocks, spec, scan, inputs), notices
 
 
-def _build(data: Dataset, span: Span) -> Model:
+def _build(data: Dataset, progress: ProgressRange) -> Model:
     spec, is_tested = data.spec, bool(data.split.count(TEST))
-    fitting, measuring, testing = span.divide([8, 1, 7 * is_tested])
-    sketch = data.sketch(EVERY_ROW)
-    served = learn(data, sketch, fitting.begin("fitting"), infer=not why_no_inference(spec))
+    fitting, measuring, testing = progress.divide([8, 1, 7 * is_tested])
+    fitted_inputs = data.fit_inputs(EVERY_ROW)
+    served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
-    own = served.judge(data, EVERY_ROW).measure(data.rows(EVERY_ROW, served.sketch.names))
-    sample = draw_sample(data, sketch)
+    own = served.evaluator(data, EVERY_ROW).measure(
+        data.rows(EVERY_ROW, served.fitted_inputs.names)
+    )
+    sample = draw_sample(data, fitted_inputs)
     test, held_out_scores, notices = _test(data, testing)
 
     metrics = Metrics(train=own.scores, test=test.scores if test else None)
@@ -114,10 +116,10 @@ def _build(data: Dataset, span: Span) -> Model:
         spec=spec,
         predictor=predictor,
         metrics=metrics,
-        prior=sketch.prior.tolist(),
+        prior=fitted_inputs.prior.tolist(),
         convergence=served.fit.convergence,
-        summary=summarise(spec, predictor, served.fit, served.basis.order),
-        warnings=[*_advice(data, sketch, served, sample, metrics), *notices],
+        summary=summarise(spec, predictor, served.fit, served.builder.order),
+        warnings=[*_advice(data, fitted_inputs, served, sample, metrics), *notices],
         penalty=served.fit.penalty,
         selection=served.selection,
         pca=served.pca,
@@ -132,32 +134,42 @@ def _build(data: Dataset, span: Span) -> Model:
     )
 
 
-def _test(data: Dataset, span: Span) -> tuple[Measured | None, list[float], list[Notice]]:
+def _test(
+    data: Dataset, progress: ProgressRange
+) -> tuple[Measured | None, list[float], list[Notice]]:
     """The whole method again, from the training rows alone, scored once on the test rows."""
     if not data.split.count(TEST):
         return None, [], []
     try:
-        learnt = learn(data, data.sketch(TRAIN), span.begin("testing"))
-        judge = learnt.judge(data, TEST)
-        return judge.measure(data.rows(TEST, learnt.sketch.names)), nonconformity(data, judge), []
+        partition_fit = learn(data, data.fit_inputs(TRAIN), progress.begin("testing"))
+        evaluator = partition_fit.evaluator(data, TEST)
+        return (
+            evaluator.measure(data.rows(TEST, partition_fit.fitted_inputs.names)),
+            nonconformity(data, evaluator),
+            [],
+        )
     except DataError as error:
         message = f"There are no test metrics, as the fit without the test rows failed. {error}"
         return None, [], [Notice(code="not_tested", message=message)]
 
 
 def _advice(
-    data: Dataset, sketch: Sketch, served: Learnt, sample: Sample, metrics: Metrics
+    data: Dataset,
+    fitted_inputs: FittedInputs,
+    served: PartitionFit,
+    sample: Sample,
+    metrics: Metrics,
 ) -> Iterator[Notice]:
     spec, predictor = data.spec, served.predictor
     yield from leak_advice(spec, sample)
     if spec.transform.pca or spec.transform.kernel:
         yield from served.fit.notices
     else:
-        found = list(fit_advice(served.fit, predictor, served.basis))
+        found = list(fit_advice(served.fit, predictor, served.builder))
         yield from found
         told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
         yield from collinearity_advice(sample, set(predictor.features) - told)
-    yield from class_advice(data, sketch)
+    yield from class_advice(data, fitted_inputs)
     terms = int(served.fit.coefficients.any(axis=0).sum())
     yield from quality_advice(metrics, spec.target, terms)
     if spec.options.calibrate and metrics.train.rows < MIN_ROWS_FOR_FOLDS:

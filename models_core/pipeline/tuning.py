@@ -9,14 +9,14 @@ from models_core.matrix.moments import moments
 from models_core.pipeline.cross_validation import (
     Loss,
     add_each,
-    fold_sketches,
+    fold_inputs,
     for_each,
     for_trials,
     held_out_losses,
 )
-from models_core.pipeline.dataset import Dataset, Sketch
+from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.problem import prepare
-from models_core.pipeline.progress import Span
+from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 
 GRID_POINTS = 20
@@ -24,27 +24,29 @@ WEAKEST_L1 = 1e-4
 """As a share of the strength that zeroes every term."""
 
 
-def tune(data: Dataset, sketch: Sketch, span: Span) -> Options:
+def tune(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Options:
     """The options with numbers for "auto". Given both, `l1` is chosen first, without `l2`."""
     options = data.spec.options
     wanted = [name for name in ("l1", "l2") if getattr(options, name) == "auto"]
     if not wanted:
         return options
     options = options.model_copy(update=dict.fromkeys(wanted, 0.0))
-    folds = fold_sketches(data, sketch, f"options.{wanted[0]}")
-    for name, stretch in zip(wanted, span.divide([1] * len(wanted)), strict=True):
+    folds = fold_inputs(data, fitted_inputs, f"options.{wanted[0]}")
+    for name, stretch in zip(wanted, progress.divide([1] * len(wanted)), strict=True):
         grid = [
             options.model_copy(update={name: strength})
-            for strength in _strengths(data, sketch, options, name)
+            for strength in _strengths(data, fitted_inputs, options, name)
         ]
         paths = for_each(data, partial(_path, data, grid), folds, stretch.begin("tuning"))
         options = grid[int(np.argmin([loss.mean for loss in reduce(add_each, paths)]))]
     return options
 
 
-def _strengths(data: Dataset, sketch: Sketch, options: Options, name: str) -> list[float]:
+def _strengths(
+    data: Dataset, fitted_inputs: FittedInputs, options: Options, name: str
+) -> list[float]:
     """From strongest to weakest, so that a tie goes to the simpler model."""
-    with prepare(data, sketch) as problem:
+    with prepare(data, fitted_inputs) as problem:
         design = problem.design
         if name == "l1":
             strongest = largest_l1(design, data.spec.algorithm, options) or 1.0
@@ -56,12 +58,14 @@ def _strengths(data: Dataset, sketch: Sketch, options: Options, name: str) -> li
                 variances = np.ones(1)
             # A term is halved when l2 is about its sum of squares.
             strongest = 10 * found.weight * variances.max()
-            weakest = 1e-3 * found.weight / data.split.count(sketch.part) * np.median(variances)
+            weakest = (
+                1e-3 * found.weight / data.split.count(fitted_inputs.part) * np.median(variances)
+            )
     # Rounded, so that the last bits of a sum over blocks cannot show.
     return [float(f"{value:.4g}") for value in np.geomspace(strongest, weakest, GRID_POINTS)]
 
 
-def _path(data: Dataset, grid: list[Options], fold: Sketch) -> list[Loss]:
+def _path(data: Dataset, grid: list[Options], fold: FittedInputs) -> list[Loss]:
     predictors, fitted = [], None
     with prepare(data, fold) as problem:
         for options in grid:

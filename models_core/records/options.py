@@ -1,4 +1,4 @@
-"""The parts of a request. Null is "not given": the default depends on the algorithm or the data."""
+"""The options of a fit. Null is "not given": the default depends on the algorithm or the data."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -19,24 +19,6 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
-
-
-class Kernel(Strict):
-    type: Literal["rbf", "polynomial"]
-    components: int = Field(100, ge=1)
-    """How many training rows serve as landmarks."""
-    gamma: float | None = Field(None, gt=0)
-    degree: int | None = Field(None, ge=1, le=10)
-    """For the polynomial kernel; 3 by default."""
-
-
-class Transform(Strict):
-    standardize: bool = True
-    degree: int = Field(1, ge=1, le=20)
-    interactions_only: bool = False
-    pca: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, le=1)] | None = None
-    """A count of components, or the share of variance to keep."""
-    kernel: Kernel | None = None
 
 
 class Options(Strict):
@@ -67,15 +49,6 @@ class Options(Strict):
         """Of `initial`, or of its lists where it has one for each class."""
         given = self.initial or []
         return {len(row) for row in given if isinstance(row, list)} or {len(given)}
-
-
-class Selection(Strict):
-    method: Literal["leave_one_out"]
-
-
-class Validation(Strict):
-    test_fraction: float = Field(0.2, ge=0, lt=1)
-    folds: int = Field(5, ge=2, le=20)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from models_core.data.table import ColumnProfile, Label, fold, level_name
+from models_core.data.table import ColumnProfile, Label, level_name, match_key
 from models_core.errors import DataError, listing, quote
 from models_core.features.encoding import UNSEEN, class_finder
 from models_core.features.terms import count_terms
@@ -61,10 +61,10 @@ def _check_terms(spec: Spec, features: Sequence[ColumnProfile], limits: Limits, 
 
 def match_columns(spec: Spec, names: Sequence[str]) -> Spec:
     """The spec with its columns spelled as in `names`."""
-    spellings = {fold(name): name for name in names} | {name: name for name in names}
+    spellings = {match_key(name): name for name in names} | {name: name for name in names}
 
     def match(name: str, field: str) -> str:
-        found = spellings.get(name, spellings.get(fold(name)))
+        found = spellings.get(name, spellings.get(match_key(name)))
         if found is None:
             raise DataError(
                 "unknown_column",
@@ -125,7 +125,7 @@ def _check_target(spec: Spec, target: ColumnProfile, limits: Limits, rows: int) 
     if spec.weight is None and target.distinct and rows:
         check_class_sizes(spec, target.distinct, rows - target.missing)
     if len(labels) == target.distinct:
-        check_classes(spec, list({fold(level_name(x)): x for x in labels}.values()), limits)
+        check_classes(spec, list({match_key(level_name(x)): x for x in labels}.values()), limits)
     elif spec.weight is None and target.type == "number" and target.distinct:
         check_class_count(spec, target.distinct, limits)
 

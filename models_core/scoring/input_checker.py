@@ -11,7 +11,7 @@ LISTED_ROWS = 20
 NAMED_COLUMNS = 3
 
 
-class Screen:
+class InputChecker:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         lows = np.array([column.minimum for column in encoder.numeric])

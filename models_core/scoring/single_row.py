@@ -12,7 +12,7 @@ import numpy as np
 
 from models_core.data.table import Label
 from models_core.schema.predictor import Predictor
-from models_core.scoring.input_checker import Screen
+from models_core.scoring.input_checker import InputChecker
 from models_core.scoring.scorer import Scorer
 
 _NUMBER_TYPES = {int, float}
@@ -28,11 +28,11 @@ _Row = tuple[tuple[float, ...], list[list[float]]]
 """A row's numbers, and what each of its categories adds to each score."""
 
 
-class CleanRows:
-    def __init__(self, scorer: Scorer, screen: Screen, largest_score: float) -> None:
+class SingleRowScorer:
+    def __init__(self, scorer: Scorer, checker: InputChecker, largest_score: float) -> None:
         predictor, encoder = scorer.predictor, scorer.encoder
         self._scorer = scorer
-        self._lows, self._highs = screen.lows.tolist(), screen.highs.tolist()
+        self._lows, self._highs = checker.lows.tolist(), checker.highs.tolist()
         self._intercepts = predictor.intercepts
         self._count = len(encoder.numeric)
         self._width = len(predictor.array_columns)
@@ -52,15 +52,15 @@ class CleanRows:
         self._doubt = ROUNDING * (1 + largest_score)
 
     @classmethod
-    def of(cls, scorer: Scorer, screen: Screen) -> "CleanRows | None":
+    def of(cls, scorer: Scorer, checker: InputChecker) -> "SingleRowScorer | None":
         """None unless the score is a sum over the inputs that no clean row can overflow."""
         if not scorer.is_additive or not scorer.predictor.inputs:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
-            farthest = np.maximum(np.abs(screen.lows), np.abs(screen.highs))
+            farthest = np.maximum(np.abs(checker.lows), np.abs(checker.highs))
             bound = farthest @ np.abs(scorer.number_weights) + np.abs(scorer.intercepts)
             bound += sum(np.abs(weights).max() for weights in scorer.level_weights)
-        return cls(scorer, screen, float(bound.max())) if (bound < SAFELY_FINITE).all() else None
+        return cls(scorer, checker, float(bound.max())) if (bound < SAFELY_FINITE).all() else None
 
     def answer(self, rows: list[Any], with_probabilities: bool) -> Answers | None:
         """For rows that are all objects or all arrays, as they come from JSON."""

@@ -7,9 +7,9 @@ from functools import partial, reduce
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.matrix.chunks import Chunk, Chunker, Sums, fold_chunks, sum_chunks
+from models_core.matrix.chunks import Chunk, Chunker, Sums, reduce_chunks, sum_chunks
 from models_core.matrix.design import Design, DesignBlock
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.solvers import doubled
 from models_core.solvers.doubled import Doubled
 from models_core.solvers.factors import solve, triangle
@@ -19,20 +19,20 @@ SETTLED = 1e-13
 DOUBLED_CHUNK_CELLS = 1 << 15
 
 
-def blocked_qr(design: Design, basis: Basis) -> Floats:
+def blocked_qr(design: Design, basis: Standardizer) -> Floats:
     """R of the weighted, standardised columns. Stacked triangles have their rows' triangle."""
-    return fold_chunks(design, basis.chunker, partial(_chunk_triangle, basis), stacked_triangle)
+    return reduce_chunks(design, basis.chunker, partial(_chunk_triangle, basis), stacked_triangle)
 
 
 def stacked_triangle(upper: Floats, lower: Floats) -> Floats:
     return triangle(np.vstack([upper, lower]))
 
 
-def _chunk_triangle(basis: Basis, chunk: Chunk) -> Floats:
+def _chunk_triangle(basis: Standardizer, chunk: Chunk) -> Floats:
     return triangle(basis.project(chunk.matrix(chunk.weight)))
 
 
-def squared_lengths(design: Design, basis: Basis, combinations: Floats) -> Floats:
+def squared_lengths(design: Design, basis: Standardizer, combinations: Floats) -> Floats:
     """Σ w (θ·x)² for each row θ of `combinations`."""
     work = partial(_squared_lengths, basis.for_chunks(combinations))
     return sum_chunks(design, basis.chunker, work)[0]
@@ -47,7 +47,7 @@ class NormalEquations:
     """(XᵀWX / m + diag(l2)) θ = XᵀWy / m, whose matrix is RᵀR for the `factor` R."""
 
     design: Design
-    basis: Basis
+    basis: Standardizer
     weight: float
     l2: Floats
     factor: Floats
@@ -71,7 +71,7 @@ class NormalEquations:
         chunker = Chunker(self.design.indicator_terms, rows, None)
         for _ in range(MAX_REFINEMENTS):
             work: Callable[[DesignBlock], Doubled] = partial(_doubled_sums, chunker, coefficients)
-            totals = self.design.blocks.fold(work, doubled.add)[0] / self.weight
+            totals = self.design.blocks.aggregate(work, doubled.add)[0] / self.weight
             theta = self.basis.from_units(coefficients[0][None])[0]
             sums = self.basis.project(totals[:-1], shifted=False)
             step, squares = self._correction(theta, float(totals[-1]), sums)

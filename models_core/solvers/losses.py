@@ -14,12 +14,12 @@ from models_core.matrix.chunks import (
     MIN_CHUNK_ROWS,
     Chunk,
     Sums,
-    fold_chunks,
+    reduce_chunks,
     sum_chunks,
     weighted_gram,
 )
 from models_core.matrix.design import Design
-from models_core.matrix.standardizer import Basis
+from models_core.matrix.standardizer import Standardizer
 from models_core.solvers.factors import cholesky, invert
 
 
@@ -51,7 +51,7 @@ class SquaredError:
 @dataclass(frozen=True)
 class CrossEntropy(ABC):
     design: Design
-    basis: Basis
+    basis: Standardizer
     weight: float
     """Of all the rows."""
 
@@ -76,7 +76,7 @@ class CrossEntropy(ABC):
     def largest_move(self, step: Floats) -> float:
         """The most that a step changes the log odds between two classes, in any row."""
         work = partial(_largest_move, self._coefficients(step))
-        return fold_chunks(self.design, self.basis.chunker, work, max)
+        return reduce_chunks(self.design, self.basis.chunker, work, max)
 
     def _coefficients(self, theta: Floats) -> Floats:
         return self.basis.for_chunks(theta.reshape(self.scores, len(self.basis)))

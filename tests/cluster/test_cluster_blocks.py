@@ -43,7 +43,7 @@ def reads(log):
 def test_results_are_combined_in_block_order(cluster, count):
     with open_on(cluster, numbered(count)) as blocks:
         assert list(blocks.map(lambda block: block[0])) == list(range(count))
-        assert blocks.fold(lambda block: [block[0]], operator.add) == list(range(count))
+        assert blocks.aggregate(lambda block: [block[0]], operator.add) == list(range(count))
 
 
 def test_each_step_of_a_derivation_makes_a_block(cluster):
@@ -58,7 +58,9 @@ def test_functions_may_carry_large_arrays(cluster):
     ones = np.ones(100_000)
     with open_on(cluster, numbered(30)) as blocks:
         shifted = blocks.derive(lambda block: block + ones.sum())
-        assert shifted.fold(lambda block: block[0] - ones.sum(), operator.add) == sum(range(30))
+        assert shifted.aggregate(lambda block: block[0] - ones.sum(), operator.add) == sum(
+            range(30)
+        )
 
 
 def test_workers_read_kept_blocks_once_and_share_the_work(cluster, tmp_path):
@@ -72,7 +74,7 @@ def test_workers_read_kept_blocks_once_and_share_the_work(cluster, tmp_path):
 def test_leaving_kept_frees_the_workers(cluster):
     with open_on(cluster, numbered(9)) as blocks:
         with blocks.kept() as kept:
-            kept.fold(len, operator.add)
+            kept.aggregate(len, operator.add)
             assert cluster.tasks_held() > 0
         wait_until(lambda: cluster.tasks_held() == 0)
 
@@ -81,7 +83,7 @@ def test_blocks_beyond_the_workers_memory_are_read_again(cluster, tmp_path):
     def blocks_held(log):
         with open_on(cluster, logged(25, log, megabytes=100)) as blocks, blocks.kept() as kept:
             for _ in range(3):
-                assert kept.fold(len, operator.add) == 25 * 10**8
+                assert kept.aggregate(len, operator.add) == 25 * 10**8
         wait_until(lambda: cluster.tasks_held() == 0)
         return sum(count == 1 for count in reads(log).values())
 
@@ -108,7 +110,7 @@ def test_fits_run_side_by_side(cluster):
 
     def fit(blocks, factor):
         all_started.wait()
-        return blocks.fold(lambda block: factor * block[0], operator.add)
+        return blocks.aggregate(lambda block: factor * block[0], operator.add)
 
     with open_on(cluster, numbered(5)) as blocks:
         assert blocks.side_by_side([partial(fit, blocks, k) for k in (1, 2, 3)]) == [10, 20, 30]
@@ -119,7 +121,7 @@ def test_a_fault_in_the_data_stays_one(cluster):
         raise DataError("negative_weight", "Row 3 has a negative weight.")
 
     with open_on(cluster, numbered(4)) as blocks, pytest.raises(DataError, match="Row 3") as caught:
-        blocks.fold(refuse, operator.add)
+        blocks.aggregate(refuse, operator.add)
     assert caught.value.code == "negative_weight"
 
 
@@ -128,7 +130,7 @@ def test_a_dataset_that_workers_cannot_read_names_the_setting_and_no_path(cluste
         open_on(cluster, [(tmp_path / "absent.parquet").read_bytes]) as blocks,
         pytest.raises(ClusterUnavailable, match="LINSERVE_DATASET_URL") as caught,
     ):
-        blocks.fold(len, operator.add)
+        blocks.aggregate(len, operator.add)
     assert "absent" not in str(caught.value)
 
 

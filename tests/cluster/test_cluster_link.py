@@ -39,10 +39,10 @@ def test_a_cluster_without_workers(tmp_path):
 
 def test_a_scheduler_that_hangs(tmp_path):
     with Cluster(tmp_path, workers=1) as cluster, open_at(cluster.address, 4) as blocks:
-        assert blocks.fold(len, operator.add) == 12
+        assert blocks.aggregate(len, operator.add) == 12
         os.kill(cluster.scheduler.pid, signal.SIGSTOP)
         with pytest.raises(ClusterUnavailable, match="scheduler was lost"):
-            blocks.fold(len, operator.add)
+            blocks.aggregate(len, operator.add)
         cluster.scheduler.kill()
 
 

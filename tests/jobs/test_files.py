@@ -100,8 +100,8 @@ def test_the_files_of_another_database_are_spared(database, files, sweep):
 def test_scratch_is_swept_once_its_owner_is_killed(files, sweep):
     script = """
 import pathlib, sys
-from app.storage.locked_folders import held_folder
-with held_folder(pathlib.Path(sys.argv[1])) as folder:
+from app.storage.locked_folders import locked_folder
+with locked_folder(pathlib.Path(sys.argv[1])) as folder:
     (folder / "upload").touch()
     print(flush=True)
     input()

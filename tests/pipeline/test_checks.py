@@ -37,7 +37,7 @@ def test_the_public_surface():
 
 def test_checking_and_scoring_load_no_heavy_library():
     code = (
-        "import sys, models_core, models_core.checks, models_core.evaluation.evaluate;"
+        "import sys, models_core, models_core.schema.checks, models_core.pipeline.evaluate;"
         "sys.exit(bool({'scipy', 'numba'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0

@@ -15,8 +15,8 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from models_core import Model, Table
 from models_core.features.expansion import Products
 from models_core.features.terms import count_terms, list_terms
-from models_core.records.options import Transform
 from models_core.schema.predictor import CategoryInput, NumberInput
+from models_core.schema.spec import Transform
 from tests.pipeline.support import coefficients, customers, fitted, named, predict, refusal
 
 

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 from app.errors import Refusal
-from app.processes.pool import Chores
+from app.processes.pool import ProcessPool
 from app.services.cache import ModelCache, bytes_held
 from app.services.context import Context
 from app.services.scoring import ServedModel
@@ -24,7 +24,9 @@ def open_cache(server):
 
     def opened(**given):
         settings = Settings(data_dir=server.data_dir, **given)
-        contexts.append(Context(settings, Database(settings), DatasetFiles(settings), Chores()))
+        contexts.append(
+            Context(settings, Database(settings), DatasetFiles(settings), ProcessPool())
+        )
         return ModelCache(contexts[-1])
 
     yield opened

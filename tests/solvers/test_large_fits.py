@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from models_core.fitting.design_stats import Survey
+from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.dispatch import fit
 from models_core.records.options import Options
 from tests.solvers.designs import Data, codes_of, parameters, sample
@@ -72,7 +72,7 @@ def test_auto_agrees_with_full_newton(variant, classes, options):
 @pytest.mark.parametrize("variant", ["plain", "sorted", "rare level", "rare flag", "rare class"])
 def test_the_sample_serves_and_saves_passes(variant):
     data = VARIANTS[variant](plain())
-    assert Survey(data.design, intercept=True, seed=0).sample is not None
+    assert DesignStats(data.design, intercept=True, seed=0).sample is not None
     assert data.fit().convergence.iterations <= 7
 
 
@@ -83,7 +83,9 @@ def test_many_terms_skip_the_hessian_only_if_uncorrelated(twist):
     if twist != "none":
         dense[:, 1] = dense[:, 0] + 0.01 * dense[:, 1] * (twist == "twins")
     data = Data(dense, dense[:, :20].sum(axis=1) + 3 * random.logistic(size=8_000) > 0, 2)
-    assert Survey(data.design, intercept=True, seed=0).is_nearly_uncorrelated == (twist == "none")
+    assert DesignStats(data.design, intercept=True, seed=0).is_nearly_uncorrelated == (
+        twist == "none"
+    )
     fast, full = data.fit(l2=0.01), data.fit(solver="newton", l2=0.01)
     assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-8)
     assert list(fast.dropped) == [1] * (twist == "duplicate")
@@ -96,7 +98,7 @@ def test_many_uncorrelated_terms_reach_the_minimum(signal, offset, options):
     dense = random.normal(size=(8_000, 200))
     y = signal * dense[:, :20].sum(axis=1) + offset + random.logistic(size=8_000) > 0
     data = Data(dense, y, 2, weight=random.uniform(0.5, 2, 8_000), cuts=(3_000,))
-    assert Survey(data.design, intercept=True, seed=0).is_nearly_uncorrelated
+    assert DesignStats(data.design, intercept=True, seed=0).is_nearly_uncorrelated
     fast, full = data.fit(**options), data.fit(solver="newton", **options)
     assert (fast.convergence.converged, fast.notices) == (True, [])
     assert fast.convergence.cost == pytest.approx(full.convergence.cost, rel=1e-8)

@@ -142,9 +142,9 @@ def test_blocks_past_the_budget_are_loaded_again():
         return np.ones(10)
 
     with LocalBlocks([load] * 5, MemoryBudget(160)).kept() as blocks:
-        totals = [blocks.derive(np.negative, np.square).fold(np.sum, np.add)]
+        totals = [blocks.derive(np.negative, np.square).aggregate(np.sum, np.add)]
         loads.clear()
-        totals.append(blocks.fold(np.sum, np.add))
+        totals.append(blocks.aggregate(np.sum, np.add))
     assert (totals, len(loads)) == ([0, 50], 3)
 
 

@@ -140,7 +140,8 @@ def test_one_column_of_decimal_commas_is_not_split():
 
 def test_json_rows_and_dataset_checks_load_no_pyarrow():
     program = (
-        "import sys, app.tables.scoring, app.tables.csv_output, app.tables.dataset;"
+        "import sys, app.tables.scoring_input.rows, app.tables.csv_output;"
+        "import app.tables.store.dataset;"
         "print('pyarrow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

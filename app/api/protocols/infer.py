@@ -20,7 +20,7 @@ from app.errors import Refusal
 from app.services.documents import parse_json, validated
 from app.services.scoring import Scored, Scoring, ServedModel, from_matrix
 from app.tables.scoring_input.rows import ScoringRows, from_columns
-from models_core.data.table import fold
+from models_core.data.table import match_key
 from models_core.errors import DataError, quote
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
@@ -142,7 +142,9 @@ def _wanted_outputs(outputs: list[RequestedOutput], request: RequestParameters) 
 def _typed(inputs: list[InputTensor], cells: list[Cells], scoring: Scoring) -> ScoringRows:
     predictor, first = scoring.model.predictor, inputs[0]
     is_column = math.prod(first.shape[1:]) == 1
-    if len(inputs) == 1 and not (is_column and fold(first.name) in map(fold, predictor.features)):
+    if len(inputs) == 1 and not (
+        is_column and match_key(first.name) in map(match_key, predictor.features)
+    ):
         return _typed_matrix(first, cells[0], scoring)
     columns = {}
     for tensor, values in zip(inputs, cells, strict=True):

@@ -62,6 +62,6 @@ async def export_model(
     request.scope["model_id"] = stored.id
     if stored.document is None:
         raise not_ready(stored)
-    content = await context.chores.run(export, stored.document, format, table, keep)
+    content = await context.pool.run(export, stored.document, format, table, keep)
     headers = {"Content-Disposition": f'attachment; filename="{stored.id}.{format}"'}
     return Response(content, media_type=MEDIA_TYPES[format], headers=headers)

@@ -26,4 +26,4 @@ async def report(request: Request, context: ContextDep, model: ModelRef) -> HTML
     """
     stored = await asyncio.to_thread(read_model, context, model)
     request.scope["model_id"] = stored.id
-    return HTMLResponse(await context.chores.run(render, stored), headers=HEADERS)
+    return HTMLResponse(await context.pool.run(render, stored), headers=HEADERS)

@@ -100,7 +100,7 @@ async def import_model(
     """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model."""
     async with scratch(context) as folder:
         body = await receive_json(request, folder)
-        export = await context.chores.read(body, models.check_export, body, context.settings)
+        export = await context.pool.read(body, models.check_export, body, context.settings)
     stored = await asyncio.to_thread(models.add_export, context, name, *export)
     return await _created(stored, request, response)
 

@@ -48,7 +48,7 @@ async def respond(
     # A file's size says little of its cost, as it may be packed. Reading one also loads pyarrow.
     is_small = len(body) <= LOOP_BODY_BYTES and not is_csv(call.headers)
     name = call.path_name or (
-        call.model_name() if is_small else await context.chores.run(call.model_name)
+        call.model_name() if is_small else await context.pool.run(call.model_name)
     )
     # From here on only this object is used, so an alias that is switched cannot mix two models.
     model = await cache.get(name)
@@ -58,7 +58,7 @@ async def respond(
             raise TooHeavyForTheLoop
         reply = call.answer(model, True)
     except TooHeavyForTheLoop:
-        reply = await context.chores.run(call.answer, model, False)
+        reply = await context.pool.run(call.answer, model, False)
     reply.raw_headers.append((MODEL_HEADER, model.id.encode()))
     return reply
 

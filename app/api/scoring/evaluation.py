@@ -18,7 +18,7 @@ from app.settings import Settings
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.rows import from_rows
 from models_core.data.blocks import Blocks, LocalBlocks
-from models_core.data.table import Table, fold
+from models_core.data.table import Table, match_key
 from models_core.errors import Notice, quote
 from models_core.model import Model
 from models_core.records.options import Strict
@@ -61,10 +61,10 @@ async def evaluate_body(
     context: Context, name: str, body: bytes, headers: dict[bytes, bytes], query: ReadQuery
 ) -> Evaluation:
     model_id, model = await asyncio.to_thread(ready_model, context, name)
-    outcome = await context.chores.run(_of_body, model, body, headers, query, context.settings)
+    outcome = await context.pool.run(_of_body, model, body, headers, query, context.settings)
     if isinstance(outcome, str):
         profile = await asyncio.to_thread(read_profile, context, outcome)
-        outcome = await context.chores.run(_of_dataset, model, context.files.url(outcome), profile)
+        outcome = await context.pool.run(_of_dataset, model, context.files.url(outcome), profile)
     return Evaluation(model_id=model_id, metrics=outcome[0], warnings=outcome[1])
 
 
@@ -78,7 +78,7 @@ def _of_body(
         rows = csv_rows(body, headers, query, predictor, settings, check_rows=check, spec=spec)
     else:
         request = validated(EvaluationRequest, json_document(body, settings))
-        if request.target is not None and fold(request.target) != fold(spec.target):
+        if request.target is not None and match_key(request.target) != match_key(spec.target):
             detail = (
                 f"`target` is {quote(request.target)}, but the model predicts "
                 f"{quote(spec.target)}. Give the column that name, and leave `target` out."

@@ -105,7 +105,7 @@ def _find(path: str) -> tuple[Shortcut | None, str]:
 
 
 def _reply_to_clean(model: ServedModel, rows: list[Any], with_probabilities: bool) -> bytes | None:
-    answers = model.clean_rows and model.clean_rows.answer(rows, with_probabilities)
+    answers = model.single_row and model.single_row.answer(rows, with_probabilities)
     if not answers:
         return None
     predictions, probabilities = answers

@@ -28,7 +28,7 @@ class Plan:
         )
 
 
-class Survey:
+class TypeInference:
     def __init__(self, read: ReadOptions) -> None:
         self.columns: defaultdict[str, Evidence] = defaultdict(Evidence)
         self.rows = 0

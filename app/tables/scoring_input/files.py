@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, Converted
-from app.tables.column_types.inference import Plan, Survey
+from app.tables.column_types.inference import Plan, TypeInference
 from app.tables.column_types.odd_rows import check_odd_rows
 from app.tables.names import find_columns
 from app.tables.options import ReadOptions
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
-from app.tables.scoring_input.rows import ScoringRows, Wanted
+from app.tables.scoring_input.rows import RequiredColumns, ScoringRows
 from app.tables.scoring_input.values import as_known, is_blank, percent_notice
 from app.tables.store.loading import coded_text
 from models_core.data.table import Table
@@ -40,21 +40,21 @@ def from_csv(
     """CSV, or any format of a dataset. `check_rows` hears of the rows so far, and may refuse."""
     # The body is held in memory, so that limit bounds it once unpacked too.
     settings = settings.model_copy(update={"max_upload_bytes": settings.max_body_bytes})
-    survey, batches = Survey(read), []
+    inference, batches = TypeInference(read), []
     for batch in file_batches(io.BytesIO(body), "", read, settings):
         check_rows(batch.start + batch.rows)
-        batches.append((batch, survey.add(batch)))
+        batches.append((batch, inference.add(batch)))
     if not batches:
         raise no_rows()
-    wanted = Wanted.by(predictor, spec)
-    wanted.add_weight_if_in(survey.columns)
-    found = find_columns(wanted.names, survey.columns, hint=_OTHER_HEADER)
-    kept = find_columns(keep, survey.columns, "unknown_column")
+    wanted = RequiredColumns.by(predictor, spec)
+    wanted.add_weight_if_in(inference.columns)
+    found = find_columns(wanted.names, inference.columns, hint=_OTHER_HEADER)
+    kept = find_columns(keep, inference.columns, "unknown_column")
 
-    conversion = Conversion(_plans(survey, wanted, found))
+    conversion = Conversion(_plans(inference, wanted, found))
     converted = [conversion.add(*batch) for batch in batches]
     notices = check_odd_rows(conversion, read)
-    notices += [notice for notice in survey.notices.values() if notice.code in _NOTICES]
+    notices += [notice for notice in inference.notices.values() if notice.code in _NOTICES]
     for name, own in found.items():
         column = conversion.columns[own]
         if strays := column.strays:
@@ -64,21 +64,26 @@ def from_csv(
         name: [cell for batch, _ in batches for cell in batch.column(own).echo()]
         for name, own in kept.items()
     }
-    return ScoringRows(_table(converted, wanted, found, survey.rows), echoed, notices)
+    return ScoringRows(_table(converted, wanted, found, inference.rows), echoed, notices)
 
 
-def _plans(survey: Survey, wanted: Wanted, found: Mapping[str, str]) -> dict[str, Plan]:
+def _plans(
+    inference: TypeInference, wanted: RequiredColumns, found: Mapping[str, str]
+) -> dict[str, Plan]:
     """The model says what its own columns are. The others only help to show the file's form."""
     needed = {found[name] for name in wanted.numbers}
-    typed = set(survey.numeric())
-    numeric = [name for name in survey.columns if name in needed or name in typed]
-    survey.check_marks(numeric, used=needed)
+    typed = set(inference.numeric())
+    numeric = [name for name in inference.columns if name in needed or name in typed]
+    inference.check_marks(numeric, used=needed)
     as_text = {found[name]: Plan(is_number=False) for name in wanted.categories}
-    return survey.plans(numeric) | as_text
+    return inference.plans(numeric) | as_text
 
 
 def _table(
-    converted: list[dict[str, Converted]], wanted: Wanted, found: Mapping[str, str], rows: int
+    converted: list[dict[str, Converted]],
+    wanted: RequiredColumns,
+    found: Mapping[str, str],
+    rows: int,
 ) -> Table:
     numbers = np.empty((len(wanted.numbers), rows))
     for at, name in enumerate(wanted.numbers):

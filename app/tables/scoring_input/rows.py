@@ -29,7 +29,7 @@ class ScoringRows:
 
 
 @dataclass(slots=True)
-class Wanted:
+class RequiredColumns:
     """The columns that a model reads. With a spec, its target and weight too."""
 
     numbers: list[str]
@@ -38,7 +38,7 @@ class Wanted:
     weight: str | None = None
 
     @classmethod
-    def by(cls, predictor: Predictor, spec: Spec | None) -> "Wanted":
+    def by(cls, predictor: Predictor, spec: Spec | None) -> "RequiredColumns":
         wanted = cls([], {})
         for column in predictor.inputs:
             if type(column) is CategoryInput:
@@ -71,7 +71,7 @@ def from_rows(
     nan_is_missing: bool = False,
 ) -> ScoringRows:
     """Objects, matched by name, or arrays in the model's order with any target last."""
-    wanted = Wanted.by(predictor, spec)
+    wanted = RequiredColumns.by(predictor, spec)
     places: Mapping[str, Any] | None = None
     if not has_objects(rows):
         order = [*predictor.array_columns, spec.target] if spec else predictor.array_columns
@@ -96,7 +96,7 @@ def from_columns(
     spec: Spec | None = None,
 ) -> ScoringRows:
     """Lists or one-dimensional arrays, by name. NaN is a missing value."""
-    return _from_columns(columns, Wanted.by(predictor, spec), keep, nan_is_missing=True)
+    return _from_columns(columns, RequiredColumns.by(predictor, spec), keep, nan_is_missing=True)
 
 
 def has_objects(rows: Sequence[Any]) -> bool:
@@ -123,7 +123,7 @@ def _check_widths(rows: Sequence[list[Any]], order: Sequence[str]) -> None:
 
 
 def _plain_table(
-    rows: Sequence[Any], wanted: Wanted, places: Mapping[str, Any] | None
+    rows: Sequence[Any], wanted: RequiredColumns, places: Mapping[str, Any] | None
 ) -> Table | None:
     """The usual request, read a row at a time: exact names, and numbers that are finite."""
     keys = [places[name] for name in wanted.numbers] if places else wanted.numbers
@@ -146,7 +146,7 @@ def _plain_table(
 
 
 def _gather(
-    rows: Sequence[dict[str, Any]], wanted: Wanted, keep: Sequence[str]
+    rows: Sequence[dict[str, Any]], wanted: RequiredColumns, keep: Sequence[str]
 ) -> dict[str, list[Any]]:
     """The columns needed. Each row may spell a name in its own way, or leave it out."""
     present = dict.fromkeys(chain.from_iterable(rows))
@@ -177,7 +177,7 @@ def _column(rows: Sequence[dict[str, Any]], name: str, keys: list[str]) -> list[
 
 
 def _from_columns(
-    columns: Mapping[str, Any], wanted: Wanted, keep: Sequence[str], nan_is_missing: bool
+    columns: Mapping[str, Any], wanted: RequiredColumns, keep: Sequence[str], nan_is_missing: bool
 ) -> ScoringRows:
     wanted.add_weight_if_in(columns)
     found = find_columns(wanted.names, columns)

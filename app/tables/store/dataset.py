@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from app.tables.names import find_columns
 from app.tables.profile import DatasetProfile, StoredColumn, number_field, text_field
-from app.tables.scoring_input.rows import Wanted
+from app.tables.scoring_input.rows import RequiredColumns
 from app.tables.scoring_input.values import are_numbers
 from app.tables.store.loading import Field, Levels, load_block
 from models_core.data.table import ColumnProfile, Table
@@ -76,7 +76,7 @@ def evaluation_loaders(
 ) -> list[Callable[[], Table]]:
     """The model's columns, under the model's names."""
     columns = _columns(profile)
-    wanted = Wanted.by(model.predictor, model.spec)
+    wanted = RequiredColumns.by(model.predictor, model.spec)
     wanted.add_weight_if_in(columns)
     fields = []
     for name, found in find_columns(wanted.names, columns).items():

@@ -12,7 +12,7 @@ import numpy as np
 from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, Converter
 from app.tables.column_types.evidence import Evidence
-from app.tables.column_types.inference import Plan, Survey, parse_batch
+from app.tables.column_types.inference import Plan, TypeInference, parse_batch
 from app.tables.column_types.odd_rows import check_odd_rows, subtotal_notices
 from app.tables.column_types.parsing import Parsed
 from app.tables.options import ReadOptions
@@ -89,21 +89,21 @@ def _checked_finite(batch: Batch) -> Batch:
 
 def _ingest(source: Source, destination: Path, read: ReadOptions) -> DatasetProfile:
     """Writes by what the first batch suggests, and again only if the whole table says otherwise."""
-    survey = Survey(read)
-    surveyed = ((batch, survey.add(batch)) for batch in source())
+    inference = TypeInference(read)
+    surveyed = ((batch, inference.add(batch)) for batch in source())
     first = next(surveyed, None)
-    if first is None or not survey.columns:
+    if first is None or not inference.columns:
         raise no_rows()
-    plans = survey.plans(survey.numeric())
+    plans = inference.plans(inference.numeric())
     conversion, block_rows = _write(chain([first], surveyed), plans, destination)
-    numeric = survey.numeric()
-    survey.check_marks(numeric, used=numeric)
-    plans = survey.plans(numeric)
+    numeric = inference.numeric()
+    inference.check_marks(numeric, used=numeric)
+    plans = inference.plans(numeric)
     if not conversion.serves_for(plans):
         again = ((batch, parse_batch(batch, read)) for batch in source())
         conversion, block_rows = _write(again, plans, destination)
     doubts = check_odd_rows(conversion, read)
-    profile = _profile(survey, conversion, block_rows)
+    profile = _profile(inference, conversion, block_rows)
     profile.warnings += doubts
     return profile
 
@@ -120,10 +120,10 @@ def _write(
     return conversion, writer.block_rows
 
 
-def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> DatasetProfile:
-    profiles, stored, notices = [], [], [*survey.notices.values(), *survey.mark_notices()]
+def _profile(inference: TypeInference, conversion: Conversion, block_rows: int) -> DatasetProfile:
+    profiles, stored, notices = [], [], [*inference.notices.values(), *inference.mark_notices()]
     for name, column in conversion.columns.items():
-        evidence, strays = survey.columns[name], column.strays
+        evidence, strays = inference.columns[name], column.strays
         profiles.append(_column_profile(column, evidence))
         spelled = column.plan.is_number and column.plan.spelled
         labels = "text" if strays else evidence.labels
@@ -133,7 +133,7 @@ def _profile(survey: Survey, conversion: Conversion, block_rows: int) -> Dataset
         notices += column.typo_notices() + subtotal_notices(column)
         notices += column.dates.notices(column.minimum, column.maximum)
     layout = Layout(block_rows=block_rows, columns=stored)
-    return DatasetProfile(rows=survey.rows, columns=profiles, warnings=notices, layout=layout)
+    return DatasetProfile(rows=inference.rows, columns=profiles, warnings=notices, layout=layout)
 
 
 def _column_profile(column: Converter, evidence: Evidence) -> ColumnProfile:

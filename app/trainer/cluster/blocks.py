@@ -52,7 +52,7 @@ class ClusterBlocks(Blocks[T]):
             for results in self.link.results(futures):
                 yield from results
 
-    def fold(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
+    def aggregate(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
         graph, keys = self._on_each_group("fold", dumps(partial(fold_blocks, work, combine)))
         total: R = self.link.compute(graph.nodes, graph.merge(dumps(combine), keys))
         return total

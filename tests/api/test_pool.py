@@ -10,17 +10,17 @@ import psutil
 import pytest
 
 from app.errors import Refusal
-from app.processes.pool import Chores
+from app.processes.pool import ProcessPool
 from tests.support.processes import Process, wait_until
 
 
-def with_chores(scenario):
+def with_pool(scenario):
     async def main():
-        chores = Chores()
+        pool = ProcessPool()
         try:
-            return await scenario(chores)
+            return await scenario(pool)
         finally:
-            chores.close()
+            pool.close()
 
     return asyncio.run(main())
 
@@ -33,47 +33,47 @@ def has_ended(process):
 
 
 def test_a_worker_is_reused_and_survives_an_error():
-    async def scenario(chores):
-        worker = await chores.run(os.getpid)
+    async def scenario(pool):
+        worker = await pool.run(os.getpid)
         with pytest.raises(ValueError, match="invalid literal"):
-            await chores.run(int, "x")
-        assert await chores.run(os.getpid) == worker != os.getpid()
-        assert await chores.run(os.nice, 0) > os.nice(0) or os.nice(0) == 19
+            await pool.run(int, "x")
+        assert await pool.run(os.getpid) == worker != os.getpid()
+        assert await pool.run(os.nice, 0) > os.nice(0) or os.nice(0) == 19
 
-    with_chores(scenario)
+    with_pool(scenario)
 
 
 def test_a_chore_runs_while_all_of_the_loops_threads_are_stuck():
-    async def scenario(chores):
+    async def scenario(pool):
         loop, release = asyncio.get_running_loop(), threading.Event()
         loop.set_default_executor(ThreadPoolExecutor(1))
         loop.run_in_executor(None, release.wait)
         try:
-            assert await asyncio.wait_for(chores.run(abs, -1), 60) == 1
+            assert await asyncio.wait_for(pool.run(abs, -1), 60) == 1
         finally:
             release.set()
 
-    with_chores(scenario)
+    with_pool(scenario)
 
 
 def test_a_killed_worker_is_replaced():
-    async def scenario(chores):
-        worker = await chores.run(os.getpid)
+    async def scenario(pool):
+        worker = await pool.run(os.getpid)
         os.kill(worker, signal.SIGKILL)
-        assert await chores.run(os.getpid) != worker
+        assert await pool.run(os.getpid) != worker
 
-    with_chores(scenario)
+    with_pool(scenario)
 
 
 def test_a_chore_that_kills_every_worker_is_refused_alone():
-    async def scenario(chores):
+    async def scenario(pool):
         fatal, other = await asyncio.gather(
-            chores.run(os._exit, 1), chores.run(time.sleep, 0.3), return_exceptions=True
+            pool.run(os._exit, 1), pool.run(time.sleep, 0.3), return_exceptions=True
         )
         assert isinstance(fatal, Refusal)
         assert (fatal.status, fatal.code, other) == (503, "worker_lost", None)
 
-    with_chores(scenario)
+    with_pool(scenario)
 
 
 @pytest.mark.parametrize(
@@ -83,15 +83,15 @@ def test_a_chore_that_kills_every_worker_is_refused_alone():
 )
 def test_only_a_small_plain_file_is_read_in_this_process(tmp_path, content, apart):
     (tmp_path / "file").write_bytes(content)
-    reader = with_chores(lambda chores: chores.read(tmp_path / "file", os.getpid))
+    reader = with_pool(lambda pool: pool.read(tmp_path / "file", os.getpid))
     assert (reader != os.getpid()) == apart
 
 
 def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
     script = (
-        "import asyncio; from app.processes.pool import Chores;"
+        "import asyncio; from app.processes.pool import ProcessPool;"
         "work = 'import time; print(\"working\", flush=True); time.sleep(600)';"
-        "asyncio.run(Chores().run(exec, work))"
+        "asyncio.run(ProcessPool().run(exec, work))"
     )
     with Process([sys.executable, "-c", script], tmp_path / "log") as parent:
         parent.wait_until(lambda: "working" in parent.output)
