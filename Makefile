@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# xdist's own order would leave the files of few, slow tests for last. Idle BLAS threads would spin.
+PYTEST := OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses logical --maxprocesses 4 \
+	--dist loadfile --no-loadscope-reorder
 
 # Without bytecode, each of the many processes that tests start would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench constraints
+.PHONY: run test test-slow lint bench constraints
 
 # make run ARGS="--port 9000"
 run: .venv/.service
 	$(BIN)/linserve serve $(ARGS)
 
-# xdist's own order would leave the files of few, slow tests for last. Idle BLAS threads would spin.
+# The quick tier. make test ARGS="-k alias"
 test: .venv/.development
-	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses logical --maxprocesses 4 \
-		--dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/.development
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

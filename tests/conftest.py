@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -13,8 +14,22 @@ from tests.support.postgres import Postgres, find_programs  # noqa: E402
 from tests.support.processes import ROOT  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
+pytest_plugins = ["tests.support.timeouts"]
+
 DATABASES = ["sqlite", "postgresql"]
 NO_POSTGRES = "PostgreSQL's programs (initdb, postgres) are not installed."
+
+SLOW_PATHS = [
+    "cluster",
+    "packaging/test_compose.py",
+    "packaging/test_install.py",
+    "api/test_fuzz.py",
+    "protocols/test_clients.py",
+    "jobs/test_kills.py",
+    "jobs/test_outages.py",
+    "jobs/test_pause.py",
+]
+SLOW_FIXTURES = {"browser", "postgres", "shared_postgres"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,12 +41,31 @@ def pytest_collection():
         return (yield)
 
 
+def pytest_configure():
+    # A shell's `&` ignores SIGINT, and so would every process that a test means to interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    if _is_slow(item):
+        item.add_marker(pytest.mark.slow)
+
+
+def _is_slow(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+    return (
+        any(item.path.is_relative_to(ROOT / "tests" / path) for path in SLOW_PATHS)
+        or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        # A fixture with a case for each database asks for PostgreSQL only as it runs.
+        or any(isinstance(value, str) and value == "postgresql" for value in parameters)
+    )
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of public data with known answers. It is not ours to distribute."""
     folder = ROOT.parent / "shared" / "reference"
-    if not folder.is_dir():
-        pytest.skip("The reference data is not in ../shared/reference.")
+    need(folder.is_dir(), "The reference data is not in ../shared/reference.")
     return folder
 
 
