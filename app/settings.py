@@ -32,6 +32,8 @@ class Settings(BaseSettings):
     dask_scheduler: str | None = None
     cluster_min_rows: int = Field(100_000, ge=0)
     cluster_wait_seconds: PositiveFloat = 10
+    database_timeout_seconds: PositiveFloat = 4
+    threads: PositiveInt | None = None
 
     api_keys: Keys = []
     predict_keys: Keys = []
@@ -49,11 +51,15 @@ class Settings(BaseSettings):
     max_request_rows: PositiveInt = 1_000_000
     max_reply_bytes: Bytes = ByteSize(256 * MIB)
     max_columns: PositiveInt = 5_000
+    max_name_length: PositiveInt = 1_000
+    max_sheet_cells: PositiveInt = 100_000_000
     max_classes: PositiveInt = Limits.classes
     max_terms: PositiveInt = Limits.terms
     max_queue: PositiveInt = 1_000
     max_job_seconds: PositiveFloat = 3_600
     max_job_bytes: Bytes = ByteSize(4 * GIB)
+    max_helper_seconds: PositiveFloat = 60
+    max_helper_bytes: Bytes = ByteSize(2 * GIB)
 
     @property
     def limits(self) -> Limits:
