@@ -7,8 +7,8 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
+from app.tables.scoring_input.datasets import evaluation_loaders
 from app.tables.scoring_input.rows import from_rows
-from app.tables.store.dataset import evaluation_loaders
 from tests.tables.helpers import (
     columns_of,
     csv_of,

@@ -22,7 +22,7 @@ _ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
 _ABOUT_NUMBERS = {"date_as_number", "leading_zeros", "mixed_decimal_marks", "percent_values"}
 
 
-class _Column(NamedTuple):
+class DatasetColumn(NamedTuple):
     at: int
     profile: ColumnProfile
     stored: StoredColumn
@@ -30,7 +30,7 @@ class _Column(NamedTuple):
 
 def check_columns(profile: DatasetProfile, spec: Spec) -> None:
     """Refuses a training that would use a column with cells that cannot be read."""
-    columns = _columns(profile)
+    columns = columns_of(profile)
     for name, column in _used(columns, spec).items():
         strays = column.stored.strays
         if not strays:
@@ -48,7 +48,7 @@ def check_columns(profile: DatasetProfile, spec: Spec) -> None:
 
 def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     """The reader's warnings that bear on this training."""
-    used = _used(_columns(profile), spec).keys()
+    used = _used(columns_of(profile), spec).keys()
     categories = _categories(spec)
     notices = []
     for notice in profile.warnings:
@@ -65,17 +65,17 @@ def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callabl
     """The weight and the target come last, so that the features lie side by side."""
     categories = _categories(spec)
     fields = [
-        _field(name, column, name in categories, is_target=name == spec.target)
-        for name, column in _used(_columns(profile), spec).items()
+        field_of(name, column, name in categories, is_target=name == spec.target)
+        for name, column in _used(columns_of(profile), spec).items()
     ]
-    return _loaders(url, profile, fields)
+    return loaders_of(url, profile, fields)
 
 
 def evaluation_loaders(
     url: str, profile: DatasetProfile, model: Model
 ) -> list[Callable[[], Table]]:
     """The model's columns, under the model's names."""
-    columns = _columns(profile)
+    columns = columns_of(profile)
     wanted = RequiredColumns.by(model.predictor, model.spec)
     wanted.add_weight_if_in(columns)
     fields = []
@@ -91,19 +91,19 @@ def evaluation_loaders(
                 "not_a_number",
                 f"Column {quote(found)} holds text{example}, but the model needs numbers there.",
             )
-        field = _field(name, column, is_category, is_target=name == model.spec.target)
+        field = field_of(name, column, is_category, is_target=name == model.spec.target)
         if is_category and field.levels != "integer":
             field = field._replace(words_are_blank=are_numbers(wanted.categories[name]))
         fields.append(field)
-    return _loaders(url, profile, fields)
+    return loaders_of(url, profile, fields)
 
 
-def _columns(profile: DatasetProfile) -> dict[str, _Column]:
+def columns_of(profile: DatasetProfile) -> dict[str, DatasetColumn]:
     pairs = enumerate(zip(profile.columns, profile.layout.columns, strict=True))
-    return {column.name: _Column(at, column, stored) for at, (column, stored) in pairs}
+    return {column.name: DatasetColumn(at, column, stored) for at, (column, stored) in pairs}
 
 
-def _used(columns: dict[str, _Column], spec: Spec) -> dict[str, _Column]:
+def _used(columns: dict[str, DatasetColumn], spec: Spec) -> dict[str, DatasetColumn]:
     roles = [spec.weight, spec.target] if spec.weight else [spec.target]
     last = find_columns(roles, columns, "unknown_column")
     features = find_columns(spec.features or list(columns), columns, "unknown_column")
@@ -115,7 +115,7 @@ def _categories(spec: Spec) -> set[str]:
     return {*spec.categorical, *[spec.target] * spec.is_classifier}
 
 
-def _field(name: str, column: _Column, is_category: bool, is_target: bool) -> Field:
+def field_of(name: str, column: DatasetColumn, is_category: bool, is_target: bool) -> Field:
     kind, stored = column.profile.type, column.stored
     if kind == "number" and not is_category:
         return Field(name, number_field(column.at), None)
@@ -130,7 +130,7 @@ def _field(name: str, column: _Column, is_category: bool, is_target: bool) -> Fi
     return Field(name, text_field(column.at), "boolean" if kind == "boolean" else "level")
 
 
-def _loaders(
+def loaders_of(
     url: str, profile: DatasetProfile, fields: Collection[Field]
 ) -> list[Callable[[], Table]]:
     shared = tuple(fields)
