@@ -1,12 +1,13 @@
 """What a fit learns of the terms before it solves: their scales, and which add nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from models_core.arrays import Floats, Mask
+from models_core.data.blocks import one_blas_thread
 from models_core.matrix.chunks import Chunk, Chunker, Sums, sum_chunks
 from models_core.matrix.design import Design
 from models_core.matrix.moments import centering_chunker, moments
@@ -165,6 +166,17 @@ class DesignStats:
         shares = repeats[~is_duplicate][:, is_duplicate].astype(np.float64)
         return self.varying.without(is_duplicate, shares)
 
+    def largest_slope(self, errors: Callable[[Chunk], Floats]) -> float:
+        """The steepest slope of the total loss along any term, in the units that penalties see.
+
+        `errors` gives the loss's derivative by each score, as scores × rows.
+        """
+        basis = self.varying.basis
+        with one_blas_thread():
+            (sums,) = sum_chunks(self.design, basis.chunker, partial(_error_sums, errors))
+        slopes = np.abs(basis.project(sums)) * (basis.scale / self.units)[basis.kept]
+        return float(slopes[:, basis.kept > 0].max(initial=0))
+
     def textbook_basis(self, basis: Standardizer) -> Standardizer:
         """The coordinates in which a given learning rate applies."""
         center = basis.center if self.design.standardize else np.zeros_like(basis.center)
@@ -188,6 +200,10 @@ def _products(target_center: float | None, chunk: Chunk) -> Sums:
     if target_center is None:
         return (gram,)
     return gram, chunk.sums(chunk.weighted(chunk.target[None] - target_center))
+
+
+def _error_sums(errors: Callable[[Chunk], Floats], chunk: Chunk) -> Sums:
+    return (chunk.sums(chunk.weighted(errors(chunk))),)
 
 
 def _duplicates(gram: Floats) -> Mask:

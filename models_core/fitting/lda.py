@@ -7,9 +7,11 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.errors import Notice
 from models_core.fitting.design_stats import DesignStats
+from models_core.fitting.guard import fitter
 from models_core.fitting.request import NOT_A_REGRESSION, Request
 from models_core.fitting.result import Fit
 from models_core.matrix.chunks import Chunk, Sums, sum_chunks
+from models_core.matrix.design import Design
 from models_core.records.results import Convergence
 from models_core.solvers.factors import GRAM_RESOLUTION
 
@@ -24,7 +26,9 @@ SINGULAR = Notice(
 )
 
 
-def fit_lda(stats: DesignStats, request: Request) -> Fit:
+@fitter
+def fit_lda(design: Design, request: Request) -> Fit:
+    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
     design, found = stats.design, stats.moments
     is_wide = len(stats.varying.basis) + design.classes > found.rows + 1
     terms = stats.distinct if is_wide else stats.independent

@@ -1,12 +1,14 @@
 """Linear regression: minimise RSS / 2m, plus any penalties."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import Notice
 from models_core.fitting.design_stats import DesignStats, Terms
+from models_core.fitting.guard import fitter
 from models_core.fitting.request import (
     NO_PENALTY,
     NOT_CONVERGED,
@@ -16,8 +18,11 @@ from models_core.fitting.request import (
     standard_errors,
 )
 from models_core.fitting.result import Fit, Inference
+from models_core.matrix.chunks import Chunk
+from models_core.matrix.design import Design
 from models_core.matrix.moments import Moments
 from models_core.matrix.standardizer import Standardizer
+from models_core.records.options import Options
 from models_core.records.results import Convergence, Penalty
 from models_core.solvers import factors
 from models_core.solvers.least_squares import (
@@ -52,7 +57,18 @@ class _Factored:
         return float(np.sum(self.root**2))
 
 
-def fit_linear(stats: DesignStats, request: Request) -> Fit:
+def largest_l1(design: Design, options: Options) -> float:
+    stats = DesignStats(design, intercept=options.intercept, seed=0)
+    return stats.largest_slope(partial(_errors, stats.target_center))
+
+
+def _errors(guess: float, chunk: Chunk) -> Floats:
+    return guess - chunk.target[None]
+
+
+@fitter
+def fit_linear(design: Design, request: Request) -> Fit:
+    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
     penalty = request.penalty
     factored = _factor(stats, penalty) if penalty != NO_PENALTY else _factor_independent(stats)
     basis, weight = factored.terms.basis, stats.moments.weight

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import Notice
 from models_core.fitting.design_stats import DesignStats, Terms
+from models_core.fitting.guard import fitter
 from models_core.fitting.likelihood import Minimum, Problem, find_minimum
 from models_core.fitting.request import (
     NO_PENALTY,
@@ -20,6 +22,8 @@ from models_core.fitting.request import (
 )
 from models_core.fitting.result import Fit, Inference
 from models_core.fitting.separation import examine, one_sided_levels
+from models_core.matrix.chunks import Chunk
+from models_core.matrix.design import Design
 from models_core.records.options import Options
 from models_core.records.results import Convergence, Penalty
 from models_core.solvers.factors import cholesky, invert
@@ -43,8 +47,25 @@ def is_multinomial(classes: int, options: Options) -> bool:
     return classes > 2 and options.multiclass != "ovr"
 
 
-def fit_logistic(stats: DesignStats, request: Request) -> Fit:
+def largest_l1(design: Design, options: Options) -> float:
+    stats = DesignStats(design, intercept=options.intercept, seed=0)
+    shares = stats.moments.class_weights / stats.moments.weight
+    if not options.intercept:
+        even = 1 / design.classes if is_multinomial(design.classes, options) else 0.5
+        shares = np.full(design.classes, even)
+    return stats.largest_slope(partial(_errors, shares))
+
+
+def _errors(shares: Floats, chunk: Chunk) -> Floats:
+    is_member = chunk.target == np.arange(len(shares))[:, None]
+    return np.where(is_member, shares[:, None] - 1, shares[:, None])
+
+
+@fitter
+def fit_logistic(design: Design, request: Request) -> Fit:
     options = request.options
+    scores = design.classes if is_multinomial(design.classes, options) else 1
+    stats = DesignStats.of(design, intercept=options.intercept, seed=request.seed, scores=scores)
     if options.firth or request.penalty != NO_PENALTY:
         return _fit(stats, request, request.penalty)
 

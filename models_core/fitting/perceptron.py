@@ -9,6 +9,7 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.errors import DataError, Notice
 from models_core.fitting.design_stats import DesignStats
+from models_core.fitting.guard import fitter
 from models_core.fitting.perceptron_passes import Schedule, State
 from models_core.fitting.request import NOT_A_REGRESSION, Request, score_count
 from models_core.fitting.result import Fit
@@ -29,7 +30,9 @@ NEARLY_CLEAN = 0.02
 THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 
-def fit_perceptron(stats: DesignStats, request: Request) -> Fit:
+@fitter
+def fit_perceptron(design: Design, request: Request) -> Fit:
+    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
     design, terms = stats.design, stats.distinct
     basis = _basis(stats, terms.basis)
     state, run = _train(stats, basis, request)

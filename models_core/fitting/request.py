@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from models_core.arrays import Floats
 from models_core.errors import DataError, Notice
 from models_core.fitting.result import Fit
 from models_core.matrix.design import Design
-from models_core.matrix.standardizer import Standardizer
 from models_core.records.options import Options
 from models_core.records.results import Convergence, OnIteration, Penalty
+
+if TYPE_CHECKING:
+    from models_core.matrix.standardizer import Standardizer
 
 NO_PENALTY = Penalty(l1=0, l2=0)
 PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
@@ -22,10 +25,13 @@ NOT_CONVERGED = "The fit did not converge, so these are not the estimates that t
 @dataclass(frozen=True)
 class Request:
     options: Options
-    seed: int
-    infer: bool
-    start: Fit | None
-    on_iteration: OnIteration | None
+    """They have passed `check_options`, and hold no "auto" strength."""
+    seed: int = 0
+    infer: bool = False
+    """Whether to compute the deviance and standard errors."""
+    start: Fit | None = None
+    """An earlier fit of the same design to start from, which only saves time."""
+    on_iteration: OnIteration | None = None
 
     @property
     def penalty(self) -> Penalty:
@@ -40,7 +46,7 @@ class Request:
         controls = (self.options.initial, self.options.max_iterations, self.options.tolerance)
         return self.solver == "auto" and controls == (None, None, None)
 
-    def starting_point(self, basis: Standardizer, scores: int) -> Floats | None:
+    def starting_point(self, basis: "Standardizer", scores: int) -> Floats | None:
         """Scores × parameters, from the warm start or else `initial`, if there is either."""
         width = len(basis.scale)
         if self.start:
@@ -67,7 +73,7 @@ def score_count(design: Design) -> int:
     return design.classes if design.classes > 2 else 1
 
 
-def standard_errors(basis: Standardizer, root: Floats) -> Floats:
+def standard_errors(basis: "Standardizer", root: Floats) -> Floats:
     """In the terms' own units, where θ has the covariance root × rootᵀ. NaN for terms left out."""
     errors = np.full(len(basis.scale), np.nan)
     errors[basis.kept] = np.linalg.norm(basis.to_units(root.T), axis=0)[basis.kept]

@@ -39,3 +39,5 @@ class Fit:
     deviance: float | None = None
     null_deviance: float | None = None
     aic: float | None = None
+    dispersion: float | None = None
+    """Pearson's chi-squared over the residual degrees of freedom, from the GLM driver."""

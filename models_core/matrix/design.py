@@ -2,10 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from models_core.arrays import Codes, Floats, Ints
 from models_core.data.blocks import Blocks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -27,10 +33,19 @@ class DesignBlock:
     """Each row's number among the usable rows, for seeded choices."""
     dense_error: Callable[[], Floats] | None = None
     """What rounding took from `dense`, where its terms are products."""
+    sparse: "csr_array[np.float64] | None" = None
+    """Rows × sparse terms, which follow the indicators and are neither centred nor standardised."""
+    exposure: Floats | None = None
+    """A positive factor on each row's mean, under the log link. None is all 1."""
+    clusters: NDArray[np.int64] | None = None
+    """A key for each row, equal for the rows of one cluster in whatever block they lie."""
 
     @property
     def nbytes(self) -> int:
-        arrays = (self.dense, self.indicators, self.target, self.weight, self.rows)
+        arrays: list[NDArray[Any] | None] = [self.dense, self.indicators, self.target, self.weight]
+        arrays += [self.rows, self.exposure, self.clusters]
+        if self.sparse is not None:
+            arrays += [self.sparse.data, self.sparse.indices, self.sparse.indptr]
         return sum(array.nbytes for array in arrays if array is not None)
 
 
@@ -40,12 +55,18 @@ class Design:
     dense_terms: int
     indicator_terms: int
     classes: int
-    """0 for regression. Otherwise at least 2, and each occurs in the rows."""
+    """How many classes the target has, each of which occurs in the rows; 0 for a number."""
     standardize: bool
     """Whether penalties, gradient descent and the perceptron see the terms standardised."""
+    sparse_terms: int = 0
+    preference: Ints | None = None
+    """Every term's index, in the order in which to keep terms that repeat one another.
+
+    None is the design's own order.
+    """
     stats: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """What fits have learnt of these rows, so that a path of penalties learns it once."""
 
     @property
     def terms(self) -> int:
-        return self.dense_terms + self.indicator_terms
+        return self.dense_terms + self.indicator_terms + self.sparse_terms

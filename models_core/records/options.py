@@ -8,9 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 Solver = Literal["auto", "gd", "cg", "bfgs", "lbfgs", "newton", "exact"]
 Strength = Annotated[float, Field(ge=0)] | Literal["auto"]
 
+DEFAULT_THRESHOLD = 0.5
+DEFAULT_POWER = 1.5
 LARGEST_WEIGHT = 1e50
 """With its inverse as the smallest, sums and products of weights stay numbers."""
-ClassWeight = Annotated[float, Field(ge=1 / LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
+Weight = Annotated[float, Field(ge=1 / LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
 
 
 class Strict(BaseModel):
@@ -19,6 +21,13 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+class Costs(Strict):
+    """What each kind of mistake costs, in any one unit. A right answer costs nothing."""
+
+    false_positive: Weight
+    false_negative: Weight
 
 
 class Options(Strict):
@@ -32,11 +41,36 @@ class Options(Strict):
     l2: Strength | None = None
     l1: Strength | None = None
     multiclass: Literal["multinomial", "ovr"] | None = None
-    class_weight: Literal["balanced"] | dict[str, ClassWeight] | None = None
+    class_weight: Literal["balanced"] | dict[str, Weight] | None = None
     firth: bool | None = None
     threshold: float | None = Field(None, ge=0, le=1)
     calibrate: bool | None = None
     shuffle: bool | None = None
+    costs: Costs | None = None
+    """Sets the threshold to the one with the least expected cost."""
+    power: float | None = Field(None, gt=1, lt=2)
+    """For tweedie, the power of the mean to which the variance is proportional; 1.5 by default."""
+    covariance: Literal["classical", "robust"] | None = None
+    """`robust` gives sandwich standard errors, which hold where the model's variance is wrong."""
+    cluster: str | None = None
+    """A column whose equal values mark rows that are not independent, for the standard errors."""
+
+    @property
+    def chosen_threshold(self) -> float:
+        """The probability from which the later of two classes is predicted."""
+        if self.costs:
+            costs = self.costs
+            return costs.false_positive / (costs.false_positive + costs.false_negative)
+        return DEFAULT_THRESHOLD if self.threshold is None else self.threshold
+
+    @property
+    def chosen_power(self) -> float:
+        return self.power or DEFAULT_POWER
+
+    @property
+    def wants_sandwich(self) -> bool:
+        """Whether the standard errors are to be robust or clustered."""
+        return self.covariance == "robust" or self.cluster is not None
 
     @property
     def chosen_solver(self) -> Solver:
@@ -46,7 +80,7 @@ class Options(Strict):
 
     @property
     def initial_lengths(self) -> set[int]:
-        """Of `initial`, or of its lists where it has one for each class."""
+        """The length of `initial`, or of its lists where it has one for each class."""
         given = self.initial or []
         return {len(row) for row in given if isinstance(row, list)} or {len(given)}
 

@@ -1,41 +1,26 @@
 """Which options work with which algorithms, and with one another."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from models_core.errors import DataError
-from models_core.records.options import Limits
+from models_core.families import Family, family_names, family_of
+from models_core.records.options import Limits, Options
 from models_core.schema.spec import Spec
 
-REGRESSIONS = ("linear", "logistic")
-ITERATIVE = ("perceptron", *REGRESSIONS)
-ALGORITHMS_BY_OPTION = {
-    "solver": REGRESSIONS,
-    "learning_rate": ITERATIVE,
-    "max_iterations": ITERATIVE,
-    "tolerance": REGRESSIONS,
-    "initial": ITERATIVE,
-    "l2": REGRESSIONS,
-    "l1": REGRESSIONS,
-    "multiclass": ("perceptron", "logistic"),
-    "class_weight": ("perceptron", "logistic", "lda"),
-    "firth": ("logistic",),
-    "threshold": ("perceptron", "logistic", "lda"),
-    "calibrate": ("perceptron",),
-    "shuffle": ("perceptron",),
-}
 SOLVERS_BY_OPTION = {"l1": ("auto", "newton", "lbfgs", "gd"), "firth": ("auto", "newton")}
 
 
 def check_options(spec: Spec, limits: Limits) -> None:
-    for option, algorithms in ALGORITHMS_BY_OPTION.items():
-        if getattr(spec.options, option) is not None and spec.algorithm not in algorithms:
-            raise not_applicable(
-                f"`options.{option}` does not apply to {spec.algorithm}, only to "
-                f"{' and '.join(algorithms)}. Leave it out."
-            )
-    for clashes, detail in (*_option_clashes(spec), *_transform_clashes(spec)):
-        if clashes:
-            raise not_applicable(detail)
+    family = family_of(spec.algorithm)
+    problems = chain(
+        _foreign_options(family, spec.options),
+        family.option_clashes(spec.options),
+        _option_clashes(spec.options),
+        _transform_clashes(spec),
+    )
+    if detail := next(problems, None):
+        raise not_applicable(detail)
     kernel = spec.transform.kernel
     if kernel and kernel.components > limits.terms:
         raise DataError(
@@ -44,66 +29,56 @@ def check_options(spec: Spec, limits: Limits) -> None:
         )
 
 
-def _option_clashes(spec: Spec) -> Iterator[tuple[bool, str]]:
-    options = spec.options
+def _foreign_options(family: Family, options: Options) -> Iterator[str]:
+    for option, value in options:
+        if value is not None and option != "intercept" and option not in family.options:
+            takers = ", ".join(name for name in family_names() if option in family_of(name).options)
+            yield (
+                f"`options.{option}` does not apply to {family.name}, only to {takers}. "
+                "Leave it out."
+            )
+
+
+def _option_clashes(options: Options) -> Iterator[str]:
+    """The clashes that are the same in every family that takes both options."""
     solver = options.chosen_solver
-    is_perceptron = spec.algorithm == "perceptron"
-    yield (
-        solver == "exact" and spec.algorithm == "logistic",
-        "`options.solver` exact does not apply to logistic, which has no closed form. Use auto.",
-    )
-    yield (
-        options.learning_rate is not None and solver != "gd",
-        f"`options.learning_rate` applies to the solver gd, not to {solver}. Leave one out.",
-    )
+    if options.learning_rate is not None and solver != "gd":
+        yield f"`options.learning_rate` applies to the solver gd, not to {solver}. Leave one out."
     for option in ("max_iterations", "tolerance", "initial"):
-        yield (
-            solver == "exact" and getattr(options, option) is not None,
-            f"`options.{option}` does not apply to the solver exact, which does not iterate.",
-        )
+        if solver == "exact" and getattr(options, option) is not None:
+            yield f"`options.{option}` does not apply to the solver exact, which does not iterate."
     for option, solvers in SOLVERS_BY_OPTION.items():
+        if getattr(options, option) and solver not in solvers:
+            yield (
+                f"`options.{option}` does not work with `options.solver` {solver}. "
+                f"Use one of {', '.join(solvers)}."
+            )
+    if options.costs and options.threshold is not None:
+        yield "`options.costs` sets the threshold. Leave out either it or `options.threshold`."
+    if options.costs and options.class_weight:
         yield (
-            bool(getattr(options, option)) and solver not in solvers,
-            f"`options.{option}` does not work with `options.solver` {solver}. "
-            f"Use one of {', '.join(solvers)}.",
+            "`options.costs` needs true probabilities, which `options.class_weight` distorts. "
+            "Leave out `class_weight`."
         )
-    yield (
-        bool(options.firth and (options.l1 or options.l2)),
-        "`options.firth` is a penalty of its own. Leave out `l1` and `l2`.",
-    )
-    yield (
-        is_perceptron and options.multiclass == "multinomial",
-        "`options.multiclass` can only be ovr for a perceptron.",
-    )
-    yield (
-        is_perceptron and options.threshold is not None and not options.calibrate,
-        "`options.threshold` needs probabilities: for a perceptron, set `options.calibrate`.",
-    )
-    yield (
-        spec.algorithm == "lda" and not options.intercept,
-        "`options.intercept` cannot be false for lda, whose class means and shares set it.",
-    )
+    if options.cluster is not None and options.covariance == "classical":
+        yield "`options.cluster` gives robust standard errors. Leave out `options.covariance`."
 
 
-def _transform_clashes(spec: Spec) -> Iterator[tuple[bool, str]]:
+def _transform_clashes(spec: Spec) -> Iterator[str]:
     transform, kernel = spec.transform, spec.transform.kernel
-    yield (
-        bool(transform.pca and kernel),
-        "`transform.pca` and `transform.kernel` are alternatives. Leave one out.",
-    )
-    yield (
-        transform.interactions_only and transform.degree == 1,
-        "`transform.interactions_only` needs a `transform.degree` of 2 or more.",
-    )
-    yield (
-        kernel is not None and kernel.type == "rbf" and kernel.degree is not None,
-        "`transform.kernel.degree` applies to the polynomial kernel, not to rbf. Leave it out.",
-    )
-    yield (
-        spec.options.initial is not None and bool(transform.pca or kernel or spec.selection),
-        "`options.initial` does not work with `pca`, `kernel` or `selection`, under which the "
-        "terms are not known beforehand. Leave it out.",
-    )
+    if transform.pca and kernel:
+        yield "`transform.pca` and `transform.kernel` are alternatives. Leave one out."
+    if transform.interactions_only and transform.degree == 1:
+        yield "`transform.interactions_only` needs a `transform.degree` of 2 or more."
+    if kernel and kernel.type == "rbf" and kernel.degree is not None:
+        yield (
+            "`transform.kernel.degree` applies to the polynomial kernel, not to rbf. Leave it out."
+        )
+    if spec.options.initial is not None and (transform.pca or kernel or spec.selection):
+        yield (
+            "`options.initial` does not work with `pca`, `kernel` or `selection`, under which the "
+            "terms are not known beforehand. Leave it out."
+        )
 
 
 def not_applicable(detail: str) -> DataError:
