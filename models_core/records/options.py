@@ -1,9 +1,10 @@
 """The options of a fit. Null is "not given": the default depends on the algorithm or the data."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Solver = Literal["auto", "gd", "cg", "bfgs", "lbfgs", "newton", "exact"]
 Strength = Annotated[float, Field(ge=0)] | Literal["auto"]
@@ -13,6 +14,8 @@ DEFAULT_POWER = 1.5
 LARGEST_WEIGHT = 1e50
 """With its inverse as the smallest, sums and products of weights stay numbers."""
 Weight = Annotated[float, Field(ge=1 / LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
+Numbers = Annotated[list[float], Field(fail_fast=True)]
+MOST_UNKNOWN_FIELDS = 3
 
 
 class Strict(BaseModel):
@@ -21,6 +24,51 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, given: Any) -> Any:
+        """Reads null as "not given" and 100.0 as an integer, as many JSON writers mean them.
+
+        Only the first few unknown fields are passed on, since each would cost an error.
+        """
+        if not isinstance(given, dict):
+            return given
+        fields, tidied, unknown = cls.model_fields, {}, 0
+        for name, value in given.items():
+            if name not in fields:
+                unknown += 1
+                if unknown <= MOST_UNKNOWN_FIELDS:
+                    tidied[name] = value
+                continue
+            types = _types_of(cls)[name]
+            if value is None and type(None) not in types and not fields[name].is_required():
+                continue
+            takes_only_integers = int in types and float not in types
+            tidied[name] = _whole_as_integer(value) if takes_only_integers else value
+        return tidied
+
+
+@cache
+def _types_of(model: type[BaseModel]) -> dict[str, set[object]]:
+    """For each field, the plain types that its annotation names at any depth."""
+    return {name: _plain_types(field.annotation) for name, field in model.model_fields.items()}
+
+
+def _plain_types(annotation: object) -> set[object]:
+    members = get_args(annotation)
+    if get_origin(annotation) is Annotated:
+        members = members[:1]
+    return set().union(*map(_plain_types, members)) if members else {annotation}
+
+
+def _whole_as_integer(value: object) -> object:
+    if isinstance(value, list):
+        return [_whole_as_integer(item) for item in value]
+    # Past 2**53 a float has lost digits, so it may not be the integer that was meant.
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return int(value)
+    return value
 
 
 class Costs(Strict):
@@ -35,13 +83,15 @@ class Options(Strict):
     learning_rate: float | None = Field(None, gt=0)
     max_iterations: int | None = Field(None, ge=1, le=10_000_000)
     tolerance: float | None = Field(None, ge=0)
-    initial: list[float] | list[list[float]] | None = None
+    initial: Numbers | Annotated[list[Numbers], Field(fail_fast=True)] | None = None
     """Where to start: the intercept, then a coefficient for each term."""
     intercept: bool = True
     l2: Strength | None = None
     l1: Strength | None = None
     multiclass: Literal["multinomial", "ovr"] | None = None
-    class_weight: Literal["balanced"] | dict[str, Weight] | None = None
+    class_weight: (
+        Literal["balanced"] | Annotated[dict[str, Weight], Field(fail_fast=True)] | None
+    ) = None
     firth: bool | None = None
     threshold: float | None = Field(None, ge=0, le=1)
     calibrate: bool | None = None
