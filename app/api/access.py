@@ -1,4 +1,4 @@
-"""Who may make a request. A path that is not listed here needs a full key."""
+"""Who may make a request: by key or, on a server without keys, by host and origin."""
 
 import hashlib
 import hmac
@@ -8,15 +8,11 @@ from collections.abc import Sequence
 
 from pydantic import SecretStr
 
+from app.api.policy import Key
 from app.errors import Refusal
 from app.settings import Settings
 from models_core.errors import quote
 
-OPEN_PATHS = re.compile(r"/|/docs(/[^/]*)?|/openapi\.json|(/v2)?/health/(live|ready)/?")
-SCORING_PATHS = re.compile(
-    r"(/predict|/probability|/models/[^/]+/(predict|probability|invocations|schema)"
-    r"|/v2|/v2/models/[^/]+(/infer|/ready)?)/?"
-)
 # Public DNS has no names like these, so no other site can point one at this server.
 _PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -29,20 +25,20 @@ class Access:
         self._allowed_hosts = {host.lower() for host in settings.allowed_hosts}
         self._last_good_host = b""
 
-    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
+    def check(self, method: str, needed: Key, headers: dict[bytes, bytes]) -> None:
         if self._full or self._predict:
-            if not OPEN_PATHS.fullmatch(path):
-                self._check_key(path, headers.get(b"authorization", b""))
+            if needed is not Key.NONE:
+                self._check_key(needed, headers.get(b"authorization", b""))
             return
         host = headers.get(b"host", b"")
-        if host != self._last_good_host and not OPEN_PATHS.fullmatch(path):
+        if host != self._last_good_host and needed is not Key.NONE:
             self._check_host(host.decode("latin-1"))
             self._last_good_host = host
         if method not in _READING_METHODS and _is_cross_site(headers, host):
             detail = "A page from another site may not make this request to a server without keys."
             raise Refusal(403, "cross_site_request", detail)
 
-    def _check_key(self, path: str, authorization: bytes) -> None:
+    def _check_key(self, needed: Key, authorization: bytes) -> None:
         scheme, _, key = authorization.partition(b" ")
         if scheme.lower() != b"bearer":
             raise Refusal(401, "missing_key", "Send an API key as `Authorization: Bearer KEY`.")
@@ -50,12 +46,12 @@ class Access:
         is_full, is_predict = _holds(self._full, digest), _holds(self._predict, digest)
         if not is_full and not is_predict:
             raise Refusal(401, "invalid_key", "This API key is not one that the server knows.")
-        if not is_full and not SCORING_PATHS.fullmatch(path):
+        if not is_full and needed is Key.FULL:
             detail = "This key may only score. Use one from LINSERVE_API_KEYS."
             raise Refusal(403, "predict_only_key", detail)
 
     def _check_host(self, host: str) -> None:
-        """Against DNS rebinding, in which another site's name comes to mean this server."""
+        """Guards against DNS rebinding, in which another site's name comes to mean this server."""
         name = re.sub(r":\d*$", "", host).strip("[]").rstrip(".").lower()
         if self._allowed_hosts & {name, "*"} or _PRIVATE_NAME.fullmatch(name):
             return
@@ -75,7 +71,9 @@ def _digests(keys: Sequence[SecretStr]) -> list[bytes]:
 
 
 def _holds(digests: Sequence[bytes], digest: bytes) -> bool:
-    return sum(hmac.compare_digest(known, digest) for known in digests) > 0
+    # Every key is compared, so that the time taken does not tell which one matched.
+    matches = [hmac.compare_digest(known, digest) for known in digests]
+    return any(matches)
 
 
 def _is_cross_site(headers: dict[bytes, bytes], host: bytes) -> bool:

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
+from app.api.policy import Body
 from app.errors import Refusal
 from app.settings import Settings
 from models_core.errors import quote
 
-UPLOAD_PATHS = ("/datasets", "/models/upload")
 INFLATED_CHUNK_BYTES = 1 << 18
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 # Apart from the threads that wait for the database, as scoring must outlast an outage.
@@ -34,10 +34,10 @@ async def read_body(receive: Receive) -> bytes:
 
 
 def bounded(
-    receive: Receive, path: str, headers: dict[bytes, bytes], settings: Settings
+    receive: Receive, kind: Body, headers: dict[bytes, bytes], settings: Settings
 ) -> Receive:
     """A `receive` that keeps to the limit. A declared length is judged before any is read."""
-    setting = "max_upload_bytes" if path in UPLOAD_PATHS else "max_body_bytes"
+    setting = "max_upload_bytes" if kind is Body.UPLOAD else "max_body_bytes"
     limit: int = getattr(settings, setting)
     length = headers.get(b"content-length")
     if length is None:

@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from app.api import openapi
 from app.api.gate import Gate
@@ -22,6 +22,7 @@ from app.api.problems import error_response
 from app.api.protocols import mlflow, open_inference
 from app.api.routes import aliases, datasets, docs, export, models, operations, report, training
 from app.api.scoring import routes as scoring
+from app.api.scoring.dispatch import Dispatcher
 from app.api.scoring.fast import FastPath
 from app.errors import Refusal
 from app.processes.pool import ProcessPool
@@ -54,7 +55,8 @@ def create_app() -> ASGIApp:
     api.state.cache = ModelCache(context)
     api.state.waiting = Waiting(context)
     api.state.counts = RequestCounts()
-    return Gate(FastPath(api, context, api.state.cache), settings, api.state.counts)
+    api.state.dispatcher = Dispatcher(context, api.state.cache)
+    return Gate(FastPath(api, api.state.dispatcher), settings, api.state.counts)
 
 
 class Api(FastAPI):
@@ -76,12 +78,6 @@ class Api(FastAPI):
         )
         for module in _ROUTE_MODULES:
             self.include_router(module.router)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Not a redirect, which few clients follow, and which behind a proxy would drop HTTPS.
-        if scope["type"] == "http":
-            scope["path"] = scope["path"].removesuffix("/") or "/"
-        await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
         return self.openapi_schema or openapi.complete(super().openapi(), self.routes)
@@ -118,6 +114,7 @@ async def _no_route(request: Request, error: HTTPException) -> Response:
     methods = {m for route in routes if route.path == routes[0].path for m in route.methods or ()}
     allowed = ", ".join(sorted(methods))
     detail = f"{quote(path)} takes {allowed}, not {request.method}."
-    response = error_response(Refusal(405, "method_not_allowed", detail), path)
+    shape = request.scope["found_route"].policy.errors
+    response = error_response(Refusal(405, "method_not_allowed", detail), shape)
     response.headers["Allow"] = allowed
     return response

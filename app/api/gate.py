@@ -1,6 +1,7 @@
 """What every request passes: its ID, access, size limit, error reply, metrics and log line.
 
 This is one plain ASGI layer, not five, because each costs a microsecond or two of a prediction.
+It leaves the request's `Route` in the scope as "found_route", and its headers as "header_values".
 """
 
 import itertools
@@ -14,16 +15,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api.access import Access
 from app.api.bodies import bounded
 from app.api.metrics import RequestCounts
+from app.api.policy import find_route
 from app.api.problems import as_refusal, error_response
-from app.errors import Refusal
-from app.logs import log
+from app.logs import Level, log
 from app.settings import Settings
 
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _METHODS = frozenset(HTTPMethod.__members__)
 _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
-# Their successes come by the thousand, and are logged only at the debug level.
-_ROUTINE = ("/predict", "/probability", "/infer", "/invocations", "/live", "/ready", "/metrics")
 
 
 class Gate:
@@ -32,7 +31,7 @@ class Gate:
         self._settings = settings
         self._counts = counts
         self._access = Access(settings)
-        self._logs_routine = settings.log_level == "debug"
+        self._logs_debug = settings.log_level == "debug"
         self._id_prefix = secrets.token_hex(8).encode()
         self._serials = itertools.count()
 
@@ -40,46 +39,52 @@ class Gate:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         started = perf_counter()
-        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        method = scope["method"]
         if method == "HEAD":
             # The server sees the original, and leaves out the body.
             scope = {**scope, "method": "GET"}
+        headers = scope["header_values"] = dict(scope["headers"])
+        route = scope["found_route"] = find_route(scope["path"])
+        scope["path"], policy = route.path, route.policy
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
             request_id = b"%b%08x" % (self._id_prefix, next(self._serials))
-        status, refusal = 0, None
+        status, error_code = 0, None
 
         async def reply(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 ours = ((b"x-request-id", request_id), _NO_SNIFFING)
-                message = {**message, "headers": [*message["headers"], *ours]}
+                message["headers"] = [*message["headers"], *ours]
             await send(message)
 
         try:
-            self._access.check(method, path, headers)
-            await self._app(scope, bounded(receive, path, headers, self._settings), reply)
+            self._access.check(method, policy.key, headers)
+            await self._app(scope, bounded(receive, policy.body, headers, self._settings), reply)
         except Exception as error:
             refusal = as_refusal(error)
+            error_code = refusal.code
             if refusal.status == 500:
                 log.error("request_failed", error, request_id=request_id.decode())
+            # Through the traceback's frames, the error would keep the body until a collection.
+            error.__traceback__ = None
             if not status:
-                await error_response(refusal, path)(scope, receive, reply)
+                await error_response(refusal, policy.errors)(scope, receive, reply)
 
         seconds = perf_counter() - started
         # Labels come from fixed sets, so that no client can make them grow.
-        route = scope["route"].path if "route" in scope else "unmatched"
-        self._counts.add((method if method in _METHODS else "OTHER", route, status), seconds)
-        if refusal or self._logs_routine or not route.endswith(_ROUTINE):
-            _log_request(scope, request_id, status, seconds, refusal)
+        self._counts.add((method if method in _METHODS else "OTHER", policy.path, status), seconds)
+        level = "info" if error_code else policy.log_level
+        if level != "debug" or self._logs_debug:
+            _log_request(level, scope, request_id, status, seconds, error_code)
         return None
 
 
 def _log_request(
-    scope: Scope, request_id: bytes, status: int, seconds: float, refusal: Refusal | None
+    level: Level, scope: Scope, request_id: bytes, status: int, seconds: float, code: str | None
 ) -> None:
-    """With no header, query or detail, which may hold keys or users' data."""
+    """The line has no header, query or detail, since those may hold keys or users' data."""
     fields = {
         "request_id": request_id.decode(),
         "method": scope["method"],
@@ -87,7 +92,8 @@ def _log_request(
         "status": status,
         "seconds": round(seconds, 6),
         "model_id": scope.get("model_id"),
-        "code": refusal.code if refusal else None,
+        "rows": scope.get("scored_rows"),
+        "code": code,
     }
     given = {name: value for name, value in fields.items() if value is not None}
-    log.write("warning" if status >= 500 else "info", "request", given)
+    log.write("warning" if status >= 500 else level, "request", given)

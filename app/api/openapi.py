@@ -8,8 +8,7 @@ from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel
 from starlette.routing import BaseRoute
 
-from app.api.access import OPEN_PATHS
-from app.api.problems import error_shape
+from app.api.policy import BY_PATH, Key
 
 Json = dict[str, Any]
 
@@ -69,7 +68,7 @@ def complete(document: Json, routes: Sequence[BaseRoute]) -> Json:
     for path, operations in document["paths"].items():
         for operation in operations.values():
             _add_errors(path, operation)
-            if not OPEN_PATHS.fullmatch(path):
+            if BY_PATH[path].key is not Key.NONE:
                 operation["security"] = [{"key": []}]
     schemas = components.setdefault("schemas", {})
     _hoist_definitions(document["paths"], schemas)
@@ -82,7 +81,7 @@ def _add_errors(path: str, operation: Json) -> None:
     responses = operation["responses"]
     if responses.get("422", {}).get("description") == "Validation Error":
         del responses["422"]
-    common = {} if OPEN_PATHS.fullmatch(path) else dict(_GUARDED)
+    common = {} if BY_PATH[path].key is Key.NONE else dict(_GUARDED)
     if "{" in path:
         common |= _WITH_PATH
     if "parameters" in operation:
@@ -91,7 +90,7 @@ def _add_errors(path: str, operation: Json) -> None:
         common |= _WITH_INPUT | _WITH_BODY
     for status, description in common.items():
         responses.setdefault(str(status), {"description": description})
-    shape = error_shape(path)
+    shape = BY_PATH[path].errors
     for code, response in responses.items():
         if code.startswith(("4", "5")):
             response["content"] = {shape.media_type: {"schema": schema_of(shape.schema)}}

@@ -1,4 +1,4 @@
-"""Every exception to the reply that tells of it: RFC 9457, or a protocol's own error shape."""
+"""Turns an exception into a reply: an RFC 9457 problem, or a protocol's own error shape."""
 
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -52,15 +52,6 @@ _MLFLOW_CODES = {
 }
 
 
-def error_shape(path: str) -> ErrorShape:
-    path = path.removesuffix("/")
-    if path == "/v2" or path.startswith("/v2/"):
-        return OPEN_INFERENCE
-    if path.startswith("/models/") and path.endswith("/invocations") and path.count("/") > 2:
-        return MLFLOW
-    return PROBLEM
-
-
 def as_refusal(error: Exception) -> Refusal:
     """What to tell the user. Status 500 marks a bug, of which they learn nothing more."""
     match error:
@@ -77,9 +68,9 @@ def as_refusal(error: Exception) -> Refusal:
     return Refusal(500, "internal_error", detail)
 
 
-def error_response(refusal: Refusal, path: str) -> Response:
+def error_response(refusal: Refusal, shape: ErrorShape) -> Response:
     """The reply, which is also a plain ASGI application."""
-    status, shape = refusal.status, error_shape(path)
+    status = refusal.status
     detail = refusal.detail.encode(errors="backslashreplace").decode()
     body: BaseModel
     if shape is OPEN_INFERENCE:

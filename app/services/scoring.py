@@ -22,7 +22,7 @@ from models_core.scoring.single_row import SingleRowScorer
 NUMBER_BYTES = 24
 """The longest that a number gets in a reply."""
 
-# What takes some milliseconds: the most that other callers should have to wait for.
+# Work of this size takes some milliseconds, the most that other callers should have to wait.
 LOOP_CELLS = 100_000
 LOOP_PRODUCTS = 2_000_000
 LOOP_REPLY_BYTES = 1 << 20
@@ -51,10 +51,10 @@ class ServedModel:
         self.checker = InputChecker(self.scorer.encoder)
         self.single_row = SingleRowScorer.of(self.scorer, self.checker)
         self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
-        self.answer_bytes = self.reply_bytes_a_row(ScoringOptions(), with_probabilities=True)
-        self.products_a_row = sum(map(len, predictor.terms)) + self.scorer.weights.size
+        self.answer_bytes = self.reply_bytes_per_row(ScoringOptions(), with_probabilities=True)
+        self.products_per_row = sum(map(len, predictor.terms)) + self.scorer.weights.size
         if predictor.kernel:
-            self.products_a_row += len(predictor.terms) * len(predictor.kernel.landmarks)
+            self.products_per_row += len(predictor.terms) * len(predictor.kernel.landmarks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ServedModel, (self.id, self.predictor)
@@ -63,8 +63,8 @@ class ServedModel:
     def explainer(self) -> Explainer:
         return Explainer(self.scorer)
 
-    def reply_bytes_a_row(self, options: ScoringOptions, with_probabilities: bool) -> int:
-        """Roughly. Kept values are left out, as the request's own size bounds them."""
+    def reply_bytes_per_row(self, options: ScoringOptions, with_probabilities: bool) -> int:
+        """An estimate. Kept values are left out, as the request's own size bounds them."""
         size, classes = self.label_bytes, len(self.predictor.classes or ())
         if with_probabilities:
             size += classes * NUMBER_BYTES
@@ -88,11 +88,22 @@ class TooHeavyForTheLoop(Exception):
 
 
 @dataclass(slots=True)
+class Usage:
+    """What the API process is told of the rows that one request scored.
+
+    It is made where the rows are, which may be a helper process, so it holds counts and no row.
+    """
+
+    rows: int
+
+
+@dataclass(slots=True)
 class Scored:
     predictions: list[Label]
     scores: Floats
     kept: dict[str, list[Any]]
     warnings: list[Notice]
+    usage: Usage
     probabilities: Floats | None = None
     intervals: Floats | None = None
     sets: Mask | None = None
@@ -110,10 +121,10 @@ class Scoring:
     on_loop: bool
 
     def admit(self, rows: int) -> None:
-        """Call before typing the rows: a small body can ask for a huge table or reply."""
+        """Call this before typing the rows, as a small body can ask for a huge table or reply."""
         model, settings = self.model, self.settings
         check_size(rows, model.predictor, settings)
-        row_bytes = model.reply_bytes_a_row(self.options, self.with_probabilities)
+        row_bytes = model.reply_bytes_per_row(self.options, self.with_probabilities)
         if rows * row_bytes > settings.max_reply_bytes:
             detail = (
                 f"The reply would be over the limit of {settings.max_reply_bytes:,} bytes "
@@ -123,7 +134,7 @@ class Scoring:
             raise Refusal(413, "reply_too_large", detail)
         if self.on_loop and (
             rows * len(model.predictor.inputs) > LOOP_CELLS
-            or rows * model.products_a_row > LOOP_PRODUCTS
+            or rows * model.products_per_row > LOOP_PRODUCTS
             or rows * row_bytes > LOOP_REPLY_BYTES
         ):
             raise TooHeavyForTheLoop
@@ -137,7 +148,7 @@ class Scoring:
         warnings = [*rows.notices, *notices]
         if warnings and options.strict:
             raise _strictly(warnings)
-        scored = Scored(predictions, scores, rows.kept, warnings, probabilities)
+        scored = Scored(predictions, scores, rows.kept, warnings, Usage(len(scores)), probabilities)
         if options.interval and self.model.predictor.classes:
             scored.sets = scorer.class_sets(scores, options.interval)
         elif options.interval:

@@ -1,3 +1,4 @@
+import json
 import re
 
 import httpx
@@ -6,6 +7,7 @@ from fastapi.routing import iter_route_contexts
 
 from app.api.examples import TRAINING
 from app.api.factory import Api
+from app.api.policy import POLICIES, find_route
 from tests.api.helpers import FORM, imported, post_file
 from tests.support.processes import wait_until
 from tests.support.server import Server, body, problem
@@ -45,8 +47,12 @@ def call(guarded):
         yield call
 
 
-def test_the_route_table_is_whole():
-    assert {path for _, path in ROUTES} > OPEN | SCORING | {"/metrics", "/models/{model}/report"}
+def test_every_route_has_one_row_in_the_policy_table():
+    paths = {path for _, path in ROUTES}
+    assert paths > OPEN | SCORING
+    assert sorted(policy.path for policy in POLICIES) == sorted(paths)
+    for path in paths:
+        assert find_route(re.sub(r"{\w+}", "a", path)).policy.path == path
 
 
 @pytest.mark.parametrize(("method", "path"), [*ROUTES, ("GET", "/a/route/added/later")])
@@ -77,6 +83,32 @@ def test_a_predict_key_scores_and_does_nothing_else(guarded, call):
     assert problem(call("POST", "/predict", "wrong", json=request), 401)["code"] == "invalid_key"
     refusal = problem(call("DELETE", f"/models/{model_id}", PREDICT), 403)
     assert refusal["code"] == "predict_only_key"
+
+
+def test_every_way_of_scoring_logs_its_model_and_rows(guarded, call):
+    model_id = imported(guarded)
+    path, rows = f"/models/{model_id}", [[1], [2]]
+    tensor = {"name": "x", "datatype": "FP64", "shape": [2, 1], "data": rows}
+    replies = [
+        guarded.client.post(f"{path}/predict", json={"rows": rows}),
+        # The model is now in the cache, so the single-row scorer answers this one.
+        guarded.client.post("/predict", json={"model_id": model_id, "rows": rows}),
+        guarded.client.post(f"{path}/predict?explain=true", json={"rows": rows}),
+        guarded.client.post(f"{path}/invocations", json={"instances": rows}),
+        guarded.client.post(f"/v2{path}/infer", json={"inputs": [tensor]}),
+        # A helper process answers CSV.
+        guarded.client.post(
+            f"{path}/predict", content="rooms\n1\n2\n", headers={"content-type": "text/csv"}
+        ),
+    ]
+    wait_until(lambda: replies[-1].headers["x-request-id"] in guarded.process.output)
+    lines = {
+        entry.get("request_id"): entry
+        for entry in map(json.loads, guarded.process.output.splitlines())
+    }
+    for reply in replies:
+        line = lines[reply.headers["x-request-id"]]
+        assert (line["level"], line["model_id"], line["rows"]) == ("debug", model_id, 2)
 
 
 def test_keys_are_never_logged_or_echoed(guarded, call):

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field, ValidationError
-from starlette.responses import Response
 
 from app.api.protocols import tensors
 from app.api.protocols.options import ProtocolOptions, Tolerant
 from app.api.protocols.tensors import Cells, InputTensor, unsupported
-from app.api.scoring.calls import Call
-from app.api.scoring.media import JSON
+from app.api.scoring.calls import Answer, Call
 from app.api.scoring.numeric import split_tensor
 from app.api.scoring.replies import dump_json
 from app.api.scoring.schemas import Reply
@@ -78,7 +76,7 @@ _DEFAULT_PARAMETERS = RequestParameters()
 
 
 class InferCall(Call):
-    def answer(self, model: ServedModel, on_loop: bool) -> Response:
+    def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         request, cells = self._read(model)
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
@@ -96,9 +94,9 @@ class InferCall(Call):
         reply["outputs"], binary = _outputs(model, scored, wanted)
         text = dump_json(reply)
         if not binary:
-            return Response(text, media_type=JSON)
+            return Answer(text, scored.usage)
         headers = {LENGTH_HEADER: str(len(text))}
-        return Response(b"".join([text, *binary]), 200, headers, "application/octet-stream")
+        return Answer(b"".join([text, *binary]), scored.usage, "application/octet-stream", headers)
 
     def _read(self, model: ServedModel) -> tuple[InferRequest, list[Cells]]:
         length, max_depth = self._json_length(), self.settings.max_json_depth

@@ -12,8 +12,9 @@ from app.api import examples
 from app.api.dependencies import ModelRef
 from app.api.openapi import request_body
 from app.api.protocols.options import ProtocolOptions, Tolerant
-from app.api.scoring.calls import NOT_READY, Call, respond_to
-from app.api.scoring.media import CSV, JSON, csv_rows, is_csv
+from app.api.scoring.calls import NOT_READY, Answer, Call
+from app.api.scoring.dispatch import respond_to
+from app.api.scoring.media import CSV, csv_rows, is_csv
 from app.api.scoring.replies import dump_json
 from app.api.scoring.schemas import ReadQuery, Reply
 from app.errors import Refusal
@@ -59,11 +60,11 @@ class InvocationReply(Reply):
 
 
 class InvocationCall(Call):
-    def __init__(self, path_name: str, query: ReadQuery | None = None) -> None:
-        super().__init__(path_name)
+    def __init__(self, model: str, query: ReadQuery | None = None) -> None:
+        super().__init__(model)
         self._query = query
 
-    def answer(self, model: ServedModel, on_loop: bool) -> Response:
+    def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         request = None if is_csv(self.headers) else self._read()
         options = (request and request.params) or ProtocolOptions()
         scoring = Scoring(model, options.native(), False, self.settings, on_loop)
@@ -79,7 +80,7 @@ class InvocationCall(Call):
         reply: dict[str, Any] = {"predictions": scored.predictions}
         if scored.warnings:
             reply["warnings"] = [warning.model_dump() for warning in scored.warnings]
-        return Response(dump_json(reply), media_type=JSON)
+        return Answer(dump_json(reply), scored.usage)
 
     def _read(self) -> Invocation:
         check_depth(self.body, self.settings.max_json_depth)

@@ -11,7 +11,8 @@ from app.api.dependencies import CacheDep, ContextDep, ModelRef
 from app.api.openapi import request_body
 from app.api.protocols.infer import PREDICT, PREDICT_PROBA, InferCall, InferReply, InferRequest
 from app.api.protocols.tensors import TEXT_TYPE, datatype_of
-from app.api.scoring.calls import NOT_READY, respond_to
+from app.api.scoring.calls import NOT_READY
+from app.api.scoring.dispatch import respond_to
 from app.api.scoring.schemas import Reply
 from app.services.health import check_ready
 from models_core.schema.predictor import CategoryInput

@@ -6,30 +6,61 @@ from functools import cached_property
 
 from pydantic import ValidationError
 from pydantic_core import from_json
-from starlette.responses import Response
 
-from app.api.scoring.calls import Call
+from app.api.scoring.calls import Answer, Call
 from app.api.scoring.media import csv_rows, is_csv, json_document, prefers_csv
 from app.api.scoring.numeric import split_rows
-from app.api.scoring.replies import csv_reply, json_reply
+from app.api.scoring.replies import clean_rows_reply, csv_reply, json_reply
 from app.api.scoring.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
 from app.errors import Refusal
-from app.services.documents import validated
+from app.services.cache import ModelCache
+from app.services.documents import parse_json, validated
 from app.services.scoring import Scored, Scoring, ScoringOptions, ServedModel, from_matrix
 from app.tables.scoring_input.rows import from_rows
 from models_core.arrays import Floats
 from models_core.errors import quote
 
+FEW_ROWS = 10
+FEW_BYTES = 8_192
+
 
 class PredictCall(Call):
     with_probabilities = False
 
-    def __init__(self, path_name: str, query: ScoringQuery | None = None) -> None:
-        super().__init__(path_name)
+    def __init__(self, model: str = "", query: ScoringQuery | None = None) -> None:
+        super().__init__(model)
         self._query = query
-        self._schema = PathScoringRequest if path_name else ScoringRequest
+
+    def answer_at_once(self, cache: ModelCache) -> tuple[ServedModel, Answer] | None:
+        """Scores a few clean rows, sent with no options, for a model that is in the cache."""
+        headers, settings = self.headers, self.settings
+        if self._query is not None or len(self.body) > FEW_BYTES:
+            return None
+        if is_csv(headers) or prefers_csv(headers.get(b"accept")):
+            return None
+        try:
+            request = parse_json(self.body, settings.max_json_depth)
+        except Refusal:
+            return None
+        required_fields = 1 if self.path_name else 2
+        if type(request) is not dict or len(request) != required_fields:
+            return None
+        name, rows = self.path_name or request.get("model_id"), request.get("rows")
+        if type(name) is not str or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
+            return None
+        model = cache.held(name)
+        if (
+            model is None
+            or len(rows) > settings.max_request_rows
+            or len(rows) * model.answer_bytes > settings.max_reply_bytes
+        ):
+            return None
+        answer = clean_rows_reply(model, rows, self.with_probabilities)
+        return (model, answer) if answer else None
 
     def model_name(self) -> str:
+        if self.path_name:
+            return self.path_name
         if is_csv(self.headers):
             detail = (
                 "CSV cannot name its model. Post it to /models/{model}/predict or /probability."
@@ -37,7 +68,7 @@ class PredictCall(Call):
             raise Refusal(415, "unsupported_media_type", detail)
         return self._read[0].model_id or ""
 
-    def answer(self, model: ServedModel, on_loop: bool) -> Response:
+    def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         score = self._score_csv if is_csv(self.headers) else self._score_json
         write = csv_reply if prefers_csv(self.headers.get(b"accept")) else json_reply
         return write(model, score(model, on_loop))
@@ -75,6 +106,10 @@ class PredictCall(Call):
             exact = from_json(self.body.removeprefix(BOM_UTF8))["rows"]
             rows.kept = from_rows(exact, model.predictor, keep=request.keep).kept
         return scoring.score(rows)
+
+    @property
+    def _schema(self) -> type[PathScoringRequest]:
+        return PathScoringRequest if self.path_name else ScoringRequest
 
     @cached_property
     def _read(self) -> tuple[PathScoringRequest, Floats | None]:

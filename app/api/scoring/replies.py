@@ -5,10 +5,10 @@ from typing import Any
 
 import orjson
 from pydantic_core import to_json
-from starlette.responses import Response
 
-from app.api.scoring.media import CSV, JSON
-from app.services.scoring import Scored, ServedModel
+from app.api.scoring.calls import Answer
+from app.api.scoring.media import CSV
+from app.services.scoring import Scored, ServedModel, Usage
 from app.tables.csv_output import write_csv
 from models_core.arrays import Mask
 from models_core.data.table import Label
@@ -28,7 +28,7 @@ def dump_json(document: object) -> bytes:
         return to_json(document, fallback=lambda array: array.tolist())
 
 
-def json_reply(model: ServedModel, scored: Scored) -> Response:
+def json_reply(model: ServedModel, scored: Scored) -> Answer:
     predictor = model.predictor
     reply: dict[str, Any] = {"model_id": model.id, "predictions": scored.predictions}
     if scored.probabilities is not None:
@@ -44,10 +44,27 @@ def json_reply(model: ServedModel, scored: Scored) -> Response:
         rows = zip(*scored.kept.values(), strict=True)
         reply["kept"] = [dict(zip(scored.kept, row, strict=True)) for row in rows]
     reply["warnings"] = [warning.model_dump() for warning in scored.warnings]
-    return Response(dump_json(reply), media_type=JSON)
+    return Answer(dump_json(reply), scored.usage)
 
 
-def csv_reply(model: ServedModel, scored: Scored) -> Response:
+def clean_rows_reply(
+    model: ServedModel, rows: list[Any], with_probabilities: bool
+) -> Answer | None:
+    """What `json_reply` would give, if the single-row scorer is sure of all these rows."""
+    answers = model.single_row and model.single_row.answer(rows, with_probabilities)
+    if not answers:
+        return None
+    predictions, probabilities = answers
+    reply: dict[str, Any] = {"model_id": model.id, "predictions": predictions}
+    if with_probabilities:
+        if probabilities is None:
+            return None
+        reply["classes"], reply["probabilities"] = model.predictor.classes, probabilities
+    reply["warnings"] = ()
+    return Answer(dump_json(reply), Usage(len(rows)))
+
+
+def csv_reply(model: ServedModel, scored: Scored) -> Answer:
     predictor = model.predictor
     answers: list[tuple[str, list[Any]]] = [("prediction", scored.predictions)]
     if scored.probabilities is not None:
@@ -66,7 +83,8 @@ def csv_reply(model: ServedModel, scored: Scored) -> Response:
             name += "_"
         columns[name] = values
     headers = {"X-Warnings": _header(scored.warnings)} if scored.warnings else None
-    return Response(write_csv(list(columns), list(columns.values())), 200, headers, CSV)
+    content = write_csv(list(columns), list(columns.values()))
+    return Answer(content, scored.usage, f"{CSV}; charset=utf-8", headers)
 
 
 def _members(predictor: Predictor, sets: Mask) -> list[list[Label]]:
@@ -120,7 +138,7 @@ def _explanation_columns(
 
 
 def _header(warnings: list[Notice]) -> str:
-    """ASCII JSON. Where it is too long, only the codes and the rows are left."""
+    """The warnings as ASCII JSON. Where that is too long, only the codes and rows are left."""
     text = json.dumps([warning.model_dump() for warning in warnings])
     if len(text) <= HEADER_BYTES:
         return text

@@ -9,7 +9,8 @@ from app.api import examples
 from app.api.bodies import read_body
 from app.api.dependencies import CacheDep, ContextDep, ModelRef
 from app.api.openapi import request_body
-from app.api.scoring.calls import NOT_READY, respond_to
+from app.api.scoring.calls import NOT_READY
+from app.api.scoring.dispatch import respond_to
 from app.api.scoring.evaluation import Evaluation, EvaluationRequest, evaluate_body
 from app.api.scoring.input_schema import input_schema
 from app.api.scoring.media import CSV

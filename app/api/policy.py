@@ -1,0 +1,124 @@
+"""The one table of how each route is treated before its handler runs.
+
+Every route needs a row here, and a test checks that it has one.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache, partial
+from typing import Literal, NamedTuple
+
+from starlette.routing import compile_path
+
+from app.api.problems import MLFLOW, OPEN_INFERENCE, PROBLEM, ErrorShape
+from app.logs import Level
+
+CallKind = Literal["predict", "probability", "mlflow", "open_inference"]
+
+
+class Key(Enum):
+    """The weakest key that reaches a route, on a server that has keys."""
+
+    NONE = auto()
+    PREDICT = auto()
+    FULL = auto()
+
+
+class Body(Enum):
+    """What a route's body holds, which decides its size limit."""
+
+    OPTIONS = auto()
+    TABLE = auto()
+    UPLOAD = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    path: str
+    """The route's template, which also labels its metrics."""
+    key: Key = Key.FULL
+    body: Body = Body.OPTIONS
+    log_level: Level = "info"
+    """The level at which a success is logged. Routes that are called all day use `debug`."""
+    fast_path: CallKind | None = None
+    """The scoring call that a POST becomes without passing through FastAPI."""
+    errors: ErrorShape = PROBLEM
+    cancellable: bool = False
+    """Whether the handler is cancelled when its caller hangs up. Set it where helpers work."""
+
+
+_scoring = partial(Policy, key=Key.PREDICT, body=Body.TABLE, log_level="debug", cancellable=True)
+_probe = partial(Policy, key=Key.NONE, log_level="debug")
+_mlflow = partial(Policy, key=Key.PREDICT, errors=MLFLOW)
+_open_inference = partial(Policy, key=Key.PREDICT, errors=OPEN_INFERENCE)
+
+POLICIES = (
+    # Scoring comes first, because templates are tried in order.
+    _scoring("/predict", fast_path="predict"),
+    _scoring("/probability", fast_path="probability"),
+    _scoring("/models/{model}/predict", fast_path="predict"),
+    _scoring("/models/{model}/probability", fast_path="probability"),
+    _scoring("/models/{model}/invocations", fast_path="mlflow", errors=MLFLOW),
+    _scoring("/v2/models/{model}/infer", fast_path="open_inference", errors=OPEN_INFERENCE),
+    # What scoring clients ask about a model or the server.
+    Policy("/models/{model}/schema", key=Key.PREDICT),
+    _open_inference("/v2"),
+    _open_inference("/v2/models/{model}"),
+    _open_inference("/v2/models/{model}/ready", log_level="debug"),
+    # Models.
+    Policy("/models", body=Body.TABLE, cancellable=True),
+    Policy("/models/upload", body=Body.UPLOAD, cancellable=True),
+    Policy("/models/import", body=Body.TABLE, cancellable=True),
+    Policy("/models/{model}"),
+    Policy("/models/{model}/cancel"),
+    Policy("/models/{model}/summary"),
+    Policy("/models/{model}/evaluate", body=Body.TABLE, cancellable=True),
+    Policy("/models/{model}/report", cancellable=True),
+    Policy("/models/{model}/export", cancellable=True),
+    # Datasets and aliases.
+    Policy("/datasets", body=Body.UPLOAD, cancellable=True),
+    Policy("/datasets/{id}"),
+    Policy("/aliases"),
+    Policy("/aliases/{name}"),
+    Policy("/aliases/{name}/rollback"),
+    # Operations.
+    _probe("/health/live"),
+    _probe("/health/ready"),
+    _probe("/v2/health/live", errors=OPEN_INFERENCE),
+    _probe("/v2/health/ready", errors=OPEN_INFERENCE),
+    Policy("/metrics", log_level="debug"),
+    # Documentation.
+    Policy("/", key=Key.NONE),
+    Policy("/openapi.json", key=Key.NONE),
+    Policy("/docs", key=Key.NONE),
+    Policy("/docs/churn.csv", key=Key.NONE),
+    Policy("/docs/{name}", key=Key.NONE),
+)
+
+UNMATCHED = "unmatched"
+"""Stands for the path of any request that fits no row. Such a request needs a full key."""
+
+BY_PATH = {policy.path: policy for policy in POLICIES}
+_TEMPLATES = [(compile_path(policy.path)[0], policy) for policy in POLICIES if "{" in policy.path]
+
+
+class Route(NamedTuple):
+    policy: Policy
+    path: str
+    """The request's path, as FastAPI is to see it."""
+    parameters: dict[str, str]
+    """What the path has in place of the template's names. Requests share it, so do not edit it."""
+
+
+@lru_cache(maxsize=256)
+def find_route(path: str) -> Route:
+    # A final slash is dropped here. Few clients follow a redirect, and behind a proxy one would
+    # lose HTTPS.
+    path = path.removesuffix("/") or "/"
+    if path in BY_PATH and "{" not in path:
+        return Route(BY_PATH[path], path, {})
+    for pattern, policy in _TEMPLATES:
+        if match := pattern.fullmatch(path):
+            return Route(policy, path, match.groupdict())
+    errors = OPEN_INFERENCE if path.startswith("/v2/") else PROBLEM
+    return Route(Policy(UNMATCHED, body=Body.TABLE, errors=errors), path, {})
