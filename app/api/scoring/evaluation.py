@@ -94,7 +94,7 @@ def _of_body(
 
 
 def _of_dataset(model: Model, url: str, profile: DatasetProfile) -> Measured:
-    from app.tables.store.dataset import evaluation_loaders
+    from app.tables.scoring_input.datasets import evaluation_loaders
 
     return _measure(model, LocalBlocks(evaluation_loaders(url, profile, model)))
 
