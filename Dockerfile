@@ -13,10 +13,13 @@ FROM python:3.12-slim
 RUN useradd --create-home --uid 10001 linserve && install -d -o linserve -g linserve /data
 COPY --from=build /opt/linserve /opt/linserve
 ENV PATH=/opt/linserve/bin:$PATH LINSERVE_DATA_DIR=/data
+# Under `--read-only`, only the volume can hold the reports' fonts and the compiled loops.
+ENV MPLCONFIGDIR=/data/cache/matplotlib NUMBA_CACHE_DIR=/data/cache/numba
 USER linserve
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000
+# An empty ProxyHandler keeps the check away from any proxy that the environment names.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health/ready')"]
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/health/ready')"]
 CMD ["linserve", "serve", "--host", "0.0.0.0"]

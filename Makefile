@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet
+UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
 # xdist's own order would leave the files of few, slow tests for last. Idle BLAS threads would spin.
 PYTEST := OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses logical --maxprocesses 4 \
 	--dist loadfile --no-loadscope-reorder
@@ -38,12 +40,17 @@ constraints: .venv/.development
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# Where a pin has no wheel for this machine, the newest releases that do have one are installed.
+UNPINNED := echo "The pinned versions cannot be installed here. Trying others."
+
 .venv/.service: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	$(PIP_INSTALL) --only-binary :all: -c constraints.txt -e . \
+		|| { $(UNPINNED); $(PIP_INSTALL) --prefer-binary -e .; }
 	touch $@
 
 # uv installs the many test packages in a tenth of pip's time.
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt uv
-	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	$(PIP_INSTALL) -c constraints.txt uv
+	$(UV_INSTALL) --only-binary :all: -c constraints.txt -e '.[dev]' \
+		|| { $(UNPINNED); $(PIP_INSTALL) --prefer-binary -e '.[dev]'; }
 	touch $@ .venv/.service

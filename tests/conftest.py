@@ -20,16 +20,22 @@ DATABASES = ["sqlite", "postgresql"]
 NO_POSTGRES = "PostgreSQL's programs (initdb, postgres) are not installed."
 
 SLOW_PATHS = [
-    "cluster",
-    "packaging/test_compose.py",
-    "packaging/test_install.py",
     "api/test_fuzz.py",
-    "protocols/test_clients.py",
+    "cluster",
+    "jobs/test_backup.py",
     "jobs/test_kills.py",
     "jobs/test_outages.py",
     "jobs/test_pause.py",
+    "jobs/test_supervisor.py",
+    "jobs/test_trainer.py",
+    "packaging/test_compose.py",
+    "packaging/test_image.py",
+    "packaging/test_install.py",
+    "packaging/test_versions.py",
+    "pipeline/test_odd_tables.py",
+    "protocols/test_clients.py",
 ]
-SLOW_FIXTURES = {"browser", "postgres", "shared_postgres"}
+SLOW_FIXTURES = {"browser", "postgres", "shared_postgres", "start_server"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -120,7 +126,7 @@ def each_server(request):
 
 @pytest.fixture
 def start_server(tmp_path_factory):
-    """Starts a `Server` of the test's own. That takes seconds: prefer `server`."""
+    """Starts a `Server` of the test's own. That takes seconds, and makes the test a slow one."""
     with ExitStack() as servers:
         yield lambda **options: servers.enter_context(
             Server(tmp_path_factory.mktemp("server"), **options)

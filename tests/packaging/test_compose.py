@@ -1,6 +1,5 @@
 """docker-compose.yml as Compose reads it, and its services run as local processes."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -9,11 +8,10 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
+from tests.packaging import image
 from tests.support.needs import need
 from tests.support.processes import ROOT, Process, environment, free_port, installed
 from tests.support.server import Api
-
-DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
 def read_services(**variables):
@@ -41,11 +39,6 @@ def test_the_services_wait_for_the_migration_and_share_a_volume():
         assert wait == "service_completed_successfully"
         assert services[name]["volumes"] == services["worker"]["volumes"]
     assert services["migrate"]["depends_on"]["database"]["condition"] == "service_healthy"
-
-
-def test_the_image_is_slim_and_not_root():
-    assert re.findall(r"^FROM (\S+)", DOCKERFILE, re.MULTILINE)[-1].endswith("-slim")
-    assert re.findall(r"^USER (\S+)", DOCKERFILE, re.MULTILINE) == ["linserve"]
 
 
 class LocalStack:
@@ -87,7 +80,7 @@ def test_the_services_train_and_score(shared_postgres, tmp_path, profile):
     scheduler = "tcp://scheduler:8786" if profile == "cluster" else None
     stack = LocalStack(read_services(dask_scheduler=scheduler), shared_postgres, tmp_path)
     _, pg_isready, *database_check = stack.services["database"]["healthcheck"]["test"]
-    python, *api_check = json.loads(re.search(r"HEALTHCHECK.*\\\s+CMD (.*)", DOCKERFILE)[1])
+    python, *api_check = image.health_check()
 
     assert stack.passes(shared_postgres.programs / pg_isready, *database_check)
     assert stack.start("migrate").popen.wait() == 0

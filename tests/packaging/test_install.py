@@ -6,39 +6,23 @@ import sys
 
 import pytest
 
+from tests.packaging import image
+from tests.packaging.environments import ISOLATED, new_environment
 from tests.support.needs import need
+from tests.support.peers import uv
 from tests.support.processes import ROOT, Process, environment, free_port
 from tests.support.server import Api, problem
 
-
-def uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", "-q", "--system-certs", *arguments], check=True)
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Built from only what the Dockerfile copies."""
-    source = tmp_path_factory.mktemp("source")
-    for line in (ROOT / "Dockerfile").read_text().splitlines():
-        if line.startswith("COPY") and "--from" not in line:
-            for name in line.split()[1:-1]:
-                assert f"!{name}" in (ROOT / ".dockerignore").read_text().split()
-                copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
-                copy(ROOT / name, source / name)
-    uv("build", "--wheel", source)
-    (built,) = (source / "dist").glob("linserve-*.whl")
-    return built
+PINS = ["-c", ROOT / "constraints.txt"]
 
 
 def test_the_wheel_serves_with_no_extras(wheel, tmp_path):
-    programs = tmp_path / "env" / "bin"
-    uv("venv", "--python", sys.executable, programs.parent)
-    uv("pip", "install", "--python", programs / "python", "-c", ROOT / "constraints.txt", wheel)
+    programs = new_environment(tmp_path / "env", *PINS, wheel)
     port = free_port()
     api = Api(f"http://127.0.0.1:{port}")
-    command = [programs / "linserve", "serve", "--port", port]
+    command, env = [programs / "linserve", "serve", "--port", port], environment() | ISOLATED
 
-    with Process(command, tmp_path / "log", cwd=tmp_path, env=environment()) as process, api.client:
+    with Process(command, tmp_path / "log", cwd=tmp_path, env=env) as process, api.client:
         process.wait_until(api.is_ready)
         model = api.upload(ROOT / "examples/churn.csv", "perceptron", "churn")
         assert api.predict(model, [["basic", 1, 8], ["pro", 60, 0]])["predictions"] == ["yes", "no"]
@@ -47,6 +31,34 @@ def test_the_wheel_serves_with_no_extras(wheel, tmp_path):
         onnx = api.client.get(f"/models/{model['id']}/export?format=onnx")
         assert "onnx" in problem(onnx, onnx.status_code)["detail"]
     assert (tmp_path / "linserve-data").is_dir()
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+@pytest.mark.parametrize(
+    "platform",
+    [
+        "x86_64-apple-darwin",
+        "aarch64-apple-darwin",
+        "x86_64-manylinux_2_28",
+        "aarch64-manylinux_2_28",
+    ],
+)
+def test_the_pins_have_wheels(platform, python, monkeypatch):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+    target = ["--python-platform", platform, "--python-version", python, "--only-binary", ":all:"]
+    uv("pip", "compile", ROOT / "pyproject.toml", *PINS, *target)
+
+
+def test_make_resolves_where_a_pin_has_no_wheel(tmp_path):
+    image.copy_sources(tmp_path)
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    (tmp_path / "constraints.txt").write_text("numba==9999\n")
+    env = environment() | ISOLATED | {"MAKEFLAGS": ""}
+    dry_run = "PIP_INSTALL=.venv/bin/python -m pip install --quiet --dry-run"
+    command = ["make", "--silent", f"PYTHON={sys.executable}", dry_run, ".venv/.service"]
+    run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "Trying others" in run.stdout
 
 
 def test_a_git_url_installs_and_migrates(tmp_path):

@@ -18,13 +18,13 @@ def peer_python(name, *requirements):
     with (PEERS / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != wanted:
-            _uv("venv", "--clear", "--python", sys.executable, folder)
-            _uv("pip", "install", "--python", python, *requirements)
+            uv("venv", "--clear", "--python", sys.executable, folder)
+            uv("pip", "install", "--python", python, *requirements)
             stamp.write_text(wanted)
     return python
 
 
-def _uv(*arguments):
+def uv(*arguments):
     subprocess.run(
         [sys.executable, "-m", "uv", "--quiet", "--system-certs", *arguments], check=True
     )

@@ -67,13 +67,17 @@ class Api:
 
 
 class Server(Api):
-    """Runs in `folder` with `settings`, named as in `app.settings`, and `serve`'s `flags`."""
+    """Runs in `folder` with `settings`, named as in `app.settings`, and `serve`'s `flags`.
 
-    def __init__(self, folder, *, flags=(), env=None, **settings):
+    `program` is the `linserve` command of another environment.
+    """
+
+    def __init__(self, folder, *, flags=(), env=None, program=None, **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.flags = flags
+        self.program = program or installed("linserve")
         self.data_dir = Path(settings.pop("data_dir", self.folder / "data"))
         self.env = environment(data_dir=self.data_dir, **settings) | (env or {})
         self.process = None
@@ -92,7 +96,7 @@ class Server(Api):
 
     def start(self):
         """Also starts it again, on the same port and data, after `process.kill()` or `.stop()`."""
-        command = [installed("linserve"), "serve", "--port", self.port, *self.flags]
+        command = [self.program, "serve", "--port", self.port, *self.flags]
         self.process = Process(command, self.folder / "server.log", env=self.env, cwd=self.folder)
         self.process.wait_until(self.is_ready)
         return self

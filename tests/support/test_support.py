@@ -32,7 +32,6 @@ def test_a_brief_peak_of_memory_counts():
         run_capped(lambda: len(b"x" * 40_000_000), memory_mb=20)
 
 
-@pytest.mark.slow
 def test_a_server_over_its_cap_fails_the_test_and_serves_again(start_server):
     server = start_server(flags=["--trainers", 0])
     with capped(server) as meter:
