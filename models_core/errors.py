@@ -1,10 +1,14 @@
 """What the library says when data or options are at fault."""
 
-from collections.abc import Sequence
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from pydantic import BaseModel, ConfigDict, Field
 
 EXCERPT_LENGTH = 60
+MOST_COMPARED = 5_000
 
 
 class DataError(ValueError):
@@ -41,3 +45,14 @@ def listing(values: Sequence[object], most: int = 8) -> str:
     """The first few values, quoted, for a message."""
     shown = ", ".join(quote(value) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, after a space, that suggests the known name nearest to this one; or nothing."""
+    by_letters = {_letters(other): other for other in islice(known, MOST_COMPARED)}
+    close = difflib.get_close_matches(_letters(name), by_letters, n=1, cutoff=0.7)
+    return f" Did you mean {quote(by_letters[close[0]])}?" if close else ""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:EXCERPT_LENGTH].casefold())

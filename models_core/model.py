@@ -5,13 +5,13 @@ from typing import Literal, Self
 from pydantic import ValidationError, model_validator
 
 from models_core.errors import DataError, Notice
+from models_core.records.record import Record
 from models_core.records.results import (
     Convergence,
     Diagnostics,
     Metrics,
     PcaReport,
     Penalty,
-    Record,
     SelectionReport,
     Summary,
     ThresholdRow,
@@ -23,7 +23,7 @@ from models_core.scoring.scorer import Scorer
 
 class Model(Record):
     format: Literal["linserve-model"] = "linserve-model"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     spec: Spec
     predictor: Predictor
     metrics: Metrics
@@ -43,7 +43,8 @@ class Model(Record):
     def _check_that_parts_fit(self) -> Self:
         classes, drawn = self.predictor.classes, self.diagnostics
         require_fit(
-            spec=self.spec.is_classifier == (classes is not None),
+            spec=self.spec.is_classifier == (self.predictor.task == "classification")
+            and not {self.spec.target, self.spec.weight} & set(self.predictor.features),
             prior=len(self.prior) == len(classes or [None])
             and (classes is None or all(0 <= share <= 1 for share in self.prior)),
             diagnostics=drawn is None

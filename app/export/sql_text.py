@@ -67,6 +67,17 @@ def lookup(level: str, values: Mapping[int, float]) -> str:
     return case(*branches, otherwise=number(0), subject=level)
 
 
+def at_largest(values: Sequence[str], results: Sequence[str]) -> str:
+    """The result beside the first largest value. SQLite has no GREATEST, PostgreSQL no such MAX."""
+    # The last value is compared too, so that a NULL gives a NULL.
+    rivals = [values[at + 1 :] or values[:1] for at in range(len(values))]
+    tests = [
+        " AND ".join(f"{value} >= {other}" for other in others)
+        for value, others in zip(values, rivals, strict=True)
+    ]
+    return case(*zip(tests, results, strict=True))
+
+
 def weighted(weights: Iterable[float], values: Sequence[str]) -> list[str]:
     pairs = zip(weights, values, strict=True)
     return [f"{number(weight)} * {value}" for weight, value in pairs if weight]

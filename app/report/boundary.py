@@ -15,8 +15,7 @@ from app.report import canvas, words
 from app.report.canvas import Plot
 from app.report.sample import Sample
 from models_core.arrays import Floats
-from models_core.features.encoding import Encoded
-from models_core.schema.predictor import CategoryInput, Input
+from models_core.inputs.base import Input
 
 MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20
@@ -48,22 +47,23 @@ def boundary(sample: Sample) -> Plot:
     inputs = sample.predictor.inputs
     chosen = sorted(np.argsort(-sample.influence, kind="stable")[:2].tolist())
     # A category goes up the side, where its names have room.
-    columns = sorted((inputs[at] for at in chosen), key=lambda c: isinstance(c, CategoryInput))
+    columns = sorted((inputs[at] for at in chosen), key=lambda c: bool(c.level_shares()))
     steps = min(max(math.isqrt(sample.affordable_rows), FEWEST_STEPS), MOST_STEPS)
     axes = [_axis(sample, column, steps) for column in columns]
     scores = _score_grid(sample, axes)
-    if sample.predictor.classes is not None:
+    if sample.predictor.task == "classification":
         return _regions(sample, axes, scores)
+    scores = sample.scorer.link.inverse(scores)
     return _surface(sample, axes, scores) if len(axes) == 2 else _curve(sample, axes[0], scores)
 
 
 def _axis(sample: Sample, column: Input, steps: int) -> Axis:
-    if isinstance(column, CategoryInput):
+    if shares := column.level_shares():
         levels = sample.column(sample.rows, column.name)
-        return _bands(column.name, [*column.levels], np.array(column.shares), levels)
-    points = sample.table.matrix([column.name])[:, 0]
-    known = np.append(points[~np.isnan(points)], column.mean)
-    margin = 0.05 * (np.ptp(known) or abs(column.mean) or 1)
+        return _bands(column.name, [*shares], np.array([*shares.values()]), levels)
+    points, typical = column.values(sample.table), column.typical_value()
+    known = np.append(points[~np.isnan(points)], typical)
+    margin = 0.05 * (np.ptp(known) or abs(typical) or 1)
     grid = np.linspace(known.min() - margin, known.max() + margin, steps)
     return Axis(column.name, grid, grid, points)
 
@@ -83,13 +83,10 @@ def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> Axis:
 def _score_grid(sample: Sample, axes: list[Axis]) -> Floats:
     """Places up × places across × scores, with every other feature at its training average."""
     meshes = np.meshgrid(*(axis.values for axis in axes))
-    typical = sample.scorer.encoder.typical()
     cells = meshes[0].size * len(sample.predictor.inputs)
     scores = []
     for places in np.array_split(np.arange(meshes[0].size), math.ceil(cells / CELLS_AT_ONCE)):
-        rows = Encoded(
-            typical.numbers.repeat(len(places), 0), typical.levels.repeat(len(places), 0)
-        )
+        rows = sample.scorer.encoder.typical(len(places))
         for axis, mesh in zip(axes, meshes, strict=True):
             sample.column(rows, axis.name)[:] = mesh.ravel()[places]
         scores.append(sample.scorer.scores_of(rows))
@@ -208,6 +205,6 @@ def _view(sample: Sample, axes: list[Axis]) -> str:
         )
     for axis in axes:
         column = inputs[axis.name]
-        if isinstance(column, CategoryInput) and len(column.levels) > MOST_LEVELS:
+        if len(column.level_shares()) > MOST_LEVELS:
             text += f" Only the {MOST_LEVELS} commonest levels of {axis.name} are shown."
     return text

@@ -36,7 +36,7 @@ def contents(model: Model) -> dict[str, Any]:
     return plots | {
         "undrawn": sum(len(drawings[section]) - len(plots[section]) for section in plots),
         "model": model,
-        "algorithm": words.ALGORITHMS[model.spec.algorithm],
+        "algorithm": model.spec.family.title,
         "verdict": words.verdict(model.metrics),
         "measures": words.measures(model.metrics, predictor.classes),
         "terms": model.summary.terms[:MOST_TABLE_ROWS],
@@ -69,7 +69,7 @@ def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     classes, diagnostics = model.predictor.classes, model.diagnostics
     if not (sample and diagnostics):
         return
-    if classes is None:
+    if model.predictor.task == "regression" or not classes:
         yield partial(quality.predicted_against_actual, sample)
         yield partial(quality.residuals, sample)
         return

@@ -9,7 +9,7 @@ from app.report.sample import Sample
 from models_core.arrays import Floats
 from models_core.model import Model
 from models_core.records.results import TermEstimate
-from models_core.schema.predictor import CategoryInput, Predictor, Term, encoded_columns
+from models_core.schema.predictor import Predictor, Term
 
 MOST_BARS = 12
 MOST_CLASSES = 5
@@ -82,16 +82,17 @@ def coefficients(model: Model, sample: Sample | None) -> Plot:
 
 def _with_baseline(name: str, predictor: Predictor, term: Term) -> str:
     """A term that is one level also names the level that it is measured against, if that fits."""
-    column = predictor.inputs[encoded_columns(predictor.inputs)[term[0]][0]]
-    if not isinstance(column, CategoryInput) or len(term) > 1:
+    owners = [column for column in predictor.inputs for _ in range(column.width)]
+    baseline = owners[term[0]].baseline()
+    if baseline is None or len(term) > 1:
         return name
-    full = f"{name} vs {words.label(column.levels[0])}"
+    full = f"{name} vs {words.label(baseline)}"
     return full if len(full) <= WIDE_LABEL else name
 
 
 def _effect_name(model: Model) -> str:
     classes, target = model.predictor.classes, canvas.short(model.spec.target, 24)
-    if classes is None:
+    if model.predictor.task == "regression" or not classes:
         return f"Change in {target}"
     if len(classes) > 2:
         return "Change in the class's score"
@@ -102,7 +103,7 @@ def _effect_name(model: Model) -> str:
 def _caption(model: Model, *, is_scaled: bool) -> str:
     step = "one standard deviation" if is_scaled else "one unit"
     text = f"A dot is the effect of raising a term by {step}"
-    if any(column.kind == "category" for column in model.predictor.inputs):
+    if any(column.baseline() is not None for column in model.predictor.inputs):
         text += ", or of one level in place of another"
     if has_intervals(model.summary.terms):
         return text + ". Its line is the 95% interval: one that crosses zero may be chance."

@@ -1,6 +1,7 @@
 """The sample of training rows that a model keeps for its report, and what it shows of the model."""
 
 import math
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,9 @@ from numpy.typing import NDArray
 
 from models_core.arrays import Floats
 from models_core.data.table import Table
-from models_core.features.encoding import Encoded
+from models_core.features.encoding import Encoded, TermValues
 from models_core.model import Model
 from models_core.records.results import Diagnostics
-from models_core.schema.predictor import CategoryInput
 from models_core.scoring.explain import Explainer
 
 WORK = 300_000_000
@@ -32,15 +32,14 @@ class Sample:
     @property
     def affordable_rows(self) -> int:
         predictor = self.predictor
-        width = len(predictor.intercepts) + (len(self.scorer.weights) if predictor.kernel else 0)
+        width = len(predictor.intercepts) + (
+            len(self.scorer.weights.joint) if predictor.kernel else 0
+        )
         return WORK // (max(len(predictor.terms), 1) * (width + 10))
 
     def column(self, rows: Encoded, name: str) -> NDArray[Any]:
         """A view of one input in these rows: its numbers, or its level indices."""
-        encoder = self.scorer.encoder
-        if name in encoder.number_names:
-            return rows.numbers[:, encoder.number_names.index(name)]
-        return rows.levels[:, [c.name for c in encoder.categorical].index(name)]
+        return self.scorer.encoder.values(rows, self.predictor.features.index(name))
 
     @cached_property
     def influence(self) -> Floats:
@@ -55,7 +54,7 @@ class Sample:
     def _shuffled(self, name: str) -> float:
         """A kernel's score cannot be split by input, so see what shuffling one does to it."""
         some = slice(max(self.affordable_rows // len(self.predictor.inputs), 4))
-        rows = Encoded(self.rows.numbers[some].copy(), self.rows.levels[some].copy())
+        rows = deepcopy(self.rows.take(some))
         np.random.default_rng(0).shuffle(self.column(rows, name))
         change = _between_classes(self.scorer.scores_of(rows) - self.scores[some])
         return math.sqrt(np.mean(change**2) / 2)
@@ -63,8 +62,8 @@ class Sample:
     def term_steps(self) -> Floats:
         """A natural step for each term: 1 for an indicator, or else a standard deviation."""
         encoder, inputs = self.scorer.encoder, self.predictor.inputs
-        steps = self.scorer.products(encoder.dense(self.rows)).std(axis=0)
-        is_level = np.array([isinstance(inputs[at], CategoryInput) for at in encoder.owners])
+        steps = TermValues(encoder, self.predictor.terms)(self.rows).std(axis=0)
+        is_level = np.array([inputs[at].is_one_hot for at in encoder.owners])
         return np.where([is_level[term].all() for term in self.predictor.terms], 1.0, steps)
 
 

@@ -18,6 +18,7 @@ from models_core.errors import DataError, quote
 Label = bool | int | float | str
 
 BLANK = -1
+LONGEST_NORMALISED = 300
 
 
 def level_name(value: Label) -> str:
@@ -33,7 +34,10 @@ def level_name(value: Label) -> str:
 
 def match_key(text: str) -> str:
     """The form in which names and levels are matched: letter case and Unicode form aside."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+    # Normalising sorts a run of accents in quadratic time.
+    if len(text) <= LONGEST_NORMALISED:
+        text = unicodedata.normalize("NFKC", text)
+    return text.strip().casefold()
 
 
 @dataclass(frozen=True)

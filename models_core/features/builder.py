@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.features.encoding import Encoded, Encoder
-from models_core.features.expansion import Products, Similarities
+from models_core.features.encoding import Encoded, Encoder, TermValues
+from models_core.features.expansion import Similarities
 from models_core.features.rows import Rows
 from models_core.features.terms import list_terms
+from models_core.inputs.base import Input
 from models_core.matrix.design import DesignBlock
-from models_core.schema.predictor import Input, KernelMap
+from models_core.schema.predictor import KernelMap
 from models_core.schema.spec import Transform
 
 
@@ -23,31 +24,44 @@ class DesignBuilder:
         self.encoder = Encoder(inputs)
         self.terms = list_terms(inputs, transform)
         self._complete = complete
-        numbers, encoded = self.encoder.number_slots, len(self.encoder.owners)
-        indicators = np.setdiff1d(np.arange(encoded), numbers)
-        self.order = np.concatenate([numbers, np.arange(encoded, len(self.terms)), indicators])
+        encoder, encoded = self.encoder, len(self.encoder.owners)
+        is_one_hot = np.array([column.is_one_hot for column in inputs], dtype=bool)
+        indicators = np.flatnonzero(is_one_hot[encoder.owners])
+        dense = np.setdiff1d(np.arange(len(self.terms)), indicators)
+        self.order = np.concatenate([dense, indicators])
         """For each of a design's terms, its place in `terms`."""
         self.indicator_terms = len(indicators)
-        self.dense_terms = len(self.terms) - len(indicators)
-        self.has_products = len(self.terms) > encoded
-        self._dense = Products([self.terms[at] for at in self.order[: self.dense_terms]])
-        self._every = Products(self.terms)
-        widths = np.array([len(c.levels) - 1 for c in self.encoder.categorical], dtype=np.int32)
+        self.dense_terms = len(dense)
+        self.is_expanded = len(dense) > len(encoder.number_slots)
+        """Whether the dense terms are more than the plain numbers, and so have to be computed."""
+        self._has_products = len(self.terms) > encoded
+        self._dense = TermValues(encoder, [self.terms[at] for at in dense])
+        self.one_hot = [at for at, column in enumerate(encoder.others) if column.is_one_hot]
+        widths = np.array([encoder.others[at].width for at in self.one_hot], dtype=np.int32)
         self._offsets = np.cumsum(widths, dtype=np.int32) - widths - 1
 
     def values(self, rows: Rows) -> Floats:
         """Rows × `terms`."""
-        return self._every(self.encoder.dense(self._encode(rows)))
+        return self._every(self._encode(rows))
 
     def block(self, class_weights: Floats | None, rows: Rows) -> DesignBlock:
         encoded = self._encode(rows)
-        indicators = np.where(encoded.levels > 0, encoded.levels + self._offsets, np.int32(-1))
+        levels = np.empty((len(encoded), len(self.one_hot)), dtype=np.int32)
+        for place, at in enumerate(self.one_hot):
+            levels[:, place] = encoded.others[at]
+        indicators = np.where(levels > 0, levels + self._offsets, np.int32(-1))
         dense, error = encoded.numbers, None
-        if self.has_products:
-            columns = self.encoder.dense(encoded)
-            dense, error = self._dense(columns), partial(self._dense.rounding_error, columns)
+        if self.is_expanded:
+            factors = self._dense.factors(encoded)
+            dense = self._dense.products(factors)
+            if self._has_products:
+                error = partial(self._dense.products.rounding_error, factors)
         weight = fitting_weight(rows, class_weights)
         return DesignBlock(dense, indicators, rows.target, weight, rows.serials, error)
+
+    @cached_property
+    def _every(self) -> TermValues:
+        return TermValues(self.encoder, self.terms)
 
     def _encode(self, rows: Rows) -> Encoded:
         return self.encoder.encode(rows.table, self._complete)

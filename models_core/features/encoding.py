@@ -1,107 +1,114 @@
 """Applies what was learnt about the input columns to some rows."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from models_core.arrays import Codes, Floats
-from models_core.data.table import Coded, Label, Table, level_name, match_key
-from models_core.schema.predictor import CategoryInput, Input, NumberInput, encoded_columns
-
-UNSEEN = -1
-
-
-class LevelIndex:
-    """Finds a value among a category's levels, however it is spelled."""
-
-    def __init__(self, column: CategoryInput) -> None:
-        self._by_name = dict.fromkeys(column.pooled, len(column.levels) - 1)
-        self._by_name |= {name: at for at, name in enumerate(column.levels)}
-        self._by_folded_name = {match_key(name): at for name, at in self._by_name.items()}
-        self._by_number: dict[float, int] = {}
-        for name, at in self._by_name.items():
-            with suppress(ValueError):
-                self._by_number.setdefault(float(name), at)
-
-    def find(self, value: Label) -> int:
-        name = level_name(value)
-        at = self._by_name.get(name)
-        if at is None:
-            at = self._by_folded_name.get(match_key(name))
-        if at is None:
-            # A file's 1.50 comes back in JSON as 1.5.
-            with suppress(ValueError):
-                at = self._by_number.get(float(name))
-        return UNSEEN if at is None else at
-
-    def recode(self, column: Coded) -> Codes:
-        # The blank goes last, where its code, −1, finds it.
-        found = [self.find(level) for level in (*column.levels, "")]
-        return np.array(found, dtype=np.int32)[column.codes]
-
-
-def class_finder(classes: Sequence[Label]) -> LevelIndex:
-    """Finds a label among the classes as a level is found, however it is spelled."""
-    names = [level_name(label) for label in classes]
-    return LevelIndex(CategoryInput(name="", levels=names, shares=[]))
+from models_core.arrays import Floats, Ints
+from models_core.data.table import Table
+from models_core.features.expansion import Products
+from models_core.inputs.base import Input, Values
+from models_core.inputs.number import NumberGroup
+from models_core.schema.predictor import Term
+from models_core.writer import Scores, Value, Writer
 
 
 @dataclass(frozen=True)
 class Encoded:
-    numbers: Floats
-    """Rows × numeric inputs, with the training mean for a missing value."""
-    levels: Codes
-    """Rows × categorical inputs: the level's index, or UNSEEN."""
+    """The values of a model's inputs in some rows."""
 
-    def take(self, rows: slice) -> "Encoded":
-        return Encoded(self.numbers[rows], self.levels[rows])
+    numbers: Floats
+    """Rows × plain numbers."""
+    others: list[Values]
+    """The values of each other input."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: slice | Ints) -> "Encoded":
+        return Encoded(self.numbers[rows], [values[rows] for values in self.others])
 
 
 class Encoder:
     def __init__(self, inputs: Sequence[Input]) -> None:
-        self.numeric = [column for column in inputs if isinstance(column, NumberInput)]
-        self.categorical = [column for column in inputs if isinstance(column, CategoryInput)]
-        self.number_names = [column.name for column in self.numeric]
-        self.means = np.array([column.mean for column in self.numeric])
-        self.level_indexes = [LevelIndex(column) for column in self.categorical]
+        self.inputs = list(inputs)
+        self.numbers = NumberGroup(inputs)
+        in_group = set(self.numbers.places)
+        self.other_places = [at for at in range(len(inputs)) if at not in in_group]
+        self.others = [inputs[at] for at in self.other_places]
+        self.takes_only_numbers = all(column.holds_numbers for column in inputs)
+        self.categorical = self.others
+        self._number_index = {place: at for at, place in enumerate(self.numbers.places)}
+        self._other_index = {place: at for at, place in enumerate(self.other_places)}
 
-        self.owners = np.array([at for at, _ in encoded_columns(inputs)], dtype=np.intp)
+        widths = np.array([column.width for column in inputs], dtype=np.intp)
+        self.owners = np.repeat(np.arange(len(inputs)), widths)
         """The input that each encoded column comes from."""
-        first = np.searchsorted(self.owners, np.arange(len(inputs)))
-        is_number = np.array([isinstance(column, NumberInput) for column in inputs], dtype=bool)
-        self.number_slots = first[is_number]
-        """The encoded column of each numeric input."""
-        self.level_slots = [
-            slice(start, start + len(column.levels) - 1)
-            for start, column in zip(first[~is_number].tolist(), self.categorical, strict=True)
-        ]
-        """The encoded columns of each categorical input."""
+        ends = np.cumsum(widths)
+        self.slots = list(map(slice, (ends - widths).tolist(), ends.tolist()))
+        """The encoded columns of each input."""
+        self.number_slots = (ends - widths)[self.numbers.places]
 
     def encode(self, table: Table, complete: bool = False) -> Encoded:
-        """`complete` promises that no number is missing, which saves looking."""
-        numbers = table.matrix(self.number_names)
-        if not complete and (missing := np.isnan(numbers)).any():
-            numbers = np.where(missing, self.means, numbers)
-        levels = np.empty((len(table), len(self.categorical)), dtype=np.int32)
-        for at, column in enumerate(self.categorical):
-            levels[:, at] = self.level_indexes[at].recode(table.categories(column.name))
-        return Encoded(numbers, levels)
+        """With `complete`, a missing number is not looked for, and would stay NaN."""
+        numbers = self.numbers.values(table)
+        others = [column.values(table) for column in self.others]
+        return Encoded(numbers if complete else self.numbers.filled(numbers), others)
 
-    def dense(self, encoded: Encoded) -> Floats:
-        """Rows × encoded columns, for the terms that need a one-hot matrix."""
-        if not self.categorical:
+    def values(self, encoded: Encoded, place: int) -> Values:
+        """A view of the values of the input at this place."""
+        if place in self._number_index:
+            return encoded.numbers[:, self._number_index[place]]
+        return encoded.others[self._other_index[place]]
+
+    def typical(self, rows: int) -> Encoded:
+        """Rows that all hold each input's typical value."""
+        numbers = np.tile(self.numbers.means, (rows, 1))
+        return Encoded(numbers, [np.full(rows, column.typical_value()) for column in self.others])
+
+
+class TermValues:
+    """Computes some terms. It writes out only the encoded columns of inputs that they involve."""
+
+    def __init__(self, encoder: Encoder, terms: Sequence[Term]) -> None:
+        self._encoder = encoder
+        used = set(encoder.owners[[column for term in terms for column in term]].tolist())
+        self._others = [at for at, place in enumerate(encoder.other_places) if place in used]
+        others = [encoder.other_places[at] for at in self._others]
+        every = np.arange(len(encoder.owners))
+        written = np.concatenate(
+            [encoder.number_slots, *(every[encoder.slots[place]] for place in others)]
+        )
+        self.owners = encoder.owners[written]
+        """The input that each of `factors` comes from."""
+        position = dict(zip(written.tolist(), range(len(written)), strict=True))
+        self.terms = [[position[column] for column in term] for term in terms]
+        """The terms, as indices of `factors`."""
+        self.products = Products(self.terms)
+
+    def __call__(self, encoded: Encoded) -> Floats:
+        """Rows × terms."""
+        return self.products(self.factors(encoded))
+
+    def factors(self, encoded: Encoded) -> Floats:
+        """Rows × the encoded columns that the terms multiply."""
+        if not self._others:
             return encoded.numbers
-        dense = np.empty((len(encoded.numbers), len(self.owners)), order="F")
-        dense[:, self.number_slots] = encoded.numbers
-        for at, (column, slots) in enumerate(zip(self.categorical, self.level_slots, strict=True)):
-            levels = encoded.levels[:, at]
-            dense[:, slots] = levels[:, None] == np.arange(1, len(column.levels))
-            dense[levels == UNSEEN, slots] = column.shares[1:]
-        return dense
+        inputs = self._encoder.others
+        parts = [inputs[at].encode(encoded.others[at]).to_dense() for at in self._others]
+        matrix = np.empty((len(encoded), len(self.owners)), order="F")
+        return np.concatenate([encoded.numbers, *parts], axis=1, out=matrix)
 
-    def typical(self) -> Encoded:
-        """One row at the training average of every input."""
-        levels = np.full((1, len(self.categorical)), UNSEEN, dtype=np.int32)
-        return Encoded(self.means[None, :], levels)
+    def average_factors(self) -> Floats:
+        """One row of `factors`, at their training means."""
+        others = (self._encoder.others[at].average() for at in self._others)
+        return np.concatenate([self._encoder.numbers.means, *others])[None, :]
+
+    def export_factors(self, writer: Writer[Scores], values: Sequence[Value]) -> list[Value]:
+        """Writes `factors`, given each input's value as written."""
+        return [
+            factor
+            for place in dict.fromkeys(self.owners.tolist())
+            for factor in self._encoder.inputs[place].export_columns(writer, values[place])
+        ]

@@ -11,8 +11,10 @@ from models_core.arrays import Floats, Ints, Mask
 from models_core.data.blocks import Blocks, LocalBlocks
 from models_core.data.table import BLANK, Coded, Label, Table, level_name, match_key
 from models_core.errors import DataError, Notice, quote
+from models_core.inputs.cells import numbers_of_labels
+from models_core.inputs.kinds import KINDS
 from models_core.records.options import LARGEST_WEIGHT
-from models_core.schema.checks import feature_names, match_columns, not_numeric
+from models_core.schema.checks import not_numeric
 from models_core.schema.spec import Spec
 
 BLOCK_CELLS = 1 << 21
@@ -28,7 +30,6 @@ class RawRows:
     table: Table
     target: Floats | Coded
     weight: Floats | None
-    source_names: tuple[str, ...]
     unlabelled: int
     """How many rows were dropped for a missing target."""
     places: list[Ints] = field(default_factory=list)
@@ -79,7 +80,7 @@ def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
 
 
 def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
-    spec = match_columns(spec, table.names)
+    """`spec` must spell the columns as the table does."""
     target, weight = _target(spec, table), _weight(spec, table)
     labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
     counts = np.full(len(table), True) if weight is None else weight != 0
@@ -87,12 +88,25 @@ def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
     if weight is not None:
         _check_weights(spec, weight, usable, table.start)
 
-    names = [name for name in feature_names(spec, table.names) if name not in ignored]
-    coded = {n: table.categories(n) for n in names if n in table.coded or n in spec.categorical}
-    numbers = table.matrix([name for name in names if name not in coded])
-    features = Table(tuple(names), numbers, coded, table.start)
-    rows = RawRows(features, target, weight, table.names, int((counts & ~labelled).sum()))
+    names = [name for name in spec.feature_names(table.names) if name not in ignored]
+    features = _as_declared(spec, table.select(names))
+    rows = RawRows(features, target, weight, int((counts & ~labelled).sum()))
     return rows if usable.all() else _take(rows, np.flatnonzero(usable))
+
+
+def _as_declared(spec: Spec, table: Table) -> Table:
+    """With numbers as labels, and labels as numbers, where a column's kind asks for that."""
+    coded, read = dict(table.coded), {}
+    for name, kind in spec.declared_kinds.items():
+        if KINDS[kind].holds_numbers and name in coded:
+            read[name] = numbers_of_labels(coded.pop(name), name, table.start)
+        elif not KINDS[kind].holds_numbers and name in table.number_names:
+            coded[name] = table.categories(name)
+    numeric = [name for name in table.names if name not in coded]
+    if read:
+        columns = [read[n] if n in read else table.matrix([n])[:, 0] for n in numeric]
+        return Table(table.names, np.array(columns).T, coded, table.start)
+    return Table(table.names, table.matrix(numeric), coded, table.start)
 
 
 def _check_weights(spec: Spec, weight: Floats, usable: Mask, start: int) -> None:
@@ -145,8 +159,9 @@ def label_key(label: Label) -> str:
 def unlabelled_notices(target: str, count: int) -> list[Notice]:
     if not count:
         return []
+    rows = "1 row" if count == 1 else f"{count} rows"
     message = (
-        f"Dropped {count} row{'s' * (count > 1)} with no value of the target {quote(target)}. "
+        f"Dropped {rows} with no value of the target {quote(target)}. "
         "Fill the target in to use such rows."
     )
     return [Notice(code="missing_target", message=message, columns=[target])]

@@ -1,35 +1,23 @@
-"""Which products of encoded columns a polynomial has.
+"""Which products of encoded columns a model has: a polynomial's, and those asked for by name.
 
 None holds two levels of one category: such a product is 0, or repeats the level.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
-from math import comb
+from itertools import product
 
-from models_core.schema.predictor import Input, NumberInput, Term, encoded_columns
+from models_core.inputs.base import Input
+from models_core.schema.predictor import Term
 from models_core.schema.spec import Transform
-
-
-def count_terms(numbers: int, indicators: Sequence[int], transform: Transform) -> int:
-    """How many terms there would be, without making them. `indicators` is by category."""
-    by_degree = [1] + [
-        comb(numbers if transform.interactions_only else numbers + degree - 1, degree)
-        for degree in range(1, transform.degree + 1)
-    ]
-    for width in indicators:
-        for degree in range(transform.degree, 0, -1):
-            by_degree[degree] += width * by_degree[degree - 1]
-    return sum(by_degree[1:])
 
 
 def list_terms(inputs: Sequence[Input], transform: Transform) -> list[Term]:
     """By degree, then in column order: a, b, a^2, a*b, b^2."""
-    owners = [at for at, _ in encoded_columns(inputs)]
+    owners = [at for at, column in enumerate(inputs) for _ in range(column.width)]
     after = {owner: column + 1 for column, owner in enumerate(owners)}
     next_factor = [
-        column
-        if isinstance(inputs[owner], NumberInput) and not transform.interactions_only
-        else after[owner]
+        column if inputs[owner].has_powers and not transform.interactions_only else after[owner]
         for column, owner in enumerate(owners)
     ]
     latest = [[column] for column in range(len(owners))]
@@ -41,4 +29,19 @@ def list_terms(inputs: Sequence[Input], transform: Transform) -> list[Term]:
             for column in range(next_factor[term[-1]], len(owners))
         ]
         terms += latest
-    return terms
+    return _with_interactions(terms, [inputs[owner].name for owner in owners], transform)
+
+
+def _with_interactions(terms: list[Term], owners: list[str], transform: Transform) -> list[Term]:
+    """`owners` names each encoded column's input. A product needs all of its inputs."""
+    if not transform.interactions:
+        return terms
+    columns = defaultdict(list)
+    for column, name in enumerate(owners):
+        columns[name].append(column)
+    chosen = (
+        tuple(sorted(term))
+        for names in transform.interactions
+        for term in product(*(columns[name] for name in names))
+    )
+    return [list(term) for term in dict.fromkeys([*map(tuple, terms), *chosen])]

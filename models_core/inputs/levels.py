@@ -1,23 +1,22 @@
-"""Counts, merges, orders and pools the levels of a category."""
+"""Counts, merges, orders and finds the levels of a category."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats
-from models_core.data.table import Coded, level_name, match_key
-from models_core.schema.predictor import CategoryInput
+from models_core.arrays import Codes, Floats
+from models_core.data.table import Coded, Label, level_name, match_key
+from models_core.inputs.encoded import UNSEEN
 
 RARE_COUNT = 5
 """A level with fewer rows is rare."""
 RARE_LEVELS = 50
 """From this many rare levels, they are pooled."""
 MAX_LEVELS = 1_000
-POOLED_NAME = "(other)"
 
 
 @dataclass(frozen=True)
@@ -72,33 +71,75 @@ class LevelCounts:
         )
 
 
-def category_input(name: str, counts: LevelCounts, keep_rare: bool) -> CategoryInput:
-    counts = counts.merged()
-    by_rows = sorted(counts.rows, key=lambda level: (-counts.rows[level], level))
-    common = sum(rows >= RARE_COUNT for rows in counts.rows.values())
-    kept = len(by_rows) if keep_rare or len(by_rows) - common < RARE_LEVELS else common
-    if kept > MAX_LEVELS:
-        kept = MAX_LEVELS - 1
-    levels, pooled = _in_order(by_rows[:kept]), sorted(by_rows[kept:])
-    weights = [counts.weights[level] for level in levels]
-    if pooled:
-        pooled_name = POOLED_NAME
-        while pooled_name in counts.rows:
-            pooled_name += "'"
-        levels.append(pooled_name)
-        weights.append(math.fsum(counts.weights[level] for level in pooled))
-    total = math.fsum(weights)
-    shares = [weight / total for weight in weights]
-    return CategoryInput(name=name, levels=levels, shares=shares, pooled=pooled)
+class LevelIndex:
+    """Finds a value among a category's levels, however it is spelled."""
+
+    def __init__(self, levels: Sequence[str], pooled: Sequence[str] = ()) -> None:
+        """The `pooled` names count as the last of the levels."""
+        self._by_name = dict.fromkeys(pooled, len(levels) - 1)
+        self._by_name |= {name: at for at, name in enumerate(levels)}
+        self._by_key = {match_key(name): at for name, at in self._by_name.items()}
+        self._by_number: dict[Decimal, int] = {}
+        for name, at in self._by_name.items():
+            if (number := exact_number(name)) is not None:
+                self._by_number.setdefault(number, at)
+        # Databases and tensors hold a flag as 1 or 0.
+        for word, digit in (("true", 1), ("false", 0)):
+            if word in self._by_key:
+                self._by_number.setdefault(Decimal(digit), self._by_key[word])
+
+    def find(self, value: Label) -> int:
+        name = level_name(value)
+        at = self._by_name.get(name)
+        if at is None:
+            at = self._by_key.get(match_key(name))
+        # A file's 1.50 comes back in JSON as 1.5.
+        if at is None and (number := exact_number(name)) is not None:
+            at = self._by_number.get(number)
+        return UNSEEN if at is None else at
+
+    def recode(self, column: Coded) -> Codes:
+        # The blank goes last, where its code, −1, finds it.
+        found = [self.find(level) for level in (*column.levels, "")]
+        return np.array(found, dtype=np.int32)[column.codes]
 
 
-def _in_order(levels: list[str]) -> list[str]:
+def class_finder(classes: Sequence[Label]) -> LevelIndex:
+    """Finds a label among the classes as a level is found, however it is spelled."""
+    return LevelIndex([level_name(label) for label in classes])
+
+
+def exact_number(name: str) -> Decimal | None:
+    """The value that a name spells. A float would confuse long codes that end differently."""
+    try:
+        number = Decimal(name.replace("−", "-"))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def in_order(levels: list[str]) -> list[str]:
     """By value where all are numbers, so that 2 comes before 10. The blank is first."""
     as_text = sorted(levels)
-    try:
-        values = {level: float(level) for level in as_text if level}
-    except ValueError:
+    values = {level: value for level in as_text if (value := exact_number(level)) is not None}
+    if len(values) < len([level for level in as_text if level]):
         return as_text
-    if not all(map(math.isfinite, values.values())):
-        return as_text
-    return sorted(as_text, key=lambda level: values.get(level, -math.inf))
+    return sorted(as_text, key=lambda level: values.get(level, Decimal("-inf")))
+
+
+def in_class_order(labels: list[Label]) -> list[Label]:
+    """By value where all spell numbers. Otherwise numbers, and then text in any letter case."""
+    values = [exact_number(level_name(label)) for label in labels]
+    are_all_numbers = None not in values
+
+    def order(label: Label) -> tuple[bool, Decimal, str]:
+        name = level_name(label)
+        if isinstance(label, str) and not are_all_numbers:
+            return True, Decimal(0), match_key(name)
+        return (
+            False,
+            Decimal(label) if isinstance(label, bool) else exact_number(name) or Decimal(0),
+            name,
+        )
+
+    return sorted(labels, key=order)

@@ -54,7 +54,7 @@ class Evaluator:
         return self.scorer.scores_of(encoded, rows.table.start)
 
     def tally(self, rows: Rows) -> "Errors | Outcomes":
-        is_regression = self.scorer.predictor.classes is None
+        is_regression = self.scorer.predictor.task == "regression"
         return Errors.of(self, rows) if is_regression else Outcomes.of(self, rows)
 
     def measure(self, blocks: Blocks[Rows]) -> Measured:
@@ -77,7 +77,10 @@ class Errors:
         target, weight = rows.target, rows.total_weight
         if not len(target):
             return cls(0, 0.0, 0.0, 0.0, np.zeros(4))
-        errors = (target - evaluator.scores(rows)[:, 0], target - evaluator.prior[0])
+        errors = (
+            target - evaluator.scorer.means(evaluator.scores(rows)),
+            target - evaluator.prior[0],
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             # Held within the range, the mean of a constant is that constant exactly.
             mean = float(np.clip(rows.total(target) / weight, target.min(), target.max()))

@@ -9,13 +9,14 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.data.blocks import LocalBlocks
 from models_core.data.splits import Part
+from models_core.families import family_of
 from models_core.features.rows import Rows
-from models_core.fitting.dispatch import fit
+from models_core.fitting.request import Request
 from models_core.matrix.design import Design, DesignBlock
 from models_core.metrics.evaluator import Evaluator
 from models_core.pipeline.cross_validation import fold_inputs, for_each
 from models_core.pipeline.dataset import Dataset, FittedInputs
-from models_core.pipeline.problem import prepare, threshold_of
+from models_core.pipeline.problem import prepare
 from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 from models_core.schema.predictor import Calibration, Predictor
@@ -54,12 +55,13 @@ def calibrated(
         scored = np.concatenate(for_each(data, work, folds, progress.begin("calibrating")))
     target, weight, scores = scored[:, 0], scored[:, 1], scored[:, 2:].T
     is_binary = len(scores) == 1
-    lines = [_platt(row, target == at + is_binary, weight) for at, row in enumerate(scores)]
+    classes = [1] if is_binary else range(len(scores))
+    lines = [_platt(row, target == at, weight) for at, row in zip(classes, scores, strict=True)]
     calibration = Calibration(
         slopes=[slope / predictor.margin_scale for slope, _ in lines],
         offsets=[offset for _, offset in lines],
     )
-    threshold = threshold_of(data.spec.options) if is_binary else None
+    threshold = data.spec.options.chosen_threshold if is_binary else None
     return predictor.model_copy(
         update={"link": "logistic", "calibration": calibration, "threshold": threshold}
     )
@@ -99,5 +101,5 @@ def _platt(scores: Floats, is_own: Floats, weight: Floats) -> tuple[float, float
         rows=np.arange(2 * count),
     )
     design = Design(LocalBlocks([lambda: block]), 1, 0, classes=2, standardize=True)
-    line = fit(design, "logistic", Options(l2=0.0), seed=0)
+    line = family_of("logistic").fit(design, Request(Options(l2=0.0)))
     return float(line.coefficients[0, 0]), float(line.intercepts[0])

@@ -10,7 +10,7 @@ from models_core.errors import Notice, listing, quote
 from models_core.features.builder import DesignBuilder
 from models_core.fitting.result import Fit
 from models_core.pipeline.diagnostics import Sample
-from models_core.schema.predictor import NumberInput, Predictor
+from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
 
 MIN_ROWS = 30
@@ -34,7 +34,7 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
     values, ranks, counts = np.unique(target, return_inverse=True, return_counts=True)
     order = np.argsort(sample.columns, axis=1, kind="stable")
     by_chance = len(target) - (counts**2).sum() / len(target)
-    if by_chance < LEAST_CHANCE_CHANGES + len(values) * spec.is_classifier:
+    if by_chance < LEAST_CHANCE_CHANGES + (len(values) if spec.is_classifier else 0):
         return
     if spec.is_classifier or len(values) * 10 <= len(target):
         changes = np.count_nonzero(np.diff(ranks[order]), axis=1) - (len(values) - 1)
@@ -91,9 +91,9 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
 def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
     """Groups among these numeric columns that all but repeat one another."""
     chosen = [
-        (column.name, np.where(np.isnan(values), column.mean, values))
+        (column.name, np.where(np.isnan(values), column.typical_value(), values))
         for column, values in zip(sample.inputs, sample.columns, strict=True)
-        if isinstance(column, NumberInput) and column.name in names
+        if column.holds_numbers and column.name in names
         # Two columns that are nearly always one value may agree in a sample by luck.
         if np.count_nonzero(values != np.sort(values)[len(values) // 2]) >= LEAST_CHANCE_CHANGES
     ]

@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.families import Family
 from models_core.features.builder import fitting_weight
 from models_core.features.rows import Rows
 from models_core.metrics.evaluator import Evaluator, log_losses
@@ -19,7 +20,7 @@ from models_core.pipeline.problem import class_weights
 from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Algorithm
+from models_core.schema.spec import Spec
 from models_core.scoring.scorer import Scorer
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ TRIAL_PASSES = 50
 
 @dataclass(frozen=True)
 class Loss:
-    """Squared error for regression, log loss with probabilities, and otherwise mistakes."""
+    """The deviance for regression, log loss with probabilities, and otherwise mistakes."""
 
     rows: int = 0
     weight: float = 0.0
@@ -57,13 +58,13 @@ class Loss:
         return math.sqrt(variance / self.rows) if 0 < variance < math.inf else 0.0
 
 
-def for_trials(algorithm: Algorithm, options: Options) -> Options:
+def for_trials(family: Family, options: Options) -> Options:
     """The options of the many fits that are only compared.
 
     Every solver seeks the same minimum, so the fastest serves. A given learning rate could also
     diverge under a trial penalty that is never chosen.
     """
-    if algorithm == "perceptron":
+    if family.is_sequential:
         return options.model_copy(update={"max_iterations": options.max_iterations or TRIAL_PASSES})
     controls = ("solver", "learning_rate", "max_iterations", "tolerance", "initial")
     return options.model_copy(update=dict.fromkeys(controls))
@@ -96,7 +97,7 @@ def held_out_losses(
     evaluators = [
         Evaluator(Scorer(predictor), fold.prior, data.is_complete) for predictor in predictors
     ]
-    work = partial(_losses, evaluators, class_weights(data, fold))
+    work = partial(_losses, data.spec, evaluators, class_weights(data, fold))
     return data.rows(fold.part.complement(), fold.names).aggregate(work, add_each)
 
 
@@ -104,19 +105,21 @@ def add_each(first: list[Loss], second: list[Loss]) -> list[Loss]:
     return list(map(add, first, second))
 
 
-def _losses(evaluators: Sequence[Evaluator], weights: Floats | None, rows: Rows) -> list[Loss]:
+def _losses(
+    spec: Spec, evaluators: Sequence[Evaluator], weights: Floats | None, rows: Rows
+) -> list[Loss]:
     rows = Rows(rows.table, rows.target, fitting_weight(rows, weights), rows.serials)
     with np.errstate(over="ignore"):
         return [
             Loss(len(loss), rows.total_weight, rows.total(loss), rows.total(loss * loss))
-            for loss in (_row_losses(evaluator, rows) for evaluator in evaluators)
+            for loss in (_row_losses(spec, evaluator, rows) for evaluator in evaluators)
         ]
 
 
-def _row_losses(evaluator: Evaluator, rows: Rows) -> Floats:
+def _row_losses(spec: Spec, evaluator: Evaluator, rows: Rows) -> Floats:
     scorer, scores = evaluator.scorer, evaluator.scores(rows)
-    if scorer.predictor.classes is None:
-        return (rows.target - scores[:, 0]) ** 2
+    if scorer.predictor.task == "regression":
+        return spec.family.row_loss(rows.target, scorer.means(scores), spec.options)
     if scorer.predictor.has_probabilities:
         return log_losses(scorer.probabilities(scores), rows.target)
     mistakes: Floats = (scorer.class_indices(scores) != rows.target).astype(np.float64)

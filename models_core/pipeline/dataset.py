@@ -1,9 +1,11 @@
-"""The surveyed rows of one training, from which any part can be drawn, measured or sampled."""
+"""The scanned rows of one training, from which any part can be drawn, measured or sampled."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +14,11 @@ from models_core.arrays import Floats, Ints
 from models_core.data.blocks import Blocks, draws
 from models_core.data.splits import EVERY_ROW, Part, Split
 from models_core.data.table import Coded, Label
-from models_core.features.encoding import LevelIndex, class_finder
 from models_core.features.rows import RawRows, Rows, label_key
+from models_core.inputs.base import Column, Input, Stats
+from models_core.inputs.kinds import KINDS, default_kind
+from models_core.inputs.levels import LevelIndex, class_finder
 from models_core.pipeline.scan import ColumnScan
-from models_core.pipeline.tally import Tally
-from models_core.schema.predictor import CategoryInput, Input
 from models_core.schema.spec import Spec
 
 PIECE_CELLS = 1 << 22
@@ -76,16 +78,45 @@ class FittedInputs:
         return [column.name for column in self.inputs]
 
 
+@dataclass(frozen=True)
+class PartStats:
+    """What the blocks of a part add up to."""
+
+    columns: dict[str, Stats]
+    weight: float
+    target_totals: Floats
+    """The target's weighted sum, or each class's weight."""
+
+    @classmethod
+    def of(cls, kinds: dict[str, type[Input]], classes: int, seed: int, rows: Rows) -> Self:
+        columns = {}
+        for name, kind in kinds.items():
+            cells = rows.table.coded.get(name) or rows.table.matrix([name])[:, 0]
+            columns[name] = kind.accumulate(Column(cells, rows.weight, rows.serials, seed))
+        if classes:
+            totals = rows.totals_by(rows.target.astype(np.intp), classes).astype(np.float64)
+        else:
+            totals = np.array([rows.total(rows.target)])
+        return cls(columns, float(rows.total_weight), totals)
+
+    def __add__(self, other: Self) -> Self:
+        columns = {name: stats + other.columns[name] for name, stats in self.columns.items()}
+        totals = self.target_totals + other.target_totals
+        return type(self)(columns, self.weight + other.weight, totals)
+
+
 class Dataset:
     def __init__(
-        self, blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, inputs: list[Input]
+        self, blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, kinds: dict[str, str]
     ) -> None:
         self.blocks = blocks
         self.spec = spec
-        self.classes: list[Label] | None = scan.classes() if spec.is_classifier else None
-        self._inputs = inputs
-        self._with_gaps = {column.name for column in inputs if scan.tally.missing(column.name)}
-        self.is_complete = not self._with_gaps
+        self.classes: list[Label] | None = (
+            scan.classes(spec.positive) if spec.is_classifier else None
+        )
+        self.kinds = kinds
+        self._tally = scan.tally
+        self.is_complete = not any(scan.tally.missing(name) for name in kinds)
 
         keys = [label_key(label) for label in self.classes or [""]]
         counts = np.array([[strata[key] for key in keys] for _, strata in scan.strata])
@@ -113,18 +144,29 @@ class Dataset:
 
     def fit_inputs(self, part: Part) -> FittedInputs:
         """Means and levels from this part alone, so that no other row leaks into its fit."""
-        # The mean of a column without gaps is never used, so such columns need not be read.
-        varying = [
-            column.name
-            for column in self._inputs
-            if part != EVERY_ROW
-            and (isinstance(column, CategoryInput) or column.name in self._with_gaps)
+        to_read = {name: kind for name, kind in self.kinds.items() if self._must_read(name, part)}
+        kinds = {name: KINDS[kind] for name, kind in to_read.items()}
+        work = partial(PartStats.of, kinds, len(self.classes or []), self.spec.seed)
+        found = self.rows(part, [*kinds]).aggregate(work, add)
+        inputs = [
+            KINDS[kind].from_stats(
+                name,
+                found.columns[name] if name in kinds else self._tally.stats(name),
+                self.spec.column_options(name),
+            )
+            for name, kind in self.kinds.items()
         ]
-        work = partial(_tally, len(self.classes or []))
-        tally, totals = self.rows(part, varying).aggregate(work, _add_pairs)
-        fitted = {name: tally.input(name, name in self.spec.categorical) for name in varying}
-        inputs = [fitted.get(column.name, column) for column in self._inputs]
-        return FittedInputs(part, inputs, float(totals[0]), totals[1:] / totals[0])
+        return FittedInputs(part, inputs, found.weight, found.target_totals / found.weight)
+
+    def _must_read(self, name: str, part: Part) -> bool:
+        """Whether the scan's statistics will not do.
+
+        The mean of a number without gaps is never used, so it may come from all the rows.
+        """
+        holds_numbers = name in self._tally.positions
+        if self.kinds[name] != default_kind(holds_numbers):
+            return True
+        return part != EVERY_ROW and (not holds_numbers or self._tally.missing(name) > 0)
 
     def sample(
         self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]
@@ -142,19 +184,6 @@ class Dataset:
 def _piece(at: int, count: int, rows: Rows) -> Rows:
     size = len(rows.target)
     return rows.take(slice(at * size // count, (at + 1) * size // count))
-
-
-def _tally(classes: int, rows: Rows) -> tuple[Tally, Floats]:
-    """The columns; and the total weight, followed by the target's total or each class's."""
-    if classes:
-        totals = rows.totals_by(rows.target.astype(np.intp), classes).tolist()
-    else:
-        totals = [rows.total(rows.target)]
-    return Tally.of(rows.table, rows.weight), np.array([rows.total_weight, *totals], dtype=float)
-
-
-def _add_pairs(first: tuple[Tally, Floats], second: tuple[Tally, Floats]) -> tuple[Tally, Floats]:
-    return first[0] + second[0], first[1] + second[1]
 
 
 def _draw(seed: int, describe: Callable[[Rows], Floats], rows: Rows) -> Drawn:

@@ -9,9 +9,9 @@ from models_core.arrays import Floats
 from models_core.data.splits import EVERY_ROW, TEST
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
+from models_core.inputs.base import Input
 from models_core.metrics.evaluator import Evaluator
 from models_core.pipeline.dataset import Dataset, FittedInputs
-from models_core.schema.predictor import CategoryInput, Input
 
 SCORED_ROWS = 10_000
 SAMPLE_ROWS = 1_000
@@ -23,15 +23,13 @@ SAMPLE_CELLS = 50_000
 class Sample:
     inputs: list[Input]
     columns: Floats
-    """Inputs × rows, in random order: numbers with NaN for missing, or indices of levels."""
+    """Inputs × rows, in random order: each input's values, with NaN for a missing number."""
     target: Floats
 
     def by_name(self, names: list[str]) -> dict[str, list[float | None] | list[str]]:
         wanted = set(names)
         return {
-            column.name: [column.levels[at] for at in values.astype(np.intp).tolist()]
-            if isinstance(column, CategoryInput)
-            else [value if value == value else None for value in values.tolist()]
+            column.name: column.cells_of(values)
             for column, values in zip(self.inputs, self.columns, strict=True)
             if column.name in wanted
         }
@@ -41,12 +39,12 @@ def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> Sample:
     size = min(max(SAMPLE_CELLS // len(fitted_inputs.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
     encoder = Encoder(fitted_inputs.inputs)
     drawn = data.sample(EVERY_ROW, fitted_inputs.names, size, partial(_cells, encoder)).T
-    return Sample([*encoder.numeric, *encoder.categorical], drawn[1:], drawn[0])
+    return Sample([*encoder.numbers.inputs, *encoder.others], drawn[1:], drawn[0])
 
 
 def _cells(encoder: Encoder, rows: Rows) -> Floats:
     encoded = encoder.encode(rows.table, complete=True)
-    return np.column_stack([rows.target, encoded.numbers, encoded.levels])
+    return np.column_stack([rows.target, encoded.numbers, *encoded.others])
 
 
 def nonconformity(data: Dataset, evaluator: Evaluator) -> list[float]:

@@ -37,23 +37,28 @@ def learn(
     data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange, infer: bool = False
 ) -> PartitionFit:
     spec, folds = data.spec, data.split.folds
-    tuning = 5 * folds * ("auto" in (spec.options.l1, spec.options.l2))
-    selecting = folds * len(fitted_inputs.inputs) ** 2 / 2 if spec.selection else 0
-    retuning = tuning if spec.selection else 0
-    calibrating = folds if spec.options.calibrate else 0
-    stages = progress.divide([tuning, selecting, retuning, 1, calibrating])
+    tuning_effort = 5 * folds if "auto" in (spec.options.l1, spec.options.l2) else 0
+    tuning, selecting, retuning, fitting, calibrating = progress.divide(
+        [
+            tuning_effort,
+            folds * len(fitted_inputs.inputs) ** 2 / 2 if spec.selection else 0,
+            tuning_effort if spec.selection else 0,
+            1,
+            folds if spec.options.calibrate else 0,
+        ]
+    )
 
-    options = tune(data, fitted_inputs, stages[0])
-    selection = select(data, fitted_inputs, options, stages[1]) if spec.selection else None
+    options = tune(data, fitted_inputs, tuning)
+    selection = select(data, fitted_inputs, options, selecting) if spec.selection else None
     if selection and selection.dropped:
         fitted_inputs = fitted_inputs.keeping(selection.kept)
-        options = tune(data, fitted_inputs, stages[2])
-    stages[3].reach(0.0)
+        options = tune(data, fitted_inputs, retuning)
+    fitting.reach(0.0)
     with prepare(data, fitted_inputs) as problem:
-        fit = problem.solve(options, infer=infer, on_iteration=stages[3].on_iteration)
+        fit = problem.solve(options, infer=infer, on_iteration=fitting.on_iteration)
     predictor = problem.predictor(fit)
     if fit.link == "sign":
         predictor = with_margin_scale(data, fitted_inputs, predictor)
     if options.calibrate:
-        predictor = calibrated(data, fitted_inputs, predictor, stages[4])
+        predictor = calibrated(data, fitted_inputs, predictor, calibrating)
     return PartitionFit(predictor, fit, problem.builder, fitted_inputs, problem.pca, selection)

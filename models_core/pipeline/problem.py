@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.data.splits import EVERY_ROW
 from models_core.features.builder import DesignBuilder, Projection, Projector
-from models_core.features.encoding import class_finder
 from models_core.features.projections import nystrom, principal_components
-from models_core.fitting.dispatch import fit
+from models_core.fitting.request import Request
 from models_core.fitting.result import Fit
+from models_core.inputs.levels import class_finder
+from models_core.links import LinkName
 from models_core.matrix.design import Design
 from models_core.matrix.moments import covariance, moments
 from models_core.pipeline.dataset import Dataset, FittedInputs
@@ -24,7 +26,6 @@ from models_core.schema.predictor import Predictor
 
 SMALL_DESIGN_CELLS = 1 << 23
 """A larger design is drawn from the rows on each pass, rather than held as a second copy."""
-DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,8 @@ class Problem:
         spec = self.data.spec
         if options.initial is not None:
             options = options.model_copy(update={"initial": self._initial(options)})
-        return fit(
-            self.design,
-            spec.algorithm,
-            options,
-            seed=spec.seed,
-            infer=infer and not self.projection,
-            start=start,
-            on_iteration=on_iteration,
-        )
+        request = Request(options, spec.seed, infer and not self.projection, start, on_iteration)
+        return spec.family.fit(self.design, request)
 
     def predictor(self, fitted: Fit) -> Predictor:
         intercepts, coefficients = fitted.intercepts, fitted.coefficients
@@ -72,8 +66,8 @@ class Problem:
             intercepts=intercepts.tolist(),
             coefficients=coefficients.tolist(),
             classes=self.data.classes,
-            link=fitted.link,
-            threshold=threshold_of(self.data.spec.options) if is_binary else None,
+            link=cast(LinkName, fitted.link),
+            threshold=self.data.spec.options.chosen_threshold if is_binary else None,
         )
 
     def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
@@ -94,10 +88,6 @@ class Problem:
         return ordered
 
 
-def threshold_of(options: Options) -> float:
-    return DEFAULT_THRESHOLD if options.threshold is None else options.threshold
-
-
 def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
     asked = data.spec.options.class_weight
     if asked is None or data.classes is None:
@@ -114,11 +104,10 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
     transform = data.spec.transform
     builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
     is_projected = bool(builder.terms and (transform.pca or transform.kernel))
-    is_expanded = is_projected or builder.has_products
+    is_expanded = is_projected or builder.is_expanded
     landmarks = transform.kernel.components if transform.kernel else 0
-    rows = data.pieces(
-        fitted_inputs.part, fitted_inputs.names, is_expanded * max(len(builder.terms), landmarks)
-    )
+    expanded_width = max(len(builder.terms), landmarks) if is_expanded else 0
+    rows = data.pieces(fitted_inputs.part, fitted_inputs.names, expanded_width)
     weights = class_weights(data, fitted_inputs)
     design = Design(
         rows.derive(partial(builder.block, None if is_projected else weights)),
@@ -126,6 +115,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
         builder.indicator_terms,
         len(data.classes or []),
         transform.standardize,
+        preference=np.argsort(builder.order),
     )
     projection, pca = (
         _project(data, fitted_inputs, builder, design) if is_projected else (None, None)
@@ -134,7 +124,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
         blocks = rows.derive(partial(Projector(builder, projection).block, weights))
         design = Design(blocks, projection.matrix.shape[1], 0, design.classes, standardize=False)
 
-    width = builder.dense_terms + len(builder.encoder.categorical) / 2 + 3
+    width = builder.dense_terms + len(builder.one_hot) / 2 + 3
     is_small = data.split.count(fitted_inputs.part) * width <= SMALL_DESIGN_CELLS
     with design.blocks.kept() if is_expanded or is_small else nullcontext(design.blocks) as blocks:
         yield Problem(data, fitted_inputs, builder, replace(design, blocks=blocks), projection, pca)
@@ -153,8 +143,10 @@ def _project(
             fitted_inputs.part, fitted_inputs.names, kernel.components, builder.values
         )
         variance = float((found.variances[back] / scales**2).sum())
-        return nystrom(kernel, rows, means * transform.standardize, scales, variance), None
+        return nystrom(
+            kernel, rows, means if transform.standardize else np.zeros_like(means), scales, variance
+        ), None
     # Centring would bring in an intercept.
-    center = means * data.spec.options.intercept
+    center = means if data.spec.options.intercept else np.zeros_like(means)
     in_order = covariance(design)[np.ix_(back, back)]
     return principal_components(in_order, center, scales, transform.pca or 1.0)

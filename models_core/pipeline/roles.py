@@ -1,13 +1,16 @@
 """Decides which columns become inputs, and says what was done to each."""
 
 from collections import defaultdict
+from itertools import chain
 
 from models_core.errors import DataError, Notice, listing, quote
+from models_core.inputs.base import Input
+from models_core.inputs.category import CategoryInput
 from models_core.inputs.ids import is_named_like_id
+from models_core.inputs.kinds import default_kind
 from models_core.inputs.levels import LevelCounts
 from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.tally import MAX_COUNTED_LEVELS
-from models_core.schema.predictor import CategoryInput, Input
 from models_core.schema.spec import Spec
 
 LARGEST_TERM = 1e150
@@ -32,26 +35,37 @@ WHY_LEFT_OUT = {
 }
 
 
-def choose_inputs(
+def choose_kinds(
     spec: Spec, scan: ColumnScan, dates: list[str]
-) -> tuple[list[Input], list[Notice]]:
+) -> tuple[dict[str, str], list[Notice]]:
+    """The kind of each column that is worth using, and a warning for those that are not."""
     _check_sizes(spec, scan)
-    inputs: list[Input] = []
+    kinds, declared = {}, spec.declared_kinds
+    asked_for = {*declared, *(spec.features or []), *chain(*spec.transform.interactions)}
     left_out = defaultdict(list, {"date_column": dates} if dates else {})
     for at, name in enumerate(scan.names):
-        if code := _fault(spec, scan, name, at):
+        kind = declared.get(name) or default_kind(name in scan.tally.positions)
+        code = _fault(spec, scan, asked_for, at)
+        if kind == "category" and not code:
+            code = _single_level_fault(spec, scan, name)
+        if code:
             left_out[code].append(name)
-            continue
-        column = scan.tally.input(name, keep_rare=name in spec.categorical)
-        if isinstance(column, CategoryInput) and len(column.levels) == 1:
-            left_out["too_many_levels" if column.pooled else "constant_column"].append(name)
         else:
-            inputs.append(column)
+            kinds[name] = kind
     notices = [_left_out_notice(code, names, scan) for code, names in left_out.items()]
-    if not inputs:
+    if not kinds:
         reasons = " ".join(notice.message for notice in notices)
         raise DataError("no_features", f"No column is left to learn from. {reasons}")
-    return inputs, notices + _cleaning_notices(spec, scan, inputs)
+    return kinds, notices
+
+
+def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
+    counts = scan.tally.levels[name]
+    assert counts
+    column = CategoryInput.from_stats(name, counts, spec.column_options(name))
+    if column.width:
+        return None
+    return "too_many_levels" if column.pooled else "constant_column"
 
 
 def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
@@ -72,16 +86,17 @@ def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
         )
 
 
-def _fault(spec: Spec, scan: ColumnScan, name: str, at: int) -> str | None:
-    is_asked_for = name in spec.categorical or spec.features is not None
+def _fault(spec: Spec, scan: ColumnScan, asked_for: set[str], at: int) -> str | None:
+    """Why the column at this place is of no use, if it is not."""
+    name = scan.names[at]
     if name in scan.tally.positions:
-        fault = _number_fault(spec, scan, name, is_asked_for)
+        fault = _number_fault(spec, scan, name, name in asked_for)
     elif counts := scan.tally.levels[name]:
-        fault = None if is_asked_for else _text_fault(name, counts)
+        fault = None if name in asked_for else _text_fault(name, counts)
     else:
         fault = "id_column" if is_named_like_id(name) else "too_many_levels"
     first = scan.twins[at]
-    if not fault and first != at and not _fault(spec, scan, scan.names[first], first):
+    if not fault and first != at and not _fault(spec, scan, asked_for, first):
         return "duplicate_column"
     return fault
 
@@ -120,7 +135,7 @@ def _left_out_notice(code: str, names: list[str], scan: ColumnScan) -> Notice:
     return Notice(code=code, message=message, columns=names)
 
 
-def _cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
+def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
     notices = []
     if gaps := {c.name: count for c in inputs if (count := scan.tally.missing(c.name))}:
         message = (
@@ -146,7 +161,7 @@ def _cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list
         )
         notices.append(Notice(code="merged_levels", message=message, columns=[*variants]))
 
-    pooled = {c.name: len(c.pooled) for c in inputs if isinstance(c, CategoryInput) and c.pooled}
+    pooled = {c.name: len(c.pooled_labels) for c in inputs if c.pooled_labels}
     if pooled:
         message = (
             f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "

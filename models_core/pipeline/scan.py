@@ -10,8 +10,9 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.data.table import Coded, Label, Table, level_name
 from models_core.features.rows import RawRows, label_key
+from models_core.inputs.encoded import UNSEEN
 from models_core.inputs.ids import is_named_like_id
-from models_core.inputs.levels import LevelCounts
+from models_core.inputs.levels import LevelCounts, class_finder, in_class_order
 from models_core.pipeline.tally import MAX_COUNTED_LEVELS, Tally
 from models_core.records.options import Limits
 from models_core.schema.checks import too_many_classes
@@ -20,7 +21,6 @@ from models_core.schema.spec import Spec
 
 @dataclass(frozen=True)
 class ColumnScan:
-    source_names: tuple[str, ...]
     names: tuple[str, ...]
     tally: Tally
     twins: list[int]
@@ -57,7 +57,6 @@ class ColumnScan:
             if is_named_like_id(name)
         }
         return cls(
-            source_names=rows.source_names,
             names=table.names,
             tally=tally,
             twins=_twins(table, tally),
@@ -89,13 +88,17 @@ class ColumnScan:
     def rows(self) -> int:
         return sum(counts.total() for _, counts in self.strata)
 
-    def classes(self) -> list[Label]:
-        """Sorted, with numbers before text, and each in its commonest spelling."""
+    def classes(self, positive: Label | None) -> list[Label]:
+        """The labels in order, each in its commonest spelling, and with any `positive` last."""
         labels = [self.labels[group[0]] for group in self.label_counts.spellings()]
         # A block whose numbers all happen to be whole gives them as integers.
         if any(isinstance(label, float) for label in labels):
-            labels = [float(label) if type(label) is int else label for label in labels]
-        return sorted(labels, key=lambda label: (isinstance(label, str), label))
+            labels = [float(x) if type(x) is int and float(x) == x else x for x in labels]
+        classes = in_class_order(labels)
+        at = UNSEEN if positive is None else class_finder(classes).find(positive)
+        if at != UNSEEN:
+            classes.append(classes.pop(at))
+        return classes
 
 
 def _distinct(values: Floats) -> Floats:
@@ -104,17 +107,17 @@ def _distinct(values: Floats) -> Floats:
 
 def _twins(table: Table, tally: Tally) -> list[int]:
     """Only columns whose tallies agree are compared cell by cell."""
-    sketches = [_sketch(name, tally) for name in table.names]
-    shared = Counter(sketches)
+    fingerprints = [_fingerprint(name, tally) for name in table.names]
+    shared = Counter(fingerprints)
     return _first_equals(
         [
-            (sketch, _cells(table, tally, name) if shared[sketch] > 1 else b"")
-            for name, sketch in zip(table.names, sketches, strict=True)
+            (fingerprint, _cells(table, tally, name) if shared[fingerprint] > 1 else b"")
+            for name, fingerprint in zip(table.names, fingerprints, strict=True)
         ]
     )
 
 
-def _sketch(name: str, tally: Tally) -> Hashable:
+def _fingerprint(name: str, tally: Tally) -> Hashable:
     if name in tally.positions:
         numbers, at = tally.numbers, tally.positions[name]
         return numbers.minimum[at], numbers.maximum[at], numbers.total[at], numbers.missing[at]

@@ -1,7 +1,6 @@
 """Leave-one-feature-out selection, by cross-validation."""
 
 from functools import partial
-from typing import Literal
 
 from models_core.fitting.logistic import FALLBACK
 from models_core.pipeline.cross_validation import (
@@ -16,14 +15,7 @@ from models_core.pipeline.problem import prepare
 from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
 from models_core.records.results import SelectionReport, SelectionStep
-from models_core.schema.spec import Algorithm
 
-METRICS: dict[Algorithm, Literal["log_loss", "error_rate", "mse"]] = {
-    "perceptron": "error_rate",
-    "linear": "mse",
-    "logistic": "log_loss",
-    "lda": "log_loss",
-}
 ROUNDING = 1e-12
 """In an exact fit the losses are rounding noise, which is this small beside a real loss."""
 
@@ -38,7 +30,7 @@ def select(
     folds = fold_inputs(data, fitted_inputs, "selection")
     kept = fitted_inputs.names
     rounds = progress.begin("selecting").divide([1, *range(len(kept), 0, -1)])
-    options = _alike_for_all(data, folds, for_trials(data.spec.algorithm, options))
+    options = _alike_for_all(data, folds, for_trials(data.spec.family, options))
     cross_validate = partial(_cross_validate, data, folds, options)
     [full] = cross_validate([kept], rounds[0])
     best, floor = full, 0.0
@@ -56,7 +48,7 @@ def select(
         steps.append(SelectionStep(dropped=kept[at], score=losses[at].mean))
         kept, best = rests[at], min(best, losses[at], key=lambda loss: loss.mean)
     return SelectionReport(
-        metric=METRICS[data.spec.algorithm],
+        metric=data.spec.family.validation_loss,
         score=full.mean,
         effects=effects,
         steps=steps,
@@ -71,7 +63,9 @@ def _alike_for_all(data: Dataset, folds: list[FittedInputs], options: Options) -
     Otherwise a choice would be judged by whether it happens to be penalised. If all the columns
     separate no fold, neither do fewer.
     """
-    if data.spec.algorithm != "logistic" or options.l2 is not None or options.l1 or options.firth:
+    family = data.spec.family
+    can_fall_back = "l2" in family.options and family.link != "identity"
+    if not can_fall_back or options.l2 is not None or options.l1 or options.firth:
         return options
     if any(_falls_back(data, options, fold) for fold in folds):
         return options.model_copy(update={"l2": FALLBACK.l2})

@@ -34,9 +34,9 @@ def summarise(spec: Spec, predictor: Predictor, fit: Fit, order: Ints) -> Summar
         errors[:, np.concatenate([[0], order + 1])] = fit.inference.std_errors
         freedom = fit.inference.degrees_of_freedom
     figures = _figures(estimates, errors, freedom)
-    if spec.algorithm == "logistic" and not predictor.kernel:
+    if spec.family.ratio and not predictor.kernel:
         with np.errstate(over="ignore"):
-            figures["odds_ratio"] = np.exp(estimates)
+            figures[spec.family.ratio] = np.exp(estimates)
     names = [INTERCEPT, *predictor.coefficient_names()]
     terms = [
         TermEstimate.model_validate(
@@ -44,7 +44,7 @@ def summarise(spec: Spec, predictor: Predictor, fit: Fit, order: Ints) -> Summar
             | {field: _finite(values[score, at]) for field, values in figures.items()}
         )
         for score, label in enumerate(predictor.score_labels)
-        for at in range(not spec.options.intercept, len(names))
+        for at in range(0 if spec.options.intercept else 1, len(names))
     ]
     return Summary(
         terms=terms,

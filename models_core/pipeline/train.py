@@ -18,7 +18,7 @@ from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.diagnostics import Sample, draw_sample, nonconformity
 from models_core.pipeline.partition_fit import PartitionFit, learn
 from models_core.pipeline.progress import ProgressRange, whole_job
-from models_core.pipeline.roles import choose_inputs
+from models_core.pipeline.roles import choose_kinds, cleaning_notices
 from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.summary import summarise, why_no_inference
 from models_core.records.options import Limits
@@ -27,12 +27,12 @@ from models_core.schema.checks import (
     check_class_sizes,
     check_classes,
     check_components,
+    check_label_lengths,
     check_spec,
     check_width,
-    match_columns,
     no_rows,
 )
-from models_core.schema.predictor import CategoryInput
+from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
 
 
@@ -54,14 +54,14 @@ def train(
     spec = check_spec(spec, profiles, limits)
     reading, working = whole_job(on_progress).divide([1, 9])
     reading.begin("reading")
+    source = as_blocks(data)
+    names = [profile.name for profile in profiles] or source.in_one_place(_column_names)
+    spec = match_columns(spec, names)
     dates = _unused_dates(spec, profiles)
-    usable = as_blocks(data).derive(partial(usable_rows, spec, dates))
-    with one_blas_thread(), usable.kept() as blocks:
+    with one_blas_thread(), source.derive(partial(usable_rows, spec, dates)).kept() as blocks:
         scan = blocks.aggregate(partial(ColumnScan.of, spec, limits), add)
-        names = [profile.name for profile in profiles] or scan.source_names
-        spec = match_columns(spec, names)
-        dataset, found = _open(blocks, spec, scan, limits, dates)
-        model = _build(dataset, working)
+        dataset, fitted_inputs, found = _open(blocks, spec, scan, limits, dates)
+        model = _build(dataset, fitted_inputs, working)
     predictor = model.predictor
     if positional:
         columns = [name for name in names if name != spec.target]
@@ -70,38 +70,45 @@ def train(
     return model.model_copy(update={"predictor": predictor, "warnings": warnings})
 
 
+def _column_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
+    return list(loaders[0]().names)
+
+
 def _unused_dates(spec: Spec, profiles: Sequence[ColumnProfile]) -> list[str]:
-    used_otherwise = (spec.target, *spec.categorical)
-    return [
-        profile.name
-        for profile in profiles
-        if profile.type == "date"
-        and profile.name not in used_otherwise
-        and (spec.features is None or profile.name in spec.features)
-    ]
+    declared = spec.declared_kinds
+    offered = set(spec.feature_names([profile.name for profile in profiles])) - declared.keys()
+    return [p.name for p in profiles if p.type == "date" and p.name in offered]
 
 
 def _open(
     blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, limits: Limits, dates: list[str]
-) -> tuple[Dataset, list[Notice]]:
+) -> tuple[Dataset, FittedInputs, list[Notice]]:
     if not scan.rows:
         raise no_rows(spec)
     if spec.is_classifier:
-        check_classes(spec, scan.classes(), limits)
-        check_class_sizes(spec, len(scan.classes()), scan.rows)
-    inputs, notices = choose_inputs(spec, scan, dates)
-    indicators = [len(c.levels) - 1 for c in inputs if isinstance(c, CategoryInput)]
-    numbers = len(inputs) - len(indicators)
-    check_width(spec, numbers, indicators, limits)
-    check_components(spec, numbers, indicators)
-    notices = unlabelled_notices(spec.target, scan.unlabelled) + notices
-    return Dataset(blocks, spec, scan, inputs), notices
-
-
-def _build(data: Dataset, progress: ProgressRange) -> Model:
-    spec, is_tested = data.spec, bool(data.split.count(TEST))
-    fitting, measuring, testing = progress.divide([8, 1, 7 * is_tested])
+        classes = scan.classes(spec.positive)
+        check_label_lengths(spec.target, classes)
+        check_classes(spec, classes, limits)
+        check_class_sizes(spec, len(classes), scan.rows)
+    kinds, left_out = choose_kinds(spec, scan, dates)
+    data = Dataset(blocks, spec, scan, kinds)
     fitted_inputs = data.fit_inputs(EVERY_ROW)
+    inputs = fitted_inputs.inputs
+    for column in inputs:
+        check_label_lengths(column.name, column.known_labels)
+        if options := spec.columns.get(column.name):
+            column.check_options(options)
+    numbers = [column.name for column in inputs if column.has_powers]
+    widths = {column.name: column.width for column in inputs if not column.has_powers}
+    check_width(spec, numbers, widths, limits)
+    check_components(spec, len(numbers), list(widths.values()))
+    unlabelled = unlabelled_notices(spec.target, scan.unlabelled)
+    return data, fitted_inputs, [*unlabelled, *left_out, *cleaning_notices(spec, scan, inputs)]
+
+
+def _build(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
+    spec = data.spec
+    fitting, measuring, testing = progress.divide([8, 1, 7 if data.split.count(TEST) else 0])
     served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
     own = served.evaluator(data, EVERY_ROW).measure(

@@ -4,7 +4,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from models_core.fitting.dispatch import largest_l1
 from models_core.matrix.moments import moments
 from models_core.pipeline.cross_validation import (
     Loss,
@@ -49,7 +48,7 @@ def _strengths(
     with prepare(data, fitted_inputs) as problem:
         design = problem.design
         if name == "l1":
-            strongest = largest_l1(design, data.spec.algorithm, options) or 1.0
+            strongest = data.spec.family.largest_l1(design, options) or 1.0
             weakest = WEAKEST_L1 * strongest
         else:
             found = moments(design)
@@ -69,6 +68,6 @@ def _path(data: Dataset, grid: list[Options], fold: FittedInputs) -> list[Loss]:
     predictors, fitted = [], None
     with prepare(data, fold) as problem:
         for options in grid:
-            fitted = problem.solve(for_trials(data.spec.algorithm, options), start=fitted)
+            fitted = problem.solve(for_trials(data.spec.family, options), start=fitted)
             predictors.append(problem.predictor(fitted))
     return held_out_losses(data, fold, predictors)

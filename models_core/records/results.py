@@ -3,23 +3,13 @@
 from collections.abc import Callable
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from models_core.data.table import Label
+from models_core.records.record import Record
 
 OnIteration = Callable[[int, float], None]
 """Told the iteration and the cost."""
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        validate_by_name=True,
-        serialize_by_alias=True,
-    )
 
 
 class Progress(Record):
@@ -85,6 +75,8 @@ class TermEstimate(Record):
     lower: float | None = None
     upper: float | None = None
     odds_ratio: float | None = None
+    rate_ratio: float | None = None
+    """Under the log link: the factor by which one unit of the term multiplies the mean."""
 
 
 class Summary(Record):
@@ -113,7 +105,7 @@ class SelectionStep(Record):
 
 
 class SelectionReport(Record):
-    metric: Literal["log_loss", "error_rate", "mse"]
+    metric: Literal["log_loss", "error_rate", "mse", "deviance"]
     score: float
     """The validation loss with every column."""
     effects: dict[str, float]

@@ -1,19 +1,21 @@
 """Refusals that need no pass over the rows, so that a request can fail before it is queued."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from models_core.data.table import ColumnProfile, Label, level_name, match_key
 from models_core.errors import DataError, listing, quote
-from models_core.features.encoding import UNSEEN, class_finder
-from models_core.features.terms import count_terms
+from models_core.inputs.encoded import UNSEEN
 from models_core.inputs.ids import is_named_like_id
-from models_core.inputs.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS
+from models_core.inputs.kinds import default_kind
+from models_core.inputs.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS, class_finder
 from models_core.records.options import Limits
 from models_core.schema.option_checks import check_options, not_applicable
+from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
+from models_core.schema.term_counts import count_interactions, count_terms
 
 MANY_CLASSES = 20
+LONGEST_LABEL = 1_000
 
 
 def check_spec(
@@ -21,6 +23,8 @@ def check_spec(
 ) -> Spec:
     """The spec with its columns in the table's own spelling, or a DataError."""
     check_options(spec, limits)
+    if spec.positive is not None and not spec.is_classifier:
+        raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
     if not profiles:
         return spec
     spec = match_columns(spec, [profile.name for profile in profiles])
@@ -28,7 +32,7 @@ def check_spec(
     _check_target(spec, by_name[spec.target], limits, rows)
     if spec.weight is not None:
         _check_weight(by_name[spec.weight])
-    _check_terms(spec, [by_name[name] for name in feature_names(spec, [*by_name])], limits, rows)
+    _check_terms(spec, [by_name[name] for name in spec.feature_names([*by_name])], limits, rows)
     return spec
 
 
@@ -45,68 +49,24 @@ def _check_weight(column: ColumnProfile) -> None:
 
 def _check_terms(spec: Spec, features: Sequence[ColumnProfile], limits: Limits, rows: int) -> None:
     """From bounds on the terms, as only the rows tell which columns and levels will be used."""
-    numbers = [c for c in features if c.type == "number" and c.name not in spec.categorical]
-    categories = [c for c in features if c.type != "number" or c.name in spec.categorical]
+    declared = spec.declared_kinds
+    kinds = {c.name: declared.get(c.name) or default_kind(c.type == "number") for c in features}
+    numbers = [column for column in features if kinds[column.name] == "number"]
+    categories = [column for column in features if kinds[column.name] == "category"]
     varying = [column for column in numbers if column.minimum != column.maximum]
-    check_width(spec, len(varying), [_least_width(spec, c, rows) for c in categories], limits)
-    widths = [(column.distinct or MAX_LEVELS) - (not column.missing) for column in categories]
+    least_widths = {c.name: _least_width(c, c.name in declared, rows) for c in categories}
+    check_width(spec, [column.name for column in varying], least_widths, limits)
+    if len(numbers) + len(categories) < len(features) or spec.transform.interactions:
+        return
+    # A blank is one more level, and the baseline has no indicator.
+    widths = [(c.distinct or MAX_LEVELS) - (0 if c.missing else 1) for c in categories]
     check_components(spec, len(numbers), widths)
     if spec.options.initial is not None:
         unlike = {(c.minimum, c.maximum) for c in varying if not is_named_like_id(c.name)}
-        least = count_terms(len(unlike), [], spec.transform) + spec.options.intercept
+        least = count_terms(len(unlike), [], spec.transform) + int(spec.options.intercept)
         most = count_terms(len(numbers), widths, spec.transform) + 1
         if not all(least <= length <= most for length in spec.options.initial_lengths):
             raise invalid_initial(most - 1 if least == most else None)
-
-
-def match_columns(spec: Spec, names: Sequence[str]) -> Spec:
-    """The spec with its columns spelled as in `names`."""
-    spellings = {match_key(name): name for name in names} | {name: name for name in names}
-
-    def match(name: str, field: str) -> str:
-        found = spellings.get(name, spellings.get(match_key(name)))
-        if found is None:
-            raise DataError(
-                "unknown_column",
-                f"`{field}` names {quote(name)}, but the columns are {listing(names, 20)}.",
-            )
-        return found
-
-    matched = spec.model_copy(
-        update={
-            "target": match(spec.target, "target"),
-            "weight": None if spec.weight is None else match(spec.weight, "weight"),
-            "features": spec.features and [match(name, "features") for name in spec.features],
-            "categorical": [match(name, "categorical") for name in spec.categorical],
-        }
-    )
-    _check_roles(matched, names)
-    return matched
-
-
-def _check_roles(spec: Spec, names: Sequence[str]) -> None:
-    named = [spec.target, spec.weight, *(spec.features or [])]
-    for name, uses in Counter(named).items():
-        if uses > 1:
-            raise DataError(
-                "column_used_twice",
-                f"Column {quote(name)} is named twice among `target`, `weight` and `features`. "
-                "Give it one role.",
-            )
-    for name in spec.categorical:
-        if name == spec.weight or (name == spec.target and not spec.is_classifier):
-            raise not_applicable(f"`categorical` names {quote(name)}, which must be a number.")
-    if not feature_names(spec, names):
-        raise DataError(
-            "no_features", "There is no column to learn from. Give `features` beside the target."
-        )
-
-
-def feature_names(spec: Spec, names: Sequence[str]) -> list[str]:
-    """The columns on offer as features, before any is found unusable."""
-    if spec.features is not None:
-        return spec.features
-    return [name for name in names if name not in (spec.target, spec.weight)]
 
 
 def _check_target(spec: Spec, target: ColumnProfile, limits: Limits, rows: int) -> None:
@@ -138,6 +98,11 @@ def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
             "A classifier needs rows of at least two classes.",
         )
     check_class_count(spec, len(classes), limits)
+    if spec.positive is not None and class_finder(classes).find(spec.positive) == UNSEEN:
+        raise DataError(
+            "unknown_class",
+            f"`positive` is {quote(spec.positive)}, but the classes are {listing(classes)}.",
+        )
     if isinstance(spec.options.class_weight, dict):
         finder = class_finder(classes)
         for name in spec.options.class_weight:
@@ -149,12 +114,26 @@ def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
                 )
 
 
+def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
+    """A model repeats each level and class in its terms, its summary and its replies."""
+    for label in labels:
+        if len(level_name(label)) > LONGEST_LABEL:
+            raise DataError(
+                "level_too_long",
+                f"Column {quote(name)} holds {quote(label)}, and a category or class may have at "
+                f"most {LONGEST_LABEL:,} characters. Shorten it, or list the column in `exclude`.",
+            )
+
+
 def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
     if classes > limits.classes:
         raise too_many_classes(spec, limits)
     has_classes = f"{quote(spec.target)} has {classes} classes"
-    if classes > 2 and spec.options.threshold is not None:
-        raise not_applicable(f"`options.threshold` needs two classes, and {has_classes}.")
+    if classes > 2 and spec.positive is not None:
+        raise not_applicable(f"`positive` needs two classes, and {has_classes}.")
+    for option in ("threshold", "costs"):
+        if classes > 2 and getattr(spec.options, option) is not None:
+            raise not_applicable(f"`options.{option}` needs two classes, and {has_classes}.")
     if classes > 2 and spec.options.firth and spec.options.multiclass != "ovr":
         raise not_applicable(
             f"`options.firth` needs two classes, and {has_classes}. Set `multiclass` to ovr."
@@ -170,9 +149,8 @@ def check_class_sizes(spec: Spec, classes: int, rows: int) -> None:
         )
 
 
-def _least_width(spec: Spec, column: ColumnProfile, rows: int) -> int:
+def _least_width(column: ColumnProfile, is_named: bool, rows: int) -> int:
     """The indicators that a category is sure to give."""
-    is_named = column.name in spec.categorical
     if column.distinct is None or (column.type == "date" and not is_named):
         return 0
     commonest = column.top_levels[0].count if column.top_levels else rows
@@ -184,8 +162,12 @@ def _least_width(spec: Spec, column: ColumnProfile, rows: int) -> int:
     return max(min(levels, MAX_LEVELS) - 1, 0)
 
 
-def check_width(spec: Spec, numbers: int, indicators: Sequence[int], limits: Limits) -> None:
-    terms = count_terms(numbers, indicators, spec.transform)
+def check_width(
+    spec: Spec, numbers: Sequence[str], others: Mapping[str, int], limits: Limits
+) -> None:
+    """`others` has the width of each input that is not a plain number."""
+    terms = count_terms(len(numbers), list(others.values()), spec.transform)
+    terms += count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
     if terms > limits.terms:
         remedy = "Lower `transform.degree`, or name" if spec.transform.degree > 1 else "Name"
         raise DataError(
@@ -197,7 +179,7 @@ def check_width(spec: Spec, numbers: int, indicators: Sequence[int], limits: Lim
 
 def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> None:
     pca, terms = spec.transform.pca, count_terms(numbers, indicators, spec.transform)
-    if isinstance(pca, int) and pca > terms:
+    if isinstance(pca, int) and pca > terms and not spec.transform.interactions:
         raise not_applicable(
             f"`transform.pca` asks for {pca} components, but there are at most {terms} terms. "
             "Lower it."

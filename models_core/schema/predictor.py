@@ -1,6 +1,6 @@
 """A fitted model as plain data: all that scoring and the exports need.
 
-Inputs are encoded to columns: one for a number, and one for each level but the first of a category.
+Each input gives some encoded columns, such as one for each level of a category but the first.
 A term is a product of encoded columns. Standardising and PCA are folded into the coefficients.
 """
 
@@ -11,37 +11,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from models_core.data.table import Label
-from models_core.records.results import Parameters, Record
+from models_core.inputs.base import Input
+from models_core.inputs.category import CategoryInput as CategoryInput
+from models_core.inputs.kinds import AnyInput
+from models_core.inputs.number import NumberInput as NumberInput
+from models_core.links import LINKS, LinkName, Task
+from models_core.records.record import Record
+from models_core.records.results import Parameters
 
 Term = list[int]
 """Indices of the encoded columns to multiply, in order; a power repeats its index."""
-
-Link = Literal["identity", "sign", "logistic", "softmax"]
-"""From scores to answers. `logistic` with several scores is one against the rest, normalised.
-`sign` gives labels only."""
-
-
-class NumberInput(Record):
-    kind: Literal["number"] = "number"
-    name: str
-    mean: float
-    """Stands in for a missing value."""
-    minimum: float
-    maximum: float
-
-
-class CategoryInput(Record):
-    kind: Literal["category"] = "category"
-    name: str
-    levels: list[str] = Field(min_length=1)
-    """The first is the baseline; "" is the blank."""
-    shares: list[float]
-    """Of the training weight, by level. They stand in for the indicators of an unseen level."""
-    pooled: list[str] = []
-    """Rare levels, which count as the last of `levels`."""
-
-
-Input = Annotated[NumberInput | CategoryInput, Field(discriminator="kind")]
 
 
 class KernelMap(Record):
@@ -66,7 +45,7 @@ class Calibration(Record):
 
 
 class Predictor(Record):
-    inputs: list[Input]
+    inputs: list[AnyInput]
     array_columns: list[str]
     """What each position of an array row is. It may name columns that the model left out."""
     terms: list[Annotated[Term, Field(min_length=1, max_length=20)]]
@@ -76,12 +55,14 @@ class Predictor(Record):
     coefficients: list[list[float]]
     """For each score: by term, or by landmark under a kernel."""
     classes: list[Label] | None = None
-    link: Link
+    link: LinkName
     calibration: Calibration | None = None
     threshold: float | None = Field(None, ge=0, le=1)
     """For two classes with probabilities: the later is predicted from this probability up."""
     margin_scale: float = Field(1.0, gt=0)
     """For the `sign` link, the root mean square of the training scores."""
+    spread_power: float = Field(0.0, ge=0, le=2)
+    """A regression's intervals are as wide as this power of its prediction."""
     nonconformity: list[float] = []
     """`Scorer.nonconformity` of out-of-sample rows, sorted."""
 
@@ -91,7 +72,11 @@ class Predictor(Record):
 
     @property
     def has_probabilities(self) -> bool:
-        return self.link in ("logistic", "softmax")
+        return LINKS[self.link].has_probabilities
+
+    @property
+    def task(self) -> Task:
+        return LINKS[self.link].task
 
     @property
     def score_labels(self) -> list[Label | None]:
@@ -119,27 +104,26 @@ class Predictor(Record):
     @model_validator(mode="after")
     def _check_that_parts_fit(self) -> Self:
         """Imported models come from outside, and must not fail later, at scoring."""
-        encoded = len(encoded_columns(self.inputs))
+        encoded = sum(column.width for column in self.inputs)
         classes = len(self.classes or [])
         scores = classes if classes > 2 else 1
         width = len(self.kernel.landmarks) if self.kernel else len(self.terms)
         kernel, calibration = self.kernel, self.calibration
         checks = {
-            "inputs": len(set(self.features)) == len(self.inputs)
-            and all(
-                len(column.shares) == len(column.levels)
-                for column in self.inputs
-                if isinstance(column, CategoryInput)
-            ),
+            "inputs": len(set(self.features)) == len(self.inputs),
             "array_columns": set(self.features) <= set(self.array_columns)
             and len(set(self.array_columns)) == len(self.array_columns),
-            "terms": all(0 <= index < encoded for term in self.terms for index in term),
+            "terms": all(0 <= index < encoded for term in self.terms for index in term)
+            and len({tuple(sorted(term)) for term in self.terms}) == len(self.terms),
             "kernel": kernel is None
-            or all(
-                len(row) == len(self.terms)
-                for row in (kernel.center, kernel.scale, *kernel.landmarks)
+            or (
+                len(self.terms) > 0
+                and all(
+                    len(row) == len(self.terms)
+                    for row in (kernel.center, kernel.scale, *kernel.landmarks)
+                )
             ),
-            "classes": self.classes is None if self.link == "identity" else classes >= 2,
+            "classes": self.classes is None if self.task == "regression" else classes >= 2,
             "link": self.link != "softmax" or scores > 1,
             "intercepts": len(self.intercepts) == scores,
             "coefficients": [len(row) for row in self.coefficients] == [width] * scores,
@@ -158,30 +142,20 @@ def require_fit(**checks: bool) -> None:
             raise ValueError(f"`{part}` does not fit the rest of the model")
 
 
-def encoded_columns(inputs: Sequence[Input]) -> list[tuple[int, int]]:
-    """For each encoded column, the index of its input and of its level (0 for a number)."""
-    return [
-        (at, level)
-        for at, column in enumerate(inputs)
-        for level in (range(1, len(column.levels)) if isinstance(column, CategoryInput) else [0])
-    ]
-
-
 def term_names(inputs: Sequence[Input], terms: Sequence[Term]) -> list[str]:
     """Names such as `a`, `a^2`, `a*b` and `plan=pro`, each unlike the others."""
-    factors = []
-    for at, level in encoded_columns(inputs):
-        column = inputs[at]
-        suffix = f"={column.levels[level]}" if isinstance(column, CategoryInput) else ""
-        factors.append(column.name + suffix)
+    factors = [name for column in inputs for name in column.column_names()]
     names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
     for term in terms:
         powers = Counter(term).items()
         name = "*".join(
             factors[i] if power == 1 else f"{factors[i]}^{power}" for i, power in powers
         )
         # A user's column may itself be called `a*b`.
+        stem = name
         while name in names:
-            name += "'"
+            repeats[stem] += 1
+            name = f"{stem}'" if repeats[stem] == 1 else f"{stem}'{repeats[stem]}"
         names[name] = None
     return list(names)

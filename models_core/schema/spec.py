@@ -1,12 +1,59 @@
 """What to train."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, WithJsonSchema, field_validator
 
+from models_core.errors import quote
+from models_core.families import Family, family_names, family_of
+from models_core.inputs.kinds import KINDS
+from models_core.records.columns import ColumnOptions
 from models_core.records.options import Options, Strict
 
-Algorithm = Literal["perceptron", "linear", "logistic", "lda"]
+
+def _check_algorithm(name: str) -> str:
+    if name not in family_names():
+        raise ValueError(f"must be one of {', '.join(family_names())}, not {quote(name)}")
+    return name
+
+
+Algorithm = Annotated[
+    str,
+    AfterValidator(_check_algorithm),
+    WithJsonSchema({"type": "string", "enum": family_names()}),
+]
+
+
+MOST_NAMES = 10_000
+Names = Annotated[list[str], Field(max_length=MOST_NAMES, fail_fast=True)]
+
+
+def _feature_kinds() -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.is_feature]
+
+
+def _check_kind(name: str) -> str:
+    if name not in _feature_kinds():
+        raise ValueError(f"must be one of {', '.join(_feature_kinds())}")
+    return name
+
+
+Kind = Annotated[
+    str, AfterValidator(_check_kind), WithJsonSchema({"type": "string", "enum": _feature_kinds()})
+]
+
+
+class ColumnSpec(ColumnOptions):
+    kind: Kind | None = None
+    """How the column enters the model. It overrides every guess."""
+
+    @property
+    def chosen_kind(self) -> str | None:
+        """The kind that was named, or else the first to which all the stated options apply."""
+        if self.kind or not self.stated:
+            return self.kind
+        return next((name for name, kind in KINDS.items() if self.stated <= kind.options), None)
 
 
 class Kernel(Strict):
@@ -22,9 +69,18 @@ class Transform(Strict):
     standardize: bool = True
     degree: int = Field(1, ge=1, le=20)
     interactions_only: bool = False
+    interactions: list[Annotated[list[str], Field(min_length=2, max_length=10)]] = Field(
+        [], max_length=5_000, fail_fast=True
+    )
+    """Chosen products of columns, such as `[["tenure", "contract"]]`."""
     pca: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, le=1)] | None = None
     """A count of components, or the share of variance to keep."""
     kernel: Kernel | None = None
+
+    @field_validator("pca", mode="before")
+    @classmethod
+    def _take_whole_number_as_count(cls, pca: object) -> object:
+        return int(pca) if isinstance(pca, float) and pca > 1 and pca.is_integer() else pca
 
 
 class Selection(Strict):
@@ -40,8 +96,16 @@ class Spec(Strict):
     algorithm: Algorithm
     target: str
     seed: int = Field(0, ge=0, lt=2**63)
-    features: list[str] | None = None
-    categorical: list[str] = []
+    features: Names | None = None
+    """The columns to learn from. By default, all that have no other role."""
+    exclude: Names = []
+    """Columns to leave out."""
+    categorical: Names = []
+    """Short for `columns` with the kind `category`."""
+    columns: dict[str, ColumnSpec] = Field({}, max_length=MOST_NAMES, fail_fast=True)
+    """By name: how a column enters the model."""
+    positive: bool | int | float | str | None = None
+    """Of two classes, the one that thresholds, precision, recall and coefficients speak of."""
     weight: str | None = None
     transform: Transform = Transform()
     options: Options = Options()
@@ -49,5 +113,41 @@ class Spec(Strict):
     validation: Validation = Validation()
 
     @property
+    def family(self) -> Family:
+        return family_of(self.algorithm)
+
+    @property
     def is_classifier(self) -> bool:
-        return self.algorithm != "linear"
+        return self.family.task == "classification"
+
+    @property
+    def declared_kinds(self) -> dict[str, str]:
+        """The kind of each column for which the request states or implies one."""
+        named = {name: column.chosen_kind for name, column in self.columns.items()}
+        stated = {name: kind for name, kind in named.items() if kind}
+        return dict.fromkeys(self.categorical, "category") | stated
+
+    @property
+    def label_columns(self) -> set[str]:
+        """The columns whose cells must be read as labels, however much they look like numbers."""
+        kinds = self.declared_kinds
+        names = {name for name, kind in kinds.items() if not KINDS[kind].holds_numbers}
+        return names | {self.target} if self.is_classifier else names
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that are not features, by the field that names each. The target is last."""
+        named = {"weight": self.weight, "target": self.target}
+        return {field: name for field, name in named.items() if name is not None}
+
+    def feature_names(self, names: Sequence[str]) -> list[str]:
+        """Which of a table's columns are on offer as features, before any is found unusable."""
+        excluded = set(self.exclude)
+        if self.features is not None:
+            return [name for name in self.features if name not in excluded]
+        excluded |= set(self.roles.values())
+        return [name for name in names if name not in excluded]
+
+    def column_options(self, name: str) -> ColumnOptions | None:
+        """None where the request says nothing of the column."""
+        return self.columns.get(name) or (ColumnOptions() if name in self.categorical else None)

@@ -17,7 +17,7 @@ from models_core.arrays import Floats
 from models_core.errors import DataError
 from models_core.features.encoding import Encoded
 from models_core.features.expansion import Products
-from models_core.schema.predictor import NumberInput, Term
+from models_core.schema.predictor import Term
 from models_core.scoring.scorer import Scorer, require_finite
 
 
@@ -38,38 +38,45 @@ class Explainer:
                 "score among them. Leave `explain` out, or train with `transform.degree` instead.",
             )
         self._scorer = scorer
-        self._typical = scorer.encoder.typical()
-        self._groups = [] if scorer.is_additive else _group_terms(scorer)
+        self._groups = _group_terms(scorer)
+        encoder = scorer.encoder
+        self._average_factors = scorer.joint_values.average_factors()
+        self._average_effects = [
+            column.average() @ weights
+            for column, weights in zip(encoder.others, scorer.other_weights, strict=True)
+        ]
+        self._baselines = (
+            scorer.intercepts
+            + scorer.slopes @ encoder.numbers.means
+            + sum(self._average_effects)
+            + scorer.joint_values.products(self._average_factors)[0] @ scorer.weights.joint
+        )
 
     def explain(self, encoded: Encoded) -> Explanation:
         scorer = self._scorer
-        shape = (len(encoded.numbers), len(scorer.intercepts), len(scorer.predictor.inputs))
+        shape = (len(encoded), len(scorer.intercepts), len(scorer.predictor.inputs))
         contributions = np.zeros(shape)
         with np.errstate(over="ignore", invalid="ignore"):
-            if scorer.is_additive:
-                self._add_columns(encoded, contributions)
-            else:
-                self._add_terms(encoded, contributions)
+            self._add_own_effects(encoded, contributions)
+            if self._groups:
+                self._add_products(encoded, contributions)
         require_finite(contributions)
-        return Explanation(scorer.scores_of(self._typical)[0], contributions)
+        return Explanation(self._baselines, contributions)
 
-    def _add_columns(self, encoded: Encoded, contributions: Floats) -> None:
-        scorer = self._scorer
-        is_number = np.array([isinstance(c, NumberInput) for c in scorer.predictor.inputs], bool)
-        departures = encoded.numbers - self._typical.numbers
-        contributions[:, :, is_number] += departures[:, None, :] * scorer.number_weights.T
-        for levels, weights, at in zip(
-            encoded.levels.T, scorer.level_weights, np.flatnonzero(~is_number), strict=True
+    def _add_own_effects(self, encoded: Encoded, contributions: Floats) -> None:
+        scorer, encoder = self._scorer, self._scorer.encoder
+        departures = encoded.numbers - encoder.numbers.means
+        contributions[:, :, encoder.numbers.places] += departures[:, None, :] * scorer.slopes
+        for place, effect, values, average in zip(
+            encoder.other_places, scorer.effects, encoded.others, self._average_effects, strict=True
         ):
-            contributions[:, :, at] += weights[levels] - weights[-1]
+            contributions[:, :, place] += effect(values) - average
 
-    def _add_terms(self, encoded: Encoded, contributions: Floats) -> None:
-        encoder = self._scorer.encoder
-        typical = encoder.dense(self._typical)
+    def _add_products(self, encoded: Encoded, contributions: Floats) -> None:
         for rows in self._scorer.chunks(len(contributions)):
-            columns = encoder.dense(encoded.take(rows))
+            factors = self._scorer.joint_values.factors(encoded.take(rows))
             for group in self._groups:
-                for at, contribution in group.contributions(columns, typical):
+                for at, contribution in group.contributions(factors, self._average_factors):
                     contributions[rows, :, at] += contribution
 
 
@@ -110,13 +117,14 @@ def _mean_of_others(starts: list[Floats], moves: list[Floats], place: int) -> Fl
 
 
 def _group_terms(scorer: Scorer) -> list[_TermGroup]:
-    owners = scorer.encoder.owners.tolist()
+    owners = scorer.joint_values.owners.tolist()
     by_size: dict[int, dict[int, dict[int, Term]]] = defaultdict(dict)
-    for at, term in enumerate(scorer.predictor.terms):
+    for at, term in enumerate(scorer.joint_values.terms):
         factors: dict[int, Term] = defaultdict(list)
         for column in term:
             factors[owners[column]].append(column)
         by_size[len(factors)][at] = factors
     return [
-        _TermGroup(list(terms.values()), scorer.weights[list(terms)]) for terms in by_size.values()
+        _TermGroup(list(terms.values()), scorer.weights.joint[list(terms)])
+        for terms in by_size.values()
     ]

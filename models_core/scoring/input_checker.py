@@ -1,84 +1,68 @@
 """Warns of values that a model can score only by a stand-in, or by reaching far past its data."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
-from models_core.arrays import Mask
-from models_core.data.table import BLANK, Table
-from models_core.errors import Notice, listing, quote
-from models_core.features.encoding import UNSEEN, Encoded, Encoder
+from models_core.data.table import Table
+from models_core.errors import Notice, listing
+from models_core.features.encoding import Encoded, Encoder
+from models_core.inputs.base import Doubt
 
 LISTED_ROWS = 20
 NAMED_COLUMNS = 3
 
 
+@dataclass(frozen=True)
+class Finding:
+    """One kind of doubt, over any number of columns and blocks."""
+
+    what: str
+    remedy: str
+    columns: list[str]
+    count: int
+    first_rows: list[int]
+
+    def __add__(self, later: Self) -> Self:
+        columns = list(dict.fromkeys(self.columns + later.columns))
+        rows = (self.first_rows + later.first_rows)[:LISTED_ROWS]
+        return type(self)(self.what, self.remedy, columns, self.count + later.count, rows)
+
+    def notice(self, code: str) -> Notice:
+        first = self.first_rows[0]
+        where = f"{self.count:,} rows, from row {first}" if self.count > 1 else f"row {first}"
+        message = f"{self.what} in {listing(self.columns, NAMED_COLUMNS)} ({where}). {self.remedy}"
+        return Notice(code=code, message=message, columns=self.columns, rows=self.first_rows)
+
+
 class InputChecker:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        lows = np.array([column.minimum for column in encoder.numeric])
-        highs = np.array([column.maximum for column in encoder.numeric])
-        with np.errstate(over="ignore"):
-            # "Far" is more than the training range's own width beyond either end.
-            self.lows = lows - (highs - lows)
-            self.highs = highs + (highs - lows)
 
     def encode(self, table: Table) -> tuple[Encoded, list[Notice]]:
-        encoded = self._encoder.encode(table, complete=True)
-        numbers = encoded.numbers
-        found = []
-        # NaN fails both comparisons, so clean rows cost one test.
-        if not ((numbers >= self.lows) & (numbers <= self.highs)).all():
-            encoded = Encoded(
-                np.where(np.isnan(numbers), self._encoder.means, numbers), encoded.levels
-            )
-            found += self._missing_numbers(np.isnan(numbers))
-            found += self._far_numbers((numbers < self.lows) | (numbers > self.highs))
-        if encoded.levels.size and encoded.levels.min() == UNSEEN:
-            found += self._unseen_levels(table, encoded.levels == UNSEEN)
-        return encoded, found
+        encoded, findings = self.examine(table)
+        return encoded, [finding.notice(code) for code, finding in findings.items()]
 
-    def _missing_numbers(self, cells: Mask) -> list[Notice]:
-        return _notice(
-            "missing_values",
-            cells,
-            self._encoder.number_names,
-            "Missing numbers",
-            "The training mean stands in for each. Send the values if you have them.",
-        )
-
-    def _far_numbers(self, cells: Mask) -> list[Notice]:
-        if not cells.any():
-            return []
-        first = self._encoder.numeric[int(cells.any(axis=0).argmax())]
-        return _notice(
-            "out_of_range",
-            cells,
-            self._encoder.number_names,
-            "Values far outside the training range",
-            f"In training, {quote(first.name)} ran from {first.minimum:g} to {first.maximum:g}. "
-            "Check the values and their units.",
-        )
-
-    def _unseen_levels(self, table: Table, cells: Mask) -> list[Notice]:
-        names = [column.name for column in self._encoder.categorical]
-        row, at = np.argwhere(cells)[0]
-        column = table.categories(names[at])
-        code = column.codes[row]
-        example = "a blank" if code == BLANK else quote(column.levels[code])
-        return _notice(
-            "unseen_category",
-            cells,
-            names,
-            f"Categories not seen in training, such as {example},",
-            "The average over the column's levels stands in for each. "
-            "Check the spelling, or train again with them.",
-        )
+    def examine(self, table: Table) -> tuple[Encoded, dict[str, Finding]]:
+        """The rows, ready to score, and what is doubtful in them, by warning code."""
+        encoder, group = self._encoder, self._encoder.numbers
+        encoded = encoder.encode(table, complete=True)
+        doubtful = group.doubtful_columns(encoded.numbers)
+        suspects = [(group.inputs[at], encoded.numbers[:, at]) for at in doubtful]
+        by_code: dict[str, dict[str, Doubt]] = {}
+        for column, values in [*suspects, *zip(encoder.others, encoded.others, strict=True)]:
+            for doubt in column.doubts(values, table):
+                if doubt.rows.any():
+                    by_code.setdefault(doubt.code, {})[column.name] = doubt
+        if doubtful:
+            encoded = Encoded(group.filled(encoded.numbers), encoded.others)
+        return encoded, {code: _finding(by_code[code], table.start) for code in sorted(by_code)}
 
 
-def _notice(code: str, cells: Mask, names: list[str], what: str, remedy: str) -> list[Notice]:
-    rows = np.flatnonzero(cells.any(axis=1)) + 1
-    if not len(rows):
-        return []
-    columns = [names[at] for at in np.flatnonzero(cells.any(axis=0))]
-    where = f"{len(rows):,} rows, from row {rows[0]}" if len(rows) > 1 else f"row {rows[0]}"
-    message = f"{what} in {listing(columns, NAMED_COLUMNS)} ({where}). {remedy}"
-    return [Notice(code=code, message=message, columns=columns, rows=rows[:LISTED_ROWS].tolist())]
+def _finding(by_column: dict[str, Doubt], start: int) -> Finding:
+    """The wording is that of the column in which the doubt first arises."""
+    doubts = list(by_column.values())
+    rows = start + 1 + np.flatnonzero(np.any([doubt.rows for doubt in doubts], axis=0))
+    first = min(doubts, key=lambda doubt: int(doubt.rows.argmax()))
+    return Finding(first.what, first.remedy, [*by_column], len(rows), rows[:LISTED_ROWS].tolist())

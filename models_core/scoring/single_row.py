@@ -5,62 +5,63 @@ more, be it a stand-in, a warning or a refusal, gets None.
 """
 
 import math
+from collections.abc import Sequence
 from operator import add, itemgetter, le, mul
 from typing import Any
 
 import numpy as np
 
 from models_core.data.table import Label
+from models_core.inputs.base import RowScorer
 from models_core.schema.predictor import Predictor
-from models_core.scoring.input_checker import InputChecker
 from models_core.scoring.scorer import Scorer
 
 _NUMBER_TYPES = {int, float}
-_LEVEL_TYPES = (str, int)
 SAFELY_FINITE = 1e300
+LARGEST_EXPONENT = 690
 ROUNDING = 1e-9
 """Far more than the order of a sum can change it, relative to the size of its terms."""
 
 Answers = tuple[list[Label], list[list[float]] | None]
 """The predictions, and the probabilities if they were worked out."""
 
-_Row = tuple[tuple[float, ...], list[list[float]]]
-"""A row's numbers, and what each of its categories adds to each score."""
+_Row = tuple[tuple[float, ...], list[Sequence[float]]]
+"""A row's numbers, and what each other input adds to each score."""
 
 
 class SingleRowScorer:
-    def __init__(self, scorer: Scorer, checker: InputChecker, largest_score: float) -> None:
+    def __init__(self, scorer: Scorer, row_scorers: list[RowScorer], largest_score: float) -> None:
         predictor, encoder = scorer.predictor, scorer.encoder
         self._scorer = scorer
-        self._lows, self._highs = checker.lows.tolist(), checker.highs.tolist()
+        self._row_scorers = row_scorers
+        self._lows, self._highs = encoder.numbers.lows.tolist(), encoder.numbers.highs.tolist()
         self._intercepts = predictor.intercepts
-        self._count = len(encoder.numeric)
+        self._count = len(encoder.numbers.names)
         self._width = len(predictor.array_columns)
-        names = encoder.number_names + [column.name for column in encoder.categorical]
+        names = encoder.numbers.names + [column.name for column in encoder.others]
         places = {name: at for at, name in enumerate(predictor.array_columns)}
         # Given one key, itemgetter would return a value and not a tuple. So the first comes twice.
         self._from_object = itemgetter(*names, names[0])
         self._from_array = itemgetter(*(places[name] for name in (*names, names[0])))
-        self._levels = [
-            {level: weights[index.find(level)].tolist() for level in column.levels}
-            for column, index, weights in zip(
-                encoder.categorical, encoder.level_indexes, scorer.level_weights, strict=True
-            )
-        ]
         self._turning_score = _turning_score(predictor)
-        self._first_weights = scorer.weights_by_score[0].tolist()
+        self._first_weights = scorer.slopes[0].tolist()
         self._doubt = ROUNDING * (1 + largest_score)
 
     @classmethod
-    def of(cls, scorer: Scorer, checker: InputChecker) -> "SingleRowScorer | None":
-        """None unless the score is a sum over the inputs that no clean row can overflow."""
-        if not scorer.is_additive or not scorer.predictor.inputs:
+    def of(cls, scorer: Scorer, checker: object = None) -> "SingleRowScorer | None":
+        """None unless each input can score one cell, and no clean row can overflow."""
+        if len(scorer.weights.joint) or not scorer.predictor.inputs:
             return None
+        group = scorer.encoder.numbers
+        others = list(zip(scorer.encoder.others, scorer.other_weights, strict=True))
+        row_scorers = [found for column, own in others if (found := column.row_scorer(own))]
         with np.errstate(over="ignore", invalid="ignore"):
-            farthest = np.maximum(np.abs(checker.lows), np.abs(checker.highs))
-            bound = farthest @ np.abs(scorer.number_weights) + np.abs(scorer.intercepts)
-            bound += sum(np.abs(weights).max() for weights in scorer.level_weights)
-        return cls(scorer, checker, float(bound.max())) if (bound < SAFELY_FINITE).all() else None
+            farthest = np.maximum(np.abs(group.lows), np.abs(group.highs))
+            bound = np.abs(scorer.slopes) @ farthest + np.abs(scorer.intercepts)
+            bound += sum(column.largest_effect(own) for column, own in others)
+        if len(row_scorers) < len(others) or not (bound < SAFELY_FINITE).all():
+            return None
+        return cls(scorer, row_scorers, float(bound.max()))
 
     def answer(self, rows: list[Any], with_probabilities: bool) -> Answers | None:
         """For rows that are all objects or all arrays, as they come from JSON."""
@@ -92,8 +93,8 @@ class SingleRowScorer:
         ):
             return None
         effects = []
-        for at, levels in enumerate(self._levels, self._count):
-            effect = levels.get(str(cells[at])) if type(cells[at]) in _LEVEL_TYPES else None
+        for at, row_scorer in enumerate(self._row_scorers, self._count):
+            effect = row_scorer(cells[at])
             if effect is None:
                 return None
             effects.append(effect)
@@ -111,24 +112,27 @@ class SingleRowScorer:
                 score += effect
             if abs(score - self._turning_score) <= self._doubt:
                 return None
-            labels.append(classes[score > self._turning_score])
+            labels.append(classes[1] if score > self._turning_score else classes[0])
         return labels
 
-    def _scores(self, numbers: tuple[float, ...], effects: list[list[float]]) -> list[float]:
+    def _scores(self, numbers: tuple[float, ...], effects: list[Sequence[float]]) -> list[float]:
         scores: list[float]
-        scores = np.vecdot(np.array(numbers, np.float64), self._scorer.weights_by_score).tolist()
+        scores = np.vecdot(np.array(numbers, np.float64), self._scorer.slopes).tolist()
         for effect in (self._intercepts, *effects):
             scores = list(map(add, scores, effect))
         return scores
 
-    def _answers(self, scores: list[list[float]]) -> Answers:
+    def _answers(self, scores: list[list[float]]) -> Answers | None:
         scorer, predictor = self._scorer, self._scorer.predictor
         classes, cut = predictor.classes, predictor.threshold
-        if classes is None:
-            return [row[0] for row in scores], None
-        if cut is not None and predictor.calibration is None:
-            sides = [_two_sides(row[0]) for row in scores]
-            return [classes[later >= cut] for _, later in sides], sides
+        inverse = scorer.link.inverse_of_one
+        if predictor.task == "regression":
+            if predictor.link == "log" and max(scores)[0] > LARGEST_EXPONENT:
+                return None
+            return [inverse(score)[0] for (score,) in scores], None
+        if classes and cut is not None and predictor.calibration is None:
+            sides = [inverse(score) for (score,) in scores]
+            return [classes[1] if later >= cut else classes[0] for _, later in sides], sides
         matrix = np.array(scores)
         if not predictor.has_probabilities:
             return scorer.answers(matrix), None
@@ -142,10 +146,3 @@ def _turning_score(predictor: Predictor) -> float | None:
     if cut is None or predictor.calibration or not 0.001 <= cut <= 0.999:
         return None
     return math.log(cut / (1 - cut))
-
-
-def _two_sides(score: float) -> list[float]:
-    # Not math.exp, whose last digit may differ from NumPy's.
-    small = float(np.exp(-abs(score)))
-    likelier, other = 1 / (1 + small), small / (1 + small)
-    return [other, likelier] if score >= 0 else [likelier, other]

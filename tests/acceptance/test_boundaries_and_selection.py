@@ -1,10 +1,12 @@
 """Synthetic tables whose structure is known, through the HTTP API."""
 
 import numpy as np
+import pytest
 
 LEAVE_ONE_OUT = {"method": "leave_one_out"}
 
 
+@pytest.mark.slow
 def test_a_perceptron_separates_rings_with_the_rbf_kernel(server):
     rng = np.random.default_rng(0)
     ring = rng.integers(2, size=800)
@@ -29,6 +31,7 @@ def test_selection_keeps_the_two_real_columns(server):
     assert len(server.predict(model, X[:3].tolist())["predictions"]) == 3
 
 
+@pytest.mark.slow
 def test_selection_finds_no_skill_in_noise(server):
     areas = []
     for seed in range(6):

@@ -12,7 +12,7 @@ def spec_of(algorithm, target="y", **fields):
     return Spec.model_validate({"algorithm": algorithm, "target": target, **fields})
 
 
-def fitted(columns, algorithm, target="y", **fields):
+def fitted(columns, algorithm, /, target="y", **fields):
     return train(Table.from_columns(columns), spec_of(algorithm, target, **fields))
 
 
@@ -21,7 +21,7 @@ def few_passes(algorithm):
     return {"options": {"max_iterations": 20}} if algorithm == "perceptron" else {}
 
 
-def refusal(columns, algorithm, **fields):
+def refusal(columns, algorithm, /, **fields):
     with pytest.raises(DataError) as caught:
         fitted(columns, algorithm, **fields)
     return caught.value

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import models_core
-from models_core.pipeline.evaluate import GAPS
 from models_core.pipeline.roles import WHY_LEFT_OUT
 from tests.pipeline.support import (
     coefficients,
@@ -125,8 +124,8 @@ def test_real_files_get_only_true_warnings(reference, expected, name, blanks, wa
 
 def test_every_training_warning_is_in_the_manual():
     package = Path(models_core.__file__).parent
-    sources = [path.read_text() for path in package.rglob("*.py") if path.name != "screening.py"]
-    codes = {*re.findall(r'code="(\w+)"', "".join(sources)), *WHY_LEFT_OUT, *GAPS}
+    sources = [path.read_text() for path in package.rglob("*.py") if path.name != "cells.py"]
+    codes = {*re.findall(r'code="(\w+)"', "".join(sources)), *WHY_LEFT_OUT}
     manual = (ROOT / "docs" / "training.md").read_text()
     assert {code for code in codes if f"| `{code}` |" not in manual} == set()
 

@@ -14,9 +14,11 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from models_core import Model, Table
 from models_core.features.expansion import Products
-from models_core.features.terms import count_terms, list_terms
-from models_core.schema.predictor import CategoryInput, NumberInput
+from models_core.features.terms import list_terms
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.number import NumberInput
 from models_core.schema.spec import Transform
+from models_core.schema.term_counts import count_terms
 from tests.pipeline.support import coefficients, customers, fitted, named, predict, refusal
 
 

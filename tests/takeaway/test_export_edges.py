@@ -12,14 +12,9 @@ from app.export.onnx_model import to_onnx
 from app.export.sql import to_sql
 from models_core.data.table import Coded, Table
 from models_core.errors import DataError
-from models_core.schema.predictor import (
-    Calibration,
-    CategoryInput,
-    KernelMap,
-    NumberInput,
-    Predictor,
-    encoded_columns,
-)
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.number import NumberInput
+from models_core.schema.predictor import Calibration, KernelMap, Predictor
 from models_core.scoring.scorer import Scorer
 from tests.takeaway.engines import assert_agree, onnx_session, score_onnx
 
@@ -37,7 +32,7 @@ def category(*levels, name="c", pooled=()):
 
 def predictor(*inputs, classes=None, link="identity", products=(), **fields):
     """With seeded coefficients, unless they are given."""
-    terms = [[at] for at in range(len(encoded_columns(inputs)))] + list(products)
+    terms = [[at] for at in range(sum(column.width for column in inputs))] + list(products)
     scores = len(classes) if classes and len(classes) > 2 else 1
     width = len(fields["kernel"].landmarks) if "kernel" in fields else len(terms)
     draw = np.random.default_rng(0).normal

@@ -16,10 +16,10 @@ from app.tables.options import ReadOptions
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
 from app.tables.scoring_input.rows import RequiredColumns, ScoringRows
-from app.tables.scoring_input.values import as_known, is_blank, percent_notice
 from app.tables.store.loading import coded_text
 from models_core.data.table import Table
 from models_core.errors import DataError
+from models_core.inputs.cells import as_known, is_blank, percent_notice
 from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
 

@@ -6,16 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from app.tables.names import find_columns, listed, require_all, spellings
-from app.tables.scoring_input.values import as_categories, as_numbers
 from models_core.arrays import Floats
-from models_core.data.table import Coded, Label, Table
+from models_core.data.table import Coded, Label, Table, level_name
 from models_core.errors import DataError, Notice, quote
-from models_core.schema.predictor import CategoryInput, Predictor
+from models_core.inputs.base import Input
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.number import NumberInput
+from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
 
 _NUMBER_TYPES = {int, float}
@@ -32,26 +34,30 @@ class ScoringRows:
 class RequiredColumns:
     """The columns that a model reads. With a spec, its target and weight too."""
 
-    numbers: list[str]
-    categories: dict[str, Sequence[Label]]
-    """With the levels known from training."""
+    inputs: dict[str, Input]
+    """By name, each with the way to read it."""
     weight: str | None = None
 
     @classmethod
     def by(cls, predictor: Predictor, spec: Spec | None) -> "RequiredColumns":
-        wanted = cls([], {})
-        for column in predictor.inputs:
-            if type(column) is CategoryInput:
-                wanted.categories[column.name] = column.levels
-            else:
-                wanted.numbers.append(column.name)
-        if spec:
-            wanted.weight = spec.weight
-            if predictor.classes:
-                wanted.categories[spec.target] = predictor.classes
-            else:
-                wanted.numbers.append(spec.target)
-        return wanted
+        inputs = {column.name: column for column in predictor.inputs}
+        if spec is None:
+            return cls(inputs)
+        target = _plain_number(spec.target)
+        if spec.is_classifier:
+            levels = [level_name(label) for label in predictor.classes or []]
+            target = CategoryInput(name=spec.target, levels=levels, shares=[0.0] * len(levels))
+        return cls(inputs | {spec.target: target}, spec.weight)
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, column in self.inputs.items() if column.holds_numbers]
+
+    @property
+    def categories(self) -> dict[str, Sequence[Label]]:
+        """The columns that hold labels, each with those known from training."""
+        inputs = self.inputs.values()
+        return {column.name: column.known_labels for column in inputs if not column.holds_numbers}
 
     @property
     def names(self) -> list[str]:
@@ -59,7 +65,11 @@ class RequiredColumns:
 
     def add_weight_if_in(self, present: Sequence[str] | Mapping[str, Any]) -> None:
         if self.weight and spellings([self.weight], present)[self.weight]:
-            self.numbers.append(self.weight)
+            self.inputs[self.weight] = _plain_number(self.weight)
+
+
+def _plain_number(name: str) -> Input:
+    return NumberInput(name=name, mean=0, minimum=0, maximum=0)
 
 
 def from_rows(
@@ -137,9 +147,11 @@ def _plain_table(
         numbers = np.empty((len(rows), len(keys)))
         struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)
         coded = {}
-        for name, levels in wanted.categories.items():
+        for name in wanted.categories:
             key = places[name] if places else name
-            coded[name] = as_categories([row[key] for row in rows], name, levels, False)
+            coded[name] = cast(
+                Coded, wanted.inputs[name].read([row[key] for row in rows], False, [])
+            )
     except (KeyError, OverflowError, struct.error, DataError):
         return None
     return Table((*wanted.numbers, *coded), numbers, coded)
@@ -190,13 +202,13 @@ def _from_columns(
                 "ragged_rows", f"Column {quote(key)} has {length} values, and another has {rows}."
             )
     notices: list[Notice] = []
-    numbers: Floats = np.empty((len(wanted.numbers), rows))
-    for at, name in enumerate(wanted.numbers):
-        numbers[at] = as_numbers(columns[found[name]], name, nan_is_missing, notices)
-    coded: dict[str, Coded] = {
-        name: as_categories(_as_list(columns[found[name]]), name, levels, nan_is_missing)
-        for name, levels in wanted.categories.items()
+    read = {
+        name: wanted.inputs[name].read(columns[found[name]], nan_is_missing, notices)
+        for name in wanted.names
     }
+    coded = {name: cells for name, cells in read.items() if isinstance(cells, Coded)}
+    numeric = [cells for cells in read.values() if not isinstance(cells, Coded)]
+    numbers: Floats = np.array(numeric, dtype=np.float64).reshape(len(numeric), rows)
     echoed = {name: _as_list(columns[key]) for name, key in kept.items()}
     return ScoringRows(Table((*wanted.numbers, *coded), numbers.T, coded), echoed, notices)
 

@@ -1,0 +1,47 @@
+"""Reads an ONNX graph's inputs, as the service reads cells. Each gives a value for each row."""
+
+from onnx import TensorProto
+
+from app.export.onnx_graph import Graph
+from app.export.spellings import spellings
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.encoded import UNSEEN
+from models_core.inputs.number import NumericInput
+
+
+def read_number(graph: Graph, name: str, column: NumericInput, blank: float) -> str:
+    """The numbers of the input `name`, with `blank` for NaN."""
+    value = graph.apply("Squeeze", graph.input(name, TensorProto.DOUBLE), [1])
+    return graph.apply("Where", graph.apply("IsNaN", value), blank, value)
+
+
+def read_level(graph: Graph, name: str, column: CategoryInput) -> str:
+    """The levels' indices."""
+    return _levels(graph, column, graph.input(name, TensorProto.STRING))
+
+
+def _levels(graph: Graph, column: CategoryInput, cells: str) -> str:
+    known = spellings(column)
+    # One extra cell, because the text operators fail on no rows, or on nothing but blanks.
+    padded = graph.apply("Concat", graph.apply("Squeeze", cells, [1]), ["extra"], axis=0)
+    # There is no Trim, but a split that may not split trims.
+    pieces = graph.apply("StringSplit", padded, results=2, maxsplit=0)
+    trimmed = graph.apply("Reshape", pieces, [-1])
+    # The default locale, en_US, is absent from slim containers.
+    lowered = graph.apply("StringNormalizer", trimmed, case_change_action="LOWER", locale="C")
+    levels = _look_up(graph, lowered, known.lowered)
+    if known.exact:
+        exact = _look_up(graph, trimmed, known.exact)
+        levels = graph.apply("Where", graph.apply("Equal", exact, UNSEEN), levels, exact)
+    return graph.apply("Slice", levels, [0], [-1])
+
+
+def _look_up(graph: Graph, cells: str, levels: dict[str, int]) -> str:
+    return graph.apply(
+        "LabelEncoder",
+        cells,
+        domain="ai.onnx.ml",
+        keys_strings=list(levels),
+        values_int64s=list(levels.values()),
+        default_int64=UNSEEN,
+    )

@@ -1,0 +1,198 @@
+"""`Input`: all that a kind of column must know about itself.
+
+A column goes through three forms. Its *cells* are what a table holds. Its *values* are one number
+for each row, such as a level's index. Its *encoded columns* are what the coefficients multiply.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.data.table import Coded, Label, Table
+from models_core.errors import DataError, Notice, quote
+from models_core.inputs.cells import as_categories, as_numbers
+from models_core.inputs.encoded import Encoding
+from models_core.records.columns import ColumnOptions
+from models_core.records.record import Record
+from models_core.writer import Scores, Value, Writer
+
+Values = NDArray[Any]
+Json = dict[str, Any]
+
+RowScorer = Callable[[Any], Sequence[float] | None]
+"""From one JSON cell to what it adds to each score; None if the cell needs more than a look-up."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """One block's training rows of a column."""
+
+    cells: Floats | Coded
+    weight: Floats | None
+    serials: Ints
+    """Each row's number among all the rows, for seeded choices that do not depend on the blocks."""
+    seed: int
+
+
+class Stats(Protocol):
+    """What a kind has learnt from some blocks. It must stay small, and adding is associative."""
+
+    def __add__(self, other: Self) -> Self: ...
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Cells that can be scored only by a stand-in, or by reaching far past the training data."""
+
+    code: str
+    rows: Mask
+    what: str
+    """Such as "Missing numbers". The warning goes on to name the columns and the rows."""
+    remedy: str
+
+
+class Input(Record, ABC):
+    """A column as a fitted model knows it. Its fields are stored in the model's JSON."""
+
+    kind: str
+    name: str
+
+    holds_numbers: ClassVar[bool]
+    """Whether a table holds the cells as numbers. Otherwise it holds them as labels."""
+    is_feature: ClassVar[bool] = True
+    """Whether a request may name the kind in `columns`."""
+    options: ClassVar[frozenset[str]] = frozenset()
+    """The fields of `ColumnOptions` that apply."""
+    has_powers: ClassVar[bool] = False
+    """Whether a polynomial may multiply the column by itself."""
+    is_one_hot: ClassVar[bool] = False
+    """Whether `encode` gives `OneHot`, whose levels are then the values themselves."""
+
+    # Learning
+
+    @classmethod
+    @abstractmethod
+    def accumulate(cls, column: Column) -> Stats: ...
+
+    @classmethod
+    @abstractmethod
+    def from_stats(cls, name: str, stats: Any, options: ColumnOptions | None) -> Self:
+        """`options` is None where the kind was guessed, and not asked for."""
+
+    def check_options(self, options: ColumnOptions) -> None:
+        """Refuses an option that does not fit what all the training rows turned out to hold."""
+
+    @property
+    def pooled_labels(self) -> Sequence[str]:
+        """The rare labels that training merged into one."""
+        return ()
+
+    # Reading
+
+    @property
+    def known_labels(self) -> Sequence[Label]:
+        """The labels seen in training, which settle how a doubtful spelling is read."""
+        return ()
+
+    def read(
+        self, cells: Sequence[Any], nan_is_missing: bool, notices: list[Notice]
+    ) -> Floats | Coded:
+        """Types a request's JSON cells, and adds to `notices` where a reading could surprise."""
+        if self.holds_numbers:
+            return as_numbers(cells, self.name, nan_is_missing, notices)
+        return as_categories(cells, self.name, self.known_labels, nan_is_missing)
+
+    @abstractmethod
+    def values(self, table: Table) -> Values:
+        """One value for each row, from the table's column of this name."""
+
+    def doubts(self, values: Values, table: Table) -> list[Doubt]:
+        return []
+
+    # Encoding and scoring
+
+    @abstractmethod
+    def column_names(self) -> list[str]:
+        """A name for each encoded column."""
+
+    @property
+    def width(self) -> int:
+        return len(self.column_names())
+
+    @abstractmethod
+    def encode(self, values: Values) -> Encoding: ...
+
+    @abstractmethod
+    def average(self) -> Floats:
+        """The training mean of each encoded column. Explanations are measured from it."""
+
+    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
+        """A function from values to rows × scores. `weights` is encoded columns × scores."""
+        return _DenseEffect(self, weights)
+
+    def row_scorer(self, weights: Floats) -> RowScorer | None:
+        """`effect` for one clean cell, in plain Python and to the same last digit."""
+        return None
+
+    def largest_effect(self, weights: Floats) -> float:
+        """A bound on what `row_scorer` gives, where no encoded column is above 1."""
+        return float(np.abs(weights).sum())
+
+    # Describing
+
+    @abstractmethod
+    def typical_value(self) -> float:
+        """The value at which plots hold this column while they vary another."""
+
+    @abstractmethod
+    def example(self) -> Label:
+        """A cell that scores with no warning."""
+
+    @abstractmethod
+    def json_schema(self) -> Json:
+        """The JSON Schema of a cell. Ranges and levels in it are advice, not constraints."""
+
+    def cells_of(self, values: Values) -> list[float | None] | list[str]:
+        """Cells that would be read as these values."""
+        return [None if np.isnan(value) else value for value in values.tolist()]
+
+    def level_shares(self) -> dict[str, float]:
+        """Where the values are indices of levels: each level's share of the training weight."""
+        return {}
+
+    def baseline(self) -> str | None:
+        """What the coefficients are measured against, where that is not zero."""
+        return None
+
+    # Exporting
+
+    def export_value(self, writer: Writer[Scores]) -> Value:
+        """Writes `values` in SQL or ONNX."""
+        raise self._not_exportable(writer.language)
+
+    def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
+        """Writes `effect`."""
+        raise self._not_exportable(writer.language)
+
+    def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
+        """Writes `encode`, for the terms that are products."""
+        raise self._not_exportable(writer.language)
+
+    def _not_exportable(self, language: str) -> DataError:
+        detail = f"{language} cannot express the {self.kind} column {quote(self.name)}."
+        return DataError("not_exportable", f"{detail} Use format=json.")
+
+
+@dataclass(frozen=True)
+class _DenseEffect:
+    column: Input
+    weights: Floats
+
+    def __call__(self, values: Values) -> Floats:
+        effect: Floats = self.column.encode(values).to_dense() @ self.weights
+        return effect

@@ -1,0 +1,105 @@
+"""Links: how a model's scores become its answers, in NumPy, for one row, and in the exports."""
+
+from typing import Literal
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.writer import Scores, Writer
+
+LinkName = Literal["identity", "log", "sign", "logistic", "softmax"]
+Task = Literal["regression", "classification"]
+
+
+class Link:
+    """The identity. Its subclasses are the other links."""
+
+    task: Task = "regression"
+    has_probabilities = False
+
+    def inverse(self, scores: Floats) -> Floats:
+        """From rows × scores to the mean as rows × 1, or to probabilities as rows × classes."""
+        return scores
+
+    def inverse_of_one(self, score: float) -> list[float]:
+        """`inverse` of one row with one score, to the same last digit."""
+        return [score]
+
+    def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
+        """Writes `inverse` of `count` scores."""
+        return scores
+
+
+class Log(Link):
+    def inverse(self, scores: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(scores)
+
+    def inverse_of_one(self, score: float) -> list[float]:
+        # The last digit of math.exp may differ from NumPy's.
+        return [float(np.exp(score))]
+
+    def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
+        return writer.exp(scores)
+
+
+class Sign(Link):
+    """Scores that only choose a class."""
+
+    task = "classification"
+
+
+class Softmax(Link):
+    task = "classification"
+    has_probabilities = True
+
+    def inverse(self, scores: Floats) -> Floats:
+        return softmax(scores)
+
+    def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
+        return writer.softmax(scores)
+
+
+class Logistic(Link):
+    """One score for two classes. Several scores are one class against the rest, normalised."""
+
+    task = "classification"
+    has_probabilities = True
+
+    def inverse(self, scores: Floats) -> Floats:
+        if scores.shape[1] > 1:
+            return softmax(-np.logaddexp(0, -scores))
+        # Each side has its own exponential, as 1 − p would lose a small probability's digits.
+        small = np.exp(-np.abs(scores[:, 0]))
+        is_later, total = scores[:, 0] >= 0, 1 + small
+        sides = np.empty((len(scores), 2))
+        sides[:, 0] = np.where(is_later, small, 1.0) / total
+        sides[:, 1] = np.where(is_later, 1.0, small) / total
+        return sides
+
+    def inverse_of_one(self, score: float) -> list[float]:
+        small = float(np.exp(-abs(score)))
+        likelier, other = 1 / (1 + small), small / (1 + small)
+        return [other, likelier] if score >= 0 else [likelier, other]
+
+    def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
+        if count > 1:
+            return writer.softmax(writer.log_sigmoid(scores))
+        return writer.both_sigmoids(scores)
+
+
+LINKS: dict[str, Link] = {
+    "identity": Link(),
+    "log": Log(),
+    "sign": Sign(),
+    "logistic": Logistic(),
+    "softmax": Softmax(),
+}
+
+
+def softmax(scores: Floats) -> Floats:
+    """Rows × classes of probabilities, from as many scores."""
+    with np.errstate(over="ignore"):
+        relative = np.exp(scores - scores.max(axis=1, keepdims=True))
+    probabilities: Floats = relative / relative.sum(axis=1, keepdims=True)
+    return probabilities

@@ -1,0 +1,49 @@
+"""Intervals and sets of classes, by split conformal prediction."""
+
+import math
+
+import numpy as np
+
+from models_core.arrays import Floats, Mask
+from models_core.errors import DataError
+from models_core.schema.predictor import Predictor
+
+
+def residual_nonconformity(predictor: Predictor, means: Floats, target: Floats) -> Floats:
+    """How far each true value lies from its prediction, in the units in which intervals grow."""
+    misses: Floats = np.abs(target - means) / _spread(predictor, means)
+    return misses
+
+
+def intervals(predictor: Predictor, means: Floats, coverage: float) -> Floats:
+    """Rows × (low, high). Under the log link they scale with the mean, and stop at zero."""
+    with np.errstate(over="ignore"):
+        radius = _bound(predictor, coverage) * _spread(predictor, means)
+        low, high = means - radius, means + radius
+    return np.column_stack([np.maximum(low, 0) if predictor.link == "log" else low, high])
+
+
+def class_sets(predictor: Predictor, nonconformity: Floats, coverage: float) -> Mask:
+    """Rows × classes: whether the class is in the row's set."""
+    return nonconformity <= _bound(predictor, coverage)
+
+
+def _spread(predictor: Predictor, means: Floats) -> Floats | float:
+    if not predictor.spread_power:
+        return 1.0
+    return np.maximum(means, np.finfo(np.float64).tiny) ** predictor.spread_power
+
+
+def _bound(predictor: Predictor, coverage: float) -> float:
+    known = predictor.nonconformity
+    # The allowance keeps 0.9 × 10 from rounding up to rank 10.
+    rank = max(math.ceil((len(known) + 1) * coverage - 1e-9), 1)
+    if rank > len(known):
+        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+        raise DataError(
+            "too_few_rows",
+            f"Coverage {coverage} needs at least {needed} held-out rows, and this model keeps "
+            f"{len(known)}. Ask for less, or train on more rows or a larger "
+            "`validation.test_fraction`.",
+        )
+    return known[rank - 1]
