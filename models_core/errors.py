@@ -27,11 +27,12 @@ class DataError(ValueError):
 class Notice(BaseModel):
     """A warning: the work went ahead, but something deserves a look."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     code: str = Field(description="Stable, for programs.")
     message: str = Field(description="What happened, and the remedy.")
     columns: list[str] = []
+    """The columns concerned."""
     rows: list[int] = Field([], description="The first rows concerned, counted from 1.")
 
 

@@ -16,6 +16,7 @@ from models_core.records.results import (
     Summary,
     ThresholdRow,
 )
+from models_core.records.smoothing import Smoothing
 from models_core.schema.predictor import Predictor, require_fit
 from models_core.schema.spec import Spec
 from models_core.scoring.scorer import Scorer
@@ -23,21 +24,35 @@ from models_core.scoring.scorer import Scorer
 
 class Model(Record):
     format: Literal["linserve-model"] = "linserve-model"
+    """Marks the document as a linserve export."""
     version: Literal[1, 2] = 2
+    """The version of this format."""
     spec: Spec
+    """What was asked for."""
     predictor: Predictor
+    """All that scoring needs."""
     metrics: Metrics
+    """How well it predicts, on training and test rows."""
     prior: list[float]
     """The training mean of the target, or each class's share: what the baseline answers."""
     convergence: Convergence
+    """How the solver ended."""
     summary: Summary
+    """The coefficient table."""
     warnings: list[Notice] = []
+    """What deserves a look, each with its remedy."""
     penalty: Penalty | None = None
+    """The `l1` and `l2` in force."""
     selection: SelectionReport | None = None
+    """The columns kept and dropped, if selection was asked for."""
     pca: PcaReport | None = None
+    """The components kept, if PCA was asked for."""
     thresholds: list[ThresholdRow] | None = None
     """For two classes with probabilities, on the test rows."""
+    smoothing: Smoothing | None = None
+    """For a model with curves, dates or automatic terms."""
     diagnostics: Diagnostics | None = None
+    """What the report draws. Exports leave it out."""
 
     @model_validator(mode="after")
     def _check_that_parts_fit(self) -> Self:

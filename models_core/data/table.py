@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.errors import DataError, quote
@@ -164,18 +164,30 @@ def _typed(values: Any) -> Floats | Coded:
 
 
 class LevelCount(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     level: Label
+    """A value of the column."""
     count: int
+    """How many rows have it."""
 
 
 class ColumnProfile(BaseModel):
     """What one column of a dataset holds."""
 
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     name: str
+    """The column's name."""
     type: Literal["number", "text", "boolean", "date"]
+    """What its cells were read as."""
     missing: int
+    """How many cells are blank."""
     distinct: int | None = None
     """How many different values; null where there are too many to count."""
     minimum: float | None = None
+    """The least value, for numbers."""
     maximum: float | None = None
+    """The greatest value, for numbers."""
     top_levels: list[LevelCount] | None = None
+    """The commonest values."""

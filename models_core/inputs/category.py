@@ -30,6 +30,7 @@ _PLAIN_TYPES = (str, int)
 
 class CategoryInput(Input):
     kind: Literal["category"] = "category"
+    """The kind of column."""
     levels: list[str] = Field(min_length=1)
     """The first is the baseline; "" is the blank."""
     shares: list[float]

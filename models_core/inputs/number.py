@@ -120,6 +120,7 @@ class NumberInput(NumericInput):
     """A number with one slope. Its `mean` stands in for a missing value."""
 
     kind: Literal["number"] = "number"
+    """The kind of column."""
     has_powers: ClassVar[bool] = True
 
     @classmethod

@@ -19,6 +19,7 @@ from models_core.inputs.base import Column, Input, Stats
 from models_core.inputs.kinds import KINDS, default_kind
 from models_core.inputs.levels import LevelIndex, class_finder
 from models_core.pipeline.scan import ColumnScan
+from models_core.records.options import Limits
 from models_core.schema.spec import Spec
 
 PIECE_CELLS = 1 << 22
@@ -107,7 +108,12 @@ class PartStats:
 
 class Dataset:
     def __init__(
-        self, blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, kinds: dict[str, str]
+        self,
+        blocks: Blocks[RawRows],
+        spec: Spec,
+        scan: ColumnScan,
+        kinds: dict[str, str],
+        limits: Limits,
     ) -> None:
         self.blocks = blocks
         self.spec = spec
@@ -115,6 +121,7 @@ class Dataset:
             scan.classes(spec.positive) if spec.is_classifier else None
         )
         self.kinds = kinds
+        self.limits = limits
         self._tally = scan.tally
         self.is_complete = not any(scan.tally.missing(name) for name in kinds)
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from models_core.arrays import Ints
 from models_core.data.splits import Part
 from models_core.features.builder import DesignBuilder
 from models_core.fitting.result import Fit
@@ -13,6 +16,7 @@ from models_core.pipeline.progress import ProgressRange
 from models_core.pipeline.selection import select
 from models_core.pipeline.tuning import tune
 from models_core.records.results import PcaReport, SelectionReport
+from models_core.records.smoothing import Smoothing
 from models_core.schema.predictor import Predictor
 from models_core.scoring.scorer import Scorer
 
@@ -21,10 +25,17 @@ from models_core.scoring.scorer import Scorer
 class PartitionFit:
     predictor: Predictor
     fit: Fit
-    builder: DesignBuilder
+    builder: DesignBuilder | None
+    """None for an additive model, whose `fit` has its terms in the predictor's own order."""
     fitted_inputs: FittedInputs
     pca: PcaReport | None
     selection: SelectionReport | None
+    smoothing: Smoothing | None = None
+
+    @property
+    def order(self) -> Ints:
+        """The place in the predictor of each of the fit's terms."""
+        return self.builder.order if self.builder else np.arange(len(self.predictor.terms))
 
     def evaluator(self, data: Dataset, part: Part) -> Evaluator:
         scorer, rows = Scorer(self.predictor), data.split.count(part)

@@ -11,6 +11,7 @@ from models_core.inputs.kinds import default_kind
 from models_core.inputs.levels import LevelCounts
 from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.tally import MAX_COUNTED_LEVELS
+from models_core.records.options import Limits
 from models_core.schema.spec import Spec
 
 LARGEST_TERM = 1e150
@@ -36,7 +37,7 @@ WHY_LEFT_OUT = {
 
 
 def choose_kinds(
-    spec: Spec, scan: ColumnScan, dates: list[str]
+    spec: Spec, scan: ColumnScan, dates: list[str], limits: Limits
 ) -> tuple[dict[str, str], list[Notice]]:
     """The kind of each column that is worth using, and a warning for those that are not."""
     _check_sizes(spec, scan)

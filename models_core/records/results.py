@@ -14,44 +14,67 @@ OnIteration = Callable[[int, float], None]
 
 class Progress(Record):
     stage: str
+    """What the job is doing now."""
     fraction: float
     """Of the whole job, from 0 to 1: an estimate that never falls."""
     iteration: int | None = None
+    """The solver's latest step."""
     cost: float | None = None
+    """The objective's value at that step."""
 
 
 class Parameters(Record):
     label: Label | None = Field(alias="class")
+    """The class concerned; null for regression."""
     intercept: float
+    """The score where every term is 0."""
     coefficients: dict[str, float]
+    """By term, in the columns' own units."""
 
 
 class Convergence(Record):
     converged: bool
+    """Whether the solver met its stopping rule."""
     reason: str
+    """Why it stopped."""
     solver: str
+    """The solver that was used."""
     iterations: int
+    """How many steps or passes it took."""
     cost: float | None
+    """The objective's final value."""
     history: list[float]
+    """The objective's values along the way."""
 
 
 class RegressionScores(Record):
     rows: int
+    """How many rows there are."""
     rmse: float | None
+    """The root mean squared error."""
     mae: float | None
+    """The mean absolute error."""
     r2: float | None
+    """The share of the target's variance that is explained."""
     baseline: "RegressionScores | None" = None
     """The scores of always answering the training mean."""
 
 
 class ClassificationScores(Record):
     rows: int
+    """How many rows there are."""
     accuracy: float | None
+    """The share of rows predicted rightly."""
     precision: float | None
+    """The share of a class's predictions that are right: the later class's, or the average."""
     recall: float | None
+    """The share of a class's rows that are found: the later class's, or the average."""
     f1: float | None
+    """The harmonic mean of precision and recall."""
     log_loss: float | None
+    """The mean of −log(the actual class's probability)."""
     auc: float | None
+    """The area under the ROC curve; with more than two classes, their average."""
     confusion_matrix: list[list[int | float]]
     """A row for each actual class and a column for each predicted one, in `classes` order."""
     baseline: "ClassificationScores | None" = None
@@ -63,18 +86,28 @@ Scores = RegressionScores | ClassificationScores
 
 class Metrics(Record):
     train: Scores
+    """On the rows that the model was fitted to."""
     test: Scores | None
+    """On held-out rows; null where there were too few."""
 
 
 class TermEstimate(Record):
     label: Label | None = Field(alias="class")
+    """The class concerned; null for regression."""
     term: str
+    """The term's name."""
     estimate: float
+    """Its coefficient."""
     std_error: float | None = None
+    """The coefficient's standard error."""
     p_value: float | None = None
+    """The two-sided p-value for a true coefficient of 0."""
     lower: float | None = None
+    """The lower end of the 95% interval."""
     upper: float | None = None
+    """The upper end of the 95% interval."""
     odds_ratio: float | None = None
+    """exp(estimate), for logistic regression."""
     rate_ratio: float | None = None
     """Under the log link: the factor by which one unit of the term multiplies the mean."""
 
@@ -83,10 +116,15 @@ class Summary(Record):
     """The coefficient table, with 95% confidence intervals."""
 
     terms: list[TermEstimate]
+    """A row for each coefficient."""
     residual_sd: float | None = None
+    """The residuals' standard deviation, for linear regression."""
     deviance: float | None = None
+    """The fit's deviance."""
     null_deviance: float | None = None
+    """The deviance of a model with no terms."""
     aic: float | None = None
+    """Akaike's information criterion."""
     reason: str | None = None
     """Why there are no standard errors, where there are none."""
 
@@ -95,49 +133,67 @@ class Penalty(Record):
     """The strengths in force, whether given, tuned or fallen back to."""
 
     l1: float
+    """The lasso penalty."""
     l2: float
+    """The ridge penalty."""
 
 
 class SelectionStep(Record):
     dropped: str
+    """The column dropped at this step."""
     score: float
     """The validation loss without this column and those dropped before it."""
 
 
 class SelectionReport(Record):
     metric: Literal["log_loss", "error_rate", "mse", "deviance"]
+    """The validation loss that was compared."""
     score: float
     """The validation loss with every column."""
     effects: dict[str, float]
     """How much that loss rises when one column is left out."""
     steps: list[SelectionStep]
+    """The columns in the order of their dropping."""
     dropped: list[str]
+    """The columns left out of the model."""
     kept: list[str]
+    """The columns that remain."""
 
 
 class PcaReport(Record):
     components: int
+    """How many components were kept."""
     variance_shares: list[float]
     """Of each component kept."""
 
 
 class ThresholdRow(Record):
     threshold: float
+    """The probability from which the later class is predicted."""
     precision: float | None
+    """The share of the later class's predictions that are right."""
     recall: float | None
+    """The share of the later class's rows that are found."""
     f1: float | None
+    """The harmonic mean of precision and recall."""
 
 
 class RocCurve(Record):
     label: Label = Field(alias="class")
+    """The class that is set against the rest."""
     false_positive_rates: list[float]
+    """The curve's x coordinates."""
     true_positive_rates: list[float]
+    """The curve's y coordinates."""
 
 
 class CalibrationBin(Record):
     predicted: float
+    """The mean predicted probability in the bin."""
     observed: float
+    """The share of its rows for which that came true."""
     rows: int
+    """How many rows there are."""
 
 
 class Diagnostics(Record):
@@ -146,6 +202,7 @@ class Diagnostics(Record):
     held_out: bool
     """Whether the curves are from the test rows; otherwise from the training rows."""
     roc: list[RocCurve] = []
+    """The ROC curves."""
     calibration: list[CalibrationBin] = []
     """Of the later class's probability, or with more classes of the likeliest one's."""
     sample: dict[str, list[float | None] | list[str]]

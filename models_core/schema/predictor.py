@@ -30,33 +30,47 @@ class KernelMap(Record):
     """
 
     type: Literal["rbf", "polynomial"]
+    """The kernel's formula."""
     gamma: float
+    """The formula's gamma."""
     degree: int = Field(ge=1, le=10)
+    """The polynomial kernel's degree."""
     center: list[float]
+    """What is subtracted from each term."""
     scale: list[Annotated[float, Field(gt=0)]]
+    """What each term is then divided by."""
     landmarks: list[list[float]] = Field(min_length=1)
+    """The points v: landmarks × terms."""
 
 
 class Calibration(Record):
     """Platt scaling: the link applies to slope × score + offset."""
 
     slopes: list[float]
+    """One for each score."""
     offsets: list[float]
+    """One for each score."""
 
 
 class Predictor(Record):
     inputs: list[AnyInput]
+    """The columns that the model reads."""
     array_columns: list[str]
     """What each position of an array row is. It may name columns that the model left out."""
     terms: list[Annotated[Term, Field(min_length=1, max_length=20)]]
+    """Each term, as the indices of the encoded columns that it multiplies."""
     kernel: KernelMap | None = None
+    """The kernel that is applied to the terms, if any."""
     intercepts: list[float]
     """One score for regression or two classes, otherwise one for each class."""
     coefficients: list[list[float]]
     """For each score: by term, or by landmark under a kernel."""
     classes: list[Label] | None = None
+    """The labels in order; null for regression."""
     link: LinkName
+    """How scores become answers."""
     calibration: Calibration | None = None
+    """Rescales the scores before the link."""
     threshold: float | None = Field(None, ge=0, le=1)
     """For two classes with probabilities: the later is predicted from this probability up."""
     margin_scale: float = Field(1.0, gt=0)

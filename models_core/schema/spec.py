@@ -58,17 +58,24 @@ class ColumnSpec(ColumnOptions):
 
 class Kernel(Strict):
     type: Literal["rbf", "polynomial"]
+    """`rbf` is exp(−γ‖u − v‖²), and `polynomial` is (γ u·v + 1)^degree."""
     components: int = Field(100, ge=1)
     """How many training rows serve as landmarks."""
     gamma: float | None = Field(None, gt=0)
+    """γ; by default, 1 over the terms' total variance."""
     degree: int | None = Field(None, ge=1, le=10)
     """For the polynomial kernel; 3 by default."""
 
 
 class Transform(Strict):
+    auto: bool = False
+    """Chooses kinds, curves, pairs, penalties and the link. What the request states wins."""
     standardize: bool = True
+    """Penalties, PCA, kernels and descent see terms with mean 0 and variance 1."""
     degree: int = Field(1, ge=1, le=20)
+    """Adds products of up to this many factors."""
     interactions_only: bool = False
+    """Leaves out powers. It needs `degree` 2 or more."""
     interactions: list[Annotated[list[str], Field(min_length=2, max_length=10)]] = Field(
         [], max_length=5_000, fail_fast=True
     )
@@ -76,6 +83,7 @@ class Transform(Strict):
     pca: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, le=1)] | None = None
     """A count of components, or the share of variance to keep."""
     kernel: Kernel | None = None
+    """Replaces the terms by their similarities to some training rows. Not with `pca`."""
 
     @field_validator("pca", mode="before")
     @classmethod
@@ -85,17 +93,23 @@ class Transform(Strict):
 
 class Selection(Strict):
     method: Literal["leave_one_out"]
+    """Refits without each column in turn, and drops the one that is missed least."""
 
 
 class Validation(Strict):
     test_fraction: float = Field(0.2, ge=0, lt=1)
+    """The share of rows held out for `metrics.test`; 0 for none."""
     folds: int = Field(5, ge=2, le=20)
+    """The folds for `auto` penalties, selection and calibration."""
 
 
 class Spec(Strict):
     algorithm: Algorithm
+    """The family of model to fit."""
     target: str
+    """The column to predict."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """Decides every random choice: test rows, folds, landmarks and shuffling."""
     features: Names | None = None
     """The columns to learn from. By default, all that have no other role."""
     exclude: Names = []
@@ -107,10 +121,15 @@ class Spec(Strict):
     positive: bool | int | float | str | None = None
     """Of two classes, the one that thresholds, precision, recall and coefficients speak of."""
     weight: str | None = None
+    """A column of row weights."""
     transform: Transform = Transform()
+    """How columns become terms."""
     options: Options = Options()
+    """How the fit is done."""
     selection: Selection | None = None
+    """Drops the columns that do not help."""
     validation: Validation = Validation()
+    """How rows are held out for testing and tuning."""
 
     @property
     def family(self) -> Family:
