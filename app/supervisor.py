@@ -3,15 +3,13 @@
 import os
 import signal
 import socket
-import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Sequence
 
 from app.logs import log
 from app.processes import lifecycle
+from app.processes.child import Child, Role, describe_exit
 from app.settings import Settings
 from app.storage.locked_folders import abandoned, locked_folder
 from app.storage.sweeping import sweep_forever
@@ -22,7 +20,7 @@ _MOST_FAILED_STARTS = 5
 
 
 class CannotServe(Exception):
-    """The message is for the operator."""
+    """The server must stop. The message tells the operator why."""
 
 
 def supervise(settings: Settings, listener: socket.socket, workers: int, trainers: int) -> None:
@@ -33,12 +31,8 @@ def supervise(settings: Settings, listener: socket.socket, workers: int, trainer
     list(abandoned(metrics_root))
     with locked_folder(metrics_root) as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
-        descriptor = listener.fileno()
-        start_api = partial(lifecycle.spawn, "api", descriptor, pass_fds=[descriptor])
-        children = [_Child("api", start_api) for _ in range(workers)]
-        children += [
-            _Child("trainer", partial(lifecycle.spawn, "trainer")) for _ in range(trainers)
-        ]
+        children = [_Supervised("api", listener) for _ in range(workers)]
+        children += [_Supervised("trainer") for _ in range(trainers)]
         threading.Thread(target=sweep_forever, args=(settings,), daemon=True).start()
         try:
             while not lifecycle.stopping.is_set():
@@ -51,30 +45,35 @@ def supervise(settings: Settings, listener: socket.socket, workers: int, trainer
             _stop([child.process for child in children if child.process])
 
 
-class _Child:
-    def __init__(self, role: str, start: Callable[[], subprocess.Popen[bytes]]) -> None:
-        self.process: subprocess.Popen[bytes] | None = None
+class _Supervised:
+    """A child that is started again whenever it ends."""
+
+    def __init__(self, role: Role, listener: socket.socket | None = None) -> None:
+        self.process: Child | None = None
         self._role = role
-        self._start = start
+        self._listener = listener
         self._start_at = time.monotonic()
         self._failed_starts = 0
 
     def keep_alive(self) -> None:
-        if self.process and (code := self.process.poll()) is not None:
-            cause = lifecycle.describe_exit(code)
+        if self.process and (code := self.process.exit_code) is not None:
+            cause = describe_exit(code)
             log.warning("process_died", role=self._role, pid=self.process.pid, cause=cause)
             self.process = None
             self._plan_restart(code)
         if self.process is None and time.monotonic() >= self._start_at:
             self._start_at = time.monotonic()
             try:
-                self.process = self._start()
+                self.process = Child(self._role, shared=self._listener)
             except OSError as error:
                 log.error("process_not_started", error, role=self._role)
                 self._start_at += 1
 
     def _plan_restart(self, code: int) -> None:
-        """At once after a kill. Without an API we give up; without a trainer, scoring goes on."""
+        """Restarts a killed child at once, and one that fails to start after a growing delay.
+
+        An API worker that keeps failing ends the server. Scoring can go on without a trainer.
+        """
         failed = code > 0 and time.monotonic() - self._start_at < _SETTLED_SECONDS
         self._failed_starts = self._failed_starts + 1 if failed else 0
         if self._role == "api" and self._failed_starts == _MOST_FAILED_STARTS:
@@ -82,7 +81,7 @@ class _Child:
         self._start_at = time.monotonic() + min(self._failed_starts / 4, _SETTLED_SECONDS)
 
 
-def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
+def _stop(processes: Sequence[Child]) -> None:
     def kill_all(*_: object) -> None:
         for process in processes:
             process.kill()
@@ -92,8 +91,7 @@ def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
     for process in processes:
         process.terminate()
     for process in processes:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(deadline - time.monotonic())
+        process.wait(deadline - time.monotonic())
     kill_all()
     for process in processes:
         process.wait()

@@ -8,68 +8,86 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from app.processes import lifecycle
+from app.processes.channel import Channel
+
+if TYPE_CHECKING:
+    from app.settings import Settings
 
 
 def main(role: str, parent: str, *arguments: str) -> None:
     # Ctrl-C reaches the whole process group, but stopping is for the parent to arrange.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if role == "fitter":
+    if role in ("fitter", "helper"):
+        # These only compute: they have nothing to save, and work on while their parent drains.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    lifecycle.die_with_parent(int(parent), signal.SIGKILL if role == "fitter" else signal.SIGTERM)
-    if role == "api":
-        # Scoring multiplies small matrices, where BLAS threads would only spin.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        lifecycle.die_with_parent(int(parent), signal.SIGKILL)
+    else:
+        lifecycle.die_with_parent(int(parent), signal.SIGTERM)
     with lifecycle.loading():
         from app.logs import log
         from app.settings import Settings
 
     settings = Settings()
     log.configure(settings, role)
-    if role == "api":
-        _run_api(socket.socket(fileno=int(arguments[0])))
-    elif role == "trainer":
-        with lifecycle.loading():
-            from app.trainer.loop import run_trainer
-
-        run_trainer(settings)
-    else:
-        with lifecycle.loading():
-            from app.trainer.fitter import serve_fits
-
-        serve_fits(settings, int(arguments[0]), Path(arguments[1]))
+    match role:
+        case "api":
+            _api(settings, *arguments)
+        case "helper":
+            _helper(settings, *arguments)
+        case "trainer":
+            _trainer(settings)
+        case "fitter":
+            _fitter(settings, *arguments)
 
 
-def _run_api(listener: socket.socket) -> None:
+def _api(settings: "Settings", descriptor: str) -> None:
+    # Scoring multiplies small matrices, where BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with lifecycle.loading():
-        import uvicorn
+        from app.processes.cores import thread_count, use_threads
 
-        from app.api.factory import create_app
+        use_threads(thread_count(settings))
+        from app.api.server import serve_api
 
-        application = create_app()
+    serve_api(_inherited(descriptor))
 
-    class Server(uvicorn.Server):
-        def handle_exit(self, sig: int, frame: object) -> None:
-            # To uvicorn, the supervisor's SIGTERM and the terminal's SIGINT mean "skip the drain".
-            lifecycle.begin_stopping()
-            self.should_exit = True
 
-    config = uvicorn.Config(
-        application,
-        loop="uvloop",
-        http="httptools",
-        ws="none",
-        lifespan="on",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        # Longer than clients and load balancers keep a connection, so that they close it first.
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=lifecycle.DRAIN_SECONDS,
-    )
-    Server(config).run([listener])
+def _helper(settings: "Settings", descriptor: str) -> None:
+    lifecycle.lower_priority()
+    with lifecycle.loading():
+        from app.processes.cores import thread_count, use_threads
+        from app.processes.helper import serve_calls
+
+        use_threads(thread_count(settings))
+
+    serve_calls(Channel(_inherited(descriptor)))
+
+
+def _trainer(settings: "Settings") -> None:
+    with lifecycle.loading():
+        from app.trainer.loop import run_trainer
+
+    run_trainer(settings)
+
+
+def _fitter(settings: "Settings", descriptor: str, warm_up_file: str) -> None:
+    with lifecycle.loading():
+        from app.processes.cores import use_threads
+        from app.trainer.budget import job_threads
+
+        use_threads(job_threads(settings))
+        from app.trainer.fitter import serve_tasks
+
+    # The priority drops only now, so that a fitter can start quickly beside a long fit.
+    lifecycle.lower_priority()
+    serve_tasks(settings, Channel(_inherited(descriptor)), Path(warm_up_file))
+
+
+def _inherited(descriptor: str) -> socket.socket:
+    return socket.socket(fileno=int(descriptor))
 
 
 if __name__ == "__main__":

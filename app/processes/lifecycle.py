@@ -1,15 +1,15 @@
-"""How linserve's processes start and stop. None outlives its parent, even after a SIGKILL."""
+"""What a process does for itself: load quickly, stop in good order, and end with its parent."""
 
 import ctypes
 import gc
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 DRAIN_SECONDS = 20
 """How long requests in flight may take after a stop signal."""
@@ -18,18 +18,10 @@ STOP_SECONDS = DRAIN_SECONDS + 5
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
+_NICENESS = 10
 
 stopping = threading.Event()
 """Set once this process has been told to stop."""
-
-
-def spawn(role: str, *arguments: object, pass_fds: Sequence[int] = ()) -> subprocess.Popen[bytes]:
-    """Start `app.worker` in one of its roles. On Linux it dies with the calling *thread*."""
-    # -P keeps an `app` folder in the working directory from being imported instead of ours.
-    command = [sys.executable, "-P", "-m", "app.worker", role, str(os.getpid())]
-    return subprocess.Popen(
-        [*command, *map(str, arguments)], stdin=subprocess.DEVNULL, pass_fds=pass_fds
-    )
 
 
 @contextmanager
@@ -46,8 +38,8 @@ def loading() -> Iterator[None]:
         gc.enable()
 
 
-def die_with_parent(parent: int, how: signal.Signals = signal.SIGKILL) -> None:
-    """Have this process sent the signal `how` when the process `parent` ends."""
+def die_with_parent(parent: int, how: signal.Signals) -> None:
+    """Has this process sent the signal `how` when the process `parent` ends, even by SIGKILL."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -62,12 +54,15 @@ def die_with_parent(parent: int, how: signal.Signals = signal.SIGKILL) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+def lower_priority() -> None:
+    """Lets scoring have the processor first, and makes this the process to kill for memory."""
+    os.nice(_NICENESS)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def begin_stopping(*_: object) -> None:
-    """A signal handler. The alarm ends a process that is stuck, whether or not it has a parent."""
+    """Handles a stop signal. The alarm ends a process that is stuck, even one with no parent."""
     if not stopping.is_set():
         signal.alarm(STOP_SECONDS)
         stopping.set()
-
-
-def describe_exit(code: int) -> str:
-    return f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"

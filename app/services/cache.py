@@ -4,44 +4,58 @@ import asyncio
 import threading
 from collections import OrderedDict
 from contextlib import suppress
+from dataclasses import dataclass
 
 from app.logs import log
 from app.services.context import Context
+from app.services.footprint import deep_size
 from app.services.models import ready_model
 from app.services.scoring import ServedModel
+from app.storage import serving
 from app.storage.database import DatabaseUnavailable
-from app.storage.serving import current_ids
-from models_core.schema.predictor import Predictor
 
 RECHECK_SECONDS = 0.5
 
 
-def bytes_held(predictor: Predictor) -> int:
-    """An upper estimate of a served model's lists, arrays and indexes."""
-    return 16_000 + 12 * len(predictor.model_dump_json())
+def cached_bytes(model: ServedModel) -> int:
+    """Counts a model twice, to allow for the parts that it builds on first use."""
+    return 2 * deep_size(model)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    model: ServedModel
+    size: int
 
 
 class ModelCache:
+    """Keeps the most recently used models, up to LINSERVE_CACHE_BYTES."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._models: OrderedDict[str, tuple[ServedModel, int]] = OrderedDict()
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._aliases: dict[str, str] = {}
         self._loads: dict[str, asyncio.Task[ServedModel]] = {}
         self._bytes = 0
+        self._checked_version: str | None = None
+        # A load may have read its name before a change that the last recheck has already seen.
+        self._loaded_since_recheck: dict[str, str] = {}
         # `forget` is called from the threads of routes.
         self._lock = threading.Lock()
 
-    def held(self, name: str) -> ServedModel | None:
+    def cached(self, name: str) -> ServedModel | None:
         with self._lock:
             model_id = self._aliases.get(name, name)
-            if entry := self._models.get(model_id):
-                self._models.move_to_end(model_id)
-                return entry[0]
+            if entry := self._entries.get(model_id):
+                self._entries.move_to_end(model_id)
+                return entry.model
         return None
 
+    held = cached
+
     async def get(self, name: str) -> ServedModel:
-        """Never suspends for a model that is held. Callers that miss together share one load."""
-        if model := self.held(name):
+        """Never suspends for a model that is cached. Callers that miss together share one load."""
+        if model := self.cached(name):
             return model
         with self._lock:
             load = self._loads.get(name)
@@ -64,46 +78,55 @@ class ModelCache:
             try:
                 # In an outage, the last known models go on serving.
                 with suppress(DatabaseUnavailable):
-                    if self._models or self._aliases:
-                        await asyncio.to_thread(self._recheck)
+                    if self._entries or self._aliases:
+                        await asyncio.to_thread(self.recheck)
             except Exception as error:
                 log.error("cache_recheck_failed", error)
 
-    def _recheck(self) -> None:
-        with self._lock:
-            held = {model_id: model_id for model_id in self._models} | self._aliases
+    def recheck(self) -> None:
+        """Forgets each name whose meaning has changed. If none has, that costs one small query."""
         with self._context.database.connect() as connection:
-            current = current_ids(connection, list(held))
-        for name, model_id in held.items():
+            version = serving.version(connection)
+            with self._lock:
+                doubtful, self._loaded_since_recheck = self._loaded_since_recheck, {}
+                if version != self._checked_version:
+                    doubtful = {model_id: model_id for model_id in self._entries} | self._aliases
+            self._checked_version = None  # If the next query fails, all are checked next time.
+            current = serving.current_ids(connection, list(doubtful))
+        for name, model_id in doubtful.items():
             if current.get(name) != model_id:
                 self.forget(name)
+        self._checked_version = version
 
     async def _load(self, name: str) -> ServedModel:
-        loaded = None
+        entry = None
         try:
-            loaded = await asyncio.to_thread(self._read, name)
-            return loaded[0]
+            entry = await asyncio.to_thread(self._read, name)
+            return entry.model
         finally:
             with self._lock:
                 if self._loads.get(name) is asyncio.current_task():
                     del self._loads[name]
-                    if loaded:
-                        self._hold(name, *loaded)
+                    if entry:
+                        self._add(name, entry)
 
-    def _read(self, name: str) -> tuple[ServedModel, int]:
+    def _read(self, name: str) -> _Entry:
         model_id, model = ready_model(self._context, name)
-        return ServedModel(model_id, model.predictor), bytes_held(model.predictor)
+        served = ServedModel(model_id, model.predictor)
+        return _Entry(served, cached_bytes(served))
 
-    def _hold(self, name: str, model: ServedModel, size: int) -> None:
+    def _add(self, name: str, entry: _Entry) -> None:
         """The newest stays even if it alone is too large: each request would load it anyway."""
-        self._drop(model.id)
-        while self._models and self._bytes + size > self._context.settings.cache_bytes:
-            self._drop(next(iter(self._models)))
-        self._models[model.id] = model, size
-        self._bytes += size
-        if name != model.id:
-            self._aliases[name] = model.id
+        model_id = entry.model.id
+        self._drop(model_id)
+        while self._entries and self._bytes + entry.size > self._context.settings.cache_bytes:
+            self._drop(next(iter(self._entries)))
+        self._entries[model_id] = entry
+        self._bytes += entry.size
+        if name != model_id:
+            self._aliases[name] = model_id
+        self._loaded_since_recheck |= {name: model_id, model_id: model_id}
 
     def _drop(self, model_id: str) -> None:
-        if held := self._models.pop(model_id, None):
-            self._bytes -= held[1]
+        if entry := self._entries.pop(model_id, None):
+            self._bytes -= entry.size

@@ -1,44 +1,50 @@
 """Datasets: upload once, train many times."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from app.errors import Refusal
+from app.logs import log
 from app.services.context import Context
-from app.services.idempotency import Attempt
+from app.services.idempotency import RequestKey
 from app.services.intake import Staged, Upload, stage_upload
-from app.storage import datasets, models
+from app.services.profiles import parse_profile
+from app.services.threads import run_to_the_end
+from app.storage import datasets, jobs
 from app.storage.database import DatabaseUnavailable
 from app.storage.datasets import ListedDataset, NewDataset, StoredDataset
 from app.storage.exclusive import exclusive
 from app.storage.schema import new_id
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
-from models_core.errors import quote
+from models_core.errors import DataError, quote
+
+Result = TypeVar("Result")
 
 
 async def create_dataset(
     context: Context, upload: Upload, read: ReadOptions, key: str | None
 ) -> StoredDataset:
-    attempt = Attempt.of(key, "dataset", upload.digest, read.model_dump())
-    if earlier := await asyncio.to_thread(attempt.look_up, context.database):
+    request_key = RequestKey.of(key, "dataset", upload.digest, read.model_dump())
+    if earlier := await asyncio.to_thread(request_key.look_up, context.database):
         return await asyncio.to_thread(read_dataset, context, earlier)
     staged = await context.pool.read(upload.path, stage_upload, upload, read, context.settings)
-    return await asyncio.to_thread(_add, context, staged, attempt)
+    return await run_to_the_end(_add, context, staged, request_key)
 
 
-def _add(context: Context, staged: Staged, attempt: Attempt) -> StoredDataset:
+def _add(context: Context, staged: Staged, request_key: RequestKey) -> StoredDataset:
     with (
         file_stored(context, staged, inline=False) as dataset,
         exclusive(context.database) as connection,
     ):
-        earlier = attempt.earlier(connection)
+        earlier = request_key.earlier(connection)
         if earlier is None:
             datasets.add(connection, dataset)
-            attempt.record(connection, "dataset_id", dataset.id)
+            request_key.record(connection, "dataset_id", dataset.id)
         stored = existing(connection, earlier or dataset.id)
     if earlier:
         context.files.delete(dataset.id)
@@ -73,7 +79,28 @@ def read_dataset(context: Context, dataset_id: str) -> StoredDataset:
 
 
 def read_profile(context: Context, dataset_id: str) -> DatasetProfile:
-    return DatasetProfile.model_validate_json(read_dataset(context, dataset_id).profile)
+    return parse_profile(read_dataset(context, dataset_id).profile)
+
+
+async def run_on_dataset(
+    context: Context, dataset_id: str, function: Callable[[str, DatasetProfile], Result]
+) -> Result:
+    """Calls `function(url, profile)` in a helper, with an allowance for the dataset's size."""
+    stored = await asyncio.to_thread(read_dataset, context, dataset_id)
+    url = context.files.url(dataset_id)
+    return await context.pool.scan(stored.size, _read_file, function, url, stored.profile)
+
+
+def _read_file(function: Callable[[str, DatasetProfile], Result], url: str, profile: str) -> Result:
+    try:
+        return function(url, parse_profile(profile))
+    except FileNotFoundError:
+        detail = "The dataset's file is missing. Delete the dataset and upload it again."
+        raise DataError("dataset_unreadable", detail) from None
+    except OSError as error:
+        log.error("dataset_unreadable", error)
+        detail = "The dataset's file cannot be read. Try again shortly, or upload it again."
+        raise Refusal(503, "storage_unavailable", detail, retry_after=5) from None
 
 
 def existing(connection: Connection, dataset_id: str) -> StoredDataset:
@@ -91,8 +118,9 @@ def list_datasets(context: Context, limit: int, offset: int) -> tuple[list[Liste
 def delete_dataset(context: Context, dataset_id: str) -> None:
     with exclusive(context.database) as connection:
         existing(connection, dataset_id)
-        if model_id := models.job_that_needs(connection, dataset_id):
-            detail = f"Model {model_id} still needs this dataset. Let it finish, or cancel it."
+        if job := jobs.that_needs(connection, dataset_id):
+            kind, job_id = job
+            detail = f"The {kind} {job_id} still needs this dataset. Let it finish, or cancel it."
             raise Refusal(409, "dataset_in_use", detail)
         datasets.remove(connection, dataset_id)
     context.files.delete(dataset_id)

@@ -4,28 +4,35 @@ import asyncio
 from dataclasses import dataclass
 
 from app.services.context import Context
-from app.storage import jobs
+from app.storage import job_totals, jobs
 from app.storage.database import DatabaseUnavailable
 
-PATIENCE_SECONDS = 4
+PROBE_SECONDS = 4
+"""Probes and scrapes give up early, so they are answered sooner than the database's deadline."""
 
 
 @dataclass(frozen=True)
 class JobFigures:
     depth: dict[str, int]
-    outcomes: dict[str, jobs.Outcomes]
+    outcomes: dict[str, job_totals.Totals]
 
 
 async def check_ready(context: Context) -> JobFigures:
-    """Raises the outage, if any. A database that hangs is as much down as one that refuses."""
+    """Raises a 503 if the database does not answer, or the data folder cannot be written."""
+    figures = await read_figures(context)
+    await asyncio.to_thread(context.files.check_writable)
+    return figures
+
+
+async def read_figures(context: Context) -> JobFigures:
+    """Raises a 503 if the database does not answer."""
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(PROBE_SECONDS):
             return await asyncio.to_thread(_read_figures, context)
     except TimeoutError:
-        detail = "The database does not answer. Try again shortly."
-        raise DatabaseUnavailable(503, "database_unavailable", detail, 1) from None
+        raise DatabaseUnavailable.for_now() from None
 
 
 def _read_figures(context: Context) -> JobFigures:
     with context.database.connect() as connection:
-        return JobFigures(jobs.depth(connection), jobs.outcomes(connection))
+        return JobFigures(jobs.depth(connection), job_totals.read(connection))

@@ -13,8 +13,8 @@ from app.storage.database import Database
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """One request that a client may repeat. Without a key, no request repeats another."""
+class RequestKey:
+    """Identifies a request that a client may repeat. Without a key, no request repeats another."""
 
     key: str | None = None
     fingerprint: str = ""
@@ -27,14 +27,14 @@ class Attempt:
         return cls(stored_key(key), _digest(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)))
 
     def look_up(self, database: Database) -> str | None:
-        """A first look, which spares a retry the work. Only `earlier`, in the write, is final."""
+        """Takes a first look, which spares a retry the work. Only `earlier` is final."""
         if self.key is None:
             return None
         with database.connect() as connection:
             return self.earlier(connection)
 
     def earlier(self, connection: Connection) -> str | None:
-        """The ID of what an earlier attempt made."""
+        """Finds the ID of what an earlier request with this key made."""
         use = idempotency.find(connection, self.key) if self.key else None
         if use and use.fingerprint != self.fingerprint:
             detail = "This Idempotency-Key was used for a different request. Choose a new key."

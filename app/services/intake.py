@@ -1,4 +1,4 @@
-"""From a received file to a checked Parquet file. This may run in a pool process.
+"""From a received file to a checked Parquet file. This may run in a helper process.
 
 The readers are imported on use: they load Arrow, which a process that only scores never needs.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.errors import Refusal
 from app.services.documents import parse_json, validated
-from app.services.idempotency import Attempt
+from app.services.idempotency import RequestKey
 from app.services.requests import TrainingRequest
 from app.settings import Settings
 from app.tables.options import ReadOptions
@@ -53,8 +53,8 @@ def stage_upload(upload: Upload, read: ReadOptions, settings: Settings) -> Stage
     return Staged(destination, profile, upload.filename or None)
 
 
-def identify_json(source: Path, key: str, settings: Settings) -> Attempt:
-    return Attempt.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
+def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
+    return RequestKey.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
 
 
 def read_order(source: Path, settings: Settings) -> Order:
@@ -84,7 +84,7 @@ def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> S
 
 
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:
-    """Every refusal that needs no pass over the rows."""
+    """Makes every check that needs no pass over the rows."""
     from app.tables.store.dataset import check_columns
 
     spec = check_spec(spec, profile.columns, settings.limits, rows=profile.rows)

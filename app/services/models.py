@@ -26,7 +26,8 @@ def read_model(context: Context, id_or_alias: str) -> StoredModel:
 def ready_model(context: Context, id_or_alias: str) -> tuple[str, Model]:
     stored = read_model(context, id_or_alias)
     if stored.model is None:
-        raise not_ready(stored)
+        # A failure's cause may quote training data, which a key that only scores must not see.
+        raise not_ready(stored, with_cause=not context.settings.predict_keys)
     return stored.id, stored.model
 
 
@@ -37,7 +38,7 @@ def existing(connection: Connection, id_or_alias: str, *, whole: bool = False) -
     raise Refusal(404, "model_not_found", detail)
 
 
-def not_ready(stored: StoredModel) -> Refusal:
+def not_ready(stored: StoredModel, *, with_cause: bool = True) -> Refusal:
     if stored.status in UNFINISHED:
         detail = (
             f"The model is still {stored.status}. GET /models/{stored.id}?wait=60 waits for it."
@@ -45,7 +46,10 @@ def not_ready(stored: StoredModel) -> Refusal:
         return Refusal(409, "model_not_ready", detail, retry_after=1)
     if stored.status == "cancelled":
         return Refusal(409, "model_failed", "The model's training was cancelled. Train it again.")
-    return Refusal(409, "model_failed", f"The model failed to train: {stored.error_detail}")
+    if with_cause:
+        return Refusal(409, "model_failed", f"The model failed to train: {stored.error_detail}")
+    detail = f"The model failed to train ({stored.error_code}). GET /models/{stored.id} says why."
+    return Refusal(409, "model_failed", detail)
 
 
 def list_models(
@@ -63,13 +67,13 @@ def cancel_model(context: Context, id_or_alias: str) -> StoredModel:
 
 
 def delete_model(context: Context, id_or_alias: str) -> str:
-    """Also stops its training. Returns its ID."""
+    """Deletes the model and stops its training. Returns its ID."""
     with exclusive(context.database) as connection:
         stored = existing(connection, id_or_alias)
         if name := aliases.name_of(connection, stored.id):
             detail = f"The alias {quote(name)} names this model. Move or delete the alias first."
             raise Refusal(409, "model_in_use", detail)
-        jobs.cancel(connection, stored.id)
+        jobs.remove(connection, stored.id)
         models.remove(connection, stored.id)
         own_dataset = stored.dataset_id if stored.owns_dataset else None
         if own_dataset:
@@ -80,7 +84,7 @@ def delete_model(context: Context, id_or_alias: str) -> str:
 
 
 def check_export(source: Path, settings: Settings) -> tuple[Spec, str]:
-    """The spec and the document to store, from a file that should hold a JSON export."""
+    """Gives the spec and the document to store, from a file that should hold a JSON export."""
     text = source.read_bytes()
     parse_json(text, settings.max_json_depth)
     model = Model.from_json(text)
@@ -100,5 +104,6 @@ def check_export(source: Path, settings: Settings) -> tuple[Spec, str]:
 def add_export(context: Context, name: str | None, spec: Spec, document: str) -> StoredModel:
     model_id = new_id()
     with context.database.begin() as connection:
-        models.add_ready(connection, model_id, name, spec, document)
+        models.add(connection, model_id, name, spec, dataset_id=None)
+        models.add_document(connection, model_id, document)
         return existing(connection, model_id, whole=True)

@@ -10,18 +10,24 @@ from app.services import intake
 from app.services.context import Context
 from app.services.datasets import existing as existing_dataset
 from app.services.datasets import file_stored, read_profile
-from app.services.idempotency import Attempt, stored_key
+from app.services.idempotency import RequestKey, stored_key
 from app.services.intake import Order, Upload
 from app.services.models import existing, read_model
 from app.services.requests import UploadRequest
-from app.storage import datasets, idempotency, models
+from app.services.threads import run_to_the_end
+from app.settings import Settings
+from app.storage import datasets, idempotency, jobs, models
 from app.storage.datasets import NewDataset
 from app.storage.exclusive import exclusive
 from app.storage.models import StoredModel
 from app.storage.queue_signal import QueueSignal
 from app.storage.schema import new_id
+from app.tables.profile import DatasetProfile
 from models_core.schema.checks import check_spec
 from models_core.schema.spec import Spec
+
+SMALL_CELLS = 200_000
+SMALL_ITERATIONS = 1_000
 
 
 def check_admission(context: Context, key: str | None) -> None:
@@ -32,13 +38,13 @@ def check_admission(context: Context, key: str | None) -> None:
 
 
 async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
-    pool, settings, attempt = context.pool, context.settings, Attempt()
+    pool, settings, request_key = context.pool, context.settings, RequestKey()
     if key is not None:
-        attempt = await pool.read(source, intake.identify_json, source, key, settings)
-        if earlier := await asyncio.to_thread(_made_earlier, context, attempt):
+        request_key = await pool.read(source, intake.identify_json, source, key, settings)
+        if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
             return earlier
     order = await pool.read(source, intake.read_order, source, settings)
-    return await asyncio.to_thread(_queue, context, order, attempt)
+    return await run_to_the_end(_queue, context, order, request_key)
 
 
 async def train_on_upload(
@@ -46,39 +52,57 @@ async def train_on_upload(
 ) -> StoredModel:
     settings, spec = context.settings, request.spec()
     check_spec(spec, None, settings.limits)
-    attempt = Attempt.of(key, "upload", upload.digest, request.model_dump())
-    if earlier := await asyncio.to_thread(_made_earlier, context, attempt):
+    request_key = RequestKey.of(key, "upload", upload.digest, request.model_dump())
+    if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
         return earlier
     staged = await context.pool.read(
         upload.path, intake.stage_upload, upload, request.read, settings
     )
-    return await asyncio.to_thread(_queue, context, Order(request.name, spec, staged), attempt)
+    return await run_to_the_end(_queue, context, Order(request.name, spec, staged), request_key)
 
 
-def _made_earlier(context: Context, attempt: Attempt) -> StoredModel | None:
-    model_id = attempt.look_up(context.database)
+def _made_earlier(context: Context, request_key: RequestKey) -> StoredModel | None:
+    model_id = request_key.look_up(context.database)
     return read_model(context, model_id) if model_id else None
 
 
-def _queue(context: Context, order: Order, attempt: Attempt) -> StoredModel:
+def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredModel:
     data = order.data
     profile = read_profile(context, data) if isinstance(data, str) else data.profile
     spec = intake.checked_spec(order.spec, profile, context.settings)
+    is_small = _looks_small(spec, profile, context.settings)
     if isinstance(data, str):
-        return _commit(context, order.name, spec, data, attempt)
+        return _commit(context, order.name, spec, data, request_key, is_small=is_small)
     with file_stored(context, data, inline=True) as dataset:
-        stored = _commit(context, order.name, spec, dataset, attempt)
+        stored = _commit(context, order.name, spec, dataset, request_key, is_small=is_small)
     if stored.dataset_id != dataset.id:
-        # Another attempt with the same key got there first.
+        # Another request with the same key got there first.
         context.files.delete(dataset.id)
     return stored
 
 
+def _looks_small(spec: Spec, profile: DatasetProfile, settings: Settings) -> bool:
+    """Guesses whether the fit will take moments, so that it may pass a long one in the queue."""
+    if settings.dask_scheduler and profile.rows >= settings.cluster_min_rows:
+        return False
+    # The other solvers converge in few iterations, however many they are allowed.
+    may_use_every_iteration = spec.algorithm == "perceptron" or spec.options.chosen_solver == "gd"
+    if may_use_every_iteration and (spec.options.max_iterations or 0) > SMALL_ITERATIONS:
+        return False
+    return profile.rows * len(spec.features or profile.columns) <= SMALL_CELLS
+
+
 def _commit(
-    context: Context, name: str | None, spec: Spec, data: NewDataset | str, attempt: Attempt
+    context: Context,
+    name: str | None,
+    spec: Spec,
+    data: NewDataset | str,
+    request_key: RequestKey,
+    *,
+    is_small: bool,
 ) -> StoredModel:
     with exclusive(context.database) as connection:
-        if earlier := attempt.earlier(connection):
+        if earlier := request_key.earlier(connection):
             return existing(connection, earlier, whole=True)
         _check_room(connection, context.settings.max_queue)
         if isinstance(data, str):
@@ -87,14 +111,16 @@ def _commit(
             datasets.add(connection, data)
             dataset_id = data.id
         model_id = new_id()
-        models.add_queued(connection, model_id, name, spec, dataset_id)
-        attempt.record(connection, "model_id", model_id)
+        models.add(connection, model_id, name, spec, dataset_id)
+        request, needed = spec.model_dump_json(exclude_unset=True), {"training": dataset_id}
+        jobs.add(connection, model_id, "training", request, needed, is_small=is_small)
+        request_key.record(connection, "model_id", model_id)
         stored = existing(connection, model_id)
-    QueueSignal(context.settings).ring()
+    QueueSignal(context.settings).send()
     return stored
 
 
 def _check_room(connection: Connection, limit: int) -> None:
-    if models.count_queued(connection) >= limit:
-        detail = f"{limit:,} trainings are already queued (LINSERVE_MAX_QUEUE). Try again later."
+    if jobs.count_queued(connection) >= limit:
+        detail = f"{limit:,} jobs are already queued (LINSERVE_MAX_QUEUE). Try again later."
         raise Refusal(429, "queue_full", detail, retry_after=5)

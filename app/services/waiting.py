@@ -8,7 +8,7 @@ from app.logs import log
 from app.processes.lifecycle import stopping
 from app.services.context import Context
 from app.services.models import read_model
-from app.storage import models
+from app.storage import jobs
 from app.storage.database import DatabaseUnavailable
 from app.storage.models import StoredModel
 from app.storage.schema import UNFINISHED
@@ -25,21 +25,25 @@ class Waiting:
         self._newest = 0.0
 
     async def until_finished(self, stored: StoredModel, seconds: float) -> StoredModel:
-        """The model when its job ends or the time is up, whichever is first."""
+        """Gives the model when its job ends or the time is up, whichever is first."""
         if not seconds or stored.status not in UNFINISHED:
             return stored
+        await self.until_job_ends(stored.id, seconds)
+        # The job is safely stored. An error now would have its client send it again.
+        with suppress(DatabaseUnavailable):
+            return await asyncio.to_thread(read_model, self._context, stored.id)
+        return stored
+
+    async def until_job_ends(self, job_id: str, seconds: float) -> None:
+        """Waits at most that long for a job of any kind."""
         ended = asyncio.Event()
-        self._waiters[ended] = stored.id
+        self._waiters[ended] = job_id
         self._newest = time.monotonic()
         self._arrival.set()
         try:
             await _wait(ended, seconds)
         finally:
             del self._waiters[ended]
-        # The job is safely stored. An error now would have its client send it again.
-        with suppress(DatabaseUnavailable):
-            return await asyncio.to_thread(read_model, self._context, stored.id)
-        return stored
 
     async def poll(self) -> None:
         while True:
@@ -57,8 +61,8 @@ class Waiting:
     async def _wake_the_finished(self) -> None:
         waiters = dict(self._waiters)
         unfinished = await asyncio.to_thread(self._unfinished, set(waiters.values()))
-        for ended, model_id in waiters.items():
-            if model_id not in unfinished:
+        for ended, job_id in waiters.items():
+            if job_id not in unfinished:
                 ended.set()
 
     def _unfinished(self, ids: set[str]) -> set[str]:
@@ -66,7 +70,7 @@ class Waiting:
             # Every waiter gets its answer now, so that none delays a shutdown.
             return set()
         with self._context.database.connect() as connection:
-            return models.unfinished(connection, ids)
+            return jobs.unfinished(connection, ids)
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:

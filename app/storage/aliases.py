@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
+from app.storage import serving
 from app.storage.schema import Now, aliases
 
 
@@ -24,14 +25,14 @@ def find(connection: Connection, name: str) -> StoredAlias | None:
 
 
 def page(connection: Connection, limit: int, offset: int) -> tuple[list[StoredAlias], int]:
-    """By name, and how many there are in all."""
+    """Gives them in order of name, and how many there are in all."""
     rows = connection.execute(_ALL.order_by(aliases.c.name).limit(limit).offset(offset))
     found = [StoredAlias(*row) for row in rows]
     return found, connection.scalar(select(func.count()).select_from(aliases)) or 0
 
 
 def name_of(connection: Connection, model_id: str) -> str | None:
-    """One of the model's aliases, if it has any."""
+    """Finds one of the model's aliases, if it has any."""
     query = select(aliases.c.name).where(aliases.c.model_id == model_id).limit(1)
     name: str | None = connection.scalar(query)
     return name
@@ -48,7 +49,9 @@ def switch(connection: Connection, name: str, model_id: str) -> None:
         .where(aliases.c.name == name, aliases.c.model_id != model_id)
         .values(model_id=model_id, previous_model_id=aliases.c.model_id, updated_at=Now())
     )
+    serving.note_change(connection)
 
 
 def remove(connection: Connection, name: str) -> None:
     connection.execute(delete(aliases).where(aliases.c.name == name))
+    serving.note_change(connection)

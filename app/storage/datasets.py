@@ -42,7 +42,7 @@ def find(connection: Connection, dataset_id: str) -> StoredDataset | None:
 
 
 def page(connection: Connection, limit: int, offset: int) -> tuple[list[ListedDataset], int]:
-    """The newest first, and how many there are in all."""
+    """Gives the newest first, and how many there are in all."""
     query = _LISTED.order_by(datasets.c.number.desc()).limit(limit).offset(offset)
     found = [ListedDataset(*row) for row in connection.execute(query)]
     return found, connection.scalar(select(func.count()).where(~datasets.c.inline)) or 0

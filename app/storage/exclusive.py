@@ -14,8 +14,8 @@ _ADVISORY_LOCK = 0x6C696E61
 def exclusive(database: Database) -> Iterator[Connection]:
     """Excludes the API's other writes, in every process, as SQLite does of itself.
 
-    So nothing can change between a check ("no job needs this dataset") and the write that rests on
-    it. Each takes milliseconds: read files before, not inside.
+    Nothing can then change between a check ("no job needs this dataset") and the write that rests
+    on it. Keep the block to milliseconds: read files before it, not inside.
     """
     with database.begin() as connection:
         if not database.is_sqlite:

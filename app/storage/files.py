@@ -15,6 +15,7 @@ from app.settings import Settings
 from app.storage.locked_folders import locked_folder
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
 _FILE_NAME = re.compile(r"([0-9a-f]{32})\.parquet")
 _PENDING = ".pending"
 
@@ -36,11 +37,16 @@ class DatasetFiles:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder, swept if this process is killed. A full disk becomes a 507."""
+        """Gives a temporary folder, which is swept if this process is killed.
+
+        Within the block, a full disk becomes a 507, and one that cannot be written a 503.
+        """
         try:
             with locked_folder(self.scratch_root) as folder:
                 yield folder
         except OSError as error:
+            if error.errno in _NOT_WRITABLE or not _is_writable(self.scratch_root):
+                raise _not_writable() from error
             if error.errno not in _DISK_FULL:
                 raise
             detail = (
@@ -48,8 +54,14 @@ class DatasetFiles:
             )
             raise Refusal(507, "storage_full", detail) from error
 
+    def check_writable(self) -> None:
+        """Raises a 503 unless an upload could be stored. A remote store is not asked."""
+        folders = [self.scratch_root, Path(self.root)] if self.is_local else [self.scratch_root]
+        if not all(map(_is_writable, folders)):
+            raise _not_writable()
+
     def put(self, local: Path, dataset_id: str) -> None:
-        """Move a file from a scratch folder into the store, durably.
+        """Moves a file from a scratch folder into the store, durably.
 
         Commit the dataset's row before that folder's block ends: until then, sweeps spare it.
         """
@@ -69,7 +81,7 @@ class DatasetFiles:
             self.system.rm_file(self.url(dataset_id))
 
     def stored(self) -> set[str]:
-        """The ID of each file in the store. Files that linserve did not name are left out."""
+        """Lists the ID of each file in the store. Files that linserve did not name are left out."""
         try:
             paths = self.system.ls(self.root, detail=False)
         except FileNotFoundError:
@@ -78,9 +90,23 @@ class DatasetFiles:
         return {match[1] for match in matches if match}
 
     def pending(self) -> set[str]:
-        """The IDs of files that are in the store, and whose rows may be yet to come."""
+        """Lists the IDs of files that are in the store, and whose rows may be yet to come."""
         names = (name for _, _, names in os.walk(self.scratch_root) for name in names)
         return {name.removesuffix(_PENDING) for name in names if name.endswith(_PENDING)}
+
+
+def _is_writable(folder: Path) -> bool:
+    """A folder that does not exist yet is writable if it can be made."""
+    nearest = next(place for place in (folder, *folder.parents) if os.access(place, os.F_OK))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def _not_writable() -> Refusal:
+    detail = (
+        "The server cannot write to its data folder. Nothing was stored. "
+        "Its operator must check the folder's permissions, and that its disk is not read-only."
+    )
+    return Refusal(503, "storage_unavailable", detail, retry_after=5)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def locked(folder: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 @contextmanager
 def locked_folder(parent: Path) -> Iterator[Path]:
-    """A new folder inside `parent`, removed at the end of the block."""
+    """Gives a new folder inside `parent`, which is removed at the end of the block."""
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         while True:
@@ -43,7 +43,7 @@ def locked_folder(parent: Path) -> Iterator[Path]:
 
 
 def abandoned(parent: Path) -> Iterator[Path]:
-    """Each folder whose owner has ended. It is removed once the caller asks for the next."""
+    """Yields each folder whose owner has ended. It is removed once the caller asks for the next."""
     for folder in list(parent.glob("*")):
         with ExitStack() as stack:
             try:

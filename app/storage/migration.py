@@ -15,11 +15,15 @@ from app.storage.database import Database, DatabaseUnavailable, UnusableDatabase
 from app.storage.locked_folders import locked
 
 _ADVISORY_LOCK = int.from_bytes(b"linserve")
+_TIMEOUT_SECONDS = 120
+"""A migration may copy a whole table, or wait for another process that is doing so."""
 
 
 def migrate(settings: Settings) -> str:
     """Returns the revision now in force. Raises UnusableDatabase."""
-    with closing(Database(settings)) as database:
+    timeout = max(settings.database_timeout_seconds, _TIMEOUT_SECONDS)
+    patient = settings.model_copy(update={"database_timeout_seconds": timeout})
+    with closing(Database(patient)) as database:
         try:
             with _exclusive(database) as connection:
                 return _upgrade(connection)
@@ -30,7 +34,7 @@ def migrate(settings: Settings) -> str:
 
 @contextmanager
 def _exclusive(database: Database) -> Iterator[Connection]:
-    """One transaction under a lock, as Alembic takes none."""
+    """Gives one transaction under a lock, as Alembic takes none."""
     if not database.is_sqlite:
         with database.begin() as connection:
             connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))

@@ -8,20 +8,24 @@ from app.settings import Settings
 
 
 class QueueSignal:
-    """A folder's modification time, which costs a microsecond to read. It is only a hint."""
+    """The signal is a folder's modification time, which costs a microsecond to read.
+
+    It is only a hint: a trainer that misses it finds the job at its next poll.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.folder = settings.data_dir.absolute() / "trainers"
-        self._heard = 0
+        self._last_seen = 0
 
-    def ring(self) -> None:
-        """Call this after the commit."""
+    def send(self) -> None:
+        """Call this after the job is committed."""
         now = time.time_ns()
         with suppress(OSError):
             os.utime(self.folder, ns=(now, now))
 
-    def has_rung(self) -> bool:
-        before = self._heard
+    def has_arrived(self) -> bool:
+        """Tells whether a signal was sent since the last call."""
+        before = self._last_seen
         with suppress(OSError):
-            self._heard = self.folder.stat().st_mtime_ns
-        return self._heard != before
+            self._last_seen = self.folder.stat().st_mtime_ns
+        return self._last_seen != before

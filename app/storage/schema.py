@@ -27,7 +27,7 @@ UNFINISHED = ("queued", "running")
 
 
 def new_id() -> str:
-    """For a model or a dataset."""
+    """Makes the ID of a model, a dataset or a job."""
     return uuid4().hex
 
 
@@ -85,18 +85,30 @@ datasets = Table(
     sqlite_autoincrement=True,
 )
 
-# The row is the job.
+# A trained model has a job with the same ID, which holds its status. An imported one has none.
 models = Table(
     "models",
     metadata,
     Column("number", Serial, primary_key=True),
     Column("id", UserText, nullable=False, unique=True),
     Column("name", UserText),
-    Column("status", Text, nullable=False, default="queued"),
     Column("algorithm", Text, nullable=False),
     Column("target", UserText, nullable=False),
     # No foreign key: a finished model outlives its dataset, and an imported one has none.
     Column("dataset_id", UserText, index=True),
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("spec", Text, nullable=False),  # Spec as JSON.
+    sqlite_autoincrement=True,
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", UserText, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),  # The name of a module in app/trainer/kinds.
+    Column("status", Text, nullable=False, default="queued"),
+    Column("is_small", Boolean, nullable=False, default=False),  # It may pass a long job.
     Column("created_at", Double, nullable=False, default=Now()),
     Column("started_at", Double),
     Column("finished_at", Double),
@@ -106,15 +118,24 @@ models = Table(
     Column("trainer", Text),
     # When a queued job may start, or a running job's lease ends.
     Column("due_at", Double, nullable=False, default=Now()),
-    Column("progress", Text),  # Progress as JSON.
+    Column("progress", Text),  # JSON.
     Column("error_code", Text),
     Column("error_detail", UserText),
-    Column("spec", Text, nullable=False),  # Spec as JSON.
+    Column("request", Text, nullable=False),  # JSON, which only the job's kind understands.
     Index(None, "status", "due_at"),
     sqlite_autoincrement=True,
 )
 
-# Apart from `models`, so that lists, polls and heartbeats never touch megabytes of JSON.
+# The datasets that a job uses, which cannot be deleted until it ends.
+job_datasets = Table(
+    "job_datasets",
+    metadata,
+    Column("job_id", ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("role", Text, primary_key=True),  # What the job's kind calls it, such as "test".
+    Column("dataset_id", UserText, nullable=False, index=True),
+)
+
+# This is apart from `models`, so that lists and polls never touch megabytes of JSON.
 documents = Table(
     "documents",
     metadata,
@@ -152,3 +173,6 @@ job_totals = Table(
 
 # One row, which tells this database from any other.
 identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+
+# One row, which changes whenever an ID or an alias stops meaning the model that it meant.
+names_version = Table("names_version", metadata, Column("token", Text, primary_key=True))

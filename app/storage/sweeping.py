@@ -28,7 +28,7 @@ class Sweeper:
         list(abandoned(self._files.scratch_root))
 
     def sweep_store(self) -> None:
-        """A file goes once two sweeps running found no row: a dead process's commit may land late.
+        """Removes each file that had no row in two sweeps running, since a commit may land late.
 
         A file is pending from before it is stored until after its row is committed. So with the
         reads in this order, every file in use is either seen pending or seen with its row.
@@ -47,7 +47,7 @@ class Sweeper:
         self._suspects = orphans
 
     def _owns_store(self, database_id: str, may_claim: bool) -> bool:
-        """To a server pointed at the wrong database, every file looks like an orphan."""
+        """Checks the owner, since with the wrong database every file looks like an orphan."""
         system, path = self._files.system, f"{self._files.root}/{OWNER_FILE}"
         owner = ""
         with suppress(FileNotFoundError):

@@ -1,75 +1,68 @@
-"""The fitter: a trainer's child process. It turns tasks into models, with no database."""
+"""The fitter: a trainer's child process, which runs one task at a time and has no database."""
 
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
+from queue import SimpleQueue
 
+from pydantic import BaseModel
+
+from app.errors import Refusal
 from app.logs import log
+from app.processes.channel import Channel, ChannelClosed
 from app.settings import Settings
-from app.tables.profile import DatasetProfile
-from app.tables.store.dataset import block_loaders, training_notices
-from app.trainer.engine import ClusterUnavailable, open_blocks
+from app.trainer.errors import ClusterUnavailable
+from app.trainer.kinds import Report, all_kinds
 from app.trainer.messages import (
+    Abandon,
+    Compile,
+    Compiled,
     Crashed,
     Failed,
+    Finished,
     Interrupted,
     Outcome,
     Progressed,
     Started,
     Task,
-    Trained,
 )
-from app.trainer.warm_up import warm_up_tasks
-from models_core.compiled.passes import warm_ups
+from app.trainer.warm_up import WarmUp, take_step
 from models_core.errors import DataError
-from models_core.pipeline.train import train
-from models_core.records.results import Progress
-from models_core.schema.spec import Spec
 
-_NICENESS = 10
 _PROGRESS_SECONDS = 0.1
-_LULL_SECONDS = 1.0
+
+Inbox = SimpleQueue[Task | Abandon | Compile | None]
+"""What the trainer has sent. None means that it has gone."""
 
 
-def serve_fits(settings: Settings, descriptor: int, folder: Path) -> None:
-    _give_way()
-    pipe = Connection(descriptor)
-    warm_up = _warm_up(pipe, folder)
-    with suppress(EOFError, ConnectionError):
-        pipe.send(Started())
+def serve_tasks(settings: Settings, channel: Channel, warm_up_file: Path) -> None:
+    inbox: Inbox = SimpleQueue()
+    threading.Thread(target=_listen, args=(channel, inbox), daemon=True).start()
+    warm_up = WarmUp(warm_up_file)
+    with suppress(ChannelClosed):
+        channel.send(Started())
         while True:
             # A real job goes before the rest of the warm-up.
-            while not pipe.poll() and next(warm_up, False):
-                pass
-            if isinstance(message := pipe.recv(), Task):
-                pipe.send(_attempt(message, settings, _Reporter(pipe)))
+            while inbox.empty() and warm_up.quick_steps:
+                take_step(warm_up.quick_steps)
+            match inbox.get():
+                case Task() as task:
+                    channel.send(_attempt(task, settings, _Reporter(channel, inbox)))
+                case Compile():
+                    take_step(warm_up.compiling_steps)
+                    channel.send(Compiled(was_last=not warm_up.compiling_steps))
+                case None:
+                    return
 
 
-def _warm_up(pipe: Connection, folder: Path) -> Iterator[bool]:
-    """Yields wherever it can make way for a job."""
-    for task in warm_up_tasks(folder):
-        _attempt(task, Settings(dask_scheduler=None), None)
-        yield True
-    # Only large jobs need these loops, so compiling them must not hold up a run of small ones.
-    for load in warm_ups():
-        while pipe.poll(_LULL_SECONDS):
-            yield True
-        try:
-            load()
-        except OSError as error:  # Such as no room for the compiler's cache.
-            log.error("warm_up_failed", error)
-    log.info("fitter_warm")
-
-
-def _give_way() -> None:
-    """To scoring, for the processor; and to any other process, if memory runs out."""
-    os.nice(_NICENESS)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+def _listen(channel: Channel, inbox: Inbox) -> None:
+    try:
+        with suppress(ChannelClosed):
+            while True:
+                inbox.put(channel.receive())
+    finally:
+        inbox.put(None)
 
 
 class _Abandoned(Exception):
@@ -77,52 +70,37 @@ class _Abandoned(Exception):
 
 
 class _Reporter:
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
+    def __init__(self, channel: Channel, inbox: Inbox) -> None:
+        self._channel = channel
+        self._inbox = inbox
         self._lock = threading.Lock()  # Folds that run side by side report from their own threads.
         self._due = 0.0
 
-    def __call__(self, progress: Progress) -> None:
+    def __call__(self, progress: BaseModel) -> None:
+        if not self._inbox.empty():  # During a task, the trainer sends only `Abandon`.
+            raise _Abandoned
         with self._lock:
             if time.monotonic() >= self._due:
-                if self._pipe.poll():  # In mid-task, that can only be `Abandon`.
-                    raise _Abandoned
                 self._due = time.monotonic() + _PROGRESS_SECONDS
-                self._pipe.send(Progressed(progress.model_dump_json()))
+                self._channel.send(Progressed(progress.model_dump_json()))
 
 
-def _attempt(task: Task, settings: Settings, report: Callable[[Progress], None] | None) -> Outcome:
+def _attempt(task: Task, settings: Settings, report: Report) -> Outcome:
+    kind = all_kinds()[task.kind]
     try:
-        return Trained(_fit(task, settings, report))
+        return Finished(kind.run(task, settings, report))
     except _Abandoned:
         return Interrupted()
     except DataError as error:
         return Failed(error.code, error.detail)
     except MemoryError:
-        return Failed("memory_limit", "The trainer ran out of memory. Train on fewer terms.")
-    except ClusterUnavailable as error:
+        return Failed("memory_limit", "The trainer ran out of memory. Ask for fewer terms.")
+    except (ClusterUnavailable, Refusal) as error:
         return Crashed(error.code, str(error))
-    except FileNotFoundError:  # No cause for alarm if the model was deleted just now.
+    except FileNotFoundError:  # This is not logged, as the job may have been deleted just now.
         return Crashed("dataset_unreadable", "The trainer cannot find the dataset's file.")
     except Exception as error:
-        log.error("fit_raised", error, model_id=task.model_id)
+        log.error("fit_raised", error, **{kind.id_field: task.job_id})
         if isinstance(error, OSError):
             return Crashed("dataset_unreadable", "The trainer cannot read the dataset's file.")
-        return Crashed("job_crashed", "The fit met an internal error, which is in the log.")
-
-
-def _fit(task: Task, settings: Settings, report: Callable[[Progress], None] | None) -> str:
-    spec = Spec.model_validate_json(task.spec)
-    profile = DatasetProfile.model_validate_json(task.profile)
-    loaders = block_loaders(task.url, profile, spec)
-    with open_blocks(settings, loaders, profile.rows, spec) as blocks:
-        model = train(
-            blocks,
-            spec,
-            limits=settings.limits,
-            profiles=profile.columns,
-            notices=training_notices(profile, spec),
-            positional=task.positional,
-            on_progress=report,
-        )
-    return model.model_dump_json()
+        return Crashed("job_crashed", "The job met an internal error, which is in the log.")

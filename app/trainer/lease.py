@@ -1,17 +1,17 @@
-"""A trainer's hold on the job that it is running."""
+"""A trainer's lease on the job that it is running."""
 
 import time
 
-from app.storage import jobs
+from app.storage import attempts
+from app.storage.attempts import Attempt
 from app.storage.database import Database
-from app.storage.jobs import Attempt
 
 _CHECK_SECONDS = 0.25
 _PROGRESS_SECONDS = 0.5
 
 
 class Lease:
-    """Checked often, to notice a cancel. Written seldom, as a write locks all of SQLite."""
+    """It is read often, to notice a cancel, and written seldom, as a write locks all of SQLite."""
 
     def __init__(self, database: Database, attempt: Attempt, seconds: float) -> None:
         self._database = database
@@ -25,7 +25,7 @@ class Lease:
         return time.monotonic() - self._checked_at >= min(_CHECK_SECONDS, self._seconds / 4)
 
     def keep(self, progress: str | None) -> bool:
-        """False once the job is no longer this attempt's."""
+        """Returns False once the job is no longer this attempt's."""
         now = self._checked_at = time.monotonic()
         age = now - self._renewed_at
         has_news = progress != self._progress and (
@@ -33,8 +33,8 @@ class Lease:
         )
         if not has_news and age < self._seconds / 4:
             with self._database.connect() as connection:
-                return jobs.holds(connection, self._attempt)
+                return attempts.is_current(connection, self._attempt)
         with self._database.begin() as connection:
-            held = jobs.heartbeat(connection, self._attempt, self._seconds, progress)
+            is_current = attempts.heartbeat(connection, self._attempt, self._seconds, progress)
         self._renewed_at, self._progress = now, progress
-        return held
+        return is_current

@@ -1,185 +1,115 @@
-"""A trainer: claims jobs one at a time, and keeps each one's lease while its fitter computes."""
+"""A trainer. Its main lane runs any job, and its express lane lets small jobs pass a long one."""
 
 import math
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 from app.logs import log
 from app.processes import lifecycle
+from app.processes.child import Allowance
 from app.settings import MIB, Settings
-from app.storage import jobs
-from app.storage.database import Database, DatabaseUnavailable
-from app.storage.files import DatasetFiles
-from app.storage.jobs import Attempt, Job
-from app.storage.locked_folders import abandoned, locked_folder
+from app.storage.attempts import Queue
+from app.storage.database import Database
+from app.storage.locked_folders import locked_folder
 from app.storage.queue_signal import QueueSignal
-from app.trainer.child import Fitter
-from app.trainer.lease import Lease
-from app.trainer.messages import Crashed, Failed, Interrupted, Outcome, Task
-from app.trainer.outcomes import record
+from app.trainer.claims import Claims
+from app.trainer.kinds import all_kinds
+from app.trainer.lane import Lane
+from app.trainer.messages import Failed, HandedBack, Outcome
 
-_TICK_SECONDS = 0.02
-_POLL_SECONDS = 0.25
-_KEEN_SECONDS = 2
-_MOST_IDLE_BYTES = 600 * MIB
+EXPRESS_SECONDS = 5
+EXPRESS_BYTES = 256 * MIB
+_LONG_JOB_SECONDS = 0.1
+_LULL_SECONDS = 1
 
 
 def run_trainer(settings: Settings) -> None:
-    """Returns after a stop signal, having handed back the job in hand."""
+    """Returns after a stop signal, having handed back the jobs in hand."""
     for number in lifecycle.STOP_SIGNALS:
         signal.signal(number, lifecycle.begin_stopping)
-    bell = QueueSignal(settings)
-    with locked_folder(bell.folder) as folder, closing(Database(settings)) as database:
-        Trainer(settings, database, bell, folder).run()
+    trainers_folder = QueueSignal(settings).folder
+    with locked_folder(trainers_folder) as folder, closing(Database(settings)) as database:
+        log.info("trainer_started", trainer=folder.name)
+        main = MainLane(settings, Claims(settings, database, folder), folder)
+        with ThreadPoolExecutor(2) as threads:
+            runs = [threads.submit(lane.run) for lane in (main, main.express)]
+            wait(runs, return_when=FIRST_COMPLETED)
+            lifecycle.begin_stopping()  # If one lane has raised, the other must end too.
+        for run in runs:
+            run.result()
 
 
-class Trainer:
-    """Its folder's name is its ID, and the folder's lock shows its neighbours that it is alive."""
+class MainLane(Lane):
+    """Runs jobs of any size, in order of arrival. When idle, it has its fitter compile."""
 
-    def __init__(
-        self, settings: Settings, database: Database, bell: QueueSignal, folder: Path
-    ) -> None:
-        self._settings = settings
-        self._database = database
-        self._bell = bell
-        self._folder = folder
-        self._files = DatasetFiles(settings)
-        self._fitter = Fitter(folder)
-        self._in_outage = False
-        self._worked_at = -math.inf
+    def __init__(self, settings: Settings, claims: Claims, folder: Path) -> None:
+        allowance = Allowance(settings.max_job_seconds, settings.max_job_bytes)
+        super().__init__(settings, claims, Queue(all_kinds()), allowance, folder / "main.parquet")
+        self.express = ExpressLane(settings, claims, folder, self)
 
-    def run(self) -> None:
-        log.info("trainer_started", trainer=self._folder.name)
-        try:
-            while not lifecycle.stopping.is_set():
-                self._replace_dead_fitter()
-                if job := self._next_job():
-                    self._work(job)
-                    self._worked_at = time.monotonic()
-                else:
-                    self._rest()
-        finally:
-            self._fitter.kill()
+    @property
+    def is_blocked(self) -> bool:
+        """Whether a job that arrived now might wait for long."""
+        began = self.job_began_at or math.inf
+        return not self.is_ready or time.monotonic() - began > _LONG_JOB_SECONDS
 
-    def _replace_dead_fitter(self) -> None:
-        if (code := self._fitter.exit_code) is None:
+    def _take_turn(self) -> None:
+        fitter = self._live_fitter()
+        was_ready = fitter.is_ready
+        if self._work_if_any(fitter):
             return
-        if code != -signal.SIGKILL and not self._fitter.has_started:
-            log.error("fitter_not_started", cause=lifecycle.describe_exit(code))
-            time.sleep(3)
-        self._fitter = Fitter(self._folder)
+        # Compiling takes seconds, so it waits until the express lane can take small jobs meanwhile.
+        in_lull = time.monotonic() - self._job_ended_at > _LULL_SECONDS
+        if was_ready and in_lull and self.express.is_ready and not fitter.has_compiled_all:
+            fitter.compile_next()
+        else:
+            self._rest(was_ready)
 
-    def _next_job(self) -> Job | None:
-        # A job claimed sooner would only wait, and be charged with any kill meanwhile.
-        can_work = self._fitter.has_started
-        with self._riding_out_outages():
-            for dead in abandoned(self._folder.parent):
-                self._requeue_lapsed(dead.name)
-            with self._database.connect() as connection:
-                due = jobs.due_statuses(connection)
-            if "running" in due:
-                self._requeue_lapsed()
-            if due and can_work and self._fitter.exit_code is None:
-                with self._database.begin() as connection:
-                    return jobs.claim(connection, self._folder.name, self._settings.lease_seconds)
-        return None
-
-    def _requeue_lapsed(self, *dead_trainers: str) -> None:
-        with self._database.begin() as connection:
-            events = {
-                attempt: record(connection, self._settings, attempt, Interrupted())
-                for attempt in jobs.lapsed(connection, dead_trainers)
-            }
-        for attempt, event in events.items():
-            log.warning(event, model_id=attempt.model_id, attempt=attempt.number, cause="lapsed")
-
-    def _rest(self) -> None:
-        until, had_started = time.monotonic() + _POLL_SECONDS, self._fitter.has_started
-        # Jobs tend to come in runs, so the bell is watched more keenly just after one.
-        is_keen = time.monotonic() - self._worked_at < _KEEN_SECONDS
-        while time.monotonic() < until and self._fitter.has_started == had_started:
-            if lifecycle.stopping.is_set() or self._bell.has_rung():
-                return
-            time.sleep(_TICK_SECONDS / 8 if is_keen else _TICK_SECONDS)
-
-    def _work(self, job: Job) -> None:
-        attempt, began = job.attempt, time.monotonic()
-        about = {"model_id": attempt.model_id, "attempt": attempt.number}
-        log.info("job_started", **about, fitter=self._fitter.pid)
-        url = self._files.url(job.dataset_id)
-        task = Task(attempt.model_id, job.spec, job.profile, url, job.positional)
-        outcome = self._watch(attempt, task)
-        if lifecycle.stopping.is_set() and isinstance(outcome, Interrupted):
-            outcome = None
-        event = self._store(attempt, outcome)
-        details: dict[str, object] = {"seconds": round(time.monotonic() - began, 3)}
-        if isinstance(outcome, Failed | Crashed):
-            details["code"] = outcome.code
-        log.info(event, **about, **details)
-        if self._fitter.resident_bytes > _MOST_IDLE_BYTES:
-            self._fitter.kill()  # The one sure way to give memory back.
-
-    def _watch(self, attempt: Attempt, task: Task) -> Outcome | None:
-        """The task's outcome; or None if it was stopped, for a shutdown or as no longer ours."""
-        fitter, lease = self._fitter, Lease(self._database, attempt, self._settings.lease_seconds)
-        began, idle_bytes = time.monotonic(), fitter.resident_bytes
-        fitter.begin(task)
-        while (outcome := fitter.outcome(_TICK_SECONDS)) is None:
-            excess = self._excess(time.monotonic() - began, fitter.resident_bytes - idle_bytes)
-            if excess or lifecycle.stopping.is_set():
-                fitter.kill()
-                return excess
-            if not self._keep(lease):
-                fitter.abandon()
-                return None
-        return outcome
-
-    def _excess(self, seconds: float, used_bytes: int) -> Failed | None:
-        if seconds > (most_seconds := self._settings.max_job_seconds):
+    def _past_limit(self, limit: Literal["time", "memory"]) -> Outcome:
+        if limit == "time":
             return Failed(
                 "time_limit",
-                f"The fit ran past the limit of {most_seconds:g} seconds. "
+                f"The job ran past the limit of {self._settings.max_job_seconds:g} seconds. "
                 "Ask for fewer iterations or terms, or raise LINSERVE_MAX_JOB_SECONDS.",
             )
-        if used_bytes > (most_bytes := self._settings.max_job_bytes):
-            return Failed(
-                "memory_limit",
-                f"The fit needed more than the limit of {most_bytes.human_readable()} of memory. "
-                "Ask for fewer terms or classes, or raise LINSERVE_MAX_JOB_BYTES.",
-            )
-        return None
+        most = self._settings.max_job_bytes.human_readable()
+        return Failed(
+            "memory_limit",
+            f"The job needed more than the limit of {most} of memory. "
+            "Ask for fewer terms or classes, or raise LINSERVE_MAX_JOB_BYTES.",
+        )
 
-    def _keep(self, lease: Lease) -> bool:
-        """In an outage the fit goes on: the fence will decide whether its result counts."""
-        if lease.is_due:
-            with self._riding_out_outages():
-                return lease.keep(self._fitter.progress)
-        return True
 
-    def _store(self, attempt: Attempt, outcome: Outcome | None) -> str:
-        """Keeps trying, as long as the database is down, rather than lose a finished fit."""
-        while True:
-            with self._riding_out_outages(), self._database.begin() as connection:
-                if outcome is not None:
-                    return record(connection, self._settings, attempt, outcome)
-                return "job_handed_back" if jobs.hand_back(connection, attempt) else "job_lost"
-            if lifecycle.stopping.is_set():
-                return "job_lost"
-            time.sleep(_POLL_SECONDS)
+class ExpressLane(Lane):
+    """Runs small jobs while the main lane is blocked.
 
-    @contextmanager
-    def _riding_out_outages(self) -> Iterator[None]:
-        """Ends the block early if the database is down, and logs each outage once."""
-        try:
-            yield
-        except DatabaseUnavailable as error:
-            if not self._in_outage:
-                log.warning("database_unavailable", reason=error.reason)
-            self._in_outage = True
-        else:
-            if self._in_outage:
-                log.info("database_recovered")
-            self._in_outage = False
+    Smallness is a guess that is made when a job is queued. The allowance makes a wrong guess cheap:
+    the job goes back to its place in the queue, for a main lane.
+    """
+
+    def __init__(self, settings: Settings, claims: Claims, folder: Path, main: MainLane) -> None:
+        allowance = Allowance(
+            min(settings.max_job_seconds, EXPRESS_SECONDS),
+            min(settings.max_job_bytes, EXPRESS_BYTES),
+        )
+        queue = Queue(all_kinds(), only_small=True)
+        super().__init__(settings, claims, queue, allowance, folder / "express.parquet")
+        self._main = main
+
+    def _take_turn(self) -> None:
+        # The first fitter starts alone, so that the first job does not wait for two to load.
+        if self.fitter is not None or self._main.is_ready:
+            fitter = self._live_fitter()
+            was_ready = fitter.is_ready
+            if self._main.is_blocked:
+                if not self._work_if_any(fitter):
+                    self._rest(was_ready)
+                return
+        lifecycle.stopping.wait(_LONG_JOB_SECONDS / 2)
+
+    def _past_limit(self, limit: Literal["time", "memory"]) -> Outcome:
+        return HandedBack(proved_large=True)

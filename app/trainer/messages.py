@@ -1,15 +1,31 @@
 """What a trainer and its fitter say to each other."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TaskDataset:
+    url: str
+    profile: str
+    """DatasetProfile as JSON."""
+    positional: bool = False
+    """Whether it was sent as `X` and `y`."""
 
 
 @dataclass(frozen=True)
 class Task:
-    model_id: str
-    spec: str
-    profile: str
-    url: str
-    positional: bool
+    """One attempt at a job, with all that the fitter needs, as it has no database."""
+
+    job_id: str
+    kind: str
+    request: Any
+    """The job's request, or what its kind's `prepare` made of it."""
+    datasets: dict[str, TaskDataset]
+    """Each dataset that the job needs, by role."""
+    folder: Path | None = None
+    """A scratch folder, if the kind writes files. It lasts until the result is committed."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +34,18 @@ class Abandon:
 
 
 @dataclass(frozen=True)
+class Compile:
+    """Nothing is waiting, so the fitter may load or compile one more loop."""
+
+
+@dataclass(frozen=True)
 class Started:
     """The fitter will now take tasks."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    was_last: bool
 
 
 @dataclass(frozen=True)
@@ -28,8 +54,9 @@ class Progressed:
 
 
 @dataclass(frozen=True)
-class Trained:
-    document: str
+class Finished:
+    result: Any
+    """What the kind's `run` returned."""
 
 
 @dataclass(frozen=True)
@@ -53,5 +80,12 @@ class Interrupted:
     """A process was killed or lost, most likely through no fault of the job."""
 
 
-Outcome = Trained | Failed | Crashed | Interrupted
-Message = Started | Progressed | Outcome
+@dataclass(frozen=True)
+class HandedBack:
+    """The trainer stopped the attempt itself, so the job is charged nothing."""
+
+    proved_large: bool = False
+    """It was taken for a small job, and needed more than one may have."""
+
+
+Outcome = Finished | Failed | Crashed | Interrupted | HandedBack

@@ -1,6 +1,8 @@
-"""Small made-up jobs that load and compile what real ones need, before anyone waits for it."""
+"""Small made-up fits that load and compile what real ones need, before anyone waits for it."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -8,30 +10,52 @@ import numpy as np
 from app.logs import log
 from app.settings import Settings
 from app.tables.store.ingest import ingest_rows
-from app.trainer.messages import Task
+from app.trainer.fit import fit
+from app.trainer.messages import TaskDataset
+from models_core.compiled.passes import warm_ups
 from models_core.schema.spec import Spec
 
-# The perceptron is last, as it alone loads the compiler.
-_SPECS = [
+Steps = deque[Callable[[], object]]
+
+_UNCOMPILED_FITS = [
     Spec(algorithm="logistic", target="label", features=["a", "b", "group"]),
     Spec(algorithm="linear", target="amount", features=["a", "b"]),
     Spec(algorithm="lda", target="grade", features=["a", "b"]),
+]
+_COMPILED_FITS = [
     Spec(algorithm="perceptron", target="label", features=["a", "b"]),
     Spec(algorithm="perceptron", target="label", features=["a", "b", "group"]),
 ]
 
 
-def warm_up_tasks(folder: Path) -> Iterator[Task]:
-    rows = [
-        {"a": a, "b": b, "group": "uv"[n % 2], "label": a > c, "grade": n % 3, "amount": a + c}
-        for n, (a, b, c) in enumerate(np.random.default_rng(0).normal(size=(60, 3)).tolist())
-    ]
-    file = folder / "rehearsal.parquet"
+class WarmUp:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._settings = Settings.model_construct()
+        self.quick_steps: Steps = deque(partial(self._fit, spec) for spec in _UNCOMPILED_FITS)
+        """Each takes some milliseconds."""
+
+    @cached_property
+    def compiling_steps(self) -> Steps:
+        """Each takes seconds after an install, and until the compiler's cache is written."""
+        return deque([*(partial(self._fit, spec) for spec in _COMPILED_FITS), *warm_ups()])
+
+    def _fit(self, spec: Spec) -> None:
+        fit(spec, self._dataset, self._settings)
+
+    @cached_property
+    def _dataset(self) -> TaskDataset:
+        noise = np.random.default_rng(0).normal(size=(60, 3)).tolist()
+        rows = [
+            {"a": a, "b": b, "group": "uv"[n % 2], "label": a > c, "grade": n % 3, "amount": a + c}
+            for n, (a, b, c) in enumerate(noise)
+        ]
+        profile = ingest_rows(rows, self._file, self._settings)
+        return TaskDataset(str(self._file), profile.model_dump_json())
+
+
+def take_step(steps: Steps) -> None:
     try:
-        profile = ingest_rows(rows, file, Settings.model_construct()).model_dump_json()
+        steps.popleft()()
     except Exception as error:  # Such as a full disk. The first jobs will merely be slower.
         log.error("warm_up_failed", error)
-        return
-    for spec in _SPECS:
-        yield Task("warm-up", spec.model_dump_json(), profile, str(file), positional=False)
-    file.unlink()

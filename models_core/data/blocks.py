@@ -37,11 +37,11 @@ class Blocks(ABC, Generic[T]):
 
     @abstractmethod
     def derive(self, *steps: Callable[[T], U]) -> "Blocks[U]":
-        """Blocks made from these afresh on each pass: from each, one for each step in turn."""
+        """Gives new blocks that are computed on each pass: step(block), for each block and step."""
 
     @abstractmethod
     def kept(self) -> AbstractContextManager["Blocks[T]"]:
-        """The same blocks, held between passes as far as memory allows."""
+        """Gives the same blocks, kept in memory between passes as far as the budget allows."""
 
     @abstractmethod
     def map(self, work: Callable[[T], R]) -> Iterator[R]:
@@ -97,30 +97,30 @@ class LocalBlocks(Blocks[T]):
 
     @contextmanager
     def kept(self) -> Iterator["LocalBlocks[T]"]:
-        held: dict[int, T] = {}
+        in_memory: dict[int, T] = {}
 
         def load(index: int) -> T:
-            if index in held:
-                return held[index]
+            if index in in_memory:
+                return in_memory[index]
             block = self._loaders[index]()
             if self._budget.reserve(block.nbytes):
-                held[index] = block
+                in_memory[index] = block
             return block
 
         try:
             yield LocalBlocks([partial(load, i) for i in range(len(self._loaders))], self._budget)
         finally:
-            self._budget.release(sum(block.nbytes for block in held.values()))
-            held.clear()
+            self._budget.release(sum(block.nbytes for block in in_memory.values()))
+            in_memory.clear()
 
     def map(self, work: Callable[[T], R]) -> Iterator[R]:
         if len(self._loaders) == 1:
             yield work(self._loaders[0]())
             return
-        # A short window: results may be p × p matrices, and must not pile up.
+        # Few blocks are in flight, since results may be terms × terms matrices.
         window: deque[Future[R]] = deque()
         for load in self._loaders:
-            window.append(_threads(os.getpid()).submit(apply, work, load))
+            window.append(_threads(os.getpid(), core_count()).submit(apply, work, load))
             if len(window) > 2 * core_count():
                 yield window.popleft().result()
         while window:
@@ -134,16 +134,27 @@ def apply(work: Callable[[T], R], load: Callable[[], T]) -> R:
     return work(load())
 
 
+_chosen_cores: int | None = None
+
+
+def use_cores(count: int | None) -> None:
+    """Sets how many threads work on blocks. None means every core that the process may run on."""
+    global _chosen_cores
+    _chosen_cores = count
+
+
 def core_count() -> int:
+    if _chosen_cores is not None:
+        return _chosen_cores
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(core_count(), thread_name_prefix=f"blocks-{process}")
+def _threads(process: int, count: int) -> ThreadPoolExecutor:
+    """Each process has a pool of its own, as threads do not survive a fork."""
+    return ThreadPoolExecutor(count, thread_name_prefix=f"blocks-{process}")
 
 
 class _OneBlasThread:

@@ -32,7 +32,7 @@ def has_ended(process):
         return True
 
 
-def test_a_worker_is_reused_and_survives_an_error():
+def test_a_helper_is_reused_and_survives_an_error():
     async def scenario(pool):
         worker = await pool.run(os.getpid)
         with pytest.raises(ValueError, match="invalid literal"):
@@ -43,7 +43,7 @@ def test_a_worker_is_reused_and_survives_an_error():
     with_pool(scenario)
 
 
-def test_a_chore_runs_while_all_of_the_loops_threads_are_stuck():
+def test_a_call_runs_while_all_of_the_loops_threads_are_stuck():
     async def scenario(pool):
         loop, release = asyncio.get_running_loop(), threading.Event()
         loop.set_default_executor(ThreadPoolExecutor(1))
@@ -56,7 +56,7 @@ def test_a_chore_runs_while_all_of_the_loops_threads_are_stuck():
     with_pool(scenario)
 
 
-def test_a_killed_worker_is_replaced():
+def test_a_killed_helper_is_replaced():
     async def scenario(pool):
         worker = await pool.run(os.getpid)
         os.kill(worker, signal.SIGKILL)
@@ -65,7 +65,7 @@ def test_a_killed_worker_is_replaced():
     with_pool(scenario)
 
 
-def test_a_chore_that_kills_every_worker_is_refused_alone():
+def test_a_call_that_kills_every_helper_is_refused_alone():
     async def scenario(pool):
         fatal, other = await asyncio.gather(
             pool.run(os._exit, 1), pool.run(time.sleep, 0.3), return_exceptions=True
@@ -87,7 +87,7 @@ def test_only_a_small_plain_file_is_read_in_this_process(tmp_path, content, apar
     assert (reader != os.getpid()) == apart
 
 
-def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
+def test_a_busy_helper_ends_when_its_parent_is_killed(tmp_path):
     script = (
         "import asyncio; from app.processes.pool import ProcessPool;"
         "work = 'import time; print(\"working\", flush=True); time.sleep(600)';"

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from app.trainer.cluster.blocks import cluster_blocks
-from app.trainer.engine import ClusterUnavailable
+from app.trainer.errors import ClusterUnavailable
 from models_core.errors import DataError
 from tests.support.processes import wait_until
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from app.trainer.cluster.blocks import cluster_blocks
-from app.trainer.engine import ClusterUnavailable
+from app.trainer.errors import ClusterUnavailable
 from tests.cluster.dask_cluster import Cluster
 
 LOADERS = [partial(np.ones, 3)] * 4

@@ -8,7 +8,7 @@ from sqlalchemy import Engine, event
 
 from app.errors import Refusal
 from app.processes.pool import ProcessPool
-from app.services.cache import ModelCache, bytes_held
+from app.services.cache import ModelCache, cached_bytes
 from app.services.context import Context
 from app.services.scoring import ServedModel
 from app.settings import Settings
@@ -25,7 +25,7 @@ def open_cache(server):
     def opened(**given):
         settings = Settings(data_dir=server.data_dir, **given)
         contexts.append(
-            Context(settings, Database(settings), DatasetFiles(settings), ProcessPool())
+            Context(settings, Database(settings), DatasetFiles(settings), ProcessPool(settings))
         )
         return ModelCache(contexts[-1])
 
@@ -92,14 +92,43 @@ def test_another_process_follows_a_switch_and_a_delete(server, open_cache):
         await cache.get(doomed)
         second = name_model(server, "followed", "regression")
         server.client.delete(f"/models/{doomed}").raise_for_status()
-        while cache.held(doomed) or (await cache.get("followed")).id != second:
+        while cache.cached(doomed) or (await cache.get("followed")).id != second:
             await asyncio.sleep(0.02)
-        assert cache.held(first) is untouched
+        assert cache.cached(first) is untouched
         with pytest.raises(Refusal, match="No model"):
             await cache.get(doomed)
         recheck.cancel()
 
     asyncio.run(follow())
+
+
+def test_a_recheck_reads_no_name_while_nothing_changes(server, open_cache, statements):
+    cache = open_cache()
+    name_model(server, "steady", "binary")
+    asyncio.run(cache.get("steady"))
+    cache.recheck()
+    server.train(**REQUESTS["numeric"])
+    statements.clear()
+    cache.recheck()
+    [statement] = statements
+    assert "names_version" in statement
+    assert cache.cached("steady")
+
+
+def test_a_load_that_ends_after_its_change_was_seen_is_rechecked(server, open_cache, monkeypatch):
+    cache = open_cache()
+    name_model(server, "late", "binary")
+
+    def switch_in_mid_load(*arguments):
+        name_model(server, "late", "regression")
+        cache.recheck()
+        return ServedModel(*arguments)
+
+    monkeypatch.setattr("app.services.cache.ServedModel", switch_in_mid_load)
+    asyncio.run(cache.get("late"))
+    assert cache.cached("late")
+    cache.recheck()
+    assert cache.cached("late") is None
 
 
 def test_a_load_that_a_switch_overtook_is_not_kept(server, open_cache):
@@ -113,20 +142,22 @@ def test_a_load_that_a_switch_overtook_is_not_kept(server, open_cache):
         await slow
 
     asyncio.run(race())
-    assert cache.held("overtaken") is None
+    assert cache.cached("overtaken") is None
 
 
-def test_a_model_loaded_by_alias_is_held_under_its_id_too(server, open_cache):
+def test_a_model_loaded_by_alias_is_cached_under_its_id_too(server, open_cache):
     cache, model_id = open_cache(), name_model(server, "shared", "binary")
-    assert asyncio.run(cache.get("shared")) is cache.held(model_id)
+    assert asyncio.run(cache.get("shared")) is cache.cached(model_id)
 
 
 def test_the_least_recently_used_model_makes_room(server, open_cache):
     a, b, c = models = [server.train(**REQUESTS["numeric"]) for _ in range(3)]
-    cache = open_cache(cache_bytes=2 * bytes_held(predictor_of(export(server, a))))
+    cache = open_cache(
+        cache_bytes=2 * cached_bytes(ServedModel(a["id"], predictor_of(export(server, a)))) + 1000
+    )
     for model in (a, b, a, c):
         asyncio.run(cache.get(model["id"]))
-    assert [bool(cache.held(model["id"])) for model in models] == [True, False, True]
+    assert [bool(cache.cached(model["id"])) for model in models] == [True, False, True]
 
 
 def test_a_model_larger_than_the_cache_is_still_served(server, open_cache):
@@ -135,14 +166,14 @@ def test_a_model_larger_than_the_cache_is_still_served(server, open_cache):
 
 
 @pytest.mark.parametrize("kind", ["binary", "cubic", "kernel", "many_levels"])
-def test_the_size_counted_is_at_least_the_memory_held(server, kind):
+def test_the_size_counted_is_at_least_the_memory_used(server, kind):
     exported = export(server, trained(server, kind))
     # Once before measuring, which fills the libraries' own caches.
     ServedModel("first", predictor_of(exported))
     tracemalloc.start()
     try:
-        held = ServedModel("second", predictor_of(exported))
+        served = ServedModel("second", predictor_of(exported))
         used, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert used <= bytes_held(held.predictor) <= 10 * used
+    assert used <= cached_bytes(served) <= 10 * used

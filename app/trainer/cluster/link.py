@@ -13,7 +13,7 @@ from dask.typing import Key
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
-from app.trainer.engine import ClusterUnavailable
+from app.trainer.errors import ClusterUnavailable
 
 NO_SCHEDULER = "The Dask scheduler cannot be reached. Check it and LINSERVE_DASK_SCHEDULER."
 LOST_SCHEDULER = "The connection to the Dask scheduler was lost during training."

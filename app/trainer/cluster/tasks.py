@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import get_worker
 
-from app.trainer.engine import ClusterUnavailable
+from app.trainer.errors import ClusterUnavailable
 from models_core.data.blocks import MemoryBudget, apply
 
 KEPT_SHARE = 0.35

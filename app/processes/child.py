@@ -1,0 +1,137 @@
+"""The one way to start a child process, and to limit its time and memory.
+
+Every child runs `app.worker`, which ties it to its parent before it does anything else.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import psutil
+
+from app.processes.channel import Channel
+
+Role = Literal["api", "trainer", "fitter", "helper"]
+
+_SAMPLE_SECONDS = 0.02
+
+
+class Child:
+    """A running `python -m app.worker ROLE PARENT [SOCKET] ...`.
+
+    On Linux it dies with the *thread* that started it, so start it from one that lasts.
+    """
+
+    def __init__(self, role: Role, *arguments: object, shared: socket.socket | None = None) -> None:
+        descriptors = [shared.fileno()] if shared else []
+        # -P keeps an `app` folder in the working directory from being imported instead of ours.
+        command = [sys.executable, "-P", "-m", "app.worker", role, os.getpid()]
+        self._process = subprocess.Popen(
+            [str(part) for part in (*command, *descriptors, *arguments)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+        )
+        self.pid = self._process.pid
+        self._usage = psutil.Process(self.pid)
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs, and the negative of the signal's number if a signal ended it."""
+        return self._process.poll()
+
+    @property
+    def resident_bytes(self) -> int:
+        with suppress(psutil.NoSuchProcess):
+            return self._usage.memory_info().rss
+        return 0
+
+    @property
+    def cpu_seconds(self) -> float:
+        with suppress(psutil.NoSuchProcess):
+            times = self._usage.cpu_times()
+            return times.user + times.system
+        return 0
+
+    def terminate(self) -> None:
+        self._process.terminate()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """Returns the exit code, or None if it still runs after that time."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(seconds)
+        return None
+
+
+class ConnectedChild(Child):
+    """A child that takes its work, and gives its results, through a channel."""
+
+    def __init__(self, role: Role, *arguments: object) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            super().__init__(role, *arguments, shared=theirs)
+        self.channel = Channel(ours)
+
+    def close(self) -> None:
+        """Kills it and waits for its end, which takes a while if it holds much memory."""
+        self.kill()
+        self.wait()
+        self.channel.close()
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What one piece of work may take: time on the clock, and resident memory that it adds."""
+
+    seconds: float
+    added_bytes: int
+
+
+class Watchdog:
+    """Kills a child that passes its allowance during a `with` block.
+
+    It has a thread of its own, so the limits hold whatever its owner is waiting for. It samples
+    resident memory, since the kernel's limits count the address space that Arrow and BLAS reserve.
+    """
+
+    def __init__(self, child: Child, allowance: Allowance) -> None:
+        self.exceeded: Literal["time", "memory"] | None = None
+        self._child = child
+        self._deadline = time.monotonic() + allowance.seconds
+        self._most_bytes = child.resident_bytes + allowance.added_bytes
+        self._finished = threading.Event()
+        self._verdict = threading.Lock()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # With the lock, the child is never killed after the block, when it may have other work.
+        with self._verdict:
+            self._finished.set()
+
+    def _watch(self) -> None:
+        while not self.exceeded and not self._finished.wait(_SAMPLE_SECONDS):
+            with self._verdict:
+                if self._finished.is_set():
+                    return
+                if self._child.resident_bytes > self._most_bytes:
+                    self.exceeded = "memory"
+                elif time.monotonic() > self._deadline:
+                    self.exceeded = "time"
+                if self.exceeded:
+                    self._child.kill()
+
+
+def describe_exit(code: int) -> str:
+    return f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"

@@ -1,0 +1,58 @@
+"""How many cores a process may use, and how the numerical libraries are told."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from app.settings import Settings
+
+
+def thread_count(settings: Settings) -> int:
+    return settings.threads or core_count()
+
+
+def use_threads(count: int) -> None:
+    """Sizes this process's thread pools. Call it before NumPy or Arrow is imported."""
+    # Arrow and OpenBLAS both read this as they load, so neither need be loaded now.
+    os.environ["OMP_NUM_THREADS"] = str(count)
+    from models_core.data.blocks import use_cores
+
+    use_cores(count)
+
+
+def core_count(root: Path = Path("/")) -> int:
+    """The cores that this process may run on, or its cgroup's CPU quota if that is less."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return math.ceil(min([cores, *_quotas(root)]))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """Yields the quota, in cores, of the process's cgroup and of each one above it.
+
+    Inside a container the cgroup's own path may not exist, and the top folder holds its quota.
+    """
+    mount = root / "sys/fs/cgroup"
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for membership in memberships:
+        _, controllers, path = membership.split(":", 2)
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            # A cgroup with no quota has no such file, or has "max" or -1 in it.
+            with suppress(OSError, ValueError):
+                if not controllers:
+                    quota, period = (mount / folder / "cpu.max").read_text().split()
+                elif "cpu" in controllers.split(","):
+                    quota = (mount / "cpu" / folder / "cpu.cfs_quota_us").read_text()
+                    period = (mount / "cpu" / folder / "cpu.cfs_period_us").read_text()
+                else:
+                    break
+                if int(quota) > 0:
+                    yield int(quota) / int(period)
