@@ -11,6 +11,7 @@ from app.storage.schema import Status
 from app.tables.profile import DatasetProfile
 from models_core.data.table import ColumnProfile, Label
 from models_core.errors import Notice
+from models_core.links import LinkName
 from models_core.records.results import (
     Convergence,
     Metrics,
@@ -91,6 +92,8 @@ class ModelReply(ListedModel):
 
     features: list[str] | None = None
     classes: list[Label] | None = None
+    link: LinkName | None = None
+    """How a score, the sum of the terms, becomes an answer."""
     parameters: list[Parameters] | None = None
     """In the columns' own units: one entry for regression or two classes, else one a class."""
     metrics: Metrics | None = None
@@ -113,6 +116,7 @@ class ModelReply(ListedModel):
             more = {field: getattr(model, field) for field in copied} | {
                 "features": predictor.features,
                 "classes": predictor.classes,
+                "link": predictor.link,
                 "parameters": predictor.parameters(),
                 "threshold": predictor.threshold,
             }

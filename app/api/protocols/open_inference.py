@@ -15,7 +15,6 @@ from app.api.scoring.calls import NOT_READY
 from app.api.scoring.dispatch import respond_to
 from app.api.scoring.schemas import Reply
 from app.services.health import check_ready
-from models_core.schema.predictor import CategoryInput
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
@@ -87,7 +86,7 @@ async def model_metadata(model: ModelRef, cache: CacheDep) -> ModelMetadata:
     """The model's columns as input tensors, and its outputs."""
     served = await cache.get(model)
     predictor = served.predictor
-    text = {column.name for column in predictor.inputs if isinstance(column, CategoryInput)}
+    text = {column.name for column in predictor.inputs if not column.holds_numbers}
     inputs = [
         _tensor(name, TEXT_TYPE if name in text else "FP64") for name in predictor.array_columns
     ]
