@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
@@ -20,6 +20,7 @@ from app.api.gate import Gate
 from app.api.metrics import RequestCounts
 from app.api.problems import error_response
 from app.api.protocols import mlflow, open_inference
+from app.api.queries import KnownParameters
 from app.api.routes import aliases, datasets, docs, export, models, operations, report, training
 from app.api.scoring import routes as scoring
 from app.api.scoring.dispatch import Dispatcher
@@ -65,8 +66,9 @@ class Api(FastAPI):
             title="linserve",
             version=version("linserve"),
             description=DESCRIPTION,
-            docs_url=None,
-            redoc_url=None,
+            # The routes in `docs` replace FastAPI's own.
+            openapi_url=None,
+            dependencies=[Depends(KnownParameters())],
             redirect_slashes=False,
             lifespan=_lifespan,
             generate_unique_id_function=lambda route: route.name,

@@ -1,14 +1,15 @@
 """What the protocols' requests have in common."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from app.services.scoring import ScoringOptions
+from models_core.records.options import Strict
 
 
-class Tolerant(BaseModel):
+class Tolerant(Strict):
     """Clients add keys of their own, so unknown ones are ignored."""
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="ignore")
 
 
 class ProtocolOptions(Tolerant):

@@ -1,10 +1,11 @@
 """Swagger UI, from installed files, so that it works with no internet."""
 
+import asyncio
 from importlib.resources import files
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, RedirectResponse, Response
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
 
 from app.api import examples
@@ -17,6 +18,12 @@ _ASSETS = ("swagger-ui-bundle.js", "swagger-ui.css", "favicon-32x32.png")
 @router.get("/")
 async def home() -> Response:
     return RedirectResponse("/docs")
+
+
+@router.get("/openapi.json")
+async def openapi_document(request: Request) -> Response:
+    # It is built on first use, which takes too long for the event loop.
+    return JSONResponse(await asyncio.to_thread(request.app.openapi))
 
 
 @router.get("/docs")
