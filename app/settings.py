@@ -47,6 +47,8 @@ class Settings(BaseSettings):
 
     max_body_bytes: Bytes = ByteSize(256 * MIB)
     max_upload_bytes: Bytes = ByteSize(8 * GIB)
+    max_in_flight_bytes: Bytes = ByteSize(320 * MIB)
+    client_timeout_seconds: PositiveFloat = 30
     max_json_depth: PositiveInt = 32
     max_request_rows: PositiveInt = 1_000_000
     max_reply_bytes: Bytes = ByteSize(256 * MIB)

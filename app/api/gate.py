@@ -1,9 +1,10 @@
-"""What every request passes: its ID, access, size limit, error reply, metrics and log line.
+"""What every request passes: its ID, access, body limits, error reply, metrics and log line.
 
 This is one plain ASGI layer, not five, because each costs a microsecond or two of a prediction.
-It leaves the request's `Route` in the scope as "found_route", and its headers as "header_values".
+It adds to the scope "found_route" (a `Route`), "header_values" (a dict) and "metered_body".
 """
 
+import asyncio
 import itertools
 import re
 import secrets
@@ -13,7 +14,8 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.access import Access
-from app.api.bodies import bounded
+from app.api.bodies import BodyLimits
+from app.api.connection import Caller
 from app.api.metrics import RequestCounts
 from app.api.policy import find_route
 from app.api.problems import as_refusal, error_response
@@ -23,12 +25,14 @@ from app.settings import Settings
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _METHODS = frozenset(HTTPMethod.__members__)
 _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
+CALLER_GONE = 499
+"""The status logged for a request whose caller hung up, as nginx has it. It is never sent."""
 
 
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, counts: RequestCounts) -> None:
         self._app = app
-        self._settings = settings
+        self._body_limits = BodyLimits(settings)
         self._counts = counts
         self._access = Access(settings)
         self._logs_debug = settings.log_level == "debug"
@@ -59,9 +63,18 @@ class Gate:
                 message["headers"] = [*message["headers"], *ours]
             await send(message)
 
+        body = None
+        caller: Caller = scope.get("state", {}).get("caller") or Caller()
+        caller.handler = asyncio.current_task() if policy.cancellable else None
         try:
             self._access.check(method, policy.key, headers)
-            await self._app(scope, bounded(receive, policy.body, headers, self._settings), reply)
+            body = scope["metered_body"] = self._body_limits.meter(receive, policy.body, headers)
+            await self._app(scope, body or receive, reply)
+        except asyncio.CancelledError:
+            if not caller.has_gone:
+                raise
+            if not status:
+                status, error_code = CALLER_GONE, "caller_gone"
         except Exception as error:
             refusal = as_refusal(error)
             error_code = refusal.code
@@ -71,6 +84,11 @@ class Gate:
             error.__traceback__ = None
             if not status:
                 await error_response(refusal, policy.errors)(scope, receive, reply)
+        finally:
+            if body:
+                body.release()
+                # The body refers back to the scope, and a cycle would wait for a collection.
+                del scope["metered_body"]
 
         seconds = perf_counter() - started
         # Labels come from fixed sets, so that no client can make them grow.

@@ -4,8 +4,10 @@ import socket
 
 import uvicorn
 
+from app.api.connection import BoundedProtocol
 from app.api.factory import create_app
 from app.processes import lifecycle
+from app.settings import Settings
 
 KEEP_ALIVE_SECONDS = 75
 """Longer than clients and load balancers keep a connection, so that they close it first."""
@@ -21,11 +23,12 @@ class _Server(uvicorn.Server):
 def serve_api(listener: socket.socket) -> None:
     """Returns after a stop signal, once the requests under way are answered."""
     with lifecycle.loading():
+        settings = Settings()
         application = create_app()
     config = uvicorn.Config(
         application,
         loop="uvloop",
-        http="httptools",
+        http=BoundedProtocol.with_timeout(settings.client_timeout_seconds),
         ws="none",
         lifespan="on",
         log_config=None,

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AbstractAsyncContextManager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from app.api import examples
+from app.api.bodies import FORM_TEXT_BYTES, WRITE_BATCH_BYTES
 from app.errors import Refusal
 from app.services.context import Context
 from app.services.intake import Upload
@@ -22,8 +23,6 @@ from app.services.requests import NAME_LENGTH
 from models_core.errors import quote
 from models_core.records.options import Strict
 
-BATCH_BYTES = 1 << 20
-FIELD_BYTES = 4 << 20
 _HOW_TO_SEND = "Send the file as multipart/form-data, as `curl -F file=@data.csv` does."
 
 
@@ -34,9 +33,15 @@ class FileForm(Strict):
     """CSV, TSV, JSON, JSON Lines, Parquet or xlsx. The text formats may be gzipped."""
 
 
-def scratch(context: Context) -> AbstractAsyncContextManager[Path]:
-    """A temporary folder. Removing a large file takes too long for the event loop."""
-    return contextmanager_in_threadpool(context.files.scratch())
+@asynccontextmanager
+async def scratch(request: Request, context: Context) -> AsyncIterator[Path]:
+    """A temporary folder for the request's body."""
+    # Removing a large file takes too long for the event loop.
+    async with contextmanager_in_threadpool(context.files.scratch()) as folder:
+        yield folder
+    # The reply may now wait long for a job, with the body gone.
+    if body := request.scope["metered_body"]:
+        body.release()
 
 
 async def receive_json(request: Request, folder: Path) -> Path:
@@ -85,7 +90,7 @@ async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object])
         batch.append(chunk)
         size += len(chunk)
         # The stream's last chunk is empty.
-        if size >= BATCH_BYTES or not chunk:
+        if size >= WRITE_BATCH_BYTES or not chunk:
             await asyncio.to_thread(_write_each, write, batch)
             batch, size = [], 0
 
@@ -163,8 +168,8 @@ class _Form:
                 self.hash.update(piece)
             return
         self.values[self._part] += piece
-        if len(self.values[self._part]) > FIELD_BYTES:
-            detail = f"The form's `{self._part}` is over the limit of {FIELD_BYTES:,} bytes."
+        if sum(map(len, self.values.values())) > FORM_TEXT_BYTES:
+            detail = f"`{self._part}` is over the limit of {FORM_TEXT_BYTES:,} bytes in all."
             raise Refusal(413, "body_too_large", detail)
 
     def _end(self) -> None:

@@ -1,18 +1,24 @@
-"""JSON from users to checked objects, with refusals in plain words."""
+"""Turns JSON from users into checked objects, with refusals in plain words."""
 
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from app.errors import Refusal
 from models_core.errors import quote
 
 Schema = TypeVar("Schema", bound=BaseModel)
+
+MOST_NAMES = 10_000
+"""The longest list of columns in a request. Any list also needs `fail_fast`, or each of its items
+may cost a validation error."""
+Name = Annotated[str, Field(max_length=1_000)]
+"""The name of a column or a model in a request."""
 
 MOST_FAULTS = 3
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))

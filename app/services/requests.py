@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
 
+from app.services.documents import Name
 from app.tables.options import ReadOptions
 from models_core.schema.spec import Spec
 
@@ -42,7 +43,7 @@ class UploadRequest(NamedSpec):
 class TrainingRequest(NamedSpec):
     """The data is one of: `rows` and `target`; `X` and `y`; `dataset_id` and `target`."""
 
-    target: str | None = None  # type: ignore[assignment]
+    target: Name | None = None  # type: ignore[assignment]
     """The column to predict."""
     rows: Annotated[list[dict[str, Cell]], Field(fail_fast=True)] | None = None
     """An object for each row, by column name."""
@@ -50,7 +51,7 @@ class TrainingRequest(NamedSpec):
     """An array for each row. The columns are named x1, x2, ..."""
     y: list[Cell] | None = None
     """The target of each row of `X`."""
-    dataset_id: str | None = None
+    dataset_id: Name | None = None
     """From `POST /datasets`."""
 
     @model_validator(mode="before")

@@ -1,16 +1,18 @@
 """The one scoring path: typed rows and options in, answers out. Every protocol ends up here."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from app.errors import Refusal
+from app.services.documents import MOST_NAMES, Name
 from app.settings import Settings
 from app.tables.scoring_input.rows import ScoringRows
 from models_core.arrays import Floats, Mask
-from models_core.data.table import Label, Table
+from models_core.data.table import Label, Table, match_key
 from models_core.errors import DataError, Notice
 from models_core.records.options import Strict
 from models_core.schema.predictor import Predictor
@@ -21,6 +23,7 @@ from models_core.scoring.single_row import SingleRowScorer
 
 NUMBER_BYTES = 24
 """The longest that a number gets in a reply."""
+MOST_SPELLINGS = 4
 
 # Work of this size takes some milliseconds, the most that other callers should have to wait.
 LOOP_CELLS = 100_000
@@ -35,10 +38,19 @@ class ScoringOptions(Strict):
     """A coverage such as 0.9. Adds `intervals` for regression, or `sets` of classes."""
     explain: bool = False
     """Adds `explanations`: what each input column contributes to the score."""
-    keep: list[str] = []
+    keep: Annotated[list[Name], Field(max_length=MOST_NAMES, fail_fast=True)] = []
     """Columns to send back beside the answers, such as an ID."""
     strict: bool = False
     """Refuse the request where it would otherwise get a warning."""
+
+    @field_validator("keep")
+    @classmethod
+    def _check_spellings(cls, keep: list[str]) -> list[str]:
+        """Each spelling of a name would repeat its whole column in the reply."""
+        spellings = Counter(map(match_key, set(keep)))
+        if max(spellings.values(), default=0) > MOST_SPELLINGS:
+            raise ValueError(f"it spells one name in over {MOST_SPELLINGS} ways. Give each once")
+        return keep
 
 
 class ServedModel:
@@ -49,12 +61,10 @@ class ServedModel:
         self.predictor = predictor
         self.scorer = Scorer(predictor)
         self.checker = InputChecker(self.scorer.encoder)
-        self.single_row = SingleRowScorer.of(self.scorer, self.checker)
+        self.single_row = SingleRowScorer.of(self.scorer)
         self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
         self.answer_bytes = self.reply_bytes_per_row(ScoringOptions(), with_probabilities=True)
-        self.products_per_row = sum(map(len, predictor.terms)) + self.scorer.weights.size
-        if predictor.kernel:
-            self.products_per_row += len(predictor.terms) * len(predictor.kernel.landmarks)
+        self.products_per_row = self.scorer.products_a_row
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ServedModel, (self.id, self.predictor)
@@ -149,7 +159,7 @@ class Scoring:
         if warnings and options.strict:
             raise _strictly(warnings)
         scored = Scored(predictions, scores, rows.kept, warnings, Usage(len(scores)), probabilities)
-        if options.interval and self.model.predictor.classes:
+        if options.interval and self.model.predictor.task == "classification":
             scored.sets = scorer.class_sets(scores, options.interval)
         elif options.interval:
             scored.intervals = scorer.intervals(scores, options.interval)
@@ -161,17 +171,18 @@ class Scoring:
 def from_matrix(matrix: Floats, model: ServedModel) -> ScoringRows | None:
     """Array rows of finite numbers or NaN. None where they need typing, or refusing, by cell."""
     names = model.predictor.array_columns
-    if matrix.shape[1] != len(names) or model.scorer.encoder.categorical:
+    if matrix.shape[1] != len(names) or not model.scorer.encoder.takes_only_numbers:
         return None
     return ScoringRows(Table(tuple(names), matrix, {}))
 
 
 def check_size(rows: int, predictor: Predictor, settings: Settings) -> None:
+    """A file is checked as it is read, so `rows` may be short of its total: no refusal gives it."""
     if not rows:
         raise DataError("no_rows", "The request has no rows. Send at least one.")
     if rows > settings.max_request_rows:
         detail = (
-            f"The request has {rows:,} rows, and the limit is {settings.max_request_rows:,} "
+            f"The request has over {settings.max_request_rows:,} rows, which is the limit "
             "(LINSERVE_MAX_REQUEST_ROWS). Send fewer at a time."
         )
         raise Refusal(413, "too_many_rows", detail)
@@ -179,8 +190,9 @@ def check_size(rows: int, predictor: Predictor, settings: Settings) -> None:
     most_cells = settings.max_body_bytes // 2
     if rows * len(predictor.inputs) > most_cells:
         detail = (
-            f"{rows:,} rows of {len(predictor.inputs):,} columns are over the limit of "
-            f"{most_cells:,} values (half of LINSERVE_MAX_BODY_BYTES). Send fewer rows at a time."
+            f"The request is over the limit of {most_cells:,} values (half of "
+            f"LINSERVE_MAX_BODY_BYTES). With {len(predictor.inputs):,} columns, send at most "
+            f"{most_cells // len(predictor.inputs):,} rows at a time."
         )
         raise Refusal(413, "too_many_rows", detail)
 

@@ -76,6 +76,7 @@ def test_of_a_delete_and_a_naming_that_race_exactly_one_wins(idle_server):
         assert (naming.status_code, deleting.status_code) in [(200, 409), (404, 204)]
 
 
+@pytest.mark.slow
 def test_a_hundred_switches_under_load_fail_and_mix_nothing(start_server, database_url):
     server = start_server(flags=["--workers", 2, "--trainers", 0], database_url=database_url)
     answers = {imported(server, 0): [10, 20], imported(server, 100): [110, 120]}

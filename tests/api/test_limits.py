@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from app.api.examples import TRAINING, TRAINING_CSV, TRAINING_ROWS
-from tests.api.helpers import add_dataset, export, post_file, scratch_files
+from tests.api.helpers import export, post_file, scratch_files
 from tests.support.server import Server, body, problem
 
 BODY_BYTES = 10_000
@@ -70,13 +70,14 @@ def test_a_body_that_does_not_decompress_is_refused(tight):
     assert "'br'" in problem(post(tight, TEXT, "br"), 415)["detail"]
 
 
-def test_uploads_have_a_limit_of_their_own(tight):
+@pytest.mark.parametrize("path", ["/datasets", "/datasets/"])
+def test_uploads_have_a_limit_of_their_own(tight, path):
     rows = TRAINING_CSV.partition("\n")[2]
     assert BODY_BYTES < len(rows * 50) < UPLOAD_BYTES < len(rows * 200)
-    add_dataset(tight, TRAINING_CSV + rows * 50)
+    body(post_file(tight, path, TRAINING_CSV + rows * 50), 201)
     large = (TRAINING_CSV + rows * 200).encode()
     for content, name in ((large, "a.csv"), (gzip.compress(large), "a.csv.gz")):
-        refusal = problem(post_file(tight, "/datasets", content, name), 413)
+        refusal = problem(post_file(tight, path, content, name), 413)
         assert "LINSERVE_MAX_UPLOAD_BYTES" in refusal["detail"]
     assert scratch_files(tight) == []
 

@@ -15,7 +15,7 @@ from app.api.scoring.numeric import split_tensor
 from app.api.scoring.replies import dump_json
 from app.api.scoring.schemas import Reply
 from app.errors import Refusal
-from app.services.documents import parse_json, validated
+from app.services.documents import MOST_NAMES, parse_json, validated
 from app.services.scoring import Scored, Scoring, ServedModel, from_matrix
 from app.tables.scoring_input.rows import ScoringRows, from_columns
 from models_core.data.table import match_key
@@ -45,7 +45,7 @@ class RequestParameters(ProtocolOptions):
 
 class InferRequest(Tolerant):
     id: str | None = None
-    inputs: list[InputTensor] = Field(min_length=1, fail_fast=True)
+    inputs: list[InputTensor] = Field(min_length=1, max_length=MOST_NAMES, fail_fast=True)
     """One tensor of rows × features, of any name; or one for each column, named after it."""
     outputs: list[RequestedOutput] | None = Field(None, max_length=2)
     """By default, `predict` alone."""
@@ -101,7 +101,7 @@ class InferCall(Call):
     def _read(self, model: ServedModel) -> tuple[InferRequest, list[Cells]]:
         length, max_depth = self._json_length(), self.settings.max_json_depth
         # As floats, long integers that name categories would lose digits.
-        is_numeric = length == len(self.body) and not model.scorer.encoder.categorical
+        is_numeric = length == len(self.body) and model.scorer.encoder.takes_only_numbers
         if is_numeric and (split := split_tensor(self.body, max_depth)):
             with suppress(ValidationError):
                 request = InferRequest.model_validate(split[0])

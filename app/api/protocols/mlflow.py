@@ -18,7 +18,7 @@ from app.api.scoring.media import CSV, csv_rows, is_csv
 from app.api.scoring.replies import dump_json
 from app.api.scoring.schemas import ReadQuery, Reply
 from app.errors import Refusal
-from app.services.documents import check_depth, validated
+from app.services.documents import MOST_NAMES, check_depth, validated
 from app.services.scoring import Scoring, ServedModel
 from app.tables.scoring_input.rows import ScoringRows, from_columns, from_rows
 from models_core.data.table import Label
@@ -28,10 +28,11 @@ from models_core.schema.predictor import Predictor
 router = APIRouter(tags=["MLflow"], responses=NOT_READY)
 
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+_COLUMNS = Field(max_length=MOST_NAMES, fail_fast=True)
 
 
 class SplitFrame(Tolerant):
-    columns: list[str] | list[int] | None = None
+    columns: Annotated[list[str], _COLUMNS] | Annotated[list[int], _COLUMNS] | None = None
     """Absent, or 0, 1, 2…, for rows in the order of the model's `features`."""
     data: list[Any]
 

@@ -10,16 +10,13 @@ from app.api.bodies import read_body
 from app.api.dependencies import PAGE_SIZE, CacheDep, ContextDep, Limit, Offset
 from app.api.openapi import request_body
 from app.api.replies import AliasReply, Page
-from app.errors import Refusal
 from app.services import aliases
-from app.services.documents import parse_json, validated
+from app.services.documents import Name, parse_json, validated
 from models_core.records.options import Strict
-
-BODY_BYTES = 1 << 20
 
 router = APIRouter(prefix="/aliases", tags=["Aliases"])
 
-Name = Annotated[
+AliasName = Annotated[
     str,
     Path(
         openapi_examples={"churn": {"value": "churn"}},
@@ -29,7 +26,7 @@ Name = Annotated[
 
 
 class AliasRequest(Strict):
-    model_id: str
+    model_id: Name
     """A ready model's ID; or another alias, to copy what it names now."""
 
 
@@ -49,14 +46,10 @@ def list_aliases(
     openapi_extra=request_body(AliasRequest, {"model_id": examples.MODEL_ID}),
 )
 async def set_alias(
-    name: Name, request: Request, context: ContextDep, cache: CacheDep
+    name: AliasName, request: Request, context: ContextDep, cache: CacheDep
 ) -> AliasReply:
     """Creates or switches it, atomically. Every API process follows within two seconds."""
     body = await read_body(request.receive)
-    # It is parsed on the event loop, where a large one would hold up scoring.
-    if len(body) > BODY_BYTES:
-        detail = f"An alias's body has only `model_id`, in at most {BODY_BYTES:,} bytes."
-        raise Refusal(413, "body_too_large", detail)
     wanted = validated(AliasRequest, parse_json(body, context.settings.max_json_depth)).model_id
     alias = await asyncio.to_thread(aliases.set_alias, context, name, wanted)
     cache.forget(name)
@@ -65,7 +58,7 @@ async def set_alias(
 
 
 @router.get("/{name}", summary="Read an alias")
-def read_alias(name: Name, context: ContextDep) -> AliasReply:
+def read_alias(name: AliasName, context: ContextDep) -> AliasReply:
     return AliasReply.model_validate(aliases.read_alias(context, name))
 
 
@@ -75,7 +68,7 @@ def read_alias(name: Name, context: ContextDep) -> AliasReply:
     responses={409: {"description": "There is no earlier model to return to."}},
 )
 def roll_back_alias(
-    name: Name, request: Request, context: ContextDep, cache: CacheDep
+    name: AliasName, request: Request, context: ContextDep, cache: CacheDep
 ) -> AliasReply:
     """Swaps `model_id` and `previous_model_id`, so a second rollback undoes the first."""
     alias = aliases.roll_back_alias(context, name)
@@ -85,7 +78,7 @@ def roll_back_alias(
 
 
 @router.delete("/{name}", summary="Delete an alias", status_code=204)
-def delete_alias(name: Name, context: ContextDep, cache: CacheDep) -> None:
+def delete_alias(name: AliasName, context: ContextDep, cache: CacheDep) -> None:
     """The model that it names stays."""
     aliases.delete_alias(context, name)
     cache.forget(name)

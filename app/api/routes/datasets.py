@@ -52,9 +52,9 @@ async def create_dataset(
     To try it, save [churn.csv](/docs/churn.csv) and choose it as the file.
     """
     await health.check_ready(context)
-    async with scratch(context) as folder:
+    async with scratch(request, context) as folder:
         upload, fields = await receive_form(request, folder, DatasetForm)
-        read = _read_options(fields, context.settings.max_json_depth)
+        read = await asyncio.to_thread(_read_options, fields, context.settings.max_json_depth)
         stored = await datasets.create_dataset(context, upload, read, idempotency_key)
     response.headers["Location"] = f"/datasets/{stored.id}"
     return await asyncio.to_thread(DatasetReply.of, stored)

@@ -54,7 +54,7 @@ async def train(
 ) -> ModelReply:
     """Queues a training on rows, on `X` and `y`, or on a dataset. Score with the reply's `id`."""
     await asyncio.to_thread(training.check_admission, context, idempotency_key)
-    async with scratch(context) as folder:
+    async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
         stored = await training.train_on_json(context, body, idempotency_key)
     return await _created(await waiting.until_finished(stored, wait), request, response)
@@ -77,9 +77,9 @@ async def train_on_file(
 ) -> ModelReply:
     """To try it, save [churn.csv](/docs/churn.csv) and choose it as the file."""
     await asyncio.to_thread(training.check_admission, context, idempotency_key)
-    async with scratch(context) as folder:
+    async with scratch(request, context) as folder:
         upload, fields = await receive_form(request, folder, TrainingForm)
-        asked = _upload_request(fields, context.settings.max_json_depth)
+        asked = await asyncio.to_thread(_upload_request, fields, context.settings.max_json_depth)
         stored = await training.train_on_upload(context, upload, asked, idempotency_key)
     return await _created(await waiting.until_finished(stored, wait), request, response)
 
@@ -98,7 +98,7 @@ async def import_model(
     name: Annotated[str | None, Query(max_length=NAME_LENGTH)] = None,
 ) -> ModelReply:
     """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model."""
-    async with scratch(context) as folder:
+    async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
         export = await context.pool.read(body, models.check_export, body, context.settings)
     stored = await asyncio.to_thread(models.add_export, context, name, *export)

@@ -11,7 +11,7 @@ from app.api.scoring.schemas import ReadQuery, Reply, Rows
 from app.errors import Refusal
 from app.services.context import Context
 from app.services.datasets import read_profile
-from app.services.documents import validated
+from app.services.documents import Name, validated
 from app.services.models import ready_model
 from app.services.scoring import check_size
 from app.settings import Settings
@@ -32,10 +32,10 @@ class EvaluationRequest(Strict):
 
     rows: Rows | None = None
     """Objects that hold the model's target too, or arrays with the target last."""
-    X: list[list[Any]] | None = Field(None, min_length=1)
+    X: list[list[Any]] | None = Field(None, min_length=1, fail_fast=True)
     y: list[Any] | None = None
-    dataset_id: str | None = None
-    target: str | None = None
+    dataset_id: Name | None = None
+    target: Name | None = None
     """Not needed. If given, it must be the model's own target."""
 
     @model_validator(mode="after")

@@ -19,6 +19,8 @@ except ImportError:  # It has no build for the newest Pythons.
 FEWEST_BYTES = 1_500
 """In a shorter body, the checks here cost more than they save."""
 DEEPEST = 5
+MOST_MEMBERS = 16
+"""simdjson finds a member by searching from the object's start, so many cost quadratic time."""
 
 Json = dict[str, Any]
 
@@ -67,6 +69,8 @@ def _is_worth_trying(body: bytes, max_depth: int) -> bool:
 
 
 def _members(element: Any) -> Json:
+    if len(element) > MOST_MEMBERS:
+        raise ValueError("The schema's path reads a large object in linear time.")
     members = {key: element[key] for key in element.keys()}  # noqa: SIM118 (an array has none)
     if len(members) != len(element):
         raise KeyError("simdjson finds the first of a repeated key, and the schema takes the last.")
@@ -74,16 +78,18 @@ def _members(element: Any) -> Json:
 
 
 def _plain(element: Any, depth: int) -> Any:
-    """As Python's own objects."""
+    """The element as Python's own lists, dicts and scalars."""
     if isinstance(element, _SCALARS):
         return element
     if depth > DEEPEST:
         raise ValueError("The schema's path knows the limit on nesting.")
     if isinstance(element, simdjson.Array):
+        if len(element) > MOST_MEMBERS:
+            raise ValueError("The schema's path reads a long array faster.")
         return [_plain(item, depth + 1) for item in element]
     return {key: _plain(value, depth + 1) for key, value in _members(element).items()}
 
 
 def _count(body: bytes, character: str) -> int:
-    """Five times as fast as `bytes.count`."""
+    """NumPy counts five times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(character)))

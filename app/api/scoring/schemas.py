@@ -3,13 +3,15 @@
 import re
 from typing import Annotated, Any
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from app.services.documents import validated
+from app.errors import Refusal
+from app.services.documents import Name, validated
 from app.services.scoring import ScoringOptions
 from app.tables.options import ReadOptions
 from models_core.data.table import Label
-from models_core.errors import Notice
+from models_core.errors import Notice, quote
 from models_core.inputs.numerals import DecimalMark
 
 # Typing the rows checks them, and names the row at fault. To check them here too would copy each.
@@ -18,19 +20,22 @@ SkippedRows = Annotated[str, Field(pattern=r"^([0-9]{1,15}|\[([0-9]{1,15}(, ?[0-
 
 
 class PathScoringRequest(ScoringOptions):
-    model_id: str | None = None
+    model_id: Name | None = None
     """Not needed. If given, it must name the same model as the path."""
     rows: Rows
     """Objects, matched by column name, or arrays in the order of the model's `features`."""
 
 
 class ScoringRequest(PathScoringRequest):
-    model_id: str = Field(min_length=1)
+    model_id: Name = Field(min_length=1)
     """A model's ID, or an alias."""
 
 
 class ReadQuery(BaseModel):
-    """The `read` settings of a CSV body. `ReadOptions` checks them, once they have their types."""
+    """The `read` settings of a CSV body. `ReadOptions` checks them, once they have their types.
+
+    A list may be given as JSON, as it is in `read`, or by repeating its parameter.
+    """
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
@@ -40,12 +45,16 @@ class ReadQuery(BaseModel):
     """For a CSV body: the decimal mark."""
     encoding: str | None = None
     """For a CSV body that is not UTF-8: such as `cp1252` or `utf-16`."""
-    skip_rows: list[SkippedRows] = []
+    skip_rows: Annotated[list[SkippedRows], Field(fail_fast=True)] = []
     """For a CSV body: how many lines come before the header, or lines to omit, such as `[2,9]`."""
     sheet: str | None = None
     """For a workbook: the sheet's name, or its position from 0."""
     missing_values: list[str] = []
-    """For a CSV body: more spellings of a missing value."""
+    """For a CSV body: more spellings of a missing value, such as `-200` or `[-200,"none"]`."""
+    header: bool | None = None
+    """For a CSV body: `false` if its first row is data."""
+    names: list[str] = []
+    """For a CSV body with no header: the columns' names, such as `a,b` or `["a","b"]`."""
 
     def read_options(self, charset: str | None) -> ReadOptions:
         given = self.model_dump(include=set(ReadQuery.model_fields), exclude_defaults=True)
@@ -53,7 +62,34 @@ class ReadQuery(BaseModel):
             text = ",".join(self.skip_rows)
             lines = list(map(int, re.findall("[0-9]+", text)))
             given["skip_rows"] = lines[0] if text.isdigit() else lines
-        return validated(ReadOptions, ({"encoding": charset} if charset else {}) | given)
+        if self.missing_values:
+            given["missing_values"] = _items("missing_values", self.missing_values)
+        if len(self.names) == 1 and not self.names[0].startswith("["):
+            given["names"] = self.names[0].split(",")
+        elif self.names:
+            given["names"] = _items("names", self.names)
+        if charset:
+            given.setdefault("encoding", charset)
+        return validated(ReadOptions, given)
+
+
+def _items(parameter: str, values: list[str]) -> list[Any]:
+    """Each value is one item, unless it is a JSON list."""
+    items: list[Any] = []
+    for value in values:
+        is_bracketed = value.startswith("[") and value.endswith("]")
+        try:
+            items += orjson.loads(value) if is_bracketed else [value]
+        except orjson.JSONDecodeError:
+            # A cell may well say `[blank]`, but `[a,b]` was surely meant as a list.
+            if "," in value:
+                detail = (
+                    f"`{parameter}` is {quote(value)}, which is not a JSON list. Put each text in "
+                    "double quotes, or repeat the parameter for each."
+                )
+                raise Refusal(422, "invalid_request", detail) from None
+            items.append(value)
+    return items
 
 
 class ScoringQuery(ReadQuery, ScoringOptions):
