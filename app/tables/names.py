@@ -24,10 +24,11 @@ def spellings(wanted: Sequence[str], present: Collection[str]) -> dict[str, list
     for name in present:
         if name not in taken:
             others.setdefault(name_key(name), []).append(name)
-    return {
-        name: [name] * (name in present) + (others.get(name_key(name), []) if others else [])
-        for name in wanted
-    }
+    found = {}
+    for name in wanted:
+        exact = [name] if name in present else []
+        found[name] = exact + others.get(name_key(name), []) if others else exact
+    return found
 
 
 def find_columns(
@@ -50,9 +51,10 @@ def require_all(
 ) -> None:
     absent = [name for name, matches in found.items() if not matches]
     if absent:
+        noun = "column" if len(absent) == 1 else "columns"
         raise DataError(
             code,
-            f"No row has the column{'s' * (len(absent) > 1)} {listed(absent)}. "
+            f"No row has the {noun} {listed(absent)}. "
             f"The rows have {listed(present) or 'no columns'}. Add what is missing, or correct "
             f"the names.{hint}",
         )
@@ -60,4 +62,5 @@ def require_all(
 
 def listed(names: Iterable[object]) -> str:
     shown = [quote(name) for name in islice(names, NAMES_SHOWN + 1)]
-    return ", ".join(shown[:NAMES_SHOWN]) + " and more" * (len(shown) > NAMES_SHOWN)
+    text = ", ".join(shown[:NAMES_SHOWN])
+    return f"{text} and more" if len(shown) > NAMES_SHOWN else text

@@ -7,7 +7,17 @@ from pydantic import Field, field_validator
 from models_core.inputs.numerals import DecimalMark
 from models_core.records.options import Strict
 
-LineNumber = Annotated[int, Field(ge=1, lt=2**53)]
+LineCount = Annotated[int, Field(ge=0, lt=2**53)]
+LineNumbers = Annotated[
+    list[Annotated[int, Field(ge=1, lt=2**53)]], Field(max_length=10_000, fail_fast=True)
+]
+Text = Annotated[str, Field(max_length=1000)]
+Names = Annotated[list[Text], Field(min_length=1, max_length=10_000, fail_fast=True)]
+
+
+def _is_unset(value: object) -> bool:
+    """Newer options are not dumped unless given, so that stored idempotency keys still match."""
+    return value is None
 
 
 class ReadOptions(Strict):
@@ -17,12 +27,22 @@ class ReadOptions(Strict):
     """The decimal mark. The other mark then separates thousands."""
     encoding: str = Field("utf-8", max_length=40)
     """Such as `cp1252` or `utf-16`."""
-    skip_rows: Annotated[int, Field(ge=0, lt=2**53)] | list[LineNumber] | None = None
+    skip_rows: LineCount | LineNumbers | None = None
     """How many lines come before the header; or a list of lines to leave out, counted from 1."""
-    sheet: str | Annotated[int, Field(ge=0)] | None = None
+    sheet: Text | Annotated[int, Field(ge=0)] | None = None
     """A workbook's sheet, by name or by position from 0. By default the first with a table."""
-    missing_values: list[str | float] = Field([], max_length=1000)
+    missing_values: list[Text | float] = Field([], max_length=1000, fail_fast=True)
     """More spellings of a missing value, for every column."""
+    header: bool | None = Field(None, exclude_if=_is_unset)
+    """`false` if the first row is data; `true` if it is the header, though it looks like data."""
+    names: Names | None = Field(None, exclude_if=_is_unset)
+    """The columns of a file with no header; with `header: true`, names to replace its own."""
+    keep_totals: bool | None = Field(None, exclude_if=_is_unset)
+    """`true` if the last rows are data, though they look like totals."""
+
+    @property
+    def has_header(self) -> bool:
+        return self.names is None if self.header is None else self.header
 
     @field_validator("delimiter")
     @classmethod

@@ -2,18 +2,19 @@
 
 from typing import Final, Literal
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from models_core.data.table import ColumnProfile
 from models_core.errors import Notice
+from models_core.inputs.numerals import DecimalMark
 
-VERSION: Final = 1
+VERSION: Final = 2
 VERSION_KEY = "linserve.dataset.version"
 
 LabelType = Literal["integer", "float", "boolean", "text"]
 
 
-class Strays(BaseModel):
+class InvalidCells(BaseModel):
     """Cells that do not fit their column."""
 
     count: int
@@ -22,27 +23,78 @@ class Strays(BaseModel):
     """They are lists or objects, so the column cannot serve as categories either."""
 
 
+class NumberReading(BaseModel):
+    """How the text of a numeric column became numbers."""
+
+    decimal: DecimalMark = "."
+    decimal_is_known: bool = False
+    """The file proved the mark, or `read.decimal` gave it. Otherwise it was only assumed."""
+    unit: str = ""
+    """The currency or percent sign that the column is written in."""
+    ambiguous: str | None = None
+    """A cell such as 1.200, and its place, if the mark was assumed and so decided its value."""
+
+
+class Spellings(BaseModel):
+    """Says that a numeric column has more labels than numbers, as with 1.1 and 1.10."""
+
+    distinct: int
+    alike: list[list[str]]
+    """For the first few numbers that are spelled in several ways, those spellings."""
+
+
 class StoredColumn(BaseModel):
     """Column i is the Parquet field `number{i}`, `text{i}`, or both."""
 
     spelled: bool = False
     """A numeric column has its text too, for use as labels or categories."""
     labels: LabelType = "text"
-    strays: Strays | None = None
+    # Version 1 calls them strays.
+    invalid_cells: InvalidCells | None = Field(
+        None, validation_alias=AliasChoices("invalid_cells", "strays")
+    )
+    reading: NumberReading | None = None
+    """None for a column that is not numeric, and in version 1."""
+    spellings: Spellings | None = None
+
+    @property
+    def strays(self) -> InvalidCells | None:
+        return self.invalid_cells
+
+
+class Seal(BaseModel, frozen=True):
+    """Vouches for the parts of the file that Parquet's own page checksums do not cover."""
+
+    file_bytes: int
+    tail_bytes: int
+    """How much of the file's end the checksum covers: the footer at least."""
+    tail_crc32: int
 
 
 class Layout(BaseModel):
-    version: Literal[1] = VERSION
+    version: Literal[1, 2] = VERSION
     block_rows: int
-    """In every row group but the last."""
+    """The most rows in a row group. In version 1, every group but the last has that many."""
+    block_starts: list[int] | None = None
+    """How many rows come before each row group. None in version 1."""
     columns: list[StoredColumn]
+    seal: Seal | None = None
+    """None in version 1."""
 
 
 class DatasetProfile(BaseModel):
     rows: int
     columns: list[ColumnProfile]
     warnings: list[Notice] = []
+    missing_values: list[str | float] = []
+    """The codes for a blank that `read.missing_values` declared. Version 1 did not keep them."""
     layout: Layout
+
+    @property
+    def blocks(self) -> list[range]:
+        """The rows of each row group."""
+        starts = self.layout.block_starts or list(range(0, self.rows, self.layout.block_rows))
+        return list(map(range, starts, [*starts[1:], self.rows]))
 
 
 def number_field(column: int) -> str:

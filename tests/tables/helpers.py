@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -79,6 +80,12 @@ def predictor_of(*numbers, classes=None, **categories):
     )
 
 
+def advised(message):
+    """The `read` options that a message says to set, with the first value given for each."""
+    pairs = re.findall(r"`read\.(\w+)` (?:set )?to (\[.*?\]|true|false)", message)
+    return {name: json.loads(value) for name, value in reversed(pairs)}
+
+
 def score_file(content, predictor, read=None, settings=None, **options):
     return from_csv(
         as_bytes(content),
@@ -93,7 +100,7 @@ def score_file(content, predictor, read=None, settings=None, **options):
 @contextmanager
 def refused(code, *phrases, status=422):
     with pytest.raises((DataError, Refusal)) as caught:
-        yield
+        yield caught
     error = caught.value
     assert (getattr(error, "status", 422), error.code) == (status, code), error.detail
     for phrase in phrases:

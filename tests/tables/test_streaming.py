@@ -6,7 +6,6 @@ import pickle
 
 import fsspec
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -17,7 +16,6 @@ from app.tables.store.dataset import block_loaders
 from app.tables.store.ingest import ingest_rows
 from tests.tables.helpers import (
     FORMATS,
-    Stored,
     columns_of,
     csv_of,
     parquet_of,
@@ -120,29 +118,6 @@ def test_loaders_travel_and_read_any_fsspec_url(tall):
     columns = columns_of(pickle.loads(last)())
     files.rm("/datasets/tall.parquet")
     assert {name: values[-1] for name, values in columns.items()} == {"b": -149_999, "y": 2}
-
-
-def test_version_1_of_the_stored_format_is_as_documented(store):
-    stored = store("n,code,word\n1,07,a\nNA,8,\n")
-    assert pq.read_metadata(stored.url).metadata[b"linserve.dataset.version"] == b"1"
-    fields = pq.read_table(stored.url).to_pydict()
-    assert list(fields) == ["number0", "number1", "text1", "text2"]
-    assert np.isnan(fields["number0"][1])
-    assert (fields["text1"], fields["text2"]) == (["07", "8"], ["a", ""])
-    recorded = {
-        "rows": 2,
-        "columns": [
-            {"name": name, "type": kind, "missing": 0}
-            for name, kind in {"n": "number", "code": "number", "word": "text"}.items()
-        ],
-        "layout": {
-            "version": 1,
-            "block_rows": 65_536,
-            "columns": [{"labels": "integer"}, {"spelled": True}, {}],
-        },
-    }
-    columns = Stored(stored.url, DatasetProfile(**recorded)).columns(categorical=["n", "code"])
-    assert columns == {"n": [1, None], "code": ["07", "8"], "word": ["a", None]}
 
 
 @pytest.mark.parametrize("form", FORMATS)

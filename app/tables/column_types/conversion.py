@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +13,20 @@ from app.tables.column_types.evidence import MOST_COUNTED
 from app.tables.column_types.inference import Plan
 from app.tables.column_types.numeric_dates import NumericDates
 from app.tables.column_types.parsing import Parsed, parse
-from app.tables.profile import Strays
+from app.tables.column_types.sentinels import Sentinels
+from app.tables.options import ReadOptions
+from app.tables.profile import InvalidCells
 from app.tables.readers.cells import Batch
 from models_core.arrays import Floats
 from models_core.errors import Notice, quote
 
-STRAYS_SHOWN = 5
+INVALID_SHOWN = 5
+MOST_COUNTED_LENGTH = 1 << 24
+"""A text column's levels are counted until they hold this many characters together."""
 
 
 class Converter:
-    """For one column."""
+    """Converts one column, batch by batch."""
 
     def __init__(self, name: str, plan: Plan) -> None:
         self.name = name
@@ -31,10 +36,11 @@ class Converter:
         self.maximum = -math.inf
         self.total = 0.0
         self.dates = NumericDates(name)
+        self.sentinels = Sentinels(name)
         self.levels: Counter[str] | None = Counter()
-        """Of a text column, until there are too many."""
-        self._strays = 0
-        self._first_strays: dict[int, str] = {}
+        """The count of each value of a text column. None once there are too many."""
+        self._invalid = 0
+        self._first_invalid: dict[int, str] = {}
         self._has_nested = False
         self._has_lines = False
 
@@ -45,11 +51,12 @@ class Converter:
         if absent.any():
             present = values[~absent]
             self.missing += int(np.count_nonzero(parsed.missing))
-            self._add_strays(np.flatnonzero(absent & ~parsed.missing).tolist(), batch)
+            self._add_invalid(np.flatnonzero(absent & ~parsed.missing).tolist(), batch)
             self._has_nested |= bool(parsed.cells.nested)
         if len(present):
-            self.minimum = min(self.minimum, float(present.min()))
-            self.maximum = max(self.maximum, float(present.max()))
+            low, high = float(present.min()), float(present.max())
+            self.minimum, self.maximum = min(self.minimum, low), max(self.maximum, high)
+            self.sentinels.add(present, low, high)
             self.dates.add(present, self.minimum, self.maximum)
             with np.errstate(over="ignore", invalid="ignore"):
                 self.total += float(present.sum())
@@ -60,7 +67,7 @@ class Converter:
         if self.plan.is_number:
             return text
         if parsed.cells.nested:
-            self._add_strays(list(parsed.cells.nested), batch)
+            self._add_invalid(list(parsed.cells.nested), batch)
             self._has_nested = True
         self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
         if self.levels is not None:
@@ -70,18 +77,18 @@ class Converter:
                 dict(zip(levels[some].to_pylist(), counts[some].to_pylist(), strict=True))
             )
             del self.levels[""]
-            if len(self.levels) > MOST_COUNTED:
+            if len(self.levels) > MOST_COUNTED or sum(map(len, self.levels)) > MOST_COUNTED_LENGTH:
                 self.levels = None
         return text
 
-    def _add_strays(self, found: list[int], batch: Batch) -> None:
-        self._strays += len(found)
+    def _add_invalid(self, found: list[int], batch: Batch) -> None:
+        self._invalid += len(found)
         self._has_lines = batch.lines is not None
-        for at in found[: STRAYS_SHOWN - len(self._first_strays)]:
-            self._first_strays[batch.start + at + 1] = batch.describe(self.name, at)
+        for at in found[: INVALID_SHOWN - len(self._first_invalid)]:
+            self._first_invalid[batch.start + at + 1] = batch.describe(self.name, at)
 
     def typo_notices(self) -> list[Notice]:
-        """A stray full stop would otherwise make a level of its own in silence."""
+        """Warns of a stray full stop, which makes a level of its own."""
         levels = self.levels or Counter()
         for level in levels:
             bare = level.rstrip(".,;")
@@ -94,11 +101,13 @@ class Converter:
         return []
 
     @property
-    def strays(self) -> Strays | None:
-        if not self._strays:
+    def invalid_cells(self) -> InvalidCells | None:
+        if not self._invalid:
             return None
-        more = self._strays - len(self._first_strays)
-        cells = ", ".join(self._first_strays.values()) + f" and {more} more" * bool(more)
+        more = self._invalid - len(self._first_invalid)
+        cells = ", ".join(self._first_invalid.values())
+        if more:
+            cells += f" and {more} more"
         if self._has_nested:
             code = "nested_value"
             message = f"Column {quote(self.name)} holds lists or objects: {cells}. Flatten them."
@@ -107,32 +116,48 @@ class Converter:
             message = (
                 f"Column {quote(self.name)} is numeric, but holds {cells}. Write plain numbers "
                 "there, with no unit and one decimal mark (`read.decimal`), or list such values in "
-                "`read.missing_values`."
+                "`read.missing_values` when you send a file."
             )
             if self._has_lines:
                 message += " Lines that are not data can be listed in `read.skip_rows`."
-        rows = list(self._first_strays)
+        rows = list(self._first_invalid)
         problem = Notice(code=code, message=message, columns=[self.name], rows=rows)
-        return Strays(count=self._strays, problem=problem, nested=self._has_nested)
+        return InvalidCells(count=self._invalid, problem=problem, nested=self._has_nested)
+
+    strays = invalid_cells
 
 
-Converted = tuple[Floats | None, pa.Array | None]
-"""A column's numbers and its text, each if its plan keeps it."""
+class Converted(NamedTuple):
+    """A column's numbers and its text, each if its plan keeps it."""
+
+    numbers: Floats | None
+    text: pa.Array | None
+
+
+class ParsedBatch(NamedTuple):
+    batch: Batch
+    columns: Mapping[str, Parsed]
 
 
 class Conversion:
-    def __init__(self, plans: Mapping[str, Plan]) -> None:
+    """Converts a table. It keeps the first and last batches, where odd rows are looked for."""
+
+    def __init__(self, plans: Mapping[str, Plan], read: ReadOptions | None = None) -> None:
         self.columns = {name: Converter(name, plan) for name, plan in plans.items()}
-        self.first: tuple[Batch, Mapping[str, Parsed]] | None = None
-        self.last: tuple[Batch, Mapping[str, Parsed]] | None = None
+        self.first: ParsedBatch | None = None
+        self.last: ParsedBatch | None = None
+        self._read = read or ReadOptions()
 
     def add(self, batch: Batch, parsed: Mapping[str, Parsed]) -> dict[str, Converted]:
-        self.last = batch, parsed
+        self.last = ParsedBatch(batch, parsed)
         self.first = self.first or self.last
         converted = {}
         for name, column in self.columns.items():
             cells = parsed.get(name) or parse(batch.column(name))
-            converted[name] = (
+            if column.plan.mark == "," and self._read.missing_values and not self._read.decimal:
+                # The codes were matched before the mark was known.
+                cells = parse(batch.column(name), self._read.missing_values, ",")
+            converted[name] = Converted(
                 column.numbers(cells, batch) if column.plan.is_number else None,
                 column.text(cells, batch) if column.plan.spelled else None,
             )

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from app.tables.column_types.parsing import FEW_LEVELS, Parsed
-from app.tables.profile import LabelType
-from app.tables.readers.cells import Batch, Kind
+from app.tables.column_types.parsing import FEW_LEVELS, LARGEST_EXACT_INTEGER, Parsed
+from app.tables.profile import LabelType, Spellings
+from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
 from models_core.errors import Notice, quote
 from models_core.inputs.numerals import DecimalMark, is_symbol
@@ -17,13 +17,15 @@ from models_core.inputs.numerals import DecimalMark, is_symbol
 MOST_COUNTED = 1000
 """Distinct values are counted, and a numeric column's spellings kept, up to this many."""
 
-LARGEST_EXACT_INTEGER = 2**53
+ALIKE_SHOWN = 3
 
 _PLAIN_INTEGER = re.compile("0|-?[1-9][0-9]*")
 _FAULT = re.compile(r"#[A-Z¡¿][A-Z/0]*[!?]|#N/?[AVD]|##+|Err:\d+|[-+]?(?i:inf|infinity)")
 
 
 class Evidence:
+    """Counts, batch by batch, the signs that decide one column's type."""
+
     def __init__(self) -> None:
         self.filled = 0
         """Cells that are neither blank nor a word such as NA."""
@@ -48,12 +50,15 @@ class Evidence:
         """Some of the texts that are not numbers."""
         self.values: Floats | None = np.empty(0)
         """The distinct numbers, until there are too many."""
+        self._spellings: dict[str, float] = {}
+        """The number that each text stands for, while `values` is counted."""
         self.kinds: set[Kind] = set()
         self.has_other_spellings = False
         """Some number came as text that is not a plain integer."""
         self.has_huge = False
-        self.has_nested = False
+        """Some number is too large for a float to tell it from the next integer."""
         self.zero_led: str | None = None
+        """The first cell such as 007."""
 
     def add(self, parsed: Parsed, batch: Batch, name: str) -> None:
         values = parsed.point
@@ -68,15 +73,16 @@ class Evidence:
         self.numbers += len(numbers)
         self.dates += parsed.dates
         self.kinds |= parsed.cells.kinds
-        self.has_nested |= bool(parsed.cells.nested)
         if parsed.words and len(self.words) <= FEW_LEVELS:
             self.words += parsed.words
         if parsed.unit_codes is not None:
             self._add_units(parsed)
         if len(numbers):
             self._add_values(numbers)
+            if self.values is not None:
+                self._add_spellings(parsed, values)
             if parsed.cells.is_text and not self.votes:
-                self._add_spellings(parsed, is_number)
+                self._check_integers(parsed, is_number)
 
     def _add_marks(self, parsed: Parsed, batch: Batch, name: str) -> None:
         sides: dict[DecimalMark, tuple[Floats, Floats]] = {
@@ -84,7 +90,7 @@ class Evidence:
             ",": (parsed.comma, parsed.point),
         }
         for mark, (as_decimal, as_separator) in sides.items():
-            if count := int(np.count_nonzero(np.isnan(as_separator) > np.isnan(as_decimal))):
+            if count := int(np.count_nonzero(np.isnan(as_separator) & ~np.isnan(as_decimal))):
                 self.votes[mark] += count
                 self.has_other_spellings = True
             if not self.votes and mark not in self.ambiguous:
@@ -95,7 +101,7 @@ class Evidence:
             grouped = parsed.comma[np.abs(parsed.point) < np.abs(parsed.comma)]
             self.has_round_group |= bool((grouped % 10 == 0).any())
         elif self.votes[","] and not self.groups_with_points:
-            only_comma = parsed.cells.text.filter(np.isnan(parsed.point) > np.isnan(parsed.comma))
+            only_comma = parsed.cells.text.filter(np.isnan(parsed.point) & ~np.isnan(parsed.comma))
             self.groups_with_points = pc.match_substring_regex(only_comma, r"\d\.\d").true_count > 0
 
     def _add_units(self, parsed: Parsed) -> None:
@@ -114,7 +120,18 @@ class Evidence:
                 values = np.unique(np.concatenate([self.values, part]))
                 self.values = values if len(values) <= MOST_COUNTED else None
 
-    def _add_spellings(self, parsed: Parsed, is_number: Mask) -> None:
+    def _add_spellings(self, parsed: Parsed, values: Floats) -> None:
+        if len(self._spellings) > 2 * MOST_COUNTED:
+            return
+        encoded = parsed.cells.values.dictionary_encode(null_encoding="encode")
+        numbers = np.empty(len(encoded.dictionary))
+        numbers[encoded.indices.to_numpy()] = values
+        found = np.flatnonzero(~np.isnan(numbers))[: 2 * MOST_COUNTED + 1]
+        texts = map(spell, encoded.dictionary.take(found).to_pylist())
+        self._spellings.update(zip(texts, numbers[found].tolist(), strict=True))
+
+    def _check_integers(self, parsed: Parsed, is_number: Mask) -> None:
+        """Looks for numbers that are not written as plain integers."""
         text = parsed.cells.values
         if self.zero_led is None:
             led = pc.starts_with(text, "0").to_numpy(zero_copy_only=False) & (parsed.point >= 1)
@@ -134,23 +151,23 @@ class Evidence:
         return "number" if self._is_numeric() else "text"
 
     def _is_numeric(self) -> bool:
-        """Whether the cells that are not numbers are strays, rather than levels or codes."""
+        """Whether the cells that are not numbers are invalid, rather than levels or codes."""
         words = self.filled - self._bare_numbers - self._faults
         if not words:
             return True
         if self._unit_word:
-            return self._levels > FEW_LEVELS or self._levels * 2 > self.filled
+            return self.distinct > FEW_LEVELS or self.distinct * 2 > self.filled
         if not self._bare_numbers:
             return False
         kinds_of_word = len(self.words) + len(self.measures)
         do_recur = words >= max(self.filled / 20, 3, 2 * kinds_of_word)
-        if self._levels + kinds_of_word <= min(FEW_LEVELS, self.filled / 2) and do_recur:
+        if self.distinct + kinds_of_word <= min(FEW_LEVELS, self.filled / 2) and do_recur:
             # Such as 0, 1, 2 and "3+".
             return False
         if kinds_of_word > FEW_LEVELS and self.votes.total() * 2 <= self.filled:
             # Such as ticket numbers, of which some have letters. Measurements have decimals.
             return words * 10 <= self.filled
-        return words * 2 <= self.filled or self._levels > FEW_LEVELS
+        return words * 2 <= self.filled or self.distinct > FEW_LEVELS
 
     @property
     def _bare_numbers(self) -> int:
@@ -158,11 +175,12 @@ class Evidence:
 
     @property
     def _faults(self) -> int:
-        """Cells that can only be a failed calculation."""
+        """How many cells can only be a failed calculation, such as #DIV/0!."""
         return sum(count for word, count in self.words.items() if _FAULT.fullmatch(word))
 
     @property
-    def _levels(self) -> int:
+    def distinct(self) -> int:
+        """How many different numbers there are, counted up to MOST_COUNTED."""
         return MOST_COUNTED if self.values is None else len(self.values)
 
     @property
@@ -186,9 +204,25 @@ class Evidence:
         if not self.numbers and "float" not in self.kinds:
             return "text"
         if "float" in self.kinds:
-            return "float"
+            return "text" if self.spellings else "float"
         is_checked = self.values is not None or self.has_huge or "written" not in self.kinds
         return "integer" if is_checked and not self.has_other_spellings else "text"
+
+    @property
+    def spellings(self) -> Spellings | None:
+        """None unless some texts are different labels but the same float, as 1.1 and 1.10 are."""
+        if self.values is None or len(self._spellings) <= len(self.values):
+            return None
+        by_number: dict[float, list[str]] = {}
+        for text, number in self._spellings.items():
+            by_number.setdefault(number, []).append(text)
+        # Long integers are different numbers, which only a float confuses.
+        alike = [
+            texts[:ALIKE_SHOWN]
+            for number, texts in sorted(by_number.items())
+            if len(texts) > 1 and abs(number) < LARGEST_EXACT_INTEGER
+        ]
+        return Spellings(distinct=len(self._spellings), alike=alike[:ALIKE_SHOWN])
 
     @property
     def needs_spellings(self) -> bool:
@@ -196,7 +230,7 @@ class Evidence:
         if self._bare_numbers < self.filled or len(self.votes) > 1 or self.symbols:
             return True
         if "float" in self.kinds:
-            return False
+            return self.spellings is not None
         if not self.numbers:
             # To a model that has the level NA, a column of nothing else is not blank.
             return True
@@ -205,7 +239,7 @@ class Evidence:
         return self.has_huge and not self.votes
 
     def notices(self, name: str) -> list[Notice]:
-        """Where the column could have been read another way."""
+        """Warns where the column could have been read another way."""
         if self.type == "number" and self.zero_led:
             code = "leading_zeros"
             message = (
@@ -219,7 +253,7 @@ class Evidence:
                 f"{quote(next(iter(self.words + self.measures)))}, so it was read as categories. "
                 "If the text stands for a missing number, list it in `read.missing_values`."
             )
-        elif self.type == "text" and self._unit_word and self._levels > 3:
+        elif self.type == "text" and self._unit_word and self.distinct > 3:
             code = "mixed_values"
             message = (
                 f"{quote(name)} holds numbers followed by {quote(self._unit_word)}, and was read "

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.tables.column_types.evidence import Evidence
 from app.tables.column_types.parsing import Parsed, parse
 from app.tables.options import ReadOptions
+from app.tables.profile import NumberReading
 from app.tables.readers.cells import Batch
 from models_core.errors import DataError, Notice, quote
 from models_core.inputs.numerals import DecimalMark
@@ -22,10 +23,8 @@ class Plan:
     spelled: bool = True
 
     def serves_for(self, other: "Plan") -> bool:
-        reading = (self.is_number, self.mark, self.unit)
-        return (
-            reading == (other.is_number, other.mark, other.unit) and self.spelled >= other.spelled
-        )
+        """Whether a column stored by this plan has all that the other plan would store."""
+        return self in (other, replace(other, spelled=True))
 
 
 class TypeInference:
@@ -49,7 +48,7 @@ class TypeInference:
         return [name for name, column in self.columns.items() if column.type == "number"]
 
     def plans(self, numeric: Collection[str]) -> dict[str, Plan]:
-        """Where the decimal mark is in doubt, `check_marks` refuses."""
+        """Assumes a point where the decimal mark is in doubt, which `check_marks` refuses."""
         marks = self._marks(numeric)
         return {
             name: Plan(True, marks[name] or ".", column.unit, column.needs_spellings)
@@ -70,7 +69,7 @@ class TypeInference:
                 )
 
     def mark_notices(self) -> list[Notice]:
-        """Beside columns with decimal points, 1,2 may well be a list."""
+        """Warns of decimal commas beside columns with decimal points, where 1,2 may be a list."""
         marks = self._marks([name for name in self.numeric() if self.columns[name].votes])
         commas = [name for name, mark in marks.items() if mark == ","]
         if not commas or len(commas) == len(marks):
@@ -85,15 +84,40 @@ class TypeInference:
             for name in commas
         ]
 
+    def readings(self, numeric: Collection[str]) -> dict[str, NumberReading]:
+        """Says how each numeric column is read, and whether its decimal mark is beyond doubt."""
+        proved, readings = self._proved_marks(numeric), {}
+        for name, mark in self._marks(numeric).items():
+            column = self.columns[name]
+            if column.votes or column.ambiguous:
+                is_known = bool(self._read.decimal or column.votes or proved == {mark})
+            else:
+                # No cell depends on the mark, so the column shares that of its file.
+                mark = self._read.decimal or (next(iter(proved)) if len(proved) == 1 else None)
+                is_known = mark is not None
+            readings[name] = NumberReading(
+                decimal=mark or ".",
+                decimal_is_known=is_known,
+                unit=column.unit,
+                ambiguous=None if is_known else column.ambiguous.get("."),
+            )
+        return readings
+
+    def _proved_marks(self, numeric: Collection[str]) -> set[DecimalMark]:
+        return {mark for name in numeric for mark, _ in self.columns[name].votes.most_common(1)}
+
     def _marks(self, numeric: Collection[str]) -> Mapping[str, DecimalMark | None]:
-        in_file = {mark for name in numeric for mark, _ in self.columns[name].votes.most_common(1)}
+        in_file = self._proved_marks(numeric)
         is_grouped = any(self.columns[name].groups_with_points for name in numeric)
         return {name: self._mark(self.columns[name], in_file, is_grouped) for name in numeric}
 
     def _mark(
         self, column: Evidence, in_file: set[DecimalMark], is_grouped: bool
     ) -> DecimalMark | None:
-        """The column's own cells decide, then the file's other columns, then its separator."""
+        """Gives a column's decimal mark, or None if it is in doubt.
+
+        The column's own cells decide, then the file's other columns, then its delimiter.
+        """
         if not column.votes and not column.ambiguous:
             return "."
         if self._read.decimal:
@@ -110,4 +134,5 @@ class TypeInference:
 
 
 def parse_batch(batch: Batch, read: ReadOptions) -> dict[str, Parsed]:
-    return {name: parse(cells, read.missing_values) for name, cells in batch.columns.items()}
+    codes, mark = read.missing_values, read.decimal or "."
+    return {name: parse(cells, codes, mark) for name, cells in batch.columns.items()}

@@ -16,7 +16,7 @@ _WORD_BREAK = re.compile(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])")
 
 
 class NumericDates:
-    """For one column."""
+    """Watches one column for numbers like 20240131, or for a spreadsheet's day counts."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -1,13 +1,15 @@
-"""Finds the rows that spreadsheets add round a table: units above, totals and notes below."""
+"""Finds the rows that spreadsheets add below a table: totals and notes."""
 
 import math
 import re
 from collections.abc import Mapping
 
 from app.tables.column_types.conversion import Conversion, Converter
+from app.tables.column_types.first_rows import check_first_rows
 from app.tables.column_types.parsing import Parsed
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch
+from app.tables.readers.skipping import SkippedLines
 from models_core.errors import DataError, Notice, quote
 
 LAST_ROWS = 3
@@ -24,32 +26,38 @@ _TOTAL = re.compile(
 _MAYBE_TOTAL = re.compile(r"all|overall|\w*(total|gesamt|summe|ergebnis).*|sum .*", re.IGNORECASE)
 _MEAN = re.compile(r"(average|avg|mean)\W{0,3}", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"((grand|sub)[- ]?)?totals?:?", re.IGNORECASE)
-_NO_UNIT = re.compile(r"^#[A-Z]|^\d| \d")
+_STATISTIC = re.compile(r"(count|median|min|max|minimum|maximum)\W{0,3}", re.IGNORECASE)
+
+
+def check_last_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:
+    """Refuses a row of totals, and warns of a last row that could be totals, a note or data."""
+    # An empty list is the user's word that no line is to be left out.
+    if not conversion.last or read.keep_totals or read.skip_rows == []:
+        return []
+    batch, parsed = conversion.last
+    if batch.lines is None:
+        return []
+    numeric = [column for column in conversion.columns.values() if column.plan.is_number]
+    places = range(max(batch.rows - LAST_ROWS, 2 - batch.start, 0), batch.rows)
+    rows = [_LateRow(batch, parsed, numeric, at) for at in places]
+    for at, row in enumerate(rows):
+        if name := row.label() or (row is rows[-1] and row.sure_sum()):
+            footer = [later for later in rows[at + 1 :] if later.is_footer()]
+            raise DataError("totals_row", row.totals_message(name, footer, read))
+    if rows and (name := rows[-1].likely_sum()):
+        message = rows[-1].totals_message(name, [], read)
+        return [Notice(code="totals_row", message=message, columns=[name])]
+    notes = [row for row in rows if row.is_note()]
+    return [notes[0].note_notice(notes[1:], read)] if notes else []
 
 
 def check_odd_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:
-    """Gives a warning where the last row could as well be data."""
-    if not conversion.first or not conversion.last or conversion.first[0].lines is None:
-        return []
-    numeric = [column for column in conversion.columns.values() if column.plan.is_number]
-    batch, parsed = conversion.last
-    if batch.start + batch.rows > 1:
-        _check_units(*conversion.first, numeric)
-    # An empty list is the user's word that no line is to be left out.
-    if read.skip_rows == []:
-        return []
-    places = range(max(batch.rows - LAST_ROWS, 2 - batch.start, 0), batch.rows)
-    rows = [_LateRow(batch, parsed, numeric, at) for at in places]
-    for row in rows:
-        if name := row.label() or (row is rows[-1] and row.sure_sum()):
-            raise DataError("totals_row", row.message(name))
-    if rows and (name := rows[-1].likely_sum()):
-        return [Notice(code="totals_row", message=rows[-1].message(name), columns=[name])]
-    return [notice for row in rows for notice in row.note_notices()][:1]
+    check_first_rows(conversion, read)
+    return check_last_rows(conversion, read)
 
 
 def subtotal_notices(column: Converter) -> list[Notice]:
-    """Totals between the rows of data cannot be told from a level of that name."""
+    """Warns of totals between the rows of data, which could as well be a level of that name."""
     return [
         Notice(
             code="totals_row",
@@ -59,21 +67,6 @@ def subtotal_notices(column: Converter) -> list[Notice]:
         )
         for level in filter(_SUBTOTAL.fullmatch, column.levels or ())
     ][:1]
-
-
-def _check_units(batch: Batch, parsed: Mapping[str, Parsed], numeric: list[Converter]) -> None:
-    filled = [column for column in numeric if not parsed[column.name].missing[0]]
-    if not all(math.isnan(_number(column, parsed, 0)) for column in filled):
-        return
-    units = (column.name for column in filled if not _NO_UNIT.search(batch.cell(column.name, 0)))
-    if (name := next(units, None)) is None:
-        return
-    raise DataError(
-        "units_row",
-        f"The first row has no numbers: column {quote(name)} holds {batch.describe(name, 0)}. If "
-        f"it gives units, {_leave_out(batch, 0)}. If it is the header, set `read.skip_rows` to the "
-        "number of lines above it. Otherwise correct it, or use `read.missing_values`.",
-    )
 
 
 class _LateRow:
@@ -93,7 +86,8 @@ class _LateRow:
             if not math.isnan(value):
                 total = column.total - value - sum(n for n in later if not math.isnan(n))
                 self._filled += 1
-                self._means += _is_close(total / self._above, value)
+                if _is_close(total / self._above, value):
+                    self._means += 1
                 if value and _is_close(total, value):
                     self._sums[column.name] = value
 
@@ -112,7 +106,7 @@ class _LateRow:
         return None
 
     def sure_sum(self) -> str | None:
-        """A column that adds up, in a row with no label that is not there by chance."""
+        """A column that adds up, if too much of this unlabelled row does for it to be chance."""
         sums = self._telling_sums()
         is_long = self._above >= TELLING_ROWS
         if "" in self._texts.values():
@@ -122,33 +116,50 @@ class _LateRow:
         return sums[0] if sums and is_sure else None
 
     def likely_sum(self) -> str | None:
-        """One whole number that adds up says nothing, unless it stands alone in its row."""
+        """A column that adds up, if that is odd enough for a warning.
+
+        One whole number often adds up by chance, so it counts only when alone in its row.
+        """
         sums = self._telling_sums()
         if not sums:
             return None
-        is_alone = len(self._texts) > 1 and sum(map(bool, self._texts.values())) == 1
+        is_alone = len(self._texts) > 1 and len(list(filter(None, self._texts.values()))) == 1
         is_odd = len(sums) > 1 or not self._sums[sums[0]].is_integer()
         return sums[0] if is_alone or (is_odd and self._above >= TELLING_ROWS) else None
 
-    def note_notices(self) -> list[Notice]:
+    def is_note(self) -> bool:
         """A spreadsheet pads a footnote with separators, to the width of a row of data."""
         (name, text), *others = self._texts.items()
         if len(others) < 2 or " " not in text or any(cell for _, cell in others):
-            return []
-        if name in self._numeric or self._is_level(name):
-            return []
+            return False
+        return name not in self._numeric and not self._is_level(name)
+
+    def is_footer(self) -> bool:
+        """Whether the row, which is below a row of totals, is another summary or a note."""
+        patterns = (_TOTAL, _MEAN, _STATISTIC)
+        return not self._filled or any(
+            pattern.fullmatch(text) for text in self._texts.values() for pattern in patterns
+        )
+
+    def note_notice(self, others: list["_LateRow"], read: ReadOptions) -> Notice:
+        name = next(iter(self._texts))
         message = (
             f"Column {quote(name)} holds {self._batch.describe(name, self._at)}, alone in its row, "
-            f"which was read as data. If it is a note, {_leave_out(self._batch, self._at)}."
+            f"which was read as data. If it is a note, {self._advice(others, read)}."
         )
-        return [Notice(code="note_row", message=message, rows=[self._above + 1])]
+        return Notice(code="note_row", message=message, rows=[self._above + 1])
 
-    def message(self, name: str) -> str:
+    def totals_message(self, name: str, others: list["_LateRow"], read: ReadOptions) -> str:
+        keep = "`read.skip_rows` to []" if read.skip_rows is None else "`read.keep_totals` to true"
         return (
             f"Column {quote(name)} holds {self._batch.describe(name, self._at)}, which looks like "
-            f"a row of totals. Remove it, or {_leave_out(self._batch, self._at)}. If it is data, "
-            "set `read.skip_rows` to []."
+            f"a row of totals. Remove it, or {self._advice(others, read)}. If it is data, set "
+            f"{keep}."
         )
+
+    def _advice(self, others: list["_LateRow"], read: ReadOptions) -> str:
+        lines = (line for row in (self, *others) for line in self._batch.lines_of(row._at))
+        return SkippedLines(read).advice(lines)
 
     def _is_level(self, name: str) -> bool:
         """A word that recurs in its column is data."""
@@ -161,17 +172,8 @@ class _LateRow:
         return sums if self._above >= 3 and len(sums) * 2 > self._filled else []
 
 
-def _number(column: Converter, parsed: Mapping[str, Parsed], at: int) -> float:
-    return float(parsed[column.name].numbers(column.plan.mark, column.plan.unit)[at])
-
-
 def _is_close(computed: float, written: float) -> bool:
-    """A total with decimals may be rounded to cents, or come from figures that were."""
+    """Allows for a total with decimals being rounded to cents, or made of figures that were."""
     if written.is_integer():
         return math.isclose(computed, written, rel_tol=1e-12)
-    return math.isclose(computed, written, rel_tol=1e-5, abs_tol=0.005 * (abs(written) > 1))
-
-
-def _leave_out(batch: Batch, at: int) -> str:
-    assert batch.lines is not None
-    return f"leave it out with the list [{batch.lines[at]}] as `read.skip_rows`"
+    return math.isclose(computed, written, rel_tol=1e-5, abs_tol=0.005 if abs(written) > 1 else 0)

@@ -1,5 +1,6 @@
 """Reads a column's cells as numbers, under both decimal marks, before its type is known."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from models_core.data.table import level_name
 from models_core.inputs.numerals import CURRENCY, MISSING_WORDS, PADDING, DecimalMark, read_number
 
 FEW_LEVELS = 20
+LARGEST_EXACT_INTEGER = 2**53
 
 _USUAL_BLANKS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL", "?"])
 _MISSING_WORDS = pa.array(sorted(MISSING_WORDS))
@@ -34,10 +36,13 @@ _DATE = (
     r"(,?[ T]\d\d?:\d\d.{0,25})?$"
 )
 _PROBE = 32
+_LONGEST_INTEGER = 2**64
 
 
 @dataclass(frozen=True)
 class Parsed:
+    """A column's cells, and their values under each decimal mark."""
+
     cells: Cells
     point: Floats
     """The values if the decimal mark is a point: NaN where that gives no number."""
@@ -50,9 +55,13 @@ class Parsed:
     words: Counter[str] = field(default_factory=Counter)
     """Some of the texts that are not numbers."""
     dates: int = 0
+    """How many cells look like dates."""
 
     def numbers(self, mark: DecimalMark, unit: str) -> Floats:
-        """NaN for a cell in another unit. A currency may go unwritten, but not a percent sign."""
+        """Gives each cell's value, or NaN if it is blank, invalid or in another unit.
+
+        A currency may go unwritten, but a percent sign only after 0.
+        """
         values = self.point if mark == "." else self.comma
         if self.unit_codes is None and unit != "%":
             return values
@@ -66,13 +75,16 @@ class Parsed:
         return Counter(dict(zip(self.units[1:], counts[1:], strict=False)))
 
 
-def parse(cells: Cells, missing_values: Sequence[str | float] = ()) -> Parsed:
+def parse(
+    cells: Cells, missing_values: Sequence[str | float] = (), mark: DecimalMark = "."
+) -> Parsed:
+    """`mark` says which number a cell such as 9,999 is, when it is set against the codes."""
     parsed = _parse_text(cells) if cells.is_text else _parse_numbers(cells)
     if cells.typed_numbers is not None:
         typed = np.isfinite(cells.typed_numbers)
         point = np.where(typed, cells.typed_numbers, parsed.point)
         parsed = replace(parsed, point=point, comma=np.where(typed, point, parsed.comma))
-    return _without(parsed, missing_values) if missing_values else parsed
+    return _without(parsed, missing_values, mark) if missing_values else parsed
 
 
 def _parse_numbers(cells: Cells) -> Parsed:
@@ -90,14 +102,13 @@ def _parse_text(cells: Cells) -> Parsed:
         # Arrow takes long to refuse a whole column of words.
         text.slice(0, _PROBE).cast(pa.float64())
         point, comma = _plain(text)
-        missing = _mask(blank)
         if np.count_nonzero(np.isnan(point)) == blank.true_count:
-            return Parsed(cells, point, comma, missing)
+            return Parsed(cells, point, comma, _mask(blank))
     return _parse_each_spelling(cells)
 
 
 def _plain(text: pa.Array) -> tuple[Floats, Floats]:
-    """Numbers as programs write them, with a point as the decimal mark and as a separator."""
+    """Reads plain numbers twice: with a point as the decimal mark, and as a separator."""
     point = _finite(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
     dot = pc.find_substring(text, ".").to_numpy(zero_copy_only=False)
     has_dot = dot >= 0
@@ -113,6 +124,7 @@ def _plain(text: pa.Array) -> tuple[Floats, Floats]:
 
 
 def _parse_each_spelling(cells: Cells) -> Parsed:
+    """Reads each different text once."""
     encoded = cells.values.dictionary_encode()
     spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
     point, comma, units, unit_codes = _read_spellings(spellings)
@@ -145,20 +157,28 @@ def _read_spellings(spellings: pa.Array) -> tuple[Floats, Floats, list[str], Cod
     return point, comma, list(units), unit_codes
 
 
-def _without(parsed: Parsed, missing_values: Sequence[str | float]) -> Parsed:
+def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: DecimalMark) -> Parsed:
     """Blanks the cells that the user calls missing. A number matches in any spelling."""
     texts = [level_name(value).strip(PADDING) for value in missing_values]
-    readings = [read_number(text) for text in texts]
-    numbers = [r.point for r in readings if not r.unit]
+    readings = [reading for reading in map(read_number, texts) if not reading.unit]
+    codes = [r.comma if math.isnan(r.point) else r.point for r in readings]
+    # Two long integers can be the same float, so they match only by their text.
+    is_float = "float" in parsed.cells.kinds
+    exact = [c for c in codes if is_float or not LARGEST_EXACT_INTEGER <= abs(c) < _LONGEST_INTEGER]
+    preferred, other = (parsed.point, parsed.comma) if mark == "." else (parsed.comma, parsed.point)
+    found = np.isin(np.where(np.isnan(preferred), other, preferred), exact)
     cells = parsed.cells
-    found = np.isin(np.where(np.isnan(parsed.point), parsed.comma, parsed.point), numbers)
-    if cells.is_text:
-        found |= _mask(pc.is_in(cells.values, pa.array(texts, pa.string())))
+    if cells.is_text or len(exact) < len(texts) or any(map(math.isnan, codes)):
+        found |= _mask(pc.is_in(cells.text, pa.array(texts, pa.string())))
     if not found.any():
         return parsed
     blank = _BLANK if cells.is_text else pa.scalar(None, cells.values.type)
     typed = None if cells.typed_numbers is None else np.where(found, np.nan, cells.typed_numbers)
     return parse(replace(cells, values=pc.if_else(found, blank, cells.values), typed_numbers=typed))
+
+
+def is_date(text: str) -> bool:
+    return bool(_matches(pa.array([text]), _DATE)[0])
 
 
 def _finite(values: Floats) -> Floats:

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.errors import Refusal
-from app.settings import Settings
 from models_core.arrays import Floats, Ints
 from models_core.errors import EXCERPT_LENGTH, Notice, quote
 from models_core.inputs.numerals import PADDING
 
 BATCH_CELLS = 1 << 19
 FEWEST_BATCH_ROWS = 1 << 11
+BATCH_BYTES = 1 << 24
+"""A batch ends early once it holds about this much text."""
 
 Kind = Literal["written", "text", "integer", "float", "boolean"]
 """How the source typed some cells. A text file gives no types: its cells are `written`."""
@@ -63,12 +63,23 @@ class Batch:
     notices: list[Notice] = field(default_factory=list)
 
     def column(self, name: str) -> Cells:
-        """Blank where no JSON row of this batch has the key."""
+        """The named column, which is blank if no JSON row of this batch has that key."""
         return self.columns.get(name) or cells_of([None] * self.rows)
 
     def place(self, at: int) -> str:
         line = "" if self.lines is None else f" (line {self.lines[at]})"
         return f"row {self.start + at + 1}{line}"
+
+    def lines_of(self, at: int) -> range:
+        """The lines that a row of a text table or a sheet takes."""
+        assert self.lines is not None
+        first = int(self.lines[at])
+        breaks = sum(self.cell(name, at).count("\n") for name in self.columns)
+        if not breaks or self.delimiter is None:
+            return range(first, first + 1)
+        # A cell's own last line break was trimmed, so the next row's line is the surer end.
+        end = first + breaks + 1
+        return range(first, min(self.lines[at + 1], end + breaks) if at + 1 < self.rows else end)
 
     def cell(self, name: str, at: int) -> str:
         return spell(self.columns[name].values[at].as_py())
@@ -90,7 +101,7 @@ def trim(text: pa.Array) -> pa.Array:
 
 
 def cells_of(values: Sequence[Any]) -> Cells:
-    """From the values of JSON or a workbook."""
+    """Makes a column from the Python values that JSON or a workbook gives."""
     types = set(map(type, values)) - {type(None)}
     kinds = frozenset(_KINDS.get(kind, "text") for kind in types)
     if types <= {int, float}:
@@ -108,6 +119,7 @@ def cells_of(values: Sequence[Any]) -> Cells:
 
 
 def spell(value: Any) -> str:
+    """Writes a typed value as a text file would hold it."""
     if isinstance(value, str):
         return value
     if value is None or value != value:
@@ -117,23 +129,3 @@ def spell(value: Any) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return str(value).removesuffix(".0")
-
-
-def check_width(columns: int, settings: Settings) -> None:
-    if columns > settings.max_columns:
-        raise Refusal(
-            413,
-            "too_many_columns",
-            f"The table has {columns} columns, and the limit is {settings.max_columns} "
-            "(LINSERVE_MAX_COLUMNS). Leave some out.",
-        )
-
-
-def check_size(unpacked_bytes: int, settings: Settings) -> None:
-    if unpacked_bytes > settings.max_upload_bytes:
-        raise Refusal(
-            413,
-            "upload_too_large",
-            f"Unpacked, the table is larger than the limit of {settings.max_upload_bytes:d} bytes "
-            "(LINSERVE_MAX_UPLOAD_BYTES, or LINSERVE_MAX_BODY_BYTES for scoring). Send fewer rows.",
-        )

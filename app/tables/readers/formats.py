@@ -9,6 +9,7 @@ from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch
 from app.tables.readers.delimited import delimited_batches
+from app.tables.readers.header import refuse_header_options
 from app.tables.readers.json_files import json_batches
 from app.tables.readers.parquet_files import parquet_batches
 from app.tables.readers.text import pieces, unreadable
@@ -27,8 +28,14 @@ _OTHER_FORMATS = {
 
 
 def file_batches(
-    file: IO[bytes], filename: str, read: ReadOptions, settings: Settings
+    file: IO[bytes],
+    filename: str,
+    read: ReadOptions,
+    settings: Settings,
+    *,
+    keep_blank_rows: bool = False,
 ) -> Iterator[Batch]:
+    """Reads any format. Scoring keeps blank rows, so that its answers line up with the file."""
     magic = file.read(8)
     file.seek(0)
     for start, other in _OTHER_FORMATS.items():
@@ -38,14 +45,15 @@ def file_batches(
                 "Parquet or xlsx."
             )
     if magic.startswith(b"PAR1\x15"):
+        refuse_header_options(read, "Parquet")
         return parquet_batches(file, settings)
     if magic.startswith(b"PK\x03\x04"):
         # openpyxl takes a while to load, and most uploads do without it.
         from app.tables.readers.workbooks import workbook_batches
 
-        return workbook_batches(file, read, settings)
+        return workbook_batches(file, read, settings, keep_blank_rows)
     text = pieces(file, read, settings)
     first = next(text, "")
-    is_json = _JSON_NAME.search(filename) or _JSON_START.match(first)
-    batches = json_batches if is_json else delimited_batches
-    return batches(chain([first], text), read, settings)
+    if _JSON_NAME.search(filename) or _JSON_START.match(first):
+        return json_batches(chain([first], text), read, settings)
+    return delimited_batches(chain([first], text), read, settings, keep_blank_rows)

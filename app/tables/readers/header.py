@@ -1,50 +1,38 @@
-"""Finds the header among the first rows of a text table or a sheet."""
+"""Names the columns of a text table or a sheet, from its header or from the read options."""
 
-import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
 from statistics import median_high
-from typing import NamedTuple
 
 from app.settings import Settings
 from app.tables.names import listed
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import check_width
+from app.tables.readers.limits import check_names, check_width
+from app.tables.readers.records import Record
+from app.tables.readers.skipping import SkippedLines
 from app.tables.readers.text import is_valid, wrong_encoding
+from app.tables.readers.titles import count_titles, looks_like_data
 from models_core.errors import DataError, Notice, quote
-from models_core.inputs.numerals import is_missing, is_number, read_number
+from models_core.inputs.numerals import PADDING
 
 SAMPLE_ROWS = 100
-MOST_DETAIL_ROWS = 20
-MOST_DETAIL_FIELDS = 3
-FEWEST_IN_UNEVEN_SERIES = 8
 
-_YEAR = re.compile(r"(19|20)\d\d")
-
-
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def span(self) -> int:
-        """The fields up to the last that is filled."""
-        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
-
-    @property
-    def filled(self) -> int:
-        return len(self.cells) - self.cells.count("")
+IF_NO_HEADER = (
+    "If the file has no header, set `read.header` to false: its columns are then x1, x2, ... or "
+    "`read.names`."
+)
 
 
 @dataclass(frozen=True)
 class Header:
-    line: int
     names: list[str]
-    """Empty for a column with no name, which is left out."""
-    notices: list[Notice]
+    """A name for each field. A column whose name is empty is left out."""
+    data_line: int
+    """The first line that can hold data."""
+    source: str
+    """Where the names came from, for messages."""
+    notices: list[Notice] = field(default_factory=list)
 
     @property
     def named(self) -> dict[str, int]:
@@ -52,134 +40,86 @@ class Header:
 
 
 def find_header(sample: Sequence[Record], read: ReadOptions, settings: Settings) -> Header:
-    """`sample` is the first rows that are not blank or skipped."""
+    """`sample` is the first rows that are neither blank nor skipped."""
     if not sample:
         raise no_rows()
-    is_given = isinstance(read.skip_rows, int)
-    at = 0 if is_given else _skip_titles(sample)
-    if read.skip_rows is None:
-        at = _skip_details(sample, at)
-    header, data = sample[at], sample[at + 1 :]
-    names = header.cells[: header.span]
+    if not read.has_header:
+        return _without_header(sample, read, settings)
+    is_placed = isinstance(read.skip_rows, int)
+    titles = 0 if is_placed else count_titles(sample, SkippedLines(read))
+    row, data = sample[titles], sample[titles + 1 :]
+    notices = []
+    if titles:
+        message = f"The header is in line {row.line}. The lines above it were left out."
+        notices.append(Notice(code="title_rows", message=message))
+    if read.names:
+        return Header(_given_names(read.names, settings), row.lines.stop, "`read.names`", notices)
+    names, source = row.cells[: row.span], f"the header in line {row.line}"
     check_width(len(names), settings)
     if not all(is_valid(name) and "\0" not in name for name in names):
-        raise wrong_encoding(f"The header in line {header.line}", read)
-    if not is_given:
-        _check_is_not_data(header, data)
-    check_unique(filter(None, names), f"The header in line {header.line}")
-    notices = []
-    if at:
-        message = f"The header is in line {header.line}. The lines above it were left out."
-        notices.append(Notice(code="title_rows", message=message))
-    for column, name in enumerate(names):
-        if not name and any(any(row.cells[column : column + 1]) for row in data):
-            notices.append(unnamed_notice(f"Column {column + 1}"))
-            break
-    return Header(header.line, names, notices)
+        raise wrong_encoding(source.capitalize(), read)
+    if may_lack_header(read) and looks_like_data(row, data):
+        doubt = missing_header(f"Line {row.line} looks like data: {listed(row.cells)}.")
+        if not is_placed:
+            raise DataError(doubt.code, doubt.message)
+        notices.append(doubt)
+    check_names(names, settings, f" {IF_NO_HEADER}")
+    hint = f" {IF_NO_HEADER} If the header is further down, set `read.skip_rows`."
+    check_unique(filter(None, names), source.capitalize(), hint)
+    return Header(names, row.lines.stop, source, notices + _unnamed_notices(names, data))
 
 
-def _skip_titles(sample: Sequence[Record]) -> int:
-    """Titles and export details are narrower than the table, or mostly empty."""
-    width = median_high(row.span for row in sample[len(sample) // 2 :])
-    margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in sample[-3:])
-    least = (width - margin) // 2 + 1
-    full = (at for at, row in enumerate(sample) if row.span >= width and row.filled >= least)
-    at = next(full, 0)
-    if (
-        at
-        and any(map(is_number, sample[at].cells))
-        and not _is_numbered(sample[at], sample[at + 1 :])
-    ):
-        # That is data, so the header is above it and lacks some names.
-        return max(range(at), key=lambda above: (sample[above].filled, -above))
-    return at
+def _without_header(sample: Sequence[Record], read: ReadOptions, settings: Settings) -> Header:
+    """No line is taken for a title here, since it could as well be a row with blanks."""
+    if read.names:
+        return Header(_given_names(read.names, settings), 1, "`read.names`")
+    # The median passes over a ragged row, and the span over a trailing separator.
+    fields = median_high(len(row.cells) for row in sample)
+    width = min(fields, max(row.span for row in sample))
+    check_width(width, settings)
+    return Header([f"x{at + 1}" for at in range(width)], 1, "the start of the file")
 
 
-def _skip_details(sample: Sequence[Record], at: int) -> int:
-    """Export details can be as wide as a narrow table. Then a blank line sets them apart."""
-    if sample[at].span > MOST_DETAIL_FIELDS:
-        return at
-    for below in range(at + 1, min(len(sample) - 2, at + MOST_DETAIL_ROWS)):
-        if sample[below].line > sample[below - 1].line + 1:
-            is_header = _names_columns(sample[below], sample[below + 1 :])
-            return below if is_header and _are_details(sample[at:below]) else at
-    return at
+def _given_names(given: Sequence[str], settings: Settings) -> list[str]:
+    names = [name.strip(PADDING).replace("\0", " ") for name in given]
+    check_width(len(names), settings)
+    check_names(names, settings)
+    check_unique(filter(None, names), "`read.names`")
+    return names
 
 
-def _names_columns(row: Record, data: Sequence[Record]) -> bool:
-    """Whether the row is all words, unlike the rows below it."""
-    names = row.cells[: row.span]
-    if any(is_missing(name) or re.search(r"^\W|^\d| \d", name) for name in names):
-        return False
-    recurs = any(a == b for other in data for a, b in zip(names, other.cells, strict=False))
-    return not recurs and data[0].span == row.span and any(map(is_number, data[0].cells))
+def _unnamed_notices(names: Sequence[str], data: Sequence[Record]) -> list[Notice]:
+    for at, name in enumerate(names):
+        if not name and any(any(row.cells[at : at + 1]) for row in data):
+            return [unnamed_notice(f"Column {at + 1}")]
+    return []
 
 
-def _are_details(rows: Sequence[Record]) -> bool:
-    """Each starts with a label, and their values are not a column of numbers under its name."""
-    values = [cell for row in rows[1:] for cell in row.cells[1:]]
-    has_labels = not any(is_number(row.cells[0]) for row in rows)
-    is_table = sum(map(is_number, values)) * 2 > len(values)
-    return has_labels and (not is_table or any(map(is_number, rows[0].cells)))
+def may_lack_header(read: ReadOptions) -> bool:
+    """Whether the first row is taken for the header without the user's word."""
+    return read.header is None and read.names is None and read.skip_rows != 0
 
 
-def _check_is_not_data(header: Record, data: Sequence[Record]) -> None:
-    numeric = [at for at, name in enumerate(header.cells) if is_number(name)]
-    if not numeric or _is_numbered(header, data):
-        return
-    for at, name in enumerate(header.cells):
-        below = [row.cells[at] for row in data if at < len(row.cells)]
-        if (
-            at not in numeric
-            and not is_missing(name)
-            and sum(map(is_number, below)) * 2 > len(below)
-        ):
-            return
-    raise DataError(
-        "missing_header",
-        f"Line {header.line} looks like data, not column names: {listed(header.cells)}. Add a "
-        f"header row, or set `read.skip_rows` to {header.line - 1} if these are the names.",
-    )
+def missing_header(sign: str) -> Notice:
+    message = f"{sign} {IF_NO_HEADER} If these are the names, set `read.header` to true."
+    return Notice(code="missing_header", message=message)
 
 
-def _is_numbered(row: Record, data: Sequence[Record]) -> bool:
-    """Whether the row's numbers name columns: a count from 0, years, or a series beside a word."""
-    numeric = {at: name for at, name in enumerate(row.cells) if is_number(name)}
-    names = list(numeric.values())
-    if len(names) > 1 and names == [str(count) for count in range(len(names))]:
-        return True
-    values = [read_number(name).point for name in names]
-    steps = [b - a for a, b in pairwise(values)]
-    if not (all(step > 0 for step in steps) or all(step < 0 for step in steps)):
-        return False
-    if all(map(_YEAR.fullmatch, names)):
-        below = [cell for other in data for at, cell in enumerate(other.cells) if at in numeric]
-        return sum(bool(_YEAR.fullmatch(cell)) for cell in below) * 2 <= len(below)
-    # A word that recurs below is a value.
-    has_word = any(
-        name and at not in numeric and all(other.cells[at : at + 1] != [name] for other in data)
-        for at, name in enumerate(row.cells)
-    )
-    is_even = len(steps) > 1 and all(math.isclose(step, steps[0]) for step in steps)
-    return has_word and (is_even or len(names) >= FEWEST_IN_UNEVEN_SERIES)
+def refuse_header_options(read: ReadOptions, form: str) -> None:
+    if read.header is False or read.names:
+        raise DataError(
+            "option_not_applicable",
+            f"`read.header` and `read.names` do not apply to {form}, which names its own columns.",
+        )
 
 
-def check_unique(names: Iterable[str], place: str) -> None:
+def check_unique(names: Iterable[str], place: str, hint: str = "") -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise DataError(
                 "duplicate_column",
-                f"{place} names {count} columns {quote(name)}. Give each its own name, or use "
-                "`read.skip_rows` if this is not the header.",
+                f"{place} names {count} columns {quote(name)}. Give each its own name.{hint}",
             )
-
-
-def is_skipped(line: int, skip_rows: int | frozenset[int]) -> bool:
-    return line <= skip_rows if isinstance(skip_rows, int) else line in skip_rows
-
-
-def lines_to_skip(read: ReadOptions) -> int | frozenset[int]:
-    return frozenset(read.skip_rows) if isinstance(read.skip_rows, list) else read.skip_rows or 0
 
 
 def unnamed_notice(column: str) -> Notice:
@@ -193,26 +133,26 @@ def no_rows() -> DataError:
     return DataError("no_rows", "The table is empty: it has no rows of data.")
 
 
-def ragged(record: Record, row: int, header: Header) -> DataError:
+def ragged(record: Record, row: int, header: Header, read: ReadOptions) -> DataError:
     width = len(header.names)
     if record.span > width:
         extra = next(cell for cell in record.cells[width:] if cell)
         fault = (
-            f"has {record.span} fields, but the header in line {header.line} has {width}: "
+            f"has {record.span} fields, but {header.source} has {width}: "
             f"{quote(extra)} lies past the last column, {quote(header.names[-1])}"
         )
         if row == 1:
             fault += ". If all rows are that wide, name the other columns, such as a row index"
     else:
         fault = (
-            f"has {len(record.cells)} of the {width} fields that the header in line {header.line} "
-            f"names: it starts {quote(record.cells[0])} and ends before the column "
+            f"has {len(record.cells)} of the {width} fields that {header.source} has: it starts "
+            f"{quote(record.cells[0])} and ends before the column "
             f"{quote(header.names[len(record.cells)])}"
         )
     return DataError(
         "ragged_rows",
         f"Row {row} (line {record.line}) {fault}. Correct the row, with quotes round any value "
-        f"that holds the separator, or leave it out by adding {record.line} to the list "
-        "`read.skip_rows`. If the separator or the header is mistaken, set `read.delimiter`, or "
-        "set `read.skip_rows` to the number of lines above the header.",
+        f"that holds the separator. To leave it out, {SkippedLines(read).advice(record.lines)}. "
+        "If the separator or the header is mistaken, set `read.delimiter`, or set "
+        "`read.skip_rows` to the number of lines above the header.",
     )

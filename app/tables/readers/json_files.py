@@ -1,33 +1,28 @@
 """JSON and JSON Lines files, read one row at a time."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import BATCH_CELLS, Batch
-from app.tables.readers.header import check_unique, lines_to_skip
+from app.tables.readers.header import check_unique, refuse_header_options
+from app.tables.readers.json_stream import JsonStream
 from app.tables.readers.objects import object_batches
-from app.tables.readers.text import PIECE_LENGTH, is_valid, unreadable, wrong_encoding
+from app.tables.readers.text import PIECE_LENGTH
 from models_core.errors import DataError, quote
-
-_SPACE = re.compile(r"[ \t\n]*")
-_CUT_TOKEN_LENGTH = 16
-"""A fault this near the end of what has been read may only mean that more is needed."""
 
 
 def json_batches(text: Iterator[str], read: ReadOptions, settings: Settings) -> Iterator[Batch]:
-    if lines_to_skip(read):
+    refuse_header_options(read, "JSON")
+    if read.skip_rows:
         raise DataError("option_not_applicable", "`read.skip_rows` does not apply to JSON.")
-    stream = _Stream(text, read, settings)
+    stream = JsonStream(text, read, settings)
     return object_batches(_groups(_rows(stream), stream), settings)
 
 
-def _rows(stream: "_Stream") -> Iterator[Any]:
+def _rows(stream: JsonStream) -> Iterator[Any]:
     if stream.accept("["):
         yield from stream.elements()
         if stream.peek():
@@ -58,15 +53,17 @@ def _unwrap(document: Any) -> list[Any]:
 
 
 def _rows_of_grid(grid: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
-    """An object of objects has its rows either way round. Rows are numbered, or mix types."""
+    """The rows of an object of objects, which may be keyed by row or by column.
+
+    The rows are the side whose keys are numbers, or failing that the side that mixes types.
+    """
     outer = list(grid.values())
     inner = [{name: part[key] for name, part in grid.items()} for key in outer[0]]
-    for is_outer, is_inner in (
-        (all(map(str.isdigit, grid)), all(map(str.isdigit, outer[0]))),
-        (_mix_types(outer), _mix_types(inner)),
-    ):
-        if is_outer != is_inner:
-            return outer if is_outer else inner
+    is_outer_numbered = all(map(str.isdigit, grid))
+    if is_outer_numbered != all(map(str.isdigit, outer[0])):
+        return outer if is_outer_numbered else inner
+    if _mix_types(outer) != _mix_types(inner):
+        return outer if _mix_types(outer) else inner
     raise DataError(
         "ambiguous_layout",
         f"The JSON does not show whether {quote(next(iter(grid)))} names a row or a column. "
@@ -92,7 +89,7 @@ def _zipped(names: list[str], rows: list[Any]) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def _groups(rows: Iterator[Any], stream: "_Stream") -> Iterator[list[Any]]:
+def _groups(rows: Iterator[Any], stream: JsonStream) -> Iterator[list[Any]]:
     group: list[Any] = []
     began = 0
     for row in rows:
@@ -101,117 +98,3 @@ def _groups(rows: Iterator[Any], stream: "_Stream") -> Iterator[list[Any]]:
             yield group
             group, began = [], stream.offset
     yield group
-
-
-class _Stream:
-    """JSON values from text that arrives in pieces."""
-
-    def __init__(self, pieces: Iterator[str], read: ReadOptions, settings: Settings) -> None:
-        self._pieces = pieces
-        self._read = read
-        self._settings = settings
-        self._decoder = json.JSONDecoder(object_pairs_hook=self._object)
-        self._text = ""
-        self._at = 0
-        self._lines_before = 0
-        self._length_before = 0
-
-    @property
-    def offset(self) -> int:
-        return self._length_before + self._at
-
-    def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
-        while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
-
-    def accept(self, character: str) -> bool:
-        found = self.peek() == character
-        self._at += found
-        return found
-
-    def values(self) -> Iterator[Any]:
-        while self.peek():
-            yield self.value()
-
-    def elements(self) -> Iterator[Any]:
-        while not self.accept("]"):
-            yield self.value()
-            if not self.accept(",") and self.peek() != "]":
-                raise self.fault("Expecting ',' or ']'")
-
-    def value(self) -> Any:
-        while True:
-            try:
-                value, end = self._decoder.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                is_cut = len(self._text) - error.pos < _CUT_TOKEN_LENGTH or "Unterm" in error.msg
-                if not (is_cut and self._read_more()):
-                    self._at = error.pos
-                    raise self.fault(error.msg.removesuffix(" at")) from None
-            except RecursionError:
-                raise self._too_deep() from None
-            except DataError:
-                raise
-            except ValueError:
-                raise self.fault("A number has too many digits") from None
-            else:
-                self._check_depth(value, end)
-                self._at = end
-                return value
-
-    def fault(self, cause: str) -> Refusal:
-        found = quote(self._text[self._at : self._at + 20]) if self.peek() else "the end"
-        return unreadable(f"The JSON is not valid in line {self._line()}, at {found}. {cause}.")
-
-    def _line(self) -> int:
-        return self._lines_before + self._text.count("\n", 0, self._at) + 1
-
-    def _read_more(self) -> bool:
-        held = len(self._text) - self._at
-        if held > self._settings.max_body_bytes:
-            raise Refusal(
-                413,
-                "upload_too_large",
-                f"The value at line {self._line()} is over {self._settings.max_body_bytes:d} bytes "
-                "(LINSERVE_MAX_BODY_BYTES). Send a list of rows, or JSON Lines.",
-            )
-        # Doubling keeps the attempts at one long value linear in its length.
-        more = "".join(islice(self._pieces, held // PIECE_LENGTH + 1))
-        if not more:
-            return False
-        self._lines_before, self._length_before = self._line() - 1, self.offset
-        self._text, self._at = self._text[self._at :] + more, 0
-        if not is_valid(more) or "\0" in more:
-            lines = self._text.split("\n")
-            at = next(at for at, line in enumerate(lines) if not is_valid(line) or "\0" in line)
-            raise wrong_encoding(f"Line {self._line() + at}", self._read)
-        return True
-
-    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        members = dict(pairs)
-        if len(members) < len(pairs):
-            check_unique((key for key, _ in pairs), f"The object at line {self._line()}")
-        return members
-
-    def _check_depth(self, value: Any, end: int) -> None:
-        limit = self._settings.max_json_depth
-        if self._text.count("{", self._at, end) + self._text.count("[", self._at, end) <= limit:
-            return
-        level = [value] if type(value) in (dict, list) else []
-        for _ in range(limit):
-            members = chain.from_iterable(v.values() if type(v) is dict else v for v in level)
-            level = [member for member in members if type(member) in (dict, list)]
-        if level:
-            raise self._too_deep()
-
-    def _too_deep(self) -> Refusal:
-        return Refusal(
-            413,
-            "json_too_deep",
-            f"The value at line {self._line()} nests deeper than the limit of "
-            f"{self._settings.max_json_depth} (LINSERVE_MAX_JSON_DEPTH).",
-        )

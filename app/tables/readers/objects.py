@@ -4,17 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from app.errors import Refusal
 from app.settings import Settings
 from app.tables.names import name_key
-from app.tables.readers.cells import Batch, Cells, batch_rows, cells_of, check_width, spell
+from app.tables.readers.cells import Batch, Cells, batch_rows, cells_of, spell
 from app.tables.readers.header import unnamed_notice
+from app.tables.readers.limits import check_filled, check_names, check_width
 from app.tables.readers.text import is_valid
 from models_core.errors import DataError, quote
 from models_core.inputs.numerals import PADDING
-
-SPARSEST = 100
-ANY_SHAPE_CELLS = 1 << 24
 
 
 def object_batches(groups: Iterable[Sequence[Any]], settings: Settings) -> Iterator[Batch]:
@@ -27,7 +24,8 @@ def object_batches(groups: Iterable[Sequence[Any]], settings: Settings) -> Itera
         width = len(keys.keys() | names.keys)
         given += sum(map(len, group))
         check_width(width, settings)
-        _check_filled((start + len(group)) * width, given)
+        check_names(keys, settings)
+        check_filled((start + len(group)) * width, given)
         columns = names.group(keys, group, start)
         notices = [unnamed_notice("A column")] if columns.pop("", None) else []
         step = batch_rows(len(columns))
@@ -63,7 +61,7 @@ class _Names:
     def group(
         self, keys: Iterable[str], rows: Sequence[dict[str, Any]], start: int
     ) -> dict[str, list[str]]:
-        """The keys of each column."""
+        """Groups the keys by the column that they name."""
         columns: dict[str, list[str]] = {}
         for key in keys:
             if key not in self._name_of:
@@ -98,17 +96,6 @@ def _values(rows: Sequence[dict[str, Any]], keys: list[str]) -> list[Any]:
         return [row.get(key) for row in rows]
     alike = set(keys)
     return [next((row[key] for key in row.keys() & alike), None) for row in rows]
-
-
-def _check_filled(cells: int, given: int) -> None:
-    """Rows that share few keys would make a table vastly larger than their JSON."""
-    if cells > max(SPARSEST * given, ANY_SHAPE_CELLS):
-        raise Refusal(
-            413,
-            "table_too_sparse",
-            f"The rows fill under 1 in {SPARSEST} of the table's {cells} cells, because they share "
-            "few keys. Give each row the same columns.",
-        )
 
 
 def _check_objects(rows: Sequence[Any], start: int) -> None:

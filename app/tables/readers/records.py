@@ -1,114 +1,94 @@
-"""Splits delimited text into records, however loosely it is written."""
+"""Splits delimited text into records with Python's csv module, however loosely it is written."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from app.tables.readers.header import Record
+from app.tables.options import ReadOptions
+from app.tables.readers.limits import LONGEST_ROW
+from app.tables.readers.skipping import SkippedLines
 from app.tables.readers.text import Lines
 from models_core.errors import DataError
-from models_core.inputs.numerals import PADDING, is_missing, is_number
+from models_core.inputs.numerals import PADDING
 
-# On a tie the first wins, since commas also occur inside numbers and names.
-DELIMITERS = "\t;|,"
+# The module's own limit of 131,072 characters would refuse a long text.
+csv.field_size_limit(LONGEST_ROW)
 
-_PADDING_TABS = re.compile(r"(?<=[,;|])\t+|(?<!\t)\t+$", re.MULTILINE)
+_QUOTED_OR_TAB = re.compile(r'("[^"\n]*")|\t')
 
 
-def split_records(lines: Lines, delimiter: str) -> tuple[list[Record], Lines | None]:
-    """The records that are not blank, and any last one whose quote is still open."""
+class Record(NamedTuple):
+    """One row of a text table or a sheet, with its cells trimmed."""
+
+    line: int
+    cells: list[str]
+    height: int = 1
+    """How many lines it takes: more than one if a quoted cell has line breaks."""
+
+    @property
+    def lines(self) -> range:
+        return range(self.line, self.line + self.height)
+
+    @property
+    def span(self) -> int:
+        """The number of fields up to the last that is filled."""
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+class Split(NamedTuple):
+    records: list[Record]
+    """Every record but the empty lines."""
+    unfinished: Lines | None
+    """The lines of a last record whose quote is still open."""
+
+
+def split_records(lines: Lines, delimiter: str, read: ReadOptions) -> Split:
+    text = tabs_as_spaces(lines.text) if delimiter == " " else lines.text
+    padding = PADDING if delimiter == " " else PADDING.replace(delimiter, "")
     # Only an open quote takes in the empty line that the split leaves at the end.
-    raw = [line + "\n" for line in lines.text.split("\n")]
+    raw = [line + "\n" for line in text.split("\n")]
     reader = csv.reader(raw, delimiter=delimiter, skipinitialspace=True)
     records: list[Record] = []
     at = 0
     try:
         for cells in reader:
             if cells and reader.line_num == len(raw):
-                return records, Lines(lines.first + at, "".join(raw[at:-1]))
-            if reader.line_num > at + 1:
+                unfinished = Lines(lines.first + at, "".join(raw[at:-1]))
+                if len(unfinished.text) > LONGEST_ROW:
+                    raise open_quote(unfinished.first, read)
+                return Split(records, unfinished)
+            height = reader.line_num - at
+            if height > 1:
                 _check_quotes(raw[at : reader.line_num], delimiter)
-            trimmed = [cell.strip(PADDING) for cell in cells]
-            if any(trimmed) or raw[at] == '""\n':
-                records.append(Record(lines.first + at, trimmed))
+            if raw[at].strip(padding):
+                trimmed = [cell.strip(PADDING) for cell in cells]
+                records.append(Record(lines.first + at, trimmed, height))
             at = reader.line_num
     except csv.Error:
-        raise open_quote(lines.first + at) from None
-    return records, None
+        raise open_quote(lines.first + at, read) from None
+    return Split(records, None)
+
+
+def tabs_as_spaces(text: str) -> str:
+    """Where spaces separate the fields, so does a tab outside quotes."""
+    return _QUOTED_OR_TAB.sub(lambda match: match[1] or " ", text) if "\t" in text else text
 
 
 def _check_quotes(raw: Sequence[str], delimiter: str) -> None:
-    """A stray quote would swallow every row up to the next one."""
+    """Raises `csv.Error` for a stray quote, which would swallow every row up to the next one."""
     tight = raw if delimiter == " " else [re.sub('" +', '"', line) for line in raw]
     list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
 
 
-def open_quote(line: int) -> DataError:
+def open_quote(line: int, read: ReadOptions) -> DataError:
     return DataError(
         "unclosed_quote",
-        f"Line {line} opens a quote that is not closed where its field ends, or has a field of "
-        f"over {csv.field_size_limit()} characters. Close the quote, write a quote inside a value "
-        f"twice, or add {line} to the list `read.skip_rows`.",
-    )
-
-
-def detect_delimiter(sample: Lines) -> str:
-    """The one that cuts the most records into the same number of fields."""
-    unpadded = _PADDING_TABS.sub("", sample.text)
-    candidates = [delimiter for delimiter in DELIMITERS if delimiter in unpadded]
-    if not candidates and _is_spaced(sample):
-        return " "
-    if candidates in ([], [","]):
-        return ";" if candidates and _is_one_column_of_numbers(sample) else ","
-    agreement = {delimiter: _agreement(sample, delimiter) for delimiter in candidates}
-    best = max(candidates, key=agreement.__getitem__)
-    return best if agreement[best] else ","
-
-
-def has_row_names(sample: Lines, delimiter: str) -> bool:
-    """As R's write.table saves them: quoted, before bare numbers, and not in the header."""
-    lines = sample.text.strip().split("\n")
-    if len(lines) < 2 or not all(line.startswith('"') for line in lines):
-        return False
-    header, *rows = _fields(sample, delimiter)
-    return (
-        all(len(row) == len(header) + 1 and row[-1] for row in rows)
-        and len({row[0] for row in rows}) == len(rows)
-        and lines[1].count('"') < 2 * len(rows[0])
-    )
-
-
-def _fields(sample: Lines, delimiter: str) -> list[list[str]]:
-    """Line by line, so that a wrong guess cannot run lines together."""
-    lines = [line[: csv.field_size_limit() - 1] for line in sample.text.split("\n")]
-    return [
-        next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
-        for line in lines
-        if line.strip(PADDING)
-    ]
-
-
-def _agreement(sample: Lines, delimiter: str) -> int:
-    widths = Counter(map(len, _fields(sample, delimiter)))
-    # Titles and the rest of a multi-line value have one field, but so has a table of one column.
-    if widths.pop(1, 0) > 2 * widths.total():
-        return 0
-    return max(widths.values(), default=0)
-
-
-def _is_one_column_of_numbers(sample: Lines) -> bool:
-    """Then any commas below the header belong to the numbers."""
-    header, *cells = (line.strip(PADDING) for line in sample.text.strip().split("\n"))
-    return "," not in header and all(is_number(cell) or is_missing(cell) for cell in cells)
-
-
-def _is_spaced(sample: Lines) -> bool:
-    rows = _fields(sample, " ")
-    return (
-        len(rows) > 2
-        and all(len(row) == len(rows[1]) > 1 for row in rows[1:])
-        and (len(rows[0]) == len(rows[1]) or has_row_names(sample, " "))
-        and any(map(is_number, rows[-1]))
-        and not all(is_number(" ".join(row)) for row in rows[1:])
+        f"Line {line} opens a quote that is not closed where its field ends, or within "
+        f"{LONGEST_ROW} characters. Close the quote, and write a quote inside a value twice. To "
+        f"leave the line out, {SkippedLines(read).advice([line])}.",
     )

@@ -9,11 +9,10 @@ from typing import IO, NamedTuple
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import check_size
+from app.tables.readers.limits import LONGEST_ROW, check_size, row_too_long
 from models_core.errors import DataError
 
 PIECE_LENGTH = 1 << 22
-LONGEST_LINE = 1 << 24
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -21,11 +20,15 @@ class Lines(NamedTuple):
     """Whole lines, each ending in a line feed."""
 
     first: int
+    """The number of the first line, counted from 1."""
     text: str
 
 
 def pieces(file: IO[bytes], read: ReadOptions, settings: Settings) -> Iterator[str]:
-    """Every line end becomes a line feed. A byte that is not text becomes a lone surrogate."""
+    """Decodes the file, with every line end as a line feed.
+
+    A byte that is not text becomes a lone surrogate, so that a reader can name its row.
+    """
     is_packed = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
     file.seek(0)
     raw = gzip.GzipFile(fileobj=file, mode="rb") if is_packed else file
@@ -50,12 +53,8 @@ def whole_lines(text: Iterator[str]) -> Iterator[Lines]:
             yield Lines(first, rest + piece[:end])
             first, rest = first + piece.count("\n"), ""
         rest += piece[end:]
-        if len(rest) > LONGEST_LINE:
-            raise Refusal(
-                413,
-                "line_too_long",
-                f"Line {first} is longer than the limit of {LONGEST_LINE} characters.",
-            )
+        if len(rest) > LONGEST_ROW:
+            raise row_too_long(f"Line {first}")
     if rest:
         yield Lines(first, rest + "\n")
 

@@ -1,53 +1,67 @@
 """Excel workbooks, read one row at a time."""
 
+import datetime
+import os
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import openpyxl
+from openpyxl.utils.escape import unescape
 
 from app.errors import Refusal
-from app.settings import Settings
+from app.settings import MIB, Settings
 from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import Batch, batch_rows, check_size, spell
-from app.tables.readers.header import (
-    SAMPLE_ROWS,
-    Header,
-    Record,
-    find_header,
-    is_skipped,
-    lines_to_skip,
-    no_rows,
-    ragged,
-)
+from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, spell
+from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
+from app.tables.readers.limits import check_expansion, check_filled, check_size
 from app.tables.readers.objects import checked_cells
+from app.tables.readers.records import Record
 from app.tables.readers.sheet_notices import sheet_notices
+from app.tables.readers.skipping import SkippedLines
 from app.tables.readers.text import unreadable
 from models_core.errors import DataError, Notice, quote
 from models_core.inputs.numerals import PADDING
 
 EXCEL_ROWS = 1 << 20
 
+MOST_XML_EXPANSION = 100
+"""XML is slow to parse, and a real sheet's packs far less well than this."""
+ANY_XML_BYTES = 8 * MIB
+
 # It warns of the styles and extensions that it does not keep.
 warnings.filterwarnings("ignore", module="openpyxl")
 
-Row = tuple[int, Sequence[Any]]
-"""Its number in the sheet, and its values."""
+Sheet = Any
+"""A read-only worksheet of openpyxl, which has no public type."""
 
 
-def workbook_batches(file: IO[bytes], read: ReadOptions, settings: Settings) -> Iterator[Batch]:
+class _Row(NamedTuple):
+    line: int
+    values: Sequence[Any]
+    text_length: int = 0
+
+    def record(self) -> Record:
+        return Record(self.line, [spell(_value(value)).strip(PADDING) for value in self.values])
+
+
+def workbook_batches(
+    file: IO[bytes], read: ReadOptions, settings: Settings, keep_blank_rows: bool
+) -> Iterator[Batch]:
     with _faults_translated():
-        _check_archive(file, settings)
+        file_bytes = file.seek(0, os.SEEK_END)
+        _check_archive(file, file_bytes, settings)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
-            sheet, notices = _choose_sheet(book.worksheets, read)
-            for batch in _sheet_batches(sheet, read, settings):
+            reader = _SheetReader(file_bytes, settings)
+            sheet, notices = _choose_sheet(book.worksheets, reader, read)
+            for batch in _sheet_batches(reader.rows(sheet), read, settings, keep_blank_rows):
                 if not batch.start and batch.lines is not None:
                     # openpyxl has no public name for the member that holds a sheet.
                     notices += sheet_notices(file, sheet._worksheet_path, int(batch.lines[0]))
@@ -68,10 +82,17 @@ def _faults_translated() -> Iterator[None]:
         ) from None
 
 
-def _check_archive(file: IO[bytes], settings: Settings) -> None:
+def _check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
     with zipfile.ZipFile(file) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
     check_size(sum(sizes.values()), settings)
+    if sum(sizes.values()) > max(MOST_XML_EXPANSION * file_bytes, ANY_XML_BYTES):
+        raise Refusal(
+            413,
+            "upload_too_large",
+            f"The workbook unpacks to over {ANY_XML_BYTES} bytes, and to over the limit of "
+            f"{MOST_XML_EXPANSION} times its size. Save the sheet as CSV.",
+        )
     # Only sheets are streamed. Shared text and styles are held in memory.
     held = sum(n for name, n in sizes.items() if name.endswith(".xml") and "sheets/" not in name)
     if held > settings.max_body_bytes:
@@ -83,44 +104,81 @@ def _check_archive(file: IO[bytes], settings: Settings) -> None:
         )
 
 
-def _choose_sheet(sheets: list[Any], read: ReadOptions) -> tuple[Any, list[Notice]]:
-    if read.sheet is None:
-        visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
-        filled = [sheet for sheet in visible if next(_rows(sheet), None)]
-        if not filled:
-            raise no_rows()
-        tables = [sheet for sheet in filled if _has_table(sheet)] or filled
-        message = (
-            f"Of the sheets {listed(sheet.title for sheet in tables)}, the first was read. Choose "
-            "another with `read.sheet`."
-        )
-        return tables[0], [Notice(code="other_sheets", message=message)] * (len(tables) > 1)
+class _SheetReader:
+    """Reads the sheets of one workbook, within limits that they share."""
+
+    def __init__(self, file_bytes: int, settings: Settings) -> None:
+        self._file_bytes, self._settings = file_bytes, settings
+        self._cells = 0
+
+    def rows(self, sheet: Sheet) -> Iterator[_Row]:
+        """Gives the rows that are not blank."""
+        # The size that a sheet declares can be wrong, and would cut rows off.
+        sheet.reset_dimensions()
+        text_length = 0
+        for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            if line > EXCEL_ROWS:
+                raise unreadable(f"The sheet has more than the {EXCEL_ROWS} rows that xlsx allows.")
+            self._count_cells(len(values))
+            if not _is_blank(values):
+                row = _Row(line, values, sum(len(value) for value in values if type(value) is str))
+                # A text is stored once, however many cells hold it.
+                text_length += row.text_length
+                check_size(text_length, self._settings)
+                check_expansion(text_length, self._file_bytes)
+                yield row
+
+    def _count_cells(self, cells: int) -> None:
+        """openpyxl fills each row with blanks up to its last cell, however far right that is."""
+        self._cells += cells
+        if self._cells > self._settings.max_sheet_cells:
+            raise Refusal(
+                413,
+                "upload_too_large",
+                f"The workbook has over {self._settings.max_sheet_cells} cells, counting the blank "
+                "ones to the left of each row's last (LINSERVE_MAX_SHEET_CELLS). Delete the rows "
+                "and columns that are not used, or save the sheet as CSV.",
+            )
+
+
+def _choose_sheet(
+    sheets: list[Sheet], reader: _SheetReader, read: ReadOptions
+) -> tuple[Sheet, list[Notice]]:
+    if read.sheet is not None:
+        return _named_sheet(sheets, read.sheet), []
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    if len(visible) == 1:
+        return visible[0], []
+    tables = [sheet for sheet in visible if _has_table(reader.rows(sheet))]
+    tables = tables or [sheet for sheet in visible if next(reader.rows(sheet), None)]
+    if not tables:
+        raise no_rows()
+    if len(tables) == 1:
+        return tables[0], []
+    message = (
+        f"Of the sheets {listed(sheet.title for sheet in tables)}, the first was read. Choose "
+        "another with `read.sheet`."
+    )
+    return tables[0], [Notice(code="other_sheets", message=message)]
+
+
+def _named_sheet(sheets: list[Sheet], wanted: str | int) -> Sheet:
     by_position = {str(at): sheet for at, sheet in enumerate(sheets)}
     by_name = {name_key(sheet.title): sheet for sheet in sheets}
-    choices = by_position if isinstance(read.sheet, int) else by_position | by_name
-    if (key := name_key(str(read.sheet))) not in choices:
+    choices = by_position if isinstance(wanted, int) else by_position | by_name
+    if (key := name_key(str(wanted))) not in choices:
         raise DataError(
             "unknown_sheet",
-            f"The workbook has no sheet {quote(read.sheet)}. Set `read.sheet` to one of "
+            f"The workbook has no sheet {quote(wanted)}. Set `read.sheet` to one of "
             f"{listed(sheet.title for sheet in sheets)}.",
         )
-    return choices[key], []
+    return choices[key]
 
 
-def _has_table(sheet: Any) -> bool:
-    """As against a cover page or a note."""
-    return sum(_record(row).filled > 1 for row in islice(_rows(sheet), SAMPLE_ROWS)) > 1
-
-
-def _rows(sheet: Any) -> Iterator[Row]:
-    """Those that are not blank."""
-    # The size that a sheet declares can be wrong, and would cut rows off.
-    sheet.reset_dimensions()
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        if line > EXCEL_ROWS:
-            raise unreadable(f"The sheet has more than the {EXCEL_ROWS} rows that xlsx allows.")
-        if not _is_blank(values):
-            yield line, values
+def _has_table(rows: Iterator[_Row]) -> bool:
+    """Whether two rows have several cells, which a cover page or a note has not."""
+    wide = (row for row in islice(rows, SAMPLE_ROWS) if row.record().filled > 1)
+    return len(list(islice(wide, 2))) == 2
 
 
 def _is_blank(values: Sequence[Any]) -> bool:
@@ -129,42 +187,69 @@ def _is_blank(values: Sequence[Any]) -> bool:
     return not any(value is not None and str(value).strip(PADDING) for value in values)
 
 
-def _record(row: Row) -> Record:
-    return Record(row[0], [spell(value).strip(PADDING) for value in row[1]])
-
-
-def _sheet_batches(sheet: Any, read: ReadOptions, settings: Settings) -> Iterator[Batch]:
-    skip = lines_to_skip(read)
-    rows = (row for row in _rows(sheet) if not is_skipped(row[0], skip))
+def _sheet_batches(
+    rows: Iterator[_Row], read: ReadOptions, settings: Settings, keep_blank_rows: bool
+) -> Iterator[Batch]:
+    skipped = SkippedLines(read)
+    rows = (row for row in rows if row.line not in skipped)
     sample = list(islice(rows, SAMPLE_ROWS))
-    header = find_header([_record(row) for row in sample], read, settings)
-    data = _fitted(chain((row for row in sample if row[0] > header.line), rows), header)
-    start = 0
-    while group := list(islice(data, batch_rows(len(header.names)))):
-        yield _batch(group, start, header)
-        start += len(group)
-
-
-def _fitted(rows: Iterator[Row], header: Header) -> Iterator[Row]:
+    header = find_header(_padded([row.record() for row in sample]), read, settings)
     width = len(header.names)
-    for count, (line, values) in enumerate(rows, 1):
-        if not _is_blank(values[width:]):
-            raise ragged(_record((line, values)), count, header)
-        yield line, values[:width]
+    data: Iterator[_Row] = chain((row for row in sample if row.line >= header.data_line), rows)
+    if keep_blank_rows:
+        data = _with_blank_rows(data, header, skipped)
+    group: list[_Row] = []
+    start = text_length = 0
+    for row in data:
+        if not _is_blank(row.values[width:]):
+            raise ragged(row.record(), start + len(group) + 1, header, read)
+        group.append(_Row(row.line, row.values[:width]))
+        text_length += row.text_length
+        if len(group) >= batch_rows(width) or text_length >= BATCH_BYTES:
+            yield _batch(group, start, header)
+            group, start, text_length = [], start + len(group), 0
+    if group:
+        yield _batch(group, start, header)
 
 
-def _batch(rows: list[Row], start: int, header: Header) -> Batch:
-    columns = {
-        name: checked_cells([_value(values, at) for _, values in rows], name, start)
-        for name, at in header.named.items()
-    }
-    lines = np.array([line for line, _ in rows])
+def _padded(records: list[Record]) -> list[Record]:
+    """A sheet leaves out the blanks at the end of a row, where a text table writes them."""
+    width = max((record.span for record in records), default=0)
+    return [Record(record.line, (record.cells + [""] * width)[:width]) for record in records]
+
+
+def _with_blank_rows(rows: Iterator[_Row], header: Header, skipped: SkippedLines) -> Iterator[_Row]:
+    line, given = header.data_line, 0
+    for row in rows:
+        given += len(row.values)
+        check_filled((row.line - header.data_line) * len(header.names), given)
+        yield from (_Row(blank, ()) for blank in range(line, row.line) if blank not in skipped)
+        yield row
+        line = row.line + 1
+
+
+def _batch(rows: list[_Row], start: int, header: Header) -> Batch:
+    columns = {}
+    for name, at in header.named.items():
+        values = [_value(row.values[at]) if at < len(row.values) else None for row in rows]
+        columns[name] = checked_cells(values, name, start)
+    lines = np.array([row.line for row in rows])
     return Batch(columns, start, len(rows), lines, notices=header.notices)
 
 
-def _value(values: Sequence[Any], at: int) -> Any:
-    value = values[at] if at < len(values) else None
+def _value(value: Any) -> Any:
+    """Gives a cell's value as the other formats would."""
+    if type(value) is str:
+        return _decoded(value) if "_x" in value else value
+    if type(value) is datetime.timedelta:
+        value = value.total_seconds()
     # A workbook has one type of number, so a whole one is an integer however it was saved.
-    return (
-        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
-    )
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value
+
+
+def _decoded(text: str) -> str:
+    """Decodes escapes such as _x000D_, which count in UTF-16. Line ends become line feeds."""
+    units = unescape(text).encode("utf-16-le", "surrogatepass")
+    return units.decode("utf-16-le", "surrogatepass").replace("\r\n", "\n").replace("\r", "\n")

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
-from app.tables.names import find_columns
+from app.tables.names import find_columns, name_key
 from app.tables.profile import DatasetProfile, StoredColumn, number_field, text_field
 from app.tables.scoring_input.rows import RequiredColumns
 from app.tables.scoring_input.values import are_numbers
-from app.tables.store.loading import Field, Levels, load_block
+from app.tables.store.loading import Field, Levels, StoredFile, load_block
 from models_core.data.table import ColumnProfile, Table
 from models_core.errors import DataError, Notice, quote
 from models_core.model import Model
@@ -19,7 +19,13 @@ LEAST_CLASS_SHARE = 0.1
 
 _ABOUT_THE_FILE = {"title_rows"}
 _ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
-_ABOUT_NUMBERS = {"date_as_number", "leading_zeros", "mixed_decimal_marks", "percent_values"}
+_ABOUT_NUMBERS = {
+    "date_as_number",
+    "leading_zeros",
+    "mixed_decimal_marks",
+    "percent_values",
+    "sentinel_value",
+}
 
 
 class DatasetColumn(NamedTuple):
@@ -32,23 +38,25 @@ def check_columns(profile: DatasetProfile, spec: Spec) -> None:
     """Refuses a training that would use a column with cells that cannot be read."""
     columns = columns_of(profile)
     for name, column in _used(columns, spec).items():
-        strays = column.stored.strays
-        if not strays:
+        invalid = column.stored.invalid_cells
+        if not invalid:
             continue
         is_class = name == spec.target and spec.is_classifier
-        is_common = strays.count >= LEAST_CLASS_SHARE * profile.rows
-        if not strays.nested and (name in spec.categorical or (is_class and is_common)):
+        is_common = invalid.count >= LEAST_CLASS_SHARE * profile.rows
+        if not invalid.nested and (name in spec.categorical or (is_class and is_common)):
             continue
         remedy = ""
         if name not in (spec.target, spec.weight):
             remedy = " To train without the column, list the others in `features`."
-            remedy += "" if strays.nested else " To use it as categories, list it in `categorical`."
-        raise DataError(strays.problem.code, strays.problem.message + remedy)
+            if not invalid.nested:
+                remedy += " To use it as categories, list it in `categorical`."
+        raise DataError(invalid.problem.code, invalid.problem.message + remedy)
 
 
 def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     """The reader's warnings that bear on this training."""
-    used = _used(columns_of(profile), spec).keys()
+    columns = _used(columns_of(profile), spec)
+    used = columns.keys()
     categories = _categories(spec)
     notices = []
     for notice in profile.warnings:
@@ -58,11 +66,30 @@ def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
         )
         if notice.code not in _ABOUT_THE_FILE and about <= used and not is_moot:
             notices.append(notice)
+    spellings = columns[spec.target].stored.spellings
+    if spec.is_classifier and spellings and spellings.alike:
+        alike = "; ".join(" and ".join(map(quote, texts)) for texts in spellings.alike)
+        message = (
+            f"The target {quote(spec.target)} spells one number in several ways, which count as "
+            f"different classes: {alike}. If they are the same class, spell them alike."
+        )
+        notices.append(Notice(code="similar_levels", message=message, columns=[spec.target]))
     return notices
 
 
+def column_profiles(profile: DatasetProfile, spec: Spec) -> list[ColumnProfile]:
+    """The profiles as this training sees them: as labels, 1.1 and 1.10 are two values."""
+    target = name_key(spec.target) if spec.is_classifier else None
+    return [
+        column.model_copy(update={"distinct": stored.spellings.distinct})
+        if stored.spellings and name_key(column.name) == target
+        else column
+        for column, stored in zip(profile.columns, profile.layout.columns, strict=True)
+    ]
+
+
 def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callable[[], Table]]:
-    """The weight and the target come last, so that the features lie side by side."""
+    """Gives a loader for each block. The features come first, so that they lie side by side."""
     categories = _categories(spec)
     fields = [
         field_of(name, column, name in categories, is_target=name == spec.target)
@@ -81,9 +108,9 @@ def evaluation_loaders(
     fields = []
     for name, found in find_columns(wanted.names, columns).items():
         column, is_category = columns[found], name in wanted.categories
-        strays = column.stored.strays
-        if strays and (strays.nested or not is_category):
-            raise DataError(strays.problem.code, strays.problem.message)
+        invalid = column.stored.invalid_cells
+        if invalid and (invalid.nested or not is_category):
+            raise DataError(invalid.problem.code, invalid.problem.message)
         if not is_category and column.profile.type != "number":
             levels = column.profile.top_levels
             example = f", such as {quote(levels[0].level)}" if levels else ""
@@ -112,7 +139,7 @@ def _used(columns: dict[str, DatasetColumn], spec: Spec) -> dict[str, DatasetCol
 
 
 def _categories(spec: Spec) -> set[str]:
-    return {*spec.categorical, *[spec.target] * spec.is_classifier}
+    return {*spec.categorical, spec.target} if spec.is_classifier else set(spec.categorical)
 
 
 def field_of(name: str, column: DatasetColumn, is_category: bool, is_target: bool) -> Field:
@@ -133,6 +160,5 @@ def field_of(name: str, column: DatasetColumn, is_category: bool, is_target: boo
 def loaders_of(
     url: str, profile: DatasetProfile, fields: Collection[Field]
 ) -> list[Callable[[], Table]]:
-    shared = tuple(fields)
-    starts = enumerate(range(0, profile.rows, profile.layout.block_rows))
-    return [partial(load_block, url, shared, index, start) for index, start in starts]
+    file, shared = StoredFile(url, profile.layout.seal), tuple(fields)
+    return [partial(load_block, file, shared, at, rows) for at, rows in enumerate(profile.blocks)]

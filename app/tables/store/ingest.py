@@ -10,21 +10,23 @@ from typing import Any
 import numpy as np
 
 from app.settings import Settings
-from app.tables.column_types.conversion import Conversion, Converter
+from app.tables.column_types.conversion import Conversion, Converter, ParsedBatch
 from app.tables.column_types.evidence import Evidence
-from app.tables.column_types.inference import Plan, TypeInference, parse_batch
-from app.tables.column_types.odd_rows import check_odd_rows, subtotal_notices
-from app.tables.column_types.parsing import Parsed
+from app.tables.column_types.first_rows import check_first_rows, header_notices
+from app.tables.column_types.inference import TypeInference, parse_batch
+from app.tables.column_types.odd_rows import check_last_rows, subtotal_notices
 from app.tables.options import ReadOptions
-from app.tables.profile import DatasetProfile, Layout, StoredColumn
-from app.tables.readers.cells import Batch, Source, check_width
+from app.tables.profile import DatasetProfile, Layout, NumberReading, StoredColumn
+from app.tables.readers.cells import Batch, Source
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
+from app.tables.readers.limits import check_width
 from app.tables.readers.objects import checked_cells, object_batches
 from app.tables.scoring_input.values import not_finite, percent_notice
+from app.tables.store.integrity import seal_of
 from app.tables.store.writing import BlockWriter
 from models_core.data.table import ColumnProfile, LevelCount
-from models_core.errors import DataError, quote
+from models_core.errors import DataError, Notice, quote
 
 TOP_LEVELS = 10
 LEVEL_LENGTH = 200
@@ -90,50 +92,70 @@ def _checked_finite(batch: Batch) -> Batch:
 def _ingest(source: Source, destination: Path, read: ReadOptions) -> DatasetProfile:
     """Writes by what the first batch suggests, and again only if the whole table says otherwise."""
     inference = TypeInference(read)
-    surveyed = ((batch, inference.add(batch)) for batch in source())
+    surveyed = (ParsedBatch(batch, inference.add(batch)) for batch in source())
     first = next(surveyed, None)
     if first is None or not inference.columns:
         raise no_rows()
-    plans = inference.plans(inference.numeric())
-    conversion, block_rows = _write(chain([first], surveyed), plans, destination)
+    conversion = Conversion(inference.plans(inference.numeric()), read)
+    writer = _write(chain([first], surveyed), conversion, destination)
     numeric = inference.numeric()
     inference.check_marks(numeric, used=numeric)
-    plans = inference.plans(numeric)
-    if not conversion.serves_for(plans):
-        again = ((batch, parse_batch(batch, read)) for batch in source())
-        conversion, block_rows = _write(again, plans, destination)
-    doubts = check_odd_rows(conversion, read)
-    profile = _profile(inference, conversion, block_rows)
-    profile.warnings += doubts
-    return profile
+    if not conversion.serves_for(plans := inference.plans(numeric)):
+        conversion = Conversion(plans, read)
+        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source())
+        writer = _write(again, conversion, destination)
+    check_first_rows(conversion, read)
+    readings = inference.readings(numeric)
+    columns = [(column, inference.columns[name]) for name, column in conversion.columns.items()]
+    return DatasetProfile(
+        rows=inference.rows,
+        columns=[_column_profile(column, evidence) for column, evidence in columns],
+        warnings=_notices(inference, conversion, read),
+        missing_values=read.missing_values,
+        layout=Layout(
+            block_rows=writer.block_rows,
+            block_starts=writer.block_starts,
+            columns=[_stored_column(column, evidence, readings) for column, evidence in columns],
+            seal=seal_of(destination),
+        ),
+    )
 
 
 def _write(
-    batches: Iterable[tuple[Batch, Mapping[str, Parsed]]],
-    plans: Mapping[str, Plan],
-    destination: Path,
-) -> tuple[Conversion, int]:
-    conversion = Conversion(plans)
+    batches: Iterable[ParsedBatch], conversion: Conversion, destination: Path
+) -> BlockWriter:
+    plans = {name: column.plan for name, column in conversion.columns.items()}
     with BlockWriter(destination, plans) as writer:
         for batch, parsed in batches:
             writer.add(conversion.add(batch, parsed).values())
-    return conversion, writer.block_rows
+    return writer
 
 
-def _profile(inference: TypeInference, conversion: Conversion, block_rows: int) -> DatasetProfile:
-    profiles, stored, notices = [], [], [*inference.notices.values(), *inference.mark_notices()]
+def _notices(inference: TypeInference, conversion: Conversion, read: ReadOptions) -> list[Notice]:
+    notices = [*inference.notices.values(), *header_notices(inference, conversion, read)]
+    notices += inference.mark_notices()
     for name, column in conversion.columns.items():
-        evidence, strays = inference.columns[name], column.strays
-        profiles.append(_column_profile(column, evidence))
-        spelled = column.plan.is_number and column.plan.spelled
-        labels = "text" if strays else evidence.labels
-        stored.append(StoredColumn(spelled=spelled, labels=labels, strays=strays))
-        notices += [strays.problem] if strays else evidence.notices(name)
-        notices += [percent_notice(name)] * (column.plan.unit == "%")
+        evidence, invalid = inference.columns[name], column.invalid_cells
+        notices += [invalid.problem] if invalid else evidence.notices(name)
+        if column.plan.unit == "%":
+            notices.append(percent_notice(name))
         notices += column.typo_notices() + subtotal_notices(column)
         notices += column.dates.notices(column.minimum, column.maximum)
-    layout = Layout(block_rows=block_rows, columns=stored)
-    return DatasetProfile(rows=inference.rows, columns=profiles, warnings=notices, layout=layout)
+        notices += column.sentinels.notices(evidence.distinct)
+    return notices + check_last_rows(conversion, read)
+
+
+def _stored_column(
+    column: Converter, evidence: Evidence, readings: Mapping[str, NumberReading]
+) -> StoredColumn:
+    invalid = column.invalid_cells
+    return StoredColumn(
+        spelled=column.plan.is_number and column.plan.spelled,
+        labels="text" if invalid else evidence.labels,
+        invalid_cells=invalid,
+        reading=readings.get(column.name),
+        spellings=evidence.spellings if column.plan.is_number else None,
+    )
 
 
 def _column_profile(column: Converter, evidence: Evidence) -> ColumnProfile:

@@ -2,13 +2,16 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from operator import not_
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from app.tables.profile import LabelType
+from app.tables.profile import LabelType, Seal
+from app.tables.store.integrity import checked_tail, damaged
 from models_core.data.table import BLANK, Coded, Label, Table, level_name
 from models_core.inputs.numerals import is_missing, plain_level
 
@@ -30,6 +33,8 @@ _AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
 
 
 class Field(NamedTuple):
+    """Says how to load one column."""
+
     name: str
     stored_as: str
     levels: Levels | None
@@ -42,42 +47,72 @@ class Field(NamedTuple):
         return self.stored_as.startswith("text")
 
 
-def load_block(url: str, fields: tuple[Field, ...], index: int, start: int) -> Table:
-    rows = _metadata(url).row_group(index).num_rows
-    numbers = np.empty((sum(field.levels is None for field in fields), rows))
+class StoredFile(NamedTuple):
+    url: str
+    seal: Seal | None
+    """None for a file of version 1, which has no checksums."""
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.url
+
+
+def load_block(file: StoredFile, fields: tuple[Field, ...], index: int, rows: range) -> Table:
+    """Raises `DataError` for a damaged file, and `OSError` for one that cannot be reached."""
+    numbers = np.empty((sum(1 for field in fields if field.levels is None), len(rows)))
     places, coded = iter(numbers), {}
-    for field, column in _read_columns(url, fields, index, rows):
+    for field, column in _read_columns(file, fields, index, len(rows)):
         if field.levels:
             coded[field.name] = _coded(column, field, _AS_LABEL[field.levels])
         else:
             next(places)[:] = column.to_numpy()
-    return Table(tuple(field.name for field in fields), numbers.T, coded, start)
+    return Table(tuple(field.name for field in fields), numbers.T, coded, rows.start)
 
 
 def _read_columns(
-    url: str, fields: tuple[Field, ...], index: int, rows: int
+    file: StoredFile, fields: tuple[Field, ...], index: int, rows: int
 ) -> Iterator[tuple[Field, Any]]:
-    """From a disk, a few at a time, which stay in the cache. From afar, all in one fetch."""
+    """Reads a few columns at a time from a disk, to stay in the cache, or all in one fetch."""
     # The API imports this module to name its functions, and has no use for pyarrow.
     import pyarrow.parquet as pq
 
-    is_remote = "://" in url
-    step = len(fields) if is_remote else max(CELLS_READ_AT_ONCE // rows, 1)
-    texts = [field.stored_as for field in fields if field.is_text]
-    with _open(url) as source:
-        file = pq.ParquetFile(
-            source, metadata=_metadata(url), read_dictionary=texts, pre_buffer=is_remote
+    step = len(fields) if file.is_remote else max(CELLS_READ_AT_ONCE // rows, 1)
+    changed_at = 0 if file.is_remote else Path(file.url).stat().st_mtime_ns
+    with _open(file) as source, _damage_named():
+        parquet = pq.ParquetFile(
+            source,
+            metadata=_metadata(file, changed_at),
+            read_dictionary=[field.stored_as for field in fields if field.is_text],
+            pre_buffer=file.is_remote,
+            page_checksum_verification=True,
         )
         for at in range(0, len(fields), step):
             some = fields[at : at + step]
-            block = file.read_row_group(index, [f.stored_as for f in some], use_threads=False)
+            block = parquet.read_row_group(index, [f.stored_as for f in some], use_threads=False)
+            block.validate(full=True)
+            if len(block) != rows:
+                raise damaged("a block has lost rows")
             yield from ((field, block[field.stored_as]) for field in some)
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, LookupError, UnicodeError) as error:
+        # Arrow's own complaints about a file are plain OSErrors that have no error number.
+        is_outage = isinstance(error, OSError) and (type(error) is not OSError or error.errno)
+        if is_outage or isinstance(error, MemoryError):
+            raise
+        raise damaged("a block fails its checksum or cannot be decoded") from error
 
 
 def coded_text(
     column: Any, as_label: Callable[[str], Label], is_blank: Callable[[str], bool]
 ) -> Coded:
-    """From an Arrow dictionary array."""
+    """Turns an Arrow dictionary array into levels and codes."""
     texts, codes = column.dictionary.to_pylist(), column.indices.to_numpy()
     kept = [at for at, text in enumerate(texts) if not is_blank(text)]
     if len(kept) < len(texts):
@@ -95,22 +130,25 @@ def _coded(column: Any, field: Field, as_label: Callable[[Any], Label]) -> Coded
     return Coded(coded.codes, [as_label(level) for level in coded.levels])
 
 
-def _open(url: str) -> Any:
+def _open(file: StoredFile) -> Any:
     import pyarrow as pa
 
-    if "://" not in url:
-        return pa.OSFile(url)
+    if not file.is_remote:
+        return pa.OSFile(file.url)
     import fsspec
 
-    files, path = fsspec.url_to_fs(url)
+    files, path = fsspec.url_to_fs(file.url)
     # Reading ahead would fetch the neighbouring blocks too.
     return files.open(path, "rb", cache_type="none")
 
 
 @lru_cache(maxsize=4)
-def _metadata(url: str) -> Any:
-    """The footer grows with the blocks, so it is parsed once. A dataset never changes."""
+def _metadata(file: StoredFile, changed_at: int) -> Any:
+    """The footer grows with the blocks, so it is parsed again only if the file has changed."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with _open(url) as source:
-        return pq.read_metadata(source)
+    with _open(file) as source:
+        if file.seal is None:
+            return pq.read_metadata(source)
+        return pq.read_metadata(pa.BufferReader(checked_tail(source, file.seal)))

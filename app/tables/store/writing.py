@@ -5,7 +5,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from app.tables.column_types.conversion import Converted
@@ -15,13 +17,17 @@ from app.tables.profile import VERSION, VERSION_KEY, number_field, text_field
 BLOCK_CELLS = 1 << 20
 MOST_BLOCK_ROWS = 1 << 16
 FEWEST_BLOCK_ROWS = 1 << 10
+BLOCK_TEXT_BYTES = 1 << 25
+"""A block of long texts ends early, with the row that takes it to this size."""
 
 
 class BlockWriter:
-    """Blocks depend on the table's shape alone, so that every format gives the same sums."""
+    """Blocks depend on the table alone, so that every format gives the same sums."""
 
     def __init__(self, destination: Path, plans: Mapping[str, Plan]) -> None:
         self.block_rows = min(max(BLOCK_CELLS // len(plans), FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
+        self.block_starts: list[int] = []
+        self._written_rows = 0
         fields = []
         for at, plan in enumerate(plans.values()):
             if plan.is_number:
@@ -29,13 +35,15 @@ class BlockWriter:
             if plan.spelled:
                 fields.append(pa.field(text_field(at), pa.string(), nullable=False))
         self._schema = pa.schema(fields)
+        self._text_fields = [field.name for field in fields if field.type == pa.string()]
         # Numbers go plain and unpacked, with NaN for a blank: loading them is one copy.
         self._writer = pq.ParquetWriter(
             destination,
             self._schema,
             compression="none",
-            use_dictionary=[field.name for field in fields if field.type == pa.string()],
+            use_dictionary=self._text_fields,
             write_statistics=False,
+            write_page_checksum=True,
             store_schema=False,
         )
         self._writer.add_key_value_metadata({VERSION_KEY: str(VERSION)})
@@ -43,11 +51,25 @@ class BlockWriter:
 
     def add(self, columns: Iterable[Converted]) -> None:
         arrays = [part for column in columns for part in column if part is not None]
-        rows = pa.concat_tables([self._waiting, pa.Table.from_arrays(arrays, schema=self._schema)])
-        whole = len(rows) - len(rows) % self.block_rows
-        if whole:
-            self._writer.write_table(rows.slice(0, whole), self.block_rows)
-        self._waiting = rows.slice(whole)
+        rows = pa.Table.from_arrays(arrays, schema=self._schema)
+        self._waiting = pa.concat_tables([self._waiting, rows])
+        while full := self._rows_of_full_block():
+            self._write(full)
+
+    def _rows_of_full_block(self) -> int:
+        """How many of the waiting rows make a block, or 0 if it is not yet full."""
+        texts = self._waiting.slice(0, self.block_rows).select(self._text_fields)
+        if texts.nbytes >= BLOCK_TEXT_BYTES:
+            sizes = np.cumsum(sum(pc.binary_length(text).to_numpy() for text in texts.columns))
+            if sizes[-1] >= BLOCK_TEXT_BYTES:
+                return int(np.searchsorted(sizes, BLOCK_TEXT_BYTES)) + 1
+        return self.block_rows if len(self._waiting) >= self.block_rows else 0
+
+    def _write(self, rows: int) -> None:
+        self._writer.write_table(self._waiting.slice(0, rows), rows)
+        self._waiting = self._waiting.slice(rows)
+        self.block_starts.append(self._written_rows)
+        self._written_rows += rows
 
     def __enter__(self) -> Self:
         return self
@@ -60,4 +82,4 @@ class BlockWriter:
     ) -> None:
         with self._writer:
             if error is None and len(self._waiting):
-                self._writer.write_table(self._waiting, self.block_rows)
+                self._write(len(self._waiting))

@@ -1,0 +1,115 @@
+"""Labels that a float would confuse, and numbers that stand for a missing value."""
+
+import numpy as np
+import pytest
+
+from app.settings import Settings
+from app.tables.store.dataset import column_profiles, training_notices
+from models_core.schema.checks import check_spec
+from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of
+
+LONG = [2234567890123456789, 2234567890123456700]
+
+
+def table(cells):
+    return [["x", "y"], *([cell, at % 2] for at, cell in enumerate(cells))]
+
+
+@pytest.mark.parametrize(
+    ("form", "cells", "labels"),
+    [
+        ("csv", ["1.1", "1.10"], ["1.1", "1.10"]),
+        ("json", ["1.1", "1.10"], ["1.1", "1.10"]),
+        ("xlsx", [1.1, "1.10"], ["1.1", "1.10"]),
+        ("csv", LONG, LONG),
+        ("parquet", LONG, LONG),
+        ("json", [*LONG, 0.5], [*map(str, LONG), "0.5"]),
+        ("json", [10**30, 10**30 + 1], [10**30, 10**30 + 1]),
+    ],
+)
+def test_labels_are_never_compared_through_a_float(store, form, cells, labels):
+    stored = store(FORMATS[form](table(cells * 4)), f"data.{form}")
+    spec = stored.spec(algorithm="logistic", target="x")
+    profiles = column_profiles(stored.profile, spec)
+    check_spec(spec, profiles, Settings().limits, rows=stored.profile.rows)
+    assert profiles[0].distinct == len(labels)
+    assert stored.columns(algorithm="logistic", target="x")["x"] == labels * 4
+    assert stored.columns(categorical=["x"])["x"] == labels * 4
+
+
+def test_a_target_spelled_in_two_ways_gets_a_warning_that_names_them(store):
+    stored = store(csv_of(table(["0", "1"] * 4 + ["0.0", "1.0"] * 4)))
+    (notice,) = training_notices(stored.profile, stored.spec(algorithm="logistic", target="x"))
+    assert (notice.code, notice.columns) == ("similar_levels", ["x"])
+    assert "'0' and '0.0'; '1' and '1.0'" in notice.message
+    assert stored.warnings(target="x") == stored.warnings(algorithm="logistic") == []
+
+
+def with_code(values, code, every=10):
+    return [code if at % every == 3 else value for at, value in enumerate(values)]
+
+
+READINGS = np.random.default_rng(0).uniform(1, 900, 200).round(1).tolist()
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("values", "code", "every"),
+    [
+        (READINGS, -200, 10),
+        (READINGS[:10], -200, 10),
+        (READINGS, -999, 200),
+        (READINGS, 9999, 10),
+        (READINGS, -1, 10),
+        (READINGS, -999.25, 10),
+        ([value / 20 - 5 for value in READINGS], -200, 10),
+        ([value / 20 - 5 for value in READINGS], 999.9, 50),
+        ([1, 2, 3, 4, 5, 6, 7] * 20, 99, 10),
+    ],
+)
+def test_a_code_for_a_blank_gets_a_warning_whose_advice_works(store, form, values, code, every):
+    content = FORMATS[form](table(with_code(values, code, every)))
+    stored = store(content)
+    (notice,) = stored.profile.warnings
+    assert (notice.code, notice.columns) == ("sentinel_value", ["x"])
+    assert advised(notice.message) == {"missing_values": [code]}
+    assert stored.warnings(categorical=["x"]) == []
+    mended = store(content, **advised(notice.message))
+    assert (mended.columns()["x"], mended.warnings()) == (with_code(values, None, every), [])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        list(range(100)) * 3,
+        list(range(-3, 8)) * 9,
+        [-1, 0, 1] * 30,
+        [-1, 1] * 30,
+        [9, 19, 99] * 30,
+        list(range(-200, 300, 100)) * 9,
+        [*READINGS, -2],
+        [*READINGS, 999],
+        [value - 450 for value in with_code(READINGS, 250)],
+    ],
+)
+def test_ordinary_extremes_get_no_warning(store, values):
+    assert store(csv_of(table(values))).warnings() == []
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_codes_are_judged_over_the_whole_file(store):
+    early = with_code(READINGS * 3, 9999)
+    assert store(csv_of(table(early))).warnings() == ["sentinel_value"]
+    assert store(csv_of(table([*early, 12_000]))).warnings() == []
+
+
+@pytest.mark.parametrize("read", [{}, {"decimal": ","}])
+def test_a_declared_code_is_matched_under_the_columns_decimal_mark(store, read):
+    content = csv_of(table(["9,999", "9.999", "1,5", "9999,0"]), delimiter=";")
+    assert store(content, missing_values=[9999], **read).columns()["x"] == [9.999, None, 1.5, None]
+
+
+def test_a_declared_code_is_matched_exactly_in_typed_columns(store):
+    content = parquet_of({"id": LONG, "y": [float("inf"), 2]})
+    columns = store(content, missing_values=[str(LONG[0]), "inf"]).columns(categorical=["id"])
+    assert columns == {"id": [None, LONG[1]], "y": [None, 2]}
