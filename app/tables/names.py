@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
 from models_core.data.table import match_key
-from models_core.errors import DataError, quote
+from models_core.errors import DataError, did_you_mean, quote
 from models_core.inputs.numerals import PADDING
 
 NAMES_SHOWN = 10
@@ -52,9 +52,11 @@ def require_all(
     absent = [name for name, matches in found.items() if not matches]
     if absent:
         noun = "column" if len(absent) == 1 else "columns"
+        taken = {match for matches in found.values() for match in matches}
+        near = did_you_mean(absent[0], (name for name in present if name not in taken))
         raise DataError(
             code,
-            f"No row has the {noun} {listed(absent)}. "
+            f"No row has the {noun} {listed(absent)}.{near} "
             f"The rows have {listed(present) or 'no columns'}. Add what is missing, or correct "
             f"the names.{hint}",
         )

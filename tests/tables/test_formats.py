@@ -173,7 +173,7 @@ def test_parquet_types(store):
     }
     assert stored.types["day"] == stored.types["moment"] == "date"
     assert "__index_level_0__" not in stored.types
-    with refused("nested_value", "'tags'", "row 2", "`features`"):
+    with refused("nested_value", "'tags'", "row 2", "`exclude`"):
         stored.columns()
 
 

@@ -35,12 +35,12 @@ class NumericDates:
         if self._are_days and self._count >= _FEWEST_DAYS:
             reading = (
                 "dates written like 20240131, but was read as numbers, which jump at the end of "
-                "each month. Use a count of days instead, or leave it out of `features`."
+                "each month. Use a count of days instead, or list it in `exclude`."
             )
         elif _FIRST_SERIAL <= low <= high <= _LAST_SERIAL and _names_a_date(self._name):
             reading = (
                 "a spreadsheet's dates, and was read as a count of days. If time should play no "
-                "part in the model, leave it out of `features`."
+                "part in the model, list it in `exclude`."
             )
         else:
             return []

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from app.tables.names import find_columns
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.rows import RequiredColumns
-from app.tables.scoring_input.values import are_numbers
 from app.tables.store.dataset import columns_of, field_of, loaders_of
 from models_core.data.table import Table
 from models_core.errors import DataError, quote
+from models_core.inputs.cells import are_numbers
 from models_core.model import Model
 
 

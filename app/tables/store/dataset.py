@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 from app.tables.names import find_columns, name_key
 from app.tables.profile import DatasetProfile, StoredColumn, number_field, text_field
-from app.tables.scoring_input.rows import RequiredColumns
-from app.tables.scoring_input.values import are_numbers
 from app.tables.store.loading import Field, Levels, StoredFile, load_block
 from models_core.data.table import ColumnProfile, Table
 from models_core.errors import DataError, Notice, quote
-from models_core.model import Model
 from models_core.schema.spec import Spec
 
 LEAST_CLASS_SHARE = 0.1
@@ -36,18 +33,18 @@ class DatasetColumn(NamedTuple):
 
 def check_columns(profile: DatasetProfile, spec: Spec) -> None:
     """Refuses a training that would use a column with cells that cannot be read."""
-    columns = columns_of(profile)
-    for name, column in _used(columns, spec).items():
+    labelled = spec.label_columns
+    for name, column in _used(columns_of(profile), spec).items():
         invalid = column.stored.invalid_cells
         if not invalid:
             continue
-        is_class = name == spec.target and spec.is_classifier
         is_common = invalid.count >= LEAST_CLASS_SHARE * profile.rows
-        if not invalid.nested and (name in spec.categorical or (is_class and is_common)):
+        is_asked_for = name != spec.target or name in spec.declared_kinds
+        if name in labelled and not invalid.nested and (is_asked_for or is_common):
             continue
         remedy = ""
-        if name not in (spec.target, spec.weight):
-            remedy = " To train without the column, list the others in `features`."
+        if name not in spec.roles.values():
+            remedy = " To train without the column, list it in `exclude`."
             if not invalid.nested:
                 remedy += " To use it as categories, list it in `categorical`."
         raise DataError(invalid.problem.code, invalid.problem.message + remedy)
@@ -57,12 +54,12 @@ def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     """The reader's warnings that bear on this training."""
     columns = _used(columns_of(profile), spec)
     used = columns.keys()
-    categories = _categories(spec)
+    categories = spec.label_columns
     notices = []
     for notice in profile.warnings:
         about = set(notice.columns)
         is_moot = (notice.code in _ABOUT_NUMBERS and about & categories) or (
-            notice.code in _ABOUT_MIXTURES and about & set(spec.categorical)
+            notice.code in _ABOUT_MIXTURES and about & categories & spec.declared_kinds.keys()
         )
         if notice.code not in _ABOUT_THE_FILE and about <= used and not is_moot:
             notices.append(notice)
@@ -90,38 +87,11 @@ def column_profiles(profile: DatasetProfile, spec: Spec) -> list[ColumnProfile]:
 
 def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callable[[], Table]]:
     """Gives a loader for each block. The features come first, so that they lie side by side."""
-    categories = _categories(spec)
+    categories = spec.label_columns
     fields = [
         field_of(name, column, name in categories, is_target=name == spec.target)
         for name, column in _used(columns_of(profile), spec).items()
     ]
-    return loaders_of(url, profile, fields)
-
-
-def evaluation_loaders(
-    url: str, profile: DatasetProfile, model: Model
-) -> list[Callable[[], Table]]:
-    """The model's columns, under the model's names."""
-    columns = columns_of(profile)
-    wanted = RequiredColumns.by(model.predictor, model.spec)
-    wanted.add_weight_if_in(columns)
-    fields = []
-    for name, found in find_columns(wanted.names, columns).items():
-        column, is_category = columns[found], name in wanted.categories
-        invalid = column.stored.invalid_cells
-        if invalid and (invalid.nested or not is_category):
-            raise DataError(invalid.problem.code, invalid.problem.message)
-        if not is_category and column.profile.type != "number":
-            levels = column.profile.top_levels
-            example = f", such as {quote(levels[0].level)}" if levels else ""
-            raise DataError(
-                "not_a_number",
-                f"Column {quote(found)} holds text{example}, but the model needs numbers there.",
-            )
-        field = field_of(name, column, is_category, is_target=name == model.spec.target)
-        if is_category and field.levels != "integer":
-            field = field._replace(words_are_blank=are_numbers(wanted.categories[name]))
-        fields.append(field)
     return loaders_of(url, profile, fields)
 
 
@@ -131,15 +101,11 @@ def columns_of(profile: DatasetProfile) -> dict[str, DatasetColumn]:
 
 
 def _used(columns: dict[str, DatasetColumn], spec: Spec) -> dict[str, DatasetColumn]:
-    roles = [spec.weight, spec.target] if spec.weight else [spec.target]
-    last = find_columns(roles, columns, "unknown_column")
-    features = find_columns(spec.features or list(columns), columns, "unknown_column")
-    found = {name: own for name, own in features.items() if own not in last.values()} | last
-    return {name: columns[own] for name, own in found.items()}
-
-
-def _categories(spec: Spec) -> set[str]:
-    return {*spec.categorical, spec.target} if spec.is_classifier else set(spec.categorical)
+    """The features, and then the columns that have other roles, as the spec spells them."""
+    roles = find_columns(list(dict.fromkeys(spec.roles.values())), columns, "unknown_column")
+    offered = find_columns(spec.feature_names(list(columns)), columns, "unknown_column")
+    features = {n: own for n, own in offered.items() if n in roles or own not in roles.values()}
+    return {name: columns[own] for name, own in (features | roles).items()}
 
 
 def field_of(name: str, column: DatasetColumn, is_category: bool, is_target: bool) -> Field:

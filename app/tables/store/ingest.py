@@ -22,11 +22,11 @@ from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
 from app.tables.readers.limits import check_width
 from app.tables.readers.objects import checked_cells, object_batches
-from app.tables.scoring_input.values import not_finite, percent_notice
 from app.tables.store.integrity import seal_of
 from app.tables.store.writing import BlockWriter
 from models_core.data.table import ColumnProfile, LevelCount
 from models_core.errors import DataError, Notice, quote
+from models_core.inputs.cells import not_finite, percent_notice
 
 TOP_LEVELS = 10
 LEVEL_LENGTH = 200
