@@ -5,6 +5,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY alembic alembic
 COPY app app
+COPY client client
 COPY models_core models_core
 RUN python -m venv /opt/linserve \
     && /opt/linserve/bin/pip install --no-cache-dir -c constraints.txt ".${EXTRAS}"

@@ -28,6 +28,7 @@ SLOW_PATHS = [
     "jobs/test_pause.py",
     "jobs/test_supervisor.py",
     "jobs/test_trainer.py",
+    "packaging/test_client_alone.py",
     "packaging/test_compose.py",
     "packaging/test_image.py",
     "packaging/test_install.py",

@@ -1,16 +1,16 @@
-"""A client for a linserve server, and the commands built on it."""
+"""The commands that call a server. `Client` and `ClientError` are those of `linserve`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from app.client.http import Client, ClientError
+    from linserve import Client, ClientError
 
 __all__ = ["Client", "ClientError"]
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that `linserve serve` and `--help` do not pay for httpx and NumPy.
+    # Loaded on first use, so that `linserve serve` and `--help` do not pay for httpx and pydantic.
     if name in __all__:
-        return getattr(import_module("app.client.http"), name)
+        return getattr(import_module("linserve"), name)
     raise AttributeError(name)

@@ -1,9 +1,10 @@
-"""What the `train` and `predict` commands show. Results go to stdout, and all else to stderr."""
+"""What the commands show. Results go to stdout, and all else to stderr."""
 
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from app.client.http import Client, ClientError
-from app.client.replies import ModelInfo, ScoredFile
 from app.report import words
-from models_core.errors import Notice
-from models_core.records.results import Metrics, Parameters
+from linserve import Client, ClientError
+from linserve.replies import AliasInfo, DatasetInfo, ModelInfo, Notice, Parameters, ScoredFile
+from models_core.records.results import Metrics
 
 MOST_TERMS = 20
 MOST_CLASSES = 6
@@ -83,8 +83,9 @@ def show_model(model: ModelInfo, url: str) -> None:
     if model.metrics:
         rows = words.count(model.metrics.train.rows, "row")
         features = words.count(len(model.features or []), "feature")
-        _say(f"{words.ALGORITHMS[model.algorithm]} of {model.target}, from {rows} and {features}.")
-        _show_quality(model, model.metrics)
+        algorithm = words.ALGORITHMS.get(model.algorithm, model.algorithm)
+        _say(f"{algorithm} of {model.target}, from {rows} and {features}.")
+        _show_quality(model, Metrics.model_validate(model.metrics.model_dump(), extra="ignore"))
     _show_coefficients(model.parameters or [])
     _show_warnings(model.warnings, err=False)
     _say()
@@ -115,13 +116,21 @@ def _show_coefficients(parameters: list[Parameters]) -> None:
 
 
 def _show_table(rows: list[list[str]]) -> None:
+    _say()
+    for line in _aligned(rows, text_columns=1):
+        _say(f"  {line}")
+
+
+def _aligned(rows: list[list[str]], text_columns: int) -> Iterator[str]:
+    """The first `text_columns` are aligned to the left, and the figures after them to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    _say()
     for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        figures = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
-        _say("  " + "   ".join([row[0] + gaps[0], *figures]))
+        padded = []
+        for at, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            gap = " " * (width - cell_len(cell))
+            padded.append(cell + gap if at < text_columns else gap + cell)
+        yield "   ".join(padded).rstrip()
 
 
 def _show_warnings(warnings: Sequence[Notice], *, err: bool) -> None:
@@ -139,3 +148,39 @@ def show_predictions(scored: ScoredFile) -> None:
         # A file or a pipe gets the cells exactly as they are.
         typer.echo(scored.csv.encode(), nl=False)
     _show_warnings(scored.warnings, err=True)
+
+
+def show_models(models: list[ModelInfo], limit: int) -> None:
+    rows = [
+        [each.id, each.status, each.algorithm, each.target, _time(each.created_at), each.name or ""]
+        for each in models
+    ]
+    _show_list(["ID", "STATUS", "ALGORITHM", "TARGET", "CREATED (UTC)", "NAME"], rows, limit)
+
+
+def show_datasets(datasets: list[DatasetInfo], limit: int) -> None:
+    rows = [[each.id, str(each.rows), _time(each.created_at), each.name or ""] for each in datasets]
+    _show_list(["ID", "ROWS", "CREATED (UTC)", "NAME"], rows, limit)
+
+
+def show_aliases(aliases: list[AliasInfo]) -> None:
+    rows = [
+        [each.name, each.model_id, each.previous_model_id or "-", _time(each.updated_at)]
+        for each in aliases
+    ]
+    _show_list(["NAME", "MODEL", "PREVIOUS MODEL", "UPDATED (UTC)"], rows, len(rows))
+
+
+def show_alias(alias: AliasInfo) -> None:
+    _say(f"{alias.name} now names model {alias.model_id}.")
+
+
+def _show_list(headings: list[str], rows: list[list[str]], limit: int) -> None:
+    for line in _aligned([headings, *rows[:limit]], text_columns=len(headings)):
+        _say(line)
+    if len(rows) > limit:
+        _say("There are more. Raise --limit to see them.", err=True)
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}" if moment else "-"

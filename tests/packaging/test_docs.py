@@ -42,3 +42,10 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     assert [name for name in Settings.model_fields if f"{name.upper()}`" not in text] == []
+
+
+def test_the_clients_example_runs(start_server, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    example = code_blocks(ROOT / "docs" / "client.md", "python")[0]
+    exec(example.replace("http://127.0.0.1:8000", start_server().url), {})
+    assert "probability_yes" in capsys.readouterr().out

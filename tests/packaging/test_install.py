@@ -70,7 +70,7 @@ def test_a_git_url_installs_and_migrates(tmp_path):
     uv("pip", "install", *options, f"linserve @ git+{ROOT.as_uri()}")
 
     top = {path.name for path in packages.iterdir() if path.is_dir() and not path.suffix}
-    assert top == {"app", "bin", "models_core"}
+    assert top == {"app", "bin", "linserve", "models_core"}
     env = environment() | {"PYTHONPATH": str(packages)}
     subprocess.run([packages / "bin" / "linserve", "migrate"], check=True, cwd=tmp_path, env=env)
     assert list((tmp_path / "linserve-data").glob("*.db"))

@@ -1,6 +1,7 @@
-"""`linserve train` and `linserve predict`, as real processes."""
+"""The commands that call a server, as real processes."""
 
 import csv
+import json
 import os
 import pty
 import re
@@ -12,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+from tests.client.relay import busy, relay
 from tests.support.processes import environment, free_port, installed, wait_until
 from tests.support.server import Server, body
 from tests.takeaway.data import CHURN, NEW_CUSTOMERS
@@ -53,11 +55,6 @@ def assert_one_line_error(result, words):
     [line] = result.stderr.splitlines()
     assert line.startswith("Error: ")
     assert words in line
-
-
-@pytest.fixture(scope="module")
-def churn(server):
-    return server.upload(CHURN, "logistic", "churn")["id"]
 
 
 @pytest.fixture(scope="module")
@@ -140,10 +137,12 @@ def test_an_unreachable_server_is_one_line():
     assert_one_line_error(run(*TRAIN, "--url", url), f"No answer from {url}")
 
 
+@pytest.mark.slow
 def test_a_missing_key_is_one_line(guarded):
     assert_one_line_error(run(*TRAIN, url=guarded.url), "LINSERVE_KEY")
 
 
+@pytest.mark.slow
 def test_interrupting_train_cancels_the_job(guarded):
     env = environment(url=guarded.url, key="secret")
     with subprocess.Popen(command(*TRAIN), env=env, stderr=subprocess.PIPE, text=True) as process:
@@ -155,3 +154,16 @@ def test_interrupting_train_cancels_the_job(guarded):
     assert [model["status"] for model in body(guarded.client.get("/models"))["items"]] == [
         "cancelled"
     ]
+
+
+def test_auto_is_sent_beside_the_other_transforms(server):
+    forms = []
+
+    def refuse(reply):
+        forms.append(reply.request.content.decode())
+        return busy(422)
+
+    with relay(server, refuse) as url:
+        run(*TRAIN, "--auto", "--spec", '{"transform": {"degree": 2}}', url=url)
+    spec = re.search(r'name="spec"\s+(.*)', forms[0])[1]
+    assert json.loads(spec) == {"transform": {"degree": 2, "auto": True}}

@@ -1,0 +1,88 @@
+"""Scores a table of any size in pieces, and lays the answers out as columns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from linserve.errors import ClientError
+from linserve.progress import ShowProgress
+from linserve.replies import Notice, Predictions
+from linserve.tables import Columns, Table, piece_rows
+
+ScorePiece = Callable[[str, list[Any]], Predictions]
+"""Sends some rows to the model with this ID or alias."""
+
+MOST_WARNING_ROWS = 20
+_ROW_FIELDS = ("predictions", "probabilities", "intervals", "sets", "explanations", "kept")
+
+
+def score_in_pieces(
+    score_piece: ScorePiece, model: str, table: Table, show: ShowProgress | None = None
+) -> Predictions:
+    """A piece that is too large for the server is halved."""
+    whole: Predictions | None = None
+    start, size = 0, min(piece_rows(table), len(table))
+    while whole is None or start < len(table):
+        stop = min(start + size, len(table))
+        place = f"In rows {start + 1} to {stop}, counted from 1 again: " if start else ""
+        try:
+            # An alias may move meanwhile, so the later pieces go to the model that took the first.
+            piece = score_piece(whole.model_id if whole else model, table.rows(start, stop))
+        except ClientError as error:
+            if error.status == 413 and stop - start > 1:
+                size = (stop - start) // 2
+                continue
+            if error.status == 422 and start:
+                raise ClientError(error.code, place + error.detail, error.status) from None
+            raise
+        if whole is None:
+            whole = piece
+        else:
+            _append(whole, piece, start, place)
+        start = stop
+        if show:
+            show("scoring", start / len(table))
+    return whole
+
+
+def _append(whole: Predictions, piece: Predictions, start: int, place: str) -> None:
+    for field in _ROW_FIELDS:
+        if values := getattr(piece, field):
+            getattr(whole, field).extend(values)
+    earlier = {(warning.code, *warning.columns): warning for warning in whole.warnings}
+    for warning in piece.warnings:
+        rows = [start + row for row in warning.rows]
+        if same := earlier.get((warning.code, *warning.columns)):
+            same.rows = (same.rows + rows)[:MOST_WARNING_ROWS]
+        else:
+            message = place + warning.message
+            whole.warnings.append(
+                Notice(code=warning.code, message=message, columns=warning.columns, rows=rows)
+            )
+
+
+def answer_columns(answers: Predictions, keep: Sequence[str]) -> Columns:
+    """The columns have the names that they have in the server's CSV."""
+    columns: Columns = {"prediction": answers.predictions}
+    if answers.probabilities:
+        names = [f"probability_{label}" for label in answers.classes or []]
+        columns |= _transposed(names, answers.probabilities)
+    if answers.intervals:
+        columns |= _transposed(["low", "high"], answers.intervals)
+    if answers.sets:
+        columns["set"] = answers.sets
+    if explanations := answers.explanations:
+        for name in ("score", "baseline"):
+            columns[name] = [each[name] for each in explanations]
+        for name in explanations[0]["contributions"]:
+            columns[f"contribution_{name}"] = [each["contributions"][name] for each in explanations]
+    renamed: Columns = {}
+    for name, values in columns.items():
+        # A kept column may itself be called `prediction`.
+        while name in keep or name in renamed:
+            name += "_"
+        renamed[name] = values
+    return renamed
+
+
+def _transposed(names: Sequence[str], rows: Sequence[Sequence[float]]) -> Columns:
+    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))

@@ -1,0 +1,158 @@
+"""The tables that users pass in and get back: data frames, through Narwhals, and lists of rows."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import narwhals.stable.v2 as nw
+
+from linserve.cells import plain, to_json
+from linserve.errors import ClientError
+
+File = str | PathLike[str]
+Columns = dict[str, list[Any]]
+
+PIECE_CELLS = 200_000
+"""A piece of this size is a few megabytes of JSON."""
+
+
+class Table(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def rows(self, start: int, stop: int) -> list[Any]:
+        """These rows in JSON's own types."""
+
+    def write_parquet(self, file: IO[bytes]) -> bool:
+        """Returns False if the table cannot be written so."""
+
+    def result(self, keep: Sequence[str], columns: Columns) -> Any:
+        """A table of the user's kind, with the kept columns and then the new ones."""
+
+
+def as_table(data: Any) -> Table:
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return _Frame(frame)
+    if isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 2:
+        return _Records(data)
+    raise TypeError(
+        f"A {type(data).__name__} is not a table. Pass a pandas or Polars DataFrame, an Arrow "
+        "Table, a 2-D array, or a list of rows. Collect a lazy frame first."
+    )
+
+
+def piece_rows(table: Table) -> int:
+    return max(PIECE_CELLS // max(table.width, 1), 1)
+
+
+def to_records(columns: Columns) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+@contextmanager
+def as_upload(data: Any) -> Iterator[tuple[str, IO[bytes]]]:
+    """A file's name and content. A table goes by way of the disk, so a retry can read it again."""
+    if isinstance(data, str | PathLike):
+        with Path(data).open("rb") as content:
+            yield Path(data).name, content
+        return
+    table = as_table(data)
+    with tempfile.TemporaryFile() as file:
+        if table.write_parquet(file):
+            yield "table.parquet", file
+        else:
+            file.seek(0)
+            file.truncate()
+            _write_json(table, file)
+            yield "table.json", file
+
+
+def _write_json(table: Table, file: IO[bytes]) -> None:
+    step = piece_rows(table)
+    file.write(b"[")
+    for start in range(0, len(table), step):
+        if start:
+            file.write(b",")
+        file.write(to_json(table.rows(start, start + step))[1:-1])
+    file.write(b"]")
+    file.flush()
+
+
+def _check_kept(keep: Sequence[str], present: Sequence[object]) -> None:
+    for name in keep:
+        if name not in present:
+            raise ClientError("unknown_column", f"`keep` names {name!r}, which is not a column.")
+
+
+class _Frame:
+    def __init__(self, frame: nw.DataFrame[Any]) -> None:
+        self._frame = frame
+        self.width = len(frame.columns)
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def rows(self, start: int, stop: int) -> list[Any]:
+        piece = self._frame[start:stop]
+        return to_records({str(name): _cells(piece.get_column(name)) for name in piece.columns})
+
+    def write_parquet(self, file: IO[bytes]) -> bool:
+        try:
+            # The index of pandas is not a column, so it must not become a feature.
+            nw.maybe_reset_index(self._frame).write_parquet(file)  # type: ignore[arg-type]
+        except Exception:
+            # pandas needs pyarrow for this, and each library has its own error for mixed types.
+            return False
+        file.flush()
+        return True
+
+    def result(self, keep: Sequence[str], columns: Columns) -> Any:
+        _check_kept(keep, self._frame.columns)
+        backend = self._frame.implementation
+        added = [nw.new_series(name, values, backend=backend) for name, values in columns.items()]
+        return self._frame.with_columns(added).select(*keep, *columns).to_native()
+
+
+def _cells(column: nw.Series[Any]) -> list[Any]:
+    if column.dtype == nw.Float32:
+        # By way of its text, a single-precision 39.1 stays 39.1, as when the server reads one.
+        texts = column.cast(nw.String).to_list()
+        return [plain(float(text)) if isinstance(text, str) else None for text in texts]
+    return [plain(cell) for cell in column.to_list()]
+
+
+class _Records:
+    """Rows that are all mappings by column name, or all sequences in the model's order."""
+
+    def __init__(self, records: Any) -> None:
+        self._records = records
+        named = (record for record in records if isinstance(record, Mapping))
+        self._names = list(dict.fromkeys(map(str, chain.from_iterable(named))))
+        first = records[0] if len(records) else ()
+        self.width = len(self._names) or (len(first) if hasattr(first, "__len__") else 1)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def rows(self, start: int, stop: int) -> list[Any]:
+        rows: list[Any] = plain(self._records[start:stop])
+        if 0 < len(rows) < len(self) and all(isinstance(row, dict) for row in rows):
+            # The server refuses a piece in which no row has some column, though other pieces do.
+            present = set(chain.from_iterable(rows))
+            rows[0] |= {name: None for name in self._names if name not in present}
+        return rows
+
+    def write_parquet(self, file: IO[bytes]) -> bool:
+        return False
+
+    def result(self, keep: Sequence[str], columns: Columns) -> Any:
+        _check_kept(keep, self._names)
+        kept = {name: [record.get(name) for record in self._records] for name in keep}
+        return to_records(kept | columns)
