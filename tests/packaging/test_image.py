@@ -1,5 +1,6 @@
 """The image's health check, caches and stop time suit the ways that people run it."""
 
+import re
 import subprocess
 
 import yaml
@@ -42,3 +43,13 @@ def test_compose_waits_for_the_drain():
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     for name in ("api", "trainer"):
         assert int(services[name]["stop_grace_period"].removesuffix("s")) > STOP_SECONDS
+
+
+def test_the_documented_docker_run_waits_for_the_drain():
+    text = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    commands = re.findall(r"^docker run .*", text.replace("\\\n", ""), re.MULTILINE)
+    assert commands
+    for command in commands:
+        allowed = re.search(r"--stop-timeout[ =](\d+)", command)
+        assert allowed, command
+        assert int(allowed[1]) > STOP_SECONDS
