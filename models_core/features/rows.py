@@ -1,9 +1,9 @@
 """A table's usable rows, with the target and the weights set apart from the features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from models_core.data.blocks import Blocks, LocalBlocks
 from models_core.data.table import BLANK, Coded, Label, Table, level_name, match_key
 from models_core.errors import DataError, Notice, quote
 from models_core.inputs.cells import numbers_of_labels
+from models_core.inputs.date_formats import remembering
 from models_core.inputs.kinds import KINDS
 from models_core.records.options import LARGEST_WEIGHT
 from models_core.schema.checks import not_numeric
@@ -32,13 +33,18 @@ class RawRows:
     weight: Floats | None
     unlabelled: int
     """How many rows were dropped for a missing target."""
+    positions: Ints
+    """Each row's place in the user's table, counted from 0."""
+    exposure: Floats | None = None
+    groups: Ints | None = None
+    """A key for each row's group, which is the same in every block."""
     places: list[Ints] = field(default_factory=list)
     """A memo of `Split.places`, which is the same on every pass but not known when this is made."""
 
     @property
     def nbytes(self) -> int:
         levels = sum(len(column.levels) for column in self.table.coded.values())
-        return self.table.nbytes + LEVEL_BYTES * levels + 24 * len(self.table)
+        return self.table.nbytes + LEVEL_BYTES * levels + 32 * len(self.table)
 
 
 @dataclass(frozen=True)
@@ -49,14 +55,18 @@ class Rows:
     weight: Floats | None
     serials: Ints
     """Each row's number among all the usable rows."""
+    positions: Ints | None = None
+    """Each row's place in the user's table, counted from 0."""
+    exposure: Floats | None = None
+    groups: Ints | None = None
+    """A key for each row's group, which is the same in every block."""
 
     @property
     def nbytes(self) -> int:
-        return self.table.nbytes + 24 * len(self.table)
+        return self.table.nbytes + 32 * len(self.table)
 
     def take(self, rows: slice | Ints) -> "Rows":
-        weight = None if self.weight is None else self.weight[rows]
-        return Rows(self.table.take(rows), self.target[rows], weight, self.serials[rows])
+        return replace(self, table=self.table.take(rows), **_take_arrays(self, rows))
 
     def total(self, values: Floats) -> float:
         """The weighted sum of a value for each row."""
@@ -69,6 +79,11 @@ class Rows:
     @property
     def total_weight(self) -> float:
         return len(self.target) if self.weight is None else float(self.weight.sum())
+
+
+def _take_arrays(rows: RawRows | Rows, at: slice | Ints) -> dict[str, Any]:
+    """The chosen rows of every field that is an array."""
+    return {name: value[at] for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
 
 
 def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
@@ -90,23 +105,33 @@ def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
 
     names = [name for name in spec.feature_names(table.names) if name not in ignored]
     features = _as_declared(spec, table.select(names))
-    rows = RawRows(features, target, weight, int((counts & ~labelled).sum()))
+    positions = np.arange(table.start, table.start + len(table))
+    rows = RawRows(features, target, weight, int((counts & ~labelled).sum()), positions)
     return rows if usable.all() else _take(rows, np.flatnonzero(usable))
 
 
 def _as_declared(spec: Spec, table: Table) -> Table:
     """With numbers as labels, and labels as numbers, where a column's kind asks for that."""
     coded, read = dict(table.coded), {}
+    dates = set(date_columns(spec.declared_kinds))
     for name, kind in spec.declared_kinds.items():
         if KINDS[kind].holds_numbers and name in coded:
             read[name] = numbers_of_labels(coded.pop(name), name, table.start)
         elif not KINDS[kind].holds_numbers and name in table.number_names:
             coded[name] = table.categories(name)
+    for name in coded:
+        if spec.transform.auto or name in dates:
+            coded[name] = remembering(coded[name])
     numeric = [name for name in table.names if name not in coded]
     if read:
         columns = [read[n] if n in read else table.matrix([n])[:, 0] for n in numeric]
         return Table(table.names, np.array(columns).T, coded, table.start)
     return Table(table.names, table.matrix(numeric), coded, table.start)
+
+
+def date_columns(kinds: Mapping[str, str]) -> list[str]:
+    """The names whose kind holds dates."""
+    return [name for name, kind in kinds.items() if "format" in KINDS[kind].options]
 
 
 def _check_weights(spec: Spec, weight: Floats, usable: Mask, start: int) -> None:
@@ -122,13 +147,10 @@ def _check_weights(spec: Spec, weight: Floats, usable: Mask, start: int) -> None
 
 
 def _take(rows: RawRows, at: Ints) -> RawRows:
-    target = rows.target
-    return replace(
-        rows,
-        table=rows.table.take(at),
-        target=Coded(target.codes[at], target.levels) if isinstance(target, Coded) else target[at],
-        weight=None if rows.weight is None else rows.weight[at],
-    )
+    taken = _take_arrays(rows, at)
+    if isinstance(rows.target, Coded):
+        taken["target"] = Coded(rows.target.codes[at], rows.target.levels)
+    return replace(rows, table=rows.table.take(at), **taken)
 
 
 def _target(spec: Spec, table: Table) -> Floats | Coded:

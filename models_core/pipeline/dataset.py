@@ -47,7 +47,15 @@ class Selector:
             classes, target = np.zeros(count, dtype=np.intp), raw.target
         before = self.before[np.searchsorted(self.starts, raw.table.start) if count else 0]
         first = int(before.sum())
-        rows = Rows(raw.table.select(names), target, raw.weight, np.arange(first, first + count))
+        rows = Rows(
+            table=raw.table.select(names),
+            target=target,
+            weight=raw.weight,
+            serials=np.arange(first, first + count),
+            positions=raw.positions,
+            exposure=raw.exposure,
+            groups=raw.groups,
+        )
         if part == EVERY_ROW and share >= 1:
             return rows
         chosen = np.full(count, True)

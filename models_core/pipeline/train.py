@@ -8,10 +8,17 @@ from models_core.data.blocks import Blocks, one_blas_thread
 from models_core.data.splits import EVERY_ROW
 from models_core.data.table import ColumnProfile, Table
 from models_core.errors import Notice
-from models_core.features.rows import RawRows, as_blocks, unlabelled_notices, usable_rows
+from models_core.features.rows import (
+    RawRows,
+    as_blocks,
+    date_columns,
+    unlabelled_notices,
+    usable_rows,
+)
 from models_core.model import Model
 from models_core.pipeline.assemble import assemble
 from models_core.pipeline.dataset import Dataset, FittedInputs
+from models_core.pipeline.dates import settle_dates
 from models_core.pipeline.progress import whole_job
 from models_core.pipeline.roles import choose_kinds, cleaning_notices
 from models_core.pipeline.scan import ColumnScan
@@ -87,6 +94,7 @@ def _open(
         check_classes(spec, classes, limits)
         check_class_sizes(spec, len(classes), scan.rows)
     kinds, left_out = choose_kinds(spec, scan, dates, limits)
+    blocks = settle_dates(blocks, spec, date_columns(kinds))
     data = Dataset(blocks, spec, scan, kinds, limits)
     fitted_inputs = data.fit_inputs(EVERY_ROW)
     inputs = fitted_inputs.inputs
