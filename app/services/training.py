@@ -86,7 +86,7 @@ def _looks_small(spec: Spec, profile: DatasetProfile, settings: Settings) -> boo
     if settings.dask_scheduler and profile.rows >= settings.cluster_min_rows:
         return False
     # The other solvers converge in few iterations, however many they are allowed.
-    may_use_every_iteration = spec.algorithm == "perceptron" or spec.options.chosen_solver == "gd"
+    may_use_every_iteration = spec.family.is_sequential or spec.options.chosen_solver == "gd"
     if may_use_every_iteration and (spec.options.max_iterations or 0) > SMALL_ITERATIONS:
         return False
     return profile.rows * len(spec.features or profile.columns) <= SMALL_CELLS

@@ -31,7 +31,7 @@ def fit(
 ) -> str:
     profile = parse_profile(data.profile)
     loaders = block_loaders(data.url, profile, spec)
-    sequential = spec.algorithm == "perceptron"
+    sequential = spec.family.is_sequential
     with open_blocks(settings, loaders, profile.rows, sequential=sequential) as blocks:
         model = train(
             blocks,
