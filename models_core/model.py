@@ -15,6 +15,7 @@ from models_core.records.results import (
     SelectionReport,
     Summary,
     ThresholdRow,
+    Uncertainty,
 )
 from models_core.records.smoothing import Smoothing
 from models_core.schema.predictor import Predictor, require_fit
@@ -33,8 +34,10 @@ class Model(Record):
     """All that scoring needs."""
     metrics: Metrics
     """How well it predicts, on training and test rows."""
+    uncertainty: Uncertainty | None = None
+    """A 95% confidence interval for each figure of `metrics.test`, by the same name."""
     prior: list[float]
-    """The training mean of the target, or each class's share: what the baseline answers."""
+    """What the baseline answers: the target's training mean or mean rate, or each class's share."""
     convergence: Convergence
     """How the solver ended."""
     summary: Summary
@@ -48,9 +51,9 @@ class Model(Record):
     pca: PcaReport | None = None
     """The components kept, if PCA was asked for."""
     thresholds: list[ThresholdRow] | None = None
-    """For two classes with probabilities, on the test rows."""
+    """For two classes with probabilities: how each threshold does on the test rows."""
     smoothing: Smoothing | None = None
-    """For a model with curves, dates or automatic terms."""
+    """What was chosen for a model with curves, dates or automatic terms."""
     diagnostics: Diagnostics | None = None
     """What the report draws. Exports leave it out."""
 

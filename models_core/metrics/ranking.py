@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
+from models_core.schema.predictor import Predictor
 
 EXACT_CELLS = 250_000
 GRID_CELLS = 1 << 15
@@ -33,6 +34,7 @@ class Side:
         return cls(scores[order], weight[order])
 
     def share_of_first(self, counts: Ints) -> Floats:
+        """For each count, the share of the weight that so many of the lowest scores hold."""
         if self.weight is None:
             return counts / len(self.scores)
         totals = np.concatenate([[0.0], np.cumsum(self.weight)])
@@ -40,7 +42,7 @@ class Side:
         return shares
 
     def cuts(self) -> Floats:
-        """Some scores, evenly spaced by weight."""
+        """Picks some of the scores, evenly spaced by weight."""
         shares = np.linspace(0, 1, CUTS_PER_SIDE)
         if self.weight is None:
             rows = (shares * (len(self.scores) - 1)).round().astype(np.intp)
@@ -53,6 +55,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Curve:
+    """One class set against the rest."""
+
     others: Side
     own: Side
 
@@ -76,32 +80,81 @@ class Curve:
 
 @dataclass(frozen=True)
 class Scored:
+    """One block's scores."""
+
     scores: Floats
     """Curves × rows."""
     is_own: Mask
+    """Curves × rows: whether the row is of the curve's class."""
     weight: Floats | None
+
+    @classmethod
+    def of(cls, scores: Floats, classes: Ints, weight: Floats | None) -> Self:
+        """`scores` is rows × curves: one curve for two classes, else one for each class."""
+        curves = scores.shape[1]
+        own_classes = np.array([1]) if curves == 1 else np.arange(curves)
+        rounded = np.clip(scores.T, -LARGEST_SCORE, LARGEST_SCORE).round(DECIMALS)
+        return cls(rounded, classes == own_classes[:, None], weight)
+
+    @property
+    def bins(self) -> int:
+        return max(GRID_CELLS // len(self.scores), LEAST_BINS)
+
+    def cells(self) -> Ints:
+        """Curves × rows: the row's bin, counted on from the others' last if it is of the class."""
+        places = ((self.scores / (2 + np.abs(self.scores)) + 1) * (self.bins / 2)).astype(np.intp)
+        cells: Ints = np.where(self.is_own, places + self.bins, places)
+        return cells
 
     def grid(self) -> Floats:
         """Curves × (other classes, own class) × bins."""
-        bins = max(GRID_CELLS // len(self.scores), LEAST_BINS)
-        places = ((self.scores / (2 + np.abs(self.scores)) + 1) * (bins / 2)).astype(np.intp)
-        counts = [np.bincount(row, self.weight, 2 * bins) for row in places + bins * self.is_own]
-        return np.array(counts, dtype=np.float64).reshape(len(places), 2, bins)
+        counts = [np.bincount(cells, self.weight, 2 * self.bins) for cells in self.cells()]
+        return np.array(counts, dtype=np.float64).reshape(len(counts), 2, self.bins)
+
+
+@dataclass(frozen=True)
+class Placements:
+    """A row's placement (DeLong) is the share of the other side that it is in order with."""
+
+    by_bin: Floats
+    """Curves × (other classes, own class) × bins."""
+    areas: Floats
+    """Each curve's mean placement, which is the area under it."""
+    weights: Floats
+    """Curves × (other classes, own class)."""
+
+    @classmethod
+    def of(cls, grid: Floats) -> Self:
+        weights = grid.sum(axis=2)
+        shares = grid / np.where(weights > 0, weights, 1)[:, :, None]
+        below = np.cumsum(shares, axis=2) - shares / 2
+        by_bin = np.stack([1 - below[:, 1], below[:, 0]], axis=1)
+        return cls(by_bin, (shares[:, 1] * by_bin[:, 1]).sum(axis=1), weights)
+
+    def of_rows(self, scores: Floats, classes: Ints) -> Iterator[tuple[Floats, float, Floats]]:
+        """For each curve that exists: the rows' placements, its area, and their sides' weights."""
+        scored = Scored.of(scores, classes, None)
+        for at, cells in enumerate(scored.cells()):
+            others, own = self.weights[at]
+            if others and own:
+                side_weights = np.where(scored.is_own[at], own, others)
+                yield self.by_bin[at].take(cells), float(self.areas[at]), side_weights
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Whether it ends as a grid depends on the number of rows alone, not on the blocks."""
+    """The scores of some blocks, or their weights on a grid once they are too many to keep.
+
+    Whether it ends as a grid depends on the number of rows alone, not on the blocks.
+    """
 
     state: tuple[Scored, ...] | Floats
 
     @classmethod
     def of(cls, scores: Floats, classes: Ints, weight: Floats | None, all_rows: int) -> Self:
-        """`scores` are log odds or the like: one column for two classes, else one for each."""
-        curves = scores.shape[1]
-        rounded = np.clip(scores.T, -LARGEST_SCORE, LARGEST_SCORE).round(DECIMALS)
-        scored = Scored(rounded, classes == np.arange(curves)[:, None] + (curves == 1), weight)
-        is_huge = max(all_rows, len(scores)) * curves > EXACT_CELLS
+        """`scores` is rows × curves, as `confidence` gives it."""
+        scored = Scored.of(scores, classes, weight)
+        is_huge = max(all_rows, len(scores)) * scores.shape[1] > EXACT_CELLS
         return cls(scored.grid() if is_huge else (scored,))
 
     def __add__(self, other: Self) -> Self:
@@ -116,8 +169,11 @@ class Ranking:
             return self.state
         return sum((piece.grid() for piece in self.state[1:]), self.state[0].grid())
 
+    def placements(self) -> Placements:
+        return Placements.of(self._grid())
+
     def curves(self) -> Iterator[Curve | None]:
-        """None for a class that has no rows, or all of them."""
+        """Each class's curve, or None for a class that has no rows, or all of them."""
         for others, own in self._sides():
             yield Curve(others, own) if len(others.scores) and len(own.scores) else None
 
@@ -128,6 +184,17 @@ class Ranking:
         else:
             bins = np.arange(self.state.shape[2], dtype=np.float64)
             yield from ([Side.of(bins, weight) for weight in curve] for curve in self.state)
+
+
+def confidence(predictor: Predictor, scores: Floats, probabilities: Floats | None) -> Floats:
+    """Rows × curves: what ranks the rows for each class, on about the scale of log odds."""
+    if probabilities is None:
+        return scores / predictor.margin_scale
+    if scores.shape[1] > 1:
+        with np.errstate(divide="ignore"):
+            odds: Floats = np.log(probabilities / (1 - probabilities))
+        return odds
+    return scores * predictor.calibration.slopes if predictor.calibration else scores
 
 
 def _side(pieces: tuple[Scored, ...], curve: int, is_own: bool) -> Side:

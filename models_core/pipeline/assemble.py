@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from models_core.data.splits import EVERY_ROW, TEST, TRAIN
+from models_core.data.splits import EVERY_ROW, TEST, TRAIN, Part
 from models_core.errors import DataError, Notice
-from models_core.metrics.evaluator import Measured
+from models_core.metrics.evaluator import Evaluator, Measured
+from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
 from models_core.pipeline.advice import class_advice, quality_advice
 from models_core.pipeline.calibration import MIN_ROWS_FOR_FOLDS
@@ -22,8 +23,8 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     fitting, measuring, testing = progress.divide([8, 1, 7 if data.split.count(TEST) else 0])
     served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
-    own = served.evaluator(data, EVERY_ROW).measure(
-        data.rows(EVERY_ROW, served.fitted_inputs.names)
+    own = measure(
+        _evaluator(data, served, EVERY_ROW), data.rows(EVERY_ROW, served.fitted_inputs.names)
     )
     sample = draw_sample(data, fitted_inputs)
     test, held_out_scores, notices = _test(data, testing)
@@ -34,6 +35,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
         spec=spec,
         predictor=predictor,
         metrics=metrics,
+        uncertainty=test.uncertainty if test else None,
         prior=fitted_inputs.prior.tolist(),
         convergence=served.fit.convergence,
         summary=summarise(spec, predictor, served.fit, served.order),
@@ -61,15 +63,23 @@ def _test(
         return None, [], []
     try:
         partition_fit = learn(data, data.fit_inputs(TRAIN), progress.begin("testing"))
-        evaluator = partition_fit.evaluator(data, TEST)
-        return (
-            evaluator.measure(data.rows(TEST, partition_fit.fitted_inputs.names)),
-            nonconformity(data, evaluator),
-            [],
-        )
+        evaluator = _evaluator(data, partition_fit, TEST)
+        rows = data.rows(TEST, partition_fit.fitted_inputs.names)
+        return measure_with_uncertainty(evaluator, rows), nonconformity(data, evaluator), []
     except DataError as error:
         message = f"There are no test metrics, as the fit without the test rows failed. {error}"
         return None, [], [Notice(code="not_tested", message=message)]
+
+
+def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evaluator:
+    return Evaluator.of(
+        data.spec,
+        partition_fit.predictor,
+        partition_fit.fitted_inputs.prior,
+        complete=data.is_complete,
+        rows=data.split.count(part),
+        with_thresholds=part == TEST,
+    )
 
 
 def _advice(

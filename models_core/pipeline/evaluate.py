@@ -11,6 +11,7 @@ from models_core.data.blocks import Blocks
 from models_core.data.table import Coded, Table, match_key
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.rows import (
+    RawRows,
     Rows,
     as_blocks,
     unlabelled_notices,
@@ -18,21 +19,32 @@ from models_core.features.rows import (
 )
 from models_core.inputs.encoded import UNSEEN
 from models_core.inputs.levels import class_finder
-from models_core.metrics.evaluator import Errors, Evaluator, Outcomes
+from models_core.metrics.evaluator import Evaluator
+from models_core.metrics.measure import Tally, tally_of, uncertainty
 from models_core.model import Model
-from models_core.records.results import Scores
+from models_core.records.results import Scores, Uncertainty
 from models_core.schema.checks import no_rows
+from models_core.schema.predictor import Predictor
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
 from models_core.scoring.input_checker import Finding, InputChecker
 
 
 @dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    uncertainty: Uncertainty
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
 class Findings:
-    tally: Errors | Outcomes
+    """What some blocks add up to."""
+
+    tally: Tally
     unlabelled: int
     doubts: dict[str, Finding]
-    """By warning code."""
+    """The cells that deserve a warning, by its code."""
 
     def __add__(self, later: Self) -> Self:
         both = {c: self.doubts[c] + later.doubts[c] for c in self.doubts.keys() & later.doubts}
@@ -40,29 +52,61 @@ class Findings:
         return type(self)(add(self.tally, later.tally), self.unlabelled + later.unlabelled, doubts)
 
 
-def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[Notice]]:
-    """The rows are weighted if they have the column that weighted the training."""
-    evaluator = Evaluator(model.scorer(), np.array(model.prior))
-    found = as_blocks(data).aggregate(partial(_examine, evaluator, model.spec), add)
+def evaluate_model(
+    model: Model, data: Table | Blocks[Table], threshold: float | None = None
+) -> Evaluation:
+    """Measures the model, at its own threshold unless another is given.
+
+    The rows are weighted if they have the column that weighted the training.
+    """
+    predictor = model.predictor
+    if threshold is not None:
+        model.scorer().check_threshold(threshold)
+        predictor = predictor.model_copy(update={"threshold": threshold})
+    evaluator, tables = Evaluator.of(model.spec, predictor, np.array(model.prior)), as_blocks(data)
+    found = tables.aggregate(partial(_examine, evaluator, model.spec), add)
     if not found.tally.rows:
         raise no_rows(model.spec)
     notices = unlabelled_notices(model.spec.target, found.unlabelled)
     notices += [finding.notice(code) for code, finding in sorted(found.doubts.items())]
-    return found.tally.measured(evaluator).scores, notices
+    scores = found.tally.measured(evaluator).scores
+    blocks = tables.derive(partial(_labelled_rows, predictor, model.spec))
+    return Evaluation(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
+
+
+def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[Notice]]:
+    found = evaluate_model(model, data)
+    return found.scores, found.notices
 
 
 def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
-    scorer, features = evaluator.scorer, evaluator.scorer.predictor.features
+    predictor = evaluator.scorer.predictor
+    spec = _spec_for(predictor, trained, table)
+    raw = usable_rows(spec, (), table)
+    every_row = table.select(spec.features or []).renamed(predictor.features)
+    _, doubts = InputChecker(evaluator.scorer.encoder).examine(every_row)
+    return Findings(tally_of(evaluator, _as_rows(predictor, spec, raw)), raw.unlabelled, doubts)
+
+
+def _labelled_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
+    spec = _spec_for(predictor, trained, table)
+    return _as_rows(predictor, spec, usable_rows(spec, (), table))
+
+
+def _spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
+    """The roles of the table's columns, in the table's own spelling."""
     is_weighted = trained.weight and match_key(trained.weight) in map(match_key, table.names)
     spec = Spec(
         algorithm=trained.algorithm,
         target=trained.target,
-        features=features,
+        features=predictor.features,
         weight=trained.weight if is_weighted else None,
     )
-    spec = match_columns(spec, table.names)
-    raw = usable_rows(spec, (), table)
-    target, classes = raw.target, scorer.predictor.classes
+    return match_columns(spec, table.names)
+
+
+def _as_rows(predictor: Predictor, spec: Spec, raw: RawRows) -> Rows:
+    target, classes = raw.target, predictor.classes
     if isinstance(target, Coded):
         found = class_finder(classes or []).recode(target)
         if len(unknown := target.codes[found == UNSEEN]):
@@ -73,7 +117,5 @@ def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
             )
         target = found.astype(np.float64)
     # The model's own spelling of the names may differ from the table's in letter case.
-    rows = Rows(raw.table.renamed(features), target, raw.weight, np.arange(len(raw.table)))
-    every_row = table.select(spec.features or []).renamed(features)
-    _, doubts = InputChecker(scorer.encoder).examine(every_row)
-    return Findings(evaluator.tally(rows), raw.unlabelled, doubts)
+    table = raw.table.renamed(predictor.features)
+    return Rows(table, target, raw.weight, np.arange(len(table)))

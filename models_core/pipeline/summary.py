@@ -1,12 +1,14 @@
 """The coefficient table."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from scipy import special
 
 from models_core.arrays import Floats, Ints
 from models_core.fitting.result import Fit
+from models_core.records.options import Options
 from models_core.records.results import Summary, TermEstimate
 from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
@@ -16,7 +18,7 @@ UPPER_QUANTILE = 0.975
 
 
 def why_no_inference(spec: Spec) -> str | None:
-    """The reasons that lie in the request. The fit may find others."""
+    """Why the request rules out standard errors, if it does. The fit may find other reasons."""
     if spec.selection:
         return "The columns were selected on these rows, so standard errors would be too small."
     if spec.transform.pca:
@@ -48,6 +50,9 @@ def summarise(spec: Spec, predictor: Predictor, fit: Fit, order: Ints) -> Summar
     ]
     return Summary(
         terms=terms,
+        baselines=baselines(predictor),
+        covariance=_covariance(spec.options) if fit.inference else None,
+        dispersion=_finite(fit.dispersion),
         residual_sd=_finite(fit.residual_sd),
         deviance=_finite(fit.deviance),
         null_deviance=_finite(fit.null_deviance),
@@ -56,7 +61,20 @@ def summarise(spec: Spec, predictor: Predictor, fit: Fit, order: Ints) -> Summar
     )
 
 
+def baselines(predictor: Predictor) -> dict[str, str]:
+    """The baseline level of each column that has one."""
+    levels = {column.name: column.baseline() for column in predictor.inputs}
+    return {name: level for name, level in levels.items() if level is not None}
+
+
+def _covariance(options: Options) -> Literal["classical", "robust", "clustered"]:
+    if options.cluster is not None:
+        return "clustered"
+    return options.covariance or "classical"
+
+
 def _figures(estimates: Floats, errors: Floats, freedom: float | None) -> dict[str, Floats]:
+    """Wald's tests and intervals, by Student's t or, with no `freedom`, the normal distribution."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         tail = -np.abs(estimates / errors)
         if freedom is None:

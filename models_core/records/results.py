@@ -1,7 +1,7 @@
 """What a fit reports about itself. An undefined figure is None, never NaN."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -9,14 +9,21 @@ from models_core.data.table import Label
 from models_core.records.record import Record
 
 OnIteration = Callable[[int, float], None]
-"""Told the iteration and the cost."""
+"""A function that is told each iteration's number and cost."""
+Uncertainty = dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]]
+"""A 95% confidence interval, as [low, high], by the name of each figure that has one."""
+
+
+def _is_absent(figure: float | None) -> bool:
+    """Release 1.0.0's client refuses a field of `metrics` that it does not know, even if null."""
+    return figure is None
 
 
 class Progress(Record):
     stage: str
     """What the job is doing now."""
     fraction: float
-    """Of the whole job, from 0 to 1: an estimate that never falls."""
+    """The share of the whole job that is done, from 0 to 1. It is an estimate that never falls."""
     iteration: int | None = None
     """The solver's latest step."""
     cost: float | None = None
@@ -29,7 +36,7 @@ class Parameters(Record):
     intercept: float
     """The score where every term is 0."""
     coefficients: dict[str, float]
-    """By term, in the columns' own units."""
+    """The coefficient of each term, in the columns' own units."""
 
 
 class Convergence(Record):
@@ -56,8 +63,10 @@ class RegressionScores(Record):
     """The mean absolute error."""
     r2: float | None
     """The share of the target's variance that is explained."""
+    deviance: float | None = Field(None, exclude_if=_is_absent)
+    """The mean unit deviance. Only a model with the log link has this field."""
     baseline: "RegressionScores | None" = None
-    """The scores of always answering the training mean."""
+    """The scores of always answering the training mean, or the mean rate times the exposure."""
 
 
 class ClassificationScores(Record):
@@ -75,10 +84,12 @@ class ClassificationScores(Record):
     """The mean of −log(the actual class's probability)."""
     auc: float | None
     """The area under the ROC curve; with more than two classes, their average."""
+    expected_cost: float | None = Field(None, exclude_if=_is_absent)
+    """The mean cost of a row. Only a model with `options.costs` has this field."""
     confusion_matrix: list[list[int | float]]
     """A row for each actual class and a column for each predicted one, in `classes` order."""
     baseline: "ClassificationScores | None" = None
-    """The scores of always answering the commonest class, with the training shares."""
+    """The scores of always answering the commonest or cheapest class, with the training shares."""
 
 
 Scores = RegressionScores | ClassificationScores
@@ -86,9 +97,9 @@ Scores = RegressionScores | ClassificationScores
 
 class Metrics(Record):
     train: Scores
-    """On the rows that the model was fitted to."""
+    """The scores on the rows that the model was fitted to."""
     test: Scores | None
-    """On held-out rows; null where there were too few."""
+    """The scores on held-out rows; null where there were too few."""
 
 
 class TermEstimate(Record):
@@ -117,6 +128,12 @@ class Summary(Record):
 
     terms: list[TermEstimate]
     """A row for each coefficient."""
+    baselines: dict[str, str] = {}
+    """By column: the level that its terms are compared with. "" is the blank."""
+    covariance: Literal["classical", "robust", "clustered"] | None = None
+    """How the standard errors were estimated, where there are any."""
+    dispersion: float | None = None
+    """Pearson's chi-squared over the residual degrees of freedom, for counts and amounts."""
     residual_sd: float | None = None
     """The residuals' standard deviation, for linear regression."""
     deviance: float | None = None
@@ -164,7 +181,7 @@ class PcaReport(Record):
     components: int
     """How many components were kept."""
     variance_shares: list[float]
-    """Of each component kept."""
+    """The share of the variance that each of them holds."""
 
 
 class ThresholdRow(Record):
@@ -204,7 +221,7 @@ class Diagnostics(Record):
     roc: list[RocCurve] = []
     """The ROC curves."""
     calibration: list[CalibrationBin] = []
-    """Of the later class's probability, or with more classes of the likeliest one's."""
+    """Bins of the later class's probability, or with more classes of the likeliest one's."""
     sample: dict[str, list[float | None] | list[str]]
     """A random sample of the rows by feature: numbers, or level names with "" for a blank."""
     sample_target: list[float]

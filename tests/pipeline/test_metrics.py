@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from models_core import DataError, Table
 from models_core.data.splits import TEST, Split
 from models_core.metrics import ranking
-from models_core.pipeline.evaluate import evaluate
+from models_core.pipeline.evaluate import evaluate_model
 from tests.pipeline.support import customers, fitted, in_blocks, named, predict, read_columns
 
 
@@ -88,9 +88,11 @@ def test_an_undefined_figure_is_null():
 def test_auc_from_the_grid_is_close_and_the_same_for_any_blocks(monkeypatch, classes):
     model = fitted(customers(300, classes=classes), "logistic", weight="w")
     columns = customers(20_000, seed=1, classes=classes)
-    exact = evaluate(model, Table.from_columns(columns))[0].auc
+    exact = evaluate_model(model, Table.from_columns(columns)).scores.auc
     monkeypatch.setattr(ranking, "EXACT_CELLS", 9_000)
-    first, second = (evaluate(model, in_blocks(columns, size))[0].auc for size in (999, 20_000))
+    first, second = (
+        evaluate_model(model, in_blocks(columns, size)).scores.auc for size in (999, 20_000)
+    )
     assert first == pytest.approx(second, abs=1e-12)
     assert 0 < abs(first - exact) < 1e-5
 
@@ -144,18 +146,20 @@ def test_evaluate_repeats_the_training_metrics_under_any_spelling():
     model = fitted(columns, "lda", weight="w")
     shouted = {name.upper(): column for name, column in reversed(columns.items())}
     shouted["Y"] = [label.upper() for label in columns["y"]]
-    scores, notices = evaluate(model, Table.from_columns(shouted))
-    assert scores == model.metrics.train
-    assert [(notice.code, notice.columns) for notice in notices] == [("missing_values", ["spend"])]
+    found = evaluate_model(model, Table.from_columns(shouted))
+    assert found.scores == model.metrics.train
+    assert [(notice.code, notice.columns) for notice in found.notices] == [
+        ("missing_values", ["spend"])
+    ]
 
 
 def test_evaluate_reports_what_it_could_not_use():
     model = fitted({"k": list("aabbab"), "y": [0, 0, 1, 1, 1, 0]}, "logistic")
-    scores, notices = evaluate(model, Table.from_columns({"k": ["z", "a"], "y": [1, None]}))
-    assert (scores.rows, scores.auc) == (1, None)
-    assert [notice.code for notice in notices] == ["missing_target", "unseen_category"]
+    found = evaluate_model(model, Table.from_columns({"k": ["z", "a"], "y": [1, None]}))
+    assert (found.scores.rows, found.scores.auc) == (1, None)
+    assert [notice.code for notice in found.notices] == ["missing_target", "unseen_category"]
     with pytest.raises(DataError, match="holds 7"):
-        evaluate(model, Table.from_columns({"k": ["a"], "y": [7]}))
+        evaluate_model(model, Table.from_columns({"k": ["a"], "y": [7]}))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -207,3 +211,65 @@ def test_published_estimates(reference, expected):
 
     houses = fitted(read_columns(reference / "ng/ex1data2.csv"), "linear", "price")
     assert predict(houses, size_sqft=[1650], bedrooms=[3]) == pytest.approx([293081.46])
+
+
+def rare_events(rows, seed=0):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=rows)
+    return {"x": x, "y": random.logistic(size=rows) < 1.2 * x - 5}
+
+
+def test_thresholds_reach_down_until_a_rare_class_is_found():
+    columns = rare_events(20_000)
+    x, actual = sm.add_constant(columns["x"]), columns["y"]
+    test = held_out(actual.astype(np.intp))
+    chances = sm.Logit(actual[~test], x[~test]).fit(disp=0).predict(x[test])
+    table = fitted(columns, "logistic").thresholds
+    assert [row.threshold for row in table[-19:]] == pytest.approx(np.arange(1, 20) / 20)
+    assert table[0].recall >= 0.99 > table[1].recall
+    assert table[-19].recall < 0.5
+    for row in table:
+        assert row.recall == metrics.recall_score(actual[test], chances >= row.threshold)
+
+
+def test_evaluate_takes_another_threshold():
+    columns = customers(300, classes=2)
+    model, table = fitted(columns, "logistic"), Table.from_columns(columns)
+    flagged = model.scorer().probability(table)[:, 1] >= 0.2
+    oracle = metrics.precision_score(np.array(columns["y"]) == "c1", flagged)
+    assert evaluate_model(model, table, threshold=0.2).scores.precision == pytest.approx(oracle)
+    with pytest.raises(DataError, match="`threshold`"):
+        evaluate_model(fitted(customers(50), "linear"), table, threshold=0.2)
+
+
+@pytest.mark.parametrize(("missed", "baseline_flags"), [(5, False), (500, True)])
+def test_the_expected_cost_stands_beside_that_of_the_cheapest_constant(missed, baseline_flags):
+    columns = rare_events(10_000)
+    x, actual = sm.add_constant(columns["x"]), columns["y"]
+    test = held_out(actual.astype(np.intp))
+    chances = sm.Logit(actual[~test], x[~test]).fit(disp=0).predict(x[test])
+
+    def cost(flagged):
+        return np.mean(2 * (flagged & ~actual[test]) + missed * (~flagged & actual[test]))
+
+    costs = {"false_positive": 2, "false_negative": missed}
+    model = fitted(columns, "logistic", options={"costs": costs})
+    scores, (low, high) = model.metrics.test, model.uncertainty["expected_cost"]
+    assert scores.expected_cost == pytest.approx(cost(chances >= 2 / (2 + missed)))
+    assert scores.baseline.expected_cost == pytest.approx(cost(np.full(2_000, baseline_flags)))
+    assert low < scores.expected_cost < high
+
+
+@pytest.mark.parametrize(("algorithm", "classes"), [("linear", 0), ("logistic", 2)])
+def test_a_plain_request_has_no_new_field_in_its_metrics(algorithm, classes):
+    written = fitted(customers(100, classes=classes), algorithm).metrics.model_dump_json()
+    assert "deviance" not in written
+    assert "expected_cost" not in written
+
+
+def test_the_summary_names_each_baseline_and_the_covariance():
+    columns = customers(200) | {"size": [1, 2, 10, 2] * 50}
+    asked = {"plan": {"reference": "plus"}, "size": {"kind": "category"}}
+    summary = fitted(columns, "linear", columns=asked).summary
+    assert (summary.baselines, summary.covariance) == ({"plan": "plus", "size": "1"}, "classical")
+    assert fitted(columns, "linear", options={"l2": 1}).summary.covariance is None

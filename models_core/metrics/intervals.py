@@ -1,0 +1,109 @@
+"""95% confidence intervals from a figure and its variation, made to hold on few rows too.
+
+A few rows often look more alike than they are, and all may be predicted rightly by luck. So each
+interval assumes a textbook variance, until the rows are enough to show that theirs is smaller.
+"""
+
+import math
+
+from scipy import special
+
+from models_core.metrics.variation import Variation
+
+Interval = tuple[float, float]
+
+TAIL = 0.025
+DOUBT = 20
+"""With this much evidence, a variance below the textbook's is half believed."""
+LEAST_FREEDOM = 0.5
+UNBOUNDED = (0.0, math.inf)
+
+
+def share_interval(share: float, variation: Variation, textbook: float = 1.0) -> Interval:
+    """Clopper and Pearson's interval on an effective number of rows, after Korn and Graubard.
+
+    It is the exact binomial interval for a share of independent, unweighted rows. `textbook` is
+    the variance to assume, as a multiple of the binomial one.
+    """
+    share = min(max(share, 0.0), 1.0)
+    rows, binomial = variation.rows / textbook, share * (1 - share)
+    if binomial > 1e-12:
+        events = rows * min(share, 1 - share)
+        rows = binomial / _cautious(variation.variance, binomial / rows, events)
+        rows /= _widening(variation) if variation.is_grouped else 1
+    elif variation.is_grouped:
+        # With no mistake to go by, each group may be one row many times over.
+        rows = min(rows, variation.units)
+    if not rows:
+        return 0.0, 1.0
+    hits, misses = share * rows, (1 - share) * rows
+    low = special.betaincinv(hits, misses + 1, TAIL) if hits else 0.0
+    high = special.betaincinv(hits + 1, misses, 1 - TAIL) if misses else 1.0
+    return min(float(low), share), max(float(high), share)
+
+
+def loss_interval(mean: float, variation: Variation, textbook: float) -> Interval:
+    """For a mean of losses, taken as a scaled chi-squared with Satterthwaite's degrees of freedom.
+
+    The upper end is the usual one for a variance. The lower end is the distribution's own
+    quantile, which lies further out, as one wild row can make most of the mean. `textbook` is the
+    variance of a row's loss over its squared mean.
+    """
+    shape = 1 / _relative_variance(variation, textbook)
+    if not shape > 0:
+        return UNBOUNDED
+    quantile = float(special.gammaincinv(shape, TAIL)) / shape
+    return (mean * quantile, mean / quantile) if quantile else UNBOUNDED
+
+
+def log_loss_interval(mean: float, variation: Variation) -> Interval:
+    """Fay and Feuer's gamma interval, whose upper end allows for one more confident mistake.
+
+    A mistake too rare to be among n rows has a probability under 1/n, and so a loss over log n.
+    """
+    relative = _relative_variance(variation, textbook=1.0)
+    if not math.isfinite(relative):
+        return UNBOUNDED
+    units = variation.units
+    unseen = (math.log(units) + 2) / (units + 1)
+    raised, variance = mean + unseen, relative * mean**2 + unseen**2
+    low = special.gammaincinv(1 / relative, TAIL) * relative * mean
+    high = special.gammaincinv(raised**2 / variance, 1 - TAIL) * variance / raised
+    return float(low), float(high)
+
+
+def r2_interval(unexplained: float, variation: Variation) -> Interval:
+    """Student's interval on log(1 − R²), with fewer degrees of freedom where a few rows rule."""
+    freedom = variation.units - 1
+    if freedom < LEAST_FREEDOM:
+        return -math.inf, 1.0
+    if variation.fourth_powers:
+        freedom = min(freedom, 3 * variation.squared_shifts**2 / variation.fourth_powers)
+    textbook = 4 * min(abs(1 - unexplained), 1) / variation.rows
+    variance = _cautious(variation.variance, textbook, variation.rows)
+    if variation.is_grouped:
+        variance *= variation.units / (variation.units - 1)
+    reach = float(special.stdtrit(freedom, 1 - TAIL)) * math.sqrt(variance)
+    factor = math.exp(min(reach, 700))
+    return 1 - unexplained * factor, 1 - unexplained / factor
+
+
+def _relative_variance(variation: Variation, textbook: float) -> float:
+    observed = variation.variance * _widening(variation)
+    if not math.isfinite(observed):
+        return math.inf
+    return _cautious(observed, textbook / variation.rows, variation.rows)
+
+
+def _cautious(observed: float, textbook: float, evidence: float) -> float:
+    """The observed variance, drawn up towards the textbook's where the evidence is slight."""
+    return observed + max(textbook - observed, 0) * DOUBT / (DOUBT + evidence)
+
+
+def _widening(variation: Variation) -> float:
+    """The factor for a variance that was itself estimated, from few units: Student's t over z."""
+    freedom = variation.units - 1
+    if freedom < LEAST_FREEDOM:
+        return math.inf
+    quantiles = special.stdtrit(freedom, 1 - TAIL) / special.ndtri(1 - TAIL)
+    return float(quantiles**2 * variation.units / freedom)
