@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from app.client.commands import predict, train
+from app.client import commands
 from app.processes import lifecycle
 
 if TYPE_CHECKING:
@@ -83,8 +83,7 @@ def migrate() -> None:
         typer.echo(f"The database is at revision {migration.migrate(_settings())}.")
 
 
-cli.command()(train)
-cli.command()(predict)
+commands.register(cli)
 
 
 def main() -> None:
