@@ -5,10 +5,10 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from app.services.profiles import parse_profile
 from app.storage.datasets import StoredDataset
 from app.storage.models import StoredModel
 from app.storage.schema import Status
-from app.tables.profile import DatasetProfile
 from models_core.data.table import ColumnProfile, Label
 from models_core.errors import Notice
 from models_core.links import LinkName
@@ -21,6 +21,7 @@ from models_core.records.results import (
     Progress,
     SelectionReport,
     ThresholdRow,
+    Uncertainty,
 )
 from models_core.schema.spec import Algorithm, Spec
 
@@ -79,8 +80,8 @@ class ListedModel(Reply):
         copied = ("id", "name", "status", "progress", "created_at", "started_at", "finished_at")
         return cls(
             **{field: getattr(stored, field) for field in copied},
-            algorithm=stored.spec.algorithm,
-            target=stored.spec.target,
+            algorithm=stored.algorithm,
+            target=stored.target,
             dataset_id=None if stored.owns_dataset else stored.dataset_id,
             error=error,
             **more,
@@ -97,6 +98,8 @@ class ModelReply(ListedModel):
     parameters: list[Parameters] | None = None
     """In the columns' own units: one entry for regression or two classes, else one a class."""
     metrics: Metrics | None = None
+    uncertainty: Uncertainty | None = None
+    """A 95% confidence interval, [low, high], for each figure of `metrics.test`."""
     convergence: Convergence | None = None
     warnings: list[Notice] = []
     penalty: Penalty | None = None
@@ -139,7 +142,7 @@ class DatasetReply(ListedDataset):
 
     @classmethod
     def of(cls, stored: StoredDataset) -> Self:
-        profile = DatasetProfile.model_validate_json(stored.profile)
+        profile = parse_profile(stored.profile)
         listed = dict(ListedDataset.model_validate(stored))
         return cls(**listed, columns=profile.columns, warnings=profile.warnings)
 

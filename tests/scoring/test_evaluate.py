@@ -34,6 +34,29 @@ def test_classification_metrics_match_scikit_learn(server, fresh):
     assert found["log_loss"] == pytest.approx(metrics.log_loss(actual, answer["probabilities"]))
 
 
+def test_a_threshold_in_the_query_or_the_body_moves_the_predictions(server, fresh):
+    actual = [row["churn"] == "yes" for row in FRESH]
+    chances = server.probability(trained(server, "binary"), FRESH)["probabilities"]
+    expected = metrics.confusion_matrix(actual, [yes >= 0.2 for _, yes in chances]).tolist()
+    requests = [fresh | {"params": {"threshold": 0.2}}]
+    if "json" in fresh:
+        requests.append({"json": fresh["json"] | {"threshold": 0.2}, "params": {"threshold": 0.9}})
+    for request in requests:
+        evaluation = body(evaluate(server, "binary", **request))
+        assert evaluation["metrics"]["confusion_matrix"] == expected
+        low, high = evaluation["uncertainty"]["accuracy"]
+        assert low < evaluation["metrics"]["accuracy"] < high
+
+
+def test_the_training_dataset_gets_a_warning(server):
+    dataset = body(server.client.post("/datasets", files={"file": ("old.csv", TEXT)}), 201)
+    model = server.train(algorithm="linear", target="value", dataset_id=dataset["id"])
+    reply = server.client.post(
+        f"/models/{model['id']}/evaluate", json={"dataset_id": dataset["id"]}
+    )
+    assert warning_codes(body(reply)) == ["training_data"]
+
+
 def test_regression_metrics_match_scikit_learn(server, fresh):
     actual = [row["value"] for row in FRESH]
     predicted = server.predict(trained(server, "regression"), FRESH)["predictions"]

@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -10,11 +10,12 @@ from app.api.scoring.media import csv_rows, is_csv, json_document
 from app.api.scoring.schemas import ReadQuery, Reply, Rows
 from app.errors import Refusal
 from app.services.context import Context
-from app.services.datasets import read_profile
+from app.services.datasets import run_on_dataset
 from app.services.documents import Name, validated
-from app.services.models import ready_model
+from app.services.models import not_ready, read_model
 from app.services.scoring import check_size
 from app.settings import Settings
+from app.storage.models import StoredModel
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.rows import from_rows
 from models_core.data.blocks import Blocks, LocalBlocks
@@ -22,9 +23,22 @@ from models_core.data.table import Table, match_key
 from models_core.errors import Notice, quote
 from models_core.model import Model
 from models_core.records.options import Strict
-from models_core.records.results import Scores
+from models_core.records.results import Scores, Uncertainty
 
-Measured = tuple[Scores, list[Notice]]
+Threshold = Annotated[
+    float | None,
+    Field(ge=0, le=1, description="For two classes: predict the later from this probability up."),
+]
+
+_TRAINING_DATA = Notice(
+    code="training_data",
+    message="The model was trained on these rows, so the figures flatter it. Read the model's "
+    "`metrics.test`, or evaluate it on rows that it never saw.",
+)
+
+
+class EvaluationQuery(ReadQuery):
+    threshold: Threshold = None
 
 
 class EvaluationRequest(Strict):
@@ -37,10 +51,12 @@ class EvaluationRequest(Strict):
     dataset_id: Name | None = None
     target: Name | None = None
     """Not needed. If given, it must be the model's own target."""
+    threshold: Threshold = None
 
     @model_validator(mode="after")
     def _check_that_there_is_one_source(self) -> Self:
-        given = [name for name, value in self if value is not None and name != "target"]
+        sources = ("rows", "X", "y", "dataset_id")
+        given = [name for name in sources if getattr(self, name) is not None]
         if given not in (["rows"], ["X", "y"], ["dataset_id"]):
             raise ValueError("Send exactly one of: `rows`; `X` and `y`; `dataset_id`")
         if len(self.X or []) != len(self.y or []):
@@ -54,24 +70,42 @@ class EvaluationRequest(Strict):
 class Evaluation(Reply):
     model_id: str
     metrics: Scores
+    uncertainty: Uncertainty
+    """A 95% confidence interval, [low, high], for each figure of `metrics`."""
     warnings: list[Notice]
 
 
+class _OnDataset(NamedTuple):
+    """A body that names a dataset, which only the API process can look up."""
+
+    dataset_id: str
+    threshold: float | None
+
+
 async def evaluate_body(
-    context: Context, name: str, body: bytes, headers: dict[bytes, bytes], query: ReadQuery
+    context: Context, name: str, body: bytes, headers: dict[bytes, bytes], query: EvaluationQuery
 ) -> Evaluation:
-    model_id, model = await asyncio.to_thread(ready_model, context, name)
-    outcome = await context.pool.run(_of_body, model, body, headers, query, context.settings)
-    if isinstance(outcome, str):
-        profile = await asyncio.to_thread(read_profile, context, outcome)
-        outcome = await context.pool.run(_of_dataset, model, context.files.url(outcome), profile)
-    return Evaluation(model_id=model_id, metrics=outcome[0], warnings=outcome[1])
+    stored = await asyncio.to_thread(read_model, context, name)
+    if stored.status != "ready":
+        raise not_ready(stored)
+    outcome = await context.pool.run(_of_body, stored, body, headers, query, context.settings)
+    if isinstance(outcome, Evaluation):
+        return outcome
+    measure = partial(_of_dataset, stored, outcome.threshold)
+    evaluation = await run_on_dataset(context, outcome.dataset_id, measure)
+    if outcome.dataset_id == stored.dataset_id:
+        evaluation.warnings.insert(0, _TRAINING_DATA)
+    return evaluation
 
 
 def _of_body(
-    model: Model, body: bytes, headers: dict[bytes, bytes], query: ReadQuery, settings: Settings
-) -> Measured | str:
-    """The metrics; or the ID of the dataset that the body names."""
+    stored: StoredModel,
+    body: bytes,
+    headers: dict[bytes, bytes],
+    query: EvaluationQuery,
+    settings: Settings,
+) -> Evaluation | _OnDataset:
+    model, threshold = _model_of(stored), query.threshold
     predictor, spec = model.predictor, model.spec
     check = partial(check_size, predictor=predictor, settings=settings)
     if is_csv(headers):
@@ -84,23 +118,44 @@ def _of_body(
                 f"{quote(spec.target)}. Give the column that name, and leave `target` out."
             )
             raise Refusal(422, "invalid_request", detail)
+        # An option in the body wins over the same one in the query.
+        if request.threshold is not None:
+            threshold = request.threshold
         if request.dataset_id is not None:
-            return request.dataset_id
+            return _OnDataset(request.dataset_id, threshold)
         labelled = request.labelled_rows()
         check(len(labelled))
         rows = from_rows(labelled, predictor, spec=spec)
-    scores, notices = _measure(model, rows.table)
-    return scores, [*rows.notices, *notices]
+    evaluation = _measure(stored, rows.table, threshold)
+    evaluation.warnings[:0] = rows.notices
+    return evaluation
 
 
-def _of_dataset(model: Model, url: str, profile: DatasetProfile) -> Measured:
+def _of_dataset(
+    stored: StoredModel, threshold: float | None, url: str, profile: DatasetProfile
+) -> Evaluation:
     from app.tables.scoring_input.datasets import evaluation_loaders
 
-    return _measure(model, LocalBlocks(evaluation_loaders(url, profile, model)))
+    blocks = LocalBlocks(evaluation_loaders(url, profile, _model_of(stored)))
+    return _measure(stored, blocks, threshold)
 
 
-def _measure(model: Model, data: Table | Blocks[Table]) -> Measured:
-    # Imported here, as in `_of_dataset`, so that the API's own process never pays for it.
-    from models_core.pipeline.evaluate import evaluate
+def _measure(
+    stored: StoredModel, data: Table | Blocks[Table], threshold: float | None
+) -> Evaluation:
+    # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
+    from models_core.pipeline.evaluate import evaluate_model
 
-    return evaluate(model, data)
+    found = evaluate_model(_model_of(stored), data, threshold)
+    return Evaluation(
+        model_id=stored.id,
+        metrics=found.scores,
+        uncertainty=found.uncertainty,
+        warnings=found.notices,
+    )
+
+
+def _model_of(stored: StoredModel) -> Model:
+    if stored.model is None:
+        raise not_ready(stored)
+    return stored.model

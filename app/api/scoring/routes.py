@@ -11,7 +11,7 @@ from app.api.dependencies import CacheDep, ContextDep, ModelRef
 from app.api.openapi import request_body
 from app.api.scoring.calls import NOT_READY
 from app.api.scoring.dispatch import respond_to
-from app.api.scoring.evaluation import Evaluation, EvaluationRequest, evaluate_body
+from app.api.scoring.evaluation import Evaluation, EvaluationQuery, EvaluationRequest, evaluate_body
 from app.api.scoring.input_schema import input_schema
 from app.api.scoring.media import CSV
 from app.api.scoring.native import PredictCall, ProbabilityCall
@@ -19,7 +19,6 @@ from app.api.scoring.schemas import (
     PathScoringRequest,
     Predictions,
     Probabilities,
-    ReadQuery,
     ScoringQuery,
     ScoringRequest,
 )
@@ -38,9 +37,7 @@ _ALSO_CSV: dict[int | str, dict[str, Any]] = {
 _MODEL_IN_BODY = request_body(
     ScoringRequest, {"model_id": examples.MODEL_ID, "rows": examples.SCORING_ROWS}
 )
-_MODEL_IN_PATH = request_body(
-    PathScoringRequest, {"rows": examples.SCORING_ROWS}, also={CSV: examples.SCORING_CSV}
-)
+_MODEL_IN_PATH = request_body(PathScoringRequest, {"rows": examples.SCORING_ROWS}, file_type=CSV)
 
 
 @router.post(
@@ -95,15 +92,18 @@ async def probability_with_model(model: ModelRef, request: Request, query: Optio
     "/models/{model}/evaluate",
     summary="Evaluate on new data",
     openapi_extra=request_body(
-        EvaluationRequest, {"rows": examples.TRAINING_ROWS[::3]}, also={CSV: examples.TRAINING_CSV}
+        EvaluationRequest, {"rows": examples.TRAINING_ROWS[::3]}, file_type=CSV
     ),
 )
 async def evaluate(
-    model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()], context: ContextDep
+    model: ModelRef,
+    request: Request,
+    query: Annotated[EvaluationQuery, Query()],
+    context: ContextDep,
 ) -> Evaluation:
     """The model's metrics on new labelled rows, or on a dataset."""
     body = await read_body(request.receive)
-    evaluation = await evaluate_body(context, model, body, dict(request.headers.raw), query)
+    evaluation = await evaluate_body(context, model, body, request.scope["header_values"], query)
     request.scope["model_id"] = evaluation.model_id
     return evaluation
 

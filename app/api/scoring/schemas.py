@@ -55,6 +55,8 @@ class ReadQuery(BaseModel):
     """For a CSV body: `false` if its first row is data."""
     names: list[str] = []
     """For a CSV body with no header: the columns' names, such as `a,b` or `["a","b"]`."""
+    keep_totals: bool | None = None
+    """For a labelled CSV body: `true` if its last rows are data, though they look like totals."""
 
     def read_options(self, charset: str | None) -> ReadOptions:
         given = self.model_dump(include=set(ReadQuery.model_fields), exclude_defaults=True)
