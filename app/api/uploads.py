@@ -1,14 +1,12 @@
 """Request bodies that go to disk once, as they arrive, in bounded memory."""
 
-import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from fastapi import Request
-from fastapi.concurrency import contextmanager_in_threadpool
 from pydantic import Field
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
@@ -20,6 +18,7 @@ from app.errors import Refusal
 from app.services.context import Context
 from app.services.intake import Upload
 from app.services.requests import NAME_LENGTH
+from app.services.threads import run_to_the_end
 from models_core.errors import quote
 from models_core.records.options import Strict
 
@@ -37,8 +36,14 @@ class FileForm(Strict):
 async def scratch(request: Request, context: Context) -> AsyncIterator[Path]:
     """A temporary folder for the request's body."""
     # Removing a large file takes too long for the event loop.
-    async with contextmanager_in_threadpool(context.files.scratch()) as folder:
-        yield folder
+    stack = ExitStack()
+    try:
+        yield await run_to_the_end(stack.enter_context, context.files.scratch())
+    except BaseException as error:
+        # The folder's own manager turns an OSError into a refusal that names the disk's fault.
+        await run_to_the_end(stack.__exit__, type(error), error, error.__traceback__)
+        raise
+    await run_to_the_end(stack.close)
     # The reply may now wait long for a job, with the body gone.
     if body := request.scope["metered_body"]:
         body.release()
@@ -91,7 +96,7 @@ async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object])
         size += len(chunk)
         # The stream's last chunk is empty.
         if size >= WRITE_BATCH_BYTES or not chunk:
-            await asyncio.to_thread(_write_each, write, batch)
+            await run_to_the_end(_write_each, write, batch)
             batch, size = [], 0
 
 

@@ -27,10 +27,11 @@ async def live() -> Health:
 
 @router.get(
     "/health/ready",
-    summary="Does the database answer?",
-    responses={503: {"description": "It does not. Models in the cache still score."}},
+    summary="Can the server take work?",
+    responses={503: {"description": "It cannot. Models in the cache still score."}},
 )
 async def ready(context: ContextDep) -> Health:
+    """Whether the database answers, and the data folder can be written."""
     await health.check_ready(context)
     return Health(status="ok")
 
@@ -41,7 +42,7 @@ async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
     jobs = None
     # An outage is when the other metrics matter most.
     with suppress(Refusal):
-        jobs = await health.check_ready(context)
+        jobs = await health.read_figures(context)
     requests = await request.app.state.counts.of_all_workers()
     text = await asyncio.to_thread(Scrape(requests, jobs).text)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -48,7 +48,7 @@ class PredictCall(Call):
         name, rows = self.path_name or request.get("model_id"), request.get("rows")
         if type(name) is not str or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
             return None
-        model = cache.held(name)
+        model = cache.cached(name)
         if (
             model is None
             or len(rows) > settings.max_request_rows
