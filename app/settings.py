@@ -1,9 +1,18 @@
 """Settings, each read from the environment variable LINSERVE_ plus its name in capitals."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from models_core.records.options import Limits
@@ -18,9 +27,19 @@ def _split_commas(value: object) -> object:
     return value
 
 
+def _as_prefix(path: str) -> str:
+    """With a slash before it and none after, so that any route can follow it."""
+    steps = [step for step in path.split("/") if step]
+    # It goes into headers and pages unescaped.
+    if not all(re.fullmatch(r"[A-Za-z0-9_~@-][A-Za-z0-9_~@.-]*", step) for step in steps):
+        raise ValueError("give a path such as /ml/linserve, in letters, digits and _~@.-")
+    return "".join(f"/{step}" for step in steps)
+
+
 Keys = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split_commas)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
 Bytes = Annotated[ByteSize, Field(gt=0)]
+RootPath = Annotated[str, AfterValidator(_as_prefix)]
 
 
 class Settings(BaseSettings):
@@ -38,6 +57,7 @@ class Settings(BaseSettings):
     api_keys: Keys = []
     predict_keys: Keys = []
     allowed_hosts: Names = []
+    root_path: RootPath = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     lease_seconds: PositiveFloat = 10

@@ -5,11 +5,13 @@ import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, NoReturn
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.utils import get_openapi
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -50,8 +52,8 @@ _ROUTE_MODULES = (
 
 def create_app() -> ASGIApp:
     settings = Settings()
-    context = Context(settings, Database(settings), DatasetFiles(settings), ProcessPool())
-    api = Api()
+    context = Context(settings, Database(settings), DatasetFiles(settings), ProcessPool(settings))
+    api = Api(settings.root_path)
     api.state.context = context
     api.state.cache = ModelCache(context)
     api.state.waiting = Waiting(context)
@@ -61,7 +63,9 @@ def create_app() -> ASGIApp:
 
 
 class Api(FastAPI):
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` is the path at which a proxy serves the API. Only links need it."""
+        self.prefix = prefix
         super().__init__(
             title="linserve",
             version=version("linserve"),
@@ -81,8 +85,15 @@ class Api(FastAPI):
         for module in _ROUTE_MODULES:
             self.include_router(module.router)
 
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        plain = get_openapi(
+            title=self.title, version=self.version, description=self.description, routes=self.routes
+        )
+        return openapi.complete(plain, self.routes, self.prefix)
+
     def openapi(self) -> dict[str, Any]:
-        return self.openapi_schema or openapi.complete(super().openapi(), self.routes)
+        return self._document
 
 
 @asynccontextmanager
@@ -110,7 +121,8 @@ async def _leave_to_gate(_: Request, error: Exception) -> NoReturn:
 async def _no_route(request: Request, error: HTTPException) -> Response:
     path = request.scope["path"]
     if error.status_code != 405:
-        raise Refusal(404, "route_not_found", f"There is no route {quote(path)}. See /docs.")
+        detail = f"There is no route {quote(path)}. See {request.app.prefix}/docs."
+        raise Refusal(404, "route_not_found", detail)
     # Starlette's own header has the methods of only the first route that matches.
     routes = [r for r in iter_route_contexts(request.app.routes) if r.path_regex.match(path)]
     methods = {m for route in routes if route.path == routes[0].path for m in route.methods or ()}

@@ -33,6 +33,7 @@ class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, counts: RequestCounts) -> None:
         self._app = app
         self._body_limits = BodyLimits(settings)
+        self._root_path = settings.root_path
         self._counts = counts
         self._access = Access(settings)
         self._logs_debug = settings.log_level == "debug"
@@ -48,7 +49,7 @@ class Gate:
             # The server sees the original, and leaves out the body.
             scope = {**scope, "method": "GET"}
         headers = scope["header_values"] = dict(scope["headers"])
-        route = scope["found_route"] = find_route(scope["path"])
+        route = scope["found_route"] = find_route(scope["path"], self._root_path)
         scope["path"], policy = route.path, route.policy
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):

@@ -37,21 +37,30 @@ def schema_of(model: type[BaseModel]) -> Json:
 
 def request_body(
     model: type[BaseModel],
-    example: object,
+    example: object = None,
     *,
     media_type: str = "application/json",
-    also: Mapping[str, str] | None = None,
+    examples: Mapping[str, object] | None = None,
+    file_type: str | None = None,
 ) -> Json:
-    """`openapi_extra` for a route that reads its own body. `also` has examples of text types."""
+    """`openapi_extra` for a route that reads its own body.
+
+    Give one `example`, or several `examples` by their titles. With `file_type`, the body may also
+    be a file of that media type, for which Swagger UI shows a file chooser.
+    """
     content: Json = {media_type: {"schema": schema_of(model)}}
     if example is not None:
         content[media_type]["example"] = example
-    for other_type, text in (also or {}).items():
-        content[other_type] = {"schema": {"type": "string"}, "example": text}
+    if examples:
+        content[media_type]["examples"] = {k: {"value": value} for k, value in examples.items()}
+    if file_type:
+        content[file_type] = {"schema": {"type": "string", "format": "binary"}}
     return {"requestBody": {"required": True, "content": content}}
 
 
-def complete(document: Json, routes: Sequence[BaseRoute]) -> Json:
+def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
+    if prefix:
+        document["servers"] = [{"url": prefix}]
     for route in iter_route_contexts(routes):
         # FastAPI drops every null from the document, even from examples.
         if body := (getattr(route, "openapi_extra", None) or {}).get("requestBody"):
@@ -68,6 +77,8 @@ def complete(document: Json, routes: Sequence[BaseRoute]) -> Json:
     for path, operations in document["paths"].items():
         for operation in operations.values():
             _add_errors(path, operation)
+            if text := operation.get("description"):
+                operation["description"] = text.replace("](/", f"]({prefix}/")
             if BY_PATH[path].key is not Key.NONE:
                 operation["security"] = [{"key": []}]
     schemas = components.setdefault("schemas", {})

@@ -60,11 +60,21 @@ POLICIES = (
     _scoring("/models/{model}/probability", fast_path="probability"),
     _scoring("/models/{model}/invocations", fast_path="mlflow", errors=MLFLOW),
     _scoring("/v2/models/{model}/infer", fast_path="open_inference", errors=OPEN_INFERENCE),
+    _scoring(
+        "/v2/models/{model}/versions/{version}/infer",
+        fast_path="open_inference",
+        errors=OPEN_INFERENCE,
+    ),
+    _scoring("/endpoints/{model}/invocations", fast_path="mlflow", errors=MLFLOW),
     # What scoring clients ask about a model or the server.
     Policy("/models/{model}/schema", key=Key.PREDICT),
     _open_inference("/v2"),
     _open_inference("/v2/models/{model}"),
     _open_inference("/v2/models/{model}/ready", log_level="debug"),
+    _open_inference("/v2/models/{model}/versions/{version}"),
+    _open_inference("/v2/models/{model}/versions/{version}/ready", log_level="debug"),
+    _mlflow("/models/{model}/ping", log_level="debug"),
+    _mlflow("/models/{model}/version"),
     # Models.
     Policy("/models", body=Body.TABLE, cancellable=True),
     Policy("/models/upload", body=Body.UPLOAD, cancellable=True),
@@ -111,7 +121,15 @@ class Route(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def find_route(path: str) -> Route:
+def find_route(path: str, root_path: str = "") -> Route:
+    """A proxy may strip the prefix `root_path` or pass it on, so a path is tried both ways."""
+    route = _match(path)
+    if route.policy.path == UNMATCHED and root_path and f"{path}/".startswith(f"{root_path}/"):
+        return _match(path.removeprefix(root_path))
+    return route
+
+
+def _match(path: str) -> Route:
     # A final slash is dropped here. Few clients follow a redirect, and behind a proxy one would
     # lose HTTPS.
     path = path.removesuffix("/") or "/"

@@ -23,6 +23,8 @@ OPEN = {
 SCORING = {
     *("/predict", "/probability", "/v2"),
     *(f"/models/{{model}}/{end}" for end in ("predict", "probability", "invocations", "schema")),
+    *("/models/{model}/ping", "/models/{model}/version", "/endpoints/{model}/invocations"),
+    *(f"/v2/models/{{model}}/versions/{{version}}{end}" for end in ("", "/ready", "/infer")),
     *(f"/v2/models/{{model}}{end}" for end in ("", "/ready", "/infer")),
 }
 

@@ -4,7 +4,7 @@ import re
 import pytest
 import schemathesis
 
-from app.api.examples import MODEL_ID, TRAINING_CSV
+from app.api.examples import EXPORT, MODEL_ID, TRAINING_CSV
 from app.api.factory import Api
 from tests.api.helpers import add_dataset, imported
 from tests.support.server import body
@@ -15,6 +15,7 @@ OPERATIONS = {
     for path, operations in DOCUMENT["paths"].items()
     for method, operation in operations.items()
 }
+FILES = {"text/csv": TRAINING_CSV, "application/octet-stream": json.dumps(EXPORT)}
 
 
 def resolved(schema):
@@ -30,11 +31,11 @@ def example_requests(operation, model_id):
             fields = resolved(content["schema"])["properties"]
             form = {name: f["examples"][0] for name, f in fields.items()}
             yield {"files": {"file": ("churn.csv", form.pop("file"))}, "data": form}
+        elif media_type in FILES:
+            yield {"content": FILES[media_type], "headers": {"content-type": media_type}}
         else:
-            example = content["example"]
-            text = example if isinstance(example, str) else json.dumps(example)
-            headers = {"content-type": media_type}
-            yield {"content": text.replace(MODEL_ID, model_id), "headers": headers}
+            text = json.dumps(content["example"]).replace(MODEL_ID, model_id)
+            yield {"content": text, "headers": {"content-type": media_type}}
 
 
 def example_url(server, label, model_id):
@@ -42,7 +43,9 @@ def example_url(server, label, model_id):
     method, path = label.split()
     if method == "DELETE":
         model_id = imported(server)
-    values = {"model": model_id, "id": add_dataset(server)["id"] if "{id}" in path else None}
+    values = {"model": model_id, "version": model_id}
+    if "{id}" in path:
+        values["id"] = add_dataset(server)["id"]
     required = [p for p in OPERATIONS[label].get("parameters", []) if p["required"]]
     for parameter in required:
         if parameter["name"] not in values:

@@ -84,3 +84,14 @@ def test_refusals_have_mlflows_shape_and_name_the_cause(server, document, named)
     refusal = body(invoke(server, document), 422)
     assert refusal["error_code"] == "BAD_REQUEST"
     assert named in refusal["message"]
+
+
+def test_a_deployments_path_and_the_probes_follow_the_model(server):
+    model_id = trained(server, "regression")["id"]
+    document = {"dataframe_records": RECORDS}
+    reply = server.client.post(f"/endpoints/{model_id}/invocations", json=document)
+    assert body(reply) == body(invoke(server, document))
+    for probe in ("ping", "version"):
+        assert server.client.get(f"/models/{model_id}/{probe}").status_code == 200
+        refusal = body(server.client.get(f"/models/nowhere/{probe}"), 404)
+        assert refusal["error_code"] == "RESOURCE_DOES_NOT_EXIST"

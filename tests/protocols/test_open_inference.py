@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -41,6 +42,17 @@ def test_health_and_metadata(server):
         ("predict", "BYTES", [-1]),
         ("predict_proba", "FP64", [-1, 2]),
     ]
+
+
+def test_the_version_that_metadata_lists_can_be_requested_and_no_other(server):
+    model_id, other_id = (trained(server, kind)["id"] for kind in ("numeric", "boolean"))
+    body(server.client.put("/aliases/versioned", json={"model_id": model_id}))
+    name = "/v2/models/versioned"
+    assert body(server.client.get(name))["versions"] == [model_id]
+    for method, end in (("GET", ""), ("GET", "/ready"), ("POST", "/infer")):
+        call = partial(server.client.request, method, json={"inputs": [TENSOR]})
+        assert body(call(f"{name}/versions/{model_id}{end}")) == body(call(f"{name}{end}"))
+        assert model_id in body(call(f"{name}/versions/{other_id}{end}"), 404)["error"]
 
 
 def test_the_default_output_is_predict_alone(server):

@@ -75,8 +75,24 @@ _DEFAULT_OUTPUTS = [RequestedOutput(name=PREDICT)]
 _DEFAULT_PARAMETERS = RequestParameters()
 
 
+def check_version(name: str, model: ServedModel, version: str) -> None:
+    """A name has one version at a time: the ID of the model that it means."""
+    if version != model.id:
+        detail = (
+            f"{quote(name)} has no version {quote(version)}. Its version is {model.id}. To stay "
+            "with one model while an alias moves, give the model's ID as the name."
+        )
+        raise Refusal(404, "model_not_found", detail)
+
+
 class InferCall(Call):
+    def __init__(self, model: str, version: str | None = None) -> None:
+        super().__init__(model)
+        self._version = version
+
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
+        if self._version is not None:
+            check_version(self.path_name, model, self._version)
         request, cells = self._read(model)
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)

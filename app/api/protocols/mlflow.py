@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query, Request
 from pydantic import Field, model_validator
 from pydantic_core import from_json
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from app.api import examples
-from app.api.dependencies import ModelRef
+from app.api.dependencies import CacheDep, ModelRef
 from app.api.openapi import request_body
 from app.api.protocols.options import ProtocolOptions, Tolerant
 from app.api.scoring.calls import NOT_READY, Answer, Call
@@ -130,16 +130,46 @@ def _by_name(names: list[str], rows: list[Any]) -> dict[str, list[Any]]:
     return columns
 
 
+_INVOCATION = request_body(Invocation, {"dataframe_records": examples.SCORING_ROWS}, file_type=CSV)
+
+
 @router.post(
     "/models/{model}/invocations",
-    summary="Predict, as MLflow does",
+    summary="Predict, as MLflow's scoring server does",
     response_model=InvocationReply,
-    openapi_extra=request_body(
-        Invocation, {"dataframe_records": examples.SCORING_ROWS}, also={CSV: examples.SCORING_CSV}
-    ),
+    openapi_extra=_INVOCATION,
 )
 async def invoke(
     model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()]
 ) -> Response:
     """Predictions for a client of MLflow's scoring server. `X-Model-ID` names the model."""
     return await respond_to(request, InvocationCall(model, query))
+
+
+@router.post(
+    "/endpoints/{model}/invocations",
+    summary="Predict, as an MLflow deployment does",
+    response_model=InvocationReply,
+    openapi_extra=_INVOCATION,
+)
+async def invoke_endpoint(
+    model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()]
+) -> Response:
+    """The same, at the path to which MLflow's deployments client posts."""
+    return await respond_to(request, InvocationCall(model, query))
+
+
+@router.get("/models/{model}/ping", summary="Is the model ready?", response_class=PlainTextResponse)
+async def ping(model: ModelRef, cache: CacheDep) -> str:
+    """200 once the model can score, and an error until then."""
+    await cache.get(model)
+    return "\n"
+
+
+@router.get(
+    "/models/{model}/version", summary="Read the server's version", response_class=PlainTextResponse
+)
+async def read_version(model: ModelRef, request: Request, cache: CacheDep) -> str:
+    """linserve's version, where MLflow's scoring server gives MLflow's."""
+    await cache.get(model)
+    return str(request.app.version)

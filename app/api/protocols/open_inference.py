@@ -1,24 +1,33 @@
 """The routes of the Open Inference Protocol, version 2."""
 
-from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Path, Request
 from starlette.responses import Response
 
 from app.api import examples
 from app.api.dependencies import CacheDep, ContextDep, ModelRef
 from app.api.openapi import request_body
-from app.api.protocols.infer import PREDICT, PREDICT_PROBA, InferCall, InferReply, InferRequest
+from app.api.protocols.infer import (
+    PREDICT,
+    PREDICT_PROBA,
+    InferCall,
+    InferReply,
+    InferRequest,
+    check_version,
+)
 from app.api.protocols.tensors import TEXT_TYPE, datatype_of
 from app.api.scoring.calls import NOT_READY
 from app.api.scoring.dispatch import respond_to
 from app.api.scoring.schemas import Reply
 from app.services.health import check_ready
+from app.services.scoring import ServedModel
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
 ANY_COUNT = -1
+
+Version = Annotated[str, Path(description="The model's ID, from its metadata's `versions`.")]
 
 
 class Liveness(Reply):
@@ -66,35 +75,47 @@ async def server_live() -> Liveness:
 @router.get(
     "/health/ready",
     summary="Server ready",
-    responses={503: {"description": "The database cannot be reached."}},
+    responses={503: {"description": "It is not ready. Models in the cache still score."}},
 )
 async def server_ready(context: ContextDep) -> Readiness:
-    """Whether the database can be reached."""
+    """Whether the database answers, and the data folder can be written."""
     await check_ready(context)
     return Readiness()
 
 
 @router.get("", summary="Server metadata")
-async def server_metadata() -> ServerMetadata:
+async def server_metadata(request: Request) -> ServerMetadata:
     """The server's name, version and protocol extensions."""
     extensions = ["binary_tensor_data"]
-    return ServerMetadata(name="linserve", version=version("linserve"), extensions=extensions)
+    return ServerMetadata(name="linserve", version=request.app.version, extensions=extensions)
 
 
 @router.get("/models/{model}", summary="Model metadata", responses=NOT_READY)
 async def model_metadata(model: ModelRef, cache: CacheDep) -> ModelMetadata:
     """The model's columns as input tensors, and its outputs."""
+    return _metadata(model, await cache.get(model))
+
+
+@router.get("/models/{model}/versions/{version}", summary="Version metadata", responses=NOT_READY)
+async def version_metadata(model: ModelRef, version: Version, cache: CacheDep) -> ModelMetadata:
+    """The model's metadata, if this is its version."""
     served = await cache.get(model)
+    check_version(model, served, version)
+    return _metadata(model, served)
+
+
+def _metadata(name: str, served: ServedModel) -> ModelMetadata:
     predictor = served.predictor
     text = {column.name for column in predictor.inputs if not column.holds_numbers}
     inputs = [
-        _tensor(name, TEXT_TYPE if name in text else "FP64") for name in predictor.array_columns
+        _tensor(column, TEXT_TYPE if column in text else "FP64")
+        for column in predictor.array_columns
     ]
     outputs = [_tensor(PREDICT, datatype_of(predictor.classes))]
     if predictor.has_probabilities:
         outputs.append(_tensor(PREDICT_PROBA, "FP64", len(predictor.classes or [])))
     return ModelMetadata(
-        name=model, versions=[served.id], platform="linserve", inputs=inputs, outputs=outputs
+        name=name, versions=[served.id], platform="linserve", inputs=inputs, outputs=outputs
     )
 
 
@@ -109,6 +130,15 @@ async def model_ready(model: ModelRef, cache: CacheDep) -> ModelReadiness:
     return ModelReadiness(name=model, ready=True)
 
 
+@router.get(
+    "/models/{model}/versions/{version}/ready", summary="Version ready", responses=NOT_READY
+)
+async def version_ready(model: ModelRef, version: Version, cache: CacheDep) -> ModelReadiness:
+    """200 if the model can score and this is its version."""
+    check_version(model, await cache.get(model), version)
+    return ModelReadiness(name=model, ready=True)
+
+
 def _example_input(name: str) -> dict[str, Any]:
     data = [row[name] for row in examples.SCORING_ROWS]
     datatype = TEXT_TYPE if isinstance(data[0], str) else "FP64"
@@ -119,6 +149,9 @@ _BINARY_REPLY = {
     "description": "The outputs. Binary ones follow the JSON.",
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 }
+_INFERENCE = request_body(
+    InferRequest, {"inputs": [_example_input(name) for name in examples.SCORING_ROWS[0]]}
+)
 
 
 @router.post(
@@ -126,9 +159,7 @@ _BINARY_REPLY = {
     summary="Infer",
     response_model=InferReply,
     responses={**NOT_READY, 200: _BINARY_REPLY},
-    openapi_extra=request_body(
-        InferRequest, {"inputs": [_example_input(name) for name in examples.SCORING_ROWS[0]]}
-    ),
+    openapi_extra=_INFERENCE,
 )
 async def infer(model: ModelRef, request: Request) -> Response:
     """Scores tensors.
@@ -137,3 +168,15 @@ async def infer(model: ModelRef, request: Request) -> Response:
     `Inference-Header-Content-Length`.
     """
     return await respond_to(request, InferCall(model))
+
+
+@router.post(
+    "/models/{model}/versions/{version}/infer",
+    summary="Infer with a version",
+    response_model=InferReply,
+    responses={**NOT_READY, 200: _BINARY_REPLY},
+    openapi_extra=_INFERENCE,
+)
+async def infer_with_version(model: ModelRef, version: Version, request: Request) -> Response:
+    """Scores tensors, if this is the model's version."""
+    return await respond_to(request, InferCall(model, version))

@@ -56,7 +56,7 @@ async def create_dataset(
         upload, fields = await receive_form(request, folder, DatasetForm)
         read = await asyncio.to_thread(_read_options, fields, context.settings.max_json_depth)
         stored = await datasets.create_dataset(context, upload, read, idempotency_key)
-    response.headers["Location"] = f"/datasets/{stored.id}"
+    response.headers["Location"] = f"{request.app.prefix}/datasets/{stored.id}"
     return await asyncio.to_thread(DatasetReply.of, stored)
 
 

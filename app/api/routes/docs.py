@@ -16,8 +16,8 @@ _ASSETS = ("swagger-ui-bundle.js", "swagger-ui.css", "favicon-32x32.png")
 
 
 @router.get("/")
-async def home() -> Response:
-    return RedirectResponse("/docs")
+async def home(request: Request) -> Response:
+    return RedirectResponse(f"{request.app.prefix}/docs")
 
 
 @router.get("/openapi.json")
@@ -27,10 +27,10 @@ async def openapi_document(request: Request) -> Response:
 
 
 @router.get("/docs")
-async def swagger_ui() -> Response:
-    script, style, icon = (f"/docs/{name}" for name in _ASSETS)
+async def swagger_ui(request: Request) -> Response:
+    script, style, icon = (f"{request.app.prefix}/docs/{name}" for name in _ASSETS)
     page = get_swagger_ui_html(
-        openapi_url="/openapi.json",
+        openapi_url=f"{request.app.prefix}/openapi.json",
         title="linserve",
         swagger_js_url=script,
         swagger_css_url=style,

@@ -9,7 +9,9 @@ from app.api.dependencies import ContextDep, ModelRef
 from app.api.openapi import schema_of
 from app.errors import Refusal
 from app.export.formats import MEDIA_TYPES, Format, export
+from app.services.documents import Name
 from app.services.models import not_ready, read_model
+from app.storage.models import StoredModel
 from models_core.model import Model
 
 DEFAULT_TABLE = "data"
@@ -26,9 +28,10 @@ router = APIRouter(tags=["Understand and take away"])
         200: {
             "description": "The model as a file.",
             "content": {
+                # A generated client reads every reply as the first type, and bytes suit all three.
+                MEDIA_TYPES["onnx"]: {"schema": {"type": "string", "format": "binary"}},
                 MEDIA_TYPES["json"]: {"schema": schema_of(Model)},
                 MEDIA_TYPES["sql"]: {"schema": {"type": "string"}},
-                MEDIA_TYPES["onnx"]: {"schema": {"type": "string", "format": "binary"}},
             },
         },
         409: {"description": "The model is not ready."},
@@ -38,7 +41,7 @@ async def export_model(
     request: Request,
     context: ContextDep,
     model: ModelRef,
-    format: Format = "json",
+    format: Annotated[Format, Query(description="The kind of file.")] = "json",
     table: Annotated[
         str,
         Query(
@@ -48,7 +51,7 @@ async def export_model(
         ),
     ] = DEFAULT_TABLE,
     keep: Annotated[
-        list[str], Query(description="For SQL: columns to return too, such as an ID.")
+        list[Name], Query(description="For SQL: columns to return too, such as an ID.")
     ] = [],  # noqa: B006
 ) -> Response:
     """The model with all its preprocessing, to use without this server.
@@ -60,8 +63,15 @@ async def export_model(
         raise Refusal(422, "option_not_applicable", "`table` and `keep` need format=sql.")
     stored = await asyncio.to_thread(read_model, context, model)
     request.scope["model_id"] = stored.id
-    if stored.document is None:
+    if stored.status != "ready":
         raise not_ready(stored)
-    content = await context.pool.run(export, stored.document, format, table, keep)
+    content = await context.pool.run(_export, stored, format, table, keep)
     headers = {"Content-Disposition": f'attachment; filename="{stored.id}.{format}"'}
     return Response(content, media_type=MEDIA_TYPES[format], headers=headers)
+
+
+def _export(stored: StoredModel, format: Format, table: str, keep: list[str]) -> bytes:
+    # Reading `model` refuses a damaged document as such, and not as a foreign one.
+    if stored.model is None or stored.document is None:
+        raise not_ready(stored)
+    return export(stored.document, format, table, keep)

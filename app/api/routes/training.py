@@ -89,7 +89,7 @@ async def train_on_file(
     summary="Import a model",
     status_code=201,
     responses={201: {"headers": _LOCATION}, 507: _QUEUEING[507]},
-    openapi_extra=request_body(Model, examples.EXPORT),
+    openapi_extra=request_body(Model, examples.EXPORT, file_type="application/octet-stream"),
 )
 async def import_model(
     request: Request,
@@ -118,5 +118,5 @@ def _upload_request(fields: dict[str, str], max_depth: int) -> UploadRequest:
 
 async def _created(stored: StoredModel, request: Request, response: Response) -> ModelReply:
     request.scope["model_id"] = stored.id
-    response.headers["Location"] = f"/models/{stored.id}"
+    response.headers["Location"] = f"{request.app.prefix}/models/{stored.id}"
     return await asyncio.to_thread(ModelReply.of, stored)

@@ -34,6 +34,11 @@ assert client.is_server_live()
 assert client.is_server_ready()
 assert client.is_model_ready(job["mixed"])
 assert not client.is_model_ready("nowhere")
+(version,) = client.get_model_metadata(job["numeric"])["versions"]
+assert client.get_model_metadata(job["numeric"], version)["versions"] == [version]
+assert client.is_model_ready(job["numeric"], version)
+assert not client.is_model_ready(job["numeric"], "1")
+assert client.infer(job["numeric"], matrix, version).as_numpy("predict").tolist() == labels
 assert client.get_server_metadata()["name"] == "linserve"
 assert [t["name"] for t in client.get_model_metadata(job["mixed"])["inputs"]] == list(
     job["columns"]
