@@ -38,6 +38,7 @@ MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
 )
+MONTH_LENGTHS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 MONTHS = {"sept": 9} | {
     spelling: month for month, name in enumerate(MONTH_NAMES, 1) for spelling in (name, name[:3])
 }
@@ -48,7 +49,7 @@ _NAME = rf"(?P<name>{'|'.join(MONTHS)})\.?"
 _DAY = r"(?P<day>00?)(?:st|nd|rd|th)?"
 _ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?(?P<sign>[-+])(?P<zone_hour>00)(?::?(?P<zone_minute>00))?)?"
 _TIME = (
-    r"(?:(?:t|:|,? +(?:at )?)(?P<hour>00?)"
+    r"(?:(?:t|:(?=00:00:00)|,? +(?:at )?)(?P<hour>00?)"
     r"(?::(?P<minute>00)(?::(?P<second>00)(?:[.,]0+)?)?)?"
     rf"(?: ?(?P<half>[ap])\.?m\.?)?{_ZONE})?"
 )
@@ -157,7 +158,8 @@ def _first_days(months: Ints) -> Ints:
 
 
 @lru_cache(maxsize=4096)
-def _layout_of(shape: str, order: Order) -> Layout | None:
+def layout_of(shape: str, order: Order) -> Layout | None:
+    """None for a shape that is not a date's."""
     start, end = len(shape) - len(shape.lstrip(PADDING)), len(shape.rstrip(PADDING))
     # Some programs put a narrow or unbreakable space before AM and PM.
     shape = shape.replace("\u202f", " ").replace("\xa0", " ")
@@ -193,7 +195,7 @@ def read_cell(cell: str, order: Order) -> float:
     """Days since 1970 in UTC; NaN for a blank, and NOT_A_DATE for any other text."""
     if len(cell) > LONGEST_CELL:
         return NOT_A_DATE
-    if layout := _layout_of(cell.translate(_TO_SHAPE), order):
+    if layout := layout_of(cell.translate(_TO_SHAPE), order):
         return layout.read_one(cell)
     return math.nan if is_missing(cell.strip(PADDING)) else NOT_A_DATE
 
@@ -210,7 +212,7 @@ def read_cells(cells: Sequence[str], orders: Sequence[Order]) -> dict[Order, Flo
             shape = example[:width].translate(_TO_SHAPE)
             readings: dict[Layout, Floats] = {}
             for order in orders:
-                layout = _layout_of(shape, order) if len(shape) <= LONGEST_CELL else None
+                layout = layout_of(shape, order) if len(shape) <= LONGEST_CELL else None
                 if layout and layout not in readings:
                     readings[layout] = layout.read_many(characters[rows])
                 days[order][start + rows] = (
