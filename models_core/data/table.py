@@ -1,12 +1,14 @@
 """Typed rows: the input of training and of scoring."""
 
+import datetime
 import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +20,12 @@ from models_core.errors import DataError, quote
 Label = bool | int | float | str
 
 BLANK = -1
+LARGEST_EXACT_INTEGER = 2**53
+"""From here on, a float cannot tell an integer from the next one."""
 LONGEST_NORMALISED = 300
+
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
+_PANDAS_BLANKS = ("NAType", "NaTType")
 
 
 def level_name(value: Label) -> str:
@@ -82,6 +89,8 @@ class Table:
     coded: Mapping[str, Coded]
     start: int = 0
     """How many rows of the dataset come before these."""
+    long_integers: Mapping[str, Coded] = field(default_factory=dict)
+    """The exact values of numeric columns that a float would confuse as categories."""
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, ArrayLike | Sequence[Label | None]]) -> Self:
@@ -92,11 +101,14 @@ class Table:
             raise DataError("ragged_rows", "A table needs columns that are all of one length.")
         coded = {name: c for name, c in typed.items() if isinstance(c, Coded)}
         numeric = {name: c for name, c in typed.items() if not isinstance(c, Coded)}
+        exact = {}
         for name, column in numeric.items():
-            if np.isinf(column).any():
-                raise DataError("not_finite", f"Column {quote(name)} holds an infinite value.")
+            if _has_long_integers(column):
+                if np.isinf(column).any():
+                    raise DataError("not_finite", f"Column {quote(name)} holds an infinite value.")
+                exact[name] = Coded.from_values(map(_plain_cell, cast(Any, columns[name])))
         numbers = np.array(list(numeric.values())).reshape(len(numeric), lengths.pop()).T
-        return cls(tuple(typed), numbers, coded)
+        return cls(tuple(typed), numbers, coded, long_integers=exact)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -127,6 +139,8 @@ class Table:
         """Any column as categories."""
         if name in self.coded:
             return self.coded[name]
+        if name in self.long_integers:
+            return self.long_integers[name]
         if name not in self.names:
             raise DataError("missing_feature", f"The rows have no column {quote(name)}.")
         return Coded.from_numbers(self.matrix([name])[:, 0])
@@ -136,31 +150,60 @@ class Table:
             return self
         coded = {name: self.coded[name] for name in names if name in self.coded}
         numbers = self.matrix([name for name in names if name not in coded])
-        return type(self)(tuple(names), numbers, coded, self.start)
+        exact = {name: column for name, column in self.long_integers.items() if name in names}
+        return type(self)(tuple(names), numbers, coded, self.start, exact)
 
     def renamed(self, names: Sequence[str]) -> Self:
         new = dict(zip(self.names, names, strict=True))
         coded = {new[name]: column for name, column in self.coded.items()}
-        return type(self)(tuple(names), self.numbers, coded, self.start)
+        exact = {new[name]: column for name, column in self.long_integers.items()}
+        return type(self)(tuple(names), self.numbers, coded, self.start, exact)
 
     def take(self, rows: slice | Mask | Ints) -> Self:
         coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
+        exact = {name: Coded(c.codes[rows], c.levels) for name, c in self.long_integers.items()}
         skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0
         if isinstance(rows, slice) or not self.numbers.flags.f_contiguous:
             numbers = self.numbers[rows]
         else:
             # Column by column is faster, and keeps the layout.
             numbers = self.numbers.T.take(np.arange(len(self))[rows], axis=1).T
-        return type(self)(self.names, numbers, coded, self.start + skipped)
+        return type(self)(self.names, numbers, coded, self.start + skipped, exact)
 
 
 def _typed(values: Any) -> Floats | Coded:
     if hasattr(values, "dtype") and np.asarray(values).dtype.kind in "iuf":
         return np.asarray(values, dtype=np.float64)
-    cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in values]
+    cells = list(map(_plain_cell, values))
     if all(c is None or (isinstance(c, Real) and not isinstance(c, bool)) for c in cells):
         return np.array([math.nan if cell is None else cell for cell in cells], dtype=np.float64)
     return Coded.from_values(cells)
+
+
+def _plain_cell(cell: Any) -> Any:
+    """Gives a value of NumPy, pandas or the standard library as a file would hold it."""
+    if type(cell) in _PLAIN_TYPES:
+        return cell
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        # In finer units, `item` would give a bare integer.
+        cell = cell.astype(f"{type(cell).__name__}[us]")
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if type(cell).__name__ in _PANDAS_BLANKS:
+        return None
+    if isinstance(cell, Decimal):
+        is_whole = cell.is_finite() and cell == cell.to_integral() and cell.adjusted() < 300
+        return int(cell) if is_whole else float(cell)
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, datetime.date | datetime.time):
+        return str(cell).removesuffix(" 00:00:00")
+    return cell
+
+
+def _has_long_integers(numbers: Floats) -> bool:
+    highest, lowest = np.fmax.reduce(numbers, initial=0), np.fmin.reduce(numbers, initial=0)
+    return bool(max(highest, -lowest) >= LARGEST_EXACT_INTEGER)
 
 
 class LevelCount(BaseModel):

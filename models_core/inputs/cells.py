@@ -8,51 +8,58 @@ from typing import Any
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.data.table import BLANK, Coded, Label
+from models_core.data.table import BLANK, Coded, Label, level_name
 from models_core.errors import DataError, Notice, quote
-from models_core.inputs.numerals import (
-    NOT_A_NUMBER,
-    PADDING,
-    is_missing,
-    is_number,
-    is_symbol,
-    plain_level,
-    read_number,
-)
+from models_core.inputs.numerals import PADDING, is_missing, is_number, plain_level
+from models_core.inputs.reading import NO_RULES, ReadingRules, UnreadableCell
 
 _NUMBER_TYPES = {int, float, type(None)}
 
 
-def as_numbers(values: Any, name: str, nan_is_missing: bool, notices: list[Notice]) -> Floats:
-    """From a list or an array. Adds to `notices` where a reading could surprise."""
+def as_numbers(
+    values: Any,
+    name: str,
+    nan_is_missing: bool,
+    notices: list[Notice],
+    rules: ReadingRules = NO_RULES,
+) -> Floats:
+    """Reads a list or an array, and adds to `notices` where a reading could surprise."""
     is_array = isinstance(values, np.ndarray)
     if values.dtype.kind in "iuf" if is_array else set(map(type, values)) <= _NUMBER_TYPES:
         with suppress(OverflowError):
             numbers = np.asarray(values, dtype=np.float64)
             odd = np.isinf(numbers) if nan_is_missing else ~np.isfinite(numbers)
             if all(values[at] is None for at in np.flatnonzero(odd).tolist()):
-                return numbers
+                return rules.without_codes(numbers)
     cells = values.tolist() if is_array else values
-    numbers = np.array([_number(cell, at, name, nan_is_missing) for at, cell in enumerate(cells)])
+    read = [_number(cell, at, name, nan_is_missing, rules) for at, cell in enumerate(cells)]
     if any(type(cell) is str and "%" in cell for cell in cells):
         notices.append(percent_notice(name))
-    return numbers
+    return rules.without_codes(np.array(read))
 
 
-def numbers_of_labels(column: Coded, name: str, start: int) -> Floats:
-    """A column that was taken for labels, read as numbers after all. True is 1 and false is 0."""
-    flags = {"true": 1.0, "false": 0.0}
+def numbers_of_labels(
+    column: Coded, name: str, start: int, rules: ReadingRules | None = None
+) -> Floats:
+    """Reads a column of labels as numbers. With no rules, true is 1 and false is 0."""
+    rules = rules or ReadingRules(flags=True)
+    # The blank goes last, where its code, −1, finds it.
     numbers = np.full(len(column.levels) + 1, np.nan)
     codes, first_rows = np.unique(column.codes, return_index=True)
-    for code, row in zip(codes.tolist(), first_rows.tolist(), strict=True):
+    for row, code in sorted(zip(first_rows.tolist(), codes.tolist(), strict=True)):
         if code != BLANK:
-            level = column.levels[code]
-            flag = flags.get(str(level).lower())
-            numbers[code] = _number(level, start + row, name, True) if flag is None else flag
-    return numbers[column.codes]
+            numbers[code] = _number(column.levels[code], start + row, name, True, rules)
+    return rules.without_codes(numbers)[column.codes]
 
 
-def as_categories(values: Any, name: str, known: Sequence[Label], nan_is_missing: bool) -> Coded:
+def as_categories(
+    values: Any,
+    name: str,
+    known: Sequence[Label],
+    nan_is_missing: bool,
+    rules: ReadingRules = NO_RULES,
+) -> Coded:
+    """Reads a list or an array. `known` is the labels seen in training."""
     if isinstance(values, np.ndarray):
         values = values.tolist()
     levels: list[Label] = []
@@ -65,12 +72,20 @@ def as_categories(values: Any, name: str, known: Sequence[Label], nan_is_missing
         key = (repr(value),) if isinstance(value, int) else value
         code = code_of.get(key)
         if code is None:
-            level = value.strip(PADDING) if type(value) is str else value
-            code = code_of[key] = BLANK if is_blank(level, known) else len(levels)
-            if code != BLANK:
-                levels.append(as_known(level, known) if type(level) is str else level)
+            label = as_label(value, known, rules)
+            code = code_of[key] = BLANK if label is None else len(levels)
+            if label is not None:
+                levels.append(label)
         codes.append(code)
     return Coded(np.array(codes, dtype=np.int32), levels)
+
+
+def as_label(cell: Label | None, known: Sequence[Label], rules: ReadingRules) -> Label | None:
+    """Gives a category's cell in the spelling to look up, or None for a blank."""
+    label = cell.strip(PADDING) if isinstance(cell, str) else cell
+    if label is None or is_blank(label, known) or (rules.missing_values and rules.is_code(label)):
+        return None
+    return as_known(label, known) if isinstance(label, str) else label
 
 
 def as_known(text: str, known: Sequence[Label]) -> str:
@@ -116,29 +131,17 @@ def _check_scalar(value: Any, at: int, name: str, nan_is_missing: bool) -> None:
         )
 
 
-def _number(value: Any, at: int, name: str, nan_is_missing: bool) -> float:
+def _number(value: Any, at: int, name: str, nan_is_missing: bool, rules: ReadingRules) -> float:
     _check_scalar(value, at, name, nan_is_missing)
     if value is None:
         return math.nan
     if not isinstance(value, str | bool):
         return float(value)
-    text = str(value).strip(PADDING)
-    if is_missing(text):
-        return math.nan
-    reading = read_number(text)
-    if reading is NOT_A_NUMBER or not is_symbol(reading.unit):
-        raise DataError(
-            "not_a_number",
-            f"Row {at + 1}, column {quote(name)} holds {quote(value)}, but the model needs a "
-            "number there. Correct it, or send null.",
-        )
-    if reading.is_ambiguous and "," in text:
-        raise DataError(
-            "ambiguous_number",
-            f"Row {at + 1}, column {quote(name)} holds {quote(value)}, which could be "
-            f"{reading.point:g} or {reading.comma:g}. Send it as a JSON number.",
-        )
-    return reading.comma if math.isnan(reading.point) else reading.point
+    try:
+        return rules.number(level_name(value).strip(PADDING))
+    except UnreadableCell as fault:
+        detail = f"Row {at + 1}, column {quote(name)} holds {quote(value)}, {fault.why}"
+        raise DataError(fault.code, detail) from None
 
 
 def not_finite(value: float, at: int, name: str) -> DataError:

@@ -32,6 +32,8 @@ _GROUPED = {
     )
     for mark, other in (".,", ",.")
 }
+_CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_CURRENCY_SIGNS |= {"BRL": "R$", "PLN": "zł", "CZK": "Kč", "kr.": "kr"}
 _ONLY_DIGITS = str.maketrans("", "", ".,'’ ")
 
 
@@ -64,6 +66,10 @@ def is_symbol(unit: str) -> bool:
     return unit in ("", "%") or re.fullmatch(CURRENCY, unit) is not None
 
 
+def is_same_unit(unit: str, other: str) -> bool:
+    return _CURRENCY_SIGNS.get(unit, unit) == _CURRENCY_SIGNS.get(other, other)
+
+
 def read_number(text: str) -> Reading:
     """Reads forms such as 1,234.5 and 1.234,5, −3, (3), 3-, $5, 12% and 7 kg."""
     if len(text) > LONGEST_NUMBER:
@@ -76,14 +82,15 @@ def read_number(text: str) -> Reading:
     if not match:
         return NOT_A_NUMBER
     sign, before, inner_sign, opened, digits, exponent, closed, last_sign, after = match.groups()
-    signs = sign + inner_sign + last_sign + "-" * (bracketed + len(opened))
+    # An accountant's brackets count as a minus sign.
+    signs = sign + inner_sign + last_sign + opened.replace("(", "-") + ("-" if bracketed else "")
     if len(signs) > 1 or len(opened) != len(closed) or (before and after):
         return NOT_A_NUMBER
     if last_sign and not is_symbol(after):
         # A code, such as 7590-VHVEG.
         return NOT_A_NUMBER
     # Shifting the exponent rounds once, where dividing by 100 would round twice.
-    power = int(exponent[1:] or 0) - 2 * (after == "%")
+    power = int(exponent[1:] or 0) - (2 if after == "%" else 0)
     point, comma = _value(signs, digits, power, "."), _value(signs, digits, power, ",")
     if math.isnan(point) and math.isnan(comma):
         return NOT_A_NUMBER

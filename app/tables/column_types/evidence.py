@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from app.tables.column_types.parsing import FEW_LEVELS, LARGEST_EXACT_INTEGER, Parsed
+from app.tables.column_types.parsing import FEW_LEVELS, Parsed
 from app.tables.profile import LabelType, Spellings
 from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
+from models_core.data.table import LARGEST_EXACT_INTEGER
 from models_core.errors import Notice, quote
 from models_core.inputs.numerals import DecimalMark, is_symbol
 
@@ -231,6 +232,9 @@ class Evidence:
             return True
         if "float" in self.kinds:
             return self.spellings is not None
+        if self.ambiguous and not self.votes:
+            # A model that knows the decimal mark may have to read the column again.
+            return True
         if not self.numbers:
             # To a model that has the level NA, a column of nothing else is not blank.
             return True

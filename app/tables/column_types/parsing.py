@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 
 from app.tables.readers.cells import Cells
 from models_core.arrays import Codes, Floats, Mask
-from models_core.data.table import level_name
+from models_core.data.table import LARGEST_EXACT_INTEGER, level_name
 from models_core.inputs.numerals import CURRENCY, MISSING_WORDS, PADDING, DecimalMark, read_number
 
 FEW_LEVELS = 20
-LARGEST_EXACT_INTEGER = 2**53
 
 _USUAL_BLANKS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL", "?"])
 _MISSING_WORDS = pa.array(sorted(MISSING_WORDS))

@@ -5,14 +5,17 @@ from functools import partial
 from typing import NamedTuple
 
 from app.tables.names import find_columns, name_key
-from app.tables.profile import DatasetProfile, StoredColumn, number_field, text_field
+from app.tables.profile import DatasetProfile, NumberReading, StoredColumn, number_field, text_field
 from app.tables.store.loading import Field, Levels, StoredFile, load_block
 from models_core.data.table import ColumnProfile, Table
 from models_core.errors import DataError, Notice, quote
+from models_core.inputs.reading import NO_RULES, ReadingRules
 from models_core.schema.spec import Spec
 
 LEAST_CLASS_SHARE = 0.1
 """Among numeric labels, words that are rarer than this are mistakes and not classes."""
+
+MOST_CODE_CHARACTERS = 1 << 21
 
 _ABOUT_THE_FILE = {"title_rows"}
 _ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
@@ -83,6 +86,31 @@ def column_profiles(profile: DatasetProfile, spec: Spec) -> list[ColumnProfile]:
         else column
         for column, stored in zip(profile.columns, profile.layout.columns, strict=True)
     ]
+
+
+def reading_rules(profile: DatasetProfile, spec: Spec) -> dict[str, ReadingRules]:
+    """How each column of this training was read. A dataset of version 1 did not record it."""
+    if profile.layout.version == 1:
+        return {}
+    columns = _used(columns_of(profile), spec)
+    codes = NO_RULES.overridden(None, profile.missing_values).missing_values
+    if len(columns) * sum(map(len, codes)) > MOST_CODE_CHARACTERS:
+        raise DataError(
+            "too_many_codes",
+            f"A model keeps `read.missing_values` for each of its {len(columns)} columns, which "
+            f"may take {MOST_CODE_CHARACTERS} characters in all. Upload the file with fewer codes.",
+        )
+    rules = {}
+    for name, column in columns.items():
+        reading = column.stored.reading or NumberReading()
+        rules[name] = ReadingRules(
+            # A mark that was only assumed still counts if a value rests on it.
+            decimal=reading.decimal if reading.decimal_is_known or reading.ambiguous else None,
+            unit=reading.unit,
+            missing_values=codes,
+            flags=column.profile.type == "boolean",
+        )
+    return rules
 
 
 def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callable[[], Table]]:
