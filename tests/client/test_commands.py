@@ -167,3 +167,28 @@ def test_auto_is_sent_beside_the_other_transforms(server):
         run(*TRAIN, "--auto", "--spec", '{"transform": {"degree": 2}}', url=url)
     spec = re.search(r'name="spec"\s+(.*)', forms[0])[1]
     assert json.loads(spec) == {"transform": {"degree": 2, "auto": True}}
+
+
+def test_models_and_datasets_are_listed(server, client, churn):
+    name, export = f"listed{CLEAR_SCREEN}", client.export(churn)
+    ids = [client.import_model(export, name).id for _ in range(3)]
+    result = run("models", "--name", name, "--limit", 2, url=server.url)
+    _, *rows = map(str.split, result.stdout.splitlines())
+    assert [(row[0], row[1], row[-1]) for row in rows] == [
+        (model, "ready", r"listed\x1b[2J") for model in (ids[2], ids[1])
+    ]
+    assert "--limit" in result.stderr
+
+    dataset = client.create_dataset(CHURN)
+    newest = run("datasets", url=server.url).stdout.splitlines()[1]
+    assert newest.split()[:2] == [dataset.id, "300"]
+
+
+def test_an_alias_is_set_listed_rolled_back_and_deleted(server, client, churn):
+    other = client.import_model(client.export(churn)).id
+    client.set_alias("by-command", churn)
+    assert other in run("alias", "set", "by-command", other, url=server.url).stdout
+    assert re.search(f"by-command +{other} +{churn}", run("aliases", url=server.url).stdout)
+    assert churn in run("alias", "rollback", "by-command", url=server.url).stdout
+    assert run("alias", "delete", "by-command", url=server.url).returncode == 0
+    assert "by-command" not in [alias.name for alias in client.aliases()]
