@@ -22,12 +22,20 @@ from sqlalchemy import (
     update,
 )
 
-from app.storage.jobs import end
+from app.storage.jobs import end, ending
 from app.storage.schema import UNFINISHED, Now, datasets, job_datasets, jobs
 
 Setback = Literal["crashes", "interruptions"]
 """A crash is the job's own doing. An interruption comes from outside, or may have."""
 
+_FENCE = and_(
+    jobs.c.id == bindparam("job_id"),
+    jobs.c.attempt == bindparam("attempt_number"),
+    jobs.c.status == "running",
+)
+# Statements that every job runs are built once, since building one costs more than running it.
+_IS_CURRENT = select(jobs.c.number).where(_FENCE)
+_END = ending(_FENCE)
 _DATASETS_OF_JOB = (
     select(job_datasets.c.role, *datasets.c["id", "profile", "positional"])
     .outerjoin_from(job_datasets, datasets, job_datasets.c.dataset_id == datasets.c.id)
@@ -127,7 +135,7 @@ class Queue:
 
 def is_current(connection: Connection, attempt: Attempt) -> bool:
     """Returns False once the job is cancelled, deleted or given to another trainer."""
-    return connection.scalar(select(jobs.c.number).where(_fence(attempt))) is not None
+    return connection.scalar(_IS_CURRENT, _fence(attempt)) is not None
 
 
 def heartbeat(
@@ -138,11 +146,11 @@ def heartbeat(
 
 def finish(connection: Connection, attempt: Attempt) -> bool:
     """Store the job's result in the same transaction, and only if this returns True."""
-    return end(connection, _fence(attempt), "ready")
+    return end(connection, _END, "ready", **_fence(attempt))
 
 
 def fail(connection: Connection, attempt: Attempt, code: str, detail: str) -> bool:
-    return end(connection, _fence(attempt), "failed", error_code=code, error_detail=detail)
+    return end(connection, _END, "failed", **_fence(attempt), error_code=code, error_detail=detail)
 
 
 def hand_back(connection: Connection, attempt: Attempt, delay: float | None = None) -> bool:
@@ -159,19 +167,16 @@ def mark_as_large(connection: Connection, attempt: Attempt) -> bool:
 def count_setback(connection: Connection, attempt: Attempt, setback: Setback) -> int | None:
     """Returns how many of these the job has now had, or None if the attempt is over."""
     counter = jobs.c[setback]
-    count: int | None = connection.scalar(
-        update(jobs).where(_fence(attempt)).values({counter: counter + 1}).returning(counter)
-    )
+    statement = update(jobs).where(_FENCE).values({counter: counter + 1}).returning(counter)
+    count: int | None = connection.scalar(statement, _fence(attempt))
     return count
 
 
-def _fence(attempt: Attempt) -> ColumnElement[bool]:
-    return and_(
-        jobs.c.id == attempt.job_id,
-        jobs.c.attempt == attempt.number,
-        jobs.c.status == "running",
-    )
+def _fence(attempt: Attempt) -> dict[str, object]:
+    """Gives the parameters of _FENCE."""
+    return {"job_id": attempt.job_id, "attempt_number": attempt.number}
 
 
 def _write(connection: Connection, attempt: Attempt, **values: Any) -> bool:
-    return connection.execute(update(jobs).where(_fence(attempt)).values(values)).rowcount == 1
+    statement = update(jobs).where(_FENCE).values(values)
+    return connection.execute(statement, _fence(attempt)).rowcount == 1

@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any, Self
 from urllib.parse import unquote
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from app.errors import Refusal
 from app.settings import Settings
@@ -107,11 +106,6 @@ class Database:
         from app.storage.postgresql import is_silence
 
         return is_silence(error)
-
-
-def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """Starts an INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
-    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
 
 def database_url(settings: Settings) -> URL:

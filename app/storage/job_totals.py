@@ -4,12 +4,19 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
 
-from app.storage.database import upsert
 from app.storage.schema import Status, job_totals
 
 DURATION_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, math.inf)
+
+# SQLite and PostgreSQL spell this alike, though SQLAlchemy has a construct for each.
+_COUNT = text(
+    "INSERT INTO job_totals (status, up_to_seconds, jobs, seconds) "
+    "VALUES (:status, :bound, 1, :seconds) "
+    "ON CONFLICT (status, up_to_seconds) DO UPDATE "
+    "SET jobs = job_totals.jobs + 1, seconds = job_totals.seconds + excluded.seconds"
+)
 
 
 @dataclass(frozen=True)
@@ -28,14 +35,7 @@ class Totals:
 
 def count(connection: Connection, status: Status, seconds: float) -> None:
     bound = DURATION_BUCKETS[bisect_left(DURATION_BUCKETS, seconds)]
-    connection.execute(
-        upsert(connection, job_totals)
-        .values(status=status, up_to_seconds=bound, jobs=1, seconds=seconds)
-        .on_conflict_do_update(
-            index_elements=job_totals.primary_key.columns,
-            set_={"jobs": job_totals.c.jobs + 1, "seconds": job_totals.c.seconds + seconds},
-        )
-    )
+    connection.execute(_COUNT, {"status": status, "bound": bound, "seconds": seconds})
 
 
 def read(connection: Connection) -> dict[str, Totals]:

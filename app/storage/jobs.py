@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Update,
     and_,
     bindparam,
     delete,
@@ -50,7 +51,7 @@ def link_dataset(connection: Connection, job_id: str, role: str, dataset_id: str
 
 def cancel(connection: Connection, job_id: str) -> bool:
     """Returns False if the job had already ended. Its trainer finds out through the fence."""
-    return end(connection, and_(jobs.c.id == job_id, jobs.c.status.in_(UNFINISHED)), "cancelled")
+    return end(connection, _END_IF_UNFINISHED, "cancelled", job_id=job_id)
 
 
 def remove(connection: Connection, job_id: str) -> None:
@@ -59,14 +60,22 @@ def remove(connection: Connection, job_id: str) -> None:
     connection.execute(delete(jobs).where(jobs.c.id == job_id))
 
 
-def end(connection: Connection, which: ColumnElement[bool], status: Status, **values: str) -> bool:
-    """Ends the one job that matches, and counts it. Returns False if none matches."""
-    row = connection.execute(
+def ending(which: ColumnElement[bool]) -> Update:
+    """Builds the statement, for `end`, that ends the one job which matches."""
+    return (
         update(jobs)
         .where(which)
-        .values(status=status, finished_at=Now(), trainer=None, progress=None, **values)
+        .values(finished_at=Now(), trainer=None, progress=None)
         .returning(jobs.c.started_at, jobs.c.finished_at)
-    ).first()
+    )
+
+
+_END_IF_UNFINISHED = ending(and_(jobs.c.id == bindparam("job_id"), jobs.c.status.in_(UNFINISHED)))
+
+
+def end(connection: Connection, statement: Update, status: Status, **parameters: object) -> bool:
+    """Ends a job and counts it. Returns False if none matches."""
+    row = connection.execute(statement, {"status": status, **parameters}).first()
     if row is None:
         return False
     seconds = 0 if row.started_at is None else max(row.finished_at - row.started_at, 0)
