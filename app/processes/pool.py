@@ -33,8 +33,8 @@ class ProcessPool:
     its arguments and its result must pickle, and the function may be run twice.
     """
 
-    def __init__(self, settings: Settings | None = None) -> None:
-        self._settings = settings or Settings()
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         slots = min(max(thread_count(self._settings), FEWEST_SLOTS), MOST_SLOTS)
         self._answering = asyncio.Semaphore(slots)
         self._reading = asyncio.Semaphore(slots)

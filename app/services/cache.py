@@ -51,8 +51,6 @@ class ModelCache:
                 return entry.model
         return None
 
-    held = cached
-
     async def get(self, name: str) -> ServedModel:
         """Never suspends for a model that is cached. Callers that miss together share one load."""
         if model := self.cached(name):

@@ -17,11 +17,10 @@ class JobFigures:
     outcomes: dict[str, job_totals.Totals]
 
 
-async def check_ready(context: Context) -> JobFigures:
+async def check_ready(context: Context) -> None:
     """Raises a 503 if the database does not answer, or the data folder cannot be written."""
-    figures = await read_figures(context)
+    await read_figures(context)
     await asyncio.to_thread(context.files.check_writable)
-    return figures
 
 
 async def read_figures(context: Context) -> JobFigures:

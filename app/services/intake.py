@@ -85,8 +85,8 @@ def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> S
 
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:
     """Makes every check that needs no pass over the rows."""
-    from app.tables.store.dataset import check_columns
+    from app.tables.store.dataset import check_columns, column_profiles
 
-    spec = check_spec(spec, profile.columns, settings.limits, rows=profile.rows)
+    spec = check_spec(spec, column_profiles(profile, spec), settings.limits, rows=profile.rows)
     check_columns(profile, spec)
     return spec

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from app.services.profiles import parse_profile
 from app.settings import Settings
-from app.tables.store.dataset import block_loaders, training_notices
+from app.tables.store.dataset import block_loaders, column_profiles, training_notices
 from app.trainer.engine import open_blocks
 from app.trainer.messages import TaskDataset
 from models_core.errors import DataError
@@ -37,7 +37,7 @@ def fit(
             blocks,
             spec,
             limits=settings.limits,
-            profiles=profile.columns,
+            profiles=column_profiles(profile, spec),
             notices=training_notices(profile, spec),
             positional=data.positional,
             on_progress=report,
