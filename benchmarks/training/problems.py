@@ -10,8 +10,9 @@ from scipy.special import logsumexp
 from models_core import Spec, Table, train
 from models_core.data.blocks import LocalBlocks
 from models_core.data.table import Coded
+from models_core.families import family_of
 from models_core.features.rows import as_blocks
-from models_core.fitting.dispatch import fit
+from models_core.fitting.request import Request
 from models_core.matrix.design import Design, DesignBlock
 from models_core.records.options import Options
 
@@ -100,7 +101,9 @@ class Problem:
     def fit(self, **options):
         """The solver alone: scaling, checks for repeated terms, and the fit."""
         # A fresh copy, as a design remembers what earlier fits learnt of it.
-        fitted = fit(replace(self.design), self.algorithm, self.options(**options), seed=0)
+        fitted = family_of(self.algorithm).fit(
+            replace(self.design), Request(self.options(**options))
+        )
         return fitted.intercepts, fitted.coefficients
 
     def train(self, **options):

@@ -1,11 +1,10 @@
 """Passes over a matrix whose column j starts at `cells[j * stride]`."""
 
-import math
-
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
+from models_core.compiled.row_errors import row_error
 
 # A tile stays in the second-level cache between its two readings.
 TILE_CELLS = 1 << 16
@@ -34,31 +33,38 @@ def totals(cells: Floats, stride: int, weight: Floats, out: Floats) -> None:
 
 
 @compiled("reassoc", "contract")
-def logistic(
-    cells: Floats, stride: int, slopes: Floats, pulls: Floats, by_row: Floats, sums: Floats
+def gradient(
+    cells: Floats,
+    stride: int,
+    slopes: Floats,
+    is_poisson: bool,
+    target: Floats,
+    weight: Floats,
+    by_row: Floats,
+    sums: Floats,
 ) -> None:
-    """Four columns at once, as one stream leaves most of the memory's bandwidth unused."""
+    """Reads four columns at once, as one stream leaves most of the memory's bandwidth unused."""
     width = len(slopes)
     fours, tile = width - width % 4, max(TILE_CELLS // width, MIN_TILE_ROWS)
-    for start in range(0, len(pulls), tile):
-        pull, scores = pulls[start : start + tile], by_row[0, start:]
-        decays, errors, top = by_row[1, start:], by_row[2, start:], cells[start:]
+    for start in range(0, len(target), tile):
+        targets, weights, scores = target[start : start + tile], weight[start:], by_row[0, start:]
+        exponentials, errors, top = by_row[1, start:], by_row[2, start:], cells[start:]
         for at in range(0, fours, 4):
             a, b = top[at * stride :], top[(at + 1) * stride :]
             c, d = top[(at + 2) * stride :], top[(at + 3) * stride :]
             p, q, r, s = slopes[at], slopes[at + 1], slopes[at + 2], slopes[at + 3]
-            for row in range(len(pull)):
+            for row in range(len(targets)):
                 scores[row] += p * a[row] + q * b[row] + r * c[row] + s * d[row]
         for at in range(fours, width):
             a, p = top[at * stride :], slopes[at]
-            for row in range(len(pull)):
+            for row in range(len(targets)):
                 scores[row] += p * a[row]
-        for row in range(len(pull)):
-            decays[row] = decay = math.exp(-abs(scores[row]))
-            is_wrong = scores[row] * pull[row] > 0
-            errors[row] = pull[row] * max(decay, 1.0 * is_wrong) / (1 + decay)
+        for row in range(len(targets)):
+            exponentials[row], errors[row] = row_error(
+                is_poisson, scores[row], targets[row], weights[row]
+            )
         for at in range(width):
             a, total = top[at * stride :], 0.0
-            for row in range(len(pull)):
+            for row in range(len(targets)):
                 total += errors[row] * a[row]
             sums[at] += total

@@ -4,10 +4,9 @@ They read four distant rows at once, as one stream leaves most of the memory's b
 The last row stands in for those past the end, with no weight.
 """
 
-import math
-
 from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
+from models_core.compiled.row_errors import row_error
 
 
 # With no reordering, equal columns get equal totals.
@@ -20,8 +19,10 @@ def totals(cells: Floats, stride: int, weight: Floats, out: Floats) -> None:
         j, k, m = min(i + gap, last), min(i + 2 * gap, last), min(i + 3 * gap, last)
         a, b = cells[i * stride :], cells[j * stride :]
         c, d = cells[k * stride :], cells[m * stride :]
-        wa, wb = weight[i], weight[j] * (i + gap < rows)
-        wc, wd = weight[k] * (i + 2 * gap < rows), weight[m] * (i + 3 * gap < rows)
+        wa = weight[i]
+        wb = weight[j] if i + gap < rows else 0.0
+        wc = weight[k] if i + 2 * gap < rows else 0.0
+        wd = weight[m] if i + 3 * gap < rows else 0.0
         for at in range(len(sums)):
             p, q, r, s = a[at], b[at], c[at], d[at]
             low[at] = min(low[at], p, q, r, s)
@@ -31,12 +32,19 @@ def totals(cells: Floats, stride: int, weight: Floats, out: Floats) -> None:
 
 
 @compiled("reassoc", "contract")
-def logistic(
-    cells: Floats, stride: int, slopes: Floats, pulls: Floats, by_row: Floats, sums: Floats
+def gradient(
+    cells: Floats,
+    stride: int,
+    slopes: Floats,
+    is_poisson: bool,
+    target: Floats,
+    weight: Floats,
+    by_row: Floats,
+    sums: Floats,
 ) -> None:
     """Each turn scores four rows, and meanwhile sums the four before, which are in the cache."""
-    scores, decays, errors = by_row[0], by_row[1], by_row[2]
-    rows = len(pulls)
+    scores, exponentials, errors = by_row[0], by_row[1], by_row[2]
+    rows = len(target)
     gap, last = (rows + 3) // 4, rows - 1
     a = b = c = d = cells
     ea = eb = ec = ed = 0.0
@@ -57,6 +65,5 @@ def logistic(
             ea, eb, ec, ed = eb, ec, ed, 0.0
             if row < rows:
                 scores[row] += score
-                decays[row] = decay = math.exp(-abs(scores[row]))
-                is_wrong = scores[row] * pulls[row] > 0
-                errors[row] = ed = pulls[row] * max(decay, 1.0 * is_wrong) / (1 + decay)
+                exponentials[row], ed = row_error(is_poisson, scores[row], target[row], weight[row])
+                errors[row] = ed

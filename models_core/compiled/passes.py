@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,14 +16,25 @@ from models_core.arrays import Floats
 # A smaller matrix stays in the cache, and its job would not repay the loading of Numba.
 MIN_CELLS = 1 << 18
 
+CompiledLoss = Literal["logistic", "poisson"]
+
 
 class Totals(NamedTuple):
-    """By column. A NaN makes the sums NaN, and the extremes meaningless."""
+    """Figures for each column. A NaN makes the sums NaN, and the extremes meaningless."""
 
     minimum: Floats
     maximum: Floats
     sums: Floats
     squares: Floats
+
+
+class GradientPass(NamedTuple):
+    """Three figures for each row, and then the errors summed against each column."""
+
+    scores: Floats
+    exponentials: Floats
+    errors: Floats
+    sums: Floats
 
 
 @dataclass(frozen=True)
@@ -57,15 +68,23 @@ class Large:
         self.loops.totals(self.cells, self.stride, weight, out)
         return Totals(*out)
 
-    def logistic(self, slopes: Floats, offsets: Floats, pulls: Floats) -> tuple[Floats, ...]:
-        """Scores, exp(−|score|) and errors by row, and the errors summed against each column.
-
-        `pulls` are the rows' weights, negative for the class that a positive score predicts.
-        """
-        by_row, sums = np.empty((3, len(pulls))), np.zeros(len(slopes))
+    def gradient(
+        self,
+        loss: CompiledLoss,
+        slopes: Floats,
+        offsets: Floats,
+        target: Floats,
+        weight: Floats | None,
+    ) -> GradientPass:
+        """Scores the rows and sums their errors against each column, as `row_error` describes."""
+        by_row, sums = np.empty((3, len(target))), np.zeros(len(slopes))
         by_row[0] = offsets
-        self.loops.logistic(self.cells, self.stride, slopes.copy(), pulls, by_row, sums)
-        return *by_row, sums
+        # Fresh arrays always have the one type for which the loop is compiled.
+        weight = np.ones(len(target)) if weight is None else weight.copy()
+        inputs = (slopes.copy(), loss == "poisson", target.copy(), weight)
+        self.loops.gradient(self.cells, self.stride, *inputs, by_row, sums)
+        scores, exponentials, errors = by_row
+        return GradientPass(scores, exponentials, errors, sums)
 
 
 def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
@@ -97,7 +116,8 @@ def warm_ups() -> Iterator[Callable[[], object]]:
         matrix = np.zeros((MIN_CELLS // 2, 2), order=order)
         if large := Large.of(matrix):
             yield partial(large.totals, None)
-            yield partial(large.logistic, np.zeros(2), np.zeros(1), np.ones(len(matrix)))
+            target = np.ones(len(matrix))
+            yield partial(large.gradient, "logistic", np.zeros(2), np.zeros(1), target, None)
 
 
 def _loops(name: str) -> ModuleType:

@@ -10,6 +10,9 @@ from models_core.compiled.compiler import compiled
 def learn(
     dense: Floats,
     indicators: Codes,
+    sparse_starts: Ints,
+    sparse_columns: Ints,
+    sparse_values: Floats,
     target: Floats,
     row_weights: Floats,
     order: Ints,
@@ -25,6 +28,8 @@ def learn(
     """Apply the rule to the rows in `order`, for each class in `positives` that is not −1.
 
     The input is (column − center) × factor for the columns [1, dense terms, indicator terms].
+    The sparse terms follow as they are, in compressed rows; `sparse_starts` is empty for none.
+    `sparse_columns` count from the first column of `weights`.
     `timed_changes` sums each change times the rows seen before it, which gives the mean weights.
     """
     width = dense.shape[1]
@@ -32,6 +37,9 @@ def learn(
     for row in order:
         for j in range(width):
             x[j] = (dense[row, j] - center[1 + j]) * factor[1 + j]
+        first = last = 0
+        if len(sparse_starts):
+            first, last = sparse_starts[row], sparse_starts[row + 1]
         for k in range(len(positives)):
             if positives[k] < 0:
                 continue
@@ -41,6 +49,8 @@ def learn(
             for j in range(indicators.shape[1]):
                 if indicators[row, j] >= 0:
                     score += weights[k, 1 + width + indicators[row, j]]
+            for cell in range(first, last):
+                score += weights[k, sparse_columns[cell]] * sparse_values[cell]
             is_positive = target[row] == positives[k]
             if (score >= -weights[k, 0]) == is_positive:
                 continue
@@ -57,4 +67,7 @@ def learn(
                     column = 1 + width + indicators[row, j]
                     weights[k, column] += change * factor[column]
                     timed_changes[k, column] += timed * factor[column]
+            for cell in range(first, last):
+                weights[k, sparse_columns[cell]] += change * sparse_values[cell]
+                timed_changes[k, sparse_columns[cell]] += timed * sparse_values[cell]
         seen += 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.families.base import CLASSIFIER_OPTIONS, SOLVER_OPTIONS, Derivatives, Glm
+from models_core.families.base import CLASSIFIER_OPTIONS, GLM_OPTIONS, Derivatives, Glm
 from models_core.families.registry import register
 from models_core.fitting.request import Request
 from models_core.fitting.result import Fit
@@ -21,16 +21,15 @@ class Logistic(Glm):
     title = "Logistic regression"
     task = "classification"
     link = "logistic"
-    options = SOLVER_OPTIONS | CLASSIFIER_OPTIONS | {"multiclass", "firth"}
+    options = GLM_OPTIONS | CLASSIFIER_OPTIONS | {"multiclass", "firth"}
     validation_loss = "log_loss"
     ratio = "odds_ratio"
+    has_free_dispersion = False
 
     def option_clashes(self, options: Options) -> Iterator[str]:
-        if options.solver == "exact":
-            yield (
-                "`options.solver` exact does not apply to logistic, which has no closed form. "
-                "Use auto."
-            )
+        yield from super().option_clashes(options)
+        if options.firth and options.wants_sandwich:
+            yield "`options.firth` does not work with `covariance` or `cluster`. Leave one out."
         if options.firth and (options.l1 or options.l2):
             yield "`options.firth` is a penalty of its own. Leave out `l1` and `l2`."
 

@@ -8,7 +8,8 @@ from models_core.arrays import Floats
 from models_core.errors import Notice
 from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.guard import fitter
-from models_core.fitting.request import NOT_A_REGRESSION, Request
+from models_core.fitting.inference import NOT_A_REGRESSION
+from models_core.fitting.request import Request
 from models_core.fitting.result import Fit
 from models_core.matrix.chunks import Chunk, Sums, sum_chunks
 from models_core.matrix.design import Design
@@ -29,15 +30,15 @@ SINGULAR = Notice(
 @fitter
 def fit_lda(design: Design, request: Request) -> Fit:
     stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
-    design, found = stats.design, stats.moments
-    is_wide = len(stats.varying.basis) + design.classes > found.rows + 1
-    terms = stats.distinct if is_wide else stats.independent
-    basis = terms.basis
+    totals = stats.moments
+    has_too_few_rows = len(stats.varying.standardizer) + design.classes > totals.rows + 1
+    terms = stats.distinct if has_too_few_rows else stats.independent
+    standardizer = terms.standardizer
 
-    (sums,) = sum_chunks(design, basis.chunker, partial(_class_sums, design.classes))
-    means = basis.project(sums)[:, 1:] / found.class_weights[:, None]
-    priors = found.class_weights / found.weight
-    pooled = basis.project_gram(stats.gram)[1:, 1:] - (means.T * priors) @ means
+    (sums,) = sum_chunks(design, standardizer.chunker, partial(_class_sums, design.classes))
+    means = standardizer.project(sums)[:, 1:] / totals.class_weights[:, None]
+    priors = totals.class_weights / totals.weight
+    pooled = standardizer.project_gram(stats.gram)[1:, 1:] - (means.T * priors) @ means
     variances, axes = np.linalg.eigh(pooled)
     is_flat = variances <= GRAM_RESOLUTION / 10 * max(variances.max(initial=0), 1)
     along_axes = means @ axes
@@ -45,7 +46,7 @@ def fit_lda(design: Design, request: Request) -> Fit:
 
     offsets = np.log(priors) - (slopes * means).sum(axis=1) / 2
     theta: Floats = np.column_stack([offsets, slopes])
-    coefficients = basis.to_units(theta if design.classes > 2 else theta[1] - theta[0])
+    coefficients = standardizer.to_units(theta if design.classes > 2 else theta[1] - theta[0])
     return Fit(
         intercepts=coefficients[:, 0],
         coefficients=coefficients[:, 1:],

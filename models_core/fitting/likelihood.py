@@ -1,19 +1,23 @@
-"""One binary or multinomial logistic problem, and the fastest sure way to its minimum."""
+"""One penalised likelihood, and the fastest sure way to its minimum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.fitting.design_stats import DesignStats, Sample
+from models_core.fitting.design_stats import DesignStats, Sample, Terms
 from models_core.fitting.request import NO_PENALTY
 from models_core.fitting.scaled_start import scaled_start
-from models_core.matrix.design import Design
+from models_core.matrix.design import WIDTH_LIMIT, Design
 from models_core.matrix.standardizer import Standardizer
 from models_core.records.results import Penalty
-from models_core.solvers.losses import Binary, CrossEntropy, Firth, Multinomial
-from models_core.solvers.minimize import MAX_HESSIAN, minimize
+from models_core.solvers.cross_entropy import Binary, FirthLoss, MultinomialLoss
+from models_core.solvers.factors import damped_cholesky, invert
+from models_core.solvers.limited_memory import limited_memory_bfgs
+from models_core.solvers.losses import PassLoss, RowLoss
+from models_core.solvers.minimize import MAX_HESSIAN
 from models_core.solvers.newton import Curvature, newton
 from models_core.solvers.objective import Objective, Run, Solution
 
@@ -24,114 +28,154 @@ PARAMETERS_PER_PASS = 25
 MIN_REUSE = 10
 # The sample's minimum is itself further than this from the true one.
 SAMPLE_TOLERANCE = 3e-3
-# Where classes are separable, every Newton step moves some row's log odds by at least 1.
+# Under separation, every Newton step moves some row's score by at least 1.
 SETTLED_MOVE = 0.5
 
 
 @dataclass(frozen=True)
-class Problem:
+class Likelihood:
+    """A row loss over a design, with a penalty. θ is `scores` runs of standardised parameters."""
+
     stats: DesignStats
-    basis: Standardizer
+    terms: Terms
     penalty: Penalty
-    positive: int | None
-    """The class set against the rest, or None for multinomial."""
-    firth: bool
+    row_loss: RowLoss
+    firth: bool = False
+
+    @property
+    def standardizer(self) -> Standardizer:
+        return self.terms.standardizer
 
     @property
     def scores(self) -> int:
-        return self.stats.design.classes if self.positive is None else 1
+        return self.row_loss.score_count
 
     @property
     def size(self) -> int:
-        return self.scores * len(self.basis)
+        return self.scores * len(self.standardizer)
 
     @property
     def is_too_wide_for_newton(self) -> bool:
         return self.size > MAX_HESSIAN
 
+    @property
+    def is_matrix_free(self) -> bool:
+        """Whether `auto` does without a Hessian. With no penalty, the errors need one anyway."""
+        is_wide = self.stats.design.is_wide or self.size > WIDTH_LIMIT
+        return self.is_too_wide_for_newton or (is_wide and self.penalty != NO_PENALTY)
+
     @cached_property
-    def loss(self) -> CrossEntropy:
+    def loss(self) -> PassLoss:
         return self.loss_over(self.stats.design)
 
     @cached_property
     def objective(self) -> Objective:
-        l1, l2 = self.stats.strengths(self.basis, self.penalty)
-        return Objective(self.loss, np.tile(l1, self.scores), np.tile(l2, self.scores))
+        l1, l2 = (
+            np.tile(s, self.scores) for s in self.stats.strengths(self.standardizer, self.penalty)
+        )
+        return Objective(self.loss, l1, l2, self.row_loss.score_unit, self.row_loss.curvature_unit)
 
-    def loss_over(self, design: Design) -> CrossEntropy:
-        weight = self.stats.moments.weight
-        if self.positive is None:
-            # L2 alone keeps the classes' sum at 0 too. L1 does not: it moves their median there.
-            is_level = (self.basis.kept == 0) | (self.penalty.l1 == 0)
-            return Multinomial(design, self.basis, weight, is_level * 1.0)
-        return (Firth if self.firth else Binary)(design, self.basis, weight, self.positive)
+    def loss_over(self, design: Design) -> PassLoss:
+        parts = (self.row_loss, design, self.standardizer, self.stats.moments.weight)
+        if self.scores > 1:
+            return MultinomialLoss(*parts, has_l1=self.penalty.l1 > 0)
+        return FirthLoss(*parts) if self.firth else PassLoss(*parts)
+
+    def origin(self) -> Floats:
+        """The θ that gives every row the loss's starting score."""
+        one_score = np.where(self.standardizer.kept == 0, self.row_loss.start_score, 0.0)
+        return np.tile(one_score, self.scores)
+
+    def in_coordinates(self, standardizer: Standardizer) -> "Likelihood":
+        return replace(self, terms=replace(self.terms, standardizer=standardizer))
 
 
 @dataclass(frozen=True)
 class Minimum:
-    problem: Problem
+    likelihood: Likelihood
     solution: Solution
     overlap_is_known: bool = False
-    """Whether a sample has shown that the classes are not separable."""
+    """Whether some of the rows have already shown that there is no separation."""
 
     @cached_property
     def hessian(self) -> Floats:
-        return self.problem.loss.hessian(self.solution.theta)
+        """The Hessian of the mean loss, without the penalty."""
+        return self.likelihood.loss.hessian(self.solution.theta)
+
+    @property
+    def coefficients(self) -> Floats:
+        """Scores × (1 + terms), in the terms' own units."""
+        standardizer = self.likelihood.standardizer
+        theta = self.solution.theta.reshape(self.likelihood.scores, len(standardizer))
+        return standardizer.to_units(theta)
 
 
-def find_minimum(problem: Problem, start: Floats | None, run: Run) -> Minimum:
-    """Newton's method, with as few Hessians over all the rows as the problem allows."""
-    objective, stats = problem.objective, problem.stats
-    theta = np.zeros(problem.size) if start is None else start
-    if problem.is_too_wide_for_newton:
-        return Minimum(problem, minimize(objective, theta, run))
-    if problem.firth:
-        return Minimum(problem, newton(objective, theta, run, reuse=MIN_REUSE))
+def find_minimum(likelihood: Likelihood, start: Floats | None, run: Run) -> Minimum:
+    """Newton's method, with as few Hessians over all the rows as will do; or else L-BFGS."""
+    objective, stats = likelihood.objective, likelihood.stats
+    theta = likelihood.origin() if start is None else start
+    if likelihood.is_matrix_free:
+        solution = limited_memory_bfgs(objective, theta, run, _preconditioner(likelihood))
+        return Minimum(likelihood, solution)
+    if likelihood.firth:
+        return Minimum(likelihood, newton(objective, theta, run, reuse=MIN_REUSE))
 
     # BFGS corrections do not carry over to L1, where a stale Hessian converges slowly.
-    is_costly = stats.moments.rows * problem.size**2 > CHEAP_HESSIAN and not problem.penalty.l1
-    reuse = 2 + problem.size // PARAMETERS_PER_PASS if is_costly else 1
+    is_costly = stats.moments.rows * likelihood.size**2 > CHEAP_HESSIAN and objective.is_smooth
+    reuse = 2 + likelihood.size // PARAMETERS_PER_PASS if is_costly else 1
     guide = None
     if start is None and is_costly and stats.is_nearly_uncorrelated:
         # The identity is then a better guide than a sample's Gram matrix, noise and all.
-        theta, guide = _start_if_uncorrelated(problem)
+        theta, guide = _start_if_uncorrelated(likelihood)
     elif stats.sample:
-        return _guided_by_sample(problem, stats.sample, start, run, max(reuse, MIN_REUSE))
+        return _guided_by_sample(likelihood, stats.sample, start, run, max(reuse, MIN_REUSE))
     elif start is None:
-        guide = _hessian_at_zero(problem, problem.basis.project_gram(stats.gram))
-    return Minimum(problem, newton(objective, theta, run, guide=guide, reuse=reuse))
+        guide = _guide_at_origin(likelihood, likelihood.standardizer.project_gram(stats.gram))
+    return Minimum(likelihood, newton(objective, theta, run, guide=guide, reuse=reuse))
+
+
+def _preconditioner(likelihood: Likelihood) -> Callable[[Floats], Floats] | None:
+    """Where the parameters are many only because the classes are, the terms are whitened."""
+    stats, width = likelihood.stats, len(likelihood.standardizer)
+    if stats.design.is_wide or likelihood.penalty.l1:
+        return None
+    gram = likelihood.standardizer.project_gram(stats.gram)
+    hessian = gram / likelihood.scores + np.diag(likelihood.objective.l2[:width])
+    root = invert(damped_cholesky(hessian))
+    inverse = root @ root.T
+    return lambda gradient: (gradient.reshape(-1, width) @ inverse).ravel()
 
 
 def _guided_by_sample(
-    problem: Problem, sample: Sample, start: Floats | None, run: Run, reuse: int
+    likelihood: Likelihood, sample: Sample, start: Floats | None, run: Run, reuse: int
 ) -> Minimum:
-    loss = problem.loss_over(sample.design)
-    sampled = replace(problem.objective, loss=loss)
+    loss = likelihood.loss_over(sample.design)
+    sampled = replace(likelihood.objective, loss=loss)
     if start is None:
         rough = Run("newton", 50, SAMPLE_TOLERANCE, None)
-        guide = _hessian_at_zero(problem, problem.basis.project_gram(sample.gram))
-        start = newton(sampled, np.zeros(problem.size), rough, guide=guide, reuse=reuse).theta
+        guide = _guide_at_origin(likelihood, likelihood.standardizer.project_gram(sample.gram))
+        start = newton(sampled, likelihood.origin(), rough, guide=guide, reuse=reuse).theta
     guide = Curvature(sampled.hessian(start), sampled.l1)
     overlaps = (
-        problem.penalty == NO_PENALTY
+        likelihood.penalty == NO_PENALTY
         and sample.has_full_rank
-        and loss.largest_move(guide.step(sampled.at(start))) < SETTLED_MOVE
+        and loss.largest_move(start, guide.step(sampled.at(start))) < SETTLED_MOVE
     )
-    solution = newton(problem.objective, start, run, guide=guide, reuse=reuse)
-    return Minimum(problem, solution, overlaps)
+    solution = newton(likelihood.objective, start, run, guide=guide, reuse=reuse)
+    return Minimum(likelihood, solution, overlaps)
 
 
-def _start_if_uncorrelated(problem: Problem) -> tuple[Floats, Curvature]:
-    stats, basis, loss = problem.stats, problem.basis, problem.loss
-    variances = (stats.varying.basis.scale / basis.scale)[basis.kept] ** 2
-    if not (isinstance(loss, Binary) and stats.intercept and stats.pilot):
-        return np.zeros(problem.size), _hessian_at_zero(problem, np.diag(variances))
-    start, hessian = scaled_start(loss, problem.objective.l2, variances, stats.pilot.design)
-    return start, Curvature(hessian, problem.objective.l1)
+def _start_if_uncorrelated(likelihood: Likelihood) -> tuple[Floats, Curvature]:
+    stats, standardizer, objective = likelihood.stats, likelihood.standardizer, likelihood.objective
+    variances = (stats.varying.standardizer.scale / standardizer.scale)[standardizer.kept] ** 2
+    if not (isinstance(likelihood.row_loss, Binary) and stats.intercept and stats.pilot):
+        return likelihood.origin(), _guide_at_origin(likelihood, np.diag(variances))
+    start, hessian = scaled_start(likelihood.loss, objective.l2, variances, stats.pilot.design)
+    return start, Curvature(hessian, objective.l1)
 
 
-def _hessian_at_zero(problem: Problem, gram: Floats) -> Curvature:
-    """From the Gram matrix in the problem's basis."""
-    objective = problem.objective
-    hessian = problem.loss.hessian_at_zero(gram) + np.diag(objective.l2)
+def _guide_at_origin(likelihood: Likelihood, gram: Floats) -> Curvature:
+    """The Hessian at the origin, from the Gram matrix in the likelihood's coordinates."""
+    objective = likelihood.objective
+    hessian = likelihood.loss.hessian_at_start(gram) + np.diag(objective.l2)
     return Curvature(hessian, objective.l1, is_shape_only=True)

@@ -7,17 +7,22 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import Notice
-from models_core.fitting.design_stats import DesignStats, Terms
+from models_core.fitting.design_stats import LeastSquaresStats, Terms
 from models_core.fitting.guard import fitter
+from models_core.fitting.inference import (
+    NO_FREEDOM,
+    NOT_CONVERGED,
+    ONE_CLUSTER,
+    PENALISED,
+    loadings,
+)
 from models_core.fitting.request import (
     NO_PENALTY,
-    NOT_CONVERGED,
-    PENALISED,
     Request,
     convergence_notices,
-    standard_errors,
 )
 from models_core.fitting.result import Fit, Inference
+from models_core.fitting.sandwich import Sandwich, cluster_factor, cluster_keys
 from models_core.matrix.chunks import Chunk
 from models_core.matrix.design import Design
 from models_core.matrix.moments import Moments
@@ -47,6 +52,8 @@ SMALL_CELLS = 50_000
 
 @dataclass(frozen=True)
 class _Factored:
+    """The fitted terms, and the upper triangular factor of their penalised mean Gram matrix."""
+
     terms: Terms
     factor: Floats
     root: Floats
@@ -54,11 +61,18 @@ class _Factored:
 
     @property
     def condition(self) -> float:
+        """The trace of the inverse Gram matrix, which is near its condition number."""
         return float(np.sum(self.root**2))
 
 
+def is_matrix_free(design: Design, request: Request) -> bool:
+    """Whether the fit should pass over the rows at each step, rather than form a Gram matrix."""
+    needs_matrix = request.solver in ("exact", "newton", "bfgs")
+    return design.is_wide and request.penalty != NO_PENALTY and not needs_matrix
+
+
 def largest_l1(design: Design, options: Options) -> float:
-    stats = DesignStats(design, intercept=options.intercept, seed=0)
+    stats = LeastSquaresStats(design, intercept=options.intercept, seed=0)
     return stats.largest_slope(partial(_errors, stats.target_center))
 
 
@@ -68,22 +82,24 @@ def _errors(guess: float, chunk: Chunk) -> Floats:
 
 @fitter
 def fit_linear(design: Design, request: Request) -> Fit:
-    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
+    stats = LeastSquaresStats.of(
+        design, intercept=request.options.intercept, seed=request.seed, scores=1
+    )
     penalty = request.penalty
     factored = _factor(stats, penalty) if penalty != NO_PENALTY else _factor_independent(stats)
-    basis, weight = factored.terms.basis, stats.moments.weight
-    objective = _objective(stats, basis, penalty)
-    equations = NormalEquations(stats.design, basis, weight, objective.l2, factored.factor)
+    standardizer, weight = factored.terms.standardizer, stats.moments.weight
+    objective = _objective(stats, standardizer, penalty)
+    equations = NormalEquations(stats.design, standardizer, weight, objective.l2, factored.factor)
 
     if not penalty.l1 and (request.leaves_all_to_auto or request.solver == "exact"):
         coefficients, squares = _solve(stats, equations, factored.condition)
-        cost = squares / 2 + objective.penalty(basis.from_units(coefficients[None])[0])
+        cost = squares / 2 + objective.penalty(standardizer.from_units(coefficients[None])[0])
         report = Convergence(
             converged=True, reason="exact", solver="exact", iterations=1, cost=cost, history=[cost]
         )
     else:
-        coefficients, report = _iterate(stats, basis, request)
-        squares = equations.residuals(basis.from_units(coefficients[None])[0])[0]
+        coefficients, report = _iterate(stats, standardizer, request)
+        squares = equations.residuals(standardizer.from_units(coefficients[None])[0])[0]
 
     fit = Fit(
         intercepts=coefficients[:1],
@@ -94,40 +110,44 @@ def fit_linear(design: Design, request: Request) -> Fit:
         dropped=factored.terms.dropped,
         notices=[
             *convergence_notices(report, request.options),
-            *_exact_fit(stats, basis, penalty),
+            *_exact_fit(stats, standardizer, penalty),
         ],
     )
-    return _with_inference(fit, stats, factored, squares * weight) if request.infer else fit
+    if not request.infer:
+        return fit
+    return _with_inference(fit, stats, factored, squares * weight, request.options)
 
 
-def _factor_independent(stats: DesignStats) -> _Factored:
-    """Drop the terms that repeat earlier ones, and only those."""
+def _factor_independent(stats: LeastSquaresStats) -> _Factored:
+    """Drops the terms that repeat earlier ones, and only those."""
     terms = stats.varying
-    gram = terms.basis.project_gram(stats.gram)
+    gram = terms.standardizer.project_gram(stats.gram)
     is_dependent = factors.dependent_in_gram(gram)
     if is_dependent.any():
         shares = factors.regress_in_gram(gram, is_dependent)
         # The Gram matrix cannot tell a near repeat, such as a high power, from a true one.
         remainders = np.eye(len(gram))[is_dependent]
         remainders[:, ~is_dependent] = -shares.T
-        squares = squared_lengths(stats.design, terms.basis, remainders) / stats.moments.weight
+        squares = (
+            squared_lengths(stats.design, terms.standardizer, remainders) / stats.moments.weight
+        )
         if (squares > QR_RESOLUTION**2 * (remainders**2).sum(axis=1)).any():
             return _by_qr(stats)
         terms = terms.without(is_dependent, shares)
-    return _by_cholesky(terms, terms.basis.project_gram(stats.gram)) or _by_qr(stats)
+    return _by_cholesky(terms, terms.standardizer.project_gram(stats.gram)) or _by_qr(stats)
 
 
-def _factor(stats: DesignStats, penalty: Penalty) -> _Factored:
-    basis = stats.balanced_basis(stats.distinct.basis, penalty)
-    terms = replace(stats.distinct, basis=basis)
+def _factor(stats: LeastSquaresStats, penalty: Penalty) -> _Factored:
+    standardizer = stats.balanced_scaling(stats.distinct.standardizer, penalty)
+    terms = replace(stats.distinct, standardizer=standardizer)
     if penalty.l1:
         return _Factored(terms, np.empty((0, 0)), np.empty((0, 0)))
-    l2 = stats.strengths(basis, penalty)[1]
-    factored = _by_cholesky(terms, basis.project_gram(stats.gram) + np.diag(l2))
+    l2 = stats.strengths(standardizer, penalty)[1]
+    factored = _by_cholesky(terms, standardizer.project_gram(stats.gram) + np.diag(l2))
     if factored:
         return factored
     ridge = np.diag(np.maximum(np.sqrt(l2), QR_RESOLUTION))
-    factor = stacked_triangle(_triangle(stats, basis), ridge)
+    factor = stacked_triangle(_triangle(stats, standardizer), ridge)
     return _Factored(terms, factor, factors.invert(factor))
 
 
@@ -139,10 +159,13 @@ def _by_cholesky(terms: Terms, gram: Floats) -> _Factored | None:
     return factored if factored.condition <= MAX_CHOLESKY_CONDITION else None
 
 
-def _by_qr(stats: DesignStats) -> _Factored:
-    basis = stats.varying.basis
-    triangle = _triangle(stats, basis)
-    noise = QR_RESOLUTION + DATA_ROUNDING * np.abs(basis.center / basis.scale)[basis.kept]
+def _by_qr(stats: LeastSquaresStats) -> _Factored:
+    standardizer = stats.varying.standardizer
+    triangle = _triangle(stats, standardizer)
+    noise = (
+        QR_RESOLUTION
+        + DATA_ROUNDING * np.abs(standardizer.center / standardizer.scale)[standardizer.kept]
+    )
     is_dependent = factors.dependent(stacked_triangle(triangle, np.diag(noise)), noise**2)
     kept = np.count_nonzero(~is_dependent)
     triangle = factors.triangle(triangle[:, np.argsort(is_dependent, kind="stable")])
@@ -151,16 +174,17 @@ def _by_qr(stats: DesignStats) -> _Factored:
     return _Factored(stats.varying.without(is_dependent, shares), factor, factors.invert(factor))
 
 
-def _triangle(stats: DesignStats, basis: Standardizer) -> Floats:
-    return np.asarray(blocked_qr(stats.design, basis) / np.sqrt(stats.moments.weight))
+def _triangle(stats: LeastSquaresStats, standardizer: Standardizer) -> Floats:
+    return np.asarray(blocked_qr(stats.design, standardizer) / np.sqrt(stats.moments.weight))
 
 
 def _solve(
-    stats: DesignStats, equations: NormalEquations, condition: float
+    stats: LeastSquaresStats, equations: NormalEquations, condition: float
 ) -> tuple[Floats, float]:
-    basis = equations.basis
-    theta = _origin(stats, basis) + factors.solve(
-        equations.factor, basis.project(stats.target_sums)
+    """The coefficients in their own units, and RSS / m."""
+    standardizer = equations.standardizer
+    theta = _origin(stats, standardizer) + factors.solve(
+        equations.factor, standardizer.project(stats.target_sums)
     )
     # The more digits are at stake, the more rows are worth the doubled precision.
     cells = stats.moments.rows * (1 + stats.design.terms)
@@ -170,37 +194,43 @@ def _solve(
 
 
 def _iterate(
-    stats: DesignStats, basis: Standardizer, request: Request
+    stats: LeastSquaresStats, standardizer: Standardizer, request: Request
 ) -> tuple[Floats, Convergence]:
     options = request.options
     solver = "newton" if request.solver in ("auto", "exact") else request.solver
     if options.learning_rate:
-        basis = stats.textbook_basis(basis)
-    start = request.starting_point(basis, 1)
+        standardizer = stats.textbook_scaling(standardizer)
+    start = request.starting_point(standardizer, 1)
     if start is None:
-        start = np.zeros((1, len(basis))) if solver == "gd" else _origin(stats, basis)[None]
+        start = (
+            np.zeros((1, len(standardizer)))
+            if solver == "gd"
+            else _origin(stats, standardizer)[None]
+        )
     run = start_run(solver, options, request.on_iteration)
-    objective = _objective(stats, basis, request.penalty)
+    objective = _objective(stats, standardizer, request.penalty)
     solution = minimize(objective, start[0], run, options.learning_rate)
-    return basis.to_units(solution.theta)[0], solution.convergence
+    return standardizer.to_units(solution.theta)[0], solution.convergence
 
 
-def _origin(stats: DesignStats, basis: Standardizer) -> Floats:
-    return np.where(basis.kept == 0, stats.target_center, 0.0)
+def _origin(stats: LeastSquaresStats, standardizer: Standardizer) -> Floats:
+    return np.where(standardizer.kept == 0, stats.target_center, 0.0)
 
 
-def _objective(stats: DesignStats, basis: Standardizer, penalty: Penalty) -> Objective:
-    found = stats.moments
-    spread = found.target_variance + (found.target_mean - stats.target_center) ** 2
-    gram, sums = basis.project_gram(stats.gram), basis.project(stats.target_sums)
-    loss = SquaredError(gram, _origin(stats, basis), spread / 2, -sums)
-    unit = float(np.sqrt(spread)) or abs(found.target_mean) or 1.0
-    return Objective(loss, *stats.strengths(basis, penalty), unit)
+def _objective(stats: LeastSquaresStats, standardizer: Standardizer, penalty: Penalty) -> Objective:
+    totals = stats.moments
+    spread = totals.target_variance + (totals.target_mean - stats.target_center) ** 2
+    gram, sums = standardizer.project_gram(stats.gram), standardizer.project(stats.target_sums)
+    loss = SquaredError(gram, _origin(stats, standardizer), spread / 2, -sums)
+    unit = float(np.sqrt(spread)) or abs(totals.target_mean) or 1.0
+    return Objective(loss, *stats.strengths(standardizer, penalty), unit)
 
 
-def _exact_fit(stats: DesignStats, basis: Standardizer, penalty: Penalty) -> list[Notice]:
-    rows, terms = stats.moments.rows, len(stats.varying.basis)
-    if penalty != NO_PENALTY or terms <= rows or len(basis) < rows:
+def _exact_fit(
+    stats: LeastSquaresStats, standardizer: Standardizer, penalty: Penalty
+) -> list[Notice]:
+    rows, terms = stats.moments.rows, len(stats.varying.standardizer)
+    if penalty != NO_PENALTY or terms <= rows or len(standardizer) < rows:
         return []
     message = (
         f"There are {terms:,} coefficients to estimate from {rows:,} rows, so the earlier terms "
@@ -209,30 +239,60 @@ def _exact_fit(stats: DesignStats, basis: Standardizer, penalty: Penalty) -> lis
     return [Notice(code="too_few_rows", message=message)]
 
 
-def _with_inference(fit: Fit, stats: DesignStats, factored: _Factored, squares: float) -> Fit:
+def _with_inference(
+    fit: Fit, stats: LeastSquaresStats, factored: _Factored, squares: float, options: Options
+) -> Fit:
     """Weights are precisions, as in weighted least squares: they add no degrees of freedom."""
-    found, basis = stats.moments, factored.terms.basis
-    null_squares = found.target_variance + (found.target_mean - stats.target_center) ** 2
-    fit = replace(fit, deviance=squares, null_deviance=null_squares * found.weight)
-    freedom = found.rows - len(basis)
+    totals, standardizer = stats.moments, factored.terms.standardizer
+    null_squares = totals.target_variance + (totals.target_mean - stats.target_center) ** 2
+    fit = replace(fit, deviance=squares, null_deviance=null_squares * totals.weight)
+    freedom = totals.rows - len(standardizer)
     if fit.penalty:
         return replace(fit, no_inference_reason=PENALISED)
     if not fit.convergence.converged:
         return replace(fit, no_inference_reason=NOT_CONVERGED)
     if freedom < 1:
-        reason = "There are no more rows than coefficients, so the noise cannot be measured."
-        return replace(fit, no_inference_reason=reason)
+        return replace(fit, no_inference_reason=NO_FREEDOM)
     deviation = float(np.sqrt(squares / freedom))
-    errors = standard_errors(basis, factored.root * (deviation / np.sqrt(found.weight)))
-    return replace(
-        fit,
-        inference=Inference(errors[None], freedom),
-        residual_sd=deviation,
-        aic=_aic(found, squares, len(basis)) if squares > 0 else None,
-    )
+    aic = _aic(totals, squares, len(standardizer)) if squares > 0 else None
+    fit = replace(fit, residual_sd=deviation, aic=aic)
+    if options.wants_sandwich:
+        return _with_sandwich(fit, stats, factored, options)
+    root = factored.root * (deviation / np.sqrt(totals.weight))
+    errors = np.linalg.norm(loadings(standardizer, root), axis=1)
+    return replace(fit, inference=Inference(errors[None], freedom))
 
 
-def _aic(found: Moments, squares: float, parameters: int) -> float:
+def _with_sandwich(
+    fit: Fit, stats: LeastSquaresStats, factored: _Factored, options: Options
+) -> Fit:
+    """HC1 errors, or clustered ones with a degree of freedom for each cluster but one."""
+    standardizer, rows = factored.terms.standardizer, stats.moments.rows
+    theta = standardizer.from_units(np.column_stack([fit.intercepts, fit.coefficients]))
+    influence = loadings(standardizer, factored.root) @ factored.root.T / stats.moments.weight
+    residuals = partial(_residuals, standardizer.for_chunks(theta))
+    sandwich = Sandwich(stats.design, standardizer, residuals, influence)
+    if options.cluster is None:
+        freedom = rows - len(standardizer)
+        if factored.condition > MAX_CHOLESKY_CONDITION:
+            variances = sandwich.precise_robust_variances() * rows / freedom
+        else:
+            variances = sandwich.robust_variances(weights_are_counts=False) * rows / freedom
+    else:
+        keys = cluster_keys(stats.design)
+        freedom = len(keys) - 1
+        if not freedom:
+            return replace(fit, no_inference_reason=ONE_CLUSTER)
+        factor = cluster_factor(len(keys), rows, len(standardizer))
+        variances = sandwich.clustered_variances(keys) * factor
+    return replace(fit, inference=Inference(np.sqrt(variances)[None], freedom))
+
+
+def _residuals(coefficients: Floats, chunk: Chunk) -> Floats:
+    return chunk.scores(coefficients) - chunk.target
+
+
+def _aic(totals: Moments, squares: float, parameters: int) -> float:
     """The variance is not counted as a parameter, as in statsmodels; R's figure is 2 higher."""
-    misfit = found.rows * (np.log(2 * np.pi * squares / found.rows) + 1) - found.log_weight
+    misfit = totals.rows * (np.log(2 * np.pi * squares / totals.rows) + 1) - totals.log_weight
     return float(misfit) + 2 * parameters

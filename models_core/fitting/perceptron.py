@@ -10,8 +10,9 @@ from models_core.arrays import Floats, Ints
 from models_core.errors import DataError, Notice
 from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.guard import fitter
+from models_core.fitting.inference import NOT_A_REGRESSION
 from models_core.fitting.perceptron_passes import Schedule, State
-from models_core.fitting.request import NOT_A_REGRESSION, Request, score_count
+from models_core.fitting.request import Request, score_count
 from models_core.fitting.result import Fit
 from models_core.matrix.chunks import Chunk, Chunker, reduce_chunks
 from models_core.matrix.design import Design
@@ -33,14 +34,14 @@ THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 @fitter
 def fit_perceptron(design: Design, request: Request) -> Fit:
     stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
-    design, terms = stats.design, stats.distinct
-    basis = _basis(stats, terms.basis)
-    state, run = _train(stats, basis, request)
+    terms = stats.distinct
+    standardizer = _scaling(stats, terms.standardizer)
+    state, run = _train(stats, standardizer, request)
 
     is_clean = state.positives < 0
     averaged = state.weights - state.timed_changes / state.seen
-    theta = np.where(is_clean[:, None], state.weights, averaged)[:, basis.kept]
-    coefficients = basis.to_units(theta)
+    theta = np.where(is_clean[:, None], state.weights, averaged)[:, standardizer.kept]
+    coefficients = standardizer.to_units(theta)
     if not np.isfinite(coefficients).all():
         raise DataError("diverged", "The weights overflowed. Use a smaller `learning_rate`.")
     if is_clean.any() and stats.intercept:
@@ -57,18 +58,21 @@ def fit_perceptron(design: Design, request: Request) -> Fit:
     )
 
 
-def _train(stats: DesignStats, basis: Standardizer, request: Request) -> tuple[State, Run]:
+def _train(stats: DesignStats, standardizer: Standardizer, request: Request) -> tuple[State, Run]:
     design, options, scores = stats.design, request.options, score_count(stats.design)
     weights = np.zeros((scores, 1 + design.terms))
     if options.initial is not None:
-        weights[:, basis.kept] = replace(request, start=None).starting_point(basis, scores)
+        weights[:, standardizer.kept] = replace(request, start=None).starting_point(
+            standardizer, scores
+        )
     random = None if options.shuffle is False else np.random.default_rng(request.seed)
     state = State(weights, np.zeros_like(weights), _positives(design), random)
 
     factor = np.zeros(1 + design.terms)
-    factor[basis.kept] = 1 / basis.scale[basis.kept]
-    rows, width = stats.moments.rows, design.dense_terms + stats.moments.categorical_columns + 2
-    schedule = Schedule(rows, width, basis.center, factor, options.learning_rate or RATE)
+    factor[standardizer.kept] = 1 / standardizer.scale[standardizer.kept]
+    rows = stats.moments.rows
+    width = design.dense_terms + stats.moments.filled_cells // rows + 2
+    schedule = Schedule(rows, width, standardizer.center, factor, options.learning_rate or RATE)
 
     # Terms left out do not count, so that a useless column cannot change the model.
     left_out = np.count_nonzero(factor[1 : 1 + design.dense_terms] == 0)
@@ -95,11 +99,15 @@ def _positives(design: Design) -> Ints:
     return np.arange(design.classes)[-score_count(design) :]
 
 
-def _basis(stats: DesignStats, basis: Standardizer) -> Standardizer:
+def _scaling(stats: DesignStats, standardizer: Standardizer) -> Standardizer:
     """Indicators stay 0 or 1: standardised, a rare level's one mistake would undo all the rest."""
-    basis = stats.textbook_basis(basis)
-    is_dense = np.arange(len(basis.scale)) <= stats.design.dense_terms
-    return replace(basis, center=basis.center * is_dense, scale=np.where(is_dense, basis.scale, 1))
+    standardizer = stats.textbook_scaling(standardizer)
+    is_dense = np.arange(len(standardizer.scale)) <= stats.design.dense_terms
+    return replace(
+        standardizer,
+        center=np.where(is_dense, standardizer.center, 0),
+        scale=np.where(is_dense, standardizer.scale, 1),
+    )
 
 
 def _tie_breaks(design: Design, coefficients: Floats, positives: Ints) -> Floats:

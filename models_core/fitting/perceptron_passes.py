@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
 from models_core.compiled.passes import perceptron_pass
@@ -22,8 +24,17 @@ MIN_HAND_BLOCKS = 8
 ROUND_CELLS = 1 << 18
 STRIPES = 16
 
-Rows = tuple[Floats, Codes, Floats, Floats]
-"""Dense terms, indicators, target and weights."""
+
+class Round(NamedTuple):
+    """Rows as the compiled loop takes them, with the sparse terms as compressed rows."""
+
+    dense: Floats
+    indicators: Codes
+    sparse_starts: Ints
+    sparse_columns: Ints
+    sparse_values: Floats
+    target: Floats
+    weight: Floats
 
 
 @dataclass
@@ -47,38 +58,49 @@ class State:
 class Hand:
     """Some blocks as one run of rows, so that it does not matter where each of them ends."""
 
-    def __init__(self, blocks: Sequence[DesignBlock], round_rows: int, *, mixed: bool) -> None:
-        self._blocks = [_arrays(block) for block in blocks]
+    def __init__(
+        self, blocks: Sequence[DesignBlock], round_rows: int, columns: int, *, mixed: bool
+    ) -> None:
+        self._blocks = blocks
+        self._columns = columns
         self._starts = [0, *accumulate(len(block.target) for block in blocks)]
         self.rounds = -(-self._starts[-1] // round_rows)
         self._stripes = STRIPES if mixed and self.rounds > 1 else 1
         self._only = self._gather(0) if self.rounds == 1 else None
 
-    def round(self, at: int) -> Rows:
+    def round(self, at: int) -> Round:
         return self._only or self._gather(at)
 
-    def _gather(self, at: int) -> Rows:
+    def _gather(self, at: int) -> Round:
         rows, count = self._starts[-1], self.rounds * self._stripes
         pieces = [
             piece
             for stripe in range(at, count, self.rounds)
             for piece in self._between(stripe * rows // count, (stripe + 1) * rows // count)
         ]
-        dense, indicators, target, weight = map(_joined, zip(*pieces, strict=True))
-        return dense, indicators, target, weight
+        target = _joined([piece.target for piece in pieces])
+        weights = [piece.weight for piece in pieces if piece.weight is not None]
+        return Round(
+            _joined([piece.dense for piece in pieces]),
+            _joined([piece.indicators for piece in pieces]),
+            *self._sparse_cells(pieces),
+            target,
+            _joined(weights) if weights else np.ones(len(target)),
+        )
 
-    def _between(self, start: int, stop: int) -> Iterator[Rows]:
+    def _sparse_cells(self, pieces: Sequence[DesignBlock]) -> tuple[Ints, Ints, Floats]:
+        parts = [piece.sparse for piece in pieces if piece.sparse is not None]
+        if not parts:
+            return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
+        cells = vstack(parts, format="csr")
+        columns = cells.indices.astype(np.intp) + (self._columns - cells.shape[1])
+        return cells.indptr.astype(np.intp), columns, cells.data
+
+    def _between(self, start: int, stop: int) -> Iterator[DesignBlock]:
         while start < stop:
             at = bisect_right(self._starts, start) - 1
-            rows = slice(start - self._starts[at], stop - self._starts[at])
-            dense, indicators, target, weight = self._blocks[at]
-            yield dense[rows], indicators[rows], target[rows], weight[rows]
+            yield self._blocks[at].take(slice(start - self._starts[at], stop - self._starts[at]))
             start = self._starts[at + 1]
-
-
-def _arrays(block: DesignBlock) -> Rows:
-    weight = np.broadcast_to(1.0, len(block.target)) if block.weight is None else block.weight
-    return block.dense, block.indicators, block.target, weight
 
 
 def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
@@ -100,7 +122,7 @@ class Schedule:
     def run(
         self, state: State, passes: int, loaders: Sequence[Callable[[], DesignBlock]]
     ) -> tuple[State, list[float]]:
-        """Make up to that many passes. Also gives the weight of each one's mistakes."""
+        """Makes up to that many passes. Also gives the weight of each one's mistakes."""
         state, history = deepcopy(state), list[float]()
         deals = self._deal(loaders, state)
         only = self._hold(deals[0], state) if len(deals) == 1 else None
@@ -123,13 +145,18 @@ class Schedule:
 
     def _hold(self, loaders: Sequence[Callable[[], DesignBlock]], state: State) -> Hand:
         round_rows = max(ROUND_CELLS // self.cells_per_row, STRIPES**2)
-        return Hand([load() for load in loaders], round_rows, mixed=state.random is not None)
+        blocks = [load() for load in loaders]
+        return Hand(blocks, round_rows, len(self.factor), mixed=state.random is not None)
 
     def _visit(self, hand: Hand, state: State, mistakes: Floats) -> None:
         for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
             rows = hand.round(at)
-            order = state.order(len(rows[0]))
-            inputs = (*rows, order, self.center, self.factor, state.positives)
-            outputs = (state.weights, state.timed_changes, mistakes)
-            perceptron_pass(inputs, outputs, self.rate, state.seen)
+            order = state.order(len(rows.target))
+            # With sparse terms only one class's weights fit the cache, so the classes take turns.
+            together = 1 if len(rows.sparse_starts) else len(mistakes)
+            for first in range(0, len(mistakes), together):
+                some = slice(first, first + together)
+                inputs = (*rows, order, self.center, self.factor, state.positives[some])
+                outputs = (state.weights[some], state.timed_changes[some], mistakes[some])
+                perceptron_pass(inputs, outputs, self.rate, state.seen)
             state.seen += len(order)

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from models_core.matrix.standardizer import Standardizer
 
 NO_PENALTY = Penalty(l1=0, l2=0)
-PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
-NOT_A_REGRESSION = "Standard errors are given for linear and logistic regression only."
-NOT_CONVERGED = "The fit did not converge, so these are not the estimates that the errors are of."
+FALLBACK = Penalty(l1=0, l2=1)
+"""What a separated fit uses, unless the request gives `l2`."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,11 @@ class Request:
         controls = (self.options.initial, self.options.max_iterations, self.options.tolerance)
         return self.solver == "auto" and controls == (None, None, None)
 
-    def starting_point(self, basis: "Standardizer", scores: int) -> Floats | None:
+    def starting_point(self, standardizer: "Standardizer", scores: int) -> Floats | None:
         """Scores × parameters, from the warm start or else `initial`, if there is either."""
-        width = len(basis.scale)
+        width = len(standardizer.scale)
         if self.start:
-            return basis.from_units(
+            return standardizer.from_units(
                 np.column_stack([self.start.intercepts, self.start.coefficients])
             )
         initial = self.options.initial
@@ -63,21 +62,17 @@ class Request:
                 f"`initial` needs {width} numbers, the intercept and then one for each term"
                 + (f", or {scores} such lists, one for each class." if scores > 1 else "."),
             )
-        theta = basis.from_units(np.broadcast_to(np.array(rows, dtype=float), (scores, width)))
+        theta = standardizer.from_units(
+            np.broadcast_to(np.array(rows, dtype=float), (scores, width))
+        )
         if not (np.abs(theta) < 1e150).all():
             raise DataError("invalid_option", "`initial` is too large. Start nearer to zero.")
         return theta
 
 
 def score_count(design: Design) -> int:
+    """Two classes share one score, and more have one each."""
     return design.classes if design.classes > 2 else 1
-
-
-def standard_errors(basis: "Standardizer", root: Floats) -> Floats:
-    """In the terms' own units, where θ has the covariance root × rootᵀ. NaN for terms left out."""
-    errors = np.full(len(basis.scale), np.nan)
-    errors[basis.kept] = np.linalg.norm(basis.to_units(root.T), axis=0)[basis.kept]
-    return errors
 
 
 def convergence_notices(report: Convergence, options: Options) -> Sequence[Notice]:

@@ -1,60 +1,179 @@
-"""Whether some score splits the classes without error, so that no finite estimate is best.
+"""Whether some direction lowers the loss for ever, so that no finite estimate is best.
 
-At any θ, let d be the Newton step. If d changes no row's log odds by as much as 1, then the
-residuals as d predicts them keep their signs and are orthogonal to every term. No separating
-direction can exist beside such residuals (Stiemke's lemma). Large coefficients prove nothing.
+At any θ, let d be the Newton step. If d changes no row's score by as much as 1, then the residuals
+as d predicts them keep their signs and are orthogonal to every term. No separating direction can
+exist beside such residuals (Stiemke's lemma). Large coefficients prove nothing.
+
+A far outlier can defeat that test in two ways. It sets its term's scale, so that the other rows'
+variation is lost to rounding; and it draws steps of 1 until its pull falls below theirs. So where
+the test fails, the terms are scaled afresh by the rows that still bear on the fit, and the steps
+are followed until they settle or have gone further than any outlier could draw them.
 """
+
+from dataclasses import dataclass, replace
+from operator import add
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.fitting.design_stats import DesignStats
-from models_core.fitting.likelihood import SETTLED_MOVE, Minimum, Problem
-from models_core.solvers.factors import cholesky, damped_cholesky, solve
+from models_core.fitting.design_stats import DesignStats, Terms
+from models_core.fitting.likelihood import SETTLED_MOVE, Likelihood, Minimum
+from models_core.matrix.design import DesignBlock
+from models_core.solvers.factors import GRAM_RESOLUTION, cholesky, damped_cholesky, solve
 from models_core.solvers.newton import newton
 from models_core.solvers.objective import Run
 
+# With this much curvature in every direction, no outlier has cost the fit its digits.
+CLEAR_CURVATURE = 1e-9
 # Less curvature than this means that every row which bears on a direction is fitted exactly.
 NO_CURVATURE = 1e-15
-# One far outlier also draws steps of 1, until its pull falls below that of the other rows.
 SECOND_LOOK_TOLERANCE = 1e-7
+SECOND_LOOK_STEPS = 50
 NO_COST = 1e-6
+# A term has outliers if the saturated rows stretch its scale by more than this factor.
+STRETCHED = 30
+# Outliers of very different sizes come to light one size at a time.
+MAX_RESCALINGS = 20
+STEPS_BETWEEN_TESTS = 5
+SPARE_STEPS = 10
 
 
-def one_sided_levels(stats: DesignStats) -> list[int]:
-    """Indicator terms whose rows lack a class: the commonest separation, and found with no fit."""
-    weights = stats.moments.level_weights
-    is_one_sided = (weights == 0).any(axis=0) & (weights > 0).any(axis=0)
-    return list((stats.design.dense_terms + np.flatnonzero(is_one_sided)).tolist())
+@dataclass(frozen=True)
+class Verdict:
+    minimum: Minimum
+    """The estimates to report."""
+    closest: Minimum
+    """The furthest that the steps went. Under separation, its Hessian is nearest to the limit."""
+    separating: list[int] | None
+    """The terms that separate, or None if the estimates exist."""
+    has_outliers: bool = False
+    """Whether `minimum` is in coordinates of its own, as outliers had stretched the usual ones."""
 
 
-def examine(minimum: Minimum) -> tuple[Minimum, list[int] | None]:
-    """The minimum, perhaps improved, and the terms that separate the classes, if any do."""
-    problem, solution = minimum.problem, minimum.solution
-    if problem.is_too_wide_for_newton:
+def examine(minimum: Minimum) -> Verdict:
+    """Judges where Newton's method stopped on a likelihood with no penalty."""
+    likelihood, solution = minimum.likelihood, minimum.solution
+    if likelihood.is_too_wide_for_newton:
         is_complete = (solution.convergence.cost or 0) < NO_COST
-        return minimum, _leading_terms(problem, solution.theta) if is_complete else None
-    if minimum.overlap_is_known or _escape(minimum) is None:
-        return minimum, None
-    run = Run("newton", 50, SECOND_LOOK_TOLERANCE, None)
-    run.costs.extend(solution.convergence.history[:-1])
-    run.max_iterations += len(run.costs)
-    closer = Minimum(problem, newton(problem.objective, solution.theta, run))
-    direction = _escape(closer)
-    return (closer, None) if direction is None else (minimum, _leading_terms(problem, direction))
+        terms = _leading_terms(likelihood, solution.theta) if is_complete else None
+        return Verdict(minimum, minimum, terms)
+    if minimum.overlap_is_known or _escape(minimum, CLEAR_CURVATURE) is None:
+        return Verdict(minimum, minimum, None)
+
+    closest, has_outliers = _continued(likelihood, solution.theta, minimum), False
+    for _ in range(MAX_RESCALINGS):
+        rescaled = _past_outliers(closest)
+        if rescaled is None:
+            break
+        closest, has_outliers = rescaled, True
+        if closest.overlap_is_known:
+            break
+    # The further steps past outliers take a separating direction's curvature down to rounding.
+    direction = _escape(closest, GRAM_RESOLUTION if has_outliers else NO_CURVATURE)
+    if direction is None:
+        return Verdict(closest, closest, None, has_outliers)
+    if closest.overlap_is_known:
+        # The other rows prove that a minimum exists, but it lies beyond double precision.
+        stalled = {"converged": False, "reason": "stalled"}
+        report = closest.solution.convergence.model_copy(update=stalled)
+        closest = replace(closest, solution=replace(closest.solution, convergence=report))
+        return Verdict(closest, closest, None, has_outliers)
+    terms = _leading_terms(closest.likelihood, direction)
+    return Verdict(closest if has_outliers else minimum, closest, terms, has_outliers)
 
 
-def _escape(minimum: Minimum) -> Floats | None:
-    """A direction in which the cost falls for ever, if there is one."""
-    loss, theta, hessian = minimum.problem.loss, minimum.solution.theta, minimum.hessian
+def _escape(minimum: Minimum, least_curvature: float) -> Floats | None:
+    """A direction in which the cost may fall for ever, or None if there is proof of none."""
+    likelihood, theta, hessian = minimum.likelihood, minimum.solution.theta, minimum.hessian
+    sizes = np.maximum(np.diag(hessian), likelihood.row_loss.curvature_unit)
+    is_curved = cholesky(hessian, shift=-least_curvature * sizes) is not None
     factor = damped_cholesky(hessian)
-    if cholesky(hessian - NO_CURVATURE * np.eye(len(hessian))) is None:
+    if not is_curved:
         return solve(factor, theta)
-    step = -solve(factor, loss.value_and_gradient(theta)[1])
-    return None if loss.largest_move(step) < SETTLED_MOVE else step
+    step = -solve(factor, likelihood.loss.value_and_gradient(theta)[1])
+    return None if likelihood.loss.largest_move(theta, step) < SETTLED_MOVE else step
 
 
-def _leading_terms(problem: Problem, direction: Floats) -> list[int]:
-    is_term = problem.basis.kept > 0
-    sizes = np.abs(direction).reshape(problem.scores, -1).max(axis=0)[is_term]
-    return list((problem.basis.kept[is_term][sizes > sizes.max(initial=0) / 5] - 1).tolist())
+def _continued(likelihood: Likelihood, theta: Floats, earlier: Minimum) -> Minimum:
+    """More of Newton's steps from θ, to a finer tolerance, with the history carried on."""
+    run = Run("newton", SECOND_LOOK_STEPS, SECOND_LOOK_TOLERANCE, None)
+    run.costs.extend(earlier.solution.convergence.history[:-1])
+    run.max_iterations += len(run.costs)
+    return Minimum(likelihood, newton(likelihood.objective, theta, run))
+
+
+def _past_outliers(minimum: Minimum) -> Minimum | None:
+    """The minimum in coordinates set by the unsaturated rows, or None if they are much the same."""
+    likelihood = minimum.likelihood
+    stats, current = likelihood.stats, likelihood.standardizer
+    blocks = stats.design.blocks.derive(likelihood.loss.unsaturated(minimum.solution.theta))
+    if not (stats.design.dense_terms and blocks.aggregate(_row_count, add)):
+        return None
+    inner = DesignStats(replace(stats.design, blocks=blocks), intercept=stats.intercept)
+    narrow = inner.varying.standardizer
+    stretch = float((current.scale / narrow.scale)[narrow.kept].max(initial=0))
+    if stretch < STRETCHED:
+        return None
+
+    inner_likelihood = replace(likelihood, stats=inner, terms=inner.independent)
+    inner_minimum = _continued(inner_likelihood, inner_likelihood.origin(), minimum)
+    rescaled = replace(likelihood, terms=_rescaled_terms(likelihood, inner))
+    # Outliers that agree with the other rows cost nothing at those rows' own minimum.
+    starts = [
+        rescaled.standardizer.from_units(m.coefficients).ravel() for m in (minimum, inner_minimum)
+    ]
+    start = min(
+        starts, key=lambda theta: np.nan_to_num(rescaled.objective.at(theta).cost, nan=np.inf)
+    )
+    # Each step cuts an outlier's pull by a factor of e, whatever little that does to the cost.
+    result = _continued(rescaled, start, minimum)
+    if _escape(result, GRAM_RESOLUTION) is not None:
+        theta = _followed(rescaled, result.solution.theta, int(np.log(stretch)) + SPARE_STEPS)
+        result = _continued(rescaled, theta, result)
+    has_every_term = len(inner_likelihood.standardizer) == len(rescaled.standardizer)
+    overlaps = has_every_term and _escape(inner_minimum, CLEAR_CURVATURE) is None
+    return replace(result, overlap_is_known=overlaps)
+
+
+def _followed(likelihood: Likelihood, theta: Floats, steps: int) -> Floats:
+    """Up to that many of Newton's steps, ended by their size and not by what they gain."""
+    for _ in range(0, steps, STEPS_BETWEEN_TESTS):
+        solution = newton(likelihood.objective, theta, Run("newton", STEPS_BETWEEN_TESTS, 0, None))
+        theta = solution.theta
+        is_stuck = solution.convergence.reason != "max_iterations"
+        if is_stuck or _escape(Minimum(likelihood, solution), GRAM_RESOLUTION) is None:
+            break
+    return theta
+
+
+def _rescaled_terms(likelihood: Likelihood, inner: DesignStats) -> Terms:
+    """Takes each term's centre and scale from the inner rows, if it varies there.
+
+    One row that is huge in two terms makes them look alike, so a term that was dropped comes back
+    if the inner rows tell it from the others.
+    """
+    current, narrow = likelihood.standardizer, inner.varying.standardizer
+    varies = np.isin(np.arange(len(current.scale)), narrow.kept)
+    in_order = likelihood.stats.varying.standardizer.kept
+    is_kept = np.isin(in_order, np.union1d(current.kept, inner.independent.standardizer.kept))
+    standardizer = replace(
+        narrow,
+        kept=in_order[is_kept],
+        center=np.where(varies, narrow.center, current.center),
+        scale=np.where(varies, narrow.scale, current.scale),
+    )
+    dropped = likelihood.terms.dropped
+    return Terms(
+        standardizer, {t: of for t, of in dropped.items() if t + 1 not in standardizer.kept}
+    )
+
+
+def _row_count(block: DesignBlock) -> int:
+    return len(block.target)
+
+
+def _leading_terms(likelihood: Likelihood, direction: Floats) -> list[int]:
+    """The terms that have a large part in a direction."""
+    kept = likelihood.standardizer.kept
+    sizes = np.abs(direction).reshape(likelihood.scores, -1).max(axis=0)[kept > 0]
+    return sorted((kept[kept > 0][sizes > sizes.max(initial=0) / 5] - 1).tolist())

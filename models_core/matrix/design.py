@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Codes, Floats, Ints
+from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.data.blocks import Blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+# With more terms than this, a penalised fit forms no square matrix unless its solver needs one.
+WIDTH_LIMIT = 2_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,23 @@ class DesignBlock:
     """A positive factor on each row's mean, under the log link. None is all 1."""
     clusters: NDArray[np.int64] | None = None
     """A key for each row, equal for the rows of one cluster in whatever block they lie."""
+
+    def take(self, rows: slice | Ints) -> "DesignBlock":
+        """Some of the rows, without `dense_error`. A slice copies only the sparse terms."""
+        return DesignBlock(
+            dense=self.dense[rows],
+            indicators=self.indicators[rows],
+            target=self.target[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            rows=self.rows[rows],
+            sparse=None if self.sparse is None else self.sparse[rows],
+            exposure=None if self.exposure is None else self.exposure[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+        )
+
+    def class_indices(self, classes: int) -> Ints:
+        """Each row's class, where a target with no classes counts as one."""
+        return self.target.astype(np.intp) if classes > 1 else np.zeros(len(self.target), np.intp)
 
     @property
     def nbytes(self) -> int:
@@ -70,3 +90,12 @@ class Design:
     @property
     def terms(self) -> int:
         return self.dense_terms + self.indicator_terms + self.sparse_terms
+
+    @property
+    def is_wide(self) -> bool:
+        return self.terms > WIDTH_LIMIT
+
+    @property
+    def is_sparse_term(self) -> Mask:
+        """For each term, whether it is in the sparse group."""
+        return np.arange(self.terms) >= self.dense_terms + self.indicator_terms

@@ -6,152 +6,144 @@ from functools import partial
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.compiled.passes import Totals, column_totals
 from models_core.errors import DataError
 from models_core.matrix.chunks import Chunk, Chunker, reduce_chunks, sum_chunks, weighted_gram
 from models_core.matrix.design import Design
+from models_core.matrix.layouts import SMALL_OFFSET, ColumnMoments, DenseMatrix
 
 # Variation below this share of a term's size is rounding, as between 0.1 + 0.2 and 0.3.
 ROUNDING = 1e-15
-# The most standard deviations from zero at which sums of raw values keep enough digits.
-SMALL_OFFSET = 6
 
 
 @dataclass(frozen=True)
 class Moments:
+    """A design's totals, and an entry for each term in `means`, `scales` and `variances`."""
+
     weight: float
     means: Floats
     scales: Floats
-    """Standard deviations, with the total weight as divisor; 1 for a constant term."""
+    """Standard deviations, with the total weight as divisor; 1 for a constant or sparse term."""
     variances: Floats
     """Exactly 0 for a constant term."""
     reaches: Floats
     """For each dense term, the furthest that a value lies from the mean."""
     rows: int
-    categorical_columns: int
+    filled_cells: int
+    """How many codes and sparse values the rows hold in all."""
     log_weight: float
     """Σ log w."""
     target_mean: float
     target_variance: float
+    mean_exposure: float
     class_weights: Floats
-    level_weights: Floats
-    """Classes × indicator terms; for regression, one row."""
 
 
 @dataclass(frozen=True)
-class _Tally:
-    """Of some rows. Those from `means` to `highs` are of the dense terms and then the target."""
+class _PartialMoments:
+    """The moments of some of the rows, in a form that can be merged."""
 
     rows: int
-    categorical_columns: int
+    filled_cells: int
     weight: float
     log_weight: float
-    means: Floats
-    squares: Floats
-    lows: Floats
-    highs: Floats
+    exposure: float
     class_weights: Floats
-    level_weights: Floats
+    columns: ColumnMoments
+    target: ColumnMoments
 
 
 def moments(design: Design) -> Moments:
-    work = partial(_tally, max(design.classes, 1), design.indicator_terms)
+    """One pass. Refuses values whose squares overflow."""
+    work = partial(_chunk_moments, design.classes)
     with np.errstate(all="ignore"):
-        tally = reduce_chunks(design, Chunker.of(design).compiled(), work, _merge)
-        is_finite = np.isfinite(tally.squares + tally.weight * tally.means**2).all()
-    if not is_finite:
-        raise DataError(
-            "overflow",
-            "Some values or weights are too large to square. Rescale them, or lower `degree`.",
-        )
-    variances = tally.squares / tally.weight
-    variances[variances <= (ROUNDING * tally.means) ** 2] = 0
-    shares = tally.level_weights.sum(axis=0) / tally.weight
-    spreads = np.where(shares > 1 - 1e-12, 0, shares * (1 - shares))
-    term_variances = np.concatenate([variances[:-1], spreads])
+        total = reduce_chunks(design, Chunker.of(design).compiled(), work, _merge)
+        assert total is not None, "A design has at least one row."
+        variances = _variances(total.columns, total.weight)[1:]
+        target_variance = _variances(total.target, total.weight)[0]
+    means, _, minimum, maximum = (figures[1:] for figures in total.columns)
     return Moments(
-        weight=tally.weight,
-        means=np.concatenate([tally.means[:-1], shares]),
-        scales=np.where(term_variances > 0, np.sqrt(term_variances), 1.0),
-        variances=term_variances,
-        reaches=np.maximum(tally.highs - tally.means, tally.means - tally.lows)[:-1],
-        rows=tally.rows,
-        categorical_columns=tally.categorical_columns,
-        log_weight=tally.log_weight,
-        target_mean=float(tally.means[-1]),
-        target_variance=float(variances[-1]),
-        class_weights=tally.class_weights,
-        level_weights=tally.level_weights,
+        weight=total.weight,
+        means=means,
+        scales=np.where((variances > 0) & ~design.is_sparse_term, np.sqrt(variances), 1.0),
+        variances=variances,
+        reaches=np.maximum(maximum - means, means - minimum)[: design.dense_terms],
+        rows=total.rows,
+        filled_cells=total.filled_cells,
+        log_weight=total.log_weight,
+        target_mean=float(total.target.means[0]),
+        target_variance=float(target_variance),
+        mean_exposure=total.exposure / total.weight,
+        class_weights=total.class_weights,
     )
 
 
 def covariance(design: Design) -> Floats:
-    """Terms × terms, with the total weight as divisor."""
-    found = moments(design)
-    (gram,) = sum_chunks(design, centering_chunker(design, found), weighted_gram)
-    means = gram[0, 1:] / found.weight
-    varies = found.variances > 0
-    return np.asarray(gram[1:, 1:] / found.weight - np.outer(means, means)) * np.outer(
-        varies, varies
-    )
+    """The terms' covariance matrix, with the total weight as divisor."""
+    totals = moments(design)
+    (gram,) = sum_chunks(design, centering_chunker(design, totals), weighted_gram)
+    means = gram[0, 1:] / totals.weight
+    varies = totals.variances > 0
+    centred = gram[1:, 1:] / totals.weight - np.outer(means, means)
+    return np.where(np.outer(varies, varies), centred, 0)
 
 
-def centering_chunker(design: Design, found: Moments) -> Chunker:
+def centering_chunker(design: Design, totals: Moments) -> Chunker:
     """Chunks are centred, at the cost of a copy, only where some offset calls for it."""
-    means, variances = found.means[: design.dense_terms], found.variances[: design.dense_terms]
+    means, variances = totals.means[: design.dense_terms], totals.variances[: design.dense_terms]
     return Chunker.of(design, means if (means**2 > SMALL_OFFSET**2 * variances).any() else None)
 
 
-def _tally(classes: int, levels: int, chunk: Chunk) -> _Tally:
-    labels = chunk.target.astype(np.intp) if classes > 1 else np.zeros(len(chunk), np.intp)
-    class_weights = np.bincount(labels, chunk.weight, classes).astype(np.float64)
-    cells = chunk.indicators + (labels * (levels + 1) + 1)[:, None]
-    cell_weights = None if chunk.weight is None else chunk.weight.repeat(cells.shape[1])
-    level_weights = np.bincount(cells.ravel(), cell_weights, classes * (levels + 1))
-    weight = float(class_weights.sum())
-    spreads = (_spread(columns, chunk, weight) for columns in (chunk.dense, chunk.target[:, None]))
-    means, squares, lows, highs = np.concatenate(list(spreads), axis=1)
-    by_level = level_weights.reshape(classes, -1)[:, 1:].astype(np.float64)
-    log_weight = 0.0 if chunk.weight is None else float(np.log(chunk.weight).sum())
-    sizes = (len(chunk), cells.shape[1], weight, log_weight)
-    return _Tally(*sizes, means, squares, lows, highs, class_weights, by_level)
-
-
-def _spread(columns: Floats, chunk: Chunk, weight: float) -> Floats:
-    """The means, the sums of squares about them, the least values and the greatest."""
-    if not weight:
-        return np.zeros((4, columns.shape[1]))
-    totals = column_totals(columns, chunk.weight)
-    spread = _about_mean(totals, weight)
-    offset = np.flatnonzero(weight * spread[0] ** 2 > SMALL_OFFSET**2 * spread[1])
-    if len(offset):
-        # Measured from one of its own values, a constant column has exactly no spread.
-        origin = columns[0, offset]
-        spread[:, offset] = _about_mean(
-            column_totals(columns[:, offset] - origin, chunk.weight), weight
+def _variances(columns: ColumnMoments, weight: float) -> Floats:
+    if not np.isfinite(columns.squares + weight * columns.means**2).all():
+        raise DataError(
+            "overflow",
+            "Some values or weights are too large to square. Rescale them, or lower `degree`.",
         )
-        spread[0, offset] += origin
-    return np.vstack([spread, totals.minimum, totals.maximum])
+    variances = columns.squares / weight
+    return np.where(variances > (ROUNDING * columns.means) ** 2, variances, 0)
 
 
-def _about_mean(totals: Totals, weight: float) -> Floats:
-    means = totals.sums / weight
-    return np.array([means, totals.squares - weight * means**2])
+def _chunk_moments(classes: int, chunk: Chunk) -> _PartialMoments | None:
+    if not chunk.rows:
+        return None
+    block = chunk.block
+    class_weights = np.bincount(block.class_indices(classes), chunk.weight, classes)
+    weight = float(class_weights.sum())
+    return _PartialMoments(
+        rows=chunk.rows,
+        filled_cells=block.indicators.size + (0 if block.sparse is None else block.sparse.nnz),
+        weight=weight,
+        log_weight=0.0 if chunk.weight is None else float(np.log(chunk.weight).sum()),
+        exposure=weight if block.exposure is None else float(chunk.weighted(block.exposure).sum()),
+        class_weights=class_weights.astype(np.float64),
+        columns=chunk.column_moments(chunk.weight),
+        target=DenseMatrix(chunk.target[:, None]).column_moments(chunk.weight),
+    )
 
 
-def _merge(a: _Tally, b: _Tally) -> _Tally:
-    if not (a.rows and b.rows):
-        return a if a.rows else b
-    weight, gap = a.weight + b.weight, b.means - a.means
-    return _Tally(
-        a.rows + b.rows,
-        a.categorical_columns,
-        weight,
-        a.log_weight + b.log_weight,
-        a.means + gap * (b.weight / weight),
-        a.squares + b.squares + gap**2 * (a.weight * (b.weight / weight)),
-        np.minimum(a.lows, b.lows),
-        np.maximum(a.highs, b.highs),
-        a.class_weights + b.class_weights,
-        a.level_weights + b.level_weights,
+def _merge(a: _PartialMoments | None, b: _PartialMoments | None) -> _PartialMoments | None:
+    if a is None or b is None:
+        return a or b
+    return _PartialMoments(
+        rows=a.rows + b.rows,
+        filled_cells=a.filled_cells + b.filled_cells,
+        weight=a.weight + b.weight,
+        log_weight=a.log_weight + b.log_weight,
+        exposure=a.exposure + b.exposure,
+        class_weights=a.class_weights + b.class_weights,
+        columns=_merge_columns(a.columns, a.weight, b.columns, b.weight),
+        target=_merge_columns(a.target, a.weight, b.target, b.weight),
+    )
+
+
+def _merge_columns(
+    a: ColumnMoments, a_weight: float, b: ColumnMoments, b_weight: float
+) -> ColumnMoments:
+    """Chan's pairwise update, which needs no sum of raw squares."""
+    gap, b_share = b.means - a.means, b_weight / (a_weight + b_weight)
+    return ColumnMoments(
+        means=a.means + gap * b_share,
+        squares=a.squares + b.squares + gap**2 * (a_weight * b_share),
+        minimum=np.minimum(a.minimum, b.minimum),
+        maximum=np.maximum(a.maximum, b.maximum),
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -35,15 +36,18 @@ def pilot_size(design: Design, rows: int) -> int:
     return size if design.dense_terms >= MANY_TERMS and is_affordable else 0
 
 
-def sample(design: Design, found: Moments, size: int, seed: int) -> Design:
-    """Each row is weighted by one over its chance, so sums over the sample estimate the whole."""
-    rows_per_weight = found.rows / found.weight
-    class_rows = found.class_weights * rows_per_weight
-    level_rows = found.level_weights.sum(axis=0) * rows_per_weight
-    chance = size / found.rows
+def sample(design: Design, totals: Moments, size: int, seed: int) -> Design:
+    """Each row is weighted by one over its chance, so sums over the sample estimate the whole.
+
+    The design has no sparse terms.
+    """
+    rows_per_weight = totals.rows / totals.weight
+    class_rows = totals.class_weights * rows_per_weight
+    level_rows = totals.means[design.dense_terms :] * totals.rows
+    chance = size / totals.rows
     by_class = np.clip(size / (4 * len(class_rows)) / class_rows, chance, 1)
     by_level = ROWS_PER_LEVEL / np.maximum(level_rows, ROWS_PER_LEVEL)
-    spikes = _Spikes.of(found, size)
+    spikes = _Spikes.of(totals, size)
     work = partial(_draw, by_class, by_level if (by_level > chance).any() else None, spikes, seed)
     pieces = design.blocks.aggregate(work, add)
     # Few and equal blocks, as a pass over them is short.
@@ -64,13 +68,13 @@ class _Spikes:
     factors: Floats
 
     @classmethod
-    def of(cls, found: Moments, size: int) -> "_Spikes":
-        variances = found.variances[: len(found.reaches)]
-        is_spiky = (variances > 0) & (ROWS_PER_LEVEL * found.reaches**2 > size * variances)
+    def of(cls, totals: Moments, size: int) -> "_Spikes":
+        variances = totals.variances[: len(totals.reaches)]
+        is_spiky = (variances > 0) & (ROWS_PER_LEVEL * totals.reaches**2 > size * variances)
         terms = np.flatnonzero(is_spiky)
         # However many they are, they no more than double the sample.
         rows_each = min(ROWS_PER_LEVEL, size / max(len(terms), 1))
-        return cls(terms, found.means[terms], rows_each / (found.weight * variances[terms]))
+        return cls(terms, totals.means[terms], rows_each / (totals.weight * variances[terms]))
 
     def chances(self, block: DesignBlock) -> Floats:
         shares = (block.dense[:, self.terms] - self.means) ** 2 @ self.factors
@@ -80,7 +84,7 @@ class _Spikes:
 def _draw(
     by_class: Floats, by_level: Floats | None, spikes: _Spikes, seed: int, block: DesignBlock
 ) -> list[DesignBlock]:
-    chances = by_class[block.target.astype(np.intp)]
+    chances = by_class[block.class_indices(len(by_class))]
     if len(spikes.terms):
         np.maximum(chances, spikes.chances(block), out=chances)
     if by_level is not None:
@@ -90,15 +94,13 @@ def _draw(
             np.maximum(chances, by_code[codes], out=chances)
     drawn = np.flatnonzero(draws(block.rows, seed) <= chances * 2.0**64)
     weight = (1 if block.weight is None else block.weight[drawn]) / chances[drawn]
-    dense = block.dense[drawn]
-    return [
-        DesignBlock(dense, block.indicators[drawn], block.target[drawn], weight, block.rows[drawn])
-    ]
+    return [replace(block.take(drawn), weight=weight, clusters=None)]
 
 
 def _join(blocks: list[DesignBlock]) -> DesignBlock:
-    fields = zip(
-        *((b.dense, b.indicators, b.target, b.weight, b.rows) for b in blocks), strict=True
-    )
-    dense, indicators, target, weight, rows = map(np.concatenate, fields)
-    return DesignBlock(dense, indicators, target, weight, rows)
+    def joined(field: str) -> Any:
+        parts = [getattr(block, field) for block in blocks]
+        return None if parts[0] is None else np.concatenate(parts)
+
+    fields = ("dense", "indicators", "target", "weight", "rows", "exposure")
+    return DesignBlock(**{field: joined(field) for field in fields})

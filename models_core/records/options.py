@@ -75,27 +75,42 @@ class Costs(Strict):
     """What each kind of mistake costs, in any one unit. A right answer costs nothing."""
 
     false_positive: Weight
+    """The cost of predicting the later class for a row of the earlier one."""
     false_negative: Weight
+    """The cost of predicting the earlier class for a row of the later one."""
 
 
 class Options(Strict):
     solver: Solver | None = None
+    """How to minimise the loss. `auto` chooses; `exact` is for linear regression."""
     learning_rate: float | None = Field(None, gt=0)
+    """The step size of the perceptron or of `gd`. With the solver `auto`, it selects `gd`."""
     max_iterations: int | None = Field(None, ge=1, le=10_000_000)
+    """The most steps of the solver, or passes of the perceptron."""
     tolerance: float | None = Field(None, ge=0)
+    """How close to the optimum the solver must come before it stops."""
     initial: Numbers | Annotated[list[Numbers], Field(fail_fast=True)] | None = None
     """Where to start: the intercept, then a coefficient for each term."""
     intercept: bool = True
+    """`false` fits through the origin."""
     l2: Strength | None = None
+    """The ridge penalty λ, which is scikit-learn's 1/C; or `auto` to cross-validate it."""
     l1: Strength | None = None
+    """The lasso penalty, which gives exact zeros; or `auto`. With `l2`, the elastic net."""
     multiclass: Literal["multinomial", "ovr"] | None = None
+    """With three or more classes: one joint model, or one against the rest."""
     class_weight: (
         Literal["balanced"] | Annotated[dict[str, Weight], Field(fail_fast=True)] | None
     ) = None
+    """`balanced`, or weights by label such as `{"yes": 5}`."""
     firth: bool | None = None
+    """Firth's bias reduction for logistic regression. Not with `l1` or `l2`."""
     threshold: float | None = Field(None, ge=0, le=1)
+    """The later of two classes is predicted from this probability up; 0.5 by default."""
     calibrate: bool | None = None
+    """Gives a perceptron probabilities."""
     shuffle: bool | None = None
+    """`false` has a perceptron visit the rows in their own order."""
     costs: Costs | None = None
     """Sets the threshold to the one with the least expected cost."""
     power: float | None = Field(None, gt=1, lt=2)
@@ -139,3 +154,5 @@ class Options(Strict):
 class Limits:
     classes: int = 100
     terms: int = 5_000
+    text_classes: int = 1_000
+    """The limit on classes for a model with a text column, whose fit forms no matrix of terms."""

@@ -14,13 +14,20 @@ LATEST = 20
 
 def gradient_descent(objective: Objective, start: Floats, run: Run, rate: float | None) -> Solution:
     """θ ← θ − rate × gradient, then shrunk by the L1 penalty if there is one."""
+    is_rate_given = rate is not None
     rate = rate or _safe_rate(objective)
     point = objective.at(start)
     run.record(point.cost)
     while objective.slope(point) > run.tolerance:
         if run.is_spent:
             return run.finish(point.theta, "max_iterations")
-        point = objective.at(shrink(point.theta - rate * point.gradient, rate * objective.l1))
+        moved = objective.at(shrink(point.theta - rate * point.gradient, rate * objective.l1))
+        is_lower = moved.cost <= point.cost + objective.cost_noise(point)
+        if not (is_lower or is_rate_given) and rate > 0:
+            # Under the log link the curvature has no bound, and may outgrow that at the start.
+            rate /= 2
+            continue
+        point = moved
         if not np.isfinite(point.cost):
             raise _divergence(objective, run, rate)
         run.record(point.cost)

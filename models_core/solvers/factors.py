@@ -12,10 +12,10 @@ from models_core.arrays import Floats, Mask
 GRAM_RESOLUTION = 1e-12
 
 
-def cholesky(gram: Floats, ridge: float = 0.0) -> Floats | None:
-    """The upper factor of gram + ridge × its diagonal, or None if that is not positive definite."""
+def cholesky(gram: Floats, shift: Floats | float = 0.0) -> Floats | None:
+    """The upper factor of gram + diag(shift), or None if that is not positive definite."""
     ridged = gram.copy()
-    np.einsum("ii->i", ridged)[:] *= 1 + ridge
+    np.einsum("ii->i", ridged)[:] += shift
     with suppress(linalg.LinAlgError):
         return np.asarray(linalg.cholesky(ridged.T, overwrite_a=True, check_finite=False))
     return None
@@ -26,7 +26,7 @@ def damped_cholesky(gram: Floats) -> Floats:
     factor = cholesky(gram)
     dampings = _growing(1e-15 * max(np.abs(np.diag(gram)).max(initial=0), 1e-100))
     while factor is None:
-        factor = cholesky(gram + next(dampings) * np.eye(len(gram)))
+        factor = cholesky(gram, next(dampings))
     return factor
 
 
@@ -63,10 +63,11 @@ def dependent(ridged_factor: Floats, ridge: Floats | float) -> Mask:
 
 
 def dependent_in_gram(gram: Floats) -> Mask:
+    """Which columns repeat earlier ones, as far as their Gram matrix can tell."""
     ridges = _growing(GRAM_RESOLUTION)
     while True:
         ridge = next(ridges)
-        factor = cholesky(gram + ridge * np.eye(len(gram)))
+        factor = cholesky(gram, ridge)
         if factor is not None:
             return dependent(factor, ridge)
 
@@ -81,6 +82,7 @@ def regress_on_earlier(factor: Floats, crossed: Floats, is_dependent: Mask) -> F
 
 
 def regress_in_gram(gram: Floats, is_dependent: Mask) -> Floats:
+    """Like `regress_on_earlier`, from the Gram matrix of all the columns."""
     kept_rows = gram[~is_dependent]
     factor = damped_cholesky(kept_rows[:, ~is_dependent])
     crossed = linalg.solve_triangular(factor, kept_rows[:, is_dependent], trans="T")

@@ -19,23 +19,25 @@ SETTLED = 1e-13
 DOUBLED_CHUNK_CELLS = 1 << 15
 
 
-def blocked_qr(design: Design, basis: Standardizer) -> Floats:
-    """R of the weighted, standardised columns. Stacked triangles have their rows' triangle."""
-    return reduce_chunks(design, basis.chunker, partial(_chunk_triangle, basis), stacked_triangle)
+def blocked_qr(design: Design, standardizer: Standardizer) -> Floats:
+    """R of the weighted, standardised columns, by tall-skinny QR of the chunks' triangles."""
+    return reduce_chunks(
+        design, standardizer.chunker, partial(_chunk_triangle, standardizer), stacked_triangle
+    )
 
 
 def stacked_triangle(upper: Floats, lower: Floats) -> Floats:
     return triangle(np.vstack([upper, lower]))
 
 
-def _chunk_triangle(basis: Standardizer, chunk: Chunk) -> Floats:
-    return triangle(basis.project(chunk.matrix(chunk.weight)))
+def _chunk_triangle(standardizer: Standardizer, chunk: Chunk) -> Floats:
+    return triangle(standardizer.project(chunk.to_array(chunk.weight)))
 
 
-def squared_lengths(design: Design, basis: Standardizer, combinations: Floats) -> Floats:
+def squared_lengths(design: Design, standardizer: Standardizer, combinations: Floats) -> Floats:
     """Σ w (θ·x)² for each row θ of `combinations`."""
-    work = partial(_squared_lengths, basis.for_chunks(combinations))
-    return sum_chunks(design, basis.chunker, work)[0]
+    work = partial(_squared_lengths, standardizer.for_chunks(combinations))
+    return sum_chunks(design, standardizer.chunker, work)[0]
 
 
 def _squared_lengths(coefficients: Floats, chunk: Chunk) -> Sums:
@@ -47,35 +49,35 @@ class NormalEquations:
     """(XᵀWX / m + diag(l2)) θ = XᵀWy / m, whose matrix is RᵀR for the `factor` R."""
 
     design: Design
-    basis: Standardizer
+    standardizer: Standardizer
     weight: float
     l2: Floats
     factor: Floats
 
     def residuals(self, theta: Floats) -> tuple[float, Floats]:
         """RSS / m and XᵀWr / m."""
-        work = partial(_residuals, self.basis.for_chunks(theta))
-        squares, sums = sum_chunks(self.design, self.basis.chunker, work)
-        return float(squares) / self.weight, self.basis.project(sums[0]) / self.weight
+        work = partial(_residuals, self.standardizer.for_chunks(theta))
+        squares, sums = sum_chunks(self.design, self.standardizer.chunker, work)
+        return float(squares) / self.weight, self.standardizer.project(sums[0]) / self.weight
 
     def refine(self, theta: Floats) -> tuple[Floats, float]:
         """The coefficients in their own units, and RSS / m, after one correction."""
         step, squares = self._correction(theta, *self.residuals(theta))
-        return self.basis.to_units(theta + step)[0], squares
+        return self.standardizer.to_units(theta + step)[0], squares
 
     def refine_doubled(self, theta: Floats) -> tuple[Floats, float]:
         """The same to the last digit. Only the residuals and Xᵀr need the doubled precision."""
-        start = self.basis.to_units(theta)[0]
+        start = self.standardizer.to_units(theta)[0]
         coefficients = start, np.zeros_like(start)
         rows = max(DOUBLED_CHUNK_CELLS // len(start), 16)
         chunker = Chunker(self.design.indicator_terms, rows, None)
         for _ in range(MAX_REFINEMENTS):
             work: Callable[[DesignBlock], Doubled] = partial(_doubled_sums, chunker, coefficients)
             totals = self.design.blocks.aggregate(work, doubled.add)[0] / self.weight
-            theta = self.basis.from_units(coefficients[0][None])[0]
-            sums = self.basis.project(totals[:-1], shifted=False)
+            theta = self.standardizer.from_units(coefficients[0][None])[0]
+            sums = self.standardizer.project(totals[:-1], shifted=False)
             step, squares = self._correction(theta, float(totals[-1]), sums)
-            change = self.basis.to_units(step)[0]
+            change = self.standardizer.to_units(step)[0]
             coefficients = doubled.add(coefficients, (change, np.zeros_like(change)))
             if np.linalg.norm(step) <= SETTLED * np.linalg.norm(theta):
                 break
@@ -94,17 +96,17 @@ def _residuals(coefficients: Floats, chunk: Chunk) -> Sums:
 
 
 def _doubled_sums(chunker: Chunker, coefficients: Doubled, block: DesignBlock) -> Doubled:
-    """XᵀWr, and then RSS."""
+    """XᵀWr with RSS appended, both in doubled precision."""
     dense_error = block.dense_error() if block.dense_error else None
     parts = []
     for rows, chunk in zip(chunker.slices(block), chunker(block), strict=True):
-        matrix = chunk.matrix(None)
+        matrix = chunk.to_array(None)
         error = np.zeros_like(matrix)
         if dense_error is not None:
-            error[:, 1 : 1 + chunk.dense.shape[1]] = dense_error[rows]
+            error[:, 1 : 1 + chunk.dense.width] = dense_error[rows]
         high, low = doubled.dot(coefficients, (matrix.T, error.T))
-        residuals = doubled.add((chunk.target, np.zeros(len(chunk))), (-high, -low))
-        high, low = doubled.two_product(residuals[0], chunk.weighted(np.ones(len(chunk))))
+        residuals = doubled.add((chunk.target, np.zeros(chunk.rows)), (-high, -low))
+        high, low = doubled.two_product(residuals[0], chunk.weighted(np.ones(chunk.rows)))
         sums = doubled.dot((high, low + chunk.weighted(residuals[1])), (matrix, error))
         parts.append((np.append(sums[0], high @ residuals[0]), np.append(sums[1], 0)))
     return reduce(doubled.add, parts)

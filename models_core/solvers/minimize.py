@@ -5,6 +5,7 @@ from models_core.errors import DataError
 from models_core.records.options import Options
 from models_core.records.results import OnIteration
 from models_core.solvers.descent import gradient_descent
+from models_core.solvers.limited_memory import limited_memory_bfgs
 from models_core.solvers.newton import newton
 from models_core.solvers.objective import Objective, Run, Solution
 from models_core.solvers.quasi_newton import quasi_newton
@@ -34,4 +35,6 @@ def minimize(objective: Objective, start: Floats, run: Run, rate: float | None =
         return newton(objective, start, run)
     if run.solver == "gd":
         return gradient_descent(objective, start, run, rate)
+    if run.solver == "lbfgs" and len(start) > MAX_HESSIAN:
+        return limited_memory_bfgs(objective, start, run)
     return quasi_newton(objective, start, run)

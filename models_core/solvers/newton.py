@@ -1,15 +1,17 @@
 """Newton's method with a line search. It can keep a costly Hessian for several steps."""
 
+from functools import partial
+
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.solvers.factors import damped_cholesky, solve
 from models_core.solvers.lasso import lasso_step
 from models_core.solvers.objective import Objective, Point, Run, Solution
+from models_core.solvers.secants import Secants
 
 SUFFICIENT_DECREASE = 1e-4
 MAX_BACKTRACKS = 40
-COST_ROUNDING = 1e-14
 # A last step with less gain than this needs no pass to tell what it does to the cost.
 PREDICTABLE_GAIN = 1e-8
 
@@ -22,33 +24,20 @@ class Curvature:
 
     def __init__(self, hessian: Floats, l1: Floats, *, is_shape_only: bool = False) -> None:
         self.age = 0
-        self._is_shape_only = is_shape_only
-        self._stretch = 1.0
         self._l1 = l1
         self._is_smooth = not l1.any()
         self._matrix = damped_cholesky(hessian) if self._is_smooth else hessian
-        self._secants: list[tuple[Floats, Floats, float]] = []
+        self._secants = Secants(partial(solve, self._matrix), is_shape_only=is_shape_only)
 
     def learn(self, before: Point, after: Point) -> None:
         self.age += 1
-        step, change = after.theta - before.theta, after.gradient - before.gradient
-        overlap = float(step @ change)
-        if overlap > 0 and self._is_smooth:
-            self._secants.append((step, change, overlap))
-            if self._is_shape_only:
-                self._stretch = overlap / float(change @ solve(self._matrix, change))
+        if self._is_smooth:
+            self._secants.learn(after.theta - before.theta, after.gradient - before.gradient)
 
     def step(self, point: Point) -> Floats:
-        if not self._is_smooth:
-            return lasso_step(self._matrix, point, self._l1)
-        direction, shares = -point.gradient, []
-        for step, change, overlap in reversed(self._secants):
-            shares.append(step @ direction / overlap)
-            direction = direction - shares[-1] * change
-        direction = self._stretch * solve(self._matrix, direction)
-        for step, change, overlap in self._secants:
-            direction += (shares.pop() - change @ direction / overlap) * step
-        return direction
+        if self._is_smooth:
+            return self._secants.step(point.gradient)
+        return lasso_step(self._matrix, point, self._l1)
 
 
 def newton(
@@ -68,7 +57,7 @@ def newton(
         step = curvature.step(point)
         l1_change = objective.l1 @ (np.abs(point.theta + step) - np.abs(point.theta))
         gain = max(-float(point.gradient @ step + l1_change), 0.0)
-        is_last = gain <= (run.tolerance * objective.unit) ** 2
+        is_last = gain <= run.tolerance**2 * objective.cost_unit
         if run.is_spent:
             return run.finish(point.theta, "tolerance" if is_last else "max_iterations")
         is_slight = gain <= PREDICTABLE_GAIN * abs(point.cost)
@@ -76,7 +65,7 @@ def newton(
             run.record(point.cost - gain / 2)
             return run.finish(point.theta + step, "tolerance")
 
-        moved, length = _search(objective, point, step, gain, MAX_BACKTRACKS if is_exact else 3)
+        moved, length = line_search(objective, point, step, gain, MAX_BACKTRACKS if is_exact else 3)
         if length:
             run.record(moved.cost)
             curvature.learn(point, moved)
@@ -89,14 +78,27 @@ def newton(
         point = moved
 
 
-def _search(
-    objective: Objective, point: Point, step: Floats, gain: float, tries: int
+def line_search(
+    objective: Objective,
+    point: Point,
+    step: Floats,
+    gain: float,
+    tries: int,
+    *,
+    stops_at_zero: bool = False,
 ) -> tuple[Point, float]:
-    """A lower point and the share of the step that reaches it, which is 0 if there is none."""
+    """A lower point and the share of the step that reaches it, which is 0 if there is none.
+
+    It backtracks until Armijo's condition holds. `gain` is the fall that the slope promises. With
+    `stops_at_zero`, no parameter under an L1 penalty changes its sign.
+    """
     length = 1.0
-    noise = COST_ROUNDING * max(abs(point.cost), objective.unit**2)
+    noise = objective.cost_noise(point)
     for _ in range(tries):
-        trial = objective.at(point.theta + length * step)
+        theta = point.theta + length * step
+        if stops_at_zero:
+            theta[(objective.l1 > 0) & (theta * point.theta < 0)] = 0
+        trial = objective.at(theta)
         rise = trial.cost - point.cost
         if rise <= noise - SUFFICIENT_DECREASE * length * gain:
             return trial, length

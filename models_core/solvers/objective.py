@@ -2,6 +2,7 @@
 
 from array import array
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from models_core.arrays import Floats
 from models_core.records.results import Convergence, OnIteration
 
 HISTORY_LENGTH = 2_000
+COST_ROUNDING = 1e-14
 
 
 class Loss(Protocol):
@@ -20,14 +22,14 @@ class Loss(Protocol):
     def hessian(self, theta: Floats) -> Floats: ...
 
     def steepest_curvature(self) -> float:
-        """A bound on the Hessian's eigenvalues, anywhere."""
+        """A bound on the Hessian's eigenvalues; if there is none, their greatest at the start."""
 
 
 class Point(NamedTuple):
     theta: Floats
     cost: float
     gradient: Floats
-    """Of all but the L1 penalty."""
+    """The gradient of all but the L1 penalty."""
 
 
 @dataclass(frozen=True)
@@ -38,23 +40,45 @@ class Objective:
     l1: Floats
     l2: Floats
     unit: float = 1.0
-    """The size of the target. Tolerances are relative to it."""
+    """The natural size of a parameter. Tolerances are relative to it."""
+    curvature: float = 1.0
+    """The natural size of the loss's second derivative by the score."""
+
+    @property
+    def cost_unit(self) -> float:
+        """The natural size of the cost."""
+        return self.curvature * self.unit**2
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        return not self.l1.any()
 
     def at(self, theta: Floats) -> Point:
         value, gradient = self.loss.value_and_gradient(theta)
         return Point(theta, value + self.penalty(theta), gradient + self.l2 * theta)
 
     def penalty(self, theta: Floats) -> float:
-        return float((self.l2 * theta) @ theta / 2 + self.l1 @ np.abs(theta))
+        ridge = float((self.l2 * theta) @ theta) / 2
+        return ridge if self.is_smooth else ridge + float(self.l1 @ np.abs(theta))
 
     def hessian(self, theta: Floats) -> Floats:
         return self.loss.hessian(theta) + np.diag(self.l2)
 
+    def pseudo_gradient(self, point: Point) -> Floats:
+        """The subgradient of least length, which is the gradient where there is no L1 penalty."""
+        if self.is_smooth:
+            return point.gradient
+        off_zero = point.gradient + self.l1 * np.sign(point.theta)
+        return np.where(point.theta == 0, shrink(point.gradient, self.l1), off_zero)
+
     def slope(self, point: Point) -> float:
         """The steepest descent along any one parameter, which is 0 at the minimum."""
-        off_zero = np.abs(point.gradient + self.l1 * np.sign(point.theta))
-        slopes = np.where(point.theta == 0, off_zero - self.l1, off_zero)
-        return float(slopes.max(initial=0)) / self.unit
+        steepest = float(np.abs(self.pseudo_gradient(point)).max(initial=0))
+        return steepest / (self.curvature * self.unit)
+
+    def cost_noise(self, point: Point) -> float:
+        """How far rounding alone may move the cost near a point."""
+        return COST_ROUNDING * max(abs(point.cost), self.cost_unit)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ FLAT = 1e-6
 
 def quasi_newton(objective: Objective, start: Floats, run: Run) -> Solution:
     """An L1 penalty needs `lbfgs`: θ becomes u − v with u, v ≥ 0, whose bounds give exact zeros."""
-    unit, size = objective.unit, len(start)
+    unit, cost_unit, size = objective.unit, objective.cost_unit, len(start)
     split = np.flatnonzero(objective.l1)
     l1 = objective.l1[split]
     point = objective.at(start)
@@ -36,10 +36,10 @@ def quasi_newton(objective: Objective, start: Floats, run: Run) -> Solution:
             point = objective.at(theta)
         overlap = 2 * unit * float(l1 @ np.minimum(x[split], x[size:]))
         gradient = np.concatenate([point.gradient + objective.l1, l1 - point.gradient[split]])
-        return (point.cost + overlap) / unit**2, gradient / unit
+        return (point.cost + overlap) / cost_unit, gradient * (unit / cost_unit)
 
     def record(intermediate_result: optimize.OptimizeResult) -> None:
-        run.record(float(intermediate_result.fun) * unit**2)
+        run.record(float(intermediate_result.fun) * cost_unit)
 
     lower = np.concatenate([np.where(objective.l1 > 0, 0, -np.inf), np.zeros(len(split))])
     options: Any = {"maxiter": run.max_iterations, "gtol": run.tolerance}

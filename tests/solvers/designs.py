@@ -4,13 +4,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from models_core.data.blocks import LocalBlocks
-from models_core.fitting.dispatch import fit
+from models_core.families import family_of
+from models_core.fitting.request import Request
 from models_core.matrix.design import Design, DesignBlock
 from models_core.records.options import Options
 
 ITERATIVE = ["gd", "cg", "bfgs", "lbfgs", "newton"]
+
+
+def fit(design, algorithm, options, **request):
+    return family_of(algorithm).fit(design, Request(options, **request))
+
+
+def largest_l1(design, algorithm, options):
+    return family_of(algorithm).largest_l1(design, options)
 
 
 @dataclass(frozen=True)
@@ -23,12 +33,17 @@ class Data:
     weight: np.ndarray | None = None
     standardize: bool = True
     cuts: tuple = ()
+    sparse: csr_array | None = None
+    exposure: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    preference: np.ndarray | None = None
 
     def but(self, **changes):
         return replace(self, **changes)
 
     def take(self, rows):
-        arrays = {name: getattr(self, name) for name in ("dense", "y", "codes", "weight")}
+        names = ("dense", "y", "codes", "weight", "sparse", "exposure", "clusters")
+        arrays = {name: getattr(self, name) for name in names}
         return self.but(**{name: a[rows] for name, a in arrays.items() if a is not None})
 
     def with_terms(self, *columns):
@@ -41,7 +56,8 @@ class Data:
     @property
     def X(self):
         one_hot = [c[:, None] == np.arange(1, c.max() + 1) for c in self._codes.T]
-        return np.column_stack([self.dense, *one_hot]).astype(float)
+        sparse = [] if self.sparse is None else [self.sparse.toarray()]
+        return np.column_stack([self.dense, *one_hot, *sparse]).astype(float)
 
     @property
     def with_ones(self):
@@ -58,12 +74,20 @@ class Data:
         offsets = np.cumsum(widths) - widths - 1
         indicators = np.where(self._codes > 0, self._codes + offsets, -1).astype(np.int32)
         dense, y, rows = np.asarray(self.dense, float), self.y.astype(float), np.arange(len(self.y))
-        loaders = []
-        for s in map(slice, (0, *self.cuts), (*self.cuts, None)):
-            weight = None if self.weight is None else self.weight[s]
-            loaders.append(partial(DesignBlock, dense[s], indicators[s], y[s], weight, rows[s]))
+        whole = DesignBlock(
+            dense, indicators, y, self.weight, rows, None, self.sparse, self.exposure, self.clusters
+        )
+        loaders = [partial(whole.take, s) for s in map(slice, (0, *self.cuts), (*self.cuts, None))]
+        sparse_terms = 0 if self.sparse is None else self.sparse.shape[1]
         terms = (dense.shape[1], int(widths.sum()))
-        return Design(LocalBlocks(loaders), *terms, self.classes, self.standardize)
+        return Design(
+            LocalBlocks(loaders),
+            *terms,
+            self.classes,
+            self.standardize,
+            sparse_terms,
+            self.preference,
+        )
 
     def fit(self, algorithm=None, *, seed=0, start=None, on_iteration=None, **options):
         algorithm = algorithm or ("logistic" if self.classes else "linear")
@@ -99,3 +123,18 @@ def parameters(fitted):
 
 def codes_of(fitted):
     return [notice.code for notice in fitted.notices]
+
+
+def amounts(seed, algorithm, *, exposed=False, **shape):
+    """A target that suits a family with the log link."""
+    data, random = sample(seed, **shape), np.random.default_rng([seed, 1])
+    standard = (data.X - data.X.mean(axis=0)) / data.X.std(axis=0)
+    slopes = random.normal(0, 0.7 / np.sqrt(standard.shape[1]), standard.shape[1])
+    exposure = random.uniform(0.1, 3, len(data.y)) if exposed else None
+    mean = np.exp(0.5 + standard @ slopes) * (exposure if exposed else 1)
+    y = {
+        "poisson": lambda: random.poisson(mean),
+        "gamma": lambda: 500 * random.gamma(2, mean / 2),
+        "tweedie": lambda: 40 * random.gamma(2 * random.poisson(mean)),
+    }[algorithm]()
+    return data.but(y=y.astype(float), exposure=exposure)

@@ -43,10 +43,26 @@ def test_totals(shape, order):
 def test_logistic_errors(shape, size, order):
     random, matrix = np.random.default_rng(1), view(shape, order)
     slopes, (offsets, pulls) = random.normal(0, size, shape[1]), random.normal(size=(2, shape[0]))
-    scores, _, errors, sums = Large.of(matrix).logistic(slopes, offsets, pulls)
+    scores, _, errors, sums = Large.of(matrix).gradient(
+        "logistic", slopes, offsets, np.sign(pulls), np.abs(pulls)
+    )
     assert_allclose(scores, matrix @ slopes + offsets, 1e-9)
     assert_allclose(errors, pulls * expit(np.sign(pulls) * scores), 1e-12, 1e-300)
     assert_allclose(sums, errors @ matrix, 1e-12, 1e-11)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", SHAPES)
+def test_poisson_errors(shape, order):
+    random, matrix = np.random.default_rng(1), view(shape, order)
+    slopes, (offsets, counts, weight) = (
+        random.normal(0, 0.1, shape[1]),
+        random.random((3, shape[0])),
+    )
+    found = Large.of(matrix).gradient("poisson", slopes, offsets, counts, weight)
+    means = np.exp(matrix @ slopes + offsets)
+    assert_allclose(found.exponentials, means, 1e-12)
+    assert_allclose(found.sums, weight * (means - counts) @ matrix, 1e-12, 1e-11)
 
 
 def test_other_layouts_are_left_to_numpy():

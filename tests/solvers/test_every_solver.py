@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from models_core.errors import DataError
-from models_core.fitting.dispatch import largest_l1
 from models_core.records.options import Options
 from models_core.solvers.objective import HISTORY_LENGTH
-from tests.solvers.designs import ITERATIVE, codes_of, parameters, sample, small
+from tests.solvers.designs import ITERATIVE, codes_of, largest_l1, parameters, sample, small
 
 every_solver = pytest.mark.parametrize("solver", ITERATIVE)
 every_loss = pytest.mark.parametrize("classes", [0, 2, 3])

@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from models_core.fitting.design_stats import DesignStats
-from models_core.fitting.dispatch import fit
 from models_core.records.options import Options
-from tests.solvers.designs import Data, codes_of, parameters, sample
+from tests.solvers.designs import Data, codes_of, fit, parameters, sample
 
 ROWS = 70_000
 CUTS = (10_000, 45_000)
@@ -56,6 +55,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize(
     ("classes", "options"), [(2, {}), (2, {"l1": 30.0}), (3, {"l2": 1.0})], ids=str
@@ -91,6 +91,7 @@ def test_many_terms_skip_the_hessian_only_if_uncorrelated(twist):
     assert list(fast.dropped) == [1] * (twist == "duplicate")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"l2": 1.0}, {"l2": 1e6}, {"intercept": False}], ids=str)
 @pytest.mark.parametrize(("signal", "offset"), [(0, 0), (0.2, -3), (1, 0)])
 def test_many_uncorrelated_terms_reach_the_minimum(signal, offset, options):

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet, Ridge
 
 from models_core import Spec, Table, train
-from models_core.fitting.dispatch import largest_l1
 from models_core.records.options import Options
-from tests.solvers.designs import Data, codes_of, parameters, sample, small
+from tests.solvers.designs import Data, codes_of, largest_l1, parameters, sample, small
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
 NIST += [f"Wampler{n}" for n in range(1, 6)]

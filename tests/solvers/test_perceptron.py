@@ -93,5 +93,5 @@ def test_streamed_rows_sorted_by_label_train_as_well(classes, blocks, monkeypatc
 
 
 def test_numba_is_not_loaded_before_it_is_needed():
-    code = "import sys, models_core.fitting.dispatch; sys.exit('numba' in sys.modules)"
+    code = "import sys, models_core.fitting.perceptron; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

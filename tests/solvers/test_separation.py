@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
+from models_core.fitting.result import Level
 from tests.solvers.designs import ITERATIVE, codes_of, parameters, sample, small
 
 SPLIT = small([0, 0, 0, 1, 1, 1], [0, 0, 0, 1, 1, 1], 2, standardize=False)
@@ -82,12 +84,111 @@ def test_a_strong_signal_is_no_alarm(rows):
     assert found.inference is not None
 
 
-@pytest.mark.parametrize("distance", [1e2, 1e4, 1e6])
-def test_a_far_outlier_is_no_alarm(distance):
-    plain = small([1, 2, 3, 4, 5, 6], [0, 0, 1, 0, 1, 1], 2)
-    found = small([*plain.dense[:, 0], distance], [*plain.y, 1], 2).fit()
-    assert found.notices == []
-    assert_allclose(parameters(found), parameters(plain.fit()), 1e-4)
+EIGHT = small(range(1, 9), [0, 0, 1, 0, 1, 0, 1, 1], 2)
+far_out = pytest.mark.parametrize("distance", [1e3, 1e6, 99_999_999, 1e12, 1e38, 1e100])
+
+
+def with_rows(data, dense, y):
+    return data.but(dense=np.vstack([data.dense, dense]), y=np.append(data.y, y), codes=None)
+
+
+def assert_same_fit(found, wanted):
+    assert (found.notices, found.convergence.converged, found.dropped) == ([], True, {})
+    assert_allclose(parameters(found), parameters(wanted), 1e-6, 1e-9)
+    assert_allclose(found.inference.std_errors, wanted.inference.std_errors, 1e-5)
+
+
+@far_out
+@pytest.mark.parametrize(
+    ("factors", "y"),
+    [([1], [1]), ([-1], [0]), ([1, 1, -1], [1, 1, 0]), ([1, 1e3, 1e9], [1, 1, 1])],
+    ids=str,
+)
+def test_outliers_that_agree_with_the_rest_change_nothing(distance, factors, y):
+    found = with_rows(EIGHT, distance * np.c_[factors], y).fit()
+    assert found.coefficients[0, 0] == pytest.approx(0.59408436, abs=1e-7)
+    assert_same_fit(found, EIGHT.fit())
+
+
+@pytest.mark.parametrize("solver", ITERATIVE)
+def test_every_solver_gets_past_an_outlier(solver):
+    assert_same_fit(with_rows(EIGHT, [99_999_999], 1).fit(solver=solver), EIGHT.fit())
+
+
+@pytest.mark.parametrize(
+    ("distance", "classes"), [(99_999_999, 2), (1e38, 2), (1e100, 2), (99_999_999, 3), (1e12, 3)]
+)
+def test_an_outlier_that_disagrees_flattens_only_its_own_term(distance, classes):
+    data = sample(5, classes, levels=())
+    least = np.append(np.zeros(3 - classes), data.fit().coefficients[:, 0]).argmin()
+    found = with_rows(data, [distance, *data.dense[0, 1:]], least).fit()
+    without = data.but(dense=data.dense[:, 1:]).fit()
+    assert (found.notices, found.convergence.converged) == ([], True)
+    if classes == 2:
+        assert_allclose(np.delete(parameters(found), 1, axis=1), parameters(without), 1e-4)
+    assert data.fit().deviance < found.deviance < without.deviance + 1e-3
+
+
+def test_a_minimum_beyond_double_precision_is_not_called_separation():
+    data = sample(5, 3, levels=())
+    least = data.fit().coefficients[:, 0].argmin()
+    assert codes_of(with_rows(data, [1e38, 0, 0, 0], least).fit()) == ["not_converged"]
+
+
+@far_out
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("direction", [[1, 0, 0, 0], [0, -1, 0, 0], [1, 1, 1, 1]], ids=str)
+def test_a_row_far_out_in_any_direction(distance, classes, direction):
+    data, row = sample(6, classes, levels=()), 100 * distance * np.array(direction)
+    plain = data.fit()
+    likeliest = np.append(np.zeros(3 - classes), plain.coefficients @ row).argmax()
+    assert_same_fit(with_rows(data, row, likeliest).fit(), plain)
+
+
+def test_an_outlier_among_many_rows():
+    data = sample(7, 2, rows=70_000, levels=())
+    plain = data.fit()
+    assert_same_fit(with_rows(data, [1e12, 0, 0, 0], plain.coefficients[0, 0] > 0).fit(), plain)
+
+
+@far_out
+def test_an_outlier_does_not_hide_a_separation(distance):
+    complete = with_rows(EIGHT.but(y=np.arange(8) > 3), [distance], 1)
+    partial = with_rows(EIGHT, [[distance], [3], [4]], [1, 1, 1]).with_terms(np.arange(11) > 8)
+    assert (complete.fit().separating, partial.fit().separating) == ([0], [1])
+    errors = partial.fit(l2=0.0).inference.std_errors[0]
+    assert_allclose(errors, [*EIGHT.fit().inference.std_errors[0], np.nan], 1e-5)
+
+
+def test_an_outlier_in_a_count_model():
+    data = small(range(8), [9, 5, 6, 2, 3, 0, 1, 0])
+    assert_same_fit(with_rows(data, [99_999_999], 0).fit("poisson"), data.fit("poisson"))
+
+
+@pytest.mark.parametrize("rows", [300, 70_000])
+@pytest.mark.parametrize("is_baseline", [False, True])
+def test_a_rare_level_is_named_and_the_other_terms_keep_their_errors(rows, is_baseline):
+    data = sample(8, 2, rows=rows)
+    is_rare = np.isin(np.arange(rows), np.flatnonzero(data.y)[:2])
+    data = data.but(codes=np.column_stack([data.codes, is_rare != is_baseline]))
+    found = data.fit(l2=0.0)
+    assert found.separation.levels == [Level([6], is_baseline, rows=2)]
+    assert "In 'plan=gold' (2 rows) a class never" in found.separation.notice(["plan=gold"]).message
+    wanted = sm.Logit(data.y[~is_rare], data.with_ones[~is_rare, :-1]).fit(disp=0)
+    assert_allclose(found.coefficients[0, :-1], wanted.params[1:], 1e-5)
+    errors = [np.nan if is_baseline else wanted.bse[0], *wanted.bse[1:], np.nan]
+    assert_allclose(found.inference.std_errors[0], errors, 1e-5)
+    assert np.isfinite(data.fit(firth=True).inference.std_errors).all()
+
+
+def test_a_level_that_lacks_one_class_of_three_loses_only_that_error():
+    data = sample(9, 3, levels=())
+    is_rare = (np.arange(300) < 20) & (data.y != 2)
+    data = data.but(codes=is_rare[:, None].astype(int))
+    errors = data.fit(l2=0.0).inference.std_errors[1:]
+    wanted = sm.MNLogit(data.y, data.with_ones).fit(disp=0, maxiter=20).bse.T
+    wanted[1, -1] = np.nan
+    assert_allclose(errors, wanted, 1e-5)
 
 
 def test_one_separable_class_penalises_all_of_one_against_the_rest():

@@ -10,10 +10,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from models_core.data.blocks import LocalBlocks, MemoryBudget, draws, one_blas_thread
 from models_core.errors import DataError
-from models_core.fitting.dispatch import fit
 from models_core.matrix.moments import covariance, moments
 from models_core.records.options import Options
-from tests.solvers.designs import parameters, sample
+from tests.solvers.designs import fit, parameters, sample
 
 METHODS = [("linear", 0), ("logistic", 2), ("logistic", 3), ("lda", 3)]
 exact_methods = pytest.mark.parametrize(("algorithm", "classes"), METHODS)
@@ -165,3 +164,15 @@ def test_the_limit_on_blas_threads_lasts_until_the_outermost_exit():
             sample(0).fit()
             assert threads() <= {1}
         assert threads() == before
+
+
+@exact_methods
+def test_the_order_of_preference_decides_which_repeat_is_dropped(algorithm, classes):
+    data = sample(8, classes)
+    repeated = data.with_terms(data.codes[:, 0] > 0)
+    assert repeated.fit(algorithm).dropped == {6: [4, 5]}
+    preferring = repeated.but(preference=np.array([0, 1, 2, 3, 5, 6, 4])).fit(algorithm)
+    assert preferring.dropped == {4: [5, 6]}
+    assert_allclose(
+        np.delete(parameters(preferring), 5, axis=1), parameters(data.fit(algorithm)), 1e-7
+    )
