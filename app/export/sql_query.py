@@ -58,15 +58,19 @@ class Query:
         steps = max((column.step for column in self._columns.values()), default=0)
         for expression in results.values():
             self._pass_on(self._used_by(expression), steps)
-        source = self._source
+        source, named = self._source, []
         for step in range(1, steps + 1):
             columns = {
                 name: column.expression if column.step == step else name
                 for name, column in self._columns.items()
                 if column.step <= step <= column.last_step
             }
-            source = f"(\n{_select(columns, source)}\n{FENCE}\n) AS step{step}"
-        return _select({identifier(name): sql for name, sql in results.items()}, source) + "\n"
+            named.append(f"linserve_step_{step} AS (\n{_select(columns, source)}\n{FENCE}\n)")
+            source = f"linserve_step_{step}"
+        # The steps are named, as SQLite's parser overflows on about ten nested subqueries.
+        opening = "WITH " + ", ".join(named) + "\n" if named else ""
+        final = _select({identifier(name): sql for name, sql in results.items()}, source)
+        return f"{opening}{final}\n"
 
     def _used_by(self, expression: str) -> list[_Column]:
         names = set(_QUOTED_OR_NAME.findall(expression))

@@ -62,9 +62,9 @@ def when_any(key: str, values: Sequence[str], result: str) -> list[tuple[str, st
 
 
 def lookup(level: str, values: Mapping[int, float]) -> str:
-    """The value listed for a level's index, or else zero."""
+    """The value listed for a level's index, or else zero. A NULL index gives NULL."""
     branches = [(str(index), number(value)) for index, value in values.items()]
-    return case(*branches, otherwise=number(0), subject=level)
+    return case(*branches, otherwise=f"{number(0)} * {level}", subject=level)
 
 
 def at_largest(values: Sequence[str], results: Sequence[str]) -> str:

@@ -38,7 +38,6 @@ class Encoder:
         self.other_places = [at for at in range(len(inputs)) if at not in in_group]
         self.others = [inputs[at] for at in self.other_places]
         self.takes_only_numbers = all(column.holds_numbers for column in inputs)
-        self.categorical = self.others
         self._number_index = {place: at for at, place in enumerate(self.numbers.places)}
         self._other_index = {place: at for at, place in enumerate(self.other_places)}
 

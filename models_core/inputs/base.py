@@ -17,6 +17,7 @@ from models_core.data.table import Coded, Label, Table
 from models_core.errors import DataError, Notice, quote
 from models_core.inputs.cells import as_categories, as_numbers
 from models_core.inputs.encoded import Encoding
+from models_core.inputs.reading import NO_RULES, ReadingRules
 from models_core.records.columns import ColumnOptions
 from models_core.records.record import Record
 from models_core.writer import Scores, Value, Writer
@@ -61,6 +62,10 @@ class Input(Record, ABC):
 
     kind: str
     name: str
+    """The column's name."""
+
+    reading: ReadingRules | None = None
+    """How training read the cells. Null where no reader recorded it, as in release 1.0.0."""
 
     holds_numbers: ClassVar[bool]
     """Whether a table holds the cells as numbers. Otherwise it holds them as labels."""
@@ -95,6 +100,17 @@ class Input(Record, ABC):
     # Reading
 
     @property
+    def rules(self) -> ReadingRules:
+        return self.reading or NO_RULES
+
+    def with_reading(self, reading: ReadingRules | None) -> Self:
+        return self.model_copy(update={"reading": reading})
+
+    def labels(self, table: Table) -> Coded:
+        """The table's column of this name as labels, with each code for a blank made blank."""
+        return self.rules.labels_without_codes(table.categories(self.name))
+
+    @property
     def known_labels(self) -> Sequence[Label]:
         """The labels seen in training, which settle how a doubtful spelling is read."""
         return ()
@@ -104,8 +120,8 @@ class Input(Record, ABC):
     ) -> Floats | Coded:
         """Types a request's JSON cells, and adds to `notices` where a reading could surprise."""
         if self.holds_numbers:
-            return as_numbers(cells, self.name, nan_is_missing, notices)
-        return as_categories(cells, self.name, self.known_labels, nan_is_missing)
+            return as_numbers(cells, self.name, nan_is_missing, notices, self.rules)
+        return as_categories(cells, self.name, self.known_labels, nan_is_missing, self.rules)
 
     @abstractmethod
     def values(self, table: Table) -> Values:

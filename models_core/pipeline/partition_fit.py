@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from models_core.arrays import Ints
-from models_core.data.splits import Part
 from models_core.features.builder import DesignBuilder
 from models_core.fitting.result import Fit
-from models_core.metrics.evaluator import Evaluator
 from models_core.pipeline.calibration import calibrated, with_margin_scale
 from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.problem import prepare
@@ -18,7 +16,6 @@ from models_core.pipeline.tuning import tune
 from models_core.records.results import PcaReport, SelectionReport
 from models_core.records.smoothing import Smoothing
 from models_core.schema.predictor import Predictor
-from models_core.scoring.scorer import Scorer
 
 
 @dataclass(frozen=True)
@@ -36,12 +33,6 @@ class PartitionFit:
     def order(self) -> Ints:
         """The place in the predictor of each of the fit's terms."""
         return self.builder.order if self.builder else np.arange(len(self.predictor.terms))
-
-    def evaluator(self, data: Dataset, part: Part) -> Evaluator:
-        scorer, rows = Scorer(self.predictor), data.split.count(part)
-        return Evaluator(
-            scorer, self.fitted_inputs.prior, data.is_complete, rows, part.rows == "test"
-        )
 
 
 def learn(

@@ -7,6 +7,7 @@ class SmoothTerm(Record):
     """One penalised term: a curve, a part of a date, a category's levels, or a pair."""
 
     columns: list[str]
+    """The column, or the two of a pair."""
     part: str | None = None
     """For a date: `trend`, `season`, `weekday` or `hour`."""
     freedom: float
@@ -17,6 +18,7 @@ class SmoothTerm(Record):
 
 class Smoothing(Record):
     terms: list[SmoothTerm]
+    """One for each penalised term."""
     freedom: float
     """The effective degrees of freedom of the whole model."""
     choices: list[str]

@@ -5,7 +5,7 @@ A term is a product of encoded columns. Standardising and PCA are folded into th
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,6 +15,7 @@ from models_core.inputs.base import Input
 from models_core.inputs.category import CategoryInput as CategoryInput
 from models_core.inputs.kinds import AnyInput
 from models_core.inputs.number import NumberInput as NumberInput
+from models_core.inputs.reading import ReadingRules
 from models_core.links import LINKS, LinkName, Task
 from models_core.records.record import Record
 from models_core.records.results import Parameters
@@ -79,6 +80,14 @@ class Predictor(Record):
     """A regression's intervals are as wide as this power of its prediction."""
     nonconformity: list[float] = []
     """`Scorer.nonconformity` of out-of-sample rows, sorted."""
+    role_readings: dict[str, ReadingRules] = {}
+    """How training read the columns that are not inputs, such as the target."""
+
+    def with_readings(self, readings: Mapping[str, ReadingRules], roles: Iterable[str]) -> Self:
+        """The same model, which now reads each column as its training did."""
+        inputs = [column.with_reading(readings.get(column.name)) for column in self.inputs]
+        role_readings = {name: readings[name] for name in roles if name in readings}
+        return self.model_copy(update={"inputs": inputs, "role_readings": role_readings})
 
     @property
     def features(self) -> list[str]:

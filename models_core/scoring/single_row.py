@@ -35,6 +35,7 @@ class SingleRowScorer:
         self._scorer = scorer
         self._row_scorers = row_scorers
         self._lows, self._highs = encoder.numbers.lows.tolist(), encoder.numbers.highs.tolist()
+        self._blank_codes = {code for i in predictor.inputs for code in i.rules.blank_codes}
         self._intercepts = predictor.intercepts
         self._count = len(encoder.numbers.names)
         self._width = len(predictor.array_columns)
@@ -48,7 +49,7 @@ class SingleRowScorer:
         self._doubt = ROUNDING * (1 + largest_score)
 
     @classmethod
-    def of(cls, scorer: Scorer, checker: object = None) -> "SingleRowScorer | None":
+    def of(cls, scorer: Scorer) -> "SingleRowScorer | None":
         """None unless each input can score one cell, and no clean row can overflow."""
         if len(scorer.weights.joint) or not scorer.predictor.inputs:
             return None
@@ -92,6 +93,8 @@ class SingleRowScorer:
             and all(map(le, numbers, self._highs))
         ):
             return None
+        if self._blank_codes and self._may_hold_code(cells):
+            return None
         effects = []
         for at, row_scorer in enumerate(self._row_scorers, self._count):
             effect = row_scorer(cells[at])
@@ -99,6 +102,9 @@ class SingleRowScorer:
                 return None
             effects.append(effect)
         return numbers, effects
+
+    def _may_hold_code(self, cells: tuple[Any, ...]) -> bool:
+        return any(type(cell) in _NUMBER_TYPES and cell in self._blank_codes for cell in cells)
 
     def _sure_labels(self, rows: list[_Row]) -> list[Label] | None:
         """Away from the threshold, a label needs neither NumPy nor the score's last digits."""

@@ -18,10 +18,6 @@ class Weights:
     joint: Floats
     """Those terms, or the kernel's landmarks, × scores."""
 
-    @property
-    def size(self) -> int:
-        return self.by_column.size + self.joint.size
-
 
 def arrange_weights(predictor: Predictor, encoder: Encoder) -> Weights:
     by_term = np.array(predictor.coefficients).T
