@@ -41,11 +41,15 @@ class Access:
     def _check_key(self, needed: Key, authorization: bytes) -> None:
         scheme, _, key = authorization.partition(b" ")
         if scheme.lower() != b"bearer":
-            raise Refusal(401, "missing_key", "Send an API key as `Authorization: Bearer KEY`.")
+            detail = (
+                "Send an API key as `Authorization: Bearer KEY`. In Swagger UI, press Authorize."
+            )
+            raise Refusal(401, "missing_key", detail)
         digest = hashlib.sha256(key.strip()).digest()
         is_full, is_predict = _holds(self._full, digest), _holds(self._predict, digest)
         if not is_full and not is_predict:
-            raise Refusal(401, "invalid_key", "This API key is not one that the server knows.")
+            detail = "The server does not know this API key. In Swagger UI, Authorize changes it."
+            raise Refusal(401, "invalid_key", detail)
         if not is_full and needed is Key.FULL:
             detail = "This key may only score. Use one from LINSERVE_API_KEYS."
             raise Refusal(403, "predict_only_key", detail)

@@ -35,12 +35,12 @@ Wait = Annotated[
     Query(
         ge=0,
         le=60,
-        description="Hold the reply until the job ends, for up to these seconds.",
+        description="Hold the reply until the job ends, for up to these seconds; 0 if left out.",
         openapi_examples={"wait": {"value": 30}, "do not wait": {"value": 0}},
     ),
 ]
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Offset = Annotated[int, Query(ge=0, le=2**31 - 1)]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to give.")]
+Offset = Annotated[int, Query(ge=0, le=2**31 - 1, description="How many entries to skip.")]
 IdempotencyKey = Annotated[
     str | None,
     Header(

@@ -3,7 +3,8 @@
 from typing import Any
 
 MODEL_ID = "MODEL_ID"
-"""Stands in an example where the reader must put the ID of their own model."""
+DATASET_ID = "DATASET_ID"
+"""These two stand in an example where the reader must put an ID of their own."""
 
 _COLUMNS = ("plan", "months", "support_calls", "churn")
 _CUSTOMERS = [
@@ -24,12 +25,18 @@ def _csv(rows: list[dict[str, Any]]) -> str:
 TRAINING_ROWS: list[dict[str, Any]] = [dict(zip(_COLUMNS, row, strict=True)) for row in _CUSTOMERS]
 TRAINING_CSV = _csv(TRAINING_ROWS)
 TRAINING = {"algorithm": "logistic", "target": "churn", "rows": TRAINING_ROWS}
+TRAININGS = {
+    "Rows": TRAINING,
+    "Automatic terms": {"transform": {"auto": True}} | TRAINING,
+    "Arrays": {"algorithm": "linear", "X": [[1], [2], [3]], "y": [15, 25, 35]},
+    "A dataset": {"algorithm": "logistic", "target": "churn", "dataset_id": DATASET_ID},
+}
+EVALUATIONS = {"Rows": {"rows": TRAINING_ROWS[::3]}, "A dataset": {"dataset_id": DATASET_ID}}
 
 SCORING_ROWS: list[dict[str, Any]] = [
     {"plan": "basic", "months": 3, "support_calls": 4},
     {"plan": "pro", "months": 40, "support_calls": 1},
 ]
-SCORING_CSV = _csv(SCORING_ROWS)
 
 EXPORT: dict[str, Any] = {
     "format": "linserve-model",

@@ -37,10 +37,11 @@ from app.storage.database import Database
 from app.storage.files import DatasetFiles
 from models_core.errors import quote
 
-DESCRIPTION = """Train and serve linear models: perceptron, linear and logistic regression, and LDA.
+DESCRIPTION = """Train and serve linear models.
 
 Run the example of `POST /models`, copy the reply's `id`, and put it in place of `MODEL_ID` in the
-example of `POST /predict`.
+example of `POST /predict`. `POST /datasets` likewise gives a `DATASET_ID`. If the server has keys,
+press Authorize first.
 """
 THREADS = 32
 

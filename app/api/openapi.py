@@ -14,12 +14,12 @@ Json = dict[str, Any]
 
 _COMPONENT = "#/components/schemas/{model}"
 _GUARDED = {
-    401: "The key is missing or unknown.",
+    401: "The key is missing or unknown. In Swagger UI, press Authorize at the top of the page.",
     403: "The key may only score; or there are no keys, and another site made the request.",
-    503: "The database cannot be reached.",
+    503: "The database or the store is down, or the server is busy. See `Retry-After`.",
 }
 _WITH_PATH = {404: "There is nothing by that ID or name."}
-_WITH_INPUT = {422: "The data or the options are at fault; the reply says how."}
+_ALWAYS = {422: "The data or the options are at fault; the reply says how."}
 _WITH_BODY = {
     400: "The body cannot be read.",
     413: "The request is past a size limit.",
@@ -77,6 +77,7 @@ def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
     for path, operations in document["paths"].items():
         for operation in operations.values():
             _add_errors(path, operation)
+            _open_on_examples(operation)
             if text := operation.get("description"):
                 operation["description"] = text.replace("](/", f"]({prefix}/")
             if BY_PATH[path].key is not Key.NONE:
@@ -92,13 +93,13 @@ def _add_errors(path: str, operation: Json) -> None:
     responses = operation["responses"]
     if responses.get("422", {}).get("description") == "Validation Error":
         del responses["422"]
-    common = {} if BY_PATH[path].key is Key.NONE else dict(_GUARDED)
+    common = dict(_ALWAYS)
+    if BY_PATH[path].key is not Key.NONE:
+        common |= _GUARDED
     if "{" in path:
         common |= _WITH_PATH
-    if "parameters" in operation:
-        common |= _WITH_INPUT
     if "requestBody" in operation:
-        common |= _WITH_INPUT | _WITH_BODY
+        common |= _WITH_BODY
     for status, description in common.items():
         responses.setdefault(str(status), {"description": description})
     shape = BY_PATH[path].errors
@@ -106,6 +107,13 @@ def _add_errors(path: str, operation: Json) -> None:
         if code.startswith(("4", "5")):
             response["content"] = {shape.media_type: {"schema": schema_of(shape.schema)}}
     operation["responses"] = dict(sorted(responses.items()))
+
+
+def _open_on_examples(operation: Json) -> None:
+    """Swagger UI fills a parameter with its first example only if it has no default."""
+    for parameter in operation.get("parameters", []):
+        if "examples" in parameter:
+            parameter["schema"].pop("default", None)
 
 
 def _hoist_definitions(node: object, schemas: Json) -> None:

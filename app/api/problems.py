@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 import orjson
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
@@ -14,22 +14,33 @@ from app.services.documents import invalid_request
 from models_core.errors import DataError
 
 
-class Problem(BaseModel):
+class _Error(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Problem(_Error):
     """An error, in the form of RFC 9457."""
 
     status: int
+    """The HTTP status."""
     title: str
-    detail: str = Field(description="The cause, and what to change.")
-    code: str = Field(description="Stable, for programs.")
+    """The status in words."""
+    detail: str
+    """The cause, and what to change."""
+    code: str
+    """Stable, for programs."""
 
 
-class OpenInferenceError(BaseModel):
+class OpenInferenceError(_Error):
     error: str
+    """The cause, and what to change."""
 
 
-class MlflowError(BaseModel):
+class MlflowError(_Error):
     error_code: str
+    """One of MLflow's codes."""
     message: str
+    """The cause, and what to change."""
 
 
 @dataclass(frozen=True)

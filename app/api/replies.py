@@ -45,23 +45,33 @@ class Reply(BaseModel):
 
 class Page(Reply, Generic[Item]):
     items: list[Item]
+    """This page's entries."""
     total: int
     """How many there are on all pages together."""
     limit: int
+    """The most entries on a page."""
     offset: int
+    """How many entries come before this page."""
 
 
 class Failure(Reply):
     code: str
+    """Stable, for programs."""
     detail: str
+    """The cause, and what to change."""
 
 
 class ListedModel(Reply):
     id: str
+    """Give this as `model_id`, or as `{model}` in a path."""
     name: str | None
+    """The label that it was given."""
     status: Status
+    """`ready`, `failed` and `cancelled` are final."""
     algorithm: Algorithm
+    """The family of model."""
     target: str
+    """The column that it predicts."""
     dataset_id: str | None
     """Null where the data came with the request, or the model was imported."""
     progress: Progress | None
@@ -69,8 +79,11 @@ class ListedModel(Reply):
     error: Failure | None
     """If it failed."""
     created_at: Time
+    """When it was accepted, in UTC."""
     started_at: Time | None
+    """When a trainer took the job."""
     finished_at: Time | None
+    """When the job ended."""
 
     @classmethod
     def of(cls, stored: StoredModel, **more: Any) -> Self:
@@ -92,19 +105,27 @@ class ModelReply(ListedModel):
     """A model. What training finds out is null until `status` is `ready`."""
 
     features: list[str] | None = None
+    """The input columns, in order."""
     classes: list[Label] | None = None
+    """The labels in order; null for regression."""
     link: LinkName | None = None
     """How a score, the sum of the terms, becomes an answer."""
     parameters: list[Parameters] | None = None
     """In the columns' own units: one entry for regression or two classes, else one a class."""
     metrics: Metrics | None = None
+    """How well it predicts, on training and test rows."""
     uncertainty: Uncertainty | None = None
     """A 95% confidence interval, [low, high], for each figure of `metrics.test`."""
     convergence: Convergence | None = None
+    """How the solver ended."""
     warnings: list[Notice] = []
+    """What deserves a look, each with its remedy."""
     penalty: Penalty | None = None
+    """The `l1` and `l2` in force."""
     selection: SelectionReport | None = None
+    """The columns kept and dropped, if selection was asked for."""
     pca: PcaReport | None = None
+    """The components kept, if PCA was asked for."""
     threshold: float | None = None
     """The later of two classes is predicted from this probability up."""
     thresholds: list[ThresholdRow] | None = Field(None, description="Each cut-off, on test rows.")
@@ -128,17 +149,22 @@ class ModelReply(ListedModel):
 
 class ListedDataset(Reply):
     id: str
+    """Give this as `dataset_id` to train or evaluate on it."""
     name: str | None
     """The name of the file that was uploaded."""
     rows: int
+    """How many rows there are."""
     size: int
     """The bytes that it takes in the store."""
     created_at: Time
+    """When it was accepted, in UTC."""
 
 
 class DatasetReply(ListedDataset):
     columns: list[ColumnProfile]
+    """A profile of each column."""
     warnings: list[Notice]
+    """What deserves a look, each with its remedy."""
 
     @classmethod
     def of(cls, stored: StoredDataset) -> Self:
@@ -149,7 +175,10 @@ class DatasetReply(ListedDataset):
 
 class AliasReply(Reply):
     name: str
+    """The alias."""
     model_id: str
+    """The model that it names."""
     previous_model_id: str | None
     """What a rollback would return to."""
     updated_at: Time
+    """When it was last switched, in UTC."""

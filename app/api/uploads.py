@@ -12,7 +12,6 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from app.api import examples
 from app.api.bodies import FORM_TEXT_BYTES, WRITE_BATCH_BYTES
 from app.errors import Refusal
 from app.services.context import Context
@@ -28,7 +27,7 @@ _HOW_TO_SEND = "Send the file as multipart/form-data, as `curl -F file=@data.csv
 class FileForm(Strict):
     """Documents a form, and names its fields."""
 
-    file: str = Field(json_schema_extra={"format": "binary"}, examples=[examples.TRAINING_CSV])
+    file: str = Field(json_schema_extra={"format": "binary"})
     """CSV, TSV, JSON, JSON Lines, Parquet or xlsx. The text formats may be gzipped."""
 
 

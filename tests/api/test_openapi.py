@@ -4,7 +4,7 @@ import re
 import pytest
 import schemathesis
 
-from app.api.examples import EXPORT, MODEL_ID, TRAINING_CSV
+from app.api.examples import DATASET_ID, EXPORT, MODEL_ID, TRAINING_CSV
 from app.api.factory import Api
 from tests.api.helpers import add_dataset, imported
 from tests.support.server import body
@@ -22,20 +22,25 @@ def resolved(schema):
     return DOCUMENT["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
 
 
-def example_requests(operation, model_id):
+def example_requests(server, operation, model_id):
     """What "Try it out" sends, for each type of body."""
     if "requestBody" not in operation:
         yield {}
     for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
         if media_type == "multipart/form-data":
             fields = resolved(content["schema"])["properties"]
-            form = {name: f["examples"][0] for name, f in fields.items()}
-            yield {"files": {"file": ("churn.csv", form.pop("file"))}, "data": form}
+            form = {name: field["examples"][0] for name, field in fields.items() if name != "file"}
+            yield {"files": {"file": ("churn.csv", TRAINING_CSV)}, "data": form}
         elif media_type in FILES:
             yield {"content": FILES[media_type], "headers": {"content-type": media_type}}
         else:
-            text = json.dumps(content["example"]).replace(MODEL_ID, model_id)
-            yield {"content": text, "headers": {"content-type": media_type}}
+            for example in content.get(
+                "examples", {"": {"value": content.get("example")}}
+            ).values():
+                text = json.dumps(example["value"]).replace(MODEL_ID, model_id)
+                if DATASET_ID in text:
+                    text = text.replace(DATASET_ID, add_dataset(server)["id"])
+                yield {"content": text, "headers": {"content-type": media_type}}
 
 
 def example_url(server, label, model_id):
@@ -65,7 +70,7 @@ def schema():
 @pytest.mark.parametrize("label", OPERATIONS)
 def test_every_example_succeeds_with_a_documented_reply(server, model, schema, label):
     method, path = label.split()
-    for request in example_requests(OPERATIONS[label], model["id"]):
+    for request in example_requests(server, OPERATIONS[label], model["id"]):
         reply = server.client.request(method, example_url(server, label, model["id"]), **request)
         assert reply.is_success, reply.text
         assert str(reply.status_code) in OPERATIONS[label]["responses"]
@@ -99,7 +104,7 @@ def test_the_root_leads_to_a_swagger_ui_that_needs_no_other_site(server):
     assert page.url.path == "/docs"
     assert '"validatorUrl": null' in page.text
     links = re.findall(r'(?:src|href)="([^"]+)"', page.text)
-    assert len(links) == 3
+    assert len(links) == 4
     for link in links:
         assert link.startswith("/docs/")
         assert server.client.get(link).status_code == 200

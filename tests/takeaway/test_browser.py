@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.api.helpers import export
+from tests.api.proxy import PREFIX, behind_nginx
 from tests.support.processes import Process, installed
 from tests.support.server import body
+from tests.tables.helpers import xlsx_of
 from tests.takeaway.data import CHURN
 
 expect.set_options(timeout=90_000)
@@ -77,29 +80,72 @@ def try_out(page, path):
 
 
 def execute(operation, status):
-    operation.get_by_role("button", name="Execute").click()
+    """The JSON that Swagger UI shows in reply."""
+    with operation.page.expect_response(lambda reply: reply.request.method == "POST"):
+        operation.get_by_role("button", name="Execute").click()
     reply = operation.locator(".live-responses-table tbody")
     expect(reply.locator(".response-col_status")).to_have_text(str(status))
     return json.loads(reply.locator("pre").first.inner_text())
 
 
-def test_swagger_ui_authorizes_trains_and_predicts(page, start_server):
-    server = start_server(api_keys="secret")
+def choose_file(operation, name, content, media_type=None):
+    if media_type:
+        operation.get_by_label("Request content type").select_option(media_type)
+    file = {"name": name, "mimeType": "application/x-unknown", "buffer": content}
+    operation.locator("input[type=file]").set_input_files(file)
+
+
+def test_swagger_ui_authorizes_trains_and_predicts_behind_a_proxy(page, start_server, tmp_path):
+    server = start_server(api_keys="secret", root_path=PREFIX)
+    with behind_nginx(server, tmp_path) as proxy:
+        page.goto(f"{proxy.url}/")
+        training = try_out(page, "/models")
+        assert "Authorize" in execute(training, 401)["detail"]
+
+        page.locator(".auth-wrapper button.authorize").click()
+        page.locator(".modal-ux input").fill("secret")
+        page.locator(".modal-ux button.authorize").click()
+        page.locator(".modal-ux .btn-done").click()
+        model = execute(training, 202)
+        assert model["status"] == "ready"
+
+        predicting = try_out(page, "/predict")
+        editor = predicting.locator("textarea")
+        request = json.loads(editor.input_value()) | {"model_id": model["id"]}
+        editor.fill(json.dumps(request))
+        assert execute(predicting, 200)["predictions"] == ["yes", "no"]
+
+
+def test_swagger_ui_uploads_the_file_that_it_shows_or_asks_for_one(page, server):
     page.goto(server.url)
-    training = try_out(page, "/models")
-    execute(training, 401)
+    upload = try_out(page, "/models/upload")
+    upload.get_by_role("button", name="Execute").click()
+    expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
 
-    page.locator(".auth-wrapper button.authorize").click()
-    page.locator(".modal-ux input").fill("secret")
-    page.locator(".modal-ux button.authorize").click()
-    page.locator(".modal-ux .btn-done").click()
-    model = server.wait(execute(training, 202)["id"])
+    choose_file(upload, CHURN.name, CHURN.read_bytes())
+    expect(upload.get_by_role("alert")).to_have_count(0)
+    upload.get_by_role("button", name="Reset").click()
+    model = execute(upload, 202)
+    assert model["metrics"]["train"]["rows"] == len(CHURN.read_text().splitlines()) - 1
+    assert model["name"] is None
 
-    predicting = try_out(page, "/predict")
-    editor = predicting.locator("textarea")
-    request = json.loads(editor.input_value()) | {"model_id": model["id"]}
-    editor.fill(json.dumps(request))
-    assert execute(predicting, 200)["predictions"] == ["yes", "no"]
+    # Cancel empties the chooser, though Swagger UI remembers the file.
+    upload.get_by_role("button", name="Cancel").click()
+    upload.get_by_role("button", name="Try it out").click()
+    upload.get_by_role("button", name="Execute").click()
+    expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
+
+
+def test_swagger_ui_imports_and_scores_chosen_files(page, server):
+    page.goto(server.url)
+    importing = try_out(page, "/models/import")
+    choose_file(importing, "m.json", json.dumps(export(7)).encode(), "application/octet-stream")
+    model = execute(importing, 201)
+
+    scoring = try_out(page, "/models/{model}/predict")
+    scoring.get_by_placeholder("model").fill(model["id"])
+    choose_file(scoring, "new.xlsx", xlsx_of(new=[["id", "rooms"], ["a", 1], ["b", 3]]), "text/csv")
+    assert execute(scoring, 200)["predictions"] == [17, 37]
 
 
 @pytest.mark.parametrize(

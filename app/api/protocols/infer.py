@@ -27,6 +27,7 @@ PREDICT, PREDICT_PROBA = "predict", "predict_proba"
 
 class OutputParameters(Tolerant):
     binary_data: bool | None = None
+    """Whether to send this output as bytes after the JSON."""
     classification: int | None = None
     """Not supported."""
     shared_memory_region: str | None = None
@@ -37,38 +38,49 @@ class RequestedOutput(Tolerant):
     name: str
     """`predict` or `predict_proba`."""
     parameters: OutputParameters | None = None
+    """How to send this output."""
 
 
 class RequestParameters(ProtocolOptions):
     binary_data_output: bool = False
+    """Whether outputs are sent as bytes after the JSON, unless they say otherwise."""
 
 
 class InferRequest(Tolerant):
     id: str | None = None
+    """Any text, which the reply repeats."""
     inputs: list[InputTensor] = Field(min_length=1, max_length=MOST_NAMES, fail_fast=True)
     """One tensor of rows × features, of any name; or one for each column, named after it."""
     outputs: list[RequestedOutput] | None = Field(None, max_length=2)
     """By default, `predict` alone."""
     parameters: RequestParameters | None = None
+    """Options for the whole request."""
 
 
 class OutputTensor(Reply):
     name: str
+    """`predict` or `predict_proba`."""
     datatype: str
+    """The type of its elements, such as FP64 or BYTES."""
     shape: list[int]
+    """The rows, and for a matrix the columns."""
     data: list[Any] = []
+    """The elements, row by row."""
     parameters: dict[str, int] = {}
     """For a binary tensor, in place of `data`: its `binary_data_size`."""
 
 
 class InferReply(Reply):
     model_name: str
+    """The ID or alias in the path."""
     model_version: str
     """The ID of the model that answered."""
     id: str = ""
+    """The request's `id`, if it had one."""
     parameters: dict[str, str] = {}
     """`warnings`, as JSON text, if there are any."""
     outputs: list[OutputTensor]
+    """A tensor for each output that was asked for."""
 
 
 _DEFAULT_OUTPUTS = [RequestedOutput(name=PREDICT)]

@@ -35,18 +35,22 @@ class SplitFrame(Tolerant):
     columns: Annotated[list[str], _COLUMNS] | Annotated[list[int], _COLUMNS] | None = None
     """Absent, or 0, 1, 2…, for rows in the order of the model's `features`."""
     data: list[Any]
+    """An array for each row."""
 
 
 class Invocation(Tolerant):
     """Exactly one of the four forms of data. A bare NaN is a missing value."""
 
     dataframe_split: SplitFrame | None = None
+    """A pandas frame in the `split` orientation."""
     dataframe_records: list[Any] | None = None
+    """An object for each row."""
     instances: list[Any] | dict[str, Any] | None = None
     """Rows, as objects or arrays."""
     inputs: list[Any] | dict[str, Any] | None = None
     """Rows, or an object of columns."""
     params: ProtocolOptions | None = None
+    """Scoring options."""
 
     @model_validator(mode="after")
     def _check_that_there_is_one_form(self) -> Self:
@@ -57,6 +61,7 @@ class Invocation(Tolerant):
 
 class InvocationReply(Reply):
     predictions: list[Label]
+    """A label or a number for each row."""
     warnings: list[Notice] = Field([], description="Present only if there are any.")
 
 

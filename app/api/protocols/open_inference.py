@@ -32,38 +32,52 @@ Version = Annotated[str, Path(description="The model's ID, from its metadata's `
 
 class Liveness(Reply):
     live: bool = True
+    """Always true: a fault is an error reply."""
 
 
 class Readiness(Liveness):
     """The specification names one field, and KServe's client reads the other."""
 
     ready: bool = True
+    """Always true: a fault is an error reply."""
 
 
 class ServerMetadata(Reply):
     name: str
+    """Always `linserve`."""
     version: str
+    """The version of linserve."""
     extensions: list[str]
+    """The protocol's extensions that are supported."""
 
 
 class TensorMetadata(Reply):
     name: str
+    """The column's or the output's name."""
     datatype: str
+    """The type of its elements, such as FP64 or BYTES."""
     shape: list[int]
+    """-1 stands for any number of rows."""
 
 
 class ModelMetadata(Reply):
     name: str
+    """The ID or alias in the path."""
     versions: list[str]
     """The ID of the model that the name means now."""
     platform: str
+    """Always `linserve`."""
     inputs: list[TensorMetadata]
+    """A tensor for each column, in the order of a matrix's columns."""
     outputs: list[TensorMetadata]
+    """The outputs that a request may ask for."""
 
 
 class ModelReadiness(Reply):
     name: str
+    """The ID or alias in the path."""
     ready: bool
+    """Always true: a model that is not ready is an error reply."""
 
 
 @router.get("/health/live", summary="Server live")

@@ -16,7 +16,9 @@ class ProtocolOptions(Tolerant):
     """The scoring options that leave the shape of a reply as it is."""
 
     threshold: float | None = Field(None, ge=0, le=1)
+    """For two classes: predict the later one from this probability up."""
     strict: bool = False
+    """Refuse the request where it would otherwise get a warning."""
 
     def native(self) -> ScoringOptions:
         return ScoringOptions(threshold=self.threshold, strict=self.strict)

@@ -32,6 +32,7 @@ class InputParameters(Tolerant):
     binary_data_size: int | None = Field(None, ge=0)
     """How many of the bytes after the JSON are this tensor's."""
     content_type: str | None = None
+    """`pd_json` if each element is JSON text, as MLServer's codec writes mixed columns."""
     shared_memory_region: str | None = None
     """Not supported."""
 
@@ -41,12 +42,15 @@ _NO_PARAMETERS = InputParameters()
 
 class InputTensor(Tolerant):
     name: str
+    """The column's name; or any name, for a matrix."""
     shape: list[Annotated[int, Field(ge=1, lt=2**63)]] = Field(min_length=1, max_length=2)
+    """The rows, and for a matrix the columns."""
     datatype: str
     """BOOL, INT8 to INT64, UINT8 to UINT64, FP16 to FP64, or BYTES for text."""
     data: list[Any] | None = None
     """Flat or nested. Absent for a binary tensor."""
     parameters: InputParameters | None = None
+    """How the tensor is encoded."""
 
     def is_plainly(self, count: int) -> bool:
         """Whether `read_cells` would take so many numbers as `data`, and leave them as they are."""

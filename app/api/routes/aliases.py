@@ -19,6 +19,7 @@ router = APIRouter(prefix="/aliases", tags=["Aliases"])
 AliasName = Annotated[
     str,
     Path(
+        description="The alias.",
         openapi_examples={"churn": {"value": "churn"}},
         json_schema_extra={"pattern": f"^{aliases.NAME_PATTERN}$"},
     ),

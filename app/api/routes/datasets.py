@@ -23,9 +23,10 @@ DatasetId = Annotated[str, Path(alias="id", description="From `POST /datasets`."
 
 
 class DatasetForm(FileForm):
-    read: str = Field("", examples=['{"encoding": "utf-8"}'])
-    """How to read the file, where it leaves doubt, as a JSON object. It may have `delimiter`,
-    `decimal`, `encoding`, `skip_rows`, `sheet` and `missing_values`."""
+    read: str = Field("", examples=["{}"])
+    """How to read the file, where it leaves doubt, as a JSON object such as `{"decimal": ","}`. It
+    may have `delimiter`, `decimal`, `encoding`, `skip_rows`, `sheet`, `missing_values`, `header`,
+    `names` and `keep_totals`."""
     spec: SkipJsonSchema[str] = ""
     """Or `{"read": ...}`, as `POST /models/upload` takes it. Swagger UI would send both."""
 
@@ -39,7 +40,7 @@ class DatasetSpec(Strict):
     summary="Upload a dataset",
     status_code=201,
     responses={507: {"description": "The disk is full."}},
-    openapi_extra=request_body(DatasetForm, None, media_type="multipart/form-data"),
+    openapi_extra=request_body(DatasetForm, media_type="multipart/form-data"),
 )
 async def create_dataset(
     request: Request,

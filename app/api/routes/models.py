@@ -23,14 +23,15 @@ from models_core.schema.spec import Algorithm
 
 router = APIRouter(prefix="/models", tags=["Models"])
 
-Exactly = Annotated[str | None, Query(description="Must match exactly.")]
+_FILTER = "Lists only the models that have exactly this value."
+Exactly = Annotated[str | None, Query(description=_FILTER)]
 
 
 @router.get("", summary="List models")
 def list_models(
     context: ContextDep,
-    status: Status | None = None,
-    algorithm: Algorithm | None = None,
+    status: Annotated[Status | None, Query(description=_FILTER)] = None,
+    algorithm: Annotated[Algorithm | None, Query(description=_FILTER)] = None,
     name: Exactly = None,
     target: Exactly = None,
     dataset_id: Exactly = None,
@@ -38,8 +39,13 @@ def list_models(
     offset: Offset = 0,
 ) -> Page[ListedModel]:
     """The newest first, without their parameters and metrics."""
-    given = {"status": status, "algorithm": algorithm, "name": name, "target": target}
-    given["dataset_id"] = dataset_id
+    given = {
+        "status": status,
+        "algorithm": algorithm,
+        "name": name,
+        "target": target,
+        "dataset_id": dataset_id,
+    }
     filters = {column: value for column, value in given.items() if value is not None}
     found, total = models.list_models(context, filters, limit, offset)
     items = [ListedModel.of(stored) for stored in found]

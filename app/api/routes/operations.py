@@ -6,18 +6,19 @@ from typing import Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel
 
 from app.api.dependencies import ContextDep
 from app.api.metrics import Scrape
+from app.api.replies import Reply
 from app.errors import Refusal
 from app.services import health
 
 router = APIRouter(tags=["Operations"])
 
 
-class Health(BaseModel):
+class Health(Reply):
     status: Literal["ok"]
+    """Always `ok`: a fault is an error reply."""
 
 
 @router.get("/health/live", summary="Is the process running?")

@@ -32,9 +32,12 @@ _QUEUEING: dict[int | str, Json] = {
 
 class TrainingForm(FileForm):
     algorithm: Algorithm = Field(examples=["logistic"])
+    """The family of model to fit."""
     target: str = Field(examples=["churn"])
-    spec: str = Field("", examples=['{"name": "churn"}'])
-    """Any other fields of `POST /models`, and `read` (see `POST /datasets`), as a JSON object."""
+    """The column to predict."""
+    spec: str = Field("", examples=["{}"])
+    """Any other fields of `POST /models`, and `read` (see `POST /datasets`), as a JSON object such
+    as `{"name": "first try", "options": {"l2": 1}}`."""
 
 
 @router.post(
@@ -42,7 +45,7 @@ class TrainingForm(FileForm):
     summary="Train a model",
     status_code=202,
     responses=_QUEUEING,
-    openapi_extra=request_body(TrainingRequest, examples.TRAINING),
+    openapi_extra=request_body(TrainingRequest, examples=examples.TRAININGS),
 )
 async def train(
     request: Request,
@@ -65,7 +68,7 @@ async def train(
     summary="Train a model on a file",
     status_code=202,
     responses=_QUEUEING,
-    openapi_extra=request_body(TrainingForm, None, media_type="multipart/form-data"),
+    openapi_extra=request_body(TrainingForm, media_type="multipart/form-data"),
 )
 async def train_on_file(
     request: Request,
@@ -95,9 +98,14 @@ async def import_model(
     request: Request,
     response: Response,
     context: ContextDep,
-    name: Annotated[str | None, Query(max_length=NAME_LENGTH)] = None,
+    name: Annotated[
+        str | None, Query(max_length=NAME_LENGTH, description="A label for people.")
+    ] = None,
 ) -> ModelReply:
-    """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model."""
+    """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model.
+
+    To choose a saved export here, set the request body's type to `application/octet-stream`.
+    """
     async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
         export = await context.pool.read(body, models.check_export, body, context.settings)

@@ -47,8 +47,11 @@ class EvaluationRequest(Strict):
     rows: Rows | None = None
     """Objects that hold the model's target too, or arrays with the target last."""
     X: list[list[Any]] | None = Field(None, min_length=1, fail_fast=True)
+    """An array for each row, in the order of the model's `features`."""
     y: list[Any] | None = None
+    """The target of each row of `X`."""
     dataset_id: Name | None = None
+    """From `POST /datasets`."""
     target: Name | None = None
     """Not needed. If given, it must be the model's own target."""
     threshold: Threshold = None
@@ -69,10 +72,13 @@ class EvaluationRequest(Strict):
 
 class Evaluation(Reply):
     model_id: str
+    """The model that was evaluated, even if the request gave an alias."""
     metrics: Scores
+    """How well it predicts these rows."""
     uncertainty: Uncertainty
     """A 95% confidence interval, [low, high], for each figure of `metrics`."""
     warnings: list[Notice]
+    """What deserves a look, each with its remedy."""
 
 
 class _OnDataset(NamedTuple):

@@ -72,7 +72,11 @@ async def probability(request: Request, query: Options) -> Response:
     openapi_extra=_MODEL_IN_PATH,
 )
 async def predict_with_model(model: ModelRef, request: Request, query: Options) -> Response:
-    """As `/predict`. The body may also be CSV, with the options in the query."""
+    """As `/predict`. The body may also be a file, with the options in the query.
+
+    To choose a file here, such as [churn.csv](/docs/churn.csv), set the request body's type to
+    `text/csv`. That type also serves for Parquet and xlsx.
+    """
     return await respond_to(request, PredictCall(model, query))
 
 
@@ -84,16 +88,18 @@ async def predict_with_model(model: ModelRef, request: Request, query: Options) 
     openapi_extra=_MODEL_IN_PATH,
 )
 async def probability_with_model(model: ModelRef, request: Request, query: Options) -> Response:
-    """As `/probability`. The body may also be CSV, with the options in the query."""
+    """As `/probability`. The body may also be a file, with the options in the query.
+
+    To choose a file here, such as [churn.csv](/docs/churn.csv), set the request body's type to
+    `text/csv`. That type also serves for Parquet and xlsx.
+    """
     return await respond_to(request, ProbabilityCall(model, query))
 
 
 @router.post(
     "/models/{model}/evaluate",
     summary="Evaluate on new data",
-    openapi_extra=request_body(
-        EvaluationRequest, {"rows": examples.TRAINING_ROWS[::3]}, file_type=CSV
-    ),
+    openapi_extra=request_body(EvaluationRequest, examples=examples.EVALUATIONS, file_type=CSV),
 )
 async def evaluate(
     model: ModelRef,
@@ -101,7 +107,10 @@ async def evaluate(
     query: Annotated[EvaluationQuery, Query()],
     context: ContextDep,
 ) -> Evaluation:
-    """The model's metrics on new labelled rows, or on a dataset."""
+    """The model's metrics on new labelled rows, or on a dataset.
+
+    To choose a file here, set the request body's type to `text/csv`.
+    """
     body = await read_body(request.receive)
     evaluation = await evaluate_body(context, model, body, request.scope["header_values"], query)
     request.scope["model_id"] = evaluation.model_id

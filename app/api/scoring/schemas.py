@@ -124,6 +124,7 @@ class Predictions(Reply):
     model_id: str
     """The model that answered, even if the request gave an alias."""
     predictions: list[Label]
+    """A label or a number for each row."""
     intervals: list[Annotated[list[float], Field(min_length=2, max_length=2)]] = []
     """With `interval`, for regression: low and high."""
     sets: list[list[Label]] = []
@@ -133,9 +134,11 @@ class Predictions(Reply):
     kept: list[dict[str, Any]] = []
     """With `keep`."""
     warnings: list[Notice]
+    """What deserves a look, each with its remedy."""
 
 
 class Probabilities(Predictions):
     classes: list[Label]
+    """The labels, in the order of `probabilities`."""
     probabilities: list[list[float]]
     """For each row, in the order of `classes`."""
