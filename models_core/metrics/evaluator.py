@@ -72,7 +72,8 @@ class Evaluator:
 
     def baseline_means(self, rows: Rows) -> Floats:
         """The training mean for each row, or the mean rate times the row's exposure."""
-        return np.full(len(rows.target), self.prior[0])
+        mean = float(self.prior[0])
+        return np.full(len(rows.target), mean) if rows.exposure is None else mean * rows.exposure
 
 
 def log_losses(probabilities: Floats, target: Floats) -> Floats:

@@ -85,8 +85,9 @@ class Variation:
 
 
 def group_buckets(rows: Rows) -> Ints | None:
-    groups = getattr(rows, "groups", None)
-    return None if groups is None else (draws(groups, 0) % np.uint64(BUCKETS)).astype(np.intp)
+    if rows.groups is None:
+        return None
+    return (draws(rows.groups, 0) % np.uint64(BUCKETS)).astype(np.intp)
 
 
 def row_weights(rows: Rows) -> Floats:

@@ -1,18 +1,21 @@
-"""Warnings about classes and quality. Each needs more evidence than chance would give."""
+"""Warnings that a model has no skill, or has learnt noise. Each needs more evidence than chance."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from models_core.errors import Notice, listing, quote
-from models_core.pipeline.dataset import Dataset, FittedInputs
-from models_core.records.results import ClassificationScores, Metrics, RegressionScores, Scores
+from models_core.errors import Notice, quote
+from models_core.families import Glm
+from models_core.records.results import (
+    ClassificationScores,
+    Metrics,
+    RegressionScores,
+    Scores,
+    Uncertainty,
+)
+from models_core.schema.spec import Spec
 
-RARE_ROWS = 20
-RARE_RATIO = 4
-"""A class is rare only beside one that is this many times larger."""
-DOMINANT_SHARE = 0.9
 MIN_ROWS = 30
 """Fewer rows can show neither skill nor its absence."""
 LEAST_R2 = 0.01
@@ -23,58 +26,22 @@ ACCURACY_GAP = 0.1
 R2_GAP = 0.15
 PLAIN_R2 = 0.25
 PLAIN_AUC = 0.7
-MORE_TERMS = (
-    "Add columns that bear on it, or try `transform.degree` or `transform.kernel` for a curved "
-    "relation."
-)
-FEWER_TERMS = (
-    'Add rows or use fewer terms. Linear and logistic regression can also take `l2` "auto".'
-)
 
 
-def class_advice(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Notice]:
-    classes, spec, sizes = data.classes, data.spec, data.split.sizes
-    if classes is None:
-        return
-    columns = [spec.target]
-    is_rare = (sizes < RARE_ROWS) & (RARE_RATIO * sizes <= sizes.max())
-    if rare := [classes[at] for at in np.flatnonzero(is_rare)]:
-        message = (
-            f"The target has few rows of {listing(rare)} ({listing(sizes[is_rare].tolist())}), too "
-            "few to learn or test well. Add rows, or merge such a class into another."
-        )
-        yield Notice(code="rare_class", message=message, columns=columns)
-
-    # Where no row is tested, only a class that could never be is worth a word.
-    tested = data.split.tested
-    is_untested = tested == 0 if tested.any() else is_rare & (sizes == 1)
-    untested = [classes[at] for at in np.flatnonzero(is_untested)]
-    if untested and spec.validation.test_fraction:
-        message = (
-            f"Class {listing(untested)} was not tested: it has too few rows to hold one out, so "
-            "no test metric speaks for it. Add rows of it."
-        )
-        yield Notice(code="class_not_tested", message=message, columns=columns)
-
-    if fitted_inputs.prior.max() >= DOMINANT_SHARE and spec.options.class_weight is None:
-        message = (
-            f"The classes are imbalanced: {quote(classes[fitted_inputs.prior.argmax()])} is "
-            f"{fitted_inputs.prior.max():.1%} of the rows, so accuracy flatters the model. "
-            'Judge it by recall and AUC, and consider `options.class_weight` "balanced".'
-        )
-        yield Notice(code="class_imbalance", message=message, columns=columns)
-
-
-def quality_advice(metrics: Metrics, target: str, terms: int) -> Iterator[Notice]:
+def quality_advice(
+    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int
+) -> Iterator[Notice]:
+    """`terms` is how many coefficients the fit was free to choose."""
+    target = spec.target
     train, test = metrics.train, metrics.test
     if train.rows < MIN_ROWS:
         return
     # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
     by_chance = terms + 3 * math.sqrt(2 * terms) + 2
     is_unproven = _skill(train) < by_chance and (test is None or _skill(test) < CONVINCING)
-    gap = _gap(train, test)
+    gap = _gap(train, test, uncertainty)
     if is_unproven and not (_is_plainly_better(train) and _is_plainly_better(test)):
-        remedy = FEWER_TERMS if gap else MORE_TERMS
+        remedy = _fewer_terms(spec) if gap else _more_terms(spec)
         message = (
             f"The model predicts {quote(target)} no better than the baseline, which ignores the "
             f"features, beyond what chance gives. {remedy}"
@@ -83,14 +50,33 @@ def quality_advice(metrics: Metrics, target: str, terms: int) -> Iterator[Notice
     if gap:
         message = (
             f"The model does much better on its training rows than on the test rows ({gap}), so it "
-            f"has learnt noise. {FEWER_TERMS}"
+            f"has learnt noise. {_fewer_terms(spec)}"
         )
         yield Notice(code="overfitting", message=message, columns=[target])
+
+
+def _more_terms(spec: Spec) -> str:
+    remedy = "Add columns that bear on it"
+    if spec.transform.auto:
+        return f"{remedy}."
+    if isinstance(spec.family, Glm):
+        return f"{remedy}, or set `transform.auto`, which looks for curves and interactions."
+    return f"{remedy}, or try `transform.degree` or `transform.kernel` for a curved relation."
+
+
+def _fewer_terms(spec: Spec) -> str:
+    options = spec.options
+    is_tuned = spec.transform.auto or options.l2 == "auto"
+    if "l2" in spec.family.options and not options.firth and not is_tuned:
+        return 'Set `options.l2` to "auto", add rows, or use fewer terms.'
+    return "Add rows, or use fewer terms."
 
 
 def _skill(scores: Scores) -> float:
     """The gain over the baseline as a squared z score; 0 if it is too small to be of use."""
     if isinstance(scores, RegressionScores):
+        if scores.deviance is not None and scores.baseline and scores.baseline.deviance:
+            return _deviance_skill(scores.deviance, scores.baseline.deviance, scores.rows)
         baseline = scores.baseline.rmse if scores.baseline else None
         if not baseline or scores.rmse is None:
             return 0.0
@@ -105,6 +91,11 @@ def _skill(scores: Scores) -> float:
     return (scores.auc - 0.5) ** 2 / variance
 
 
+def _deviance_skill(deviance: float, baseline: float, rows: int) -> float:
+    """There is no least gain here: of rare events, a useful model explains a tiny share."""
+    return rows * max(1 - deviance / baseline, 0.0)
+
+
 def _is_plainly_better(scores: Scores | None) -> bool:
     """Few rows cannot prove even a large gain, but a warning must not deny it."""
     if isinstance(scores, RegressionScores):
@@ -112,7 +103,8 @@ def _is_plainly_better(scores: Scores | None) -> bool:
     return scores is not None and (scores.auc or 0.0) >= PLAIN_AUC
 
 
-def _gap(train: Scores, test: Scores | None) -> str | None:
+def _gap(train: Scores, test: Scores | None, uncertainty: Uncertainty) -> str | None:
+    """The training and test figures in words, if they differ by much, and by more than chance."""
     if isinstance(train, ClassificationScores) and isinstance(test, ClassificationScores):
         ours, theirs = train.accuracy or 0.0, test.accuracy or 0.0
         middle = (ours + theirs) / 2
@@ -120,9 +112,23 @@ def _gap(train: Scores, test: Scores | None) -> str | None:
         if ours - theirs > max(ACCURACY_GAP, 3 * noise):
             return f"accuracy {ours:.2f} against {theirs:.2f}"
     if isinstance(train, RegressionScores) and isinstance(test, RegressionScores):
+        if train.deviance is not None and test.deviance is not None:
+            return _deviance_gap(train, test, uncertainty)
         ours, theirs = train.rmse or 0.0, test.rmse or 0.0
         spread = (train.baseline.rmse if train.baseline else None) or math.inf
         is_large = (theirs - ours) * (theirs + ours) > R2_GAP * spread * spread
         if is_large and theirs > ours * math.sqrt(1 + 5 * math.sqrt(2 / test.rows)):
             return f"RMSE {ours:.3g} against {theirs:.3g}"
+    return None
+
+
+def _deviance_gap(
+    train: RegressionScores, test: RegressionScores, uncertainty: Uncertainty
+) -> str | None:
+    """Counts and amounts have long tails, in which one test row can double the RMSE."""
+    ours, theirs = train.deviance or 0.0, test.deviance or 0.0
+    spread = (train.baseline and train.baseline.deviance) or math.inf
+    low, _ = uncertainty.get("deviance", [0.0, math.inf])
+    if theirs - ours > R2_GAP * spread and low > ours:
+        return f"deviance {ours:.3g} against {theirs:.3g}"
     return None

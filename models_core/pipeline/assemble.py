@@ -1,21 +1,44 @@
 """Fits, tests and measures a model, and puts the results together."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from models_core.data.splits import EVERY_ROW, TEST, TRAIN, Part
 from models_core.errors import DataError, Notice
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
-from models_core.pipeline.advice import class_advice, quality_advice
+from models_core.pipeline.advice import quality_advice
 from models_core.pipeline.calibration import MIN_ROWS_FOR_FOLDS
-from models_core.pipeline.column_advice import collinearity_advice, fit_advice, leak_advice
+from models_core.pipeline.class_advice import class_advice
+from models_core.pipeline.column_advice import (
+    baseline_advice,
+    collinearity_advice,
+    fit_advice,
+    leak_advice,
+)
 from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.diagnostics import Sample, draw_sample, nonconformity
 from models_core.pipeline.partition_fit import PartitionFit, learn
 from models_core.pipeline.progress import ProgressRange
+from models_core.pipeline.spread import spread_power
 from models_core.pipeline.summary import summarise, why_no_inference
+from models_core.pipeline.target_advice import outlier_advice, skew_advice
 from models_core.records.results import Diagnostics, Metrics
+
+ROWS_PER_TERM = 10
+"""With so many rows for each term, a wild test error is the row's fault and not the model's."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What the test rows showed. By default there were none."""
+
+    measured: Measured | None = None
+    evaluator: Evaluator | None = None
+    nonconformity: list[float] = field(default_factory=list)
+    spread_power: float = 0.0
+    notices: list[Notice] = field(default_factory=list)
 
 
 def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
@@ -23,14 +46,26 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     fitting, measuring, testing = progress.divide([8, 1, 7 if data.split.count(TEST) else 0])
     served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
-    own = measure(
-        _evaluator(data, served, EVERY_ROW), data.rows(EVERY_ROW, served.fitted_inputs.names)
-    )
+    evaluator = _evaluator(data, served, EVERY_ROW)
+    own = measure(evaluator, data.rows(EVERY_ROW, served.fitted_inputs.names))
     sample = draw_sample(data, fitted_inputs)
-    test, held_out_scores, notices = _test(data, testing)
+    held_out = _test(data, testing)
 
+    test = held_out.measured
     metrics = Metrics(train=own.scores, test=test.scores if test else None)
-    predictor = served.predictor.model_copy(update={"nonconformity": held_out_scores})
+    predictor = served.predictor.model_copy(
+        update={"nonconformity": held_out.nonconformity, "spread_power": held_out.spread_power}
+    )
+    # Wild rows rule the metrics, which then say nothing of skill or of overfitting.
+    outliers = list(outlier_advice(data, EVERY_ROW, evaluator, own.scores, sample))
+    warnings = [
+        *_column_advice(data, served, sample),
+        *class_advice(data, fitted_inputs, predictor),
+        *skew_advice(data, evaluator, sample),
+        *(outliers or _skill_advice(data, served, sample, metrics, held_out)),
+        *_calibration_advice(data),
+        *held_out.notices,
+    ]
     return Model(
         spec=spec,
         predictor=predictor,
@@ -39,7 +74,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
         prior=fitted_inputs.prior.tolist(),
         convergence=served.fit.convergence,
         summary=summarise(spec, predictor, served.fit, served.order),
-        warnings=[*_advice(data, fitted_inputs, served, sample, metrics), *notices],
+        warnings=warnings,
         penalty=served.fit.penalty,
         selection=served.selection,
         pca=served.pca,
@@ -55,20 +90,22 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     )
 
 
-def _test(
-    data: Dataset, progress: ProgressRange
-) -> tuple[Measured | None, list[float], list[Notice]]:
-    """The whole method again, from the training rows alone, scored once on the test rows."""
+def _test(data: Dataset, progress: ProgressRange) -> HeldOut:
+    """Runs the whole method again on the training rows alone, and scores it on the test rows."""
     if not data.split.count(TEST):
-        return None, [], []
+        return HeldOut()
     try:
-        partition_fit = learn(data, data.fit_inputs(TRAIN), progress.begin("testing"))
-        evaluator = _evaluator(data, partition_fit, TEST)
-        rows = data.rows(TEST, partition_fit.fitted_inputs.names)
-        return measure_with_uncertainty(evaluator, rows), nonconformity(data, evaluator), []
+        trial = learn(data, data.fit_inputs(TRAIN), progress.begin("testing"))
+        power = 0.0
+        if trial.predictor.link == "log":
+            power = spread_power(data, _evaluator(data, trial, TRAIN))
+        trial = replace(trial, predictor=trial.predictor.model_copy(update={"spread_power": power}))
+        evaluator = _evaluator(data, trial, TEST)
+        measured = measure_with_uncertainty(evaluator, data.rows(TEST, trial.fitted_inputs.names))
+        return HeldOut(measured, evaluator, nonconformity(data, evaluator), power)
     except DataError as error:
         message = f"There are no test metrics, as the fit without the test rows failed. {error}"
-        return None, [], [Notice(code="not_tested", message=message)]
+        return HeldOut(notices=[Notice(code="not_tested", message=message)])
 
 
 def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evaluator:
@@ -82,28 +119,37 @@ def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evalua
     )
 
 
-def _advice(
-    data: Dataset,
-    fitted_inputs: FittedInputs,
-    served: PartitionFit,
-    sample: Sample,
-    metrics: Metrics,
-) -> Iterator[Notice]:
+def _column_advice(data: Dataset, served: PartitionFit, sample: Sample) -> Iterator[Notice]:
     spec, predictor = data.spec, served.predictor
     yield from leak_advice(spec, sample)
     if spec.transform.pca or spec.transform.kernel or not served.builder:
         yield from served.fit.notices
-    else:
-        found = list(fit_advice(served.fit, predictor, served.builder))
-        yield from found
-        told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
-        yield from collinearity_advice(sample, set(predictor.features) - told)
-    yield from class_advice(data, fitted_inputs)
+        return
+    found = list(fit_advice(served.fit, predictor, served.builder))
+    yield from found
+    told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
+    yield from collinearity_advice(sample, set(predictor.features) - told)
+    if served.fit.inference:
+        yield from baseline_advice(spec, predictor, data.split.count(EVERY_ROW))
+
+
+def _skill_advice(
+    data: Dataset, served: PartitionFit, sample: Sample, metrics: Metrics, held_out: HeldOut
+) -> list[Notice]:
     terms = int(served.fit.coefficients.any(axis=0).sum())
     if served.smoothing:
         terms = round(served.smoothing.freedom)
-    yield from quality_advice(metrics, spec.target, terms)
-    if spec.options.calibrate and metrics.train.rows < MIN_ROWS_FOR_FOLDS:
+    uncertainty = held_out.measured.uncertainty if held_out.measured else None
+    notices = list(quality_advice(data.spec, metrics, uncertainty or {}, terms))
+    has_few_terms = terms * ROWS_PER_TERM <= metrics.train.rows
+    if notices and has_few_terms and held_out.evaluator and metrics.test:
+        # A wild row can bend the served fit towards itself, and so show only where it is held out.
+        return list(outlier_advice(data, TEST, held_out.evaluator, metrics.test, sample)) or notices
+    return notices
+
+
+def _calibration_advice(data: Dataset) -> Iterator[Notice]:
+    if data.spec.options.calibrate and data.split.count(EVERY_ROW) < MIN_ROWS_FOR_FOLDS:
         message = (
             f"With under {MIN_ROWS_FOR_FOLDS} rows there are too few for folds, so the "
             "probabilities were fitted on the training scores and may be too sure. Add rows."

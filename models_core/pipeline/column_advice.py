@@ -1,5 +1,6 @@
-"""Warnings about columns that give the target away or repeat one another."""
+"""Warnings about columns that give the target away, repeat one another or have a poor baseline."""
 
+import json
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -21,6 +22,9 @@ LEAST_CHANCE_CHANGES = 12
 COLLINEAR_INFLATION = 500
 """The variance inflation of a column of which others explain 99.8%."""
 ROWS_PER_COLUMN = 4
+TINY_BASELINE_ROWS = 10
+TINY_BASELINE_RATIO = 10
+"""A baseline is tiny only beside a level that is this many times larger."""
 
 
 def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
@@ -48,14 +52,14 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
         columns = [sample.inputs[at].name for at in np.flatnonzero(leaks)]
         message = (
             f"The target {quote(spec.target)} can be read almost exactly from {listing(columns)} "
-            "alone. If that is known only after the outcome, it is a leak: leave it out of "
-            "`features`."
+            "alone. If that is known only after the outcome, it is a leak: list it in "
+            "`exclude`."
         )
         yield Notice(code="target_leak", message=message, columns=columns)
 
 
 def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterator[Notice]:
-    """What the algorithm found, by name. Only for a fit on the terms themselves."""
+    """Puts names to what the algorithm found. The fit must be on the terms themselves."""
     names = predictor.coefficient_names()
 
     def terms(indices: Iterable[int]) -> list[str]:
@@ -76,7 +80,7 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
         yield Notice(code="constant_term", message=message, columns=columns(constant))
     if repeats := [at for at, sources in fit.dropped.items() if sources]:
         sources = {source for at in repeats for source in fit.dropped[at]}
-        remedy = "Leave the redundant columns out of `features`."
+        remedy = "List the redundant columns in `exclude`."
         if all(len(builder.terms[builder.order[at]]) > 1 for at in repeats):
             remedy = "The columns themselves all stay; only these products of them add nothing."
         message = (
@@ -88,8 +92,39 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
         yield Notice(code="collinear_columns", message=message, columns=[*named])
 
 
+def baseline_advice(spec: Spec, predictor: Predictor, rows: int) -> Iterator[Notice]:
+    """Every level's standard error includes the baseline's, so a tiny one spoils them all."""
+    faults, references = {}, {}
+    for column in predictor.inputs:
+        baseline, shares = column.baseline(), column.level_shares()
+        options = spec.columns.get(column.name)
+        # With two levels, the other baseline gives the same comparison.
+        if baseline is None or len(shares) < 3 or (options and options.reference is not None):
+            continue
+        share, commonest = shares[baseline], column.example()
+        is_tiny = round(share * rows) < TINY_BASELINE_ROWS
+        is_tiny &= TINY_BASELINE_RATIO * share <= shares[str(commonest)]
+        if commonest != baseline and (is_tiny or not baseline):
+            level = quote(baseline) if baseline else "the blank"
+            size = f"{share:.2%} of the weight"
+            if spec.weight is None:
+                size = "1 row" if round(share * rows) == 1 else f"{round(share * rows):,} rows"
+            faults[column.name] = f"The baseline of {quote(column.name)} is {level}, with {size}"
+            references[column.name] = {"reference": commonest}
+    if faults:
+        first, *others = faults
+        example = json.dumps({first: references[first]}, ensure_ascii=False)
+        also = f" The same goes for {listing(others)}." if others else ""
+        message = (
+            f"{faults[first]}. The other levels' coefficients and p-values compare them with it, "
+            f"and so may say little; predictions are unaffected.{also} Name a common level as "
+            f"`reference`, such as `columns`: {example}."
+        )
+        yield Notice(code="weak_baseline", message=message, columns=[*faults])
+
+
 def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
-    """Groups among these numeric columns that all but repeat one another."""
+    """Finds groups of these numeric columns that all but repeat one another."""
     chosen = [
         (column.name, np.where(np.isnan(values), column.typical_value(), values))
         for column, values in zip(sample.inputs, sample.columns, strict=True)
@@ -104,12 +139,13 @@ def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
         columns = [chosen[at][0] for at in group]
         message = (
             f"Columns {listing(columns)} are collinear, or nearly: one follows from the rest, so "
-            "their separate coefficients mean little. Leave one out of `features`."
+            "their separate coefficients mean little. List one of them in `exclude`."
         )
         yield Notice(code="collinear_columns", message=message, columns=columns)
 
 
 def _collinear_groups(correlations: Floats) -> list[list[int]]:
+    """Columns of high variance inflation, grouped by their partial correlations."""
     # The ridge keeps an exact dependence invertible.
     inverse = np.linalg.inv(correlations + 1e-9 * np.eye(len(correlations)))
     inflation = inverse.diagonal()

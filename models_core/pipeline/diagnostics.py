@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.data.splits import EVERY_ROW, TEST
+from models_core.data.splits import EVERY_ROW, TEST, Part
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
 from models_core.inputs.base import Input
@@ -21,12 +21,15 @@ SAMPLE_CELLS = 50_000
 
 @dataclass(frozen=True)
 class Sample:
+    """A random sample of the training table, as the inputs read it."""
+
     inputs: list[Input]
     columns: Floats
     """Inputs × rows, in random order: each input's values, with NaN for a missing number."""
     target: Floats
 
     def by_name(self, names: list[str]) -> dict[str, list[float | None] | list[str]]:
+        """The cells of these columns."""
         wanted = set(names)
         return {
             column.name: column.cells_of(values)
@@ -47,8 +50,21 @@ def _cells(encoder: Encoder, rows: Rows) -> Floats:
     return np.column_stack([rows.target, encoded.numbers, *encoded.others])
 
 
+def draw_predictions(
+    data: Dataset, evaluator: Evaluator, part: Part, size: int
+) -> tuple[Floats, Floats]:
+    """A regression's target and its prediction, for a sample of the part's rows."""
+    names = evaluator.scorer.predictor.features
+    target, means = data.sample(part, names, size, partial(_predictions, evaluator)).T
+    return target, means
+
+
+def _predictions(evaluator: Evaluator, rows: Rows) -> Floats:
+    return np.column_stack([rows.target, evaluator.means(rows)])
+
+
 def nonconformity(data: Dataset, evaluator: Evaluator) -> list[float]:
-    """Of a sample of the test rows, sorted."""
+    """The nonconformity scores of a sample of the test rows, in rising order."""
     names = evaluator.scorer.predictor.features
     return sorted(
         data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, evaluator)).tolist()

@@ -74,11 +74,6 @@ def evaluate_model(
     return Evaluation(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
 
 
-def evaluate(model: Model, data: Table | Blocks[Table]) -> tuple[Scores, list[Notice]]:
-    found = evaluate_model(model, data)
-    return found.scores, found.notices
-
-
 def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
     predictor = evaluator.scorer.predictor
     spec = _spec_for(predictor, trained, table)
@@ -118,4 +113,5 @@ def _as_rows(predictor: Predictor, spec: Spec, raw: RawRows) -> Rows:
         target = found.astype(np.float64)
     # The model's own spelling of the names may differ from the table's in letter case.
     table = raw.table.renamed(predictor.features)
-    return Rows(table, target, raw.weight, np.arange(len(table)))
+    serials = np.arange(len(table))
+    return Rows(table, target, raw.weight, serials, raw.positions, raw.exposure, raw.groups)
