@@ -2,11 +2,12 @@
 
 A few rows often look more alike than they are, and all may be predicted rightly by luck. So each
 interval assumes a textbook variance, until the rows are enough to show that theirs is smaller.
+
+SciPy is imported where it is used, so that only a process that computes an interval loads it.
 """
 
 import math
-
-from scipy import special
+from statistics import NormalDist
 
 from models_core.metrics.variation import Variation
 
@@ -37,22 +38,22 @@ def share_interval(share: float, variation: Variation, textbook: float = 1.0) ->
     if not rows:
         return 0.0, 1.0
     hits, misses = share * rows, (1 - share) * rows
-    low = special.betaincinv(hits, misses + 1, TAIL) if hits else 0.0
-    high = special.betaincinv(hits + 1, misses, 1 - TAIL) if misses else 1.0
-    return min(float(low), share), max(float(high), share)
+    low = _beta_quantile(hits, misses + 1, TAIL) if hits else 0.0
+    high = _beta_quantile(hits + 1, misses, 1 - TAIL) if misses else 1.0
+    return min(low, share), max(high, share)
 
 
 def loss_interval(mean: float, variation: Variation, textbook: float) -> Interval:
-    """For a mean of losses, taken as a scaled chi-squared with Satterthwaite's degrees of freedom.
+    """Takes a mean loss to be a scaled chi-squared, with Satterthwaite's degrees of freedom.
 
     The upper end is the usual one for a variance. The lower end is the distribution's own
     quantile, which lies further out, as one wild row can make most of the mean. `textbook` is the
     variance of a row's loss over its squared mean.
     """
-    shape = 1 / _relative_variance(variation, textbook)
-    if not shape > 0:
+    relative = _relative_variance(variation, textbook)
+    if not math.isfinite(relative):
         return UNBOUNDED
-    quantile = float(special.gammaincinv(shape, TAIL)) / shape
+    quantile = _gamma_quantile(relative, TAIL)
     return (mean * quantile, mean / quantile) if quantile else UNBOUNDED
 
 
@@ -67,9 +68,8 @@ def log_loss_interval(mean: float, variation: Variation) -> Interval:
     units = variation.units
     unseen = (math.log(units) + 2) / (units + 1)
     raised, variance = mean + unseen, relative * mean**2 + unseen**2
-    low = special.gammaincinv(1 / relative, TAIL) * relative * mean
-    high = special.gammaincinv(raised**2 / variance, 1 - TAIL) * variance / raised
-    return float(low), float(high)
+    high = raised * _gamma_quantile(variance / raised**2, 1 - TAIL)
+    return mean * _gamma_quantile(relative, TAIL), high
 
 
 def r2_interval(unexplained: float, variation: Variation) -> Interval:
@@ -83,7 +83,7 @@ def r2_interval(unexplained: float, variation: Variation) -> Interval:
     variance = _cautious(variation.variance, textbook, variation.rows)
     if variation.is_grouped:
         variance *= variation.units / (variation.units - 1)
-    reach = float(special.stdtrit(freedom, 1 - TAIL)) * math.sqrt(variance)
+    reach = _student_quantile(freedom) * math.sqrt(variance)
     factor = math.exp(min(reach, 700))
     return 1 - unexplained * factor, 1 - unexplained / factor
 
@@ -105,5 +105,24 @@ def _widening(variation: Variation) -> float:
     freedom = variation.units - 1
     if freedom < LEAST_FREEDOM:
         return math.inf
-    quantiles = special.stdtrit(freedom, 1 - TAIL) / special.ndtri(1 - TAIL)
-    return float(quantiles**2 * variation.units / freedom)
+    quantiles = _student_quantile(freedom) / NormalDist().inv_cdf(1 - TAIL)
+    return quantiles**2 * variation.units / freedom
+
+
+def _beta_quantile(a: float, b: float, share: float) -> float:
+    from scipy.special import betaincinv
+
+    return float(betaincinv(a, b, share))
+
+
+def _gamma_quantile(variance: float, share: float) -> float:
+    """A quantile of the gamma distribution that has mean 1 and this variance."""
+    from scipy.special import gammaincinv
+
+    return float(gammaincinv(1 / variance, share)) * variance
+
+
+def _student_quantile(freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 1 - TAIL))
