@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from models_core.arrays import Floats, Ints, Mask
 from models_core.data.table import Coded, Label, Table
 from models_core.errors import DataError, Notice, quote
+from models_core.inputs.axis import Axis, DatePart
 from models_core.inputs.cells import as_categories, as_numbers
 from models_core.inputs.encoded import Encoding
 from models_core.inputs.reading import NO_RULES, ReadingRules
@@ -27,6 +28,9 @@ Json = dict[str, Any]
 
 RowScorer = Callable[[Any], Sequence[float] | None]
 """From one JSON cell to what it adds to each score; None if the cell needs more than a look-up."""
+RowReader = Callable[[Any], Any]
+"""From one JSON cell to its value, with None for a blank; or UNCLEAN."""
+UNCLEAN = object()
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Input(Record, ABC):
     """Whether a polynomial may multiply the column by itself."""
     is_one_hot: ClassVar[bool] = False
     """Whether `encode` gives `OneHot`, whose levels are then the values themselves."""
+    is_smooth: ClassVar[bool] = False
+    """Whether it needs the additive fit, which chooses a smoothness for each of its axes."""
 
     # Learning
 
@@ -140,6 +146,11 @@ class Input(Record, ABC):
     def width(self) -> int:
         return len(self.column_names())
 
+    @property
+    def least_width(self) -> int:
+        """The width down to which a fit may reduce the column, to stay within the term limit."""
+        return self.width
+
     @abstractmethod
     def encode(self, values: Values) -> Encoding: ...
 
@@ -158,6 +169,42 @@ class Input(Record, ABC):
     def largest_effect(self, weights: Floats) -> float:
         """A bound on what `row_scorer` gives, where no encoded column is above 1."""
         return float(np.abs(weights).sum())
+
+    # Additive models and pairs
+
+    def own_axes(self) -> list[Axis]:
+        """The axes along which its effect is a table. With none, it cannot be in such a model."""
+        return []
+
+    def slot_tables(self, weights: Floats) -> list[Floats]:
+        """Its effect on each of `own_axes`, as slots × scores."""
+        return []
+
+    def slot_labels(self, axis: Axis) -> list[Label | None]:
+        """A name for each slot of one of its axes, or of a coarser one. None is the blank."""
+        return list(axis.knots)
+
+    def weights_of(self, tables: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """The inverse of `slot_tables`: the weights, and what is left over for the intercepts."""
+        weights = np.vstack([table[1:] - table[0] for table in tables])
+        return weights, np.sum([table[0] for table in tables], axis=0)
+
+    @property
+    def direction(self) -> int:
+        """1 if a larger value may never lower the score, −1 if never raise it, and otherwise 0."""
+        return 0
+
+    def variable(self, values: Values, part: DatePart | None) -> Values:
+        """What an axis with this `part` runs along."""
+        return values
+
+    def row_reader(self) -> RowReader | None:
+        """`values` for one cell, in plain Python."""
+        return None
+
+    def row_variable(self, part: DatePart | None) -> Callable[[Any], Any] | None:
+        """`variable` for one value; None where that is the value itself."""
+        return None
 
     # Describing
 
@@ -198,6 +245,10 @@ class Input(Record, ABC):
     def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
         """Writes `encode`, for the terms that are products."""
         raise self._not_exportable(writer.language)
+
+    def export_variable(self, writer: Writer[Scores], value: Value, part: DatePart | None) -> Value:
+        """Writes `variable`."""
+        return value
 
     def _not_exportable(self, language: str) -> DataError:
         detail = f"{language} cannot express the {self.kind} column {quote(self.name)}."
