@@ -1,12 +1,12 @@
 """Turns rows into the terms that an algorithm is fitted on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Codes, Floats
 from models_core.features.encoding import Encoded, Encoder, TermValues
 from models_core.features.expansion import Similarities
 from models_core.features.rows import Rows
@@ -56,8 +56,7 @@ class DesignBuilder:
             dense = self._dense.products(factors)
             if self._has_products:
                 error = partial(self._dense.products.rounding_error, factors)
-        weight = fitting_weight(rows, class_weights)
-        return DesignBlock(dense, indicators, rows.target, weight, rows.serials, error)
+        return _design_block(rows, class_weights, dense, indicators, error)
 
     @cached_property
     def _every(self) -> TermValues:
@@ -93,8 +92,26 @@ class Projector:
             values = self._similarities(values)
         dense = (values - self._center) @ self._matrix
         indicators = np.empty((len(dense), 0), dtype=np.int32)
-        weight = fitting_weight(rows, class_weights)
-        return DesignBlock(dense, indicators, rows.target, weight, rows.serials)
+        return _design_block(rows, class_weights, dense, indicators)
+
+
+def _design_block(
+    rows: Rows,
+    class_weights: Floats | None,
+    dense: Floats,
+    indicators: Codes,
+    dense_error: Callable[[], Floats] | None = None,
+) -> DesignBlock:
+    return DesignBlock(
+        dense=dense,
+        indicators=indicators,
+        target=rows.target,
+        weight=fitting_weight(rows, class_weights),
+        rows=rows.serials,
+        dense_error=dense_error,
+        exposure=rows.exposure,
+        clusters=rows.clusters,
+    )
 
 
 def fitting_weight(rows: Rows, class_weights: Floats | None) -> Floats | None:

@@ -1,20 +1,22 @@
-"""A table's usable rows, with the target and the weights set apart from the features."""
+"""A table's usable rows, with the target and the other roles set apart from the features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints, Mask
+from models_core.arrays import Floats, Ints
 from models_core.data.blocks import Blocks, LocalBlocks
-from models_core.data.table import BLANK, Coded, Label, Table, level_name, match_key
-from models_core.errors import DataError, Notice, quote
+from models_core.data.table import BLANK, Coded, Table, level_name
+from models_core.errors import Notice, quote
+from models_core.features import row_checks
+from models_core.features.group_keys import BLANK_KEY, group_keys
+from models_core.features.group_keys import label_key as label_key
 from models_core.inputs.cells import numbers_of_labels
 from models_core.inputs.date_formats import remembering
 from models_core.inputs.kinds import KINDS
-from models_core.records.options import LARGEST_WEIGHT
 from models_core.schema.checks import not_numeric
 from models_core.schema.spec import Spec
 
@@ -26,9 +28,10 @@ LEVEL_BYTES = 80
 
 @dataclass(frozen=True)
 class RawRows:
-    """As one block knows them: its labels and levels are not yet matched with the others'."""
+    """One block's usable rows. Their labels are not yet matched with those of other blocks."""
 
     table: Table
+    """The features, and then any exposure."""
     target: Floats | Coded
     weight: Floats | None
     unlabelled: int
@@ -37,18 +40,36 @@ class RawRows:
     """Each row's place in the user's table, counted from 0."""
     exposure: Floats | None = None
     groups: Ints | None = None
-    """A key for each row's group, which is the same in every block."""
+    """The `group_keys` of `validation.group`."""
+    clusters: Ints | None = None
+    """The `group_keys` of `options.cluster`."""
+    times: Floats | None = None
+    """`validation.time`, as its own number or as days since 1970."""
+    time_labels: Coded | None = None
+    """`validation.time`, if it holds labels. Only all the blocks together show how to read them."""
     places: list[Ints] = field(default_factory=list)
-    """A memo of `Split.places`, which is the same on every pass but not known when this is made."""
+    """A memo of `SplitPlan.places`, which is the same on every pass but is not known at first."""
 
     @property
     def nbytes(self) -> int:
-        levels = sum(len(column.levels) for column in self.table.coded.values())
-        return self.table.nbytes + LEVEL_BYTES * levels + 32 * len(self.table)
+        labelled = [*self.table.coded.values(), self.time_labels]
+        levels = sum(len(column.levels) for column in labelled if column)
+        arrays = sum(array.nbytes for array in _arrays(self).values())
+        # The memo of places, and a classifier's codes, take about two numbers a row.
+        return self.table.nbytes + LEVEL_BYTES * levels + arrays + 16 * len(self.table)
+
+    def take(self, rows: Ints) -> Self:
+        taken: dict[str, Any] = {name: array[rows] for name, array in _arrays(self).items()}
+        for name, column in vars(self).items():
+            if isinstance(column, Coded):
+                taken[name] = Coded(column.codes[rows], column.levels)
+        return replace(self, table=self.table.take(rows), places=[], **taken)
 
 
 @dataclass(frozen=True)
 class Rows:
+    """One block's rows of a part."""
+
     table: Table
     target: Floats
     """For classifiers, the class's index."""
@@ -59,14 +80,19 @@ class Rows:
     """Each row's place in the user's table, counted from 0."""
     exposure: Floats | None = None
     groups: Ints | None = None
-    """A key for each row's group, which is the same in every block."""
+    """A key that rows share if they are not independent: `validation.group`, or else `clusters`."""
+    clusters: Ints | None = None
+    """A key for each row's `options.cluster`."""
+    times: Floats | None = None
+    """`validation.time`, as its own number or as days since 1970. A blank is NaN."""
 
     @property
     def nbytes(self) -> int:
-        return self.table.nbytes + 32 * len(self.table)
+        return self.table.nbytes + sum(array.nbytes for array in _arrays(self).values())
 
-    def take(self, rows: slice | Ints) -> "Rows":
-        return replace(self, table=self.table.take(rows), **_take_arrays(self, rows))
+    def take(self, rows: slice | Ints) -> Self:
+        taken: dict[str, Any] = {name: array[rows] for name, array in _arrays(self).items()}
+        return replace(self, table=self.table.take(rows), **taken)
 
     def total(self, values: Floats) -> float:
         """The weighted sum of a value for each row."""
@@ -81,9 +107,9 @@ class Rows:
         return len(self.target) if self.weight is None else float(self.weight.sum())
 
 
-def _take_arrays(rows: RawRows | Rows, at: slice | Ints) -> dict[str, Any]:
-    """The chosen rows of every field that is an array."""
-    return {name: value[at] for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
+def _arrays(rows: RawRows | Rows) -> dict[str, Floats | Ints]:
+    """The fields that hold a number for each row."""
+    return {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
 
 
 def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
@@ -94,20 +120,69 @@ def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
     return LocalBlocks([partial(data.take, rows) for rows in slices])
 
 
-def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
-    """`spec` must spell the columns as the table does."""
-    target, weight = _target(spec, table), _weight(spec, table)
-    labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
-    counts = np.full(len(table), True) if weight is None else weight != 0
-    usable = labelled & counts
-    if weight is not None:
-        _check_weights(spec, weight, usable, table.start)
+def column_names(source: Blocks[Table]) -> list[str]:
+    return source.in_one_place(_first_names)
 
+
+def _first_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
+    return list(loaders[0]().names)
+
+
+def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
+    """The rows that have a target, and neither a weight nor an exposure of 0.
+
+    `spec` must spell the columns as the table does. The `ignored` features are left out.
+    """
+    target, weight = _target(spec, table), _role_numbers(spec, table, "weight")
+    is_labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
+    is_weighted = np.full(len(table), True) if weight is None else weight != 0
+    exposure = _role_numbers(spec, table, "exposure")
     names = [name for name in spec.feature_names(table.names) if name not in ignored]
+    if spec.exposure is not None:
+        names.append(spec.exposure)
     features = _as_declared(spec, table.select(names))
-    positions = np.arange(table.start, table.start + len(table))
-    rows = RawRows(features, target, weight, int((counts & ~labelled).sum()), positions)
-    return rows if usable.all() else _take(rows, np.flatnonzero(usable))
+    group, cluster = spec.validation.group, spec.options.cluster
+    rows = RawRows(
+        table=features,
+        target=target,
+        weight=weight,
+        unlabelled=int((is_weighted & ~is_labelled).sum()),
+        positions=np.arange(table.start, table.start + len(table)),
+        exposure=exposure,
+        groups=None if group is None else group_keys(table, group),
+        clusters=None if cluster is None else group_keys(table, cluster),
+    )
+    rows = _with_time(spec, table, rows)
+    is_usable = is_labelled & is_weighted
+    if exposure is not None and not isinstance(target, Coded):
+        # Nothing can happen without exposure, so such a row says nothing of the rate.
+        is_usable &= (exposure != 0) | (target != 0)
+    if not is_usable.all():
+        rows = rows.take(np.flatnonzero(is_usable))
+    _check(spec, rows)
+    return rows
+
+
+def _with_time(spec: Spec, table: Table, rows: RawRows) -> RawRows:
+    name = spec.validation.time
+    if name is None:
+        return rows
+    if name not in table.coded and spec.stated_format(name) is None:
+        return replace(rows, times=_numbers(table, name, "time"))
+    # Where the column is also a feature, the two share one parse.
+    labels = rows.table.coded.get(name) or table.categories(name)
+    return replace(rows, time_labels=remembering(labels))
+
+
+def _check(spec: Spec, rows: RawRows) -> None:
+    if rows.weight is not None:
+        row_checks.check_weights(spec, rows.weight, rows.positions)
+    if not isinstance(rows.target, Coded):
+        row_checks.check_targets(spec, rows.target, rows.positions)
+        if rows.exposure is not None:
+            row_checks.check_exposures(spec, rows.exposure, rows.target, rows.positions)
+    if rows.clusters is not None:
+        row_checks.check_clusters(spec, rows.clusters == BLANK_KEY, rows.positions)
 
 
 def _as_declared(spec: Spec, table: Table) -> Table:
@@ -134,25 +209,6 @@ def date_columns(kinds: Mapping[str, str]) -> list[str]:
     return [name for name, kind in kinds.items() if "format" in KINDS[kind].options]
 
 
-def _check_weights(spec: Spec, weight: Floats, usable: Mask, start: int) -> None:
-    in_range = (weight >= 1 / LARGEST_WEIGHT) & (weight <= LARGEST_WEIGHT)
-    if len(wrong := np.flatnonzero(usable & ~in_range)):
-        value = float(weight[wrong[0]])
-        raise DataError(
-            "invalid_weight",
-            f"The weight {quote(spec.weight)} is {'missing' if np.isnan(value) else value} in row "
-            f"{start + wrong[0] + 1}. Give every row a positive weight, from "
-            f"{1 / LARGEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, or 0 to leave it out.",
-        )
-
-
-def _take(rows: RawRows, at: Ints) -> RawRows:
-    taken = _take_arrays(rows, at)
-    if isinstance(rows.target, Coded):
-        taken["target"] = Coded(rows.target.codes[at], rows.target.levels)
-    return replace(rows, table=rows.table.take(at), **taken)
-
-
 def _target(spec: Spec, table: Table) -> Floats | Coded:
     if not spec.is_classifier:
         return _numbers(table, spec.target, "target")
@@ -163,8 +219,8 @@ def _target(spec: Spec, table: Table) -> Floats | Coded:
     return Coded(np.where(np.isin(column.codes, blanks), BLANK, column.codes), column.levels)
 
 
-def _weight(spec: Spec, table: Table) -> Floats | None:
-    return None if spec.weight is None else _numbers(table, spec.weight, "weight")
+def _role_numbers(spec: Spec, table: Table, role: str) -> Floats | None:
+    return _numbers(table, spec.roles[role], role) if role in spec.roles else None
 
 
 def _numbers(table: Table, name: str, role: str) -> Floats:
@@ -172,10 +228,6 @@ def _numbers(table: Table, name: str, role: str) -> Floats:
         raise not_numeric(role, name)
     # A view would hold on to the whole matrix, even where the features are a copy.
     return table.matrix([name])[:, 0].copy()
-
-
-def label_key(label: Label) -> str:
-    return match_key(level_name(label))
 
 
 def unlabelled_notices(target: str, count: int) -> list[Notice]:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import Self, TypeVar
@@ -108,7 +108,7 @@ def add_each(first: list[Loss], second: list[Loss]) -> list[Loss]:
 def _losses(
     spec: Spec, evaluators: Sequence[Evaluator], weights: Floats | None, rows: Rows
 ) -> list[Loss]:
-    rows = Rows(rows.table, rows.target, fitting_weight(rows, weights), rows.serials)
+    rows = replace(rows, weight=fitting_weight(rows, weights))
     with np.errstate(over="ignore"):
         return [
             Loss(len(loss), rows.total_weight, rows.total(loss), rows.total(loss * loss))

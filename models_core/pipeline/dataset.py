@@ -10,62 +10,25 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats
 from models_core.data.blocks import Blocks, draws
-from models_core.data.splits import EVERY_ROW, Part, Split
-from models_core.data.table import Coded, Label
+from models_core.data.splits import EVERY_ROW, TEST, Part, SeparateTest
+from models_core.data.table import Label
+from models_core.errors import DataError, listing
 from models_core.features.rows import RawRows, Rows, label_key
 from models_core.inputs.base import Column, Input, Stats
 from models_core.inputs.kinds import KINDS, default_kind
-from models_core.inputs.levels import LevelIndex, class_finder
+from models_core.inputs.levels import class_finder
 from models_core.pipeline.scan import ColumnScan
+from models_core.pipeline.selector import Selector
+from models_core.pipeline.separate_test import SeparateRows
+from models_core.pipeline.validation import plan_split
 from models_core.records.options import Limits
 from models_core.schema.spec import Spec
 
 PIECE_CELLS = 1 << 22
 
 Drawn = tuple[NDArray[np.uint64], Floats]
-
-
-@dataclass(frozen=True)
-class Selector:
-    """What one block must know of the others to find its rows of a part."""
-
-    split: Split
-    finder: LevelIndex
-    starts: Ints
-    """The `start` of each block that has usable rows."""
-    before: Ints
-    """Those blocks × classes: how many usable rows come earlier."""
-
-    def __call__(self, part: Part, names: Sequence[str], share: float, raw: RawRows) -> Rows:
-        count = len(raw.table)
-        if isinstance(raw.target, Coded):
-            classes = self.finder.recode(raw.target).astype(np.intp)
-            target = classes.astype(np.float64)
-        else:
-            classes, target = np.zeros(count, dtype=np.intp), raw.target
-        before = self.before[np.searchsorted(self.starts, raw.table.start) if count else 0]
-        first = int(before.sum())
-        rows = Rows(
-            table=raw.table.select(names),
-            target=target,
-            weight=raw.weight,
-            serials=np.arange(first, first + count),
-            positions=raw.positions,
-            exposure=raw.exposure,
-            groups=raw.groups,
-        )
-        if part == EVERY_ROW and share >= 1:
-            return rows
-        chosen = np.full(count, True)
-        if part != EVERY_ROW:
-            if not raw.places:
-                raw.places.append(self.split.places(classes, before))
-            chosen = self.split.mask(part, classes, raw.places[0])
-        if share < 1:
-            chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
-        return rows.take(np.flatnonzero(chosen))
 
 
 @dataclass(frozen=True)
@@ -76,15 +39,22 @@ class FittedInputs:
     inputs: list[Input]
     weight: float
     prior: Floats
-    """The target's mean, or each class's share."""
+    """The target's mean, its mean rate if there is an exposure, or each class's share."""
 
-    def keeping(self, names: Sequence[str]) -> "FittedInputs":
+    def keeping(self, names: Sequence[str]) -> Self:
+        """Without the other features. An exposure always stays."""
         wanted = set(names)
-        return replace(self, inputs=[column for column in self.inputs if column.name in wanted])
+        inputs = [c for c in self.inputs if c.name in wanted or not c.is_feature]
+        return replace(self, inputs=inputs)
 
     @property
     def names(self) -> list[str]:
+        """The columns that scoring reads: the features, and then any exposure."""
         return [column.name for column in self.inputs]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [column.name for column in self.inputs if column.is_feature]
 
 
 @dataclass(frozen=True)
@@ -95,6 +65,8 @@ class PartStats:
     weight: float
     target_totals: Floats
     """The target's weighted sum, or each class's weight."""
+    exposure: float
+    """The exposure's weighted sum. Without an exposure, it is `weight`."""
 
     @classmethod
     def of(cls, kinds: dict[str, type[Input]], classes: int, seed: int, rows: Rows) -> Self:
@@ -106,12 +78,22 @@ class PartStats:
             totals = rows.totals_by(rows.target.astype(np.intp), classes).astype(np.float64)
         else:
             totals = np.array([rows.total(rows.target)])
-        return cls(columns, float(rows.total_weight), totals)
+        weight = float(rows.total_weight)
+        exposure = weight if rows.exposure is None else rows.total(rows.exposure)
+        return cls(columns, weight, totals, exposure)
 
     def __add__(self, other: Self) -> Self:
         columns = {name: stats + other.columns[name] for name, stats in self.columns.items()}
         totals = self.target_totals + other.target_totals
-        return type(self)(columns, self.weight + other.weight, totals)
+        return type(self)(
+            columns, self.weight + other.weight, totals, self.exposure + other.exposure
+        )
+
+
+@dataclass(frozen=True)
+class _Source:
+    blocks: Blocks[RawRows]
+    selector: Selector
 
 
 class Dataset:
@@ -122,37 +104,52 @@ class Dataset:
         scan: ColumnScan,
         kinds: dict[str, str],
         limits: Limits,
+        test_rows: SeparateRows | None = None,
     ) -> None:
+        """`kinds` has the kind of each feature. `test_rows` are another dataset's."""
         self.blocks = blocks
         self.spec = spec
         self.classes: list[Label] | None = (
             scan.classes(spec.positive) if spec.is_classifier else None
         )
-        self.kinds = kinds
+        self.kinds = kinds if spec.exposure is None else kinds | {spec.exposure: "exposure"}
         self.limits = limits
         self._tally = scan.tally
-        self.is_complete = not any(scan.tally.missing(name) for name in kinds)
+        self.is_complete = test_rows is None and not any(map(scan.tally.missing, kinds))
+        """Whether it is known that no number is missing, in the training rows or the test rows."""
 
+        finder = class_finder(self.classes or [""])
         keys = [label_key(label) for label in self.classes or [""]]
         counts = np.array([[strata[key] for key in keys] for _, strata in scan.strata])
         starts = np.array([start for start, _ in scan.strata])
-        if (np.diff(starts) <= 0).any():
-            raise ValueError("Each block's `start` must be the number of rows before it.")
-        self._largest_block = int(counts.sum(axis=1).max())
-        validation = spec.validation
-        self.split = Split.plan(
-            counts.sum(axis=0), validation.test_fraction, validation.folds, spec.seed
-        )
-        before = np.cumsum(counts, axis=0) - counts
-        self._select = Selector(self.split, class_finder(self.classes or [""]), starts, before)
+        fraction = 0.0 if test_rows else spec.validation.test_fraction
+        self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction)
+        self._own = _Source(blocks, Selector(own, finder, starts, counts))
+        self._separate = None
+        if test_rows:
+            tested = test_rows.counts.sum(axis=0)
+            self.split = SeparateTest(own.sizes, tested, own.folds, own.seed, own)
+            selector = Selector(own, finder, test_rows.starts, test_rows.counts)
+            self._separate = _Source(test_rows.blocks, selector)
+
+    @property
+    def has_separate_test(self) -> bool:
+        """Whether TEST is another dataset, so that TRAIN is the same as EVERY_ROW."""
+        return self._separate is not None
 
     def rows(self, part: Part, names: Sequence[str], share: float = 1.0) -> Blocks[Rows]:
-        return self.blocks.derive(partial(self._select, part, names, share))
+        """These columns of the part's rows, or of a seeded `share` of them."""
+        source = self._source(part)
+        within = part if source is self._own else EVERY_ROW
+        return source.blocks.derive(partial(source.selector, within, names, share))
+
+    def _source(self, part: Part) -> _Source:
+        return self._separate if self._separate and part == TEST else self._own
 
     def pieces(self, part: Part, names: Sequence[str], width: int) -> Blocks[Rows]:
         """The rows in blocks that stay small when each row grows to `width` numbers."""
         blocks = self.rows(part, names)
-        count = math.ceil(self._largest_block * width / PIECE_CELLS)
+        count = math.ceil(self._source(part).selector.largest_block * width / PIECE_CELLS)
         if count <= 1:
             return blocks
         return blocks.derive(*(partial(_piece, at, count) for at in range(count)))
@@ -163,6 +160,8 @@ class Dataset:
         kinds = {name: KINDS[kind] for name, kind in to_read.items()}
         work = partial(PartStats.of, kinds, len(self.classes or []), self.spec.seed)
         found = self.rows(part, [*kinds]).aggregate(work, add)
+        if self.classes and len(absent := np.flatnonzero(found.target_totals == 0)):
+            raise _untrained_classes([self.classes[at] for at in absent])
         inputs = [
             KINDS[kind].from_stats(
                 name,
@@ -171,7 +170,7 @@ class Dataset:
             )
             for name, kind in self.kinds.items()
         ]
-        return FittedInputs(part, inputs, found.weight, found.target_totals / found.weight)
+        return FittedInputs(part, inputs, found.weight, found.target_totals / found.exposure)
 
     def _must_read(self, name: str, part: Part) -> bool:
         """Whether the scan's statistics will not do.
@@ -194,6 +193,14 @@ class Dataset:
             partial(_draw, self.spec.seed, describe), _join_draws
         )
         return drawn[1][np.argsort(drawn[0])[:size]]
+
+
+def _untrained_classes(classes: Sequence[Label]) -> DataError:
+    return DataError(
+        "class_not_trained",
+        f"No row before the test rows has the class {listing(classes)}. Lower "
+        "`validation.test_fraction`, or merge such a class into another.",
+    )
 
 
 def _piece(at: int, count: int, rows: Rows) -> Rows:

@@ -5,30 +5,23 @@ from dataclasses import replace
 from functools import partial
 
 from models_core.data.blocks import Blocks
-from models_core.errors import DataError
 from models_core.features.rows import RawRows
-from models_core.inputs.date_formats import FormatEvidence, date_format, remembering
+from models_core.inputs.date_formats import FormatEvidence, remembering
 from models_core.schema.spec import Spec
 
 Evidence = dict[str, FormatEvidence]
 
 
-def settle_dates(blocks: Blocks[RawRows], spec: Spec, names: Iterable[str]) -> Blocks[RawRows]:
-    """The same blocks, in which each of these columns knows its format."""
-    stated = {name: stated_format(spec, name) for name in names}
+def settle_dates(
+    blocks: Blocks[RawRows], spec: Spec, names: Iterable[str]
+) -> tuple[Blocks[RawRows], dict[str, str]]:
+    """The same blocks, in which each of these columns knows its format; and those formats."""
+    stated = {name: spec.stated_format(name) for name in names}
     if not stated:
-        return blocks
+        return blocks, {}
     evidence = blocks.aggregate(partial(_evidence, stated), _add_evidence)
     formats = {name: found.settle(name) for name, found in evidence.items()}
-    return blocks.derive(partial(_with_formats, formats))
-
-
-def stated_format(spec: Spec, name: str) -> str | None:
-    pattern = spec.columns[name].format if name in spec.columns else None
-    try:
-        return None if pattern is None else date_format(pattern).pattern
-    except ValueError as error:
-        raise DataError("invalid_format", f"`columns.{name}.format` {error}.") from None
+    return blocks.derive(partial(_with_formats, formats)), formats
 
 
 def _evidence(stated: dict[str, str | None], rows: RawRows) -> Evidence:

@@ -28,7 +28,7 @@ def select(
     Comparing with the best so far, not the latest, keeps small losses from adding up.
     """
     folds = fold_inputs(data, fitted_inputs, "selection")
-    kept = fitted_inputs.names
+    kept = fitted_inputs.feature_names
     rounds = progress.begin("selecting").divide([1, *range(len(kept), 0, -1)])
     options = _alike_for_all(data, folds, for_trials(data.spec.family, options))
     cross_validate = partial(_cross_validate, data, folds, options)

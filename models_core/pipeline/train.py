@@ -1,20 +1,25 @@
 """The one fit pipeline, from blocks of rows and a spec to a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
 from models_core.data.blocks import Blocks, one_blas_thread
 from models_core.data.splits import EVERY_ROW
-from models_core.data.table import ColumnProfile, Table
+from models_core.data.table import ColumnProfile, Label, Table
 from models_core.errors import Notice
 from models_core.features.rows import (
     RawRows,
     as_blocks,
+    column_names,
     date_columns,
     unlabelled_notices,
     usable_rows,
 )
+from models_core.inputs.base import Input
+from models_core.inputs.reading import ReadingRules
 from models_core.model import Model
 from models_core.pipeline.assemble import assemble
 from models_core.pipeline.dataset import Dataset, FittedInputs
@@ -22,6 +27,8 @@ from models_core.pipeline.dates import settle_dates
 from models_core.pipeline.progress import whole_job
 from models_core.pipeline.roles import choose_kinds, cleaning_notices
 from models_core.pipeline.scan import ColumnScan
+from models_core.pipeline.separate_test import open_test_rows
+from models_core.pipeline.validation import split_notices, with_times
 from models_core.records.options import Limits
 from models_core.records.results import Progress
 from models_core.schema.checks import (
@@ -33,6 +40,7 @@ from models_core.schema.checks import (
     check_width,
     no_rows,
 )
+from models_core.schema.option_checks import not_applicable
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
 
@@ -41,41 +49,82 @@ def train(
     data: Table | Blocks[Table],
     spec: Spec,
     *,
+    test_data: Table | Blocks[Table] | None = None,
     limits: Limits = Limits(),  # noqa: B008
     profiles: Sequence[ColumnProfile] = (),
     notices: Sequence[Notice] = (),
+    readings: Mapping[str, ReadingRules] | None = None,
     positional: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Model:
     """Fits a model on every row, and tests a separate fit on rows that it never saw.
 
-    `profiles` tell which columns are dates, and `notices` are the reader's warnings. A `positional`
-    model takes array rows as wide as its training rows, even where it leaves a column out.
+    Given `test_data`, no rows are held out, and the model itself is tested on those.
+    `profiles` tell which columns are dates, and `notices` are the reader's warnings. `readings` say
+    how it read each column, and the model keeps them. A `positional` model takes array rows as wide
+    as its training rows, even where it leaves a column out.
     """
     spec = check_spec(spec, profiles, limits)
+    if spec.validation.dataset_id is not None and test_data is None:
+        raise not_applicable("`validation.dataset_id` needs the service. Here, pass `test_data`.")
     reading, working = whole_job(on_progress).divide([1, 9])
     reading.begin("reading")
     source = as_blocks(data)
-    names = [profile.name for profile in profiles] or source.in_one_place(_column_names)
+    names = [profile.name for profile in profiles] or column_names(source)
     spec = match_columns(spec, names)
-    dates = _unused_dates(spec, profiles)
-    with one_blas_thread(), source.derive(partial(usable_rows, spec, dates)).kept() as blocks:
-        scan = blocks.aggregate(partial(ColumnScan.of, spec, limits), add)
-        dataset, fitted_inputs, found = _open(blocks, spec, scan, limits, dates)
-        model = assemble(dataset, fitted_inputs, working)
-    predictor = model.predictor
+    with one_blas_thread(), _open(source, test_data, spec, profiles, limits) as opened:
+        model = assemble(opened.dataset, opened.fitted_inputs, working)
+    predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
     if positional:
         columns = [name for name in names if name != spec.target]
         predictor = predictor.model_copy(update={"array_columns": columns})
-    warnings = [*notices, *found, *model.warnings]
+    warnings = [*notices, *opened.notices, *model.warnings]
     return model.model_copy(update={"predictor": predictor, "warnings": warnings})
 
 
-def _column_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
-    return list(loaders[0]().names)
+@dataclass(frozen=True)
+class _Opened:
+    dataset: Dataset
+    fitted_inputs: FittedInputs
+    """What was learnt of the columns from every row."""
+    notices: list[Notice]
+
+
+@contextmanager
+def _open(
+    source: Blocks[Table],
+    test_data: Table | Blocks[Table] | None,
+    spec: Spec,
+    profiles: Sequence[ColumnProfile],
+    limits: Limits,
+) -> Iterator[_Opened]:
+    """Scans the rows, chooses each column's kind and plans the split. The rows stay kept within."""
+    unused_dates = _unused_dates(spec, profiles)
+    with ExitStack() as kept:
+        blocks = kept.enter_context(source.derive(partial(usable_rows, spec, unused_dates)).kept())
+        scan = blocks.aggregate(partial(_scan, spec, limits), add)
+        classes = _checked_classes(spec, scan, limits)
+        kinds, left_out = choose_kinds(spec, scan, unused_dates, limits)
+        blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
+        test_rows = None
+        if test_data is not None:
+            opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
+            test_rows = kept.enter_context(opening)
+        dataset = Dataset(with_times(blocks, spec), spec, scan, kinds, limits, test_rows)
+        fitted_inputs = dataset.fit_inputs(EVERY_ROW)
+        _check_inputs(spec, fitted_inputs.inputs, limits)
+        dates = [*(profile.name for profile in profiles if profile.type == "date"), *formats]
+        notices = [
+            *unlabelled_notices(spec.target, scan.unlabelled),
+            *left_out,
+            *cleaning_notices(spec, scan, fitted_inputs.inputs),
+            *split_notices(spec, dataset.split, list(dict.fromkeys(dates))),
+        ]
+        yield _Opened(dataset, fitted_inputs, notices)
 
 
 def _unused_dates(spec: Spec, profiles: Sequence[ColumnProfile]) -> list[str]:
+    """The dates that are on offer as features, but that a plain request leaves out."""
     if spec.transform.auto:
         return []
     declared = spec.declared_kinds
@@ -83,21 +132,25 @@ def _unused_dates(spec: Spec, profiles: Sequence[ColumnProfile]) -> list[str]:
     return [p.name for p in profiles if p.type == "date" and p.name in offered]
 
 
-def _open(
-    blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, limits: Limits, dates: list[str]
-) -> tuple[Dataset, FittedInputs, list[Notice]]:
+def _scan(spec: Spec, limits: Limits, rows: RawRows) -> ColumnScan:
+    """Scans the features alone, as an exposure is used even if it is constant or repeats one."""
+    features = rows.table.select([name for name in rows.table.names if name != spec.exposure])
+    return ColumnScan.of(spec, limits, replace(rows, table=features))
+
+
+def _checked_classes(spec: Spec, scan: ColumnScan, limits: Limits) -> list[Label] | None:
     if not scan.rows:
         raise no_rows(spec)
-    if spec.is_classifier:
-        classes = scan.classes(spec.positive)
-        check_label_lengths(spec.target, classes)
-        check_classes(spec, classes, limits)
-        check_class_sizes(spec, len(classes), scan.rows)
-    kinds, left_out = choose_kinds(spec, scan, dates, limits)
-    blocks = settle_dates(blocks, spec, date_columns(kinds))
-    data = Dataset(blocks, spec, scan, kinds, limits)
-    fitted_inputs = data.fit_inputs(EVERY_ROW)
-    inputs = fitted_inputs.inputs
+    if not spec.is_classifier:
+        return None
+    classes = scan.classes(spec.positive)
+    check_label_lengths(spec.target, classes)
+    check_classes(spec, classes, limits)
+    check_class_sizes(spec, len(classes), scan.rows)
+    return classes
+
+
+def _check_inputs(spec: Spec, inputs: Sequence[Input], limits: Limits) -> None:
     for column in inputs:
         check_label_lengths(column.name, column.known_labels)
         if options := spec.columns.get(column.name):
@@ -106,5 +159,3 @@ def _open(
     widths = {column.name: column.width for column in inputs if not column.has_powers}
     check_width(spec, numbers, widths, limits)
     check_components(spec, len(numbers), list(widths.values()))
-    unlabelled = unlabelled_notices(spec.target, scan.unlabelled)
-    return data, fitted_inputs, [*unlabelled, *left_out, *cleaning_notices(spec, scan, inputs)]

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from models_core.data.table import ColumnProfile, Label, level_name, match_key
 from models_core.errors import DataError, listing, quote
+from models_core.families import family_names, family_of
+from models_core.inputs.date_formats import date_format
 from models_core.inputs.encoded import UNSEEN
 from models_core.inputs.ids import is_named_like_id
 from models_core.inputs.kinds import default_kind
@@ -25,6 +27,9 @@ def check_spec(
     check_options(spec, limits)
     if spec.positive is not None and not spec.is_classifier:
         raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
+    _check_roles_apply(spec)
+    for name in spec.columns:
+        _check_format(name, spec.stated_format(name))
     if not profiles:
         return spec
     spec = match_columns(spec, [profile.name for profile in profiles])
@@ -32,8 +37,32 @@ def check_spec(
     _check_target(spec, by_name[spec.target], limits, rows)
     if spec.weight is not None:
         _check_weight(by_name[spec.weight])
+    if spec.exposure is not None and by_name[spec.exposure].type != "number":
+        raise not_numeric("exposure", spec.exposure)
     _check_terms(spec, [by_name[name] for name in spec.feature_names([*by_name])], limits, rows)
     return spec
+
+
+def _check_roles_apply(spec: Spec) -> None:
+    if spec.exposure is not None and not spec.family.takes_exposure:
+        takers = ", ".join(name for name in family_names() if family_of(name).takes_exposure)
+        raise not_applicable(
+            f"`exposure` does not apply to {spec.algorithm}, only to {takers}. Leave it out."
+        )
+    if spec.validation.time is not None and spec.validation.group is not None:
+        raise not_applicable(
+            "`validation.time` and `validation.group` are alternatives. Keep `time` if the model "
+            "will predict later rows, or `group` if it will predict groups that it has not seen."
+        )
+
+
+def _check_format(name: str, pattern: str | None) -> None:
+    if pattern is None:
+        return
+    try:
+        date_format(pattern)
+    except ValueError as error:
+        raise DataError("invalid_format", f"`columns.{name}.format` {error}.") from None
 
 
 def _check_weight(column: ColumnProfile) -> None:

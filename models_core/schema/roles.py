@@ -31,10 +31,18 @@ def match_columns(spec: Spec, names: Sequence[str]) -> Spec:
         return None if name is None else match(name, field)
 
     interactions = [match_all(n, "transform.interactions") for n in spec.transform.interactions]
+    validation = {
+        "time": match_optional(spec.validation.time, "validation.time"),
+        "group": match_optional(spec.validation.group, "validation.group"),
+    }
+    options = {"cluster": match_optional(spec.options.cluster, "options.cluster")}
     matched = spec.model_copy(
         update={
             "target": match(spec.target, "target"),
             "weight": match_optional(spec.weight, "weight"),
+            "exposure": match_optional(spec.exposure, "exposure"),
+            "validation": spec.validation.model_copy(update=validation),
+            "options": spec.options.model_copy(update=options),
             "features": spec.features and match_all(spec.features, "features"),
             "exclude": match_all(spec.exclude, "exclude"),
             "categorical": match_all(spec.categorical, "categorical"),
@@ -51,7 +59,7 @@ def match_columns(spec: Spec, names: Sequence[str]) -> Spec:
 
 
 def _check_roles(spec: Spec, names: Sequence[str]) -> None:
-    roles = spec.roles
+    roles = spec.value_roles
     for name, uses in Counter([*roles.values(), *(spec.features or [])]).items():
         if uses > 1:
             fields = ", ".join(f"`{field}`" for field in roles)
@@ -63,6 +71,10 @@ def _check_roles(spec: Spec, names: Sequence[str]) -> None:
     for field, name in roles.items():
         if name in spec.exclude:
             detail = f"`exclude` names {quote(name)}, which is the `{field}`. Give it one role."
+            raise DataError("column_used_twice", detail)
+    for field, name in spec.roles.items():
+        if name == spec.target and field != "target":
+            detail = f"`{field}` names {quote(name)}, which is the `target`. Name another column."
             raise DataError("column_used_twice", detail)
     if not spec.feature_names(names):
         raise DataError(
@@ -82,7 +94,7 @@ def _check_kinds(spec: Spec) -> None:
                 f"For {quote(name)}, `{wrong[0]}` needs the kind {fitting}, and no option of "
                 "another kind. Change `kind`, or leave one out."
             )
-    for field, name in spec.roles.items():
+    for field, name in spec.value_roles.items():
         is_class = field == "target" and spec.is_classifier
         wanted = "category" if is_class else "number"
         options = spec.columns.get(name)

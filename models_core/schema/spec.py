@@ -25,6 +25,8 @@ Algorithm = Annotated[
 ]
 
 
+VALUE_ROLES = ("exposure", "weight", "target")
+"""The roles whose column enters the fit itself, and so can never be a feature."""
 MOST_NAMES = 10_000
 Names = Annotated[list[str], Field(max_length=MOST_NAMES, fail_fast=True)]
 
@@ -101,6 +103,12 @@ class Validation(Strict):
     """The share of rows held out for `metrics.test`; 0 for none."""
     folds: int = Field(5, ge=2, le=20)
     """The folds for `auto` penalties, selection and calibration."""
+    time: str | None = None
+    """A column of dates or numbers. Test rows and folds are later than their training rows."""
+    group: str | None = None
+    """A column. Test rows and folds share none of its values with their training rows."""
+    dataset_id: str | None = Field(None, max_length=200)
+    """A dataset to test on, in place of `test_fraction`."""
 
 
 class Spec(Strict):
@@ -122,6 +130,8 @@ class Spec(Strict):
     """Of two classes, the one that thresholds, precision, recall and coefficients speak of."""
     weight: str | None = None
     """A column of row weights."""
+    exposure: str | None = None
+    """For poisson, gamma and tweedie: a column that multiplies the mean. Scoring needs it too."""
     transform: Transform = Transform()
     """How columns become terms."""
     options: Options = Options()
@@ -151,21 +161,42 @@ class Spec(Strict):
         """The columns whose cells must be read as labels, however much they look like numbers."""
         kinds = self.declared_kinds
         names = {name for name, kind in kinds.items() if not KINDS[kind].holds_numbers}
+        # As numbers, long IDs would be rounded into one another.
+        other_uses = {*kinds, *(self.features or []), self.validation.time, self.weight}
+        other_uses.add(self.exposure)
+        keys = (self.validation.group, self.options.cluster)
+        names |= {name for name in keys if name is not None and name not in other_uses}
         return names | {self.target} if self.is_classifier else names
 
     @property
     def roles(self) -> dict[str, str]:
-        """The columns that are not features, by the field that names each. The target is last."""
-        named = {"weight": self.weight, "target": self.target}
+        """The columns that have a special use, by the field that names each. The target is last."""
+        named = {
+            "validation.time": self.validation.time,
+            "validation.group": self.validation.group,
+            "options.cluster": self.options.cluster,
+            "exposure": self.exposure,
+            "weight": self.weight,
+            "target": self.target,
+        }
         return {field: name for field, name in named.items() if name is not None}
+
+    @property
+    def value_roles(self) -> dict[str, str]:
+        """The `roles` that are among VALUE_ROLES."""
+        return {field: name for field, name in self.roles.items() if field in VALUE_ROLES}
 
     def feature_names(self, names: Sequence[str]) -> list[str]:
         """Which of a table's columns are on offer as features, before any is found unusable."""
         excluded = set(self.exclude)
         if self.features is not None:
             return [name for name in self.features if name not in excluded]
-        excluded |= set(self.roles.values())
+        excluded |= {name for field, name in self.roles.items() if field != "validation.time"}
         return [name for name in names if name not in excluded]
+
+    def stated_format(self, name: str) -> str | None:
+        """The date format that the request gives for the column."""
+        return self.columns[name].format if name in self.columns else None
 
     def column_options(self, name: str) -> ColumnOptions | None:
         """None where the request says nothing of the column."""

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from models_core.data.splits import TEST, TRAIN, Split
+from models_core.data.splits import TEST, TRAIN, RandomSplit
 from tests.pipeline.support import fitted, refusal, warned
 
 
@@ -16,7 +16,7 @@ def mask(split, part, classes):
 def test_parts_are_apart_complete_and_stratified(sizes, folds, seed):
     sizes = np.array([40, *sizes])
     classes = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    split = Split.plan(sizes, 0.25, folds, seed)
+    split = RandomSplit.plan(sizes, 0.25, folds, seed)
     test, train = mask(split, TEST, classes), mask(split, TRAIN, classes)
     assert (test ^ train).all()
     assert (np.abs(np.bincount(classes, test) - sizes / 4) < 1).all()
@@ -35,7 +35,9 @@ def test_parts_are_apart_complete_and_stratified(sizes, folds, seed):
 
 def test_every_row_and_pair_of_rows_is_as_likely_to_be_tested():
     sizes, classes = np.array([100]), np.zeros(100, dtype=np.intp)
-    masks = np.array([mask(Split.plan(sizes, 0.2, 5, seed), TEST, classes) for seed in range(1000)])
+    masks = np.array(
+        [mask(RandomSplit.plan(sizes, 0.2, 5, seed), TEST, classes) for seed in range(1000)]
+    )
     assert stats.chisquare(masks.sum(axis=0)).pvalue > 0.01
     correlations = np.corrcoef(masks.T)[np.triu_indices(100, 1)]
     assert np.abs(correlations).max() < 0.16
