@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 
-NAMES = ["serving", "training", "large_upload", "scaling", "faults", "fuzz"]
+NAMES = ["serving", "training", "large_upload", "scaling", "faults", "fuzz", "cost", "overload"]
 
 
 def main():

@@ -23,6 +23,7 @@ from schemathesis.errors import FailureGroup
 from schemathesis.specs.openapi import checks
 
 from app.api.examples import MODEL_ID, TRAINING, TRAINING_CSV
+from benchmarks.cost.documents import places
 from benchmarks.measure import print_table
 from tests.support.server import Server, body
 
@@ -132,7 +133,7 @@ class Fuzzer:
     def _blend_with_example(self, case, generated):
         """Changes one thing in a request that works."""
         choose = self._random.choice
-        holder, key = choose(list(_places(generated)))
+        holder, key = choose(list(places(generated)))
         if case.media_type == "multipart/form-data":
             cells = re.split("(,|\n)", TRAINING_CSV)
             cells[self._random.randrange(len(cells))] = str(holder[key])
@@ -143,7 +144,7 @@ class Fuzzer:
         field = choose(list(generated))
         value = generated[field]
         if field in case.body or field in DATA_FIELDS:
-            place, name = choose(list(_places(case.body)))
+            place, name = choose(list(places(case.body)))
             place[name] = holder[key]
         elif isinstance(value, dict) and value:
             case.body[field] = dict([choose(list(value.items()))])
@@ -172,14 +173,6 @@ class Fuzzer:
         for model in map(self._server.wait, self._made):
             if model["error"] and model["error"]["code"] == "job_crashed":
                 self.faults[f"Job {model['id']} crashed"] = str(model["spec"])
-
-
-def _places(node):
-    """Each container inside a JSON value, with each of its keys."""
-    if isinstance(node, dict | list):
-        for key in node if isinstance(node, dict) else range(len(node)):
-            yield node, key
-            yield from _places(node[key])
 
 
 def fuzz(folder, count, seed):
