@@ -21,7 +21,7 @@ _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*):[^\s/]*@")
 
 
 class Log:
-    """`log.info("job_ready", model_id=...)`. It skips `logging`, which costs ten times as much."""
+    """Use it as `log.info("job_ready", model_id=...)`. `logging` would cost ten times as much."""
 
     def __init__(self) -> None:
         self._process = "linserve"

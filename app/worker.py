@@ -47,9 +47,9 @@ def _api(settings: "Settings", descriptor: str) -> None:
     # Scoring multiplies small matrices, where BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with lifecycle.loading():
-        from app.processes.cores import thread_count, use_threads
+        from app.processes.cores import use_threads
 
-        use_threads(thread_count(settings))
+        use_threads(settings)
         from app.api.server import serve_api
 
     serve_api(_inherited(descriptor))
@@ -58,10 +58,10 @@ def _api(settings: "Settings", descriptor: str) -> None:
 def _helper(settings: "Settings", descriptor: str) -> None:
     lifecycle.lower_priority()
     with lifecycle.loading():
-        from app.processes.cores import thread_count, use_threads
+        from app.processes.cores import use_threads
         from app.processes.helper import serve_calls
 
-        use_threads(thread_count(settings))
+        use_threads(settings)
 
     serve_calls(Channel(_inherited(descriptor)))
 
@@ -78,7 +78,7 @@ def _fitter(settings: "Settings", descriptor: str, warm_up_file: str) -> None:
         from app.processes.cores import use_threads
         from app.trainer.budget import job_threads
 
-        use_threads(job_threads(settings))
+        use_threads(settings, most=job_threads(settings))
         from app.trainer.fitter import serve_tasks
 
     # The priority drops only now, so that a fitter can start quickly beside a long fit.

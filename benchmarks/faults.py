@@ -34,7 +34,16 @@ def reactions(server):
     first = seconds(lambda: server.train(**small))
     wait_until(lambda: harness.events(server.process, "fitter_warm"))
     warm = statistics.median(seconds(lambda: server.train(**small)) for _ in range(21))
-    return [f"{figure:.2f} s" for figure in (first, warm, cancel(server), restart(server))]
+    figures = (first, warm, beside_a_long_fit(server, small), cancel(server), restart(server))
+    return [f"{figure:.2f} s" for figure in figures]
+
+
+def beside_a_long_fit(server, small):
+    long = harness.submit(server, harness.slow_request())
+    harness.started(server.process, long)
+    slowest = max(seconds(lambda: server.train(**small)) for _ in range(5))
+    server.client.post(f"/models/{long}/cancel")
+    return slowest
 
 
 def cancel(server):
@@ -42,7 +51,8 @@ def cancel(server):
     harness.started(server.process, model_id)
     began = time.perf_counter()
     server.client.post(f"/models/{model_id}/cancel")
-    server.train(**harness.request())
+    # Allowing this many iterations keeps a quick job from passing the cancelled one.
+    server.train(**harness.request(options={"solver": "gd", "max_iterations": 10_000}))
     return time.perf_counter() - began
 
 
@@ -80,6 +90,7 @@ def main():
             "Database",
             "First job",
             "1,000 rows, warm",
+            "Beside a long fit, worst of 5",
             "Cancel to next job ready",
             "Restart to running again",
         ],

@@ -13,10 +13,12 @@ def thread_count(settings: Settings) -> int:
     return settings.threads or core_count()
 
 
-def use_threads(count: int) -> None:
+def use_threads(settings: Settings, most: int | None = None) -> None:
     """Sizes this process's thread pools. Call it before NumPy or Arrow is imported."""
+    count = min(thread_count(settings), most) if most else thread_count(settings)
     # Arrow and OpenBLAS both read this as they load, so neither need be loaded now.
-    os.environ["OMP_NUM_THREADS"] = str(count)
+    if settings.threads or "OMP_NUM_THREADS" not in os.environ:
+        os.environ["OMP_NUM_THREADS"] = str(count)
     from models_core.data.blocks import use_cores
 
     use_cores(count)

@@ -36,7 +36,7 @@ class Staged:
 
 @dataclass(frozen=True)
 class Order:
-    """A training that is asked for."""
+    """A training request whose data has been read, and which is yet to be queued."""
 
     name: str | None
     spec: Spec

@@ -41,10 +41,12 @@ class WarmUp:
         return deque([*(partial(self._fit, spec) for spec in _COMPILED_FITS), *warm_ups()])
 
     def _fit(self, spec: Spec) -> None:
-        fit(spec, self._dataset, self._settings)
+        try:
+            fit(spec, self._write_dataset(), self._settings)
+        finally:
+            self._file.unlink(missing_ok=True)
 
-    @cached_property
-    def _dataset(self) -> TaskDataset:
+    def _write_dataset(self) -> TaskDataset:
         noise = np.random.default_rng(0).normal(size=(60, 3)).tolist()
         rows = [
             {"a": a, "b": b, "group": "uv"[n % 2], "label": a > c, "grade": n % 3, "amount": a + c}

@@ -32,6 +32,13 @@ def slow_request(iterations=10_000_000, seed=0):
     return request(seed, options=options)
 
 
+def heavy_request():
+    """A small table whose 4,494 terms give Newton's method matrices of 160 MB."""
+    wide = [[(row * column) % 17 + row / (column + 1) for column in range(28)] for row in range(99)]
+    training = {"algorithm": "logistic", "X": wide, "y": [row % 2 for row in range(99)]}
+    return training | {"transform": {"degree": 3}, "options": {"solver": "newton"}}
+
+
 def submit(server, training):
     return body(server.client.post("/models", json=training), 202)["id"]
 

@@ -51,11 +51,7 @@ def test_a_small_job_passes_a_long_one_but_a_second_long_one_waits(server):
 def test_a_job_that_only_looked_small_goes_back_to_the_queue(server):
     long = harness.submit(server, harness.slow_request())
     harness.started(server.process, long)
-    # Newton's method on 4,494 terms needs matrices of 160 MB, and far more than 5 seconds.
-    wide = [[(row * column) % 17 + row / (column + 1) for column in range(28)] for row in range(99)]
-    training = {"algorithm": "logistic", "X": wide, "y": [row % 2 for row in range(99)]}
-    training |= {"transform": {"degree": 3}, "options": {"solver": "newton"}}
-    heavy = harness.submit(server, training)
+    heavy = harness.submit(server, harness.heavy_request())
     wait_until(lambda: harness.events(server.process, "job_handed_back", model_id=heavy))
 
     server.train(**harness.request())

@@ -141,3 +141,18 @@ def test_a_jobs_limit_holds_while_the_database_hangs(start_server, postgres):
         assert harness.is_alive(fitter)
         wait_until(lambda: not harness.is_alive(fitter), seconds=30)
     assert server.wait(model_id)["error"]["code"] == "time_limit"
+
+
+def test_a_jobs_memory_is_limited_while_the_database_hangs(start_server, postgres):
+    settings = {"max_job_bytes": "150MiB", "database_timeout_seconds": 600}
+    server = start_server(database_url=postgres.new_database(), **settings)
+    wait_until(lambda: harness.events(server.process, "fitter_warm"))
+    for fitter in harness.in_role(server.process, "fitter"):
+        fitter.suspend()
+    model_id = harness.submit(server, harness.heavy_request())
+    fitter = harness.started(server.process, model_id)
+    with frozen(postgres):
+        time.sleep(0.5)  # By then the trainer is stuck in its next look at the lease.
+        fitter.resume()
+        wait_until(lambda: not harness.is_alive(fitter), seconds=60)
+    assert server.wait(model_id)["error"]["code"] == "memory_limit"

@@ -84,11 +84,7 @@ def test_a_job_whose_file_is_gone_fails_without_naming_a_path(server):
 
 
 def test_a_job_past_the_memory_limit_fails(server):
-    # Newton's method on 4,494 terms needs matrices of 160 MB.
-    wide = [[(row * column) % 17 + row / (column + 1) for column in range(28)] for row in range(99)]
-    training = {"algorithm": "logistic", "X": wide, "y": [row % 2 for row in range(99)]}
-    training |= {"transform": {"degree": 3}, "options": {"solver": "newton"}}
-    model = server.wait(harness.submit(server, training))
+    model = server.wait(harness.submit(server, harness.heavy_request()))
     assert model["error"]["code"] == "memory_limit"
     assert "150.0MiB" in model["error"]["detail"]
 

@@ -30,7 +30,7 @@ class Group:
 
 
 class Graph:
-    """Functions enter it pickled, so that the scheduler passes them on unopened."""
+    """The tasks of one pass. Functions are pickled first, so the scheduler never loads them."""
 
     def __init__(self) -> None:
         self.nodes: dict[Key, GraphNode] = {}
@@ -40,9 +40,10 @@ class Graph:
     def run(self, name: str, work: bytes, groups: Sequence[Group]) -> Key:
         # Dask times tasks by name, and deals out those of a name with no inputs as workers fall
         # idle. So tasks that read the store even out the load around those that follow their data.
-        reads = all(isinstance(group.source, bytes) for group in groups)
+        reads_store = all(isinstance(group.source, bytes) for group in groups)
         inputs = [List(group.source, *map(self._share, group.stages)) for group in groups]
-        return self._add(name + "-read" * reads, cluster_tasks.run, self._share(work), *inputs)
+        task_name = f"{name}-read" if reads_store else name
+        return self._add(task_name, cluster_tasks.run, self._share(work), *inputs)
 
     def merge(self, combine: bytes, keys: Sequence[Key]) -> Key:
         while len(keys) > 1:

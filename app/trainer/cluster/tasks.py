@@ -14,7 +14,7 @@ from app.trainer.errors import ClusterUnavailable
 from models_core.data.blocks import MemoryBudget, apply
 
 KEPT_SHARE = 0.35
-"""Of a worker's memory limit. From 0.6 Dask spills to disk, which costs more than reading again."""
+"""The share of a worker's memory for kept blocks. From 0.6 Dask spills to disk, which is slower."""
 
 Loaders = Sequence[Callable[[], Any]]
 
@@ -53,17 +53,17 @@ def fold_blocks(
 
 def keep_blocks(loaders: Loaders) -> KeptBlocks:
     budget = _budget(get_worker().memory_manager.memory_limit)
-    held: list[Callable[[], Any]] = []
-    group = KeptBlocks(held, 0)
+    kept: list[Callable[[], Any]] = []
+    group = KeptBlocks(kept, 0)
     for load in loaders:
         block = load()
         if not budget.reserve(block.nbytes):
             break
         # Dask drops the group when its job releases it, fails or is killed.
         weakref.finalize(group, budget.release, block.nbytes)
-        held.append(partial(_same, block))
+        kept.append(partial(_same, block))
         group.nbytes += block.nbytes
-    held += loaders[len(held) :]
+    kept += loaders[len(kept) :]
     return group
 
 
@@ -79,7 +79,7 @@ def _loaders(source: KeptBlocks | bytes, *stages: bytes) -> Loaders:
 
 @cache
 def _budget(memory_limit: int | None) -> MemoryBudget:
-    """Shared by every job on this worker."""
+    """Gives the one budget that all jobs on this worker share."""
     return MemoryBudget(KEPT_SHARE * memory_limit) if memory_limit else MemoryBudget()
 
 
