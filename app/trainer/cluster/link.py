@@ -50,7 +50,7 @@ class Link:
             raise ClusterUnavailable(OTHER_SOFTWARE)
 
     def _ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls the client. Unlike Dask, it gives up on a scheduler that hangs or has no workers."""
+        """Calls the client, but gives up on a scheduler that hangs or has no workers."""
 
         async def watch() -> Any:
             # Called on the client's own event loop, its methods return coroutines.
