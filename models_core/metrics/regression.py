@@ -121,7 +121,7 @@ def row_losses(evaluator: Evaluator, target: Floats, means: Floats) -> dict[str,
     if family := evaluator.deviance_family:
         with np.errstate(divide="ignore", invalid="ignore"):
             deviances = family.row_loss(target, means, evaluator.options)
-        # A row of no exposure and no count is predicted exactly.
-        deviances = np.where(errors == 0, 0.0, deviances)
+        # Rounding can take the deviance of a near-perfect prediction below zero.
+        deviances = np.maximum(deviances, 0)
         losses["deviance"] = np.where(family.invalid_targets(target), np.nan, deviances)
     return losses

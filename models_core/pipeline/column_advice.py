@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from models_core.arrays import Floats
 from models_core.errors import Notice, listing, quote
 from models_core.features.builder import DesignBuilder
-from models_core.fitting.result import Fit
+from models_core.fitting.result import Fit, Level
+from models_core.inputs.base import Input
 from models_core.pipeline.diagnostics import Sample
 from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
@@ -65,13 +66,25 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
     def terms(indices: Iterable[int]) -> list[str]:
         return [names[at] for at in sorted(builder.order[list(indices)])]
 
-    def columns(indices: Iterable[int]) -> list[str]:
+    def inputs(indices: Iterable[int]) -> list[Input]:
         encoded = [factor for at in indices for factor in builder.terms[builder.order[at]]]
-        return [predictor.inputs[at].name for at in np.unique(builder.encoder.owners[encoded])]
+        return [predictor.inputs[at] for at in np.unique(builder.encoder.owners[encoded])]
+
+    def columns(indices: Iterable[int]) -> list[str]:
+        return [column.name for column in inputs(indices)]
+
+    def level_name(level: Level) -> str:
+        if not level.is_baseline:
+            return terms(level.terms)[0]
+        column = inputs(level.terms)[0]
+        return f"{column.name}={column.baseline()}"
 
     for notice in fit.notices:
-        blamed = columns(fit.separating) if notice.code == "separation" else notice.columns
-        yield notice.model_copy(update={"columns": blamed})
+        if notice.code == "separation" and fit.separation:
+            levels = [level_name(level) for level in fit.separation.levels]
+            yield fit.separation.notice(levels, columns(fit.separation.terms))
+        else:
+            yield notice
     if constant := [at for at, sources in fit.dropped.items() if not sources]:
         message = (
             f"Dropped {listing(terms(constant))}, with coefficient 0: such a term never varies in "
