@@ -11,6 +11,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.data.blocks import draws
+from models_core.features.group_keys import BLANK_KEY
 from models_core.features.rows import Rows
 
 BUCKETS = 4096
@@ -85,9 +86,11 @@ class Variation:
 
 
 def group_buckets(rows: Rows) -> Ints | None:
+    """Each row's bucket. A row with a blank for its group is a group of its own."""
     if rows.groups is None:
         return None
-    return (draws(rows.groups, 0) % np.uint64(BUCKETS)).astype(np.intp)
+    keys = np.where(rows.groups == BLANK_KEY, rows.serials, rows.groups)
+    return (draws(keys, 0) % np.uint64(BUCKETS)).astype(np.intp)
 
 
 def row_weights(rows: Rows) -> Floats:

@@ -43,13 +43,14 @@ class HeldOut:
 
 def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
     spec = data.spec
-    fitting, measuring, testing = progress.divide([8, 1, 7 if data.split.count(TEST) else 0])
+    fits_again = data.split.count(TEST) > 0 and not data.has_separate_test
+    fitting, measuring, testing = progress.divide([8, 1, 7 if fits_again else 0])
     served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
     evaluator = _evaluator(data, served, EVERY_ROW)
     own = measure(evaluator, data.rows(EVERY_ROW, served.fitted_inputs.names))
     sample = draw_sample(data, fitted_inputs)
-    held_out = _test(data, testing)
+    held_out = _test(data, served, testing)
 
     test = held_out.measured
     metrics = Metrics(train=own.scores, test=test.scores if test else None)
@@ -90,12 +91,13 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     )
 
 
-def _test(data: Dataset, progress: ProgressRange) -> HeldOut:
+def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldOut:
     """Runs the whole method again on the training rows alone, and scores it on the test rows."""
     if not data.split.count(TEST):
         return HeldOut()
     try:
-        trial = learn(data, data.fit_inputs(TRAIN), progress.begin("testing"))
+        testing = progress.begin("testing")
+        trial = served if data.has_separate_test else learn(data, data.fit_inputs(TRAIN), testing)
         power = 0.0
         if trial.predictor.link == "log":
             power = spread_power(data, _evaluator(data, trial, TRAIN))
@@ -104,7 +106,8 @@ def _test(data: Dataset, progress: ProgressRange) -> HeldOut:
         measured = measure_with_uncertainty(evaluator, data.rows(TEST, trial.fitted_inputs.names))
         return HeldOut(measured, evaluator, nonconformity(data, evaluator), power)
     except DataError as error:
-        message = f"There are no test metrics, as the fit without the test rows failed. {error}"
+        step = "scoring them" if data.has_separate_test else "the fit without them"
+        message = f"There are no metrics for the test rows, as {step} failed. {error}"
         return HeldOut(notices=[Notice(code="not_tested", message=message)])
 
 

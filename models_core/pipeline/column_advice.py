@@ -37,7 +37,8 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
     if len(target) < MIN_ROWS:
         return
     values, ranks, counts = np.unique(target, return_inverse=True, return_counts=True)
-    order = np.argsort(sample.columns, axis=1, kind="stable")
+    features = [at for at, column in enumerate(sample.inputs) if column.is_feature]
+    order = np.argsort(sample.columns[features], axis=1, kind="stable")
     by_chance = len(target) - (counts**2).sum() / len(target)
     if by_chance < LEAST_CHANCE_CHANGES + (len(values) if spec.is_classifier else 0):
         return
@@ -50,7 +51,7 @@ def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
         leaks = roughness <= LEAK_VARIANCE * 2 * len(target) * ranks.var()
     # Where every feature predicts so well, the problem is easy and there is none to leave out.
     if leaks.any() and not leaks.all():
-        columns = [sample.inputs[at].name for at in np.flatnonzero(leaks)]
+        columns = [sample.inputs[features[at]].name for at in np.flatnonzero(leaks)]
         message = (
             f"The target {quote(spec.target)} can be read almost exactly from {listing(columns)} "
             "alone. If that is known only after the outcome, it is a leak: list it in "
@@ -141,7 +142,7 @@ def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
     chosen = [
         (column.name, np.where(np.isnan(values), column.typical_value(), values))
         for column, values in zip(sample.inputs, sample.columns, strict=True)
-        if column.holds_numbers and column.name in names
+        if column.is_feature and column.holds_numbers and column.name in names
         # Two columns that are nearly always one value may agree in a sample by luck.
         if np.count_nonzero(values != np.sort(values)[len(values) // 2]) >= LEAST_CHANCE_CHANGES
     ]

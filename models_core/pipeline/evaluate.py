@@ -1,6 +1,6 @@
 """A trained model's metrics on new labelled rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import Self
@@ -10,6 +10,7 @@ import numpy as np
 from models_core.data.blocks import Blocks
 from models_core.data.table import Coded, Table, match_key
 from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.group_keys import group_keys
 from models_core.features.rows import (
     RawRows,
     Rows,
@@ -70,7 +71,7 @@ def evaluate_model(
     notices = unlabelled_notices(model.spec.target, found.unlabelled)
     notices += [finding.notice(code) for code, finding in sorted(found.doubts.items())]
     scores = found.tally.measured(evaluator).scores
-    blocks = tables.derive(partial(_labelled_rows, predictor, model.spec))
+    blocks = tables.derive(partial(_grouped_rows, predictor, model.spec))
     return Evaluation(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
 
 
@@ -78,24 +79,37 @@ def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
     predictor = evaluator.scorer.predictor
     spec = _spec_for(predictor, trained, table)
     raw = usable_rows(spec, (), table)
-    every_row = table.select(spec.features or []).renamed(predictor.features)
+    every_row = table.select(raw.table.names).renamed(predictor.features)
     _, doubts = InputChecker(evaluator.scorer.encoder).examine(every_row)
     return Findings(tally_of(evaluator, _as_rows(predictor, spec, raw)), raw.unlabelled, doubts)
 
 
-def _labelled_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
+def _grouped_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
+    """The usable rows, with their groups if the table has the column that grouped the training."""
     spec = _spec_for(predictor, trained, table)
-    return _as_rows(predictor, spec, usable_rows(spec, (), table))
+    raw = usable_rows(spec, (), table)
+    rows = _as_rows(predictor, spec, raw)
+    group = _spelling(trained.validation.group or trained.options.cluster, table)
+    if group is None:
+        return rows
+    return replace(rows, groups=group_keys(table, group)[raw.positions - table.start])
+
+
+def _spelling(name: str | None, table: Table) -> str | None:
+    """The table's own name for a column, if it has that column."""
+    if name is None or name in table.names:
+        return name
+    return next((own for own in table.names if match_key(own) == match_key(name)), None)
 
 
 def _spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
     """The roles of the table's columns, in the table's own spelling."""
-    is_weighted = trained.weight and match_key(trained.weight) in map(match_key, table.names)
     spec = Spec(
         algorithm=trained.algorithm,
         target=trained.target,
-        features=predictor.features,
-        weight=trained.weight if is_weighted else None,
+        features=[column.name for column in predictor.inputs if column.is_feature],
+        weight=_spelling(trained.weight, table),
+        exposure=trained.exposure,
     )
     return match_columns(spec, table.names)
 
@@ -113,5 +127,4 @@ def _as_rows(predictor: Predictor, spec: Spec, raw: RawRows) -> Rows:
         target = found.astype(np.float64)
     # The model's own spelling of the names may differ from the table's in letter case.
     table = raw.table.renamed(predictor.features)
-    serials = np.arange(len(table))
-    return Rows(table, target, raw.weight, serials, raw.positions, raw.exposure, raw.groups)
+    return Rows(table, target, raw.weight, serials=raw.positions, exposure=raw.exposure)

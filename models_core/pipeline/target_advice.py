@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints
-from models_core.data.splits import EVERY_ROW, Part
+from models_core.data.splits import EVERY_ROW, TEST, Part
 from models_core.errors import Notice, quote
 from models_core.features.rows import Rows
 from models_core.metrics.evaluator import Evaluator
@@ -102,6 +102,8 @@ def outlier_advice(
     named = ", ".join(map(str, numbers[:ROWS_NAMED]))
     if count > ROWS_NAMED:
         named += f" and {count - ROWS_NAMED} more"
+    if part == TEST and data.has_separate_test:
+        named += " of the test dataset"
     message = (
         f"The target {quote(data.spec.target)} is far from what the other rows suggest in "
         f"{'row' if count == 1 else 'rows'} {named} (the worst holds {worst.targets[0]:g}). That "

@@ -9,16 +9,24 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from models_core import DataError, Table
-from models_core.data.splits import TEST, Split
+from models_core import DataError, Table, train
+from models_core.data.splits import TEST, RandomSplit
 from models_core.metrics import ranking
 from models_core.pipeline.evaluate import evaluate_model
-from tests.pipeline.support import customers, fitted, in_blocks, named, predict, read_columns
+from tests.pipeline.support import (
+    customers,
+    fitted,
+    in_blocks,
+    named,
+    predict,
+    read_columns,
+    spec_of,
+)
 
 
 def held_out(classes):
     sizes = np.bincount(classes)
-    split = Split.plan(sizes, 0.2, 5, seed=0)
+    split = RandomSplit.plan(sizes, 0.2, 5, seed=0)
     return split.mask(TEST, classes, split.places(classes, 0 * sizes))
 
 
@@ -273,3 +281,56 @@ def test_the_summary_names_each_baseline_and_the_covariance():
     summary = fitted(columns, "linear", columns=asked).summary
     assert (summary.baselines, summary.covariance) == ({"plan": "plus", "size": "1"}, "classical")
     assert fitted(columns, "linear", options={"l2": 1}).summary.covariance is None
+
+
+@pytest.mark.parametrize(("algorithm", "power"), [("poisson", 1), ("tweedie", 1.3), ("gamma", 2)])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_deviance_stands_beside_that_of_the_mean_rate(algorithm, power, weight):
+    random = np.random.default_rng(0)
+    x, years, w = random.normal(size=300), *random.uniform(0.1, 3, (2, 300))
+    y = random.poisson(years * np.exp(1 + x / 2)) + (1.0 if algorithm == "gamma" else 0.0)
+    columns, weights = {"years": years, "x": x, "w": w, "y": y}, w if weight else np.ones(300)
+    options = {"power": power} if algorithm == "tweedie" else {}
+    model = fitted(
+        columns, algorithm, features=["x"], exposure="years", weight=weight, options=options
+    )
+
+    test, terms = held_out(np.zeros(300, dtype=np.intp)), sm.add_constant(x)
+    family = sm.families.Tweedie(var_power=power)
+    oracle = sm.GLM(
+        y[~test], terms[~test], family, exposure=years[~test], var_weights=weights[~test]
+    ).fit(tol=1e-12)
+    rate = (weights * y)[~test].sum() / (weights * years)[~test].sum()
+    for scores, means in [
+        (model.metrics.test, oracle.predict(terms[test], exposure=years[test])),
+        (model.metrics.test.baseline, rate * years[test]),
+    ]:
+        given = {"y_true": y[test], "y_pred": means, "sample_weight": weights[test]}
+        assert scores.deviance == pytest.approx(metrics.mean_tweedie_deviance(**given, power=power))
+        assert scores.mae == pytest.approx(metrics.mean_absolute_error(**given))
+    low, high = model.uncertainty["deviance"]
+    assert low < model.metrics.test.deviance < high
+    assert evaluate_model(model, Table.from_columns(columns)).scores == model.metrics.train
+
+
+@pytest.mark.parametrize(
+    ("options", "covariance"),
+    [({}, "classical"), ({"covariance": "robust"}, "robust"), ({"cluster": "firm"}, "clustered")],
+)
+def test_a_summary_of_counts_has_rate_ratios_and_the_dispersion(options, covariance):
+    random = np.random.default_rng(0)
+    x = random.normal(size=200)
+    y = random.poisson(np.exp(1 + x / 2))
+    columns = {"x": x, "firm": np.arange(200) % 20, "y": y}
+    summary = fitted(columns, "poisson", features=["x"], options=options).summary
+    oracle = sm.GLM(y, sm.add_constant(x), sm.families.Poisson()).fit()
+    assert [term.rate_ratio for term in summary.terms] == pytest.approx(np.exp(oracle.params))
+    assert summary.dispersion == pytest.approx(oracle.pearson_chi2 / oracle.df_resid)
+    assert summary.covariance == covariance
+
+
+def test_a_separate_test_dataset_is_scored_by_the_served_model():
+    first, second = (Table.from_columns(customers(200, seed, classes=2)) for seed in (0, 1))
+    model = train(first, spec_of("logistic"), test_data=second)
+    found = evaluate_model(model, second)
+    assert (model.metrics.test, model.uncertainty) == (found.scores, found.uncertainty)

@@ -26,6 +26,11 @@ def line(slope):
     return draw
 
 
+def counts(random, rows):
+    x = random.uniform(size=rows)
+    return {"x": x, "y": random.poisson(np.exp(2 * x))}
+
+
 def clouds(gap, shares):
     def draw(random, rows):
         y = random.choice(len(shares), rows, p=shares)
@@ -56,6 +61,7 @@ def coverage(model, draw, rows, samples=150):
     [
         pytest.param("linear", line(2), None, id="strong line"),
         pytest.param("linear", weighted(line(0.2)), "w", id="weak line, weighted"),
+        pytest.param("poisson", counts, None, id="counts"),
         pytest.param("logistic", weighted(clouds(1, [0.5, 0.5])), "w", id="overlap, weighted"),
         pytest.param("logistic", clouds(3, [0.5, 0.5]), None, id="seldom wrong"),
         pytest.param("logistic", clouds(1.5, [0.95, 0.05]), None, id="rare class"),
@@ -65,8 +71,38 @@ def coverage(model, draw, rows, samples=150):
 def test_intervals_hold_the_true_figure(algorithm, draw, weight, rows):
     model = fitted(draw(np.random.default_rng(0), 1_000), algorithm, weight=weight)
     found = coverage(model, draw, rows)
-    assert set(found) == ({"rmse", "mae", "r2"} if algorithm == "linear" else CLASS_FIGURES)
+    assert set(found) == {name for name, value in model.metrics.test if type(value) is float}
     assert min(found.values()) >= 0.89, found
+
+
+def patients(is_class):
+    """Twenty visits each, which share most of their features and their noise."""
+
+    def draw(random, rows):
+        patient = np.arange(rows) // 20
+        x, noise = random.normal(size=(2, rows))[:, patient] + random.normal(0, 0.4, (2, rows))
+        return {"x": x, "patient": patient, "y": x + noise > 0 if is_class else x + noise}
+
+    return draw
+
+
+@pytest.mark.parametrize("algorithm", ["linear", "logistic"])
+def test_rows_of_one_group_count_for_less(algorithm):
+    draw = patients(is_class=algorithm == "logistic")
+    columns = draw(np.random.default_rng(0), 2_000)
+    grouped = fitted(columns, algorithm, validation={"group": "patient"})
+    assert min(coverage(grouped, draw, 400).values()) >= 0.89
+    plain = fitted(columns, algorithm, features=["x"])
+    assert max(coverage(plain, draw, 400, samples=50).values()) < 0.8
+    for name, interval in grouped.uncertainty.items():
+        assert np.ptp(interval) > 1.5 * np.ptp(plain.uncertainty[name])
+
+
+def test_one_group_says_nothing_of_others():
+    draw, random = patients(is_class=True), np.random.default_rng(0)
+    model = fitted(draw(random, 400), "logistic", validation={"group": "patient"})
+    found = evaluated(model, draw(random, 400) | {"patient": np.zeros(400)})
+    assert found.uncertainty == {name: [0, 1] for name in CLASS_FIGURES - {"log_loss"}}
 
 
 @pytest.mark.parametrize("rows", [20, 500])
