@@ -3,16 +3,19 @@
 from onnx import TensorProto
 
 from app.export.onnx_graph import Graph
-from app.export.spellings import spellings
+from app.export.spellings import moment_spellings, numeral_spellings, spellings
 from models_core.inputs.category import CategoryInput
 from models_core.inputs.encoded import UNSEEN
 from models_core.inputs.number import NumericInput
 
 
 def read_number(graph: Graph, name: str, column: NumericInput, blank: float) -> str:
-    """The numbers of the input `name`, with `blank` for NaN."""
+    """The numbers of the input `name`, with `blank` for NaN and for each code for a blank."""
     value = graph.apply("Squeeze", graph.input(name, TensorProto.DOUBLE), [1])
-    return graph.apply("Where", graph.apply("IsNaN", value), blank, value)
+    is_blank = graph.apply("IsNaN", value)
+    for code in sorted(column.rules.blank_codes):
+        is_blank = graph.apply("Or", is_blank, graph.apply("Equal", value, code))
+    return graph.apply("Where", is_blank, blank, value)
 
 
 def read_level(graph: Graph, name: str, column: CategoryInput) -> str:
@@ -29,7 +32,8 @@ def _levels(graph: Graph, column: CategoryInput, cells: str) -> str:
     trimmed = graph.apply("Reshape", pieces, [-1])
     # The default locale, en_US, is absent from slim containers.
     lowered = graph.apply("StringNormalizer", trimmed, case_change_action="LOWER", locale="C")
-    levels = _look_up(graph, lowered, known.lowered)
+    listed = numeral_spellings(column, known.numerals) | moment_spellings(column) | known.lowered
+    levels = _look_up(graph, lowered, listed)
     if known.exact:
         exact = _look_up(graph, trimmed, known.exact)
         levels = graph.apply("Where", graph.apply("Equal", exact, UNSEEN), levels, exact)

@@ -2,11 +2,20 @@
 
 import string
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from typing import NamedTuple
 
+from models_core.data.table import match_key
 from models_core.inputs.category import CategoryInput
+from models_core.inputs.cells import are_numbers
 from models_core.inputs.encoded import UNSEEN
-from models_core.inputs.numerals import MISSING_WORDS, is_number
+from models_core.inputs.levels import exact_moment, exact_number
+from models_core.inputs.numerals import MISSING_WORDS, PADDING
+
+LONGEST_NUMERAL = 40
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -19,40 +28,99 @@ class Spellings:
     """
 
     exact: dict[str, int]
-    """Only the levels that differ from another in letter case alone."""
+    """The texts whose letter case matters: codes for a blank, and levels that differ in it."""
     lowered: dict[str, int]
     """Holds whether the engine lowers every letter or, like SQLite, only A to Z."""
+    numerals: dict[str, int]
+    """The numbers that are a level or a code, as plain digits with no zeros to spare."""
 
 
 def spellings(column: CategoryInput) -> Spellings:
-    find = column.index.find
-    names = [*column.levels, *column.pooled]
+    find, names = column.find, [*column.levels, *column.pooled]
     lowered = {"": find("")}
-    for name in names:
-        for spelling in _usual_spellings(name):
-            level = find(spelling.lower())
-            if level != UNSEEN:
-                lowered[spelling.lower()] = lowered[spelling.translate(_ASCII_LOWER)] = level
-    if "" in names and all(is_number(level) for level in column.levels if level):
+    for spelling in (spelling for name in names for spelling in _usual_spellings(name)):
+        if (level := column.index.find(spelling.lower())) != UNSEEN:
+            lowered[spelling.lower()] = lowered[spelling.translate(_ASCII_LOWER)] = level
+    if "" in names and are_numbers(column.levels):
         lowered |= dict.fromkeys(sorted(MISSING_WORDS), find(""))
-    exact = {name: find(name) for name in names if find(name) != lowered.get(name.lower())}
+    exact = {
+        text: find(text)
+        for text in (*names, *column.rules.missing_values)
+        if find(text) != lowered.get(text.lower(), UNSEEN)
+    }
+    numbers = [exact_number(name) for name in names]
+    numbers += [Decimal(repr(code)) for code in sorted(column.rules.blank_codes)]
     # SQLite stores a boolean as 1 or 0.
-    for digit, word in (("1", "true"), ("0", "false")):
-        if word in lowered:
-            lowered.setdefault(digit, lowered[word])
-    return Spellings(exact, lowered)
+    numbers += [Decimal(digit) for digit, word in enumerate(("false", "true")) if word in lowered]
+    numerals = [_numeral(number) for number in numbers if number is not None]
+    return Spellings(exact, lowered, {numeral: find(numeral) for numeral in numerals if numeral})
 
 
-def _usual_spellings(name: str) -> list[str]:
-    cases = [name, name.lower(), name.upper(), name.title(), name.capitalize()]
-    forms = [unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD")]
-    number = as_number(name)
-    numerals = [] if number is None else [repr(number), repr(number).removesuffix(".0")]
-    return [name, *forms, *numerals]
+def _usual_spellings(name: str) -> Iterator[str]:
+    for case in (
+        name,
+        name.lower(),
+        name.upper(),
+        name.title(),
+        name.capitalize(),
+        match_key(name),
+    ):
+        yield from (case, unicodedata.normalize("NFC", case), unicodedata.normalize("NFD", case))
 
 
-def as_number(name: str) -> float | None:
-    try:
-        return float(name)
-    except ValueError:
-        return None
+def moment_spellings(column: CategoryInput) -> dict[str, int]:
+    """How databases and libraries write the levels that are dates or times, in lower case."""
+    found: dict[str, int] = {}
+    for name in (*column.levels, *column.pooled):
+        if moment := exact_moment(name):
+            whole, _, fraction = (moment if ":" in moment else f"{moment} 00:00:00").partition(".")
+            padded = [f"{whole}.{fraction.ljust(digits, '0')}" for digits in (3, 6, 9)]
+            for text in (moment, whole, f"{whole}+00", f"{whole}Z", *padded):
+                found |= {form: column.find(form) for form in (text, text.replace(" ", "T"))}
+    return {text.lower(): level for text, level in found.items() if level != UNSEEN}
+
+
+def numeral_spellings(column: CategoryInput, numerals: dict[str, int]) -> dict[str, int]:
+    """The usual ways to write these numbers, for a target that can only look text up."""
+    found: dict[str, int] = {}
+    for numeral in numerals:
+        whole, _, fraction = numeral.partition(".")
+        padded = [f"{whole}.{fraction.ljust(digits, '0')}" for digits in (1, 2, 3)]
+        for text in (numeral, f"+{numeral}", f"0{numeral}", repr(float(numeral)), *padded):
+            found |= {form: column.find(form) for form in (text, text.replace(".", ","))}
+    return {text: level for text, level in found.items() if level != UNSEEN}
+
+
+def _numeral(number: Decimal) -> str:
+    """Gives nothing for a number too long to write out."""
+    if abs(number.adjusted()) > LONGEST_NUMERAL:
+        return ""
+    text = f"{number:f}" if number else "0"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+class Alphabet(NamedTuple):
+    """The characters of any text that the service matches with a level, once it is lowered."""
+
+    stable: str
+    """Those that matching leaves as they are."""
+    folded: str
+    """Those that it changes, joins to another or trims."""
+
+
+def alphabet(column: CategoryInput) -> Alphabet:
+    keys = "".join(map(match_key, (*column.levels, *column.pooled, *column.rules.missing_values)))
+    stable = {letter for letter in keys if not unicodedata.combining(letter)} - {"\0"}
+    parts = set(unicodedata.normalize("NFKD", keys))
+    folded = {form for form, own in _other_forms().items() if own <= parts}
+    folded |= {part for part in parts if not part.isascii()} | set(PADDING) - {"\0", " "}
+    stable |= {part for part in parts if part.isascii()} - {"\0"}
+    return Alphabet("".join(sorted(stable)), "".join(sorted(folded - stable)))
+
+
+@cache
+def _other_forms() -> dict[str, frozenset[str]]:
+    """The parts of each character of Unicode's basic plane that matching changes."""
+    characters = (chr(point) for point in range(0x80, 0x10000) if not 0xD800 <= point < 0xE000)
+    keys = ((character, match_key(character)) for character in characters)
+    return {c: frozenset(unicodedata.normalize("NFKD", key)) for c, key in keys if key != c}

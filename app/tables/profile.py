@@ -57,10 +57,6 @@ class StoredColumn(BaseModel):
     """None for a column that is not numeric, and in version 1."""
     spellings: Spellings | None = None
 
-    @property
-    def strays(self) -> InvalidCells | None:
-        return self.invalid_cells
-
 
 class Seal(BaseModel, frozen=True):
     """Vouches for the parts of the file that Parquet's own page checksums do not cover."""

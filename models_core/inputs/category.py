@@ -9,9 +9,20 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from models_core.arrays import Codes, Floats
-from models_core.data.table import BLANK, Coded, Table
+from models_core.data.table import BLANK, Coded, Label, Table
 from models_core.errors import DataError, listing, quote
-from models_core.inputs.base import Column, Doubt, Input, Json, RowScorer, Values
+from models_core.inputs.axis import Axis
+from models_core.inputs.base import (
+    UNCLEAN,
+    Column,
+    Doubt,
+    Input,
+    Json,
+    RowReader,
+    RowScorer,
+    Values,
+)
+from models_core.inputs.cells import as_label
 from models_core.inputs.encoded import UNSEEN, OneHot
 from models_core.inputs.levels import (
     MAX_LEVELS,
@@ -61,7 +72,7 @@ class CategoryInput(Input):
         """Many rare levels are pooled into one, unless the user asked for a category."""
         counts = stats.merged()
         by_rows = sorted(counts.rows, key=lambda level: (-counts.rows[level], level))
-        common = sum(rows >= RARE_COUNT for rows in counts.rows.values())
+        common = sum(1 for rows in counts.rows.values() if rows >= RARE_COUNT)
         kept = len(by_rows) if options or len(by_rows) - common < RARE_LEVELS else common
         if kept > MAX_LEVELS:
             kept = MAX_LEVELS - 1
@@ -99,13 +110,24 @@ class CategoryInput(Input):
 
     def values(self, table: Table) -> Codes:
         """Each row's level as an index, or UNSEEN."""
-        return self.index.recode(table.categories(self.name))
+        cells = table.categories(self.name)
+        # The blank goes last, where its code, −1, finds it.
+        found = [self.find(label) for label in (*cells.levels, "")]
+        return np.array(found, dtype=np.int32)[cells.codes]
+
+    def find(self, cell: Label) -> int:
+        """The index of the level that a cell spells, or UNSEEN."""
+        at = self.index.find_exactly(cell)
+        if at is not None:
+            return at
+        label = as_label(cell, self.levels, self.rules)
+        return self.index.find("" if label is None else label)
 
     def doubts(self, values: Values, table: Table) -> list[Doubt]:
         is_unseen = values == UNSEEN
         if not is_unseen.any():
             return []
-        cells = table.categories(self.name)
+        cells = self.labels(table)
         code = cells.codes[is_unseen.argmax()]
         example = "a blank" if code == BLANK else quote(cells.levels[code])
         what = f"Categories not seen in training, such as {example},"
@@ -143,6 +165,23 @@ class CategoryInput(Input):
     def _table(self, weights: Floats) -> Floats:
         """Levels × scores. The baseline is first, and the average last, where UNSEEN finds it."""
         return np.vstack([np.zeros(weights.shape[1]), weights, self.average() @ weights])
+
+    def own_axes(self) -> list[Axis]:
+        return [Axis(groups=list(range(len(self.levels))), shares=self.shares)]
+
+    def slot_tables(self, weights: Floats) -> list[Floats]:
+        return [self._table(weights)[:UNSEEN]]
+
+    def slot_labels(self, axis: Axis) -> list[Label | None]:
+        labels: dict[int, Label | None] = {}
+        for level, slot in zip(self.levels, axis.groups, strict=True):
+            labels[slot] = POOLED_NAME if slot in labels else level
+        return [labels.get(slot) for slot in range(axis.size)]
+
+    def row_reader(self) -> RowReader:
+        """It takes every cell that `row_scorer` takes."""
+        indices = {level: self.index.find(level) for level in self.levels}
+        return lambda cell: indices.get(str(cell), UNCLEAN)
 
     def typical_value(self) -> int:
         return UNSEEN

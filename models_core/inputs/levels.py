@@ -1,8 +1,10 @@
 """Counts, merges, orders and finds the levels of a category."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Self
 
@@ -17,6 +19,12 @@ RARE_COUNT = 5
 RARE_LEVELS = 50
 """From this many rare levels, they are pooled."""
 MAX_LEVELS = 1_000
+
+_MOMENT = re.compile(
+    r"(\d{4}-\d\d-\d\d)?(?:[T ]?(\d\d:\d\d(?::\d\d)?)((?<=:\d\d:\d\d)\.\d{1,9})?"
+    r"(Z|[-+]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
 
 
 @dataclass(frozen=True)
@@ -83,10 +91,16 @@ class LevelIndex:
         for name, at in self._by_name.items():
             if (number := exact_number(name)) is not None:
                 self._by_number.setdefault(number, at)
+        self._by_moment = {
+            moment: at for name, at in self._by_name.items() if (moment := exact_moment(name))
+        }
         # Databases and tensors hold a flag as 1 or 0.
         for word, digit in (("true", 1), ("false", 0)):
             if word in self._by_key:
                 self._by_number.setdefault(Decimal(digit), self._by_key[word])
+
+    def find_exactly(self, value: Label) -> int | None:
+        return self._by_name.get(value) if isinstance(value, str) else None
 
     def find(self, value: Label) -> int:
         name = level_name(value)
@@ -96,6 +110,8 @@ class LevelIndex:
         # A file's 1.50 comes back in JSON as 1.5.
         if at is None and (number := exact_number(name)) is not None:
             at = self._by_number.get(number)
+        if at is None and self._by_moment and (moment := exact_moment(name)):
+            at = self._by_moment.get(moment)
         return UNSEEN if at is None else at
 
     def recode(self, column: Coded) -> Codes:
@@ -116,6 +132,23 @@ def exact_number(name: str) -> Decimal | None:
     except InvalidOperation:
         return None
     return number if number.is_finite() else None
+
+
+def exact_moment(name: str) -> str | None:
+    """An ISO 8601 date or time in one spelling, whatever its unit: in UTC, with no padding."""
+    match = _MOMENT.fullmatch(name)
+    if not match:
+        return None
+    day, time, fraction, zone = match.groups()
+    if not (day or time):
+        return None
+    try:
+        moment = datetime.fromisoformat(f"{day or '2000-01-01'}T{time or '00:00'}{zone or 'Z'}")
+        text = moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ")
+    except (ValueError, OverflowError):
+        return None
+    text += (fraction or "").rstrip("0").rstrip(".")
+    return text.removesuffix(" 00:00:00") if day else text.partition(" ")[2]
 
 
 def in_order(levels: list[str]) -> list[str]:

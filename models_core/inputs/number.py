@@ -11,7 +11,9 @@ from models_core.arrays import Floats, Ints, Mask
 from models_core.compiled.passes import column_totals
 from models_core.data.table import Table
 from models_core.errors import quote
-from models_core.inputs.base import Column, Doubt, Input, Json, Values
+from models_core.inputs.axis import Axis
+from models_core.inputs.base import Column, Doubt, Input, Json, RowReader, Values
+from models_core.inputs.cells import numbers_of_labels
 from models_core.inputs.encoded import Dense
 from models_core.records.columns import ColumnOptions
 from models_core.writer import Scores, Value, Writer
@@ -74,8 +76,11 @@ class NumericInput(Input, ABC):
     holds_numbers: ClassVar[bool] = True
 
     mean: float
+    """The training mean."""
     minimum: float
+    """The least value in training."""
     maximum: float
+    """The greatest value in training."""
 
     @property
     def plausible_range(self) -> tuple[float, float]:
@@ -84,7 +89,10 @@ class NumericInput(Input, ABC):
         return self.minimum - width, self.maximum + width
 
     def values(self, table: Table) -> Floats:
-        return table.matrix([self.name])[:, 0]
+        """The column's numbers, with NaN for a blank or a code for one."""
+        if self.name in table.coded:
+            return numbers_of_labels(table.coded[self.name], self.name, table.start, self.reading)
+        return self.rules.without_codes(table.matrix([self.name])[:, 0])
 
     def doubts(self, values: Values, table: Table) -> list[Doubt]:
         low, high = self.plausible_range
@@ -140,6 +148,25 @@ class NumberInput(NumericInput):
     def average(self) -> Floats:
         return np.array([self.mean])
 
+    def own_axes(self) -> list[Axis]:
+        """A line, from the least value to the greatest."""
+        if self.minimum == self.maximum:
+            return [Axis(knots=[self.minimum], shares=[1.0])]
+        above = (self.mean - self.minimum) / (self.maximum - self.minimum)
+        return [Axis(knots=[self.minimum, self.maximum], shares=[1 - above, above])]
+
+    def slot_tables(self, weights: Floats) -> list[Floats]:
+        return [np.outer(self.own_axes()[0].knots, weights[0])]
+
+    def weights_of(self, tables: Sequence[Floats]) -> tuple[Floats, Floats]:
+        (table,) = tables
+        slopes = (table[-1] - table[0]) / (self.maximum - self.minimum or 1)
+        return slopes[None, :], table[0] - slopes * self.minimum
+
+    def row_reader(self) -> RowReader:
+        # `NumberGroup` has by then found the cell to be a clean number.
+        return float
+
     def export_value(self, writer: Writer[Scores]) -> Value:
         return writer.read_number(self, self.mean)
 
@@ -158,13 +185,20 @@ class NumberGroup:
         """Where the group's columns are among the inputs."""
         self.inputs = [cast(NumberInput, inputs[at]) for at in self.places]
         self.names = [column.name for column in self.inputs]
+        self._name_set = frozenset(self.names)
+        self._blank_codes = list({code for own in self.inputs for code in own.rules.blank_codes})
         self.means = np.array([column.mean for column in self.inputs])
         ranges = np.array([column.plausible_range for column in self.inputs]).reshape(-1, 2)
         self.lows, self.highs = ranges.T.copy()
 
     def values(self, table: Table) -> Floats:
         """Rows × numbers, with NaN for a blank."""
-        return table.matrix(self.names)
+        has_text = bool(table.coded) and not self._name_set.isdisjoint(table.coded)
+        if not has_text:
+            numbers = table.matrix(self.names)
+            if not (self._blank_codes and np.isin(numbers, self._blank_codes).any()):
+                return numbers
+        return np.array([column.values(table) for column in self.inputs]).T
 
     def filled(self, numbers: Floats) -> Floats:
         """With each column's mean for a blank."""

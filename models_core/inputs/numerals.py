@@ -21,7 +21,7 @@ CURRENCY = (
 )
 _DRESSED = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<before>{CURRENCY}?) ?(?P<inner_sign>-?)(?P<open>\(?)"
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?)(?P<exponent>(?:[eE][-+]?[0-9]{1,4})?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?[.,]?)(?P<exponent>(?:[eE][-+]?[0-9]{1,4})?)"
     rf"(?P<close>\)?)(?P<last_sign>-?) ?(?P<after>{CURRENCY}|%|(?:°|[^\W\d_])[\w/°]{{0,7}}|)"
 )
 _GROUPED = {
@@ -92,6 +92,9 @@ def read_number(text: str) -> Reading:
     # Shifting the exponent rounds once, where dividing by 100 would round twice.
     power = int(exponent[1:] or 0) - (2 if after == "%" else 0)
     point, comma = _value(signs, digits, power, "."), _value(signs, digits, power, ",")
+    if exponent and abs(point - comma) > 0:
+        # In 1.234e5 the sign is a decimal mark, since nobody groups the digits before an exponent.
+        point, comma = (point, math.nan) if "." in digits else (math.nan, comma)
     if math.isnan(point) and math.isnan(comma):
         return NOT_A_NUMBER
     return Reading(point, comma, before or after)

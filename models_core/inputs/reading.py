@@ -6,7 +6,7 @@ A cell's value follows from the cell and these rules alone, never from the rows 
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -49,12 +49,14 @@ class ReadingRules(Record):
     flags: bool = False
     """Whether true and false are the numbers 1 and 0."""
 
-    def overridden(self, decimal: DecimalMark | None, codes: Sequence[str | float]) -> Self:
+    def overridden(
+        self, decimal: DecimalMark | None, codes: Sequence[str | float]
+    ) -> "ReadingRules":
         """Applies a request's options: its mark replaces this one, and its codes are added."""
         if decimal is None and not codes:
             return self
         texts = [level_name(code).strip(PADDING) for code in codes]
-        return type(self).model_construct(
+        return ReadingRules.model_construct(
             decimal=decimal or self.decimal,
             unit=self.unit,
             missing_values=list(dict.fromkeys([*self.missing_values, *texts])),

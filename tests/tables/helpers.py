@@ -18,9 +18,20 @@ from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.files import from_csv
-from app.tables.store.dataset import block_loaders, check_columns, training_notices
+from app.tables.store.dataset import (
+    block_loaders,
+    check_columns,
+    column_profiles,
+    reading_rules,
+    training_notices,
+)
+from models_core.data.blocks import LocalBlocks
 from models_core.errors import DataError
-from models_core.schema.predictor import CategoryInput, NumberInput, Predictor
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.number import NumberInput
+from models_core.model import Model
+from models_core.pipeline.train import train
+from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
 
 
@@ -44,6 +55,18 @@ class Stored:
         """What a training would see. The target is the last column unless it is given."""
         blocks = [columns_of(block) for block in self.blocks(**fields)]
         return {name: [cell for block in blocks for cell in block[name]] for name in blocks[0]}
+
+    def train(self, **fields):
+        """The model that the trainer would give, after a trip through its stored form."""
+        spec = self.spec(**{"validation": {"test_fraction": 0}} | fields)
+        check_columns(self.profile, spec)
+        model = train(
+            LocalBlocks(block_loaders(self.url, self.profile, spec)),
+            spec,
+            profiles=column_profiles(self.profile, spec),
+            readings=reading_rules(self.profile, spec),
+        )
+        return Model.from_json(model.to_json())
 
     def warnings(self, **fields):
         return [notice.code for notice in training_notices(self.profile, self.spec(**fields))]

@@ -3,6 +3,7 @@
 import gzip
 import io
 import random
+import re
 import zipfile
 
 import numpy as np
@@ -29,7 +30,7 @@ def one_list(items):
     return pa.ListArray.from_arrays([0, items], pa.array(np.zeros(items, np.int8)))
 
 
-def with_rows(xml, shared=b""):
+def with_rows(xml, shared=b"", listed=1):
     """A workbook with these rows below a small table. `shared` is its one shared text."""
     file = io.BytesIO()
     with (
@@ -45,6 +46,8 @@ def with_rows(xml, shared=b""):
             b'<sst xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main">'
             b"<si><t>%s</t></si></sst>" % shared
         )
+        entry = re.search(rb"<sheet [^>]*>", parts["xl/workbook.xml"])[0]
+        parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(entry, entry * listed)
         for name, part in parts.items():
             book.writestr(name, part)
     return file.getvalue()
@@ -87,6 +90,7 @@ COSTLY = {
         ),
         "upload_too_large",
     ),
+    "16,000 sheets that are one part": (lambda: with_rows(b"", listed=16_000), "upload_too_large"),
     "a long shared text in 3,000 rows": (
         lambda: with_rows(b'<row><c t="s"><v>0</v></c></row>' * 3000, LONG.encode()),
         "upload_too_large",
@@ -102,6 +106,12 @@ def test_a_tiny_file_of_a_vast_table_is_refused_quickly(store, case):
         run_capped(lambda: store(content), cpu_seconds=4, memory_mb=250)
     with refused(code, status=413):
         run_capped(lambda: score_file(content, predictor_of(x=["a"])), cpu_seconds=4, memory_mb=250)
+
+
+def test_a_column_of_a_wide_table_costs_little(store):
+    rows = [[f"{stem}{n}" for n in range(1000)] for stem in ("name ", "ab-", "5 kg ")]
+    stored = run_capped(lambda: store(FORMATS["csv"](rows)), cpu_seconds=5, memory_mb=100)
+    assert len(stored.types) == 1000
 
 
 def test_a_large_nested_column_is_passed_over(store):

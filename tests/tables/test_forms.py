@@ -46,7 +46,7 @@ SAME = {
     "spaces round quotes": csv_of(ROWS, quoting=csv.QUOTE_ALL).replace('","', '" , "'),
     "NUL padding": CLEAN.replace("team", "team\0\0"),
     "blank rows": "\n\n" + CLEAN.replace("\n", "\n\n  \n"),
-    "rows of separators": ",,\n" + CLEAN.replace("team", ",,\n,\nteam") + ",,\n,,\n",
+    "separators above and below": ",,\n" + CLEAN + ",,\n,\n\n,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separator in the header": HEADER + ",\n" + BODY,
     "trailing separators in the rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
@@ -95,21 +95,6 @@ SETTLED = {
         ["units_row", "row 1 (line 2)", "'seats'", "[2]", "read.skip_rows"],
         {"skip_rows": [2]},
     ),
-    "totals row": (
-        CLEAN + "Total,1522,1252.125\n",
-        ["totals_row", "row 5 (line 6)", "'plan'", "[6]", "read.skip_rows"],
-        {"skip_rows": [6]},
-    ),
-    "totals row with no label": (
-        CLEAN + ",1522,1252.125\n",
-        ["totals_row", "row 5 (line 6)", "'seats'"],
-        {"skip_rows": [6]},
-    ),
-    "row of averages": (
-        CLEAN + "Average,380.5,313.03\n",
-        ["totals_row", "row 5 (line 6)"],
-        {"skip_rows": [6]},
-    ),
     "short row": (
         CLEAN.replace("team", "basic,4\nteam"),
         ["ragged_rows", "row 4 (line 5)", "'price'", "read.skip_rows"],
@@ -147,6 +132,24 @@ SETTLED = {
     ),
 }
 
+TOTALS = {
+    "totals row": (
+        CLEAN + "Total,1522,1252.125\n",
+        ["totals_row", "row 5 (line 6)", "'plan'", "[6]", "read.skip_rows"],
+        {"skip_rows": [6]},
+    ),
+    "totals row with no label": (
+        CLEAN + ",1522,1252.125\n",
+        ["totals_row", "row 5 (line 6)", "'seats'"],
+        {"skip_rows": [6]},
+    ),
+    "row of averages": (
+        CLEAN + "Average,380.5,313.03\n",
+        ["totals_row", "row 5 (line 6)"],
+        {"skip_rows": [6]},
+    ),
+}
+
 
 @pytest.fixture(params=["training", "scoring"])
 def read(request, store):
@@ -180,6 +183,18 @@ def test_a_doubtful_form_is_refused_and_the_option_named_settles_it(read, form):
     assert read(content, **options) == VALUES
 
 
+@pytest.mark.parametrize("form", TOTALS)
+def test_totals_are_refused_in_training_and_the_option_named_settles_it(store, form):
+    content, message, options = TOTALS[form]
+    with refused(*message):
+        store(content)
+    assert store(content, **options).columns() == VALUES
+
+
+def test_training_leaves_out_rows_of_separators(store):
+    assert store(CLEAN.replace("team", ",,\n,\nteam")).columns() == VALUES
+
+
 @pytest.mark.parametrize(
     ("content", "as_point", "as_comma"),
     [
@@ -201,9 +216,9 @@ def test_three_decimals_in_a_comma_separated_file_are_decimals(read):
     assert read("plan,seats,price\na,1,1.234\nb,2,950\n")["price"] == [1.234, 950]
 
 
-def test_a_column_with_both_decimal_marks_names_the_odd_cell(read):
+def test_a_column_with_both_decimal_marks_names_the_odd_cell(store):
     with refused("not_a_number", "'2,5' in row 3", "read.decimal"):
-        read("plan;seats;price\na;1;1.5\nb;2;3.25\nc;3;2,5\n")
+        store("plan;seats;price\na;1;1.5\nb;2;3.25\nc;3;2,5\n").columns()
 
 
 def test_a_title_as_wide_as_the_table_needs_skip_rows(read):
@@ -271,7 +286,6 @@ def test_a_padded_note_below_the_table_gives_a_warning(store):
     assert (notice.code, notice.rows) == ("note_row", [5])
     assert "[7]" in notice.message
     assert store(content).warnings(target="plan", algorithm="lda") == ["note_row"]
-    assert "note_row" in [notice.code for notice in score_file(content, MODEL).notices]
     assert store(content, skip_rows=[7]).columns() == VALUES
 
 

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.tables.column_types.parsing import parse
@@ -63,9 +63,13 @@ def test_texts_that_are_no_number(text):
     assert not is_number(text)
 
 
+@pytest.mark.parametrize("words", [0, 501])
+@settings(max_examples=50)
 @given(st.lists(st.text("0123456789.,-+e $%(", max_size=9).map(str.strip), min_size=1, max_size=4))
-def test_a_column_is_parsed_as_its_cells_are_one_by_one(texts):
-    parsed = parse(cells_of(texts))
+def test_a_column_is_parsed_as_its_cells_are_one_by_one(words, texts):
+    # With this many different words, Arrow picks out the cells that may be numbers.
+    parsed = parse(cells_of([*texts, *(f"a-{n}" for n in range(words))]))
+    texts = [*texts, *["a"] * words]
     readings = [read_number(text) for text in texts]
     assert parsed.point.tolist() == pytest.approx([r.point for r in readings], 0, 0, nan_ok=True)
     assert parsed.comma.tolist() == pytest.approx([r.comma for r in readings], 0, 0, nan_ok=True)
@@ -181,6 +185,8 @@ def test_huge_integers_stay_apart_as_categories(store, form):
 )
 def test_dates_have_their_own_type(store, date):
     assert store(one_column([date, date, "", "NA"])).types["x"] == "date"
+    many = [date, *(f"a-{n}" for n in range(501))]
+    assert parse(cells_of(many)).dates == 1
 
 
 def test_booleans_in_any_case_are_the_same_levels(store):

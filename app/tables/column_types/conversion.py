@@ -124,8 +124,6 @@ class Converter:
         problem = Notice(code=code, message=message, columns=[self.name], rows=rows)
         return InvalidCells(count=self._invalid, problem=problem, nested=self._has_nested)
 
-    strays = invalid_cells
-
 
 class Converted(NamedTuple):
     """A column's numbers and its text, each if its plan keeps it."""
@@ -137,6 +135,9 @@ class Converted(NamedTuple):
 class ParsedBatch(NamedTuple):
     batch: Batch
     columns: Mapping[str, Parsed]
+
+    def column(self, name: str) -> Parsed:
+        return self.columns.get(name) or parse(self.batch.column(name))
 
 
 class Conversion:
@@ -153,7 +154,7 @@ class Conversion:
         self.first = self.first or self.last
         converted = {}
         for name, column in self.columns.items():
-            cells = parsed.get(name) or parse(batch.column(name))
+            cells = self.last.column(name)
             if column.plan.mark == "," and self._read.missing_values and not self._read.decimal:
                 # The codes were matched before the mark was known.
                 cells = parse(batch.column(name), self._read.missing_values, ",")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pyarrow.compute as pc
@@ -86,11 +86,8 @@ class Evidence:
                 self._check_integers(parsed, is_number)
 
     def _add_marks(self, parsed: Parsed, batch: Batch, name: str) -> None:
-        sides: dict[DecimalMark, tuple[Floats, Floats]] = {
-            ".": (parsed.point, parsed.comma),
-            ",": (parsed.comma, parsed.point),
-        }
-        for mark, (as_decimal, as_separator) in sides.items():
+        for mark in get_args(DecimalMark):
+            as_decimal, as_separator = parsed.by_mark(mark)
             if count := int(np.count_nonzero(np.isnan(as_separator) & ~np.isnan(as_decimal))):
                 self.votes[mark] += count
                 self.has_other_spellings = True

@@ -49,7 +49,7 @@ class TypeInference:
 
     def plans(self, numeric: Collection[str]) -> dict[str, Plan]:
         """Assumes a point where the decimal mark is in doubt, which `check_marks` refuses."""
-        marks = self._marks(numeric)
+        marks = self.marks(numeric)
         return {
             name: Plan(True, marks[name] or ".", column.unit, column.needs_spellings)
             if name in marks
@@ -58,7 +58,7 @@ class TypeInference:
         }
 
     def check_marks(self, numeric: Collection[str], used: Collection[str]) -> None:
-        for name, mark in self._marks(numeric).items():
+        for name, mark in self.marks(numeric).items():
             if mark is None and name in used:
                 sign, cell = min(self.columns[name].ambiguous.items())
                 raise DataError(
@@ -70,7 +70,7 @@ class TypeInference:
 
     def mark_notices(self) -> list[Notice]:
         """Warns of decimal commas beside columns with decimal points, where 1,2 may be a list."""
-        marks = self._marks([name for name in self.numeric() if self.columns[name].votes])
+        marks = self.marks([name for name in self.numeric() if self.columns[name].votes])
         commas = [name for name, mark in marks.items() if mark == ","]
         if not commas or len(commas) == len(marks):
             return []
@@ -87,7 +87,7 @@ class TypeInference:
     def readings(self, numeric: Collection[str]) -> dict[str, NumberReading]:
         """Says how each numeric column is read, and whether its decimal mark is beyond doubt."""
         proved, readings = self._proved_marks(numeric), {}
-        for name, mark in self._marks(numeric).items():
+        for name, mark in self.marks(numeric).items():
             column = self.columns[name]
             if column.votes or column.ambiguous:
                 is_known = bool(self._read.decimal or column.votes or proved == {mark})
@@ -106,7 +106,10 @@ class TypeInference:
     def _proved_marks(self, numeric: Collection[str]) -> set[DecimalMark]:
         return {mark for name in numeric for mark, _ in self.columns[name].votes.most_common(1)}
 
-    def _marks(self, numeric: Collection[str]) -> Mapping[str, DecimalMark | None]:
+    def proves(self, mark: DecimalMark | None, numeric: Collection[str]) -> bool:
+        return mark in self._proved_marks(numeric)
+
+    def marks(self, numeric: Collection[str]) -> Mapping[str, DecimalMark | None]:
         in_file = self._proved_marks(numeric)
         is_grouped = any(self.columns[name].groups_with_points for name in numeric)
         return {name: self._mark(self.columns[name], in_file, is_grouped) for name in numeric}

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 
 from app.tables.column_types.conversion import Conversion, Converter
-from app.tables.column_types.first_rows import check_first_rows
 from app.tables.column_types.parsing import Parsed
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch
@@ -49,11 +48,6 @@ def check_last_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:
         return [Notice(code="totals_row", message=message, columns=[name])]
     notes = [row for row in rows if row.is_note()]
     return [notes[0].note_notice(notes[1:], read)] if notes else []
-
-
-def check_odd_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:
-    check_first_rows(conversion, read)
-    return check_last_rows(conversion, read)
 
 
 def subtotal_notices(column: Converter) -> list[Notice]:

@@ -1,6 +1,7 @@
 """Reads a column's cells as numbers, under both decimal marks, before its type is known."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.tables.readers.cells import Cells
-from models_core.arrays import Codes, Floats, Mask
+from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.data.table import LARGEST_EXACT_INTEGER, level_name
 from models_core.inputs.numerals import CURRENCY, MISSING_WORDS, PADDING, DecimalMark, read_number
 
@@ -34,6 +35,9 @@ _DATE = (
     rf"|\d\d{_MONTH}\d{{4}}|[0-3]?\d\.? (de )?\pL{{3,10}}\.? (de )?(19|20)\d\d)"
     r"(,?[ T]\d\d?:\d\d.{0,25})?$"
 )
+_DATE_IN_PYTHON = re.compile(_DATE.replace(r"\pL", r"[^\W\d_]"))
+_FEW_SPELLINGS = 500
+"""Arrow compiles a pattern on each call, which for the long ones takes milliseconds."""
 _PROBE = 32
 _LONGEST_INTEGER = 2**64
 
@@ -55,6 +59,10 @@ class Parsed:
     """Some of the texts that are not numbers."""
     dates: int = 0
     """How many cells look like dates."""
+
+    def by_mark(self, mark: DecimalMark) -> tuple[Floats, Floats]:
+        """The values under this decimal mark, and under the other one."""
+        return (self.point, self.comma) if mark == "." else (self.comma, self.point)
 
     def numbers(self, mark: DecimalMark, unit: str) -> Floats:
         """Gives each cell's value, or NaN if it is blank, invalid or in another unit.
@@ -126,30 +134,34 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     """Reads each different text once."""
     encoded = cells.values.dictionary_encode()
     spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
-    point, comma, units, unit_codes = _read_spellings(spellings)
+    with_digits = np.flatnonzero(_matches(spellings, r"\p{Nd}"))
+    point, comma, units, unit_codes = _read_spellings(spellings, with_digits)
     missing = _mask(pc.is_in(pc.ascii_lower(spellings), _MISSING_WORDS))
     counts = np.bincount(codes, minlength=len(spellings))
     is_word = np.isnan(point) & np.isnan(comma) & ~missing
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]
     words = Counter(dict(zip(spellings.take(some).to_pylist(), counts[some].tolist(), strict=True)))
-    dates = int(counts[_matches(spellings, _DATE)].sum()) if words or len(units) > 1 else 0
+    dates = 0
+    if len(with_digits) and (words or len(units) > 1):
+        dates = int(counts[with_digits][_are_dates(spellings.take(with_digits))].sum())
     by_row = unit_codes[codes] if len(units) > 1 else None
     return Parsed(cells, point[codes], comma[codes], missing[codes], units, by_row, words, dates)
 
 
-def _read_spellings(spellings: pa.Array) -> tuple[Floats, Floats, list[str], Codes]:
+def _read_spellings(spellings: pa.Array, left: Ints) -> tuple[Floats, Floats, list[str], Codes]:
+    """Reads the spellings at the places `left`: plain ones with Arrow, and the rest one by one."""
     point, comma = np.full((2, len(spellings)), np.nan)
     unit_codes = np.zeros(len(spellings), dtype=np.int32)
     units = {"": 0}
-    left = np.flatnonzero(_matches(spellings, r"\p{Nd}"))
     for mark, as_decimal, as_separator in ((".", point, comma), (",", comma, point)):
         if len(left):
             is_plain = _matches(spellings.take(left), _PLAIN.format(mark=f"[{mark}]"))
             plain, left = left[is_plain], left[~is_plain]
             pointed = pc.replace_substring(spellings.take(plain), mark, ".")
             as_decimal[plain], as_separator[plain] = _plain(pointed)
-    if len(left):
+    if len(left) > _FEW_SPELLINGS:
         left = left[_matches(spellings.take(left), _MAYBE_NUMBER)]
+    if len(left):
         for at, text in zip(left.tolist(), spellings.take(left).to_pylist(), strict=True):
             point[at], comma[at], unit = read_number(text)
             unit_codes[at] = units.setdefault(unit, len(units))
@@ -164,7 +176,7 @@ def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: Decima
     # Two long integers can be the same float, so they match only by their text.
     is_float = "float" in parsed.cells.kinds
     exact = [c for c in codes if is_float or not LARGEST_EXACT_INTEGER <= abs(c) < _LONGEST_INTEGER]
-    preferred, other = (parsed.point, parsed.comma) if mark == "." else (parsed.comma, parsed.point)
+    preferred, other = parsed.by_mark(mark)
     found = np.isin(np.where(np.isnan(preferred), other, preferred), exact)
     cells = parsed.cells
     if cells.is_text or len(exact) < len(texts) or any(map(math.isnan, codes)):
@@ -177,7 +189,13 @@ def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: Decima
 
 
 def is_date(text: str) -> bool:
-    return bool(_matches(pa.array([text]), _DATE)[0])
+    return _DATE_IN_PYTHON.match(text) is not None
+
+
+def _are_dates(texts: pa.Array) -> Mask:
+    if len(texts) > _FEW_SPELLINGS:
+        return _matches(texts, _DATE)
+    return np.array([is_date(text) for text in texts.to_pylist()], dtype=bool)
 
 
 def _finite(values: Floats) -> Floats:

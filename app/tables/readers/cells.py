@@ -82,7 +82,7 @@ class Batch:
         return range(first, min(self.lines[at + 1], end + breaks) if at + 1 < self.rows else end)
 
     def cell(self, name: str, at: int) -> str:
-        return spell(self.columns[name].values[at].as_py())
+        return spell(self.column(name).values[at].as_py())
 
     def describe(self, name: str, at: int) -> str:
         return f"{quote(self.cell(name, at))} in {self.place(at)}"

@@ -3,19 +3,18 @@
 import datetime
 import os
 import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 import openpyxl
 from openpyxl.utils.escape import unescape
 
 from app.errors import Refusal
-from app.settings import MIB, Settings
+from app.settings import Settings
 from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, spell
@@ -26,14 +25,11 @@ from app.tables.readers.records import Record
 from app.tables.readers.sheet_notices import sheet_notices
 from app.tables.readers.skipping import SkippedLines
 from app.tables.readers.text import unreadable
+from app.tables.readers.workbook_limits import MeteredFile, check_archive
 from models_core.errors import DataError, Notice, quote
 from models_core.inputs.numerals import PADDING
 
 EXCEL_ROWS = 1 << 20
-
-MOST_XML_EXPANSION = 100
-"""XML is slow to parse, and a real sheet's packs far less well than this."""
-ANY_XML_BYTES = 8 * MIB
 
 # It warns of the styles and extensions that it does not keep.
 warnings.filterwarnings("ignore", module="openpyxl")
@@ -56,8 +52,9 @@ def workbook_batches(
 ) -> Iterator[Batch]:
     with _faults_translated():
         file_bytes = file.seek(0, os.SEEK_END)
-        _check_archive(file, file_bytes, settings)
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        check_archive(file, file_bytes, settings)
+        metered = cast(IO[bytes], MeteredFile(file, file_bytes))
+        book = openpyxl.load_workbook(metered, read_only=True, data_only=True, keep_links=False)
         with closing(book):
             reader = _SheetReader(file_bytes, settings)
             sheet, notices = _choose_sheet(book.worksheets, reader, read)
@@ -80,28 +77,6 @@ def _faults_translated() -> Iterator[None]:
             "The file is a ZIP archive, but not a readable xlsx workbook. Save it again as xlsx or "
             "CSV, or unpack the archive."
         ) from None
-
-
-def _check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
-    with zipfile.ZipFile(file) as archive:
-        sizes = {member.filename: member.file_size for member in archive.infolist()}
-    check_size(sum(sizes.values()), settings)
-    if sum(sizes.values()) > max(MOST_XML_EXPANSION * file_bytes, ANY_XML_BYTES):
-        raise Refusal(
-            413,
-            "upload_too_large",
-            f"The workbook unpacks to over {ANY_XML_BYTES} bytes, and to over the limit of "
-            f"{MOST_XML_EXPANSION} times its size. Save the sheet as CSV.",
-        )
-    # Only sheets are streamed. Shared text and styles are held in memory.
-    held = sum(n for name, n in sizes.items() if name.endswith(".xml") and "sheets/" not in name)
-    if held > settings.max_body_bytes:
-        raise Refusal(
-            413,
-            "upload_too_large",
-            f"Unpacked, the workbook's text and styles are over {settings.max_body_bytes:d} bytes "
-            "(LINSERVE_MAX_BODY_BYTES). Save the sheet as CSV.",
-        )
 
 
 class _SheetReader:

@@ -1,39 +1,135 @@
-"""A stored dataset as the blocks that a model scores."""
+"""A stored dataset as the blocks that a model scores, read by the rules of its training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
 
-from app.tables.names import find_columns
-from app.tables.profile import DatasetProfile
-from app.tables.scoring_input.rows import RequiredColumns
-from app.tables.store.dataset import columns_of, field_of, loaders_of
-from models_core.data.table import Table
+import numpy as np
+
+from app.tables.names import find_columns, spellings
+from app.tables.profile import DatasetProfile, number_field, text_field
+from app.tables.scoring_input.columns import RequiredColumns
+from app.tables.store.dataset import (
+    DatasetColumn,
+    columns_of,
+    field_of,
+    loaders_of,
+    reading_rules,
+    training_fields,
+)
+from app.tables.store.loading import Field
+from models_core.data.table import BLANK, Coded, Table
 from models_core.errors import DataError, quote
-from models_core.inputs.cells import are_numbers
+from models_core.inputs.cells import are_numbers, numbers_of_labels
+from models_core.inputs.reading import NO_RULES, ReadingRules
 from models_core.model import Model
+from models_core.schema.spec import Spec
+
+Loaders = list[Callable[[], Table]]
 
 
-def evaluation_loaders(
-    url: str, profile: DatasetProfile, model: Model
-) -> list[Callable[[], Table]]:
-    """The model's columns, under the model's names."""
-    columns = columns_of(profile)
-    wanted = RequiredColumns.by(model.predictor, model.spec)
-    wanted.add_weight_if_in(columns)
-    fields = []
-    for name, found in find_columns(wanted.names, columns).items():
-        column, is_category = columns[found], name in wanted.categories
-        strays = column.stored.strays
-        if strays and (strays.nested or not is_category):
-            raise DataError(strays.problem.code, strays.problem.message)
-        if not is_category and column.profile.type != "number":
-            levels = column.profile.top_levels
-            example = f", such as {quote(levels[0].level)}" if levels else ""
-            raise DataError(
-                "not_a_number",
-                f"Column {quote(found)} holds text{example}, but the model needs numbers there.",
-            )
-        field = field_of(name, column, is_category, is_target=name == model.spec.target)
-        if is_category and field.levels != "integer":
-            field = field._replace(words_are_blank=are_numbers(wanted.categories[name]))
-        fields.append(field)
-    return loaders_of(url, profile, fields)
+class _Wanted(NamedTuple):
+    """How a model reads one column."""
+
+    holds_numbers: bool
+    rules: ReadingRules
+    words_are_blank: bool
+    """Whether NA and the like are blanks among its labels."""
+
+
+class _Source(NamedTuple):
+    """Where a wanted column's cells are stored: as numbers, as text, or some as each."""
+
+    wanted: _Wanted
+    numbers: Field | None
+    text: Field | None
+
+
+def evaluation_loaders(url: str, profile: DatasetProfile, model: Model) -> Loaders:
+    """Loads the model's inputs, its target and any weight, under the model's names."""
+    required = RequiredColumns.by(model.predictor, model.spec)
+    required.add_weight_if_in(columns_of(profile))
+    wanted = {
+        name: _Wanted(column.holds_numbers, column.rules, are_numbers(column.known_labels))
+        for name, column in required.inputs.items()
+    }
+    return _loaders(url, profile, wanted, model.spec.target)
+
+
+def validation_loaders(
+    url: str, profile: DatasetProfile, training: DatasetProfile, spec: Spec
+) -> Loaders:
+    """Loads a test set by the training set's types and rules.
+
+    It may lack any column but the target, since the model may turn out not to need it.
+    """
+    rules, columns = reading_rules(training, spec), columns_of(training)
+    fields = training_fields(training, spec)
+    present = spellings([field.name for field in fields], columns_of(profile))
+    fields = [field for field in fields if present[field.name] or field.name == spec.target]
+    found = find_columns([field.name for field in fields], columns)
+    wanted = {}
+    for field in fields:
+        is_numeric = columns[found[field.name]].profile.type == "number"
+        wanted[field.name] = _Wanted(not field.levels, rules.get(field.name, NO_RULES), is_numeric)
+    return _loaders(url, profile, wanted, spec.target)
+
+
+def _loaders(
+    url: str, profile: DatasetProfile, wanted: Mapping[str, _Wanted], target: str
+) -> Loaders:
+    columns, sources = columns_of(profile), {}
+    for name, own in find_columns(list(wanted), columns).items():
+        column = columns[own]
+        if (invalid := column.stored.invalid_cells) and invalid.nested:
+            raise DataError(invalid.problem.code, invalid.problem.message)
+        if wanted[name].holds_numbers:
+            sources[name] = _number_source(name, column, wanted[name])
+        else:
+            field = field_of(name, column, is_category=True, is_target=name == target)
+            if field.levels != "integer":
+                field = field._replace(words_are_blank=wanted[name].words_are_blank)
+            sources[name] = _Source(wanted[name], None, field)
+    fields = [field for s in sources.values() for field in (s.numbers, s.text) if field]
+    return [partial(_load, load, sources) for load in loaders_of(url, profile, fields)]
+
+
+def _number_source(name: str, column: DatasetColumn, wanted: _Wanted) -> _Source:
+    """The dataset's own numbers stand, but for cells that it could not read or had to guess."""
+    stored, rules = column.stored, wanted.rules
+    numbers = Field(name, number_field(column.at), None)
+    # A NUL is in no column's name.
+    text = Field(f"{name}\0", text_field(column.at), "text")
+    if column.profile.type != "number":
+        return _Source(wanted, None, text)
+    reading, holds = stored.reading, f"Column {quote(column.profile.name)} holds"
+    if reading and not rules.accepts_unit(reading.unit):
+        fault = rules.wrong_unit()
+        raise DataError(fault.code, f"{holds} values in {reading.unit}, {fault.why}")
+    if reading and reading.ambiguous and rules.decimal not in (None, reading.decimal):
+        if not stored.spelled or stored.labels == "float":
+            detail = f"{holds} {reading.ambiguous}, which the model reads with a decimal comma."
+            raise DataError("ambiguous_number", f"{detail} Upload it again with `read.decimal`.")
+        return _Source(wanted, None, text)
+    if stored.invalid_cells and not (stored.spelled and rules.missing_values):
+        raise DataError(stored.invalid_cells.problem.code, stored.invalid_cells.problem.message)
+    return _Source(wanted, numbers, text if stored.invalid_cells else None)
+
+
+def _load(load: Callable[[], Table], sources: Mapping[str, _Source]) -> Table:
+    block = load()
+    stored_numbers = dict(zip(block.number_names, block.numbers.T, strict=True))
+    numbers, coded = [], {}
+    for name, source in sources.items():
+        wanted, text = source.wanted, block.coded[source.text.name] if source.text else None
+        if text and not wanted.holds_numbers:
+            coded[name] = wanted.rules.labels_without_codes(text)
+            continue
+        values = stored_numbers[name] if source.numbers else np.full(len(block), np.nan)
+        if text:
+            unread = Coded(np.where(np.isnan(values), text.codes, BLANK), text.levels)
+            from_text = numbers_of_labels(unread, name, block.start, wanted.rules)
+            values = np.where(np.isnan(values), from_text, values)
+        numbers.append(wanted.rules.without_codes(values))
+    matrix = np.array(numbers).reshape(len(numbers), len(block)).T
+    return Table(tuple(sources), matrix, coded, block.start)

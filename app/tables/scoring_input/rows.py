@@ -11,12 +11,11 @@ from typing import Any, cast
 import numpy as np
 
 from app.tables.names import find_columns, listed, require_all, spellings
+from app.tables.options import ReadOptions
+from app.tables.scoring_input.columns import RequiredColumns
 from models_core.arrays import Floats
-from models_core.data.table import Coded, Label, Table, level_name
+from models_core.data.table import Coded, Table
 from models_core.errors import DataError, Notice, quote
-from models_core.inputs.base import Input
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.number import NumberInput
 from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
 
@@ -30,48 +29,6 @@ class ScoringRows:
     notices: list[Notice] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class RequiredColumns:
-    """The columns that a model reads. With a spec, its target and weight too."""
-
-    inputs: dict[str, Input]
-    """By name, each with the way to read it."""
-    weight: str | None = None
-
-    @classmethod
-    def by(cls, predictor: Predictor, spec: Spec | None) -> "RequiredColumns":
-        inputs = {column.name: column for column in predictor.inputs}
-        if spec is None:
-            return cls(inputs)
-        target = _plain_number(spec.target)
-        if spec.is_classifier:
-            levels = [level_name(label) for label in predictor.classes or []]
-            target = CategoryInput(name=spec.target, levels=levels, shares=[0.0] * len(levels))
-        return cls(inputs | {spec.target: target}, spec.weight)
-
-    @property
-    def numbers(self) -> list[str]:
-        return [name for name, column in self.inputs.items() if column.holds_numbers]
-
-    @property
-    def categories(self) -> dict[str, Sequence[Label]]:
-        """The columns that hold labels, each with those known from training."""
-        inputs = self.inputs.values()
-        return {column.name: column.known_labels for column in inputs if not column.holds_numbers}
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.numbers, *self.categories]
-
-    def add_weight_if_in(self, present: Sequence[str] | Mapping[str, Any]) -> None:
-        if self.weight and spellings([self.weight], present)[self.weight]:
-            self.inputs[self.weight] = _plain_number(self.weight)
-
-
-def _plain_number(name: str) -> Input:
-    return NumberInput(name=name, mean=0, minimum=0, maximum=0)
-
-
 def from_rows(
     rows: Sequence[Any],
     predictor: Predictor,
@@ -79,15 +36,16 @@ def from_rows(
     keep: Sequence[str] = (),
     spec: Spec | None = None,
     nan_is_missing: bool = False,
+    read: ReadOptions | None = None,
 ) -> ScoringRows:
-    """Objects, matched by name, or arrays in the model's order with any target last."""
-    wanted = RequiredColumns.by(predictor, spec)
+    """Reads objects, matched by name, or arrays in the model's order with any target last."""
+    wanted = RequiredColumns.by(predictor, spec, read)
     places: Mapping[str, Any] | None = None
     if not has_objects(rows):
-        order = [*predictor.array_columns, spec.target] if spec else predictor.array_columns
-        _check_widths(rows, order)
-        places = {name: at for at, name in enumerate(order)}
-    if not keep and not spec:
+        _check_widths(rows, wanted.array_order)
+        places = {name: at for at, name in enumerate(wanted.array_order)}
+    # The scorer itself knows the model's codes for a blank, but not those of a request.
+    if not keep and not spec and not read:
         table = _plain_table(rows, wanted, places)
         if table is not None:
             return ScoringRows(table)
@@ -104,9 +62,11 @@ def from_columns(
     *,
     keep: Sequence[str] = (),
     spec: Spec | None = None,
+    read: ReadOptions | None = None,
 ) -> ScoringRows:
-    """Lists or one-dimensional arrays, by name. NaN is a missing value."""
-    return _from_columns(columns, RequiredColumns.by(predictor, spec), keep, nan_is_missing=True)
+    """Reads lists or one-dimensional arrays, by name. NaN is a missing value."""
+    wanted = RequiredColumns.by(predictor, spec, read)
+    return _from_columns(columns, wanted, keep, nan_is_missing=True)
 
 
 def has_objects(rows: Sequence[Any]) -> bool:
@@ -135,7 +95,7 @@ def _check_widths(rows: Sequence[list[Any]], order: Sequence[str]) -> None:
 def _plain_table(
     rows: Sequence[Any], wanted: RequiredColumns, places: Mapping[str, Any] | None
 ) -> Table | None:
-    """The usual request, read a row at a time: exact names, and numbers that are finite."""
+    """Reads the usual request quickly, or gives None: exact names, and finite numbers."""
     keys = [places[name] for name in wanted.numbers] if places else wanted.numbers
     try:
         if len(keys) > 1:
@@ -147,7 +107,7 @@ def _plain_table(
         numbers = np.empty((len(rows), len(keys)))
         struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)
         coded = {}
-        for name in wanted.categories:
+        for name in wanted.labels:
             key = places[name] if places else name
             coded[name] = cast(
                 Coded, wanted.inputs[name].read([row[key] for row in rows], False, [])
@@ -160,13 +120,13 @@ def _plain_table(
 def _gather(
     rows: Sequence[dict[str, Any]], wanted: RequiredColumns, keep: Sequence[str]
 ) -> dict[str, list[Any]]:
-    """The columns needed. Each row may spell a name in its own way, or leave it out."""
+    """Collects the columns needed. Each row may spell a name in its own way, or leave it out."""
     present = dict.fromkeys(chain.from_iterable(rows))
     found = spellings(wanted.names, present)
     require_all(found, present, "missing_feature")
     kept = spellings(keep, present)
     require_all(kept, present, "unknown_column")
-    weight = spellings([wanted.weight] if wanted.weight else [], present)
+    weight = spellings([wanted.weight.name] if wanted.weight else [], present)
     return {
         name: _column(rows, name, keys) for name, keys in (weight | kept | found).items() if keys
     }

@@ -114,13 +114,16 @@ def reading_rules(profile: DatasetProfile, spec: Spec) -> dict[str, ReadingRules
 
 
 def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callable[[], Table]]:
-    """Gives a loader for each block. The features come first, so that they lie side by side."""
-    categories = spec.label_columns
-    fields = [
-        field_of(name, column, name in categories, is_target=name == spec.target)
+    return loaders_of(url, profile, training_fields(profile, spec))
+
+
+def training_fields(profile: DatasetProfile, spec: Spec) -> list[Field]:
+    """The features come first, so that they lie side by side in a block."""
+    labelled = spec.label_columns
+    return [
+        field_of(name, column, name in labelled, is_target=name == spec.target)
         for name, column in _used(columns_of(profile), spec).items()
     ]
-    return loaders_of(url, profile, fields)
 
 
 def columns_of(profile: DatasetProfile) -> dict[str, DatasetColumn]:

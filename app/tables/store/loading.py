@@ -1,18 +1,18 @@
 """Loads one block of a stored dataset."""
 
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import not_
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
 from app.tables.profile import LabelType, Seal
 from app.tables.store.integrity import checked_tail, damaged
-from models_core.data.table import BLANK, Coded, Label, Table, level_name
+from models_core.data.table import BLANK, LONGEST_NORMALISED, Coded, Label, Table, level_name
 from models_core.inputs.numerals import is_missing, plain_level
 
 CELLS_READ_AT_ONCE = 1 << 17
@@ -27,7 +27,7 @@ _AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
     "boolean": lambda text: _FLAGS.get(text.lower(), text),
     "text": level_name,
     # So that a term has one name, whichever system saved its accents.
-    "level": partial(unicodedata.normalize, "NFC"),
+    "level": lambda text: text if len(text) > LONGEST_NORMALISED else normalize("NFC", text),
     "code": plain_level,
 }
 
@@ -109,23 +109,22 @@ def _damage_named() -> Iterator[None]:
         raise damaged("a block fails its checksum or cannot be decoded") from error
 
 
-def coded_text(
-    column: Any, as_label: Callable[[str], Label], is_blank: Callable[[str], bool]
-) -> Coded:
-    """Turns an Arrow dictionary array into levels and codes."""
-    texts, codes = column.dictionary.to_pylist(), column.indices.to_numpy()
-    kept = [at for at, text in enumerate(texts) if not is_blank(text)]
-    if len(kept) < len(texts):
-        recoded = np.full(len(texts), BLANK, dtype=np.int32)
-        recoded[kept] = np.arange(len(kept))
+def coded_text(column: Any, as_label: Callable[[str], Label | None]) -> Coded:
+    """Turns an Arrow dictionary array into levels and codes. `as_label` gives None for a blank."""
+    labels = list(map(as_label, column.dictionary.to_pylist()))
+    codes = column.indices.to_numpy()
+    levels = [label for label in labels if label is not None]
+    if len(levels) < len(labels):
+        recoded = np.full(len(labels), BLANK, dtype=np.int32)
+        recoded[np.array([label is not None for label in labels])] = np.arange(len(levels))
         codes = recoded[codes]
-    return Coded(codes, [as_label(texts[at]) for at in kept])
+    return Coded(codes, levels)
 
 
 def _coded(column: Any, field: Field, as_label: Callable[[Any], Label]) -> Coded:
     if field.is_text:
         is_blank = is_missing if field.words_are_blank else not_
-        return coded_text(column.combine_chunks(), as_label, is_blank)
+        return coded_text(column.combine_chunks(), lambda t: None if is_blank(t) else as_label(t))
     coded = Coded.from_numbers(column.to_numpy())
     return Coded(coded.codes, [as_label(level) for level in coded.levels])
 

@@ -1,0 +1,68 @@
+"""Which columns a model needs from a request, and how it reads each."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from app.tables.names import spellings
+from app.tables.options import ReadOptions
+from models_core.data.table import Label, level_name
+from models_core.inputs.base import Input
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.number import NumberInput
+from models_core.schema.predictor import Predictor
+from models_core.schema.spec import Spec
+
+
+@dataclass(slots=True)
+class RequiredColumns:
+    """The model's inputs. To evaluate it, also its target, and its weight where that is given."""
+
+    inputs: dict[str, Input]
+    array_order: list[str]
+    """What each position of a row without names is."""
+    weight: Input | None = None
+
+    @classmethod
+    def by(cls, predictor: Predictor, spec: Spec | None, read: ReadOptions | None = None) -> Self:
+        """The options in `read` override the rules that the model has kept."""
+        inputs, order, weight = predictor.inputs, predictor.array_columns, None
+        if spec:
+            classes = predictor.classes if spec.is_classifier else None
+            inputs = [*inputs, _role(predictor, spec.target, classes)]
+            order = [*order, spec.target]
+            weight = _overridden(_role(predictor, spec.weight), read) if spec.weight else None
+        if read:
+            inputs = [_overridden(column, read) for column in inputs]
+        return cls({column.name: column for column in inputs}, order, weight)
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, column in self.inputs.items() if column.holds_numbers]
+
+    @property
+    def labels(self) -> list[str]:
+        return [name for name, column in self.inputs.items() if not column.holds_numbers]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers, *self.labels]
+
+    def add_weight_if_in(self, present: Collection[str]) -> None:
+        if self.weight and spellings([self.weight.name], present)[self.weight.name]:
+            self.inputs[self.weight.name] = self.weight
+
+
+def _role(predictor: Predictor, name: str, classes: Sequence[Label] | None = None) -> Input:
+    """Stands in for a column that is no input of the model, so that it is read like one."""
+    reading = predictor.role_readings.get(name)
+    if classes is None:
+        return NumberInput(name=name, reading=reading, mean=0, minimum=0, maximum=0)
+    levels = [level_name(label) for label in classes]
+    return CategoryInput(name=name, reading=reading, levels=levels, shares=[0.0] * len(levels))
+
+
+def _overridden(column: Input, read: ReadOptions | None) -> Input:
+    if read is None or not (read.decimal or read.missing_values):
+        return column
+    return column.with_reading(column.rules.overridden(read.decimal, read.missing_values))
