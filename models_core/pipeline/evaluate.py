@@ -64,7 +64,8 @@ def evaluate_model(
     if threshold is not None:
         model.scorer().check_threshold(threshold)
         predictor = predictor.model_copy(update={"threshold": threshold})
-    evaluator, tables = Evaluator.of(model.spec, predictor, np.array(model.prior)), as_blocks(data)
+    evaluator = Evaluator.of(model.spec, predictor, np.array(model.prior))
+    tables = as_blocks(data).derive(partial(_without_codes, predictor))
     found = tables.aggregate(partial(_examine, evaluator, model.spec), add)
     if not found.tally.rows:
         raise no_rows(model.spec)
@@ -73,6 +74,22 @@ def evaluate_model(
     scores = found.tally.measured(evaluator).scores
     blocks = tables.derive(partial(_grouped_rows, predictor, model.spec))
     return Evaluation(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
+
+
+def _without_codes(predictor: Predictor, table: Table) -> Table:
+    """Blanks the codes that training took for blanks in the target and the weight."""
+    for name, rules in predictor.role_readings.items():
+        own = _spelling(name, table)
+        if own is None or not rules.missing_values:
+            continue
+        if own in table.coded:
+            labels = rules.labels_without_codes(table.coded[own])
+            table = replace(table, coded={**table.coded, own: labels})
+        else:
+            numbers, at = table.numbers.copy(), table.number_names.index(own)
+            numbers[:, at] = rules.without_codes(numbers[:, at])
+            table = replace(table, numbers=numbers)
+    return table
 
 
 def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:

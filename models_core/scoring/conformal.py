@@ -29,12 +29,14 @@ def class_sets(predictor: Predictor, nonconformity: Floats, coverage: float) -> 
 
 
 def _spread(predictor: Predictor, means: Floats) -> Floats | float:
+    """The unit of each row's error: 1, or under the log link a power of its prediction."""
     if not predictor.spread_power:
         return 1.0
     return np.maximum(means, np.finfo(np.float64).tiny) ** predictor.spread_power
 
 
 def _bound(predictor: Predictor, coverage: float) -> float:
+    """The held-out score of rank ⌈(n + 1) × coverage⌉, which that share of new rows stay within."""
     known = predictor.nonconformity
     # The allowance keeps 0.9 × 10 from rounding up to rank 10.
     rank = max(math.ceil((len(known) + 1) * coverage - 1e-9), 1)

@@ -78,7 +78,6 @@ AMOUNTS = {
     "lognormal": lambda random, mean: 100 * mean * random.lognormal(size=len(mean)),
     "often zero": lambda random, mean: random.gamma(2 * random.poisson(mean**0.5), mean**0.5),
 }
-AUTO = {"transform": {"auto": True}}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from models_core import DataError, Table, train
 from models_core.data.splits import TEST, RandomSplit
+from models_core.inputs.reading import ReadingRules
 from models_core.metrics import ranking
 from models_core.pipeline.evaluate import evaluate_model
 from tests.pipeline.support import (
@@ -296,7 +297,7 @@ def test_deviance_stands_beside_that_of_the_mean_rate(algorithm, power, weight):
     )
 
     test, terms = held_out(np.zeros(300, dtype=np.intp)), sm.add_constant(x)
-    family = sm.families.Tweedie(var_power=power)
+    family = sm.families.Poisson() if power == 1 else sm.families.Tweedie(var_power=power)
     oracle = sm.GLM(
         y[~test], terms[~test], family, exposure=years[~test], var_weights=weights[~test]
     ).fit(tol=1e-12)
@@ -334,3 +335,14 @@ def test_a_separate_test_dataset_is_scored_by_the_served_model():
     model = train(first, spec_of("logistic"), test_data=second)
     found = evaluate_model(model, second)
     assert (model.metrics.test, model.uncertainty) == (found.scores, found.uncertainty)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "y", "code"), [("linear", [1, 2, 4, 3], -200), ("lda", list("abab"), "?")]
+)
+def test_evaluate_blanks_the_codes_that_training_blanked_in_the_target(algorithm, y, code):
+    table = Table.from_columns({"x": [1, 2, 3, 4], "y": y})
+    model = train(table, spec_of(algorithm), readings={"y": ReadingRules(missing_values=[code])})
+    found = evaluate_model(model, Table.from_columns({"x": [1, 2, 3, 4, 2], "Y": [*y, code]}))
+    assert found.scores == model.metrics.train
+    assert [notice.code for notice in found.notices] == ["missing_target"]
