@@ -33,6 +33,8 @@ class NumberReading(BaseModel):
     """The currency or percent sign that the column is written in."""
     ambiguous: str | None = None
     """A cell such as 1.200, and its place, if the mark was assumed and so decided its value."""
+    has_both_marks: bool = False
+    """Some cells have each decimal mark. Those with the rarer one were taken as invalid."""
 
 
 class Spellings(BaseModel):

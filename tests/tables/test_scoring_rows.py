@@ -120,6 +120,16 @@ def test_labelled_rows_bring_their_target_and_any_weight():
     assert columns_of(from_file.table) == {"x": [5, 6], "y": ["1", None]}
 
 
+def test_labelled_rows_bring_their_group_as_labels():
+    model = predictor_of("x")
+    spec = Spec(algorithm="linear", target="y", validation={"group": "person"})
+    expected = {"x": [5], "y": [1], "person": ["007"]}
+    rows = [{"x": 5, "y": 1, "Person": "007"}]
+    assert columns_of(from_rows(rows, model, spec=spec).table) == expected
+    assert columns_of(score_file("x,y,person\n5,1,007\n", model, spec=spec).table) == expected
+    assert columns_of(score_file("x,y\n5,1\n", model, spec=spec).table) == {"x": [5], "y": [1]}
+
+
 def test_faults_in_columns_that_the_model_ignores_do_not_matter():
     content = 'x,cost,note\n1,"1,234",5\n2,7,#REF!\n'
     assert columns_of(score_file(content, predictor_of("x")).table) == {"x": [1, 2]}

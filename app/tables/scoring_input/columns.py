@@ -16,25 +16,31 @@ from models_core.schema.spec import Spec
 
 @dataclass(slots=True)
 class RequiredColumns:
-    """The model's inputs. To evaluate it, also its target, and its weight where that is given."""
+    """The model's inputs. To evaluate it, also its target, and any weight and group."""
 
     inputs: dict[str, Input]
     array_order: list[str]
     """What each position of a row without names is."""
-    weight: Input | None = None
+    optional: list[Input]
+    """The columns that are read only if the rows have them."""
 
     @classmethod
     def by(cls, predictor: Predictor, spec: Spec | None, read: ReadOptions | None = None) -> Self:
         """The options in `read` override the rules that the model has kept."""
-        inputs, order, weight = predictor.inputs, predictor.array_columns, None
+        inputs, order, optional = predictor.inputs, predictor.array_columns, []
         if spec:
             classes = predictor.classes if spec.is_classifier else None
             inputs = [*inputs, _role(predictor, spec.target, classes)]
             order = [*order, spec.target]
-            weight = _overridden(_role(predictor, spec.weight), read) if spec.weight else None
+            if spec.weight:
+                optional.append(_role(predictor, spec.weight))
+            # Rows of one group are not independent, which widens the metrics' intervals.
+            if group := spec.validation.group or spec.options.cluster:
+                optional.append(_role(predictor, group, [""]))
         if read:
             inputs = [_overridden(column, read) for column in inputs]
-        return cls({column.name: column for column in inputs}, order, weight)
+            optional = [_overridden(column, read) for column in optional]
+        return cls({column.name: column for column in inputs}, order, optional)
 
     @property
     def numbers(self) -> list[str]:
@@ -48,9 +54,10 @@ class RequiredColumns:
     def names(self) -> list[str]:
         return [*self.numbers, *self.labels]
 
-    def add_weight_if_in(self, present: Collection[str]) -> None:
-        if self.weight and spellings([self.weight.name], present)[self.weight.name]:
-            self.inputs[self.weight.name] = self.weight
+    def add_optional_in(self, present: Collection[str]) -> None:
+        for column in self.optional:
+            if spellings([column.name], present)[column.name]:
+                self.inputs.setdefault(column.name, column)
 
 
 def _role(predictor: Predictor, name: str, classes: Sequence[Label] | None = None) -> Input:
@@ -62,7 +69,7 @@ def _role(predictor: Predictor, name: str, classes: Sequence[Label] | None = Non
     return CategoryInput(name=name, reading=reading, levels=levels, shares=[0.0] * len(levels))
 
 
-def _overridden(column: Input, read: ReadOptions | None) -> Input:
-    if read is None or not (read.decimal or read.missing_values):
+def _overridden(column: Input, read: ReadOptions) -> Input:
+    if not (read.decimal or read.missing_values):
         return column
     return column.with_reading(column.rules.overridden(read.decimal, read.missing_values))

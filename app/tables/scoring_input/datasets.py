@@ -48,7 +48,7 @@ class _Source(NamedTuple):
 def evaluation_loaders(url: str, profile: DatasetProfile, model: Model) -> Loaders:
     """Loads the model's inputs, its target and any weight, under the model's names."""
     required = RequiredColumns.by(model.predictor, model.spec)
-    required.add_weight_if_in(columns_of(profile))
+    required.add_optional_in(columns_of(profile))
     wanted = {
         name: _Wanted(column.holds_numbers, column.rules, are_numbers(column.known_labels))
         for name, column in required.inputs.items()
@@ -110,6 +110,8 @@ def _number_source(name: str, column: DatasetColumn, wanted: _Wanted) -> _Source
         if not stored.spelled or stored.labels == "float":
             detail = f"{holds} {reading.ambiguous}, which the model reads with a decimal comma."
             raise DataError("ambiguous_number", f"{detail} Upload it again with `read.decimal`.")
+        return _Source(wanted, None, text)
+    if reading and reading.has_both_marks and rules.decimal:
         return _Source(wanted, None, text)
     if stored.invalid_cells and not (stored.spelled and rules.missing_values):
         raise DataError(stored.invalid_cells.problem.code, stored.invalid_cells.problem.message)

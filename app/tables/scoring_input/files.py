@@ -62,7 +62,7 @@ def from_csv(
         raise no_rows()
     present = list(file.inference.columns)
     wanted = RequiredColumns.by(predictor, spec)
-    wanted.add_weight_if_in(present)
+    wanted.add_optional_in(present)
     found = _by_position(wanted, present, read)
     found = found or find_columns(wanted.names, present, hint=_OTHER_HEADER)
     kept = find_columns(keep, present, "unknown_column")

@@ -126,9 +126,9 @@ def _gather(
     require_all(found, present, "missing_feature")
     kept = spellings(keep, present)
     require_all(kept, present, "unknown_column")
-    weight = spellings([wanted.weight.name] if wanted.weight else [], present)
+    optional = spellings([column.name for column in wanted.optional], present)
     return {
-        name: _column(rows, name, keys) for name, keys in (weight | kept | found).items() if keys
+        name: _column(rows, name, keys) for name, keys in (optional | kept | found).items() if keys
     }
 
 
@@ -151,7 +151,7 @@ def _column(rows: Sequence[dict[str, Any]], name: str, keys: list[str]) -> list[
 def _from_columns(
     columns: Mapping[str, Any], wanted: RequiredColumns, keep: Sequence[str], nan_is_missing: bool
 ) -> ScoringRows:
-    wanted.add_weight_if_in(columns)
+    wanted.add_optional_in(columns)
     found = find_columns(wanted.names, columns)
     kept = find_columns(keep, columns, "unknown_column")
     lengths = {key: len(columns[key]) for key in [*found.values(), *kept.values()] or columns}
