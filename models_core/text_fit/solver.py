@@ -81,7 +81,7 @@ class SparseProblem:
         shares = np.clip(design.shares, LEAST_SHARE, 1 - LEAST_SHARE)
         logs: Floats = np.log(shares)
         if self.link == "softmax":
-            return logs - logs.mean()
+            return logs - float(logs.mean())
         log_odds: Floats = logs - np.log1p(-shares)
         return log_odds[-design.scores :]
 
