@@ -13,6 +13,7 @@ from app.services.requests import TrainingRequest
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
+from models_core.errors import DataError
 from models_core.schema.checks import check_spec
 from models_core.schema.spec import Spec
 
@@ -90,3 +91,14 @@ def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spe
     spec = check_spec(spec, column_profiles(profile, spec), settings.limits, rows=profile.rows)
     check_columns(profile, spec)
     return spec
+
+
+def check_test_set(spec: Spec, profile: DatasetProfile, test_profile: DatasetProfile) -> None:
+    """Refuses a `validation.dataset_id` that lacks a column, or has one that cannot be read."""
+    from app.tables.scoring_input.datasets import validation_loaders
+
+    try:
+        # Making the loaders checks the columns, and opens no file.
+        validation_loaders("", test_profile, profile, spec)
+    except DataError as error:
+        raise DataError(error.code, f"In `validation.dataset_id`: {error.detail}") from None

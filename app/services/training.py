@@ -70,7 +70,12 @@ def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredMod
     data = order.data
     profile = read_profile(context, data) if isinstance(data, str) else data.profile
     spec = intake.checked_spec(order.spec, profile, context.settings)
-    is_small = _looks_small(spec, profile, context.settings)
+    profiles = [profile]
+    if spec.validation.dataset_id is not None:
+        test_profile = read_profile(context, spec.validation.dataset_id)
+        intake.check_test_set(spec, profile, test_profile)
+        profiles.append(test_profile)
+    is_small = all(_looks_small(spec, each, context.settings) for each in profiles)
     if isinstance(data, str):
         return _commit(context, order.name, spec, data, request_key, is_small=is_small)
     with file_stored(context, data, inline=True) as dataset:
@@ -110,9 +115,12 @@ def _commit(
         else:
             datasets.add(connection, data)
             dataset_id = data.id
+        needed = {"training": dataset_id}
+        if spec.validation.dataset_id is not None:
+            needed["test"] = existing_dataset(connection, spec.validation.dataset_id).id
         model_id = new_id()
         models.add(connection, model_id, name, spec, dataset_id)
-        request, needed = spec.model_dump_json(exclude_unset=True), {"training": dataset_id}
+        request = spec.model_dump_json(exclude_unset=True)
         jobs.add(connection, model_id, "training", request, needed, is_small=is_small)
         request_key.record(connection, "model_id", model_id)
         stored = existing(connection, model_id)

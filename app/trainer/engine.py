@@ -10,22 +10,29 @@ from models_core.data.blocks import Blocks, LocalBlocks, MemoryBudget, core_coun
 from models_core.data.table import Table
 
 
-def open_blocks(
-    settings: Settings, loaders: Sequence[Callable[[], Table]], rows: int, *, sequential: bool
-) -> AbstractContextManager[Blocks[Table]]:
-    """`sequential` work visits the blocks in turn, so a cluster gives them all to one worker."""
-    if settings.dask_scheduler is None or rows < settings.cluster_min_rows:
-        budget = MemoryBudget(kept_bytes(settings, core_count()))
-        return nullcontext(LocalBlocks(loaders, budget))
-    try:
-        from app.trainer.cluster.blocks import cluster_blocks
-    except ModuleNotFoundError as error:
-        raise ClusterUnavailable(
-            "LINSERVE_DASK_SCHEDULER is set, but the trainer lacks linserve's `cluster` extra."
-        ) from error
-    return cluster_blocks(
-        settings.dask_scheduler,
-        loaders,
-        patience=settings.cluster_wait_seconds,
-        one_worker=sequential,
-    )
+class Engine:
+    """Opens the datasets of one job. Those that stay in this process share one memory budget."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._budget = MemoryBudget(kept_bytes(settings, core_count()))
+
+    def open(
+        self, loaders: Sequence[Callable[[], Table]], rows: int, *, sequential: bool = False
+    ) -> AbstractContextManager[Blocks[Table]]:
+        """`sequential` work visits the blocks in turn, so a cluster gives them to one worker."""
+        settings = self._settings
+        if settings.dask_scheduler is None or rows < settings.cluster_min_rows:
+            return nullcontext(LocalBlocks(loaders, self._budget))
+        try:
+            from app.trainer.cluster.blocks import cluster_blocks
+        except ModuleNotFoundError as error:
+            raise ClusterUnavailable(
+                "LINSERVE_DASK_SCHEDULER is set, but the trainer lacks linserve's `cluster` extra."
+            ) from error
+        return cluster_blocks(
+            settings.dask_scheduler,
+            loaders,
+            patience=settings.cluster_wait_seconds,
+            one_worker=sequential,
+        )

@@ -1,13 +1,15 @@
 """From a spec and a stored dataset to a model's document. This runs in the fitter."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from pydantic import ValidationError
 
 from app.services.profiles import parse_profile
 from app.settings import Settings
-from app.tables.store.dataset import block_loaders, column_profiles, training_notices
-from app.trainer.engine import open_blocks
+from app.tables.scoring_input.datasets import validation_loaders
+from app.tables.store.dataset import block_loaders, column_profiles, reading_rules, training_notices
+from app.trainer.engine import Engine
 from app.trainer.messages import TaskDataset
 from models_core.errors import DataError
 from models_core.pipeline.train import train
@@ -28,17 +30,28 @@ def fit(
     data: TaskDataset,
     settings: Settings,
     report: Callable[[Progress], None] | None = None,
+    test_data: TaskDataset | None = None,
 ) -> str:
     profile = parse_profile(data.profile)
-    loaders = block_loaders(data.url, profile, spec)
-    sequential = spec.family.is_sequential
-    with open_blocks(settings, loaders, profile.rows, sequential=sequential) as blocks:
+    engine = Engine(settings)
+    with ExitStack() as opened:
+        loaders = block_loaders(data.url, profile, spec)
+        blocks = opened.enter_context(
+            engine.open(loaders, profile.rows, sequential=spec.family.is_sequential)
+        )
+        test_blocks = None
+        if test_data is not None:
+            test_profile = parse_profile(test_data.profile)
+            test_loaders = validation_loaders(test_data.url, test_profile, profile, spec)
+            test_blocks = opened.enter_context(engine.open(test_loaders, test_profile.rows))
         model = train(
             blocks,
             spec,
+            test_data=test_blocks,
             limits=settings.limits,
             profiles=column_profiles(profile, spec),
             notices=training_notices(profile, spec),
+            readings=reading_rules(profile, spec),
             positional=data.positional,
             on_progress=report,
         )

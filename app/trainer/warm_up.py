@@ -20,6 +20,7 @@ Steps = deque[Callable[[], object]]
 _UNCOMPILED_FITS = [
     Spec(algorithm="logistic", target="label", features=["a", "b", "group"]),
     Spec(algorithm="linear", target="amount", features=["a", "b"]),
+    Spec(algorithm="poisson", target="grade", features=["a", "b"]),
     Spec(algorithm="lda", target="grade", features=["a", "b"]),
 ]
 _COMPILED_FITS = [

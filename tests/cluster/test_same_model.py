@@ -47,6 +47,18 @@ def test_the_perceptron_gives_the_same_model(cluster, train_both):
     assert max(tasks_during(cluster, lambda: assert_same_model(*train_both(fields)))) > 1
 
 
+@pytest.mark.parametrize("test_rows", [2_000, 110_000], ids=["on the trainer", "on the cluster"])
+def test_a_second_dataset_gives_the_same_test_figures(server, clustered, test_rows):
+    tables = columns(ROWS), columns(test_rows)
+    models = []
+    for each in (clustered, server):
+        training_id, test_id = (upload(each, table) for table in tables)
+        fields = request(dataset_id=training_id, validation={"dataset_id": test_id})
+        models.append(each.train(**fields))
+    assert_same_model(*models)
+    assert models[0]["metrics"]["test"]["rows"] == models[1]["metrics"]["test"]["rows"] <= test_rows
+
+
 def test_a_small_job_stays_on_the_trainer(cluster, clustered):
     dataset = upload(clustered, columns(2_000))
     assert tasks_during(cluster, lambda: clustered.train(dataset_id=dataset, **request())) == [0, 0]

@@ -11,7 +11,8 @@ from app.trainer.messages import Task
 def run(task: Task, settings: Settings, report: Report) -> str:
     from app.trainer.fit import fit, read_spec
 
-    return fit(read_spec(task.request), task.datasets["training"], settings, report)
+    spec, datasets = read_spec(task.request), task.datasets
+    return fit(spec, datasets["training"], settings, report, test_data=datasets.get("test"))
 
 
 def store(connection: Connection, model_id: str, document: str) -> None:
