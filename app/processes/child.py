@@ -3,6 +3,7 @@
 Every child runs `app.worker`, which ties it to its parent before it does anything else.
 """
 
+import math
 import os
 import signal
 import socket
@@ -94,6 +95,8 @@ class Allowance:
 
     seconds: float
     added_bytes: int
+    busy_seconds: float = math.inf
+    """A shorter limit, passed only once the CPU time is past it too: waiting does not count."""
 
 
 class Watchdog:
@@ -106,10 +109,17 @@ class Watchdog:
     def __init__(self, child: Child, allowance: Allowance) -> None:
         self.exceeded: Literal["time", "memory"] | None = None
         self._child = child
-        self._deadline = time.monotonic() + allowance.seconds
+        self._allowance = allowance
+        self._began = time.monotonic()
+        self._cpu_before = child.cpu_seconds
         self._most_bytes = child.resident_bytes + allowance.added_bytes
         self._finished = threading.Event()
         self._verdict = threading.Lock()
+
+    @property
+    def cpu_seconds(self) -> float:
+        """The child's CPU time in the block. It can be read until the child is waited for."""
+        return self._child.cpu_seconds - self._cpu_before
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
@@ -127,10 +137,16 @@ class Watchdog:
                     return
                 if self._child.resident_bytes > self._most_bytes:
                     self.exceeded = "memory"
-                elif time.monotonic() > self._deadline:
+                elif self._is_out_of_time():
                     self.exceeded = "time"
                 if self.exceeded:
                     self._child.kill()
+
+    def _is_out_of_time(self) -> bool:
+        elapsed, busy_seconds = time.monotonic() - self._began, self._allowance.busy_seconds
+        if elapsed > self._allowance.seconds:
+            return True
+        return elapsed > busy_seconds and self.cpu_seconds > busy_seconds
 
 
 def describe_exit(code: int) -> str:

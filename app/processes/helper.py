@@ -52,7 +52,6 @@ class Helper(ConnectedChild):
             self._settings.max_helper_seconds * (1 + input_bytes / INPUT_BYTES_PER_PERIOD),
             self._settings.max_helper_bytes + MEMORY_PER_INPUT_BYTE * input_bytes,
         )
-        cpu_before = self.cpu_seconds
         watchdog = Watchdog(self, allowance)
         try:
             with watchdog:
@@ -61,8 +60,7 @@ class Helper(ConnectedChild):
             if watchdog.exceeded == "memory":
                 raise _out_of_memory() from None
             if watchdog.exceeded == "time":
-                # A killed process's times can be read until it has been waited for.
-                raise _out_of_time(allowance.seconds, self.cpu_seconds - cpu_before) from None
+                raise _out_of_time(allowance.seconds, watchdog.cpu_seconds) from None
             raise
         finally:
             if watchdog.exceeded:

@@ -93,8 +93,9 @@ class ExpressLane(Lane):
 
     def __init__(self, settings: Settings, claims: Claims, folder: Path, main: MainLane) -> None:
         allowance = Allowance(
-            min(settings.max_job_seconds, EXPRESS_SECONDS),
-            min(settings.max_job_bytes, EXPRESS_BYTES),
+            seconds=settings.max_job_seconds,
+            added_bytes=min(settings.max_job_bytes, EXPRESS_BYTES),
+            busy_seconds=EXPRESS_SECONDS,
         )
         queue = Queue(all_kinds(), only_small=True)
         super().__init__(settings, claims, queue, allowance, folder / "express.parquet")
