@@ -94,7 +94,7 @@ def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spe
 
 
 def check_test_set(spec: Spec, profile: DatasetProfile, test_profile: DatasetProfile) -> None:
-    """Refuses a `validation.dataset_id` that lacks a column, or has one that cannot be read."""
+    """Refuses a `validation.dataset_id` that lacks the target, or has an unreadable column."""
     from app.tables.scoring_input.datasets import validation_loaders
 
     try:

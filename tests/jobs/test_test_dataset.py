@@ -38,10 +38,14 @@ def test_the_test_figures_are_of_the_second_dataset(each_server):
 def test_it_must_exist_and_have_the_columns(server):
     reply = server.client.post("/models", json=training(server, "unknown"))
     assert problem(reply, 404)["code"] == "dataset_not_found"
-    lacking = upload(server, table(1, 30), header="other,y")
+    lacking = upload(server, table(1, 30), header="x,other")
     refusal = problem(server.client.post("/models", json=training(server, lacking)))
     assert "`validation.dataset_id`" in refusal["detail"]
-    assert "'x'" in refusal["detail"]
+    assert "'y'" in refusal["detail"]
+    # Only the fit can tell which features the model needs.
+    lacking = upload(server, table(1, 30), header="other,y")
+    failed = server.wait(harness.submit(server, training(server, lacking)))
+    assert failed["error"]["code"] == "missing_feature"
 
 
 def test_it_cannot_be_deleted_until_the_job_ends(start_server):
