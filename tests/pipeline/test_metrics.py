@@ -342,7 +342,9 @@ def test_a_separate_test_dataset_is_scored_by_the_served_model():
 )
 def test_evaluate_blanks_the_codes_that_training_blanked_in_the_target(algorithm, y, code):
     table = Table.from_columns({"x": [1, 2, 3, 4], "y": y})
-    model = train(table, spec_of(algorithm), readings={"y": ReadingRules(missing_values=[code])})
+    model = train(
+        table, spec_of(algorithm), readings={"y": ReadingRules(missing_values=[str(code)])}
+    )
     found = evaluate_model(model, Table.from_columns({"x": [1, 2, 3, 4, 2], "Y": [*y, code]}))
     assert found.scores == model.metrics.train
     assert [notice.code for notice in found.notices] == ["missing_target"]
