@@ -11,8 +11,14 @@ from functools import partial
 from sklearn.linear_model import Perceptron
 
 from benchmarks.measure import hardware, interleaved, print_table, seconds
-from benchmarks.training import peers, service
-from benchmarks.training.problems import categorical, numeric, sorted_by_label, with_rare_flag
+from benchmarks.training import peers, service, width
+from benchmarks.training.problems import (
+    categorical,
+    counts,
+    numeric,
+    sorted_by_label,
+    with_rare_flag,
+)
 
 PROBLEMS = {
     "independent": (1_000_000, lambda rows: numeric("logistic", rows, 50)),
@@ -22,9 +28,10 @@ PROBLEMS = {
     "wide": (100_000, lambda rows: numeric("logistic", rows, 500)),
     "multinomial": (200_000, lambda rows: numeric("logistic", rows, 50, classes=10)),
     "least-squares": (1_000_000, lambda rows: numeric("linear", rows, 50, classes=0)),
+    "poisson": (1_000_000, lambda rows: counts(rows, 50)),
     "categorical": (1_000_000, categorical),
 }
-PARTS = [*PROBLEMS, "perceptron", "service"]
+PARTS = [*PROBLEMS, "perceptron", "width", "service"]
 PASSES = 5
 # After a peer, the threads of BLAS and OpenMP spin for a while, and would slow whoever is next.
 SETTLING_SECONDS = 0.15
@@ -80,9 +87,11 @@ def main():
     # The search for a peer's tolerance runs it at some that it warns about.
     warnings.simplefilter("ignore")
     print(hardware(), end="\n\n")
-    if set(flags.parts) != {"service"}:
+    if set(flags.parts) - {"width", "service"}:
         header = ["Problem", "Size", "fit(), s", "train(), s", "Fastest peer", "Peer, s"]
         print_table(header, list(speed_rows(flags.parts, flags.scale, flags.rounds)))
+    if "width" in flags.parts:
+        width.measure(flags.scale)
     if "service" in flags.parts:
         service.measure(int(500_000 * flags.scale), flags.rounds)
 

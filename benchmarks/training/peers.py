@@ -52,8 +52,18 @@ def glum(problem, X, solver, tolerance):
     return model.intercept_, model.coef_
 
 
+def glum_poisson(problem, X, solver, tolerance):
+    model = GeneralizedLinearRegressor(
+        family="poisson", alpha=0, solver=solver, gradient_tol=tolerance, max_iter=1000
+    ).fit(X, problem.y)
+    return model.intercept_, model.coef_
+
+
 def candidates(problem):
     """By name, functions of the tolerance. Each peer gets the data in the layout that it likes."""
+    if problem.algorithm == "poisson":
+        X = np.asfortranarray(problem.X)
+        return {f"glum {s}": partial(glum_poisson, problem, X, s) for s in ("irls-ls", "lbfgs")}
     found = {}
     if problem.classes == 2:
         X = np.asfortranarray(problem.X)
@@ -66,7 +76,7 @@ def candidates(problem):
 
 def finalists(problem, best):
     """By name, the fastest peers, ready to run."""
-    if not problem.classes:
+    if problem.algorithm == "linear":
         return {"scikit-learn LinearRegression": partial(least_squares, problem)}
     sample = problem.every(max(len(problem.y) // SCREENING_ROWS, 1))
     screened = {name: TOLERANCES for name in candidates(sample) if name.startswith("scikit")}
@@ -92,7 +102,9 @@ def _race(problem, best, tolerances):
 
 def minimum(problem):
     """Were this not the minimum, a peer would undercut it, which `reaches` refuses."""
-    return problem.cost(*problem.fit(**({"tolerance": 1e-9} if problem.classes else {})))
+    return problem.cost(
+        *problem.fit(**({} if problem.algorithm == "linear" else {"tolerance": 1e-9}))
+    )
 
 
 def reaches(problem, best, answer):

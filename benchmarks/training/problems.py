@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp
+from scipy.special import logsumexp, xlogy
 
 from models_core import Spec, Table, train
 from models_core.data.blocks import LocalBlocks
@@ -58,7 +58,10 @@ class Problem:
     def cost(self, intercepts, coefficients):
         coefficients = np.atleast_2d(coefficients)
         scores = self.matrix @ coefficients.T + intercepts
-        if not self.classes:
+        if self.algorithm == "poisson":
+            means = np.exp(scores[:, 0])
+            return np.mean(xlogy(self.y, self.y / means) - self.y + means)
+        if self.algorithm == "linear":
             return np.mean((scores[:, 0] - self.y) ** 2) / 2
         if self.classes == 2:
             losses = np.logaddexp(0, scores[:, 0]) - self.y * scores[:, 0]
@@ -107,7 +110,7 @@ class Problem:
         return fitted.intercepts, fitted.coefficients
 
     def train(self, **options):
-        """The public call, which also stats the columns, scores the rows and gives advice."""
+        """The public call, which also scans the columns, scores the rows and gives advice."""
         spec = Spec(
             algorithm=self.algorithm,
             target="y",
@@ -130,6 +133,14 @@ def numeric(algorithm, rows, columns, classes=2, correlation=0.0):
     X += random.normal(size=columns)
     X *= random.lognormal(size=columns)
     return Problem(algorithm, X, _outcomes(scores, classes, random), classes)
+
+
+def counts(rows, columns):
+    """Poisson counts with a mean of about 1, on the columns that `numeric` makes."""
+    random, X = np.random.default_rng(1), numeric("poisson", rows, columns).X
+    slopes = random.normal(0, 0.5 / np.sqrt(columns), columns) / X.std(axis=0)
+    means = np.exp((X - X.mean(axis=0)) @ slopes)
+    return Problem("poisson", X, random.poisson(means).astype(float), 0)
 
 
 def categorical(rows, columns=10):

@@ -1,13 +1,13 @@
 """What a fit learns of the terms before it solves: their scales, and which add nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats, Mask
+from models_core.arrays import Floats, Ints, Mask
 from models_core.data.blocks import one_blas_thread
 from models_core.errors import DataError
 from models_core.fitting.duplicates import duplicates_by_projection, duplicates_in_gram
@@ -36,14 +36,15 @@ class Terms:
     def without(self, is_dependent: Mask, shares: Floats) -> "Terms":
         """`shares` is kept × dependent columns: what each of the latter is made of."""
         kept = np.flatnonzero(~is_dependent)
-        sources = [kept[np.abs(share) > TAKES_PART].tolist() for share in shares.T]
+        sources = [kept[np.abs(share) > TAKES_PART] for share in shares.T]
         return self.dropping(dict(zip(np.flatnonzero(is_dependent).tolist(), sources, strict=True)))
 
-    def dropping(self, repeats: dict[int, list[int]]) -> "Terms":
+    def dropping(self, repeats: Mapping[int, Ints | list[int]]) -> "Terms":
         """Leaves out some parameters, each given by position with those that it repeats."""
-        terms = self.standardizer.kept - 1
+        # With more terms than rows the lists are long, so they share one object for each term.
+        terms = (self.standardizer.kept - 1).astype(object)
         dropped = self.dropped | {
-            int(terms[at]): sorted(term for term in terms[sources].tolist() if term >= 0)
+            int(terms[at]): sorted(term for term in terms[sources] if term >= 0)
             for at, sources in repeats.items()
         }
         kept = np.delete(np.arange(len(terms)), list(repeats))
@@ -108,14 +109,18 @@ class DesignStats:
         """XᵀWX / m of the chunks, for a `Standardizer` to project."""
         return self._mean(self.design, weighted_gram)[0]
 
-    def _mean(self, design: Design, work: Callable[[Chunk], Sums]) -> Sums:
-        """A pass that forms a Gram matrix. Only sparse terms can be too many for one."""
+    def check_width(self) -> None:
+        """Refuses to form a square matrix of sparse terms, which no limit on terms has bounded."""
+        design = self.design
         if design.sparse_terms and design.terms > MAX_HESSIAN:
             raise DataError(
                 "too_wide",
                 f"This fit needs a square matrix of all {design.terms:,} terms, and takes up to "
                 f"{MAX_HESSIAN:,}. Use linear or logistic regression with `l2` and `solver: auto`.",
             )
+
+    def _mean(self, design: Design, work: Callable[[Chunk], Sums]) -> Sums:
+        self.check_width()
         sums = sum_chunks(design, self.varying.standardizer.chunker, work)
         return tuple(part / self.moments.weight for part in sums)
 
@@ -227,9 +232,11 @@ class LeastSquaresStats(DesignStats):
     def gram(self) -> Floats:
         return self._products[0]
 
-    @property
+    @cached_property
     def target_sums(self) -> Floats:
         """XᵀW(y − `target_center`) / m of the chunks."""
+        if self.design.is_wide:
+            return self._mean(self.design, partial(_target_sums, self.target_center))[0].ravel()
         return self._products[1].ravel()
 
     @cached_property
@@ -241,7 +248,11 @@ class LeastSquaresStats(DesignStats):
 
 
 def _gram_and_target_sums(target_center: float, chunk: Chunk) -> Sums:
-    return chunk.gram(chunk.weight), chunk.sums(chunk.weighted(chunk.target[None] - target_center))
+    return *weighted_gram(chunk), *_target_sums(target_center, chunk)
+
+
+def _target_sums(target_center: float, chunk: Chunk) -> Sums:
+    return (chunk.sums(chunk.weighted(chunk.target[None] - target_center)),)
 
 
 def _error_sums(errors: Callable[[Chunk], Floats], chunk: Chunk) -> Sums:

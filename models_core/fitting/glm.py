@@ -165,11 +165,11 @@ class _GlmFitter(LikelihoodFitter):
             return Inference(errors[None], None)
         inverse = InverseInformation.of(likelihood, self._information(minimum), separated=separated)
         if not self.family.has_free_dispersion:
-            return Inference(inverse.standard_errors[None], None)
+            return Inference(inverse.standard_errors(), None)
         if fit.dispersion is None:
             raise NoInference(NO_FREEDOM)
-        errors = inverse.standard_errors * np.sqrt(fit.dispersion)
-        return Inference(errors[None], self.stats.moments.rows - likelihood.size)
+        errors = inverse.standard_errors() * np.sqrt(fit.dispersion)
+        return Inference(errors, self.stats.moments.rows - likelihood.size)
 
     def _information(self, minimum: Minimum) -> Floats:
         """Fisher's expected information, which under Poisson's canonical link is the Hessian."""

@@ -1,7 +1,9 @@
 """Standard errors from a likelihood's curvature, and the reasons why there may be none."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -45,62 +47,55 @@ def loadings(standardizer: Standardizer, root: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class InverseInformation:
-    """The inverse of a total Hessian is root × rootᵀ. `loadings` are the root's coefficients."""
+    """The inverse of a likelihood's total Hessian, as root × rootᵀ."""
 
+    likelihood: Likelihood
     root: Floats
-    loadings: Floats
+    flat_root: Floats
+    """Under separation, the root's columns along the directions that have next to no curvature."""
 
     @classmethod
-    def of(
-        cls, likelihood: Likelihood, hessian: Floats, *, separated: bool
-    ) -> "InverseInformation":
+    def of(cls, likelihood: Likelihood, hessian: Floats, *, separated: bool) -> Self:
         """From the Hessian of the mean loss."""
-        if separated:
-            return cls._without_flat_directions(likelihood, hessian)
-        factor = cholesky(hessian)
-        if factor is None:
-            raise NoInference(NEARLY_SINGULAR)
-        root = invert(factor)
-        root /= np.sqrt(likelihood.stats.moments.weight)
-        return cls(root, _contrast_loadings(likelihood, root))
-
-    @classmethod
-    def _without_flat_directions(
-        cls, likelihood: Likelihood, hessian: Floats
-    ) -> "InverseInformation":
-        """The limit under separation. A coefficient that moves along a flat direction gets NaN."""
         totals = likelihood.stats.moments
+        if not separated:
+            factor = cholesky(hessian)
+            if factor is None:
+                raise NoInference(NEARLY_SINGULAR)
+            root = invert(factor, overwrite=True)
+            root /= np.sqrt(totals.weight)
+            return cls(likelihood, root, root[:, :0])
         sizes = np.sqrt(np.maximum(np.diag(hessian), likelihood.row_loss.curvature_unit))
-        curvatures, directions = np.linalg.eigh(hessian / np.outer(sizes, sizes))
+        curvatures, root = np.linalg.eigh(hessian / np.outer(sizes, sizes))
+        root /= np.outer(sizes, np.sqrt(totals.weight * np.maximum(curvatures, LEAST_CURVATURE)))
         is_flat = curvatures < max(FLAT, FLAT_PER_ROW * totals.rows)
-        spreads = 1 / np.sqrt(totals.weight * np.maximum(curvatures, LEAST_CURVATURE))
-        root = directions * spreads / sizes[:, None]
-        by_direction = _contrast_loadings(likelihood, root)
-        bounded, flat = by_direction[:, ~is_flat], by_direction[:, is_flat]
-        is_unbounded = (flat**2).sum(axis=1) > UNBOUNDED_SHARE * (bounded**2).sum(axis=1)
-        bounded[is_unbounded] = np.nan
-        if np.isnan(bounded).all():
-            raise NoInference("Under this separation no coefficient has a finite estimate.")
-        return cls(root[:, ~is_flat], bounded)
+        return cls(likelihood, root[:, ~is_flat], root[:, is_flat])
 
-    @property
+    def loadings(self) -> Iterator[Floats]:
+        """The root's `loadings` for each score. A coefficient that has no bound gets NaN."""
+        for bounded, flat in zip(
+            self._by_score(self.root), self._by_score(self.flat_root), strict=True
+        ):
+            bounded[(flat**2).sum(axis=1) > UNBOUNDED_SHARE * (bounded**2).sum(axis=1)] = np.nan
+            yield bounded
+
     def standard_errors(self) -> Floats:
-        return np.asarray(np.linalg.norm(self.loadings, axis=1))
+        """Scores × (1 + terms)."""
+        return np.array([np.linalg.norm(one, axis=1) for one in self.loadings()])
 
+    def _by_score(self, root: Floats) -> Iterator[Floats]:
+        """Several classes are each measured from the first, which then has no errors of its own.
 
-def _contrast_loadings(likelihood: Likelihood, root: Floats) -> Floats:
-    """`loadings` for each score in turn. Several classes are each measured from the first.
-
-    Those differences do not feel the curvature that made a multinomial Hessian regular.
-    """
-    standardizer = likelihood.standardizer
-    if likelihood.scores == 1:
-        return loadings(standardizer, root)
-    first, *others = np.split(root, likelihood.scores)
-    stacked = np.full((likelihood.scores, len(standardizer.scale), root.shape[1]), np.nan)
-    for at, other in enumerate(others, start=1):
-        stacked[at] = loadings(standardizer, other - first)
-    return stacked.reshape(-1, root.shape[1])
+        Those differences do not feel the curvature that made a multinomial Hessian regular.
+        """
+        standardizer = self.likelihood.standardizer
+        first, *others = np.split(root, self.likelihood.scores)
+        if not others:
+            yield loadings(standardizer, first)
+            return
+        yield np.full((len(standardizer.scale), root.shape[1]), np.nan)
+        for other in others:
+            yield loadings(standardizer, other - first)
 
 
 def sandwich_errors(
@@ -116,7 +111,10 @@ def sandwich_errors(
     coefficients = likelihood.loss.coefficients(minimum.solution.theta)
     gradients = partial(_gradients, likelihood.row_loss, coefficients)
     sandwich = Sandwich(
-        design, likelihood.standardizer, gradients, inverse.loadings @ inverse.root.T
+        design,
+        likelihood.standardizer,
+        gradients,
+        np.vstack(list(inverse.loadings())) @ inverse.root.T,
     )
     if options.cluster is None:
         return np.sqrt(sandwich.robust_variances(weights_are_counts=weights_are_counts))

@@ -1,6 +1,5 @@
 """One penalised likelihood, and the fastest sure way to its minimum."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,8 +12,8 @@ from models_core.fitting.scaled_start import scaled_start
 from models_core.matrix.design import WIDTH_LIMIT, Design
 from models_core.matrix.standardizer import Standardizer
 from models_core.records.results import Penalty
+from models_core.solvers.class_blocks import ClassBlocks
 from models_core.solvers.cross_entropy import Binary, FirthLoss, MultinomialLoss
-from models_core.solvers.factors import damped_cholesky, invert
 from models_core.solvers.limited_memory import limited_memory_bfgs
 from models_core.solvers.losses import PassLoss, RowLoss
 from models_core.solvers.minimize import MAX_HESSIAN
@@ -60,9 +59,13 @@ class Likelihood:
 
     @property
     def is_matrix_free(self) -> bool:
-        """Whether `auto` does without a Hessian. With no penalty, the errors need one anyway."""
-        is_wide = self.stats.design.is_wide or self.size > WIDTH_LIMIT
-        return self.is_too_wide_for_newton or (is_wide and self.penalty != NO_PENALTY)
+        """Whether `auto` steps without a Hessian, which would cost as much as many passes.
+
+        Unpenalised, that is only if the classes make it large: the terms can then be whitened.
+        """
+        if self.stats.design.is_wide:
+            return self.penalty != NO_PENALTY or self.is_too_wide_for_newton
+        return self.scores > 1 and self.size > WIDTH_LIMIT
 
     @cached_property
     def loss(self) -> PassLoss:
@@ -115,8 +118,7 @@ def find_minimum(likelihood: Likelihood, start: Floats | None, run: Run) -> Mini
     objective, stats = likelihood.objective, likelihood.stats
     theta = likelihood.origin() if start is None else start
     if likelihood.is_matrix_free:
-        solution = limited_memory_bfgs(objective, theta, run, _preconditioner(likelihood))
-        return Minimum(likelihood, solution)
+        return Minimum(likelihood, without_hessian(likelihood, theta, run))
     if likelihood.firth:
         return Minimum(likelihood, newton(objective, theta, run, reuse=MIN_REUSE))
 
@@ -134,16 +136,14 @@ def find_minimum(likelihood: Likelihood, start: Floats | None, run: Run) -> Mini
     return Minimum(likelihood, newton(objective, theta, run, guide=guide, reuse=reuse))
 
 
-def _preconditioner(likelihood: Likelihood) -> Callable[[Floats], Floats] | None:
-    """Where the parameters are many only because the classes are, the terms are whitened."""
-    stats, width = likelihood.stats, len(likelihood.standardizer)
-    if stats.design.is_wide or likelihood.penalty.l1:
-        return None
-    gram = likelihood.standardizer.project_gram(stats.gram)
-    hessian = gram / likelihood.scores + np.diag(likelihood.objective.l2[:width])
-    root = invert(damped_cholesky(hessian))
-    inverse = root @ root.T
-    return lambda gradient: (gradient.reshape(-1, width) @ inverse).ravel()
+def without_hessian(likelihood: Likelihood, start: Floats, run: Run) -> Solution:
+    """L-BFGS. Where only the classes make the parameters many, each has a Hessian of its own."""
+    stats, objective, standardizer = likelihood.stats, likelihood.objective, likelihood.standardizer
+    blocks = None
+    if objective.is_smooth and not stats.design.is_wide:
+        gram = standardizer.project_gram(stats.gram)
+        blocks = ClassBlocks(likelihood.loss, gram, objective.l2[: len(standardizer)])
+    return limited_memory_bfgs(objective, start, run, blocks)
 
 
 def _guided_by_sample(

@@ -88,12 +88,13 @@ def fit_linear(design: Design, request: Request) -> Fit:
     penalty = request.penalty
     factored = _factor(stats, penalty) if penalty != NO_PENALTY else _factor_independent(stats)
     standardizer, weight = factored.terms.standardizer, stats.moments.weight
-    objective = _objective(stats, standardizer, penalty)
-    equations = NormalEquations(stats.design, standardizer, weight, objective.l2, factored.factor)
+    _, l2 = stats.strengths(standardizer, penalty)
+    equations = NormalEquations(stats.design, standardizer, weight, l2, factored.factor)
 
     if not penalty.l1 and (request.leaves_all_to_auto or request.solver == "exact"):
         coefficients, squares = _solve(stats, equations, factored.condition)
-        cost = squares / 2 + objective.penalty(standardizer.from_units(coefficients[None])[0])
+        (theta,) = standardizer.from_units(coefficients[None])
+        cost = (squares + float((l2 * theta) @ theta)) / 2
         report = Convergence(
             converged=True, reason="exact", solver="exact", iterations=1, cost=cost, history=[cost]
         )
@@ -120,6 +121,10 @@ def fit_linear(design: Design, request: Request) -> Fit:
 
 def _factor_independent(stats: LeastSquaresStats) -> _Factored:
     """Drops the terms that repeat earlier ones, and only those."""
+    if stats.design.is_wide and stats.moments.rows < stats.design.terms:
+        stats.check_width()
+        # The rows' triangle is then smaller than a Gram matrix.
+        return _by_qr(stats)
     terms = stats.varying
     gram = terms.standardizer.project_gram(stats.gram)
     is_dependent = factors.dependent_in_gram(gram)
@@ -166,7 +171,7 @@ def _by_qr(stats: LeastSquaresStats) -> _Factored:
         QR_RESOLUTION
         + DATA_ROUNDING * np.abs(standardizer.center / standardizer.scale)[standardizer.kept]
     )
-    is_dependent = factors.dependent(stacked_triangle(triangle, np.diag(noise)), noise**2)
+    is_dependent = factors.dependent_in_triangle(triangle, noise)
     kept = np.count_nonzero(~is_dependent)
     triangle = factors.triangle(triangle[:, np.argsort(is_dependent, kind="stable")])
     factor = triangle[:kept, :kept]

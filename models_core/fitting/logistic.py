@@ -15,10 +15,14 @@ from models_core.fitting.maximum_likelihood import LikelihoodFitter
 from models_core.fitting.request import FALLBACK as FALLBACK
 from models_core.fitting.request import NO_PENALTY, Request
 from models_core.fitting.result import Fit, Inference, Level, Separation
+from models_core.fitting.separation import complete_separation
 from models_core.matrix.chunks import Chunk
-from models_core.matrix.design import Design, DesignBlock
+from models_core.matrix.design import WIDTH_LIMIT, Design, DesignBlock
 from models_core.records.options import Options
 from models_core.solvers.cross_entropy import Binary, Softmax
+
+# Only so many classes are tried against the rest, as the rarest are the likeliest to separate.
+RAREST_CLASSES = 5
 
 
 def is_multinomial(classes: int, options: Options) -> bool:
@@ -66,6 +70,19 @@ class _LogisticFitter(LikelihoodFitter):
             return None
         # The last step then starts within a hundredth of a standard error of the minimum.
         return float(0.01 / np.sqrt(self.stats.moments.rows))
+
+    def quick_separation(self) -> list[int] | None:
+        stats = self.stats
+        if self.row_losses[0].score_count * (1 + stats.design.terms) <= WIDTH_LIMIT:
+            return None
+        if not stats.design.is_wide:
+            # A class that can be cut off from the rest separates the joint model too.
+            for positive in np.argsort(stats.moments.class_weights)[:RAREST_CLASSES].tolist():
+                likelihood = Likelihood(stats, stats.independent, NO_PENALTY, Binary(positive))
+                if (terms := self._probe(likelihood, quietly=True).separating) is not None:
+                    return terms
+        whole = Likelihood(stats, stats.distinct, NO_PENALTY, self.row_losses[0])
+        return complete_separation(whole)
 
     def coefficients(self, minimum: Minimum) -> Floats:
         """A multinomial model is measured from its first class, unless a penalty centres it."""
@@ -124,4 +141,4 @@ class _LogisticFitter(LikelihoodFitter):
                 minimum, self.options, separated=separated, weights_are_counts=True
             )
         inverse = InverseInformation.of(minimum.likelihood, minimum.hessian, separated=separated)
-        return inverse.standard_errors
+        return inverse.standard_errors()

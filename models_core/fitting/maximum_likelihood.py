@@ -55,6 +55,10 @@ class LikelihoodFitter(ABC):
         """The tolerance of `auto`, where it is not the solver's own."""
         return None
 
+    def quick_separation(self) -> list[int] | None:
+        """Terms that are shown to separate with no costly Hessian. None proves nothing."""
+        return None
+
     def coefficients(self, minimum: Minimum) -> Floats:
         return minimum.coefficients
 
@@ -66,22 +70,30 @@ class LikelihoodFitter(ABC):
         terms = sorted({term for level in levels for term in level.terms}) if levels else None
         if sum(level.rows for level in levels) >= RARE_SHARE * self.stats.moments.rows:
             levels = []
-        may_fall_back = self.options.l2 is None
-        verdicts = []
-        for likelihood in [] if terms and may_fall_back else self._likelihoods(NO_PENALTY):
-            verdicts.append(self._probe(likelihood))
-            terms = verdicts[-1].separating if terms is None else terms
-            if terms is not None and may_fall_back:
-                break
+        if self.options.l2 is not None:
+            verdicts = [self._probe(likelihood) for likelihood in self._likelihoods(NO_PENALTY)]
+            terms = _first_separation(terms, verdicts)
+            if terms is not None:
+                return self._unbounded(self.separation(terms, levels, fell_back=False), verdicts)
+        else:
+            terms, verdicts = self._probe_until_separated(terms)
+            if terms is not None:
+                return self._fallen_back(self.separation(terms, levels, fell_back=True))
+        minima = [self._as_asked(verdict) for verdict in verdicts]
+        return self._inferred(self._report(minima), minima)
+
+    def _probe_until_separated(
+        self, terms: list[int] | None
+    ) -> tuple[list[int] | None, list[Verdict]]:
+        """The separating terms, unless they are known already, and the verdicts on the way."""
+        verdicts: list[Verdict] = []
+        terms = self.quick_separation() if terms is None else terms
         if terms is None:
-            minima = [self._as_asked(verdict) for verdict in verdicts]
-            return self._inferred(self._report(minima), minima)
-        separation = self.separation(terms, levels, fell_back=may_fall_back)
-        return (
-            self._fallen_back(separation)
-            if may_fall_back
-            else self._unbounded(separation, verdicts)
-        )
+            for likelihood in self._likelihoods(NO_PENALTY):
+                verdicts.append(self._probe(likelihood))
+                if verdicts[-1].separating is not None:
+                    break
+        return _first_separation(terms, verdicts), verdicts
 
     def _penalised(self, penalty: Penalty) -> Fit:
         minima = [
@@ -114,10 +126,12 @@ class LikelihoodFitter(ABC):
         )
         return [Likelihood(stats, terms, penalty, loss, firth) for loss in self.row_losses]
 
-    def _probe(self, likelihood: Likelihood) -> Verdict:
+    def _probe(self, likelihood: Likelihood, *, quietly: bool = False) -> Verdict:
         """Settles separation by Newton's method on its defaults, whatever solver was asked for."""
         # A warm start may lie far out along a separating direction, where the signs have faded.
-        on_iteration = self.request.on_iteration if self.request.leaves_all_to_auto else None
+        on_iteration = (
+            self.request.on_iteration if self.request.leaves_all_to_auto and not quietly else None
+        )
         plain = Request(Options(), self.request.seed, on_iteration=on_iteration)
         return examine(self._solve(likelihood, plain))
 
@@ -195,10 +209,18 @@ class LikelihoodFitter(ABC):
             reason = "There are too many coefficients to invert their information matrix."
         else:
             try:
-                return replace(fit, inference=self.inference(fit, minima))
+                inference = self.inference(fit, minima)
+                if not np.isnan(inference.std_errors).all():
+                    return replace(fit, inference=inference)
+                reason = NO_ESTIMATES
             except NoInference as why:
                 reason = str(why)
         return replace(fit, no_inference_reason=reason)
+
+
+def _first_separation(known: list[int] | None, verdicts: list[Verdict]) -> list[int] | None:
+    findings = (known, *(verdict.separating for verdict in verdicts))
+    return next((terms for terms in findings if terms is not None), None)
 
 
 def _combined(reports: list[Convergence]) -> Convergence:

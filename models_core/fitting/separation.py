@@ -17,11 +17,18 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.fitting.design_stats import DesignStats, Terms
-from models_core.fitting.likelihood import SETTLED_MOVE, Likelihood, Minimum
+from models_core.fitting.likelihood import (
+    MIN_REUSE,
+    SETTLED_MOVE,
+    Likelihood,
+    Minimum,
+    without_hessian,
+)
 from models_core.matrix.design import DesignBlock
+from models_core.solvers.deviance import Deviance
 from models_core.solvers.factors import GRAM_RESOLUTION, cholesky, damped_cholesky, solve
 from models_core.solvers.newton import newton
-from models_core.solvers.objective import Run
+from models_core.solvers.objective import Run, Solution
 
 # With this much curvature in every direction, no outlier has cost the fit its digits.
 CLEAR_CURVATURE = 1e-9
@@ -30,6 +37,7 @@ NO_CURVATURE = 1e-15
 SECOND_LOOK_TOLERANCE = 1e-7
 SECOND_LOOK_STEPS = 50
 NO_COST = 1e-6
+QUICK_STEPS = 100
 # A term has outliers if the saturated rows stretch its scale by more than this factor.
 STRETCHED = 30
 # Outliers of very different sizes come to light one size at a time.
@@ -54,9 +62,7 @@ def examine(minimum: Minimum) -> Verdict:
     """Judges where Newton's method stopped on a likelihood with no penalty."""
     likelihood, solution = minimum.likelihood, minimum.solution
     if likelihood.is_too_wide_for_newton:
-        is_complete = (solution.convergence.cost or 0) < NO_COST
-        terms = _leading_terms(likelihood, solution.theta) if is_complete else None
-        return Verdict(minimum, minimum, terms)
+        return Verdict(minimum, minimum, _separating_if_costless(likelihood, solution))
     if minimum.overlap_is_known or _escape(minimum, CLEAR_CURVATURE) is None:
         return Verdict(minimum, minimum, None)
 
@@ -82,6 +88,21 @@ def examine(minimum: Minimum) -> Verdict:
     return Verdict(closest if has_outliers else minimum, closest, terms, has_outliers)
 
 
+def complete_separation(likelihood: Likelihood) -> list[int] | None:
+    """The separating terms, if a few steps of L-BFGS take the cost of every row to nothing."""
+    run = Run("lbfgs", QUICK_STEPS, NO_COST / 100, None)
+    solution = without_hessian(likelihood, likelihood.origin(), run)
+    return _separating_if_costless(likelihood, solution)
+
+
+def _separating_if_costless(likelihood: Likelihood, solution: Solution) -> list[int] | None:
+    """Only cross-entropy is judged so, as a deviance can reach 0 with finite coefficients."""
+    is_costless = (solution.convergence.cost or 0) < NO_COST and not isinstance(
+        likelihood.row_loss, Deviance
+    )
+    return _leading_terms(likelihood, solution.theta) if is_costless else None
+
+
 def _escape(minimum: Minimum, least_curvature: float) -> Floats | None:
     """A direction in which the cost may fall for ever, or None if there is proof of none."""
     likelihood, theta, hessian = minimum.likelihood, minimum.solution.theta, minimum.hessian
@@ -99,7 +120,8 @@ def _continued(likelihood: Likelihood, theta: Floats, earlier: Minimum) -> Minim
     run = Run("newton", SECOND_LOOK_STEPS, SECOND_LOOK_TOLERANCE, None)
     run.costs.extend(earlier.solution.convergence.history[:-1])
     run.max_iterations += len(run.costs)
-    return Minimum(likelihood, newton(likelihood.objective, theta, run))
+    reuse = MIN_REUSE if likelihood.is_matrix_free else 1
+    return Minimum(likelihood, newton(likelihood.objective, theta, run, reuse=reuse))
 
 
 def _past_outliers(minimum: Minimum) -> Minimum | None:

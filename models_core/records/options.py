@@ -154,5 +154,3 @@ class Options(Strict):
 class Limits:
     classes: int = 100
     terms: int = 5_000
-    text_classes: int = 1_000
-    """The limit on classes for a model with a text column, whose fit forms no matrix of terms."""

@@ -10,6 +10,9 @@ from models_core.matrix.chunks import Chunk, Sums
 from models_core.solvers.factors import cholesky, invert
 from models_core.solvers.losses import PassLoss, RowLoss, compiled_pass
 
+# Past this many parameters, a multinomial Hessian is summed in strips of so many rows.
+STRIP_PARAMETERS, STRIP_ROWS = 2_000, 512
+
 
 class Binary(RowLoss):
     """log(1 + eᶻ) − yz, where y is 1 for the class `positive` and 0 for the rest."""
@@ -116,7 +119,24 @@ class Softmax(RowLoss):
         if chunk.is_sparse:
             pairs = zip(first, second, strict=True)
             return (np.array([chunk.gram(chances[a] * chances[b]) for a, b in pairs]),)
-        return (chunk.outer_gram(chances)[first, :, second],)
+        if self.score_count * chunk.width <= STRIP_PARAMETERS:
+            return (chunk.outer_gram(chances)[first, :, second],)
+        return (_pairs_by_strips(chances, chunk),)
+
+
+def _pairs_by_strips(chances: Floats, chunk: Chunk) -> Floats:
+    """Each class against the later ones in turn, in a quarter of the memory of one product."""
+    classes, width = len(chances), chunk.width
+    pairs = np.zeros((classes * (classes - 1) // 2, width, width))
+    strips = np.split(pairs, np.cumsum(np.arange(classes - 1, 1, -1)))
+    columns = chunk.to_array(None).T
+    for start in range(0, chunk.rows, STRIP_ROWS):
+        rows = slice(start, start + STRIP_ROWS)
+        wide = chances[:, None, rows] * columns[:, rows].copy()
+        for at, strip in enumerate(strips):
+            later = wide[at + 1 :].reshape(len(strip) * width, -1)
+            strip += (later @ wide[at].T).reshape(strip.shape)
+    return pairs
 
 
 def _softmax(scores: Floats) -> Floats:

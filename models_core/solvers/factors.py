@@ -10,6 +10,7 @@ from models_core.arrays import Floats, Mask
 
 # A Gram matrix squares the rounding error: in one, a part in a million cannot be told from none.
 GRAM_RESOLUTION = 1e-12
+MIN_PANEL = 256
 
 
 def cholesky(gram: Floats, shift: Floats | float = 0.0) -> Floats | None:
@@ -41,9 +42,11 @@ def solve(factor: Floats, right: Floats) -> Floats:
     return np.asarray(linalg.cho_solve((factor, False), right, check_finite=False))
 
 
-def invert(factor: Floats) -> Floats:
-    """R⁻¹."""
-    return np.asarray(linalg.lapack.dtrtri(factor)[0]) if len(factor) else factor
+def invert(factor: Floats, *, overwrite: bool = False) -> Floats:
+    """R⁻¹, which may take the place of R if `overwrite` is set."""
+    if not len(factor):
+        return factor
+    return np.asarray(linalg.lapack.dtrtri(factor, overwrite_c=overwrite)[0])
 
 
 def triangle(matrix: Floats) -> Floats:
@@ -60,6 +63,21 @@ def dependent(ridged_factor: Floats, ridge: Floats | float) -> Mask:
     """
     shares = (np.reshape(ridge, (-1, 1)) * invert(ridged_factor) ** 2).sum(axis=0)
     return np.asarray(shares > 0.5)
+
+
+def dependent_in_triangle(factor: Floats, noise: Floats) -> Mask:
+    """Which columns repeat earlier ones to within their noise, from R of their QR decomposition.
+
+    A panel of columns at a time joins those kept so far, so a wide R never makes a wide square.
+    """
+    rows, width = factor.shape
+    is_dependent, panel = np.zeros(width, np.bool_), max(rows, MIN_PANEL)
+    for start in range(0, width, panel):
+        columns = np.flatnonzero(~is_dependent[: start + panel])
+        ridged = triangle(np.vstack([factor[:, columns], np.diag(noise[columns])]))
+        is_new = columns >= start
+        is_dependent[columns[is_new]] = dependent(ridged, noise[columns] ** 2)[is_new]
+    return is_dependent
 
 
 def dependent_in_gram(gram: Floats) -> Mask:

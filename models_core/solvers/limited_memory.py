@@ -4,7 +4,7 @@ SciPy's L-BFGS-B takes no preconditioner, doubles the parameters for L1, and wit
 spends longer on its own arrays than on the rows.
 """
 
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -19,15 +19,25 @@ MIN_SECANTS, MAX_SECANTS = 3, 30
 SECANT_CELLS = 1 << 25
 
 
+class Preconditioner(Protocol):
+    def solve(self, gradient: Floats) -> Floats:
+        """Multiplies by a guess at the inverse Hessian, which need not be to scale."""
+
+    def notice_step(self, theta: Floats) -> None:
+        """Is told where each step ends, so that it can renew its guess."""
+
+
 def limited_memory_bfgs(
     objective: Objective,
     start: Floats,
     run: Run,
-    precondition: Callable[[Floats], Floats] | None = None,
+    preconditioner: Preconditioner | None = None,
 ) -> Solution:
-    """`precondition` multiplies by a guess at the inverse Hessian, which need not be to scale."""
+    """Stops once no parameter has a slope above the tolerance."""
     most = min(max(SECANT_CELLS // (2 * len(start)), MIN_SECANTS), MAX_SECANTS)
-    solve = precondition or (lambda gradient: gradient / objective.curvature)
+    solve = (
+        preconditioner.solve if preconditioner else lambda gradient: gradient / objective.curvature
+    )
     secants = Secants(solve, is_shape_only=True, most=most)
     has_l1 = not objective.is_smooth
     point = objective.at(start)
@@ -53,6 +63,8 @@ def limited_memory_bfgs(
         change = moved.gradient - point.gradient
         if has_l1:
             change[is_held] = 0
+        if preconditioner:
+            preconditioner.notice_step(moved.theta)
         secants.learn(moved.theta - point.theta, change)
         point = moved
         run.record(point.cost)

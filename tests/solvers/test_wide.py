@@ -9,10 +9,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from models_core import Spec, Table, train
 from models_core.data.table import Coded
 from models_core.errors import DataError
-from models_core.fitting import perceptron_passes
+from models_core.fitting import likelihood, logistic, perceptron_passes
 from models_core.matrix import design, layouts
 from models_core.matrix.chunks import Chunker
-from tests.solvers.designs import amounts, parameters, sample
+from models_core.solvers import cross_entropy, factors
+from tests.solvers.designs import amounts, codes_of, parameters, sample
 
 
 def with_words(data, terms=30, density=0.1):
@@ -58,11 +59,13 @@ def test_sparse_terms_are_penalised_in_their_own_units(classes, terms):
     assert_allclose(fitted.coefficients * scales, np.atleast_2d(wanted), atol=1e-4)
 
 
-@pytest.mark.parametrize("algorithm", ["linear", "logistic", "lda"])
-def test_too_many_sparse_terms_for_a_square_matrix_are_refused(algorithm):
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [("linear", {}), ("logistic", {"l2": 0.0}), ("lda", {})]
+)
+def test_too_many_sparse_terms_for_a_square_matrix_are_refused(algorithm, options):
     data = with_words(sample(2, 0 if algorithm == "linear" else 2), 100_000, 1e-4)
     with pytest.raises(DataError, match="`l2`"):
-        data.fit(algorithm)
+        data.fit(algorithm, **options)
 
 
 @pytest.mark.parametrize("cells", [3_000, 10**6])
@@ -123,3 +126,46 @@ def test_four_thousand_levels_train_with_no_gram_matrix(solver, monkeypatch):
     )
     model = train(Table(tuple(columns), np.empty((4_040, 0)), columns), spec)
     assert (len(model.predictor.coefficients[0]), model.convergence.converged) == (4_000, True)
+
+
+@pytest.mark.parametrize("options", [{}, {"l2": 2.0}, {"l1": 2.0}], ids=str)
+def test_many_classes_take_no_newton_steps_to_the_same_fit(options, monkeypatch):
+    data = sample(5, 6, rows=900, weighted=True).but(cuts=(200,))
+    wanted = data.fit(**options)
+    for module in (likelihood, logistic):
+        monkeypatch.setattr(module, "WIDTH_LIMIT", 20)
+    monkeypatch.setattr(cross_entropy, "STRIP_PARAMETERS", 20)
+    fitted = data.fit(**options)
+    assert (fitted.convergence.solver, fitted.notices) == ("lbfgs", [])
+    assert fitted.convergence.cost == pytest.approx(wanted.convergence.cost, rel=1e-10)
+    if not options:
+        assert_allclose(parameters(fitted), parameters(wanted), atol=1e-4)
+        assert_allclose(fitted.inference.std_errors, wanted.inference.std_errors, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["rare class", "complete", "two groups"])
+def test_many_classes_still_show_their_separation(kind, monkeypatch):
+    for module in (likelihood, logistic):
+        monkeypatch.setattr(module, "WIDTH_LIMIT", 20)
+    data = sample(6, 6, rows=600, levels=())
+    first = data.dense[:, 0]
+    y = {
+        "rare class": np.where(first == first.max(), 5, data.y % 5),
+        "complete": (data.dense - data.dense.mean(axis=0))
+        .dot(np.random.default_rng(0).normal(size=(4, 6)) / data.scales[:, None])
+        .argmax(axis=1),
+        "two groups": np.arange(600) % 3 + np.where(first > np.median(first), 3, 0),
+    }[kind]
+    assert codes_of(data.but(y=y).fit()) == ["separation"]
+
+
+def test_more_terms_than_rows_are_dropped_panel_by_panel(monkeypatch):
+    data = sample(7, rows=12, columns=60, levels=()).take(np.arange(14) % 12)
+    data.dense[:, 3] = data.dense[:, 0] - data.dense[:, 1]
+    wanted = data.fit()
+    monkeypatch.setattr(design, "WIDTH_LIMIT", 10)
+    monkeypatch.setattr(factors, "MIN_PANEL", 1)
+    forbid_gram(monkeypatch)
+    fitted = data.fit()
+    assert fitted.dropped == wanted.dropped
+    assert_allclose(parameters(fitted), parameters(wanted), 1e-8)
