@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from models_core.data.splits import EVERY_ROW, TEST, TRAIN, Part
 from models_core.errors import DataError, Notice
+from models_core.inputs.text import text_inputs
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
@@ -18,7 +19,7 @@ from models_core.pipeline.column_advice import (
     leak_advice,
 )
 from models_core.pipeline.dataset import Dataset, FittedInputs
-from models_core.pipeline.diagnostics import Sample, draw_sample, nonconformity
+from models_core.pipeline.diagnostics import Sample, draw_sample, nonconformity, score_sample
 from models_core.pipeline.partition_fit import PartitionFit, learn
 from models_core.pipeline.progress import ProgressRange
 from models_core.pipeline.spread import spread_power
@@ -50,6 +51,9 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     evaluator = _evaluator(data, served, EVERY_ROW)
     own = measure(evaluator, data.rows(EVERY_ROW, served.fitted_inputs.names))
     sample = draw_sample(data, fitted_inputs)
+    sample_scores = []
+    if text_inputs(fitted_inputs.inputs):
+        sample_scores = score_sample(data, evaluator, sample).tolist()
     held_out = _test(data, served, testing)
 
     test = held_out.measured
@@ -86,6 +90,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
             roc=(test or own).roc,
             calibration=(test or own).calibration,
             sample=sample.by_name(predictor.features),
+            sample_scores=sample_scores,
             sample_target=sample.target.tolist(),
         ),
     )
@@ -143,6 +148,10 @@ def _skill_advice(
     if served.smoothing:
         terms = round(served.smoothing.freedom)
     uncertainty = held_out.measured.uncertainty if held_out.measured else None
+    if text_inputs(served.predictor.inputs):
+        # A good model of text also fits its own rows almost exactly, so only the test rows tell.
+        tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
+        return list(quality_advice(data.spec, tested, uncertainty or {}, 1)) if tested else []
     notices = list(quality_advice(data.spec, metrics, uncertainty or {}, terms))
     has_few_terms = terms * ROWS_PER_TERM <= metrics.train.rows
     if notices and has_few_terms and held_out.evaluator and metrics.test:

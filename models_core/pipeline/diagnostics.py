@@ -10,6 +10,7 @@ from models_core.data.splits import EVERY_ROW, TEST, Part
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
 from models_core.inputs.base import Input
+from models_core.inputs.text import text_inputs
 from models_core.metrics.evaluator import Evaluator
 from models_core.pipeline.dataset import Dataset, FittedInputs
 
@@ -41,13 +42,24 @@ class Sample:
 def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> Sample:
     size = min(max(SAMPLE_CELLS // len(fitted_inputs.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
     encoder = Encoder(fitted_inputs.inputs)
+    if text_inputs(fitted_inputs.inputs):
+        # The scores of these rows are stored too, and there is one for each class.
+        size = min(size, SAMPLE_CELLS // len(fitted_inputs.prior))
     drawn = data.sample(EVERY_ROW, fitted_inputs.names, size, partial(_cells, encoder)).T
     return Sample([*encoder.numbers.inputs, *encoder.others], drawn[1:], drawn[0])
 
 
 def _cells(encoder: Encoder, rows: Rows) -> Floats:
     encoded = encoder.encode(rows.table, complete=True)
-    return np.column_stack([rows.target, encoded.numbers, *encoded.others])
+    # Texts come as objects. They stay out, as the sample is stored with the model.
+    others = [np.zeros(len(v)) if v.dtype == object else v for v in encoded.others]
+    return np.column_stack([rows.target, encoded.numbers, *others])
+
+
+def score_sample(data: Dataset, evaluator: Evaluator, sample: Sample) -> Floats:
+    """Rows × scores for the sample's rows, which the same seed draws again."""
+    names = evaluator.scorer.predictor.features
+    return data.sample(EVERY_ROW, names, len(sample.target), evaluator.scores)
 
 
 def draw_predictions(

@@ -224,5 +224,7 @@ class Diagnostics(Record):
     """Bins of the later class's probability, or with more classes of the likeliest one's."""
     sample: dict[str, list[float | None] | list[str]]
     """A random sample of the rows by feature: numbers, or level names with "" for a blank."""
+    sample_scores: list[list[float]] = []
+    """The sample's rows × scores, for a model with text. The sample itself holds no text."""
     sample_target: list[float]
     """For classifiers, indices into `classes`."""
