@@ -30,6 +30,8 @@ def plain(value: Any) -> Any:
         return [plain(cell) for cell in value]
     if kind.__name__ in _PANDAS_BLANKS:
         return None
+    if kind.__name__ == "Period":
+        return plain(value.start_time)
     if kind.__module__ == "numpy":
         return plain(_from_numpy(value))
     return _plain_object(value)
@@ -69,6 +71,8 @@ def _plain_object(value: object) -> object:
             return int(value)
         case Decimal() | float():
             return _plain_float(float(value))
+        case bytes():
+            return value.decode(errors="backslashreplace")
         case int():
             return int(value)
         case _:

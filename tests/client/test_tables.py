@@ -67,12 +67,26 @@ def test_blanks_and_single_precision_mean_the_same_in_training_and_scoring(clien
     assert scored.to_dict("list") == {"prediction": pytest.approx(list(frame["y"]))}
 
 
-def test_timestamps_mean_the_same_in_training_and_scoring(client):
-    days = pd.to_datetime(["2024-01-02 00:00", "2024-01-03 10:30"] * 10)
-    records = pd.DataFrame({"day": days, "y": [1.0, 5.0] * 10}).to_dict("records")
-    model = client.fit(records, "y", "linear", categorical=["day"])
-    scored = client.score(model, pl.DataFrame({"day": days[:2].to_numpy()}), strict=True)
-    assert scored["prediction"].to_list() == pytest.approx([1, 5])
+TIMES = pd.to_datetime(["2024-01-02 00:00", "2024-03-03 10:30"])
+PAIRS = {
+    "timestamps": TIMES,
+    "timestamps with a zone": TIMES.tz_localize("Europe/Paris"),
+    "dates": TIMES.date,
+    "periods": TIMES.to_period("M"),
+    "durations": pd.to_timedelta([1, 90], unit="m"),
+    "categories": pd.Categorical(["a", None]),
+    "booleans": pd.array([True, None]),
+    "decimals": [Decimal("1.50"), Decimal(2)],
+    "bytes": [b"a", b"b"],
+}
+
+
+@pytest.mark.parametrize("kind", PAIRS)
+def test_a_value_that_trained_as_parquet_is_known_when_scored_as_json(client, kind):
+    frame = pd.concat([pd.DataFrame({"x": PAIRS[kind], "y": [1.0, 5.0]})] * 10)
+    model = client.fit(frame, "y", "linear", categorical=["x"])
+    scored = client.score(model, frame.head(2), strict=True)
+    assert list(scored["prediction"]) == pytest.approx([1, 5])
 
 
 @pytest.mark.parametrize(

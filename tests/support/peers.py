@@ -25,6 +25,7 @@ def peer_python(name, *requirements):
 
 
 def uv(*arguments):
+    """Runs uv, the installer, with the machine's own certificates."""
     subprocess.run(
         [sys.executable, "-m", "uv", "--quiet", "--system-certs", *arguments], check=True
     )
