@@ -71,12 +71,14 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
         *_calibration_advice(data),
         *held_out.notices,
     ]
+    # Beside a class of negligible weight, rounding can take the other's share past 1.
+    prior = fitted_inputs.prior.clip(max=1) if spec.is_classifier else fitted_inputs.prior
     return Model(
         spec=spec,
         predictor=predictor,
         metrics=metrics,
         uncertainty=test.uncertainty if test else None,
-        prior=fitted_inputs.prior.tolist(),
+        prior=prior.tolist(),
         convergence=served.fit.convergence,
         summary=summarise(spec, predictor, served.fit, served.order),
         warnings=warnings,

@@ -8,10 +8,13 @@ from models_core.arrays import Floats, Mask
 from models_core.errors import DataError
 from models_core.schema.predictor import Predictor
 
+LIMITS = np.finfo(np.float64)
+
 
 def residual_nonconformity(predictor: Predictor, means: Floats, target: Floats) -> Floats:
     """How far each true value lies from its prediction, in the units in which intervals grow."""
-    misses: Floats = np.abs(target - means) / _spread(predictor, means)
+    with np.errstate(over="ignore"):
+        misses: Floats = np.minimum(np.abs(target - means) / _spread(predictor, means), LIMITS.max)
     return misses
 
 
@@ -32,7 +35,8 @@ def _spread(predictor: Predictor, means: Floats) -> Floats | float:
     """The unit of each row's error: 1, or under the log link a power of its prediction."""
     if not predictor.spread_power:
         return 1.0
-    return np.maximum(means, np.finfo(np.float64).tiny) ** predictor.spread_power
+    spread: Floats = np.clip(means**predictor.spread_power, LIMITS.tiny, LIMITS.max)
+    return spread
 
 
 def _bound(predictor: Predictor, coverage: float) -> float:
