@@ -40,6 +40,7 @@ class FittedInputs:
     weight: float
     prior: Floats
     """The target's mean, its mean rate if there is an exposure, or each class's share."""
+    mean_exposure: float = 1.0
 
     def keeping(self, names: Sequence[str]) -> Self:
         """Without the other features. An exposure always stays."""
@@ -170,7 +171,8 @@ class Dataset:
             )
             for name, kind in self.kinds.items()
         ]
-        return FittedInputs(part, inputs, found.weight, found.target_totals / found.exposure)
+        prior = found.target_totals / found.exposure
+        return FittedInputs(part, inputs, found.weight, prior, found.exposure / found.weight)
 
     def _must_read(self, name: str, part: Part) -> bool:
         """Whether the scan's statistics will not do.

@@ -156,6 +156,6 @@ def _check_inputs(spec: Spec, inputs: Sequence[Input], limits: Limits) -> None:
         if options := spec.columns.get(column.name):
             column.check_options(options)
     numbers = [column.name for column in inputs if column.has_powers]
-    widths = {column.name: column.width for column in inputs if not column.has_powers}
+    widths = {column.name: column.least_width for column in inputs if not column.has_powers}
     check_width(spec, numbers, widths, limits)
     check_components(spec, len(numbers), list(widths.values()))

@@ -11,6 +11,7 @@ from models_core.inputs.ids import is_named_like_id
 from models_core.inputs.kinds import default_kind
 from models_core.inputs.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS, class_finder
 from models_core.records.options import Limits
+from models_core.schema.additive_checks import check_additive
 from models_core.schema.option_checks import check_options, not_applicable
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
@@ -25,6 +26,7 @@ def check_spec(
 ) -> Spec:
     """The spec with its columns in the table's own spelling, or a DataError."""
     check_options(spec, limits)
+    check_additive(spec)
     if spec.positive is not None and not spec.is_classifier:
         raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
     _check_roles_apply(spec)
