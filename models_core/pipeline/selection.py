@@ -1,16 +1,21 @@
 """Leave-one-feature-out selection, by cross-validation."""
 
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
-from models_core.fitting.logistic import FALLBACK
+from models_core.arrays import Floats
+from models_core.fitting.request import FALLBACK
 from models_core.pipeline.cross_validation import (
     Loss,
+    add_each,
     fold_inputs,
     for_each,
     for_trials,
     held_out_losses,
 )
 from models_core.pipeline.dataset import Dataset, FittedInputs
+from models_core.pipeline.downdating import DowndatedFold, downdated_fold
 from models_core.pipeline.problem import prepare
 from models_core.pipeline.progress import ProgressRange
 from models_core.records.options import Options
@@ -29,24 +34,33 @@ def select(
     """
     folds = fold_inputs(data, fitted_inputs, "selection")
     kept = fitted_inputs.feature_names
-    rounds = progress.begin("selecting").divide([1, *range(len(kept), 0, -1)])
+    starting, *rounds = progress.begin("selecting").divide([1, *range(len(kept), 0, -1)])
     options = _alike_for_all(data, folds, for_trials(data.spec.family, options))
-    cross_validate = partial(_cross_validate, data, folds, options)
-    [full] = cross_validate([kept], rounds[0])
+    full = sum(for_each(data, partial(_refit_loss, data, options), folds, starting), Loss())
     best, floor = full, 0.0
     effects: dict[str, float] = {}
     steps: list[SelectionStep] = []
-    while len(kept) > 1:
-        rests = [[other for other in kept if other != name] for name in kept]
-        losses = cross_validate(rests, rounds[len(steps) + 1])
-        if not effects:
-            effects = {name: loss.mean - full.mean for name, loss in zip(kept, losses, strict=True)}
-        floor = max(floor, *(ROUNDING * loss.mean for loss in losses))
-        at = min(range(len(kept)), key=lambda at: losses[at].mean)
-        if losses[at].mean > best.mean + best.standard_error + floor:
-            break
-        steps.append(SelectionStep(dropped=kept[at], score=losses[at].mean))
-        kept, best = rests[at], min(best, losses[at], key=lambda loss: loss.mean)
+    with ExitStack() as stack:
+        searches = [
+            _FoldSearch(
+                data, options, fold, stack.enter_context(downdated_fold(data, fold, options))
+            )
+            for fold in folds
+        ]
+        while len(kept) > 1:
+            by_fold = for_each(data, _FoldSearch.losses, searches, rounds[len(steps)])
+            losses = dict(zip(kept, reduce(add_each, by_fold), strict=True))
+            effects = effects or {name: loss.mean - full.mean for name, loss in losses.items()}
+            floor = max(floor, *(ROUNDING * loss.mean for loss in losses.values()))
+            least_missed = min(kept, key=lambda name: losses[name].mean)
+            loss = losses[least_missed]
+            if loss.mean > best.mean + best.standard_error + floor:
+                break
+            steps.append(SelectionStep(dropped=least_missed, score=loss.mean))
+            kept = [name for name in kept if name != least_missed]
+            best = loss if loss.mean < best.mean else best
+            for search in searches:
+                search.drop(least_missed)
     return SelectionReport(
         metric=data.spec.family.validation_loss,
         score=full.mean,
@@ -77,20 +91,39 @@ def _falls_back(data: Dataset, options: Options, fold: FittedInputs) -> bool:
         return problem.solve(options).penalty is not None
 
 
-def _cross_validate(
-    data: Dataset,
-    folds: list[FittedInputs],
-    options: Options,
-    choices: list[list[str]],
-    progress: ProgressRange,
-) -> list[Loss]:
-    """The loss over all the folds for each choice of columns."""
-    candidates = [fold.keeping(names) for names in choices for fold in folds]
-    losses = for_each(data, partial(_loss, data, options), candidates, progress)
-    return [sum(losses[at : at + len(folds)], Loss()) for at in range(0, len(losses), len(folds))]
+@dataclass
+class _FoldSearch:
+    """One fold's side of the search. It refits whatever cannot be downdated."""
+
+    data: Dataset
+    options: Options
+    fold: FittedInputs
+    downdated: DowndatedFold | None
+    _candidates: dict[str, tuple[Floats, Loss]] = field(default_factory=dict)
+
+    def losses(self) -> list[Loss]:
+        """The held-out loss without each of the columns that are still kept."""
+        names = self.fold.feature_names
+        self._candidates = self.downdated.candidates(names) if self.downdated else {}
+        losses = {name: loss for name, (_, loss) in self._candidates.items()}
+        for name in names:
+            if name not in losses:
+                losses[name] = _refit_loss(self.data, self.options, self._without(name))
+        return [losses[name] for name in names]
+
+    def drop(self, name: str) -> None:
+        self.fold = self._without(name)
+        if self.downdated and name in self._candidates:
+            fit, _ = self._candidates[name]
+            self.downdated.drop(name, fit)
+        else:
+            self.downdated = None
+
+    def _without(self, name: str) -> FittedInputs:
+        return self.fold.keeping([other for other in self.fold.names if other != name])
 
 
-def _loss(data: Dataset, options: Options, fold: FittedInputs) -> Loss:
+def _refit_loss(data: Dataset, options: Options, fold: FittedInputs) -> Loss:
     with prepare(data, fold) as problem:
         predictor = problem.predictor(problem.solve(options))
     return held_out_losses(data, fold, [predictor])[0]
