@@ -144,9 +144,6 @@ class RandomSplit(SplitPlan):
         return np.where(rows > 1, rows, 0)
 
 
-Split = RandomSplit
-
-
 @dataclass(frozen=True)
 class SeparateTest(SplitPlan):
     """The test rows are another dataset's, so all of this one's rows are training rows."""

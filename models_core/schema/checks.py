@@ -200,7 +200,11 @@ def check_width(
     terms = count_terms(len(numbers), list(others.values()), spec.transform)
     terms += count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
     if terms > limits.terms:
-        remedy = "Lower `transform.degree`, or name" if spec.transform.degree > 1 else "Name"
+        remedy = "Name"
+        if spec.transform.degree > 1:
+            remedy = "Lower `transform.degree`, or name"
+        elif spec.transform.interactions:
+            remedy = "List fewer `transform.interactions`, or name"
         raise DataError(
             "too_many_terms",
             f"These columns expand to at least {terms} terms, and the limit is {limits.terms}. "
