@@ -43,6 +43,7 @@ from models_core.schema.checks import (
 from models_core.schema.option_checks import not_applicable
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
+from models_core.schema.text_checks import check_kinds, loosest_limits
 
 
 def train(
@@ -102,9 +103,11 @@ def _open(
     unused_dates = _unused_dates(spec, profiles)
     with ExitStack() as kept:
         blocks = kept.enter_context(source.derive(partial(usable_rows, spec, unused_dates)).kept())
-        scan = blocks.aggregate(partial(_scan, spec, limits), add)
-        classes = _checked_classes(spec, scan, limits)
+        loosest = loosest_limits(spec, limits)
+        scan = blocks.aggregate(partial(_scan, spec, loosest), add)
+        classes = _checked_classes(spec, scan, loosest)
         kinds, left_out = choose_kinds(spec, scan, unused_dates, limits)
+        check_kinds(spec, kinds, len(classes or []), limits)
         blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
         test_rows = None
         if test_data is not None:

@@ -16,6 +16,7 @@ from models_core.schema.option_checks import check_options, not_applicable
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
 from models_core.schema.term_counts import count_interactions, count_terms
+from models_core.schema.text_checks import check_text_request, declared_text, loosest_limits
 
 MANY_CLASSES = 20
 LONGEST_LABEL = 1_000
@@ -27,6 +28,8 @@ def check_spec(
     """The spec with its columns in the table's own spelling, or a DataError."""
     check_options(spec, limits)
     check_additive(spec)
+    check_text_request(spec, declared_text(spec))
+    limits = loosest_limits(spec, limits)
     if spec.positive is not None and not spec.is_classifier:
         raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
     _check_roles_apply(spec)
