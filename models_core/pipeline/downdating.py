@@ -31,8 +31,8 @@ MOST_TERMS = 500
 WORST_CONDITION = 1e8
 """Past this, some terms all but repeat others, and only a full fit treats them rightly."""
 MOST_STEPS = 40
-TOLERANCE = 1e-7
-"""A candidate has converged when no coefficient moves by more than this."""
+TOLERANCE = 1e-5
+"""A fit has converged once no coefficient moves by more. Its loss is then far closer still."""
 
 
 @dataclass(frozen=True)
