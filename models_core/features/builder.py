@@ -45,6 +45,7 @@ class DesignBuilder:
         return self._every(self._encode(rows))
 
     def block(self, class_weights: Floats | None, rows: Rows) -> DesignBlock:
+        """The rows as a block of the design, in which a category is one code and not a matrix."""
         encoded = self._encode(rows)
         levels = np.empty((len(encoded), len(self.one_hot)), dtype=np.int32)
         for place, at in enumerate(self.one_hot):
@@ -68,7 +69,7 @@ class DesignBuilder:
 
 @dataclass(frozen=True)
 class Projection:
-    """Fitted on (values − center) @ matrix, where values are the terms or their similarities."""
+    """The fit sees (values − center) @ matrix, where values are the terms or their similarities."""
 
     center: Floats
     matrix: Floats
@@ -81,6 +82,8 @@ class Projection:
 
 
 class Projector:
+    """Makes the blocks of a design whose terms are a `Projection`'s."""
+
     def __init__(self, builder: DesignBuilder, projection: Projection) -> None:
         self._builder = builder
         self._center, self._matrix = projection.center, projection.matrix
@@ -115,6 +118,7 @@ def _design_block(
 
 
 def fitting_weight(rows: Rows, class_weights: Floats | None) -> Floats | None:
+    """Each row's own weight times its class's, or None if all are 1."""
     if class_weights is None:
         return rows.weight
     by_class = class_weights[rows.target.astype(np.intp)]

@@ -14,11 +14,13 @@ class Products:
     def __init__(self, terms: Sequence[Term]) -> None:
         self._first = np.array([term[0] for term in terms], dtype=np.intp)
         self._later = []
+        """For each further factor: the terms that have one, and its column in each of them."""
         for depth in range(1, max(map(len, terms), default=0)):
             deep = [at for at, term in enumerate(terms) if len(term) > depth]
             self._later.append((np.array(deep), np.array([terms[at][depth] for at in deep])))
 
     def __call__(self, columns: Floats) -> Floats:
+        """Rows × terms, from rows × encoded columns."""
         values = columns[:, self._first]
         for terms, factors in self._later:
             values[:, terms] *= columns[:, factors]
@@ -59,6 +61,7 @@ class Similarities:
         self._landmarks = np.array(kernel.landmarks)
 
     def __call__(self, terms: Floats) -> Floats:
+        """Rows × landmarks, from rows × terms."""
         points = (terms - self._center) / self._scale
         dots: Floats = points @ self._landmarks.T
         if self._kernel.type == "polynomial":

@@ -13,12 +13,17 @@ from models_core.schema.spec import Kernel
 NULL_VARIANCE = 1e-14
 """A direction with less, relative to the first, is rounding noise."""
 NULL_SIMILARITY = 1e-10
+"""The same floor for the kernel among the landmarks, whose inverse root would magnify noise."""
 DEFAULT_KERNEL_DEGREE = 3
 
 
 def principal_components(
     covariance: Floats, center: Floats, scales: Floats, wanted: int | float
 ) -> tuple[Projection, PcaReport]:
+    """The leading eigenvectors of the scaled terms' covariance, which is terms × terms.
+
+    `wanted` is a count of components if it is an integer, and otherwise a share of the variance.
+    """
     variances, directions = _leading(covariance / np.outer(scales, scales), NULL_VARIANCE)
     shares = variances / variances.sum()
     if isinstance(wanted, int):

@@ -113,6 +113,7 @@ def _arrays(rows: RawRows | Rows) -> dict[str, Floats | Ints]:
 
 
 def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
+    """Cuts a table into blocks that are views of it."""
     if not isinstance(data, Table):
         return data
     step = min(max(BLOCK_CELLS // max(len(data.names), 1), 1), BLOCK_ROWS)
@@ -186,7 +187,7 @@ def _check(spec: Spec, rows: RawRows) -> None:
 
 
 def _as_declared(spec: Spec, table: Table) -> Table:
-    """With numbers as labels, and labels as numbers, where a column's kind asks for that."""
+    """Turns numbers into labels, and labels into numbers, where a column's kind asks for that."""
     coded, read = dict(table.coded), {}
     dates = set(date_columns(spec.declared_kinds))
     for name, kind in spec.declared_kinds.items():

@@ -13,8 +13,9 @@ from models_core.schema.spec import Transform
 
 
 def list_terms(inputs: Sequence[Input], transform: Transform) -> list[Term]:
-    """By degree, then in column order: a, b, a^2, a*b, b^2."""
+    """The terms by degree and then in column order (a, b, a^2, a*b, b^2), then any interactions."""
     owners = [at for at, column in enumerate(inputs) for _ in range(column.width)]
+    # Factors never fall in order, and an input without powers gives a term at most one of them.
     after = {owner: column + 1 for column, owner in enumerate(owners)}
     next_factor = [
         column if inputs[owner].has_powers and not transform.interactions_only else after[owner]

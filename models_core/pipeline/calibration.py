@@ -31,6 +31,7 @@ MIN_ROWS_FOR_FOLDS = 20
 def with_margin_scale(
     data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor
 ) -> Predictor:
+    """Records the root mean square of the training scores, as their own scale is arbitrary."""
     evaluator = Evaluator(Scorer(predictor), fitted_inputs.prior, data.is_complete)
     squares = data.rows(fitted_inputs.part, fitted_inputs.names).aggregate(
         partial(_sum_of_squares, evaluator), add
@@ -47,6 +48,7 @@ def _sum_of_squares(evaluator: Evaluator, rows: Rows) -> float:
 def calibrated(
     data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, progress: ProgressRange
 ) -> Predictor:
+    """Adds probabilities, by a logistic fit of each class to its out-of-fold scores."""
     if data.split.count(fitted_inputs.part) < MIN_ROWS_FOR_FOLDS:
         scored = _sample(data, fitted_inputs, fitted_inputs.part, predictor)
     else:
@@ -80,7 +82,7 @@ def _sample(data: Dataset, fitted_inputs: FittedInputs, part: Part, predictor: P
 
 
 def _scored(evaluator: Evaluator, rows: Rows) -> Floats:
-    """Target, weight and scores, which are scaled because each fold's size is arbitrary."""
+    """Rows × (target, weight, scores). Each fold's scores are put on one scale."""
     weight = np.ones(len(rows.target)) if rows.weight is None else rows.weight
     scores = evaluator.scores(rows) / evaluator.scorer.predictor.margin_scale
     return np.column_stack([rows.target, weight, scores])

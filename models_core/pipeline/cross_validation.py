@@ -32,7 +32,11 @@ TRIAL_PASSES = 50
 
 @dataclass(frozen=True)
 class Loss:
-    """The deviance for regression, log loss with probabilities, and otherwise mistakes."""
+    """Weighted sums of the rows' losses and of their squares.
+
+    A row's loss is its deviance in regression, its log loss where there are probabilities, and
+    otherwise 1 for a mistake.
+    """
 
     rows: int = 0
     weight: float = 0.0
@@ -80,7 +84,7 @@ def fold_inputs(data: Dataset, fitted_inputs: FittedInputs, option: str) -> list
 def for_each(
     data: Dataset, work: Callable[[T], R], items: Sequence[T], progress: ProgressRange
 ) -> list[R]:
-    """Independent fits, side by side, with their progress."""
+    """Runs independent fits side by side, and reports their progress."""
 
     def run(at: int) -> R:
         result = work(items[at])
@@ -93,7 +97,7 @@ def for_each(
 def held_out_losses(
     data: Dataset, fold: FittedInputs, predictors: Sequence[Predictor]
 ) -> list[Loss]:
-    """Of predictors fitted without the fold, in one pass over it."""
+    """The loss of each predictor that was fitted without the fold, in one pass over it."""
     evaluators = [
         Evaluator(Scorer(predictor), fold.prior, data.is_complete) for predictor in predictors
     ]

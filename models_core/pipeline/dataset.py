@@ -43,7 +43,7 @@ class FittedInputs:
     mean_exposure: float = 1.0
 
     def keeping(self, names: Sequence[str]) -> Self:
-        """Without the other features. An exposure always stays."""
+        """Leaves out the other features. An exposure always stays."""
         wanted = set(names)
         inputs = [c for c in self.inputs if c.name in wanted or not c.is_feature]
         return replace(self, inputs=inputs)
@@ -98,6 +98,8 @@ class _Source:
 
 
 class Dataset:
+    """The usable rows, with the plan that divides them into parts."""
+
     def __init__(
         self,
         blocks: Blocks[RawRows],
@@ -156,7 +158,7 @@ class Dataset:
         return blocks.derive(*(partial(_piece, at, count) for at in range(count)))
 
     def fit_inputs(self, part: Part) -> FittedInputs:
-        """Means and levels from this part alone, so that no other row leaks into its fit."""
+        """Learns means and levels from this part alone, so that no other row leaks in."""
         to_read = {name: kind for name, kind in self.kinds.items() if self._must_read(name, part)}
         kinds = {name: KINDS[kind] for name, kind in to_read.items()}
         work = partial(PartStats.of, kinds, len(self.classes or []), self.spec.seed)

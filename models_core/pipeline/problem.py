@@ -30,6 +30,8 @@ SMALL_DESIGN_CELLS = 1 << 23
 
 @dataclass(frozen=True)
 class Problem:
+    """A design, and all that is needed to turn its coefficients into a predictor."""
+
     data: Dataset
     fitted_inputs: FittedInputs
     builder: DesignBuilder
@@ -71,7 +73,7 @@ class Problem:
         )
 
     def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
-        """In the design's order of terms."""
+        """Puts `options.initial` into the design's order of terms."""
         given = options.initial or []
         lengths = options.initial_lengths
         terms = len(self.builder.terms)
@@ -89,6 +91,7 @@ class Problem:
 
 
 def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
+    """A weight for each class, or None without `options.class_weight`."""
     asked = data.spec.options.class_weight
     if asked is None or data.classes is None:
         return None
@@ -101,6 +104,7 @@ def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
 
 @contextmanager
 def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
+    """Builds the design of the inputs' part, and keeps its blocks if they are costly or small."""
     transform = data.spec.transform
     builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
     is_projected = bool(builder.terms and (transform.pca or transform.kernel))
@@ -124,6 +128,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
         blocks = rows.derive(partial(Projector(builder, projection).block, weights))
         design = Design(blocks, projection.matrix.shape[1], 0, design.classes, standardize=False)
 
+    # A category's code takes half a number. The target, weight and serial take one each.
     width = builder.dense_terms + len(builder.one_hot) / 2 + 3
     is_small = data.split.count(fitted_inputs.part) * width <= SMALL_DESIGN_CELLS
     with design.blocks.kept() if is_expanded or is_small else nullcontext(design.blocks) as blocks:
@@ -133,20 +138,20 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
 def _project(
     data: Dataset, fitted_inputs: FittedInputs, builder: DesignBuilder, design: Design
 ) -> tuple[Projection, PcaReport | None]:
+    """Learns the kernel's map or the principal components from the plain design."""
     transform = data.spec.transform
-    back = np.argsort(builder.order)
+    in_term_order = np.argsort(builder.order)
     found = moments(design)
-    means = found.means[back]
-    scales = found.scales[back] if transform.standardize else np.ones_like(means)
+    means = found.means[in_term_order]
+    scales = found.scales[in_term_order] if transform.standardize else np.ones_like(means)
     if kernel := transform.kernel:
         rows = data.sample(
             fitted_inputs.part, fitted_inputs.names, kernel.components, builder.values
         )
-        variance = float((found.variances[back] / scales**2).sum())
-        return nystrom(
-            kernel, rows, means if transform.standardize else np.zeros_like(means), scales, variance
-        ), None
+        variance = float((found.variances[in_term_order] / scales**2).sum())
+        center = means if transform.standardize else np.zeros_like(means)
+        return nystrom(kernel, rows, center, scales, variance), None
     # Centring would bring in an intercept.
     center = means if data.spec.options.intercept else np.zeros_like(means)
-    in_order = covariance(design)[np.ix_(back, back)]
-    return principal_components(in_order, center, scales, transform.pca or 1.0)
+    covariances = covariance(design)[np.ix_(in_term_order, in_term_order)]
+    return principal_components(covariances, center, scales, transform.pca or 1.0)

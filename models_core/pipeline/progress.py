@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from models_core.records.results import Progress
 
 HALFWAY_ITERATION = 8
-"""No fit knows how long it will take, so its fraction only nears the end of its span."""
+"""No fit knows how long it will take, so its fraction only nears the end of its range."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class ProgressRange:
     high: float = 1.0
 
     def divide(self, efforts: Sequence[float]) -> list["ProgressRange"]:
+        """Consecutive ranges, whose lengths are in proportion to the efforts."""
         scale = (self.high - self.low) / sum(efforts)
         edges = [self.low + scale * done for done in accumulate(efforts, initial=0.0)]
         return [replace(self, low=low, high=high) for low, high in pairwise(edges)]
@@ -31,6 +32,7 @@ class ProgressRange:
         return begun
 
     def reach(self, share: float, iteration: int | None = None, cost: float | None = None) -> None:
+        """Reports that this share of the range is done."""
         fraction = min(self.low + share * (self.high - self.low), 1.0)
         self.tell(Progress(stage=self.stage, fraction=fraction, iteration=iteration, cost=cost))
 
@@ -40,7 +42,7 @@ class ProgressRange:
 
 
 def whole_job(on_progress: Callable[[Progress], None] | None) -> ProgressRange:
-    """Its fraction never falls, though folds report from several threads in any order."""
+    """The range of a whole job. Its fraction never falls, though folds report in any order."""
     lock = threading.Lock()
     reached = 0.0
 

@@ -72,7 +72,7 @@ def select(
 
 
 def _alike_for_all(data: Dataset, folds: list[FittedInputs], options: Options) -> Options:
-    """If all the columns separate some fold, every choice of them gets the fallback penalty.
+    """Gives every choice of columns the fallback penalty, if all of them separate some fold.
 
     Otherwise a choice would be judged by whether it happens to be penalised. If all the columns
     separate no fold, neither do fewer.

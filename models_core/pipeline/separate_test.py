@@ -39,7 +39,7 @@ def open_test_rows(
     formats: Mapping[str, str],
     classes: Sequence[Label] | None,
 ) -> Iterator[SeparateRows]:
-    """`kinds` has the training's features, and `formats` those of them that are dates."""
+    """Checks and keeps the rows. `kinds` has the features, and `formats` those that are dates."""
     with _blamed_on_the_test_dataset():
         names = column_names(source)
         spellings = _training_spellings(names, [*kinds, *spec.roles.values()])

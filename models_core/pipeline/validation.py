@@ -104,7 +104,7 @@ def _one_value(spec: Spec) -> DataError:
 
 
 def split_notices(spec: Spec, split: SplitPlan, dates: Sequence[str]) -> Iterator[Notice]:
-    """`dates` names the table's columns of dates, whether or not they are features."""
+    """Warns of a split that may mislead. `dates` names all the table's columns of dates."""
     validation = spec.validation
     is_random = validation.time is None and not isinstance(split, SeparateTest)
     if dates and is_random and split.count(TEST):

@@ -82,7 +82,7 @@ def _check_weight(column: ColumnProfile) -> None:
 
 
 def _check_terms(spec: Spec, features: Sequence[ColumnProfile], limits: Limits, rows: int) -> None:
-    """From bounds on the terms, as only the rows tell which columns and levels will be used."""
+    """Checks bounds on the terms, as only the rows tell which columns and levels will be used."""
     declared = spec.declared_kinds
     kinds = {c.name: declared.get(c.name) or default_kind(c.type == "number") for c in features}
     numbers = [column for column in features if kinds[column.name] == "number"]
@@ -93,11 +93,14 @@ def _check_terms(spec: Spec, features: Sequence[ColumnProfile], limits: Limits, 
     if len(numbers) + len(categories) < len(features) or spec.transform.interactions:
         return
     # A blank is one more level, and the baseline has no indicator.
-    widths = [(c.distinct or MAX_LEVELS) - (0 if c.missing else 1) for c in categories]
+    levels = [(c.distinct or MAX_LEVELS) + min(c.missing, 1) for c in categories]
+    widths = [count - 1 for count in levels]
     check_components(spec, len(numbers), widths)
     if spec.options.initial is not None:
         unlike = {(c.minimum, c.maximum) for c in varying if not is_named_like_id(c.name)}
-        least = count_terms(len(unlike), [], spec.transform) + int(spec.options.intercept)
+        least = count_terms(len(unlike), [], spec.transform)
+        if spec.options.intercept:
+            least += 1
         most = count_terms(len(numbers), widths, spec.transform) + 1
         if not all(least <= length <= most for length in spec.options.initial_lengths):
             raise invalid_initial(most - 1 if least == most else None)
@@ -149,7 +152,7 @@ def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
 
 
 def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
-    """A model repeats each level and class in its terms, its summary and its replies."""
+    """Refuses a long label, which a model would repeat in its terms, summary and replies."""
     for label in labels:
         if len(level_name(label)) > LONGEST_LABEL:
             raise DataError(
@@ -199,7 +202,7 @@ def _least_width(column: ColumnProfile, is_named: bool, rows: int) -> int:
 def check_width(
     spec: Spec, numbers: Sequence[str], others: Mapping[str, int], limits: Limits
 ) -> None:
-    """`others` has the width of each input that is not a plain number."""
+    """Refuses too many terms. `others` has the width of each input that is not a plain number."""
     terms = count_terms(len(numbers), list(others.values()), spec.transform)
     terms += count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
     if terms > limits.terms:

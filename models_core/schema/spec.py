@@ -125,7 +125,7 @@ class Spec(Strict):
     categorical: Names = []
     """Short for `columns` with the kind `category`."""
     columns: dict[str, ColumnSpec] = Field({}, max_length=MOST_NAMES, fail_fast=True)
-    """By name: how a column enters the model."""
+    """How each named column enters the model."""
     positive: bool | int | float | str | None = None
     """Of two classes, the one that thresholds, precision, recall and coefficients speak of."""
     weight: str | None = None
@@ -162,8 +162,8 @@ class Spec(Strict):
         kinds = self.declared_kinds
         names = {name for name, kind in kinds.items() if not KINDS[kind].holds_numbers}
         # As numbers, long IDs would be rounded into one another.
-        other_uses = {*kinds, *(self.features or []), self.validation.time, self.weight}
-        other_uses.add(self.exposure)
+        other_uses = {*kinds, *(self.features or []), self.validation.time}
+        other_uses.update(self.value_roles.values())
         keys = (self.validation.group, self.options.cluster)
         names |= {name for name in keys if name is not None and name not in other_uses}
         return names | {self.target} if self.is_classifier else names
@@ -199,5 +199,5 @@ class Spec(Strict):
         return self.columns[name].format if name in self.columns else None
 
     def column_options(self, name: str) -> ColumnOptions | None:
-        """None where the request says nothing of the column."""
+        """The column's options, or None where the request says nothing of it."""
         return self.columns.get(name) or (ColumnOptions() if name in self.categorical else None)

@@ -8,10 +8,12 @@ from models_core.schema.spec import Transform
 
 def count_terms(numbers: int, indicators: Sequence[int], transform: Transform) -> int:
     """The polynomial's terms. `indicators` has the width of each input that has no powers."""
-    by_degree = [1] + [
-        comb(numbers if transform.interactions_only else numbers + degree - 1, degree)
-        for degree in range(1, transform.degree + 1)
-    ]
+    # The count of each degree, from 0, is a coefficient of a generating polynomial. The numbers
+    # give its start, and each other input multiplies it by 1 + width × x.
+    by_degree = [1]
+    for degree in range(1, transform.degree + 1):
+        choices = numbers if transform.interactions_only else numbers + degree - 1
+        by_degree.append(comb(choices, degree))
     for width in indicators:
         for degree in range(transform.degree, 0, -1):
             by_degree[degree] += width * by_degree[degree - 1]
