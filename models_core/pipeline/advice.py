@@ -48,9 +48,12 @@ def quality_advice(
         )
         yield Notice(code="no_gain_over_baseline", message=message, columns=[target])
     if gap:
+        validation, cause = spec.validation, "it has learnt noise"
+        if validation.time or validation.group or validation.dataset_id:
+            cause = "either the test rows follow another pattern, or it has learnt noise"
         message = (
-            f"The model does much better on its training rows than on the test rows ({gap}), so it "
-            f"has learnt noise. {_fewer_terms(spec)}"
+            f"The model does much better on its training rows than on the test rows ({gap}), so "
+            f"{cause}. {_fewer_terms(spec)}"
         )
         yield Notice(code="overfitting", message=message, columns=[target])
 

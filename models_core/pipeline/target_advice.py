@@ -120,7 +120,7 @@ def skew_advice(data: Dataset, evaluator: Evaluator, sample: Sample) -> Iterator
     A skewed target alone is no fault, since a skewed feature may explain it in full.
     """
     spec = data.spec
-    if evaluator.scorer.predictor.link != "identity" or spec.transform.auto:
+    if evaluator.scorer.predictor.link != "identity":
         return
     if len(sample.target) < MIN_SKEWED_ROWS or sample.target.min() < 0:
         return
@@ -135,8 +135,10 @@ def skew_advice(data: Dataset, evaluator: Evaluator, sample: Sample) -> Iterator
             f"The target {quote(spec.target)} is skewed and never negative, and {symptom}. Use "
             "the algorithm poisson for counts, gamma for amounts above 0, or tweedie for amounts "
             f"that may be 0: here, {_fitting_family(target)}. Their predictions stay positive, "
-            "and their intervals grow with the prediction. `transform.auto` also tries a log link."
+            "and their intervals grow with the prediction."
         )
+        if not spec.transform.auto:
+            message += " `transform.auto` also tries a log link, and curves."
         yield Notice(code="skewed_target", message=message, columns=[spec.target])
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from models_core import DataError, Table, train
 from models_core.records.options import Limits
-from tests.pipeline.support import coefficients, fitted, predict, refusal, spec_of
+from models_core.scoring.explain import Explainer
+from tests.pipeline.support import coefficients, fitted, named, predict, refusal, spec_of
 
 ROWS = 200
 RANDOM = np.random.default_rng(0)
@@ -257,3 +258,24 @@ def test_a_calibrated_perceptron_has_the_probabilities_that_a_plain_one_refuses(
         fitted(columns, "perceptron", options={"max_iterations": 20}).scorer().probability(far)
     model = fitted(columns, "perceptron", options={"max_iterations": 20, "calibrate": True})
     assert model.scorer().probability(far)[:, 1] == pytest.approx([0, 1], abs=0.02)
+
+
+def test_a_degree_can_be_explained_where_a_kernel_cannot():
+    columns = {"a": A, "y": A**2}
+    with pytest.raises(DataError, match=r"`transform\.degree`"):
+        Explainer(fitted(columns, "linear", transform={"kernel": RBF}).scorer())
+    scorer = fitted(columns, "linear", transform={"degree": 2}).scorer()
+    found = Explainer(scorer).explain(scorer.encoder.encode(Table.from_columns({"a": [3]})))
+    assert found.baselines + found.contributions.sum() == pytest.approx([9])
+
+
+@pytest.mark.slow
+def test_a_model_too_wide_for_newton_fits_by_the_solvers_named():
+    y = np.arange(600) % 60
+    x = np.random.default_rng(0).normal(size=(600, 90)) + 6 * np.eye(90)[y]
+    columns, untested = named(x, y=y), {"validation": {"test_fraction": 0}}
+    error = refusal(columns, "logistic", options={"l2": 1, "solver": "newton"}, **untested)
+    assert "`auto` or `lbfgs`" in error.detail
+    for solver in ("auto", "lbfgs"):
+        model = fitted(columns, "logistic", options={"l2": 1, "solver": solver}, **untested)
+        assert (model.convergence.converged, model.metrics.train.accuracy) == (True, 1)
