@@ -37,7 +37,7 @@ class Graph:
 
     def apply(self, operator: str, *operands: object, results: int = 1, **attributes: Any) -> str:
         """Adds a node and names its first result. An operand is a name or a constant."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in operands]
+        names = [value if isinstance(value, str) else self.constant(value) for value in operands]
         outputs = [self._new_name() for _ in range(results)]
         self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return outputs[0]
@@ -56,7 +56,7 @@ class Graph:
         content: bytes = model.SerializeToString()
         return content
 
-    def _constant(self, value: object) -> str:
+    def constant(self, value: object) -> str:
         name = self._new_name()
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name

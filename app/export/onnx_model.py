@@ -65,7 +65,7 @@ def _scores(writer: OnnxWriter, scorer: Scorer) -> str:
         if predictor.kernel:
             terms = _similarities(graph, predictor.kernel, terms)
         effects.append(graph.apply("MatMul", terms, scorer.weights.joint))
-    return graph.apply("Sum", predictor.intercepts, *effects)
+    return writer.without_unreadable(graph.apply("Sum", predictor.intercepts, *effects))
 
 
 def _products(graph: Graph, columns: list[str], terms: list[Term]) -> str:

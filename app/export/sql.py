@@ -40,6 +40,7 @@ def to_sql(predictor: Predictor, table: str, keep: Sequence[str] = ()) -> str:
 
 def _check_size(predictor: Predictor) -> None:
     constants = np.count_nonzero(predictor.coefficients)
+    constants += sum(np.size(pair.values) for pair in predictor.pairs)
     if predictor.kernel:
         constants += len(predictor.kernel.landmarks) * len(predictor.terms)
     if constants > MAX_CONSTANTS:

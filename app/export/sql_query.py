@@ -67,10 +67,10 @@ class Query:
             }
             named.append(f"linserve_step_{step} AS (\n{_select(columns, source)}\n{FENCE}\n)")
             source = f"linserve_step_{step}"
-        # The steps are named, as SQLite's parser overflows on about ten nested subqueries.
-        opening = "WITH " + ", ".join(named) + "\n" if named else ""
-        final = _select({identifier(name): sql for name, sql in results.items()}, source)
-        return f"{opening}{final}\n"
+        if named:
+            # The steps are named, as SQLite's parser overflows on about ten nested subqueries.
+            source = f"(\nWITH {', '.join(named)}\nSELECT * FROM {source}\n) AS steps"
+        return _select({identifier(name): sql for name, sql in results.items()}, source) + "\n"
 
     def _used_by(self, expression: str) -> list[_Column]:
         names = set(_QUOTED_OR_NAME.findall(expression))

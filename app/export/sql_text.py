@@ -53,6 +53,12 @@ def case(*branches: tuple[str, str], otherwise: str | None = None, subject: str 
     return _joined(chain([f"CASE {subject}".strip()], whens, ending), "")
 
 
+def searched(value: str, cuts: Sequence[float], results: Sequence[str]) -> str:
+    """The result at the count of rising cuts that the value has reached."""
+    branches = [(f"{value} < {number(cut)}", r) for cut, r in zip(cuts, results, strict=False)]
+    return case(*branches, otherwise=results[-1]) if branches else results[-1]
+
+
 def when_any(key: str, values: Sequence[str], result: str) -> list[tuple[str, str]]:
     """Branches of a CASE that give `result` for any of these texts."""
     # DuckDB makes a join of each longer list: right for a very long one, but slow by the hundred.

@@ -12,7 +12,9 @@ from app.report import canvas, effects, fitting, quality, words
 from app.report.boundary import boundary
 from app.report.canvas import Plot
 from app.report.sample import Sample
+from app.report.strongest_words import word_tables
 from models_core.data.table import Label
+from models_core.inputs.text import text_inputs
 from models_core.model import Model
 from models_core.records.results import ClassificationScores
 
@@ -26,7 +28,8 @@ Drawing = Callable[[], Plot]
 def contents(model: Model) -> dict[str, Any]:
     """The variables of report.html."""
     predictor, diagnostics = model.predictor, model.diagnostics
-    sample = Sample(model, diagnostics) if diagnostics and predictor.terms else None
+    has_text = bool(text_inputs(predictor.inputs))
+    sample = Sample(model, diagnostics) if diagnostics and (predictor.terms or has_text) else None
     drawings = {
         "effect_plots": list(_effect_plots(model, sample)),
         "quality_plots": list(_quality_plots(model, sample)),
@@ -36,6 +39,7 @@ def contents(model: Model) -> dict[str, Any]:
     return plots | {
         "undrawn": sum(len(drawings[section]) - len(plots[section]) for section in plots),
         "model": model,
+        "word_tables": word_tables(predictor),
         "algorithm": model.spec.family.title,
         "verdict": words.verdict(model.metrics),
         "measures": words.measures(model.metrics, predictor.classes),
@@ -55,7 +59,8 @@ def _drawn(drawings: list[Drawing]) -> Iterator[Plot]:
 
 def _effect_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     predictor = model.predictor
-    if sample:
+    # The sample holds no text, so it cannot show how a model with text divides the rows.
+    if sample and not text_inputs(predictor.inputs):
         yield partial(boundary, sample)
         # With a term for each feature, the coefficients already tell this.
         is_plain = not predictor.kernel and len(predictor.terms) == len(predictor.inputs)

@@ -27,7 +27,8 @@ class Sample:
         self.table = Table.from_columns(diagnostics.sample)
         self.rows = self.scorer.encoder.encode(self.table)
         self.target = np.array(diagnostics.sample_target)
-        self.scores = self.scorer.scores_of(self.rows)
+        stored = diagnostics.sample_scores
+        self.scores = np.array(stored) if stored else self.scorer.scores_of(self.rows)
 
     @property
     def affordable_rows(self) -> int:

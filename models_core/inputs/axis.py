@@ -114,7 +114,8 @@ class Axis(Record):
             slots[np.sort(np.argsort(-shares, kind="stable")[: most - 1])] = np.arange(most - 1)
             merged = np.bincount(slots, shares)
             return Axis(groups=slots[self.groups].tolist(), shares=merged.tolist())
-        if len(self.knots) <= most:
+        # Weekdays have no order along which to interpolate.
+        if len(self.knots) <= most or self.part == "weekday":
             return self
         chosen = np.linspace(0, len(self.knots) - 1, most).round().astype(np.intp)
         return self.with_knots(np.array(self.knots)[chosen].tolist())

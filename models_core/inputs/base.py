@@ -4,6 +4,7 @@ A column goes through three forms. Its *cells* are what a table holds. Its *valu
 for each row, such as a level's index. Its *encoded columns* are what the coefficients multiply.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -158,6 +159,10 @@ class Input(Record, ABC):
     def average(self) -> Floats:
         """The training mean of each encoded column. Explanations are measured from it."""
 
+    def fits_scores(self, count: int) -> bool:
+        """For a kind that holds its own weights: whether they are for this many scores."""
+        return True
+
     def effect(self, weights: Floats) -> Callable[[Values], Floats]:
         """A function from values to rows × scores. `weights` is encoded columns × scores."""
         return _DenseEffect(self, weights)
@@ -175,6 +180,10 @@ class Input(Record, ABC):
     def own_axes(self) -> list[Axis]:
         """The axes along which its effect is a table. With none, it cannot be in such a model."""
         return []
+
+    def coarsened(self, knots: int) -> Self:
+        """With at most so many knots on each axis."""
+        return self
 
     def slot_tables(self, weights: Floats) -> list[Floats]:
         """Its effect on each of `own_axes`, as slots × scores."""
@@ -222,7 +231,7 @@ class Input(Record, ABC):
 
     def cells_of(self, values: Values) -> list[float | None] | list[str]:
         """Cells that would be read as these values."""
-        return [None if np.isnan(value) else value for value in values.tolist()]
+        return [None if math.isnan(value) else value for value in values.tolist()]
 
     def level_shares(self) -> dict[str, float]:
         """Where the values are indices of levels: each level's share of the training weight."""

@@ -41,7 +41,6 @@ class TextInput(Input):
     """The standard deviation of the column's effect on a score, over the training rows."""
 
     holds_numbers: ClassVar[bool] = False
-    is_feature: ClassVar[bool] = False
 
     @cached_property
     def terms(self) -> Vocabulary:

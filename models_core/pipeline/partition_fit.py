@@ -1,43 +1,38 @@
 """Everything that is learnt from one part of the rows: tuning, selection, fit and calibration."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
-import numpy as np
-
-from models_core.arrays import Ints
-from models_core.features.builder import DesignBuilder
-from models_core.fitting.result import Fit
+from models_core.inputs.text import text_inputs
 from models_core.pipeline.calibration import calibrated, with_margin_scale
 from models_core.pipeline.dataset import Dataset, FittedInputs
+from models_core.pipeline.fitted import PartitionFit
 from models_core.pipeline.problem import prepare
 from models_core.pipeline.progress import ProgressRange
 from models_core.pipeline.selection import select
 from models_core.pipeline.tuning import tune
-from models_core.records.results import PcaReport, SelectionReport
-from models_core.records.smoothing import Smoothing
-from models_core.schema.predictor import Predictor
+from models_core.schema.additive_checks import is_additive
 
+__all__ = ["PartitionFit", "learn"]
 
-@dataclass(frozen=True)
-class PartitionFit:
-    predictor: Predictor
-    fit: Fit
-    builder: DesignBuilder | None
-    """None for an additive model, whose `fit` has its terms in the predictor's own order."""
-    fitted_inputs: FittedInputs
-    pca: PcaReport | None
-    selection: SelectionReport | None
-    smoothing: Smoothing | None = None
-
-    @property
-    def order(self) -> Ints:
-        """The place in the predictor of each of the fit's terms."""
-        return self.builder.order if self.builder else np.arange(len(self.predictor.terms))
+KNOTS_BESIDE_TEXT = 8
+"""The fit with text has only a ridge to keep a curve smooth."""
 
 
 def learn(
     data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange, infer: bool = False
 ) -> PartitionFit:
+    # These two are imported on use, so that a plain model never waits for Numba.
+    if text_inputs(fitted_inputs.inputs):
+        from models_core.text_fit.learn import learn_with_text
+
+        inputs = [column.coarsened(KNOTS_BESIDE_TEXT) for column in fitted_inputs.inputs]
+        fitted_inputs = replace(fitted_inputs, inputs=inputs)
+        predictor, fit = learn_with_text(data, fitted_inputs, progress)
+        return PartitionFit(predictor, fit, None, fitted_inputs, None, None)
+    if is_additive(data.spec):
+        from models_core.pipeline.additive_model import learn_additive
+
+        return learn_additive(data, fitted_inputs, progress, infer)
     spec, folds = data.spec, data.split.folds
     tuning_effort = 5 * folds if "auto" in (spec.options.l1, spec.options.l2) else 0
     tuning, selecting, retuning, fitting, calibrating = progress.divide(

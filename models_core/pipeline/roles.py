@@ -7,11 +7,14 @@ from models_core.errors import DataError, Notice, listing, quote
 from models_core.inputs.base import Input
 from models_core.inputs.category import CategoryInput
 from models_core.inputs.ids import is_named_like_id
-from models_core.inputs.kinds import default_kind
+from models_core.inputs.kinds import KINDS
 from models_core.inputs.levels import LevelCounts
+from models_core.inputs.text import text_inputs
+from models_core.pipeline.auto_kinds import guess_kind
 from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.tally import MAX_COUNTED_LEVELS
 from models_core.records.options import Limits
+from models_core.schema.additive_checks import is_additive
 from models_core.schema.spec import Spec
 
 LARGEST_TERM = 1e150
@@ -27,10 +30,10 @@ WHY_LEFT_OUT = {
     "duplicate_column": "Left out {}: the values repeat an earlier column's",
     "id_column": "Left out {}: nearly every row has its own value, like an ID, which says nothing "
     "of new rows. If it is a measurement after all, name it in `features`.",
-    "free_text_column": "Left out {}: this is free text, which seldom repeats. Turn it into a "
-    "category or a number to use it.",
-    "date_column": "Left out {}: a date is neither a number nor a category. Add a column such as "
-    "the days since a start, or the month.",
+    "free_text_column": "Left out {}: this is free text, which seldom repeats. To learn from its "
+    "words, set `transform.auto`, or give it the kind `text` in `columns`.",
+    "date_column": "Left out {}: a date is neither a number nor a category. To use its trend, "
+    "season, weekday and hour, set `transform.auto` with linear or logistic regression.",
     "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "
     "Group them into fewer levels.",
 }
@@ -44,9 +47,9 @@ def choose_kinds(
     kinds, declared = {}, spec.declared_kinds
     asked_for = {*declared, *(spec.features or []), *chain(*spec.transform.interactions)}
     left_out = defaultdict(list, {"date_column": dates} if dates else {})
-    for at, name in enumerate(scan.names):
-        kind = declared.get(name) or default_kind(name in scan.tally.positions)
-        code = _fault(spec, scan, asked_for, at)
+    chosen = {name: declared.get(name) or guess_kind(spec, scan, name) for name in scan.names}
+    for at, (name, kind) in enumerate(chosen.items()):
+        code = _fault(spec, scan, chosen, asked_for, at)
         if kind == "category" and not code:
             code = _single_level_fault(spec, scan, name)
         if code:
@@ -87,17 +90,24 @@ def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
         )
 
 
-def _fault(spec: Spec, scan: ColumnScan, asked_for: set[str], at: int) -> str | None:
+def _fault(
+    spec: Spec, scan: ColumnScan, kinds: dict[str, str], asked_for: set[str], at: int
+) -> str | None:
     """Why the column at this place is of no use, if it is not."""
     name = scan.names[at]
-    if name in scan.tally.positions:
+    if KINDS[kinds[name]].is_smooth and not is_additive(spec):
+        fault: str | None = "date_column"
+    elif name in scan.tally.positions:
         fault = _number_fault(spec, scan, name, name in asked_for)
+    elif kinds[name] != "category":
+        counts = scan.tally.levels[name]
+        fault = "constant_column" if counts and len(counts.rows) < 2 else None
     elif counts := scan.tally.levels[name]:
         fault = None if name in asked_for else _text_fault(name, counts)
     else:
         fault = "id_column" if is_named_like_id(name) else "too_many_levels"
     first = scan.twins[at]
-    if not fault and first != at and not _fault(spec, scan, asked_for, first):
+    if not fault and first != at and not _fault(spec, scan, kinds, asked_for, first):
         return "duplicate_column"
     return fault
 
@@ -138,15 +148,20 @@ def _left_out_notice(code: str, names: list[str], scan: ColumnScan) -> Notice:
 
 def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
     notices = []
-    if gaps := {c.name: count for c in inputs if (count := scan.tally.missing(c.name))}:
+    filled = [column.name for column in inputs if not column.is_smooth]
+    if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:
         message = (
             f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
             "by the column's mean. Fill them in if you know better values."
         )
         notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
 
+    # The warning quotes values, and must not quote a whole text.
+    texts = {column.name for column in text_inputs(inputs)}
     counted = {spec.target: scan.label_counts} | {
-        column.name: counts for column in inputs if (counts := scan.tally.levels.get(column.name))
+        column.name: counts
+        for column in inputs
+        if column.name not in texts and (counts := scan.tally.levels.get(column.name))
     }
     variants = {
         name: groups[0]

@@ -8,8 +8,8 @@ class SmoothTerm(Record):
 
     columns: list[str]
     """The column, or the two of a pair."""
-    part: str | None = None
-    """For a date: `trend`, `season`, `weekday` or `hour`."""
+    parts: list[str | None]
+    """For each of those that is a date: `trend`, `season`, `weekday` or `hour`."""
     freedom: float
     """Its effective degrees of freedom: near 0 where it shrank away, and near 1 for a line."""
     std_errors: list[list[float]]

@@ -46,6 +46,7 @@ def _clashing_fields(spec: Spec) -> list[str]:
         "`options.solver`": options.chosen_solver != "auto",
         "`options.intercept` false": not options.intercept,
         "`options.multiclass` ovr": options.multiclass == "ovr",
+        "`selection`": spec.selection is not None,
         "`transform.degree`": transform.degree > 1,
         "`transform.pca`": transform.pca is not None,
         "`transform.kernel`": transform.kernel is not None,

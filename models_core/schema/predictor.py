@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from models_core.data.table import Label
+from models_core.inputs.axis import Axis
 from models_core.inputs.base import Input
 from models_core.inputs.category import CategoryInput as CategoryInput
 from models_core.inputs.kinds import AnyInput
@@ -22,6 +23,10 @@ from models_core.records.results import Parameters
 
 Term = list[int]
 """Indices of the encoded columns to multiply, in order; a power repeats its index."""
+
+
+MOST_NAME_CHARACTERS = 40_000_000
+"""A model's reply spells out each term's name once for each score."""
 
 
 class KernelMap(Record):
@@ -53,6 +58,29 @@ class Calibration(Record):
     """One for each score."""
 
 
+class Pair(Record):
+    """What two columns, or two parts of a date, add to the score beyond their own effects."""
+
+    columns: list[str] = Field(min_length=2, max_length=2)
+    """The names of the two inputs."""
+    axes: list[Axis] = Field(min_length=2, max_length=2)
+    """The slots along each."""
+    values: list[list[list[float]]]
+    """Scores × slots of the first axis × slots of the second."""
+
+    def fits(self, inputs: Mapping[str, Input], scores: int) -> bool:
+        first, second = self.axes
+        shape = [[second.size] * first.size] * scores
+        return [[len(row) for row in table] for table in self.values] == shape and all(
+            name in inputs and any(_runs_along(axis, own) for own in inputs[name].own_axes())
+            for name, axis in zip(self.columns, self.axes, strict=True)
+        )
+
+
+def _runs_along(axis: Axis, other: Axis) -> bool:
+    return axis.part == other.part and len(axis.groups) == len(other.groups)
+
+
 class Predictor(Record):
     inputs: list[AnyInput]
     """The columns that the model reads."""
@@ -62,6 +90,8 @@ class Predictor(Record):
     """Each term, as the indices of the encoded columns that it multiplies."""
     kernel: KernelMap | None = None
     """The kernel that is applied to the terms, if any."""
+    pairs: list[Pair] = []
+    """The interactions of an additive model."""
     intercepts: list[float]
     """One score for regression or two classes, otherwise one for each class."""
     coefficients: list[list[float]]
@@ -132,8 +162,10 @@ class Predictor(Record):
         scores = classes if classes > 2 else 1
         width = len(self.kernel.landmarks) if self.kernel else len(self.terms)
         kernel, calibration = self.kernel, self.calibration
+        by_name = {column.name: column for column in self.inputs}
         checks = {
-            "inputs": len(set(self.features)) == len(self.inputs),
+            "inputs": len(set(self.features)) == len(self.inputs)
+            and all(column.fits_scores(scores) for column in self.inputs),
             "array_columns": set(self.features) <= set(self.array_columns)
             and len(set(self.array_columns)) == len(self.array_columns),
             "terms": all(0 <= index < encoded for term in self.terms for index in term)
@@ -146,6 +178,8 @@ class Predictor(Record):
                     for row in (kernel.center, kernel.scale, *kernel.landmarks)
                 )
             ),
+            "pairs": all(pair.fits(by_name, scores) for pair in self.pairs),
+            "names": name_length(self.inputs, self.terms) * scores <= MOST_NAME_CHARACTERS,
             "classes": self.classes is None if self.task == "regression" else classes >= 2,
             "link": self.link != "softmax" or scores > 1,
             "intercepts": len(self.intercepts) == scores,
@@ -163,6 +197,12 @@ def require_fit(**checks: bool) -> None:
     for part, fits in checks.items():
         if not fits:
             raise ValueError(f"`{part}` does not fit the rest of the model")
+
+
+def name_length(inputs: Sequence[Input], terms: Sequence[Term]) -> int:
+    """About how long the names of all these terms are together, without making them."""
+    lengths = [len(name) for column in inputs for name in column.column_names()]
+    return sum(lengths[at] for term in terms for at in set(term) if 0 <= at < len(lengths))
 
 
 def term_names(inputs: Sequence[Input], terms: Sequence[Term]) -> list[str]:

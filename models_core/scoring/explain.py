@@ -49,6 +49,7 @@ class Explainer:
             scorer.intercepts
             + scorer.slopes @ encoder.numbers.means
             + sum(self._average_effects)
+            + scorer.pairs.baseline()
             + scorer.joint_values.products(self._average_factors)[0] @ scorer.weights.joint
         )
 
@@ -58,6 +59,7 @@ class Explainer:
         contributions = np.zeros(shape)
         with np.errstate(over="ignore", invalid="ignore"):
             self._add_own_effects(encoded, contributions)
+            scorer.pairs.add_contributions(encoded, contributions)
             if self._groups:
                 self._add_products(encoded, contributions)
         require_finite(contributions)

@@ -12,11 +12,14 @@ from models_core.features.expansion import Similarities
 from models_core.links import LINKS
 from models_core.schema.predictor import Predictor
 from models_core.scoring import conformal
+from models_core.scoring.pairs import PairScorer
 from models_core.scoring.weights import arrange_weights
 from models_core.writer import Scores, Value, Writer
 
 EXPANDED_CELLS = 1 << 20
 """How many term values exist at once, so that memory does not grow with rows × terms."""
+PAIR_PRODUCTS = 100
+"""Locating and interpolating a pair takes about as long as so many multiplications."""
 
 
 class Scorer:
@@ -36,6 +39,7 @@ class Scorer:
             for column, own in zip(encoder.others, self.other_weights, strict=True)
         ]
         self.joint_values = TermValues(encoder, weights.joint_terms)
+        self.pairs = PairScorer(predictor.pairs, encoder)
         self._joint_weights = np.ascontiguousarray(weights.joint.T)
         self._similarities = Similarities(predictor.kernel) if predictor.kernel else None
         self._labels = np.array(predictor.classes or [], dtype=object)
@@ -45,6 +49,7 @@ class Scorer:
         """About how many multiplications one row costs."""
         predictor = self.predictor
         count = sum(map(len, predictor.terms)) + sum(map(len, predictor.coefficients))
+        count += PAIR_PRODUCTS * len(predictor.pairs) * len(predictor.intercepts)
         if predictor.kernel:
             count += len(predictor.terms) * len(predictor.kernel.landmarks)
         return count
@@ -70,6 +75,7 @@ class Scorer:
             scores: Floats = _times(encoded.numbers, self.slopes, by_row) + self.intercepts
             for effect, values in zip(self.effects, encoded.others, strict=True):
                 scores += effect(values)
+            self.pairs.add_scores(encoded, scores)
             if len(self.weights.joint):
                 for rows in self.chunks(len(encoded)):
                     scores[rows] += self._joint_scores(encoded.take(rows), by_row)
@@ -89,13 +95,14 @@ class Scorer:
         return [slice(start, start + step) for start in range(0, rows, step)]
 
     def export_effects(self, writer: Writer[Scores], values: Sequence[Value]) -> list[Scores]:
-        """Writes each input's own effect, given its value as written."""
-        return [
+        """Writes each input's own effect and each pair's, given the inputs' values as written."""
+        own = [
             column.export_effect(writer, value, self.weights.by_column[slots])
             for column, value, slots in zip(
                 self.predictor.inputs, values, self.encoder.slots, strict=True
             )
         ]
+        return own + self.pairs.export(writer, values)
 
     def means(self, scores: Floats) -> Floats:
         """A regression's prediction for each row, in the target's own units."""

@@ -7,7 +7,7 @@ more, be it a stand-in, a warning or a refusal, gets None.
 import math
 from collections.abc import Sequence
 from operator import add, itemgetter, le, mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,12 @@ ROUNDING = 1e-9
 Answers = tuple[list[Label], list[list[float]] | None]
 """The predictions, and the probabilities if they were worked out."""
 
-_Row = tuple[tuple[float, ...], list[Sequence[float]]]
-"""A row's numbers, and what each other input adds to each score."""
+
+class _Row(NamedTuple):
+    cells: tuple[Any, ...]
+    numbers: tuple[float, ...]
+    effects: list[Sequence[float]]
+    """What each input that is not a plain number adds to each score."""
 
 
 class SingleRowScorer:
@@ -44,6 +48,8 @@ class SingleRowScorer:
         # Given one key, itemgetter would return a value and not a tuple. So the first comes twice.
         self._from_object = itemgetter(*names, names[0])
         self._from_array = itemgetter(*(places[name] for name in (*names, names[0])))
+        cell_places = np.argsort([*encoder.numbers.places, *encoder.other_places]).tolist()
+        self._add_pairs = scorer.pairs.row_scorer(cell_places) if predictor.pairs else None
         self._turning_score = _turning_score(predictor)
         self._first_weights = scorer.slopes[0].tolist()
         self._doubt = ROUNDING * (1 + largest_score)
@@ -60,6 +66,10 @@ class SingleRowScorer:
             farthest = np.maximum(np.abs(group.lows), np.abs(group.highs))
             bound = np.abs(scorer.slopes) @ farthest + np.abs(scorer.intercepts)
             bound += sum(column.largest_effect(own) for column, own in others)
+            bound += sum(np.abs(table).max() for table in scorer.pairs.tables)
+        paired = (scorer.encoder.inputs[place] for place, _ in scorer.pairs.axes)
+        if not all(column.row_reader() for column in paired):
+            return None
         if len(row_scorers) < len(others) or not (bound < SAFELY_FINITE).all():
             return None
         return cls(scorer, row_scorers, float(bound.max()))
@@ -74,7 +84,7 @@ class SingleRowScorer:
             clean.append(found)
         if not with_probabilities and (labels := self._sure_labels(clean)):
             return labels, None
-        return self._answers([self._scores(*row) for row in clean])
+        return self._answers([self._scores(row) for row in clean])
 
     def _read(self, row: Any) -> _Row | None:
         try:
@@ -101,7 +111,7 @@ class SingleRowScorer:
             if effect is None:
                 return None
             effects.append(effect)
-        return numbers, effects
+        return _Row(cells, numbers, effects)
 
     def _may_hold_code(self, cells: tuple[Any, ...]) -> bool:
         return any(type(cell) in _NUMBER_TYPES and cell in self._blank_codes for cell in cells)
@@ -112,20 +122,29 @@ class SingleRowScorer:
         if classes is None or self._turning_score is None:
             return None
         labels = []
-        for numbers, effects in rows:
+        for cells, numbers, effects in rows:
             score = sum(map(mul, self._first_weights, numbers), self._intercepts[0])
             for (effect,) in effects:
                 score += effect
+            if self._add_pairs:
+                self._add_pairs(cells, with_pairs := [score])
+                score = with_pairs[0]
             if abs(score - self._turning_score) <= self._doubt:
                 return None
             labels.append(classes[1] if score > self._turning_score else classes[0])
         return labels
 
-    def _scores(self, numbers: tuple[float, ...], effects: list[Sequence[float]]) -> list[float]:
-        scores: list[float]
-        scores = np.vecdot(np.array(numbers, np.float64), self._scorer.slopes).tolist()
-        for effect in (self._intercepts, *effects):
-            scores = list(map(add, scores, effect))
+    def _scores(self, row: _Row) -> list[float]:
+        scores = list(self._intercepts)
+        if row.numbers:
+            products = np.vecdot(np.array(row.numbers, np.float64), self._scorer.slopes)
+            scores = list(map(add, products.tolist(), scores))
+        for at, score in enumerate(scores):
+            for effect in row.effects:
+                score += effect[at]
+            scores[at] = score
+        if self._add_pairs:
+            self._add_pairs(row.cells, scores)
         return scores
 
     def _answers(self, scores: list[list[float]]) -> Answers | None:

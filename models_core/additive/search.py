@@ -1,0 +1,142 @@
+"""Chooses the terms of an additive model: every variable's own effect, then rounds of pairs."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from models_core.additive.fitter import UNPENALISED, Fitter
+from models_core.additive.likelihood import Likelihood
+from models_core.additive.screening import Candidate, rank_pairs
+from models_core.additive.terms import Term, line_term, pair_term, plain_term, smooth_term
+from models_core.additive.variables import Located, Side, Variable
+from models_core.arrays import Floats
+from models_core.data.blocks import Blocks
+
+ROUNDS = 3
+PAIRS_A_ROUND = 20
+SLOTS_A_ROUND = 1_800
+PAIR_SLOTS = 256
+WEAK_PAIR_SLOTS, WEAK_GAIN = 64, 10.0
+"""A pair with less gain could not fill a finer grid."""
+LONGEST_SIDE = 54
+"""With the weekday, it gives a season a knot for every week."""
+LEAST_GAIN, GAIN_PER_LOG_PAIR = 0.0, 0.5
+"""The more pairs are tried, the more the best of them gains by chance."""
+LEAST_FREEDOM = 0.5
+"""A pair that shrinks below this is dropped."""
+MOST_SCREENED = 100
+GRAM_WORK = 1e10
+"""The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
+FEWEST_PAIR_LANES = 40
+MAIN_ROUNDS, PAIR_ROUNDS, UPDATES = 2, 1, 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the request and the limits settle."""
+
+    variables: Sequence[Variable]
+    sides: Sequence[Side]
+    """One for each variable that varies, on its own axis."""
+    plain_strength: float | None
+    """The ridge on numbers and categories: 0 for none, or None to choose it."""
+    required_pairs: Sequence[tuple[Side, Side]]
+    chooses_pairs: bool
+    most_slots: int
+    rows: int
+    """How many the final fit will have."""
+    straight: Side | None = None
+    """A trend in time that may only be a line, and is in no pair."""
+
+
+def fit_own_effects(
+    plan: Plan,
+    likelihood: Likelihood,
+    prior: Floats,
+    rows: Blocks[Located],
+    on_step: Callable[[float], None],
+) -> Fitter:
+    """Each variable's own effect, and the pairs that the request names."""
+    fitter = Fitter(likelihood, prior, rows, on_step)
+    variance = fitter.unit / max(len(plan.sides), 1)
+    for side in plan.sides:
+        fitter.add(_own_term(plan, side, variance, fitter.unit))
+    for first, second in plan.required_pairs:
+        term = _pair(first, second, variance, PAIR_SLOTS)
+        term.is_required = True
+        fitter.add(term)
+    with fitter.on(rows):
+        for _ in range(MAIN_ROUNDS):
+            fitter.improve(UPDATES)
+    return fitter
+
+
+def _own_term(plan: Plan, side: Side, variance: float, unit: float) -> Term:
+    strength = plan.plain_strength
+    if side is plan.straight:
+        return line_term(side, variance)
+    if plan.variables[side.index].column.is_smooth or strength is None:
+        return smooth_term(side, variance)
+    if strength:
+        return plain_term(side, 1 / strength, is_relative=True)
+    return plain_term(side, UNPENALISED * unit, is_relative=False)
+
+
+def add_pairs(plan: Plan, fitter: Fitter, rows: Blocks[Located], rounds: int) -> None:
+    """Each round adds the most promising pairs, fits again, and drops those that shrank away."""
+    for _ in range(rounds if plan.chooses_pairs and len(plan.sides) > 1 else 0):
+        with fitter.on(rows):
+            ranked = rank_pairs(fitter, _screened(plan, fitter))
+        chosen = list(_affordable(plan, fitter, ranked))
+        if not chosen:
+            return
+        for term in chosen:
+            fitter.add(term)
+        with fitter.on(rows):
+            for _ in range(PAIR_ROUNDS):
+                fitter.improve(UPDATES)
+        fitter.terms = [term for term in fitter.terms if not _has_shrunk_away(term)]
+
+
+def _has_shrunk_away(term: Term) -> bool:
+    return term.is_pair and not term.is_required and term.freedom < LEAST_FREEDOM
+
+
+def _screened(plan: Plan, fitter: Fitter) -> list[Side]:
+    """Of very many variables, only those with the largest effects of their own."""
+    own = [term for term in fitter.terms if len(term.sides) == 1]
+    own = [term for term in own if term.sides[0] is not plan.straight]
+    most = max(int(MOST_SCREENED / math.sqrt(fitter.likelihood.scores)), 10)
+    sizes = [np.sum(term.sides[0].axis.shares @ term.table() ** 2) for term in own]
+    return [own[at].sides[0] for at in np.sort(np.argsort(sizes, kind="stable")[-most:])]
+
+
+def _affordable(plan: Plan, fitter: Fitter, ranked: list[Candidate]) -> Iterator[Term]:
+    present = {tuple(sorted(side.index for side in term.sides)) for term in fitter.terms}
+    least_gain = LEAST_GAIN + GAIN_PER_LOG_PAIR * math.log(max(len(ranked), 1))
+    slots = min(SLOTS_A_ROUND, plan.most_slots - sum(term.size for term in fitter.terms))
+    own_lanes = sum(term.lane_count for term in fitter.terms if not term.is_pair)
+    most_lanes = math.sqrt(2 * GRAM_WORK / (plan.rows * fitter.likelihood.scores))
+    lanes = max(most_lanes, own_lanes + FEWEST_PAIR_LANES) - sum(t.lane_count for t in fitter.terms)
+    fresh = [c for c in ranked if (c.first.index, c.second.index) not in present]
+    for first, second, gain, variance in fresh[:PAIRS_A_ROUND]:
+        if gain <= least_gain:
+            return
+        term = _pair(first, second, variance, PAIR_SLOTS if gain > WEAK_GAIN else WEAK_PAIR_SLOTS)
+        if term.size <= slots and term.lane_count <= lanes:
+            slots, lanes = slots - term.size, lanes - term.lane_count
+            yield term
+
+
+def _pair(first: Side, second: Side, variance: float, slots: int) -> Term:
+    """A short side leaves more of the slots to the other."""
+
+    def fitted(side: Side, other: Side) -> Side:
+        if {side.axis.part, other.axis.part} == {"season", "weekday"}:
+            return side.coarsened(LONGEST_SIDE)
+        most = max(math.isqrt(slots), slots // other.axis.size)
+        return side.coarsened(min(most, LONGEST_SIDE))
+
+    return pair_term(fitted(first, second), fitted(second, first), variance)
