@@ -257,3 +257,12 @@ def test_a_change_over_time_is_not_blamed_on_noise_alone():
     model = fitted(columns, "linear", features=["x"], validation={"time": "t"})
     (message,) = [notice.message for notice in model.warnings if notice.code == "overfitting"]
     assert "another pattern" in message
+
+
+def test_automatic_terms_that_keep_the_identity_link_still_get_advice_on_skew():
+    random = np.random.default_rng(0)
+    columns = {"x": random.normal(size=1_000), "y": random.lognormal(size=1_000)}
+    model = fitted(columns, "linear", transform={"auto": True})
+    (message,) = [notice.message for notice in model.warnings if notice.code == "skewed_target"]
+    assert "here, gamma." in message
+    assert "`transform.auto`" not in message

@@ -348,3 +348,15 @@ def test_evaluate_blanks_the_codes_that_training_blanked_in_the_target(algorithm
     found = evaluate_model(model, Table.from_columns({"x": [1, 2, 3, 4, 2], "Y": [*y, code]}))
     assert found.scores == model.metrics.train
     assert [notice.code for notice in found.notices] == ["missing_target"]
+
+
+def test_an_automatic_log_link_reports_poisson_deviance_where_the_target_allows():
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=(2, 1_000))
+    columns = {"x": x, "z": z, "y": random.gamma(20, np.exp(x + z))}
+    model = fitted(columns, "linear", transform={"auto": True})
+    oracle = metrics.mean_poisson_deviance(columns["y"], predict(model, x=x, z=z))
+    assert model.metrics.train.deviance == pytest.approx(oracle)
+    assert "deviance" in model.uncertainty
+    found = evaluate_model(model, Table.from_columns(columns | {"y": columns["y"] - 5}))
+    assert (found.scores.deviance, set(found.uncertainty)) == (None, {"rmse", "mae", "r2"})

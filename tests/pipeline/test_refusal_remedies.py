@@ -167,6 +167,18 @@ CASES = [
         "use `transform.degree`",
         {"transform.interactions": LEFT_OUT, "transform.degree": 2},
     ),
+    (
+        LINEAR | {"transform.auto": True, "options.l1": 1},
+        "Leave one of them out",
+        {"transform.auto": LEFT_OUT},
+        {"options.l1": LEFT_OUT},
+    ),
+    (
+        LDA | {"columns.a.kind": "curve"},
+        "Use the algorithm logistic, or give the column another kind",
+        LOGISTIC,
+        {"columns.a.kind": "number"},
+    ),
     (LINEAR | {"y": "two"}, "use the algorithm logistic", LOGISTIC),
     (LOGISTIC | {"y": "number"}, "use the algorithm linear", LINEAR),
     (POISSON | {"y": "number"}, "use the algorithm linear", LINEAR),

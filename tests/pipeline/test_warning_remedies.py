@@ -1,13 +1,15 @@
 """Each warning that names an option is met by doing as it says, which must mend the fault."""
 
 import re
+from datetime import date, timedelta
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from models_core import Table
-from tests.pipeline.support import coefficients, fitted, named, predict, warned
+from models_core import Table, train
+from models_core.data.table import ColumnProfile
+from tests.pipeline.support import coefficients, fitted, named, predict, spec_of, warned
 
 ROWS = 400
 X, Z, NOISE = np.random.default_rng(0).normal(size=(3, ROWS))
@@ -17,6 +19,13 @@ BRIEF = {"max_iterations": 30}
 def advice(model, code):
     (message,) = [notice.message for notice in model.warnings if notice.code == code]
     return message
+
+
+def test_curves_mend_a_model_with_no_gain():
+    columns = {"x": X, "y": np.cos(2 * X) + NOISE / 10}
+    assert "`transform.auto`" in advice(fitted(columns, "linear"), "no_gain_over_baseline")
+    mended = fitted(columns, "linear", transform={"auto": True})
+    assert (mended.metrics.test.r2 > 0.9, warned(mended)) == (True, {})
 
 
 @pytest.mark.parametrize("transform", [{"degree": 2}, {"kernel": {"type": "rbf", "components": 9}}])
@@ -203,3 +212,23 @@ def test_a_lower_test_fraction_leaves_every_class_some_earlier_rows():
     assert "Lower `validation.test_fraction`" in advice(untested, "not_tested")
     mended = fitted(columns, "lda", validation=by_time | {"test_fraction": 0.1})
     assert mended.metrics.test.rows == 40
+
+
+def test_a_date_is_used_and_tested_as_advised():
+    days = [str(date(2020, 1, 1) + timedelta(days=at)) for at in range(ROWS)]
+    columns = {"x": X, "day": days, "y": X + np.arange(ROWS) / 50 + NOISE / 10}
+    profiles = [
+        ColumnProfile(name=name, type="date" if name == "day" else "number", missing=0)
+        for name in columns
+    ]
+
+    def trained(**fields):
+        return train(Table.from_columns(columns), spec_of("linear", **fields), profiles=profiles)
+
+    plain, auto = trained(), trained(transform={"auto": True})
+    assert "auto" in advice(plain, "date_column")
+    assert plain.metrics.train.r2 < 0.5 < 0.95 < auto.metrics.train.r2
+    assert "`validation.time` to 'day'" in advice(auto, "random_split_with_dates")
+    by_time = trained(validation={"time": "day"})
+    assert "random_split_with_dates" not in warned(by_time)
+    assert by_time.metrics.test.rmse > 1.5 * plain.metrics.test.rmse
