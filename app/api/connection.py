@@ -64,11 +64,11 @@ class BoundedProtocol(HttpToolsProtocol):
         self._is_in_body = self._is_refused = False
         self._earlier_cycles: list[RequestResponseCycle] = []
         # The parser keeps an unfinished header to itself. So its size is taken to be all that was
-        # read since the parser last gave us a whole head or a piece of a body.
+        # read since the parser last gave us a whole head, a piece of a body or a request's end.
         self._held_bytes = 0
         self._has_parsed = False
         # One timer serves all of a connection's requests, as a timer each would slow scoring.
-        self._checks_waited = self._moved_bytes = self._unsent_bytes = 0
+        self._checks_waited = self._checks_idle = self._moved_bytes = self._unsent_bytes = 0
         self._schedule_check()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -97,7 +97,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._note_pipelining()
         if not self._is_refused:
             self._has_parsed = self._is_in_body = True
-            self._checks_waited = 0
+            self._checks_waited = self._checks_idle = 0
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -109,11 +109,18 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self._is_refused:
             return
-        self._is_in_body = False
+        self._has_parsed, self._is_in_body = True, False
         self._checks_waited = self._moved_bytes = 0
         super().on_message_complete()
         if self.flow.read_paused and not self.pipeline:
             # A large body pauses reading, and a socket that is not read never shows a hang-up.
+            self.flow.resume_reading()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif self.flow.read_paused and not self.transport.is_closing():
+            # uvicorn would also start a keep-alive timer, but `_check` does that job.
             self.flow.resume_reading()
 
     def _head_fault(self) -> Refusal | None:
@@ -153,6 +160,10 @@ class BoundedProtocol(HttpToolsProtocol):
             self._checks_waited = self._moved_bytes = 0
         elif unsent or self._is_waiting_to_read():
             self._checks_waited += 1
+        elif self.cycle.response_complete:
+            self._checks_idle += 1
+        if self._checks_idle > CHECKS_PER_TIMEOUT * self.timeout_keep_alive / self.timeout_seconds:
+            self.transport.close()
         if self._checks_waited <= CHECKS_PER_TIMEOUT:
             return
         if unsent or not (self._is_in_body or self._held_bytes):
@@ -164,9 +175,8 @@ class BoundedProtocol(HttpToolsProtocol):
     def _is_waiting_to_read(self) -> bool:
         if self._is_in_body:
             return not (self.flow.read_paused or self.cycle.waiting_for_100_continue)
-        is_answering = self.cycle is not None and not self.cycle.response_complete
-        # Between requests, uvicorn's own timer runs until the next byte comes.
-        return not is_answering and self.timeout_keep_alive_task is None
+        # A first request is due at once. A later one is due only once it has begun.
+        return self.cycle is None or (self.cycle.response_complete and self._held_bytes > 0)
 
     def _refuse(self, refusal: Refusal) -> None:
         """Sends the refusal, unless it could be taken for another request's reply, and closes."""

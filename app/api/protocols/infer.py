@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from app.api.protocols import tensors
-from app.api.protocols.options import ProtocolOptions, Tolerant
+from app.api.protocols.options import ProtocolOptions, Tolerant, TolerantOptions
 from app.api.protocols.tensors import Cells, InputTensor, unsupported
 from app.api.scoring.calls import Answer, Call
 from app.api.scoring.numeric import split_tensor
@@ -25,7 +25,7 @@ LENGTH_HEADER = "Inference-Header-Content-Length"
 PREDICT, PREDICT_PROBA = "predict", "predict_proba"
 
 
-class OutputParameters(Tolerant):
+class OutputParameters(TolerantOptions):
     binary_data: bool | None = None
     """Whether to send this output as bytes after the JSON."""
     classification: int | None = None
@@ -108,9 +108,7 @@ class InferCall(Call):
         request, cells = self._read(model)
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
-        scoring = Scoring(
-            model, parameters.native(), PREDICT_PROBA in wanted, self.settings, on_loop
-        )
+        scoring = Scoring(model, parameters.native, PREDICT_PROBA in wanted, self.settings, on_loop)
         scored = scoring.score(_typed(request.inputs, cells, scoring))
 
         reply: dict[str, Any] = {"model_name": self.path_name, "model_version": model.id}

@@ -54,7 +54,7 @@ class Invocation(Tolerant):
 
     @model_validator(mode="after")
     def _check_that_there_is_one_form(self) -> Self:
-        if sum(getattr(self, form) is not None for form in FORMS) != 1:
+        if len([form for form in FORMS if getattr(self, form) is not None]) != 1:
             raise ValueError(f"Send exactly one of {', '.join(f'`{form}`' for form in FORMS)}")
         return self
 
@@ -65,6 +65,9 @@ class InvocationReply(Reply):
     warnings: list[Notice] = Field([], description="Present only if there are any.")
 
 
+_DEFAULT_OPTIONS = ProtocolOptions()
+
+
 class InvocationCall(Call):
     def __init__(self, model: str, query: ReadQuery | None = None) -> None:
         super().__init__(model)
@@ -72,8 +75,8 @@ class InvocationCall(Call):
 
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         request = None if is_csv(self.headers) else self._read()
-        options = (request and request.params) or ProtocolOptions()
-        scoring = Scoring(model, options.native(), False, self.settings, on_loop)
+        options = (request and request.params) or _DEFAULT_OPTIONS
+        scoring = Scoring(model, options.native, False, self.settings, on_loop)
         predictor, admit = model.predictor, scoring.admit
         if request:
             rows = _typed(request, predictor, admit)

@@ -1,18 +1,26 @@
 """What the protocols' requests have in common."""
 
-from pydantic import ConfigDict, Field
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from app.services.scoring import ScoringOptions
 from models_core.records.options import Strict
 
 
-class Tolerant(Strict):
+class Tolerant(BaseModel):
     """Clients add keys of their own, so unknown ones are ignored."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class TolerantOptions(Strict):
+    """Also takes null as "not given" and 1.0 as 1, which is too slow a step for every tensor."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class ProtocolOptions(Tolerant):
+class ProtocolOptions(TolerantOptions):
     """The scoring options that leave the shape of a reply as it is."""
 
     threshold: float | None = Field(None, ge=0, le=1)
@@ -20,5 +28,6 @@ class ProtocolOptions(Tolerant):
     strict: bool = False
     """Refuse the request where it would otherwise get a warning."""
 
+    @cached_property
     def native(self) -> ScoringOptions:
         return ScoringOptions(threshold=self.threshold, strict=self.strict)

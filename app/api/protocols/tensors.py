@@ -9,7 +9,7 @@ import orjson
 from numpy.typing import NDArray
 from pydantic import Field
 
-from app.api.protocols.options import Tolerant
+from app.api.protocols.options import Tolerant, TolerantOptions
 from app.errors import Refusal
 from models_core.data.table import Label, level_name
 from models_core.errors import DataError, quote
@@ -24,11 +24,13 @@ TEXT_TYPE = "BYTES"
 JSON_CELLS = "pd_json"
 LENGTH_BYTES = 4
 
+Length = Annotated[int, Field(ge=1, lt=2**63, strict=False)]
+"""It is not strict, since some JSON writers spell every number as a float."""
 Cells = NDArray[Any] | list[Any]
 """A tensor's elements, in row-major order."""
 
 
-class InputParameters(Tolerant):
+class InputParameters(TolerantOptions):
     binary_data_size: int | None = Field(None, ge=0)
     """How many of the bytes after the JSON are this tensor's."""
     content_type: str | None = None
@@ -43,7 +45,7 @@ _NO_PARAMETERS = InputParameters()
 class InputTensor(Tolerant):
     name: str
     """The column's name; or any name, for a matrix."""
-    shape: list[Annotated[int, Field(ge=1, lt=2**63)]] = Field(min_length=1, max_length=2)
+    shape: list[Length] = Field(min_length=1, max_length=2)
     """The rows, and for a matrix the columns."""
     datatype: str
     """BOOL, INT8 to INT64, UINT8 to UINT64, FP16 to FP64, or BYTES for text."""
