@@ -24,6 +24,7 @@ from models_core.records.results import (
     Uncertainty,
 )
 from models_core.schema.spec import Algorithm, Spec
+from models_core.scoring.words import TextSummary, text_summaries
 
 Item = TypeVar("Item")
 
@@ -112,6 +113,8 @@ class ModelReply(ListedModel):
     """How a score, the sum of the terms, becomes an answer."""
     parameters: list[Parameters] | None = None
     """In the columns' own units: one entry for regression or two classes, else one a class."""
+    texts: list[TextSummary] | None = None
+    """The size of each text column, whose terms are not in `parameters`."""
     metrics: Metrics | None = None
     """How well it predicts, on training and test rows."""
     uncertainty: Uncertainty | None = None
@@ -142,6 +145,7 @@ class ModelReply(ListedModel):
                 "classes": predictor.classes,
                 "link": predictor.link,
                 "parameters": predictor.parameters(),
+                "texts": text_summaries(predictor),
                 "threshold": predictor.threshold,
             }
         return super().of(stored, spec=stored.spec, **more)

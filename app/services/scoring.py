@@ -14,8 +14,10 @@ from app.tables.scoring_input.rows import ScoringRows
 from models_core.arrays import Floats, Mask
 from models_core.data.table import Label, Table, match_key
 from models_core.errors import DataError, Notice
+from models_core.inputs.text import text_inputs
 from models_core.records.options import Strict
 from models_core.schema.predictor import Predictor
+from models_core.scoring import words
 from models_core.scoring.explain import Explainer, Explanation
 from models_core.scoring.input_checker import InputChecker
 from models_core.scoring.scorer import Scorer
@@ -29,6 +31,8 @@ MOST_SPELLINGS = 4
 LOOP_CELLS = 100_000
 LOOP_PRODUCTS = 2_000_000
 LOOP_REPLY_BYTES = 1 << 20
+LOOP_CHARACTERS = 10_000
+LOOP_EXPLAINED_CHARACTERS = 2_000
 
 
 class ScoringOptions(Strict):
@@ -60,6 +64,7 @@ class ServedModel:
         self.id = model_id
         self.predictor = predictor
         self.scorer = Scorer(predictor)
+        self.text_columns = len(text_inputs(predictor.inputs))
         self.checker = InputChecker(self.scorer.encoder)
         self.single_row = SingleRowScorer.of(self.scorer)
         self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
@@ -86,6 +91,7 @@ class ServedModel:
             names = ["score", "baseline", *self.predictor.features]
             one = self.label_bytes + sum(_text_bytes(name) + NUMBER_BYTES for name in names)
             size += one * len(self.predictor.intercepts)
+            size += self.text_columns * words.MOST_WORDS * words.WORD_BYTES
         return size
 
 
@@ -118,6 +124,7 @@ class Scored:
     intervals: Floats | None = None
     sets: Mask | None = None
     explanation: Explanation | None = None
+    moving_words: list[words.RowWords] | None = None
 
 
 @dataclass(slots=True)
@@ -151,6 +158,10 @@ class Scoring:
 
     def score(self, rows: ScoringRows) -> Scored:
         scorer, options = self.model.scorer, self.options
+        if self.on_loop and self.model.text_columns:
+            most = LOOP_EXPLAINED_CHARACTERS if options.explain else LOOP_CHARACTERS
+            if words.count_characters(scorer.predictor, rows.table) > most:
+                raise TooHeavyForTheLoop
         encoded, notices = self.model.checker.encode(rows.table)
         scores = scorer.scores_of(encoded, by_row=True)
         probabilities = scorer.probabilities(scores) if self.with_probabilities else None
@@ -165,6 +176,7 @@ class Scoring:
             scored.intervals = scorer.intervals(scores, options.interval)
         if options.explain:
             scored.explanation = self.model.explainer.explain(encoded)
+            scored.moving_words = words.moving_words(scorer.predictor, rows.table, predictions)
         return scored
 
 

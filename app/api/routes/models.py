@@ -18,8 +18,8 @@ from app.api.dependencies import (
 from app.api.replies import ListedModel, ModelReply, Page
 from app.services import models
 from app.storage.schema import Status
-from models_core.records.results import Summary
 from models_core.schema.spec import Algorithm
+from models_core.scoring.words import MOST_TERMS_IN_A_PAGE, SummaryPage
 
 router = APIRouter(prefix="/models", tags=["Models"])
 
@@ -87,7 +87,16 @@ def cancel_model(model: ModelRef, request: Request, context: ContextDep) -> Mode
     summary="Read the coefficient table",
     responses={409: {"description": "The model is not ready."}},
 )
-def read_summary(model: ModelRef, request: Request, context: ContextDep) -> Summary:
-    """Estimates with standard errors, p-values and 95% intervals, or the reason there are none."""
+def read_summary(
+    model: ModelRef,
+    request: Request,
+    context: ContextDep,
+    limit: Annotated[int | None, Query(ge=1, le=MOST_TERMS_IN_A_PAGE)] = None,
+    offset: Offset = 0,
+) -> SummaryPage:
+    """Estimates with standard errors, p-values and 95% intervals, or the reason there are none.
+
+    With no `limit`, a model with text gives 1,000 terms, and any other gives all of them.
+    """
     request.scope["model_id"], ready = models.ready_model(context, model)
-    return ready.summary
+    return SummaryPage.of(ready.summary, ready.predictor, offset, limit)

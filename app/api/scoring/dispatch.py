@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope
 
 from app.api.bodies import read_body
 from app.api.scoring.calls import Answer, Call
+from app.api.scoring.kept_models import answer_with_kept_model
 from app.api.scoring.media import is_csv
 from app.services.cache import ModelCache
 from app.services.context import Context
@@ -61,6 +62,8 @@ class Dispatcher:
         if is_small:
             with suppress(TooHeavyForTheLoop):
                 return model, call.answer(model, on_loop=True)
+        if model.text_columns:
+            return model, await answer_with_kept_model(self._pool, call, model)
         return model, await self._pool.run(call.answer, model, False)
 
 

@@ -120,6 +120,8 @@ def _explanations(
             for at, label in enumerate(labels)
         ]
         main = parts.pop(predicted)
+        if scored.moving_words:
+            main["words"] = scored.moving_words[row]
         explanations.append(main | {"other_classes": parts} if parts else main)
     return explanations
 
@@ -129,11 +131,16 @@ def _explanation_columns(
 ) -> list[tuple[str, list[Any]]]:
     predicted = _predicted_scores(predictor, scored)
     cells = range(len(predicted)), predicted
+    moving_words = scored.moving_words or [{}]
     names = [f"contribution_{name}" for name in predictor.features]
     return [
         ("score", scored.scores[cells].tolist()),
         ("baseline", explanation.baselines[predicted].tolist()),
         *zip(names, explanation.contributions[cells].T.tolist(), strict=True),
+        *(
+            (f"words_{name}", [dump_json(row[name]).decode() for row in moving_words])
+            for name in moving_words[0]
+        ),
     ]
 
 

@@ -116,6 +116,8 @@ class ScoreParts(Reply):
 
 
 class RowExplanation(ScoreParts):
+    words: dict[str, dict[str, float]] = {}
+    """By text column: the ten words that moved the score most, and what each added."""
     other_classes: list[ScoreParts] = []
     """With three or more classes, the same for each class that was not predicted."""
 
