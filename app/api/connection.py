@@ -48,7 +48,10 @@ class Caller:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """Use `with_timeout`, because uvicorn passes a protocol no options of ours."""
+    """Use `with_timeout`, because uvicorn passes a protocol no options of ours.
+
+    The methods that run for every request name the base class, which is faster than `super()`.
+    """
 
     timeout_seconds: ClassVar[float]
 
@@ -83,7 +86,7 @@ class BoundedProtocol(HttpToolsProtocol):
                 self.transport.abort()
             return
         self._has_parsed = False
-        super().data_received(data)
+        HttpToolsProtocol.data_received(self, data)
         if self._has_parsed:
             self._held_bytes = 0
         if self._held_bytes > HEAD_BYTES or len(self.headers) > MOST_HEADERS:
@@ -98,20 +101,20 @@ class BoundedProtocol(HttpToolsProtocol):
         if not self._is_refused:
             self._has_parsed = self._is_in_body = True
             self._checks_waited = self._checks_idle = 0
-            super().on_headers_complete()
+            HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         if not self._is_refused:
             self._has_parsed = True
             self._moved_bytes += len(body)
-            super().on_body(body)
+            HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
         if self._is_refused:
             return
         self._has_parsed, self._is_in_body = True, False
         self._checks_waited = self._moved_bytes = 0
-        super().on_message_complete()
+        HttpToolsProtocol.on_message_complete(self)
         if self.flow.read_paused and not self.pipeline:
             # A large body pauses reading, and a socket that is not read never shows a hang-up.
             self.flow.resume_reading()

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import re
 import secrets
+from collections.abc import Awaitable
 from http import HTTPMethod
 from time import perf_counter
 
@@ -56,13 +57,13 @@ class Gate:
             request_id = b"%b%08x" % (self._id_prefix, next(self._serials))
         status, error_code = 0, None
 
-        async def reply(message: Message) -> None:
+        def reply(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 ours = ((b"x-request-id", request_id), _NO_SNIFFING)
                 message["headers"] = [*message["headers"], *ours]
-            await send(message)
+            return send(message)
 
         body = None
         caller: Caller = scope.get("state", {}).get("caller") or Caller()

@@ -21,6 +21,7 @@ Name = Annotated[str, Field(max_length=1_000)]
 """The name of a column or a model in a request."""
 
 MOST_FAULTS = 3
+_SHORT_BYTES = 1_000
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _OBJECT_FAULTS = {"model_type", "model_attributes_type", "dict_type"}
@@ -36,6 +37,8 @@ def parse_json(body: bytes, max_depth: int, what: str = "The body") -> Any:
 
 def check_depth(body: bytes, max_depth: int) -> None:
     """Refuses deep nesting without parsing, in time linear in the body."""
+    if len(body) <= _SHORT_BYTES and body.count(b"[") + body.count(b"{") <= max_depth:
+        return
     if b"\\" in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = body.translate(_DEPTH_STEPS, _ALL_BUT_STRUCTURE).replace(b'""', b"")

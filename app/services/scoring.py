@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from app.errors import Refusal
 from app.services.documents import MOST_NAMES, Name
 from app.settings import Settings
+from app.tables.options import ReadOptions
 from app.tables.scoring_input.rows import ScoringRows
 from models_core.arrays import Floats, Mask
 from models_core.data.table import Label, Table, match_key
@@ -29,6 +30,7 @@ MOST_SPELLINGS = 4
 
 # Work of this size takes some milliseconds, the most that other callers should have to wait.
 LOOP_CELLS = 100_000
+LOOP_CODES = 1_000
 LOOP_PRODUCTS = 2_000_000
 LOOP_REPLY_BYTES = 1 << 20
 LOOP_CHARACTERS = 10_000
@@ -137,7 +139,7 @@ class Scoring:
     settings: Settings
     on_loop: bool
 
-    def admit(self, rows: int) -> None:
+    def admit(self, rows: int, read: ReadOptions | None = None) -> None:
         """Call this before typing the rows, as a small body can ask for a huge table or reply."""
         model, settings = self.model, self.settings
         check_size(rows, model.predictor, settings)
@@ -149,8 +151,11 @@ class Scoring:
                 f"{settings.max_reply_bytes // row_bytes:,} rows at a time."
             )
             raise Refusal(413, "reply_too_large", detail)
+        columns = len(model.predictor.inputs)
+        codes = len(read.missing_values) if read else 0
         if self.on_loop and (
-            rows * len(model.predictor.inputs) > LOOP_CELLS
+            rows * columns > LOOP_CELLS
+            or codes * columns > LOOP_CODES
             or rows * model.products_per_row > LOOP_PRODUCTS
             or rows * row_bytes > LOOP_REPLY_BYTES
         ):

@@ -108,6 +108,19 @@ def test_a_list_in_the_query_may_be_json_or_repeated(server, route, text, query)
     assert body(server.client.post(path, content=text, headers=AS_CSV))["predictions"] == [15, 25]
 
 
+def test_codes_and_marks_in_the_query_apply_to_json_too(server):
+    path, rows = f"/models/{imported(server)}", [["1,500"], [-200]]
+    query = {"missing_values": "[-200]", "decimal": ","}
+
+    def post(route, document):
+        return body(server.client.post(f"{path}/{route}", params=query, json=document))
+
+    assert post("predict", {"rows": rows})["predictions"] == [20, 25]
+    assert post("invocations", {"instances": rows})["predictions"] == [20, 25]
+    assert post("invocations", {"inputs": {"rooms": rows}})["predictions"] == [20, 25]
+    assert post("evaluate", {"X": rows, "y": [20, 25]})["metrics"]["rmse"] == 0
+
+
 @pytest.mark.parametrize("query", ["missing_values=[nil,none]", "missing_values=[[1]]"])
 def test_a_list_that_cannot_be_read_is_refused(server, query):
     path = f"/models/{imported(server)}/predict?{query}"

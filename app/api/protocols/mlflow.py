@@ -1,6 +1,5 @@
 """MLflow's scoring protocol, as an adapter over the one scoring path."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request
@@ -20,10 +19,10 @@ from app.api.scoring.schemas import ReadQuery, Reply
 from app.errors import Refusal
 from app.services.documents import MOST_NAMES, check_depth, validated
 from app.services.scoring import Scoring, ServedModel
+from app.tables.options import ReadOptions
 from app.tables.scoring_input.rows import ScoringRows, from_columns, from_rows
 from models_core.data.table import Label
 from models_core.errors import DataError, Notice, quote
-from models_core.schema.predictor import Predictor
 
 router = APIRouter(tags=["MLflow"], responses=NOT_READY)
 
@@ -77,13 +76,18 @@ class InvocationCall(Call):
         request = None if is_csv(self.headers) else self._read()
         options = (request and request.params) or _DEFAULT_OPTIONS
         scoring = Scoring(model, options.native, False, self.settings, on_loop)
-        predictor, admit = model.predictor, scoring.admit
         if request:
-            rows = _typed(request, predictor, admit)
+            read = self._query.json_read_options() if self._query else None
+            rows = _typed(request, scoring, read)
         else:
             query = self._query or ReadQuery()
             rows = csv_rows(
-                self.body, self.headers, query, predictor, self.settings, check_rows=admit
+                self.body,
+                self.headers,
+                query,
+                model.predictor,
+                self.settings,
+                check_rows=scoring.admit,
             )
         scored = scoring.score(rows)
         reply: dict[str, Any] = {"predictions": scored.predictions}
@@ -100,22 +104,23 @@ class InvocationCall(Call):
         return validated(Invocation, document)
 
 
-def _typed(request: Invocation, predictor: Predictor, admit: Callable[[int], None]) -> ScoringRows:
+def _typed(request: Invocation, scoring: Scoring, read: ReadOptions | None) -> ScoringRows:
+    predictor = scoring.model.predictor
     (data,) = (getattr(request, form) for form in FORMS if getattr(request, form) is not None)
     if isinstance(data, dict):
         columns = {name: _as_column(values) for name, values in data.items()}
-        admit(max(map(len, columns.values()), default=0))
-        return from_columns(columns, predictor)
+        scoring.admit(max(map(len, columns.values()), default=0), read)
+        return from_columns(columns, predictor, read=read)
     rows = data.data if isinstance(data, SplitFrame) else data
-    admit(len(rows))
+    scoring.admit(len(rows), read)
     names = data.columns if isinstance(data, SplitFrame) else None
     if not any(isinstance(row, list | dict) for row in rows):
         # A flat list is one column if the model has only one, and otherwise one row.
         is_column = len(names or predictor.array_columns) == 1
         rows = [[value] for value in rows] if is_column else [rows]
     if names and names != list(range(len(names))):
-        return from_columns(_by_name(list(map(str, names)), rows), predictor)
-    return from_rows(rows, predictor, nan_is_missing=True)
+        return from_columns(_by_name(list(map(str, names)), rows), predictor, read=read)
+    return from_rows(rows, predictor, nan_is_missing=True, read=read)
 
 
 def _as_column(values: Any) -> list[Any]:

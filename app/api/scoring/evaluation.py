@@ -131,7 +131,7 @@ def _of_body(
             return _OnDataset(request.dataset_id, threshold)
         labelled = request.labelled_rows()
         check(len(labelled))
-        rows = from_rows(labelled, predictor, spec=spec)
+        rows = from_rows(labelled, predictor, spec=spec, read=query.json_read_options())
     evaluation = _measure(stored, rows.table, threshold)
     evaluation.warnings[:0] = rows.notices
     return evaluation

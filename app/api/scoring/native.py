@@ -96,15 +96,16 @@ class PredictCall(Call):
             detail = f"`model_id` is {quote(request.model_id)}, but the path names another model."
             raise Refusal(422, "invalid_request", f"{detail} Leave `model_id` out.")
         scoring = self._scoring(model, request, on_loop)
-        scoring.admit(len(request.rows if matrix is None else matrix))
+        read = self._query.json_read_options() if self._query else None
+        scoring.admit(len(request.rows if matrix is None else matrix), read)
         if matrix is not None:
             if not request.keep and (rows := from_matrix(matrix, model)):
                 return scoring.score(rows)
             request = self._read_by_schema()
-        rows = from_rows(request.rows, model.predictor, keep=request.keep)
+        rows = from_rows(request.rows, model.predictor, keep=request.keep, read=read)
         if rows.kept and any(map(_may_be_rounded, rows.kept.values())):
             exact = from_json(self.body.removeprefix(BOM_UTF8))["rows"]
-            rows.kept = from_rows(exact, model.predictor, keep=request.keep).kept
+            rows.kept = from_rows(exact, model.predictor, keep=request.keep, read=read).kept
         return scoring.score(rows)
 
     @property

@@ -32,7 +32,7 @@ class ScoringRequest(PathScoringRequest):
 
 
 class ReadQuery(BaseModel):
-    """The `read` settings of a CSV body. `ReadOptions` checks them, once they have their types.
+    """The `read` settings of a scoring body. `ReadOptions` checks them, once they have their types.
 
     A list may be given as JSON, as it is in `read`, or by repeating its parameter.
     """
@@ -42,7 +42,7 @@ class ReadQuery(BaseModel):
     delimiter: str | None = None
     """For a CSV body: the character between fields."""
     decimal: DecimalMark | None = None
-    """For a CSV body: the decimal mark."""
+    """The decimal mark of numbers that are written as text, in place of the model's own."""
     encoding: str | None = None
     """For a CSV body that is not UTF-8: such as `cp1252` or `utf-16`."""
     skip_rows: Annotated[list[SkippedRows], Field(fail_fast=True)] = []
@@ -50,13 +50,17 @@ class ReadQuery(BaseModel):
     sheet: str | None = None
     """For a workbook: the sheet's name, or its position from 0."""
     missing_values: list[str] = []
-    """For a CSV body: more spellings of a missing value, such as `-200` or `[-200,"none"]`."""
+    """More spellings of a missing value, such as `-200` or `[-200,"none"]`."""
     header: bool | None = None
     """For a CSV body: `false` if its first row is data."""
     names: list[str] = []
     """For a CSV body with no header: the columns' names, such as `a,b` or `["a","b"]`."""
     keep_totals: bool | None = None
     """For a labelled CSV body: `true` if its last rows are data, though they look like totals."""
+
+    def json_read_options(self) -> ReadOptions | None:
+        """The options if any bears on JSON, which has cells but no layout."""
+        return self.read_options(None) if self.decimal or self.missing_values else None
 
     def read_options(self, charset: str | None) -> ReadOptions:
         given = self.model_dump(include=set(ReadQuery.model_fields), exclude_defaults=True)
