@@ -25,7 +25,7 @@ def learn(
     rate: float,
     seen: float,
 ) -> None:
-    """Apply the rule to the rows in `order`, for each class in `positives` that is not −1.
+    """Applies the rule to the rows in `order`, for each class in `positives` that is not −1.
 
     The input is (column − center) × factor for the columns [1, dense terms, indicator terms].
     The sparse terms follow as they are, in compressed rows; `sparse_starts` is empty for none.

@@ -29,7 +29,7 @@ SINGULAR = Notice(
 
 @fitter
 def fit_lda(design: Design, request: Request) -> Fit:
-    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
+    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed)
     totals = stats.moments
     has_too_few_rows = len(stats.varying.standardizer) + design.classes > totals.rows + 1
     terms = stats.distinct if has_too_few_rows else stats.independent
@@ -61,5 +61,6 @@ def fit_lda(design: Design, request: Request) -> Fit:
 
 
 def _class_sums(classes: int, chunk: Chunk) -> Sums:
+    """Each class's weighted sum of each column, as classes × (1 + terms)."""
     members = (chunk.target == np.arange(classes)[:, None]).astype(np.float64)
     return (chunk.sums(chunk.weighted(members)),)

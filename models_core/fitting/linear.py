@@ -82,9 +82,7 @@ def _errors(guess: float, chunk: Chunk) -> Floats:
 
 @fitter
 def fit_linear(design: Design, request: Request) -> Fit:
-    stats = LeastSquaresStats.of(
-        design, intercept=request.options.intercept, seed=request.seed, scores=1
-    )
+    stats = LeastSquaresStats.of(design, intercept=request.options.intercept, seed=request.seed)
     penalty = request.penalty
     factored = _factor(stats, penalty) if penalty != NO_PENALTY else _factor_independent(stats)
     standardizer, weight = factored.terms.standardizer, stats.moments.weight

@@ -33,7 +33,7 @@ THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 @fitter
 def fit_perceptron(design: Design, request: Request) -> Fit:
-    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed, scores=1)
+    stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed)
     terms = stats.distinct
     standardizer = _scaling(stats, terms.standardizer)
     state, run = _train(stats, standardizer, request)
@@ -96,6 +96,7 @@ def _default_budget(cells: int) -> int:
 
 
 def _positives(design: Design) -> Ints:
+    """The class that each score stands for. Of two classes, only the later has a score."""
     return np.arange(design.classes)[-score_count(design) :]
 
 

@@ -22,6 +22,8 @@ from models_core.matrix.design import DesignBlock
 HAND_CELLS = 1 << 24
 MIN_HAND_BLOCKS = 8
 ROUND_CELLS = 1 << 18
+# Rows in their own order are read straight through, so a round may be this many times larger.
+ORDERED_ROUNDS = 4
 STRIPES = 16
 
 
@@ -144,7 +146,8 @@ class Schedule:
         return [loaders[at::hands] for at in range(hands)]
 
     def _hold(self, loaders: Sequence[Callable[[], DesignBlock]], state: State) -> Hand:
-        round_rows = max(ROUND_CELLS // self.cells_per_row, STRIPES**2)
+        cells = ROUND_CELLS if state.random is not None else ORDERED_ROUNDS * ROUND_CELLS
+        round_rows = max(cells // self.cells_per_row, STRIPES**2)
         blocks = [load() for load in loaders]
         return Hand(blocks, round_rows, len(self.factor), mixed=state.random is not None)
 

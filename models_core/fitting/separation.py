@@ -63,19 +63,23 @@ def examine(minimum: Minimum) -> Verdict:
     likelihood, solution = minimum.likelihood, minimum.solution
     if likelihood.is_too_wide_for_newton:
         return Verdict(minimum, minimum, _separating_if_costless(likelihood, solution))
-    if minimum.overlap_is_known or _escape(minimum, CLEAR_CURVATURE) is None:
+    is_settled = minimum.overlap_is_known or _escape(minimum, CLEAR_CURVATURE) is None
+    # A term that seems to repeat others may only share an outlier with them.
+    if is_settled and not any(likelihood.terms.dropped.values()):
         return Verdict(minimum, minimum, None)
 
-    closest, has_outliers = _continued(likelihood, solution.theta, minimum), False
+    closest = minimum if is_settled else _continued(likelihood, solution.theta, minimum)
+    has_outliers = False
     for _ in range(MAX_RESCALINGS):
         rescaled = _past_outliers(closest)
         if rescaled is None:
             break
         closest, has_outliers = rescaled, True
-        if closest.overlap_is_known:
-            break
+    if is_settled and not has_outliers:
+        return Verdict(minimum, minimum, None)
     # The further steps past outliers take a separating direction's curvature down to rounding.
-    direction = _escape(closest, GRAM_RESOLUTION if has_outliers else NO_CURVATURE)
+    is_doubtful = has_outliers and not closest.overlap_is_known
+    direction = _escape(closest, GRAM_RESOLUTION if is_doubtful else NO_CURVATURE)
     if direction is None:
         return Verdict(closest, closest, None, has_outliers)
     if closest.overlap_is_known:
@@ -129,7 +133,9 @@ def _past_outliers(minimum: Minimum) -> Minimum | None:
     likelihood = minimum.likelihood
     stats, current = likelihood.stats, likelihood.standardizer
     blocks = stats.design.blocks.derive(likelihood.loss.unsaturated(minimum.solution.theta))
-    if not (stats.design.dense_terms and blocks.aggregate(_row_count, add)):
+    if not (
+        stats.design.dense_terms and 0 < blocks.aggregate(_row_count, add) < stats.moments.rows
+    ):
         return None
     inner = DesignStats(replace(stats.design, blocks=blocks), intercept=stats.intercept)
     narrow = inner.varying.standardizer
@@ -154,7 +160,7 @@ def _past_outliers(minimum: Minimum) -> Minimum | None:
         result = _continued(rescaled, theta, result)
     has_every_term = len(inner_likelihood.standardizer) == len(rescaled.standardizer)
     overlaps = has_every_term and _escape(inner_minimum, CLEAR_CURVATURE) is None
-    return replace(result, overlap_is_known=overlaps)
+    return replace(result, overlap_is_known=overlaps or minimum.overlap_is_known)
 
 
 def _followed(likelihood: Likelihood, theta: Floats, steps: int) -> Floats:

@@ -150,9 +150,13 @@ def _softmax_losses_and_errors(scores: Floats, chunk: Chunk) -> tuple[Floats, Fl
     truth = chunk.target.astype(np.intp) * chunk.rows + np.arange(chunk.rows)
     true_scores = scores.take(truth)
     errors = np.exp(scores, out=scores)
-    totals = errors.sum(axis=0)
+    # The true class's p − 1 is taken as minus the others' sum, which keeps a tiny error's digits.
+    true_odds = errors.take(truth)
+    errors.put(truth, 0)
+    other_odds = errors.sum(axis=0)
+    errors.put(truth, -other_odds)
+    totals = true_odds + other_odds
     errors /= totals
-    errors.put(truth, errors.take(truth) - 1)
     return np.log(totals) - true_scores, errors
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from models_core.arrays import Floats, Mask
+from models_core.solvers.objective import out_of_range
 
 # A Gram matrix squares the rounding error: in one, a part in a million cannot be told from none.
 GRAM_RESOLUTION = 1e-12
@@ -32,9 +33,11 @@ def damped_cholesky(gram: Floats) -> Floats:
 
 
 def _growing(value: float) -> Iterator[float]:
+    """Ever larger ridges. Only a matrix that has overflowed outlasts them all."""
     while np.isfinite(value):
         yield value
         value *= 30
+    raise out_of_range()
 
 
 def solve(factor: Floats, right: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The one objective that every solver minimises, and the record that a run keeps."""
 
+import math
 from array import array
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.errors import DataError
 from models_core.records.results import Convergence, OnIteration
 
 HISTORY_LENGTH = 2_000
@@ -114,6 +116,8 @@ class Run:
         return self.iterations >= self.max_iterations
 
     def record(self, cost: float) -> None:
+        if not math.isfinite(cost):
+            raise out_of_range()
         self.costs.append(cost)
         if self._on_iteration:
             self._on_iteration(self.iterations, cost)
@@ -130,6 +134,14 @@ class Run:
             cost=self.costs[-1],
             history=thinned(np.asarray(self.costs)),
         )
+
+
+def out_of_range() -> DataError:
+    return DataError(
+        "overflow",
+        "The loss overflowed, as the target, the weights or the terms span too many orders of "
+        "magnitude. Correct the most extreme values, and leave out `initial` if it is given.",
+    )
 
 
 def thinned(costs: Floats) -> list[float]:

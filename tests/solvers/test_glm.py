@@ -72,6 +72,7 @@ def test_agrees_with_statsmodels(algorithm, seed):
     )
 
 
+@pytest.mark.slow
 @every_family
 def test_many_rows_are_guided_by_a_sample_to_the_same_answer(algorithm):
     data = amounts(1, algorithm, rows=70_000, exposed=True).but(cuts=(30_000,))
@@ -162,6 +163,11 @@ def test_rows_that_are_all_zero_are_a_separation(algorithm, as_number):
     # The flagged rows still count among the degrees of freedom, as they do in R.
     errors = wanted.bse * np.sqrt(1 if algorithm == "poisson" else 292 / 294)
     assert_allclose(unbounded.inference.std_errors[0], [*errors, np.nan], 1e-6)
+
+
+def test_a_loss_that_overflows_is_refused():
+    with pytest.raises(DataError, match="orders of magnitude"):
+        small([1, 2, 3], [1e-300, 1, 1e100]).fit("gamma")
 
 
 def test_a_target_that_is_always_zero_is_refused():

@@ -135,6 +135,7 @@ def test_a_minimum_beyond_double_precision_is_not_called_separation():
     assert codes_of(with_rows(data, [1e38, 0, 0, 0], least).fit()) == ["not_converged"]
 
 
+@pytest.mark.slow
 @far_out
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("direction", [[1, 0, 0, 0], [0, -1, 0, 0], [1, 1, 1, 1]], ids=str)
@@ -143,6 +144,13 @@ def test_a_row_far_out_in_any_direction(distance, classes, direction):
     plain = data.fit()
     likeliest = np.append(np.zeros(3 - classes), plain.coefficients @ row).argmax()
     assert_same_fit(with_rows(data, row, likeliest).fit(), plain)
+
+
+def test_a_row_that_is_huge_in_two_terms_does_not_make_them_one():
+    data = sample(10, 3, columns=2, levels=())
+    for label in range(3):
+        found = with_rows(data, [-99_999_999, -99_999_999], label).fit()
+        assert (found.notices, found.dropped) == ([], {})
 
 
 def test_an_outlier_among_many_rows():

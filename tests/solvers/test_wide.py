@@ -68,7 +68,7 @@ def test_too_many_sparse_terms_for_a_square_matrix_are_refused(algorithm, option
         data.fit(algorithm, **options)
 
 
-@pytest.mark.parametrize("cells", [3_000, 10**6])
+@pytest.mark.parametrize("cells", [700, 10**6])
 def test_the_perceptron_treats_sparse_terms_as_plain_numbers(cells, monkeypatch):
     monkeypatch.setattr(perceptron_passes, "ROUND_CELLS", cells)
     data = with_words(sample(3, 3, rows=900, weighted=True)).but(standardize=False, cuts=(0, 70))
@@ -86,7 +86,7 @@ def test_the_perceptron_treats_sparse_terms_as_plain_numbers(cells, monkeypatch)
         {},
         {"solver": "lbfgs"},
         {"solver": "cg"},
-        {"solver": "gd"},
+        pytest.param({"solver": "gd"}, marks=pytest.mark.slow),
         {"l1": 8.0},
         {"l1": 8.0, "l2": None},
     ],
@@ -109,7 +109,7 @@ def test_a_wide_fit_is_the_same_with_no_gram_matrix(algorithm, classes, options,
     )
 
 
-@pytest.mark.parametrize("solver", ["lbfgs", "auto"])
+@pytest.mark.parametrize("solver", ["lbfgs", pytest.param("auto", marks=pytest.mark.slow)])
 def test_four_thousand_levels_train_with_no_gram_matrix(solver, monkeypatch):
     forbid_gram(monkeypatch)
     random, levels = np.random.default_rng(0), [f"level {n}" for n in range(101)]
