@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from models_core.compiled import passes
 from models_core.compiled.passes import Large
-from models_core.pipeline.tally import NumberTally
+from models_core.inputs.number import NumberStats
 from tests.solvers.designs import parameters, sample
 
 SHAPES = [(1, 1), (2, 3), (5, 4), (6, 1), (7, 9), (1_003, 50), (600, 301)]
@@ -77,7 +77,7 @@ def test_blanks_and_equal_columns_in_a_tally(order):
     matrix[:, -1] = matrix[:, 0]
     matrix[[0, -1], [3, 4]] = np.nan
     matrix[:, 5] = np.nan
-    tally = NumberTally.of(matrix, None)
+    tally = NumberStats.of(matrix, None)
     assert_array_equal(tally.missing, np.isnan(matrix).sum(axis=0))
     assert_array_equal(tally.minimum, np.fmin.reduce(matrix, initial=np.inf))
     assert_array_equal(tally.maximum, np.fmax.reduce(matrix, initial=-np.inf))
@@ -95,6 +95,7 @@ def test_a_fit_is_the_same_with_and_without_them(monkeypatch, offset, order):
     assert_allclose(parameters(compiled), parameters(data.fit()), 1e-9)
 
 
+@pytest.mark.slow
 def test_they_run_where_no_folder_can_hold_a_cache():
     code = (
         "from models_core.compiled.passes import *; "

@@ -82,7 +82,7 @@ def test_starts_from_initial():
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("blocks", [1, 5, 64])
+@pytest.mark.parametrize("blocks", [1, 5, pytest.param(64, marks=pytest.mark.slow)])
 def test_streamed_rows_sorted_by_label_train_as_well(classes, blocks, monkeypatch):
     monkeypatch.setattr(perceptron_passes, "HAND_CELLS", 10_000)
     monkeypatch.setattr(perceptron_passes, "ROUND_CELLS", 10_000)

@@ -24,7 +24,7 @@ def is_separable(data):
     return -best.fun > 1e-6
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [2, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("whole_numbers", [False, True], ids=["continuous", "ties"])
 def test_agrees_with_linear_programming(classes, whole_numbers):
     verdicts = []
