@@ -120,3 +120,19 @@ def test_spellings_of_one_level_give_one_coefficient(server):
     model = server.upload(csv_of([("open", "kind", "y"), *cells * 2]), "linear", "y")
     coefficients = model["parameters"][0]["coefficients"]
     assert coefficients == pytest.approx({"open=true": 10, "kind=caf\xe9": 2})
+
+
+def test_labels_that_are_one_number_are_two_classes(server):
+    labels = ["1.1", "1.1", "1.10", "1.1", "1.10", "1.1", "1.10", "1.10"]
+    model = server.upload(csv_of([("x", "y"), *enumerate(labels, 1)]), "logistic", "y")
+    assert model["classes"] == ["1.1", "1.10"]
+    assert model["parameters"][0]["coefficients"]["x"] == pytest.approx(0.59408436, abs=1e-6)
+
+
+def test_a_file_with_no_header_trains_and_scores(server):
+    rows = RENT.partition("\n")[2]
+    model = server.upload(rows, "linear", "rent", read={"names": ["city", "size", "rent"]})
+    path = f"/models/{model['id']}/predict"
+    for query, content in (("header=false", "Nice,10\n"), ("names=size,city", "10,Nice\n")):
+        reply = server.client.post(f"{path}?{query}", content=content, headers=CSV)
+        assert body(reply)["predictions"] == pytest.approx([510])

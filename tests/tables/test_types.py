@@ -63,8 +63,8 @@ def test_texts_that_are_no_number(text):
     assert not is_number(text)
 
 
-@pytest.mark.parametrize("words", [0, 501])
-@settings(max_examples=50)
+@pytest.mark.parametrize("words", [0, 101, 501])
+@settings(max_examples=40)
 @given(st.lists(st.text("0123456789.,-+e $%(", max_size=9).map(str.strip), min_size=1, max_size=4))
 def test_a_column_is_parsed_as_its_cells_are_one_by_one(words, texts):
     # With this many different words, Arrow picks out the cells that may be numbers.

@@ -223,6 +223,16 @@ class Evidence:
         return Spellings(distinct=len(self._spellings), alike=alike[:ALIKE_SHOWN])
 
     @property
+    def is_measurement(self) -> bool:
+        """Whether it has many values, all plain decimals, so that its text is not needed."""
+        return self.values is None and set(self.votes) == {"."} and not self.needs_spellings
+
+    @property
+    def rests_on_votes(self) -> bool:
+        """Whether its decimal mark or its type depends on how many cells have each mark."""
+        return len(self.votes) > 1 or len(self.words) + len(self.measures) > FEW_LEVELS
+
+    @property
     def needs_spellings(self) -> bool:
         """Whether its numbers alone would not give back its values as labels or categories."""
         if self._bare_numbers < self.filled or len(self.votes) > 1 or self.symbols:

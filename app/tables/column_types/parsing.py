@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from app.tables.readers.cells import Cells
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.data.table import LARGEST_EXACT_INTEGER, level_name
-from models_core.inputs.numerals import CURRENCY, MISSING_WORDS, PADDING, DecimalMark, read_number
+from models_core.inputs.numerals import (
+    CURRENCY,
+    MISSING_WORDS,
+    PADDING,
+    DecimalMark,
+    is_missing,
+    read_number,
+)
 
 FEW_LEVELS = 20
 
@@ -36,8 +43,10 @@ _DATE = (
     r"(,?[ T]\d\d?:\d\d.{0,25})?$"
 )
 _DATE_IN_PYTHON = re.compile(_DATE.replace(r"\pL", r"[^\W\d_]"))
-_FEW_SPELLINGS = 500
-"""Arrow compiles a pattern on each call, which for the long ones takes milliseconds."""
+_DIGIT = re.compile(r"\d")
+_FEW_SPELLINGS = 100
+_MANY_CANDIDATES = 500
+"""From this many texts, it pays for Arrow to compile one of the long patterns."""
 _PROBE = 32
 _LONGEST_INTEGER = 2**64
 
@@ -133,39 +142,71 @@ def _plain(text: pa.Array) -> tuple[Floats, Floats]:
 def _parse_each_spelling(cells: Cells) -> Parsed:
     """Reads each different text once."""
     encoded = cells.values.dictionary_encode()
-    spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
-    with_digits = np.flatnonzero(_matches(spellings, r"\p{Nd}"))
-    point, comma, units, unit_codes = _read_spellings(spellings, with_digits)
-    missing = _mask(pc.is_in(pc.ascii_lower(spellings), _MISSING_WORDS))
-    counts = np.bincount(codes, minlength=len(spellings))
-    is_word = np.isnan(point) & np.isnan(comma) & ~missing
+    codes = encoded.indices.to_numpy()
+    found = _Spellings(encoded.dictionary)
+    counts = np.bincount(codes, minlength=len(found.point))
+    is_number = ~(np.isnan(found.point) & np.isnan(found.comma))
+    is_word = ~is_number & ~found.missing
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]
-    words = Counter(dict(zip(spellings.take(some).to_pylist(), counts[some].tolist(), strict=True)))
-    dates = 0
-    if len(with_digits) and (words or len(units) > 1):
-        dates = int(counts[with_digits][_are_dates(spellings.take(with_digits))].sum())
-    by_row = unit_codes[codes] if len(units) > 1 else None
-    return Parsed(cells, point[codes], comma[codes], missing[codes], units, by_row, words, dates)
+    words = Counter(dict(zip(found.texts(some), counts[some].tolist(), strict=True)))
+    has_units = len(found.units) > 1
+    dates = int(counts[found.dates()].sum()) if words or has_units else 0
+    missing = found.missing.take(codes) if found.missing.any() else np.zeros(len(codes), bool)
+    if not is_number.any():
+        no_numbers = np.full(len(codes), np.nan)
+        return Parsed(cells, no_numbers, no_numbers, missing, words=words, dates=dates)
+    point, comma = found.point.take(codes), found.comma.take(codes)
+    unit_codes = found.unit_codes.take(codes) if has_units else None
+    return Parsed(cells, point, comma, missing, list(found.units), unit_codes, words, dates)
 
 
-def _read_spellings(spellings: pa.Array, left: Ints) -> tuple[Floats, Floats, list[str], Codes]:
-    """Reads the spellings at the places `left`: plain ones with Arrow, and the rest one by one."""
-    point, comma = np.full((2, len(spellings)), np.nan)
-    unit_codes = np.zeros(len(spellings), dtype=np.int32)
-    units = {"": 0}
-    for mark, as_decimal, as_separator in ((".", point, comma), (",", comma, point)):
-        if len(left):
-            is_plain = _matches(spellings.take(left), _PLAIN.format(mark=f"[{mark}]"))
-            plain, left = left[is_plain], left[~is_plain]
-            pointed = pc.replace_substring(spellings.take(plain), mark, ".")
-            as_decimal[plain], as_separator[plain] = _plain(pointed)
-    if len(left) > _FEW_SPELLINGS:
-        left = left[_matches(spellings.take(left), _MAYBE_NUMBER)]
-    if len(left):
-        for at, text in zip(left.tolist(), spellings.take(left).to_pylist(), strict=True):
-            point[at], comma[at], unit = read_number(text)
-            unit_codes[at] = units.setdefault(unit, len(units))
-    return point, comma, list(units), unit_codes
+class _Spellings:
+    """The readings of a column's different texts.
+
+    Arrow compiles a pattern on each call, so Python is quicker where the texts are few.
+    """
+
+    def __init__(self, texts: pa.Array) -> None:
+        self._texts = texts
+        self._few: list[str] | None = texts.to_pylist() if len(texts) <= _FEW_SPELLINGS else None
+        self.point, self.comma = np.full((2, len(texts)), np.nan)
+        self.units = {"": 0}
+        self.unit_codes = np.zeros(len(texts), dtype=np.int32)
+        if self._few is None:
+            self.missing = _mask(pc.is_in(pc.ascii_lower(texts), _MISSING_WORDS))
+            self._with_digits = np.flatnonzero(_matches(texts, r"\p{Nd}"))
+            left = self._read_plain(self._with_digits)
+        else:
+            self.missing = np.array([is_missing(text) for text in self._few], dtype=bool)
+            left = self._with_digits = np.flatnonzero([bool(_DIGIT.search(t)) for t in self._few])
+        for at, text in zip(left.tolist(), self.texts(left), strict=True):
+            self.point[at], self.comma[at], unit = read_number(text)
+            self.unit_codes[at] = self.units.setdefault(unit, len(self.units))
+
+    def texts(self, places: Ints) -> list[str]:
+        if self._few is None:
+            return list(self._texts.take(places).to_pylist())
+        return [self._few[at] for at in places.tolist()]
+
+    def dates(self) -> Ints:
+        """The places of the texts that look like dates."""
+        places = self._with_digits
+        if len(places) > _MANY_CANDIDATES:
+            return places[_matches(self._texts.take(places), _DATE)]
+        return places[np.array([is_date(text) for text in self.texts(places)], dtype=bool)]
+
+    def _read_plain(self, left: Ints) -> Ints:
+        """Reads the plain numbers with Arrow, and gives the places of those that may be others."""
+        sides = ((".", self.point, self.comma), (",", self.comma, self.point))
+        for mark, as_decimal, as_separator in sides:
+            if len(left):
+                is_plain = _matches(self._texts.take(left), _PLAIN.format(mark=f"[{mark}]"))
+                plain, left = left[is_plain], left[~is_plain]
+                pointed = pc.replace_substring(self._texts.take(plain), mark, ".")
+                as_decimal[plain], as_separator[plain] = _plain(pointed)
+        if len(left) > _MANY_CANDIDATES:
+            return left[_matches(self._texts.take(left), _MAYBE_NUMBER)]
+        return left
 
 
 def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: DecimalMark) -> Parsed:
@@ -190,12 +231,6 @@ def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: Decima
 
 def is_date(text: str) -> bool:
     return _DATE_IN_PYTHON.match(text) is not None
-
-
-def _are_dates(texts: pa.Array) -> Mask:
-    if len(texts) > _FEW_SPELLINGS:
-        return _matches(texts, _DATE)
-    return np.array([is_date(text) for text in texts.to_pylist()], dtype=bool)
 
 
 def _finite(values: Floats) -> Floats:

@@ -1,45 +1,71 @@
 """Reads a regular stretch of delimited text with Arrow, many times faster than the csv module."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from app.tables.readers.cells import trim
+from models_core.inputs.numerals import MISSING_WORDS
 
 _ASCII_PADDING = " \t\0\v\f\x1a"
+_MISSING_SPELLINGS = sorted(
+    {spelling for word in MISSING_WORDS for spelling in (word, word.upper(), word.title(), "NaN")}
+)
 
 
-def read_regular(text: str, delimiter: str, fields: int) -> list[pa.Array] | None:
-    """Gives the trimmed text of each field, with a row for each line.
+@dataclass(frozen=True)
+class ArrowReader:
+    delimiter: str
+    fields: int
+    codes: Sequence[str]
+    """More spellings of a blank, for the fields that are read as numbers."""
 
-    Gives None unless each line is one record that has this many fields and is strictly quoted.
-    """
-    try:
-        data = text.encode()
-        if b'"' in data and not _is_strictly_quoted(data, delimiter):
+    def read(self, text: str, numeric: Collection[int] = ()) -> list[pa.Array] | None:
+        """Gives each field as trimmed text, or as doubles if its place is in `numeric`.
+
+        Gives None unless each line is one strictly quoted record with the right number of fields,
+        and each numeric cell is a blank or a plain, finite number.
+        """
+        try:
+            data = text.encode()
+            if b'"' in data and not self._is_strictly_quoted(data):
+                return None
+            arrays = self._parse(data, numeric)
+        except (UnicodeEncodeError, pa.ArrowInvalid):
             return None
-        arrays = _parse(data, delimiter, fields)
-    except (UnicodeEncodeError, pa.ArrowInvalid):
-        return None
-    if not text.isascii() or any(space in text for space in _ASCII_PADDING.replace(delimiter, "")):
-        return [trim(array) for array in arrays]
-    return arrays
+        if not all(_is_finite(arrays[at]) for at in numeric):
+            return None
+        padding = _ASCII_PADDING.replace(self.delimiter, "")
+        if text.isascii() and not any(space in text for space in padding):
+            return arrays
+        return [array if at in numeric else trim(array) for at, array in enumerate(arrays)]
+
+    def _is_strictly_quoted(self, data: bytes) -> bool:
+        escaped = rf"\x{ord(self.delimiter):02x}"
+        pattern = rf'^(?:(?:(?:"[^"\n]*")+|[^"\n{escaped}]*)[\n{escaped}])*$'
+        return bool(pc.match_substring_regex(pa.array([data], pa.binary()), pattern)[0].as_py())
+
+    def _parse(self, data: bytes, numeric: Collection[int]) -> list[pa.Array]:
+        types = {
+            str(at): pa.float64() if at in numeric else pa.string() for at in range(self.fields)
+        }
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=list(types), use_threads=False, block_size=len(data) + 1
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, check_utf8=False, null_values=[*_MISSING_SPELLINGS, *self.codes]
+            ),
+        )
+        return [column.chunk(0) for column in table.combine_chunks().columns]
 
 
-def _is_strictly_quoted(data: bytes, delimiter: str) -> bool:
-    escaped = rf"\x{ord(delimiter):02x}"
-    pattern = rf'^(?:(?:(?:"[^"\n]*")+|[^"\n{escaped}]*)[\n{escaped}])*$'
-    return bool(pc.match_substring_regex(pa.array([data], pa.binary()), pattern)[0].as_py())
-
-
-def _parse(data: bytes, delimiter: str, fields: int) -> list[pa.Array]:
-    names = [str(at) for at in range(fields)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-        ),
-    )
-    return [column.chunk(0) for column in table.combine_chunks().columns]
+def _is_finite(numbers: pa.Array) -> bool:
+    finite = np.count_nonzero(np.isfinite(numbers.to_numpy(zero_copy_only=False)))
+    return bool(finite + numbers.null_count == len(numbers))

@@ -3,7 +3,7 @@
 import datetime
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -86,10 +86,6 @@ class Batch:
 
     def describe(self, name: str, at: int) -> str:
         return f"{quote(self.cell(name, at))} in {self.place(at)}"
-
-
-Source = Callable[[], Iterator[Batch]]
-"""Reads a table from its start, each time that it is called."""
 
 
 def batch_rows(columns: int) -> int:

@@ -1,9 +1,10 @@
 """CSV and its kin. Arrow reads the stretches that are regular, and Python's csv module the rest."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from app.settings import Settings
 from app.tables.options import ReadOptions
-from app.tables.readers.arrow_csv import read_regular
+from app.tables.readers.arrow_csv import ArrowReader
 from app.tables.readers.cells import Batch, Cells
 from app.tables.readers.dialect import (
     DELIMITERS,
@@ -24,10 +25,12 @@ from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows,
 from app.tables.readers.limits import LONGEST_ROW, check_filled
 from app.tables.readers.records import Record, open_quote, split_records
 from app.tables.readers.skipping import SkippedLines
+from app.tables.readers.stretches import blanked, from_line, joined, read_ahead, without_blank_end
 from app.tables.readers.text import Lines, is_valid, whole_lines, wrong_encoding
 from models_core.arrays import Ints, Mask
+from models_core.data.table import level_name
 from models_core.errors import Notice, quote
-from models_core.inputs.numerals import PADDING
+from models_core.inputs.numerals import PADDING, is_missing, is_number
 
 MOST_STRETCHES_JOINED = 8
 
@@ -45,23 +48,33 @@ class _Rows(NamedTuple):
 
 
 def delimited_batches(
-    text: Iterator[str], read: ReadOptions, settings: Settings, keep_blank_rows: bool
+    text: Iterator[str],
+    read: ReadOptions,
+    settings: Settings,
+    keep_blank_rows: bool,
+    plain_numbers: Collection[str],
 ) -> Iterator[Batch]:
     skipped = SkippedLines(read)
-    stretches = (_blanked(lines, skipped) for lines in whole_lines(text))
+    stretches = (blanked(lines, skipped) for lines in whole_lines(text))
     first = next((lines for lines in stretches if _CONTENT.search(lines.text)), None)
     if first is None:
         raise no_rows()
     table, first = _open_table(first, stretches, read, settings, keep_blank_rows)
     header, data = table.header, chain([first], stretches)
     # Work on a column has a fixed cost for each batch, so a wide table takes longer stretches.
-    joined = min(len(header.names) // 100 + 1, MOST_STRETCHES_JOINED)
+    count = min(len(header.names) // 100 + 1, MOST_STRETCHES_JOINED)
     start, notices = 0, header.notices
     unfinished: Lines | None = None
-    for lines in _without_blank_end(_joined(data, joined), table.delimiter):
+
+    def choose_reader(is_last: bool) -> Callable[[Lines], _Rows | None]:
+        # The last rows are searched for totals, for which their text is needed.
+        return partial(table.read_regular, numeric=() if is_last else table.places(plain_numbers))
+
+    below_header = without_blank_end(joined(data, count), table.delimiter)
+    for lines, rows in read_ahead(below_header, choose_reader):
         if unfinished:
-            lines = Lines(unfinished.first, unfinished.text + lines.text)
-        rows, unfinished = table.read_regular(lines), None
+            # What was read ahead began inside a quote.
+            lines, rows = Lines(unfinished.first, unfinished.text + lines.text), None
         if rows is None:
             records, unfinished = split_records(lines, table.delimiter, read)
             rows = table.read_records(records, start)
@@ -89,18 +102,30 @@ class _Table:
     read: ReadOptions
     keep_blank_rows: bool
 
-    def read_regular(self, lines: Lines) -> _Rows | None:
-        """Gives None where the lines need `read_records`."""
+    def places(self, names: Collection[str]) -> frozenset[int]:
+        """Passes over a name that reads as a number, which could hide a repeat of the header."""
+        named = self.header.named
+        words = (name for name in names if not (is_number(name) or is_missing(name)))
+        return frozenset(named[name] for name in words if name not in self.read.missing_values)
+
+    def read_regular(self, lines: Lines, numeric: Collection[int] = ()) -> _Rows | None:
+        """Reads the fields in `numeric` as doubles if it can. Gives None for irregular lines."""
         width = len(self.header.names)
         if width == 1 or self.delimiter == " ":
             return None
-        fields = read_regular(lines.text, self.delimiter, self.fields)
-        if fields is None or any(_is_filled(array).any() for array in fields[width:]):
+        codes = [level_name(code).strip(PADDING) for code in self.read.missing_values]
+        fields = ArrowReader(self.delimiter, self.fields, codes).read(lines.text, numeric)
+        if fields is None:
+            return self.read_regular(lines) if numeric else None
+        if any(_is_filled(array).any() for array in fields[width:]):
             return None
         rows = _Rows(fields[:width], lines.first + np.arange(len(fields[0])))
         is_blank = _are_blank(rows)
         if not is_blank.any():
             return rows
+        if numeric:
+            # Among numbers, NA is null too, and a row of those is not a blank row.
+            return self.read_regular(lines)
         # Arrow does not tell an empty line from a row of blanks.
         return None if self.keep_blank_rows else rows.without(is_blank)
 
@@ -138,10 +163,10 @@ def _open_table(
 ) -> tuple[_Table, Lines]:
     """Gives the table's form, and the lines below its header that were read to find it."""
     empty_lines = len(first.text) - len(first.text.lstrip("\n"))
-    first = _from_line(first, first.first + empty_lines)
+    first = from_line(first, first.first + empty_lines)
     delimiter = read.delimiter
     if hint := _EXCEL_HINT.match(first.text):
-        delimiter, first = delimiter or hint[1], _from_line(first, first.first + 1)
+        delimiter, first = delimiter or hint[1], from_line(first, first.first + 1)
     if "\0" in first.text.partition("\n")[0].rstrip("\0"):
         raise wrong_encoding(f"Line {first.first}", read)
     first, sample = _sample(first, later)
@@ -155,7 +180,7 @@ def _open_table(
     header = find_header(records, read, settings)
     fields = min(max(len(records[-1].cells), len(header.names)), 2 * settings.max_columns)
     table = _Table(header, delimiter, fields, read, keep_blank_rows)
-    return table, _from_line(first, max(header.data_line, first.first))
+    return table, from_line(first, max(header.data_line, first.first))
 
 
 def _sample(first: Lines, later: Iterator[Lines]) -> tuple[Lines, str]:
@@ -171,39 +196,9 @@ def _sample(first: Lines, later: Iterator[Lines]) -> tuple[Lines, str]:
     return first, first.text[:whole] or "\n"
 
 
-def _joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:
-    while some := list(islice(stretches, count)):
-        yield Lines(some[0].first, "".join(lines.text for lines in some))
-
-
-def _without_blank_end(stretches: Iterator[Lines], delimiter: str) -> Iterator[Lines]:
-    """Leaves out the bare separators that a spreadsheet writes after the last row."""
-    held: list[Lines] = []
-    for lines in stretches:
-        content = len(lines.text.rstrip(PADDING + delimiter))
-        end = lines.text.index("\n", content) + 1 if content else 0
-        if end:
-            yield from held
-            held.clear()
-            yield Lines(lines.first, lines.text[:end])
-        if end < len(lines.text):
-            held.append(Lines(lines.first + lines.text.count("\n", 0, end), lines.text[end:]))
-
-
-def _from_line(lines: Lines, line: int) -> Lines:
-    return Lines(line, lines.text.split("\n", line - lines.first)[-1])
-
-
-def _blanked(lines: Lines, skipped: SkippedLines) -> Lines:
-    """Skipped lines are emptied, not removed, so that the others keep their numbers."""
-    if lines.first > skipped.last:
-        return lines
-    numbered = enumerate(lines.text.split("\n"), lines.first)
-    return Lines(lines.first, "\n".join("" if line in skipped else text for line, text in numbered))
-
-
 def _is_filled(array: pa.Array) -> Mask:
-    is_filled: Mask = pc.binary_length(array).to_numpy() > 0
+    flags = pc.not_equal(array, "") if array.type == pa.string() else array.is_valid()
+    is_filled: Mask = flags.to_numpy(zero_copy_only=False)
     return is_filled
 
 
@@ -218,7 +213,9 @@ def _are_blank(rows: _Rows) -> Mask:
 
 def _repeats_header(rows: _Rows, header: Header) -> Mask:
     """Files that were joined end to end each bring their header."""
-    repeats = np.full(len(rows.lines), len(rows.fields) > 1)
+    if len(rows.fields) == 1 or any(array.type != pa.string() for array in rows.fields):
+        return np.zeros(len(rows.lines), dtype=bool)
+    repeats = np.ones(len(rows.lines), dtype=bool)
     for array, name in zip(rows.fields, header.names, strict=True):
         repeats &= pc.equal(array, name).to_numpy(zero_copy_only=False)
         if not repeats.any():

@@ -1,7 +1,7 @@
 """Tells a file's format from its first bytes, and opens it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import IO
 
@@ -34,8 +34,13 @@ def file_batches(
     settings: Settings,
     *,
     keep_blank_rows: bool = False,
+    plain_numbers: Collection[str] = (),
 ) -> Iterator[Batch]:
-    """Reads any format. Scoring keeps blank rows, so that its answers line up with the file."""
+    """Reads any format. Scoring keeps blank rows, so that its answers line up with the file.
+
+    Between batches, the caller may change `plain_numbers`: the columns of which it needs no text.
+    A text table then gives them as doubles where each cell is a blank or a plain number.
+    """
     magic = file.read(8)
     file.seek(0)
     for start, other in _OTHER_FORMATS.items():
@@ -56,4 +61,4 @@ def file_batches(
     first = next(text, "")
     if _JSON_NAME.search(filename) or _JSON_START.match(first):
         return json_batches(chain([first], text), read, settings)
-    return delimited_batches(chain([first], text), read, settings, keep_blank_rows)
+    return delimited_batches(chain([first], text), read, settings, keep_blank_rows, plain_numbers)

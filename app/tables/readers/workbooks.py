@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from app.errors import Refusal
 from app.settings import Settings
 from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, spell
+from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, cells_of, spell
 from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
 from app.tables.readers.limits import check_expansion, check_filled, check_size
 from app.tables.readers.objects import checked_cells
@@ -174,12 +174,14 @@ def _sheet_batches(
     if keep_blank_rows:
         data = _with_blank_rows(data, header, skipped)
     group: list[_Row] = []
-    start = text_length = 0
+    start = text_length = given = 0
     for row in data:
         if not _is_blank(row.values[width:]):
             raise ragged(row.record(), start + len(group) + 1, header, read)
         group.append(_Row(row.line, row.values[:width]))
         text_length += row.text_length
+        given += len(row.values)
+        check_filled((start + len(group)) * width, given)
         if len(group) >= batch_rows(width) or text_length >= BATCH_BYTES:
             yield _batch(group, start, header)
             group, start, text_length = [], start + len(group), 0
@@ -194,20 +196,22 @@ def _padded(records: list[Record]) -> list[Record]:
 
 
 def _with_blank_rows(rows: Iterator[_Row], header: Header, skipped: SkippedLines) -> Iterator[_Row]:
-    line, given = header.data_line, 0
+    line = header.data_line
     for row in rows:
-        given += len(row.values)
-        check_filled((row.line - header.data_line) * len(header.names), given)
         yield from (_Row(blank, ()) for blank in range(line, row.line) if blank not in skipped)
         yield row
         line = row.line + 1
 
 
 def _batch(rows: list[_Row], start: int, header: Header) -> Batch:
-    columns = {}
-    for name, at in header.named.items():
-        values = [_value(row.values[at]) if at < len(row.values) else None for row in rows]
-        columns[name] = checked_cells(values, name, start)
+    fields = list(zip_longest(*(row.values for row in rows)))
+    blank = cells_of([None] * len(rows))
+    columns = {
+        name: checked_cells(list(map(_value, fields[at])), name, start)
+        if at < len(fields) and fields[at].count(None) < len(rows)
+        else blank
+        for name, at in header.named.items()
+    }
     lines = np.array([row.line for row in rows])
     return Batch(columns, start, len(rows), lines, notices=header.notices)
 

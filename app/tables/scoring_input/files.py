@@ -102,12 +102,10 @@ class _File:
         self.inference = TypeInference(read.model_copy(update={"missing_values": []}))
         self.batches: list[ParsedBatch] = []
         self.notices: list[Notice] = []
-        self._needed: list[str] = []
         self._marks: Mapping[str, DecimalMark | None] = {}
 
     def choose_numbers(self, needed: list[str]) -> None:
         """Takes the columns that the model reads as numbers, whatever they look like."""
-        self._needed = needed
         self._marks = self.inference.marks({*needed, *self.inference.numeric()})
 
     def labels(self, own: str, column: Input) -> Coded:
@@ -143,7 +141,7 @@ class _File:
     def _refusal(self, found: ParsedBatch, own: str, at: int, rules: ReadingRules) -> DataError:
         batch = found.batch
         if batch.start + at == 0:
-            check_first_rows(self._conversion(self._needed), self._read)
+            check_first_rows(self._conversion(), self._read)
         fault = not_a_number()
         try:
             rules.number(batch.cell(own, at))
@@ -186,12 +184,12 @@ class _File:
     def totals_notices(self) -> list[Notice]:
         """A row of totals would distort the metrics, but it may be data, so it is kept."""
         try:
-            return check_last_rows(self._conversion(list(self._marks)), self._read)
+            return check_last_rows(self._conversion(), self._read)
         except DataError as totals:
             return [Notice(code=totals.code, message=totals.detail)]
 
-    def _conversion(self, numeric: list[str]) -> Conversion:
-        plans = self.inference.plans(numeric)
+    def _conversion(self) -> Conversion:
+        plans = self.inference.plans(self._marks.keys())
         conversion = Conversion({name: plan for name, plan in plans.items() if plan.is_number})
         for batch, parsed in self.batches:
             conversion.add(batch, parsed)

@@ -1,8 +1,7 @@
 """Stores a user's table as a dataset. Every format takes this one path to its types."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,11 @@ from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, Converter, ParsedBatch
 from app.tables.column_types.evidence import Evidence
 from app.tables.column_types.first_rows import check_first_rows, header_notices
-from app.tables.column_types.inference import TypeInference, parse_batch
+from app.tables.column_types.inference import Plan, TypeInference, parse_batch
 from app.tables.column_types.odd_rows import check_last_rows, subtotal_notices
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile, Layout, NumberReading, StoredColumn
-from app.tables.readers.cells import Batch, Source
+from app.tables.readers.cells import Batch
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
 from app.tables.readers.limits import check_width
@@ -31,19 +30,24 @@ from models_core.inputs.cells import not_finite, percent_notice
 TOP_LEVELS = 10
 LEVEL_LENGTH = 200
 
+_PLAIN = Plan(is_number=True, spelled=False)
+
+Source = Callable[[Collection[str]], Iterator[Batch]]
+"""Reads a table from its start, given the `plain_numbers` of `file_batches`."""
+
 
 def ingest_file(
     source: Path, filename: str, destination: Path, read: ReadOptions, settings: Settings
 ) -> DatasetProfile:
-    def batches() -> Iterator[Batch]:
+    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         with source.open("rb") as file:
-            yield from file_batches(file, filename, read, settings)
+            yield from file_batches(file, filename, read, settings, plain_numbers=plain_numbers)
 
     return _ingest(batches, destination, read)
 
 
 def ingest_rows(rows: Sequence[Any], destination: Path, settings: Settings) -> DatasetProfile:
-    def batches() -> Iterator[Batch]:
+    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         return map(_checked_finite, object_batches([rows], settings))
 
     return _ingest(batches, destination, ReadOptions())
@@ -58,7 +62,7 @@ def ingest_arrays(
     columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
     cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
     batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(partial(iter, [batch]), destination, ReadOptions())
+    return _ingest(lambda plain_numbers: iter([batch]), destination, ReadOptions())
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
@@ -89,20 +93,43 @@ def _checked_finite(batch: Batch) -> Batch:
     return batch
 
 
-def _ingest(source: Source, destination: Path, read: ReadOptions) -> DatasetProfile:
-    """Writes by what the first batch suggests, and again only if the whole table says otherwise."""
-    inference = TypeInference(read)
-    surveyed = (ParsedBatch(batch, inference.add(batch)) for batch in source())
+def _ingest(
+    source: Source, destination: Path, read: ReadOptions, *, skim: bool = True
+) -> DatasetProfile:
+    """Writes by what the first batch suggests, and again only if the whole table says otherwise.
+
+    With `skim`, the columns that the first batch shows to be measurements are then read straight
+    as doubles, for as long as they stay clean.
+    """
+    inference, plain_numbers = TypeInference(read), set[str]()
+
+    def survey() -> Iterator[ParsedBatch]:
+        for batch in source(plain_numbers):
+            parsed = inference.add(batch)
+            dirty = [name for name in plain_numbers if not inference.columns[name].is_measurement]
+            plain_numbers.difference_update(dirty)
+            yield ParsedBatch(batch, parsed)
+
+    surveyed = survey()
     first = next(surveyed, None)
     if first is None or not inference.columns:
         raise no_rows()
-    conversion = Conversion(inference.plans(inference.numeric()), read)
+    plans = inference.plans(inference.numeric())
+    skimmed = []
+    if skim and first.batch.delimiter:
+        seen = inference.columns
+        skimmed = [n for n, plan in plans.items() if plan == _PLAIN and seen[n].is_measurement]
+    plain_numbers.update(skimmed)
+    conversion = Conversion(plans, read)
     writer = _write(chain([first], surveyed), conversion, destination)
+    if any(inference.columns[name].rests_on_votes for name in skimmed):
+        # The cells that were skimmed cast no votes.
+        return _ingest(source, destination, read, skim=False)
     numeric = inference.numeric()
     inference.check_marks(numeric, used=numeric)
     if not conversion.serves_for(plans := inference.plans(numeric)):
         conversion = Conversion(plans, read)
-        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source())
+        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source(()))
         writer = _write(again, conversion, destination)
     check_first_rows(conversion, read)
     readings = inference.readings(numeric)
