@@ -35,6 +35,8 @@ class Run:
     rows: int
     size: int
     upload_seconds: float
+    arrow_seconds: float
+    """What `pyarrow.csv.read_csv` takes to load the file, with its threads."""
     training_seconds: float
     peaks: dict[str, int]
     latencies: list[float]
@@ -107,17 +109,21 @@ def measure(server, path, served):
     for pid, peak in peaks.items():
         name = roles.get(pid, "reader")
         by_role[name] = max(by_role.get(name, 0), peak)
-    return Run(rows, path.stat().st_size, upload, training, by_role, predicting.result())
+    start = time.perf_counter()
+    pyarrow.csv.read_csv(path)
+    arrow = time.perf_counter() - start
+    return Run(rows, path.stat().st_size, upload, arrow, training, by_role, predicting.result())
 
 
 def report(runs):
-    header = ["Rows", "CSV, MB", "Upload, s", "Training, s", "API, MB", "Reader, MB", "Trainer, MB"]
-    header += ["Predictions", "p99, ms", "Slowest, ms"]
+    header = ["Rows", "CSV, MB", "Upload, s", "Over Arrow's", "Training, s", "API, MB"]
+    header += ["Reader, MB", "Trainer, MB", "Predictions", "p99, ms", "Slowest, ms"]
     lines = [
         [
             f"{run.rows:,}",
             f"{run.size / MB:.0f}",
             f"{run.upload_seconds:.1f}",
+            f"{run.upload_seconds / run.arrow_seconds:.1f}",
             f"{run.training_seconds:.1f}",
             *(f"{run.peaks[name] / MB:.0f}" for name in ("API", "reader", "trainer")),
             len(run.latencies),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,7 +106,9 @@ class Table:
             if _has_long_integers(column):
                 if np.isinf(column).any():
                     raise DataError("not_finite", f"Column {quote(name)} holds an infinite value.")
-                exact[name] = Coded.from_values(map(_plain_cell, cast(Any, columns[name])))
+                given: Any = columns[name]
+                if getattr(getattr(given, "dtype", None), "kind", "") != "f":
+                    exact[name] = Coded.from_values(map(_plain_cell, given))
         numbers = np.array(list(numeric.values())).reshape(len(numeric), lengths.pop()).T
         return cls(tuple(typed), numbers, coded, long_integers=exact)
 

@@ -144,8 +144,8 @@ def test_a_files_blank_lines_in_one_column_give_a_warning():
 
 
 def test_one_column_of_decimal_commas_is_not_split():
-    scored = score_file("x\n1,5\n2,5\n", predictor_of("x"))
-    assert columns_of(scored.table) == {"x": [1.5, 2.5]}
+    scored = score_file("x\n1,5\n-\n2,5\n", predictor_of("x"), {"missing_values": ["-"]})
+    assert columns_of(scored.table) == {"x": [1.5, None, 2.5]}
 
 
 def test_json_rows_and_dataset_checks_load_no_pyarrow():

@@ -193,7 +193,7 @@ class _Spellings:
         places = self._with_digits
         if len(places) > _MANY_CANDIDATES:
             return places[_matches(self._texts.take(places), _DATE)]
-        return places[np.array([is_date(text) for text in self.texts(places)], dtype=bool)]
+        return places.compress([is_date(text) for text in self.texts(places)])
 
     def _read_plain(self, left: Ints) -> Ints:
         """Reads the plain numbers with Arrow, and gives the places of those that may be others."""

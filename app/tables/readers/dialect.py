@@ -6,7 +6,7 @@ from collections import Counter
 
 from app.tables.options import ReadOptions
 from app.tables.readers.records import tabs_as_spaces
-from models_core.inputs.numerals import PADDING, is_missing, is_number
+from models_core.inputs.numerals import PADDING, is_number
 
 # On a tie the first wins, since commas also occur inside numbers and names.
 DELIMITERS = "\t;|,"
@@ -76,7 +76,7 @@ def _is_one_column_of_numbers(sample: str, read: ReadOptions) -> bool:
     """Whether there is one name, so that the commas below it belong to the numbers."""
     cells = [line.strip(PADDING) for line in sample.strip().split("\n")]
     has_one_name = "," not in cells.pop(0) if read.has_header else len(read.names or ()) == 1
-    return has_one_name and all(is_number(cell) or is_missing(cell) for cell in cells)
+    return has_one_name and all(is_number(cell) for cell in cells if "," in cell)
 
 
 def _has_run_of_numbers(sample: str) -> bool:
