@@ -1,11 +1,16 @@
 """Limits on a request's head, on slow peers, and on all the bodies in flight together."""
 
+import asyncio
 import gzip
 import json
 from contextlib import ExitStack
 
 import pytest
+import uvicorn
+from starlette.responses import JSONResponse
+from uvicorn.server import ServerState
 
+from app.api.connection import BoundedProtocol
 from app.api.examples import TRAINING, TRAINING_CSV
 from tests.api.helpers import imported, post_file, scratch_files
 from tests.api.wire import connect, has_reply, head, read_reply, read_to_end, send_until_cut_off
@@ -73,6 +78,25 @@ def test_requests_may_be_pipelined_but_not_without_end(server):
     with capped(server, cpu_seconds=2), connect(server) as connection:
         sent = send_until_cut_off(connection, request * 1000, FAR_PAST_THE_LIMIT)
         assert sent < FAR_PAST_THE_LIMIT
+
+
+def test_an_idle_connection_is_closed_after_the_keep_alive_time():
+    protocol = BoundedProtocol.with_timeout(5)
+    app = JSONResponse({})
+    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, timeout_keep_alive=1)
+
+    async def call_and_idle():
+        listener = await asyncio.get_running_loop().create_server(
+            lambda: protocol(config, ServerState(), {}), "127.0.0.1", 0
+        )
+        async with listener, asyncio.timeout(30):
+            reader, writer = await asyncio.open_connection(*listener.sockets[0].getsockname())
+            writer.write(head("GET", "/"))
+            received = await reader.read()
+            writer.close()
+            return received
+
+    assert asyncio.run(call_and_idle()).endswith(b"\r\n\r\n{}")
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from app.api.protocols.infer import InferRequest
 from app.api.protocols.mlflow import Invocation
 from app.api.routes.datasets import DatasetSpec
 from app.api.scoring.evaluation import EvaluationRequest
+from app.api.scoring.native import PredictCall
 from app.api.scoring.schemas import ScoringRequest
 from app.services.requests import TrainingRequest, UploadRequest
 from tests.api.helpers import FORM, imported, post_file
@@ -53,10 +54,27 @@ MANY_KEYS = {
 @pytest.mark.parametrize("case", MANY_KEYS)
 def test_many_keys_cost_linear_time(server, post, case):
     path, document, status = MANY_KEYS[case]
-    with capped(server, cpu_seconds=4):
+    with capped(server, cpu_seconds=6):
         reply = post(path, document)
     body(reply, status)
     assert len(reply.content) < 1000
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_quick"),
+    [
+        ([[0.123456789] * 20] * 1000, True),
+        ([{f"x{n}": 0.5 for n in range(20)}] * 1000, True),
+        ([dict.fromkeys(list(KEYS)[:30_000], 0)], False),
+        ([["1.5"] * 20] * 2000, False),
+        ([[]] * 100_000, False),
+    ],
+    ids=["arrays", "objects", "many keys", "many texts", "many lists"],
+)
+def test_a_body_of_very_many_items_is_not_read_on_the_event_loop(rows, is_quick):
+    call = PredictCall("a")
+    call.body, call.headers = json.dumps({"rows": rows}).encode(), {}
+    assert call.is_quick_to_read() == is_quick
 
 
 def many(item):

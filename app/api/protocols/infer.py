@@ -125,7 +125,7 @@ class InferCall(Call):
         return Answer(b"".join([text, *binary]), scored.usage, "application/octet-stream", headers)
 
     def _read(self, model: ServedModel) -> tuple[InferRequest, list[Cells]]:
-        length, max_depth = self._json_length(), self.settings.max_json_depth
+        length, max_depth = self.json_length(), self.settings.max_json_depth
         # As floats, long integers that name categories would lose digits.
         is_numeric = length == len(self.body) and model.scorer.encoder.takes_only_numbers
         if is_numeric and (split := split_tensor(self.body, max_depth)):
@@ -136,7 +136,7 @@ class InferCall(Call):
         request = validated(InferRequest, parse_json(self.body[:length], max_depth))
         return request, tensors.read_cells(request.inputs, memoryview(self.body)[length:])
 
-    def _json_length(self) -> int:
+    def json_length(self) -> int:
         declared = self.headers.get(LENGTH_HEADER.lower().encode())
         if declared is None:
             return len(self.body)

@@ -91,7 +91,9 @@ def read_summary(
     model: ModelRef,
     request: Request,
     context: ContextDep,
-    limit: Annotated[int | None, Query(ge=1, le=MOST_TERMS_IN_A_PAGE)] = None,
+    limit: Annotated[
+        int | None, Query(ge=1, le=MOST_TERMS_IN_A_PAGE, description="The most terms to give.")
+    ] = None,
     offset: Offset = 0,
 ) -> SummaryPage:
     """Estimates with standard errors, p-values and 95% intervals, or the reason there are none.

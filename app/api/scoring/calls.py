@@ -5,10 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from app.api.scoring.media import JSON
+from app.api.scoring.media import JSON, is_csv
+from app.api.scoring.numeric import count_bytes
 from app.services.cache import ModelCache
 from app.services.scoring import ServedModel, Usage
 from app.settings import Settings
+
+LOOP_BODY_BYTES = 1 << 20
+LOOP_ITEMS = 25_000
+"""The most strings, or lists and objects, that are read on the loop. Each costs Python's time."""
+UNCOUNTED_BYTES = 128 << 10
 
 NOT_READY: dict[int | str, dict[str, Any]] = {
     409: {"description": "The model is still training, or did not become ready."}
@@ -39,6 +45,20 @@ class Call(ABC):
 
     def model_name(self) -> str:
         return self.path_name
+
+    def json_length(self) -> int:
+        """How many bytes at the start of the body are JSON."""
+        return len(self.body)
+
+    def is_quick_to_read(self) -> bool:
+        # A file's size says little of its cost, as it may be packed. Reading it also loads pyarrow.
+        if len(self.body) > LOOP_BODY_BYTES or is_csv(self.headers):
+            return False
+        if len(self.body) <= UNCOUNTED_BYTES:
+            return True
+        text = memoryview(self.body)[: self.json_length()]
+        strings = count_bytes(text, '"') // 2
+        return max(strings, count_bytes(text, "[") + count_bytes(text, "{")) <= LOOP_ITEMS
 
     def answer_at_once(self, cache: ModelCache) -> tuple[ServedModel, Answer] | None:
         """A shortcut for the commonest requests. It refuses nothing: on any doubt it gives None."""

@@ -9,12 +9,9 @@ from starlette.types import Receive, Scope
 from app.api.bodies import read_body
 from app.api.scoring.calls import Answer, Call
 from app.api.scoring.kept_models import answer_with_kept_model
-from app.api.scoring.media import is_csv
 from app.services.cache import ModelCache
 from app.services.context import Context
 from app.services.scoring import ServedModel, TooHeavyForTheLoop, Usage
-
-LOOP_BODY_BYTES = 1 << 20
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -49,8 +46,7 @@ class Dispatcher:
         scope["scored_rows"] = usage.rows
 
     async def _answer(self, call: Call, scope: Scope) -> tuple[ServedModel, Answer]:
-        # A file's size says little of its cost, as it may be packed. Reading it also loads pyarrow.
-        is_small = len(call.body) <= LOOP_BODY_BYTES and not is_csv(call.headers)
+        is_small = call.is_quick_to_read()
         if call.path_name or is_small:
             name = call.model_name()
         else:

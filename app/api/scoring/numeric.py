@@ -41,7 +41,7 @@ def split_rows(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
     except _UNSURE:
         return None
     # simdjson flattens any nesting in silence. This count leaves no room for a further array.
-    if not width or _count(body, "[") != 1 + len(rows):
+    if not width or count_bytes(body, "[") != 1 + len(rows):
         return None
     return fields, values.reshape(-1, width)
 
@@ -59,7 +59,7 @@ def split_tensor(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
     except _UNSURE:
         return None
     # With no escapes, the body and the rest spell every bracket in their texts alike.
-    is_flat = b"\\" not in body and _count(body, "[") == orjson.dumps(rest).count(b"[")
+    is_flat = b"\\" not in body and count_bytes(body, "[") == orjson.dumps(rest).count(b"[")
     return (rest, values) if is_flat else None
 
 
@@ -90,6 +90,6 @@ def _plain(element: Any, depth: int) -> Any:
     return {key: _plain(value, depth + 1) for key, value in _members(element).items()}
 
 
-def _count(body: bytes, character: str) -> int:
+def count_bytes(body: bytes | memoryview, character: str) -> int:
     """NumPy counts five times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(character)))
