@@ -4,7 +4,17 @@ import argparse
 import subprocess
 import sys
 
-NAMES = ["serving", "training", "large_upload", "scaling", "faults", "fuzz", "cost", "overload"]
+NAMES = [
+    "serving",
+    "training",
+    "selection",
+    "large_upload",
+    "scaling",
+    "faults",
+    "fuzz",
+    "cost",
+    "overload",
+]
 
 
 def main():

@@ -155,9 +155,10 @@ class Client:
     def delete(self, model: Model) -> None:
         self._server.send("DELETE", _path(model))
 
-    def summary(self, model: Model) -> Summary:
-        """The coefficient table."""
-        return self._server.call(Summary, "GET", _path(model, "summary"))
+    def summary(self, model: Model, *, limit: int | None = None, offset: int = 0) -> Summary:
+        """The coefficient table. With no `limit`, only that of a model with text is cut short."""
+        params = {"limit": limit, "offset": offset}
+        return self._server.call(Summary, "GET", _path(model, "summary"), params=params)
 
     def schema(self, model: Model) -> dict[str, Any]:
         """The JSON Schema of a scoring request for this model."""

@@ -115,6 +115,8 @@ class TermEstimate(Reply):
 
 class Summary(Reply):
     terms: list[TermEstimate]
+    total: int | None = None
+    """How many terms there are on all pages together."""
     reason: str | None = None
     """Why there are no standard errors, where there are none."""
 

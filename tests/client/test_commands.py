@@ -1,7 +1,6 @@
 """The commands that call a server, as real processes."""
 
 import csv
-import json
 import os
 import pty
 import re
@@ -13,7 +12,6 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from tests.client.relay import busy, relay
 from tests.support.processes import environment, free_port, installed, wait_until
 from tests.support.server import Server, body
 from tests.takeaway.data import CHURN, NEW_CUSTOMERS
@@ -156,17 +154,10 @@ def test_interrupting_train_cancels_the_job(guarded):
     ]
 
 
-def test_auto_is_sent_beside_the_other_transforms(server):
-    forms = []
-
-    def refuse(reply):
-        forms.append(reply.request.content.decode())
-        return busy(422)
-
-    with relay(server, refuse) as url:
-        run(*TRAIN, "--auto", "--spec", '{"transform": {"degree": 2}}', url=url)
-    spec = re.search(r'name="spec"\s+(.*)', forms[0])[1]
-    assert json.loads(spec) == {"transform": {"degree": 2, "auto": True}}
+def test_auto_is_sent_beside_the_rest_of_the_spec(server):
+    result = run(*TRAIN, "--auto", "--spec", '{"seed": 3}', url=server.url)
+    spec = server.wait(model_id(result.stdout))["spec"]
+    assert (spec["transform"]["auto"], spec["seed"]) == (True, 3)
 
 
 def test_models_and_datasets_are_listed(server, client, churn):

@@ -117,6 +117,7 @@ def use_every_route(client):
     model = client.fit(dataset_id=dataset.id, target="churn", algorithm="logistic")
     assert [each.id for each in client.models(dataset_id=dataset.id)] == [model.id]
     assert client.summary(model).terms[-1].p_value < 0.001
+    assert client.summary(model, limit=1, offset=1).terms == client.summary(model).terms[1:2]
     assert "<html" in client.report(model)
     rows = client.schema(model)["examples"][0]["rows"]
     assert client.predict(model, rows).predictions == client.probability(model, rows).predictions

@@ -209,3 +209,17 @@ def test_the_progress_bar_shows_only_where_it_is_wanted(client, churn, capsys):
 def test_what_is_not_a_table_is_refused_with_the_choices(client, churn, data):
     with pytest.raises(TypeError, match="list of rows"):
         client.score(churn, data)
+
+
+@pytest.mark.slow
+def test_automatic_terms_use_a_frames_timestamps_and_texts(client):
+    random = np.random.default_rng(0)
+    days, topics = np.arange(300), random.integers(0, 3, 300)
+    frame = pd.DataFrame({"when": pd.Timestamp("2024-01-01", tz="UTC") + days * pd.Timedelta("1D")})
+    words = np.array(["refund my money", "parcel came late", "cannot log in"])
+    frame["note"] = [f"{words[topic]} please, ticket {day}" for day, topic in enumerate(topics)]
+    frame["y"] = days / 100 + topics + random.normal(0, 0.05, 300)
+    model = client.fit(frame, "y", "linear", transform={"auto": True})
+    assert model.features == ["when", "note"]
+    assert np.abs(client.score(model, frame)["prediction"] - frame["y"]).mean() < 0.2
+    assert "rmse" in model._repr_html_()
