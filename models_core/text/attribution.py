@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from models_core.text.ngrams import (
-    GRAM_LENGTHS,
     chunks_of,
+    gram_lengths,
     grams_of,
     is_unspaced,
     pairs_of,
@@ -17,7 +17,7 @@ from models_core.text.ngrams import (
 from models_core.text.vocabulary import Vocabulary
 from models_core.text.weights import TermWeights
 
-LONGEST_GROUP = 4
+LONGEST_GROUP = 6
 
 
 @dataclass
@@ -26,6 +26,8 @@ class _Word:
 
     spelling: str
     effect: float = 0.0
+    bond: float = 0.0
+    """The size of the effect of its pair with the next word."""
 
 
 def word_effects(
@@ -48,9 +50,10 @@ def word_effects(
     by_phrase = _effect_of_each(phrases, vocabulary.phrase_index, effects)
     for word in words:
         word.effect += by_phrase[word.spelling]
-    for pair, members in zip(pairs_of(spellings), pairwise(words), strict=True):
-        for word in members:
-            word.effect += by_phrase[pair] / 2
+    for pair, (first, second) in zip(pairs_of(spellings), pairwise(words), strict=True):
+        first.effect += by_phrase[pair] / 2
+        second.effect += by_phrase[pair] / 2
+        first.bond = abs(by_phrase[pair])
 
     grams = Counter(chain.from_iterable(map(grams_of, chunks)))
     by_gram = _effect_of_each(grams, vocabulary.gram_index, effects)
@@ -85,7 +88,7 @@ def _credit_grams(chunk: str, words: list[_Word], by_gram: dict[str, float]) -> 
         owners += [owner] * (start - len(owners))
         owner, position = word, start + len(word.spelling)
     owners += [owner] * (len(padded) - len(owners))
-    for length in GRAM_LENGTHS:
+    for length in gram_lengths(chunk):
         for start in range(len(padded) - length + 1):
             if effect := by_gram[padded[start : start + length]]:
                 for word in owners[start : start + length]:
@@ -93,13 +96,17 @@ def _credit_grams(chunk: str, words: list[_Word], by_gram: dict[str, float]) -> 
 
 
 def _grouped(words: list[_Word]) -> Iterator[_Word]:
-    """Joins neighbouring characters of an unspaced script that push the same way."""
+    """Joins the characters of an unspaced script into words, as far as the model knows them.
+
+    Two characters stay apart where their pair has less than half the effect of a pair beside it.
+    """
+    bonds = [0.0, *(word.bond for word in words[:-1]), 0.0]
     group = words[0]
-    for word in words[1:]:
+    for at, word in enumerate(words[1:], 1):
         if (
             is_unspaced(group.spelling[-1])
             and is_unspaced(word.spelling)
-            and group.effect * word.effect > 0
+            and bonds[at] > max(bonds[at - 1], bonds[at + 1]) / 2
             and len(group.spelling) < LONGEST_GROUP
         ):
             group = _Word(group.spelling + word.spelling, group.effect + word.effect)

@@ -1,7 +1,7 @@
 """Cuts text of any script into words and character n-grams.
 
 A *chunk* is a run of characters between spaces, in folded form. Its *words* are its runs of
-letters and digits. Its *grams* are its runs of 2 to 5 characters, punctuation included, with a
+letters and digits. Its *grams* are its runs of a few characters, punctuation included, with a
 space marking each end. A stored vocabulary depends on these rules, so changing them needs a new
 `TextInput.version`.
 """
@@ -10,21 +10,17 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from operator import add
 
-GRAM_LENGTHS = range(2, 6)
 LONGEST_WORD = 40
 
 # Normalising takes quadratic time in a run of accents, so a long run is cut first.
 _RUN = re.compile(r"\S{1,300}")
-_UNSPACED = re.compile(
-    "["
-    "\u0e00-\u0fff"  # Thai, Lao and Tibetan
-    "\u1000-\u109f"  # Myanmar
-    "\u1780-\u17ff"  # Khmer
-    "\u3005-\u3007\u3040-\u30ff"  # Japanese kana
-    "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese characters
-    "]"
-)
+_CHINESE = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_KANA = "\u3040-\u30ff"
+_THAI_LAO_TIBETAN_MYANMAR_KHMER = "\u0e00-\u109f\u1780-\u17ff"
+_HAS_CHINESE = re.compile(f"[{_CHINESE}]")
+_UNSPACED = re.compile(f"[{_CHINESE}{_KANA}{_THAI_LAO_TIBETAN_MYANMAR_KHMER}]")
 _MOST_REMEMBERED_CHARACTERS = 30_000
 
 
@@ -68,21 +64,29 @@ def chunks_of(run: str) -> list[str]:
 
 def words_of(chunk: str) -> list[str]:
     """An emoji, a currency sign, `?`, `!` and a character of an unspaced script are each a word."""
-    return [word[:LONGEST_WORD] for word in chunk.translate(_WORD_BREAKS).split()]
+    words = chunk.translate(_WORD_BREAKS).split()
+    if max(map(len, words), default=0) > LONGEST_WORD:
+        return [word[:LONGEST_WORD] for word in words]
+    return words
 
 
 def pairs_of(words: Sequence[str]) -> Iterator[str]:
     return map(" ".join, pairwise(words))
 
 
+def gram_lengths(chunk: str) -> range:
+    """A Chinese character says as much as several letters, so longer runs of them seldom recur."""
+    return range(2, 4) if not chunk.isascii() and _HAS_CHINESE.search(chunk) else range(2, 6)
+
+
 def grams_of(chunk: str) -> list[str]:
     """By length, and then by position."""
-    padded = f" {chunk} "
-    return [
-        padded[start : start + length]
-        for length in GRAM_LENGTHS
-        for start in range(len(padded) - length + 1)
-    ]
+    characters = [" ", *chunk, " "]
+    grams, latest = [], characters
+    for length in gram_lengths(chunk):
+        latest = list(map(add, latest, characters[length - 1 :]))
+        grams += latest
+    return grams
 
 
 def words_and_grams(run: str) -> tuple[list[str], list[str]]:

@@ -24,8 +24,8 @@ from models_core.text_fit.tuning import tune
 UNTUNED_STRENGTH = 1 / 8
 STRENGTH_RANGE = (1e-9, 1e20)
 """What single precision can work with."""
-TOLERANCE_FOR_EACH_SCORE = 2e-4
-LOOSEST_TOLERANCE = 0.02
+TOLERANCE_FOR_EACH_SCORE = 5e-4
+LOOSEST_TOLERANCE = 0.04
 MOST_PASSES = 300
 PERCEPTRON_PASSES = 30
 IMPORTANCE_ROWS = 2_000

@@ -12,7 +12,7 @@ TRIAL_TOLERANCE = 0.01
 TRIAL_TOLERANCE_WITH_MANY_SCORES = 0.2
 TRIAL_PASSES = 30
 LEAST_GAIN_FROM_STRONGER = 0.001
-LEAST_GAIN_FROM_WEAKER = 0.01
+LEAST_GAIN_FROM_WEAKER = 0.05
 """A weaker penalty makes each fit slower, so the search asks more of it."""
 
 
