@@ -1,5 +1,8 @@
 """Made-up tickets, whose topic shows in a few words among many that say nothing."""
 
+import csv
+import io
+
 import numpy as np
 
 from models_core.data.table import Table
@@ -36,6 +39,14 @@ def tickets(count, seed=0, topics=TOPICS, filler=FILLER, space=" ", noise=0.0):
 
 def as_rows(columns):
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0])
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def spec_of(algorithm="logistic", **fields):

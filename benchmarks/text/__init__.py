@@ -1,0 +1,1 @@
+"""Models of text over HTTP, beside scikit-learn on the same n-grams."""
