@@ -12,6 +12,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from uuid import uuid4
@@ -33,14 +34,19 @@ BOUNDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5
 SAVE_SECONDS = 0.1
 
 Series = tuple[str, str, int]
-"""Method, route and status."""
-Tally = list[float]
-"""The requests in each bucket of BOUNDS, then their total seconds."""
+"""A request's method, route and status."""
+
+
+@dataclass(slots=True)
+class Tally:
+    counts: list[int] = field(default_factory=lambda: [0] * len(BOUNDS))
+    """The requests in each bucket of BOUNDS."""
+    seconds: float = 0
 
 
 class RequestCounts:
     def __init__(self) -> None:
-        self._tallies: dict[Series, Tally] = defaultdict(lambda: [0.0] * (len(BOUNDS) + 1))
+        self._tallies: dict[Series, Tally] = defaultdict(Tally)
         self._changed = asyncio.Event()
         self._saving = asyncio.Lock()
         folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
@@ -49,8 +55,8 @@ class RequestCounts:
 
     def add(self, series: Series, seconds: float) -> None:
         tally = self._tallies[series]
-        tally[bisect_left(BOUNDS, seconds)] += 1
-        tally[-1] += seconds
+        tally.counts[bisect_left(BOUNDS, seconds)] += 1
+        tally.seconds += seconds
         self._changed.set()
 
     async def keep_saved(self) -> None:
@@ -74,7 +80,11 @@ class RequestCounts:
             # By then they have saved every request that ended before this one began.
             await asyncio.sleep(2 * SAVE_SECONDS)
         snapshots = [await self.save(), *(file.read_bytes() for file in others)]
-        return [(tuple(key), tally) for text in snapshots for key, tally in orjson.loads(text)]
+        return [
+            (tuple(series), Tally(**tally))
+            for snapshot in snapshots
+            for series, tally in orjson.loads(snapshot)
+        ]
 
 
 def _replace(file: Path, content: bytes) -> None:
@@ -103,9 +113,9 @@ class Scrape:
 def _request_metrics(tallies: Iterable[tuple[Series, Tally]]) -> Iterator[Metric]:
     by_status: dict[Series, float] = defaultdict(float)
     by_route: dict[tuple[str, str], list[Tally]] = defaultdict(list)
-    for series, tally in tallies:
-        by_status[series] += sum(tally[:-1])
-        by_route[series[:2]].append(tally)
+    for (method, route, status), tally in tallies:
+        by_status[method, route, status] += sum(tally.counts)
+        by_route[method, route].append(tally)
     requests = CounterMetricFamily(
         "linserve_requests", "Requests answered.", labels=["method", "route", "status"]
     )
@@ -115,7 +125,8 @@ def _request_metrics(tallies: Iterable[tuple[Series, Tally]]) -> Iterator[Metric
         "linserve_request_duration_seconds", "Time to answer.", labels=["method", "route"]
     )
     for labels, parts in sorted(by_route.items()):
-        *counts, seconds = np.sum(parts, axis=0).tolist()
+        counts = np.sum([part.counts for part in parts], axis=0).tolist()
+        seconds = sum(part.seconds for part in parts)
         buckets = zip(BOUNDS, accumulate(counts), strict=True)
         durations.add_metric(labels, _spelled(buckets), seconds)
     yield from (requests, durations)

@@ -62,7 +62,7 @@ async def receive_json(request: Request, folder: Path) -> Path:
 async def receive_form(
     request: Request, folder: Path, schema: type[FileForm]
 ) -> tuple[Upload, dict[str, str]]:
-    """The part named `file`, and the other fields that are there and not blank."""
+    """Stores the part named `file`, and also returns the other fields that are not blank."""
     media_type, options = parse_options_header(request.headers.get("content-type"))
     # Given no file, HTTP libraries send the rest of the form URL-encoded, or send nothing.
     if media_type.lower() in (b"", b"application/x-www-form-urlencoded"):

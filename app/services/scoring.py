@@ -1,4 +1,4 @@
-"""The one scoring path: typed rows and options in, answers out. Every protocol ends up here."""
+"""Turns typed rows and options into answers, for every protocol."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -102,7 +102,7 @@ def _text_bytes(value: Label) -> int:
 
 
 class TooHeavyForTheLoop(Exception):
-    """The request is within its limits, but must be answered in another process."""
+    """The request is within its limits, but must be answered in a helper process."""
 
 
 @dataclass(slots=True)
@@ -186,7 +186,7 @@ class Scoring:
 
 
 def from_matrix(matrix: Floats, model: ServedModel) -> ScoringRows | None:
-    """Array rows of finite numbers or NaN. None where they need typing, or refusing, by cell."""
+    """Takes rows × columns of finite numbers or NaN. It gives None if cells need typing."""
     names = model.predictor.array_columns
     if matrix.shape[1] != len(names) or not model.scorer.encoder.takes_only_numbers:
         return None

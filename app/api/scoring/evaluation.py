@@ -1,4 +1,4 @@
-"""A request to /evaluate. All of the work is done in another process."""
+"""A request to /evaluate. All of the work is done in a helper process."""
 
 import asyncio
 from functools import partial

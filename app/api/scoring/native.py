@@ -114,7 +114,7 @@ class PredictCall(Call):
 
     @cached_property
     def _read(self) -> tuple[PathScoringRequest, Floats | None]:
-        """The request; and its rows apart from it, where they are plain numbers."""
+        """The request, and its rows apart from it, where they are plain numbers."""
         if self._query is None and (split := split_rows(self.body, self.settings.max_json_depth)):
             fields, matrix = split
             with suppress(ValidationError):
