@@ -73,7 +73,9 @@ def train(
     source = as_blocks(data)
     names = [profile.name for profile in profiles] or column_names(source)
     spec = match_columns(spec, names)
-    with one_blas_thread(), _open(source, test_data, spec, profiles, limits) as opened:
+    typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
+    dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
+    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
         model = assemble(opened.dataset, opened.fitted_inputs, working)
     predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
     if positional:
@@ -96,11 +98,11 @@ def _open(
     source: Blocks[Table],
     test_data: Table | Blocks[Table] | None,
     spec: Spec,
-    profiles: Sequence[ColumnProfile],
+    dates: Sequence[str],
     limits: Limits,
 ) -> Iterator[_Opened]:
     """Scans the rows, chooses each column's kind and plans the split. The rows stay kept within."""
-    unused_dates = _unused_dates(spec, profiles)
+    unused_dates = _unused_dates(spec, dates)
     with ExitStack() as kept:
         blocks = kept.enter_context(source.derive(partial(usable_rows, spec, unused_dates)).kept())
         loosest = loosest_limits(spec, limits)
@@ -116,23 +118,21 @@ def _open(
         dataset = Dataset(with_times(blocks, spec), spec, scan, kinds, limits, test_rows)
         fitted_inputs = dataset.fit_inputs(EVERY_ROW)
         _check_inputs(spec, fitted_inputs.inputs, limits)
-        dates = [*(profile.name for profile in profiles if profile.type == "date"), *formats]
         notices = [
             *unlabelled_notices(spec.target, scan.unlabelled),
             *left_out,
             *cleaning_notices(spec, scan, fitted_inputs.inputs),
-            *split_notices(spec, dataset.split, list(dict.fromkeys(dates))),
+            *split_notices(spec, dataset.split, list(dict.fromkeys([*dates, *formats]))),
         ]
         yield _Opened(dataset, fitted_inputs, notices)
 
 
-def _unused_dates(spec: Spec, profiles: Sequence[ColumnProfile]) -> list[str]:
+def _unused_dates(spec: Spec, dates: Sequence[str]) -> list[str]:
     """The dates that are on offer as features, but that a plain request leaves out."""
     if spec.transform.auto:
         return []
-    declared = spec.declared_kinds
-    offered = set(spec.feature_names([profile.name for profile in profiles])) - declared.keys()
-    return [p.name for p in profiles if p.type == "date" and p.name in offered]
+    offered = set(spec.feature_names(dates)) - spec.declared_kinds.keys()
+    return [name for name in dates if name in offered]
 
 
 def _scan(spec: Spec, limits: Limits, rows: RawRows) -> ColumnScan:

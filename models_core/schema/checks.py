@@ -44,7 +44,8 @@ def check_spec(
         _check_weight(by_name[spec.weight])
     if spec.exposure is not None and by_name[spec.exposure].type != "number":
         raise not_numeric("exposure", spec.exposure)
-    _check_terms(spec, [by_name[name] for name in spec.feature_names([*by_name])], limits, rows)
+    offered = [name for name in spec.feature_names([*by_name]) if name != spec.formatted_time]
+    _check_terms(spec, [by_name[name] for name in offered], limits, rows)
     return spec
 
 

@@ -83,7 +83,7 @@ def _check_roles(spec: Spec, names: Sequence[str]) -> None:
 
 
 def _check_kinds(spec: Spec) -> None:
-    kinds, categorical = spec.declared_kinds, set(spec.categorical)
+    kinds, categorical = spec.stated_kinds, set(spec.categorical)
     for name, column in spec.columns.items():
         kind = kinds.get(name)
         if name in categorical and kind != "category":

@@ -150,17 +150,32 @@ class Spec(Strict):
         return self.family.task == "classification"
 
     @property
-    def declared_kinds(self) -> dict[str, str]:
+    def stated_kinds(self) -> dict[str, str]:
         """The kind of each column for which the request states or implies one."""
         named = {name: column.chosen_kind for name, column in self.columns.items()}
         stated = {name: kind for name, kind in named.items() if kind}
         return dict.fromkeys(self.categorical, "category") | stated
 
     @property
+    def declared_kinds(self) -> dict[str, str]:
+        """The `stated_kinds` that bear on the model, which those of left-out columns do not."""
+        left_out = {*self.exclude, self.formatted_time}
+        return {name: kind for name, kind in self.stated_kinds.items() if name not in left_out}
+
+    @property
+    def formatted_time(self) -> str | None:
+        """The time column, if a plain request gives its format but does not make it a feature."""
+        name = self.validation.time
+        if name is None or self.stated_format(name) is None or self.transform.auto:
+            return None
+        return None if self.columns[name].kind else name
+
+    @property
     def label_columns(self) -> set[str]:
         """The columns whose cells must be read as labels, however much they look like numbers."""
         kinds = self.declared_kinds
         names = {name for name, kind in kinds.items() if not KINDS[kind].holds_numbers}
+        names |= {name for name in self.columns if self.stated_format(name)}
         # As numbers, long IDs would be rounded into one another.
         other_uses = {*kinds, *(self.features or []), self.validation.time}
         other_uses.update(self.value_roles.values())

@@ -138,6 +138,20 @@ def test_one_row_settles_the_format_of_every_block_and_part(size):
     assert (column.format, column.minimum, column.maximum, column.mean) == (MONTH_FIRST, 0, 12, 6)
 
 
+@pytest.mark.parametrize("algorithm", ["linear", "lda"])
+def test_the_format_of_a_time_column_orders_the_rows_and_adds_no_feature(algorithm):
+    cells = [f"{day:02}/{month:02}/2024" for day in range(1, 11) for month in range(1, 6)]
+    x = np.random.default_rng(0).normal(size=50)
+    is_may = np.arange(50) % 5 == 4
+    columns = {"when": cells, "x": x, "y": np.where((x > 0) != is_may, 1, 0)}
+    asked = {"validation": {"time": "when"}}
+    assert refusal(columns, algorithm, **asked).code == "ambiguous_date"
+    model = fitted(columns, algorithm, columns={"when": {"format": DAY_FIRST}}, **asked)
+    assert (model.predictor.features, model.metrics.test.rows) == (["x"], 10)
+    # Only May goes against the rule of the other months.
+    assert model.metrics.test.r2 < 0 if algorithm == "linear" else model.metrics.test.auc == 0
+
+
 def test_a_cell_that_is_no_date_is_named_by_its_row_in_the_table():
     columns = with_target([f"{day}/01/2024" for day in range(1, 30)] + ["01/30/2024"])
     columns["y"][:5] = np.nan

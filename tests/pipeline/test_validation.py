@@ -5,6 +5,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from models_core import DataError, Table, train
+from models_core.data.blocks import LocalBlocks, MemoryBudget
 from models_core.data.splits import EVERY_ROW, TEST, TRAIN
 from models_core.data.table import ColumnProfile
 from models_core.pipeline import train as train_module
@@ -200,14 +201,13 @@ def test_a_split_that_cannot_be_made_is_refused(asked, code):
 
 
 @pytest.mark.parametrize("asked", [{"time": "age"}, BY_GROUP])
-def test_block_size_does_not_change_the_model(asked):
+def test_neither_block_size_nor_reloading_changes_the_model(asked):
     columns = customers(400, classes=3) | {
         "g": [f"g{at % 37}" if at % 9 else "" for at in range(400)]
     }
     spec = spec_of("logistic", weight="w", validation=asked, options={"l2": "auto"})
-    assert_same_model(
-        train(in_blocks(columns, 90), spec), train(in_blocks(columns, 400), spec), 1e-5
-    )
+    reloaded = LocalBlocks(in_blocks(columns, 150).in_one_place(list), MemoryBudget(0))
+    assert_same_model(train(reloaded, spec), train(in_blocks(columns, 400), spec), 1e-5)
 
 
 def test_a_separate_dataset_tests_the_model_itself():
