@@ -16,9 +16,12 @@ from models_core.inputs.base import Column, Doubt, Json, RowScorer, Values
 from models_core.inputs.encoded import Dense
 from models_core.inputs.number import NumberStats, NumericInput
 from models_core.records.columns import ColumnOptions
+from models_core.writer import Scores, Value, Writer
 
 LOG_OF_ZERO = -10_000.0
 """Stands for −∞, so that scores and explanations stay finite while the prediction is exactly 0."""
+NO_EXPOSURE = -1.0
+"""What an export takes a blank for. Like any negative exposure, it gives no prediction."""
 
 
 class ExposureInput(NumericInput):
@@ -72,6 +75,12 @@ class ExposureInput(NumericInput):
             f"From {self.minimum:g} to {self.maximum:g} in training.",
             "examples": [self.example()],
         }
+
+    def export_value(self, writer: Writer[Scores]) -> Value:
+        return writer.read_number(self, NO_EXPOSURE)
+
+    def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
+        return writer.scale(writer.log(value, LOG_OF_ZERO), np.ones(1))
 
 
 def _log_exposure(exposure: Values) -> Floats:

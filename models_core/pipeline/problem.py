@@ -21,7 +21,7 @@ from models_core.matrix.moments import covariance, moments
 from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.records.options import Options
 from models_core.records.results import OnIteration, PcaReport
-from models_core.schema.checks import invalid_initial
+from models_core.schema.checks import check_name_length, invalid_initial
 from models_core.schema.predictor import Predictor
 
 SMALL_DESIGN_CELLS = 1 << 23
@@ -107,6 +107,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
     """Builds the design of the inputs' part, and keeps its blocks if they are costly or small."""
     transform = data.spec.transform
     builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
+    check_name_length(fitted_inputs.inputs, builder.terms, len(data.classes or []))
     is_projected = bool(builder.terms and (transform.pca or transform.kernel))
     is_expanded = is_projected or builder.is_expanded
     landmarks = transform.kernel.components if transform.kernel else 0

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from models_core.data.table import ColumnProfile, Label, level_name, match_key
 from models_core.errors import DataError, listing, quote
 from models_core.families import family_names, family_of
+from models_core.inputs.base import Input
 from models_core.inputs.date_formats import date_format
 from models_core.inputs.encoded import UNSEEN
 from models_core.inputs.ids import is_named_like_id
@@ -13,6 +14,7 @@ from models_core.inputs.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS, class
 from models_core.records.options import Limits
 from models_core.schema.additive_checks import check_additive
 from models_core.schema.option_checks import check_options, not_applicable
+from models_core.schema.predictor import MOST_NAME_CHARACTERS, Term, name_length
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
 from models_core.schema.term_counts import count_interactions, count_terms
@@ -216,6 +218,18 @@ def check_width(
             "too_many_terms",
             f"These columns expand to at least {terms} terms, and the limit is {limits.terms}. "
             f"{remedy} fewer columns in `features`.",
+        )
+
+
+def check_name_length(inputs: Sequence[Input], terms: Sequence[Term], classes: int) -> None:
+    """Refuses terms whose names, spelled out for each score, would make every reply huge."""
+    scores = classes if classes > 2 else 1
+    if name_length(inputs, terms) * scores > MOST_NAME_CHARACTERS:
+        raise DataError(
+            "too_many_terms",
+            f"The names of these {len(terms):,} terms would fill over {MOST_NAME_CHARACTERS:,} "
+            "characters of the model. Shorten the names of columns and levels, or name fewer "
+            "columns in `features`.",
         )
 
 

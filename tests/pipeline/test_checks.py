@@ -159,3 +159,9 @@ def test_an_import_whose_parts_disagree_is_refused(part, change):
 def test_a_measurement_is_not_taken_for_classes():
     error = refusal(customers(40), "logistic")
     assert (error.code, "linear" in error.detail) == ("too_many_classes", True)
+
+
+def test_terms_whose_names_would_swamp_the_model_are_refused():
+    columns = {f"{at}" + "x" * 20_000: [0, 1, at + 2] for at in range(50)} | {"y": [1, 2, 3]}
+    error = refusal(columns, "linear", transform={"degree": 2})
+    assert (error.code, "Shorten the names" in error.detail) == ("too_many_terms", True)

@@ -130,6 +130,17 @@ def test_dates_split_like_their_days_and_a_random_split_of_them_is_warned_of():
     assert warning.code not in warned(train_with_dates(dated, validation={"test_fraction": 0}))
 
 
+def test_a_separate_dataset_is_read_in_the_format_that_training_settled():
+    columns = drifting(300, 400)
+    dated = Table.from_columns(columns | {"t": as_dates(columns["t"])})
+    other = {"t": [f"{day:02}/06/2022" for day in range(1, 11)], "x": [0] * 10, "y": [1] * 10}
+    spec = spec_of("linear", columns={"t": {"kind": "date"}}, validation=BY_TIME)
+    model = train(dated, spec, test_data=Table.from_columns(other))
+    in_iso = other | {"t": [f"2022-06-{day:02}" for day in range(1, 11)]}
+    errors = 1 - np.array(model.scorer().predict(Table.from_columns(in_iso)))
+    assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
 def test_a_time_that_is_no_date_is_named_by_row():
     columns = drifting(30, 400)
     columns["t"] = [*as_dates(columns["t"])[:-1], "soon"]

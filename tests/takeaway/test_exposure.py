@@ -17,6 +17,7 @@ from tests.pipeline.support import (
     spec_of,
 )
 from tests.support.server import body, problem
+from tests.takeaway.engines import assert_agree, score_onnx
 
 
 def policies(rows=600):
@@ -49,6 +50,10 @@ def model(server):
 
 def post(server, model, route, **request):
     return server.client.post(f"/models/{model['id']}/{route}", json=request)
+
+
+def export(server, model, kind):
+    return server.client.get(f"/models/{model['id']}/export", params={"format": kind})
 
 
 def test_predictions_are_in_proportion_to_the_exposure(server, model):
@@ -108,6 +113,20 @@ def test_the_pages_of_a_model_name_its_exposure(server, model, route):
     assert (reply.status_code, "years" in reply.text) == (200, True)
 
 
+def test_sql_multiplies_by_the_exposure(server, model, database):
+    sql = export(server, model, "sql").text
+    assert database.score(sql, NEW_ROWS)[0] == approx(EXPECTED, rel=1e-6, abs=0)
+    wrong = [ROWS[0] | {"years": years} for years in (-1.0, None)]
+    assert database.score(sql, wrong)[0] == [None, None]
+
+
+def test_onnx_multiplies_by_the_exposure(server, model):
+    content = export(server, model, "onnx").content
+    assert_agree(score_onnx(content, NEW_ROWS), (EXPECTED, None), 1e-6)
+    wrong = [ROWS[0] | {"years": years} for years in (-1.0, None)]
+    assert np.isnan(score_onnx(content, wrong)[0]).all()
+
+
 def test_one_row_is_scored_in_plain_python_to_the_same_digit():
     scorer = Model.from_json(fitted(COLUMNS, "poisson", exposure="years").to_json()).scorer()
     encoded = scorer.encoder.encode(Table.from_columns(COLUMNS))
@@ -152,6 +171,16 @@ def test_an_automatic_penalty_does_not_depend_on_the_units(algorithm, penalty):
 def test_a_projection_keeps_the_exposure():
     model = fitted(COLUMNS, "poisson", exposure="years", transform={"pca": 3})
     assert model.scorer().predict(Table.from_columns(COLUMNS)) == approx(KNOWN.mu, rel=1e-6)
+
+
+def test_automatic_terms_keep_the_exposure():
+    model = fitted(COLUMNS, "poisson", exposure="years", transform={"auto": True})
+    once, twice = (
+        np.array(model.scorer().predict(Table.from_columns(COLUMNS | {"years": years})))
+        for years in (COLUMNS["years"], 2 * COLUMNS["years"])
+    )
+    assert twice == approx(2 * once)
+    assert np.median(np.abs(once / KNOWN.mu - 1)) < 0.1
 
 
 def with_rows(**cells):
