@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from app.settings import Settings
+from app.tables.readers import objects
 from app.tables.store.dataset import column_profiles, training_notices
 from models_core.schema.checks import check_spec
 from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of
@@ -35,6 +36,12 @@ def test_labels_are_never_compared_through_a_float(store, form, cells, labels):
     assert profiles[0].distinct == len(labels)
     assert stored.columns(algorithm="logistic", target="x")["x"] == labels * 4
     assert stored.columns(categorical=["x"])["x"] == labels * 4
+
+
+def test_a_typed_label_and_its_text_stay_apart_across_batches(store, monkeypatch):
+    monkeypatch.setattr(objects, "batch_rows", lambda columns: 2)
+    stored = store(FORMATS["json"](table([1.1, 1.1, "1.10", "1.10"])))
+    assert stored.columns(algorithm="logistic", target="x")["x"] == ["1.1", "1.1", "1.10", "1.10"]
 
 
 def test_a_target_spelled_in_two_ways_gets_a_warning_that_names_them(store):

@@ -53,6 +53,8 @@ class Evidence:
         """The distinct numbers, until there are too many."""
         self._spellings: dict[str, float] = {}
         """The number that each text stands for, while `values` is counted."""
+        self._typed: Floats = np.empty(0)
+        """The distinct numbers that did not come as text, and so have only their plain spelling."""
         self.kinds: set[Kind] = set()
         self.has_other_spellings = False
         """Some number came as text that is not a plain integer."""
@@ -119,13 +121,17 @@ class Evidence:
                 self.values = values if len(values) <= MOST_COUNTED else None
 
     def _add_spellings(self, parsed: Parsed, values: Floats) -> None:
+        if not (parsed.cells.is_text or self.has_huge):
+            self._typed = np.union1d(self._typed, values[~np.isnan(values)])
+            return
         if len(self._spellings) > 2 * MOST_COUNTED:
             return
         encoded = parsed.cells.values.dictionary_encode(null_encoding="encode")
         numbers = np.empty(len(encoded.dictionary))
         numbers[encoded.indices.to_numpy()] = values
         found = np.flatnonzero(~np.isnan(numbers))[: 2 * MOST_COUNTED + 1]
-        texts = map(spell, encoded.dictionary.take(found).to_pylist())
+        cells = encoded.dictionary.take(found).to_pylist()
+        texts = cells if parsed.cells.is_text else map(spell, cells)
         self._spellings.update(zip(texts, numbers[found].tolist(), strict=True))
 
     def _check_integers(self, parsed: Parsed, is_number: Mask) -> None:
@@ -209,10 +215,13 @@ class Evidence:
     @property
     def spellings(self) -> Spellings | None:
         """None unless some texts are different labels but the same float, as 1.1 and 1.10 are."""
-        if self.values is None or len(self._spellings) <= len(self.values):
+        if self.values is None or not self._spellings:
+            return None
+        spellings = {spell(number): number for number in self._typed.tolist()} | self._spellings
+        if len(spellings) <= len(self.values):
             return None
         by_number: dict[float, list[str]] = {}
-        for text, number in self._spellings.items():
+        for text, number in spellings.items():
             by_number.setdefault(number, []).append(text)
         # Long integers are different numbers, which only a float confuses.
         alike = [
@@ -220,7 +229,7 @@ class Evidence:
             for number, texts in sorted(by_number.items())
             if len(texts) > 1 and abs(number) < LARGEST_EXACT_INTEGER
         ]
-        return Spellings(distinct=len(self._spellings), alike=alike[:ALIKE_SHOWN])
+        return Spellings(distinct=len(spellings), alike=alike[:ALIKE_SHOWN])
 
     @property
     def is_measurement(self) -> bool:

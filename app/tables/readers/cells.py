@@ -104,6 +104,8 @@ def cells_of(values: Sequence[Any]) -> Cells:
         # Integers too large for the array's type go by way of their text.
         with suppress(OverflowError, pa.ArrowInvalid):
             return Cells(pa.array(values, pa.float64() if float in types else pa.int64()), kinds)
+    if types == {bool}:
+        return Cells(pa.array(values, pa.bool_()).cast(pa.string()).fill_null(""), kinds)
     if types == {str}:
         return Cells(trim(pa.array(values, pa.string()).fill_null("")), kinds)
     return Cells(

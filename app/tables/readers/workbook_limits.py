@@ -1,6 +1,7 @@
 """Bounds the XML that openpyxl will parse, since it is slow and takes a workbook at its word."""
 
 import os
+import re
 import zipfile
 from typing import IO
 
@@ -14,6 +15,9 @@ ANY_XML_BYTES = 8 * MIB
 MOST_PARTS = 5000
 MOST_READINGS = 8
 """A sheet is opened up to four times: for its size, its first rows, and then all of it."""
+
+_WORKBOOK = "xl/workbook.xml"
+_SHEET_ENTRY = re.compile(rb"[<:]sheet\s")
 
 
 def check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
@@ -34,6 +38,11 @@ def check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
             f"Unpacked, the workbook's text and styles are over {settings.max_body_bytes:d} bytes "
             "(LINSERVE_MAX_BODY_BYTES)."
         )
+    if _WORKBOOK in sizes:
+        with zipfile.ZipFile(file) as archive:
+            sheets = len(_SHEET_ENTRY.findall(archive.read(_WORKBOOK)))
+        if sheets > len(sizes):
+            raise _repeats_parts()
 
 
 class MeteredFile:
@@ -47,7 +56,7 @@ class MeteredFile:
         data = self._file.read(size)
         self._allowance -= len(data)
         if self._allowance < 0:
-            raise _too_large("The workbook lists the same contents as many sheets.")
+            raise _repeats_parts()
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
@@ -58,6 +67,10 @@ class MeteredFile:
 
     def seekable(self) -> bool:
         return True
+
+
+def _repeats_parts() -> Refusal:
+    return _too_large("The workbook lists the same contents as many sheets.")
 
 
 def _too_large(cause: str) -> Refusal:
