@@ -7,13 +7,14 @@ from models_core.text_fit.held_out import Fold, Rescaling, Scored, rescale
 
 MANY_SCORES = 10
 STEP = 4.0
-MOST_STEPS = 7
+MOST_STRONGER_STEPS = 7
+MOST_WEAKER_STEPS = 3
 TRIAL_TOLERANCE = 0.01
 TRIAL_TOLERANCE_WITH_MANY_SCORES = 0.2
 TRIAL_PASSES = 30
 LEAST_GAIN_FROM_STRONGER = 0.001
 LEAST_GAIN_FROM_WEAKER = 0.05
-"""A weaker penalty makes each fit slower, so the search asks more of it."""
+NEGLIGIBLE_LOSS = 0.005
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Trial:
     strength: float
     """The penalty, for rows whose mean weight is 1."""
     loss: float
+    """The mean log loss, or the mean squared error of the standardised target."""
     rescaling: Rescaling | None
 
 
@@ -36,17 +38,23 @@ def tune(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
         start, factors = 1 / 2, (STEP, 1 / STEP)
     best, trials = _try(folds, start), 1
     for factor in factors:
-        least_gain = LEAST_GAIN_FROM_STRONGER if factor > 1 else LEAST_GAIN_FROM_WEAKER
-        for _ in range(MOST_STEPS):
+        for _ in range(MOST_STRONGER_STEPS if factor > 1 else MOST_WEAKER_STEPS):
             on_trial(trials)
             last, trial, trials = best, _try(folds, best.strength * factor), trials + 1
             if trial.loss < last.loss:
                 best = trial
-            if trial.loss >= (1 - least_gain) * last.loss:
+            if not _is_worth_another_step(last, trial):
                 break
         if best.strength != start:
             break
     return best
+
+
+def _is_worth_another_step(last: Trial, trial: Trial) -> bool:
+    if trial.strength > last.strength:
+        return trial.loss < (1 - LEAST_GAIN_FROM_STRONGER) * last.loss
+    # A weaker penalty makes each fit slower, so more is asked of it.
+    return NEGLIGIBLE_LOSS < trial.loss < (1 - LEAST_GAIN_FROM_WEAKER) * last.loss
 
 
 def _try(folds: Sequence[Fold], strength: float) -> Trial:
@@ -60,7 +68,8 @@ def _try(folds: Sequence[Fold], strength: float) -> Trial:
         # The weights may be large, and must be gone before the next fold's are made.
         del solution
     scored = Scored.joined(pieces)
+    weight = float(scored.weight.sum())
     if problem.link == "identity":
-        return Trial(strength, scored.squared_error(), None)
+        return Trial(strength, scored.squared_error() / weight, None)
     rescaling = rescale(scored, problem.link, problem.offsets())
-    return Trial(strength, rescaling.loss, rescaling)
+    return Trial(strength, rescaling.loss / weight, rescaling)

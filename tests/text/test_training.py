@@ -119,6 +119,27 @@ def test_numbers_and_categories_keep_their_effects_beside_text():
     assert model.convergence.converged
 
 
+@pytest.mark.parametrize("validation", [{"time": "opened"}, {"group": "customer"}])
+def test_auto_fits_a_curve_and_a_date_beside_text(validation):
+    random, columns = np.random.default_rng(0), tickets(700)
+    load, days = random.uniform(-2, 2, 700), np.datetime64("2024-01-01") + np.arange(700) // 2
+    target = np.where(np.array(columns["topic"]) == "login", 4, 0) + load**2
+    target += np.where(np.is_busday(days), 0, 3) + random.normal(0, 0.3, 700)
+    table = {"text": columns["text"], "load": load, "opened": days.astype(str).tolist()}
+    if "group" in validation:
+        table["customer"] = [f"c{row // 7}" for row in range(700)]
+    model = fit(
+        table | {"topic": target},
+        "linear",
+        columns={"opened": {"kind": "date"}},
+        transform={"auto": True},
+        validation=validation,
+    )
+    assert [column.kind for column in model.predictor.inputs] == ["text", "curve", "date"]
+    # Without any one of the three, R² is at most 0.8.
+    assert model.metrics.test.r2 > 0.9
+
+
 def test_text_that_is_noise_does_not_spoil_a_number():
     random = np.random.default_rng(0)
     x = random.normal(size=800)
