@@ -72,6 +72,11 @@ def _clashes(spec: Spec) -> Iterator[str]:
         yield f"`algorithm` must be one of {', '.join(TEXT_ALGORITHMS)}, not {spec.algorithm}."
     if options.l2 == 0:
         yield "`options.l2` must be above 0. Leave it out to have it chosen."
+    if monotone := {name for name, column in spec.columns.items() if column.monotone}:
+        if spec.algorithm == "perceptron":
+            yield "`monotone` does not apply to a perceptron. Use logistic."
+        if transform.degree > 1 or not monotone.isdisjoint(chain(*transform.interactions)):
+            yield "a `monotone` column cannot be multiplied. Leave out either it or its products."
     is_given = {
         "options.l1": bool(options.l1),
         "options.firth": bool(options.firth),
@@ -85,7 +90,6 @@ def _clashes(spec: Spec) -> Iterator[str]:
         "transform.pca": transform.pca is not None,
         "transform.kernel": transform.kernel is not None,
         "selection": spec.selection is not None,
-        "columns.NAME.monotone": any(column.monotone for column in spec.columns.values()),
     }
     for field, given in is_given.items():
         if given:

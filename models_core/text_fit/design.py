@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, Mask
 from models_core.features.builder import DesignBuilder
 from models_core.features.rows import Rows
 from models_core.inputs.text import TextInput
@@ -18,7 +18,9 @@ from models_core.matrix.design import Design
 from models_core.matrix.moments import moments
 from models_core.pipeline.dataset import Dataset, FittedInputs
 from models_core.pipeline.problem import class_weights
+from models_core.schema.option_checks import not_applicable
 from models_core.text_fit.loops import Singles
+from models_core.text_fit.monotone import Ramps
 from models_core.text_fit.shards import Matrix, Shard
 
 TERMS_IN_A_CHARACTER = 4
@@ -36,6 +38,7 @@ class TextDesign:
     """
 
     builder: DesignBuilder
+    ramps: Ramps
     texts: Sequence[TextInput]
     centers: Floats
     scales: Floats
@@ -52,11 +55,15 @@ class TextDesign:
         names = {text.name for text in texts}
         others = [column for column in fitted_inputs.inputs if column.name not in names]
         builder = DesignBuilder(others, data.spec.transform, data.is_complete)
-        weights = class_weights(data, fitted_inputs)
+        weights, ramps = class_weights(data, fitted_inputs), Ramps.of(builder)
+        if ramps.curves and len(data.classes or []) > 2:
+            raise not_applicable(
+                "`monotone` needs a number or two classes to predict. Leave it out."
+            )
         rows = data.pieces(fitted_inputs.part, [c.name for c in others], builder.dense_terms)
         found = moments(
             Design(
-                rows.derive(partial(builder.block, weights)),
+                rows.derive(partial(builder.block, weights)).derive(ramps.applied),
                 builder.dense_terms,
                 builder.indicator_terms,
                 len(data.classes or []),
@@ -74,6 +81,7 @@ class TextDesign:
             target_scale = math.hypot(math.sqrt(found.target_variance), offset) or 1.0
         return cls(
             builder=builder,
+            ramps=ramps,
             texts=texts,
             centers=np.where(is_centred & has_intercept, means, 0.0),
             scales=scales,
@@ -109,6 +117,10 @@ class TextDesign:
         in_texts = TERMS_IN_A_CHARACTER * sum(text.mean_length for text in self.texts)
         return in_texts + self.builder.dense_terms + len(self.builder.one_hot) + self.scores + 4
 
+    def floored_terms(self) -> Mask:
+        """Of the constant and the dense terms: which must not have a negative weight."""
+        return np.append(False, self.ramps.mask(self.builder.dense_terms))
+
     def other_variances(self) -> Floats:
         """The prior variances of the constant and the other columns' terms.
 
@@ -124,7 +136,7 @@ class TextDesign:
         return np.concatenate([[INTERCEPT_VARIANCE if self.has_intercept else 0.0], variances])
 
     def shard(self, rows: Rows) -> Shard:
-        block = self.builder.block(self.class_weights, rows)
+        block = self.ramps.applied(self.builder.block(self.class_weights, rows))
         count = len(rows.target)
         dense = np.column_stack([np.ones(count), (block.dense - self.centers) / self.scales])
         in_rows, in_columns = np.nonzero(block.indicators >= 0)
@@ -149,6 +161,7 @@ class TextDesign:
         dense = coefficients[:, : self.builder.dense_terms]
         dense /= self.scales
         intercepts = offsets + weights[0] - dense @ self.centers
+        self.ramps.undo(coefficients)
         in_order: Ints = np.argsort(self.builder.order)
         scale = self.target_scale
         return self.target_center + scale * intercepts, scale * coefficients[:, in_order]

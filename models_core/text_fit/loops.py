@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Codes, Floats, Ints
+from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.compiled.compiler import compiled
 
 Singles = NDArray[np.float32]
@@ -146,6 +146,7 @@ def ascend(
     order: Ints,
     loss: int,
     variances: Singles,
+    is_floored: Mask,
     offsets: Floats,
     residuals: Singles,
     weights: Singles,
@@ -154,6 +155,7 @@ def ascend(
 
     The dual variables are the `residuals`, rows × scores. It keeps weights = variances × Xᵀ(row
     weights × residuals), and sets each row's residuals in turn to those of its own new scores.
+    `is_floored` marks those of the first terms whose weight counts as 0 while it is negative.
     It returns the loss and the duality gap, each summed over the rows as they were met.
     """
     count = weights.shape[1]
@@ -164,6 +166,11 @@ def ascend(
         own_terms = terms[starts[row] : starts[row + 1]]
         own_values = values[starts[row] : starts[row + 1]]
         _score(own_terms, own_values, weights, scores)
+        for at, term in enumerate(own_terms):
+            if term >= len(is_floored):
+                break
+            if is_floored[term]:
+                scores[0] -= own_values[at] * min(weights[term, 0], 0.0)
         # This is how far the row's score moves for each unit of its residual.
         reach = 0.0
         for at in range(len(own_terms)):

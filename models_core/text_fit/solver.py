@@ -101,6 +101,8 @@ class SparseProblem:
         variances = np.concatenate([design.other_variances(), text_variances]).astype(np.float32)
         penalties = np.divide(0.5, variances, out=np.zeros(design.terms), where=variances > 0)
         weights = np.zeros((design.terms, design.scores), dtype=np.float32)
+        loss, is_floored = LOSSES[self.link], design.floored_terms()
+        floored = np.flatnonzero(is_floored)
         random, history, converged = np.random.default_rng(self.seed), list[float](), False
         while not converged and len(history) < most_passes:
             objective, gap, rows = 0.0, 0.0, 0
@@ -111,15 +113,18 @@ class SparseProblem:
                     residuals = np.zeros((len(shard), design.scores), dtype=np.float32)
                 arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
                 own_loss, own_gap = loops.ascend(
-                    *arrays, order, LOSSES[self.link], variances, offsets, residuals, weights
+                    *arrays, order, loss, variances, is_floored, offsets, residuals, weights
                 )
                 store.write("residuals", at, residuals)
                 objective, gap, rows = objective + own_loss, gap + own_gap, rows + len(order)
-            objective += float(np.einsum("tk,tk->t", weights, weights) @ penalties)
+            squares = np.einsum("tk,tk->t", weights, weights)
+            squares[floored[weights[floored, 0] < 0]] = 0
+            objective += float(squares @ penalties)
             converged = gap <= tolerance * objective
             history.append(objective / max(rows, 1) * design.target_scale**2)
             if on_iteration:
                 on_iteration(len(history), history[-1])
+        weights[floored] = np.maximum(weights[floored], 0)
         reason = "duality_gap" if converged else "max_iterations"
         return Solution(weights, offsets, _report("sdca", converged, reason, history))
 

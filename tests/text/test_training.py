@@ -140,6 +140,22 @@ def test_auto_fits_a_curve_and_a_date_beside_text(validation):
     assert model.metrics.test.r2 > 0.9
 
 
+@pytest.mark.parametrize(("monotone", "sign"), [("increasing", 1), ("decreasing", -1)])
+def test_a_monotone_curve_stays_so_beside_text(monotone, sign):
+    random, columns = np.random.default_rng(0), tickets(500)
+    x = random.uniform(-2, 2, 500)
+    target = np.where(np.array(columns["topic"]) == "login", 4, 0) + x**2
+    x[::25] = np.nan
+    table = {"plan": ["a", "b"] * 250, "x": x, "text": columns["text"], "topic": target}
+    model = fit(table, "linear", columns=AS_TEXT | {"x": {"monotone": monotone}})
+    grid = {"plan": ["a"] * 41, "x": np.linspace(-2, 2, 41), "text": columns["text"][:1] * 41}
+    curve = sign * np.array(model.scorer().predict(Table.from_columns(grid)))
+    assert (np.diff(curve) >= -1e-12).all()
+    # Isotonic regression of x² is flat at 1 for three quarters of the way, and then reaches 4.
+    assert curve[-1] - curve[0] == approx(3, abs=0.6)
+    assert model.convergence.converged
+
+
 def test_text_that_is_noise_does_not_spoil_a_number():
     random = np.random.default_rng(0)
     x = random.normal(size=800)
