@@ -1,5 +1,6 @@
 """A table's usable rows, with the target and the other roles set apart from the features."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,8 +23,7 @@ from models_core.schema.spec import Spec
 
 BLOCK_CELLS = 1 << 21
 BLOCK_ROWS = 1 << 16
-LEVEL_BYTES = 80
-"""Roughly what a level takes as a Python string in a list."""
+POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,11 @@ class RawRows:
     @property
     def nbytes(self) -> int:
         labelled = [*self.table.coded.values(), self.time_labels]
-        levels = sum(len(column.levels) for column in labelled if column)
+        labels = [label for column in labelled if column for label in column.levels]
+        levels = sum(map(sys.getsizeof, labels)) + POINTER_BYTES * len(labels)
         arrays = sum(array.nbytes for array in _arrays(self).values())
         # The memo of places, and a classifier's codes, take about two numbers a row.
-        return self.table.nbytes + LEVEL_BYTES * levels + arrays + 16 * len(self.table)
+        return self.table.nbytes + levels + arrays + 16 * len(self.table)
 
     def take(self, rows: Ints) -> Self:
         taken: dict[str, Any] = {name: array[rows] for name, array in _arrays(self).items()}
