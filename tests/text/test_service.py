@@ -144,3 +144,16 @@ def test_too_many_classes_are_refused(server):
     error = server.wait(queued["id"])["error"]
     assert error["code"] == "too_many_classes"
     assert "1000" in error["detail"].replace(",", "")
+
+
+def test_the_schema_and_the_other_protocols_take_text(server, model):
+    example = body(get(server, model, "schema"))["examples"][0]
+    assert (
+        body(server.client.post(f"/models/{model['id']}/predict", json=example))["warnings"] == []
+    )
+    inputs = [
+        {"name": name, "shape": [2], "datatype": datatype, "data": [row[name] for row in NEW]}
+        for name, datatype in {"text": "BYTES", "plan": "BYTES", "age": "FP64"}.items()
+    ]
+    reply = body(server.client.post(f"/v2/models/{model['id']}/infer", json={"inputs": inputs}))
+    assert reply["outputs"][0]["data"] == ["billing", "delivery"]
