@@ -13,7 +13,7 @@ from app.tables.store.ingest import ingest_rows
 from app.trainer.fit import fit
 from app.trainer.messages import TaskDataset
 from models_core.compiled.passes import warm_ups
-from models_core.schema.spec import Spec
+from models_core.schema.spec import Spec, Transform
 
 Steps = deque[Callable[[], object]]
 
@@ -24,6 +24,7 @@ _UNCOMPILED_FITS = [
     Spec(algorithm="lda", target="grade", features=["a", "b"]),
 ]
 _COMPILED_FITS = [
+    Spec(algorithm="linear", target="amount", features=["a", "b"], transform=Transform(auto=True)),
     Spec(algorithm="perceptron", target="label", features=["a", "b"]),
     Spec(algorithm="perceptron", target="label", features=["a", "b", "group"]),
 ]

@@ -12,6 +12,7 @@ from models_core.additive.terms import Term
 from models_core.additive.variables import Variable
 from models_core.arrays import Floats
 from models_core.errors import listing
+from models_core.inputs.axis import Axis
 from models_core.inputs.base import Input
 from models_core.records.smoothing import SmoothTerm
 from models_core.schema.predictor import Pair
@@ -65,8 +66,13 @@ def weights_of(inputs: Sequence[Input], tables: Tables) -> tuple[Floats, Floats]
     return intercepts, np.vstack(weights).T
 
 
-def smooth_terms(posterior: Posterior, variables: Sequence[Variable]) -> Iterator[SmoothTerm]:
-    """With the Bayesian standard errors of Wahba and of mgcv."""
+def smooth_terms(
+    posterior: Posterior, variables: Sequence[Variable], served: Sequence[Variable]
+) -> Iterator[SmoothTerm]:
+    """With the Bayesian standard errors of Wahba and of mgcv.
+
+    `served` are the same variables, perhaps with more knots, which take their neighbours' errors.
+    """
     subspace = posterior.subspace
     for at, term in enumerate(subspace.terms[1:], 1):
         is_left_out = ~subspace.is_fitted[at]
@@ -74,12 +80,20 @@ def smooth_terms(posterior: Posterior, variables: Sequence[Variable]) -> Iterato
             term.shapes[:, is_left_out] ** 2 @ term.variances(posterior.dispersion)[is_left_out]
         )
         errors = np.sqrt((_table_roots(posterior, at) ** 2).sum(axis=-1) + unseen)
+        if not term.is_pair:
+            errors = errors[:, _nearest_slots(term.sides[0].axis, served[term.sides[0].index].axis)]
         yield SmoothTerm(
             columns=[variables[side.index].column.name for side in term.sides],
             parts=[side.axis.part for side in term.sides],
             freedom=round(term.freedom, 2),
             std_errors=[[float(f"{error:.3g}") for error in row] for row in errors.tolist()],
         )
+
+
+def _nearest_slots(fitted: Axis, served: Axis) -> list[int]:
+    count = len(fitted.knots)
+    by_knot: list[int] = np.searchsorted(fitted.knots, served.knots).clip(max=count - 1).tolist()
+    return [*by_knot, *range(count, fitted.size)]
 
 
 def _table_roots(posterior: Posterior, at: int) -> Floats:

@@ -11,6 +11,7 @@ from models_core.additive.results import (
     smooth_terms,
 )
 from models_core.additive.search import fit_own_effects
+from models_core.additive.variables import variables_of
 from models_core.errors import Notice
 from models_core.fitting.result import Fit, Inference
 from models_core.pipeline.additive_training import Training
@@ -73,8 +74,11 @@ def learn_additive(
         choices.insert(0, LINK_CHOICES[predictor.link])
     if time:
         choices.append(time.in_words())
-    terms = smooth_terms(fitter.posterior, training.variables) if infer and fitter.posterior else []
-    smoothing = Smoothing(terms=list(terms), freedom=round(fitter.freedom, 2), choices=choices)
+    terms = []
+    if infer and fitter.posterior:
+        served = variables_of(predictor.inputs)
+        terms = list(smooth_terms(fitter.posterior, training.variables, served))
+    smoothing = Smoothing(terms=terms, freedom=round(fitter.freedom, 2), choices=choices)
     fitted_inputs = replace(fitted_inputs, inputs=predictor.inputs)
     return PartitionFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
 

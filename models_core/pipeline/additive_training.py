@@ -13,8 +13,8 @@ from models_core.additive import monotone, search
 from models_core.additive.fitter import Fitter
 from models_core.additive.likelihood import Likelihood
 from models_core.additive.results import tables_of, weights_of
+from models_core.additive.run_on import Continuation, TrendForm, continued, straight_on
 from models_core.additive.search import Plan
-from models_core.additive.trend import Continuation, TrendForm, continued
 from models_core.additive.variables import Located, Side, locate_rows, variables_of
 from models_core.data.blocks import Blocks, LocalBlocks
 from models_core.families import Glm, family_of
@@ -102,16 +102,22 @@ class Training:
         self, fitter: Fitter, time: str | None = None, continuation: Continuation = "hold"
     ) -> Predictor:
         """`continuation` is how the trend in the column `time` runs on past the data."""
-        inputs, tables = list(self.inputs), tables_of(fitter, self.variables)
-        if (at := self._first_variable(time)) is not None:
-            column = cast(SmoothInput, self.variables[at].column)
-            trend, tables.own[at] = continued(column.axes[0], tables.own[at], continuation)
-            longer = column.with_axes([trend, *column.axes[1:]])
-            inputs = [longer if other is column else other for other in inputs]
-        intercepts, coefficients = weights_of(inputs, tables)
-        link = fitter.likelihood.link
+        tables, link = tables_of(fitter, self.variables), fitter.likelihood.link
+        inputs = {column.name: column for column in self.inputs}
+        for at, (column, axis) in enumerate((v.column, v.axis) for v in self.variables):
+            if at == self._first_variable(time):
+                axis, tables.own[at] = continued(axis, tables.own[at], continuation)
+            # Under the log link a straight line is exponential growth, which seldom lasts.
+            elif column.is_smooth and not (axis.part or column.direction or link == "log"):
+                axis, tables.own[at] = straight_on(axis, tables.own[at])
+            else:
+                continue
+            inputs[column.name] = cast(SmoothInput, column).with_axes(
+                [axis, *column.own_axes()[1:]]
+            )
+        intercepts, coefficients = weights_of([*inputs.values()], tables)
         return Predictor(
-            inputs=inputs,
+            inputs=[*inputs.values()],
             array_columns=self.fitted_inputs.names,
             terms=[[column] for column in range(coefficients.shape[1])],
             pairs=tables.pairs,

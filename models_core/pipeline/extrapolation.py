@@ -12,8 +12,8 @@ from typing import cast, get_args
 import numpy as np
 
 from models_core.additive.likelihood import Likelihood
+from models_core.additive.run_on import CONTINUATION_WORDS, FORM_WORDS, Continuation, TrendForm
 from models_core.additive.search import fit_own_effects
-from models_core.additive.trend import CONTINUATION_WORDS, FORM_WORDS, Continuation, TrendForm
 from models_core.arrays import Floats
 from models_core.errors import quote
 from models_core.features.rows import Rows

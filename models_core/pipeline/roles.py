@@ -60,6 +60,12 @@ def choose_kinds(
     if not kinds:
         reasons = " ".join(notice.message for notice in notices)
         raise DataError("no_features", f"No column is left to learn from. {reasons}")
+    if spec.transform.auto and not is_additive(spec):
+        message = (
+            f"With {spec.algorithm}, `transform.auto` chooses no curves, dates or pairs. For "
+            "those, use the algorithm logistic."
+        )
+        notices.append(Notice(code="no_automatic_terms", message=message))
     return kinds, notices
 
 

@@ -9,10 +9,12 @@ import statsmodels.api as sm
 from app.api.scoring.input_schema import input_schema
 from app.export.sql import to_sql
 from models_core import DataError, Model, Table
+from models_core.families import register, unregister
 from models_core.inputs import kinds
 from models_core.scoring.explain import Explainer
 from tests.pipeline.support import coefficients, fitted
 from tests.pipeline.toys.angle import AngleInput, on_circle
+from tests.pipeline.toys.geometric import Geometric
 from tests.support.processes import ROOT
 
 RANDOM = np.random.default_rng(0)
@@ -48,6 +50,19 @@ def test_a_toy_kind_trains_scores_and_explains():
     assert input_schema("id", model.predictor)["examples"][0]["rows"][0]["wind"] == 90
     with pytest.raises(DataError, match="SQL cannot express the angle column 'wind'"):
         to_sql(model.predictor, "rows")
+
+
+def test_a_toy_family_trains_scores_and_explains_with_a_toy_kind():
+    counts = np.random.default_rng(2).geometric(1 / (1 + np.exp(SCORE))) - 1
+    columns = {"wind": WIND, "size": SIZE, "y": counts}
+    expected = sm.GLM(counts, TERMS, sm.families.NegativeBinomial(alpha=1)).fit(tol=1e-12)
+    register(Geometric)
+    try:
+        assert_scores_and_explains(
+            fitted(columns, "geometric", columns=AS_ANGLE), columns, expected
+        )
+    finally:
+        unregister("geometric")
 
 
 def test_hardly_any_code_outside_the_kinds_tests_a_kind():
