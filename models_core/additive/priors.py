@@ -14,8 +14,13 @@ from models_core.arrays import Floats, Mask
 DECAY_FIRMNESS = 4.0
 """The precision of the belief that variances fall as a random walk's do."""
 STEEPEST_DECAY = 3.0
-POOLED_FREEDOM = 0.5
+POOLED_FREEDOM = 2.0
 """One slope says little of its own variance, so the other slopes count for so much."""
+SCEPTICISM, DOUBTED_FREEDOM = 0.3, 0.2
+"""Each term is charged up to so much more freedom than it uses, so that among many terms of pure
+noise few survive by chance. A term that uses much less than the second is charged in proportion."""
+EAGERNESS = 1.6
+"""A variance that is falling gets there slowly, so its step is stretched by this power."""
 LEAST_LOG_VARIANCE = -600.0
 
 
@@ -69,6 +74,7 @@ class SpectralPrior:
         squares, freedom = found.squares[found.is_fitted], found.freedom[found.is_fitted]
         if not freedom.sum() > 1e-6:
             return
+        freedom = freedom * (1 + SCEPTICISM / (freedom.sum() + DOUBTED_FREEDOM))
         firmness = np.append(1e-9, np.full(design.shape[1] - 1, DECAY_FIRMNESS))
         change = np.zeros(len(firmness))
         change[0] = np.log(squares.sum() / freedom.sum() + 1e-6)
@@ -77,6 +83,7 @@ class SpectralPrior:
             curvature = (design.T * (expected + freedom) / 2) @ design + np.diag(firmness)
             pull = firmness * (self._parameters + change - 1)
             change += np.linalg.solve(curvature, design.T @ (expected - freedom) - pull)
+        change[0] *= EAGERNESS if change[0] < 0 else 1
         self._parameters += change
         self._parameters[1:] = np.clip(self._parameters[1:], 0, STEEPEST_DECAY)
 
@@ -98,4 +105,5 @@ def learn_priors(findings: list[tuple[Prior, Evidence]]) -> None:
         pooled = sum(square for _, square, _ in slopes) / freedom
         for slope, square, own_freedom in slopes:
             variance = (square + POOLED_FREEDOM * pooled) / (own_freedom + POOLED_FREEDOM)
-            slope.variance = max(variance, 1e-6 * slope.variance)
+            ratio = max(variance / slope.variance, 1e-3)
+            slope.variance *= ratio**EAGERNESS if ratio < 1 else ratio

@@ -11,7 +11,8 @@ TrendForm = Literal["curve", "line", "none"]
 Continuation = Literal["hold", "recent", "slope"]
 
 RECENT_SHARE = 0.25
-"""Of the training period: the stretch whose average level or slope is carried on."""
+"""Of the training period: the stretch whose average level is carried on. A slope is that
+of the later half."""
 HORIZON = 0.5
 """A slope runs on for this share of the training range, and then stays level."""
 
@@ -42,9 +43,10 @@ def continued(axis: Axis, table: Floats, how: Continuation) -> tuple[Axis, Float
         is_recent = knots >= knots[-1] - RECENT_SHARE * period
         ahead, value = period / count, values[is_recent].mean(axis=0)
     else:
-        along = (knots - knots.mean()) / period
+        later = slice(count // 2, None)
+        along = (knots[later] - knots[later].mean()) / period
         ahead = HORIZON * period
-        value = values[-1] + HORIZON * (along @ values) / (along @ along)
+        value = values[-1] + HORIZON * (along @ values[later]) / (along @ along)
     return _with_knot(axis, table, count, knots[-1] + ahead, value)
 
 

@@ -17,20 +17,24 @@ from models_core.data.blocks import Blocks
 ROUNDS = 3
 PAIRS_A_ROUND = 20
 SLOTS_A_ROUND = 1_800
-PAIR_SLOTS = 256
-WEAK_PAIR_SLOTS, WEAK_GAIN = 64, 10.0
+PAIR_SLOTS = 400
+WEAK_PAIR_SLOTS, WEAK_GAIN = 144, 10.0
 """A pair with less gain could not fill a finer grid."""
 LONGEST_SIDE = 54
 """With the weekday, it gives a season a knot for every week."""
-LEAST_GAIN, GAIN_PER_LOG_PAIR = 0.0, 0.5
+GAIN_PER_LOG_PAIR = 0.8
 """The more pairs are tried, the more the best of them gains by chance."""
+FIRST_PAIR_GAIN = 1.0
+"""Until one pair has shown so much more than that, the model may well have none."""
 LEAST_FREEDOM = 0.5
 """A pair that shrinks below this is dropped."""
 MOST_SCREENED = 100
 GRAM_WORK = 1e10
 """The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
 FEWEST_PAIR_LANES = 40
-MAIN_ROUNDS, PAIR_ROUNDS, UPDATES = 2, 1, 2
+OWN_ROUNDS = 2
+UPDATES = 2
+"""Of the priors, for each Gram matrix."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def fit_own_effects(
         term.is_required = True
         fitter.add(term)
     with fitter.on(rows):
-        for _ in range(MAIN_ROUNDS):
+        for _ in range(OWN_ROUNDS):
             fitter.improve(UPDATES)
     return fitter
 
@@ -95,8 +99,7 @@ def add_pairs(plan: Plan, fitter: Fitter, rows: Blocks[Located], rounds: int) ->
         for term in chosen:
             fitter.add(term)
         with fitter.on(rows):
-            for _ in range(PAIR_ROUNDS):
-                fitter.improve(UPDATES)
+            fitter.improve(UPDATES)
         fitter.terms = [term for term in fitter.terms if not _has_shrunk_away(term)]
 
 
@@ -115,19 +118,27 @@ def _screened(plan: Plan, fitter: Fitter) -> list[Side]:
 
 def _affordable(plan: Plan, fitter: Fitter, ranked: list[Candidate]) -> Iterator[Term]:
     present = {tuple(sorted(side.index for side in term.sides)) for term in fitter.terms}
-    least_gain = LEAST_GAIN + GAIN_PER_LOG_PAIR * math.log(max(len(ranked), 1))
     slots = min(SLOTS_A_ROUND, plan.most_slots - sum(term.size for term in fitter.terms))
     own_lanes = sum(term.lane_count for term in fitter.terms if not term.is_pair)
     most_lanes = math.sqrt(2 * GRAM_WORK / (plan.rows * fitter.likelihood.scores))
     lanes = max(most_lanes, own_lanes + FEWEST_PAIR_LANES) - sum(t.lane_count for t in fitter.terms)
     fresh = [c for c in ranked if (c.first.index, c.second.index) not in present]
-    for first, second, gain, variance in fresh[:PAIRS_A_ROUND]:
-        if gain <= least_gain:
-            return
+    found = _discoveries(fresh[:PAIRS_A_ROUND], len(ranked), len(ranked) - len(fresh))
+    for first, second, gain, variance in found:
         term = _pair(first, second, variance, PAIR_SLOTS if gain > WEAK_GAIN else WEAK_PAIR_SLOTS)
         if term.size <= slots and term.lane_count <= lanes:
             slots, lanes = slots - term.size, lanes - term.lane_count
             yield term
+
+
+def _discoveries(best: list[Candidate], tried: int, known: int) -> list[Candidate]:
+    """As in Benjamini and Hochberg's test, the more pairs are real, the less each must prove."""
+    if best and not known and best[0].gain <= FIRST_PAIR_GAIN + GAIN_PER_LOG_PAIR * math.log(tried):
+        return []
+    for count in range(len(best), 0, -1):
+        if best[count - 1].gain > GAIN_PER_LOG_PAIR * math.log(1 + tried / (known + count)):
+            return best[:count]
+    return []
 
 
 def _pair(first: Side, second: Side, variance: float, slots: int) -> Term:

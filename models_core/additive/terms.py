@@ -14,6 +14,9 @@ from models_core.additive.priors import FixedPrior, Prior, SlopePrior, SpectralP
 from models_core.additive.variables import Side
 from models_core.arrays import Floats
 
+FIRST_WIGGLE = 0.4
+"""The variance from which a wiggly part starts, as a share of its line's."""
+
 
 @dataclass(eq=False)
 class Term:
@@ -76,7 +79,7 @@ def smooth_term(side: Side, variance: float) -> Term:
     if axis.size == 2:
         shapes = standardised_indicators(axis)
         return Term((side,), shapes, [SlopePrior(variance)])
-    wiggles = SpectralPrior(found.log_roughness[:, None], variance)
+    wiggles = SpectralPrior(found.log_roughness[:, None], variance * FIRST_WIGGLE)
     if len(axis.knots) < 3 or axis.part not in (None, "trend"):
         return Term((side,), found.shapes, [wiggles])
     shapes = np.hstack([standardised_line(axis), found.shapes])

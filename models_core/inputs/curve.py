@@ -30,6 +30,7 @@ class CurveStats:
 
 class CurveInput(SmoothInput, NumericInput):
     kind: Literal["curve"] = "curve"
+    """The kind of column."""
     monotone: Literal["increasing", "decreasing"] | None = None
     """The only direction in which the column may move the score."""
 

@@ -63,6 +63,7 @@ class CalendarStats:
 
 class DateInput(SmoothInput, DateCells):
     kind: Literal["date"] = "date"
+    """The kind of column."""
 
     @model_validator(mode="after")
     def _check_that_axes_are_parts(self) -> Self:

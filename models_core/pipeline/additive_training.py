@@ -33,6 +33,8 @@ SEARCH_CELLS = 1 << 24
 ROWS_A_BLOCK = 30_000
 LOG_LINK_MARGIN = 0.99
 """The log link is chosen if its error is below this share of the identity's."""
+SKEWED_LOG_LINK_MARGIN = 1.005
+"""For a target whose spread exceeds its mean it also wins a tie, as it keeps intervals above 0."""
 OWN_SHARE = 0.7
 """Of the limit on terms, what the columns' own effects may fill before pairs."""
 FINAL_UPDATES = 1
@@ -143,7 +145,9 @@ class Training:
         fitter = fit(plan, likelihood)
         if spec.transform.auto and likelihood.link == "identity" and self._is_positive():
             logged = fit(plan, replace(likelihood, family=cast(Glm, family_of("poisson"))))
-            if logged.gcv < LOG_LINK_MARGIN * fitter.gcv:
+            is_skewed = fitter.unit > self.prior[0] ** 2
+            margin = SKEWED_LOG_LINK_MARGIN if is_skewed else LOG_LINK_MARGIN
+            if logged.gcv < margin * fitter.gcv:
                 return logged
         return fitter
 

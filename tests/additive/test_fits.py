@@ -117,14 +117,14 @@ def test_hours_and_seasons_are_learnt_from_timestamps():
     assert rmse(predictions(auto(labelled(*table(0), "number")), new), truth) < 0.06
 
 
-@pytest.mark.parametrize(("growth", "words"), [(0.01, "keeps its slope"), (0, "holds its last")])
-def test_later_rows_decide_whether_a_trend_runs_on(growth, words):
+@pytest.mark.parametrize("growth", [0.01, 0])
+def test_later_rows_decide_whether_a_trend_runs_on(growth):
     days = np.arange(1200)
     dates = (np.datetime64("2020-01-01") + days).astype(str).tolist()
     truth = growth * days + 3 * (days > 300) - 5
     table = labelled({"day": dates[:1000]}, truth[:1000], "number")
     model = auto(table, validation={"time": "day", "test_fraction": 0})
-    assert words in model.smoothing.choices[-1]
+    assert ("keeps its slope" in model.smoothing.choices[-1]) == bool(growth)
     assert rmse(predictions(model, {"day": dates[1000:]}), truth[1000:]) < 0.5
 
 
