@@ -109,7 +109,7 @@ class Fitter:
         gram = self.blocks.aggregate(work, add)
         for _ in range(updates):
             posterior, parameters = self._fit(subspace, gram, ROUGH_STEPS, ROUGH_TOLERANCE)
-            learn_priors(list(_findings(posterior, parameters)))
+            learn_priors(list(_findings(posterior, parameters)), len(self.terms) / self.totals.rows)
         if is_last:
             self.posterior, _ = self._fit(subspace, gram, FINAL_STEPS, FINAL_TOLERANCE)
 

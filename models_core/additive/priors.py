@@ -16,9 +16,14 @@ DECAY_FIRMNESS = 4.0
 STEEPEST_DECAY = 3.0
 POOLED_FREEDOM = 2.0
 """One slope says little of its own variance, so the other slopes count for so much."""
-SCEPTICISM, DOUBTED_FREEDOM = 0.3, 0.2
-"""Each term is charged up to so much more freedom than it uses, so that among many terms of pure
-noise few survive by chance. A term that uses much less than the second is charged in proportion."""
+LEAST_SCEPTICISM, SCEPTICISM_PER_CROWDING, MOST_SCEPTICISM = 0.25, 5.0, 2.5
+"""Each term is charged up to so much more freedom than it uses, so that few terms of pure noise
+survive by chance. It grows with the crowding, which is the number of terms for each row."""
+DOUBTED_FREEDOM = 0.2
+"""A term that uses much less than this is charged in proportion, so that it can still grow."""
+POOL_POWER = 1.0
+SLOPE_SCEPTICISM = 0.3
+"""The pooled freedom of the slopes is raised by this share, for each unit of scepticism."""
 EAGERNESS = 1.6
 """A variance that is falling gets there slowly, so its step is stretched by this power."""
 LEAST_LOG_VARIANCE = -600.0
@@ -68,13 +73,13 @@ class SpectralPrior:
         logs = np.maximum(self._design @ self._parameters, LEAST_LOG_VARIANCE)
         return np.asarray(np.exp(logs))
 
-    def learn(self, found: Evidence) -> None:
+    def learn(self, found: Evidence, scepticism: float) -> None:
         """Solves the update for all the parameters together, by a few Newton steps."""
         design = self._design[found.is_fitted]
         squares, freedom = found.squares[found.is_fitted], found.freedom[found.is_fitted]
         if not freedom.sum() > 1e-6:
             return
-        freedom = freedom * (1 + SCEPTICISM / (freedom.sum() + DOUBTED_FREEDOM))
+        freedom = freedom * (1 + scepticism / (freedom.sum() + DOUBTED_FREEDOM))
         firmness = np.append(1e-9, np.full(design.shape[1] - 1, DECAY_FIRMNESS))
         change = np.zeros(len(firmness))
         change[0] = np.log(squares.sum() / freedom.sum() + 1e-6)
@@ -91,19 +96,25 @@ class SpectralPrior:
 Prior = FixedPrior | SlopePrior | SpectralPrior
 
 
-def learn_priors(findings: list[tuple[Prior, Evidence]]) -> None:
-    slopes = []
+def learn_priors(findings: list[tuple[Prior, Evidence]], crowding: float) -> None:
+    scepticism = min(LEAST_SCEPTICISM + SCEPTICISM_PER_CROWDING * crowding, MOST_SCEPTICISM)
     for prior, found in findings:
         if isinstance(prior, SpectralPrior):
-            prior.learn(found)
-        elif isinstance(prior, SlopePrior):
-            slopes.append(
-                (prior, float(found.squares[0]) * prior.variance, float(found.freedom[0]))
-            )
-    freedom = sum(own_freedom for _, _, own_freedom in slopes)
-    if freedom > 1e-6:
-        pooled = sum(square for _, square, _ in slopes) / freedom
-        for slope, square, own_freedom in slopes:
-            variance = (square + POOLED_FREEDOM * pooled) / (own_freedom + POOLED_FREEDOM)
-            ratio = max(variance / slope.variance, 1e-3)
-            slope.variance *= ratio**EAGERNESS if ratio < 1 else ratio
+            prior.learn(found, scepticism)
+    slopes = [(prior, found) for prior, found in findings if isinstance(prior, SlopePrior)]
+    if slopes:
+        _learn_slopes(slopes, scepticism)
+
+
+def _learn_slopes(slopes: list[tuple[SlopePrior, Evidence]], scepticism: float) -> None:
+    """Draws each variance towards a pooled one, in which the few large slopes count least."""
+    variances = np.array([prior.variance for prior, _ in slopes])
+    squares = np.array([found.squares[0] for _, found in slopes]) * variances
+    freedom = np.array([found.freedom[0] for _, found in slopes])
+    if not freedom.sum() > 1e-6:
+        return
+    weights = (variances.min() / variances) ** POOL_POWER
+    pooled = (weights @ squares) / (weights @ freedom + 1e-300) / (1 + SLOPE_SCEPTICISM * scepticism)
+    wanted = (squares + POOLED_FREEDOM * pooled) / (freedom + POOLED_FREEDOM)
+    for (prior, _), ratio in zip(slopes, np.maximum(wanted / variances, 1e-3).tolist(), strict=True):
+        prior.variance *= ratio**EAGERNESS if ratio < 1 else ratio

@@ -32,7 +32,9 @@ MOST_SCREENED = 100
 GRAM_WORK = 1e10
 """The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
 FEWEST_PAIR_LANES = 40
-OWN_ROUNDS = 2
+MOST_OWN_ROUNDS = 8
+SETTLED = 0.005
+"""Rounds end when one changes the degrees of freedom by less than this for each row."""
 UPDATES = 2
 """Of the priors, for each Gram matrix."""
 
@@ -72,8 +74,12 @@ def fit_own_effects(
         term.is_required = True
         fitter.add(term)
     with fitter.on(rows):
-        for _ in range(OWN_ROUNDS):
+        fitter.improve(UPDATES)
+        for _ in range(MOST_OWN_ROUNDS - 1):
+            before = fitter.freedom
             fitter.improve(UPDATES)
+            if abs(fitter.freedom - before) < SETTLED * fitter.totals.rows * fitter.likelihood.scores:
+                break
     return fitter
 
 

@@ -31,7 +31,8 @@ WHY_LEFT_OUT = {
     "id_column": "Left out {}: nearly every row has its own value, like an ID, which says nothing "
     "of new rows. If it is a measurement after all, name it in `features`.",
     "free_text_column": "Left out {}: this is free text, which seldom repeats. To learn from its "
-    "words, set `transform.auto`, or give it the kind `text` in `columns`.",
+    "words, give it the kind `text` in `columns`. `transform.auto` does so where the algorithm and "
+    "its options take text.",
     "date_column": "Left out {}: a date is neither a number nor a category. To use its trend, "
     "season, weekday and hour, set `transform.auto` with linear or logistic regression.",
     "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "

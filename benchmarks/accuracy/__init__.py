@@ -1,0 +1,1 @@
+"""`transform.auto` beside LightGBM and a plain request, over HTTP."""
