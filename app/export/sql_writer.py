@@ -124,7 +124,9 @@ class SqlWriter:
         return effects
 
     def exp(self, scores: list[str]) -> list[str]:
-        return [_within_exp_limit(z, below=number(0), between=f"EXP({z})", above="NULL") for z in scores]
+        return [
+            _within_exp_limit(z, below=number(0), between=f"EXP({z})", above="NULL") for z in scores
+        ]
 
     def both_sigmoids(self, score: list[str]) -> list[str]:
         (z,) = score

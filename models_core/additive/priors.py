@@ -114,7 +114,11 @@ def _learn_slopes(slopes: list[tuple[SlopePrior, Evidence]], scepticism: float) 
     if not freedom.sum() > 1e-6:
         return
     weights = (variances.min() / variances) ** POOL_POWER
-    pooled = (weights @ squares) / (weights @ freedom + 1e-300) / (1 + SLOPE_SCEPTICISM * scepticism)
+    pooled = (
+        (weights @ squares) / (weights @ freedom + 1e-300) / (1 + SLOPE_SCEPTICISM * scepticism)
+    )
     wanted = (squares + POOLED_FREEDOM * pooled) / (freedom + POOLED_FREEDOM)
-    for (prior, _), ratio in zip(slopes, np.maximum(wanted / variances, 1e-3).tolist(), strict=True):
+    for (prior, _), ratio in zip(
+        slopes, np.maximum(wanted / variances, 1e-3).tolist(), strict=True
+    ):
         prior.variance *= ratio**EAGERNESS if ratio < 1 else ratio

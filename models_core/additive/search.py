@@ -78,7 +78,10 @@ def fit_own_effects(
         for _ in range(MOST_OWN_ROUNDS - 1):
             before = fitter.freedom
             fitter.improve(UPDATES)
-            if abs(fitter.freedom - before) < SETTLED * fitter.totals.rows * fitter.likelihood.scores:
+            if (
+                abs(fitter.freedom - before)
+                < SETTLED * fitter.totals.rows * fitter.likelihood.scores
+            ):
                 break
     return fitter
 

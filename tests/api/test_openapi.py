@@ -90,6 +90,20 @@ def test_every_operation_is_described(label):
         assert status == "204" or all(kind["schema"] for kind in response["content"].values())
 
 
+def test_every_field_and_parameter_is_described():
+    fields = {
+        f"{name}.{field}": schema
+        for name, model in DOCUMENT["components"]["schemas"].items()
+        for field, schema in model.get("properties", {}).items()
+    }
+    parameters = {
+        f"{label} {parameter['name']}": parameter
+        for label, operation in OPERATIONS.items()
+        for parameter in operation.get("parameters", [])
+    }
+    assert [name for name, item in (fields | parameters).items() if "description" not in item] == []
+
+
 def test_the_document_is_valid_and_whole(server, schema):
     schema.validate()
     assert body(server.client.get("/openapi.json")) == DOCUMENT

@@ -188,7 +188,10 @@ def test_dates_are_left_out_unless_called_categories():
         ColumnProfile(name=name, type=kind, missing=0)
         for name, kind in [("x", "number"), ("y", "number"), ("day", "date")]
     ]
-    assert warned(train(table, spec_of("linear"), profiles=profiles)) == {"date_column": ["day"], "random_split_with_dates": ["day"]}
+    assert warned(train(table, spec_of("linear"), profiles=profiles)) == {
+        "date_column": ["day"],
+        "random_split_with_dates": ["day"],
+    }
     model = train(table, spec_of("linear", categorical=["day"]), profiles=profiles)
     assert model.predictor.features == ["x", "day"]
 
