@@ -20,9 +20,9 @@ class Poisson(LogLinkGlm):
         return y < 0
 
     def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        # y log(y / mean) tends to 0 with y. The floor lets it do so with no branch.
+        # y log(y / mean) tends to 0 with y. Adding the least double lets it do so with no branch.
         tiny = np.finfo(np.float64).tiny
-        log_ratio = np.log(np.maximum(y / np.maximum(mean, tiny), tiny))
+        log_ratio = np.log(y / (mean + tiny) + tiny)
         return np.asarray(2 * (y * log_ratio - y + mean))
 
     def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:

@@ -1,9 +1,7 @@
 """The driver of generalised linear models: it minimises half a family's mean deviance."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +19,15 @@ from models_core.fitting.inference import (
 from models_core.fitting.levels import Outcomes
 from models_core.fitting.likelihood import Likelihood, Minimum
 from models_core.fitting.maximum_likelihood import LikelihoodFitter
-from models_core.fitting.request import Request
+from models_core.fitting.request import NO_PENALTY, Request
+from models_core.fitting.residuals import Residuals, ScoringStep, log_likelihood, residual_pass
 from models_core.fitting.result import Fit, Inference, Level, Separation
-from models_core.matrix.chunks import Chunk, Chunker, Sums, sum_chunks
+from models_core.matrix.chunks import Chunk, Chunker
 from models_core.matrix.design import Design, DesignBlock
 from models_core.matrix.standardizer import Standardizer
 from models_core.records.options import Options
 from models_core.solvers.deviance import Deviance
+from models_core.solvers.factors import damped_cholesky, solve
 from models_core.solvers.glm_family import GlmFamily
 from models_core.solvers.losses import PassLoss
 from models_core.solvers.newton import newton
@@ -35,6 +35,7 @@ from models_core.solvers.objective import Objective, Run, Solution
 
 # Rate ratios of rare levels are read to several digits, so `auto` goes a little further than usual.
 TOLERANCE = 1e-8
+SCORE_ERROR = 5e-6
 # From this dispersion, the standard errors are too small by a fifth.
 OVERDISPERSED = 1.5
 # Chance gives a z score above this about once in a thousand times.
@@ -96,16 +97,10 @@ def _is_positive(block: DesignBlock) -> Ints:
     return (block.target > 0).astype(np.intp)
 
 
-class _Residuals(NamedTuple):
-    """Sums over the rows, from which the model's figures follow."""
-
-    deviance: float
-    pearson: float
-    excess: float
-    """Σ (squared residual − its expectation), which is the score of a test for overdispersion."""
-    excess_variance: float
-    log_likelihood: float
-    """At a dispersion of 1; NaN where the family gives none."""
+def _after_step(fit: Fit, minimum: Minimum, step: ScoringStep) -> Fit:
+    theta = minimum.solution.theta - solve(damped_cholesky(step.information), step.gradient)
+    coefficients = minimum.likelihood.standardizer.to_units(theta)
+    return replace(fit, intercepts=coefficients[:, 0], coefficients=coefficients[:, 1:])
 
 
 class _GlmFitter(LikelihoodFitter):
@@ -117,12 +112,18 @@ class _GlmFitter(LikelihoodFitter):
         self.link = family.link
         self.loss = _deviance(family, stats, self.options)
         self.row_losses = [self.loss]
+        self._step: ScoringStep | None = None
         # A target of 0 draws its mean towards 0, which only the identity link can reach.
         can_separate = family.link != "identity" and not family.invalid_targets(np.zeros(1))[0]
         self.outcomes = Outcomes(2, _is_positive, required=[1]) if can_separate else None
 
     def default_tolerance(self, likelihood: Likelihood) -> float | None:
-        return TOLERANCE
+        if not self._ends_with_exact_step(likelihood):
+            return TOLERANCE
+        # The Hessian is taken before that step, so no row's score may then be far from its last.
+        scales, dense = self.stats.moments.scales, self.stats.design.dense_terms
+        reach = np.append(self.stats.moments.reaches / scales[:dense], 1 / scales[dense:])
+        return float(np.clip(SCORE_ERROR / reach.max(initial=1), TOLERANCE, 100 * TOLERANCE))
 
     def separation(self, terms: list[int], levels: list[Level], *, fell_back: bool) -> Separation:
         change = "merge such levels into others" if levels else "leave out the columns concerned"
@@ -136,7 +137,10 @@ class _GlmFitter(LikelihoodFitter):
     def with_deviance(self, fit: Fit, minima: list[Minimum]) -> Fit:
         (minimum,) = minima
         totals, parameters = self.stats.moments, minimum.likelihood.size
-        residuals = _Residuals(*self._sums(minimum, _residual_sums))
+        with_step = self._wants_information(minimum.likelihood)
+        residuals, self._step = residual_pass(self.loss, minimum, with_step=with_step)
+        if self._step and self._ends_with_exact_step(minimum.likelihood) and not fit.separation:
+            fit = _after_step(fit, minimum, self._step)
         freedom = totals.rows - parameters
         null_cost = _null_model(self.stats, self.loss).convergence.cost or 0
         fit = replace(
@@ -147,11 +151,9 @@ class _GlmFitter(LikelihoodFitter):
         )
         if fit.penalty:
             return fit
-        log_likelihood = residuals.log_likelihood
-        if self.family.has_free_dispersion and np.isfinite(log_likelihood):
-            work = partial(_log_likelihood_sum, dispersion=fit.dispersion or np.nan)
-            (log_likelihood,) = self._sums(minimum, work)
-        aic = 2 * parameters - 2 * log_likelihood
+        aic = 2 * parameters - 2 * residuals.log_likelihood
+        if self.family.has_free_dispersion and np.isfinite(aic):
+            aic = 2 * parameters - 2 * log_likelihood(self.loss, minimum, fit.dispersion or np.nan)
         notices = [*fit.notices, *self._overdispersion(fit, residuals)]
         return replace(fit, aic=aic if np.isfinite(aic) else None, notices=notices)
 
@@ -163,7 +165,8 @@ class _GlmFitter(LikelihoodFitter):
                 minimum, self.options, separated=separated, weights_are_counts=False
             )
             return Inference(errors[None], None)
-        inverse = InverseInformation.of(likelihood, self._information(minimum), separated=separated)
+        assert self._step, "`with_deviance` has made the pass."
+        inverse = InverseInformation.of(likelihood, self._step.information, separated=separated)
         if not self.family.has_free_dispersion:
             return Inference(inverse.standard_errors(), None)
         if fit.dispersion is None:
@@ -171,24 +174,21 @@ class _GlmFitter(LikelihoodFitter):
         errors = inverse.standard_errors() * np.sqrt(fit.dispersion)
         return Inference(errors, self.stats.moments.rows - likelihood.size)
 
-    def _information(self, minimum: Minimum) -> Floats:
-        """Fisher's expected information, which under Poisson's canonical link is the Hessian."""
-        if self.family.has_poisson_loss:
-            return minimum.hessian
-        loss = minimum.likelihood.loss
-        (gram,) = loss.mean(
-            partial(self.loss.information_sums, loss.coefficients(minimum.solution.theta))
+    def _ends_with_exact_step(self, likelihood: Likelihood) -> bool:
+        """Whether the Hessian for the errors can replace the last steps guided by a sample."""
+        return (
+            self.request.infer
+            and self.request.leaves_all_to_auto
+            and self.family.has_poisson_loss
+            and self._wants_information(likelihood)
+            and self.stats.sample is not None
         )
-        return loss.standardizer.project_gram(gram)
 
-    def _sums(
-        self, minimum: Minimum, work: Callable[[Deviance, Floats, Chunk], Sums]
-    ) -> list[float]:
-        loss = minimum.likelihood.loss
-        bound = partial(work, self.loss, loss.coefficients(minimum.solution.theta))
-        return [float(total) for total in sum_chunks(loss.design, loss.standardizer.chunker, bound)]
+    def _wants_information(self, likelihood: Likelihood) -> bool:
+        is_plain = likelihood.penalty == NO_PENALTY and not self.options.wants_sandwich
+        return is_plain and not likelihood.is_too_wide_for_newton
 
-    def _overdispersion(self, fit: Fit, residuals: _Residuals) -> list[Notice]:
+    def _overdispersion(self, fit: Fit, residuals: Residuals) -> list[Notice]:
         """Pearson's figure says whether it matters, and a score test whether it is luck."""
         if self.family.has_free_dispersion or self.options.wants_sandwich:
             return []
@@ -201,33 +201,3 @@ class _GlmFitter(LikelihoodFitter):
             '`options.covariance` to "robust" for errors that allow for it.'
         )
         return [Notice(code="overdispersion", message=message)]
-
-
-def _residual_sums(loss: Deviance, coefficients: Floats, chunk: Chunk) -> Sums:
-    """The fields of `_Residuals`, in their order."""
-    family, y = loss.family, chunk.target
-    scores = loss.with_offsets(chunk.scores(coefficients), chunk)
-    means = family.mean(scores)
-    gradient, working = map(chunk.weighted, family.derivatives(y, scores, loss.options))
-    squares = gradient**2
-    return (
-        chunk.weighted(family.row_loss(y, means, loss.options)).sum(),
-        # Whatever the link, this ratio is the weighted squared residual over the variance.
-        (squares / working).sum(where=working > 0),
-        (squares - working).sum(),
-        (2 * working**2 + working).sum(),
-        _log_likelihood(family, means, chunk, 1.0),
-    )
-
-
-def _log_likelihood_sum(
-    loss: Deviance, coefficients: Floats, chunk: Chunk, dispersion: float
-) -> Sums:
-    means = loss.family.mean(loss.with_offsets(chunk.scores(coefficients), chunk))
-    return (_log_likelihood(loss.family, means, chunk, dispersion),)
-
-
-def _log_likelihood(family: GlmFamily, means: Floats, chunk: Chunk, dispersion: float) -> Floats:
-    weight = np.ones(1) if chunk.weight is None else chunk.weight
-    by_row = family.log_likelihood(chunk.target, means, weight, dispersion)
-    return np.asarray(np.nan if by_row is None else by_row.sum())

@@ -51,9 +51,3 @@ class Deviance(RowLoss):
     def curvatures(self, scores: Floats, chunk: Chunk) -> Floats:
         scores = self.with_offsets(scores, chunk)
         return self.family.curvature(chunk.target, scores, self.options)[None]
-
-    def information_sums(self, coefficients: Floats, chunk: Chunk) -> Sums:
-        """XᵀWX with the working weights, which is Fisher's expected information."""
-        scores = self.with_offsets(chunk.scores(coefficients), chunk)
-        working = self.family.derivatives(chunk.target, scores, self.options).weight
-        return (chunk.gram(chunk.weighted(working)),)
