@@ -15,6 +15,15 @@ from tests.support.server import Server, body, problem
 
 CHURN = ROOT / "examples/churn.csv"
 CUSTOMERS = [["basic", 1, 8], ["pro", 60, 0]]
+NOTES = [
+    {
+        "x": n % 50,
+        "day": f"2024-{n % 12 + 1:02}-{n % 28 + 1:02}",
+        "note": f"the parcel came {'late' if n % 2 else 'early'} for order {n}",
+        "y": n % 50 // 10 + n % 2,
+    }
+    for n in range(200)
+]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OLDEST_PYTHON, *LATER_PYTHONS = [
     classifier.rpartition(" ")[2]
@@ -70,6 +79,9 @@ def use_everything(server, programs, folder):
     assert server.predict(model, CUSTOMERS)["predictions"] == ["yes", "no"]
     assert server.predict(model, CUSTOMERS * 500, explain=True)["predictions"][-1] == "no"
     assert server.upload(CHURN, "perceptron", "churn")["metrics"]["train"]["accuracy"] > 0.6
+    automatic = server.train(rows=NOTES, target="y", algorithm="linear", transform={"auto": True})
+    assert automatic["features"] == ["x", "day", "note"]
+    assert server.predict(automatic, NOTES[-1:])["predictions"][0] > 3
     problem(server.client.post("/models", json={"algorithm": "unknown"}))
 
     line = server.upload(write_workbook(folder / "line.xlsx"), "linear", "y")
