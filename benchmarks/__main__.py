@@ -8,6 +8,7 @@ NAMES = [
     "serving",
     "training",
     "selection",
+    "text",
     "large_upload",
     "scaling",
     "faults",
