@@ -122,7 +122,10 @@ class Evidence:
 
     def _add_spellings(self, parsed: Parsed, values: Floats) -> None:
         if not (parsed.cells.is_text or self.has_huge):
-            self._typed = np.union1d(self._typed, values[~np.isnan(values)])
+            if self._spellings or self.values is None:
+                self._typed = np.union1d(self._typed, values[~np.isnan(values)])
+            else:
+                self._typed = self.values
             return
         if len(self._spellings) > 2 * MOST_COUNTED:
             return

@@ -72,6 +72,8 @@ def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
         )
     if not X:
         raise no_rows()
+    if set(map(type, X)) == {list} and len(set(map(len, X))) == 1:
+        return
     for at, row in enumerate(X):
         if not isinstance(row, list):
             detail = f"Row {at + 1} of `X` is {quote(row)}. Each row must be a list, such as [1.5]."
