@@ -23,7 +23,17 @@ from app.api.metrics import RequestCounts
 from app.api.problems import error_response
 from app.api.protocols import mlflow, open_inference
 from app.api.queries import KnownParameters
-from app.api.routes import aliases, datasets, docs, export, models, operations, report, training
+from app.api.routes import (
+    aliases,
+    datasets,
+    docs,
+    effects,
+    export,
+    models,
+    operations,
+    report,
+    training,
+)
 from app.api.scoring import routes as scoring
 from app.api.scoring.dispatch import Dispatcher
 from app.api.scoring.fast import FastPath
@@ -46,7 +56,7 @@ press Authorize first.
 THREADS = 32
 
 _ROUTE_MODULES = (
-    *(training, scoring, models, report, export, datasets, aliases),
+    *(training, scoring, models, effects, report, export, datasets, aliases),
     *(open_inference, mlflow, operations, docs),
 )
 

@@ -83,6 +83,7 @@ POLICIES = (
     Policy("/models/{model}/cancel"),
     Policy("/models/{model}/summary"),
     Policy("/models/{model}/evaluate", body=Body.TABLE, cancellable=True),
+    Policy("/models/{model}/effects", cancellable=True),
     Policy("/models/{model}/report", cancellable=True),
     Policy("/models/{model}/export", cancellable=True),
     # Datasets and aliases.

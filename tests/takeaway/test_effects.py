@@ -10,6 +10,7 @@ from models_core import Model, Table
 from models_core.effects.ranking import effects_of
 from models_core.scoring.explain import Explainer
 from tests.pipeline.support import customers, fitted
+from tests.support.server import body, problem
 
 ROWS = 600
 
@@ -155,3 +156,18 @@ def test_an_exposure_is_no_effect():
     columns = {"x": x, "years": years, "y": random.poisson(years * np.exp(x)).astype(float)}
     reply = effects_of(fitted(columns, "poisson", exposure="years"))
     assert (reply.link, [effect.columns for effect in reply.effects]) == ("log", [["x"]])
+
+
+def test_the_route_gives_the_effects_of_a_model_with_text(server):
+    random = np.random.default_rng(0)
+    moods = random.choice(["great", "awful"], 80).tolist()
+    rows = [{"notes": f"it was {mood}", "x": random.normal(), "y": mood} for mood in moods]
+    request = {"rows": rows, "columns": {"notes": {"kind": "text"}}}
+    model = server.train(algorithm="logistic", target="y", **request)
+    reply = body(server.client.get(f"/models/{model['id']}/effects"))
+    assert (reply["link"], reply["classes"]) == ("logistic", ["great"])
+    notes, x = reply["effects"]
+    assert (notes["columns"], x["columns"]) == (["notes"], ["x"])
+    assert "great" in notes["words"][0][0]["word"]
+    assert "awful" in notes["words"][0][-1]["word"]
+    assert problem(server.client.get("/models/nothing/effects"), 404)["code"] == "model_not_found"
