@@ -21,7 +21,6 @@ LEAST_SCEPTICISM, SCEPTICISM_PER_CROWDING, MOST_SCEPTICISM = 0.25, 5.0, 2.5
 survive by chance. It grows with the crowding, which is the number of terms for each row."""
 DOUBTED_FREEDOM = 0.2
 """A term that uses much less than this is charged in proportion, so that it can still grow."""
-POOL_POWER = 1.0
 SLOPE_SCEPTICISM = 0.3
 """The pooled freedom of the slopes is raised by this share, for each unit of scepticism."""
 EAGERNESS = 1.6
@@ -113,7 +112,7 @@ def _learn_slopes(slopes: list[tuple[SlopePrior, Evidence]], scepticism: float) 
     freedom = np.array([found.freedom[0] for _, found in slopes])
     if not freedom.sum() > 1e-6:
         return
-    weights = (variances.min() / variances) ** POOL_POWER
+    weights = variances.min() / variances
     pooled = (
         (weights @ squares) / (weights @ freedom + 1e-300) / (1 + SLOPE_SCEPTICISM * scepticism)
     )

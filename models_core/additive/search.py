@@ -22,10 +22,10 @@ WEAK_PAIR_SLOTS, WEAK_GAIN = 144, 10.0
 """A pair with less gain could not fill a finer grid."""
 LONGEST_SIDE = 54
 """With the weekday, it gives a season a knot for every week."""
-GAIN_PER_LOG_PAIR = 0.8
-"""The more pairs are tried, the more the best of them gains by chance."""
-FIRST_PAIR_GAIN = 1.0
-"""Until one pair has shown so much more than that, the model may well have none."""
+LEAST_GAIN = 0.5
+FIRST_PAIR_GAIN = 0.7
+"""Of m pairs of noise, about one in three sets has one that gains log m. The first must gain so
+much more, as the model may well have no pair at all."""
 LEAST_FREEDOM = 0.5
 """A pair that shrinks below this is dropped."""
 MOST_SCREENED = 100
@@ -142,10 +142,10 @@ def _affordable(plan: Plan, fitter: Fitter, ranked: list[Candidate]) -> Iterator
 
 def _discoveries(best: list[Candidate], tried: int, known: int) -> list[Candidate]:
     """As in Benjamini and Hochberg's test, the more pairs are real, the less each must prove."""
-    if best and not known and best[0].gain <= FIRST_PAIR_GAIN + GAIN_PER_LOG_PAIR * math.log(tried):
+    if best and not known and best[0].gain <= FIRST_PAIR_GAIN + math.log(tried):
         return []
     for count in range(len(best), 0, -1):
-        if best[count - 1].gain > GAIN_PER_LOG_PAIR * math.log(1 + tried / (known + count)):
+        if best[count - 1].gain > max(math.log(tried / (known + count)), LEAST_GAIN):
             return best[:count]
     return []
 
