@@ -21,7 +21,7 @@ STRAIGHTNESS = 0.98
 """A curve is straight if a line has this share of its variance over the knots."""
 
 FORM_WORDS: dict[TrendForm, str] = {
-    "curve": "a curve",
+    "curve": "free to bend",
     "line": "a straight line",
     "none": "left out",
 }
