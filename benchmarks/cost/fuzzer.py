@@ -122,11 +122,13 @@ class CostFuzzer:
         return reply
 
 
-def fuzz(folder, cases, seed, size, **server_options):
+def fuzz(folder, cases, seed, size):
     """Jobs are queued but never run, as a fit may rightly cost far more than its table's size."""
-    with Server(folder, **server_options) as server:
+    with Server(folder) as server:
         model = server.train(**TRAINING)["id"]
-    with Server(folder, flags=["--trainers", 0], max_queue=10**6, **server_options) as server:
+    # The server's own limit on time goes by the clock, so on a busy machine it would act first.
+    with Server(folder, flags=["--trainers", 0], max_queue=10**6, max_helper_seconds=600) as server:
+        server.client.timeout = 600
         fuzzer = CostFuzzer(server, model, seed, size)
         for case in cases:
             fuzzer.run(case)
