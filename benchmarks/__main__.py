@@ -7,6 +7,7 @@ import sys
 NAMES = [
     "serving",
     "training",
+    "accuracy",
     "selection",
     "text",
     "large_upload",
