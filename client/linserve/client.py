@@ -15,6 +15,7 @@ from linserve.progress import ShowProgress, progress_bar
 from linserve.replies import (
     AliasInfo,
     DatasetInfo,
+    Effects,
     Evaluation,
     ModelInfo,
     Notice,
@@ -159,6 +160,10 @@ class Client:
         """The coefficient table. With no `limit`, only that of a model with text is cut short."""
         params = {"limit": limit, "offset": offset}
         return self._server.call(Summary, "GET", _path(model, "summary"), params=params)
+
+    def effects(self, model: Model) -> Effects:
+        """How each column or pair moves the score, the most important first."""
+        return self._server.call(Effects, "GET", _path(model, "effects"))
 
     def schema(self, model: Model) -> dict[str, Any]:
         """The JSON Schema of a scoring request for this model."""

@@ -121,6 +121,22 @@ class Summary(Reply):
     """Why there are no standard errors, where there are none."""
 
 
+class Effect(Reply):
+    """The effect of one column, or of a pair. Its kind decides which of the last three it has."""
+
+    columns: list[str]
+    kind: str
+    importance: float
+    curves: list[dict[str, Any]] = []
+    table: dict[str, Any] | None = None
+    words: list[list[dict[str, Any]]] | None = None
+
+
+class Effects(Reply):
+    link: str
+    effects: list[Effect]
+
+
 class Predictions(Reply):
     """A field that the request did not ask for is None."""
 

@@ -118,6 +118,8 @@ def use_every_route(client):
     assert [each.id for each in client.models(dataset_id=dataset.id)] == [model.id]
     assert client.summary(model).terms[-1].p_value < 0.001
     assert client.summary(model, limit=1, offset=1).terms == client.summary(model).terms[1:2]
+    columns = [effect.columns for effect in client.effects(model).effects]
+    assert sorted(columns) == [["months"], ["plan"], ["support_calls"]]
     assert "<html" in client.report(model)
     rows = client.schema(model)["examples"][0]["rows"]
     assert client.predict(model, rows).predictions == client.probability(model, rows).predictions
