@@ -14,12 +14,13 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import chain
 
 import httpx
 import numpy as np
 import psutil
 
-from app.api.examples import SCORING_CSV, SCORING_ROWS, TRAINING
+from app.api.examples import SCORING_ROWS, TRAINING, TRAINING_CSV
 from benchmarks.cost.known_inputs import costly_senders
 from benchmarks.measure import MB, hardware, peak_memory, print_table
 from tests.support.server import Api, Server
@@ -27,6 +28,8 @@ from tests.support.server import Api, Server
 KEY = "benchmark"
 P99_MS, MEMORY_MB = 100, 500
 PREDICTIONS_A_SECOND = 100
+CALLERS = 20
+"""They take turns, each on its own connection, so that no prediction queues behind another."""
 COSTLY_PAUSE_SECONDS, ORDINARY_PAUSE_SECONDS = 0.25, 2
 IDLE_SECONDS = 3
 
@@ -38,16 +41,24 @@ def time_predictions(port, model, seconds):
     """
     body = json.dumps({"rows": SCORING_ROWS[:1]}).encode()
     headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
-    milliseconds, failed, start = [], 0, time.perf_counter()
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
-        for due in start + np.arange(0, seconds, 1 / PREDICTIONS_A_SECOND):
-            time.sleep(max(due - time.perf_counter(), 0))
-            if time.perf_counter() > start + 2 * seconds or not _predicts(
-                connection, f"/models/{model}/predict", body, headers
-            ):
-                failed += 1
-            milliseconds.append(1000 * (time.perf_counter() - due))
-    return milliseconds, failed
+    schedule = time.perf_counter() + np.arange(0, seconds, 1 / PREDICTIONS_A_SECOND)
+    give_up = schedule[-1] + seconds
+
+    def call(turns):
+        results = []
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
+            for due in turns:
+                time.sleep(max(due - time.perf_counter(), 0))
+                is_answered = time.perf_counter() < give_up and _predicts(
+                    connection, f"/models/{model}/predict", body, headers
+                )
+                results.append((1000 * (time.perf_counter() - due), is_answered))
+        return results
+
+    with ThreadPoolExecutor(CALLERS) as callers:
+        turns = [schedule[first::CALLERS] for first in range(CALLERS)]
+        milliseconds, answered = zip(*chain.from_iterable(callers.map(call, turns)), strict=True)
+    return milliseconds, answered.count(False)
 
 
 def _predicts(connection, path, body, headers):
@@ -65,7 +76,7 @@ def ordinary_senders(model):
     """These need helper processes, as the costly files do."""
     path, as_csv = (
         f"/models/{model}",
-        {"content": SCORING_CSV, "headers": {"Content-Type": "text/csv"}},
+        {"content": TRAINING_CSV, "headers": {"Content-Type": "text/csv"}},
     )
     return [
         ("Ordinary: CSV scoring", lambda c: c.post(f"{path}/predict", **as_csv).status_code),
@@ -109,7 +120,7 @@ def overload(server, seconds):
     # The predictions are timed in a process of their own, away from the senders' GIL.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as timer:
         idle = timer.submit(time_predictions, server.port, model, IDLE_SECONDS).result()
-        # Real callers would be on other machines, so the senders give way to the server.
+        # The senders must not delay the process that times the predictions.
         os.nice(5)
         with peak_memory(processes) as peaks, ThreadPoolExecutor(len(senders)) as threads:
             until = time.monotonic() + seconds
