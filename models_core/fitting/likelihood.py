@@ -27,8 +27,6 @@ PARAMETERS_PER_PASS = 25
 MIN_REUSE = 10
 # The sample's minimum is itself further than this from the true one.
 SAMPLE_TOLERANCE = 3e-3
-# Under separation, every Newton step moves some row's score by at least 1.
-SETTLED_MOVE = 0.5
 
 
 @dataclass(frozen=True)
@@ -159,7 +157,7 @@ def _guided_by_sample(
     overlaps = (
         likelihood.penalty == NO_PENALTY
         and sample.has_full_rank
-        and loss.largest_move(start, guide.step(sampled.at(start))) < SETTLED_MOVE
+        and loss.is_settled(start, guide.step(sampled.at(start)))
     )
     solution = newton(likelihood.objective, start, run, guide=guide, reuse=reuse)
     return Minimum(likelihood, solution, overlaps)

@@ -19,7 +19,6 @@ from models_core.arrays import Floats
 from models_core.fitting.design_stats import DesignStats, Terms
 from models_core.fitting.likelihood import (
     MIN_REUSE,
-    SETTLED_MOVE,
     Likelihood,
     Minimum,
     without_hessian,
@@ -116,7 +115,7 @@ def _escape(minimum: Minimum, least_curvature: float) -> Floats | None:
     if not is_curved:
         return solve(factor, theta)
     step = -solve(factor, likelihood.loss.value_and_gradient(theta)[1])
-    return None if likelihood.loss.largest_move(theta, step) < SETTLED_MOVE else step
+    return None if likelihood.loss.is_settled(theta, step) else step
 
 
 def _continued(likelihood: Likelihood, theta: Floats, earlier: Minimum) -> Minimum:

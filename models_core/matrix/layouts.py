@@ -1,7 +1,7 @@
 """A matrix of rows × terms in each of its layouts, behind the products that fits need."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -206,7 +206,7 @@ class OneHotMatrix(SparseMatrix):
     def column_moments(self, weight: Floats | None) -> ColumnMoments:
         weight = np.ones(self.rows) if weight is None else weight
         total = float(weight.sum())
-        shares = self.sums(weight[None])[0] / total
+        shares = np.bincount(self.cells.indices, self._by_cell(weight), 1 + self.width)[1:] / total
         # A term that is 1 in every row must not vary through the rounding of its sum.
         is_always = shares > 1 - 1e-12
         shares[is_always] = 1
@@ -229,7 +229,12 @@ class StackedMatrix(DesignMatrix):
         self.dense = dense
         self.groups = groups
         self.rows = dense.rows
-        self.width = 1 + dense.width + sum(group.width for group in groups)
+        self.width = 1
+        self._parts: list[tuple[DesignMatrix, slice]] = []
+        """Each part, with the columns that it fills."""
+        for part in (dense, *groups):
+            self._parts.append((part, slice(self.width, self.width + part.width)))
+            self.width += part.width
 
     @property
     def is_sparse(self) -> bool:
@@ -239,18 +244,18 @@ class StackedMatrix(DesignMatrix):
         return width * self.rows > TERMS_PER_FILLED_CELL * filled
 
     def scores(self, coefficients: Floats) -> Floats:
-        dense, *groups = (part.scores(coefficients[:, at]) for part, at in self._parts())
+        dense, *groups = (part.scores(coefficients[:, at]) for part, at in self._parts)
         dense += coefficients[:, :1]
         for scores in groups:
             dense += scores
         return dense
 
     def sums(self, values: Floats) -> Floats:
-        parts = (part.sums(values) for part, _ in self._parts())
+        parts = (part.sums(values) for part, _ in self._parts)
         return np.concatenate([values.sum(axis=1, keepdims=True), *parts], axis=1)
 
     def group_sums(self, groups: Csr) -> Floats:
-        parts = (part.group_sums(groups) for part, _ in self._parts())
+        parts = (part.group_sums(groups) for part, _ in self._parts)
         return np.column_stack([groups.sum(axis=1), *parts])
 
     def gram(self, weight: Floats | None) -> Floats:
@@ -265,21 +270,14 @@ class StackedMatrix(DesignMatrix):
 
     def column_moments(self, weight: Floats | None) -> ColumnMoments:
         ones = ColumnMoments(np.ones(1), np.zeros(1), np.ones(1), np.ones(1))
-        parts = [ones, *(part.column_moments(weight) for part, _ in self._parts())]
+        parts = [ones, *(part.column_moments(weight) for part, _ in self._parts)]
         return ColumnMoments(*map(np.concatenate, zip(*parts, strict=True)))
 
     def write(self, out: Floats, factors: Floats) -> None:
         out[:, 0] = factors
-        for part, at in self._parts():
+        for part, at in self._parts:
             part.write(out[:, at], factors)
 
     @property
     def order(self) -> Literal["F", "C"]:
         return self.dense.order
-
-    def _parts(self) -> Iterator[tuple[DesignMatrix, slice]]:
-        """Each part, with the columns that it fills."""
-        start = 1
-        for part in (self.dense, *self.groups):
-            yield part, slice(start, start + part.width)
-            start += part.width

@@ -1,11 +1,11 @@
 """The losses of logistic regression: binary and multinomial cross-entropy, and Firth's."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints
 from models_core.matrix.chunks import Chunk, Sums
 from models_core.solvers.factors import cholesky, invert
 from models_core.solvers.losses import PassLoss, RowLoss, compiled_pass
@@ -115,7 +115,7 @@ class Softmax(RowLoss):
         chances = _softmax(chunk.scores(coefficients))
         if chunk.weight is not None:
             chances *= np.sqrt(chunk.weight)
-        first, second = np.triu_indices(self.score_count, 1)
+        first, second = _pairs_of(self.score_count)
         if chunk.is_sparse:
             pairs = zip(first, second, strict=True)
             return (np.array([chunk.gram(chances[a] * chances[b]) for a, b in pairs]),)
@@ -137,6 +137,11 @@ def _pairs_by_strips(chances: Floats, chunk: Chunk) -> Floats:
             later = wide[at + 1 :].reshape(len(strip) * width, -1)
             strip += (later @ wide[at].T).reshape(strip.shape)
     return pairs
+
+
+@cache
+def _pairs_of(classes: int) -> tuple[Ints, ...]:
+    return np.triu_indices(classes, 1)
 
 
 def _softmax(scores: Floats) -> Floats:
@@ -174,7 +179,7 @@ class MultinomialLoss(PassLoss):
         classes, width = self.row_loss.score_count, len(self.standardizer)
         pairs = super().hessian(theta)
         hessian = np.zeros((classes, width, classes, width))
-        (first, second), each = np.triu_indices(classes, 1), np.arange(classes)
+        (first, second), each = _pairs_of(classes), np.arange(classes)
         hessian[first, :, second] = hessian[second, :, first] = np.negative(pairs, out=pairs)
         hessian[each, :, each] = -hessian.sum(axis=2)
         return self._made_regular(hessian)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import and_
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
@@ -17,6 +18,8 @@ from models_core.matrix.standardizer import Standardizer
 
 # A row is saturated once it curves by less than this share of what rows do at the start.
 SATURATED = 1e-4
+# Under separation, every Newton step moves some row's score by at least 1.
+SETTLED_MOVE = 0.5
 
 
 @dataclass(frozen=True)
@@ -79,17 +82,21 @@ class RowLoss(ABC):
         curvatures = self.curvatures(chunk.scores(coefficients), chunk)
         return (chunk.gram(chunk.weighted(curvatures[0])),)
 
-    def largest_move(self, coefficients: Floats, step: Floats, chunk: Chunk) -> float:
-        """The most that a step changes any row's score, or the gap between two of its scores.
+    def is_settled(self, coefficients: Floats, step: Floats, chunk: Chunk) -> bool:
+        """Whether a step leaves every row's score, or each gap between two of them, much the same.
 
         A row so far out that its curvature underflows has no part in the step, and is passed over.
         """
-        bears = self.curvatures(chunk.scores(coefficients), chunk) > 0
         moves = chunk.scores(step)
+        spread = np.abs(moves) if self.score_count == 1 else np.ptp(moves, axis=0)
+        if spread.max(initial=0) < SETTLED_MOVE:
+            return True
+        bears = self.curvatures(chunk.scores(coefficients), chunk) > 0
         if self.score_count == 1:
-            return float(np.abs(moves).max(initial=0, where=bears))
+            return bool(spread.max(initial=0, where=bears) < SETTLED_MOVE)
         highest = moves.max(axis=0, initial=-np.inf, where=bears)
-        return float((highest - moves.min(axis=0, initial=np.inf, where=bears)).max(initial=0))
+        lowest = moves.min(axis=0, initial=np.inf, where=bears)
+        return bool((highest - lowest).max() < SETTLED_MOVE)
 
     def is_saturated(self, coefficients: Floats, chunk: Chunk) -> Mask:
         """Which rows are fitted so surely, in some score, that a small step would not be felt."""
@@ -134,12 +141,10 @@ class PassLoss:
         values = eigsh(operator, k=1, v0=start, tol=1e-4, return_eigenvectors=False)
         return float(values[0]) * self.row_loss.start_curvature
 
-    def largest_move(self, theta: Floats, step: Floats) -> float:
-        """See `RowLoss.largest_move`."""
-        work = partial(
-            self.row_loss.largest_move, self.coefficients(theta), self.coefficients(step)
-        )
-        return reduce_chunks(self.design, self.standardizer.chunker, work, max)
+    def is_settled(self, theta: Floats, step: Floats) -> bool:
+        """See `RowLoss.is_settled`."""
+        work = partial(self.row_loss.is_settled, self.coefficients(theta), self.coefficients(step))
+        return bool(reduce_chunks(self.design, self.standardizer.chunker, work, and_))
 
     def unsaturated(self, theta: Floats) -> Callable[[DesignBlock], DesignBlock]:
         """A step that leaves a block's saturated rows out."""

@@ -12,7 +12,7 @@ from models_core.data.blocks import LocalBlocks, MemoryBudget, draws, one_blas_t
 from models_core.errors import DataError
 from models_core.matrix.moments import covariance, moments
 from models_core.records.options import Options
-from tests.solvers.designs import fit, parameters, sample
+from tests.solvers.designs import amounts, fit, parameters, sample
 
 METHODS = [("linear", 0), ("logistic", 2), ("logistic", 3), ("lda", 3)]
 exact_methods = pytest.mark.parametrize(("algorithm", "classes"), METHODS)
@@ -59,6 +59,17 @@ def test_work_can_be_sent_to_another_process(algorithm, classes):
     design = replace(data.design, blocks=data.design.blocks.in_one_place(Shipped))
     shipped = fit(design, algorithm, Options(), seed=0, infer=True, on_iteration=lambda *_: None)
     assert (parameters(shipped) == parameters(data.fit(algorithm))).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"covariance": "robust"}, {"cluster": "firm"}], ids=str)
+@pytest.mark.parametrize("algorithm", ["linear", "poisson", "gamma"])
+def test_standard_errors_can_be_worked_out_in_another_process(algorithm, options):
+    data = amounts(2, "gamma").but(cuts=(100,), clusters=np.arange(300) % 20)
+    design = replace(data.design, blocks=data.design.blocks.in_one_place(Shipped))
+    shipped = fit(design, algorithm, Options(**options), infer=True)
+    assert (
+        shipped.inference.std_errors == data.fit(algorithm, **options).inference.std_errors
+    ).all()
 
 
 @exact_methods
