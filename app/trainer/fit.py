@@ -11,10 +11,16 @@ from app.tables.scoring_input.datasets import validation_loaders
 from app.tables.store.dataset import block_loaders, column_profiles, reading_rules, training_notices
 from app.trainer.engine import Engine
 from app.trainer.messages import TaskDataset
-from models_core.errors import DataError
+from models_core.errors import DataError, Notice
 from models_core.pipeline.train import train
 from models_core.records.results import Progress
 from models_core.schema.spec import Spec
+
+_TESTED_ON_TRAINING_DATA = Notice(
+    code="training_data",
+    message="`validation.dataset_id` names the training dataset, so the test figures flatter the "
+    "model and its intervals are too narrow. Leave it out, or name a dataset of other rows.",
+)
 
 
 def read_spec(stored: str) -> Spec:
@@ -33,6 +39,9 @@ def fit(
     test_data: TaskDataset | None = None,
 ) -> str:
     profile = parse_profile(data.profile)
+    notices = list(training_notices(profile, spec))
+    if test_data is not None and test_data.url == data.url:
+        notices.append(_TESTED_ON_TRAINING_DATA)
     engine = Engine(settings)
     with ExitStack() as opened:
         loaders = block_loaders(data.url, profile, spec)
@@ -50,7 +59,7 @@ def fit(
             test_data=test_blocks,
             limits=settings.limits,
             profiles=column_profiles(profile, spec),
-            notices=training_notices(profile, spec),
+            notices=notices,
             readings=reading_rules(profile, spec),
             positional=data.positional,
             on_progress=report,

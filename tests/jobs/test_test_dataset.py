@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_absolute_error
 
 from tests.jobs import harness
-from tests.support.server import body, problem
+from tests.support.server import body, problem, warning_codes
 
 
 def table(seed, rows):
@@ -33,6 +33,15 @@ def test_the_test_figures_are_of_the_second_dataset(each_server):
     predicted = LinearRegression().fit(train[:, :1], train[:, 1]).predict(test[:, :1])
     expected = mean_absolute_error(test[:, 1], predicted)
     assert model["metrics"]["test"]["mae"] == pytest.approx(expected)
+
+
+def test_testing_on_the_training_dataset_gets_a_warning(server):
+    request = training(server, upload(server, table(0, 30)))
+    assert "training_data" not in warning_codes(server.train(**request))
+    request["validation"] = {"dataset_id": request["dataset_id"]}
+    assert "training_data" in warning_codes(server.train(**request))
+    del request["validation"]
+    assert "training_data" not in warning_codes(server.train(**request))
 
 
 def test_it_must_exist_and_have_the_columns(server):
