@@ -45,11 +45,13 @@ class Order:
     """A table of its own, or a dataset's ID."""
 
 
-def stage_upload(upload: Upload, read: ReadOptions, settings: Settings) -> Staged:
+def stage_upload(
+    upload: Upload, read: ReadOptions, settings: Settings, spec: Spec | None = None
+) -> Staged:
     from app.tables.store.ingest import ingest_file
 
     destination = upload.path.with_name("table.parquet")
-    profile = ingest_file(upload.path, upload.filename, destination, read, settings)
+    profile = ingest_file(upload.path, upload.filename, destination, read, settings, spec)
     upload.path.unlink()
     return Staged(destination, profile, upload.filename or None)
 
@@ -64,10 +66,10 @@ def read_order(source: Path, settings: Settings) -> Order:
     check_spec(spec, None, settings.limits)
     if request.dataset_id is not None:
         return Order(request.name, spec, request.dataset_id)
-    return Order(request.name, spec, _stage_rows(request, source, settings))
+    return Order(request.name, spec, _stage_rows(request, spec, source, settings))
 
 
-def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> Staged:
+def _stage_rows(request: TrainingRequest, spec: Spec, source: Path, settings: Settings) -> Staged:
     from app.tables.store.ingest import ingest_arrays, ingest_rows
 
     count, limit = len(request.rows or request.X or []), settings.max_request_rows
@@ -79,8 +81,8 @@ def _stage_rows(request: TrainingRequest, source: Path, settings: Settings) -> S
         raise Refusal(413, "too_many_rows", detail)
     destination = source.with_name("table.parquet")
     if request.rows is not None:
-        return Staged(destination, ingest_rows(request.rows, destination, settings))
-    profile = ingest_arrays(request.X or [], request.y or [], destination, settings)
+        return Staged(destination, ingest_rows(request.rows, destination, settings, spec))
+    profile = ingest_arrays(request.X or [], request.y or [], destination, settings, spec)
     return Staged(destination, profile, positional=True)
 
 

@@ -56,7 +56,7 @@ async def train_on_upload(
     if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
         return earlier
     staged = await context.pool.read(
-        upload.path, intake.stage_upload, upload, request.read, settings
+        upload.path, intake.stage_upload, upload, request.read, settings, spec
     )
     return await run_to_the_end(_queue, context, Order(request.name, spec, staged), request_key)
 

@@ -136,3 +136,17 @@ def test_a_file_with_no_header_trains_and_scores(server):
     for query, content in (("header=false", "Nice,10\n"), ("names=size,city", "10,Nice\n")):
         reply = server.client.post(f"{path}?{query}", content=content, headers=CSV)
         assert body(reply)["predictions"] == pytest.approx([510])
+
+
+@pytest.mark.parametrize("leaving_out", [{"exclude": ["Code"]}, {"features": ["size"]}])
+def test_a_doubtful_mark_matters_only_in_a_column_that_is_used(server, leaving_out):
+    content = "size;code;rent\n1;1.200;20\n2;3.400;40\n3;5;60\n"
+    assert problem(server.post_upload(content, "linear", "rent"))["code"] == "ambiguous_number"
+    as_target = server.post_upload(content, "linear", "code", features=["size"])
+    assert problem(as_target)["code"] == "ambiguous_number"
+    rows = [{"size": size, "code": f"{size},200", "rent": 20 * size} for size in (1, 2, 3)]
+    for model in (
+        server.upload(content, "linear", "rent", **leaving_out),
+        server.train(algorithm="linear", rows=rows, target="rent", **leaving_out),
+    ):
+        assert model["parameters"][0]["coefficients"] == pytest.approx({"size": 20})

@@ -26,6 +26,8 @@ from app.tables.store.writing import BlockWriter
 from models_core.data.table import ColumnProfile, LevelCount
 from models_core.errors import DataError, Notice, quote
 from models_core.inputs.cells import not_finite, percent_notice
+from models_core.schema.roles import match_columns
+from models_core.schema.spec import Spec
 
 TOP_LEVELS = 10
 LEVEL_LENGTH = 200
@@ -37,24 +39,37 @@ Source = Callable[[Collection[str]], Iterator[Batch]]
 
 
 def ingest_file(
-    source: Path, filename: str, destination: Path, read: ReadOptions, settings: Settings
+    source: Path,
+    filename: str,
+    destination: Path,
+    read: ReadOptions,
+    settings: Settings,
+    spec: Spec | None = None,
 ) -> DatasetProfile:
+    """`spec` is given where the table will serve that one training and no other."""
+
     def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         with source.open("rb") as file:
             yield from file_batches(file, filename, read, settings, plain_numbers=plain_numbers)
 
-    return _ingest(batches, destination, read)
+    return _ingest(batches, destination, read, spec)
 
 
-def ingest_rows(rows: Sequence[Any], destination: Path, settings: Settings) -> DatasetProfile:
+def ingest_rows(
+    rows: Sequence[Any], destination: Path, settings: Settings, spec: Spec | None = None
+) -> DatasetProfile:
     def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         return map(_checked_finite, object_batches([rows], settings))
 
-    return _ingest(batches, destination, ReadOptions())
+    return _ingest(batches, destination, ReadOptions(), spec)
 
 
 def ingest_arrays(
-    X: Sequence[Any], y: Sequence[Any], destination: Path, settings: Settings
+    X: Sequence[Any],
+    y: Sequence[Any],
+    destination: Path,
+    settings: Settings,
+    spec: Spec | None = None,
 ) -> DatasetProfile:
     """The columns are named x1, x2, ... and y."""
     _check_arrays(X, y)
@@ -62,7 +77,7 @@ def ingest_arrays(
     columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
     cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
     batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(lambda plain_numbers: iter([batch]), destination, ReadOptions())
+    return _ingest(lambda plain_numbers: iter([batch]), destination, ReadOptions(), spec)
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
@@ -96,7 +111,7 @@ def _checked_finite(batch: Batch) -> Batch:
 
 
 def _ingest(
-    source: Source, destination: Path, read: ReadOptions, *, skim: bool = True
+    source: Source, destination: Path, read: ReadOptions, spec: Spec | None, *, skim: bool = True
 ) -> DatasetProfile:
     """Writes by what the first batch suggests, and again only if the whole table says otherwise.
 
@@ -126,9 +141,9 @@ def _ingest(
     writer = _write(chain([first], surveyed), conversion, destination)
     if any(inference.columns[name].rests_on_votes for name in skimmed):
         # The cells that were skimmed cast no votes.
-        return _ingest(source, destination, read, skim=False)
+        return _ingest(source, destination, read, spec, skim=False)
     numeric = inference.numeric()
-    inference.check_marks(numeric, used=numeric)
+    _check_marks(inference, numeric, spec)
     if not conversion.serves_for(plans := inference.plans(numeric)):
         conversion = Conversion(plans, read)
         again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source(()))
@@ -148,6 +163,17 @@ def _ingest(
             seal=seal_of(destination),
         ),
     )
+
+
+def _check_marks(inference: TypeInference, numeric: list[str], spec: Spec | None) -> None:
+    """A doubtful decimal mark is refused, unless its column can never be used."""
+    if None not in inference.marks(numeric).values():
+        return
+    used = list(inference.columns)
+    if spec is not None:
+        matched = match_columns(spec, used)
+        used = [*matched.feature_names(used), *matched.roles.values()]
+    inference.check_marks(numeric, set(used))
 
 
 def _write(
