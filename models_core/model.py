@@ -60,9 +60,11 @@ class Model(Record):
     @model_validator(mode="after")
     def _check_that_parts_fit(self) -> Self:
         classes, drawn = self.predictor.classes, self.diagnostics
+        exposures = {column.name for column in self.predictor.inputs if column.kind == "exposure"}
         require_fit(
             spec=self.spec.is_classifier == (self.predictor.task == "classification")
-            and not {self.spec.target, self.spec.weight} & set(self.predictor.features),
+            and not {self.spec.target, self.spec.weight} & set(self.predictor.features)
+            and exposures <= {self.spec.exposure},
             prior=len(self.prior) == len(classes or [None])
             and (classes is None or all(0 <= share <= 1 for share in self.prior)),
             diagnostics=drawn is None

@@ -156,6 +156,15 @@ def test_an_import_whose_parts_disagree_is_refused(part, change):
         models_core.Model.from_json(json.dumps(exported | {part: change}))
 
 
+@pytest.mark.parametrize("named", [None, "x"])
+def test_an_import_whose_spec_names_another_exposure_is_refused(named):
+    columns = {"x": [1, 2, 3, 4], "years": [1, 2, 1, 2], "y": [1, 3, 2, 6]}
+    exported = json.loads(fitted(columns, "poisson", exposure="years").to_json())
+    exported["spec"]["exposure"] = named
+    with pytest.raises(DataError, match="`spec` does not fit"):
+        models_core.Model.from_json(json.dumps(exported))
+
+
 def test_a_measurement_is_not_taken_for_classes():
     error = refusal(customers(40), "logistic")
     assert (error.code, "linear" in error.detail) == ("too_many_classes", True)
