@@ -49,10 +49,16 @@ class WorstRows:
     total: float
 
     @classmethod
-    def of(cls, evaluator: Evaluator, rows: Rows) -> Self:
+    def of(cls, evaluator: Evaluator, rows: Rows, *, is_gamma: bool) -> Self:
         assert rows.positions is not None
-        by_name = row_losses(evaluator, rows.target, evaluator.means(rows))
+        means = evaluator.means(rows)
+        by_name = row_losses(evaluator, rows.target, means)
         losses = by_name.get("deviance", by_name["squared"])
+        if is_gamma:
+            # A huge amount lifts the fit until the other rows' deviances hide its own. Its squared
+            # Pearson residual still stands out.
+            with np.errstate(over="ignore"):
+                losses = (rows.target / means - 1) ** 2
         return cls(losses, rows.positions, rows.target, float(losses.sum()))._trimmed()
 
     def __add__(self, other: Self) -> Self:
@@ -95,7 +101,8 @@ def outlier_advice(
     if np.mean(sample.target == np.median(sample.target)) >= 1 - 2 * MOST_WILD_SHARE:
         return
     blocks = data.rows(part, evaluator.scorer.predictor.features)
-    worst = blocks.aggregate(partial(WorstRows.of, evaluator), add)
+    is_gamma = data.spec.algorithm == "gamma"
+    worst = blocks.aggregate(partial(WorstRows.of, evaluator, is_gamma=is_gamma), add)
     if not (count := worst.wild_count(scores.rows)):
         return
     numbers = sorted((worst.positions[:count] + 1).tolist())

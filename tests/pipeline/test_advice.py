@@ -170,6 +170,19 @@ def test_wild_rows_are_named_by_their_place_in_the_table(rows, wild):
         assert model.warnings[-1].rows == [place + 1 for place in wild]
 
 
+@pytest.mark.parametrize("slip", [1e3, 1e7])
+def test_a_wild_amount_is_named_under_gamma(slip):
+    random = np.random.default_rng(0)
+    x = random.normal(size=400)
+    columns = {"x": x, "y": random.gamma(2, 100 * np.exp(x / 2))}
+    assert not warned(fitted(columns, "gamma"))
+    columns["y"][41] *= slip
+    found = {notice.code: notice.rows for notice in fitted(columns, "gamma").warnings}
+    # A fit that is bent this far may also miss one sound row badly.
+    assert 42 in found["target_outliers"]
+    assert len(found["target_outliers"]) <= 2
+
+
 def test_a_row_that_bends_the_fit_towards_itself_is_not_called_overfitting():
     columns = on_a_line(200)
     columns["x"][11] = 1_000
