@@ -27,6 +27,14 @@ _COMPILED_FITS = [
     Spec(algorithm="linear", target="amount", features=["a", "b"], transform=Transform(auto=True)),
     Spec(algorithm="perceptron", target="label", features=["a", "b"]),
     Spec(algorithm="perceptron", target="label", features=["a", "b", "group"]),
+    Spec.model_validate(
+        {
+            "algorithm": "logistic",
+            "target": "grade",
+            "features": ["note"],
+            "columns": {"note": {"kind": "text"}},
+        }
+    ),
 ]
 
 
@@ -54,6 +62,8 @@ class WarmUp:
             {"a": a, "b": b, "group": "uv"[n % 2], "label": a > c, "grade": n % 3, "amount": a + c}
             for n, (a, b, c) in enumerate(noise)
         ]
+        for row in rows:
+            row["note"] = f"grade {row['grade']} in group {row['group']}"
         profile = ingest_rows(rows, self._file, self._settings)
         return TaskDataset(str(self._file), profile.model_dump_json())
 

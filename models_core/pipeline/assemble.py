@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from models_core.data.blocks import Blocks
 from models_core.data.splits import EVERY_ROW, TEST, TRAIN, Part
 from models_core.errors import DataError, Notice
+from models_core.features.rows import Rows
 from models_core.inputs.text import text_inputs
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
@@ -49,7 +51,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
     evaluator = _evaluator(data, served, EVERY_ROW)
-    own = measure(evaluator, data.rows(EVERY_ROW, served.fitted_inputs.names))
+    own = measure(evaluator, _rows_to_measure(data, EVERY_ROW, served))
     sample = draw_sample(data, fitted_inputs)
     sample_scores = []
     if text_inputs(fitted_inputs.inputs):
@@ -110,12 +112,17 @@ def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldO
             power = spread_power(data, _evaluator(data, trial, TRAIN))
         trial = replace(trial, predictor=trial.predictor.model_copy(update={"spread_power": power}))
         evaluator = _evaluator(data, trial, TEST)
-        measured = measure_with_uncertainty(evaluator, data.rows(TEST, trial.fitted_inputs.names))
+        measured = measure_with_uncertainty(evaluator, _rows_to_measure(data, TEST, trial))
         return HeldOut(measured, evaluator, nonconformity(data, evaluator), power)
     except DataError as error:
         step = "scoring them" if data.has_separate_test else "the fit without them"
         message = f"There are no metrics for the test rows, as {step} failed. {error}"
         return HeldOut(notices=[Notice(code="not_tested", message=message)])
+
+
+def _rows_to_measure(data: Dataset, part: Part, partition_fit: PartitionFit) -> Blocks[Rows]:
+    """Measuring gives each row a score for every class, so many classes need smaller blocks."""
+    return data.pieces(part, partition_fit.fitted_inputs.names, len(data.classes or []))
 
 
 def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evaluator:
