@@ -23,7 +23,10 @@ def intervals(predictor: Predictor, means: Floats, coverage: float) -> Floats:
     with np.errstate(over="ignore"):
         radius = _bound(predictor, coverage) * _spread(predictor, means)
         low, high = means - radius, means + radius
-    return np.column_stack([np.maximum(low, 0) if predictor.link == "log" else low, high])
+    if predictor.link == "log":
+        # A prediction of 0, as for no exposure, leaves no doubt.
+        low, high = np.maximum(low, 0), np.where(means == 0, 0.0, high)
+    return np.column_stack([low, high])
 
 
 def class_sets(predictor: Predictor, nonconformity: Floats, coverage: float) -> Mask:
