@@ -1,6 +1,7 @@
 """What the model answers across the one or two features that matter most."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,25 +10,30 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import XAxis, YAxis
 from matplotlib.collections import PathCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import BoundaryNorm
+from matplotlib.ticker import MaxNLocator
 
-from app.report import canvas, words
+from app.report import canvas, figures
 from app.report.canvas import Plot
 from app.report.sample import Sample
 from models_core.arrays import Floats
+from models_core.effects.joint import affordable_rows
 from models_core.inputs.base import Input
 
 MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20
+RARE_SHARE = 0.15
 CELLS_AT_ONCE = 1 << 21
-HEIGHT = 5.0
+HEIGHT = 3.9
+FEW_VALUES = 30
+"""With no more values than this, a number's rows are spread out so that they can be seen."""
 _ON_TOP: dict[str, Any] = {
     "ha": "center",
     "zorder": 4,
-    "bbox": {"color": "white", "alpha": 0.85, "pad": 1.5},
+    "bbox": {"color": canvas.PAPER, "alpha": 0.85, "pad": 1.5},
 }
-SHADES = colormaps["YlGnBu"].resampled(24)
-"""With so few steps, matplotlib draws the colour bar as shapes and not as an embedded image."""
+SHADES = colormaps["YlGnBu"]
+SHADE_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,16 @@ class Axis:
     """The place of each sample row; NaN for one that has none."""
     bands: list[str] | None = None
     """For categories, the name of each band."""
+    is_spread: bool = False
+    """Whether the rows of a number were moved apart."""
 
 
-def boundary(sample: Sample) -> Plot:
-    inputs = sample.predictor.inputs
-    chosen = sorted(np.argsort(-sample.influence, kind="stable")[:2].tolist())
+def boundary(sample: Sample, names: Sequence[str]) -> Plot:
+    """`names` are the one or two features to draw."""
+    chosen = [column for column in sample.predictor.inputs if column.name in names]
     # A category goes up the side, where its names have room.
-    columns = sorted((inputs[at] for at in chosen), key=lambda c: bool(c.level_shares()))
-    steps = min(max(math.isqrt(sample.affordable_rows), FEWEST_STEPS), MOST_STEPS)
+    columns = sorted(chosen, key=lambda column: bool(column.level_shares()))
+    steps = min(max(math.isqrt(affordable_rows(sample.scorer)), FEWEST_STEPS), MOST_STEPS)
     axes = [_axis(sample, column, steps) for column in columns]
     scores = _score_grid(sample, axes)
     if sample.predictor.task == "classification":
@@ -62,10 +70,18 @@ def _axis(sample: Sample, column: Input, steps: int) -> Axis:
         levels = sample.column(sample.rows, column.name)
         return _bands(column.name, [*shares], np.array([*shares.values()]), levels)
     points, typical = column.values(sample.table), column.typical_value()
+    distinct = np.unique(points[~np.isnan(points)])
+    is_spread = 1 < len(distinct) <= min(FEW_VALUES, len(points) / 4)
+    if is_spread:
+        points = points + _jitter(column.name, len(points)) * np.diff(distinct).min() / 2
     known = np.append(points[~np.isnan(points)], typical)
     margin = 0.05 * (np.ptp(known) or abs(typical) or 1)
     grid = np.linspace(known.min() - margin, known.max() + margin, steps)
-    return Axis(column.name, grid, grid, points)
+    return Axis(column.name, grid, grid, points, is_spread=is_spread)
+
+
+def _jitter(name: str, count: int) -> Floats:
+    return np.random.default_rng([*name.encode()]).uniform(-0.36, 0.36, count)
 
 
 def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> Axis:
@@ -74,9 +90,8 @@ def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> Axis:
     places = np.arange(len(shown), dtype=float)
     by_level = np.full(len(levels) + 1, np.nan)
     by_level[shown] = places
-    spread = np.random.default_rng([*name.encode()]).uniform(-0.36, 0.36, len(rows))
     edges = np.column_stack([places - 0.499, places + 0.499]).ravel()
-    points = by_level[rows.astype(np.intp)] + spread
+    points = by_level[rows.astype(np.intp)] + _jitter(name, len(rows))
     return Axis(name, edges, np.repeat(shown, 2), points, [levels[at] for at in shown])
 
 
@@ -87,10 +102,18 @@ def _score_grid(sample: Sample, axes: list[Axis]) -> Floats:
     scores = []
     for places in np.array_split(np.arange(meshes[0].size), math.ceil(cells / CELLS_AT_ONCE)):
         rows = sample.scorer.encoder.typical(len(places))
+        for name in _averaged_dates(sample):
+            sample.column(rows, name)[:] = np.nan
         for axis, mesh in zip(axes, meshes, strict=True):
             sample.column(rows, axis.name)[:] = mesh.ravel()[places]
         scores.append(sample.scorer.scores_of(rows))
     return np.vstack(scores).reshape(-1, len(axes[0].grid), len(sample.predictor.intercepts))
+
+
+def _averaged_dates(sample: Sample) -> list[str]:
+    """The dates in which a blank has the average effect. A mean date would have one weekday's."""
+    axes = {column.name: column.own_axes() for column in sample.predictor.inputs}
+    return [name for name, own in axes.items() if own and own[0].part and not own[0].has_blank]
 
 
 def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
@@ -100,7 +123,10 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     if len(axes) == 1:
         shares = np.bincount(actual, minlength=len(classes)).astype(float)
         up = _bands(
-            f"Actual {sample.target_name}", [words.label(c) for c in classes], shares, sample.target
+            f"Actual {sample.target_name}",
+            [figures.label(c) for c in classes],
+            shares,
+            sample.target,
         )
         scores = scores.repeat(len(up.grid), axis=0)
     plot = _frame(across, up)
@@ -111,7 +137,10 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
         plot.contourf(across.grid, up.grid, lead, [0, lead.max() + 1], colors=[colour], alpha=0.16)
         if lead.min() < 0:
             plot.contour(across.grid, up.grid, lead, [0], colors=[canvas.INK], linewidths=1)
-    _dots(plot, across.points, up.points, c=[canvas.colour(at) for at in actual])
+    # A rare class is drawn last, so that the others do not bury it.
+    is_rare = np.bincount(actual)[actual] < RARE_SHARE * len(actual)
+    order = np.argsort(is_rare, kind="stable")
+    _dots(plot, across.points[order], up.points[order], c=list(map(canvas.colour, actual[order])))
     legend = canvas.class_legend(classes)
     if not legend:
         for at in winners:
@@ -145,14 +174,13 @@ def leads_over_rivals(scores: Floats) -> Floats:
 def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     across, up = axes
     plot = _frame(across, up)
-    low, high = sample.target.min(), sample.target.max()
-    scale = Normalize(low, high if high > low else low + 1)
     surface = scores[:, :, 0]
-    if surface.min() < surface.max():
-        filled = plot.contourf(
-            across.grid, up.grid, surface, 14, cmap=SHADES, norm=scale, alpha=0.7
-        )
-        plot.contour(filled, colors="white", linewidths=0.7, linestyles="solid")
+    # The shading, the dots and the colour bar share one set of steps. A few extreme rows would
+    # take most of them, so those get the outer colours.
+    low, high = np.quantile(sample.target, [0.01, 0.99])
+    steps = np.asarray(MaxNLocator(SHADE_STEPS).tick_values(low, high if high > low else low + 1))
+    scale = BoundaryNorm(steps, SHADES.N, extend="both")
+    plot.contourf(across.grid, up.grid, surface, steps, cmap=SHADES, norm=scale, extend="both")
     dots = _dots(plot, across.points, up.points, c=sample.target, cmap=SHADES, norm=scale)
     dots.set_edgecolor(canvas.INK)
     dots.set_linewidth(0.3)
@@ -162,7 +190,7 @@ def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
 
 
 def _curve(sample: Sample, across: Axis, scores: Floats) -> Plot:
-    plot = canvas.new_axes(across.name, sample.target_name, width=canvas.FULL, height=HEIGHT)
+    plot = canvas.new_axes(across.name, sample.target_name, height=HEIGHT)
     _lay_out(plot.xaxis, across)
     _dots(plot, across.points, sample.target, color=canvas.BLUE)
     plot.plot(across.grid, scores.ravel(), color=canvas.ORANGE, linewidth=2)
@@ -172,7 +200,7 @@ def _curve(sample: Sample, across: Axis, scores: Floats) -> Plot:
 
 
 def _frame(across: Axis, up: Axis) -> Axes:
-    plot = canvas.new_axes(across.name, up.name, width=canvas.FULL, height=HEIGHT)
+    plot = canvas.new_axes(across.name, up.name, height=HEIGHT)
     plot.set(xlim=across.grid[[0, -1]], ylim=up.grid[[0, -1]])
     _lay_out(plot.xaxis, across)
     _lay_out(plot.yaxis, up)
@@ -181,30 +209,36 @@ def _frame(across: Axis, up: Axis) -> Axes:
 
 def _lay_out(drawn: XAxis | YAxis, axis: Axis) -> None:
     if axis.bands:
-        room = canvas.LABEL_LENGTH if isinstance(drawn, YAxis) else 90 // len(axis.bands)
-        drawn.set_ticks(range(len(axis.bands)), [canvas.short(name, room) for name in axis.bands])
+        room = 16 if isinstance(drawn, YAxis) else 44 // len(axis.bands)
+        drawn.set_ticks(range(len(axis.bands)), canvas.distinct_labels(axis.bands, room))
         drawn.set_ticks(np.arange(1, len(axis.bands)) - 0.5, minor=True)
         drawn.grid(which="minor", color=canvas.LIGHT)
 
 
 def _dots(plot: Axes, across: Floats, up: Floats, **colours: Any) -> PathCollection:
-    size = 34 if len(across) < 400 else 18
-    return plot.scatter(across, up, size, edgecolors="white", linewidths=0.5, zorder=3, **colours)
+    size = 22 if len(across) < 400 else 9
+    return plot.scatter(across, up, size, edgecolors="white", linewidths=0.3, zorder=3, **colours)
 
 
 def _view(sample: Sample, axes: list[Axis]) -> str:
     """Says what the picture leaves out."""
     inputs = {column.name: column for column in sample.predictor.inputs}
-    text = ""
-    if others := len(inputs) - len(axes):
+    text = sample.note
+    if others := sum(1 for column in inputs.values() if column.is_feature) - len(axes):
+        subject = "two features that matter most" if len(axes) == 2 else "feature that matters most"
+        if any(column.kind == "date" for column in inputs.values()):
+            subject += " apart from dates"
         text += (
-            f" This is a slice through the two features that matter most, {axes[0].name} and "
-            f"{axes[1].name}, with {words.count(others, 'other feature')} held at the training "
-            "average. A row has its own values for those, so its prediction may differ from the "
-            "shading behind it."
+            f" This is a slice through the {subject}, {' and '.join(axis.name for axis in axes)}, "
+            f"with {figures.count(others, 'other feature')} held at the training average. A row "
+            "has its own values for those, so its prediction may differ from what is drawn."
         )
+    if any(not column.is_feature for column in inputs.values()):
+        text += " The prediction is for the average exposure."
     for axis in axes:
         column = inputs[axis.name]
         if len(column.level_shares()) > MOST_LEVELS:
             text += f" Only the {MOST_LEVELS} commonest levels of {axis.name} are shown."
+        if axis.is_spread:
+            text += f" Rows with equal {axis.name} are spread out a little."
     return text

@@ -4,6 +4,7 @@ import io
 import re
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from app.report import words
+from app.report import figures
 from models_core.data.table import Label
 
 PALETTE = (
@@ -24,8 +25,12 @@ PALETTE = (
 )
 BLUE, ORANGE = PALETTE[:2]
 INK, GREY, LIGHT = "#1c2430", "#667085", "#c9cfd8"
-HALF, FULL = 4.6, 9.6
-"""Plot widths in inches, at which text is the same size in one column of the page or across two."""
+GRID, PAPER = "#edf0f4", "#fefefe"
+THEME = {INK: "ink", GREY: "grey", LIGHT: "light", GRID: "grid", PAPER: "paper"}
+"""These colours become the page's CSS variables, so that a plot follows dark mode."""
+WIDTH = 4.6
+"""In inches. Every plot has this width, at which its text is still legible on a phone."""
+ROW_LABEL_LENGTH = 22
 LABEL_LENGTH = 32
 
 _STYLE: dict[Any, Any] = {
@@ -44,7 +49,7 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": LIGHT,
     "xtick.labelcolor": GREY,
     "ytick.labelcolor": GREY,
-    "grid.color": "#edf0f4",
+    "grid.color": GRID,
     "axes.axisbelow": True,
 }
 
@@ -56,7 +61,6 @@ class Plot:
     caption: str
     legend: Sequence[tuple[str, str]] = ()
     """Colours and their names. The page sets these out, so that a long name can wrap."""
-    is_wide: bool = False
 
 
 @contextmanager
@@ -66,11 +70,21 @@ def style() -> Iterator[None]:
         yield
 
 
-def new_axes(across: str, up: str, *, width: float = HALF, height: float = 3.4) -> Axes:
-    axes = Figure(figsize=(width, height), layout="constrained").add_subplot()
-    axes.set_xlabel(short(across, 100 if width > HALF else 50))
+def new_axes(across: str, up: str, *, height: float = 3.4) -> Axes:
+    axes = Figure(figsize=(WIDTH, height), layout="constrained").add_subplot()
+    axes.set_xlabel(short(across, 50))
     axes.set_ylabel(up and short(up, 40))
     axes.locator_params(nbins=6)
+    return axes
+
+
+def ranked_axes(across: str, names: Sequence[str], row_height: float = 0.26) -> Axes:
+    """Axes with a named row at 0, 1, 2 and so on, from the top down."""
+    axes = new_axes(across, "", height=max(0.8 + row_height * len(names), 1.6))
+    axes.set_yticks(range(len(names)), distinct_labels(names, ROW_LABEL_LENGTH))
+    axes.tick_params(axis="y", length=0, labelcolor=INK)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(axis="x")
     return axes
 
 
@@ -84,18 +98,52 @@ def finish(axes: Axes, title: str, caption: str, legend: Sequence[tuple[str, str
     # HTML needs no namespaces, and each plot would repeat the same group IDs.
     drawing = re.sub(r' xmlns(:\w+)?="[^"]*"', "", drawing, count=2)
     drawing = re.sub(r'<g id="[^"]*"', "<g", drawing)
+    drawing = re.sub(r"<[^>]*>", _restyled, drawing)
     # Safe to trust: matplotlib has escaped every piece of text as XML.
     svg = Markup('<svg role="img" aria-label="{}"').format(title) + Markup(drawing)
-    return Plot(title, svg, caption, legend, figure.get_figwidth() > HALF)
+    return Plot(title, svg, caption, legend)
+
+
+def _restyled(tag: re.Match[str]) -> str:
+    """A tag with the page's colours and shorter numbers. Users' text is never inside a tag."""
+    text = re.sub(r"(\.\d\d)\d+", r"\1", tag[0])
+    for colour, name in THEME.items():
+        text = text.replace(f": {colour}", f": var(--{name})")
+    return text
 
 
 def short(value: Label, length: int = LABEL_LENGTH) -> str:
     """One line that fits beside a plot. The tables have it in full."""
-    name = "".join(" " if unicodedata.category(c) == "Cc" else c for c in words.label(value))
+    name = "".join(" " if unicodedata.category(c) == "Cc" else c for c in figures.label(value))
     if sum(unicodedata.east_asian_width(c) in ("W", "F") for c in name) > len(name) / 2:
         length //= 2
     half = length // 2
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def distinct_labels(names: Sequence[str], length: int) -> list[str]:
+    """Short labels. Names that would get the same one show the place where they part."""
+    labels = [short(name, length) for name in names]
+    for label, uses in Counter(labels).items():
+        if uses == 1:
+            continue
+        alike = [at for at, other in enumerate(labels) if other == label]
+        for at in alike:
+            shared = max(_shared_start(names[at], names[other]) for other in alike if other != at)
+            labels[at] = _around(names[at], shared, length)
+    return labels
+
+
+def _shared_start(name: str, other: str) -> int:
+    """How many characters the names share at their start."""
+    differences = (at for at, (a, b) in enumerate(zip(name, other, strict=False)) if a != b)
+    return next(differences, min(len(name), len(other)))
+
+
+def _around(name: str, place: int, length: int) -> str:
+    start = max(place - length // 2, 0)
+    piece = short(name[start : start + length - 2], length)
+    return f"{'…' if start else ''}{piece}{'…' if start + length - 2 < len(name) else ''}"
 
 
 def colour(index: int) -> str:
@@ -106,4 +154,4 @@ def class_legend(classes: Sequence[Label]) -> list[tuple[str, str]]:
     """Empty where the colours repeat, and so would mislead."""
     if len(classes) > len(PALETTE):
         return []
-    return [(colour(at), words.label(label)) for at, label in enumerate(classes)]
+    return [(colour(at), figures.label(label)) for at, label in enumerate(classes)]

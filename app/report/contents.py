@@ -2,25 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from app.report import canvas, effects, fitting, quality, words
+from app.report import canvas, effects, fitting, quality, ranking, tables, words
 from app.report.boundary import boundary
 from app.report.canvas import Plot
 from app.report.sample import Sample
 from app.report.strongest_words import word_tables
-from models_core.data.table import Label
+from app.report.verdict import verdict
+from models_core.effects.ranking import effects_of
+from models_core.effects.records import Effects
+from models_core.errors import DataError
 from models_core.inputs.text import text_inputs
 from models_core.model import Model
-from models_core.records.results import ClassificationScores
-
-MOST_TABLE_ROWS = 500
-MOST_MATRIX_CLASSES = 10
-
 
 Drawing = Callable[[], Plot]
 
@@ -30,24 +25,37 @@ def contents(model: Model) -> dict[str, Any]:
     predictor, diagnostics = model.predictor, model.diagnostics
     has_text = bool(text_inputs(predictor.inputs))
     sample = Sample(model, diagnostics) if diagnostics and (predictor.terms or has_text) else None
+    found = _effects(model)
     drawings = {
-        "effect_plots": list(_effect_plots(model, sample)),
+        "effect_plots": list(effects.drawings(model, found)) if found else [],
+        "boundary_plots": list(_boundary_plots(sample, found)) if sample and found else [],
         "quality_plots": list(_quality_plots(model, sample)),
         "fitting_plots": list(_fitting_plots(model)),
     }
     plots = {section: list(_drawn(wanted)) for section, wanted in drawings.items()}
+    drawable = len(effects.worth_drawing(model, found)) if found else 0
     return plots | {
         "undrawn": sum(len(drawings[section]) - len(plots[section]) for section in plots),
         "model": model,
+        "feature_count": sum(1 for column in predictor.inputs if column.is_feature),
+        "verdict": verdict(model.metrics, model.uncertainty, model.spec.exposure is not None),
+        "measures": words.measures(model.metrics, predictor.classes, model.uncertainty),
+        "effects": found,
+        "ranks": ranking.ranks(found, predictor.classes) if found else [],
+        "effects_left_out": max(drawable - effects.MOST_EFFECTS, 0),
         "word_tables": word_tables(predictor),
-        "algorithm": model.spec.family.title,
-        "verdict": words.verdict(model.metrics),
-        "measures": words.measures(model.metrics, predictor.classes),
-        "terms": model.summary.terms[:MOST_TABLE_ROWS],
-        "has_intervals": effects.has_intervals(model.summary.terms),
-        "confusion": _confusion(model),
+        "coefficients": tables.coefficients(model),
+        "confusion": tables.confusion(model),
+        "thresholds": tables.thresholds(model),
         "convergence": words.convergence(model.convergence),
     }
+
+
+def _effects(model: Model) -> Effects | None:
+    """None where they overflow, which must not cost the rest of the page."""
+    with suppress(DataError):
+        return effects_of(model)
+    return None
 
 
 def _drawn(drawings: list[Drawing]) -> Iterator[Plot]:
@@ -57,17 +65,14 @@ def _drawn(drawings: list[Drawing]) -> Iterator[Plot]:
             yield draw()
 
 
-def _effect_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
-    predictor = model.predictor
+def _boundary_plots(sample: Sample, found: Effects) -> Iterator[Drawing]:
     # The sample holds no text, so it cannot show how a model with text divides the rows.
-    if sample and not text_inputs(predictor.inputs):
-        yield partial(boundary, sample)
-        # With a term for each feature, the coefficients already tell this.
-        is_plain = not predictor.kernel and len(predictor.terms) == len(predictor.inputs)
-        if len(predictor.inputs) > 2 and not is_plain:
-            yield partial(effects.feature_influence, sample)
-    if predictor.terms and not predictor.kernel:
-        yield partial(effects.coefficients, model, sample)
+    if text_inputs(sample.predictor.inputs):
+        return
+    # A date moves the score by the day and the hour, which is too fine for a grid to show.
+    ranked = [effect for effect in ranking.in_order(found) if effect.kind not in ("date", "pair")]
+    if ranked:
+        yield partial(boundary, sample, [effect.columns[0] for effect in ranked[:2]])
 
 
 def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
@@ -77,6 +82,8 @@ def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     if model.predictor.task == "regression" or not classes:
         yield partial(quality.predicted_against_actual, sample)
         yield partial(quality.residuals, sample)
+        if dates := [column.name for column in model.predictor.inputs if column.kind == "date"]:
+            yield partial(quality.over_time, sample, dates[0])
         return
     if diagnostics.roc:
         yield partial(quality.roc, diagnostics, classes)
@@ -90,36 +97,13 @@ def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
 
 
 def _fitting_plots(model: Model) -> Iterator[Drawing]:
-    if model.convergence.history and model.convergence.reason != "exact":
-        yield partial(fitting.cost_curve, model.convergence, model.spec.algorithm)
+    convergence = model.convergence
+    # An additive fit's history runs through several objectives, so it is no cost curve.
+    if convergence.history and convergence.reason != "exact" and convergence.solver != "additive":
+        yield partial(fitting.cost_curve, convergence, model.spec.algorithm)
     if model.pca:
         yield partial(fitting.pca_variance, model.pca)
     if model.selection:
         yield partial(fitting.selection_path, model.selection)
         if model.selection.effects:
             yield partial(fitting.selection_effects, model.selection)
-
-
-@dataclass(frozen=True)
-class Confusion:
-    names: list[Label]
-    counts: list[list[float]]
-    is_cut: bool
-    """Whether the last row and column stand for all the rarer classes together."""
-
-
-def _confusion(model: Model) -> Confusion | None:
-    scores, classes = model.metrics.test or model.metrics.train, model.predictor.classes or []
-    if not isinstance(scores, ClassificationScores):
-        return None
-    # An imported model's matrix may be of any shape.
-    if [len(row) for row in scores.confusion_matrix] != [len(classes)] * len(classes):
-        return None
-    if len(classes) <= MOST_MATRIX_CLASSES:
-        return Confusion(classes, scores.confusion_matrix, is_cut=False)
-    counts = np.array(scores.confusion_matrix)
-    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: MOST_MATRIX_CLASSES - 1])
-    groups = np.eye(len(classes))[shown]
-    groups = np.vstack([groups, 1 - groups.sum(axis=0)])
-    names = [*(classes[at] for at in shown), f"{len(classes) - len(shown)} others"]
-    return Confusion(names, (groups @ counts @ groups.T).tolist(), is_cut=True)

@@ -1,114 +1,128 @@
-"""Plots of what drives the predictions."""
+"""Plots of each curve, part of a date, category and pair."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from app.report import canvas, words
+from app.report import canvas, figures, ranking
 from app.report.canvas import Plot
-from app.report.sample import Sample
+from app.report.series import Scale, Series, draw_series
 from models_core.arrays import Floats
+from models_core.effects.joint import between_classes
+from models_core.effects.records import Curve, Effect, Effects, PairTable, Points
 from models_core.model import Model
-from models_core.records.results import TermEstimate
-from models_core.schema.predictor import Predictor, Term
 
-MOST_BARS = 12
+MOST_EFFECTS = 12
 MOST_CLASSES = 5
-WIDE_LABEL = 48
-STRIPE = "#f5f7fa"
+MOST_LINES = 4
+LINE_QUANTILES = (0.1, 0.5, 0.9)
+"""Where a pair's second column is a number, it gets a line at each of these."""
 
 
-def ranked_axes(across: str, names: list[str], width: float, row_height: float = 0.26) -> Axes:
-    """Axes with a named row at 0, 1, 2 and so on, from the top down."""
-    height = max(0.8 + row_height * len(names), 1.6)
-    axes = canvas.new_axes(across, "", width=width, height=height)
-    room = WIDE_LABEL if width > canvas.HALF else 24
-    axes.set_yticks(range(len(names)), [canvas.short(name, room) for name in names])
-    axes.tick_params(axis="y", length=0, labelcolor=canvas.INK)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.grid(axis="x")
-    return axes
+def worth_drawing(model: Model, effects: Effects) -> list[Effect]:
+    """Every effect but text and straight lines, of which the ranking tells all."""
+    transform = model.spec.transform
+    numbers_bend = transform.degree > 1 or transform.kernel is not None
+    return [
+        effect
+        for effect in ranking.in_order(effects)
+        if effect.importance and effect.words is None and (effect.kind != "number" or numbers_bend)
+    ]
 
 
-def largest(sizes: Floats) -> list[int]:
-    order: list[int] = np.argsort(-sizes, kind="stable")[:MOST_BARS].tolist()
-    return order
+def drawings(model: Model, effects: Effects) -> Iterator[Callable[[], Plot]]:
+    largest = max((effect.importance for effect in ranking.in_order(effects)[:1]), default=0)
+    scale = Scale(_scale_name(model), effects.link == "log", largest / 2)
+    scores = [figures.label(label) if label is not None else "" for label in effects.score_labels]
+    for effect in worth_drawing(model, effects)[:MOST_EFFECTS]:
+        for curve in effect.curves:
+            yield partial(_curve_plot, effect.columns[0], curve, scores, scale)
+        if effect.table:
+            yield partial(_pair_plot, effect, effect.table, scores, scale)
 
 
-def only_the_largest(total: int, noun: str) -> str:
-    return f" These are the largest {MOST_BARS} of {total:,} {noun}." if total > MOST_BARS else ""
-
-
-def feature_influence(sample: Sample) -> Plot:
-    features, shown = sample.predictor.features, largest(sample.influence)
-    axes = ranked_axes("Typical change in the score", [features[at] for at in shown], canvas.FULL)
-    axes.barh(range(len(shown)), sample.influence[shown], 0.62, color=canvas.BLUE)
-    caption = "How far each feature moves the model's score, over a sample of the rows."
-    caption += only_the_largest(len(features), "features")
-    return canvas.finish(axes, "Features that matter most", caption)
-
-
-def coefficients(model: Model, sample: Sample | None) -> Plot:
-    """The sample puts the terms on one scale."""
-    predictor = model.predictor
-    names = predictor.coefficient_names()
-    steps = sample.term_steps() if sample else np.ones(len(names))
-    effects = np.array(predictor.coefficients) * steps
-    moving = [at for at, row in enumerate(effects) if row.any()] or [0]
-    scores = moving[:MOST_CLASSES]
-    shown = largest(np.abs(effects[scores]).max(axis=0))
-    labels = [_with_baseline(names[at], predictor, predictor.terms[at]) for at in shown]
-    axes = ranked_axes(_effect_name(model), labels, canvas.FULL, 0.2 + 0.06 * len(scores))
-    axes.axvline(0, color=canvas.GREY, linewidth=0.8)
-    for row in range(0, len(shown), 2):
-        axes.axhspan(row - 0.5, row + 0.5, color=STRIPE, linewidth=0, zorder=0)
-    estimates = {(term.label, term.term): term for term in model.summary.terms}
-    for place, score in enumerate(scores):
-        rows = np.arange(len(shown)) + (place - (len(scores) - 1) / 2) * 0.7 / len(scores)
-        colour = canvas.colour(score)
-        for row, at in zip(rows, shown, strict=True):
-            term = estimates.get((predictor.score_labels[score], names[at]))
-            if term and term.lower is not None and term.upper is not None:
-                axes.hlines(row, term.lower * steps[at], term.upper * steps[at], colour, lw=1.6)
-        axes.plot(effects[score, shown], rows, "o", color=colour, markersize=5.5)
-    classes = predictor.classes or []
-    legend = [(canvas.colour(at), words.label(classes[at])) for at in scores if len(effects) > 1]
-    caption = _caption(model, is_scaled=sample is not None) + only_the_largest(len(names), "terms")
-    if moving[0] > 0:
-        caption += f" Each class is measured against “{words.label(classes[0])}”."
-    if len(moving) > MOST_CLASSES:
-        caption += f" Only {MOST_CLASSES} of the {len(classes)} classes are drawn."
-    return canvas.finish(axes, "Coefficients", caption, legend)
-
-
-def _with_baseline(name: str, predictor: Predictor, term: Term) -> str:
-    """A term that is one level also names the level that it is measured against, if that fits."""
-    owners = [column for column in predictor.inputs for _ in range(column.width)]
-    baseline = owners[term[0]].baseline()
-    if baseline is None or len(term) > 1:
-        return name
-    full = f"{name} vs {words.label(baseline)}"
-    return full if len(full) <= WIDE_LABEL else name
-
-
-def _effect_name(model: Model) -> str:
-    classes, target = model.predictor.classes, canvas.short(model.spec.target, 24)
-    if model.predictor.task == "regression" or not classes:
-        return f"Change in {target}"
-    if len(classes) > 2:
+def _scale_name(model: Model) -> str:
+    predictor, target = model.predictor, canvas.short(model.spec.target, 20)
+    if predictor.classes is None:
+        return f"Factor on {target}" if predictor.link == "log" else f"Change in {target}"
+    if len(predictor.classes) > 2:
         return "Change in the class's score"
-    first, second = (canvas.short(label, 18) for label in classes)
-    return f"← towards “{first}”  ·  towards “{second}” →"
+    measure = "Log odds of" if predictor.link == "logistic" else "Score for"
+    return f"{measure} “{canvas.short(predictor.classes[1], 16)}”"
 
 
-def _caption(model: Model, *, is_scaled: bool) -> str:
-    step = "one standard deviation" if is_scaled else "one unit"
-    text = f"A dot is the effect of raising a term by {step}"
-    if any(column.baseline() is not None for column in model.predictor.inputs):
-        text += ", or of one level in place of another"
-    if has_intervals(model.summary.terms):
-        return text + ". Its line is the 95% interval: one that crosses zero may be chance."
-    return text + "."
+def _arrays(estimates: Curve | PairTable) -> Floats:
+    """The values, the lower ends and the upper ends, stacked, with NaN for an unknown end."""
+    unknown = np.full(np.shape(estimates.values), np.nan).tolist()
+    parts = [estimates.values, estimates.lower or unknown, estimates.upper or unknown]
+    return np.array(parts, dtype=np.float64)
 
 
-def has_intervals(terms: list[TermEstimate]) -> bool:
-    return any(term.lower is not None for term in terms)
+def _curve_plot(column: str, curve: Curve, scores: Sequence[str], scale: Scale) -> Plot:
+    arrays = _arrays(curve)
+    sizes = np.abs(between_classes(arrays[0].T)).max(axis=0)
+    shown = sorted(np.argsort(-sizes, kind="stable")[:MOST_CLASSES].tolist())
+    # A class keeps its colour from plot to plot, unless there are more classes than colours.
+    colours = shown if len(scores) <= len(canvas.PALETTE) else range(len(shown))
+    series = [
+        Series(scores[score], canvas.colour(colour), *arrays[:, score])
+        for score, colour in zip(shown, colours, strict=True)
+    ]
+    name = ranking.axis_name(column, curve)
+    axes, notes = draw_series(name, curve, series, scale)
+    if len(scores) > MOST_CLASSES:
+        notes.append(f"These are the {MOST_CLASSES} of {len(scores)} classes that it moves most.")
+    legend = [(line.colour, line.name) for line in series if len(scores) > 1]
+    return canvas.finish(axes, name, " ".join(notes), legend)
+
+
+def _pair_plot(effect: Effect, table: PairTable, scores: Sequence[str], scale: Scale) -> Plot:
+    """The effect along one column, with a line for each of a few values of the other."""
+    arrays = _arrays(table)
+    score = int(np.abs(arrays[0]).mean(axis=(1, 2)).argmax())
+    arrays = arrays[:, score]
+    sides = list(zip(effect.columns, table.axes, strict=True))
+    if _suits_lines(table.axes[0]) > _suits_lines(table.axes[1]):
+        sides, arrays = sides[::-1], arrays.swapaxes(1, 2)
+    (column, points), (other_column, other) = sides
+    chosen = _line_points(other, arrays[0])
+    series = [
+        Series(_line_name(other, at), canvas.colour(line), *arrays[:, :, at])
+        for line, at in enumerate(chosen)
+    ]
+    axes, notes = draw_series(ranking.axis_name(column, points), points, series, scale)
+    caption = (
+        "What the pair adds to the two columns' own effects, for "
+        f"{'each value' if len(chosen) == len(other.labels) else 'some values'} of "
+        f"{ranking.axis_name(other_column, other)}."
+    )
+    if len(scores) > 1:
+        notes.append(f"It is drawn for “{scores[score]}”, the class that it moves most.")
+    legend = [(line.colour, line.name) for line in series]
+    return canvas.finish(axes, ranking.name_of(effect), " ".join([caption, *notes]), legend)
+
+
+def _suits_lines(points: Points) -> tuple[bool, int]:
+    """Levels suit separate lines better than numbers do, and few points better than many."""
+    return points.positions is None, -len(points.labels)
+
+
+def _line_points(points: Points, values: Floats) -> list[int]:
+    """`values` is the first column's points × these points."""
+    count = len(points.labels)
+    shares = np.array(points.shares or [1.0] * count)
+    if count <= MOST_LINES:
+        return list(range(count))
+    if points.positions is None or points.part in ("season", "hour"):
+        sizes = shares * (values**2).mean(axis=0)
+        return sorted(np.argsort(-sizes, kind="stable")[:MOST_LINES].tolist())
+    reached = shares[: len(points.positions)].cumsum()
+    return sorted(set(np.searchsorted(reached, reached[-1] * np.array(LINE_QUANTILES)).tolist()))
+
+
+def _line_name(points: Points, at: int) -> str:
+    name = ranking.point_name(points, at)
+    if points.positions is None and points.shares:
+        return f"{name} ({figures.rough_percent(points.shares[at])})"
+    return name

@@ -3,13 +3,18 @@
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from app.report import canvas, words
+from app.report import canvas, figures
 from app.report.canvas import Plot
-from app.report.effects import MOST_BARS, largest, only_the_largest, ranked_axes
 from models_core.records.results import Convergence, PcaReport, SelectionReport
 from models_core.schema.spec import Algorithm
 
-LOSSES = {"log_loss": "log loss", "error_rate": "error rate", "mse": "squared error"}
+LOSSES = {
+    "log_loss": "log loss",
+    "error_rate": "error rate",
+    "mse": "squared error",
+    "deviance": "deviance",
+}
+MOST_BARS = 12
 
 
 def cost_curve(report: Convergence, algorithm: Algorithm) -> Plot:
@@ -33,7 +38,7 @@ def selection_path(report: SelectionReport) -> Plot:
     losses = np.array([report.score, *(step.score for step in report.steps)])
     names = ["every feature", *(f"− {step.dropped}" for step in report.steps)]
     if len(names) <= 2 * MOST_BARS:
-        axes = ranked_axes(loss, names, canvas.HALF)
+        axes = canvas.ranked_axes(loss, names)
         across, up = losses, np.arange(len(losses), dtype=float)
     else:
         axes = canvas.new_axes("Features dropped", loss)
@@ -43,21 +48,23 @@ def selection_path(report: SelectionReport) -> Plot:
     axes.plot(across[-1], up[-1], "o", color=canvas.ORANGE, markersize=9)
     caption = (
         "The loss as the least useful feature is dropped, again and again, while that costs no "
-        f"more than noise. The model, in orange, keeps {words.count(len(report.kept), 'feature')}."
+        "more than noise. The model, in orange, keeps "
+        f"{figures.count(len(report.kept), 'feature')}."
     )
     return canvas.finish(axes, "Selection path", caption)
 
 
 def selection_effects(report: SelectionReport) -> Plot:
     features, effects = list(report.effects), np.array(list(report.effects.values()))
-    shown = largest(effects)
+    shown = np.argsort(-effects, kind="stable")[:MOST_BARS]
     names = [features[at] for at in shown]
-    axes = ranked_axes(f"Rise in {LOSSES[report.metric]}", names, canvas.HALF)
+    axes = canvas.ranked_axes(f"Rise in {LOSSES[report.metric]}", names)
     colours = [canvas.BLUE if name in report.kept else canvas.LIGHT for name in names]
     axes.barh(range(len(shown)), effects[shown], 0.62, color=colours)
     axes.locator_params(axis="x", nbins=4)
     caption = "How much worse the model is without each feature alone."
-    caption += only_the_largest(len(features), "features")
+    if len(features) > MOST_BARS:
+        caption += f" These are the largest {MOST_BARS} of {len(features):,} features."
     legend = [(canvas.BLUE, "Kept"), (canvas.LIGHT, "Dropped")]
     return canvas.finish(axes, "Leaving one feature out", caption, legend)
 
@@ -70,13 +77,14 @@ def pca_variance(report: PcaReport) -> Plot:
         axes.bar(components, shares, 0.7, color=canvas.BLUE)
     else:
         axes.fill_between(components, shares, step="mid", color=canvas.BLUE)
-    axes.plot(components, shares.cumsum(), color=canvas.ORANGE, marker="." * (len(shares) <= 50))
+    marker = "." if len(shares) <= 50 else ""
+    axes.plot(components, shares.cumsum(), color=canvas.ORANGE, marker=marker)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylim(0, 1.03)
     caption = (
-        f"The model uses {words.count(report.components, 'principal component')}, holding "
-        f"{words.percent(shares.sum())} of the variance."
+        f"The model uses {figures.count(report.components, 'principal component')}, holding "
+        f"{figures.percent(shares.sum())} of the variance."
     )
     legend = [(canvas.BLUE, "Each component"), (canvas.ORANGE, "Running total")]
     return canvas.finish(axes, "PCA variance", caption, legend)

@@ -1,5 +1,6 @@
 """Renders the page. Jinja2 and matplotlib load only in the process that does so."""
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,7 @@ def render(subject: StoredModel) -> str:
 def _templates() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from app.report import words
+    from app.report import figures
 
     templates = Environment(
         loader=PackageLoader("app.report"),
@@ -37,10 +38,21 @@ def _templates() -> "Environment":
     )
     templates.globals["policy"] = CONTENT_SECURITY_POLICY
     templates.filters |= {
-        "count": words.count,
-        "figure": lambda *args: words.figure(*args).replace("-", "−"),
-        "label": words.label,
-        "p_value": words.p_value,
-        "percent": words.percent,
+        "count": figures.count,
+        "figure": lambda *args: figures.figure(*args).replace("-", "−"),
+        "label": figures.label,
+        "moment": figures.moment,
+        "p_value": figures.p_value,
+        "percent": figures.percent,
+        "probability": figures.probability,
+        "ratio": figures.ratio,
+        "prose": _prose,
     }
     return templates
+
+
+def _prose(text: str) -> str:
+    """Escapes a message, and sets what it has between backticks as code."""
+    from markupsafe import Markup, escape
+
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -3,12 +3,16 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from app.report import canvas, words
+from app.report import canvas, figures, scales
 from app.report.boundary import leads_over_rivals
 from app.report.canvas import Plot
 from app.report.sample import Sample
+from models_core.arrays import Floats
 from models_core.data.table import Label
 from models_core.records.results import Diagnostics
+
+DOT_AREA = 16
+LARGEST_DOT_AREA = 400
 
 
 def roc(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
@@ -32,6 +36,10 @@ def calibration(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
     rows = np.array([b.rows for b in bins])
     axes.plot(predicted, observed, color=canvas.BLUE, linewidth=1.2)
     axes.scatter(predicted, observed, 14 + 90 * rows / max(rows.max(), 1), canvas.BLUE, zorder=3)
+    if 0 < (highest := max(*predicted, *observed)) < 0.5:
+        # The probabilities of a rare class would all crowd into one corner.
+        limits = (-0.03 * highest, 1.1 * highest)
+        axes.set(xlim=limits, ylim=limits)
     caption = (
         f"The {_rows(diagnostics)}, grouped by predicted probability; a larger dot has more rows. "
         "Near the diagonal, the probabilities mean what they say."
@@ -62,9 +70,12 @@ def probability_curve(sample: Sample, classes: list[Label]) -> Plot:
         axes.plot(scores, np.full(len(scores), at), "|", color=canvas.colour(at), alpha=0.45)
     caption = (
         "How a score becomes a probability. Each tick is a row, at its true class. "
-        f"From the dashed line up ({threshold:g}), the model answers “{words.label(classes[1])}”."
+        f"From the dashed line up ({figures.probability(threshold)}), "
+        f"the model answers “{figures.label(classes[1])}”."
     )
-    return canvas.finish(axes, "Probability curve", caption, canvas.class_legend(classes))
+    return canvas.finish(
+        axes, "Probability curve", caption + sample.note, canvas.class_legend(classes)
+    )
 
 
 def probability_by_lead(sample: Sample, classes: list[Label]) -> Plot:
@@ -80,7 +91,9 @@ def probability_by_lead(sample: Sample, classes: list[Label]) -> Plot:
         "Each dot is a row. The further its true class leads the others in score, the higher its "
         "probability. Left of the dashed line, another class scores higher."
     )
-    return canvas.finish(axes, "Probability curve", caption, canvas.class_legend(classes))
+    return canvas.finish(
+        axes, "Probability curve", caption + sample.note, canvas.class_legend(classes)
+    )
 
 
 def score_spread(sample: Sample, classes: list[Label]) -> Plot:
@@ -91,32 +104,57 @@ def score_spread(sample: Sample, classes: list[Label]) -> Plot:
         scores = sample.scores[sample.target == at, 0]
         axes.hist(scores, edges, histtype="stepfilled", color=canvas.colour(at), alpha=0.55)
     axes.axvline(0, color=canvas.INK, linestyle="--", linewidth=1)
-    caption = f"From the dashed line up, the model answers “{words.label(classes[1])}”."
-    return canvas.finish(axes, "Scores by true class", caption, canvas.class_legend(classes))
+    caption = f"From the dashed line up, the model answers “{figures.label(classes[1])}”."
+    return canvas.finish(
+        axes, "Scores by true class", caption + sample.note, canvas.class_legend(classes)
+    )
 
 
 def predicted_against_actual(sample: Sample) -> Plot:
     name = canvas.short(sample.target_name, 30)
     axes = canvas.new_axes(f"Predicted {name}", f"Actual {name}")
-    ends = [
-        min(sample.scores.min(), sample.target.min()),
-        max(sample.scores.max(), sample.target.max()),
-    ]
+    both = np.concatenate([sample.predictions, sample.target])
+    ends = [both.min(), both.max()]
     axes.plot(ends, ends, color=canvas.GREY, linestyle="--", linewidth=1)
-    axes.scatter(sample.scores, sample.target, 16, canvas.BLUE, alpha=0.45, linewidths=0)
     caption = "Each dot is a training row. On the dashed line, the prediction is exact."
+    caption += _counted_dots(axes, sample.predictions, sample.target) + sample.note
     return canvas.finish(axes, "Predicted against actual", caption)
 
 
 def residuals(sample: Sample) -> Plot:
-    axes = canvas.new_axes(
-        f"Predicted {canvas.short(sample.target_name, 30)}", "Actual less predicted"
-    )
-    predicted = sample.scores[:, 0]
+    errors, name = sample.target - sample.predictions, "Actual less predicted"
+    caption = "The error on each of those rows"
+    if power := sample.predictor.spread_power:
+        errors, name = errors / sample.predictions**power, f"{name}, scaled"
+        caption += f", over the prediction to the power {power:.2g}, as errors grow with it here"
+    axes = canvas.new_axes(f"Predicted {canvas.short(sample.target_name, 30)}", name)
     axes.axhline(0, color=canvas.GREY, linestyle="--", linewidth=1)
-    axes.scatter(predicted, sample.target - predicted, 16, canvas.BLUE, alpha=0.45, linewidths=0)
-    caption = (
-        "The error on each of those rows. An even band about zero is healthy; a bend means a "
-        "missed curve, and a funnel means errors that grow."
+    caption += (
+        ". An even band about zero is healthy; a bend means a missed curve, and a funnel means "
+        "errors that grow."
     )
+    caption += _counted_dots(axes, sample.predictions, errors)
     return canvas.finish(axes, "Residuals", caption)
+
+
+def over_time(sample: Sample, column: str) -> Plot:
+    """For a regression with a date."""
+    axes = canvas.new_axes(column, sample.target_name)
+    days = sample.column(sample.rows, column)
+    scales.show_date_part(axes, "trend")
+    axes.scatter(days, sample.target, 10, canvas.BLUE, alpha=0.5, linewidths=0)
+    axes.scatter(days, sample.predictions, 10, canvas.ORANGE, alpha=0.5, linewidths=0)
+    caption = "Each training row has a dot of each colour, at its date." + sample.note
+    legend = [(canvas.BLUE, "Actual"), (canvas.ORANGE, "Predicted")]
+    return canvas.finish(axes, "Over time", caption, legend)
+
+
+def _counted_dots(axes: Axes, across: Floats, up: Floats) -> str:
+    """Draws equal points as one larger dot, and gives a sentence that says so if there are any."""
+    points, counts = np.unique(np.column_stack([across, up]), axis=0, return_counts=True)
+    # Dots of one size share one shape in the SVG, which keeps the page small.
+    for count in np.unique(counts):
+        area = min(DOT_AREA * count**0.7, LARGEST_DOT_AREA)
+        alike = points[counts == count]
+        axes.scatter(alike[:, 0], alike[:, 1], area, canvas.BLUE, alpha=0.45, linewidths=0)
+    return " A larger dot stands for several equal rows." if counts.max() > 1 else ""

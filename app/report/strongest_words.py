@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from app.report import words
+from app.report import figures
 from models_core.inputs.text import text_inputs
 from models_core.schema.predictor import Predictor
 
@@ -19,7 +19,7 @@ class WordTable:
 
 def word_tables(predictor: Predictor) -> list[WordTable]:
     """A table for each text column."""
-    sides = [words.label(label) for label in predictor.classes or ["Lower", "Higher"]]
+    sides = [figures.label(label) for label in predictor.classes or ["Lower", "Higher"]]
     tables = []
     for text in text_inputs(predictor.inputs):
         strongest = text.strongest_words(WORDS_IN_A_ROW)

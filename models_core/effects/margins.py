@@ -44,12 +44,9 @@ class Margins:
         shares = np.array(axes[0].shares)
         if len(axes) == 2:
             shares = np.outer(shares, axes[1].shares)
-        elif axes[0].knots and len(margins) == len(shares) - 1:
-            # The trend was continued to a knot in the future, which the fit never saw.
-            margins = np.insert(margins, len(axes[0].knots) - 1, np.nan, axis=0)
         if margins.shape != (shares.size, self._scores):
             return Certainty()
-        typical = math.sqrt(shares.ravel() @ np.nan_to_num(margins**2).mean(axis=1))
+        typical = math.sqrt(shares.ravel() @ (margins**2).mean(axis=1))
         chance = _chance(typical, term.freedom)
         return Certainty(margins.reshape(*shares.shape, -1), term.freedom, chance)
 
@@ -62,16 +59,34 @@ class Margins:
             # One coefficient makes the whole effect, so its interval scales with it.
             unit = column.slot_tables(np.ones((1, 1)))[0][:, 0]
             sizes = np.abs(unit - np.dot(axis.shares, unit))
-            typical = math.sqrt(np.dot(axis.shares, sizes**2) * np.nanmean(margins**2))
-            return Certainty(np.outer(sizes, margins[0]), chance=typical)
+            chance = math.sqrt(np.dot(axis.shares, sizes**2)) * slope_chance(margins[0])
+            return Certainty(np.outer(sizes, margins[0]), chance=chance)
         if not axis.groups:
             return Certainty()
         # Centred levels would need the coefficients' covariance, so they get no intervals. Chance
         # is estimated as in a one-way analysis of variance, where a level's contrast with the
         # baseline has a variance in proportion to 1 / its share + 1 / the baseline's share.
         shares = np.array(axis.shares)
-        unit_variance = np.nanmean(margins**2 / (1 / shares[1:, None] + 1 / shares[0]))
-        return Certainty(chance=_chance(math.sqrt(unit_variance * len(margins)), len(margins)))
+        unit_margins = margins / np.sqrt(1 / shares[1:, None] + 1 / shares[0])
+        is_known = ~np.isnan(unit_margins[:, -1])
+        if not is_known.any():
+            return Certainty()
+        typical = math.sqrt(len(margins)) * _over_scores(np.median(unit_margins[is_known], axis=0))
+        return Certainty(chance=_chance(typical, len(margins) * max(self._scores - 1, 1)))
+
+
+def slope_chance(margins: Floats) -> float:
+    """`Certainty.chance` for a term with a standard deviation of 1, from each score's margin."""
+    return _chance(_over_scores(margins), len(margins) - 1)
+
+
+def _over_scores(margins: Floats) -> float:
+    """The typical margin of a coefficient, once what all classes share is taken from it."""
+    mean_square, classes = float(np.nanmean(margins**2)), len(margins)
+    if classes > 1 and np.isnan(margins[0]):
+        # The others are contrasts with the first class, and so hold its error as well as their own.
+        mean_square *= (classes - 1) / classes / 2
+    return math.sqrt(mean_square)
 
 
 def _chance(typical_margin: float, freedom: float) -> float:

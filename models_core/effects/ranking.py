@@ -11,7 +11,7 @@ from models_core.arrays import Floats
 from models_core.data.table import Table
 from models_core.effects import joint
 from models_core.effects.lines import finer_axis
-from models_core.effects.margins import Certainty, Margins
+from models_core.effects.margins import Certainty, Margins, slope_chance
 from models_core.effects.records import Curve, Effect, Effects, PairTable, Points, Word
 from models_core.errors import DataError
 from models_core.inputs.axis import Axis, Position, interpolate
@@ -131,7 +131,7 @@ class _Reader:
         per_unit = at_ends.margins.sum(axis=0) / (axis.knots[-1] - axis.knots[0])
         distances = np.array(axis.knots) - self.inputs[place].typical_value()
         spread = self._importance(place, [axis], [distances[:, None]])
-        chance = spread * math.sqrt(np.nanmean(per_unit**2))
+        chance = spread * slope_chance(per_unit)
         return Certainty(np.outer(np.abs(distances), per_unit), at_ends.freedom, chance)
 
     def _importance(self, place: int, axes: Sequence[Axis], tables: Sequence[Floats]) -> float:

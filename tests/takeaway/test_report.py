@@ -7,15 +7,19 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 
+from app.report.canvas import distinct_labels
+from models_core import Model
+from tests.pipeline.support import fitted
 from tests.support.server import body, problem
 from tests.takeaway.data import FEATURES, customers
+from tests.takeaway.reports import daily_sales, rare_failures, report_of
 
 CLASSIFIER = {"Decision boundary", "Confusion matrix", "Cost curve"}
 PROBABILITIES = CLASSIFIER | {"ROC curve", "Calibration", "Probability curve"}
 REGRESSION = {"Predicted against actual", "Residuals", "Coefficients"}
 KINDS = {
-    "two classes": ("logistic", "leaves", {}, PROBABILITIES | {"Coefficients"}),
-    "three classes": ("logistic", "tier", {}, PROBABILITIES | {"Coefficients"}),
+    "two classes": ("logistic", "leaves", {}, PROBABILITIES | {"Coefficients", "plan"}),
+    "three classes": ("logistic", "tier", {}, PROBABILITIES | {"Coefficients", "plan"}),
     "perceptron": ("perceptron", "leaves", {}, CLASSIFIER | {"Scores by true class"}),
     "kernel": (
         "logistic",
@@ -47,7 +51,8 @@ def headings(page):
 
 
 def text_of(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<main>")[2])).split())
+    main = re.sub(r"</?(code|bdi)>", "", page.partition("<main>")[2])
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +76,10 @@ def test_it_opens_with_quality_and_warnings_and_its_figures_are_the_models(serve
     assert f"On {test['rows']} rows held back from training" in opening
     assert f"the model is right {test['accuracy']:.1%} of the time" in opening
     assert f"would be right {test['baseline']['accuracy']:.1%} of the time" in opening
-    low, high = proportion_confint(test["accuracy"] * test["rows"], test["rows"], method="wilson")
+    low, high = proportion_confint(test["accuracy"] * test["rows"], test["rows"], method="beta")
     assert f"from {low:.0%} to {high:.0%}" in opening
     assert leaves["warnings"]
-    assert all(warning["message"] in opening for warning in leaves["warnings"])
+    assert all(warning["message"].replace("`", "") in opening for warning in leaves["warnings"])
 
     [[right, wrong], _] = test["confusion_matrix"]
     assert re.search(rf"no {right} \d+% {wrong} \d+% yes", text)
@@ -147,9 +152,70 @@ def test_a_failed_model_says_why(server):
     request["options"] = {"solver": "gd", "learning_rate": 1e6}
     failed = server.wait(body(server.client.post("/models", json=request), 202)["id"])
     page = page_of(server, failed)
-    assert f"Training failed. {failed['error']['detail']}" in text_of(page)
+    assert f"Training failed. {failed['error']['detail']}".replace("`", "") in text_of(page)
     assert "refresh" not in page
 
 
 def test_an_unknown_model_is_a_problem(server):
     assert problem(server.client.get("/models/nothing/report"), 404)["code"] == "model_not_found"
+
+
+def test_an_additive_model_shows_its_curves_and_choices_in_place_of_its_knots():
+    model = daily_sales()
+    page = report_of(model)
+    text = text_of(page)
+    plots = {"day (trend)", "day (season)", "day (weekday)", "heat", "shop", "heat × shop"}
+    assert headings(page) >= plots | {"Over time", "Fitted surface"}
+    assert all(choice.replace("`", "") in text for choice in model.smoothing.choices)
+    assert re.search(r"heat [\d.]+ Near [12]\.?\d* the prediction is highest", text)
+    assert "Log: the effects multiply" in text
+    assert ">2023</text>" in page
+    assert "It shows 1,000 of the 1,200 rows" in text
+    assert not re.search(r"@|Cost curve|could not be", text)
+    assert f"{model.uncertainty['r2'][0]:.3f} to {model.uncertainty['r2'][1]:.3f}" in text
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_the_ranking_gives_directions_and_does_not_reward_twin_columns(is_imported):
+    model = Model.from_json(rare_failures().to_json()) if is_imported else rare_failures()
+    ranking = text_of(report_of(model)).partition("Features that matter most ")[2]
+    assert re.match(r"load [\d.]+ Higher values lower the chance of “fails”", ranking)
+    assert ranking.count("Unclear") == 2
+
+
+def test_the_threshold_table_names_its_class_and_marks_the_threshold_in_force():
+    text, test = text_of(report_of(rare_failures())), rare_failures().metrics.test
+    assert "Precision and recall of “fails” at each threshold" in text
+    assert f"{1 / 31:.4g} in force {test.precision:.1%} {test.recall:.1%}" in text
+    assert f"Its mistakes cost {test.expected_cost:.3g} a row" in text
+    assert "trained 2024-01-01 00:00 UTC" in text
+    assert "3,000 rows of the dataset d1" in text
+
+
+def test_a_model_of_counts_is_drawn_in_counts_and_has_rate_ratios():
+    random = np.random.default_rng(0)
+    x, years = random.normal(size=200), random.uniform(500, 2_000, 200)
+    columns = {"x": x, "years": years, "y": random.poisson(years * np.exp(x / 2)).astype(float)}
+    model = fitted(columns, "poisson", exposure="years")
+    page = report_of(model)
+    text = text_of(page)
+    assert "· 1 feature ·" in text
+    assert f"{np.exp(model.predictor.coefficients[0][0]):.4g}" in text.partition("Rate ratio")[2]
+    assert f"Dispersion {model.summary.dispersion:.4g}" in text
+    residual_plot = page.partition("<h3>Residuals")[2].partition("</svg>")[0]
+    assert ">2000</text>" in residual_plot
+
+
+def test_a_model_that_is_worse_than_its_baseline_is_called_worse():
+    x = np.arange(200.0)
+    model = fitted({"x": x, "y": -np.abs(x - 160)}, "linear", validation={"time": "x"})
+    test = model.metrics.test.model_copy(update={"mae": 3 * model.metrics.test.baseline.mae})
+    worse = model.model_copy(update={"metrics": model.metrics.model_copy(update={"test": test})})
+    assert "does worse than that: it has 200% larger errors" in text_of(report_of(worse))
+
+
+def test_long_names_that_differ_in_the_middle_get_different_labels():
+    names = [f"{'reading of the ' * 3}{side} sensor{' at the gate' * 3}" for side in ("in", "out")]
+    first, second = distinct_labels(names, 22)
+    assert "the in sensor" in first
+    assert "the out sensor" in second

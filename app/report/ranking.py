@@ -1,0 +1,141 @@
+"""The report's one ranking of what matters, with each effect's direction in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.report import figures
+from models_core.arrays import Floats
+from models_core.data.table import Label
+from models_core.effects.joint import between_classes
+from models_core.effects.records import Curve, Effect, Effects, Points
+
+MOST_RANKED = 15
+SMALL_TURN = 0.15
+"""A curve still rises, or falls, if it turns back by less than this share of its range."""
+THIN_TAIL = 0.02
+"""The share of the data at each end of a curve that has no say in its direction."""
+
+
+@dataclass(frozen=True)
+class Rank:
+    name: str
+    direction: str
+    importance: float
+    length: float
+    """The bar's length, as a share of the longest."""
+    sure_length: float
+    """The part of that length which chance could not give."""
+
+
+def in_order(effects: Effects) -> list[Effect]:
+    """Ranked by what chance could not give, as twin columns can have large effects that cancel."""
+    return sorted(effects.effects, key=lambda effect: -_sure_importance(effect))
+
+
+def _sure_importance(effect: Effect) -> float:
+    return effect.importance if effect.least_importance is None else effect.least_importance
+
+
+def ranks(effects: Effects, classes: Sequence[Label] | None) -> list[Rank]:
+    shown = in_order(effects)[:MOST_RANKED]
+    # An unclear effect may be vast, so it sets the scale only where none is clear.
+    clear = [effect for effect in shown if _sure_importance(effect)] or shown
+    longest = max((effect.importance for effect in clear), default=0) or 1
+    return [
+        Rank(
+            name=name_of(effect),
+            direction=_direction(effect, classes, effects.additive),
+            importance=effect.importance,
+            length=min(effect.importance / longest, 1),
+            sure_length=_sure_importance(effect) / longest,
+        )
+        for effect in shown
+    ]
+
+
+def name_of(effect: Effect) -> str:
+    if effect.table is None:
+        return effect.columns[0]
+    return " × ".join(map(axis_name, effect.columns, effect.table.axes))
+
+
+def axis_name(column: str, points: Points) -> str:
+    return f"{column} ({points.part})" if points.part else column
+
+
+def _direction(effect: Effect, classes: Sequence[Label] | None, is_additive: bool) -> str:
+    if not effect.importance:
+        return "No effect."
+    if effect.least_importance == 0:
+        return "Unclear: it may be chance, or overlap with another feature."
+    if effect.table:
+        return "The effect of each depends on the other."
+    if not effect.curves:
+        return "See its strongest words, below."
+    curve = max(effect.curves, key=spread)
+    if spread(curve) < effect.importance / 3 and curve.shares and not is_additive:
+        return "It acts mostly together with other features."
+    if len(effect.curves) > 1 and curve.part != "trend":
+        return f"Mostly by {curve.part}. {_shape(curve, classes)}"
+    return _shape(curve, classes)
+
+
+def spread(curve: Curve) -> float:
+    """The root mean square of a curve over the data."""
+    squares = (between_classes(np.array(curve.values).T) ** 2).mean(axis=1)
+    return float(np.sqrt(np.average(squares, weights=curve.shares)))
+
+
+def _shape(curve: Curve, classes: Sequence[Label] | None) -> str:
+    values = between_classes(np.array(curve.values).T)
+    points = _well_filled(curve)
+    # Of several classes, the sentence speaks of the one that the column moves most.
+    score = int(np.ptp(values[points], axis=0).argmax())
+    heights = values[points, score]
+    subject = "the prediction"
+    if classes:
+        subject = f"the chance of “{figures.label(classes[score if len(classes) > 2 else -1])}”"
+    if curve.positions and not np.ptp(heights):
+        return "What matters is whether it is blank."
+    if curve.positions and curve.part in (None, "trend"):
+        if _rises(heights):
+            return (
+                f"Over time, {subject} rises." if curve.part else f"Higher values raise {subject}."
+            )
+        if _rises(-heights):
+            return (
+                f"Over time, {subject} falls." if curve.part else f"Higher values lower {subject}."
+            )
+    highest, lowest = (point_name(curve, points[at]) for at in (heights.argmax(), heights.argmin()))
+    if curve.positions:
+        return f"Near {highest} {subject} is highest, and near {lowest} lowest."
+    return f"For “{highest}” {subject} is highest, and for “{lowest}” lowest."
+
+
+def _well_filled(curve: Curve) -> list[int]:
+    """Every level, or a curve's points between its thin tails."""
+    count = len(curve.positions or curve.labels)
+    if not (curve.positions and curve.shares):
+        return list(range(count))
+    reached = np.cumsum(curve.shares[:count])
+    first, last = np.searchsorted(reached, reached[-1] * np.array([THIN_TAIL, 1 - THIN_TAIL]))
+    return list(range(first, last + 1) if last > first else range(count))
+
+
+def _rises(heights: Floats) -> bool:
+    return bool((np.maximum.accumulate(heights) - heights).max() <= SMALL_TURN * np.ptp(heights))
+
+
+def point_name(points: Points, at: int) -> str:
+    label = points.labels[at]
+    if label is None:
+        return figures.BLANK
+    if points.part == "hour":
+        return figures.clock(float(label))
+    if points.part == "season" and points.positions:
+        return figures.day_of_year(points.positions[at])
+    if points.part == "trend":
+        return str(label)[: len("2000-01-01")]
+    return figures.figure(label, 3) if isinstance(label, float) else figures.label(label)
