@@ -16,12 +16,15 @@ from matplotlib.ticker import MaxNLocator
 from app.report import canvas, figures
 from app.report.canvas import Plot
 from app.report.sample import Sample
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Mask
+from models_core.data.table import Label
 from models_core.effects.joint import affordable_rows
 from models_core.inputs.base import Input
 
 MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20
+NAME_ROOM = (0.22, 0.07)
+"""What a region's name takes of the plot's width and height."""
 RARE_SHARE = 0.15
 CELLS_AT_ONCE = 1 << 21
 HEIGHT = 3.9
@@ -143,15 +146,25 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     _dots(plot, across.points[order], up.points[order], c=list(map(canvas.colour, actual[order])))
     legend = canvas.class_legend(classes)
     if not legend:
-        for at in winners:
-            rows, columns = np.nonzero(leads[:, :, at] >= 0)
-            middle = across.grid[columns].mean(), up.grid[rows].mean()
-            if len(rows) > leads[:, :, at].size / 40:
-                plot.text(*middle, canvas.short(classes[at], 14), **_ON_TOP)
+        _name_regions(plot, across, up, {classes[at]: leads[:, :, at] >= 0 for at in winners})
     caption = "Shading shows the predicted class. Each dot is a row, coloured by its actual class."
     if len(winners) == 1:
         caption += " It predicts one class throughout this view."
     return canvas.finish(plot, "Decision boundary", caption + _view(sample, axes), legend)
+
+
+def _name_regions(plot: Axes, across: Axis, up: Axis, regions: dict[Label, Mask]) -> None:
+    """Names each large region at its middle, unless the name would cover another."""
+    taken: list[Floats] = []
+    for label, region in regions.items():
+        rows, columns = np.nonzero(region)
+        if len(rows) <= region.size / 40:
+            continue
+        middle = np.array([across.grid[columns].mean(), up.grid[rows].mean()])
+        place = middle / [np.ptp(across.grid), np.ptp(up.grid)]
+        if not any((np.abs(place - other) < NAME_ROOM).all() for other in taken):
+            taken.append(place)
+            plot.text(middle[0], middle[1], canvas.short(label, 12), **_ON_TOP)
 
 
 def _leads(sample: Sample, scores: Floats) -> Floats:

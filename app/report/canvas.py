@@ -141,7 +141,7 @@ def _shared_start(name: str, other: str) -> int:
 
 
 def _around(name: str, place: int, length: int) -> str:
-    start = max(place - length // 2, 0)
+    start = max(place - length // 3, 0)
     piece = short(name[start : start + length - 2], length)
     return f"{'…' if start else ''}{piece}{'…' if start + length - 2 < len(name) else ''}"
 

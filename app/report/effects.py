@@ -48,8 +48,8 @@ def _scale_name(model: Model) -> str:
         return f"Factor on {target}" if predictor.link == "log" else f"Change in {target}"
     if len(predictor.classes) > 2:
         return "Change in the class's score"
-    measure = "Log odds of" if predictor.link == "logistic" else "Score for"
-    return f"{measure} “{canvas.short(predictor.classes[1], 16)}”"
+    measure = "log odds of" if predictor.link == "logistic" else "score for"
+    return f"Change in {measure} “{canvas.short(predictor.classes[1], 14)}”"
 
 
 def _arrays(estimates: Curve | PairTable) -> Floats:

@@ -1,5 +1,6 @@
 """Draws effects along one axis, with their intervals and the density of the data."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -71,7 +72,8 @@ def draw_series(
 def _lines(
     name: str, points: Points, series: Sequence[Series], scale: Scale
 ) -> tuple[Axes, list[str]]:
-    axes, notes = canvas.new_axes(name, scale.name, height=2.9), []
+    axes, notes = canvas.new_axes(name, "", height=2.9), []
+    axes.set_ylabel(textwrap.fill(scale.name, 28))
     knots = np.array(points.positions)
     shares = np.array(points.shares or [1.0] * len(knots))[: len(knots)]
     # A curve may run on to a knot beyond the data, where there is nothing to show.
@@ -120,6 +122,9 @@ def _even_steps(axes: Axes, count: int) -> Floats:
 def _density(axes: Axes, knots: Floats, shares: Floats) -> None:
     """A histogram, in which each knot's share is spread half way to its neighbours."""
     borders = np.concatenate([knots[:1], (knots[1:] + knots[:-1]) / 2, knots[-1:]])
+    if len(knots) < DENSITY_BINS and (knots == knots.round()).all():
+        # These are separate values, so the outer ones are as wide as the rest.
+        borders[[0, -1]] = 2 * knots[[0, -1]] - borders[[1, -2]]
     edges = _even_steps(axes, DENSITY_BINS)
     masses = np.diff(np.interp(edges, borders, np.append(0, shares.cumsum())))
     heights = 0.9 * DENSITY_HEIGHT * masses / (masses.max() or 1)

@@ -35,7 +35,9 @@ def thresholds(model: Model) -> list[ThresholdRow]:
     """The model's own table, with a row for the threshold in force."""
     rows = {row.threshold: row for row in model.thresholds or []}
     in_force, scores = model.predictor.threshold, model.metrics.test or model.metrics.train
-    if rows and in_force is not None and isinstance(scores, ClassificationScores):
+    if not rows or in_force is None:
+        return []
+    if isinstance(scores, ClassificationScores):
         figures = scores.model_dump(include={"precision", "recall", "f1"})
         rows.setdefault(in_force, ThresholdRow(threshold=in_force, **figures))
     return [rows[threshold] for threshold in sorted(rows)]
