@@ -26,6 +26,9 @@ def main(role: str, parent: str, *arguments: str) -> None:
         lifecycle.die_with_parent(int(parent), signal.SIGKILL)
     else:
         lifecycle.die_with_parent(int(parent), signal.SIGTERM)
+    if role == "helper":
+        # Helpers are replaced often under load, and their imports must not slow the API.
+        lifecycle.lower_priority()
     with lifecycle.loading():
         from app.logs import log
         from app.settings import Settings
@@ -56,7 +59,6 @@ def _api(settings: "Settings", descriptor: str) -> None:
 
 
 def _helper(settings: "Settings", descriptor: str) -> None:
-    lifecycle.lower_priority()
     with lifecycle.loading():
         from app.processes.cores import use_threads
         from app.processes.helper import serve_calls

@@ -239,7 +239,8 @@ def _in_doubt(name: str, fields: str, formats: str) -> DataError:
     return DataError(
         "ambiguous_date",
         f"The dates in {quote(name)} do not show whether {fields} comes first. "
-        f"Set `columns.{name}.format` to {formats}.",
+        f"Set `columns.{name}.format` to {formats}. If they are not dates, list the column in "
+        "`categorical`.",
     )
 
 
@@ -249,5 +250,6 @@ def _not_a_date(name: str, row: int, cell: Label, stated: str | None) -> DataErr
         "not_a_date",
         f"Row {row + 1}, column {quote(name)} holds {quote(cell)}, which is not a date {expected}. "
         f"Correct it, leave it blank, or set `columns.{name}.format` to the column's strptime "
-        f"format, such as {DAY_FIRST}.",
+        f"format, such as {DAY_FIRST}. List a code for a blank in `read.missing_values`. If the "
+        "column is not of dates, list it in `categorical` or `exclude`.",
     )

@@ -1,5 +1,7 @@
 """The kind that `transform.auto` gives a column of which the request says nothing."""
 
+import re
+
 from models_core.inputs.date_formats import looks_like_dates
 from models_core.inputs.kinds import default_kind
 from models_core.inputs.numerals import is_missing
@@ -28,8 +30,16 @@ def guess_kind(spec: Spec, scan: ColumnScan, name: str) -> str:
 def _holds_dates(scan: ColumnScan, name: str) -> bool:
     examples = list(dict.fromkeys(scan.tally.first_cells[name]))
     examples = [label for label in examples if not is_missing(label)][:DATE_EXAMPLES]
+    if all(map(_is_year_span, examples)):
+        return False
     dates = [label for label in examples if looks_like_dates([label])]
     return bool(dates) and len(dates) >= LEAST_DATE_SHARE * len(examples)
+
+
+def _is_year_span(label: str) -> bool:
+    """Such as the school year 2011-12, which would otherwise be read as December 2011."""
+    span = re.fullmatch(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})", label)
+    return span is not None and (int(span[1]) + 1) % 100 == int(span[2])
 
 
 def _holds_compact_dates(scan: ColumnScan, name: str) -> bool:

@@ -140,6 +140,9 @@ class Dataset:
         """Whether TEST is another dataset, so that TRAIN is the same as EVERY_ROW."""
         return self._separate is not None
 
+    def leave_out(self, names: Sequence[str]) -> None:
+        self.kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
+
     def rows(self, part: Part, names: Sequence[str], share: float = 1.0) -> Blocks[Rows]:
         """These columns of the part's rows, or of a seeded `share` of them."""
         source = self._source(part)

@@ -105,7 +105,7 @@ def _fault(
     if KINDS[kinds[name]].is_smooth and not is_additive(spec):
         fault: str | None = "date_column"
     elif name in scan.tally.positions:
-        fault = _number_fault(spec, scan, name, name in asked_for)
+        fault = _number_fault(spec, scan, name, kinds[name], name in asked_for)
     elif kinds[name] != "category":
         counts = scan.tally.levels[name]
         fault = "constant_column" if counts and len(counts.rows) < 2 else None
@@ -119,12 +119,16 @@ def _fault(
     return fault
 
 
-def _number_fault(spec: Spec, scan: ColumnScan, name: str, is_asked_for: bool) -> str | None:
+def _number_fault(
+    spec: Spec, scan: ColumnScan, name: str, kind: str, is_asked_for: bool
+) -> str | None:
     numbers, at = scan.tally.numbers, scan.tally.positions[name]
     low, high = numbers.minimum[at], numbers.maximum[at]
     # Without an intercept, a constant is the caller's own intercept.
     is_intercept = low == high != 0 and not spec.options.intercept
-    if not low < high and not is_intercept:
+    # A curve gives a blank its own effect, so it can learn from a tick box of 1 or nothing.
+    is_tick_box = low == high and kind == "curve" and scan.tally.missing(name) > 0
+    if not low < high and not is_intercept and not is_tick_box:
         return "constant_column"
     values = scan.id_values.get(name)
     if values is None or is_asked_for or (values % 1).any():

@@ -28,6 +28,7 @@ from models_core.pipeline.progress import whole_job
 from models_core.pipeline.roles import choose_kinds, cleaning_notices
 from models_core.pipeline.scan import ColumnScan
 from models_core.pipeline.separate_test import open_test_rows
+from models_core.pipeline.text_trial import unhelpful_text, unhelpful_text_notice
 from models_core.pipeline.validation import split_notices, with_times
 from models_core.records.options import Limits
 from models_core.records.results import Progress
@@ -116,6 +117,9 @@ def _open(
             opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
             test_rows = kept.enter_context(opening)
         dataset = Dataset(with_times(blocks, spec), spec, scan, kinds, limits, test_rows)
+        if texts := unhelpful_text(dataset):
+            dataset.leave_out(texts)
+            left_out.append(unhelpful_text_notice(texts))
         fitted_inputs = dataset.fit_inputs(EVERY_ROW)
         _check_inputs(spec, fitted_inputs.inputs, limits)
         notices = [

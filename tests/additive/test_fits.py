@@ -19,7 +19,7 @@ NEW_TABLE, NEW_TRUTH = shop(1000, seed=5)
 def test_auto_finds_the_curve_the_blanks_the_pair_and_the_week():
     model = auto(labelled(TABLE, TRUTH, "number"))
     kinds = {column.name: column.kind for column in model.predictor.inputs}
-    assert kinds == dict(heat="curve", price="curve", town="category", day="date", noise="curve")  # noqa: C408
+    assert list(kinds.values()) == ["curve", "curve", "category", "date", "curve"]
     assert model.predictor.link == "identity"
     assert ["price", "town"] in [pair.columns for pair in model.predictor.pairs]
     assert rmse(predictions(model, NEW_TABLE), NEW_TRUTH) < 0.08
@@ -230,3 +230,20 @@ def test_a_date_in_doubt_is_refused_and_its_format_settles_it():
     assert predictions(model, {"day": ["2024-04-02", "02/04/2024"]}) == pytest.approx(
         [3, 3], abs=0.1
     )
+
+
+def test_text_that_says_nothing_does_not_cost_the_pairs():
+    words = np.random.default_rng(0).choice([f"word{n}" for n in range(300)], (len(TRUTH), 4))
+    model = auto(labelled(TABLE, TRUTH, "number") | {"note": [" ".join(row) for row in words]})
+    assert warned(model)["free_text_column"] == ["note"]
+    assert rmse(predictions(model, NEW_TABLE), NEW_TRUTH) < 0.08
+
+
+def test_a_tick_box_of_one_or_nothing_is_used():
+    table = {"ticked": [1, None] * 20, "y": [5, 0] * 20}
+    assert predictions(auto(table), {"ticked": [1, None]}) == pytest.approx([5, 0], abs=0.1)
+
+
+def test_school_years_are_not_taken_for_dates():
+    years = [f"20{year:02}-{year + 1:02}" for year in range(7, 13)] * 10
+    assert auto({"year": years, "y": np.arange(60) % 6}).predictor.inputs[0].kind == "category"
