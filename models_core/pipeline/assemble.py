@@ -11,22 +11,27 @@ from models_core.inputs.text import text_inputs
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
-from models_core.pipeline.advice import quality_advice
-from models_core.pipeline.calibration import MIN_ROWS_FOR_FOLDS
-from models_core.pipeline.class_advice import class_advice
-from models_core.pipeline.column_advice import (
+from models_core.pipeline.advice.classes import class_advice
+from models_core.pipeline.advice.columns import (
     baseline_advice,
     collinearity_advice,
     fit_advice,
     leak_advice,
 )
-from models_core.pipeline.dataset import Dataset, FittedInputs
-from models_core.pipeline.diagnostics import Sample, draw_sample, nonconformity, score_sample
-from models_core.pipeline.partition_fit import PartitionFit, learn
+from models_core.pipeline.advice.skill import quality_advice
+from models_core.pipeline.advice.target import outlier_advice, skew_advice
+from models_core.pipeline.learning.calibration import MIN_ROWS_FOR_FOLDS
+from models_core.pipeline.learning.partition_fit import PartitionFit, learn
+from models_core.pipeline.opening.dataset import Dataset, FittedInputs
 from models_core.pipeline.progress import ProgressRange
-from models_core.pipeline.spread import spread_power
-from models_core.pipeline.summary import summarise, why_no_inference
-from models_core.pipeline.target_advice import outlier_advice, skew_advice
+from models_core.pipeline.reporting.diagnostics import (
+    Sample,
+    draw_sample,
+    nonconformity,
+    score_sample,
+)
+from models_core.pipeline.reporting.spread import spread_power
+from models_core.pipeline.reporting.summary import summarise, why_no_inference
 from models_core.records.results import Diagnostics, Metrics
 
 ROWS_PER_TERM = 10

@@ -22,14 +22,14 @@ from models_core.inputs.base import Input
 from models_core.inputs.reading import ReadingRules
 from models_core.model import Model
 from models_core.pipeline.assemble import assemble
-from models_core.pipeline.dataset import Dataset, FittedInputs
-from models_core.pipeline.dates import settle_dates
+from models_core.pipeline.learning.text_trial import unhelpful_text, unhelpful_text_notice
+from models_core.pipeline.opening.dataset import Dataset, FittedInputs
+from models_core.pipeline.opening.dates import settle_dates
+from models_core.pipeline.opening.roles import choose_kinds, cleaning_notices
+from models_core.pipeline.opening.scan import ColumnScan
+from models_core.pipeline.opening.separate_test import open_test_rows
+from models_core.pipeline.opening.validation import split_notices, with_times
 from models_core.pipeline.progress import whole_job
-from models_core.pipeline.roles import choose_kinds, cleaning_notices
-from models_core.pipeline.scan import ColumnScan
-from models_core.pipeline.separate_test import open_test_rows
-from models_core.pipeline.text_trial import unhelpful_text, unhelpful_text_notice
-from models_core.pipeline.validation import split_notices, with_times
 from models_core.records.options import Limits
 from models_core.records.results import Progress
 from models_core.schema.checks import (

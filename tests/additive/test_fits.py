@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 
 from models_core import Table, train
 from models_core.inputs.date import date_part
-from models_core.pipeline import additive_training
+from models_core.pipeline.learning import additive_training
 from tests.additive.data import AUTO, NO_TEST, auto, labelled, predictions, rmse, scores, shop
 from tests.pipeline.support import fitted, in_blocks, named, refusal, spec_of, warned
 

@@ -7,7 +7,7 @@ import pytest
 
 from models_core import Table, train
 from models_core.data.blocks import LocalBlocks, MemoryBudget
-from models_core.pipeline import dataset
+from models_core.pipeline.opening import dataset
 from tests.pipeline.support import assert_same_model, customers, fitted, in_blocks, spec_of
 
 CASES = [

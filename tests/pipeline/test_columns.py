@@ -4,7 +4,7 @@ import pytest
 from models_core import Table, train
 from models_core.data.table import ColumnProfile
 from models_core.inputs.ids import is_named_like_id
-from models_core.pipeline.tally import MAX_COUNTED_LEVELS
+from models_core.pipeline.opening.tally import MAX_COUNTED_LEVELS
 from tests.pipeline.support import (
     assert_same_model,
     coefficients,

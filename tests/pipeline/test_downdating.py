@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from models_core import train
-from models_core.pipeline import downdating, selection
+from models_core.pipeline.learning import downdating, selection
 from tests.pipeline.support import customers, flatten, in_blocks, spec_of
 
 CASES = {

@@ -9,7 +9,7 @@ from models_core.data.blocks import LocalBlocks, MemoryBudget
 from models_core.data.splits import EVERY_ROW, TEST, TRAIN
 from models_core.data.table import ColumnProfile
 from models_core.pipeline import train as train_module
-from models_core.pipeline import validation
+from models_core.pipeline.opening import validation
 from tests.pipeline.support import (
     assert_same_model,
     customers,

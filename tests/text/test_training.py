@@ -16,9 +16,9 @@ from models_core.data.blocks import LocalBlocks, MemoryBudget
 from models_core.data.table import Table
 from models_core.errors import DataError
 from models_core.model import Model
+from models_core.pipeline.learning.text_fit import learn, shards
 from models_core.pipeline.train import train
 from models_core.records.options import Limits
-from models_core.text_fit import learn, shards
 from tests.text.data import (
     AS_TEXT,
     CHINESE_FILLER,

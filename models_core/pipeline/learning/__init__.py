@@ -1,0 +1,1 @@
+"""Learns a predictor from one part of the rows: tuning, selection, the fit and calibration."""

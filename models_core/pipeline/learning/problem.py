@@ -1,0 +1,158 @@
+"""One part of the rows, prepared for fitting; and a fit turned into a predictor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.data.splits import EVERY_ROW
+from models_core.features.builder import DesignBuilder, Projection, Projector
+from models_core.features.projections import nystrom, principal_components
+from models_core.fitting.request import Request
+from models_core.fitting.result import Fit
+from models_core.inputs.levels import class_finder
+from models_core.links import LinkName
+from models_core.matrix.design import Design
+from models_core.matrix.moments import covariance, moments
+from models_core.pipeline.opening.dataset import Dataset, FittedInputs
+from models_core.records.options import Options
+from models_core.records.results import OnIteration, PcaReport
+from models_core.schema.checks import check_name_length, invalid_initial
+from models_core.schema.predictor import Predictor
+
+SMALL_DESIGN_CELLS = 1 << 23
+"""A larger design is drawn from the rows on each pass, rather than held as a second copy."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A design, and all that is needed to turn its coefficients into a predictor."""
+
+    data: Dataset
+    fitted_inputs: FittedInputs
+    builder: DesignBuilder
+    design: Design
+    projection: Projection | None = None
+    pca: PcaReport | None = None
+
+    def solve(
+        self,
+        options: Options,
+        *,
+        infer: bool = False,
+        start: Fit | None = None,
+        on_iteration: OnIteration | None = None,
+    ) -> Fit:
+        spec = self.data.spec
+        if options.initial is not None:
+            options = options.model_copy(update={"initial": self._initial(options)})
+        request = Request(options, spec.seed, infer and not self.projection, start, on_iteration)
+        return spec.family.fit(self.design, request)
+
+    def predictor(self, fitted: Fit) -> Predictor:
+        intercepts, coefficients = fitted.intercepts, fitted.coefficients
+        if self.projection:
+            intercepts, coefficients = self.projection.unfold(intercepts, coefficients)
+        else:
+            coefficients = coefficients[:, np.argsort(self.builder.order)]
+        is_binary = fitted.link == "logistic" and len(intercepts) == 1
+        return Predictor(
+            inputs=self.fitted_inputs.inputs,
+            array_columns=self.fitted_inputs.names,
+            terms=self.builder.terms,
+            kernel=self.projection.kernel if self.projection else None,
+            intercepts=intercepts.tolist(),
+            coefficients=coefficients.tolist(),
+            classes=self.data.classes,
+            link=cast(LinkName, fitted.link),
+            threshold=self.data.spec.options.chosen_threshold if is_binary else None,
+        )
+
+    def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
+        """Puts `options.initial` into the design's order of terms."""
+        given = options.initial or []
+        lengths = options.initial_lengths
+        terms = len(self.builder.terms)
+        if lengths == {terms + 1}:
+            order = np.concatenate([[0], self.builder.order + 1])
+        elif not options.intercept and lengths == {terms}:
+            order = self.builder.order
+        elif self.fitted_inputs.part != EVERY_ROW:
+            # Some level occurs only in the rows held out.
+            return None
+        else:
+            raise invalid_initial(terms)
+        ordered: list[float] | list[list[float]] = np.array(given)[..., order].tolist()
+        return ordered
+
+
+def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
+    """A weight for each class, or None without `options.class_weight`."""
+    asked = data.spec.options.class_weight
+    if asked is None or data.classes is None:
+        return None
+    if asked == "balanced":
+        return 1 / (len(data.classes) * fitted_inputs.prior)
+    weights, finder = np.ones(len(data.classes)), class_finder(data.classes)
+    weights[[finder.find(name) for name in asked]] = list(asked.values())
+    return weights
+
+
+@contextmanager
+def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
+    """Builds the design of the inputs' part, and keeps its blocks if they are costly or small."""
+    transform = data.spec.transform
+    builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
+    check_name_length(fitted_inputs.inputs, builder.terms, len(data.classes or []))
+    is_projected = bool(builder.terms and (transform.pca or transform.kernel))
+    is_expanded = is_projected or builder.is_expanded
+    landmarks = transform.kernel.components if transform.kernel else 0
+    expanded_width = max(len(builder.terms), landmarks) if is_expanded else 0
+    rows = data.pieces(fitted_inputs.part, fitted_inputs.names, expanded_width)
+    weights = class_weights(data, fitted_inputs)
+    design = Design(
+        rows.derive(partial(builder.block, None if is_projected else weights)),
+        builder.dense_terms,
+        builder.indicator_terms,
+        len(data.classes or []),
+        transform.standardize,
+        preference=np.argsort(builder.order),
+    )
+    projection, pca = (
+        _project(data, fitted_inputs, builder, design) if is_projected else (None, None)
+    )
+    if projection:
+        blocks = rows.derive(partial(Projector(builder, projection).block, weights))
+        design = Design(blocks, projection.matrix.shape[1], 0, design.classes, standardize=False)
+
+    # A category's code takes half a number. The target, weight and serial take one each.
+    width = builder.dense_terms + len(builder.one_hot) / 2 + 3
+    is_small = data.split.count(fitted_inputs.part) * width <= SMALL_DESIGN_CELLS
+    with design.blocks.kept() if is_expanded or is_small else nullcontext(design.blocks) as blocks:
+        yield Problem(data, fitted_inputs, builder, replace(design, blocks=blocks), projection, pca)
+
+
+def _project(
+    data: Dataset, fitted_inputs: FittedInputs, builder: DesignBuilder, design: Design
+) -> tuple[Projection, PcaReport | None]:
+    """Learns the kernel's map or the principal components from the plain design."""
+    transform = data.spec.transform
+    in_term_order = np.argsort(builder.order)
+    found = moments(design)
+    means = found.means[in_term_order]
+    scales = found.scales[in_term_order] if transform.standardize else np.ones_like(means)
+    if kernel := transform.kernel:
+        rows = data.sample(
+            fitted_inputs.part, fitted_inputs.names, kernel.components, builder.values
+        )
+        variance = float((found.variances[in_term_order] / scales**2).sum())
+        center = means if transform.standardize else np.zeros_like(means)
+        return nystrom(kernel, rows, center, scales, variance), None
+    # Centring would bring in an intercept.
+    center = means if data.spec.options.intercept else np.zeros_like(means)
+    covariances = covariance(design)[np.ix_(in_term_order, in_term_order)]
+    return principal_components(covariances, center, scales, transform.pca or 1.0)

@@ -1,0 +1,173 @@
+"""Fits weights to the shards: by dual coordinate ascent, or by the perceptron's rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.links import LinkName
+from models_core.pipeline.learning.text_fit import loops
+from models_core.pipeline.learning.text_fit.design import TextDesign
+from models_core.pipeline.learning.text_fit.loops import Singles
+from models_core.pipeline.learning.text_fit.shards import Shard, Shards
+from models_core.records.results import Convergence, OnIteration
+
+LOSSES = {"identity": loops.SQUARED, "logistic": loops.LOGISTIC, "softmax": loops.SOFTMAX}
+LEAST_SHARE = 1e-9
+LEAST_RELEVANCE = 0.02
+CHUNK_TERMS = 4_096
+MOST_HISTORY = 200
+
+
+@dataclass(frozen=True)
+class Solution:
+    weights: Singles
+    """Terms × scores."""
+    offsets: Floats
+    """What each score has beside its weights."""
+    convergence: Convergence
+
+
+@dataclass(frozen=True)
+class SparseProblem:
+    """Some of the rows, ready to be fitted at any strength of penalty."""
+
+    design: TextDesign
+    shards: Shards
+    link: LinkName
+    seed: int
+    is_used: Mask | None = None
+    """By serial, whether a row takes part. None is every row."""
+
+    def rows_of(self, shard: Shard) -> Ints:
+        if self.is_used is None:
+            return np.arange(len(shard))
+        return np.flatnonzero(self.is_used[shard.serials])
+
+    def relevance(self) -> Floats:
+        """For each text term, how unevenly it falls among the classes, with mean 1 over the rows.
+
+        It is the standard deviation of the term's naive Bayes log-count ratios (Wang and Manning
+        2012). A regression's two classes are the rows above and below the mean.
+        """
+        design = self.design
+        counts = np.zeros((design.terms, len(design.shares) or 2), dtype=np.float32)
+        mass = np.zeros(design.terms)
+        for shard in self.shards:
+            classes = shard.target if len(design.shares) else shard.target > 0
+            arrays = shard.starts, shard.terms, classes.astype(np.intp), shard.weight
+            loops.count_by_group(*arrays, self.rows_of(shard), counts)
+            mass += np.bincount(shard.terms, np.square(shard.values), design.terms)
+        counts, mass = counts[design.first_text_term :], mass[design.first_text_term :]
+        if not counts.any():
+            return np.ones(len(counts))
+        totals = counts.sum(axis=0, dtype=np.float64)
+        shares = np.maximum(totals / totals.sum(), LEAST_SHARE).astype(np.float32)
+        spreads: Floats = np.empty(len(counts))
+        for start in range(0, len(counts), CHUNK_TERMS):
+            chunk = slice(start, start + CHUNK_TERMS)
+            ratios = np.log(counts[chunk] / shares + len(shares))
+            spreads[chunk] = np.sqrt(np.square(ratios - (ratios @ shares)[:, None]) @ shares)
+        spreads += LEAST_RELEVANCE
+        spreads /= np.average(spreads, weights=mass)
+        return spreads
+
+    def offsets(self) -> Floats:
+        """The scores of a model with no terms. The intercepts are shrunk towards them."""
+        design = self.design
+        if self.link in ("identity", "sign") or not design.has_intercept:
+            return np.zeros(design.scores)
+        shares = np.clip(design.shares, LEAST_SHARE, 1 - LEAST_SHARE)
+        logs: Floats = np.log(shares)
+        if self.link == "softmax":
+            return logs - float(logs.mean())
+        log_odds: Floats = logs - np.log1p(-shares)
+        return log_odds[-design.scores :]
+
+    def minimise(
+        self,
+        text_variances: Floats,
+        tolerance: float,
+        most_passes: int,
+        on_iteration: OnIteration | None = None,
+    ) -> Solution:
+        """Minimises Σ row weight × loss + Σ weight² / (2 × its term's variance).
+
+        It stops when the duality gap, which bounds the distance from the minimum, is at most
+        `tolerance` times the objective.
+        """
+        design, store, offsets = self.design, self.shards.store, self.offsets()
+        variances = np.concatenate([design.other_variances(), text_variances]).astype(np.float32)
+        penalties = np.divide(0.5, variances, out=np.zeros(design.terms), where=variances > 0)
+        weights = np.zeros((design.terms, design.scores), dtype=np.float32)
+        loss, is_floored = LOSSES[self.link], design.floored_terms()
+        floored = np.flatnonzero(is_floored)
+        random, history, converged = np.random.default_rng(self.seed), list[float](), False
+        while not converged and len(history) < most_passes:
+            objective, gap, rows = 0.0, 0.0, 0
+            for at, shard, order in self._shuffled(random):
+                if history:
+                    residuals = store.read("residuals", at)
+                else:
+                    residuals = np.zeros((len(shard), design.scores), dtype=np.float32)
+                arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
+                own_loss, own_gap = loops.ascend(
+                    *arrays, order, loss, variances, is_floored, offsets, residuals, weights
+                )
+                store.write("residuals", at, residuals)
+                objective, gap, rows = objective + own_loss, gap + own_gap, rows + len(order)
+            squares = np.einsum("tk,tk->t", weights, weights)
+            squares[floored[weights[floored, 0] < 0]] = 0
+            objective += float(squares @ penalties)
+            converged = gap <= tolerance * objective
+            history.append(objective / max(rows, 1) * design.target_scale**2)
+            if on_iteration:
+                on_iteration(len(history), history[-1])
+        weights[floored] = np.maximum(weights[floored], 0)
+        reason = "duality_gap" if converged else "max_iterations"
+        return Solution(weights, offsets, _report("sdca", converged, reason, history))
+
+    def run_perceptron(
+        self, text_rates: Floats, most_passes: int, on_iteration: OnIteration | None = None
+    ) -> Solution:
+        """The mean of the weights over all the steps, which generalises better than the last."""
+        design = self.design
+        # Other columns at their full size would drown the words, of which each is small.
+        rates = np.concatenate([design.other_variances() / 4, text_rates]).astype(np.float32)
+        weights = np.zeros((design.terms, design.scores), dtype=np.float32)
+        timed_changes = np.zeros_like(weights)
+        random, history, seen = np.random.default_rng(self.seed), list[float](), 0
+        while len(history) < most_passes and (not history or history[-1] > 0):
+            mistakes, before = 0.0, seen
+            for _, shard, order in self._shuffled(random):
+                arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
+                mistakes += loops.correct_mistakes(
+                    *arrays, order, rates, seen, weights, timed_changes
+                )
+                seen += len(order)
+            history.append(mistakes / max(seen - before, 1) / design.scores)
+            if on_iteration:
+                on_iteration(len(history), history[-1])
+        timed_changes /= max(seen, 1)
+        weights -= timed_changes
+        converged = history[-1] == 0
+        reason = "no_mistakes" if converged else "max_iterations"
+        return Solution(weights, self.offsets(), _report("perceptron", converged, reason, history))
+
+    def _shuffled(self, random: np.random.Generator) -> Iterator[tuple[int, Shard, Ints]]:
+        """One pass: each shard's place, the shard, and its rows in the order to take them."""
+        for at in random.permutation(self.shards.count).tolist():
+            shard = self.shards[at]
+            yield at, shard, random.permutation(self.rows_of(shard))
+
+
+def _report(solver: str, converged: bool, reason: str, history: list[float]) -> Convergence:
+    return Convergence(
+        converged=converged,
+        reason=reason,
+        solver=solver,
+        iterations=len(history),
+        cost=history[-1],
+        history=history[:: 1 + (len(history) - 1) // MOST_HISTORY],
+    )

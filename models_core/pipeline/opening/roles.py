@@ -1,0 +1,198 @@
+"""Decides which columns become inputs, and says what was done to each."""
+
+from collections import defaultdict
+from itertools import chain
+
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.inputs.base import Input
+from models_core.inputs.category import CategoryInput
+from models_core.inputs.ids import is_named_like_id
+from models_core.inputs.kinds import KINDS
+from models_core.inputs.levels import LevelCounts
+from models_core.inputs.text import text_inputs
+from models_core.pipeline.opening.auto_kinds import guess_kind
+from models_core.pipeline.opening.scan import ColumnScan
+from models_core.pipeline.opening.tally import MAX_COUNTED_LEVELS
+from models_core.records.options import Limits
+from models_core.schema.additive_checks import is_additive
+from models_core.schema.spec import Spec
+
+LARGEST_TERM = 1e150
+"""The square of a term, summed over the rows, must still be a number."""
+ID_SHARE = 0.9
+FREE_TEXT_SHARE = 0.5
+FREE_TEXT_WORDS = 4
+FEW_ROWS = 10
+"""In fewer rows, any category may have a different level in each."""
+
+WHY_LEFT_OUT = {
+    "constant_column": "Left out {}: the value never varies, so there is nothing to learn from.",
+    "duplicate_column": "Left out {}: the values repeat an earlier column's",
+    "id_column": "Left out {}: nearly every row has its own value, like an ID, which says nothing "
+    "of new rows. If it is a measurement after all, name it in `features`.",
+    "free_text_column": "Left out {}: this is free text, which seldom repeats. To learn from its "
+    "words, give it the kind `text` in `columns`. `transform.auto` does so where the algorithm and "
+    "its options take text.",
+    "date_column": "Left out {}: a date is neither a number nor a category. To use its trend, "
+    "season, weekday and hour, set `transform.auto` with linear or logistic regression.",
+    "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "
+    "Group them into fewer levels.",
+}
+
+
+def choose_kinds(
+    spec: Spec, scan: ColumnScan, dates: list[str], limits: Limits
+) -> tuple[dict[str, str], list[Notice]]:
+    """The kind of each column that is worth using, and a warning for those that are not."""
+    _check_sizes(spec, scan)
+    kinds, declared = {}, spec.declared_kinds
+    asked_for = {*declared, *(spec.features or []), *chain(*spec.transform.interactions)}
+    left_out = defaultdict(list, {"date_column": dates} if dates else {})
+    chosen = {name: declared.get(name) or guess_kind(spec, scan, name) for name in scan.names}
+    for at, (name, kind) in enumerate(chosen.items()):
+        code = _fault(spec, scan, chosen, asked_for, at)
+        if kind == "category" and not code:
+            code = _single_level_fault(spec, scan, name)
+        if code:
+            left_out[code].append(name)
+        else:
+            kinds[name] = kind
+    notices = [_left_out_notice(code, names, scan) for code, names in left_out.items()]
+    if not kinds:
+        reasons = " ".join(notice.message for notice in notices)
+        raise DataError("no_features", f"No column is left to learn from. {reasons}")
+    if spec.transform.auto and not is_additive(spec):
+        message = (
+            f"With {spec.algorithm}, `transform.auto` chooses no curves, dates or pairs. For "
+            "those, use the algorithm logistic."
+        )
+        notices.append(Notice(code="no_automatic_terms", message=message))
+    return kinds, notices
+
+
+def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
+    counts = scan.tally.levels[name]
+    assert counts
+    column = CategoryInput.from_stats(name, counts, spec.column_options(name))
+    if column.width:
+        return None
+    return "too_many_levels" if column.pooled else "constant_column"
+
+
+def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
+    numbers = scan.tally.numbers
+    largest = LARGEST_TERM ** (1 / spec.transform.degree)
+    too_large = [
+        name
+        for name, at in scan.tally.positions.items()
+        if max(numbers.maximum[at], -numbers.minimum[at]) > largest
+    ]
+    if scan.largest_target > LARGEST_TERM:
+        too_large.append(spec.target)
+    if too_large:
+        raise DataError(
+            "not_finite",
+            f"The values of {listing(too_large)} are too large to fit at degree "
+            f"{spec.transform.degree}. Express them in larger units.",
+        )
+
+
+def _fault(
+    spec: Spec, scan: ColumnScan, kinds: dict[str, str], asked_for: set[str], at: int
+) -> str | None:
+    """Why the column at this place is of no use, if it is not."""
+    name = scan.names[at]
+    if KINDS[kinds[name]].is_smooth and not is_additive(spec):
+        fault: str | None = "date_column"
+    elif name in scan.tally.positions:
+        fault = _number_fault(spec, scan, name, kinds[name], name in asked_for)
+    elif kinds[name] != "category":
+        counts = scan.tally.levels[name]
+        fault = "constant_column" if counts and len(counts.rows) < 2 else None
+    elif counts := scan.tally.levels[name]:
+        fault = None if name in asked_for else _text_fault(name, counts)
+    else:
+        fault = "id_column" if is_named_like_id(name) else "too_many_levels"
+    first = scan.twins[at]
+    if not fault and first != at and not _fault(spec, scan, kinds, asked_for, first):
+        return "duplicate_column"
+    return fault
+
+
+def _number_fault(
+    spec: Spec, scan: ColumnScan, name: str, kind: str, is_asked_for: bool
+) -> str | None:
+    numbers, at = scan.tally.numbers, scan.tally.positions[name]
+    low, high = numbers.minimum[at], numbers.maximum[at]
+    # Without an intercept, a constant is the caller's own intercept.
+    is_intercept = low == high != 0 and not spec.options.intercept
+    # A curve gives a blank its own effect, so it can learn from a tick box of 1 or nothing.
+    is_tick_box = low == high and kind == "curve" and scan.tally.missing(name) > 0
+    if not low < high and not is_intercept and not is_tick_box:
+        return "constant_column"
+    values = scan.id_values.get(name)
+    if values is None or is_asked_for or (values % 1).any():
+        return None
+    present = scan.rows - scan.tally.missing(name)
+    return "id_column" if len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS) else None
+
+
+def _text_fault(name: str, counts: LevelCounts) -> str | None:
+    levels = [level for level in counts.rows if level]
+    present = counts.rows.total() - counts.rows[""]
+    if len(levels) < 2 or len(levels) <= FREE_TEXT_SHARE * present:
+        return None
+    is_unique = len(levels) >= ID_SHARE * present
+    words = sum(len(level.split()) for level in levels) / len(levels)
+    if words >= FREE_TEXT_WORDS and (is_unique or len(levels) >= FEW_ROWS):
+        return "free_text_column"
+    return "id_column" if is_unique and (present >= FEW_ROWS or is_named_like_id(name)) else None
+
+
+def _left_out_notice(code: str, names: list[str], scan: ColumnScan) -> Notice:
+    message = WHY_LEFT_OUT[code].format(listing(names))
+    if code == "duplicate_column":
+        twins = dict(zip(scan.names, scan.twins, strict=True))
+        message += f" ({listing([scan.names[twins[name]] for name in names])}). Keep only one."
+    return Notice(code=code, message=message, columns=names)
+
+
+def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
+    notices = []
+    filled = [column.name for column in inputs if not column.is_smooth]
+    if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:
+        message = (
+            f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
+            "by the column's mean. Fill them in if you know better values."
+        )
+        notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
+
+    # The warning quotes values, and must not quote a whole text.
+    texts = {column.name for column in text_inputs(inputs)}
+    counted = {spec.target: scan.label_counts} | {
+        column.name: counts
+        for column in inputs
+        if column.name not in texts and (counts := scan.tally.levels.get(column.name))
+    }
+    variants = {
+        name: groups[0]
+        for name, counts in counted.items()
+        if (groups := [group for group in counts.spellings() if len(group) > 1])
+    }
+    if variants:
+        example = next(iter(variants.values()))
+        message = (
+            f"Values of {listing([*variants])} that differ only in letter case or Unicode form "
+            f"were merged, such as {quote(example[1])} into {quote(example[0])}. Rename any that "
+            "should stay apart."
+        )
+        notices.append(Notice(code="merged_levels", message=message, columns=[*variants]))
+
+    pooled = {c.name: len(c.pooled_labels) for c in inputs if c.pooled_labels}
+    if pooled:
+        message = (
+            f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "
+            "level for each column. Group them yourself, or name the column in `categorical`."
+        )
+        notices.append(Notice(code="pooled_levels", message=message, columns=[*pooled]))
+    return notices
