@@ -18,6 +18,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from app.api import openapi
+from app.api.console import routes as console
 from app.api.gate import Gate
 from app.api.metrics import RequestCounts
 from app.api.problems import error_response
@@ -25,13 +26,16 @@ from app.api.protocols import mlflow, open_inference
 from app.api.queries import KnownParameters
 from app.api.routes import (
     aliases,
+    compare,
     datasets,
     docs,
+    drift,
     effects,
     export,
     models,
     operations,
     report,
+    scorings,
     training,
 )
 from app.api.scoring import routes as scoring
@@ -57,7 +61,7 @@ THREADS = 32
 
 _ROUTE_MODULES = (
     *(training, scoring, models, effects, report, export, datasets, aliases),
-    *(open_inference, mlflow, operations, docs),
+    *(drift, compare, scorings, open_inference, mlflow, operations, docs, console),
 )
 
 

@@ -86,11 +86,20 @@ POLICIES = (
     Policy("/models/{model}/effects", cancellable=True),
     Policy("/models/{model}/report", cancellable=True),
     Policy("/models/{model}/export", cancellable=True),
+    # After deployment.
+    Policy("/models/{model}/drift", body=Body.TABLE, cancellable=True),
+    Policy("/models/{model}/monitor", cancellable=True),
+    Policy("/compare", body=Body.TABLE, cancellable=True),
+    Policy("/scorings", cancellable=True),
+    Policy("/scorings/{id}"),
+    Policy("/scorings/{id}/cancel"),
+    Policy("/scorings/{id}/result", cancellable=True),
     # Datasets and aliases.
     Policy("/datasets", body=Body.UPLOAD, cancellable=True),
     Policy("/datasets/{id}"),
     Policy("/aliases"),
-    Policy("/aliases/{name}"),
+    Policy("/aliases/{name}", cancellable=True),
+    Policy("/aliases/{name}/history"),
     Policy("/aliases/{name}/rollback"),
     # Operations.
     _probe("/health/live"),

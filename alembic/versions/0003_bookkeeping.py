@@ -1,0 +1,8 @@
+"""Adds models' tags and headlines, and aliases' histories."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""POST /compare."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["After deployment"])

@@ -1,0 +1,5 @@
+"""The routes of scoring jobs."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["After deployment"])
