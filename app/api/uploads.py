@@ -71,7 +71,7 @@ async def receive_form(
         raise Refusal(415, "unsupported_media_type", _HOW_TO_SEND)
     path = folder / "upload"
     with path.open("wb") as file:
-        form = _Form(file, schema.model_fields, digest="idempotency-key" in request.headers)
+        form = _Form(file, schema.model_fields)
         try:
             await _drain(request.stream(), form.parser(options.get(b"boundary", b"")).write)
         except FormParserError:
@@ -115,12 +115,12 @@ def _malformed(detail: str) -> Refusal:
 class _Form:
     """Starlette's parser spools the file to /tmp first, and accepts a body that is cut short."""
 
-    def __init__(self, file: BinaryIO, fields: Collection[str], digest: bool) -> None:
+    def __init__(self, file: BinaryIO, fields: Collection[str]) -> None:
         self.values: dict[str, bytearray] = {}
         self.filename: str | None = None
         self.hash = hashlib.sha256()
         self.is_complete = False
-        self._file, self._fields, self._digest = file, fields, digest
+        self._file, self._fields = file, fields
         self._header_name = self._header_value = self._disposition = b""
         self._part = ""
 
@@ -168,8 +168,7 @@ class _Form:
         piece = memoryview(data)[start:end]
         if self._part == "file":
             self._file.write(piece)
-            if self._digest:
-                self.hash.update(piece)
+            self.hash.update(piece)
             return
         self.values[self._part] += piece
         if sum(map(len, self.values.values())) > FORM_TEXT_BYTES:

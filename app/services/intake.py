@@ -3,6 +3,7 @@
 The readers are imported on use: they load Arrow, which a process that only scores never needs.
 """
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Upload:
     path: Path
     filename: str
     digest: str
+    """The file's SHA-256, in hexadecimal."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def stage_upload(
 
     destination = upload.path.with_name("table.parquet")
     profile = ingest_file(upload.path, upload.filename, destination, read, settings, spec)
+    profile.sha256 = upload.digest
     upload.path.unlink()
     return Staged(destination, profile, upload.filename or None)
 
@@ -66,7 +69,10 @@ def read_order(source: Path, settings: Settings) -> Order:
     check_spec(spec, None, settings.limits)
     if request.dataset_id is not None:
         return Order(request.name, spec, request.dataset_id)
-    return Order(request.name, spec, _stage_rows(request, spec, source, settings))
+    staged = _stage_rows(request, spec, source, settings)
+    with source.open("rb") as body:
+        staged.profile.sha256 = hashlib.file_digest(body, "sha256").hexdigest()
+    return Order(request.name, spec, staged)
 
 
 def _stage_rows(request: TrainingRequest, spec: Spec, source: Path, settings: Settings) -> Staged:

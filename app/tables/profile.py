@@ -86,6 +86,8 @@ class DatasetProfile(BaseModel):
     warnings: list[Notice] = []
     missing_values: list[str | float] = []
     """The codes for a blank that `read.missing_values` declared. Version 1 did not keep them."""
+    sha256: str | None = None
+    """Of the file as it was uploaded, or of the JSON body that held the rows. None in version 1."""
     layout: Layout
 
     @property
