@@ -1,4 +1,8 @@
-"""The dataset store: one Parquet file for each dataset, in a folder or at any fsspec URL."""
+"""The dataset store, in a folder or at any fsspec URL. The files of one ID come and go together.
+
+A dataset has its `parquet` and the `upload` that it was read from. The result of a scoring has a
+`parquet` and a `csv`.
+"""
 
 import errno
 import os
@@ -8,15 +12,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from app.errors import Refusal
 from app.settings import Settings
 from app.storage.locked_folders import locked_folder
 
+Suffix = Literal["parquet", "upload", "csv"]
+
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
-_FILE_NAME = re.compile(r"([0-9a-f]{32})\.parquet")
+_FILE_NAME = re.compile(rf"([0-9a-f]{{32}})\.({'|'.join(get_args(Suffix))})")
 _PENDING = ".pending"
 
 
@@ -60,7 +66,7 @@ class DatasetFiles:
         if not all(map(_is_writable, folders)):
             raise _not_writable()
 
-    def put(self, local: Path, dataset_id: str) -> None:
+    def put(self, local: Path, dataset_id: str, suffix: Suffix = "parquet") -> None:
         """Moves a file from a scratch folder into the store, durably.
 
         Commit the dataset's row before that folder's block ends: until then, sweeps spare it.
@@ -68,17 +74,27 @@ class DatasetFiles:
         local.with_name(dataset_id + _PENDING).touch()
         with _store_failures_translated():
             if self.is_local:
-                _move_durably(local, Path(self.url(dataset_id)))
+                _move_durably(local, Path(self.url(dataset_id, suffix)))
             else:
-                self.system.put_file(str(local), self.url(dataset_id))
+                self.system.put_file(str(local), self.url(dataset_id, suffix))
 
-    def url(self, dataset_id: str) -> str:
-        return f"{self.root}/{dataset_id}.parquet"
+    def url(self, dataset_id: str, suffix: Suffix = "parquet") -> str:
+        return f"{self.root}/{dataset_id}.{suffix}"
+
+    def on_disk(self, dataset_id: str, suffix: Suffix, folder: Path) -> Path:
+        """Gives a file's path, once it is fetched into the folder if the store is remote."""
+        if self.is_local:
+            return Path(self.url(dataset_id, suffix))
+        copy = folder / f"{dataset_id}.{suffix}"
+        self.system.get_file(self.url(dataset_id, suffix), str(copy))
+        return copy
 
     def delete(self, dataset_id: str) -> None:
-        """Call this once the row is gone. If it fails, a later sweep removes the file."""
+        """Call this once the row is gone. If it fails, a later sweep removes the files."""
         with suppress(Refusal), _store_failures_translated():
-            self.system.rm_file(self.url(dataset_id))
+            for suffix in get_args(Suffix):
+                with suppress(FileNotFoundError):
+                    self.system.rm_file(self.url(dataset_id, suffix))
 
     def stored(self) -> set[str]:
         """Lists the ID of each file in the store. Files that linserve did not name are left out."""

@@ -23,6 +23,7 @@ from models_core.errors import DataError, quote
 from models_core.inputs.cells import are_numbers, numbers_of_labels
 from models_core.inputs.reading import NO_RULES, ReadingRules
 from models_core.model import Model
+from models_core.schema.predictor import Predictor
 from models_core.schema.spec import Spec
 
 Loaders = list[Callable[[], Table]]
@@ -49,11 +50,19 @@ def evaluation_loaders(url: str, profile: DatasetProfile, model: Model) -> Loade
     """Loads the model's inputs, its target and any weight, under the model's names."""
     required = RequiredColumns.by(model.predictor, model.spec)
     required.add_optional_in(columns_of(profile))
-    wanted = {
+    return _loaders(url, profile, _wanted(required), model.spec.target)
+
+
+def input_loaders(url: str, profile: DatasetProfile, predictor: Predictor) -> Loaders:
+    """Loads the model's inputs alone, under the model's names."""
+    return _loaders(url, profile, _wanted(RequiredColumns.by(predictor, None)), target=None)
+
+
+def _wanted(required: RequiredColumns) -> dict[str, _Wanted]:
+    return {
         name: _Wanted(column.holds_numbers, column.rules, are_numbers(column.known_labels))
         for name, column in required.inputs.items()
     }
-    return _loaders(url, profile, wanted, model.spec.target)
 
 
 def validation_loaders(
@@ -76,7 +85,7 @@ def validation_loaders(
 
 
 def _loaders(
-    url: str, profile: DatasetProfile, wanted: Mapping[str, _Wanted], target: str
+    url: str, profile: DatasetProfile, wanted: Mapping[str, _Wanted], target: str | None
 ) -> Loaders:
     columns, sources = columns_of(profile), {}
     for name, own in find_columns(list(wanted), columns).items():
