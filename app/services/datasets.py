@@ -57,6 +57,9 @@ def file_stored(context: Context, staged: Staged, *, inline: bool) -> Iterator[N
     profile, size, dataset_id = staged.profile, staged.path.stat().st_size, new_id()
     context.files.put(staged.path, dataset_id)
     try:
+        if staged.upload:
+            size += staged.upload.stat().st_size
+            context.files.put(staged.upload, dataset_id, "upload")
         yield NewDataset(
             dataset_id,
             staged.name,

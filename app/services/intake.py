@@ -35,6 +35,8 @@ class Staged:
     profile: DatasetProfile
     name: str | None = None
     positional: bool = False
+    upload: Path | None = None
+    """The file as it was sent, if that is to be stored too."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,11 @@ def stage_upload(
     destination = upload.path.with_name("table.parquet")
     profile = ingest_file(upload.path, upload.filename, destination, read, settings, spec)
     profile.sha256 = upload.digest
-    upload.path.unlink()
-    return Staged(destination, profile, upload.filename or None)
+    if spec is not None:
+        upload.path.unlink()
+        return Staged(destination, profile, upload.filename or None)
+    profile.kept_upload = upload.filename
+    return Staged(destination, profile, upload.filename or None, upload=upload.path)
 
 
 def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:

@@ -1,6 +1,6 @@
 """What is known about a stored dataset. Its JSON is kept in the database."""
 
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
@@ -88,6 +88,13 @@ class DatasetProfile(BaseModel):
     """The codes for a blank that `read.missing_values` declared. Version 1 did not keep them."""
     sha256: str | None = None
     """Of the file as it was uploaded, or of the JSON body that held the rows. None in version 1."""
+    read: dict[str, Any] = {}
+    """The `read` options that were given. Version 1 did not keep them."""
+    kept_upload: str | None = None
+    """The uploaded file's name, if that file is stored too, as scorings read it again.
+
+    None in version 1, and for the data of one training.
+    """
     layout: Layout
 
     @property

@@ -33,6 +33,7 @@ TOP_LEVELS = 10
 LEVEL_LENGTH = 200
 
 _PLAIN = Plan(is_number=True, spelled=False)
+_NO_OPTIONS = ReadOptions()
 
 Source = Callable[[Collection[str]], Iterator[Batch]]
 """Reads a table from its start, given the `plain_numbers` of `file_batches`."""
@@ -56,12 +57,16 @@ def ingest_file(
 
 
 def ingest_rows(
-    rows: Sequence[Any], destination: Path, settings: Settings, spec: Spec | None = None
+    rows: Sequence[Any],
+    destination: Path,
+    settings: Settings,
+    spec: Spec | None = None,
+    read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
     def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         return map(_checked_finite, object_batches([rows], settings))
 
-    return _ingest(batches, destination, ReadOptions(), spec)
+    return _ingest(batches, destination, read, spec)
 
 
 def ingest_arrays(
@@ -70,6 +75,7 @@ def ingest_arrays(
     destination: Path,
     settings: Settings,
     spec: Spec | None = None,
+    read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
     """The columns are named x1, x2, ... and y."""
     _check_arrays(X, y)
@@ -77,7 +83,7 @@ def ingest_arrays(
     columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
     cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
     batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(lambda plain_numbers: iter([batch]), destination, ReadOptions(), spec)
+    return _ingest(lambda plain_numbers: iter([batch]), destination, read, spec)
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
@@ -156,6 +162,7 @@ def _ingest(
         columns=[_column_profile(column, evidence) for column, evidence in columns],
         warnings=_notices(inference, conversion, read),
         missing_values=read.missing_values,
+        read=read.model_dump(exclude_defaults=True),
         layout=Layout(
             block_rows=writer.block_rows,
             block_starts=writer.block_starts,
