@@ -65,6 +65,9 @@ class Settings(BaseSettings):
     max_interruptions: PositiveInt = 8
     cache_bytes: Bytes = ByteSize(256 * MIB)
 
+    monitor: bool = True
+    monitor_days: int = Field(30, ge=1, le=3_660)
+
     max_body_bytes: Bytes = ByteSize(256 * MIB)
     max_upload_bytes: Bytes = ByteSize(8 * GIB)
     max_in_flight_bytes: Bytes = ByteSize(320 * MIB)

@@ -28,6 +28,14 @@ class Model(Record):
     """Marks the document as a linserve export."""
     version: Literal[1, 2] = 2
     """The version of this format."""
+    name: str | None = None
+    """The label that it had when it was exported."""
+    tags: dict[str, str] = {}
+    """The tags that it had when it was exported."""
+    linserve_version: str | None = None
+    """The release that trained it. Only an export has this."""
+    data_sha256: str | None = None
+    """The SHA-256 of the data that it was trained on. Only an export has this."""
     spec: Spec
     """What was asked for."""
     predictor: Predictor

@@ -15,6 +15,7 @@ from app.tables.scoring_input.rows import ScoringRows
 from models_core.arrays import Floats, Mask
 from models_core.data.table import Label, Table, match_key
 from models_core.errors import DataError, Notice
+from models_core.features.encoding import Encoded
 from models_core.inputs.text import text_inputs
 from models_core.records.options import Strict
 from models_core.schema.predictor import Predictor
@@ -168,13 +169,20 @@ class Scoring:
             if words.count_characters(scorer.predictor, rows.table) > most:
                 raise TooHeavyForTheLoop
         encoded, notices = self.model.checker.encode(rows.table)
+        warnings = [*rows.notices, *notices]
+        scored = self.answer(rows, encoded)
+        if warnings and options.strict:
+            raise strictly(warnings)
+        scored.warnings = warnings
+        return scored
+
+    def answer(self, rows: ScoringRows, encoded: Encoded) -> Scored:
+        """Scores rows that have been through the checker. It adds no warnings."""
+        scorer, options = self.model.scorer, self.options
         scores = scorer.scores_of(encoded, by_row=True)
         probabilities = scorer.probabilities(scores) if self.with_probabilities else None
         predictions = scorer.answers(scores, options.threshold, probabilities)
-        warnings = [*rows.notices, *notices]
-        if warnings and options.strict:
-            raise _strictly(warnings)
-        scored = Scored(predictions, scores, rows.kept, warnings, Usage(len(scores)), probabilities)
+        scored = Scored(predictions, scores, rows.kept, [], Usage(len(scores)), probabilities)
         if options.interval and self.model.predictor.task == "classification":
             scored.sets = scorer.class_sets(scores, options.interval)
         elif options.interval:
@@ -214,6 +222,6 @@ def check_size(rows: int, predictor: Predictor, settings: Settings) -> None:
         raise Refusal(413, "too_many_rows", detail)
 
 
-def _strictly(warnings: list[Notice]) -> DataError:
+def strictly(warnings: list[Notice]) -> DataError:
     found = " ".join(warning.message for warning in warnings)
     return DataError(warnings[0].code, f"`strict` is set, so a warning is an error. {found}")

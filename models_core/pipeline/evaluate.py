@@ -65,7 +65,7 @@ def evaluate_model(
         model.scorer().check_threshold(threshold)
         predictor = predictor.model_copy(update={"threshold": threshold})
     evaluator = Evaluator.of(model.spec, predictor, np.array(model.prior))
-    tables = as_blocks(data).derive(partial(_without_codes, predictor))
+    tables = as_blocks(data).derive(partial(without_codes, predictor))
     found = tables.aggregate(partial(_examine, evaluator, model.spec), add)
     if not found.tally.rows:
         raise no_rows(model.spec)
@@ -76,10 +76,10 @@ def evaluate_model(
     return Evaluation(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
 
 
-def _without_codes(predictor: Predictor, table: Table) -> Table:
+def without_codes(predictor: Predictor, table: Table) -> Table:
     """Blanks the codes that training took for blanks in the target and the weight."""
     for name, rules in predictor.role_readings.items():
-        own = _spelling(name, table)
+        own = spelling(name, table)
         if own is None or not rules.missing_values:
             continue
         if own in table.coded:
@@ -94,7 +94,7 @@ def _without_codes(predictor: Predictor, table: Table) -> Table:
 
 def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
     predictor = evaluator.scorer.predictor
-    spec = _spec_for(predictor, trained, table)
+    spec = spec_for(predictor, trained, table)
     raw = usable_rows(spec, (), table)
     every_row = table.select(raw.table.names).renamed(predictor.features)
     _, doubts = InputChecker(evaluator.scorer.encoder).examine(every_row)
@@ -103,29 +103,29 @@ def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
 
 def _grouped_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
     """The usable rows, with their groups if the table has the column that grouped the training."""
-    spec = _spec_for(predictor, trained, table)
+    spec = spec_for(predictor, trained, table)
     raw = usable_rows(spec, (), table)
     rows = _as_rows(predictor, spec, raw)
-    group = _spelling(trained.validation.group or trained.options.cluster, table)
+    group = spelling(trained.validation.group or trained.options.cluster, table)
     if group is None:
         return rows
     return replace(rows, groups=group_keys(table, group)[raw.positions - table.start])
 
 
-def _spelling(name: str | None, table: Table) -> str | None:
+def spelling(name: str | None, table: Table) -> str | None:
     """The table's own name for a column, if it has that column."""
     if name is None or name in table.names:
         return name
     return next((own for own in table.names if match_key(own) == match_key(name)), None)
 
 
-def _spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
+def spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
     """The roles of the table's columns, in the table's own spelling."""
     spec = Spec(
         algorithm=trained.algorithm,
         target=trained.target,
         features=[column.name for column in predictor.inputs if column.is_feature],
-        weight=_spelling(trained.weight, table),
+        weight=spelling(trained.weight, table),
         exposure=trained.exposure,
     )
     return match_columns(spec, table.names)

@@ -8,10 +8,9 @@ from pydantic_core import to_json
 
 from app.api.scoring.calls import Answer
 from app.api.scoring.media import CSV
+from app.services.answer_columns import answer_columns, predicted_scores, set_members
 from app.services.scoring import Scored, ServedModel, Usage
 from app.tables.csv_output import write_csv
-from models_core.arrays import Mask
-from models_core.data.table import Label
 from models_core.errors import Notice
 from models_core.schema.predictor import Predictor
 from models_core.scoring.explain import Explanation
@@ -37,7 +36,7 @@ def json_reply(model: ServedModel, scored: Scored) -> Answer:
     if scored.intervals is not None:
         reply["intervals"] = scored.intervals
     if scored.sets is not None:
-        reply["sets"] = _members(predictor, scored.sets)
+        reply["sets"] = set_members(predictor, scored.sets)
     if scored.explanation:
         reply["explanations"] = _explanations(predictor, scored, scored.explanation)
     if scored.kept:
@@ -65,41 +64,10 @@ def clean_rows_reply(
 
 
 def csv_reply(model: ServedModel, scored: Scored) -> Answer:
-    predictor = model.predictor
-    answers: list[tuple[str, list[Any]]] = [("prediction", scored.predictions)]
-    if scored.probabilities is not None:
-        names = [f"probability_{label}" for label in predictor.classes or []]
-        answers += zip(names, scored.probabilities.T.tolist(), strict=True)
-    if scored.intervals is not None:
-        answers += zip(["low", "high"], scored.intervals.T.tolist(), strict=True)
-    if scored.sets is not None:
-        answers.append(("set", _members(predictor, scored.sets)))
-    if scored.explanation:
-        answers += _explanation_columns(predictor, scored, scored.explanation)
-    columns = dict(scored.kept)
-    for name, values in answers:
-        # A kept column may itself be called `prediction`.
-        while name in columns:
-            name += "_"
-        columns[name] = values
+    columns = answer_columns(model.predictor, scored)
     headers = {"X-Warnings": _header(scored.warnings)} if scored.warnings else None
     content = write_csv(list(columns), list(columns.values()))
     return Answer(content, scored.usage, f"{CSV}; charset=utf-8", headers)
-
-
-def _members(predictor: Predictor, sets: Mask) -> list[list[Label]]:
-    classes = predictor.classes or []
-    return [[c for c, is_in in zip(classes, row, strict=True) if is_in] for row in sets.tolist()]
-
-
-def _predicted_scores(predictor: Predictor, scored: Scored) -> list[int]:
-    """For each row, which of the model's scores is the predicted class's."""
-    labels = predictor.score_labels
-    if len(labels) == 1:
-        return [0] * len(scored.predictions)
-    # By identity, since Python holds the labels true and 1 equal.
-    places = {id(label): at for at, label in enumerate(labels)}
-    return [places[id(label)] for label in scored.predictions]
 
 
 def _explanations(
@@ -108,7 +76,7 @@ def _explanations(
     features, labels = predictor.features, predictor.score_labels
     baselines = explanation.baselines.tolist()
     explanations = []
-    for row, predicted in enumerate(_predicted_scores(predictor, scored)):
+    for row, predicted in enumerate(predicted_scores(predictor, scored)):
         scores, contributions = scored.scores[row].tolist(), explanation.contributions[row].tolist()
         parts: list[dict[str, Any]] = [
             {
@@ -124,24 +92,6 @@ def _explanations(
             main["words"] = scored.moving_words[row]
         explanations.append(main | {"other_classes": parts} if parts else main)
     return explanations
-
-
-def _explanation_columns(
-    predictor: Predictor, scored: Scored, explanation: Explanation
-) -> list[tuple[str, list[Any]]]:
-    predicted = _predicted_scores(predictor, scored)
-    cells = range(len(predicted)), predicted
-    moving_words = scored.moving_words or [{}]
-    names = [f"contribution_{name}" for name in predictor.features]
-    return [
-        ("score", scored.scores[cells].tolist()),
-        ("baseline", explanation.baselines[predicted].tolist()),
-        *zip(names, explanation.contributions[cells].T.tolist(), strict=True),
-        *(
-            (f"words_{name}", [dump_json(row[name]).decode() for row in moving_words])
-            for name in moving_words[0]
-        ),
-    ]
 
 
 def _header(warnings: list[Notice]) -> str:
