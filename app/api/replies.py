@@ -62,11 +62,20 @@ class Failure(Reply):
     """The cause, and what to change."""
 
 
+class Headline(Reply):
+    name: str
+    """A field of `metrics.test`: `expected_cost`, `accuracy`, `deviance`, `r2` or `rmse`."""
+    value: float
+    """Its value on the test rows."""
+
+
 class ListedModel(Reply):
     id: str
     """Give this as `model_id`, or as `{model}` in a path."""
     name: str | None
     """The label that it was given."""
+    tags: dict[str, str]
+    """Text by name, for finding it with `GET /models?tag=team:risk`."""
     status: Status
     """`ready`, `failed` and `cancelled` are final."""
     algorithm: Algorithm
@@ -75,6 +84,12 @@ class ListedModel(Reply):
     """The column that it predicts."""
     dataset_id: str | None
     """Null where the data came with the request, or the model was imported."""
+    data_sha256: str | None
+    """The SHA-256 of the file, or the JSON body, that brought its training data."""
+    linserve_version: str | None
+    """The release that trained it, once it is ready."""
+    headline: Headline | None
+    """Its main test figure, if it is ready and had test rows."""
     progress: Progress | None
     """While it is running."""
     error: Failure | None
@@ -91,11 +106,9 @@ class ListedModel(Reply):
         error = None
         if stored.error_code:
             error = Failure(code=stored.error_code, detail=stored.error_detail or "")
-        copied = ("id", "name", "status", "progress", "created_at", "started_at", "finished_at")
+        copied = ListedModel.model_fields.keys() - {"dataset_id", "error"}
         return cls(
             **{field: getattr(stored, field) for field in copied},
-            algorithm=stored.algorithm,
-            target=stored.target,
             dataset_id=None if stored.owns_dataset else stored.dataset_id,
             error=error,
             **more,
@@ -139,7 +152,8 @@ class ModelReply(ListedModel):
     def of(cls, stored: StoredModel, **more: Any) -> Self:
         if model := stored.model:
             predictor = model.predictor
-            copied = (cls.model_fields.keys() & type(model).model_fields.keys()) - {"spec"}
+            from_the_row = {*ListedModel.model_fields, "spec"}
+            copied = (cls.model_fields.keys() & type(model).model_fields.keys()) - from_the_row
             more = {field: getattr(model, field) for field in copied} | {
                 "features": predictor.features,
                 "classes": predictor.classes,
@@ -165,6 +179,8 @@ class ListedDataset(Reply):
 
 
 class DatasetReply(ListedDataset):
+    sha256: str | None
+    """The SHA-256 of the file as it was uploaded. Null if release 1.0.0 stored it."""
     columns: list[ColumnProfile]
     """A profile of each column."""
     warnings: list[Notice]
@@ -174,7 +190,9 @@ class DatasetReply(ListedDataset):
     def of(cls, stored: StoredDataset) -> Self:
         profile = parse_profile(stored.profile)
         listed = dict(ListedDataset.model_validate(stored))
-        return cls(**listed, columns=profile.columns, warnings=profile.warnings)
+        return cls(
+            **listed, sha256=profile.sha256, columns=profile.columns, warnings=profile.warnings
+        )
 
 
 class AliasReply(Reply):

@@ -1,6 +1,6 @@
 """The export formats by name. The writers load only in the process that uses them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Literal
 
@@ -16,11 +16,17 @@ MEDIA_TYPES: dict[Format, str] = {
 }
 
 
-def export(document: str, format: Format, table: str, keep: Sequence[str]) -> bytes:
-    """`document` is a stored model. `table` and `keep` are for SQL alone."""
+def export(
+    document: str,
+    format: Format,
+    table: str,
+    keep: Sequence[str],
+    labels: Mapping[str, object] | None = None,
+) -> bytes:
+    """`document` is a stored model. `table` and `keep` are for SQL, and `labels` for JSON."""
     model = Model.from_json(document)
     if format == "json":
-        return model.to_json().encode()
+        return model.model_copy(update=labels).to_json().encode()
     if format == "sql":
         from app.export.sql import to_sql
 

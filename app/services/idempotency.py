@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import orjson
 from sqlalchemy import Connection
@@ -41,9 +41,7 @@ class RequestKey:
             raise Refusal(422, "idempotency_key_reused", detail)
         return use.resource_id if use else None
 
-    def record(
-        self, connection: Connection, column: Literal["model_id", "dataset_id"], made: str
-    ) -> None:
+    def record(self, connection: Connection, column: idempotency.MadeColumn, made: str) -> None:
         if self.key:
             idempotency.add(connection, self.key, idempotency.Use(self.fingerprint, made), column)
 

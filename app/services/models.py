@@ -1,15 +1,19 @@
-"""Reading, cancelling, deleting and importing models."""
+"""Reading, relabelling, cancelling, deleting and importing models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
 from sqlalchemy import Connection
 
 from app.errors import Refusal
 from app.services.context import Context
-from app.services.documents import parse_json
+from app.services.documents import parse_json, validated
+from app.services.labels import Labels, split_tag
 from app.settings import Settings
-from app.storage import aliases, datasets, jobs, models
+from app.storage import aliases, datasets, documents, jobs, models
+from app.storage.documents import Document
 from app.storage.exclusive import exclusive
 from app.storage.models import StoredModel
 from app.storage.schema import UNFINISHED, new_id
@@ -53,10 +57,24 @@ def not_ready(stored: StoredModel, *, with_cause: bool = True) -> Refusal:
 
 
 def list_models(
-    context: Context, filters: Mapping[str, str], limit: int, offset: int
+    context: Context, filters: Mapping[str, str], limit: int, offset: int, tags: Sequence[str] = ()
 ) -> tuple[list[StoredModel], int]:
+    """A model must have all the `tags`, each given as `team:risk`, or as `team` for any value."""
     with context.database.connect() as connection:
-        return models.page(connection, filters, limit, offset)
+        return models.page(connection, filters, limit, offset, [split_tag(tag) for tag in tags])
+
+
+def relabel_model(
+    context: Context, id_or_alias: str, name: str | None, tags: Mapping[str, str] | None
+) -> StoredModel:
+    """None leaves a label as it is. No process caches labels, so all see the change at once."""
+    with exclusive(context.database) as connection:
+        model_id = existing(connection, id_or_alias).id
+        if name is not None:
+            models.rename(connection, model_id, name or None)
+        if tags is not None:
+            models.set_tags(connection, model_id, tags)
+    return read_model(context, model_id)
 
 
 def cancel_model(context: Context, id_or_alias: str) -> StoredModel:
@@ -83,8 +101,22 @@ def delete_model(context: Context, id_or_alias: str) -> str:
     return stored.id
 
 
-def check_export(source: Path, settings: Settings) -> tuple[Spec, str]:
-    """Gives the spec and the document to store, from a file that should hold a JSON export."""
+class _ExportedLabels(Labels):
+    data_sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
+    linserve_version: str | None = Field(None, pattern="^[0-9A-Za-z.+!_-]{1,50}$")
+
+
+@dataclass(frozen=True)
+class Export:
+    """An export, checked and taken apart for storing."""
+
+    spec: Spec
+    document: Document
+    labels: _ExportedLabels
+
+
+def check_export(source: Path, settings: Settings) -> Export:
+    """Reads a file that should hold a JSON export."""
     text = source.read_bytes()
     parse_json(text, settings.max_json_depth)
     model = Model.from_json(text)
@@ -98,12 +130,19 @@ def check_export(source: Path, settings: Settings) -> tuple[Spec, str]:
         if size > limit:
             detail = f"The model has {size:,} {what}; LINSERVE_MAX_{what.upper()} is {limit:,}."
             raise DataError(f"too_many_{what}", detail)
-    return model.spec, model.to_json()
+    labels = validated(_ExportedLabels, model.model_dump(include={*_ExportedLabels.model_fields}))
+    # Only the first release wrote version 1 of the format.
+    release = labels.linserve_version or ("1.0.0" if model.version == 1 else None)
+    return Export(model.spec, Document.of(model.to_json(), release), labels)
 
 
-def add_export(context: Context, name: str | None, spec: Spec, document: str) -> StoredModel:
-    model_id = new_id()
+def add_export(context: Context, export: Export, given: Labels) -> StoredModel:
+    """The `given` name replaces the export's own, and the given tags join its tags."""
+    model_id, own = new_id(), export.labels
+    labels = validated(Labels, {"tags": (own.tags or {}) | (given.tags or {})})
+    name = own.name if given.name is None else given.name
     with context.database.begin() as connection:
-        models.add(connection, model_id, name, spec, dataset_id=None)
-        models.add_document(connection, model_id, document)
+        models.add(connection, model_id, name, export.spec, None, data_sha256=own.data_sha256)
+        models.set_tags(connection, model_id, labels.tags or {})
+        documents.add(connection, model_id, export.document)
         return existing(connection, model_id, whole=True)

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from app.services.documents import Name
+from app.services.labels import NAME_LENGTH as NAME_LENGTH
 from app.tables.options import ReadOptions
 from models_core.schema.spec import Spec
-
-NAME_LENGTH = 200
 
 # The table readers check each cell, and can name its row and column.
 Cell = Annotated[Any, WithJsonSchema({"type": ["number", "string", "boolean", "null"]})]

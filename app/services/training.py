@@ -34,7 +34,7 @@ def check_admission(context: Context, key: str | None) -> None:
     """Refuses before the body is read, if the queue is full and this cannot be a retry."""
     with context.database.connect() as connection:
         if key is None or idempotency.find(connection, stored_key(key)) is None:
-            _check_room(connection, context.settings.max_queue)
+            check_room(connection, context.settings.max_queue)
 
 
 async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
@@ -77,9 +77,13 @@ def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredMod
         profiles.append(test_profile)
     is_small = all(_looks_small(spec, each, context.settings) for each in profiles)
     if isinstance(data, str):
-        return _commit(context, order.name, spec, data, request_key, is_small=is_small)
+        return _commit(
+            context, order.name, spec, data, request_key, profile.sha256, is_small=is_small
+        )
     with file_stored(context, data, inline=True) as dataset:
-        stored = _commit(context, order.name, spec, dataset, request_key, is_small=is_small)
+        stored = _commit(
+            context, order.name, spec, dataset, request_key, profile.sha256, is_small=is_small
+        )
     if stored.dataset_id != dataset.id:
         # Another request with the same key got there first.
         context.files.delete(dataset.id)
@@ -103,13 +107,14 @@ def _commit(
     spec: Spec,
     data: NewDataset | str,
     request_key: RequestKey,
+    sha256: str | None,
     *,
     is_small: bool,
 ) -> StoredModel:
     with exclusive(context.database) as connection:
         if earlier := request_key.earlier(connection):
             return existing(connection, earlier, whole=True)
-        _check_room(connection, context.settings.max_queue)
+        check_room(connection, context.settings.max_queue)
         if isinstance(data, str):
             dataset_id = existing_dataset(connection, data).id
         else:
@@ -119,7 +124,7 @@ def _commit(
         if spec.validation.dataset_id is not None:
             needed["test"] = existing_dataset(connection, spec.validation.dataset_id).id
         model_id = new_id()
-        models.add(connection, model_id, name, spec, dataset_id)
+        models.add(connection, model_id, name, spec, dataset_id, data_sha256=sha256)
         request = spec.model_dump_json(exclude_unset=True)
         jobs.add(connection, model_id, "training", request, needed, is_small=is_small)
         request_key.record(connection, "model_id", model_id)
@@ -128,7 +133,7 @@ def _commit(
     return stored
 
 
-def _check_room(connection: Connection, limit: int) -> None:
+def check_room(connection: Connection, limit: int) -> None:
     if jobs.count_queued(connection) >= limit:
         detail = f"{limit:,} jobs are already queued (LINSERVE_MAX_QUEUE). Try again later."
         raise Refusal(429, "queue_full", detail, retry_after=5)

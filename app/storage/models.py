@@ -1,22 +1,39 @@
 """Queries on models. A model's status, times and progress are those of its job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import Connection, Text, bindparam, case, delete, func, insert, null, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Text,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    null,
+    select,
+    update,
+)
 
 from app.errors import Refusal
 from app.storage import serving
-from app.storage.schema import Status, aliases, datasets, documents, jobs, models
+from app.storage.documents import Headline
+from app.storage.schema import Status, aliases, datasets, documents, jobs, model_tags, models
 from models_core.model import Model
 from models_core.records.results import Progress
 from models_core.schema.spec import Algorithm, Spec
 
 Record = TypeVar("Record", bound=BaseModel)
+TagFilter = tuple[str, str | None]
+"""A tag's name and its value; or None, for any value."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +55,20 @@ class StoredModel:
     error_detail: str | None
     progress_json: str | None
     spec_json: str
+    read_json: str | None
+    data_sha256: str | None
+    linserve_version: str | None
+    headline_name: str | None
+    headline_value: float | None
     document: str | None
     """The Model as JSON, once it is ready, and only if it was read `whole`."""
+    tags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> Headline | None:
+        if self.headline_name is None or self.headline_value is None:
+            return None
+        return Headline(self.headline_name, self.headline_value)
 
     @cached_property
     def spec(self) -> Spec:
@@ -55,6 +84,10 @@ class StoredModel:
     @cached_property
     def model(self) -> Model | None:
         return None if self.document is None else self._parse(Model, self.document, "document")
+
+    def read_options(self, record: type[Record]) -> Record:
+        """How its file was read. The record belongs to `app.tables`, which storage cannot see."""
+        return self._parse(record, self.read_json or "{}", "`read`")
 
     def _parse(self, record: type[Record], text: str, part: str) -> Record:
         try:
@@ -80,7 +113,8 @@ _COLUMNS = select(
     jobs.c.started_at,
     _FINISHED_AT,
     *jobs.c["error_code", "error_detail", "progress"],
-    models.c.spec,
+    *models.c["spec", "read_options", "data_sha256", "linserve_version"],
+    *models.c["headline_name", "headline_value"],
 ).select_from(_WITH_JOBS.outerjoin(datasets, models.c.dataset_id == datasets.c.id))
 
 _DOCUMENT = select(documents.c.document).where(documents.c.model_id == models.c.id)
@@ -95,30 +129,55 @@ _ALIASED_ID = select(aliases.c.model_id).where(aliases.c.name == _NAME).scalar_s
 _IS_NAMED = models.c.id == func.coalesce(_ALIASED_ID, _NAME)
 _FIND_BRIEF = _BRIEF.where(_IS_NAMED)
 _FIND_WHOLE = _WHOLE.where(_IS_NAMED)
+_TAGS = select(model_tags).where(model_tags.c.model_id.in_(bindparam("ids", expanding=True)))
 
 
 def find(connection: Connection, id_or_alias: str, *, whole: bool = True) -> StoredModel | None:
     """Uses one statement, so that an alias, the status and the document are of the same moment."""
     row = connection.execute(_FIND_WHOLE if whole else _FIND_BRIEF, {"name": id_or_alias}).first()
-    return StoredModel(*row) if row else None
+    return _with_tags(connection, [row])[0] if row else None
 
 
 def page(
-    connection: Connection, filters: Mapping[str, str], limit: int, offset: int
+    connection: Connection,
+    filters: Mapping[str, str],
+    limit: int,
+    offset: int,
+    tags: Sequence[TagFilter] = (),
 ) -> tuple[list[StoredModel], int]:
     """Gives the newest first, without their documents, and how many match in all."""
     conditions = [
         (_STATUS if column == "status" else models.c[column]) == value
         for column, value in filters.items()
     ]
+    conditions += [_has_tag(name, value) for name, value in tags]
     query = _BRIEF.where(*conditions).order_by(models.c.number.desc())
-    found = [StoredModel(*row) for row in connection.execute(query.limit(limit).offset(offset))]
+    found = _with_tags(connection, connection.execute(query.limit(limit).offset(offset)).all())
     total = connection.scalar(select(func.count()).select_from(_WITH_JOBS).where(*conditions))
     return found, total or 0
 
 
+def _has_tag(name: str, value: str | None) -> ColumnElement[bool]:
+    tagged = exists().where(model_tags.c.model_id == models.c.id, model_tags.c.name == name)
+    return tagged if value is None else tagged.where(model_tags.c.value == value)
+
+
+def _with_tags(connection: Connection, rows: Sequence[Row[Any]]) -> list[StoredModel]:
+    found = {row.id: StoredModel(*row) for row in rows}
+    for model_id, name, value in sorted(connection.execute(_TAGS, {"ids": list(found)})):
+        found[model_id].tags[name] = value
+    return list(found.values())
+
+
 def add(
-    connection: Connection, model_id: str, name: str | None, spec: Spec, dataset_id: str | None
+    connection: Connection,
+    model_id: str,
+    name: str | None,
+    spec: Spec,
+    dataset_id: str | None,
+    *,
+    data_sha256: str | None = None,
+    read_json: str | None = None,
 ) -> None:
     """Add its job or its document in the same transaction."""
     row = {
@@ -128,12 +187,21 @@ def add(
         "target": spec.target,
         "dataset_id": dataset_id,
         "spec": spec.model_dump_json(exclude_unset=True),
+        "data_sha256": data_sha256,
+        "read_options": read_json,
     }
     connection.execute(insert(models), row)
 
 
-def add_document(connection: Connection, model_id: str, document: str) -> None:
-    connection.execute(insert(documents), {"model_id": model_id, "document": document})
+def rename(connection: Connection, model_id: str, name: str | None) -> None:
+    connection.execute(update(models).where(models.c.id == model_id).values(name=name))
+
+
+def set_tags(connection: Connection, model_id: str, tags: Mapping[str, str]) -> None:
+    connection.execute(delete(model_tags).where(model_tags.c.model_id == model_id))
+    if tags:
+        rows = [{"model_id": model_id, "name": n, "value": value} for n, value in tags.items()]
+        connection.execute(insert(model_tags), rows)
 
 
 def remove(connection: Connection, model_id: str) -> None:

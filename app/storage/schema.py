@@ -98,7 +98,21 @@ models = Table(
     Column("dataset_id", UserText, index=True),
     Column("created_at", Double, nullable=False, default=Now()),
     Column("spec", Text, nullable=False),  # Spec as JSON.
+    Column("read_options", Text),  # The `read` that its file was given, as JSON.
+    Column("data_sha256", Text),
+    # These three are written with the document.
+    Column("linserve_version", Text),
+    Column("headline_name", Text),
+    Column("headline_value", Double),
     sqlite_autoincrement=True,
+)
+
+model_tags = Table(
+    "model_tags",
+    metadata,
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("name", UserText, primary_key=True),
+    Column("value", UserText, nullable=False),
 )
 
 jobs = Table(
@@ -152,6 +166,35 @@ aliases = Table(
     Column("updated_at", Double, nullable=False, default=Now()),
 )
 
+# Each alias's latest switches. They outlive the models that they name.
+alias_switches = Table(
+    "alias_switches",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("alias", ForeignKey(aliases.c.name, ondelete="CASCADE"), nullable=False),
+    Column("model_id", UserText, nullable=False),
+    Column("previous_model_id", UserText),
+    Column("action", Text, nullable=False),
+    Column("switched_at", Double, nullable=False),
+    Column("checks", Text, nullable=False),  # What was required and found, as JSON.
+    Index(None, "alias", "number"),
+    sqlite_autoincrement=True,
+)
+
+# A scoring has a job with the same ID, which holds its status and its options.
+scorings = Table(
+    "scorings",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", UserText, nullable=False, unique=True),
+    # No foreign keys: a finished scoring outlives its model and its dataset.
+    Column("model_id", UserText, nullable=False, index=True),
+    Column("dataset_id", UserText, nullable=False),
+    Column("result_id", Text),  # Names the result's files in the dataset store.
+    Column("result", Text),  # ScoringResult as JSON.
+    sqlite_autoincrement=True,
+)
+
 idempotency_keys = Table(
     "idempotency_keys",
     metadata,
@@ -159,6 +202,7 @@ idempotency_keys = Table(
     Column("fingerprint", Text, nullable=False),  # Of the request.
     Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), index=True),
     Column("dataset_id", ForeignKey(datasets.c.id, ondelete="CASCADE"), index=True),
+    Column("scoring_id", ForeignKey(scorings.c.id, ondelete="CASCADE"), index=True),
 )
 
 # A histogram of finished jobs. It outlives their rows, so that counters never fall.

@@ -16,6 +16,7 @@ from models_core.model import Model
 
 DEFAULT_TABLE = "data"
 MAX_NAME_LENGTH = 1_000
+_FROM_THE_ROW = ("name", "tags", "linserve_version", "data_sha256")
 
 router = APIRouter(tags=["Understand and take away"])
 
@@ -74,4 +75,5 @@ def _export(stored: StoredModel, format: Format, table: str, keep: list[str]) ->
     # Reading `model` refuses a damaged document as such, and not as a foreign one.
     if stored.model is None or stored.document is None:
         raise not_ready(stored)
-    return export(stored.document, format, table, keep)
+    labels = {field: getattr(stored, field) for field in _FROM_THE_ROW}
+    return export(stored.document, format, table, keep, labels)

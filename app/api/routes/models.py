@@ -1,10 +1,11 @@
-"""The routes that read, cancel and delete a model."""
+"""The routes that read, relabel, cancel and delete a model."""
 
 import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
+from app.api.bodies import read_body
 from app.api.dependencies import (
     PAGE_SIZE,
     CacheDep,
@@ -15,8 +16,11 @@ from app.api.dependencies import (
     Wait,
     WaitingDep,
 )
+from app.api.openapi import request_body
 from app.api.replies import ListedModel, ModelReply, Page
 from app.services import models
+from app.services.documents import parse_json, validated
+from app.services.labels import MOST_TAGS, Labels
 from app.storage.schema import Status
 from models_core.schema.spec import Algorithm
 from models_core.scoring.words import MOST_TERMS_IN_A_PAGE, SummaryPage
@@ -35,6 +39,13 @@ def list_models(
     name: Exactly = None,
     target: Exactly = None,
     dataset_id: Exactly = None,
+    tag: Annotated[
+        list[str],
+        Query(
+            max_length=MOST_TAGS,
+            description="Lists only the models with each tag: `team:risk`, or `team` for any team.",
+        ),
+    ] = [],  # noqa: B006
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
 ) -> Page[ListedModel]:
@@ -47,7 +58,7 @@ def list_models(
         "dataset_id": dataset_id,
     }
     filters = {column: value for column, value in given.items() if value is not None}
-    found, total = models.list_models(context, filters, limit, offset)
+    found, total = models.list_models(context, filters, limit, offset, tag)
     items = [ListedModel.of(stored) for stored in found]
     return Page[ListedModel](items=items, total=total, limit=limit, offset=offset)
 
@@ -60,6 +71,20 @@ async def read_model(
     stored = await asyncio.to_thread(models.read_model, context, model)
     request.scope["model_id"] = stored.id
     return await asyncio.to_thread(ModelReply.of, await waiting.until_finished(stored, wait))
+
+
+@router.patch(
+    "/{model}",
+    summary="Rename or tag a model",
+    openapi_extra=request_body(Labels, {"name": "churn, May", "tags": {"team": "risk"}}),
+)
+async def relabel_model(model: ModelRef, request: Request, context: ContextDep) -> ModelReply:
+    """A field that is left out stays as it is. Nothing else of a model can be changed."""
+    body = await read_body(request.receive)
+    labels = validated(Labels, parse_json(body, context.settings.max_json_depth))
+    stored = await asyncio.to_thread(models.relabel_model, context, model, labels.name, labels.tags)
+    request.scope["model_id"] = stored.id
+    return await asyncio.to_thread(ModelReply.of, stored)
 
 
 @router.delete(

@@ -14,7 +14,8 @@ from app.api.uploads import FileForm, receive_form, receive_json, scratch
 from app.errors import Refusal
 from app.services import models, training
 from app.services.documents import parse_json, validated
-from app.services.requests import NAME_LENGTH, TrainingRequest, UploadRequest
+from app.services.labels import MOST_TAGS, NAME_LENGTH, labels_of_query
+from app.services.requests import TrainingRequest, UploadRequest
 from app.storage.models import StoredModel
 from models_core.model import Model
 from models_core.schema.spec import Algorithm
@@ -99,17 +100,22 @@ async def import_model(
     response: Response,
     context: ContextDep,
     name: Annotated[
-        str | None, Query(max_length=NAME_LENGTH, description="A label for people.")
+        str | None, Query(max_length=NAME_LENGTH, description="Replaces the export's own name.")
     ] = None,
+    tag: Annotated[
+        list[str],
+        Query(max_length=MOST_TAGS, description="Such as `team:risk`, beside the export's tags."),
+    ] = [],  # noqa: B006
 ) -> ModelReply:
     """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model.
 
     To choose a saved export here, set the request body's type to `application/octet-stream`.
     """
+    labels = labels_of_query(name, tag)
     async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
         export = await context.pool.read(body, models.check_export, body, context.settings)
-    stored = await asyncio.to_thread(models.add_export, context, name, *export)
+    stored = await asyncio.to_thread(models.add_export, context, export, labels)
     return await _created(stored, request, response)
 
 
