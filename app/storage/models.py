@@ -162,7 +162,7 @@ def _has_tag(name: str, value: str | None) -> ColumnElement[bool]:
     return tagged if value is None else tagged.where(model_tags.c.value == value)
 
 
-def _with_tags(connection: Connection, rows: Sequence[Row[Any]]) -> list[StoredModel]:
+def _with_tags(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[StoredModel]:
     found = {row.id: StoredModel(*row) for row in rows}
     for model_id, name, value in sorted(connection.execute(_TAGS, {"ids": list(found)})):
         found[model_id].tags[name] = value

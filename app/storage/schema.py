@@ -13,6 +13,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -213,6 +214,36 @@ job_totals = Table(
     Column("up_to_seconds", Double, primary_key=True),
     Column("jobs", BigInteger, nullable=False),
     Column("seconds", Double, nullable=False),
+)
+
+# What each model has scored in all. A writer locks this row before it adds to the model's hours.
+traffic_totals = Table(
+    "traffic_totals",
+    metadata,
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("rows", BigInteger, nullable=False),
+    Column("warnings", Text, nullable=False),  # JSON: how many replies had each code.
+    Column("updated_at", Double, nullable=False),
+)
+
+traffic_hours = Table(
+    "traffic_hours",
+    metadata,
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("hour", Integer, primary_key=True, index=True),  # Hours since 1970.
+    Column("rows", BigInteger, nullable=False),
+    Column("counts", LargeBinary, nullable=False),  # Of the rows in each bin; never a row.
+)
+
+# The results of /evaluate with `record`.
+evaluations = Table(
+    "evaluations",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), nullable=False, index=True),
+    Column("recorded_at", Double, nullable=False, default=Now()),
+    Column("result", Text, nullable=False),  # JSON.
+    sqlite_autoincrement=True,
 )
 
 # One row, which tells this database from any other.
