@@ -1,9 +1,9 @@
 """What a fit reports about itself. An undefined figure is None, never NaN."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from models_core.data.table import Label
 from models_core.records.record import Record
@@ -213,6 +213,17 @@ class CalibrationBin(Record):
     """How many rows there are."""
 
 
+class UnusualRows(Record):
+    """Rows that the random sample missed: the largest errors, or more of each rare class."""
+
+    cells: dict[str, list[float | None] | list[str]]
+    """By feature, as in the sample."""
+    target: list[float]
+    """For classifiers, indices into `classes`."""
+    scores: list[list[float]]
+    """Rows × scores."""
+
+
 class Diagnostics(Record):
     """What the report draws. It holds training rows, so it is never exported."""
 
@@ -228,3 +239,13 @@ class Diagnostics(Record):
     """The sample's rows × scores, for a model with text. The sample itself holds no text."""
     sample_target: list[float]
     """For classifiers, indices into `classes`."""
+    unusual: UnusualRows | None = None
+    """What the plots add to the sample. Figures that need random rows leave these out."""
+
+    @model_validator(mode="after")
+    def _check_unusual_rows(self) -> Self:
+        if rows := self.unusual:
+            sizes = {len(rows.scores), len(rows.target), *map(len, rows.cells.values())}
+            if len(sizes) > 1 or rows.cells.keys() != self.sample.keys():
+                raise ValueError("`unusual` does not fit the sample")
+        return self

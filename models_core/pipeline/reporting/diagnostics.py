@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -28,6 +29,14 @@ class Sample:
     columns: Floats
     """Inputs × rows, in random order: each input's values, with NaN for a missing number."""
     target: Floats
+    serials: Floats
+    """Each row's number among all the usable rows."""
+
+    @classmethod
+    def of(cls, encoder: Encoder, described: Floats) -> Self:
+        """`described` comes from `describe_rows`."""
+        serials, target, columns = described[:, 0], described[:, 1], described[:, 2:].T
+        return cls([*encoder.numbers.inputs, *encoder.others], columns, target, serials)
 
     def by_name(self, names: list[str]) -> dict[str, list[float | None] | list[str]]:
         """The cells of these columns."""
@@ -45,15 +54,16 @@ def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> Sample:
     if text_inputs(fitted_inputs.inputs):
         # The scores of these rows are stored too, and there is one for each class.
         size = min(size, SAMPLE_CELLS // len(fitted_inputs.prior))
-    drawn = data.sample(EVERY_ROW, fitted_inputs.names, size, partial(_cells, encoder)).T
-    return Sample([*encoder.numbers.inputs, *encoder.others], drawn[1:], drawn[0])
+    describe = partial(describe_rows, encoder)
+    return Sample.of(encoder, data.sample(EVERY_ROW, fitted_inputs.names, size, describe))
 
 
-def _cells(encoder: Encoder, rows: Rows) -> Floats:
+def describe_rows(encoder: Encoder, rows: Rows) -> Floats:
+    """For each row: its serial number, its target, and each input's value."""
     encoded = encoder.encode(rows.table, complete=True)
     # Texts come as objects. They stay out, as the sample is stored with the model.
     others = [np.zeros(len(v)) if v.dtype == object else v for v in encoded.others]
-    return np.column_stack([rows.target, encoded.numbers, *others])
+    return np.column_stack([rows.serials, rows.target, encoded.numbers, *others])
 
 
 def score_sample(data: Dataset, evaluator: Evaluator, sample: Sample) -> Floats:
