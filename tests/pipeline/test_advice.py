@@ -274,8 +274,9 @@ def test_a_change_over_time_is_not_blamed_on_noise_alone():
 
 def test_automatic_terms_that_keep_the_identity_link_still_get_advice_on_skew():
     random = np.random.default_rng(0)
-    columns = {"x": random.normal(size=1_000), "y": random.lognormal(size=1_000)}
+    columns = {"x": random.normal(size=1_000), "y": random.lognormal(0, 0.6, size=1_000)}
     model = fitted(columns, "linear", transform={"auto": True})
+    assert model.predictor.link == "identity"
     (message,) = [notice.message for notice in model.warnings if notice.code == "skewed_target"]
     assert "here, gamma." in message
     assert "`transform.auto`" not in message

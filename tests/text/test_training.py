@@ -100,7 +100,7 @@ def test_auto_finds_chinese_text_and_its_words():
 
 
 def test_a_plain_request_leaves_text_out_and_says_how_to_use_it():
-    with pytest.raises(DataError, match=r"transform\.auto.*kind `text`") as refusal:
+    with pytest.raises(DataError, match=r"kind `text`.*transform\.auto") as refusal:
         fit(NOISY, columns={})
     assert refusal.value.code == "no_features"
 
@@ -316,3 +316,12 @@ def test_scoring_text_loads_neither_scipy_nor_numba(model):
     )
     command = [sys.executable, "-c", program]
     assert subprocess.check_output(command, input=model.to_json(), text=True) == "billing\n"
+
+
+def test_text_is_tried_beside_a_number_where_one_fold_holds_enough_rows(monkeypatch):
+    monkeypatch.setattr("models_core.pipeline.learning.text_fit.held_out.ENOUGH_ROWS", 1)
+    columns, load = tickets(300), np.random.default_rng(0).normal(size=300)
+    target = np.where(np.array(columns["topic"]) == "login", 4, 0) + load
+    table = {"text": columns["text"], "load": load, "topic": target}
+    model = fit(table, "linear", columns={}, transform={"auto": True})
+    assert model.metrics.train.r2 > 0.8

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, special
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.data.splits import EVERY_ROW, Part
+from models_core.data.splits import EVERY_ROW, Part, no_folds
 from models_core.features.rows import Rows
 from models_core.links import LINKS, LinkName
 from models_core.pipeline.learning.text_fit import loops
@@ -71,15 +71,20 @@ class Fold:
 
 def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str) -> list[Fold]:
     """As few of the part's folds as will do. `option` is blamed if the rows are too few."""
-    folds, rows = [], 0
+    folds, rows, own = [], 0, _serials(data, part)
     # Where the folds follow time, the last has the most rows to learn from.
     for without in reversed(data.split.without_each_fold(part, option)):
+        # In a trial the part is itself without a fold, and so lacks some folds' rows.
+        held_out = np.intersect1d(_serials(data, without.complement()), own, assume_unique=True)
+        if not len(held_out):
+            continue
         training = replace(problem, is_used=_mask(data, _serials(data, without)))
-        held_out = _serials(data, without.complement())
         folds.append(Fold(training, on_sample(data, problem, held_out), training.relevance()))
         rows += len(held_out)
         if rows >= ENOUGH_ROWS:
             break
+    if not folds:
+        raise no_folds(option, "these rows are too few")
     return folds
 
 
