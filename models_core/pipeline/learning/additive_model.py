@@ -10,13 +10,13 @@ from models_core.additive.results import (
     plain_errors,
     smooth_terms,
 )
-from models_core.additive.search import fit_own_effects
 from models_core.additive.variables import variables_of
 from models_core.errors import Notice
 from models_core.fitting.result import Fit, Inference
 from models_core.pipeline.learning.additive_training import Training
-from models_core.pipeline.learning.extrapolation import choose_for_time
+from models_core.pipeline.learning.extrapolation import fit_with_time
 from models_core.pipeline.learning.fitted import PartitionFit
+from models_core.pipeline.learning.simpler_forms import Form, choose_form
 from models_core.pipeline.opening.dataset import Dataset, FittedInputs
 from models_core.pipeline.progress import ProgressRange
 from models_core.records.results import Convergence
@@ -47,18 +47,12 @@ def learn_additive(
         costs.append(cost)
         progress.on_iteration(len(costs), cost)
 
-    training = Training(data, fitted_inputs, on_step)
-    plan = training.plan()
-    fitter = training.own_effects(plan)
-    time = choose_for_time(training, fitter.likelihood)
-    if time and time.form != "curve":
-        plan = training.plan(time.column, time.form)
-        fitter = fit_own_effects(plan, fitter.likelihood, training.prior, training.sample, on_step)
-    training.complete(plan, fitter)
-    if time:
-        predictor = training.predictor(fitter, time.column, time.continuation)
-    else:
-        predictor = training.predictor(fitter)
+    form = choose_form(data, fitted_inputs)
+    if form is Form.SLOPES:
+        data = form.rows(data)
+        fitted_inputs = data.fit_inputs(fitted_inputs.part).keeping(fitted_inputs.names)
+    training = Training(data, fitted_inputs, on_step, is_simple=form is not Form.FULL)
+    fitter, time, predictor = fit_with_time(training)
 
     fit = Fit(
         intercepts=np.array(predictor.intercepts),
@@ -74,6 +68,8 @@ def learn_additive(
         choices.insert(0, LINK_CHOICES[predictor.link])
     if time:
         choices.append(time.in_words())
+    if form is not Form.FULL:
+        choices.insert(0, form.in_words(data.spec))
     terms = []
     if infer and fitter.posterior:
         served = variables_of(predictor.inputs)

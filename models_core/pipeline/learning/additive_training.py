@@ -44,9 +44,15 @@ class Training:
     """One part of the rows, located on its inputs' axes."""
 
     def __init__(
-        self, data: Dataset, fitted_inputs: FittedInputs, on_step: Callable[[float], None]
+        self,
+        data: Dataset,
+        fitted_inputs: FittedInputs,
+        on_step: Callable[[float], None],
+        is_simple: bool = False,
     ) -> None:
+        """A simple model has only the pairs and the link that the request states."""
         self.data, self.fitted_inputs, self.on_step = data, fitted_inputs, on_step
+        self.may_choose = data.spec.transform.auto and not is_simple
         self.inputs = within_limit(fitted_inputs.inputs, int(OWN_SHARE * data.limits.terms))
         self.variables = variables_of(self.inputs)
         if len(self.variables) < sum(1 for column in self.inputs if column.width):
@@ -91,7 +97,7 @@ class Training:
             sides=sides,
             plain_strength=None if strength == "auto" else strength,
             required_pairs=required,
-            chooses_pairs=spec.transform.auto,
+            chooses_pairs=self.may_choose,
             most_slots=self.data.limits.terms,
             rows=self.count,
             straight=trend if form == "line" and trend and len(trend.axis.knots) > 1 else None,
@@ -143,7 +149,7 @@ class Training:
             search.fit_own_effects, prior=self.prior, rows=self.sample, on_step=self.on_step
         )
         fitter = fit(plan, likelihood)
-        if spec.transform.auto and likelihood.link == "identity" and self._is_positive():
+        if self.may_choose and likelihood.link == "identity" and self._is_positive():
             logged = fit(plan, replace(likelihood, family=cast(Glm, family_of("poisson"))))
             is_skewed = fitter.unit > self.prior[0] ** 2
             margin = SKEWED_LOG_LINK_MARGIN if is_skewed else LOG_LINK_MARGIN

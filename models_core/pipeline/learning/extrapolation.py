@@ -11,6 +11,7 @@ from typing import cast, get_args
 
 import numpy as np
 
+from models_core.additive.fitter import Fitter
 from models_core.additive.likelihood import Likelihood
 from models_core.additive.run_on import CONTINUATION_WORDS, FORM_WORDS, Continuation, TrendForm
 from models_core.additive.search import fit_own_effects
@@ -20,6 +21,7 @@ from models_core.features.rows import Rows
 from models_core.inputs.smooth import SmoothInput
 from models_core.pipeline.learning.additive_training import Training
 from models_core.pipeline.opening.dataset import FittedInputs
+from models_core.schema.predictor import Predictor
 from models_core.scoring.scorer import Scorer
 
 LEAST_EARLIER_ROWS = 30
@@ -40,7 +42,23 @@ class TimeChoice:
         return f"{text}. Past the data, it {CONTINUATION_WORDS[self.continuation]}."
 
 
-def choose_for_time(training: Training, likelihood: Likelihood) -> TimeChoice | None:
+def fit_with_time(training: Training) -> tuple[Fitter, TimeChoice | None, Predictor]:
+    """The whole additive fit, with the trend that later rows favour."""
+    plan = training.plan()
+    fitter = training.own_effects(plan)
+    time = _choose_for_time(training, fitter.likelihood)
+    if time and time.form != "curve":
+        plan = training.plan(time.column, time.form)
+        fitter = fit_own_effects(
+            plan, fitter.likelihood, training.prior, training.sample, training.on_step
+        )
+    training.complete(plan, fitter)
+    if time:
+        return fitter, time, training.predictor(fitter, time.column, time.continuation)
+    return fitter, None, training.predictor(fitter)
+
+
+def _choose_for_time(training: Training, likelihood: Likelihood) -> TimeChoice | None:
     """None unless `validation.time` names a date or a curve of the model, with rows to judge on."""
     data, whole = training.data, training.fitted_inputs
     name = data.spec.validation.time
