@@ -5,7 +5,9 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from app.services.guards import Checks
 from app.services.profiles import parse_profile
+from app.storage.aliases import Action, StoredAlias, StoredSwitch
 from app.storage.datasets import StoredDataset
 from app.storage.models import StoredModel
 from app.storage.schema import Status
@@ -195,6 +197,21 @@ class DatasetReply(ListedDataset):
         )
 
 
+class Switch(Checks, Reply):
+    model_id: str
+    """The model that the alias was given, which may since have been deleted."""
+    previous_model_id: str | None
+    """The model that it named before; null where this made the alias."""
+    action: Action
+    """`set` for a `PUT`."""
+    switched_at: Time
+    """In UTC."""
+
+    @classmethod
+    def of(cls, stored: StoredSwitch) -> Self:
+        return cls.model_validate(vars(stored) | dict(Checks.model_validate_json(stored.checks)))
+
+
 class AliasReply(Reply):
     name: str
     """The alias."""
@@ -204,3 +221,13 @@ class AliasReply(Reply):
     """What a rollback would return to."""
     updated_at: Time
     """When it was last switched, in UTC."""
+    warnings: list[Notice]
+    """Those of the last switch: where the callers of the model before may break."""
+    history: list[Switch]
+    """The last ten switches, newest first. `GET /aliases/{name}/history` has more."""
+
+    @classmethod
+    def of(cls, stored: StoredAlias) -> Self:
+        history = [Switch.of(switch) for switch in stored.history]
+        warnings = history[0].warnings if history else []
+        return cls.model_validate(vars(stored) | {"history": history, "warnings": warnings})

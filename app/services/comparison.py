@@ -1,0 +1,169 @@
+"""Which of two models predicts the same rows better. All of the work is done in a helper."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from pydantic import BaseModel, ConfigDict
+
+from app.services.context import Context
+from app.services.datasets import run_on_dataset
+from app.services.models import not_ready, read_model
+from app.storage.models import StoredModel
+from app.tables.profile import DatasetProfile
+from models_core.data.table import Table
+from models_core.errors import Notice
+from models_core.metrics.shared_loss import Metric, choose_metric
+from models_core.model import Model
+
+_METRIC_NAMES: dict[Metric, str] = {
+    "log_loss": "log loss",
+    "error_rate": "error rate",
+    "mse": "mean squared error",
+    "mae": "mean absolute error",
+    "deviance": "mean deviance",
+}
+
+
+class Comparison(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    models: list[str]
+    """The two models' IDs in the order given, even if the request gave aliases."""
+    rows: int
+    """How many rows were compared."""
+    metric: Metric
+    """The loss that was compared. Lower is better."""
+    weight: str | None
+    """The column that weighted the rows, if any did."""
+    losses: list[float]
+    """Each model's mean loss."""
+    difference: float
+    """The second's loss less the first's, so it is negative where the second does better."""
+    lower: float | None
+    """The lower end of the difference's 95% interval. Null if there is only one row or group."""
+    upper: float | None
+    """The upper end of that interval."""
+    better: str | None
+    """The ID of the better model; or null, if the interval includes 0."""
+    summary: str
+    """The result in words."""
+    warnings: list[Notice]
+    """What deserves a look, each with its remedy."""
+
+
+async def read_ready(context: Context, names: Sequence[str]) -> list[StoredModel]:
+    """Leaves the documents unparsed, for the helper."""
+    found = [await asyncio.to_thread(read_model, context, name) for name in names]
+    for stored in found:
+        if stored.status != "ready":
+            raise not_ready(stored)
+    return found
+
+
+async def compare_on_dataset(
+    context: Context, names: Sequence[str], dataset_id: str, metric: Metric | None = None
+) -> Comparison:
+    stored = await read_ready(context, names)
+    compare = partial(_of_dataset, stored, dataset_id, metric)
+    return await run_on_dataset(context, dataset_id, compare)
+
+
+def _of_dataset(
+    stored: Sequence[StoredModel],
+    dataset_id: str,
+    metric: Metric | None,
+    url: str,
+    profile: DatasetProfile,
+) -> Comparison:
+    from app.tables.scoring_input.datasets import evaluation_loaders
+
+    def read(model: Model) -> tuple[Sequence[Callable[[], Table]], Sequence[Notice]]:
+        return evaluation_loaders(url, profile, model), ()
+
+    return compare(stored, read, metric, profile.sha256, dataset_id)
+
+
+def compare(
+    stored: Sequence[StoredModel],
+    read: Callable[[Model], tuple[Sequence[Callable[[], Table]], Sequence[Notice]]],
+    metric: Metric | None,
+    sha256: str | None = None,
+    dataset_id: str | None = None,
+) -> Comparison:
+    """`read` gives the rows' blocks as one model reads them, and the reader's warnings."""
+    # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
+    from models_core.pipeline.compare import compare_models, reading_for
+
+    first, second = models = [model_of(each) for each in stored]
+    # Unrelated models are refused as such, and not for a column that one of them misses.
+    metric = choose_metric(first, second, metric)
+    loaders, notices = [], list[Notice]()
+    for at, model in enumerate(models):
+        with reading_for(at):
+            blocks, own_notices = read(model)
+        loaders.append(blocks)
+        notices += [notice for notice in own_notices if notice not in notices]
+    found = compare_models(models, loaders, metric)
+    trained = [
+        saw or _is_training_data(each, sha256, dataset_id)
+        for each, saw in zip(stored, found.saw_the_rows, strict=True)
+    ]
+    lower, upper = found.interval or (None, None)
+    better = None
+    if lower is not None and upper is not None and not lower <= 0 <= upper:
+        better = stored[0 if lower > 0 else 1].id
+    comparison = Comparison(
+        models=[each.id for each in stored],
+        rows=found.losses.rows,
+        metric=found.metric,
+        weight=found.weight,
+        losses=found.losses.means,
+        difference=found.losses.difference,
+        lower=lower,
+        upper=upper,
+        better=better,
+        summary="",
+        warnings=[*_training_notices(stored, trained), *notices, *found.notices],
+    )
+    comparison.summary = _in_words(comparison)
+    return comparison
+
+
+def model_of(stored: StoredModel) -> Model:
+    if stored.model is None:
+        raise not_ready(stored)
+    return stored.model
+
+
+def _is_training_data(stored: StoredModel, sha256: str | None, dataset_id: str | None) -> bool:
+    return bool({sha256, dataset_id} & {stored.data_sha256, stored.dataset_id} - {None})
+
+
+def _training_notices(stored: Sequence[StoredModel], trained: Sequence[bool]) -> list[Notice]:
+    ids = [each.id for each, was in zip(stored, trained, strict=True) if was]
+    if not ids:
+        return []
+    ordinal = "first" if trained[0] else "second"
+    subject = "Both models were" if all(trained) else f"The {ordinal} model, {ids[0]}, was"
+    message = (
+        f"{subject} trained on some or all of these rows. A model does better on rows that it has "
+        "seen, so the comparison may mislead. Compare on rows that neither saw."
+    )
+    return [Notice(code="training_data", message=message)]
+
+
+def _in_words(comparison: Comparison) -> str:
+    verdict = "neither model is clearly better"
+    if comparison.better:
+        verdict = f"the {'first' if comparison.difference > 0 else 'second'} model is better"
+    first, second = comparison.losses
+    interval = ""
+    if comparison.lower is not None and comparison.upper is not None:
+        interval = f" (95% interval: {comparison.lower:+.3g} to {comparison.upper:+.3g})"
+    rows = "1 row" if comparison.rows == 1 else f"{comparison.rows:,} rows"
+    return (
+        f"On {rows}, {verdict}. The {_METRIC_NAMES[comparison.metric]} is {first:.4g} for the "
+        f"first and {second:.4g} for the second, a difference of "
+        f"{comparison.difference:+.3g}{interval}."
+    )

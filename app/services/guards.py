@@ -1,0 +1,109 @@
+"""What must hold before an alias moves, and what is found on the way."""
+
+import asyncio
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from app.errors import Refusal
+from app.services.comparison import Comparison, compare_on_dataset, model_of
+from app.services.compatibility import Change, changes
+from app.services.context import Context
+from app.services.datasets import read_dataset
+from app.services.documents import Name
+from app.storage.models import StoredModel
+from models_core.errors import DataError, Notice
+from models_core.metrics.shared_loss import Metric
+from models_core.records.options import Strict
+
+Requirement = Literal["compatible", "better"]
+
+_UNMOVED = "The alias has not moved."
+
+
+class Guard(Strict):
+    require: Requirement | Annotated[list[Requirement], Field(max_length=2)] = []
+    """`compatible`: callers would not break. `better`: the new model wins a comparison with the
+    present one on `dataset_id`. A list asks for both. If unmet, it is a 409 and nothing moves."""
+    dataset_id: Name | None = None
+    """For `better`: labelled rows that neither model was trained on."""
+    metric: Metric | None = None
+    """For `better`: the loss to compare, as in `POST /compare`."""
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return self.require if isinstance(self.require, list) else [self.require]
+
+    @model_validator(mode="after")
+    def _check_that_better_has_rows(self) -> Self:
+        if "better" in self.requirements and self.dataset_id is None:
+            raise ValueError('`require: "better"` needs a `dataset_id` to compare the models on')
+        if "better" not in self.requirements and (self.dataset_id, self.metric) != (None, None):
+            raise ValueError('`dataset_id` and `metric` need `require: "better"`')
+        return self
+
+
+class Checks(BaseModel):
+    """What is kept with a switch."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    require: list[Requirement] = []
+    """What the switch was guarded by."""
+    dataset_id: str | None = None
+    """The dataset on which the new model had to be better."""
+    comparison: Comparison | None = None
+    """What that comparison found. The old model is the first, and the new one the second."""
+    warnings: list[Notice] = []
+    """Where the old model's callers may break, and what the comparison warned of."""
+
+
+async def check_switch(
+    context: Context, old: StoredModel | None, new: StoredModel, guard: Guard
+) -> Checks:
+    """Raises a 409 if the guard is unmet. With no old model to fall short of, it is met."""
+    checks = Checks(require=guard.requirements, dataset_id=guard.dataset_id)
+    if old is None:
+        if guard.dataset_id is not None:
+            await asyncio.to_thread(read_dataset, context, guard.dataset_id)
+        return checks
+    found = await asyncio.to_thread(_changes, old, new, is_guarded=bool(checks.require))
+    breaks = [change.notice.message for change in found if change.is_breaking]
+    if breaks and "compatible" in checks.require:
+        raise Refusal(409, "alias_incompatible", " ".join([_UNMOVED, *breaks]))
+    checks.warnings = [change.notice for change in found]
+    if guard.dataset_id is not None:
+        checks.comparison = await _won(context, old.id, new.id, guard.dataset_id, guard.metric)
+        codes = {notice.code for notice in checks.warnings}
+        checks.warnings += [n for n in checks.comparison.warnings if n.code not in codes]
+    return checks
+
+
+def _changes(old: StoredModel, new: StoredModel, *, is_guarded: bool) -> list[Change]:
+    after = model_of(new)
+    try:
+        return changes(model_of(old), after)
+    except Refusal:
+        if is_guarded:
+            raise
+        # Moving the alias is the remedy for a damaged model, so it must not be refused.
+        return []
+
+
+async def _won(
+    context: Context, old: str, new: str, dataset_id: str, metric: Metric | None
+) -> Comparison:
+    try:
+        comparison = await compare_on_dataset(context, [old, new], dataset_id, metric)
+    except DataError as error:
+        if error.code != "models_not_comparable":
+            raise
+        raise _not_better(error.detail) from None
+    if comparison.better != new:
+        raise _not_better(comparison.summary, *(notice.message for notice in comparison.warnings))
+    return comparison
+
+
+def _not_better(*reasons: str) -> Refusal:
+    fault = "The new model (the second) is not shown to be better than the present one (the first)."
+    return Refusal(409, "alias_not_better", " ".join([_UNMOVED, fault, *reasons]))

@@ -1,0 +1,99 @@
+"""A 95% interval for the difference between two models' mean losses on the same rows.
+
+It is Student's interval on the paired differences, widened in two ways so that it also holds on
+few rows and under heavy tails. The variance allows for one more row, the mirror image of the most
+extreme. And the end on the side of a long tail moves out by Johnson's correction for skewness.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints
+from models_core.metrics.intervals import LEAST_FREEDOM, TAIL, Interval
+
+UNITS = 65_521
+"""Rows, or groups of rows, are added into this many sums, which are independent in their turn.
+It is a prime, so that rows which repeat a pattern do not fall into step with it."""
+
+
+@dataclass(frozen=True)
+class PairedLosses:
+    """What some blocks add up to. Its size does not grow with the rows."""
+
+    rows: int
+    totals: Floats
+    """Each model's weighted sum of losses."""
+    differences: Floats
+    """By unit: the weighted sum of the second model's losses less the first's."""
+    weights: Floats
+    """By unit."""
+
+    @classmethod
+    def of(cls, first: Floats, second: Floats, weight: Floats, keys: Ints) -> Self:
+        """Rows with the same key are not independent."""
+        units = keys % UNITS
+        with np.errstate(over="ignore", invalid="ignore"):
+            totals = np.array([first @ weight, second @ weight])
+            differences = np.bincount(units, (second - first) * weight, UNITS)
+        weights = np.bincount(units, weight, UNITS)
+        return cls(len(units), totals, differences.astype(float), weights.astype(float))
+
+    def __add__(self, other: Self) -> Self:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return type(self)(
+                self.rows + other.rows,
+                self.totals + other.totals,
+                self.differences + other.differences,
+                self.weights + other.weights,
+            )
+
+    @property
+    def means(self) -> list[float]:
+        return [float(total / self.weights.sum()) for total in self.totals]
+
+    @property
+    def difference(self) -> float:
+        return float(self.differences.sum() / self.weights.sum())
+
+    @property
+    def units(self) -> float:
+        """Kish's effective number of units, which is their count if their weights are equal."""
+        shares = self.weights / self.weights.sum()
+        return 1 / float(shares @ shares)
+
+    @property
+    def is_ruled_by_one(self) -> bool:
+        """Whether a single unit makes over half of the variance."""
+        shifts = np.abs(self._shifts)
+        return bool(shifts.any() and ((shifts / shifts.max()) ** 2).sum() < 2)
+
+    @property
+    def _shifts(self) -> Floats:
+        """How far each unit moves the difference."""
+        shifts: Floats = (self.differences - self.difference * self.weights) / self.weights.sum()
+        return shifts
+
+    def interval(self, least_extreme: float = 0.0) -> Interval | None:
+        """None where the rows count as little more than one.
+
+        `least_extreme` is a difference that one row could show, even if none of these does.
+        """
+        from scipy.special import stdtrit
+
+        mean, units = self.difference, self.units
+        if units - 1 < LEAST_FREEDOM:
+            return None
+        largest = float(np.abs(self.differences).max() / self.weights.sum())
+        extreme = max(largest, least_extreme / self.rows) + abs(mean) / units
+        if not extreme:
+            return 0.0, 0.0
+        # As fractions of the extreme, no power of these overflows.
+        shifts = self._shifts / extreme
+        variance = float(shifts @ shifts) * units / (units - 1) + 1
+        quantile = float(stdtrit(units - 1, 1 - TAIL))
+        reach = quantile * math.sqrt(variance)
+        skew = float((shifts**3).sum()) / variance * (2 * quantile**2 + 1) / 6
+        return mean + extreme * (min(skew, 0) - reach), mean + extreme * (max(skew, 0) + reach)
