@@ -1,4 +1,4 @@
-"""Removes what killed processes leave behind: scratch folders, and dataset files with no row."""
+"""Removes what killed processes leave behind: scratch folders, and stored files with no row."""
 
 import time
 from contextlib import suppress
@@ -10,7 +10,7 @@ from app.settings import Settings
 from app.storage.database import Database, DatabaseUnavailable
 from app.storage.files import DatasetFiles
 from app.storage.locked_folders import abandoned
-from app.storage.schema import datasets, identity
+from app.storage.schema import datasets, identity, scorings
 
 OWNER_FILE = "linserve-owner"
 _LOCAL_PAUSE_SECONDS = 2
@@ -37,6 +37,7 @@ class Sweeper:
         pending = self._files.pending()
         with self._database.connect() as connection:
             named = set(connection.scalars(select(datasets.c.id)))
+            named |= set(connection.scalars(select(scorings.c.result_id)))
             database_id = connection.execute(select(identity.c.id)).scalar_one()
         if not self._owns_store(database_id, may_claim=stored <= named | pending):
             return

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-=+@＝＋－＠]")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _SIGNED_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 _LONGEST_NUMBER = 40
 
@@ -19,6 +20,12 @@ def write_csv(header: Sequence[str], columns: Sequence[Sequence[Any]]) -> bytes:
     writer.writerow(_cells(header))
     writer.writerows(zip(*map(_cells, columns), strict=True))
     return output.getvalue().encode(errors="backslashreplace")
+
+
+def csv_field(value: Any) -> str:
+    """One cell, as `write_csv` writes it among others."""
+    text = "" if value is None else str(_cell(value))
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _cells(values: Sequence[Any]) -> Sequence[Any]:
