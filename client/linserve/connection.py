@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from itertools import count
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -88,6 +89,7 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         idempotent: bool = True,
         retries: int | None = None,
+        stream: bool = False,
         **body: Any,
     ) -> httpx.Response:
         """Retries with exponential backoff. A request that is not `idempotent` is sent again only
@@ -101,7 +103,12 @@ class Connection:
         may_have_acted = False
         for attempt in count():
             try:
-                reply = self._http.request(method, path, params=given, headers=headers, **body)
+                request = self._http.build_request(
+                    method, path, params=given, headers=headers, **body
+                )
+                reply = self._http.send(request, stream=stream)
+                if not reply.is_success:
+                    reply.read()
             except httpx.RequestError as error:
                 may_have_acted |= not isinstance(error, _NEVER_SENT)
                 if attempt >= retries or (may_have_acted and not idempotent):
@@ -117,6 +124,25 @@ class Connection:
                 raise self._refusal(reply)
             time.sleep(_pause(attempt, reply.headers.get("Retry-After", "")))
         return reply
+
+    def download(self, path: str, params: Mapping[str, Any]) -> Iterator[bytes]:
+        """Streams a file that never changes. If it breaks off, a retry skips what has arrived."""
+        received = 0
+        for attempt in count():
+            with closing(self.send("GET", path, params=params, stream=True)) as reply:
+                position = 0
+                try:
+                    for chunk in reply.iter_bytes():
+                        position += len(chunk)
+                        if position > received:
+                            fresh, received = chunk[received - position :], position
+                            yield fresh
+                    return
+                except httpx.RequestError as error:
+                    if attempt >= self._retries:
+                        detail = f"The download from {self.url} broke off. Its log may say why."
+                        raise ClientError("unreachable", detail) from error
+            time.sleep(_pause(attempt))
 
     def unexpected(self, reply: httpx.Response) -> ClientError:
         detail = (

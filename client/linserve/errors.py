@@ -1,5 +1,9 @@
 """What the client raises, and what it warns of."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ClientError(Exception):
     """The server refused, could not be reached, or failed to train the model."""
@@ -27,3 +31,12 @@ class DataWarning(UserWarning):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+@contextmanager
+def cleaning_up(what: str) -> Iterator[None]:
+    """Turns a failure to delete into a warning, so that it hides no result and no other error."""
+    try:
+        yield
+    except ClientError as error:
+        warnings.warn(f"Could not delete {what}. {error}", RuntimeWarning, stacklevel=3)

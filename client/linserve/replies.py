@@ -69,6 +69,13 @@ class Metrics(Reply):
     test: Scores | None = None
 
 
+class Headline(Reply):
+    """A model's main test figure."""
+
+    name: str
+    value: float
+
+
 class ModelInfo(Reply):
     """A model in any state. What training measures is None until it is ready, and in lists."""
 
@@ -80,6 +87,8 @@ class ModelInfo(Reply):
     target: str
     dataset_id: str | None = None
     created_at: datetime | None = None
+    tags: dict[str, str] = {}
+    headline: Headline | None = None
     features: list[str] | None = None
     classes: list[Label] | None = None
     threshold: float | None = None
@@ -184,8 +193,72 @@ class DatasetInfo(Reply):
     warnings: list[Notice] = []
 
 
+class ScoringInfo(Reply):
+    """A job that scores a dataset. `rows` and `columns` are None until it is ready."""
+
+    id: str
+    status: str
+    """`queued`, `running`, `ready`, `failed` or `cancelled`."""
+    model_id: str
+    dataset_id: str
+    rows: int | None = None
+    columns: list[str] | None = None
+    warnings: list[Notice] = []
+    progress: Progress | None = None
+    error: Failure | None = None
+    created_at: datetime | None = None
+
+
+class Comparison(Reply):
+    """`difference` is the second model's loss less the first's, within `lower` and `upper`."""
+
+    models: list[str]
+    rows: int
+    metric: str
+    losses: list[float]
+    difference: float
+    lower: float | None = None
+    upper: float | None = None
+    better: str | None = None
+    """The ID of the better model, or None if these rows cannot tell."""
+    summary: str
+    warnings: list[Notice] = []
+
+
+class ColumnDrift(Reply):
+    name: str
+    drifted: bool
+    distance: float | None = None
+    impact: float | None = None
+
+
+class Drift(Reply):
+    rows: int
+    drifted: bool
+    columns: list[ColumnDrift]
+    warnings: list[Notice] = []
+
+
+class Monitor(Drift):
+    history: list[dict[str, Any]] = []
+
+
+class AliasSwitch(Reply):
+    model_id: str
+    previous_model_id: str | None = None
+    action: str
+    """`set` or `rollback`."""
+    switched_at: datetime
+    comparison: Comparison | None = None
+    warnings: list[Notice] = []
+
+
 class AliasInfo(Reply):
     name: str
     model_id: str
     previous_model_id: str | None = None
     updated_at: datetime | None = None
+    warnings: list[Notice] = []
+    """Where the last switch may break callers."""
+    history: list[AliasSwitch] = []
+    """The newest switches."""

@@ -1,9 +1,11 @@
 """Scores a table of any size in pieces, and lays the answers out as columns."""
 
+import json
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from linserve.errors import ClientError
+from linserve.errors import ClientError, DataWarning
 from linserve.progress import ShowProgress
 from linserve.replies import Notice, Predictions
 from linserve.tables import Columns, Table, piece_rows
@@ -75,6 +77,8 @@ def answer_columns(answers: Predictions, keep: Sequence[str]) -> Columns:
             columns[name] = [each[name] for each in explanations]
         for name in explanations[0]["contributions"]:
             columns[f"contribution_{name}"] = [each["contributions"][name] for each in explanations]
+        for name in explanations[0].get("words", {}):
+            columns[f"words_{name}"] = [_compact(each["words"][name]) for each in explanations]
     renamed: Columns = {}
     for name, values in columns.items():
         # A kept column may itself be called `prediction`.
@@ -82,6 +86,18 @@ def answer_columns(answers: Predictions, keep: Sequence[str]) -> Columns:
             name += "_"
         renamed[name] = values
     return renamed
+
+
+def issue_warnings(notices: Sequence[Notice]) -> None:
+    """Each is blamed on the line that called the client."""
+    for notice in notices:
+        warning = DataWarning(notice.code, notice.message, notice.columns, notice.rows)
+        warnings.warn(warning, stacklevel=3)
+
+
+def _compact(words: dict[str, float]) -> str:
+    """As text, since a frame would make a field of every word that any row has."""
+    return json.dumps(words, ensure_ascii=False, separators=(",", ":"))
 
 
 def _transposed(names: Sequence[str], rows: Sequence[Sequence[float]]) -> Columns:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, Literal, Protocol
 
 import narwhals.stable.v2 as nw
 
@@ -23,6 +23,9 @@ PIECE_CELLS = 200_000
 class Table(Protocol):
     @property
     def width(self) -> int: ...
+
+    @property
+    def has_names(self) -> bool: ...
 
     def __len__(self) -> int: ...
 
@@ -54,6 +57,10 @@ def piece_rows(table: Table) -> int:
 
 def to_records(columns: Columns) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def read_parquet(file: Path, library: Literal["pandas", "polars", "pyarrow"]) -> Any:
+    return nw.read_parquet(str(file), backend=library).to_native()
 
 
 @contextmanager
@@ -95,6 +102,7 @@ class _Frame:
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
         self._frame = frame
         self.width = len(frame.columns)
+        self.has_names = True
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -135,6 +143,7 @@ class _Records:
         self._records = records
         named = (record for record in records if isinstance(record, Mapping))
         self._names = list(dict.fromkeys(map(str, chain.from_iterable(named))))
+        self.has_names = bool(self._names)
         first = records[0] if len(records) else ()
         self.width = len(self._names) or (len(first) if hasattr(first, "__len__") else 1)
 

@@ -38,7 +38,7 @@ ScoringId = Annotated[str, Path(alias="id", description="From `POST /scorings`."
 
 MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _FILTER = "Lists only the scorings that have exactly this value."
-_EXAMPLE = {"model_id": examples.MODEL_ID, "dataset_id": "paste a dataset's id", "keep": ["plan"]}
+_EXAMPLE = {"model_id": examples.MODEL_ID, "dataset_id": examples.DATASET_ID, "keep": ["plan"]}
 
 
 class ScoringReply(Reply):

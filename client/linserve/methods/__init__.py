@@ -1,0 +1,1 @@
+"""The methods of `Client`, one or two for each route, by subject."""

@@ -1,0 +1,112 @@
+"""What the groups of methods share."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from linserve.cells import plain
+from linserve.connection import Connection, route
+from linserve.errors import ClientError
+from linserve.progress import ShowProgress
+from linserve.replies import (
+    DatasetInfo,
+    ModelInfo,
+    ScoringInfo,
+)
+from linserve.tables import File, as_table
+
+Model = str | ModelInfo
+"""A model's ID, an alias, or the model as the server described it."""
+Dataset = str | DatasetInfo
+Job = TypeVar("Job", ModelInfo, ScoringInfo)
+
+POLL_SECONDS = 0.25
+SMALL_FILE_BYTES = 16 << 20
+"""A larger file is streamed into a dataset, so that neither side holds it in memory."""
+_READ_OPTIONS = frozenset(
+    {
+        "delimiter",
+        "decimal",
+        "encoding",
+        "skip_rows",
+        "sheet",
+        "missing_values",
+        "header",
+        "names",
+        "keep_totals",
+    }
+)
+# The server tells a file's format from its bytes.
+_ANY_FILE = {"Content-Type": "text/csv"}
+
+
+class Methods:
+    _server: Connection
+    _long_poll_seconds: float
+
+    def _until_ready(
+        self, read: Callable[[float], Job], noun: str, on_progress: Callable[[Job], None] | None
+    ) -> Job:
+        """`read` gives the job after waiting up to so many seconds for it."""
+        while True:
+            job = read(POLL_SECONDS if on_progress else self._long_poll_seconds)
+            if job.status == "ready":
+                return job
+            if job.status == "cancelled":
+                raise ClientError("cancelled", f"The {noun} was cancelled.")
+            if job.error:
+                raise ClientError(job.error.code, f"{noun.title()} failed. {job.error.detail}")
+            if on_progress:
+                on_progress(job)
+
+
+def name_of(subject: str | ModelInfo | DatasetInfo | ScoringInfo) -> str:
+    return subject if isinstance(subject, str) else subject.id
+
+
+def model_path(model: Model, *rest: str) -> str:
+    return route("models", name_of(model), *rest)
+
+
+def reporter(show: ShowProgress) -> Callable[[ModelInfo | ScoringInfo], None]:
+    def report(job: ModelInfo | ScoringInfo) -> None:
+        if job.progress:
+            show(job.progress.stage, job.progress.fraction)
+        else:
+            show(job.status, 0)
+
+    return report
+
+
+def with_plain_data(request: dict[str, Any]) -> dict[str, Any]:
+    body = dict(request)
+    if request.get("rows") is not None:
+        table = as_table(request["rows"])
+        body["rows"] = table.rows(0, len(table))
+    for field in ("X", "y"):
+        if (values := request.get(field)) is not None:
+            body[field] = plain(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    return body
+
+
+def file_body(
+    file: File, options: Mapping[str, Any], accept: str = "application/json"
+) -> dict[str, Any]:
+    """The arguments of a request whose body is a file, and whose options are in the query."""
+    params = dict(options)
+    if isinstance(params.get("skip_rows"), list):
+        # As a repeated parameter, a list of one line would pass for a count.
+        params["skip_rows"] = json.dumps(params["skip_rows"])
+    headers = _ANY_FILE | {"Accept": accept}
+    return {"content": Path(file).read_bytes(), "headers": headers, "params": params}
+
+
+def is_small(file: File) -> bool:
+    return Path(file).stat().st_size <= SMALL_FILE_BYTES
+
+
+def split_read_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that say how to read a file, and the others."""
+    read = {name: value for name, value in options.items() if name in _READ_OPTIONS}
+    return read, {name: value for name, value in options.items() if name not in read}
