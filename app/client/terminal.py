@@ -1,12 +1,15 @@
 """What the commands show. Results go to stdout, and all else to stderr."""
 
 import re
+import signal
 import sys
+import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import typer
 from rich.cells import cell_len
@@ -15,7 +18,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from app.report import words
 from linserve import Client, ClientError
-from linserve.replies import AliasInfo, DatasetInfo, ModelInfo, Notice, Parameters, ScoredFile
+from linserve.replies import AliasInfo, AliasSwitch, DatasetInfo, ModelInfo, Notice, Parameters
 from models_core.records.results import Metrics
 
 MOST_TERMS = 20
@@ -28,7 +31,7 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def _say(line: str = "", *, err: bool = False) -> None:
+def say(line: str = "", *, err: bool = False) -> None:
     encoding = sys.stdout.encoding
     typer.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
 
@@ -36,22 +39,28 @@ def _say(line: str = "", *, err: bool = False) -> None:
 @contextmanager
 def connected(url: str, key: str | None) -> Iterator[Client]:
     """Turns each expected failure into one line and exit code 1."""
+    # A `kill` then unwinds as Ctrl-C does, which deletes what was stored for this command.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", err=True)
     try:
         with Client(url, key) as client:
             yield client
     except ClientError as error:
         hint = " Give a key with --key or LINSERVE_KEY." if error.status == 401 else ""
-        _say(f"Error: {error}{hint}", err=True)
+        say(f"Error: {error}{hint}", err=True)
         raise typer.Exit(1) from None
     except OSError as error:
+        if isinstance(error, BrokenPipeError):
+            raise  # Typer ends quietly, as a command should under `| head`.
         if error.filename is None:
-            raise
-        _say(f"Error: Cannot read {error.filename}: {error.strerror}.", err=True)
+            say(f"Error: {error.strerror or error}.", err=True)
+            raise typer.Exit(1) from None
+        say(f"Error: Cannot read {error.filename}: {error.strerror}.", err=True)
         raise typer.Exit(1) from None
 
 
 def train_with_progress(
-    client: Client, file: Path, algorithm: str, target: str, spec: dict[str, Any]
+    client: Client, file: Path, algorithm: str | None, target: str | None, spec: dict[str, Any]
 ) -> ModelInfo:
     console = Console(stderr=True)
     stage = TextColumn("{task.description:<18}", markup=False)
@@ -74,32 +83,32 @@ def train_with_progress(
             # It may have just ended, and then there is nothing to cancel.
             with suppress(ClientError):
                 client.cancel(queued.id)
-                _say(f"Cancelled model {queued.id}.", err=True)
+                say(f"Cancelled model {queued.id}.", err=True)
             raise
 
 
 def show_model(model: ModelInfo, url: str) -> None:
-    _say(f"Model {model.id} is ready.")
+    say(f"Model {model.id} is ready.")
     if model.metrics:
         rows = words.count(model.metrics.train.rows, "row")
         features = words.count(len(model.features or []), "feature")
         algorithm = words.ALGORITHMS.get(model.algorithm, model.algorithm)
-        _say(f"{algorithm} of {model.target}, from {rows} and {features}.")
+        say(f"{algorithm} of {model.target}, from {rows} and {features}.")
         _show_quality(model, Metrics.model_validate(model.metrics.model_dump(), extra="ignore"))
     _show_coefficients(model.parameters or [])
-    _show_warnings(model.warnings, err=False)
-    _say()
-    _say(f"Report:  {url}/models/{model.id}/report")
-    _say(f"Predict: linserve predict {model.id} FILE")
+    show_warnings(model.warnings, err=False)
+    say()
+    say(f"Report:  {url}/models/{model.id}/report")
+    say(f"Predict: linserve predict {model.id} FILE")
 
 
 def _show_quality(model: ModelInfo, metrics: Metrics) -> None:
-    _say()
+    say()
     for sentence in words.verdict(metrics):
-        _say(sentence)
+        say(sentence)
     measures = words.measures(metrics, model.classes)
     rows = [[measure.name, measure.test, measure.baseline, measure.train] for measure in measures]
-    _show_table([["", "Test", "Baseline", "Train"], *rows])
+    show_table([["", "Test", "Baseline", "Train"], *rows])
 
 
 def _show_coefficients(parameters: list[Parameters]) -> None:
@@ -109,16 +118,16 @@ def _show_coefficients(parameters: list[Parameters]) -> None:
     rows = [["Term", *heads], ["(intercept)", *(words.figure(p.intercept) for p in shown)]]
     for term in terms[:MOST_TERMS]:
         rows.append([term, *(words.figure(p.coefficients[term]) for p in shown)])
-    _show_table(rows)
+    show_table(rows)
     for extra, noun in (len(terms) - MOST_TERMS, "term"), (len(parameters) - MOST_CLASSES, "class"):
         if extra > 0:
-            _say(f"  ... and {words.count(extra, f'more {noun}')}")
+            say(f"  ... and {words.count(extra, f'more {noun}')}")
 
 
-def _show_table(rows: list[list[str]]) -> None:
-    _say()
+def show_table(rows: list[list[str]]) -> None:
+    say()
     for line in _aligned(rows, text_columns=1):
-        _say(f"  {line}")
+        say(f"  {line}")
 
 
 def _aligned(rows: list[list[str]], text_columns: int) -> Iterator[str]:
@@ -133,54 +142,75 @@ def _aligned(rows: list[list[str]], text_columns: int) -> Iterator[str]:
         yield "   ".join(padded).rstrip()
 
 
-def _show_warnings(warnings: Sequence[Notice], *, err: bool) -> None:
+def show_warnings(warnings: Sequence[Notice], *, err: bool) -> None:
     if warnings and not err:
-        _say()
+        say()
     for warning in warnings:
-        _say(f"Warning ({warning.code}): {warning.message}", err=err)
+        say(f"Warning ({warning.code}): {warning.message}", err=err)
 
 
-def show_predictions(scored: ScoredFile) -> None:
-    if sys.stdout.isatty():
-        for line in scored.csv.removesuffix("\n").split("\n"):
-            _say(line.removesuffix("\r"))
-    else:
-        # A file or a pipe gets the cells exactly as they are.
-        typer.echo(scored.csv.encode(), nl=False)
-    _show_warnings(scored.warnings, err=True)
+@contextmanager
+def csv_output() -> Iterator[IO[bytes]]:
+    """A file or a pipe gets the cells exactly as they are. A terminal gets them escaped."""
+    if not sys.stdout.isatty():
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        for line in file:
+            say(line.decode().removesuffix("\n").removesuffix("\r"))
 
 
 def show_models(models: list[ModelInfo], limit: int) -> None:
     rows = [
-        [each.id, each.status, each.algorithm, each.target, _time(each.created_at), each.name or ""]
+        [
+            *(each.id, each.status, each.algorithm, each.target),
+            f"{each.headline.name} {words.figure(each.headline.value)}" if each.headline else "-",
+            utc_time(each.created_at),
+            each.name or "",
+        ]
         for each in models
     ]
-    _show_list(["ID", "STATUS", "ALGORITHM", "TARGET", "CREATED (UTC)", "NAME"], rows, limit)
+    headings = ["ID", "STATUS", "ALGORITHM", "TARGET", "ON TEST ROWS", "CREATED (UTC)", "NAME"]
+    _show_list(headings, rows, limit)
 
 
 def show_datasets(datasets: list[DatasetInfo], limit: int) -> None:
-    rows = [[each.id, str(each.rows), _time(each.created_at), each.name or ""] for each in datasets]
+    rows = [
+        [each.id, str(each.rows), utc_time(each.created_at), each.name or ""] for each in datasets
+    ]
     _show_list(["ID", "ROWS", "CREATED (UTC)", "NAME"], rows, limit)
 
 
 def show_aliases(aliases: list[AliasInfo]) -> None:
     rows = [
-        [each.name, each.model_id, each.previous_model_id or "-", _time(each.updated_at)]
+        [each.name, each.model_id, each.previous_model_id or "-", utc_time(each.updated_at)]
         for each in aliases
     ]
     _show_list(["NAME", "MODEL", "PREVIOUS MODEL", "UPDATED (UTC)"], rows, len(rows))
 
 
 def show_alias(alias: AliasInfo) -> None:
-    _say(f"{alias.name} now names model {alias.model_id}.")
+    say(f"{alias.name} now names model {alias.model_id}.")
+    show_warnings(alias.warnings, err=True)
+
+
+def show_switches(switches: list[AliasSwitch]) -> None:
+    rows = [
+        [utc_time(each.switched_at), each.action, each.model_id, each.previous_model_id or "-"]
+        for each in switches
+    ]
+    _show_list(["SWITCHED (UTC)", "ACTION", "MODEL", "PREVIOUS MODEL"], rows, len(rows))
 
 
 def _show_list(headings: list[str], rows: list[list[str]], limit: int) -> None:
     for line in _aligned([headings, *rows[:limit]], text_columns=len(headings)):
-        _say(line)
+        say(line)
     if len(rows) > limit:
-        _say("There are more. Raise --limit to see them.", err=True)
+        say("There are more. Raise --limit to see them.", err=True)
 
 
-def _time(moment: datetime | None) -> str:
+def utc_time(moment: datetime | None) -> str:
     return f"{moment:%Y-%m-%d %H:%M}" if moment else "-"

@@ -38,7 +38,7 @@ def score_dataset(
     data, files = task.datasets["scored"], DatasetFiles(settings)
     profile = parse_profile(data.profile)
     source = StoredRows(profile, model.predictor, request.keep)
-    if profile.upload:
+    if profile.kept_upload is not None:
         upload = files.on_disk(request.dataset_id, "upload", task.folder)
         pieces = source.from_upload(upload, settings)
     else:

@@ -228,19 +228,41 @@ class Comparison(Reply):
 class ColumnDrift(Reply):
     name: str
     drifted: bool
-    distance: float | None = None
+    distance: float
+    """From 0 to 1."""
     impact: float | None = None
+    """How far the change moves the model's score."""
+    message: str
+
+
+class PredictionDrift(Reply):
+    drifted: bool
+    distance: float
+    message: str
 
 
 class Drift(Reply):
+    model_id: str
     rows: int
     drifted: bool
+    summary: str
     columns: list[ColumnDrift]
+    """The largest impact first."""
+    predictions: PredictionDrift | None = None
+    expected_accuracy: float | None = None
+    assumption: str | None = None
     warnings: list[Notice] = []
 
 
+class RecordedEvaluation(Reply):
+    recorded_at: datetime
+    rows: int
+    metrics: Scores
+
+
 class Monitor(Drift):
-    history: list[dict[str, Any]] = []
+    history: list[RecordedEvaluation] = []
+    """The oldest first."""
 
 
 class AliasSwitch(Reply):

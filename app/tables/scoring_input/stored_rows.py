@@ -44,13 +44,13 @@ class StoredRows:
         self._profile = profile
         self._predictor = predictor
         self._columns = columns_of(profile)
-        self._read = ReadOptions.model_validate(profile.upload.read if profile.upload else {})
+        self._read = ReadOptions.model_validate(profile.read)
         self._wanted = RequiredColumns.by(predictor, None)
         self._found = find_inputs(self._wanted, list(self._columns), self._read)
         self._kept = find_columns(keep, self._columns, "unknown_column")
 
     def from_upload(self, path: Path, settings: Settings) -> Iterator[Piece]:
-        assert self._profile.upload is not None
+        assert self._profile.kept_upload is not None
         cells = self._file_cells()
         numeric = [self._found[name] for name in self._wanted.numbers]
         with path.open("rb") as file:
@@ -62,7 +62,7 @@ class StoredRows:
             file.seek(0)
             for batch in file_batches(
                 file,
-                self._profile.upload.filename,
+                self._profile.kept_upload,
                 self._read,
                 settings,
                 keep_blank_rows=True,
