@@ -183,3 +183,18 @@ def test_an_alias_is_set_listed_rolled_back_and_deleted(server, client, churn):
     assert churn in run("alias", "rollback", "by-command", url=server.url).stdout
     assert run("alias", "delete", "by-command", url=server.url).returncode == 0
     assert "by-command" not in [alias.name for alias in client.aliases()]
+
+
+def test_compare_and_drift_say_what_the_server_found(server, client, churn, tmp_path):
+    worse = client.fit(CHURN, "churn", "logistic", features=["plan"])
+    compared = run("compare", worse.id, churn, CHURN, url=server.url).stdout
+    assert client.compare(worse, churn, CHURN).summary in compared
+    assert "95% interval" in compared
+
+    table = pyarrow.csv.read_csv(CHURN)
+    in_days = table.set_column(1, "months", [[30 * each for each in table["months"].to_pylist()]])
+    pyarrow.csv.write_csv(in_days, file := tmp_path / "days.csv")
+    drifted = run("drift", churn, file, url=server.url).stdout
+    assert re.search(r"months +yes", drifted)
+    assert re.search(r"plan +no", drifted)
+    assert client.monitor(worse).summary in run("drift", worse.id, url=server.url).stdout

@@ -134,7 +134,24 @@ def use_every_route(client):
     assert client.set_alias(name, copy.id).previous_model_id == model.id
     assert client.rollback_alias(name).model_id == client.alias(name).model_id == model.id
     assert name in [alias.name for alias in client.aliases()]
+    assert [switch.action for switch in client.alias_history(name)] == ["rollback", "set", "set"]
+    with pytest.raises(ClientError, match="better"):
+        client.set_alias(name, copy, require="better", dataset_id=dataset.id)
     client.delete_alias(name)
+
+    assert client.update(copy, tags={"team": name}).name == "copy"
+    assert [each.id for each in client.models(tags={"team": name})] == [copy.id]
+    assert client.compare(model, copy, dataset).difference == 0
+    assert not client.drift(model, CHURN).drifted
+    recorded = client.evaluate(model, dataset, threshold=0.9, record=True)
+    assert [each.metrics for each in client.monitor(model, hours=1).history] == [recorded.metrics]
+    assert client.fit(CHURN, like=model).features == model.features
+
+    scoring = client.create_scoring(model, dataset)
+    assert len(client.scoring_table(scoring, "pyarrow")) == client.scoring(scoring).rows == 300
+    assert [each.id for each in client.scorings(model_id=model.id)] == [scoring.id]
+    client.cancel_scoring(scoring)
+    client.delete_scoring(scoring)
 
     client.cancel(client.upload(CHURN, "lda", "churn"))
     client.delete(copy)

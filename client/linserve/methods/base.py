@@ -22,7 +22,7 @@ Dataset = str | DatasetInfo
 Job = TypeVar("Job", ModelInfo, ScoringInfo)
 
 POLL_SECONDS = 0.25
-SMALL_FILE_BYTES = 16 << 20
+SMALL_FILE_BYTES = 64 << 20
 """A larger file is streamed into a dataset, so that neither side holds it in memory."""
 _READ_OPTIONS = frozenset(
     {
