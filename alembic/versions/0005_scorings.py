@@ -19,9 +19,13 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("scorings_model_id_idx", "scorings", ["model_id"])
-    # On SQLite, Alembic adds a foreign key only by copying the table.
-    op.execute(
-        "ALTER TABLE idempotency_keys "
-        "ADD COLUMN scoring_id TEXT REFERENCES scorings (id) ON DELETE CASCADE"
-    )
+    with op.batch_alter_table("idempotency_keys") as keys:
+        keys.add_column(Column("scoring_id", Text))
+        keys.create_foreign_key(
+            "idempotency_keys_scoring_id_fkey",
+            "scorings",
+            ["scoring_id"],
+            ["id"],
+            ondelete="CASCADE",
+        )
     op.create_index("idempotency_keys_scoring_id_idx", "idempotency_keys", ["scoring_id"])

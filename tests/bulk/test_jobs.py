@@ -1,12 +1,14 @@
 """A scoring makes the promises that a training does."""
 
+import shutil
 from uuid import uuid4
 
 import psutil
 
 from tests.bulk.helpers import customers, post, result, score, store, stored_files, wait
 from tests.jobs import harness
-from tests.support.server import body, problem
+from tests.support.processes import ROOT
+from tests.support.server import body, problem, warning_codes
 from tests.takeaway.data import CHURN
 
 
@@ -115,3 +117,15 @@ def test_kills_change_nothing_and_leave_nothing(start_server):
     harness.wait_for_empty_scratch(server)
     server.process.wait_until(lambda: stored_files(server) == kept)
     assert len(result(server, calm, "parquet")) == 600_000
+
+
+def test_a_dataset_of_release_1_0_0_is_scored(start_server, tmp_path):
+    data = shutil.copytree(ROOT / "tests/fixtures/1.0.0/data", tmp_path / "data")
+    server = start_server(data_dir=data)
+    [dataset] = body(server.client.get("/datasets"))["items"]
+    scoring = score(server, "churn", dataset["id"], keep=["age", "use", "plan", "spend"])
+    assert "respelled_numbers" in warning_codes(scoring)
+    table = result(server, scoring, "parquet")
+    expected = server.probability("churn", table.select([0, 1, 2, 3]).to_pylist())
+    assert table["probability_yes"].to_pylist() == [row[1] for row in expected["probabilities"]]
+    assert len(table) == dataset["rows"]
