@@ -7,10 +7,13 @@ import sys
 NAMES = [
     "serving",
     "training",
+    "ingest",
     "accuracy",
     "selection",
     "text",
     "large_upload",
+    "bulk_scoring",
+    "drift",
     "scaling",
     "faults",
     "fuzz",
