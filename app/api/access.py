@@ -1,4 +1,4 @@
-"""Who may make a request: by key or, on a server without keys, by host and origin."""
+"""Who may make a request: by key or session or, on a server without keys, by host and origin."""
 
 import hashlib
 import hmac
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from pydantic import SecretStr
 
-from app.api.policy import Key
+from app.api.policy import Key, Policy
+from app.api.sessions import Sessions
 from app.errors import Refusal
 from app.settings import Settings
 from models_core.errors import quote
@@ -22,11 +23,18 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         self._full = _digests(settings.api_keys)
         self._predict = _digests(settings.predict_keys)
+        self._sessions = Sessions(settings)
         self._allowed_hosts = {host.lower() for host in settings.allowed_hosts}
         self._last_good_host = b""
 
-    def check(self, method: str, needed: Key, headers: dict[bytes, bytes]) -> None:
+    def check(self, method: str, policy: Policy, headers: dict[bytes, bytes]) -> None:
+        needed = policy.key
         if self._full or self._predict:
+            if policy.takes_session:
+                # SameSite is not enough: to a browser, another port of this host is the same site.
+                _check_site(method, headers, "to the console")
+                if self._sessions.is_signed_in(headers.get(b"cookie", b"")):
+                    return
             if needed is not Key.NONE:
                 self._check_key(needed, headers.get(b"authorization", b""))
             return
@@ -34,9 +42,12 @@ class Access:
         if host != self._last_good_host and needed is not Key.NONE:
             self._check_host(host.decode("latin-1"))
             self._last_good_host = host
-        if method not in _READING_METHODS and _is_cross_site(headers, host):
-            detail = "A page from another site may not make this request to a server without keys."
-            raise Refusal(403, "cross_site_request", detail)
+        _check_site(method, headers, "to a server without keys")
+
+    def sign_in(self, key: str) -> str:
+        """The value of a session's cookie. A key that may only score gets none."""
+        self._check_key(Key.FULL, b"Bearer " + key.encode())
+        return self._sessions.begin(key.strip())
 
     def _check_key(self, needed: Key, authorization: bytes) -> None:
         scheme, _, key = authorization.partition(b" ")
@@ -80,9 +91,15 @@ def _holds(digests: Sequence[bytes], digest: bytes) -> bool:
     return any(matches)
 
 
-def _is_cross_site(headers: dict[bytes, bytes], host: bytes) -> bool:
+def _check_site(method: str, headers: dict[bytes, bytes], whither: str) -> None:
+    if method not in _READING_METHODS and _is_cross_site(headers):
+        detail = f"A page from another site may not make this request {whither}."
+        raise Refusal(403, "cross_site_request", detail)
+
+
+def _is_cross_site(headers: dict[bytes, bytes]) -> bool:
     """Browsers send one of these headers with every write. Other programs send neither."""
     if site := headers.get(b"sec-fetch-site"):
         return site not in (b"same-origin", b"none")
-    origin = headers.get(b"origin")
+    origin, host = headers.get(b"origin"), headers.get(b"host", b"")
     return origin is not None and origin.partition(b"://")[2].lower() != host.lower()

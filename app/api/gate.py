@@ -17,15 +17,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api.access import Access
 from app.api.bodies import BodyLimits
 from app.api.connection import Caller
+from app.api.console.errors import error_reply
 from app.api.metrics import RequestCounts
 from app.api.policy import find_route
-from app.api.problems import as_refusal, error_response
+from app.api.problems import as_refusal
 from app.logs import Level, log
 from app.settings import Settings
 
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _METHODS = frozenset(HTTPMethod.__members__)
 _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
+_VARIES_BY_COOKIE = (b"vary", b"Cookie")
+"""A shared cache keeps no reply to a key, but it would keep one to a cookie."""
 CALLER_GONE = 499
 """The status logged for a request whose caller hung up, as nginx has it. It is never sent."""
 
@@ -33,6 +36,7 @@ CALLER_GONE = 499
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, counts: RequestCounts) -> None:
         self._app = app
+        self._settings = settings
         self._body_limits = BodyLimits(settings)
         self._root_path = settings.root_path
         self._counts = counts
@@ -63,13 +67,15 @@ class Gate:
                 status = message["status"]
                 ours = ((b"x-request-id", request_id), _NO_SNIFFING)
                 message["headers"] = [*message["headers"], *ours]
+                if policy.takes_session:
+                    message["headers"].append(_VARIES_BY_COOKIE)
             return send(message)
 
         body = None
         caller: Caller = scope.get("state", {}).get("caller") or Caller()
         caller.handler = asyncio.current_task() if policy.cancellable else None
         try:
-            self._access.check(method, policy.key, headers)
+            self._access.check(method, policy, headers)
             body = scope["metered_body"] = self._body_limits.meter(receive, policy.body, headers)
             await self._app(scope, body or receive, reply)
         except asyncio.CancelledError:
@@ -85,7 +91,8 @@ class Gate:
             # Through the traceback's frames, the error would keep the body until a collection.
             error.__traceback__ = None
             if not status:
-                await error_response(refusal, policy.errors)(scope, receive, reply)
+                response = await error_reply(refusal, scope, self._settings)
+                await response(scope, receive, reply)
         finally:
             if body:
                 body.release()

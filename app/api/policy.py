@@ -45,12 +45,19 @@ class Policy:
     errors: ErrorShape = PROBLEM
     cancellable: bool = False
     """Whether the handler is cancelled when its caller hangs up. Set it where helpers work."""
+    takes_session: bool = False
+    """Whether the console's cookie serves in place of a key."""
+
+    @property
+    def is_console(self) -> bool:
+        return f"{self.path}/".startswith("/ui/")
 
 
 _scoring = partial(Policy, key=Key.PREDICT, body=Body.TABLE, log_level="debug", cancellable=True)
 _probe = partial(Policy, key=Key.NONE, log_level="debug")
 _mlflow = partial(Policy, key=Key.PREDICT, errors=MLFLOW)
 _open_inference = partial(Policy, key=Key.PREDICT, errors=OPEN_INFERENCE)
+_for_browsers = partial(Policy, takes_session=True, cancellable=True)
 
 POLICIES = (
     # Scoring comes first, because templates are tried in order.
@@ -84,8 +91,8 @@ POLICIES = (
     Policy("/models/{model}/summary"),
     Policy("/models/{model}/evaluate", body=Body.TABLE, cancellable=True),
     Policy("/models/{model}/effects", cancellable=True),
-    Policy("/models/{model}/report", cancellable=True),
-    Policy("/models/{model}/export", cancellable=True),
+    _for_browsers("/models/{model}/report"),
+    _for_browsers("/models/{model}/export"),
     # After deployment.
     Policy("/models/{model}/drift", body=Body.TABLE, cancellable=True),
     Policy("/models/{model}/monitor", cancellable=True),
@@ -93,7 +100,7 @@ POLICIES = (
     Policy("/scorings", cancellable=True),
     Policy("/scorings/{id}"),
     Policy("/scorings/{id}/cancel"),
-    Policy("/scorings/{id}/result", cancellable=True),
+    _for_browsers("/scorings/{id}/result"),
     # Datasets and aliases.
     Policy("/datasets", body=Body.UPLOAD, cancellable=True),
     Policy("/datasets/{id}"),
@@ -101,6 +108,18 @@ POLICIES = (
     Policy("/aliases/{name}", cancellable=True),
     Policy("/aliases/{name}/history"),
     Policy("/aliases/{name}/rollback"),
+    # The console.
+    _for_browsers("/ui"),
+    _for_browsers("/ui/sign-in", key=Key.NONE),
+    _for_browsers("/ui/sign-out", key=Key.NONE),
+    Policy("/ui/static/{name}", key=Key.NONE, log_level="debug"),
+    _for_browsers("/ui/example"),
+    _for_browsers("/ui/datasets", body=Body.UPLOAD),
+    _for_browsers("/ui/datasets/{id}"),
+    _for_browsers("/ui/datasets/{id}/delete"),
+    _for_browsers("/ui/models/{model}"),
+    _for_browsers("/ui/models/{model}/cancel"),
+    _for_browsers("/ui/models/{model}/delete"),
     # Operations.
     _probe("/health/live"),
     _probe("/health/ready"),

@@ -91,7 +91,12 @@ def error_response(refusal: Refusal, shape: ErrorShape) -> Response:
     else:
         title = HTTPStatus(status).phrase
         body = Problem(status=status, title=title, detail=detail, code=refusal.code)
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    content = orjson.dumps(body.model_dump())
+    return Response(content, status, error_headers(refusal), shape.media_type)
+
+
+def error_headers(refusal: Refusal) -> dict[str, str]:
+    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
     if refusal.retry_after is not None:
         headers["Retry-After"] = str(refusal.retry_after)
-    return Response(orjson.dumps(body.model_dump()), status, headers, shape.media_type)
+    return headers

@@ -11,9 +11,7 @@ from app.report.canvas import Plot
 from app.report.sample import Sample
 from app.report.strongest_words import word_tables
 from app.report.verdict import verdict
-from models_core.effects.ranking import effects_of
 from models_core.effects.records import Effects
-from models_core.errors import DataError
 from models_core.inputs.text import text_inputs
 from models_core.model import Model
 
@@ -25,7 +23,7 @@ def contents(model: Model) -> dict[str, Any]:
     predictor, diagnostics = model.predictor, model.diagnostics
     has_text = bool(text_inputs(predictor.inputs))
     sample = Sample(model, diagnostics) if diagnostics and (predictor.terms or has_text) else None
-    found = _effects(model)
+    found = ranking.finite_effects(model)
     drawings = {
         "effect_plots": list(effects.drawings(model, found)) if found else [],
         "boundary_plots": list(_boundary_plots(sample, found)) if sample and found else [],
@@ -49,13 +47,6 @@ def contents(model: Model) -> dict[str, Any]:
         "thresholds": tables.thresholds(model),
         "convergence": words.convergence(model.convergence),
     }
-
-
-def _effects(model: Model) -> Effects | None:
-    """None where they overflow, which must not cost the rest of the page."""
-    with suppress(DataError):
-        return effects_of(model)
-    return None
 
 
 def _drawn(drawings: list[Drawing]) -> Iterator[Plot]:

@@ -24,6 +24,13 @@ def ratio(value: float | None) -> str:
     return f"{value:.{min(1 - math.floor(math.log10(abs(value - 1))), 9)}f}"
 
 
+def move(change: float, link: str) -> str:
+    """A change in the score, with its sign. Under the log link it is the factor that it makes."""
+    if link == "log":
+        return f"×{figure(math.exp(min(change, 700)), 3)}"
+    return f"{'−' if change < 0 else '+'}{figure(abs(change), 3)}"
+
+
 def brief(value: float) -> str:
     """For the ticks of an axis, such as 30k."""
     for size, letter in ((1e6, "M"), (1e3, "k")):

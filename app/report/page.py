@@ -15,28 +15,31 @@ CONTENT_SECURITY_POLICY = (
 """No script and no request. Inline styles are how matplotlib's SVG gets its colours."""
 
 
-def render(subject: StoredModel) -> str:
+def render(subject: StoredModel, console: str | None = None) -> str:
+    """`console` is the console's path, if the page is to link to it."""
+    shared = {"subject": subject, "console": console, "policy": CONTENT_SECURITY_POLICY}
+    templates = environment("app.report")
     if subject.model is None:
-        return _templates().get_template("unfinished.html").render(subject=subject)
+        return templates.get_template("unfinished.html").render(shared)
     from app.report.contents import contents
 
-    return _templates().get_template("report.html").render(contents(subject.model), subject=subject)
+    return templates.get_template("report.html").render(contents(subject.model) | shared)
 
 
 @cache
-def _templates() -> "Environment":
+def environment(package: str) -> "Environment":
+    """The package's templates, with the filters that spell figures for people."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     from app.report import figures
 
     templates = Environment(
-        loader=PackageLoader("app.report"),
+        loader=PackageLoader(package),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["policy"] = CONTENT_SECURITY_POLICY
     templates.filters |= {
         "count": figures.count,
         "figure": lambda *args: figures.figure(*args).replace("-", "−"),

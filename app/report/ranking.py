@@ -1,6 +1,7 @@
 """The report's one ranking of what matters, with each effect's direction in words."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,10 @@ from app.report import figures
 from models_core.arrays import Floats
 from models_core.data.table import Label
 from models_core.effects.joint import between_classes
+from models_core.effects.ranking import effects_of
 from models_core.effects.records import Curve, Effect, Effects, Points
+from models_core.errors import DataError
+from models_core.model import Model
 
 MOST_RANKED = 15
 SMALL_TURN = 0.15
@@ -27,6 +31,13 @@ class Rank:
     """The bar's length, as a share of the longest."""
     sure_length: float
     """The part of that length which chance could not give."""
+
+
+def finite_effects(model: Model) -> Effects | None:
+    """None where they overflow, which must not cost the rest of the page."""
+    with suppress(DataError):
+        return effects_of(model)
+    return None
 
 
 def in_order(effects: Effects) -> list[Effect]:

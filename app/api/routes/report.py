@@ -5,6 +5,7 @@ import asyncio
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
+from app.api.console.errors import is_browser
 from app.api.dependencies import ContextDep, ModelRef
 from app.report.page import CONTENT_SECURITY_POLICY, render
 from app.services.models import read_model
@@ -26,4 +27,6 @@ async def report(request: Request, context: ContextDep, model: ModelRef) -> HTML
     """
     stored = await asyncio.to_thread(read_model, context, model)
     request.scope["model_id"] = stored.id
-    return HTMLResponse(await context.pool.run(render, stored), headers=HEADERS)
+    # A program fetches the page to keep it, and a link would lead nowhere from its copy.
+    console = f"{request.app.prefix}/ui" if is_browser(request.scope["header_values"]) else None
+    return HTMLResponse(await context.pool.run(render, stored, console), headers=HEADERS)

@@ -1,0 +1,126 @@
+"""From a file to a training: upload it, see its columns, and pick the target."""
+
+import asyncio
+import hashlib
+from typing import Annotated
+from urllib.parse import urlencode
+
+import orjson
+from fastapi import APIRouter, Path, Request, Response
+
+from app.api import examples
+from app.api.console import reading
+from app.api.console.pages import PAGE_SIZE, page, read_form, redirect
+from app.api.console.training_form import USES, training_request
+from app.api.dependencies import ContextDep, Offset
+from app.api.problems import as_refusal
+from app.api.uploads import scratch
+from app.errors import Refusal
+from app.services import datasets, training
+from app.services.context import Context
+from app.services.intake import Upload
+from app.services.profiles import parse_profile
+from app.tables.options import ReadOptions
+from models_core.errors import DataError
+
+router = APIRouter()
+
+DatasetId = Annotated[str, Path(alias="id")]
+
+
+@router.get("/ui/datasets")
+async def datasets_page(request: Request, context: ContextDep, offset: Offset = 0) -> Response:
+    return await _list_page(request, context, offset, reading.Received())
+
+
+@router.post("/ui/datasets")
+async def upload_from_console(request: Request, context: ContextDep) -> Response:
+    received = await reading.receive_dataset(request, context)
+    if received.dataset is None:
+        return await _list_page(request, context, 0, received)
+    return redirect(request, f"/datasets/{received.dataset.id}", read=urlencode(received.fields))
+
+
+@router.post("/ui/example")
+async def upload_example(request: Request, context: ContextDep) -> Response:
+    content = examples.TRAINING_CSV.encode()
+    async with scratch(request, context) as folder:
+        upload = Upload(folder / "upload", "churn.csv", hashlib.sha256(content).hexdigest())
+        await asyncio.to_thread(upload.path.write_bytes, content)
+        # The key makes every press give the same dataset.
+        stored = await datasets.create_dataset(context, upload, ReadOptions(), upload.digest)
+    return redirect(request, f"/datasets/{stored.id}", target="churn")
+
+
+@router.get("/ui/datasets/{id}")
+async def dataset_page(
+    dataset_id: DatasetId, request: Request, context: ContextDep, read: str = "", target: str = ""
+) -> Response:
+    return await _columns_page(request, context, dataset_id, read, {"auto": "on"}, target=target)
+
+
+@router.post("/ui/datasets/{id}")
+async def train_from_console(
+    dataset_id: DatasetId, request: Request, context: ContextDep, read: str = ""
+) -> Response:
+    form = await read_form(request)
+    profile = await asyncio.to_thread(datasets.read_profile, context, dataset_id)
+    try:
+        depth = context.settings.max_json_depth
+        asked = await asyncio.to_thread(training_request, form, profile.columns, depth)
+        async with scratch(request, context) as folder:
+            body = folder / "body.json"
+            content = orjson.dumps(asked | {"dataset_id": dataset_id})
+            await asyncio.to_thread(body.write_bytes, content)
+            stored = await training.train_on_json(context, body, None)
+    except (Refusal, DataError) as error:
+        return await _columns_page(request, context, dataset_id, read, form, as_refusal(error))
+    request.scope["model_id"] = stored.id
+    return redirect(request, f"/models/{stored.id}")
+
+
+@router.post("/ui/datasets/{id}/delete")
+def delete_dataset_from_console(
+    dataset_id: DatasetId, request: Request, context: ContextDep
+) -> Response:
+    datasets.delete_dataset(context, dataset_id)
+    return redirect(request, "/datasets")
+
+
+async def _list_page(
+    request: Request, context: Context, offset: int, received: reading.Received
+) -> Response:
+    found, total = await asyncio.to_thread(datasets.list_datasets, context, PAGE_SIZE, offset)
+    return await page(
+        request,
+        "datasets.html",
+        received.refusal,
+        datasets=found,
+        total=total,
+        offset=offset,
+        read=received.fields,
+    )
+
+
+async def _columns_page(
+    request: Request,
+    context: Context,
+    dataset_id: str,
+    read: str,
+    form: dict[str, str],
+    refusal: Refusal | None = None,
+    target: str = "",
+) -> Response:
+    stored = await asyncio.to_thread(datasets.read_dataset, context, dataset_id)
+    profile = await asyncio.to_thread(parse_profile, stored.profile)
+    chosen = {"target": str(at) for at, c in enumerate(profile.columns) if c.name == target}
+    return await page(
+        request,
+        "dataset.html",
+        refusal,
+        dataset=stored,
+        profile=profile,
+        form=chosen | form,
+        read=reading.fields_of(read),
+        uses=USES,
+    )
