@@ -116,8 +116,10 @@ POLICIES = (
     _for_browsers("/ui/example"),
     _for_browsers("/ui/datasets", body=Body.UPLOAD),
     _for_browsers("/ui/datasets/{id}"),
+    _for_browsers("/ui/datasets/{id}/read"),
     _for_browsers("/ui/datasets/{id}/delete"),
     _for_browsers("/ui/models/{model}"),
+    _for_browsers("/ui/models/{model}/labels"),
     _for_browsers("/ui/models/{model}/cancel"),
     _for_browsers("/ui/models/{model}/delete"),
     # Operations.

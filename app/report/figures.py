@@ -1,6 +1,7 @@
 """How numbers, dates and labels are spelled for people."""
 
 import math
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -24,11 +25,23 @@ def ratio(value: float | None) -> str:
     return f"{value:.{min(1 - math.floor(math.log10(abs(value - 1))), 9)}f}"
 
 
-def move(change: float, link: str) -> str:
-    """A change in the score, with its sign. Under the log link it is the factor that it makes."""
+def cell(value: float) -> str:
+    """A value of a column. Four digits get no comma, since they may be a year."""
+    return figure(value).replace(",", "") if abs(value) < 10_000 else figure(value)
+
+
+def move(change: float, link: str, largest: float) -> str:
+    """A change in the score, with its sign, and to as many places as suit the `largest` beside it.
+
+    Under the log link it is the factor that it makes.
+    """
     if link == "log":
-        return f"×{figure(math.exp(min(change, 700)), 3)}"
-    return f"{'−' if change < 0 else '+'}{figure(abs(change), 3)}"
+        factor = math.exp(min(change, math.log(sys.float_info.max)))
+        return f"×{factor:.2f}" if 0.1 <= factor < 100 else f"×{figure(factor, 2)}"
+    if not 1e-4 <= largest < 1e12:
+        return f"{change:+.2g}".replace("-", "−")
+    places = max(2 - math.floor(math.log10(largest)), 0)
+    return f"{change:+z,.{places}f}".replace("-", "−")
 
 
 def brief(value: float) -> str:

@@ -58,16 +58,16 @@ def measures(
     found = []
     for field, (name, meaning) in MEASURES.items():
         values = [getattr(part, field, None) for part in (metrics.test, baseline, metrics.train)]
-        test, trivial, train = (_measured(field, value) for value in values)
+        test, trivial, train = (measured(value, field) for value in values)
         if (test, train) != (UNDEFINED, UNDEFINED):
-            ends = (_measured(field, end) for end in (uncertainty or {}).get(field, []))
+            ends = (measured(end, field) for end in (uncertainty or {}).get(field, []))
             found.append(
                 Measure(name, test, trivial, train, meaning.format(*subject), " to ".join(ends))
             )
     return found
 
 
-def _measured(field: str, value: float | None) -> str:
+def measured(value: float | None, field: str) -> str:
     if field in SHARES:
         return percent(value)
     if value is None or field in IN_OWN_UNITS or abs(value) >= 1000:

@@ -18,6 +18,7 @@ ROUTES = sorted(
 )
 OPEN = {
     *("/", "/docs", "/docs/{name}", "/docs/churn.csv", "/openapi.json"),
+    *("/ui/sign-in", "/ui/sign-out", "/ui/static/{name}"),
     *("/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"),
 }
 SCORING = {
@@ -62,8 +63,14 @@ def test_every_route_takes_only_the_keys_that_it_should(call, method, path):
     keys = (None, FULL[:-1], PREDICT, FULL, SPARE)
     statuses = [call(method, path, key).status_code for key in keys]
     refusals = [status if status in (401, 403) else None for status in statuses]
-    if path in OPEN:
+    if (method, path) == ("POST", "/ui/sign-in"):
+        assert statuses == [401] * 5  # It takes its key from a form.
+    elif path in OPEN:
         assert refusals == [None] * 5
+    elif path.startswith("/ui"):
+        assert statuses[:2] == [303, 303]
+        assert call(method, path).headers["location"].startswith("/ui/sign-in")
+        assert refusals[2:] == [403, None, None]
     else:
         assert refusals == [401, 401, None if path in SCORING else 403, None, None]
 
@@ -180,4 +187,4 @@ def test_a_slash_at_the_end_changes_no_refusal_and_no_route(call, method, path):
     for key in (None, PREDICT, FULL):
         plain, slashed = call(method, path, key), call(method, f"{path}/", key)
         assert slashed.status_code == plain.status_code
-        assert slashed.headers["content-type"] == plain.headers["content-type"]
+        assert slashed.headers.get("content-type") == plain.headers.get("content-type")

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 from typing import Annotated
-from urllib.parse import urlencode
 
 import orjson
 from fastapi import APIRouter, Path, Request, Response
@@ -38,7 +37,7 @@ async def upload_from_console(request: Request, context: ContextDep) -> Response
     received = await reading.receive_dataset(request, context)
     if received.dataset is None:
         return await _list_page(request, context, 0, received)
-    return redirect(request, f"/datasets/{received.dataset.id}", read=urlencode(received.fields))
+    return redirect(request, f"/datasets/{received.dataset.id}")
 
 
 @router.post("/ui/example")
@@ -54,14 +53,14 @@ async def upload_example(request: Request, context: ContextDep) -> Response:
 
 @router.get("/ui/datasets/{id}")
 async def dataset_page(
-    dataset_id: DatasetId, request: Request, context: ContextDep, read: str = "", target: str = ""
+    dataset_id: DatasetId, request: Request, context: ContextDep, target: str = ""
 ) -> Response:
-    return await _columns_page(request, context, dataset_id, read, {"auto": "on"}, target=target)
+    return await _columns_page(request, context, dataset_id, target=target)
 
 
 @router.post("/ui/datasets/{id}")
 async def train_from_console(
-    dataset_id: DatasetId, request: Request, context: ContextDep, read: str = ""
+    dataset_id: DatasetId, request: Request, context: ContextDep
 ) -> Response:
     form = await read_form(request)
     profile = await asyncio.to_thread(datasets.read_profile, context, dataset_id)
@@ -74,9 +73,20 @@ async def train_from_console(
             await asyncio.to_thread(body.write_bytes, content)
             stored = await training.train_on_json(context, body, None)
     except (Refusal, DataError) as error:
-        return await _columns_page(request, context, dataset_id, read, form, as_refusal(error))
+        return await _columns_page(request, context, dataset_id, as_refusal(error), form)
     request.scope["model_id"] = stored.id
     return redirect(request, f"/models/{stored.id}")
+
+
+@router.post("/ui/datasets/{id}/read")
+async def read_dataset_again(
+    dataset_id: DatasetId, request: Request, context: ContextDep
+) -> Response:
+    profile = await asyncio.to_thread(datasets.read_profile, context, dataset_id)
+    received = await reading.read_again(request, context, dataset_id, profile)
+    if received.dataset:
+        return redirect(request, f"/datasets/{received.dataset.id}")
+    return await _columns_page(request, context, dataset_id, received.refusal, read=received.fields)
 
 
 @router.post("/ui/datasets/{id}/delete")
@@ -106,21 +116,23 @@ async def _columns_page(
     request: Request,
     context: Context,
     dataset_id: str,
-    read: str,
-    form: dict[str, str],
     refusal: Refusal | None = None,
+    form: dict[str, str] | None = None,
+    read: reading.Fields | None = None,
     target: str = "",
 ) -> Response:
+    """A refusal comes with the fields that met it: the training's `form`, or else `read`."""
     stored = await asyncio.to_thread(datasets.read_dataset, context, dataset_id)
     profile = await asyncio.to_thread(parse_profile, stored.profile)
-    chosen = {"target": str(at) for at, c in enumerate(profile.columns) if c.name == target}
+    position = next((str(n) for n, c in enumerate(profile.columns) if c.name == target), "")
     return await page(
         request,
         "dataset.html",
         refusal,
         dataset=stored,
         profile=profile,
-        form=chosen | form,
-        read=reading.fields_of(read),
+        form={"auto": "on", "target": position} if form is None else form,
+        read=reading.fields_of(profile.read) if read is None else read,
+        is_misread=read is not None,
         uses=USES,
     )

@@ -30,9 +30,13 @@ def is_browser(headers: dict[bytes, bytes]) -> bool:
 
 async def error_reply(refusal: Refusal, scope: Scope, settings: Settings) -> Response:
     policy: Policy = scope["found_route"].policy
-    if not policy.is_console and not (
-        policy.errors is PROBLEM and is_browser(scope["header_values"])
-    ):
+    headers = scope["header_values"]
+    if policy.is_console:
+        # The console's own script asks for pages too.
+        wants_page = refusal.status == 401 or headers.get(b"accept", b"").startswith(b"text/html")
+    else:
+        wants_page = policy.errors is PROBLEM and is_browser(headers)
+    if not wants_page:
         return error_response(refusal, policy.errors)
     site = Site.of(scope, settings)
     if refusal.status == 401 and policy.takes_session:

@@ -34,7 +34,7 @@ def render(view: ModelView) -> tuple[bytes, int]:
     if (model := stored.model) is None:
         raise not_ready(stored)
     predictor = model.predictor
-    cells = trial.cells(predictor, view.form)
+    cells = trial.cells(model, view.form)
     outcome = refusal = None
     if view.form is not None:
         try:

@@ -1,14 +1,18 @@
 """The list of models, and a model's own page."""
 
 import asyncio
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from app.api.console import model_page
 from app.api.console.pages import PAGE_SIZE, html, page, read_form, redirect, site_of
 from app.api.dependencies import CacheDep, ContextDep, ModelRef, Offset
+from app.errors import Refusal
 from app.services import aliases, models
 from app.services.context import Context
+from app.services.documents import validated
+from app.services.labels import Labels
 
 router = APIRouter()
 
@@ -21,10 +25,15 @@ def _names(context: Context) -> dict[str, list[str]]:
 
 
 @router.get("/ui")
-async def home_page(request: Request, context: ContextDep, offset: Offset = 0) -> Response:
-    found, total = await asyncio.to_thread(models.list_models, context, {}, PAGE_SIZE, offset)
+async def home_page(
+    request: Request, context: ContextDep, tag: str = "", offset: Offset = 0
+) -> Response:
+    tags = [tag] if tag else []
+    found, total = await asyncio.to_thread(models.list_models, context, {}, PAGE_SIZE, offset, tags)
     names = await asyncio.to_thread(_names, context)
-    return await page(request, "home.html", models=found, aliases=names, total=total, offset=offset)
+    return await page(
+        request, "home.html", models=found, aliases=names, total=total, offset=offset, tag=tag
+    )
 
 
 @router.get("/ui/models/{model}")
@@ -35,6 +44,27 @@ async def model_overview(model: ModelRef, request: Request, context: ContextDep)
 @router.post("/ui/models/{model}")
 async def try_row(model: ModelRef, request: Request, context: ContextDep) -> Response:
     return await _model_page(request, context, model, await read_form(request))
+
+
+@router.get("/ui/models/{model}/labels")
+async def labels_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    return await model_tab(request, context, model, "labels.html", form=None)
+
+
+@router.post("/ui/models/{model}/labels")
+async def relabel_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    form = await read_form(request)
+    try:
+        labels = validated(Labels, {"name": form.get("name", "").strip(), "tags": _tags(form)})
+    except Refusal as refusal:
+        return await model_tab(request, context, model, "labels.html", refusal, form=form)
+    stored = await asyncio.to_thread(models.relabel_model, context, model, labels.name, labels.tags)
+    return redirect(request, f"/models/{stored.id}")
+
+
+def _tags(form: dict[str, str]) -> dict[str, str]:
+    pairs = [(form.get(f"tag-{n}", ""), form.get(f"value-{n}", "")) for n in range(len(form))]
+    return {name.strip(): value.strip() for name, value in pairs if name.strip()}
 
 
 @router.post("/ui/models/{model}/cancel")
@@ -48,6 +78,20 @@ def delete_from_console(
 ) -> Response:
     cache.forget(models.delete_model(context, model))
     return redirect(request)
+
+
+async def model_tab(
+    request: Request,
+    context: Context,
+    name: str,
+    template: str,
+    refusal: Refusal | None = None,
+    **values: Any,
+) -> Response:
+    """One of a model's lesser pages, under its heading."""
+    subject = await asyncio.to_thread(models.read_model, context, name)
+    names = (await asyncio.to_thread(_names, context)).get(subject.id, [])
+    return await page(request, template, refusal, subject=subject, aliases=names, **values)
 
 
 async def _model_page(

@@ -3,10 +3,10 @@
 import asyncio
 import zlib
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote_plus, urlencode
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -15,9 +15,8 @@ from starlette.types import Scope
 from app.api.bodies import read_body
 from app.api.console.remedies import remedies
 from app.errors import Refusal
-from app.report import figures
+from app.report import figures, words
 from app.report.page import environment
-from app.report.words import ALGORITHMS
 from app.settings import Settings
 
 if TYPE_CHECKING:
@@ -79,8 +78,18 @@ class Site:
 @cache
 def _templates() -> "Environment":
     templates = environment("app.api.console")
-    templates.globals |= {"algorithms": ALGORITHMS, "page_size": PAGE_SIZE, "remedies": remedies}
-    templates.filters["move"] = figures.move
+    templates.globals |= {
+        "algorithms": words.ALGORITHMS,
+        "measure_names": words.MEASURES,
+        "page_size": PAGE_SIZE,
+        "remedies": remedies,
+    }
+    templates.filters |= {
+        "cell": figures.cell,
+        "move": figures.move,
+        "measured": words.measured,
+        "in_query": partial(quote_plus, errors="replace"),
+    }
     return templates
 
 

@@ -2,26 +2,33 @@
 
 import csv
 import re
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl
 
 from fastapi import Request
 
+from app.api.console.pages import read_form
 from app.api.problems import as_refusal
 from app.api.uploads import FileForm, receive_form, scratch
 from app.errors import Refusal
 from app.services import datasets, health
 from app.services.context import Context
 from app.services.documents import validated
+from app.services.intake import Upload
+from app.services.threads import run_to_the_end
 from app.storage.datasets import StoredDataset
 from app.tables.options import ReadOptions
+from app.tables.profile import DatasetProfile
+from models_core.data.table import level_name
 from models_core.errors import DataError
 
 Fields = dict[str, str]
 
-MOST_CHARACTERS = 1_000
-"""The options travel on in the address of the dataset's page."""
+MOST_CHARACTERS = 100_000
+_DELIMITERS = {"tab": "\t", "space": " "}
+"""A form's blank fields are dropped, so these two go by name."""
 
 
 class ReadForm(FileForm):
@@ -43,7 +50,7 @@ class ReadForm(FileForm):
 
 @dataclass
 class Received:
-    """What came of a form with a file: a dataset, or else a refusal."""
+    """What came of the form: a dataset, or else a refusal."""
 
     fields: Fields = field(default_factory=dict)
     dataset: StoredDataset | None = None
@@ -51,32 +58,58 @@ class Received:
 
 
 async def receive_dataset(request: Request, context: Context) -> Received:
-    received = Received()
     await health.check_ready(context)
-    try:
-        async with scratch(request, context) as folder:
+    async with scratch(request, context) as folder:
+        try:
             upload, fields = await receive_form(request, folder, ReadForm)
-            received.fields = _with_remedy(fields)
-            read = _read_options(received.fields)
-            received.dataset = await datasets.create_dataset(context, upload, read, None)
+        except Refusal as refusal:
+            return Received(refusal=refusal)
+        return await _read(context, upload, fields)
+
+
+async def read_again(
+    request: Request, context: Context, dataset_id: str, profile: DatasetProfile
+) -> Received:
+    """Makes another dataset from the file that this one keeps."""
+    fields = {name: text for name, text in (await read_form(request)).items() if text.strip()}
+    async with scratch(request, context) as folder:
+        path = await run_to_the_end(_copy_upload, context, dataset_id, folder)
+        return await _read(
+            context, Upload(path, profile.kept_upload or "", profile.sha256 or ""), fields
+        )
+
+
+def _copy_upload(context: Context, dataset_id: str, folder: Path) -> Path:
+    try:
+        kept = context.files.on_disk(dataset_id, "upload", folder)
+        return kept if kept.parent == folder else shutil.copyfile(kept, folder / "upload")
+    except FileNotFoundError:
+        raise DataError("dataset_unreadable", "The file was not kept. Upload it again.") from None
+
+
+async def _read(context: Context, upload: Upload, sent: Fields) -> Received:
+    fields = _with_remedy(sent)
+    try:
+        dataset = await datasets.create_dataset(context, upload, _options_of(fields), None)
     except (Refusal, DataError) as error:
-        received.refusal = as_refusal(error)
-    return received
+        return Received(fields, refusal=as_refusal(error))
+    return Received(fields, dataset)
 
 
-def _with_remedy(fields: Fields) -> Fields:
+def _with_remedy(sent: Fields) -> Fields:
+    fields = dict(sent)
     name, _, value = fields.pop("remedy", "").partition("=")
     if name == "missing_values" and name in fields:
         value = f"{fields[name]}, {value}"
     if name == "skip_rows":
         # The advice lists every line to leave out, those above the header too.
         fields.pop("title_lines", None)
-    return fields | {name: value} if name in ReadForm.model_fields else fields
+    return fields | {name: value} if name else fields
 
 
-def _read_options(fields: Fields) -> ReadOptions:
+def _options_of(fields: Fields) -> ReadOptions:
     if sum(map(len, fields.values())) > MOST_CHARACTERS:
-        detail = f"The reading options may have {MOST_CHARACTERS:,} characters. Use POST /datasets."
+        detail = f"The reading options are over the limit of {MOST_CHARACTERS:,} characters."
         raise Refusal(422, "invalid_request", detail)
     if {"title_lines", "skip_rows"} <= fields.keys():
         detail = "Give the lines above the header or the lines to leave out, not both."
@@ -85,9 +118,9 @@ def _read_options(fields: Fields) -> ReadOptions:
     for name, text in fields.items():
         match name:
             case "delimiter":
-                read[name] = {"tab": "\t", "space": " "}.get(text, text)
+                read[name] = _DELIMITERS.get(text, text)
             case "header" | "keep_totals":
-                read[name] = text == "true"
+                read[name] = {"true": True, "false": False}.get(text, text)
             case "title_lines":
                 read["skip_rows"] = _whole_number(text)
             case "skip_rows":
@@ -99,17 +132,33 @@ def _read_options(fields: Fields) -> ReadOptions:
     return validated(ReadOptions, read)
 
 
+def fields_of(read: dict[str, Any]) -> Fields:
+    """The form as it would be filled in to give these options."""
+    fields = {}
+    for name, value in read.items():
+        if name == "delimiter":
+            fields[name] = next((k for k, mark in _DELIMITERS.items() if mark == value), value)
+        elif name == "skip_rows" and isinstance(value, int):
+            fields["title_lines"] = str(value)
+        elif name == "skip_rows" and not value:
+            fields["keep_totals"] = "true"
+        elif isinstance(value, list):
+            fields[name] = ", ".join(_quoted(level_name(item)) for item in value)
+        else:
+            fields[name] = level_name(value)
+    return fields
+
+
 def _items(text: str) -> list[str]:
     """Items between commas. One that holds a comma goes in double quotes."""
     line = " ".join(text.splitlines())
     return [item.strip() for item in next(csv.reader([line], skipinitialspace=True))]
 
 
+def _quoted(item: str) -> str:
+    return '"' + item.replace('"', '""') + '"' if re.search('[,"]', item) else item
+
+
 def _whole_number(text: str) -> int | str:
     """Anything else stays text, for the schema to refuse."""
     return int(text) if re.fullmatch(r" *[0-9]{1,15} *", text) else text
-
-
-def fields_of(query: str) -> Fields:
-    """A dataset does not keep how it was read, so its page is told in its address."""
-    return {name: text for name, text in parse_qsl(query) if name in ReadForm.model_fields}

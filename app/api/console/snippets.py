@@ -1,14 +1,11 @@
 """Code that calls a model. Names and levels come from users, so each language quotes them."""
 
 import json
-import pprint
 import shlex
 from typing import Any
 
 from app.api.console.pages import Site
 from models_core.schema.predictor import Predictor
-
-LINE_LENGTH = 80
 
 
 def snippets(site: Site, name: str, predictor: Predictor) -> dict[str, str]:
@@ -30,14 +27,13 @@ def _shell(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
 
 
 def _python(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
-    cells = pprint.pformat(row, width=LINE_LENGTH, sort_dicts=False).replace("\n", "\n      ")
     key = ", key=os.environ['LINSERVE_KEY']" if site.has_keys else ""
     shown = "reply.predictions" + (", reply.probabilities" if action == "probability" else "")
     lines = [
         *(["import os"] if site.has_keys else []),
         "from linserve import Client",
         "",
-        f"row = {cells}",
+        f"row = {row!r}",
         f"with Client({site.origin + site.prefix!r}{key}) as client:",
         f"    reply = client.{action}({name!r}, [row])",
         f"print({shown})",

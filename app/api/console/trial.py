@@ -9,8 +9,7 @@ from app.tables.scoring_input.rows import from_rows
 from models_core.data.table import Label
 from models_core.errors import Notice
 from models_core.inputs.base import Input
-from models_core.inputs.number import NumericInput
-from models_core.schema.predictor import Predictor
+from models_core.model import Model
 
 COVERAGE = 0.9
 FEWEST_ROWS = 9
@@ -55,26 +54,30 @@ class Outcome:
     warnings: list[Notice]
 
 
-def cells(predictor: Predictor, form: dict[str, str] | None) -> list[Cell]:
-    """As they were sent, or else filled with a typical row."""
+def cells(model: Model, form: dict[str, str] | None) -> list[Cell]:
+    """As they were sent, or else filled with an example."""
     found = []
-    for at, column in enumerate(predictor.inputs):
+    for at, column in enumerate(model.predictor.inputs):
         schema = column.json_schema()
         levels = schema["examples"] if column.kind == "category" else []
-        text = _typical(column) if form is None else form.get(f"cell-{at}", "")
+        text = _example(model, column, levels) if form is None else form.get(f"cell-{at}", "")
         hint = "" if levels or column.kind == "text" else schema["description"]
+        if column.rules.decimal == ",":
+            hint += " Write a decimal comma."
         is_whole = 0 < len(levels) <= MOST_LEVELS
         found.append(Cell(column.name, column.kind, text, hint, levels[:MOST_LEVELS], is_whole))
     return found
 
 
-def _typical(column: Input) -> str:
-    example = column.example()
-    if not isinstance(column, NumericInput) or not isinstance(example, int | float):
-        return str(example)
-    # A column that runs between whole numbers is likely to be a count.
-    is_count = float(column.minimum).is_integer() and float(column.maximum).is_integer()
-    text = str(round(example) if is_count else example)
+def _example(model: Model, column: Input, levels: list[str]) -> str:
+    """From a training row where there is one, since an average row has nothing to explain."""
+    sample = model.diagnostics.sample[column.name] if model.diagnostics else []
+    value = sample[len(sample) // 2] if sample else None
+    if value is None or value == "" or (levels and value not in levels):
+        value = column.example()
+    if isinstance(value, str):
+        return value
+    text = f"{value:.10g}"
     return text.replace(".", ",") if column.rules.decimal == "," else text
 
 

@@ -7,7 +7,7 @@ function parse(html) {
   return new DOMParser().parseFromString(html, "text/html");
 }
 
-// An upload replaces the page in place, so the file is still at hand to be read another way.
+// An upload replaces the page in place, so a refused file is still at hand to be read another way.
 function upload(form, button) {
   const { files } = form.elements.file;
   const bar = form.querySelector("progress");
@@ -28,6 +28,7 @@ function upload(form, button) {
   bar.hidden = false;
   status.textContent = "Uploading…";
   request.open("POST", form.action);
+  request.setRequestHeader("Accept", "text/html");
   request.send(new FormData(form, button));
 }
 
@@ -77,7 +78,7 @@ function enhance() {
 }
 
 document.addEventListener("submit", (event) => {
-  if (event.target.id !== "upload") return;
+  if (!event.target.matches(".upload")) return;
   event.preventDefault();
   if (!event.target.ariaBusy) upload(event.target, event.submitter);
 });
