@@ -4,7 +4,10 @@ from typing import Literal, Self
 
 from pydantic import ValidationError, model_validator
 
+from models_core.drift.learning import learn_reference, stored_sample
+from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice
+from models_core.inputs.text import text_inputs
 from models_core.records.record import Record
 from models_core.records.results import (
     Convergence,
@@ -62,6 +65,8 @@ class Model(Record):
     """For two classes with probabilities: how each threshold does on the test rows."""
     smoothing: Smoothing | None = None
     """What was chosen for a model with curves, dates or automatic terms."""
+    reference: Reference | None = None
+    """How the training rows fell, to compare later ones with."""
     diagnostics: Diagnostics | None = None
     """What the report draws. Exports leave it out."""
 
@@ -75,6 +80,7 @@ class Model(Record):
             and exposures <= {self.spec.exposure},
             prior=len(self.prior) == len(classes or [None])
             and (classes is None or all(0 <= share <= 1 for share in self.prior)),
+            reference=self.reference is None or self.reference.fits(self.predictor),
             diagnostics=drawn is None
             or {name: len(values) for name, values in drawn.sample.items()}
             == dict.fromkeys(self.predictor.features, len(drawn.sample_target)),
@@ -83,6 +89,23 @@ class Model(Record):
 
     def scorer(self) -> Scorer:
         return Scorer(self.predictor)
+
+    def drift_reference(self) -> Reference | None:
+        """A model of release 1.0.0 has no reference, but its report's sample of rows gives one."""
+        predictor, drawn = self.predictor, self.diagnostics
+        if self.reference or not drawn or not drawn.sample or text_inputs(predictor.inputs):
+            return self.reference
+        try:
+            return learn_reference(
+                self.spec,
+                predictor,
+                stored_sample(predictor, drawn),
+                training_rows=self.metrics.train.rows,
+                freedom=self.smoothing.freedom if self.smoothing else None,
+                calibration=drawn.calibration,
+            )
+        except DataError:
+            return None
 
     def to_json(self) -> str:
         """The portable form, without the sample of training rows."""

@@ -20,6 +20,7 @@ from models_core.inputs.axis import Axis, DatePart
 from models_core.inputs.cells import as_categories, as_numbers
 from models_core.inputs.encoded import Encoding
 from models_core.inputs.reading import NO_RULES, ReadingRules
+from models_core.inputs.watched import Scale, Watched
 from models_core.records.columns import ColumnOptions
 from models_core.records.record import Record
 from models_core.writer import Scores, Value, Writer
@@ -84,6 +85,12 @@ class Input(Record, ABC):
     """Whether `encode` gives `OneHot`, whose levels are then the values themselves."""
     is_smooth: ClassVar[bool] = False
     """Whether it needs the additive fit, which chooses a smoothness for each of its axes."""
+    drift_scale: ClassVar[Scale] = "numbers"
+    """What `watch` gives to be counted in bins."""
+    watched_mean: ClassVar[str] = "mean"
+    """What the mean of those numbers is called."""
+    unseen_values: ClassVar[str] = "values far outside the training range"
+    """What the rows hold that `watch` calls unseen."""
 
     # Learning
 
@@ -240,6 +247,16 @@ class Input(Record, ABC):
     def baseline(self) -> str | None:
         """What the coefficients are measured against, where that is not zero."""
         return None
+
+    # Monitoring
+
+    def watch(self, values: Values, table: Table) -> Watched:
+        """What is compared with training. By default a value is unseen if it draws a warning."""
+        numbers = values.astype(np.float64, copy=False)
+        is_blank, is_unseen = np.isnan(numbers), np.zeros(len(values), dtype=np.bool_)
+        for doubt in self.doubts(values, table):
+            is_unseen |= doubt.rows
+        return Watched(numbers, is_blank, is_unseen & ~is_blank)
 
     # Exporting
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from models_core.arrays import Codes, Floats
-from models_core.data.table import BLANK, Coded, Label, Table
+from models_core.data.table import BLANK, Coded, Label, Table, level_name, match_key
 from models_core.errors import DataError, listing, quote
 from models_core.inputs.axis import Axis
 from models_core.inputs.base import (
@@ -32,6 +32,7 @@ from models_core.inputs.levels import (
     LevelIndex,
     in_order,
 )
+from models_core.inputs.watched import Scale, Watched
 from models_core.records.columns import ColumnOptions
 from models_core.writer import Scores, Value, Writer
 
@@ -52,6 +53,8 @@ class CategoryInput(Input):
     holds_numbers: ClassVar[bool] = False
     is_one_hot: ClassVar[bool] = True
     options: ClassVar[frozenset[str]] = frozenset({"reference"})
+    drift_scale: ClassVar[Scale] = "levels"
+    unseen_values: ClassVar[str] = "levels that training never saw"
 
     @model_validator(mode="after")
     def _check_that_each_level_has_a_share(self) -> Self:
@@ -210,6 +213,18 @@ class CategoryInput(Input):
 
     def baseline(self) -> str:
         return self.levels[0]
+
+    def watch(self, values: Values, table: Table) -> Watched:
+        """A pooled or unseen label keeps its own name, as it was partly luck which were rare."""
+        cells, own = self.labels(table), self._own_levels
+        by_code = np.full(len(cells.levels) + 1, UNSEEN)
+        by_code[cells.codes] = values
+        names = [
+            own[at] if 0 <= at < len(own) else match_key(level_name(label))
+            for label, at in zip(cells.levels, by_code[:-1].tolist(), strict=True)
+        ]
+        is_blank = np.array([not name for name in (*names, "")])[cells.codes]
+        return Watched(Coded(cells.codes, names), is_blank, (values == UNSEEN) & ~is_blank)
 
     def export_value(self, writer: Writer[Scores]) -> Value:
         return writer.read_level(self)

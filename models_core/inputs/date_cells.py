@@ -21,6 +21,7 @@ from models_core.inputs.date_formats import (
     date_format,
     read_dates,
 )
+from models_core.inputs.watched import Scale, Watched
 from models_core.records.columns import ColumnOptions
 
 LEAST_MARGIN = 366.0
@@ -95,6 +96,8 @@ def _check_format(pattern: str) -> str:
 class DateCells(Input, ABC):
     holds_numbers: ClassVar[bool] = False
     options: ClassVar[frozenset[str]] = frozenset({"format"})
+    drift_scale: ClassVar[Scale] = None
+    unseen_values: ClassVar[str] = "dates before the first in training"
 
     format: Annotated[str, Field(max_length=60), AfterValidator(_check_format)]
     """How cells are read, as for `strptime`. ISO 8601 is read as well."""
@@ -146,6 +149,10 @@ class DateCells(Input, ABC):
     def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
         remedy = "The average effect of the column stands in for each. Send the dates if you can."
         return [Doubt("missing_values", is_blank, "Missing dates", remedy)]
+
+    def watch(self, values: Values, table: Table) -> Watched:
+        """There are no bins: new rows are later, and a day's rows are of one weekday and season."""
+        return Watched(None, np.isnan(values), values < math.floor(self.minimum))
 
     def typical_value(self) -> float:
         return self.mean

@@ -17,6 +17,7 @@ from models_core.data.table import Coded, Table, level_name
 from models_core.inputs.base import Column, Doubt, Input, Json, RowScorer, Values
 from models_core.inputs.encoded import Dense
 from models_core.inputs.numerals import PADDING, is_missing
+from models_core.inputs.watched import Watched
 from models_core.records.columns import ColumnOptions
 from models_core.text.attribution import word_effects
 from models_core.text.counting import TextSample, learn_vocabulary
@@ -41,6 +42,8 @@ class TextInput(Input):
     """The standard deviation of the column's effect on a score, over the training rows."""
 
     holds_numbers: ClassVar[bool] = False
+    watched_mean: ClassVar[str] = "mean length"
+    unseen_values: ClassVar[str] = "texts of mostly unknown words"
 
     @cached_property
     def terms(self) -> Vocabulary:
@@ -210,6 +213,15 @@ class TextInput(Input):
     def cells_of(self, values: Values) -> list[str]:
         """Blanks, since a model's sample of rows must hold no training text."""
         return [""] * len(values)
+
+    # Monitoring
+
+    def watch(self, values: Values, table: Table) -> Watched:
+        """Lengths are counted. A change of subject shows in the predictions."""
+        texts = values.tolist()
+        lengths = np.array([len(text) for text in texts], dtype=np.float64)
+        is_unseen = np.array([self.terms.is_mostly_unknown(text) for text in texts], np.bool_)
+        return Watched(lengths, lengths == 0, is_unseen)
 
 
 def text_inputs(inputs: Sequence[Input]) -> list[TextInput]:

@@ -81,6 +81,10 @@ class Vocabulary:
         known = self.phrase_index
         return any(word in known for run in runs_of(text) for word in self._read(run)[0])
 
+    def is_mostly_unknown(self, text: str) -> bool:
+        words = [word for run in runs_of(text) for word in self._read(run)[0]]
+        return 2 * sum(map(self.phrase_index.__contains__, words)) < len(words)
+
     def _normalise(self, values: Floats, unknown: int) -> None:
         values /= (values.dot(values) + unknown * self._unknown_square) ** 0.5
 
