@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -140,17 +141,20 @@ def baseline_advice(spec: Spec, predictor: Predictor, rows: int) -> Iterator[Not
 def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
     """Finds groups of these numeric columns that all but repeat one another."""
     chosen = [
-        (column.name, np.where(np.isnan(values), column.typical_value(), values))
-        for column, values in zip(sample.inputs, sample.columns, strict=True)
+        at
+        for at, column in enumerate(sample.inputs)
         if column.is_feature and column.holds_numbers and column.name in names
-        # Two columns that are nearly always one value may agree in a sample by luck.
-        if np.count_nonzero(values != np.sort(values)[len(values) // 2]) >= LEAST_CHANCE_CHANGES
     ]
-    chosen = [(name, values) for name, values in chosen if values.std() > 0]
+    typical = np.array([sample.inputs[at].typical_value() for at in chosen])[:, None]
+    values = np.where(np.isnan(sample.columns[chosen]), typical, sample.columns[chosen])
+    medians = np.sort(values)[:, [len(sample.target) // 2]]
+    # Two columns that are nearly always one value may agree in a sample by luck.
+    varies = ((values != medians).sum(axis=1) >= LEAST_CHANCE_CHANGES) & (values.std(axis=1) > 0)
+    chosen, values = list(compress(chosen, varies)), values[varies]
     if len(chosen) < 2 or len(sample.target) < MIN_ROWS + ROWS_PER_COLUMN * len(chosen):
         return
-    for group in _collinear_groups(np.corrcoef([values for _, values in chosen])):
-        columns = [chosen[at][0] for at in group]
+    for group in _collinear_groups(np.corrcoef(values)):
+        columns = [sample.inputs[chosen[at]].name for at in group]
         message = (
             f"Columns {listing(columns)} are collinear, or nearly: one follows from the rest, so "
             "their separate coefficients mean little. List one of them in `exclude`."
