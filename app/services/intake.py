@@ -3,14 +3,9 @@
 The readers are imported on use: they load Arrow, which a process that only scores never needs.
 """
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.errors import Refusal
-from app.services.documents import parse_json, validated
-from app.services.idempotency import RequestKey
-from app.services.requests import TrainingRequest
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
@@ -39,16 +34,6 @@ class Staged:
     """The file as it was sent, if that is to be stored too."""
 
 
-@dataclass(frozen=True)
-class Order:
-    """A training request whose data has been read, and which is yet to be queued."""
-
-    name: str | None
-    spec: Spec
-    data: Staged | str
-    """A table of its own, or a dataset's ID."""
-
-
 def stage_upload(
     upload: Upload, read: ReadOptions, settings: Settings, spec: Spec | None = None
 ) -> Staged:
@@ -62,39 +47,6 @@ def stage_upload(
         return Staged(destination, profile, upload.filename or None)
     profile.kept_upload = upload.filename
     return Staged(destination, profile, upload.filename or None, upload=upload.path)
-
-
-def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
-    return RequestKey.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
-
-
-def read_order(source: Path, settings: Settings) -> Order:
-    request = validated(TrainingRequest, parse_json(source.read_bytes(), settings.max_json_depth))
-    spec = request.spec()
-    check_spec(spec, None, settings.limits)
-    if request.dataset_id is not None:
-        return Order(request.name, spec, request.dataset_id)
-    staged = _stage_rows(request, spec, source, settings)
-    with source.open("rb") as body:
-        staged.profile.sha256 = hashlib.file_digest(body, "sha256").hexdigest()
-    return Order(request.name, spec, staged)
-
-
-def _stage_rows(request: TrainingRequest, spec: Spec, source: Path, settings: Settings) -> Staged:
-    from app.tables.store.ingest import ingest_arrays, ingest_rows
-
-    count, limit = len(request.rows or request.X or []), settings.max_request_rows
-    if count > limit:
-        detail = (
-            f"The request has {count:,} rows, over the limit of {limit:,} "
-            "(LINSERVE_MAX_REQUEST_ROWS). Upload them as a file."
-        )
-        raise Refusal(413, "too_many_rows", detail)
-    destination = source.with_name("table.parquet")
-    if request.rows is not None:
-        return Staged(destination, ingest_rows(request.rows, destination, settings, spec))
-    profile = ingest_arrays(request.X or [], request.y or [], destination, settings, spec)
-    return Staged(destination, profile, positional=True)
 
 
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:

@@ -1,21 +1,34 @@
 """What a user sends to have a model trained."""
 
+import operator
 from typing import Annotated, Any, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
 
 from app.services.documents import Name
 from app.services.labels import NAME_LENGTH as NAME_LENGTH
+from app.services.labels import Tags
 from app.tables.options import ReadOptions
-from models_core.schema.spec import Spec
+from models_core.schema.spec import Algorithm, Spec
+
+_NO_TARGET = "`target` is required: the name of the column to predict"
 
 # The table readers check each cell, and can name its row and column.
 Cell = Annotated[Any, WithJsonSchema({"type": ["number", "string", "boolean", "null"]})]
 
 
 class NamedSpec(Spec):
+    algorithm: Algorithm | None = None  # type: ignore[assignment]
+    """The family of model to fit. It is required, unless `like` gives it."""
+    target: Name | None = None  # type: ignore[assignment]
+    """The column to predict."""
     name: str | None = Field(None, max_length=NAME_LENGTH)
     """A label for people. It need not be unique."""
+    # These two are not dumped unless given, so that stored idempotency keys still match.
+    tags: Tags = Field({}, exclude_if=operator.not_)
+    """Text by name, such as `{"team": "risk"}`, to find the model by."""
+    like: Name | None = Field(None, exclude_if=operator.not_)
+    """A model or alias whose algorithm, target, reading rules and options are the defaults."""
 
     @model_validator(mode="before")
     @classmethod
@@ -29,21 +42,32 @@ class NamedSpec(Spec):
         }
         return {n: value for n, value in fields.items() if value is not None or n not in optional}
 
-    def spec(self) -> Spec:
-        given = self.model_fields_set & set(Spec.model_fields)
-        fields = {field: getattr(self, field) for field in given}
-        return Spec.model_validate(fields | {"target": "y" if self.target is None else self.target})
+    @model_validator(mode="after")
+    def _check_that_there_is_an_algorithm(self) -> Self:
+        if self.algorithm is None and self.like is None:
+            raise ValueError("`algorithm` is required, unless `like` names a model")
+        return self
+
+    def stated(self) -> dict[str, Any]:
+        """The fields of a spec that were given."""
+        return self.model_dump(
+            include=set(Spec.model_fields), exclude_unset=True, exclude_none=True
+        )
 
 
 class UploadRequest(NamedSpec):
     read: ReadOptions = ReadOptions()
 
+    @model_validator(mode="after")
+    def _check_that_there_is_a_target(self) -> Self:
+        if self.target is None and self.like is None:
+            raise ValueError(_NO_TARGET)
+        return self
+
 
 class TrainingRequest(NamedSpec):
     """The data is one of: `rows` and `target`; `X` and `y`; `dataset_id` and `target`."""
 
-    target: Name | None = None  # type: ignore[assignment]
-    """The column to predict."""
     rows: Annotated[list[dict[str, Cell]], Field(fail_fast=True)] | None = None
     """An object for each row, by column name."""
     X: Annotated[list[list[Cell]], Field(fail_fast=True)] | None = None
@@ -73,8 +97,11 @@ class TrainingRequest(NamedSpec):
                 "Give the data in one way: `rows` and `target`, or `X` and `y`, or `dataset_id` "
                 f"and `target`. This request has {found}"
             )
-        if self.X is None and self.target is None:
-            raise ValueError("`target` is required: the name of the column to predict")
+        if self.X is None and self.target is None and self.like is None:
+            raise ValueError(_NO_TARGET)
         if self.X is not None and self.target not in (None, "y"):
             raise ValueError("Leave out `target` with `X` and `y`, where the target is `y`")
         return self
+
+    def stated(self) -> dict[str, Any]:
+        return super().stated() | ({} if self.X is None else {"target": "y"})

@@ -1,20 +1,25 @@
 """Queueing a training: check, store the data, then commit the job."""
 
 import asyncio
+import json
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from app.errors import Refusal
-from app.services import intake
+from app.services import intake, orders
 from app.services.context import Context
 from app.services.datasets import existing as existing_dataset
 from app.services.datasets import file_stored, read_profile
 from app.services.idempotency import RequestKey, stored_key
-from app.services.intake import Order, Upload
+from app.services.inheritance import Parent
+from app.services.intake import Upload
 from app.services.models import existing, read_model
+from app.services.orders import Order
 from app.services.requests import UploadRequest
 from app.services.threads import run_to_the_end
+from app.services.training_job import TrainingJob
 from app.settings import Settings
 from app.storage import datasets, idempotency, jobs, models
 from app.storage.datasets import NewDataset
@@ -23,7 +28,8 @@ from app.storage.models import StoredModel
 from app.storage.queue_signal import QueueSignal
 from app.storage.schema import new_id
 from app.tables.profile import DatasetProfile
-from models_core.schema.checks import check_spec
+from models_core.errors import DataError
+from models_core.schema.inheritance import inherit
 from models_core.schema.spec import Spec
 
 SMALL_CELLS = 200_000
@@ -40,25 +46,37 @@ def check_admission(context: Context, key: str | None) -> None:
 async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
     pool, settings, request_key = context.pool, context.settings, RequestKey()
     if key is not None:
-        request_key = await pool.read(source, intake.identify_json, source, key, settings)
+        request_key = await pool.read(source, orders.identify_json, source, key, settings)
         if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
             return earlier
-    order = await pool.read(source, intake.read_order, source, settings)
+    order = await pool.read(source, orders.read_order, source, settings, None)
+    if isinstance(order, orders.Like):
+        parent = await asyncio.to_thread(_parent, context, order.name)
+        order = await pool.read(source, orders.read_order, source, settings, parent)
+    assert isinstance(order, Order)
     return await run_to_the_end(_queue, context, order, request_key)
 
 
 async def train_on_upload(
     context: Context, upload: Upload, request: UploadRequest, key: str | None
 ) -> StoredModel:
-    settings, spec = context.settings, request.spec()
-    check_spec(spec, None, settings.limits)
-    request_key = RequestKey.of(key, "upload", upload.digest, request.model_dump())
+    # Under `like`, to state a default is not the same as to leave it out.
+    asked = request.model_dump(exclude_unset=request.like is not None)
+    request_key = RequestKey.of(key, "upload", upload.digest, asked)
     if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
         return earlier
-    staged = await context.pool.read(
-        upload.path, intake.stage_upload, upload, request.read, settings, spec
+    settings, parent = context.settings, None
+    if request.like is not None:
+        parent = await asyncio.to_thread(_parent, context, request.like)
+    spec = await asyncio.to_thread(orders.first_spec, request, parent, settings)
+    order = await context.pool.read(
+        upload.path, orders.read_upload, upload, request, spec, parent, settings
     )
-    return await run_to_the_end(_queue, context, Order(request.name, spec, staged), request_key)
+    return await run_to_the_end(_queue, context, order, request_key)
+
+
+def _parent(context: Context, id_or_alias: str) -> Parent:
+    return Parent.of(read_model(context, id_or_alias))
 
 
 def _made_earlier(context: Context, request_key: RequestKey) -> StoredModel | None:
@@ -69,25 +87,43 @@ def _made_earlier(context: Context, request_key: RequestKey) -> StoredModel | No
 def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredModel:
     data = order.data
     profile = read_profile(context, data) if isinstance(data, str) else data.profile
-    spec = intake.checked_spec(order.spec, profile, context.settings)
-    profiles = [profile]
+    job = _checked_job(order, profile, context.settings)
+    spec, profiles = job.spec(), [profile]
     if spec.validation.dataset_id is not None:
         test_profile = read_profile(context, spec.validation.dataset_id)
         intake.check_test_set(spec, profile, test_profile)
         profiles.append(test_profile)
     is_small = all(_looks_small(spec, each, context.settings) for each in profiles)
+    commit = partial(_commit, context, order, job, profile, request_key, is_small=is_small)
     if isinstance(data, str):
-        return _commit(
-            context, order.name, spec, data, request_key, profile.sha256, is_small=is_small
-        )
+        return commit(data)
     with file_stored(context, data, inline=True) as dataset:
-        stored = _commit(
-            context, order.name, spec, dataset, request_key, profile.sha256, is_small=is_small
-        )
+        stored = commit(dataset)
     if stored.dataset_id != dataset.id:
         # Another request with the same key got there first.
         context.files.delete(dataset.id)
     return stored
+
+
+def _checked_job(order: Order, profile: DatasetProfile, settings: Settings) -> TrainingJob:
+    if order.parent is None:
+        return TrainingJob.of(
+            intake.checked_spec(Spec.model_validate(order.stated), profile, settings)
+        )
+    spec, notices = inherit(order.stated, order.parent.precedent, settings.limits, profile.columns)
+    reread = order.parent.rereading(profile) if isinstance(order.data, str) else None
+    if reread and profile.layout.version == 1:
+        detail = (
+            "Release 1.0.0 stored this dataset, so the codes for a blank of the model in `like` "
+            "cannot be applied to it. Upload the file again."
+        )
+        raise DataError("option_not_applicable", detail)
+    try:
+        spec = intake.checked_spec(spec, profile, settings)
+    except DataError as error:
+        note = f" What the request leaves out comes from `like`, the model {order.parent.id}."
+        raise DataError(error.code, error.detail + note) from None
+    return TrainingJob.of(spec, reread=reread, notices=notices)
 
 
 def _looks_small(spec: Spec, profile: DatasetProfile, settings: Settings) -> bool:
@@ -103,14 +139,15 @@ def _looks_small(spec: Spec, profile: DatasetProfile, settings: Settings) -> boo
 
 def _commit(
     context: Context,
-    name: str | None,
-    spec: Spec,
-    data: NewDataset | str,
+    order: Order,
+    job: TrainingJob,
+    profile: DatasetProfile,
     request_key: RequestKey,
-    sha256: str | None,
+    data: NewDataset | str,
     *,
     is_small: bool,
 ) -> StoredModel:
+    spec, read_json = job.spec(), json.dumps(profile.read)
     with exclusive(context.database) as connection:
         if earlier := request_key.earlier(connection):
             return existing(connection, earlier, whole=True)
@@ -124,8 +161,17 @@ def _commit(
         if spec.validation.dataset_id is not None:
             needed["test"] = existing_dataset(connection, spec.validation.dataset_id).id
         model_id = new_id()
-        models.add(connection, model_id, name, spec, dataset_id, data_sha256=sha256)
-        request = spec.model_dump_json(exclude_unset=True)
+        models.add(
+            connection,
+            model_id,
+            order.name,
+            spec,
+            dataset_id,
+            data_sha256=profile.sha256,
+            read_json=read_json,
+        )
+        models.set_tags(connection, model_id, order.tags)
+        request = job.model_dump_json(exclude_unset=True)
         jobs.add(connection, model_id, "training", request, needed, is_small=is_small)
         request_key.record(connection, "model_id", model_id)
         stored = existing(connection, model_id)

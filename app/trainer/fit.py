@@ -1,12 +1,14 @@
 """From a spec and a stored dataset to a model's document. This runs in the fitter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from pydantic import ValidationError
 
 from app.services.profiles import parse_profile
+from app.services.training_job import TrainingJob, as_reread
 from app.settings import Settings
+from app.tables.options import ReadOptions
 from app.tables.scoring_input.datasets import validation_loaders
 from app.tables.store.dataset import block_loaders, column_profiles, reading_rules, training_notices
 from app.trainer.engine import Engine
@@ -18,14 +20,14 @@ from models_core.schema.spec import Spec
 
 _TESTED_ON_TRAINING_DATA = Notice(
     code="training_data",
-    message="`validation.dataset_id` names the training dataset, so the test figures flatter the "
+    message="`validation.dataset_id` holds the training data, so the test figures flatter the "
     "model and its intervals are too narrow. Leave it out, or name a dataset of other rows.",
 )
 
 
-def read_spec(stored: str) -> Spec:
+def read_job(stored: str) -> TrainingJob:
     try:
-        return Spec.model_validate_json(stored)
+        return TrainingJob.model_validate_json(stored)
     except ValidationError:
         detail = "The stored spec of this training is damaged. Send the request again."
         raise DataError("model_damaged", detail) from None
@@ -37,20 +39,26 @@ def fit(
     settings: Settings,
     report: Callable[[Progress], None] | None = None,
     test_data: TaskDataset | None = None,
+    reread: ReadOptions | None = None,
+    notices: Sequence[Notice] = (),
 ) -> str:
-    profile = parse_profile(data.profile)
-    notices = list(training_notices(profile, spec))
-    if test_data is not None and test_data.url == data.url:
-        notices.append(_TESTED_ON_TRAINING_DATA)
+    stored = parse_profile(data.profile)
+    profile = as_reread(stored, reread) if reread else stored
+    notices = [*notices, *training_notices(profile, spec)]
     engine = Engine(settings)
     with ExitStack() as opened:
-        loaders = block_loaders(data.url, profile, spec)
+        if reread:
+            loaders = validation_loaders(data.url, stored, profile, spec)
+        else:
+            loaders = block_loaders(data.url, profile, spec)
         blocks = opened.enter_context(
             engine.open(loaders, profile.rows, sequential=spec.family.is_sequential)
         )
         test_blocks = None
         if test_data is not None:
             test_profile = parse_profile(test_data.profile)
+            if test_data.url == data.url or (profile.sha256 or "") == test_profile.sha256:
+                notices.append(_TESTED_ON_TRAINING_DATA)
             test_loaders = validation_loaders(test_data.url, test_profile, profile, spec)
             test_blocks = opened.enter_context(engine.open(test_loaders, test_profile.rows))
         model = train(

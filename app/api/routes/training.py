@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from app.api import examples
 from app.api.dependencies import ContextDep, IdempotencyKey, Wait, WaitingDep
@@ -25,20 +26,23 @@ router = APIRouter(tags=["Training"])
 _LOCATION = {"Location": {"description": "The model's path.", "schema": {"type": "string"}}}
 _QUEUEING: dict[int | str, Json] = {
     202: {"description": "The job is stored. `status` tells how far it is.", "headers": _LOCATION},
-    404: {"description": "There is no such dataset; or the model was deleted during the wait."},
+    404: {"description": "There is no such dataset or `like`; or the model was deleted meanwhile."},
+    409: {"description": "The model in `like` is not ready."},
     429: {"description": "The queue is full."},
     507: {"description": "The disk is full."},
 }
 
 
 class TrainingForm(FileForm):
-    algorithm: Algorithm = Field(examples=["logistic"])
-    """The family of model to fit."""
-    target: str = Field(examples=["churn"])
-    """The column to predict."""
+    algorithm: Algorithm | SkipJsonSchema[None] = Field(None, examples=["logistic"])
+    """The family of model to fit. It is required, unless `like` gives it."""
+    target: str = Field("", examples=["churn"])
+    """The column to predict. It is required, unless `like` gives it."""
     spec: str = Field("", examples=["{}"])
     """Any other fields of `POST /models`, and `read` (see `POST /datasets`), as a JSON object such
     as `{"name": "first try", "options": {"l2": 1}}`."""
+    like: str = Field("", examples=[""])
+    """A model or alias whose algorithm, target, reading rules and options are the defaults."""
 
 
 @router.post(

@@ -1,4 +1,4 @@
-"""Training: the request is a Spec, the job's ID is the model's, and the result is its document."""
+"""Training: the request is a TrainingJob, its ID is the model's, and the result its document."""
 
 from importlib.metadata import version
 
@@ -12,10 +12,11 @@ _VERSION = version("linserve")
 
 
 def run(task: Task, settings: Settings, report: Report) -> Document:
-    from app.trainer.fit import fit, read_spec
+    from app.trainer.fit import fit, read_job
 
-    spec, datasets = read_spec(task.request), task.datasets
-    text = fit(spec, datasets["training"], settings, report, test_data=datasets.get("test"))
+    job = read_job(task.request)
+    data, test_data = task.datasets["training"], task.datasets.get("test")
+    text = fit(job.spec(), data, settings, report, test_data, job.reread, job.notices)
     return Document.of(text, _VERSION)
 
 
