@@ -12,7 +12,7 @@ from app.services.context import Context
 from app.services.documents import parse_json, validated
 from app.services.labels import Labels, split_tag
 from app.settings import Settings
-from app.storage import aliases, datasets, documents, jobs, models
+from app.storage import aliases, datasets, documents, jobs, models, scorings
 from app.storage.documents import Document
 from app.storage.exclusive import exclusive
 from app.storage.models import StoredModel
@@ -90,6 +90,11 @@ def delete_model(context: Context, id_or_alias: str) -> str:
         stored = existing(connection, id_or_alias)
         if name := aliases.name_of(connection, stored.id):
             detail = f"The alias {quote(name)} names this model. Move or delete the alias first."
+            raise Refusal(409, "model_in_use", detail)
+        if scoring_id := scorings.that_needs(connection, stored.id):
+            detail = (
+                f"The scoring {scoring_id} still needs this model. Let it finish, or cancel it."
+            )
             raise Refusal(409, "model_in_use", detail)
         jobs.remove(connection, stored.id)
         models.remove(connection, stored.id)

@@ -89,8 +89,8 @@ def _staged(
     except DataError as error:
         if error.code == "ambiguous_number" and parent.decimal and not read.decimal:
             return stage(read.model_copy(update={"decimal": parent.decimal}))
-        if error.code == "option_not_applicable":
-            # This file is of a format that has no such layout.
+        if error.code in ("option_not_applicable", "wrong_encoding"):
+            # This file is of another form, to which the layout does not apply.
             return stage(parent.read_options(stated, with_layout=False))
         if taken := [f"`read.{k}`" for k, value in read if value != getattr(stated, k)]:
             note = f" Note that `like` has set {', '.join(taken)}, which the request can override."

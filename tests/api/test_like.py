@@ -57,7 +57,7 @@ def test_the_decimal_mark_and_the_codes_for_a_blank_carry_over(server, retrain):
     table = "x;y\n0,5;1\n1,5;3\n2,5;5\n"
     first = server.upload(table, "linear", "y", read={"missing_values": [-999]})
     # Alone, this file would have its points taken for decimal marks.
-    again = retrain(server, first, "x,y\n1.125,2250\n2.251,4502\n3.377,6754\n5.001,-999.0\n")
+    again = retrain(server, first, "x,y\n1.125,2250\n2.251,4502\n3.377,6754\n5.001,-999\n")
     assert (line_of(again), again["metrics"]["train"]["rows"]) == (approx([0, 2], abs=1e-6), 3)
     assert server.predict(again, [{"x": "1.500"}])["predictions"] == approx([3000])
 

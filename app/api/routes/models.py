@@ -91,7 +91,7 @@ async def relabel_model(model: ModelRef, request: Request, context: ContextDep) 
     "/{model}",
     summary="Delete a model",
     status_code=204,
-    responses={409: {"description": "An alias names the model."}},
+    responses={409: {"description": "An alias names the model, or a scoring still needs it."}},
 )
 def delete_model(model: ModelRef, request: Request, context: ContextDep, cache: CacheDep) -> None:
     """Also stops its training, and deletes the data that came with its request."""
