@@ -61,6 +61,8 @@ def request_body(
 def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
     if prefix:
         document["servers"] = [{"url": prefix}]
+    info = document["info"]
+    info["description"] = info["description"].replace("](/", f"]({prefix}/")
     for route in iter_route_contexts(routes):
         # FastAPI drops every null from the document, even from examples.
         if body := (getattr(route, "openapi_extra", None) or {}).get("requestBody"):

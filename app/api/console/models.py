@@ -1,11 +1,10 @@
 """The list of models, and a model's own page."""
 
 import asyncio
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from app.api.console import model_page
+from app.api.console import lookups, model_page
 from app.api.console.pages import PAGE_SIZE, html, page, read_form, redirect, site_of
 from app.api.dependencies import CacheDep, ContextDep, ModelRef, Offset
 from app.errors import Refusal
@@ -17,20 +16,13 @@ from app.services.labels import Labels
 router = APIRouter()
 
 
-def _names(context: Context) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for alias in aliases.list_aliases(context, 1000, 0)[0]:
-        names.setdefault(alias.model_id, []).append(alias.name)
-    return names
-
-
 @router.get("/ui")
 async def home_page(
     request: Request, context: ContextDep, tag: str = "", offset: Offset = 0
 ) -> Response:
     tags = [tag] if tag else []
     found, total = await asyncio.to_thread(models.list_models, context, {}, PAGE_SIZE, offset, tags)
-    names = await asyncio.to_thread(_names, context)
+    names = await asyncio.to_thread(aliases.names_by_model, context, [each.id for each in found])
     return await page(
         request, "home.html", models=found, aliases=names, total=total, offset=offset, tag=tag
     )
@@ -48,7 +40,7 @@ async def try_row(model: ModelRef, request: Request, context: ContextDep) -> Res
 
 @router.get("/ui/models/{model}/labels")
 async def labels_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    return await model_tab(request, context, model, "labels.html", form=None)
+    return await _labels_page(request, context, model)
 
 
 @router.post("/ui/models/{model}/labels")
@@ -57,7 +49,7 @@ async def relabel_from_console(model: ModelRef, request: Request, context: Conte
     try:
         labels = validated(Labels, {"name": form.get("name", "").strip(), "tags": _tags(form)})
     except Refusal as refusal:
-        return await model_tab(request, context, model, "labels.html", refusal, form=form)
+        return await _labels_page(request, context, model, form, refusal)
     stored = await asyncio.to_thread(models.relabel_model, context, model, labels.name, labels.tags)
     return redirect(request, f"/models/{stored.id}")
 
@@ -80,18 +72,15 @@ def delete_from_console(
     return redirect(request)
 
 
-async def model_tab(
+async def _labels_page(
     request: Request,
     context: Context,
     name: str,
-    template: str,
+    form: dict[str, str] | None = None,
     refusal: Refusal | None = None,
-    **values: Any,
 ) -> Response:
-    """One of a model's lesser pages, under its heading."""
-    subject = await asyncio.to_thread(models.read_model, context, name)
-    names = (await asyncio.to_thread(_names, context)).get(subject.id, [])
-    return await page(request, template, refusal, subject=subject, aliases=names, **values)
+    heading = await asyncio.to_thread(lookups.heading, context, name)
+    return await page(request, "labels.html", refusal, **heading, form=form)
 
 
 async def _model_page(
@@ -101,6 +90,6 @@ async def _model_page(
     request.scope["model_id"] = stored.id
     if stored.status != "ready":
         return await page(request, "training.html", subject=stored, aliases=[])
-    names = (await asyncio.to_thread(_names, context)).get(stored.id, [])
+    names = await asyncio.to_thread(lookups.aliases_of, context, stored.id)
     view = model_page.ModelView(site_of(request), context.settings, stored, names, form)
     return html(*await context.pool.run(model_page.render, view))

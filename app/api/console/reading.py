@@ -57,14 +57,14 @@ class Received:
     refusal: Refusal | None = None
 
 
-async def receive_dataset(request: Request, context: Context) -> Received:
+async def receive_dataset(request: Request, context: Context, **defaults: str) -> Received:
     await health.check_ready(context)
     async with scratch(request, context) as folder:
         try:
             upload, fields = await receive_form(request, folder, ReadForm)
         except Refusal as refusal:
             return Received(refusal=refusal)
-        return await _read(context, upload, fields)
+        return await _read(context, upload, defaults | fields)
 
 
 async def read_again(

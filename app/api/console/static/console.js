@@ -51,7 +51,8 @@ function show(request, files) {
 async function follow(pause = POLL_MILLISECONDS) {
   await new Promise((resolve) => setTimeout(resolve, pause));
   const reply = await fetch(location.href).catch(() => null);
-  if (reply && reply.status < 500) {
+  // A restart or an outage passes, so it is waited out.
+  if (reply && ![502, 503, 504].includes(reply.status)) {
     const fresh = parse(await reply.text()).querySelector("[data-live]");
     if (!fresh) return location.reload();
     const live = document.querySelector("[data-live]");
