@@ -19,9 +19,9 @@ from starlette.types import ASGIApp
 
 from app.api import openapi
 from app.api.console import routes as console
+from app.api.console.errors import error_reply
 from app.api.gate import Gate
 from app.api.metrics import RequestCounts
-from app.api.problems import error_response
 from app.api.protocols import mlflow, open_inference
 from app.api.queries import KnownParameters
 from app.api.routes import (
@@ -45,6 +45,8 @@ from app.errors import Refusal
 from app.processes.pool import ProcessPool
 from app.services.cache import ModelCache
 from app.services.context import Context
+from app.services.drift import Scraper
+from app.services.monitor import Monitor
 from app.services.waiting import Waiting
 from app.settings import Settings
 from app.storage.database import Database
@@ -55,7 +57,7 @@ DESCRIPTION = """Train and serve linear models.
 
 Run the example of `POST /models`, copy the reply's `id`, and put it in place of `MODEL_ID` in the
 example of `POST /predict`. `POST /datasets` likewise gives a `DATASET_ID`. If the server has keys,
-press Authorize first.
+press Authorize first. To work without code, open the [console](/ui).
 """
 THREADS = 32
 
@@ -73,7 +75,9 @@ def create_app() -> ASGIApp:
     api.state.cache = ModelCache(context)
     api.state.waiting = Waiting(context)
     api.state.counts = RequestCounts()
-    api.state.dispatcher = Dispatcher(context, api.state.cache)
+    api.state.monitor = Monitor(context)
+    api.state.scraper = Scraper(api.state.monitor, api.state.cache)
+    api.state.dispatcher = Dispatcher(context, api.state.cache, api.state.monitor)
     return Gate(FastPath(api, api.state.dispatcher), settings, api.state.counts)
 
 
@@ -118,7 +122,12 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
     # A thread that reads a small table holds up the loop this long at each turn: 5 ms by default.
     sys.setswitchinterval(0.0002)
-    duties = (state.cache.keep_fresh(), state.waiting.poll(), state.counts.keep_saved())
+    duties = (
+        state.cache.keep_fresh(),
+        state.waiting.poll(),
+        state.counts.keep_saved(),
+        state.monitor.keep_saved(),
+    )
     tasks = [asyncio.create_task(duty) for duty in duties]
     try:
         yield
@@ -126,6 +135,7 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
         for task in tasks:
             task.cancel()
         await state.counts.save()
+        await state.monitor.catch_up()
         state.context.close()
 
 
@@ -143,7 +153,7 @@ async def _no_route(request: Request, error: HTTPException) -> Response:
     methods = {m for route in routes if route.path == routes[0].path for m in route.methods or ()}
     allowed = ", ".join(sorted(methods))
     detail = f"{quote(path)} takes {allowed}, not {request.method}."
-    shape = request.scope["found_route"].policy.errors
-    response = error_response(Refusal(405, "method_not_allowed", detail), shape)
+    refusal = Refusal(405, "method_not_allowed", detail)
+    response = await error_reply(refusal, request.scope, request.app.state.context.settings)
     response.headers["Allow"] = allowed
     return response

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Requests are counted in each worker, and jobs in the database.
+"""Prometheus metrics. Requests are counted in each worker, and the rest in the database.
 
 prometheus_client's own multi-process mode takes locks on every request, and writes through a memory
 map, which kills the process when the disk is full. So each worker counts in a dict and saves it to
@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from uuid import uuid4
@@ -28,6 +29,7 @@ from prometheus_client.core import (
 from prometheus_client.exposition import generate_latest
 from prometheus_client.utils import floatToGoString
 
+from app.services.drift import ModelFigures
 from app.services.health import JobFigures
 
 BOUNDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, math.inf)
@@ -95,9 +97,15 @@ def _replace(file: Path, content: bytes) -> None:
 
 
 class Scrape:
-    def __init__(self, requests: Iterable[tuple[Series, Tally]], jobs: JobFigures | None) -> None:
+    def __init__(
+        self,
+        requests: Iterable[tuple[Series, Tally]],
+        jobs: JobFigures | None,
+        models: ModelFigures | None,
+    ) -> None:
         self._requests = requests
         self._jobs = jobs
+        self._models = models
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -108,6 +116,8 @@ class Scrape:
         yield GaugeMetricFamily("linserve_database_up", "1 if the database answers.", value=up)
         if self._jobs:
             yield from _job_metrics(self._jobs)
+        if self._models:
+            yield from _model_metrics(self._models)
 
 
 def _request_metrics(tallies: Iterable[tuple[Series, Tally]]) -> Iterator[Metric]:
@@ -144,6 +154,27 @@ def _job_metrics(jobs: JobFigures) -> Iterator[Metric]:
         ended.add_metric([status], outcomes.count)
         durations.add_metric([status], _spelled(outcomes.buckets), outcomes.seconds)
     yield from (ended, durations)
+
+
+def _model_metrics(figures: ModelFigures) -> Iterator[Metric]:
+    """A label is a model's ID or a warning's code, and never a caller's text."""
+    rows = CounterMetricFamily("linserve_model_rows", "Rows scored.", labels=["model"])
+    warnings = CounterMetricFamily(
+        "linserve_model_warnings", "Scoring replies with a warning.", labels=["model", "code"]
+    )
+    for model_id, totals in sorted(figures.totals.items()):
+        rows.add_metric([model_id], totals.rows)
+        for code, count in sorted(totals.warnings.items()):
+            warnings.add_metric([model_id, code], count)
+    gauge = partial(GaugeMetricFamily, labels=["model"])
+    drifted = gauge("linserve_model_drifted", "1 if the last day's rows have drifted.")
+    columns = gauge("linserve_model_drifted_columns", "Columns that drifted in the last day.")
+    distance = gauge("linserve_model_drift_distance", "The last day's largest column distance.")
+    for model_id, verdict in sorted(figures.verdicts.items()):
+        drifted.add_metric([model_id], verdict.drifted)
+        columns.add_metric([model_id], verdict.drifted_columns)
+        distance.add_metric([model_id], verdict.distance)
+    yield from (rows, warnings, drifted, columns, distance)
 
 
 def _spelled(buckets: Iterable[tuple[float, float]]) -> list[tuple[str, float]]:

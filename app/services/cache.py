@@ -110,7 +110,7 @@ class ModelCache:
 
     def _read(self, name: str) -> _Entry:
         model_id, model = ready_model(self._context, name)
-        served = ServedModel(model_id, model.predictor)
+        served = ServedModel(model_id, model.predictor, model.drift_reference())
         return _Entry(served, cached_bytes(served))
 
     def _add(self, name: str, entry: _Entry) -> None:

@@ -9,11 +9,14 @@ from pydantic import Field, field_validator
 
 from app.errors import Refusal
 from app.services.documents import MOST_NAMES, Name
+from app.services.usage import Usage, rows_in_full
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.rows import ScoringRows
 from models_core.arrays import Floats, Mask
 from models_core.data.table import Label, Table, match_key
+from models_core.drift.counting import RowCounter
+from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice
 from models_core.features.encoding import Encoded
 from models_core.inputs.text import text_inputs
@@ -63,9 +66,12 @@ class ScoringOptions(Strict):
 class ServedModel:
     """A ready model, with all that requests would otherwise work out again and again."""
 
-    def __init__(self, model_id: str, predictor: Predictor) -> None:
+    def __init__(
+        self, model_id: str, predictor: Predictor, reference: Reference | None = None
+    ) -> None:
         self.id = model_id
         self.predictor = predictor
+        self.reference = reference
         self.scorer = Scorer(predictor)
         self.text_columns = len(text_inputs(predictor.inputs))
         self.checker = InputChecker(self.scorer.encoder)
@@ -73,13 +79,18 @@ class ServedModel:
         self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
         self.answer_bytes = self.reply_bytes_per_row(ScoringOptions(), with_probabilities=True)
         self.products_per_row = self.scorer.products_a_row
+        self.rows_in_full = rows_in_full(self.scorer)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ServedModel, (self.id, self.predictor)
+        return ServedModel, (self.id, self.predictor, self.reference)
 
     @cached_property
     def explainer(self) -> Explainer:
         return Explainer(self.scorer)
+
+    @cached_property
+    def row_counter(self) -> RowCounter | None:
+        return RowCounter(self.scorer, self.reference) if self.reference else None
 
     def reply_bytes_per_row(self, options: ScoringOptions, with_probabilities: bool) -> int:
         """An estimate. Kept values are left out, as the request's own size bounds them."""
@@ -104,16 +115,6 @@ def _text_bytes(value: Label) -> int:
 
 class TooHeavyForTheLoop(Exception):
     """The request is within its limits, but must be answered in a helper process."""
-
-
-@dataclass(slots=True)
-class Usage:
-    """What the API process is told of the rows that one request scored.
-
-    It is made where the rows are, which may be a helper process, so it holds counts and no row.
-    """
-
-    rows: int
 
 
 @dataclass(slots=True)
@@ -174,6 +175,7 @@ class Scoring:
         if warnings and options.strict:
             raise strictly(warnings)
         scored.warnings = warnings
+        scored.usage = Usage(len(encoded), rows.table, [warning.code for warning in warnings])
         return scored
 
     def answer(self, rows: ScoringRows, encoded: Encoded) -> Scored:

@@ -1,12 +1,31 @@
 """Compares the counts of some rows with a model's reference."""
 
+from functools import partial
+
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.data.blocks import Blocks
+from models_core.data.table import Table
 from models_core.drift import wording
 from models_core.drift.changes import change_of
 from models_core.drift.counting import Counts, RowCounter
 from models_core.drift.records import ColumnDrift, Drift, PredictionDrift, ShareShift, Shift
+from models_core.features.rows import as_blocks
+
+
+def compare_rows(counter: RowCounter, data: Table | Blocks[Table]) -> Drift:
+    """Compares every row, a block at a time."""
+    sums, rows = as_blocks(data).aggregate(partial(_count, counter), _add)
+    return compare(counter, sums, rows)
+
+
+def _count(counter: RowCounter, table: Table) -> tuple[Floats, int]:
+    return counter.count(table), len(table)
+
+
+def _add(first: tuple[Floats, int], second: tuple[Floats, int]) -> tuple[Floats, int]:
+    return first[0] + second[0], first[1] + second[1]
 
 
 def compare(counter: RowCounter, sums: Floats, rows: int) -> Drift:

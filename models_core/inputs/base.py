@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -238,6 +238,8 @@ class Input(Record, ABC):
 
     def cells_of(self, values: Values) -> list[float | None] | list[str]:
         """Cells that would be read as these values."""
+        if not np.isnan(values).any():
+            return cast(list[float | None], values.tolist())
         return [None if math.isnan(value) else value for value in values.tolist()]
 
     def level_shares(self) -> dict[str, float]:

@@ -30,6 +30,7 @@ from models_core.pipeline.reporting.diagnostics import (
     nonconformity,
     score_sample,
 )
+from models_core.pipeline.reporting.reference import training_reference
 from models_core.pipeline.reporting.spread import spread_power
 from models_core.pipeline.reporting.summary import summarise, why_no_inference
 from models_core.records.results import Diagnostics, Metrics
@@ -94,6 +95,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
         pca=served.pca,
         smoothing=served.smoothing,
         thresholds=test.thresholds if test else None,
+        reference=training_reference(data, served, held_out.evaluator, (test or own).calibration),
         diagnostics=Diagnostics(
             held_out=test is not None,
             roc=(test or own).roc,

@@ -39,11 +39,12 @@ async def ready(context: ContextDep) -> Health:
 
 @router.get("/metrics", summary="Read the Prometheus metrics", response_class=PlainTextResponse)
 async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
-    """Requests and latency over all of this server's workers; the queue and jobs of all servers."""
-    jobs = None
+    """Requests and latency over all of this server's workers; the rest over all servers."""
+    jobs, models = None, None
     # An outage is when the other metrics matter most.
     with suppress(Refusal):
         jobs = await health.read_figures(context)
+        models = await request.app.state.scraper.figures()
     requests = await request.app.state.counts.of_all_workers()
-    text = await asyncio.to_thread(Scrape(requests, jobs).text)
+    text = await asyncio.to_thread(Scrape(requests, jobs, models).text)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -8,7 +8,8 @@ from typing import Any
 from app.api.scoring.media import JSON, is_csv
 from app.api.scoring.numeric import count_bytes
 from app.services.cache import ModelCache
-from app.services.scoring import ServedModel, Usage
+from app.services.scoring import ServedModel
+from app.services.usage import Usage
 from app.settings import Settings
 
 LOOP_BODY_BYTES = 1 << 20

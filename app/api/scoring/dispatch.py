@@ -8,10 +8,12 @@ from starlette.types import Receive, Scope
 
 from app.api.bodies import read_body
 from app.api.scoring.calls import Answer, Call
-from app.api.scoring.kept_models import answer_with_kept_model
+from app.api.scoring.in_helpers import answer_in_helper
 from app.services.cache import ModelCache
 from app.services.context import Context
-from app.services.scoring import ServedModel, TooHeavyForTheLoop, Usage
+from app.services.monitor import Monitor
+from app.services.scoring import ServedModel, TooHeavyForTheLoop
+from app.services.usage import Usage
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -19,10 +21,11 @@ Headers = list[tuple[bytes, bytes]]
 class Dispatcher:
     """Finds a call's model, decides where the work is done, and records what was scored."""
 
-    def __init__(self, context: Context, cache: ModelCache) -> None:
+    def __init__(self, context: Context, cache: ModelCache, monitor: Monitor) -> None:
         self._settings = context.settings
         self._pool = context.pool
         self._cache = cache
+        self._monitor = monitor
 
     async def respond(self, call: Call, scope: Scope, receive: Receive) -> tuple[Headers, bytes]:
         """The headers and the body of a 200 reply."""
@@ -44,6 +47,7 @@ class Dispatcher:
         """Runs on the event loop once for each answer, even one from a helper. It must not wait."""
         scope["model_id"] = model.id
         scope["scored_rows"] = usage.rows
+        self._monitor.record(model, usage)
 
     async def _answer(self, call: Call, scope: Scope) -> tuple[ServedModel, Answer]:
         is_small = call.is_quick_to_read()
@@ -58,9 +62,8 @@ class Dispatcher:
         if is_small:
             with suppress(TooHeavyForTheLoop):
                 return model, call.answer(model, on_loop=True)
-        if model.text_columns:
-            return model, await answer_with_kept_model(self._pool, call, model)
-        return model, await self._pool.run(call.answer, model, False)
+        earlier_rows = self._monitor.earlier_rows(model)
+        return model, await answer_in_helper(self._pool, call, model, earlier_rows)
 
 
 async def respond_to(request: Request, call: Call) -> Response:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from app.api.scoring.media import csv_rows, is_csv, json_document
 from app.api.scoring.schemas import ReadQuery, Reply, Rows
 from app.errors import Refusal
+from app.services import evaluations
 from app.services.context import Context
 from app.services.datasets import run_on_dataset
 from app.services.documents import Name, validated
@@ -30,6 +31,8 @@ Threshold = Annotated[
     Field(ge=0, le=1, description="For two classes: predict the later from this probability up."),
 ]
 
+Keeping = Annotated[bool, Field(description="Keep the result in the monitor's `history`.")]
+
 _TRAINING_DATA = Notice(
     code="training_data",
     message="The model was trained on these rows, so the figures flatter it. Read the model's "
@@ -39,6 +42,7 @@ _TRAINING_DATA = Notice(
 
 class EvaluationQuery(ReadQuery):
     threshold: Threshold = None
+    record: Keeping = False
 
 
 class EvaluationRequest(Strict):
@@ -55,6 +59,7 @@ class EvaluationRequest(Strict):
     target: Name | None = None
     """Not needed. If given, it must be the model's own target."""
     threshold: Threshold = None
+    record: Keeping = False
 
     @model_validator(mode="after")
     def _check_that_there_is_one_source(self) -> Self:
@@ -81,11 +86,12 @@ class Evaluation(Reply):
     """What deserves a look, each with its remedy."""
 
 
-class _OnDataset(NamedTuple):
-    """A body that names a dataset, which only the API process can look up."""
+class _Options(NamedTuple):
+    """What the body and the query ask for together."""
 
-    dataset_id: str
     threshold: float | None
+    record: bool
+    dataset_id: str | None = None
 
 
 async def evaluate_body(
@@ -94,14 +100,22 @@ async def evaluate_body(
     stored = await asyncio.to_thread(read_model, context, name)
     if stored.status != "ready":
         raise not_ready(stored)
-    outcome = await context.pool.run(_of_body, stored, body, headers, query, context.settings)
-    if isinstance(outcome, Evaluation):
-        return outcome
-    measure = partial(_of_dataset, stored, outcome.threshold)
-    evaluation = await run_on_dataset(context, outcome.dataset_id, measure)
-    if outcome.dataset_id == stored.dataset_id:
-        evaluation.warnings.insert(0, _TRAINING_DATA)
-    return evaluation
+    options, found = await context.pool.run(
+        _of_body, stored, body, headers, query, context.settings
+    )
+    if found is None:
+        measure = partial(_of_dataset, stored, options)
+        found = await run_on_dataset(context, options.dataset_id or "", measure)
+    if options.record:
+        result = evaluations.EvaluationResult(
+            rows=found.metrics.rows,
+            dataset_id=options.dataset_id,
+            threshold=options.threshold,
+            metrics=found.metrics,
+            uncertainty=found.uncertainty,
+        )
+        await asyncio.to_thread(evaluations.record, context, stored.id, result)
+    return found
 
 
 def _of_body(
@@ -110,8 +124,9 @@ def _of_body(
     headers: dict[bytes, bytes],
     query: EvaluationQuery,
     settings: Settings,
-) -> Evaluation | _OnDataset:
-    model, threshold = _model_of(stored), query.threshold
+) -> tuple[_Options, Evaluation | None]:
+    """There is no evaluation if the body names a dataset, which only the API can look up."""
+    model, options = _model_of(stored), _Options(query.threshold, query.record)
     predictor, spec = model.predictor, model.spec
     check = partial(check_size, predictor=predictor, settings=settings)
     if is_csv(headers):
@@ -125,25 +140,31 @@ def _of_body(
             )
             raise Refusal(422, "invalid_request", detail)
         # An option in the body wins over the same one in the query.
-        if request.threshold is not None:
-            threshold = request.threshold
-        if request.dataset_id is not None:
-            return _OnDataset(request.dataset_id, threshold)
+        stated = request.model_dump(
+            include=set(_Options._fields), exclude_unset=True, exclude_none=True
+        )
+        options = options._replace(**stated)
+        if options.dataset_id is not None:
+            return options, None
         labelled = request.labelled_rows()
         check(len(labelled))
         rows = from_rows(labelled, predictor, spec=spec, read=query.json_read_options())
-    evaluation = _measure(stored, rows.table, threshold)
+    evaluation = _measure(stored, rows.table, options.threshold)
     evaluation.warnings[:0] = rows.notices
-    return evaluation
+    return options, evaluation
 
 
 def _of_dataset(
-    stored: StoredModel, threshold: float | None, url: str, profile: DatasetProfile
+    stored: StoredModel, options: _Options, url: str, profile: DatasetProfile
 ) -> Evaluation:
     from app.tables.scoring_input.datasets import evaluation_loaders
 
     blocks = LocalBlocks(evaluation_loaders(url, profile, _model_of(stored)))
-    return _measure(stored, blocks, threshold)
+    evaluation = _measure(stored, blocks, options.threshold)
+    is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
+    if is_same_file or options.dataset_id == stored.dataset_id:
+        evaluation.warnings.insert(0, _TRAINING_DATA)
+    return evaluation
 
 
 def _measure(

@@ -9,7 +9,8 @@ from pydantic_core import to_json
 from app.api.scoring.calls import Answer
 from app.api.scoring.media import CSV
 from app.services.answer_columns import answer_columns, predicted_scores, set_members
-from app.services.scoring import Scored, ServedModel, Usage
+from app.services.scoring import Scored, ServedModel
+from app.services.usage import Usage
 from app.tables.csv_output import write_csv
 from models_core.errors import Notice
 from models_core.schema.predictor import Predictor
@@ -60,7 +61,7 @@ def clean_rows_reply(
             return None
         reply["classes"], reply["probabilities"] = model.predictor.classes, probabilities
     reply["warnings"] = ()
-    return Answer(dump_json(reply), Usage(len(rows)))
+    return Answer(dump_json(reply), Usage(len(rows), rows))
 
 
 def csv_reply(model: ServedModel, scored: Scored) -> Answer:

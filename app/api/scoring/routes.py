@@ -109,6 +109,8 @@ async def evaluate(
 ) -> Evaluation:
     """The model's metrics on new labelled rows, or on a dataset.
 
+    With `record`, the result joins the `history` of `GET /models/{model}/monitor`.
+
     To choose a file here, set the request body's type to `text/csv`.
     """
     body = await read_body(request.receive)

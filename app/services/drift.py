@@ -1,0 +1,112 @@
+"""What the saved counts of live traffic say of each model."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from app.errors import Refusal
+from app.services.cache import ModelCache
+from app.services.context import Context
+from app.services.health import PROBE_SECONDS
+from app.services.monitor import Monitor, current_hour
+from app.services.scoring import ServedModel
+from app.storage import traffic
+from app.storage.traffic import Traffic
+from models_core.drift.comparing import compare
+from models_core.drift.records import Drift
+
+DEFAULT_HOURS = 24
+MOST_SCRAPED_MODELS = 50
+
+NO_REFERENCE = (
+    "The model keeps nothing of its training rows to compare with, as is so for an export of "
+    "release 1.0.0. Train it again."
+)
+
+
+@dataclass(frozen=True)
+class LiveDrift:
+    drift: Drift
+    first_hour: int
+    rows_by_hour: dict[int, int]
+
+
+def live_drift(context: Context, model: ServedModel, hours: int) -> LiveDrift:
+    """Covers so many whole hours, and the part of the present one that has passed."""
+    first_hour = current_hour() - hours
+    with context.database.connect() as connection:
+        found, by_hour = traffic.since(connection, model.id, first_hour)
+    if model.row_counter and found.sums is not None:
+        return LiveDrift(compare(model.row_counter, found.sums, found.rows), first_hour, by_hour)
+    if not model.row_counter:
+        summary = NO_REFERENCE
+    elif found.rows:
+        summary = "None of the rows could be compared."
+    else:
+        summary = f"The model has scored no rows in the last {hours:,} h."
+    return LiveDrift(Drift(rows=found.rows, drifted=False, summary=summary), first_hour, by_hour)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    drifted: bool
+    drifted_columns: int
+    distance: float
+    """The largest of any column."""
+
+
+@dataclass(frozen=True)
+class ModelFigures:
+    totals: dict[str, Traffic]
+    verdicts: dict[str, Verdict]
+    """For those of the models that had rows to compare in the last day."""
+
+
+class Scraper:
+    """Gives /metrics its figures by model. A verdict is kept until the model's counts change."""
+
+    def __init__(self, monitor: Monitor, cache: ModelCache) -> None:
+        self._monitor = monitor
+        self._context = monitor.context
+        self._cache = cache
+        self._known: dict[str, tuple[tuple[int, int], Verdict | None]] = {}
+
+    async def figures(self) -> ModelFigures:
+        """What is not ready in time is left out, and is there for a later scrape."""
+        totals: dict[str, Traffic] = {}
+        with suppress(TimeoutError, Refusal):
+            async with asyncio.timeout(PROBE_SECONDS):
+                await self._monitor.catch_up()
+                totals = await asyncio.to_thread(self._read_totals)
+                self._known = {name: own for name, own in self._known.items() if name in totals}
+                for model_id, own in totals.items():
+                    await self._refresh(model_id, (own.rows, current_hour()))
+        verdicts = {name: own for name, (_, own) in self._known.items() if own and name in totals}
+        return ModelFigures(totals, verdicts)
+
+    def _read_totals(self) -> dict[str, Traffic]:
+        with self._context.database.connect() as connection:
+            return traffic.latest_totals(connection, MOST_SCRAPED_MODELS)
+
+    async def _refresh(self, model_id: str, state: tuple[int, int]) -> None:
+        if model_id in self._known and self._known[model_id][0] == state:
+            return
+        # One model that is damaged, or was just deleted, must not hide the others.
+        with suppress(Refusal):
+            verdict = None
+            if await asyncio.to_thread(self._was_used, model_id):
+                model = await self._cache.get(model_id)
+                verdict = await asyncio.to_thread(self._verdict, model)
+            self._known[model_id] = state, verdict
+
+    def _was_used(self, model_id: str) -> bool:
+        """Asking first spares loading a model that nobody uses."""
+        with self._context.database.connect() as connection:
+            return bool(traffic.since(connection, model_id, current_hour() - DEFAULT_HOURS)[1])
+
+    def _verdict(self, model: ServedModel) -> Verdict | None:
+        drift = live_drift(self._context, model, DEFAULT_HOURS).drift
+        if drift.predictions is None:
+            return None
+        distance = max((column.distance for column in drift.columns), default=0.0)
+        return Verdict(drift.drifted, sum(column.drifted for column in drift.columns), distance)
