@@ -87,7 +87,7 @@ def test_fields_of_a_later_release_are_no_error(server):
     def add_fields(value, key=None):
         if isinstance(value, list):
             return [add_fields(item) for item in value]
-        if isinstance(value, dict) and key != "coefficients":
+        if isinstance(value, dict) and key not in ("coefficients", "tags"):
             return {k: add_fields(v, k) for k, v in value.items()} | {"novel": {"a": [1]}}
         return value
 
