@@ -9,7 +9,9 @@ import argparse
 import hashlib
 import sys
 import tempfile
+import threading
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +38,9 @@ class Run:
     attempts: int
     fitter_bytes: int
     server_bytes: int
-    """The peaks of all the server's processes, added up."""
+    """The peak of all the server's processes together, with a shared page counted once (PSS)."""
+    summed_bytes: int
+    """The same, with a shared page counted in each process that has it (RSS)."""
     sha256: str
 
 
@@ -59,6 +63,33 @@ def write_file(path, rows):
             pyarrow.csv.write_csv(some.add_column(0, "id", ids(start, len(some))), file, options)
 
 
+def memory_now(server):
+    """The PSS and the RSS of all the server's processes."""
+    found = []
+    for process in [psutil.Process(server.process.pid), *server.process.descendants()]:
+        with suppress(psutil.NoSuchProcess):
+            found.append(process.memory_full_info())
+    return sum(each.pss for each in found), sum(each.rss for each in found)
+
+
+@contextmanager
+def server_memory(server):
+    """Yields the samples of `memory_now` so far."""
+    samples, done = [], threading.Event()
+
+    def sample():
+        while not done.wait(0.25):
+            samples.append(memory_now(server))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        sampler.join()
+
+
 def kill_half_way(server, scoring_id):
     def is_half_done():
         scoring = body(server.client.get(f"/scorings/{scoring_id}"))
@@ -74,9 +105,7 @@ def kill_half_way(server, scoring_id):
 
 def run(server, request, output, *, kill):
     start = time.perf_counter()
-    with peak_memory(
-        lambda: [psutil.Process(server.process.pid), *server.process.descendants()]
-    ) as peaks:
+    with peak_memory(server.process.descendants) as peaks, server_memory(server) as totals:
         scoring = body(server.client.post("/scorings", json=request), 202)
         path = f"/scorings/{scoring['id']}"
         if kill:
@@ -93,10 +122,8 @@ def run(server, request, output, *, kill):
     fitters = [event["fitter"] for event in started]
     with output.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    fitter = max(peaks[pid] for pid in fitters)
-    # A killed fitter and the one that replaces it are never alive together.
-    others = sum(peak for pid, peak in peaks.items() if pid not in fitters)
-    return Run(scored - start, downloaded - scored, len(started), fitter, fitter + others, digest)
+    memory = max(peaks[pid] for pid in fitters), *map(max, zip(*totals, strict=True))
+    return Run(scored - start, downloaded - scored, len(started), *memory, digest)
 
 
 def is_in_order(output, rows):
@@ -122,23 +149,29 @@ def main():
         with path.open("rb") as file:
             dataset = body(server.client.post("/datasets", files={"file": file}, timeout=600), 201)
         request = {"model_id": model["id"], "dataset_id": dataset["id"], "keep": ["id"]}
+        idle = memory_now(server)
         calm = run(server, request, path, kill=False)
         in_order = is_in_order(path, rows)
         killed = run(server, request, path, kill=True)
-    header = [f"{rows:,} rows", "Attempts", "Job, s", "Download, s", "Fitter, MB", "Server, MB"]
+    header = [f"{rows:,} rows", "Attempts", "Job, s", "Download, s", "Fitter RSS, MB"]
+    header += ["Server PSS, MB", "Sum of RSS, MB"]
     lines = [
         [
             *(name, each.attempts, f"{each.seconds:.1f}", f"{each.download_seconds:.1f}"),
-            *(f"{size / MB:.0f}" for size in (each.fitter_bytes, each.server_bytes)),
+            *(
+                f"{size / MB:.0f}"
+                for size in (each.fitter_bytes, each.server_bytes, each.summed_bytes)
+            ),
         ]
         for name, each in (("In peace", calm), ("Killed half way", killed))
     ]
-    print_table(header, lines)
+    before = ["Before the job", "", "", "", "", *(f"{size / MB:.0f}" for size in idle)]
+    print_table(header, [before, *lines])
     peak = max(calm.server_bytes, killed.server_bytes)
     is_same = calm.sha256 == killed.sha256
     print(f"Every ID came back in order, with its zeros: {in_order}.")
     print(f"The kill changed no byte of the result: {is_same}.")
-    print(f"The server's peaks add up to {peak / MB:.0f} MB (target: {MOST_BYTES / MB:.0f}).")
+    print(f"The whole server peaked at {peak / MB:.0f} MB (target: {MOST_BYTES / MB:.0f}).")
     if not (in_order and is_same and peak < MOST_BYTES):
         sys.exit("A target was missed.")
 

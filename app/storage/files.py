@@ -43,20 +43,23 @@ class DatasetFiles:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Gives a temporary folder, which is swept if this process is killed.
+        """Gives a temporary folder, which is swept if this process is killed. See `writing`."""
+        with self.writing(), locked_folder(self.scratch_root) as folder:
+            yield folder
 
-        Within the block, a full disk becomes a 507, and one that cannot be written a 503.
-        """
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turns a full disk into a 507, and one that cannot be written into a 503."""
         try:
-            with locked_folder(self.scratch_root) as folder:
-                yield folder
+            yield
         except OSError as error:
             if error.errno in _NOT_WRITABLE or not _is_writable(self.scratch_root):
                 raise _not_writable() from error
             if error.errno not in _DISK_FULL:
                 raise
             detail = (
-                "The server's disk is full. Nothing was stored. Delete some datasets or models."
+                "The server's disk is full. Nothing was stored. "
+                "Delete some datasets, scorings or models."
             )
             raise Refusal(507, "storage_full", detail) from error
 

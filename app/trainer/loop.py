@@ -74,7 +74,7 @@ class MainLane(Lane):
             return Failed(
                 "time_limit",
                 f"The job ran past the limit of {self._settings.max_job_seconds:g} seconds. "
-                "Ask for fewer iterations or terms, or raise LINSERVE_MAX_JOB_SECONDS.",
+                "Ask for fewer iterations, terms or rows, or raise LINSERVE_MAX_JOB_SECONDS.",
             )
         most = self._settings.max_job_bytes.human_readable()
         return Failed(

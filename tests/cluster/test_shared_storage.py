@@ -2,11 +2,13 @@
 
 import pytest
 
+from tests.bulk import helpers as bulk
 from tests.cluster.dask_cluster import Cluster
 from tests.cluster.data import assert_same_model, columns, request, upload
 from tests.cluster.object_store import BUCKET, object_store
 from tests.support.processes import wait_until
 from tests.support.server import Server, body
+from tests.takeaway.data import CHURN
 
 PREFIX = f"{BUCKET}/linserve"
 
@@ -47,7 +49,7 @@ def test_evaluating_and_deleting_reach_the_store(remote, store):
 
 def test_no_request_chooses_a_location(remote, store, tmp_path):
     dataset = upload(remote, columns(2_000))
-    [key] = [key for key in store.files.find(PREFIX) if dataset in key]
+    key = f"{PREFIX}/{dataset}.parquet"
     store.files.copy(key, f"{BUCKET}/private.parquet")
     store.files.get_file(key, tmp_path / "private.parquet")
     stems = ["../private", f"s3://{BUCKET}/private", str(tmp_path / "private"), f"x/../{dataset}"]
@@ -57,5 +59,17 @@ def test_no_request_chooses_a_location(remote, store, tmp_path):
 
     before = set(store.files.find(BUCKET))
     reply = remote.client.post("/datasets", files={"file": ("../escape.csv", "a,b\n1,2\n3,4\n")})
-    [added] = set(store.files.find(BUCKET)) - before
-    assert added.startswith(f"{PREFIX}/{body(reply, 201)['id']}")
+    added = {key.rpartition(".")[0] for key in set(store.files.find(BUCKET)) - before}
+    assert added == {f"{PREFIX}/{body(reply, 201)['id']}"}
+
+
+def test_a_scoring_reads_from_the_store_and_keeps_its_result_there(remote, store):
+    model, content = remote.upload(CHURN, "logistic", "churn")["id"], bulk.customers(100)
+    before = set(store.files.find(PREFIX))
+    dataset = bulk.store(remote, content)
+    scoring = bulk.score(remote, model, dataset, keep=["id"])
+    assert bulk.result(remote, scoring) == bulk.in_one_request(remote, model, content, keep="id")[0]
+    assert len(bulk.result(remote, scoring, "parquet")) == 100
+    for path in (f"/scorings/{scoring['id']}", f"/datasets/{dataset}"):
+        remote.client.delete(path).raise_for_status()
+    assert set(store.files.find(PREFIX)) == before

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, select, update
 
 from app.errors import Refusal
 from app.settings import Settings
+from app.storage.files import DatasetFiles
 from app.storage.schema import documents, scorings
 from app.trainer.kinds import JobKind, Report
 from app.trainer.messages import Task
@@ -24,7 +25,8 @@ def run(task: Task, settings: Settings, report: Report) -> tuple[str, str]:
     """Gives the result's ID, and the result as JSON."""
     from app.trainer.score import score_dataset
 
-    result = score_dataset(task, settings, report)
+    with DatasetFiles(settings).writing():
+        result = score_dataset(task, settings, report)
     return result.id, result.model_dump_json()
 
 
