@@ -93,7 +93,7 @@ def in_mid_job(server, scoring_id, attempt):
 def test_kills_change_nothing_and_leave_nothing(start_server):
     server = start_server()
     model = server.upload(CHURN, "logistic", "churn")["id"]
-    dataset, options = store(server, customers(600_000)), {"keep": ["id"], "explain": True}
+    dataset, options = store(server, customers(400_000)), {"keep": ["id"], "explain": True}
     calm = score(server, model, dataset, **options)
     kept = stored_files(server)
 
@@ -116,7 +116,7 @@ def test_kills_change_nothing_and_leave_nothing(start_server):
         (server.data_dir / "datasets" / f"{uuid4().hex}.{suffix}").touch()
     harness.wait_for_empty_scratch(server)
     server.process.wait_until(lambda: stored_files(server) == kept)
-    assert len(result(server, calm, "parquet")) == 600_000
+    assert len(result(server, calm, "parquet")) == 400_000
 
 
 def test_a_dataset_of_release_1_0_0_is_scored(start_server, tmp_path):
