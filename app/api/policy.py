@@ -122,6 +122,7 @@ POLICIES = (
     _for_browsers("/ui/models/{model}/labels"),
     _for_browsers("/ui/models/{model}/cancel"),
     _for_browsers("/ui/models/{model}/delete"),
+    _for_browsers("/ui/models/{model}/monitor"),
     _for_browsers("/ui/models/{model}/promote"),
     _for_browsers("/ui/models/{model}/scorings", body=Body.UPLOAD),
     _for_browsers("/ui/scorings/{id}"),

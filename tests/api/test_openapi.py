@@ -59,6 +59,9 @@ def example_url(server, label, model_id):
         for target in (imported(server), model_id):
             body(server.client.put(f"/aliases/{values['name']}", json={"model_id": target}))
     query = "&".join(f"{p['name']}={values[p['name']]}" for p in required if p["in"] == "query")
+    if path == "/compare":
+        # A file cannot name its models.
+        query = f"models={model_id}&models={model_id}"
     return f"{path.format(**values)}?{query}"
 
 

@@ -86,6 +86,7 @@ def _templates() -> "Environment":
     }
     templates.filters |= {
         "cell": figures.cell,
+        "moment": lambda seconds: figures.moment(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
         "move": figures.move,
         "measured": words.measured,
         "in_query": partial(quote_plus, errors="replace"),

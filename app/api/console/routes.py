@@ -4,12 +4,12 @@ from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 from starlette.exceptions import HTTPException
 
-from app.api.console import aliases, compare, datasets, models, scorings, sign_in
+from app.api.console import aliases, compare, datasets, models, monitor, scorings, sign_in
 from app.api.console.pages import ASSETS
 
 router = APIRouter(include_in_schema=False)
 
-for module in (sign_in, datasets, models, scorings, compare, aliases):
+for module in (sign_in, datasets, models, monitor, scorings, compare, aliases):
     router.include_router(module.router)
 
 

@@ -21,8 +21,8 @@ from app.services.scorings import ScoringJobRequest
 from app.storage.scorings import StoredScoring
 from models_core.errors import DataError
 
-PREVIEW_ROWS = 10
-PREVIEW_COLUMNS = 12
+PREVIEW_ROWS = 8
+PREVIEW_COLUMNS = 6
 PREVIEW_BYTES = 100_000
 
 router = APIRouter()
@@ -90,15 +90,15 @@ async def _list_page(
 
 
 def _preview(context: Context, job: StoredScoring) -> list[list[str]]:
-    """The header and the first rows of the result, with the answers moved to the front."""
+    """The header and the first rows of the result, with the answers after the first column."""
     size, chunks = scorings.open_result(context, job.id, "csv")
     text = next(chunks)[:PREVIEW_BYTES].decode("utf-8-sig", errors="replace")
     rows = list(csv.reader(io.StringIO(text, newline="")))
     if size > PREVIEW_BYTES:
         rows.pop()  # It may be cut short.
-    kept = len(ScoringJobRequest.model_validate_json(job.request).keep)
+    kept = max(len(ScoringJobRequest.model_validate_json(job.request).keep), 1)
     return [
-        [*map(_rounded, row[kept:]), *row[:kept]][:PREVIEW_COLUMNS]
+        [row[0], *map(_rounded, row[kept:]), *row[1:kept]][:PREVIEW_COLUMNS]
         for row in rows[: PREVIEW_ROWS + 1]
     ]
 

@@ -61,6 +61,7 @@ def cells(model: Model, form: dict[str, str] | None) -> list[Cell]:
         schema = column.json_schema()
         levels = schema["examples"] if column.kind == "category" else []
         text = _example(model, column, levels) if form is None else form.get(f"cell-{at}", "")
+        text = text.replace("\r\n", "\n")  # A browser sends each line end as both.
         hint = "" if levels or column.kind == "text" else schema["description"]
         if column.rules.decimal == ",":
             hint += " Write a decimal comma."
