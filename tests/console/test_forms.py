@@ -1,4 +1,4 @@
-"""The console's forms, as a browser with no script sends them. The API gives the expected values."""
+"""The console's forms, as a browser with no script sends them. The API is the oracle."""
 
 import csv
 import io
