@@ -73,8 +73,9 @@ class Logistic(Link):
         small = np.exp(-np.abs(scores[:, 0]))
         is_later, total = scores[:, 0] >= 0, 1 + small
         sides = np.empty((len(scores), 2))
-        sides[:, 0] = np.where(is_later, small, 1.0) / total
-        sides[:, 1] = np.where(is_later, 1.0, small) / total
+        # The likelier side's numerator is 1. `where` is several times slower on mixed signs.
+        np.divide(np.maximum(small, ~is_later), total, out=sides[:, 0])
+        np.divide(np.maximum(small, is_later), total, out=sides[:, 1])
         return sides
 
     def inverse_of_one(self, score: float) -> list[float]:

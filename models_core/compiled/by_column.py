@@ -1,35 +1,49 @@
-"""Passes over a matrix whose column j starts at `cells[j * stride]`."""
+"""Passes over a matrix whose column j starts at `cells[j * stride]`.
+
+They read several columns at once, as one stream leaves most of the memory's bandwidth unused.
+The last column stands in for those past the end.
+"""
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
-from models_core.compiled.row_errors import row_error
+from models_core.compiled.row_errors import row_errors
 
 # A tile stays in the second-level cache between its two readings.
 TILE_CELLS = 1 << 16
 MIN_TILE_ROWS = 256
-LANES = 128
+ALL_BUT_SIGN = (1 << 63) - 1
+INFINITY_BITS = 0x7FF << 52
+
+
+@compiled()
+def _ordered(bits: int) -> int:
+    """Turns a float's bits into an integer that sorts as the float does, and back."""
+    return bits ^ ((bits >> 63) & ALL_BUT_SIGN)
 
 
 @compiled("reassoc")
 def totals(cells: Floats, stride: int, weight: Floats, out: Floats) -> None:
-    # LLVM does not vectorise one running extreme, but it does many side by side.
-    lows, highs = np.empty(LANES), np.empty(LANES)
-    for at in range(out.shape[1]):
-        for lane in range(LANES):
-            lows[lane], highs[lane] = out[0, at], out[1, at]
-        total = squares = 0.0
-        for start in range(0, len(weight), LANES):
-            values, weights = cells[at * stride + start :], weight[start : start + LANES]
-            for lane in range(len(weights)):
-                value = values[lane]
-                lows[lane], highs[lane] = min(lows[lane], value), max(highs[lane], value)
-                total += weights[lane] * value
-                squares += weights[lane] * value * value
-        for lane in range(LANES):
-            out[0, at], out[1, at] = min(out[0, at], lows[lane]), max(out[1, at], highs[lane])
-        out[2, at], out[3, at] = total, squares
+    # LLVM vectorises the running extreme of integers, but not that of floats.
+    bits, extremes, last = cells.view(np.int64), out.view(np.int64), out.shape[1] - 1
+    for i in range(0, last + 1, 2):
+        j = min(i + 1, last)
+        a, b = cells[i * stride :], cells[j * stride :]
+        a_bits, b_bits = bits[i * stride :], bits[j * stride :]
+        a_low = b_low = INFINITY_BITS
+        a_high = b_high = ~INFINITY_BITS
+        a_sum = b_sum = a_squares = b_squares = 0.0
+        for row in range(len(weight)):
+            a_key, b_key = _ordered(a_bits[row]), _ordered(b_bits[row])
+            a_low, a_high = min(a_low, a_key), max(a_high, a_key)
+            b_low, b_high = min(b_low, b_key), max(b_high, b_key)
+            a_part, b_part = weight[row] * a[row], weight[row] * b[row]
+            a_sum, a_squares = a_sum + a_part, a_squares + a_part * a[row]
+            b_sum, b_squares = b_sum + b_part, b_squares + b_part * b[row]
+        extremes[0, i], extremes[1, i] = _ordered(a_low), _ordered(a_high)
+        extremes[0, j], extremes[1, j] = _ordered(b_low), _ordered(b_high)
+        out[2, i], out[3, i], out[2, j], out[3, j] = a_sum, a_squares, b_sum, b_squares
 
 
 @compiled("reassoc", "contract")
@@ -43,28 +57,40 @@ def gradient(
     by_row: Floats,
     sums: Floats,
 ) -> None:
-    """Reads four columns at once, as one stream leaves most of the memory's bandwidth unused."""
-    width = len(slopes)
-    fours, tile = width - width % 4, max(TILE_CELLS // width, MIN_TILE_ROWS)
+    """`slopes` and `sums` have three spare entries, and those of `slopes` are 0."""
+    width = len(slopes) - 3
+    last, tile = width - 1, max(TILE_CELLS // max(width, 1), MIN_TILE_ROWS)
     for start in range(0, len(target), tile):
-        targets, weights, scores = target[start : start + tile], weight[start:], by_row[0, start:]
-        exponentials, errors, top = by_row[1, start:], by_row[2, start:], cells[start:]
-        for at in range(0, fours, 4):
-            a, b = top[at * stride :], top[(at + 1) * stride :]
-            c, d = top[(at + 2) * stride :], top[(at + 3) * stride :]
+        targets, scores = target[start : start + tile], by_row[0, start:]
+        errors, top = by_row[2, start:], cells[start:]
+        for at in range(0, width, 4):
+            a, b = top[at * stride :], top[min(at + 1, last) * stride :]
+            c, d = top[min(at + 2, last) * stride :], top[min(at + 3, last) * stride :]
             p, q, r, s = slopes[at], slopes[at + 1], slopes[at + 2], slopes[at + 3]
             for row in range(len(targets)):
                 scores[row] += p * a[row] + q * b[row] + r * c[row] + s * d[row]
-        for at in range(fours, width):
-            a, p = top[at * stride :], slopes[at]
+        row_errors(is_poisson, scores, targets, weight[start:], by_row[1, start:], errors)
+        for at in range(0, width, 4):
+            a, b = top[at * stride :], top[min(at + 1, last) * stride :]
+            c, d = top[min(at + 2, last) * stride :], top[min(at + 3, last) * stride :]
+            p = q = r = s = 0.0
             for row in range(len(targets)):
-                scores[row] += p * a[row]
-        for row in range(len(targets)):
-            exponentials[row], errors[row] = row_error(
-                is_poisson, scores[row], targets[row], weights[row]
-            )
-        for at in range(width):
-            a, total = top[at * stride :], 0.0
-            for row in range(len(targets)):
-                total += errors[row] * a[row]
-            sums[at] += total
+                error = errors[row]
+                p, q = p + error * a[row], q + error * b[row]
+                r, s = r + error * c[row], s + error * d[row]
+            for offset, total in enumerate((p, q, r, s)):
+                sums[at + offset] += total
+
+
+@compiled()
+def copy_rows(cells: Floats, stride: int, out: Floats) -> None:
+    """Writes the matrix into `out`, which lies row by row."""
+    rows, width = out.shape
+    for start in range(0, rows, MIN_TILE_ROWS):
+        top, tile = cells[start:], out[start : start + MIN_TILE_ROWS]
+        for i in range(0, width, 4):
+            j, k, m = min(i + 1, width - 1), min(i + 2, width - 1), min(i + 3, width - 1)
+            a, b, c, d = top[i * stride :], top[j * stride :], top[k * stride :], top[m * stride :]
+            for row in range(len(tile)):
+                tile[row, i], tile[row, j] = a[row], b[row]
+                tile[row, k], tile[row, m] = c[row], d[row]

@@ -6,7 +6,10 @@ The last row stands in for those past the end, with no weight.
 
 from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
-from models_core.compiled.row_errors import row_error
+from models_core.compiled.row_errors import row_errors
+
+# A tile stays in the second-level cache between its two readings.
+TILE_CELLS = 1 << 16
 
 
 # With no reordering, equal columns get equal totals.
@@ -42,28 +45,31 @@ def gradient(
     by_row: Floats,
     sums: Floats,
 ) -> None:
-    """Each turn scores four rows, and meanwhile sums the four before, which are in the cache."""
-    scores, exponentials, errors = by_row[0], by_row[1], by_row[2]
-    rows = len(target)
-    gap, last = (rows + 3) // 4, rows - 1
-    a = b = c = d = cells
-    ea = eb = ec = ed = 0.0
-    for i in range(gap + 1):
-        old_a, old_b, old_c, old_d = a, b, c, d
-        a, b = cells[min(i, last) * stride :], cells[min(i + gap, last) * stride :]
-        c, d = cells[min(i + 2 * gap, last) * stride :], cells[min(i + 3 * gap, last) * stride :]
-        sa = sb = sc = sd = 0.0
-        for at in range(len(slopes)):
-            sa += slopes[at] * a[at]
-            sb += slopes[at] * b[at]
-            sc += slopes[at] * c[at]
-            sd += slopes[at] * d[at]
-            sums[at] += ea * old_a[at] + eb * old_b[at] + ec * old_c[at] + ed * old_d[at]
-        if i == gap:
-            break
-        for row, score in ((i, sa), (i + gap, sb), (i + 2 * gap, sc), (i + 3 * gap, sd)):
-            ea, eb, ec, ed = eb, ec, ed, 0.0
-            if row < rows:
-                scores[row] += score
-                exponentials[row], ed = row_error(is_poisson, scores[row], target[row], weight[row])
-                errors[row] = ed
+    """`slopes` and `sums` have three spare entries."""
+    width = len(slopes) - 3
+    tile = max(TILE_CELLS // max(width, 1), 4)
+    for start in range(0, len(target), tile):
+        targets, scores = target[start : start + tile], by_row[0, start:]
+        errors, top, rows = by_row[2, start:], cells[start * stride :], len(targets)
+        gap, last = (rows + 3) // 4, rows - 1
+        for i in range(gap):
+            a, b = top[i * stride :], top[min(i + gap, last) * stride :]
+            c, d = top[min(i + 2 * gap, last) * stride :], top[min(i + 3 * gap, last) * stride :]
+            p = q = r = s = 0.0
+            for at in range(width):
+                slope = slopes[at]
+                p, q = p + slope * a[at], q + slope * b[at]
+                r, s = r + slope * c[at], s + slope * d[at]
+            for row, score in ((i, p), (i + gap, q), (i + 2 * gap, r), (i + 3 * gap, s)):
+                if row < rows:
+                    scores[row] += score
+        row_errors(is_poisson, scores, targets, weight[start:], by_row[1, start:], errors)
+        for i in range(gap):
+            a, b = top[i * stride :], top[min(i + gap, last) * stride :]
+            c, d = top[min(i + 2 * gap, last) * stride :], top[min(i + 3 * gap, last) * stride :]
+            p = errors[i]
+            q = errors[i + gap] if i + gap < rows else 0.0
+            r = errors[i + 2 * gap] if i + 2 * gap < rows else 0.0
+            s = errors[i + 3 * gap] if i + 3 * gap < rows else 0.0
+            for at in range(width):
+                sums[at] += p * a[at] + q * b[at] + r * c[at] + s * d[at]

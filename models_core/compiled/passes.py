@@ -11,10 +11,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from models_core.arrays import Floats
+from models_core.arrays import Codes, Floats
 
-# A smaller matrix stays in the cache, and its job would not repay the loading of Numba.
-MIN_CELLS = 1 << 18
+# NumPy gets through fewer cells than this sooner than Numba loads, let alone compiles.
+MIN_CELLS = 1 << 20
+# An odd number of cache lines, so that the columns of a tile do not contend for the same ones.
+GRAM_TILE_ROWS = 264
+CACHE_LINE_BYTES = 64
 
 CompiledLoss = Literal["logistic", "poisson"]
 
@@ -29,7 +32,7 @@ class Totals(NamedTuple):
 
 
 class GradientPass(NamedTuple):
-    """Three figures for each row, and then the errors summed against each column."""
+    """Three figures for each row, and then the errors summed against each term."""
 
     scores: Floats
     exponentials: Floats
@@ -38,58 +41,94 @@ class GradientPass(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Large:
+class Flat:
     """A matrix as one run of cells, since only that lets the compiler vectorise a view of it."""
 
-    loops: ModuleType
+    layout: Literal["by_column", "by_row"]
     cells: Floats
     stride: int
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, matrix: Floats) -> Self | None:
-        """None unless it is large, and its rows or else its columns each lie in one piece."""
-        if matrix.size < MIN_CELLS or matrix.dtype != np.float64 or not matrix.flags.aligned:
-            return None
-        for layout, lines in (("by_column", matrix.T), ("by_row", matrix)):
-            (count, length), (stride, step) = lines.shape, lines.strides
-            if step == matrix.itemsize and stride >= 0:
-                stride //= step
-                cells = as_strided(
-                    lines, ((count - 1) * stride + length,), (step,), writeable=False
-                )
-                return cls(_loops(layout), cells, stride, matrix.shape)
-        return None
+    def of(cls, matrix: Floats) -> Self:
+        """A view if the columns, or else the rows, each lie in one piece. Otherwise a copy."""
+        is_plain = matrix.size and matrix.dtype == np.float64 and matrix.flags.aligned
+        row_step, column_step = (step // matrix.itemsize for step in matrix.strides)
+        rows, width = matrix.shape
+        if not (is_plain and 1 in (row_step, column_step) and min(row_step, column_step) >= 0):
+            matrix, row_step, column_step = np.array(matrix, np.float64, order="F"), 1, rows
+        span = 1 + (rows - 1) * row_step + (width - 1) * column_step if matrix.size else 0
+        cells = as_strided(matrix, (span,), (matrix.itemsize,), writeable=False)
+        if row_step == 1:
+            return cls("by_column", cells, column_step, matrix.shape)
+        return cls("by_row", cells, row_step, matrix.shape)
 
     def totals(self, weight: Floats | None) -> Totals:
-        rows, width = self.shape
-        out = np.repeat([[np.inf], [-np.inf], [0], [0]], width, axis=1)
-        weight = np.ones(rows) if weight is None else np.array(weight, np.float64)
-        self.loops.totals(self.cells, self.stride, weight, out)
+        out = np.repeat([[np.inf], [-np.inf], [0], [0]], self.shape[1], axis=1)
+        _loops(self.layout).totals(self.cells, self.stride, self._weights(weight), out)
         return Totals(*out)
 
     def gradient(
         self,
         loss: CompiledLoss,
-        slopes: Floats,
-        offsets: Floats,
+        coefficients: Floats,
+        indicators: Codes,
+        offsets: Floats | float,
         target: Floats,
         weight: Floats | None,
     ) -> GradientPass:
-        """Scores the rows and sums their errors against each column, as `row_error` describes."""
-        by_row, sums = np.empty((3, len(target))), np.zeros(len(slopes))
-        by_row[0] = offsets
-        # Fresh arrays always have the one type for which the loop is compiled.
-        weight = np.ones(len(target)) if weight is None else weight.copy()
-        inputs = (slopes.copy(), loss == "poisson", target.copy(), weight)
-        self.loops.gradient(self.cells, self.stride, *inputs, by_row, sums)
-        scores, exponentials, errors = by_row
-        return GradientPass(scores, exponentials, errors, sums)
+        """Scores the rows and sums their errors, as `row_errors` describes.
+
+        The coefficients and the sums are those of a column of ones, the matrix and the indicators.
+        """
+        rows, width = self.shape
+        slopes, sums = np.zeros((2, width + 3))
+        slopes[:width] = coefficients[1 : 1 + width]
+        by_term = np.append(0, coefficients[1 + width :])
+        term_sums, codes = np.zeros(len(by_term)), _read_only(indicators.T)
+        scores, exponentials, errors = by_row = np.empty((3, rows))
+        scores[:] = offsets + coefficients[0]
+        if len(codes):
+            _loops("indicators").add_scores(codes, by_term, scores)
+        inputs = (slopes, loss == "poisson", _read_only(target), self._weights(weight))
+        _loops(self.layout).gradient(self.cells, self.stride, *inputs, by_row, sums)
+        if len(codes):
+            _loops("indicators").add_sums(codes, errors, term_sums)
+        every_sum = np.concatenate([[errors.sum()], sums[:width], term_sums[1:]])
+        return GradientPass(scores, exponentials, errors, every_sum)
+
+    def gram(self, indicators: Codes, terms: int, weight: Floats | None) -> Floats:
+        """XᵀWX, where X is a column of ones, the matrix, and that many indicator terms."""
+        width = self.shape[1]
+        size, padded = 1 + width, 4 * (width // 4 + 1)
+        steps = (1, self.stride) if self.layout == "by_column" else (self.stride, 1)
+        roots = np.sqrt(self._weights(weight))
+        tile = _aligned_zeros(padded * GRAM_TILE_ROWS).reshape(padded, GRAM_TILE_ROWS)
+        dense, mixed = np.zeros((padded, padded)), np.zeros((1 + terms, padded))
+        pairs = np.zeros((1 + terms, 1 + terms))
+        codes = _read_only(indicators.T)
+        _loops("gram").add_gram(self.cells, *steps, width, codes, roots, tile, dense, mixed, pairs)
+
+        gram = np.empty((size + terms, size + terms))
+        dense, mixed, pairs = dense[:size, :size], mixed[1:, :size], pairs[1:, 1:]
+        gram[:size, :size] = np.where(np.tri(size, dtype=bool), dense, dense.T)
+        gram[size:, :size], gram[:size, size:] = mixed, mixed.T
+        np.add(pairs, pairs.T, out=gram[size:, size:])
+        np.fill_diagonal(gram[size:, size:], mixed[:, 0])
+        return gram
+
+    def _weights(self, weight: Floats | None) -> Floats:
+        return _read_only(np.ones(self.shape[0]) if weight is None else weight.astype(np.float64))
+
+
+def is_large(rows: int, width: int) -> bool:
+    """Whether the compiled loops repay their loading. A row costs as much as a few more cells."""
+    return rows * (width + 8) >= MIN_CELLS
 
 
 def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
-    if large := Large.of(matrix):
-        return large.totals(weight)
+    if is_large(*matrix.shape):
+        return Flat.of(matrix).totals(weight)
     with np.errstate(over="ignore", invalid="ignore"):
         weighted = matrix if weight is None else matrix * weight[:, None]
         return Totals(
@@ -100,24 +139,44 @@ def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
         )
 
 
+def copy_rows(matrix: Floats, out: Floats) -> None:
+    """Copies to rows that each lie in one piece. NumPy is several times slower from columns."""
+    flat = Flat.of(matrix)
+    if flat.layout == "by_column":
+        _loops("by_column").copy_rows(flat.cells, flat.stride, out)
+    else:
+        out[:] = matrix
+
+
 def perceptron_pass(
     inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats], rate: float, seen: float
 ) -> None:
-    """Calls `perceptron.learn` with one set of types, as each set is compiled anew."""
-    views = [np.ascontiguousarray(array).view() for array in inputs]
-    for view in views:
-        view.flags.writeable = False
-    _loops("perceptron").learn(*views, *outputs, float(rate), float(seen))
+    _loops("perceptron").learn(*map(_read_only, inputs), *outputs, float(rate), float(seen))
 
 
 def warm_ups() -> Iterator[Callable[[], object]]:
     """Each loads one loop, or compiles it if it is not yet on disk."""
+    codes, target = np.zeros((2, 1), np.int32), np.ones(2)
     for order in ("F", "C"):
-        matrix = np.zeros((MIN_CELLS // 2, 2), order=order)
-        if large := Large.of(matrix):
-            yield partial(large.totals, None)
-            target = np.ones(len(matrix))
-            yield partial(large.gradient, "logistic", np.zeros(2), np.zeros(1), target, None)
+        flat = Flat.of(np.zeros((2, 2), order=order))
+        yield partial(flat.totals, None)
+        yield partial(flat.gradient, "logistic", np.zeros(4), codes, 0.0, target, None)
+        yield partial(flat.gram, codes, 1, None)
+    yield partial(copy_rows, np.zeros((2, 2), order="F"), np.zeros((2, 2)))
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Gives a loop its input always as one type, since it is compiled anew for each."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def _aligned_zeros(count: int) -> Floats:
+    """Zeros that begin a cache line, so that no load of a vector spans two."""
+    spare = np.zeros(count + CACHE_LINE_BYTES)
+    start = -spare.ctypes.data % CACHE_LINE_BYTES // spare.itemsize
+    return spare[start : start + count]
 
 
 def _loops(name: str) -> ModuleType:

@@ -2,18 +2,32 @@
 
 import math
 
+from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
 
 
-@compiled("reassoc", "contract")
-def row_error(is_poisson: bool, score: float, target: float, weight: float) -> tuple[float, float]:
-    """An exponential from which the loss follows, and the loss's weighted derivative by the score.
+@compiled("contract")
+def row_errors(
+    is_poisson: bool,
+    scores: Floats,
+    target: Floats,
+    weight: Floats,
+    exponentials: Floats,
+    errors: Floats,
+) -> None:
+    """Writes an exponential from which each loss follows, and its weighted derivative by the score.
 
     For Poisson loss the exponential is the mean. For logistic loss it is exp(−|score|), and
     `target` is −1 for the class that a positive score predicts and 1 for the other.
     """
-    exponential = math.exp(score if is_poisson else -abs(score))
+    # The calls have a loop of their own, so that the rest is vectorised.
+    for row in range(len(target)):
+        exponentials[row] = math.exp(scores[row] if is_poisson else -abs(scores[row]))
     if is_poisson:
-        return exponential, weight * (exponential - target)
-    odds_of_error = 1.0 if score * target > 0 else exponential
-    return exponential, weight * target * odds_of_error / (1 + exponential)
+        for row in range(len(target)):
+            errors[row] = weight[row] * (exponentials[row] - target[row])
+    else:
+        for row in range(len(target)):
+            decay = exponentials[row]
+            odds_of_error = 1.0 if scores[row] * target[row] > 0 else decay
+            errors[row] = weight[row] * target[row] * odds_of_error / (1 + decay)

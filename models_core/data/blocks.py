@@ -134,6 +134,19 @@ def apply(work: Callable[[T], R], load: Callable[[], T]) -> R:
     return work(load())
 
 
+def one_ahead(make: Callable[[int], R], items: Sequence[int]) -> Iterator[R]:
+    """`make` of each item in turn. Another thread makes the next while the caller uses one."""
+    if len(items) < 2 or core_count() == 1:
+        yield from map(make, items)
+        return
+    with ThreadPoolExecutor(1, thread_name_prefix="ahead") as thread:
+        coming = thread.submit(make, items[0])
+        for item in items[1:]:
+            ready, coming = coming, thread.submit(make, item)
+            yield ready.result()
+        yield coming.result()
+
+
 _chosen_cores: int | None = None
 
 
@@ -198,8 +211,11 @@ def _native_libraries(modules: int) -> ThreadpoolController:
 def draws(rows: Ints, seed: int) -> NDArray[np.uint64]:
     """A random 64-bit number for each row (SplitMix64), the same however the rows are blocked."""
     stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    mixed = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + stream
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    drawn: NDArray[np.uint64] = mixed ^ (mixed >> np.uint64(31))
-    return drawn
+    mixed = rows.astype(np.uint64)
+    mixed *= np.uint64(0x9E3779B97F4A7C15)
+    mixed += stream
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

@@ -8,21 +8,23 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.errors import DataError, quote
 
 Label = bool | int | float | str
+Cell = TypeVar("Cell", bound=np.generic)
 
 BLANK = -1
 LARGEST_EXACT_INTEGER = 2**53
 """From here on, a float cannot tell an integer from the next one."""
 LONGEST_NORMALISED = 300
+MANY_ROWS = 2_000
 
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
 _PANDAS_BLANKS = ("NAType", "NaTType")
@@ -165,12 +167,20 @@ class Table:
         coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
         exact = {name: Coded(c.codes[rows], c.levels) for name, c in self.long_integers.items()}
         skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0
-        if isinstance(rows, slice) or not self.numbers.flags.f_contiguous:
-            numbers = self.numbers[rows]
-        else:
-            # Column by column is faster, and keeps the layout.
-            numbers = self.numbers.T.take(np.arange(len(self))[rows], axis=1).T
+        numbers = take_rows(self.numbers, rows)
         return type(self)(self.names, numbers, coded, self.start + skipped, exact)
+
+
+def take_rows(matrix: NDArray[Cell], rows: slice | Mask | Ints) -> NDArray[Cell]:
+    """`matrix[rows]`. Many rows of a matrix that lies by column are faster taken by column."""
+    if isinstance(rows, slice) or len(rows) < MANY_ROWS or matrix.strides[0] != matrix.itemsize:
+        return matrix[rows]
+    indices = np.arange(len(matrix))[rows]
+    taken = np.empty((len(indices), matrix.shape[1]), matrix.dtype, order="F")
+    for source, column in zip(matrix.T, taken.T, strict=True):
+        # The default mode would write through a buffer.
+        source.take(indices, out=column, mode="clip")
+    return taken
 
 
 def _typed(values: Any) -> Floats | Coded:

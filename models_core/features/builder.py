@@ -1,20 +1,36 @@
 """Turns rows into the terms that an algorithm is fitted on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from models_core.arrays import Codes, Floats
+from models_core.arrays import Codes, Floats, Ints
+from models_core.data.table import Table, take_rows
 from models_core.features.encoding import Encoded, Encoder, TermValues
 from models_core.features.expansion import Similarities
-from models_core.features.rows import Rows
+from models_core.features.rows import Choice, Rows
 from models_core.features.terms import list_terms
-from models_core.inputs.base import Input
+from models_core.inputs.base import Input, Values
 from models_core.matrix.design import DesignBlock
 from models_core.schema.predictor import KernelMap
 from models_core.schema.spec import Transform
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A block of a design but for its plain numbers, which stay in the table, not held twice."""
+
+    block: DesignBlock
+    table: Table
+    chosen: Ints | None
+    """Which of the table's rows the block has. None is all of them."""
+
+    @property
+    def nbytes(self) -> int:
+        # The table counts too, as it may be held by nothing else.
+        return self.block.nbytes + self.table.nbytes + self.block.rows.nbytes
 
 
 class DesignBuilder:
@@ -47,10 +63,7 @@ class DesignBuilder:
     def block(self, class_weights: Floats | None, rows: Rows) -> DesignBlock:
         """The rows as a block of the design, in which a category is one code and not a matrix."""
         encoded = self._encode(rows)
-        levels = np.empty((len(encoded), len(self.one_hot)), dtype=np.int32)
-        for place, at in enumerate(self.one_hot):
-            levels[:, place] = encoded.others[at]
-        indicators = np.where(levels > 0, levels + self._offsets, np.int32(-1))
+        indicators = self._indicators([encoded.others[at] for at in self.one_hot], len(encoded))
         dense, error = encoded.numbers, None
         if self.is_expanded:
             factors = self._dense.factors(encoded)
@@ -58,6 +71,30 @@ class DesignBuilder:
             if self._has_products:
                 error = partial(self._dense.products.rounding_error, factors)
         return _design_block(rows, class_weights, dense, indicators, error)
+
+    def outline(self, class_weights: Floats | None, choice: Choice) -> Outline:
+        """The part of `block` that is small but slow to make. The terms must not be expanded."""
+        columns = [self.encoder.others[at] for at in self.one_hot]
+        rows = choice.take([column.name for column in columns])
+        count = len(rows.target)
+        indicators = self._indicators([column.values(rows.table) for column in columns], count)
+        block = _design_block(rows, class_weights, np.empty((count, 0)), indicators)
+        return Outline(block, choice.rows.table, choice.chosen)
+
+    def filled_in(self, outline: Outline) -> DesignBlock:
+        numbers = self.encoder.numbers.values(outline.table)
+        if outline.chosen is not None:
+            numbers = take_rows(numbers, outline.chosen)
+        dense = numbers if self._complete else self.encoder.numbers.filled(numbers)
+        return replace(outline.block, dense=dense)
+
+    def _indicators(self, levels: Sequence[Values], rows: int) -> Codes:
+        """Rows × one-hot inputs: the term of each row's level, or −1 for the baseline."""
+        indicators = np.empty((rows, len(levels)), dtype=np.int32, order="F")
+        for column, own, offset in zip(indicators.T, levels, self._offsets, strict=True):
+            # Arithmetic is several times faster than `where` on levels in no order.
+            column[:] = (own > 0) * (own + offset + 1) - 1
+        return indicators
 
     @cached_property
     def _every(self) -> TermValues:

@@ -108,6 +108,24 @@ class Rows:
         return len(self.target) if self.weight is None else float(self.weight.sum())
 
 
+@dataclass(frozen=True)
+class Choice:
+    """All of a block's rows, and which of them are wanted. Nothing has been copied yet."""
+
+    rows: Rows
+    chosen: Ints | None
+    """None is all of them."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + (0 if self.chosen is None else self.chosen.nbytes)
+
+    def take(self, names: Sequence[str]) -> Rows:
+        """These columns of the chosen rows."""
+        rows = replace(self.rows, table=self.rows.table.select(names))
+        return rows if self.chosen is None else rows.take(self.chosen)
+
+
 def _arrays(rows: RawRows | Rows) -> dict[str, Floats | Ints]:
     """The fields that hold a number for each row."""
     return {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}

@@ -167,12 +167,13 @@ class _GlmFitter(LikelihoodFitter):
             return Inference(errors[None], None)
         assert self._step, "`with_deviance` has made the pass."
         inverse = InverseInformation.of(likelihood, self._step.information, separated=separated)
+        information = self._step.information if self.stats.sample else None
         if not self.family.has_free_dispersion:
-            return Inference(inverse.standard_errors(), None)
+            return Inference(inverse.standard_errors(), None, information)
         if fit.dispersion is None:
             raise NoInference(NO_FREEDOM)
         errors = inverse.standard_errors() * np.sqrt(fit.dispersion)
-        return Inference(errors, self.stats.moments.rows - likelihood.size)
+        return Inference(errors, self.stats.moments.rows - likelihood.size, information)
 
     def _ends_with_exact_step(self, likelihood: Likelihood) -> bool:
         """Whether the Hessian for the errors can replace the last steps guided by a sample."""

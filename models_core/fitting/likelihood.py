@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from models_core.matrix.standardizer import Standardizer
 from models_core.records.results import Penalty
 from models_core.solvers.class_blocks import ClassBlocks
 from models_core.solvers.cross_entropy import Binary, FirthLoss, MultinomialLoss
+from models_core.solvers.factors import cholesky
 from models_core.solvers.limited_memory import limited_memory_bfgs
 from models_core.solvers.losses import PassLoss, RowLoss
 from models_core.solvers.minimize import MAX_HESSIAN
@@ -27,6 +29,8 @@ PARAMETERS_PER_PASS = 25
 MIN_REUSE = 10
 # The sample's minimum is itself further than this from the true one.
 SAMPLE_TOLERANCE = 3e-3
+# A guide that curves more than so many times as much as the sample could end the steps too soon.
+MOST_CURVATURE = 3
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,16 @@ class Minimum:
         return standardizer.to_units(theta)
 
 
-def find_minimum(likelihood: Likelihood, start: Floats | None, run: Run) -> Minimum:
+class Nearby(NamedTuple):
+    """The minimum of nearly the same rows, and the Hessian there if it is known."""
+
+    theta: Floats
+    hessian: Floats | None
+
+
+def find_minimum(
+    likelihood: Likelihood, start: Floats | None, run: Run, nearby: Nearby | None = None
+) -> Minimum:
     """Newton's method, with as few Hessians over all the rows as will do; or else L-BFGS."""
     objective, stats = likelihood.objective, likelihood.stats
     theta = likelihood.origin() if start is None else start
@@ -128,7 +141,8 @@ def find_minimum(likelihood: Likelihood, start: Floats | None, run: Run) -> Mini
         # The identity is then a better guide than a sample's Gram matrix, noise and all.
         theta, guide = _start_if_uncorrelated(likelihood)
     elif stats.sample:
-        return _guided_by_sample(likelihood, stats.sample, start, run, max(reuse, MIN_REUSE))
+        reuse = max(reuse, MIN_REUSE)
+        return _guided_by_sample(likelihood, stats.sample, start, run, reuse, nearby)
     elif start is None:
         guide = _guide_at_origin(likelihood, likelihood.standardizer.project_gram(stats.gram))
     return Minimum(likelihood, newton(objective, theta, run, guide=guide, reuse=reuse))
@@ -145,7 +159,12 @@ def without_hessian(likelihood: Likelihood, start: Floats, run: Run) -> Solution
 
 
 def _guided_by_sample(
-    likelihood: Likelihood, sample: Sample, start: Floats | None, run: Run, reuse: int
+    likelihood: Likelihood,
+    sample: Sample,
+    start: Floats | None,
+    run: Run,
+    reuse: int,
+    nearby: Nearby | None,
 ) -> Minimum:
     loss = likelihood.loss_over(sample.design)
     sampled = replace(likelihood.objective, loss=loss)
@@ -153,14 +172,24 @@ def _guided_by_sample(
         rough = Run("newton", 50, SAMPLE_TOLERANCE, None)
         guide = _guide_at_origin(likelihood, likelihood.standardizer.project_gram(sample.gram))
         start = newton(sampled, likelihood.origin(), rough, guide=guide, reuse=reuse).theta
-    guide = Curvature(sampled.hessian(start), sampled.l1)
+    hessian = sampled.hessian(start)
+    guide = Curvature(hessian, sampled.l1)
     overlaps = (
         likelihood.penalty == NO_PENALTY
         and sample.has_full_rank
         and loss.is_settled(start, guide.step(sampled.at(start)))
     )
+    # With no proof of a single minimum, where the steps end could depend on where they began.
+    if nearby and (overlaps or likelihood.penalty.l2):
+        start = nearby.theta
+        if _can_guide(nearby.hessian, hessian):
+            guide = Curvature(nearby.hessian, sampled.l1)
     solution = newton(likelihood.objective, start, run, guide=guide, reuse=reuse)
     return Minimum(likelihood, solution, overlaps)
+
+
+def _can_guide(hessian: Floats | None, sampled: Floats) -> TypeGuard[Floats]:
+    return hessian is not None and cholesky(MOST_CURVATURE * sampled - hessian) is not None
 
 
 def _start_if_uncorrelated(likelihood: Likelihood) -> tuple[Floats, Curvature]:

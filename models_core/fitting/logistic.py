@@ -133,7 +133,10 @@ class _LogisticFitter(LikelihoodFitter):
 
     def inference(self, fit: Fit, minima: list[Minimum]) -> Inference:
         errors = [self._standard_errors(m, separated=fit.separation is not None) for m in minima]
-        return Inference(np.reshape(errors, (len(fit.intercepts), -1)), None)
+        # Only a fit that has a sample can use it, and then it is small.
+        is_guide = len(minima) == 1 and self.stats.sample and not self.options.wants_sandwich
+        information = minima[0].hessian if is_guide else None
+        return Inference(np.reshape(errors, (len(fit.intercepts), -1)), None, information)
 
     def _standard_errors(self, minimum: Minimum, *, separated: bool) -> Floats:
         if self.options.wants_sandwich:

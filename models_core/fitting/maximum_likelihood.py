@@ -10,7 +10,7 @@ from models_core.arrays import Floats
 from models_core.fitting.design_stats import DesignStats
 from models_core.fitting.inference import NOT_CONVERGED, PENALISED, NoInference
 from models_core.fitting.levels import Outcomes, one_sided_levels
-from models_core.fitting.likelihood import Likelihood, Minimum, find_minimum
+from models_core.fitting.likelihood import Likelihood, Minimum, Nearby, find_minimum
 from models_core.fitting.request import FALLBACK, NO_PENALTY, Request, convergence_notices
 from models_core.fitting.result import Fit, Inference, Level, Separation
 from models_core.fitting.separation import Verdict, examine
@@ -155,7 +155,8 @@ class LikelihoodFitter(ABC):
             )
         start = self._given_start(likelihood, request) if start is None else start
         if request.solver == "auto":
-            return find_minimum(likelihood, start, self._auto_run(likelihood, request))
+            run = self._auto_run(likelihood, request)
+            return find_minimum(likelihood, start, run, self._nearby(likelihood))
         if start is None:
             start = np.zeros(likelihood.size) if options.learning_rate else likelihood.origin()
         run = start_run(request.solver, options, request.on_iteration)
@@ -173,6 +174,17 @@ class LikelihoodFitter(ABC):
         if likelihood.scores > 1 and not likelihood.penalty.l1:
             start = start - start.mean(axis=0)
         return start.ravel()
+
+    def _nearby(self, likelihood: Likelihood) -> Nearby | None:
+        """A request that sets its own controls may stop short, so it must start from nothing."""
+        fit = self.request.nearby
+        if not (fit and fit.convergence.converged and self.request.leaves_all_to_auto):
+            return None
+        if fit.dropped.keys() != likelihood.terms.dropped.keys():
+            return None
+        theta = self._given_start(likelihood, replace(self.request, start=fit))
+        assert theta is not None
+        return Nearby(theta, fit.inference.information if fit.inference else None)
 
     def _auto_run(self, likelihood: Likelihood, request: Request) -> Run:
         solver = "lbfgs" if likelihood.is_matrix_free else "newton"

@@ -16,7 +16,8 @@ import numpy as np
 from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
-from models_core.compiled.passes import perceptron_pass
+from models_core.compiled.passes import copy_rows, is_large, perceptron_pass
+from models_core.data.blocks import one_ahead
 from models_core.matrix.design import DesignBlock
 
 HAND_CELLS = 1 << 24
@@ -68,6 +69,7 @@ class Hand:
         self._starts = [0, *accumulate(len(block.target) for block in blocks)]
         self.rounds = -(-self._starts[-1] // round_rows)
         self._stripes = STRIPES if mixed and self.rounds > 1 else 1
+        self._is_large = bool(blocks) and is_large(self._starts[-1], blocks[0].dense.shape[1])
         self._only = self._gather(0) if self.rounds == 1 else None
 
     def round(self, at: int) -> Round:
@@ -83,12 +85,22 @@ class Hand:
         target = _joined([piece.target for piece in pieces])
         weights = [piece.weight for piece in pieces if piece.weight is not None]
         return Round(
-            _joined([piece.dense for piece in pieces]),
+            self._dense(pieces),
             _joined([piece.indicators for piece in pieces]),
             *self._sparse_cells(pieces),
             target,
             _joined(weights) if weights else np.ones(len(target)),
         )
+
+    def _dense(self, pieces: Sequence[DesignBlock]) -> Floats:
+        parts = [piece.dense for piece in pieces]
+        if not self._is_large or parts[0].flags.c_contiguous:
+            return _joined(parts)
+        ends = list(accumulate(map(len, parts)))
+        dense = np.empty((ends[-1], parts[0].shape[1]))
+        for part, end in zip(parts, ends, strict=True):
+            copy_rows(part, dense[end - len(part) : end])
+        return dense
 
     def _sparse_cells(self, pieces: Sequence[DesignBlock]) -> tuple[Ints, Ints, Floats]:
         parts = [piece.sparse for piece in pieces if piece.sparse is not None]
@@ -152,8 +164,8 @@ class Schedule:
         return Hand(blocks, round_rows, len(self.factor), mixed=state.random is not None)
 
     def _visit(self, hand: Hand, state: State, mistakes: Floats) -> None:
-        for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
-            rows = hand.round(at)
+        turns = state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds)
+        for rows in one_ahead(hand.round, turns):
             order = state.order(len(rows.target))
             # With sparse terms only one class's weights fit the cache, so the classes take turns.
             together = 1 if len(rows.sparse_starts) else len(mistakes)

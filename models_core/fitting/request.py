@@ -31,6 +31,11 @@ class Request:
     start: Fit | None = None
     """An earlier fit of the same design to start from, which only saves time."""
     on_iteration: OnIteration | None = None
+    nearby: Fit | None = None
+    """A fit of the same terms on nearly the same rows, such as these and the test rows.
+
+    It is used only where the solver is sure to reach the one minimum, so it leaves no trace.
+    """
 
     @property
     def penalty(self) -> Penalty:

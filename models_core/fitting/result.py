@@ -14,6 +14,8 @@ class Inference:
     """Scores × (1 + terms), with NaN where nothing was estimated."""
     degrees_of_freedom: float | None
     """Those of Student's t, or None for the normal distribution."""
+    information: Floats | None = None
+    """The Hessian in standardised coordinates, where it can guide a fit of nearly the same rows."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.compiled.passes import Large
+from models_core.compiled.passes import Flat
 from models_core.matrix.design import Design, DesignBlock
 from models_core.matrix.layouts import DenseMatrix, OneHotMatrix, SparseMatrix, StackedMatrix
 
@@ -21,12 +21,16 @@ Sums = tuple[Floats, ...]
 
 CHUNK_CELLS = 3 << 18
 MIN_CHUNK_ROWS = 1024
+# Past this many dense terms, a tile of the compiled Gram matrix leaves the cache, and BLAS wins.
+WIDEST_COMPILED_GRAM = 600
 
 
 class Chunk(StackedMatrix):
     """Some rows of a block as the matrix [1, terms], with what else is known of each row."""
 
-    def __init__(self, block: DesignBlock, indicator_terms: int, shift: Floats | None) -> None:
+    def __init__(
+        self, block: DesignBlock, indicator_terms: int, shift: Floats | None, is_large: bool
+    ) -> None:
         groups: list[SparseMatrix] = []
         if indicator_terms:
             groups.append(OneHotMatrix(block.indicators, indicator_terms))
@@ -36,6 +40,14 @@ class Chunk(StackedMatrix):
         self.block = block
         self.target = block.target
         self.weight = block.weight
+        self.is_compiled = is_large and block.sparse is None
+        """Whether compiled loops serve where there are any."""
+
+    def gram(self, weight: Floats | None) -> Floats:
+        if not self.is_compiled or self.dense.width > WIDEST_COMPILED_GRAM:
+            return super().gram(weight)
+        indicator_terms = self.width - 1 - self.dense.width
+        return Flat.of(self.dense.values).gram(self.block.indicators, indicator_terms, weight)
 
     def weighted(self, values: Floats) -> Floats:
         """Values whose last axis is the rows, times the rows' weights."""
@@ -73,30 +85,32 @@ class Chunker:
     rows: int
     shift: Floats | None
     """What is taken from the dense terms, where their offsets would swamp their variation."""
-    is_compiled: bool = False
+    is_large: bool = False
+    """See `Design.is_large`."""
+    is_whole: bool = False
+    """Whether each block is one chunk."""
 
     @classmethod
     def of(cls, design: Design, shift: Floats | None = None) -> "Chunker":
         width = design.dense_terms + 8 * design.classes + min(design.indicator_terms, 16) + 4
         # Each chunk's sums are as long as the terms, which only as many rows can repay.
         rows = max(MIN_CHUNK_ROWS, CHUNK_CELLS // width, design.sparse_terms)
-        return cls(design.indicator_terms, rows, shift)
+        return cls(design.indicator_terms, rows, shift, design.is_large)
 
-    def compiled(self) -> "Chunker":
+    def whole(self) -> "Chunker":
         """For work with a compiled pass, which reads a block once and so needs it in no cache."""
-        return replace(self, is_compiled=self.shift is None)
+        return replace(self, is_whole=self.is_large and self.shift is None)
 
     def slices(self, block: DesignBlock) -> list[slice]:
         """Even slices of the rows. An empty block gives one, so that every sum has its shape."""
         rows = len(block.target)
-        is_whole = self.is_compiled and Large.of(block.dense)
-        count = 1 if is_whole else max(round(rows / self.rows), 1)
+        count = 1 if self.is_whole and block.sparse is None else max(round(rows / self.rows), 1)
         return [slice(at * rows // count, (at + 1) * rows // count) for at in range(count)]
 
     def __call__(self, block: DesignBlock) -> Iterator[Chunk]:
         slices = self.slices(block)
         for part in map(block.take, slices) if len(slices) > 1 else [block]:
-            yield Chunk(part, self.indicator_terms, self.shift)
+            yield Chunk(part, self.indicator_terms, self.shift, self.is_large)
 
 
 def reduce_chunks(

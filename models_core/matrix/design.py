@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.data.blocks import Blocks
+from models_core.data.table import take_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -46,8 +47,8 @@ class DesignBlock:
     def take(self, rows: slice | Ints) -> "DesignBlock":
         """Some of the rows, without `dense_error`. A slice copies only the sparse terms."""
         return DesignBlock(
-            dense=self.dense[rows],
-            indicators=self.indicators[rows],
+            dense=take_rows(self.dense, rows),
+            indicators=take_rows(self.indicators, rows),
             target=self.target[rows],
             weight=None if self.weight is None else self.weight[rows],
             rows=self.rows[rows],
@@ -84,6 +85,8 @@ class Design:
 
     None is the design's own order.
     """
+    is_large: bool = False
+    """Whether the rows are enough to repay the loading of compiled loops."""
     stats: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """What fits have learnt of these rows, so that a path of penalties learns it once."""
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -130,6 +131,7 @@ class SparseMatrix(DesignMatrix):
     def __init__(self, cells: Csr) -> None:
         self.cells = cells
         self.rows, self.width = cells.shape
+        self.filled_cells = cells.nnz
 
     def scores(self, coefficients: Floats) -> Floats:
         return np.asarray(self.cells @ coefficients.T).T
@@ -182,12 +184,16 @@ class OneHotMatrix(SparseMatrix):
     """
 
     def __init__(self, codes: Codes, width: int) -> None:
-        rows, columns = codes.shape
-        starts = np.arange(rows + 1, dtype=np.int32) * columns
-        cells = (np.ones(codes.size), np.add(codes, 1, order="C").ravel(), starts)
-        super().__init__(sparse.csr_array(cells, shape=(rows, 1 + width)))
         self.codes = codes
-        self.width = width
+        self.rows, self.width = len(codes), width
+        self.filled_cells = codes.size
+
+    @cached_property
+    def cells(self) -> Csr:  # type: ignore[override]
+        """Made on first use, as the compiled loops read the codes themselves."""
+        starts = np.arange(self.rows + 1, dtype=np.int32) * self.codes.shape[1]
+        cells = (np.ones(self.codes.size), np.add(self.codes, 1, order="C").ravel(), starts)
+        return sparse.csr_array(cells, shape=(self.rows, 1 + self.width))
 
     def scores(self, coefficients: Floats) -> Floats:
         padded = np.zeros((len(coefficients), 1 + self.width), order="F")
@@ -204,9 +210,11 @@ class OneHotMatrix(SparseMatrix):
         return super().gram(weight)[1:, 1:]
 
     def column_moments(self, weight: Floats | None) -> ColumnMoments:
-        weight = np.ones(self.rows) if weight is None else weight
-        total = float(weight.sum())
-        shares = np.bincount(self.cells.indices, self._by_cell(weight), 1 + self.width)[1:] / total
+        total = self.rows if weight is None else float(weight.sum())
+        shares = np.zeros(self.width)
+        for codes in self.codes.T:
+            shares += np.bincount(np.add(codes, 1, dtype=np.intp), weight, 1 + self.width)[1:]
+        shares /= total
         # A term that is 1 in every row must not vary through the rounding of its sum.
         is_always = shares > 1 - 1e-12
         shares[is_always] = 1
@@ -239,8 +247,8 @@ class StackedMatrix(DesignMatrix):
     @property
     def is_sparse(self) -> bool:
         """Whether its groups are so empty that sparse products beat writing them out."""
-        filled = sum(group.cells.nnz for group in self.groups)
-        width = sum(group.cells.shape[1] for group in self.groups)
+        filled = sum(group.filled_cells for group in self.groups)
+        width = sum(group.width for group in self.groups)
         return width * self.rows > TERMS_PER_FILLED_CELL * filled
 
     def scores(self, coefficients: Floats) -> Floats:

@@ -56,7 +56,7 @@ def moments(design: Design) -> Moments:
     """One pass. Refuses values whose squares overflow."""
     work = partial(_chunk_moments, design.classes)
     with np.errstate(all="ignore"):
-        total = reduce_chunks(design, Chunker.of(design).compiled(), work, _merge)
+        total = reduce_chunks(design, Chunker.of(design).whole(), work, _merge)
         assert total is not None, "A design has at least one row."
         variances = _variances(total.columns, total.weight)[1:]
         target_variance = _variances(total.target, total.weight)[0]

@@ -84,14 +84,14 @@ class _Spikes:
 def _draw(
     by_class: Floats, by_level: Floats | None, spikes: _Spikes, seed: int, block: DesignBlock
 ) -> list[DesignBlock]:
-    chances = by_class[block.class_indices(len(by_class))]
+    chances = by_class.take(block.class_indices(len(by_class)))
     if len(spikes.terms):
         np.maximum(chances, spikes.chances(block), out=chances)
     if by_level is not None:
         # The added chance of 0 is found by −1, the code for no level.
         by_code = np.append(by_level, 0)
         for codes in block.indicators.T:
-            np.maximum(chances, by_code[codes], out=chances)
+            np.maximum(chances, by_code.take(codes), out=chances)
     drawn = np.flatnonzero(draws(block.rows, seed) <= chances * 2.0**64)
     weight = (1 if block.weight is None else block.weight[drawn]) / chances[drawn]
     return [replace(block.take(drawn), weight=weight, clusters=None)]

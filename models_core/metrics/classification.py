@@ -116,6 +116,10 @@ def _calibration(probabilities: Floats, rows: Rows) -> Floats:
         probabilities[:, 1] if is_binary else probabilities[np.arange(len(rows.target)), claim]
     )
     bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
-    weight = 1.0 if rows.weight is None else rows.weight
-    amounts = (None, rows.weight, weight * claimed, np.where(rows.target == claim, weight, 0.0))
-    return np.column_stack([np.bincount(bins, amount, CALIBRATION_BINS) for amount in amounts])
+    # A bin has two cells: its claims that failed, and those that came true.
+    cells, count = 2 * bins + (rows.target == claim), 2 * CALIBRATION_BINS
+    counts = np.bincount(cells, minlength=count).reshape(-1, 2)
+    weights = counts if rows.weight is None else rows.totals_by(cells, count).reshape(-1, 2)
+    claimed = claimed if rows.weight is None else claimed * rows.weight
+    totals = np.bincount(bins, claimed, CALIBRATION_BINS)
+    return np.column_stack([counts.sum(axis=1), weights.sum(axis=1), totals, weights[:, 1]])

@@ -78,7 +78,8 @@ class Evaluator:
 
 def log_losses(probabilities: Floats, target: Floats) -> Floats:
     """For each row, −log of the probability of its actual class."""
-    own = probabilities[np.arange(len(target)), target.astype(np.intp)]
+    first_cells = np.arange(0, probabilities.size, probabilities.shape[1])
+    own = probabilities.take(first_cells + target.astype(np.intp))
     losses: Floats = -np.log(np.maximum(own, LEAST_PROBABILITY))
     return losses
 

@@ -103,7 +103,7 @@ class Scored:
     def cells(self) -> Ints:
         """Curves × rows: the row's bin, counted on from the others' last if it is of the class."""
         places = ((self.scores / (2 + np.abs(self.scores)) + 1) * (self.bins / 2)).astype(np.intp)
-        cells: Ints = np.where(self.is_own, places + self.bins, places)
+        cells: Ints = places + self.is_own * self.bins
         return cells
 
     def grid(self) -> Floats:
@@ -137,7 +137,7 @@ class Placements:
         for at, cells in enumerate(scored.cells()):
             others, own = self.weights[at]
             if others and own:
-                side_weights = np.where(scored.is_own[at], own, others)
+                side_weights = self.weights[at].take(scored.is_own[at].astype(np.intp))
                 yield self.by_bin[at].take(cells), float(self.areas[at]), side_weights
 
 

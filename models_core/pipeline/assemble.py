@@ -21,7 +21,8 @@ from models_core.pipeline.advice.columns import (
 from models_core.pipeline.advice.skill import quality_advice
 from models_core.pipeline.advice.target import outlier_advice, skew_advice
 from models_core.pipeline.learning.calibration import MIN_ROWS_FOR_FOLDS
-from models_core.pipeline.learning.partition_fit import PartitionFit, learn
+from models_core.pipeline.learning.fitted import PartitionFit
+from models_core.pipeline.learning.partition_fit import learn
 from models_core.pipeline.opening.dataset import Dataset, FittedInputs
 from models_core.pipeline.progress import ProgressRange
 from models_core.pipeline.reporting.diagnostics import (
@@ -113,7 +114,9 @@ def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldO
         return HeldOut()
     try:
         testing = progress.begin("testing")
-        trial = served if data.has_separate_test else learn(data, data.fit_inputs(TRAIN), testing)
+        trial = served
+        if not data.has_separate_test:
+            trial = learn(data, data.fit_inputs(TRAIN), testing, nearby=served)
         power = 0.0
         if trial.predictor.link == "log":
             power = spread_power(data, _evaluator(data, trial, TRAIN))

@@ -10,10 +10,9 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from models_core.arrays import Floats, Mask
-from models_core.compiled.passes import CompiledLoss, GradientPass, Large
-from models_core.matrix.chunks import Chunk, Sums, reduce_chunks, sum_chunks, weighted_gram
+from models_core.compiled.passes import CompiledLoss, Flat, GradientPass
+from models_core.matrix.chunks import Chunk, Chunker, Sums, reduce_chunks, sum_chunks, weighted_gram
 from models_core.matrix.design import Design, DesignBlock
-from models_core.matrix.layouts import DenseMatrix, StackedMatrix
 from models_core.matrix.standardizer import Standardizer
 
 # A row is saturated once it curves by less than this share of what rows do at the start.
@@ -63,7 +62,7 @@ class RowLoss(ABC):
     score_unit: float = 1.0
     """See `Objective.unit`."""
     is_compiled: bool = False
-    """Whether `loss_and_sums` reads a large block with a compiled pass."""
+    """Whether `loss_and_sums` reads a large design with a compiled pass."""
 
     @abstractmethod
     def loss_and_sums(self, coefficients: Floats, chunk: Chunk) -> Sums:
@@ -115,15 +114,14 @@ class PassLoss:
     """The total weight of the rows."""
 
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
-        chunker = self.standardizer.chunker
         work = partial(self.row_loss.loss_and_sums, self.coefficients(theta))
-        chunker = chunker.compiled() if self.row_loss.is_compiled else chunker
-        value, sums = sum_chunks(self.design, chunker, work)
+        value, sums = sum_chunks(self.design, self._chunker, work)
         return float(value / self.weight), self.standardizer.project(sums / self.weight).ravel()
 
     def hessian(self, theta: Floats) -> Floats:
-        (gram,) = self.mean(partial(self.row_loss.hessian_sums, self.coefficients(theta)))
-        return self.standardizer.project_gram(gram)
+        work = partial(self.row_loss.hessian_sums, self.coefficients(theta))
+        (gram,) = sum_chunks(self.design, self._chunker, work)
+        return self.standardizer.project_gram(gram / self.weight)
 
     def hessian_at_start(self, gram: Floats) -> Floats:
         """The Hessian where every row has the starting score, from the standardised Gram matrix."""
@@ -159,6 +157,11 @@ class PassLoss:
         sums = sum_chunks(self.design, self.standardizer.chunker, work)
         return tuple(part / self.weight for part in sums)
 
+    @property
+    def _chunker(self) -> Chunker:
+        chunker = self.standardizer.chunker
+        return chunker.whole() if self.row_loss.is_compiled else chunker
+
     def _gram_times(self, vector: Floats) -> Floats:
         (sums,) = self.mean(partial(_gram_times, self.standardizer.for_chunks(vector.ravel())))
         return self.standardizer.project(sums[0])
@@ -167,18 +170,16 @@ class PassLoss:
 def compiled_pass(
     loss: CompiledLoss, coefficients: Floats, chunk: Chunk, target: Floats, offsets: Floats | float
 ) -> GradientPass | None:
-    """One score's pass with the dense terms in a compiled loop, or None if they are too few.
+    """One score's pass in a compiled loop, or None where the chunk has no use for one.
 
     Its `sums` are 1 × (1 + terms).
     """
-    large = Large.of(chunk.dense.values)
-    if large is None:
+    if not chunk.is_compiled:
         return None
-    is_dense = slice(1, 1 + chunk.dense.width)
-    rest = StackedMatrix(DenseMatrix(chunk.dense.values[:, :0]), chunk.groups)
-    partial_scores = rest.scores(np.delete(coefficients, is_dense, axis=1))[0] + offsets
-    result = large.gradient(loss, coefficients[0, is_dense], partial_scores, target, chunk.weight)
-    return result._replace(sums=np.insert(rest.sums(result.errors[None]), [1], result.sums, axis=1))
+    result = Flat.of(chunk.dense.values).gradient(
+        loss, coefficients[0], chunk.block.indicators, offsets, target, chunk.weight
+    )
+    return result._replace(sums=result.sums[None])
 
 
 def _largest_eigenvalue(matrix: Floats) -> float:

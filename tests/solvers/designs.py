@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
+from models_core.compiled.passes import is_large
 from models_core.data.blocks import LocalBlocks
 from models_core.families import family_of
 from models_core.fitting.request import Request
@@ -87,6 +88,7 @@ class Data:
             self.standardize,
             sparse_terms,
             self.preference,
+            is_large(len(y), dense.shape[1]),
         )
 
     def fit(self, algorithm=None, *, seed=0, start=None, on_iteration=None, **options):

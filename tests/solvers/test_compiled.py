@@ -9,12 +9,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
+from models_core import Spec, Table, train
 from models_core.compiled import passes
-from models_core.compiled.passes import Large
+from models_core.compiled.passes import Flat
 from models_core.inputs.number import NumberStats
-from tests.solvers.designs import parameters, sample
+from models_core.pipeline.learning import problem
 
 SHAPES = [(1, 1), (2, 3), (5, 4), (6, 1), (7, 9), (1_003, 50), (600, 301)]
+EMPTY_SHAPES = [(0, 3), (300, 0)]
+LEVELS = [(), (1, 4, 20)]
 
 
 @pytest.fixture(autouse=True)
@@ -34,47 +37,81 @@ def view(shape, order):
 def test_totals(shape, order):
     matrix, weight = view(shape, order), np.linspace(0.5, 2, shape[0])
     expected = matrix.min(axis=0), matrix.max(axis=0), weight @ matrix, weight @ matrix**2
-    assert_allclose(Large.of(matrix).totals(weight), expected, 1e-12, 1e-12)
+    assert_allclose(Flat.of(matrix).totals(weight), expected, 1e-12, 1e-12)
+
+
+def with_indicators(matrix, levels):
+    """Random codes for categories with these counts of terms, and the whole design written out."""
+    random, rows = np.random.default_rng(2), len(matrix)
+    codes, columns = np.empty((rows, len(levels)), np.int32), [np.ones(rows), matrix]
+    for at, count in enumerate(levels):
+        drawn = random.integers(-1, count, rows)
+        codes[:, at] = np.where(drawn < 0, -1, drawn + sum(levels[:at]))
+        columns.append(drawn[:, None] == np.arange(count))
+    return codes, np.column_stack(columns)
 
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("size", [0.1, 1e3])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_logistic_errors(shape, size, order):
+@pytest.mark.parametrize("levels", LEVELS, ids=str)
+@pytest.mark.parametrize("shape", [*SHAPES, *EMPTY_SHAPES])
+def test_logistic_errors(shape, levels, size, order):
     random, matrix = np.random.default_rng(1), view(shape, order)
-    slopes, (offsets, pulls) = random.normal(0, size, shape[1]), random.normal(size=(2, shape[0]))
-    scores, _, errors, sums = Large.of(matrix).gradient(
-        "logistic", slopes, offsets, np.sign(pulls), np.abs(pulls)
+    codes, X = with_indicators(matrix, levels)
+    slopes, (offsets, pulls) = random.normal(0, size, X.shape[1]), random.normal(size=(2, len(X)))
+    scores, _, errors, sums = Flat.of(matrix).gradient(
+        "logistic", slopes, codes, offsets, np.sign(pulls), np.abs(pulls)
     )
-    assert_allclose(scores, matrix @ slopes + offsets, 1e-9)
+    assert_allclose(scores, X @ slopes + offsets, 1e-9)
     assert_allclose(errors, pulls * expit(np.sign(pulls) * scores), 1e-12, 1e-300)
-    assert_allclose(sums, errors @ matrix, 1e-12, 1e-11)
+    assert_allclose(sums, errors @ X, 1e-12, 1e-11)
 
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_poisson_errors(shape, order):
     random, matrix = np.random.default_rng(1), view(shape, order)
+    codes, X = with_indicators(matrix, (2,))
     slopes, (offsets, counts, weight) = (
-        random.normal(0, 0.1, shape[1]),
-        random.random((3, shape[0])),
+        random.normal(0, 0.1, X.shape[1]),
+        random.random((3, len(X))),
     )
-    found = Large.of(matrix).gradient("poisson", slopes, offsets, counts, weight)
-    means = np.exp(matrix @ slopes + offsets)
+    found = Flat.of(matrix).gradient("poisson", slopes, codes, offsets, counts, weight)
+    means = np.exp(X @ slopes + offsets)
     assert_allclose(found.exponentials, means, 1e-12)
-    assert_allclose(found.sums, weight * (means - counts) @ matrix, 1e-12, 1e-11)
+    assert_allclose(found.sums, weight * (means - counts) @ X, 1e-12, 1e-11)
 
 
-def test_other_layouts_are_left_to_numpy():
-    matrix = np.ones((6, 6))
-    for other in (matrix[::2, ::2], matrix[::-1], matrix.astype(np.float32)):
-        assert Large.of(other) is None
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("levels", LEVELS, ids=str)
+@pytest.mark.parametrize("shape", [*SHAPES, *EMPTY_SHAPES])
+def test_gram(shape, levels, order):
+    matrix, weight = view(shape, order), np.linspace(0, 2, shape[0])
+    codes, X = with_indicators(matrix, levels)
+    gram = Flat.of(matrix).gram(codes, sum(levels), weight)
+    assert_allclose(gram, X.T * weight @ X, 1e-12, 1e-11)
+    assert_array_equal(gram, gram.T)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [*SHAPES, *EMPTY_SHAPES])
+def test_copying_rows(shape, order):
+    matrix, out = view(shape, order), np.empty(shape)
+    passes.copy_rows(matrix, out)
+    assert_array_equal(out, matrix)
+
+
+def test_other_layouts_are_copied():
+    matrix = np.arange(36.0).reshape(6, 6) - 20
+    for other in (matrix[::2, ::2], matrix[::-1], matrix[:, ::-1], matrix.astype(np.float32)):
+        totals = Flat.of(other).totals(None)
+        assert_array_equal(totals[:3], [other.min(axis=0), other.max(axis=0), other.sum(axis=0)])
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_blanks_and_equal_columns_in_a_tally(order):
     matrix = view((1_003, 37), order)
-    matrix[:, -1] = matrix[:, 0]
+    matrix[:, [1, -1]] = matrix[:, :1]
     matrix[[0, -1], [3, 4]] = np.nan
     matrix[:, 5] = np.nan
     tally = NumberStats.of(matrix, None)
@@ -82,24 +119,59 @@ def test_blanks_and_equal_columns_in_a_tally(order):
     assert_array_equal(tally.minimum, np.fmin.reduce(matrix, initial=np.inf))
     assert_array_equal(tally.maximum, np.fmax.reduce(matrix, initial=-np.inf))
     assert_allclose(tally.total, np.nansum(matrix, axis=0))
-    assert tally.total[0] == tally.total[-1]
+    assert tally.total[0] == tally.total[1] == tally.total[-1]
 
 
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("offset", [0, 1e6])
-def test_a_fit_is_the_same_with_and_without_them(monkeypatch, offset, order):
-    data = sample(0, 2, weighted=True).but(cuts=(0, 7, 100))
-    data = data.but(dense=np.array(data.dense + offset, order=order))
-    compiled = data.fit()
+def random_job(seed):
+    """A table with some of: gaps, an offset, weights, a constant column, and rows in C order."""
+    random = np.random.default_rng(seed)
+    rows, numbers, categories = int(random.integers(300, 900)), seed % 7, 1 + seed % 3
+    X = random.normal(size=(numbers, rows))
+    columns = {f"x{at}": values for at, values in enumerate(X)}
+    if numbers > 2:
+        columns["x0"] = X[0] + random.choice([0, 1e6])
+        columns["x1"] = X[1] * random.integers(2)
+        columns["x2"] = np.where(random.random(rows) < random.choice([0, 0.1]), np.nan, X[2])
+    columns |= {f"c{at}": random.choice([*"abcd"], rows).tolist() for at in range(categories)}
+    algorithm = ["logistic", "poisson", "linear", "gamma", "lda"][seed % 5]
+    means = np.exp(0.3 * X.sum(axis=0))
+    columns["y"] = random.gamma(2, means) if algorithm == "gamma" else random.poisson(means)
+    if algorithm in ("logistic", "lda"):
+        columns["y"] = columns["y"].clip(max=1 + seed % 2)
+    weighted = {"weight": "w"} if random.random() < 0.5 else {}
+    table = Table.from_columns(columns | ({"w": random.uniform(0.5, 2, rows)} if weighted else {}))
+    if random.random() < 0.5:
+        table = Table(table.names, np.ascontiguousarray(table.numbers), table.coded)
+    return table, Spec(algorithm=algorithm, target="y", **weighted)
+
+
+def figures(model):
+    terms, test = model.summary.terms, model.metrics.test
+    return [
+        *(term.estimate for term in terms),
+        *(term.std_error or 0 for term in terms),
+        test.log_loss if model.predictor.classes else test.rmse,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_model_is_the_same_on_the_paths_for_large_and_for_small_tables(monkeypatch, seed):
+    table, spec = random_job(seed)
+    with monkeypatch.context() as patch:
+        patch.setattr(problem, "SMALL_DESIGN_CELLS", 0)
+        patch.setattr("models_core.data.table.MANY_ROWS", 1)
+        large = train(table, spec)
     monkeypatch.setattr(passes, "MIN_CELLS", np.inf)
-    assert_allclose(parameters(compiled), parameters(data.fit()), 1e-9)
+    small = train(table, spec)
+    assert_allclose(figures(large), figures(small), 1e-7, 1e-10)
+    assert large.warnings == small.warnings
 
 
 @pytest.mark.slow
 def test_they_run_where_no_folder_can_hold_a_cache():
     code = (
         "from models_core.compiled.passes import *; "
-        "print(Large.of(np.ones((MIN_CELLS, 2))).totals(None).sums[0] == MIN_CELLS)"
+        "print(Flat.of(np.ones((MIN_CELLS, 2))).totals(None).sums[0] == MIN_CELLS)"
     )
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | nowhere)

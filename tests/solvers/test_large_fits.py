@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from models_core.fitting.design_stats import DesignStats
 from models_core.records.options import Options
-from tests.solvers.designs import Data, codes_of, fit, parameters, sample
+from tests.solvers.designs import Data, amounts, codes_of, fit, parameters, sample
 
 ROWS = 70_000
 CUTS = (10_000, 45_000)
@@ -120,6 +120,44 @@ def test_a_second_fit_of_a_design_makes_fewer_passes():
     second = fit(counted, "linear", Options(l2=9.0), seed=0)
     assert len(passes) == len(CUTS) + 1
     assert_allclose(parameters(second), parameters(plain(classes=0).fit(l2=9.0)))
+
+
+def fit_near(data, whole, algorithm="logistic", **options):
+    """The fits of `data` from nothing, and from the fit of `whole`."""
+    nearby = whole.fit(algorithm, **options)
+    return [fit(data.design, algorithm, Options(**options), nearby=n) for n in (None, nearby)]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "classes", "options"),
+    [("logistic", 2, {}), ("logistic", 3, {}), ("logistic", 2, {"l2": 1.0}), ("poisson", 0, {})],
+    ids=str,
+)
+def test_a_fit_of_more_rows_saves_passes_and_leaves_no_trace(algorithm, classes, options):
+    whole = sample(0, classes, rows=80_000) if classes else amounts(0, algorithm, rows=80_000)
+    cold, warm = fit_near(
+        whole.take(np.flatnonzero(np.arange(len(whole.y)) % 5)), whole, algorithm, **options
+    )
+    assert_allclose(parameters(warm), parameters(cold), rtol=1e-5, atol=1e-5)
+    assert warm.convergence.iterations < cold.convergence.iterations + bool(options)
+
+
+@pytest.mark.parametrize("options", [{"max_iterations": 1}, {"solver": "gd", "max_iterations": 3}])
+def test_a_fit_that_may_stop_short_ignores_a_fit_of_more_rows(options):
+    data, nearby = plain().take(np.arange(1_000, ROWS)), plain().fit()
+    cold, warm = (
+        fit(data.design, "logistic", Options(**options), nearby=n) for n in (None, nearby)
+    )
+    assert_array_equal(parameters(warm), parameters(cold))
+
+
+def test_separation_shows_though_only_held_out_rows_had_hidden_it():
+    flag = np.zeros(ROWS)
+    flag[np.flatnonzero(plain().y == 1)[50:60]] = flag[np.flatnonzero(plain().y == 0)[:3]] = 1
+    whole = plain().with_terms(flag)
+    cold, warm = fit_near(whole.take(np.flatnonzero((flag == 0) | (whole.y == 1))), whole)
+    assert codes_of(warm) == codes_of(cold) == ["separation"]
+    assert_allclose(parameters(warm), parameters(cold), rtol=1e-3, atol=1e-3)
 
 
 def test_the_blocks_do_not_change_the_sample():

@@ -5,22 +5,25 @@ from dataclasses import replace
 from models_core.inputs.text import text_inputs
 from models_core.pipeline.learning.calibration import calibrated, with_margin_scale
 from models_core.pipeline.learning.fitted import PartitionFit
-from models_core.pipeline.learning.problem import prepare
+from models_core.pipeline.learning.problem import Problem, prepare
 from models_core.pipeline.learning.selection import select
 from models_core.pipeline.learning.tuning import tune
 from models_core.pipeline.opening.dataset import Dataset, FittedInputs
 from models_core.pipeline.progress import ProgressRange
 from models_core.schema.additive_checks import is_additive
 
-__all__ = ["PartitionFit", "learn"]
-
 KNOTS_BESIDE_TEXT = 8
 """The fit with text has only a ridge to keep a curve smooth."""
 
 
 def learn(
-    data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange, infer: bool = False
+    data: Dataset,
+    fitted_inputs: FittedInputs,
+    progress: ProgressRange,
+    infer: bool = False,
+    nearby: PartitionFit | None = None,
 ) -> PartitionFit:
+    """`nearby` was learnt from nearly the same rows. It only saves time."""
     # These two are imported on use, so that a plain model never waits for Numba.
     if text_inputs(fitted_inputs.inputs):
         from models_core.pipeline.learning.text_fit.learn import learn_with_text
@@ -52,10 +55,20 @@ def learn(
         options = tune(data, fitted_inputs, retuning)
     fitting.reach(0.0)
     with prepare(data, fitted_inputs) as problem:
-        fit = problem.solve(options, infer=infer, on_iteration=fitting.on_iteration)
+        head_start = nearby.fit if nearby and _has_same_terms(problem, nearby) else None
+        fit = problem.solve(
+            options, infer=infer, on_iteration=fitting.on_iteration, nearby=head_start
+        )
     predictor = problem.predictor(fit)
     if fit.link == "sign":
         predictor = with_margin_scale(data, fitted_inputs, predictor)
     if options.calibrate:
         predictor = calibrated(data, fitted_inputs, predictor, calibrating)
     return PartitionFit(predictor, fit, problem.builder, fitted_inputs, problem.pca, selection)
+
+
+def _has_same_terms(problem: Problem, other: PartitionFit) -> bool:
+    ours, theirs = (
+        [column.column_names() for column in side.fitted_inputs.inputs] for side in (problem, other)
+    )
+    return ours == theirs and not problem.projection

@@ -1,7 +1,7 @@
 """One part of the rows, prepared for fitting; and a fit turned into a predictor."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.compiled.passes import is_large
 from models_core.data.splits import EVERY_ROW
 from models_core.features.builder import DesignBuilder, Projection, Projector
 from models_core.features.projections import nystrom, principal_components
@@ -25,7 +26,9 @@ from models_core.schema.checks import check_name_length, invalid_initial
 from models_core.schema.predictor import Predictor
 
 SMALL_DESIGN_CELLS = 1 << 23
-"""A larger design is drawn from the rows on each pass, rather than held as a second copy."""
+"""A larger design draws its numbers from the rows on each pass, and holds no second copy."""
+CELLS_PER_CODE = 4
+"""In NumPy, a pass over a category's code takes as long as one over so many numbers."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,13 @@ class Problem:
         infer: bool = False,
         start: Fit | None = None,
         on_iteration: OnIteration | None = None,
+        nearby: Fit | None = None,
     ) -> Fit:
         spec = self.data.spec
         if options.initial is not None:
             options = options.model_copy(update={"initial": self._initial(options)})
-        request = Request(options, spec.seed, infer and not self.projection, start, on_iteration)
+        infer = infer and not self.projection
+        request = Request(options, spec.seed, infer, start, on_iteration, nearby)
         return spec.family.fit(self.design, request)
 
     def predictor(self, fitted: Fit) -> Predictor:
@@ -104,7 +109,7 @@ def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
 
 @contextmanager
 def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
-    """Builds the design of the inputs' part, and keeps its blocks if they are costly or small."""
+    """Builds the design of the inputs' part, and keeps what is costly or small of its blocks."""
     transform = data.spec.transform
     builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
     check_name_length(fitted_inputs.inputs, builder.terms, len(data.classes or []))
@@ -114,6 +119,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
     expanded_width = max(len(builder.terms), landmarks) if is_expanded else 0
     rows = data.pieces(fitted_inputs.part, fitted_inputs.names, expanded_width)
     weights = class_weights(data, fitted_inputs)
+    count = data.split.count(fitted_inputs.part)
     design = Design(
         rows.derive(partial(builder.block, None if is_projected else weights)),
         builder.dense_terms,
@@ -121,18 +127,26 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
         len(data.classes or []),
         transform.standardize,
         preference=np.argsort(builder.order),
+        is_large=is_large(count, builder.dense_terms + CELLS_PER_CODE * len(builder.one_hot)),
     )
     projection, pca = (
         _project(data, fitted_inputs, builder, design) if is_projected else (None, None)
     )
     if projection:
         blocks = rows.derive(partial(Projector(builder, projection).block, weights))
-        design = Design(blocks, projection.matrix.shape[1], 0, design.classes, standardize=False)
+        terms = projection.matrix.shape[1]
+        design = Design(
+            blocks, terms, 0, design.classes, standardize=False, is_large=is_large(count, terms)
+        )
 
     # A category's code takes half a number. The target, weight and serial take one each.
     width = builder.dense_terms + len(builder.one_hot) / 2 + 3
-    is_small = data.split.count(fitted_inputs.part) * width <= SMALL_DESIGN_CELLS
-    with design.blocks.kept() if is_expanded or is_small else nullcontext(design.blocks) as blocks:
+    with ExitStack() as kept:
+        if is_expanded or count * width <= SMALL_DESIGN_CELLS:
+            blocks = kept.enter_context(design.blocks.kept())
+        else:
+            outlines = data.choices(fitted_inputs.part).derive(partial(builder.outline, weights))
+            blocks = kept.enter_context(outlines.kept()).derive(builder.filled_in)
         yield Problem(data, fitted_inputs, builder, replace(design, blocks=blocks), projection, pca)
 
 

@@ -15,7 +15,7 @@ from models_core.data.blocks import Blocks, draws
 from models_core.data.splits import EVERY_ROW, TEST, Part, SeparateTest
 from models_core.data.table import Label
 from models_core.errors import DataError, listing
-from models_core.features.rows import RawRows, Rows, label_key
+from models_core.features.rows import Choice, RawRows, Rows, label_key
 from models_core.inputs.base import Column, Input, Stats
 from models_core.inputs.kinds import KINDS, default_kind
 from models_core.inputs.levels import class_finder
@@ -148,6 +148,10 @@ class Dataset:
         source = self._source(part)
         within = part if source is self._own else EVERY_ROW
         return source.blocks.derive(partial(source.selector, within, names, share))
+
+    def choices(self, part: Part) -> Blocks[Choice]:
+        """Where the part's rows are. They must be this dataset's own."""
+        return self.blocks.derive(partial(self._own.selector.choose, part, 1.0))
 
     def _source(self, part: Part) -> _Source:
         return self._separate if self._separate and part == TEST else self._own

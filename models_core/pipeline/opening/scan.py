@@ -72,7 +72,7 @@ class ColumnScan:
         return replace(
             self,
             tally=self.tally + other.tally,
-            twins=_first_equals(list(zip(self.twins, other.twins, strict=True))),
+            twins=_common_twins(self.twins, other.twins),
             id_values={
                 name: _distinct(np.concatenate([values, other.id_values[name]]))
                 for name, values in self.id_values.items()
@@ -107,22 +107,27 @@ def _distinct(values: Floats) -> Floats:
 
 def _twins(table: Table, tally: Tally) -> list[int]:
     """Only columns whose tallies agree are compared cell by cell."""
-    fingerprints = [_fingerprint(name, tally) for name in table.names]
-    shared = Counter(fingerprints)
+    by_name = _fingerprints(tally)
+    keys: list[Hashable] = [by_name[name] for name in table.names]
+    if len(set(keys)) == len(keys):
+        return list(range(len(keys)))
+    shared = Counter(keys)
     return _first_equals(
         [
-            (fingerprint, _cells(table, tally, name) if shared[fingerprint] > 1 else b"")
-            for name, fingerprint in zip(table.names, fingerprints, strict=True)
+            (key, _cells(table, tally, name) if shared[key] > 1 else b"")
+            for name, key in zip(table.names, keys, strict=True)
         ]
     )
 
 
-def _fingerprint(name: str, tally: Tally) -> Hashable:
-    if name in tally.positions:
-        numbers, at = tally.numbers, tally.positions[name]
-        return numbers.minimum[at], numbers.maximum[at], numbers.total[at], numbers.missing[at]
-    counts = tally.levels[name]
-    return frozenset(counts.rows.items()) if counts else name
+def _fingerprints(tally: Tally) -> dict[str, Hashable]:
+    numbers = tally.numbers
+    figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.missing)
+    by_column = zip(*(figure.tolist() for figure in figures), strict=True)
+    found: dict[str, Hashable] = dict(zip(tally.positions, by_column, strict=True))
+    for name, counts in tally.levels.items():
+        found[name] = frozenset(counts.rows.items()) if counts else name
+    return found
 
 
 def _cells(table: Table, tally: Tally, name: str) -> bytes:
@@ -132,6 +137,10 @@ def _cells(table: Table, tally: Tally, name: str) -> bytes:
     column = table.coded[name]
     hashes = np.array([hash(level_name(level)) for level in (*column.levels, "")])
     return hashes[column.codes].tobytes()
+
+
+def _common_twins(ours: list[int], theirs: list[int]) -> list[int]:
+    return ours if ours == theirs else _first_equals(list(zip(ours, theirs, strict=True)))
 
 
 def _first_equals(keys: Sequence[Hashable]) -> list[int]:

@@ -9,7 +9,7 @@ from models_core.arrays import Floats, Ints
 from models_core.data.blocks import draws
 from models_core.data.splits import EVERY_ROW, Part, SplitPlan
 from models_core.data.table import Coded
-from models_core.features.rows import RawRows, Rows
+from models_core.features.rows import Choice, RawRows, Rows
 from models_core.inputs.levels import LevelIndex
 
 
@@ -48,11 +48,14 @@ class Selector:
 
     def __call__(self, part: Part, names: Sequence[str], share: float, raw: RawRows) -> Rows:
         """The block's rows of the part, or a seeded `share` of them, with only these columns."""
+        return self.choose(part, share, raw).take(names)
+
+    def choose(self, part: Part, share: float, raw: RawRows) -> Choice:
         count, classes = len(raw.table), class_indices(self.finder, raw)
         before = self.counts[: np.searchsorted(self.starts, raw.table.start)].sum(axis=0)
         first = int(before.sum())
         rows = Rows(
-            table=raw.table.select(names),
+            table=raw.table,
             target=classes.astype(np.float64) if isinstance(raw.target, Coded) else raw.target,
             weight=raw.weight,
             serials=np.arange(first, first + count),
@@ -63,7 +66,7 @@ class Selector:
             times=raw.times,
         )
         if part == EVERY_ROW and share >= 1:
-            return rows
+            return Choice(rows, None)
         chosen = np.full(count, True)
         if part != EVERY_ROW:
             if not raw.places:
@@ -72,4 +75,4 @@ class Selector:
             chosen = self.split.mask(part, classes, raw.places[0])
         if share < 1:
             chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
-        return rows.take(np.flatnonzero(chosen))
+        return Choice(rows, np.flatnonzero(chosen))
