@@ -1,4 +1,4 @@
-"""Training speed and memory, beside scikit-learn and glum.
+"""The speed and memory of the public `train()` and of a server, beside scikit-learn and glum.
 
 python -m benchmarks.training [--scale 1] [--rounds 3] [--parts independent wide ...]
 """
@@ -11,7 +11,7 @@ from functools import partial
 from sklearn.linear_model import Perceptron
 
 from benchmarks.measure import hardware, interleaved, print_table, seconds
-from benchmarks.training import peers, service, width
+from benchmarks.training import peers, service, sweep
 from benchmarks.training.problems import (
     categorical,
     counts,
@@ -31,7 +31,7 @@ PROBLEMS = {
     "poisson": (1_000_000, lambda rows: counts(rows, 50)),
     "categorical": (1_000_000, categorical),
 }
-PARTS = [*PROBLEMS, "perceptron", "width", "service"]
+PARTS = [*PROBLEMS, "perceptron", "sweep", "service"]
 PASSES = 5
 # After a peer, the threads of BLAS and OpenMP spin for a while, and would slow whoever is next.
 SETTLING_SECONDS = 0.15
@@ -43,27 +43,28 @@ def settled_seconds(work):
 
 
 def compare(name, problem, ours, theirs, rounds):
-    works = {name: partial(settled_seconds, work) for name, work in (ours | theirs).items()}
-    times = interleaved(works, rounds)
+    works = {"ours": ours} | theirs
+    times = interleaved({n: partial(settled_seconds, work) for n, work in works.items()}, rounds)
     peer = min(theirs, key=times.get)
-    figures = [f"{times[way]:.3f} ({times[peer] / times[way]:.1f}×)" for way in ours]
-    return [name, "{:,} × {}".format(*problem.X.shape), *figures, peer, f"{times[peer]:.3f}"]
+    figures = [f"{times[peer]:.3f}", f"{times['ours']:.3f}", f"{times[peer] / times['ours']:.1f}×"]
+    return [name, "{:,} × {}".format(*problem.X.shape), peer, *figures]
 
 
-def solver_row(name, problem, rounds):
-    ours, best = {"fit": problem.fit, "train": problem.train}, peers.minimum(problem)
-    if not all(peers.reaches(problem, best, work()) for work in ours.values()):
+def solver_rows(name, problem, rounds):
+    best = peers.minimum(problem)
+    if not peers.reaches(problem, best, problem.train()):
         raise SystemExit(f"linserve's defaults missed the objective on {name}.")
-    return compare(name, problem, ours, peers.finalists(problem, best), rounds)
+    yield compare(name, problem, problem.train, peers.finalists(problem, best), rounds)
+    if problem.algorithm == "poisson":
+        yield compare(name, problem, problem.train, peers.glum_defaults(problem), rounds)
 
 
 def perceptron_rows(rows, rounds):
-    """Our time includes standardising and averaging. The peer is spared both."""
+    """Our time includes standardising, averaging and metrics. The peer is spared all three."""
     problem = numeric("perceptron", rows, 50)
-    problem.fit(max_iterations=1)
+    problem.train(max_iterations=1)
     for shuffle in (True, False):
-        options = {"max_iterations": PASSES, "shuffle": shuffle}
-        ours = {"fit": partial(problem.fit, **options), "train": partial(problem.train, **options)}
+        ours = partial(problem.train, max_iterations=PASSES, shuffle=shuffle)
         peer = Perceptron(max_iter=PASSES, tol=None, shuffle=shuffle)
         theirs = {"scikit-learn Perceptron": partial(peer.fit, problem.X, problem.y)}
         name = f"perceptron, {PASSES} passes, {'shuffled' if shuffle else 'in order'}"
@@ -73,7 +74,7 @@ def perceptron_rows(rows, rounds):
 def speed_rows(parts, scale, rounds):
     for name, (rows, make) in PROBLEMS.items():
         if name in parts:
-            yield solver_row(name, make(int(rows * scale)), rounds)
+            yield from solver_rows(name, make(int(rows * scale)), rounds)
     if "perceptron" in parts:
         yield from perceptron_rows(int(1_000_000 * scale), rounds)
 
@@ -87,11 +88,12 @@ def main():
     # The search for a peer's tolerance runs it at some that it warns about.
     warnings.simplefilter("ignore")
     print(hardware(), end="\n\n")
-    if set(flags.parts) - {"width", "service"}:
-        header = ["Problem", "Size", "fit(), s", "train(), s", "Fastest peer", "Peer, s"]
-        print_table(header, list(speed_rows(flags.parts, flags.scale, flags.rounds)))
-    if "width" in flags.parts:
-        width.measure(flags.scale)
+    # The sweep goes first, as memory that other parts have freed would hide its peaks.
+    if "sweep" in flags.parts:
+        sweep.measure(flags.scale)
+    if set(flags.parts) - {"sweep", "service"}:
+        header = ["Problem", "Size", "Fastest peer", "Peer, s", "train(), s", "Ratio"]
+        print_table(header, speed_rows(flags.parts, flags.scale, flags.rounds))
     if "service" in flags.parts:
         service.measure(int(500_000 * flags.scale), flags.rounds)
 

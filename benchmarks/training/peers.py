@@ -59,6 +59,12 @@ def glum_poisson(problem, X, solver, tolerance):
     return model.intercept_, model.coef_
 
 
+def glum_defaults(problem):
+    """The call that a user of glum would write."""
+    model = GeneralizedLinearRegressor(family="poisson", alpha=0)
+    return {"glum's defaults": partial(model.fit, np.asfortranarray(problem.X), problem.y)}
+
+
 def candidates(problem):
     """By name, functions of the tolerance. Each peer gets the data in the layout that it likes."""
     if problem.algorithm == "poisson":
@@ -103,7 +109,7 @@ def _race(problem, best, tolerances):
 def minimum(problem):
     """Were this not the minimum, a peer would undercut it, which `reaches` refuses."""
     return problem.cost(
-        *problem.fit(**({} if problem.algorithm == "linear" else {"tolerance": 1e-9}))
+        *problem.train(**({} if problem.algorithm == "linear" else {"tolerance": 1e-9}))
     )
 
 

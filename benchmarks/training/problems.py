@@ -1,20 +1,13 @@
-"""Made-up tables, the objective that every contender must reach, and linserve's two ways in."""
+"""Made-up tables, the objective that every contender must reach, and linserve's call."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp, xlogy
 
 from models_core import Spec, Table, train
-from models_core.data.blocks import LocalBlocks
-from models_core.data.table import Coded
-from models_core.families import family_of
-from models_core.features.rows import as_blocks
-from models_core.fitting.request import Request
-from models_core.matrix.design import Design, DesignBlock
-from models_core.records.options import Options
 
 L2 = 1.0
 LEVELS = 100
@@ -71,50 +64,17 @@ class Problem:
 
     @cached_property
     def table(self):
-        names = [f"x{n + 1}" for n in range(self.X.shape[1])]
-        if not self.classes:
-            return Table((*names, "y"), np.column_stack([self.X, self.y]), {})
-        coded = {"y": Coded(self.y.astype(np.int32), range(self.classes))}
-        if not self.is_categorical:
-            return Table((*names, "y"), self.X, coded)
-        levels = [f"level{n:02}" for n in range(LEVELS)]
-        for name, codes in zip(names, self.X.T, strict=True):
-            coded[name] = Coded(codes.astype(np.int32), levels)
-        return Table((*names, "y"), np.empty((len(self.y), 0)), coded)
-
-    @cached_property
-    def design(self):
-        """Views of the rows, in the blocks that `train` would cut."""
-        dense = np.empty((len(self.y), 0)) if self.is_categorical else self.X
-        codes = self.indicators if self.is_categorical else np.empty((len(self.y), 0), np.int32)
-        target, rows = self.y.astype(float), np.arange(len(self.y))
-        spans = as_blocks(self.table).map(lambda part: slice(part.start, part.start + len(part)))
-        loaders = [
-            partial(DesignBlock, dense[s], codes[s], target[s], None, rows[s]) for s in spans
-        ]
-        indicator_terms = self.matrix.shape[1] - dense.shape[1]
-        standardize = not self.is_categorical
-        return Design(
-            LocalBlocks(loaders), dense.shape[1], indicator_terms, self.classes, standardize
-        )
-
-    def options(self, **options):
-        return Options(**options, l2=L2 if self.algorithm == "logistic" else None)
-
-    def fit(self, **options):
-        """The solver alone: scaling, checks for repeated terms, and the fit."""
-        # A fresh copy, as a design remembers what earlier fits learnt of it.
-        fitted = family_of(self.algorithm).fit(
-            replace(self.design), Request(self.options(**options))
-        )
-        return fitted.intercepts, fitted.coefficients
+        values = np.array([f"level{n:02}" for n in range(LEVELS)], dtype=object)
+        columns = [values[codes] for codes in self.X.T] if self.is_categorical else self.X.T
+        named = {f"x{n + 1}": column for n, column in enumerate(columns)}
+        return Table.from_columns(named | {"y": self.y})
 
     def train(self, **options):
         """The public call, which also scans the columns, scores the rows and gives advice."""
         spec = Spec(
             algorithm=self.algorithm,
             target="y",
-            options=self.options(**options),
+            options=options | ({"l2": L2} if self.algorithm == "logistic" else {}),
             transform={"standardize": not self.is_categorical},
             validation={"test_fraction": 0},
         )

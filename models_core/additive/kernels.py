@@ -3,11 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from models_core.additive.plain_kernels import Shares, Slots
 from models_core.arrays import Floats, Ints
 from models_core.compiled.compiler import compiled
-
-Slots = NDArray[np.uint16]
-Shares = NDArray[np.float32]
 
 
 @compiled()

@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from models_core.additive import kernels
+from models_core.additive.kernel_choice import KERNELS
 from models_core.additive.likelihood import Likelihood, RowDerivatives
+from models_core.additive.plain_kernels import Shares, Slots
 from models_core.additive.terms import Term
 from models_core.additive.variables import Located, Side
 from models_core.arrays import Floats, Ints
@@ -17,9 +18,9 @@ from models_core.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Lanes:
-    slots: kernels.Slots
+    slots: Slots
     """Lanes × rows: a slot within the lane's term."""
-    shares: kernels.Shares
+    shares: Shares
     rows: Located
 
     @property
@@ -69,6 +70,7 @@ class Layout:
         """Scores × rows, from scores × slots."""
         scores = np.tile(block.rows.offset, (len(values), 1))
         for by_slot, by_row in zip(values, scores, strict=True):
+            kernels = KERNELS.for_cells(block.slots.size)
             kernels.add_scores(block.slots, block.shares, self._lane_starts, by_slot, by_row)
         return scores
 
@@ -107,11 +109,12 @@ class Layout:
             for at, own in enumerate(shapes):
                 lane, start = self._first_lanes[at], self.first_slots[at]
                 strip = np.zeros((self.first_slots[-1] - start, len(own)))
-                kernels.add_gram_strip(
+                own_lanes = self._first_lanes[at + 1] - lane
+                KERNELS.for_cells(own_lanes * block.slots[lane:].size).add_gram_strip(
                     block.slots[lane:],
                     block.shares[lane:],
                     self._lane_starts[lane:] - start,
-                    self._first_lanes[at + 1] - lane,
+                    own_lanes,
                     weight,
                     strip,
                 )
@@ -137,11 +140,12 @@ class Layout:
         for gradient, curvature, cells in zip(found.gradient, found.curvature, sums, strict=True):
             pull = gradient * weight
             by_row = np.column_stack([pull, curvature * weight, pull**2])
-            kernels.add_cell_sums(nearest, by_row, cells)
+            KERNELS.for_cells(pairs * by_row.size).add_cell_sums(nearest, by_row, cells)
         return sums
 
     def _sums(self, by_row: Floats, block: Lanes) -> Floats:
         sums = np.zeros((len(by_row), self.first_slots[-1]))
         for values, by_slot in zip(by_row, sums, strict=True):
+            kernels = KERNELS.for_cells(block.slots.size)
             kernels.add_sums(block.slots, block.shares, self._lane_starts, values, by_slot)
         return sums

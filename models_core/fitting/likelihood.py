@@ -180,7 +180,7 @@ def _guided_by_sample(
         and loss.is_settled(start, guide.step(sampled.at(start)))
     )
     # With no proof of a single minimum, where the steps end could depend on where they began.
-    if nearby and (overlaps or likelihood.penalty.l2):
+    if nearby and overlaps:
         start = nearby.theta
         if _can_guide(nearby.hessian, hessian):
             guide = Curvature(nearby.hessian, sampled.l1)

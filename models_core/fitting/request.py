@@ -34,7 +34,7 @@ class Request:
     nearby: Fit | None = None
     """A fit of the same terms on nearly the same rows, such as these and the test rows.
 
-    It is used only where the solver is sure to reach the one minimum, so it leaves no trace.
+    It is used only where a sample has shown that there is one minimum, so it leaves no trace.
     """
 
     @property

@@ -34,6 +34,7 @@ from models_core.pipeline.reporting.diagnostics import (
 from models_core.pipeline.reporting.reference import training_reference
 from models_core.pipeline.reporting.spread import spread_power
 from models_core.pipeline.reporting.summary import summarise, why_no_inference
+from models_core.pipeline.reporting.unusual_rows import unusual_rows
 from models_core.records.results import Diagnostics, Metrics
 
 ROWS_PER_TERM = 10
@@ -104,6 +105,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
             sample=sample.by_name(predictor.features),
             sample_scores=sample_scores,
             sample_target=sample.target.tolist(),
+            unusual=unusual_rows(data, evaluator, sample),
         ),
     )
 
