@@ -12,6 +12,7 @@ from app.settings import Settings
 from app.tables.store.ingest import ingest_rows
 from app.trainer.fit import fit
 from app.trainer.messages import TaskDataset
+from models_core.additive.kernel_choice import KERNELS
 from models_core.compiled.passes import warm_ups
 from models_core.schema.spec import Spec, Transform
 
@@ -24,9 +25,9 @@ _UNCOMPILED_FITS = [
     Spec(algorithm="lda", target="grade", features=["a", "b"]),
 ]
 _COMPILED_FITS = [
-    Spec(algorithm="linear", target="amount", features=["a", "b"], transform=Transform(auto=True)),
     Spec(algorithm="perceptron", target="label", features=["a", "b"]),
     Spec(algorithm="perceptron", target="label", features=["a", "b", "group"]),
+    Spec(algorithm="linear", target="amount", features=["a", "b"], transform=Transform(auto=True)),
     Spec.model_validate(
         {
             "algorithm": "logistic",
@@ -48,7 +49,8 @@ class WarmUp:
     @cached_property
     def compiling_steps(self) -> Steps:
         """Each takes seconds after an install, and until the compiler's cache is written."""
-        return deque([*(partial(self._fit, spec) for spec in _COMPILED_FITS), *warm_ups()])
+        fits = (partial(self._fit, spec) for spec in _COMPILED_FITS)
+        return deque([KERNELS.compile_from_now_on, *fits, *warm_ups()])
 
     def _fit(self, spec: Spec) -> None:
         try:

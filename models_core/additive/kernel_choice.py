@@ -7,9 +7,9 @@ has cost it about as long as compiling would.
 from importlib import import_module
 from types import ModuleType
 
-from models_core.compiled.passes import MIN_CELLS
-
 PATIENCE_CELLS = 1 << 28
+LARGEST_CALL_CELLS = 1 << 22
+"""NumPy holds two numbers for each cell that a call visits."""
 
 
 class KernelChoice:
@@ -19,7 +19,7 @@ class KernelChoice:
     def for_cells(self, cells: int) -> ModuleType:
         """The loops for a call that visits so many cells."""
         self._cells_left -= cells
-        if cells >= MIN_CELLS:
+        if cells > LARGEST_CALL_CELLS:
             self.compile_from_now_on()
         name = "plain_kernels" if self._cells_left > 0 else "kernels"
         return import_module(f"{__package__}.{name}")

@@ -109,7 +109,7 @@ def _open(
         loosest = loosest_limits(spec, limits)
         scan = blocks.aggregate(partial(_scan, spec, loosest), add)
         classes = _checked_classes(spec, scan, loosest)
-        kinds, left_out = choose_kinds(spec, scan, unused_dates, limits)
+        kinds, left_out = choose_kinds(spec, scan, unused_dates)
         check_kinds(spec, kinds, len(classes or []), limits)
         blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
         test_rows = None

@@ -122,24 +122,20 @@ def test_a_second_fit_of_a_design_makes_fewer_passes():
     assert_allclose(parameters(second), parameters(plain(classes=0).fit(l2=9.0)))
 
 
-def fit_near(data, whole, algorithm="logistic", **options):
+def fit_near(data, whole, algorithm="logistic"):
     """The fits of `data` from nothing, and from the fit of `whole`."""
-    nearby = whole.fit(algorithm, **options)
-    return [fit(data.design, algorithm, Options(**options), nearby=n) for n in (None, nearby)]
+    starts = (None, whole.fit(algorithm))
+    return [fit(data.design, algorithm, Options(), nearby=nearby) for nearby in starts]
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "classes", "options"),
-    [("logistic", 2, {}), ("logistic", 3, {}), ("logistic", 2, {"l2": 1.0}), ("poisson", 0, {})],
-    ids=str,
+    ("algorithm", "classes"), [("logistic", 2), ("logistic", 3), ("poisson", 0), ("gamma", 0)]
 )
-def test_a_fit_of_more_rows_saves_passes_and_leaves_no_trace(algorithm, classes, options):
+def test_a_fit_of_more_rows_saves_passes_and_leaves_no_trace(algorithm, classes):
     whole = sample(0, classes, rows=80_000) if classes else amounts(0, algorithm, rows=80_000)
-    cold, warm = fit_near(
-        whole.take(np.flatnonzero(np.arange(len(whole.y)) % 5)), whole, algorithm, **options
-    )
+    cold, warm = fit_near(whole.take(np.flatnonzero(np.arange(80_000) % 5)), whole, algorithm)
     assert_allclose(parameters(warm), parameters(cold), rtol=1e-5, atol=1e-5)
-    assert warm.convergence.iterations < cold.convergence.iterations + bool(options)
+    assert warm.convergence.iterations < cold.convergence.iterations
 
 
 @pytest.mark.parametrize("options", [{"max_iterations": 1}, {"solver": "gd", "max_iterations": 3}])
@@ -157,7 +153,7 @@ def test_separation_shows_though_only_held_out_rows_had_hidden_it():
     whole = plain().with_terms(flag)
     cold, warm = fit_near(whole.take(np.flatnonzero((flag == 0) | (whole.y == 1))), whole)
     assert codes_of(warm) == codes_of(cold) == ["separation"]
-    assert_allclose(parameters(warm), parameters(cold), rtol=1e-3, atol=1e-3)
+    assert_array_equal(parameters(warm), parameters(cold))
 
 
 def test_the_blocks_do_not_change_the_sample():

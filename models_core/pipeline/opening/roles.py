@@ -13,7 +13,6 @@ from models_core.inputs.text import text_inputs
 from models_core.pipeline.opening.auto_kinds import guess_kind
 from models_core.pipeline.opening.scan import ColumnScan
 from models_core.pipeline.opening.tally import MAX_COUNTED_LEVELS
-from models_core.records.options import Limits
 from models_core.schema.additive_checks import is_additive
 from models_core.schema.spec import Spec
 
@@ -41,7 +40,7 @@ WHY_LEFT_OUT = {
 
 
 def choose_kinds(
-    spec: Spec, scan: ColumnScan, dates: list[str], limits: Limits
+    spec: Spec, scan: ColumnScan, dates: list[str]
 ) -> tuple[dict[str, str], list[Notice]]:
     """The kind of each column that is worth using, and a warning for those that are not."""
     _check_sizes(spec, scan)
