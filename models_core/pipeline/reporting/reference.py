@@ -19,7 +19,7 @@ from models_core.errors import DataError
 from models_core.features.rows import Rows
 from models_core.inputs.text import text_inputs
 from models_core.metrics.evaluator import Evaluator
-from models_core.pipeline.learning.partition_fit import PartitionFit
+from models_core.pipeline.learning.fitted import PartitionFit
 from models_core.pipeline.opening.dataset import Dataset
 from models_core.records.results import CalibrationBin
 from models_core.schema.predictor import Predictor
