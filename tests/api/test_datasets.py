@@ -1,3 +1,5 @@
+import gzip
+import hashlib
 import json
 
 from app.api.examples import SCORING_ROWS, TRAINING_CSV, TRAINING_ROWS
@@ -63,3 +65,9 @@ def test_a_model_outlives_its_dataset(each_server):
     assert each_server.client.delete(f"/datasets/{dataset['id']}").status_code == 204
     assert body(each_server.client.get(f"/models/{model['id']}")) == model
     assert each_server.predict(model, SCORING_ROWS)["predictions"] == ["yes", "no"]
+
+
+def test_a_dataset_keeps_the_sha256_of_the_file_as_it_was_sent(idle_server):
+    for content in (TRAINING_CSV.encode(), gzip.compress(TRAINING_CSV.encode())):
+        dataset = add_dataset(idle_server, content)
+        assert dataset["sha256"] == hashlib.sha256(content).hexdigest()
