@@ -15,9 +15,11 @@ from python_multipart.multipart import parse_options_header
 from app.api.bodies import FORM_TEXT_BYTES, WRITE_BATCH_BYTES
 from app.errors import Refusal
 from app.services.context import Context
+from app.services.early_reading import EarlyReading
 from app.services.intake import Upload
-from app.services.requests import NAME_LENGTH
+from app.services.labels import NAME_LENGTH
 from app.services.threads import run_to_the_end
+from app.tables.readers.limits import LARGE_BYTES
 from models_core.errors import quote
 from models_core.records.options import Strict
 
@@ -55,12 +57,13 @@ async def receive_json(request: Request, folder: Path) -> Path:
         raise Refusal(415, "unsupported_media_type", detail)
     path = folder / "body.json"
     with path.open("wb") as file:
-        await _drain(request.stream(), file.write)
+        async for batch in _batches(request.stream()):
+            await run_to_the_end(_write_each, file.write, batch)
     return path
 
 
 async def receive_form(
-    request: Request, folder: Path, schema: type[FileForm]
+    request: Request, folder: Path, schema: type[FileForm], early: EarlyReading | None = None
 ) -> tuple[Upload, dict[str, str]]:
     """Stores the part named `file`, and also returns the other fields that are not blank."""
     media_type, options = parse_options_header(request.headers.get("content-type"))
@@ -73,7 +76,14 @@ async def receive_form(
     with path.open("wb") as file:
         form = _Form(file, schema.model_fields)
         try:
-            await _drain(request.stream(), form.parser(options.get(b"boundary", b"")).write)
+            parser = form.parser(options.get(b"boundary", b""))
+            async for batch in _batches(request.stream()):
+                await run_to_the_end(_write_each, parser.write, batch)
+                if early and form.file_bytes >= LARGE_BYTES and not form.is_complete:
+                    await run_to_the_end(file.flush)
+                    size = int(request.headers.get("content-length", form.file_bytes))
+                    early.begin(path, form.filename or "", form.values, size)
+                    early = None
         except FormParserError:
             raise _malformed("The multipart body does not follow its boundary.") from None
     if not form.is_complete:
@@ -87,7 +97,7 @@ async def receive_form(
     return Upload(path, form.filename, form.hash.hexdigest()), texts
 
 
-async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object]) -> None:
+async def _batches(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
     batch: list[bytes] = []
     size = 0
     async for chunk in chunks:
@@ -95,7 +105,7 @@ async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object])
         size += len(chunk)
         # The stream's last chunk is empty.
         if size >= WRITE_BATCH_BYTES or not chunk:
-            await run_to_the_end(_write_each, write, batch)
+            yield batch
             batch, size = [], 0
 
 
@@ -119,6 +129,7 @@ class _Form:
         self.values: dict[str, bytearray] = {}
         self.filename: str | None = None
         self.hash = hashlib.sha256()
+        self.file_bytes = 0
         self.is_complete = False
         self._file, self._fields = file, fields
         self._header_name = self._header_value = self._disposition = b""
@@ -167,7 +178,7 @@ class _Form:
     def _add_to_part(self, data: bytes, start: int, end: int) -> None:
         piece = memoryview(data)[start:end]
         if self._part == "file":
-            self._file.write(piece)
+            self.file_bytes += self._file.write(piece)
             self.hash.update(piece)
             return
         self.values[self._part] += piece

@@ -19,7 +19,7 @@ Arguments = TypeVarTuple("Arguments")
 FEWEST_SLOTS = 4
 MOST_SLOTS = 8
 IDLE_SECONDS = 300
-MOST_IDLE_BYTES = 400 * MIB
+MOST_IDLE_BYTES = 512 * MIB
 SMALL_FILE_BYTES = MIB
 _SMALL_FILES_AT_ONCE = 2
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"PAR1")
@@ -38,9 +38,10 @@ class ProcessPool:
         slots = min(max(thread_count(self._settings), FEWEST_SLOTS), MOST_SLOTS)
         self._answering = asyncio.Semaphore(slots)
         self._reading = asyncio.Semaphore(slots)
+        self._following = asyncio.Lock()
         self._idle: dict[Helper, asyncio.TimerHandle] = {}
         # These are not the loop's own threads, which a slow database can take up to the last one.
-        self._waiting_threads = ThreadPoolExecutor(2 * slots)
+        self._waiting_threads = ThreadPoolExecutor(2 * slots + 1)
         self._small_file_threads = ThreadPoolExecutor(_SMALL_FILES_AT_ONCE)
 
     async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
@@ -53,6 +54,18 @@ class ProcessPool:
     ) -> Result:
         """Runs a function that reads a file of this size, wherever that file is."""
         async with self._reading:
+            return cast(Result, await self._call(Call(function, args), file_bytes))
+
+    async def follow(
+        self, file_bytes: int, function: Callable[[*Arguments], Result], *args: *Arguments
+    ) -> Result | None:
+        """Runs a function that reads a file as it arrives, or gives None if another is doing so.
+
+        It goes at the sender's pace, so it takes no slot that a finished upload could use.
+        """
+        if self._following.locked():
+            return None
+        async with self._following:
             return cast(Result, await self._call(Call(function, args), file_bytes))
 
     async def read(

@@ -6,6 +6,7 @@ The readers are imported on use: they load Arrow, which a process that only scor
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
@@ -15,11 +16,21 @@ from models_core.schema.spec import Spec
 
 
 @dataclass(frozen=True)
+class EarlyTable:
+    """What came of reading a file as it arrived, for no training in particular."""
+
+    read: ReadOptions
+    path: Path
+    outcome: DatasetProfile | DataError | Refusal
+
+
+@dataclass(frozen=True)
 class Upload:
     path: Path
     filename: str
     digest: str
     """The file's SHA-256, in hexadecimal."""
+    early: EarlyTable | None = None
 
 
 @dataclass(frozen=True)
@@ -37,16 +48,27 @@ class Staged:
 def stage_upload(
     upload: Upload, read: ReadOptions, settings: Settings, spec: Spec | None = None
 ) -> Staged:
-    from app.tables.store.ingest import ingest_file
-
-    destination = upload.path.with_name("table.parquet")
-    profile = ingest_file(upload.path, upload.filename, destination, read, settings, spec)
+    destination, profile = _table_of(upload, read, settings, spec)
     profile.sha256 = upload.digest
     if spec is not None:
-        upload.path.unlink()
         return Staged(destination, profile, upload.filename or None)
     profile.kept_upload = upload.filename
     return Staged(destination, profile, upload.filename or None, upload=upload.path)
+
+
+def _table_of(
+    upload: Upload, read: ReadOptions, settings: Settings, spec: Spec | None
+) -> tuple[Path, DatasetProfile]:
+    if (early := upload.early) and early.read == read:
+        if isinstance(early.outcome, DatasetProfile):
+            return early.path, early.outcome
+        # A training may have no use for the column that is in doubt.
+        if spec is None or early.outcome.code != "ambiguous_number":
+            raise early.outcome
+    from app.tables.store.ingest import ingest_file
+
+    path = upload.path.with_name("table.parquet")
+    return path, ingest_file(upload.path, upload.filename, path, read, settings, spec)
 
 
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:

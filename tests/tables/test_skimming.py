@@ -1,4 +1,4 @@
-"""Clean columns of measurements are read straight as doubles, with the careful path's results."""
+"""Clean columns of numbers are read straight as doubles, with the careful path's results."""
 
 import random
 from functools import partial
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from app.errors import Refusal
-from app.tables.readers import arrow_csv, text
+from app.tables.readers import arrow_csv, formats, text
 from app.tables.store import ingest
 from models_core.errors import DataError
 
@@ -15,32 +15,37 @@ ODD_CELLS = [
     *["", "NA", "n/a", "NAN", "nUll", "?", "-", "-999", "-999.00", "inf", "1e999", "0x1F", "1_0"],
     *[" 1.5 ", "\xa02.5", '"3.5"', '"1,5"', '"1,234"', "1.234", "007", "+.5", "5.", "1e3", "-0.0"],
     *["$5", "5%", "5 kg", "#DIV/0!", "true", "9007199254740993", '"two\nlines"', '"open'],
+    *["-0", "+5", "01", "1.0", '"7"', " 7", "1234567890123456", "0.1234567890123456789", 'a"b'],
 ]
-ODD_LINES = ["", ",,,", "NA,NA,,", "a,b,g,y", "1.5,2.5", "1.5,2.5,a,1,extra"]
+ODD_LINES = ["", ",,,,", "NA,NA,,,", "a,b,n,g,y", "1.5,2.5", "1.5,2.5,3,a,1,extra"]
 
 
 @pytest.fixture(autouse=True)
 def short_stretches(monkeypatch):
     """The first stretch still has the 1,000 different values that make a measurement."""
-    monkeypatch.setattr(text, "PIECE_LENGTH", 26_000)
+    monkeypatch.setattr(text, "PIECE_LENGTH", 32_000)
 
 
 def table(chance):
     rows = [
-        [f"{chance.gauss(0, 9):.4f}", f"{chance.random() * 99:.3f}", chance.choice("pq"), "1"]
+        [
+            *[f"{chance.gauss(0, 9):.4f}", f"{chance.random() * 99:.3f}"],
+            *[str(chance.randint(-9, 9999)), chance.choice(["p", '"q"']), chance.choice("017")],
+        ]
         for _ in range(6000)
     ]
-    for _ in range(chance.choice([0, 1, 1, 3])):
-        rows[chance.randrange(1500, 6000)][chance.randrange(2)] = chance.choice(ODD_CELLS)
+    for _ in range(chance.choice([0, 1, 3, 9])):
+        rows[chance.randrange(1500, 6000)][chance.choice([0, 1, 2, 4])] = chance.choice(ODD_CELLS)
     if chance.random() < 0.2:
         # So many that the column's type or its decimal mark is in question.
         spell = chance.choice(['"{},5"'.format, "ticket {}".format])
+        column = chance.choice([0, 2, 4])
         for at in range(chance.choice([3000, 4400, 5900]), 6000):
-            rows[at][0] = spell(at)
-    lines = ["a,b,g,y", *map(",".join, rows)]
+            rows[at][column] = spell(at)
+    lines = ["a,b,n,g,y", *map(",".join, rows)]
     if chance.random() < 0.3:
         lines.insert(chance.randrange(1500, 6000), chance.choice(ODD_LINES))
-    return "\n".join([*lines, chance.choice(["", "", "", "NA,1.50,Total,6000\n"])])
+    return "\n".join([*lines, chance.choice(["", "", "", "NA,1.50,,Total,6000\n"])])
 
 
 def outcome(store, content, read):
@@ -51,22 +56,28 @@ def outcome(store, content, read):
     return stored.profile, Path(stored.url).read_bytes()
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_skimming_changes_no_byte_of_a_dataset_and_no_message(store, monkeypatch, seed):
     chance = random.Random(seed)
     content, read = table(chance), chance.choice([{}, {"missing_values": ["-", -999]}])
-    skimmed = outcome(store, content, read)
+    by_arrow = outcome(store, content, read)
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "LARGE_BYTES", 0)
+        by_compiled_loops = outcome(store, content, read)
     monkeypatch.setattr(ingest, "_ingest", partial(ingest._ingest, skim=False))
-    assert skimmed == outcome(store, content, read)
+    assert by_arrow == by_compiled_loops == outcome(store, content, read)
 
 
-def test_clean_measurements_are_really_skimmed(store, monkeypatch):
+@pytest.mark.parametrize(("large_bytes", "typed"), [(10**9, {0}), (0, {0, 1})])
+def test_clean_numbers_are_really_skimmed(store, monkeypatch, large_bytes, typed):
     read, asked = arrow_csv.ArrowReader.read, []
 
-    def recorded(reader, stretch, numeric):
-        asked.append(set(numeric))
-        return read(reader, stretch, numeric)
+    def recorded(reader, *arguments):
+        arrays = read(reader, *arguments)
+        asked.append({at for at, array in enumerate(arrays) if array.type == "double"})
+        return arrays
 
     monkeypatch.setattr(arrow_csv.ArrowReader, "read", recorded)
-    store("x,n\n" + "".join(f"{n / 7:.5f},{n}\n" for n in range(8000)))
-    assert sorted(asked, key=len) == [set(), set(), {0}, {0}, {0}]
+    monkeypatch.setattr(formats, "LARGE_BYTES", large_bytes)
+    store("x,n\n" + "".join(f"{n / 7:.5f},{n}\n" for n in range(10_000)))
+    assert sorted(asked, key=len) == [set(), set(), typed, typed, typed]

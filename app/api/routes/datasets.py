@@ -14,6 +14,7 @@ from app.api.uploads import FileForm, receive_form, scratch
 from app.errors import Refusal
 from app.services import datasets, health
 from app.services.documents import parse_json, validated
+from app.services.early_reading import EarlyReading
 from app.tables.options import ReadOptions
 from models_core.records.options import Strict
 
@@ -53,9 +54,10 @@ async def create_dataset(
     To try it, save [churn.csv](/docs/churn.csv) and choose it as the file.
     """
     await health.check_ready(context)
-    async with scratch(request, context) as folder:
-        upload, fields = await receive_form(request, folder, DatasetForm)
+    async with scratch(request, context) as folder, EarlyReading(context) as early:
+        upload, fields = await receive_form(request, folder, DatasetForm, early)
         read = await asyncio.to_thread(_read_options, fields, context.settings.max_json_depth)
+        upload = await early.finish(upload, read)
         stored = await datasets.create_dataset(context, upload, read, idempotency_key)
     response.headers["Location"] = f"{request.app.prefix}/datasets/{stored.id}"
     return await asyncio.to_thread(DatasetReply.of, stored)

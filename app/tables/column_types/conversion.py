@@ -71,11 +71,10 @@ class Converter:
             self._has_nested = True
         self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
         if self.levels is not None:
-            levels, counts = text.value_counts().flatten()
-            some = slice(MOST_COUNTED + 2)
-            self.levels.update(
-                dict(zip(levels[some].to_pylist(), counts[some].to_pylist(), strict=True))
-            )
+            encoded = parsed.cells.encoded if parsed.cells.is_text else text.dictionary_encode()
+            levels = encoded.dictionary[: MOST_COUNTED + 2].to_pylist()
+            counts = np.bincount(encoded.indices.to_numpy())[: len(levels)].tolist()
+            self.levels.update(dict(zip(levels, counts, strict=True)))
             del self.levels[""]
             if len(self.levels) > MOST_COUNTED or sum(map(len, self.levels)) > MOST_COUNTED_LENGTH:
                 self.levels = None

@@ -129,7 +129,7 @@ class Evidence:
             return
         if len(self._spellings) > 2 * MOST_COUNTED:
             return
-        encoded = parsed.cells.values.dictionary_encode(null_encoding="encode")
+        encoded = parsed.cells.encoded
         numbers = np.empty(len(encoded.dictionary))
         numbers[encoded.indices.to_numpy()] = values
         found = np.flatnonzero(~np.isnan(numbers))[: 2 * MOST_COUNTED + 1]
@@ -238,6 +238,11 @@ class Evidence:
     def is_measurement(self) -> bool:
         """Whether it has many values, all plain decimals, so that its text is not needed."""
         return self.values is None and set(self.votes) == {"."} and not self.needs_spellings
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has only integers, as far as is known in their plain spelling."""
+        return not (self.votes or self.ambiguous or self.zero_led or self.needs_spellings)
 
     @property
     def rests_on_votes(self) -> bool:

@@ -110,17 +110,19 @@ def _parse_numbers(cells: Cells) -> Parsed:
 
 
 def _parse_text(cells: Cells) -> Parsed:
-    text = cells.values
     with suppress(pa.ArrowInvalid):
-        blank = pc.is_in(text, _USUAL_BLANKS)
-        if blank.true_count:
-            text = pc.if_else(blank, _NO_TEXT, text)
         # Arrow takes long to refuse a whole column of words.
-        text.slice(0, _PROBE).cast(pa.float64())
+        _blanks_as_nulls(cells.values.slice(0, _PROBE))[0].cast(pa.float64())
+        text, blank = _blanks_as_nulls(cells.values)
         point, comma = _plain(text)
         if np.count_nonzero(np.isnan(point)) == blank.true_count:
             return Parsed(cells, point, comma, _mask(blank))
     return _parse_each_spelling(cells)
+
+
+def _blanks_as_nulls(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    blank = pc.is_in(text, _USUAL_BLANKS)
+    return pc.if_else(blank, _NO_TEXT, text) if blank.true_count else text, blank
 
 
 def _plain(text: pa.Array) -> tuple[Floats, Floats]:
@@ -141,7 +143,7 @@ def _plain(text: pa.Array) -> tuple[Floats, Floats]:
 
 def _parse_each_spelling(cells: Cells) -> Parsed:
     """Reads each different text once."""
-    encoded = cells.values.dictionary_encode()
+    encoded = cells.encoded
     codes = encoded.indices.to_numpy()
     found = _Spellings(encoded.dictionary)
     counts = np.bincount(codes, minlength=len(found.point))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -44,6 +45,11 @@ class Cells:
     @property
     def text(self) -> pa.Array:
         return self.values if self.is_text else self.values.cast(pa.string()).fill_null("")
+
+    @cached_property
+    def encoded(self) -> pa.DictionaryArray:
+        """The different values in the order that they first come, and each cell's place there."""
+        return self.values.dictionary_encode(null_encoding="encode")
 
     def echo(self) -> list[Any]:
         """The cells as a reply can hold them, which rules out NaN."""

@@ -1,5 +1,6 @@
 """Tells a file's format from its first bytes, and opens it."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -11,6 +12,7 @@ from app.tables.readers.cells import Batch
 from app.tables.readers.delimited import delimited_batches
 from app.tables.readers.header import refuse_header_options
 from app.tables.readers.json_files import json_batches
+from app.tables.readers.limits import LARGE_BYTES
 from app.tables.readers.parquet_files import parquet_batches
 from app.tables.readers.text import pieces, unreadable
 
@@ -35,12 +37,16 @@ def file_batches(
     *,
     keep_blank_rows: bool = False,
     plain_numbers: Collection[str] = (),
+    plain_integers: Collection[str] = (),
 ) -> Iterator[Batch]:
     """Reads any format. Scoring keeps blank rows, so that its answers line up with the file.
 
     Between batches, the caller may change `plain_numbers`: the columns of which it needs no text.
-    A text table then gives them as doubles where each cell is a blank or a plain number.
+    A text table then gives them as doubles where each cell is a blank or a plain number. So too
+    with `plain_integers`, where each cell is a blank or an integer in its one plain spelling.
     """
+    is_large = file.seek(0, os.SEEK_END) >= LARGE_BYTES
+    file.seek(0)
     magic = file.read(8)
     file.seek(0)
     for start, other in _OTHER_FORMATS.items():
@@ -61,4 +67,12 @@ def file_batches(
     first = next(text, "")
     if _JSON_NAME.search(filename) or _JSON_START.match(first):
         return json_batches(chain([first], text), read, settings)
-    return delimited_batches(chain([first], text), read, settings, keep_blank_rows, plain_numbers)
+    return delimited_batches(
+        chain([first], text),
+        read,
+        settings,
+        keep_blank_rows,
+        plain_numbers,
+        plain_integers,
+        is_large,
+    )

@@ -47,7 +47,12 @@ def without_blank_end(stretches: Iterator[Lines], delimiter: str) -> Iterator[Li
     """Leaves out the bare separators that a spreadsheet writes after the last row."""
     held: list[Lines] = []
     for lines in stretches:
-        content = len(lines.text.rstrip(PADDING + delimiter))
+        # Stripping copies the text, which is spared where the last line has content.
+        last = lines.text[lines.text.rfind("\n", 0, -1) + 1 :]
+        if last.strip(PADDING + delimiter):
+            content = len(lines.text) - 1
+        else:
+            content = len(lines.text.rstrip(PADDING + delimiter))
         end = lines.text.index("\n", content) + 1 if content else 0
         if end:
             yield from held

@@ -1,5 +1,6 @@
 """Stores a user's table as a dataset. Every format takes this one path to its types."""
 
+import io
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -16,6 +17,7 @@ from app.tables.column_types.inference import Plan, TypeInference, parse_batch
 from app.tables.column_types.odd_rows import check_last_rows, subtotal_notices
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile, Layout, NumberReading, StoredColumn
+from app.tables.readers.arriving import ArrivingFile
 from app.tables.readers.cells import Batch
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
@@ -35,8 +37,8 @@ LEVEL_LENGTH = 200
 _PLAIN = Plan(is_number=True, spelled=False)
 _NO_OPTIONS = ReadOptions()
 
-Source = Callable[[Collection[str]], Iterator[Batch]]
-"""Reads a table from its start, given the `plain_numbers` of `file_batches`."""
+Source = Callable[[Collection[str], Collection[str]], Iterator[Batch]]
+"""Reads a table from its start, given `file_batches`'s `plain_numbers` and `plain_integers`."""
 
 
 def ingest_file(
@@ -46,12 +48,19 @@ def ingest_file(
     read: ReadOptions,
     settings: Settings,
     spec: Spec | None = None,
+    *,
+    ended: Path | None = None,
 ) -> DatasetProfile:
-    """`spec` is given where the table will serve that one training and no other."""
+    """`spec` is given where the table will serve that one training and no other.
 
-    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
-        with source.open("rb") as file:
-            yield from file_batches(file, filename, read, settings, plain_numbers=plain_numbers)
+    With `ended`, a text file may still be growing, until a file of that name exists.
+    """
+
+    def batches(numbers: Collection[str], integers: Collection[str]) -> Iterator[Batch]:
+        with io.BufferedReader(ArrivingFile(source, ended)) if ended else source.open("rb") as file:
+            yield from file_batches(
+                file, filename, read, settings, plain_numbers=numbers, plain_integers=integers
+            )
 
     return _ingest(batches, destination, read, spec)
 
@@ -63,7 +72,7 @@ def ingest_rows(
     spec: Spec | None = None,
     read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
-    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
+    def batches(*_: Collection[str]) -> Iterator[Batch]:
         return map(_checked_finite, object_batches([rows], settings))
 
     return _ingest(batches, destination, read, spec)
@@ -83,7 +92,7 @@ def ingest_arrays(
     columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
     cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
     batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(lambda plain_numbers: iter([batch]), destination, read, spec)
+    return _ingest(lambda *_: iter([batch]), destination, read, spec)
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
@@ -121,16 +130,19 @@ def _ingest(
 ) -> DatasetProfile:
     """Writes by what the first batch suggests, and again only if the whole table says otherwise.
 
-    With `skim`, the columns that the first batch shows to be measurements are then read straight
-    as doubles, for as long as they stay clean.
+    With `skim`, the columns that the first batch shows to be measurements or plain integers are
+    then read straight as doubles, for as long as they stay clean.
     """
-    inference, plain_numbers = TypeInference(read), set[str]()
+    inference, plain_numbers, plain_integers = TypeInference(read), set[str](), set[str]()
+    seen = inference.columns
 
     def survey() -> Iterator[ParsedBatch]:
-        for batch in source(plain_numbers):
+        for batch in source(plain_numbers, plain_integers):
             parsed = inference.add(batch)
-            dirty = [name for name in plain_numbers if not inference.columns[name].is_measurement]
-            plain_numbers.difference_update(dirty)
+            plain_numbers.difference_update(
+                [n for n in plain_numbers if not seen[n].is_measurement]
+            )
+            plain_integers.difference_update([n for n in plain_integers if not seen[n].is_whole])
             yield ParsedBatch(batch, parsed)
 
     surveyed = survey()
@@ -138,21 +150,23 @@ def _ingest(
     if first is None or not inference.columns:
         raise no_rows()
     plans = inference.plans(inference.numeric())
-    skimmed = []
     if skim and first.batch.delimiter:
-        seen = inference.columns
-        skimmed = [n for n, plan in plans.items() if plan == _PLAIN and seen[n].is_measurement]
-    plain_numbers.update(skimmed)
+        plain = [name for name, plan in plans.items() if plan == _PLAIN]
+        plain_numbers.update(name for name in plain if seen[name].is_measurement)
+        plain_integers.update(name for name in plain if seen[name].is_whole)
+    measurements, integers = list(plain_numbers), list(plain_integers)
     conversion = Conversion(plans, read)
     writer = _write(chain([first], surveyed), conversion, destination)
-    if any(inference.columns[name].rests_on_votes for name in skimmed):
-        # The cells that were skimmed cast no votes.
+    # The cells that were skimmed cast no votes, and left no record of which spelling came first.
+    if any(seen[n].rests_on_votes for n in measurements) or any(
+        seen[n].spellings for n in integers
+    ):
         return _ingest(source, destination, read, spec, skim=False)
     numeric = inference.numeric()
     _check_marks(inference, numeric, spec)
     if not conversion.serves_for(plans := inference.plans(numeric)):
         conversion = Conversion(plans, read)
-        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source(()))
+        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source((), ()))
         writer = _write(again, conversion, destination)
     check_first_rows(conversion, read)
     readings = inference.readings(numeric)

@@ -1,6 +1,7 @@
 """Writes the stored dataset: one Parquet file, with a row group for each block."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -48,6 +49,9 @@ class BlockWriter:
         )
         self._writer.add_key_value_metadata({VERSION_KEY: str(VERSION)})
         self._waiting = pa.Table.from_batches([], self._schema)
+        # One block is encoded and written while the next is being read.
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     def add(self, columns: Iterable[Converted]) -> None:
         arrays = [part for column in columns for part in column if part is not None]
@@ -66,10 +70,16 @@ class BlockWriter:
         return self.block_rows if len(self._waiting) >= self.block_rows else 0
 
     def _write(self, rows: int) -> None:
-        self._writer.write_table(self._waiting.slice(0, rows), rows)
+        self._finish_block()
+        block = self._waiting.slice(0, rows)
+        self._writing = self._thread.submit(self._writer.write_table, block, rows)
         self._waiting = self._waiting.slice(rows)
         self.block_starts.append(self._written_rows)
         self._written_rows += rows
+
+    def _finish_block(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +90,9 @@ class BlockWriter:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with self._writer:
-            if error is None and len(self._waiting):
-                self._write(len(self._waiting))
+        with self._writer, self._thread:
+            if error is None:
+                self._finish_block()
+                if len(self._waiting):
+                    self._writer.write_table(self._waiting, len(self._waiting))
+                    self.block_starts.append(self._written_rows)

@@ -1,0 +1,109 @@
+"""From a CSV file to a stored dataset and to a ready model, over HTTP, beside Arrow and glum.
+
+    python -m benchmarks.ingest [--rows 1000000] [--rounds 3]
+
+Needs curl, which sends the file.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.ingest import peers
+from benchmarks.ingest.table import LEVELS, TARGET, write_csv
+from benchmarks.measure import MB, hardware, interleaved, print_table, seconds
+from tests.jobs.harness import events
+from tests.support.server import Server
+
+NO_SPLIT = {"validation": {"test_fraction": 0}}
+CHECKED_ROWS = 1_000
+# Threads spin, and files are removed, for a while after each contender.
+SETTLING_SECONDS = 0.3
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
+        path = Path(folder, "table.csv")
+        write_csv(path, flags.rows)
+        print(f"{hardware()}; {flags.rows:,} rows, {path.stat().st_size / MB:.0f} MB\n")
+        server.process.wait_until(lambda: events(server.process, "fitter_warm"))
+        first = settled_seconds(partial(store, server, path))
+        check_agreement(server, path)
+        works = {
+            "dataset": partial(store, server, path),
+            "arrow": partial(peers.arrow, path),
+            "no split": partial(train, server, path, NO_SPLIT),
+            "defaults": partial(train, server, path, {}),
+            "glum": partial(peers.polars_with_glum, path),
+        }
+        timed = {name: partial(settled_seconds, work) for name, work in works.items()}
+        report(interleaved(timed, flags.rounds) | {"first": first})
+
+
+def settled_seconds(work):
+    time.sleep(SETTLING_SECONDS)
+    return seconds(work)
+
+
+def post(url, path, **fields):
+    form = [part for pair in fields.items() for part in ("--form-string", "=".join(pair))]
+    command = ["curl", "-sS", "--fail-with-body", "--noproxy", "*", "--max-time", "300"]
+    return json.loads(subprocess.check_output([*command, *form, "-F", f"file=@{path}", url]))
+
+
+def store(server, path):
+    return post(f"{server.url}/datasets", path)
+
+
+def train(server, path, spec):
+    fields = {"algorithm": "logistic", "target": TARGET, "spec": json.dumps(spec)}
+    model = post(f"{server.url}/models/upload?wait=30", path, **fields)
+    if model["status"] != "ready":
+        model = server.wait(model["id"])
+    assert model["status"] == "ready", model["error"]
+    return model
+
+
+def check_agreement(server, path):
+    """Both sides fit the same model."""
+    rows = pl.read_csv(path, n_rows=CHECKED_ROWS).drop(TARGET)
+    ours = server.probability(train(server, path, NO_SPLIT), rows.to_dicts())["probabilities"]
+    theirs = peers.polars_with_glum(path).predict(rows.cast(dict.fromkeys(LEVELS, pl.Categorical)))
+    np.testing.assert_allclose(np.array(ours)[:, 1], theirs, atol=1e-3)
+
+
+def report(times):
+    def cells(ours, theirs):
+        return f"{times[ours]:.2f}", f"{times[theirs]:.2f}"
+
+    uploads = {"dataset": "Warm", "first": "The first after a start"}
+    print_table(
+        ["CSV to a stored dataset", "linserve, s", "pyarrow.csv, s", "Times as long (target 2)"],
+        [
+            [label, *cells(name, "arrow"), f"{times[name] / times['arrow']:.2f}"]
+            for name, label in uploads.items()
+        ],
+    )
+    trainings = {"no split": ("No test split", 2), "defaults": ("Default options", 1.5)}
+    print_table(
+        ["CSV to a ready model", "linserve, s", "Polars with glum, s", "Ratio", "Target"],
+        [
+            [label, *cells(name, "glum"), f"{times['glum'] / times[name]:.2f}×", f"{target}×"]
+            for name, (label, target) in trainings.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
