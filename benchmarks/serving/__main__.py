@@ -1,6 +1,6 @@
 """Serving beside other model servers: one worker, 20 features, logistic regression.
 
-    python -m benchmarks.serving
+    python -m benchmarks.serving [--peers MLServer] [--parts throughput monitoring]
 
 Needs wrk. The first run installs the other servers under .peers/.
 """
@@ -12,6 +12,7 @@ import statistics
 import tempfile
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -23,6 +24,7 @@ from tests.support.server import Server
 
 FEATURES = 20
 BATCH = 1_000
+PARTS = ["memory", "throughput", "monitoring", "latency"]
 
 
 def main():
@@ -31,16 +33,24 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     X, y = sample(5_000, FEATURES, seed=0)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
-        names = dict.fromkeys(["MLServer", *flags.peers])
+        needs_peers = {"memory", "throughput"} & set(flags.parts)
+        names = dict.fromkeys(["MLServer", *flags.peers] if needs_peers else [])
         peers = {n: running.enter_context(PEERS[n](folder).running(X, y)) for n in names}
         ours = Linserve(running.enter_context(Server(folder)), X, y)
+        ours.wait_until_idle()
         print(f"{hardware()}; {flags.rounds} rounds of {flags.seconds} s\n")
         ours.arrays(X[:1]).answer()
-        report_memory(ours, peers)
-        report_throughput(ours, peers, flags)
-        report_latency(ours, flags)
-        milliseconds = 1e3 * ours.seconds_to_ready(X[:BATCH], y[:BATCH])
-        print(f"From request to ready, 1,000 rows: {milliseconds:.0f} ms (target: under 200 ms)")
+        if "memory" in flags.parts:
+            report_memory(ours, peers)
+        if "throughput" in flags.parts:
+            report_throughput(ours, peers, flags)
+        if "monitoring" in flags.parts:
+            with Server(Path(folder, "unmonitored"), monitor="false") as server:
+                report_monitoring(ours, Linserve(server, X, y), flags)
+        if "latency" in flags.parts:
+            report_latency(ours, flags)
+            ready = 1e3 * ours.seconds_to_ready(X[:BATCH], y[:BATCH])
+            print(f"From request to ready, 1,000 rows: {ready:.0f} ms (target: under 200 ms)")
 
 
 def parse_flags():
@@ -50,6 +60,7 @@ def parse_flags():
     parser.add_argument("--connections", type=int, default=16)
     parser.add_argument("--large-rows", type=int, default=300_000, help="of the fit and the upload")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     flags = parser.parse_args()
     if not shutil.which("wrk"):
         parser.error("wrk is not on the PATH.")
@@ -76,9 +87,9 @@ def report_throughput(ours, peers, flags):
     cases = {
         "One row, arrays": (ours.arrays(one), "one", 5, 10),
         "One row, records": (ours.records(one), "one", 5, 10),
-        "One row, probabilities": (ours.probabilities(one), "probabilities", None, None),
+        "One row, probabilities": (ours.probabilities(one), "probabilities", 7, 15),
         "1,000 rows, JSON arrays": (ours.arrays(batch), "batch", 1.2, 2.5),
-        "1,000 rows, JSON records": (ours.records(batch), "batch", None, None),
+        "1,000 rows, JSON records": (ours.records(batch), "batch", 1.2, 2),
         "1,000 rows, JSON tensor": (ours.json_tensor(batch), "batch", None, None),
         "1,000 rows, binary tensor": (ours.binary_tensor(batch), "batch", 5, 10),
     }
@@ -101,6 +112,21 @@ def report_throughput(ours, peers, flags):
         goal = f"{target}×, {aim}×" if target else ""
         rows.append([case, f"{rates[case] * scale:,.0f} {unit}", *others, goal])
     print_table(["Request", "linserve", *peers, "Target and aim, over MLServer"], rows)
+
+
+def report_monitoring(on, off, flags):
+    """Two servers take turns. They have twice the rounds, as the difference is small."""
+    off.wait_until_idle()
+    one, _ = sample(1, FEATURES, seed=1)
+    cases = {"One row, records": Linserve.records, "One row, probabilities": Linserve.probabilities}
+    rows = []
+    for case, request in cases.items():
+        loads = {side: partial(rate, request(side, one), flags) for side in (on, off)}
+        rates = interleaved(loads, 2 * flags.rounds)
+        rows.append(
+            [case, f"{rates[on]:,.0f}", f"{rates[off]:,.0f}", f"{rates[on] / rates[off]:.2f}"]
+        )
+    print_table(["Requests a second", "Monitoring on", "Off", "Ratio (target 0.9)"], rows)
 
 
 def rate(request, flags):

@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.measure import seconds
 from benchmarks.serving.load import Request
 from benchmarks.serving.peers import json_tensor, predictions
+from tests.jobs.harness import events
 from tests.support.processes import wait_until
 from tests.support.server import Api, body
 
@@ -29,6 +30,10 @@ class Linserve:
         self.server = server
         self.model = server.train(algorithm="logistic", X=X.tolist(), y=y.tolist())
         self._infer = f"{server.url}/v2/models/{self.model['id']}/infer"
+
+    def wait_until_idle(self):
+        """After a start, the trainer loads and compiles for a while."""
+        self.server.process.wait_until(lambda: events(self.server.process, "fitter_warm"))
 
     def arrays(self, rows):
         return self._native("predict", rows.tolist(), predictions)

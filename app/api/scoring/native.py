@@ -7,17 +7,23 @@ from functools import cached_property
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from app.api.scoring.calls import Answer, Call
+from app.api.scoring.calls import LOOP_BODY_BYTES, Answer, Call
 from app.api.scoring.media import csv_rows, is_csv, json_document, prefers_csv
-from app.api.scoring.numeric import split_rows
+from app.api.scoring.records import NumericRows, numeric_rows
 from app.api.scoring.replies import clean_rows_reply, csv_reply, json_reply
 from app.api.scoring.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
 from app.errors import Refusal
 from app.services.cache import ModelCache
 from app.services.documents import parse_json, validated
-from app.services.scoring import Scored, Scoring, ScoringOptions, ServedModel, from_matrix
+from app.services.scoring import (
+    Scored,
+    Scoring,
+    ScoringOptions,
+    ServedModel,
+    TooHeavyForTheLoop,
+    from_matrix,
+)
 from app.tables.scoring_input.rows import from_rows
-from models_core.arrays import Floats
 from models_core.errors import quote
 
 FEW_ROWS = 10
@@ -58,6 +64,12 @@ class PredictCall(Call):
         answer = clean_rows_reply(model, rows, self.with_probabilities)
         return (model, answer) if answer else None
 
+    def is_quick_to_read(self) -> bool:
+        """Keys cost no time in rows that are read in bulk."""
+        if len(self.body) <= LOOP_BODY_BYTES and not is_csv(self.headers) and self._split:
+            return True
+        return super().is_quick_to_read()
+
     def model_name(self) -> str:
         if self.path_name:
             return self.path_name
@@ -91,16 +103,19 @@ class PredictCall(Call):
         return scoring.score(rows)
 
     def _score_json(self, model: ServedModel, on_loop: bool) -> Scored:
-        request, matrix = self._read
+        request, split = self._read
         if self.path_name and request.model_id not in (None, self.path_name, model.id):
             detail = f"`model_id` is {quote(request.model_id)}, but the path names another model."
             raise Refusal(422, "invalid_request", f"{detail} Leave `model_id` out.")
         scoring = self._scoring(model, request, on_loop)
         read = self._query.json_read_options() if self._query else None
-        scoring.admit(len(request.rows if matrix is None else matrix), read)
-        if matrix is not None:
-            if not request.keep and (rows := from_matrix(matrix, model)):
+        scoring.admit(len(split.matrix if split else request.rows), read)
+        if split:
+            matrix = None if request.keep else split.in_order(model.predictor.array_columns)
+            if matrix is not None and (rows := from_matrix(matrix, model)):
                 return scoring.score(rows)
+            if on_loop and not super().is_quick_to_read():
+                raise TooHeavyForTheLoop
             request = self._read_by_schema()
         rows = from_rows(request.rows, model.predictor, keep=request.keep, read=read)
         if rows.kept and any(map(_may_be_rounded, rows.kept.values())):
@@ -113,13 +128,16 @@ class PredictCall(Call):
         return PathScoringRequest if self.path_name else ScoringRequest
 
     @cached_property
-    def _read(self) -> tuple[PathScoringRequest, Floats | None]:
+    def _read(self) -> tuple[PathScoringRequest, NumericRows | None]:
+        return self._split or (self._read_by_schema(), None)
+
+    @cached_property
+    def _split(self) -> tuple[PathScoringRequest, NumericRows] | None:
         """The request, and its rows apart from it, where they are plain numbers."""
-        if self._query is None and (split := split_rows(self.body, self.settings.max_json_depth)):
-            fields, matrix = split
+        if self._query is None and (rows := numeric_rows(self.body, self.settings.max_json_depth)):
             with suppress(ValidationError):
-                return self._schema.model_validate(fields | {"rows": [[]]}), matrix
-        return self._read_by_schema(), None
+                return self._schema.model_validate(rows.fields | {"rows": [[]]}), rows
+        return None
 
     def _read_by_schema(self) -> PathScoringRequest:
         request = validated(self._schema, json_document(self.body, self.settings))

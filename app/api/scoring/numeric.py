@@ -29,7 +29,7 @@ _UNSURE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _SCALARS = (str, int, float, bool, type(None))
 
 
-def split_rows(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
+def split_rows(body: bytes | bytearray, max_depth: int) -> tuple[Json, Floats] | None:
     """The fields beside `rows`, and `rows` itself, if it is a full rectangle of numbers."""
     if not _is_worth_trying(body, max_depth) or body.find(b"{", 1) > 0:
         return None
@@ -63,7 +63,7 @@ def split_tensor(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
     return (rest, values) if is_flat else None
 
 
-def _is_worth_trying(body: bytes, max_depth: int) -> bool:
+def _is_worth_trying(body: bytes | bytearray, max_depth: int) -> bool:
     is_long_object = len(body) >= FEWEST_BYTES and body.startswith(b"{")
     return simdjson is not None and is_long_object and max_depth >= DEEPEST
 
@@ -90,6 +90,6 @@ def _plain(element: Any, depth: int) -> Any:
     return {key: _plain(value, depth + 1) for key, value in _members(element).items()}
 
 
-def count_bytes(body: bytes | memoryview, character: str) -> int:
+def count_bytes(body: bytes | bytearray | memoryview, character: str) -> int:
     """NumPy counts five times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(character)))
