@@ -80,10 +80,10 @@ def _numeric_names(record: bytes) -> list[str]:
 def _make_arrays(records: memoryview, keys: list[bytes]) -> int:
     """Turns `{"a":1,"b":2}` into `[    1,    2]` in place. Gives the count of rows, or 0."""
     text = np.frombuffer(records, np.uint8)
-    colons = np.flatnonzero(text == ord(":"))
-    if len(colons) % len(keys):
+    found = np.flatnonzero(text == ord(":"))
+    if len(found) % len(keys):
         return 0
-    colons = colons.reshape(-1, len(keys))
+    colons = found.reshape(-1, len(keys))
     if not _blank_keys(records, keys, colons):
         return 0
     ends = np.flatnonzero(text == ord("}"))
