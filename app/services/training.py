@@ -19,7 +19,7 @@ from app.services.models import existing, read_model
 from app.services.orders import Order
 from app.services.requests import UploadRequest
 from app.services.threads import run_to_the_end
-from app.services.training_job import TrainingJob
+from app.services.training_job import TrainingJob, as_reread
 from app.settings import Settings
 from app.storage import datasets, idempotency, jobs, models
 from app.storage.datasets import NewDataset
@@ -114,14 +114,18 @@ def _checked_job(order: Order, profile: DatasetProfile, settings: Settings) -> T
     reread = order.parent.rereading(profile) if isinstance(order.data, str) else None
     if reread and profile.layout.version == 1:
         detail = (
-            "Release 1.0.0 stored this dataset, so the codes for a blank of the model in `like` "
-            "cannot be applied to it. Upload the file again."
+            "Release 1.0.0 stored this dataset, so it cannot take the codes for a blank of "
+            "the model in `like`. Upload the file again."
         )
         raise DataError("option_not_applicable", detail)
+    if reread:
+        profile = as_reread(profile, reread, spec)
     try:
         spec = intake.checked_spec(spec, profile, settings)
     except DataError as error:
         note = f" What the request leaves out comes from `like`, the model {order.parent.id}."
+        if error.code == "not_a_number" and order.parent.decimal == ",":
+            note += " That model reads numbers with a decimal comma."
         raise DataError(error.code, error.detail + note) from None
     return TrainingJob.of(spec, reread=reread, notices=notices)
 

@@ -43,7 +43,7 @@ def fit(
     notices: Sequence[Notice] = (),
 ) -> str:
     stored = parse_profile(data.profile)
-    profile = as_reread(stored, reread) if reread else stored
+    profile = as_reread(stored, reread, spec) if reread else stored
     notices = [*notices, *training_notices(profile, spec)]
     engine = Engine(settings)
     with ExitStack() as opened:

@@ -17,6 +17,8 @@ from models_core.metrics.intervals import LEAST_FREEDOM, TAIL, Interval
 UNITS = 65_521
 """Rows, or groups of rows, are added into this many sums, which are independent in their turn.
 It is a prime, so that rows which repeat a pattern do not fall into step with it."""
+ROUNDING = 1e-12
+"""A smaller relative difference between two losses is no evidence, however often it recurs."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class PairedLosses:
         units = keys % UNITS
         with np.errstate(over="ignore", invalid="ignore"):
             totals = np.array([first @ weight, second @ weight])
-            differences = np.bincount(units, (second - first) * weight, UNITS)
+            by_row = second - first
+            by_row[np.abs(by_row) < ROUNDING * first] = 0
+            differences = np.bincount(units, by_row * weight, UNITS)
         weights = np.bincount(units, weight, UNITS)
         return cls(len(units), totals, differences.astype(float), weights.astype(float))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from models_core.data.table import ColumnProfile, match_key
 from models_core.errors import DataError, Notice, listing
+from models_core.families import Glm, family_of
 from models_core.inputs.date_cells import DateCells
 from models_core.inputs.date_formats import ISO
 from models_core.records.options import Limits
@@ -175,6 +176,7 @@ def _columns(
         if names.is_kept(name) and names.stated_kind(name) in (None, column.chosen_kind)
     }
     is_auto = stated.get("transform", {}).get("auto", old.transform.auto)
+    is_auto &= isinstance(family_of(stated["algorithm"]), Glm)
     types, old_kinds = {match_key(p.name): p.type for p in profiles}, old.stated_kinds
     for name, kind in precedent.kinds.items():
         found, asked = types.get(match_key(name)), names.stated_kind(name) or old_kinds.get(name)

@@ -1,5 +1,6 @@
 """Names, tags, headlines, hashes and versions."""
 
+import shutil
 from hashlib import sha256
 from importlib.metadata import version
 
@@ -8,6 +9,7 @@ import pytest
 from app.api.examples import TRAINING, TRAINING_CSV
 from models_core import Model
 from tests.api.helpers import add_dataset, export, imported, on_dataset, queue
+from tests.support.processes import ROOT
 from tests.support.server import body, problem, warning_codes
 
 
@@ -82,6 +84,20 @@ def test_an_export_keeps_the_labels_and_the_origin(each_server):
 def test_the_headline_suits_the_family(server, algorithm, name):
     made = server.train(**TRAINING | {"algorithm": algorithm, "target": "months"})
     assert made["headline"] == {"name": name, "value": made["metrics"]["test"][name]}
+
+
+def test_models_and_aliases_of_the_first_release_are_described(start_server, tmp_path):
+    data = shutil.copytree(ROOT / "tests" / "fixtures" / "1.0.0" / "data", tmp_path / "data")
+    client = start_server(data_dir=data, flags=["--trainers", 0]).client
+    described = {}
+    for item in body(client.get("/models?status=ready"))["items"]:
+        assert (item["linserve_version"], item["data_sha256"]) == ("1.0.0", None)
+        if test := body(client.get(f"/models/{item['id']}"))["metrics"]["test"]:
+            described[item["algorithm"]] = name = item["headline"]["name"]
+            assert item["headline"]["value"] == test[name]
+    assert (described["linear"], described["logistic"]) == ("r2", "accuracy")
+    alias = body(client.get("/aliases/churn"))
+    assert [switch["model_id"] for switch in alias["history"]] == [alias["model_id"]]
 
 
 def test_a_second_upload_of_the_training_file_is_no_test_set(server):

@@ -65,6 +65,16 @@ def test_the_decimal_mark_and_the_codes_for_a_blank_carry_over(server, retrain):
     assert line_of(server.train(like=again["id"], rows=rows)) == approx([0, 2], abs=1e-6)
 
 
+def test_a_word_for_a_blank_carries_over_to_a_dataset_but_excuses_no_other(server):
+    table = "x,y\n" + "".join(f"{x},{2 * x}\n" for x in range(31))
+    first = server.upload(table, "linear", "y", read={"missing_values": ["gone"]})
+    again = dataset_like(server, first, table + "gone,30\n")
+    assert line_of(again) == approx([0, 2], abs=1e-6)
+    assert {"missing_values", "not_a_number"} & {*warning_codes(again)} == {"missing_values"}
+    request = {"like": first["id"], "dataset_id": add_dataset(server, table + "oops,30\n")["id"]}
+    assert server.wait(queue(server, request)["id"])["error"]["code"] == "not_a_number"
+
+
 def test_a_point_settles_a_doubt_but_gives_way_to_proof(server):
     first = server.upload("x,y\n0.5,1\n1.5,3\n2.5,5\n", "linear", "y")
     for table in ('x,y\n"1,000",2000\n"2,000",4000\n"3,000",6000\n', "x;y\n0,5;1\n1,5;3\n2,5;5\n"):

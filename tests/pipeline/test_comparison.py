@@ -85,6 +85,12 @@ def test_a_clean_sweep_of_few_rows_agrees_with_the_sign_test(wins):
     assert is_decided(losses.interval(least_extreme=1)) == (2 * 0.5**wins < 0.05)
 
 
+def test_rounding_decides_nothing():
+    first = np.linspace(1, 2, 100)
+    losses = PairedLosses.of(first, np.nextafter(first, 3), np.ones(100), np.arange(100))
+    assert losses.interval() == (0, 0)
+
+
 def test_blocks_do_not_change_the_result():
     models, table = twins("poisson", "w"), draw(np.random.default_rng(4), "poisson", 70_000)
     blocks = [table.take(slice(start, start + 9_000)) for start in range(0, 70_000, 9_000)]
