@@ -216,7 +216,7 @@ job_totals = Table(
     Column("seconds", Double, nullable=False),
 )
 
-# What each model has scored in all. A writer locks this row before it adds to the model's hours.
+# What each model has scored in all.
 traffic_totals = Table(
     "traffic_totals",
     metadata,
