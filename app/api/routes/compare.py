@@ -3,18 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import sha256
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Query, Request
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from app.api import examples
 from app.api.bodies import read_body
 from app.api.dependencies import ContextDep
 from app.api.openapi import request_body
 from app.api.scoring.calls import NOT_READY
+from app.api.scoring.labelled import LabelledData
 from app.api.scoring.media import CSV, csv_rows, is_csv, json_document
-from app.api.scoring.schemas import ReadQuery, Rows
+from app.api.scoring.schemas import ReadQuery
 from app.errors import Refusal
 from app.services.comparison import Comparison, compare, compare_on_dataset, model_of, read_ready
 from app.services.documents import Name, validated
@@ -26,7 +27,6 @@ from models_core.data.table import Table, match_key
 from models_core.errors import DataError, Notice, listing
 from models_core.metrics.shared_loss import Metric
 from models_core.model import Model
-from models_core.records.options import Strict
 
 router = APIRouter(tags=["After deployment"])
 
@@ -41,33 +41,12 @@ class ComparisonQuery(ReadQuery):
     metric: ChosenMetric = None
 
 
-class ComparisonRequest(Strict):
+class ComparisonRequest(LabelledData):
     """The data is exactly one of: `rows`; `X` and `y`; `dataset_id`."""
 
     models: list[Name] = Field(min_length=2, max_length=2)
     """Two IDs or aliases. The model in use usually goes first, and its challenger second."""
-    rows: Rows | None = None
-    """Objects that hold the target too, or arrays with the target last."""
-    X: list[list[Any]] | None = Field(None, min_length=1, fail_fast=True)
-    """An array for each row, if both models have the same `features`."""
-    y: list[Any] | None = None
-    """The target of each row of `X`."""
-    dataset_id: Name | None = None
-    """From `POST /datasets`."""
     metric: ChosenMetric = None
-
-    @model_validator(mode="after")
-    def _check_that_there_is_one_source(self) -> Self:
-        sources = ("rows", "X", "y", "dataset_id")
-        given = [name for name in sources if getattr(self, name) is not None]
-        if given not in (["rows"], ["X", "y"], ["dataset_id"]):
-            raise ValueError("Send exactly one of: `rows`; `X` and `y`; `dataset_id`")
-        if len(self.X or []) != len(self.y or []):
-            raise ValueError("`y` must have one value for each row of `X`")
-        return self
-
-    def labelled_rows(self) -> list[Any]:
-        return self.rows or [[*x, y] for x, y in zip(self.X or [], self.y or [], strict=True)]
 
 
 class _Asked(NamedTuple):

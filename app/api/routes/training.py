@@ -15,6 +15,7 @@ from app.api.uploads import FileForm, receive_form, receive_json, scratch
 from app.errors import Refusal
 from app.services import models, training
 from app.services.documents import parse_json, validated
+from app.services.early_reading import EarlyReading
 from app.services.labels import MOST_TAGS, NAME_LENGTH, labels_of_query
 from app.services.requests import TrainingRequest, UploadRequest
 from app.storage.models import StoredModel
@@ -85,9 +86,10 @@ async def train_on_file(
 ) -> ModelReply:
     """To try it, save [churn.csv](/docs/churn.csv) and choose it as the file."""
     await asyncio.to_thread(training.check_admission, context, idempotency_key)
-    async with scratch(request, context) as folder:
-        upload, fields = await receive_form(request, folder, TrainingForm)
+    async with scratch(request, context) as folder, EarlyReading(context) as early:
+        upload, fields = await receive_form(request, folder, TrainingForm, early)
         asked = await asyncio.to_thread(_upload_request, fields, context.settings.max_json_depth)
+        upload = await early.finish(upload, asked.read)
         stored = await training.train_on_upload(context, upload, asked, idempotency_key)
     return await _created(await waiting.until_finished(stored, wait), request, response)
 
