@@ -6,6 +6,7 @@ A fit can then learn how fast the variances fall, and leave out shapes that the 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def components_of(axis: Axis) -> Components:
     if axis.groups or axis.part == "weekday":
         shapes, roughness = np.eye(axis.size), np.ones(axis.size)
     else:
-        shapes, roughness = _random_walk(axis)
+        shapes, roughness = _random_walk(tuple(axis.knots), axis.part)
     if axis.has_blank:
         shapes = np.pad(shapes, ((0, 1), (0, 1)))
         shapes[-1, -1], roughness = BLANK_SIZE, np.append(roughness, 1.0)
@@ -41,26 +42,28 @@ def components_of(axis: Axis) -> Components:
     return Components(shapes / (np.sqrt(variance) or 1.0), np.log(roughness))
 
 
-def _random_walk(axis: Axis) -> tuple[Floats, Floats]:
-    knots, count = np.array(axis.knots), len(axis.knots)
+@lru_cache(maxsize=32)
+def _random_walk(places: tuple[float, ...], part: str | None) -> tuple[Floats, Floats]:
+    """A job asks for the same axes in each trial, so the arrays are shared: do not edit them."""
+    knots, count = np.array(places), len(places)
     if count < 2:
         return np.zeros((count, 0)), np.zeros(0)
     gaps = np.diff(knots) / (knots[-1] - knots[0])
     gaps = VALUE_SHARE * gaps + (1 - VALUE_SHARE) / (count - 1)
     steps = np.diff(np.eye(count), axis=0)
-    if axis.part in ("season", "hour"):
+    if part in ("season", "hour"):
         # The end of a cycle is next to its beginning.
         steps = np.vstack([steps, -steps.sum(axis=0)])
-        gaps = np.append(gaps, _closing_gap(axis))
+        gaps = np.append(gaps, _closing_gap(knots, part))
     root_mass = np.sqrt(gaps @ np.abs(steps) / 2)
     values, vectors = np.linalg.eigh((steps.T / gaps) @ steps / np.outer(root_mass, root_mass))
     return (vectors / root_mass[:, None])[:, 1:], values[1:] / values[1]
 
 
-def _closing_gap(axis: Axis) -> float:
+def _closing_gap(knots: Floats, part: str) -> float:
     """From the last knot round to the first, as a share of the cycle."""
-    period = FULL_YEAR if axis.part == "season" else 24
-    return max(1 - (axis.knots[-1] - axis.knots[0]) / period, 1e-3)
+    period = FULL_YEAR if part == "season" else 24
+    return max(1 - float(knots[-1] - knots[0]) / period, 1e-3)
 
 
 def standardised_line(axis: Axis) -> Floats:

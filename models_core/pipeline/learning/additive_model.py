@@ -14,7 +14,7 @@ from models_core.additive.variables import variables_of
 from models_core.errors import Notice
 from models_core.fitting.result import Fit, Inference
 from models_core.pipeline.learning.additive_training import Training
-from models_core.pipeline.learning.extrapolation import fit_with_time
+from models_core.pipeline.learning.extrapolation import choose_for_time, fit_with_time
 from models_core.pipeline.learning.fitted import PartitionFit
 from models_core.pipeline.learning.simpler_forms import Form, choose_form
 from models_core.pipeline.opening.dataset import Dataset, FittedInputs
@@ -47,12 +47,12 @@ def learn_additive(
         costs.append(cost)
         progress.on_iteration(len(costs), cost)
 
-    form = choose_form(data, fitted_inputs)
-    if form is Form.SLOPES:
-        data = form.rows(data)
-        fitted_inputs = data.fit_inputs(fitted_inputs.part).keeping(fitted_inputs.names)
-    training = Training(data, fitted_inputs, on_step, is_simple=form is not Form.FULL)
-    fitter, time, predictor = fit_with_time(training)
+    training = Training(data, fitted_inputs, on_step)
+    time = choose_for_time(training)
+    form = choose_form(data, fitted_inputs, time)
+    if form is not Form.FULL:
+        training = form.training(data, fitted_inputs.part, fitted_inputs.names, on_step)
+    fitter, predictor = fit_with_time(training, time)
 
     fit = Fit(
         intercepts=np.array(predictor.intercepts),

@@ -42,23 +42,17 @@ class TimeChoice:
         return f"{text}. Past the data, it {CONTINUATION_WORDS[self.continuation]}."
 
 
-def fit_with_time(training: Training) -> tuple[Fitter, TimeChoice | None, Predictor]:
-    """The whole additive fit, with the trend that later rows favour."""
-    plan = training.plan()
+def fit_with_time(training: Training, time: TimeChoice | None) -> tuple[Fitter, Predictor]:
+    """The whole additive fit, with the trend that later rows favoured."""
+    plan = training.plan(time.column, time.form) if time else training.plan()
     fitter = training.own_effects(plan)
-    time = _choose_for_time(training, fitter.likelihood)
-    if time and time.form != "curve":
-        plan = training.plan(time.column, time.form)
-        fitter = fit_own_effects(
-            plan, fitter.likelihood, training.prior, training.sample, training.on_step
-        )
     training.complete(plan, fitter)
     if time:
-        return fitter, time, training.predictor(fitter, time.column, time.continuation)
-    return fitter, None, training.predictor(fitter)
+        return fitter, training.predictor(fitter, time.column, time.continuation)
+    return fitter, training.predictor(fitter)
 
 
-def _choose_for_time(training: Training, likelihood: Likelihood) -> TimeChoice | None:
+def choose_for_time(training: Training) -> TimeChoice | None:
     """None unless `validation.time` names a date or a curve of the model, with rows to judge on."""
     data, whole = training.data, training.fitted_inputs
     name = data.spec.validation.time
@@ -69,6 +63,7 @@ def _choose_for_time(training: Training, likelihood: Likelihood) -> TimeChoice |
     if parts is None or data.split.count(parts[0]) < LEAST_EARLIER_ROWS:
         return None
     earlier, later = parts
+    likelihood = training.own_effects(training.plan()).likelihood
     trial = Training(data, _with_own_trend(data.fit_inputs(earlier), whole, name), training.on_step)
     choices, scorers = [], []
     for form in get_args(TrendForm):
