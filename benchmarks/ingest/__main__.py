@@ -45,8 +45,7 @@ def main():
             "arrow": partial(peers.arrow, path),
             "no split": partial(train, server, path, NO_SPLIT),
             "defaults": partial(train, server, path, {}),
-            "glum": partial(peers.polars_with_glum, path),
-        }
+        } | {solver: partial(peers.polars_with_glum, path, solver) for solver in peers.GLUM_SOLVERS}
         timed = {name: partial(settled_seconds, work) for name, work in works.items()}
         report(interleaved(timed, flags.rounds) | {"first": first})
 
@@ -79,7 +78,8 @@ def check_agreement(server, path):
     """Both sides fit the same model."""
     rows = pl.read_csv(path, n_rows=CHECKED_ROWS).drop(TARGET)
     ours = server.probability(train(server, path, NO_SPLIT), rows.to_dicts())["probabilities"]
-    theirs = peers.polars_with_glum(path).predict(rows.cast(dict.fromkeys(LEVELS, pl.Categorical)))
+    frame = rows.cast(dict.fromkeys(LEVELS, pl.Categorical)).to_pandas()
+    theirs = peers.polars_with_glum(path, "irls-ls").predict(frame)
     np.testing.assert_allclose(np.array(ours)[:, 1], theirs, atol=1e-3)
 
 
@@ -96,10 +96,11 @@ def report(times):
         ],
     )
     trainings = {"no split": ("No test split", 2), "defaults": ("Default options", 1.5)}
+    peer = min(peers.GLUM_SOLVERS, key=times.get)
     print_table(
-        ["CSV to a ready model", "linserve, s", "Polars with glum, s", "Ratio", "Target"],
+        ["CSV to a ready model", "linserve, s", f"Polars with glum {peer}, s", "Ratio", "Target"],
         [
-            [label, *cells(name, "glum"), f"{times['glum'] / times[name]:.2f}×", f"{target}×"]
+            [label, *cells(name, peer), f"{times[peer] / times[name]:.2f}×", f"{target}×"]
             for name, (label, target) in trainings.items()
         ],
     )

@@ -66,6 +66,7 @@ def test_whatever_is_accepted_is_what_a_json_parser_finds(monkeypatch):
         '[{"a":1,"b":2},{"a":1,"b":2]}',
         '[{"a":1,"b":2},{"b":1,"a":2},{"a":1,"b":2}]',
         '[{"a":1,"b":2},{"a":1,"b":2},[1,2]]',
+        '[{"a":1},{"a":},{"a":1,2}]',
     ],
 )
 def test_keys_out_of_place_are_not_overlooked(monkeypatch, rows):

@@ -4,6 +4,7 @@ It takes only bodies that it is sure of. All others, valid or not, are left to t
 which alone refuses anything.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ except ImportError:  # It has no build for the newest Pythons.
 
 FEWEST_BYTES = 1_500
 """In a shorter body, the checks here cost more than they save."""
+MOST_KEPT_BYTES = 1 << 20
+"""A parser holds on to the memory that its largest body took."""
 DEEPEST = 5
 MOST_MEMBERS = 16
 """simdjson finds a member by searching from the object's start, so many cost quadratic time."""
@@ -29,19 +32,24 @@ _UNSURE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _SCALARS = (str, int, float, bool, type(None))
 
 
-def split_rows(body: bytes | bytearray, max_depth: int) -> tuple[Json, Floats] | None:
-    """The fields beside `rows`, and `rows` itself, if it is a full rectangle of numbers."""
+def split_rows(
+    body: bytes | bytearray, max_depth: int, least_width: int | None = None
+) -> tuple[Json, Floats] | None:
+    """The fields beside `rows`, and `rows` itself, if it is a full rectangle of numbers.
+
+    Give `least_width` only if no row is narrower. Their total then shows whether any is wider.
+    """
     if not _is_worth_trying(body, max_depth) or body.find(b"{", 1) > 0:
         return None
     try:
-        fields = _members(simdjson.Parser().parse(body))
+        fields = _members(_parse(body))
         rows = fields.pop("rows")
         values = np.frombuffer(rows.as_buffer(of_type="d"))
-        (width,) = set(map(len, rows))
+        (width,) = [least_width] if least_width else set(map(len, rows))
     except _UNSURE:
         return None
     # simdjson flattens any nesting in silence. This count leaves no room for a further array.
-    if not width or count_bytes(body, "[") != 1 + len(rows):
+    if not width or count_bytes(body, "[") != 1 + len(rows) or len(values) != width * len(rows):
         return None
     return fields, values.reshape(-1, width)
 
@@ -51,7 +59,7 @@ def split_tensor(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
     if not _is_worth_trying(body, max_depth):
         return None
     try:
-        request = _members(simdjson.Parser().parse(body))
+        request = _members(_parse(body))
         (tensor,) = map(_members, request.pop("inputs"))
         data = tensor.pop("data")
         values = np.frombuffer(data.as_buffer(of_type="d"))
@@ -61,6 +69,16 @@ def split_tensor(body: bytes, max_depth: int) -> tuple[Json, Floats] | None:
     # With no escapes, the body and the rest spell every bracket in their texts alike.
     is_flat = b"\\" not in body and count_bytes(body, "[") == orjson.dumps(rest).count(b"[")
     return (rest, values) if is_flat else None
+
+
+def _parse(body: bytes | bytearray) -> Any:
+    """A new parser faults in fresh memory, so one is kept. It refuses while it is in use."""
+    return (_kept_parser() if len(body) <= MOST_KEPT_BYTES else simdjson.Parser()).parse(body)
+
+
+@cache
+def _kept_parser() -> Any:
+    return simdjson.Parser()
 
 
 def _is_worth_trying(body: bytes | bytearray, max_depth: int) -> bool:

@@ -21,6 +21,7 @@ FEWEST_ROWS = 16
 
 _KEY = re.compile(rb'[{,]\s*+"[^:]*+:')
 """With the separator before it, so that a key can stand only where a value begins."""
+_JOINT = re.compile(rb"}[ \t\r\n]*+,[ \t\r\n]*+")
 
 
 class NumericRows(NamedTuple):
@@ -55,12 +56,14 @@ def _split_records(body: bytes, max_depth: int) -> NumericRows | None:
         return None
     if body.find(b"[", start, end) > 0 or body.find(b"]", start, end) > 0:
         return None
-    names = _numeric_names(body[start:first_end])
-    if not names:
+    names, joint = _numeric_names(body[start:first_end]), _JOINT.match(body, first_end - 1)
+    if not names or not joint:
         return None
     keys, copy = _KEY.findall(body, start, first_end), bytearray(body)
-    rows = len(keys) == len(names) and _make_arrays(memoryview(copy)[start:end], keys)
-    split = split_rows(copy, max_depth) if rows else None
+    rows = _make_arrays(memoryview(copy)[start:end], keys, joint[0])
+    # A row's commas set its least width, but with none it could be empty.
+    least_width = len(keys) if len(keys) > 1 else None
+    split = split_rows(copy, max_depth, least_width) if rows else None
     # With as many rows as objects and as many values as keys, each value followed its own key.
     if not split or split[1].shape != (rows, len(names)):
         return None
@@ -77,34 +80,36 @@ def _numeric_names(record: bytes) -> list[str]:
     return list(values) if is_plain else []
 
 
-def _make_arrays(records: memoryview, keys: list[bytes]) -> int:
-    """Turns `{"a":1,"b":2}` into `[    1,    2]` in place. Gives the count of rows, or 0."""
+def _make_arrays(records: memoryview, keys: list[bytes], joint: bytes) -> int:
+    """Turns `{"a":1,"b":2}` into `[    1,    2]` in place. Gives the count of rows, or 0.
+
+    `joint` runs from one object's closing brace up to the next one's opening brace.
+    """
     text = np.frombuffer(records, np.uint8)
     found = np.flatnonzero(text == ord(":"))
     if len(found) % len(keys):
         return 0
     colons = found.reshape(-1, len(keys))
-    if not _blank_keys(records, keys, colons):
-        return 0
-    ends = np.flatnonzero(text == ord("}"))
-    if len(ends) != len(colons) or (ends < colons[:, -1]).any():
-        return 0
-    if (ends[:-1] > colons[1:, 0]).any():
-        return 0
-    text[colons[:, 0] + 1 - len(keys[0])], text[ends] = ord("["), ord("]")
-    return len(colons)
-
-
-def _blank_keys(records: memoryview, keys: list[bytes], colons: Ints) -> bool:
-    """Leaves a comma for each key, unless some row has another. Keys of one length go together."""
     by_length = defaultdict(list)
     for at, key in enumerate(keys):
         by_length[len(key)].append(at)
     for length, places in by_length.items():
-        # Item i of this view is the text that starts at byte i.
-        texts = np.ndarray(len(records) - length + 1, f"V{length}", records, strides=(1,))
         starts = colons.take(places, axis=1) + (1 - length)
-        if texts[starts].tobytes() != b"".join(keys[at] for at in places) * len(colons):
-            return False
-        texts[starts] = np.void(b",".ljust(length))
+        if not _replace(records, starts, [keys[at] for at in places], b","):
+            return 0
+    openings = colons[:, 0] + (1 - len(keys[0]))
+    if not _replace(records, openings[1:] - len(joint), [joint], b"],"):
+        return 0
+    text[openings], text[-1] = ord("["), ord("]")
+    return len(colons)
+
+
+def _replace(records: memoryview, starts: Ints, old: list[bytes], new: bytes) -> bool:
+    """Each row of `starts` must point at the `old` texts, which all have one length."""
+    length = len(old[0])
+    # Item i of this view is the text that starts at byte i.
+    texts = np.ndarray(len(records) - length + 1, f"V{length}", records, strides=(1,))
+    if texts[starts].tobytes() != b"".join(old) * len(starts):
+        return False
+    texts[starts] = np.void(new.ljust(length))
     return True
