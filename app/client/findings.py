@@ -15,12 +15,6 @@ def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
         for name, model_id, loss in zip(names, comparison.models, comparison.losses, strict=True)
     ]
     show_table([[f"On {words.count(comparison.rows, 'row')}", comparison.metric], *rows])
-    say()
-    difference = f"The second less the first: {words.figure(comparison.difference)}"
-    if comparison.lower is not None and comparison.upper is not None:
-        low, high = words.figure(comparison.lower), words.figure(comparison.upper)
-        difference += f" (95% interval: {low} to {high})"
-    say(f"{difference}. Lower is better.")
     show_warnings(comparison.warnings, err=False)
 
 
@@ -33,7 +27,7 @@ def show_drift(drift: Drift) -> None:
             column.name,
             "yes" if column.drifted else "no",
             f"{column.distance:.3f}",
-            "-" if column.impact is None else words.figure(column.impact),
+            "-" if column.impact is None else words.figure(round(column.impact, 9)),
         ]
         for column in columns[:MOST_COLUMNS]
     ]

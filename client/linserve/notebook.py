@@ -16,6 +16,9 @@ def model_html(model: "ModelInfo") -> str:
     parts = [f"<p><b>{escape(model.name or model.id)}</b>: {escape(facts)}</p>"]
     if model.name:
         parts.append(f"<p><code>{escape(model.id)}</code></p>")
+    if model.tags:
+        tags = ", ".join(f"{name}: {value}" for name, value in model.tags.items())
+        parts.append(f"<p>{escape(tags)}</p>")
     if model.error:
         parts.append(f"<p>{escape(model.error.detail)}</p>")
     if model.metrics:

@@ -89,6 +89,8 @@ class ModelInfo(Reply):
     created_at: datetime | None = None
     tags: dict[str, str] = {}
     headline: Headline | None = None
+    data_sha256: str | None = None
+    linserve_version: str | None = None
     features: list[str] | None = None
     classes: list[Label] | None = None
     threshold: float | None = None
@@ -252,6 +254,11 @@ class Drift(Reply):
     expected_accuracy: float | None = None
     assumption: str | None = None
     warnings: list[Notice] = []
+
+    def __repr__(self) -> str:
+        """Leaves out the columns, each of which has a histogram."""
+        facts = f"rows={self.rows}, drifted={self.drifted}, summary={self.summary!r}"
+        return f"{type(self).__name__}({facts})"
 
 
 class RecordedEvaluation(Reply):

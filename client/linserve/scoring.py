@@ -14,6 +14,7 @@ ScorePiece = Callable[[str, list[Any]], Predictions]
 """Sends some rows to the model with this ID or alias."""
 
 MOST_WARNING_ROWS = 20
+_RECURS = " Later pieces of the table have this too, and are not in that count."
 _ROW_FIELDS = ("predictions", "probabilities", "intervals", "sets", "explanations", "kept")
 
 
@@ -55,6 +56,7 @@ def _append(whole: Predictions, piece: Predictions, start: int, place: str) -> N
         rows = [start + row for row in warning.rows]
         if same := earlier.get((warning.code, *warning.columns)):
             same.rows = (same.rows + rows)[:MOST_WARNING_ROWS]
+            same.message = same.message.removesuffix(_RECURS) + _RECURS
         else:
             message = place + warning.message
             whole.warnings.append(

@@ -19,6 +19,12 @@ Columns = dict[str, list[Any]]
 PIECE_CELLS = 200_000
 """A piece of this size is a few megabytes of JSON."""
 
+_ADVICE = {
+    "dict": "For one row, pass [row].",
+    "Series": "For one row of a frame, pass frame.iloc[[0]].",
+    "DatasetInfo": "To score a stored dataset, use `create_scoring`.",
+}
+
 
 class Table(Protocol):
     @property
@@ -45,9 +51,10 @@ def as_table(data: Any) -> Table:
         return _Frame(frame)
     if isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 2:
         return _Records(data)
+    kind = type(data).__name__
     raise TypeError(
-        f"A {type(data).__name__} is not a table. Pass a pandas or Polars DataFrame, an Arrow "
-        "Table, a 2-D array, or a list of rows. Collect a lazy frame first."
+        f"A {kind} is not a table. Pass a pandas or Polars DataFrame, an Arrow Table, a 2-D array, "
+        f"or a list of rows. {_ADVICE.get(kind, 'Collect a lazy frame first.')}"
     )
 
 

@@ -145,7 +145,7 @@ def use_every_route(client):
     assert not client.drift(model, CHURN).drifted
     recorded = client.evaluate(model, dataset, threshold=0.9, record=True)
     assert [each.metrics for each in client.monitor(model, hours=1).history] == [recorded.metrics]
-    assert client.fit(CHURN, like=model).features == model.features
+    assert client.fit(CHURN, like=model).features == client.fit(dataset, like=model).features
 
     scoring = client.create_scoring(model, dataset)
     assert len(client.scoring_table(scoring, "pyarrow")) == client.scoring(scoring).rows == 300

@@ -9,15 +9,11 @@ from linserve.cells import plain
 from linserve.connection import Connection, route
 from linserve.errors import ClientError
 from linserve.progress import ShowProgress
-from linserve.replies import (
-    DatasetInfo,
-    ModelInfo,
-    ScoringInfo,
-)
+from linserve.replies import AliasInfo, DatasetInfo, ModelInfo, ScoringInfo
 from linserve.tables import File, as_table
 
-Model = str | ModelInfo
-"""A model's ID, an alias, or the model as the server described it."""
+Model = str | ModelInfo | AliasInfo
+"""A model's ID or an alias, or either as the server described it."""
 Dataset = str | DatasetInfo
 Job = TypeVar("Job", ModelInfo, ScoringInfo)
 
@@ -61,8 +57,21 @@ class Methods:
                 on_progress(job)
 
 
-def name_of(subject: str | ModelInfo | DatasetInfo | ScoringInfo) -> str:
-    return subject if isinstance(subject, str) else subject.id
+def name_of(subject: Model | DatasetInfo | ScoringInfo) -> str:
+    match subject:
+        case str():
+            return subject
+        case AliasInfo():
+            return subject.name
+        case ModelInfo() | DatasetInfo() | ScoringInfo():
+            return subject.id
+    raise TypeError(f"Give an ID, or what the client returned, not a {type(subject).__name__}.")
+
+
+def with_kept_list(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`keep` may be one name."""
+    keep = options.get("keep")
+    return {**options, "keep": [keep]} if isinstance(keep, str) else dict(options)
 
 
 def model_path(model: Model, *rest: str) -> str:

@@ -19,6 +19,7 @@ from linserve.methods.base import (
     name_of,
     reporter,
     split_read_options,
+    with_kept_list,
 )
 from linserve.methods.datasets import DatasetMethods
 from linserve.methods.scoring import ScoringMethods
@@ -114,9 +115,8 @@ class BulkMethods(DatasetMethods, ScoringMethods):
         **options: Any,
     ) -> ScoringInfo:
         """Queues a job that scores a stored dataset. `options` are those of `POST /scorings`."""
-        body = {"model_id": name_of(model), "dataset_id": name_of(dataset_id), **options}
-        if isinstance(body.get("keep"), str):
-            body["keep"] = [body["keep"]]
+        body = {"model_id": name_of(model), "dataset_id": name_of(dataset_id)}
+        body |= with_kept_list(options)
         return self._server.create(ScoringInfo, "/scorings", idempotency_key, json=body)
 
     def scoring(self, scoring: Scoring, wait: float = 0) -> ScoringInfo:

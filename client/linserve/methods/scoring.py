@@ -6,19 +6,9 @@ from os import PathLike
 from typing import Any
 
 from linserve.errors import ClientError
-from linserve.methods.base import (
-    Methods,
-    Model,
-    file_body,
-    model_path,
-    name_of,
-)
+from linserve.methods.base import Methods, Model, file_body, model_path, name_of, with_kept_list
 from linserve.progress import ShowProgress, progress_bar
-from linserve.replies import (
-    Notice,
-    Predictions,
-    ScoredFile,
-)
+from linserve.replies import Notice, Predictions, ScoredFile
 from linserve.scoring import answer_columns, issue_warnings, score_in_pieces
 from linserve.tables import File, Table, as_table, to_records
 
@@ -89,7 +79,7 @@ class ScoringMethods(Methods):
         show: ShowProgress | None = None,
     ) -> Predictions:
         def score_piece(name: str, rows: list[Any]) -> Predictions:
-            body = {"rows": rows, **options}
+            body = {"rows": rows, **with_kept_list(options)}
             return self._server.call(Predictions, "POST", model_path(name, action), json=body)
 
         return score_in_pieces(score_piece, name_of(model), table, show)

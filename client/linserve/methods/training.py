@@ -10,7 +10,7 @@ from linserve.errors import ClientError
 from linserve.methods.base import Model, model_path, name_of, reporter, with_plain_data
 from linserve.methods.models import ModelMethods
 from linserve.progress import progress_bar
-from linserve.replies import ModelInfo
+from linserve.replies import DatasetInfo, ModelInfo
 from linserve.tables import as_upload
 
 
@@ -25,12 +25,14 @@ class TrainingMethods(ModelMethods):
         idempotency_key: str | None = None,
         **request: Any,
     ) -> ModelInfo:
-        """Trains on a table or a file, and returns the ready model. Ctrl-C cancels the training.
+        """Trains on a table, a file or a dataset, and returns the ready model. Ctrl-C cancels.
 
         `request` holds other fields of `POST /models`, such as `dataset_id` in place of `data`.
         With `like`, the target, the algorithm and the rest default to those of that model.
         """
         named = _given(algorithm=algorithm, target=target)
+        if isinstance(data, DatasetInfo):
+            data, request["dataset_id"] = None, data.id
         with progress_bar(progress) as show:
             if data is None:
                 queued = self._queue(named | request, idempotency_key)
