@@ -109,7 +109,7 @@ def predict(
     from app.client import terminal
 
     fields = {"probability": probability, "keep": keep or [], **_json_object(options, "--options")}
-    with terminal.connected(url, key) as client:
+    with terminal.connected(url, key, may_store=True) as client:
         with terminal.csv_output() as output:
             warnings = client.score_file(model, file, output, **fields)
         terminal.show_warnings(warnings, err=True)
@@ -130,7 +130,7 @@ def compare(
     if (file is None) == (dataset is None):
         raise typer.BadParameter("Give either FILE or --dataset.")
     request = _request(options, dataset)
-    with terminal.connected(url, key) as client:
+    with terminal.connected(url, key, may_store=True) as client:
         findings.show_comparison(client.compare(first, second, file, **request), (first, second))
 
 
@@ -154,7 +154,7 @@ def drift(
     is_live = file is None and dataset is None
     if is_live and request:
         raise typer.BadParameter("It needs FILE or --dataset.", param_hint="--options")
-    with terminal.connected(url, key) as client:
+    with terminal.connected(url, key, may_store=True) as client:
         if is_live:
             findings.show_drift(client.monitor(model, hours=hours))
         else:

@@ -37,10 +37,11 @@ def say(line: str = "", *, err: bool = False) -> None:
 
 
 @contextmanager
-def connected(url: str, key: str | None) -> Iterator[Client]:
+def connected(url: str, key: str | None, *, may_store: bool = False) -> Iterator[Client]:
     """Turns each expected failure into one line and exit code 1."""
-    # A `kill` then unwinds as Ctrl-C does, which deletes what was stored for this command.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if may_store:
+        # A `kill` then unwinds as Ctrl-C does, which deletes what was stored for this command.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", err=True)
     try:
         with Client(url, key) as client:

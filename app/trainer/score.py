@@ -16,7 +16,7 @@ from app.storage.schema import new_id
 from app.storage.scorings import Format, ResultFile, ScoringResult
 from app.tables.scoring_input.rows import ScoringRows
 from app.tables.scoring_input.stored_rows import Piece, StoredRows
-from app.tables.store.results import result_writer
+from app.tables.store.results import write_result
 from app.trainer.messages import Task
 from models_core.data.table import Label, Table, level_name
 from models_core.errors import DataError, Notice
@@ -46,16 +46,17 @@ def score_dataset(
 
     answers = _Answers(Scoring(model, request, bool(request.probability), settings, on_loop=False))
     paths: dict[Format, Path] = {"parquet": task.folder / "parquet", "csv": task.folder / "csv"}
-    rows = 0
-    with result_writer(paths["parquet"], paths["csv"]) as write:
-        for answered in answers.of(pieces):
-            write(answered)
-            rows += len(answered)
-            report(Progress(stage="scoring", fraction=min(rows / profile.rows, 1)))
+
+    def answered() -> Iterator[pa.Table]:
+        for table in answers.of(pieces):
+            yield table
+            report(Progress(stage="scoring", fraction=min(answers.rows / profile.rows, 1)))
+
+    write_result(answered(), paths["parquet"], paths["csv"])
     result = ScoringResult(
         id=new_id(),
-        rows=rows,
-        columns=answered.column_names,
+        rows=answers.rows,
+        columns=answers.columns,
         warnings=answers.warnings,
         files={format: _measured(path) for format, path in paths.items()},
     )
@@ -68,6 +69,8 @@ class _Answers:
     """Scores piece after piece, and sums their warnings."""
 
     def __init__(self, scoring: Scoring) -> None:
+        self.rows = 0
+        self.columns: list[str] = []
         self._scoring = scoring
         self._notices: dict[tuple[str, ...], Notice] = {}
         self._findings: dict[str, Finding] = {}
@@ -110,6 +113,7 @@ class _Answers:
                 columns[name] = self._labels(values)
             elif name not in kept and isinstance(values[0], list):
                 columns[name] = self._sets(values)
+        self.rows, self.columns = self.rows + len(table), list(columns)
         return pa.table(columns)
 
     def _labels(self, labels: list[Label]) -> pa.Array:

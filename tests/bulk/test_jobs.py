@@ -3,7 +3,9 @@
 import shutil
 from uuid import uuid4
 
+import httpx
 import psutil
+import pytest
 
 from tests.bulk.helpers import customers, post, result, score, store, stored_files, wait
 from tests.jobs import harness
@@ -55,6 +57,17 @@ def test_damage_is_never_served_as_a_result(server, churn):
     reply = server.client.get(f"/scorings/{scoring['id']}/result")
     assert problem(reply, 409)["code"] == "result_damaged"
     assert score(server, churn, dataset)["error"]["code"] == "dataset_damaged"
+
+
+def test_a_download_breaks_off_if_damage_shows_late(server, churn):
+    dataset, before = store(server, customers(40_000)), stored_files(server)
+    scoring = score(server, churn, dataset)
+    [name] = [name for name in stored_files(server) - before if name.endswith(".csv")]
+    file = server.data_dir / "datasets" / name
+    file.write_bytes(file.read_bytes().replace(b"1", b"2", 1))
+    with pytest.raises(httpx.RemoteProtocolError):
+        result(server, scoring)
+    assert len(result(server, scoring, "parquet")) == 40_000
 
 
 def test_a_queued_scoring_holds_its_place_its_model_and_its_dataset(server, churn, start_server):

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import linserve.methods.base
+from app.tables.options import ReadOptions
 from linserve import Client, ClientError, DataWarning
 from tests.bulk.helpers import customers, stored_files
 from tests.client.relay import relay
@@ -54,6 +55,11 @@ def test_a_large_file_is_checked_as_a_small_one_is(server, client, churn, reques
     request.getfixturevalue("every_file_is_large")
     assert check() == in_one_request
     assert stored_files(server) <= before
+
+
+def test_the_client_knows_every_read_option():
+    options = dict.fromkeys(ReadOptions.model_fields)
+    assert linserve.methods.base.split_read_options(options | {"keep": []})[0] == options
 
 
 def test_a_result_comes_as_the_table_that_is_asked_for(client, churn):

@@ -1,7 +1,7 @@
 """Writes the result of a scoring as Parquet and as CSV, some rows at a time."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,9 @@ import pyarrow.parquet as pq
 
 from app.tables.csv_output import csv_field, write_csv
 
+GROUP_BYTES = 1 << 24
+"""The writer holds a record of each column of each row group, so the groups must not be tiny."""
+
 _PLAIN_TEXT = r'^([\pL\pN][^",\r\n]*)?$'
 """Such a cell needs no quotes, and cannot be a formula."""
 
@@ -18,25 +21,26 @@ _PLAIN_FLOATS = (1e-4, 1e9)
 """Between these sizes, Arrow writes a fraction just as Python does."""
 
 
-@contextmanager
-def result_writer(parquet_path: Path, csv_path: Path) -> Iterator[Callable[[pa.Table], None]]:
-    """Gives a function that adds rows. The first rows set the columns."""
-    with ExitStack() as files:
-        csv = files.enter_context(csv_path.open("wb"))
-        parquet: pq.ParquetWriter | None = None
-
-        def add(rows: pa.Table) -> None:
-            nonlocal parquet
-            if parquet is None:
-                # Floats seldom repeat, so a dictionary of them is wasted work.
-                repeating = [f.name for f in rows.schema if not pa.types.is_floating(f.type)]
-                parquet = pq.ParquetWriter(parquet_path, rows.schema, use_dictionary=repeating)
-                files.enter_context(parquet)
-                csv.write(write_csv(rows.column_names, []))
-            parquet.write_table(rows)
-            csv.write(csv_lines(rows))
-
-        yield add
+def write_result(pieces: Iterator[pa.Table], parquet_path: Path, csv_path: Path) -> None:
+    """There must be a first piece, which sets the columns."""
+    first = next(pieces)
+    # Floats seldom repeat, so a dictionary of them is wasted work.
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with (
+        csv_path.open("wb") as csv,
+        pq.ParquetWriter(parquet_path, first.schema, use_dictionary=repeating) as parquet,
+    ):
+        csv.write(write_csv(first.column_names, []))
+        waiting, waiting_bytes = [], 0
+        for piece in chain([first], pieces):
+            csv.write(csv_lines(piece))
+            waiting.append(piece)
+            waiting_bytes += piece.nbytes
+            if waiting_bytes >= GROUP_BYTES:
+                parquet.write_table(pa.concat_tables(waiting))
+                waiting, waiting_bytes = [], 0
+        if waiting:
+            parquet.write_table(pa.concat_tables(waiting))
 
 
 def csv_lines(rows: pa.Table) -> pa.Buffer:
