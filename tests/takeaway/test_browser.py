@@ -12,9 +12,8 @@ from tests.api.proxy import PREFIX, behind_nginx
 from tests.support.processes import Process, installed
 from tests.support.server import body
 from tests.tables.helpers import xlsx_of
+from tests.takeaway.browsing import offline_page
 from tests.takeaway.data import CHURN
-
-expect.set_options(timeout=90_000)
 
 OVERLAPS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
   const frame = svg.getBoundingClientRect();
@@ -42,21 +41,8 @@ BOUNDARY_CLASSES = """figure => {
 
 @pytest.fixture
 def page(browser):
-    """Any request beyond this machine is blocked, and fails the test, as does a script's error."""
-    faults = []
-
-    def refuse(route):
-        faults.append(route.request.url)
-        route.abort()
-
-    with browser.new_context(viewport={"width": 1100, "height": 900}) as context:
-        context.set_default_timeout(90_000)
-        context.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), refuse)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    with offline_page(browser) as page:
         yield page
-    assert faults == []
 
 
 def open_report(page, server, model):

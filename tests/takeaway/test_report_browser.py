@@ -1,9 +1,8 @@
 """The report on a phone, on paper and in dark mode, in a real browser."""
 
-import re
-
 import pytest
 
+from tests.takeaway.browsing import HIDDEN_OR_CUT_CELLS, contrast
 from tests.takeaway.reports import daily_sales, rare_failures, report_of
 
 pytestmark = pytest.mark.slow
@@ -12,9 +11,6 @@ SMALLEST_CHART_TEXT = """() => Math.min(...[...document.querySelectorAll("svg te
   const {a, b} = text.getScreenCTM();
   return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
 }))"""
-HIDDEN_OR_CUT_CELLS = """() => [...document.querySelectorAll("td")].filter(cell =>
-  !cell.checkVisibility() || cell.getBoundingClientRect().right > innerWidth
-  || cell.scrollWidth > cell.clientWidth + 1).map(cell => cell.textContent)"""
 LABEL_COLOURS = """() =>
   [...document.querySelectorAll("svg text")].map(text => getComputedStyle(text).fill)"""
 
@@ -30,13 +26,6 @@ def page(browser, report):
         page = context.new_page()
         page.set_content(report, timeout=90_000)
         yield page
-
-
-def luminance(colour):
-    """The relative luminance of WCAG 2."""
-    shares = [int(channel) / 255 for channel in re.findall(r"\d+", colour)[:3]]
-    red, green, blue = (s / 12.92 if s <= 0.04045 else ((s + 0.055) / 1.055) ** 2.4 for s in shares)
-    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
 
 
 def test_on_a_phone_chart_text_is_legible_and_no_number_is_cut(page):
@@ -57,6 +46,5 @@ def test_print_unfolds_the_tables_and_fits_them_on_the_sheet(page):
 
 def test_in_dark_mode_every_label_stands_out(page):
     page.emulate_media(color_scheme="dark")
-    paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    dimmest = min(map(luminance, page.evaluate(LABEL_COLOURS)))
-    assert (dimmest + 0.05) / (paper + 0.05) >= 4.5
+    paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert min(contrast(colour, [paper]) for colour in page.evaluate(LABEL_COLOURS)) >= 4.5
