@@ -219,3 +219,25 @@ def test_long_names_that_differ_in_the_middle_get_different_labels():
     first, second = distinct_labels(names, 22)
     assert "the in sensor" in first
     assert "the out sensor" in second
+
+
+def test_the_plots_get_the_largest_errors_that_the_sample_missed():
+    random = np.random.default_rng(0)
+    x = random.normal(size=20_000)
+    y = x + random.normal(0, 0.1, len(x))
+    y[[5, 777, 19_000]] = [40, -50, 60]
+    model = fitted({"x": x, "y": y}, "linear")
+    drawn = model.diagnostics
+    assert {40, -50, 60} <= {*drawn.sample_target, *drawn.unusual.target}
+    assert not set(drawn.sample_target) & set(drawn.unusual.target)
+    assert "more with the largest errors" in report_of(model)
+
+
+def test_the_plots_get_every_row_of_a_rare_class():
+    x = np.random.default_rng(0).normal(size=20_000)
+    is_rare = x + np.random.default_rng(1).normal(size=len(x)) > 4
+    model = fitted({"x": x, "y": np.where(is_rare, "yes", "no").tolist()}, "logistic")
+    drawn = model.diagnostics
+    shown = [x for x, y in zip(drawn.sample["x"], drawn.sample_target, strict=True) if y == 1]
+    assert sorted(shown + drawn.unusual.cells["x"]) == sorted(x[is_rare])
+    assert "more from rare classes" in report_of(model)
