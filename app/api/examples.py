@@ -30,8 +30,18 @@ TRAININGS = {
     "Automatic terms": {"transform": {"auto": True}} | TRAINING,
     "Arrays": {"algorithm": "linear", "X": [[1], [2], [3]], "y": [15, 25, 35]},
     "A dataset": {"algorithm": "logistic", "target": "churn", "dataset_id": DATASET_ID},
+    "Retraining": {"like": MODEL_ID, "dataset_id": DATASET_ID, "tags": {"month": "May"}},
 }
-EVALUATIONS = {"Rows": {"rows": TRAINING_ROWS[::3]}, "A dataset": {"dataset_id": DATASET_ID}}
+EVALUATIONS = {
+    "Rows": {"rows": TRAINING_ROWS[::3]},
+    "A dataset": {"dataset_id": DATASET_ID},
+    "Kept in the monitor": {"dataset_id": DATASET_ID, "record": True},
+}
+PROMOTIONS = {
+    "At once": {"model_id": MODEL_ID},
+    "Only if compatible": {"model_id": MODEL_ID, "require": "compatible"},
+    "Only if better": {"model_id": MODEL_ID, "require": "better", "dataset_id": DATASET_ID},
+}
 
 SCORING_ROWS: list[dict[str, Any]] = [
     {"plan": "basic", "months": 3, "support_calls": 4},

@@ -31,7 +31,7 @@ def environment(package: str) -> "Environment":
     """The package's templates, with the filters that spell figures for people."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from app.report import figures
+    from app.report import figures, words
 
     templates = Environment(
         loader=PackageLoader(package),
@@ -44,6 +44,7 @@ def environment(package: str) -> "Environment":
         "count": figures.count,
         "figure": lambda *args: figures.figure(*args).replace("-", "−"),
         "label": figures.label,
+        "measured": words.measured,
         "moment": figures.moment,
         "p_value": figures.p_value,
         "percent": figures.percent,

@@ -46,11 +46,15 @@ def example_requests(server, operation, model_id):
 def example_url(server, label, model_id):
     """With whatever the operation acts on made first."""
     method, path = label.split()
+    trained_id = model_id
     if method == "DELETE":
         model_id = imported(server)
     values = {"model": model_id, "version": model_id}
     if "{id}" in path:
         values["id"] = add_dataset(server)["id"]
+    if path.startswith("/scorings/"):
+        request = {"model_id": trained_id, "dataset_id": values["id"]}
+        values["id"] = body(server.client.post("/scorings?wait=60", json=request), 202)["id"]
     required = [p for p in OPERATIONS[label].get("parameters", []) if p["required"]]
     for parameter in required:
         if parameter["name"] not in values:
@@ -80,7 +84,8 @@ def test_every_example_succeeds_with_a_documented_reply(server, model, schema, l
         reply.request.read()
         schema[path][method].validate_response(reply)
         if reply.status_code == 202:
-            assert server.wait(reply.json()["id"])["status"] == "ready"
+            job = server.client.get(reply.headers["location"], params={"wait": 60})
+            assert body(job)["status"] == "ready"
 
 
 @pytest.mark.parametrize("label", OPERATIONS)

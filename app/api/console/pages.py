@@ -88,7 +88,6 @@ def _templates() -> "Environment":
         "cell": figures.cell,
         "moment": lambda seconds: figures.moment(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
         "move": figures.move,
-        "measured": words.measured,
         "in_query": partial(quote_plus, errors="replace"),
     }
     return templates
