@@ -88,9 +88,11 @@ def copy_rows(cells: Floats, stride: int, out: Floats) -> None:
     rows, width = out.shape
     for start in range(0, rows, MIN_TILE_ROWS):
         top, tile = cells[start:], out[start : start + MIN_TILE_ROWS]
-        for i in range(0, width, 4):
-            j, k, m = min(i + 1, width - 1), min(i + 2, width - 1), min(i + 3, width - 1)
-            a, b, c, d = top[i * stride :], top[j * stride :], top[k * stride :], top[m * stride :]
+        for at in range(0, width, 4):
+            j, k, m = min(at + 1, width - 1), min(at + 2, width - 1), min(at + 3, width - 1)
+            a, b, c, d = top[at * stride :], top[j * stride :], top[k * stride :], top[m * stride :]
+            # An index that could be negative is tested at each use.
+            p, q, r, s = np.uint64(at), np.uint64(j), np.uint64(k), np.uint64(m)
             for row in range(len(tile)):
-                tile[row, i], tile[row, j] = a[row], b[row]
-                tile[row, k], tile[row, m] = c[row], d[row]
+                tile[row, p], tile[row, q] = a[row], b[row]
+                tile[row, r], tile[row, s] = c[row], d[row]
