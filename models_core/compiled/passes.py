@@ -127,7 +127,7 @@ def is_large(rows: int, width: int) -> bool:
 
 
 def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
-    if is_large(*matrix.shape):
+    if matrix.size and is_large(*matrix.shape):
         return Flat.of(matrix).totals(weight)
     with np.errstate(over="ignore", invalid="ignore"):
         weighted = matrix if weight is None else matrix * weight[:, None]

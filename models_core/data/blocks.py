@@ -5,7 +5,7 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, lru_cache, partial, reduce
@@ -134,17 +134,15 @@ def apply(work: Callable[[T], R], load: Callable[[], T]) -> R:
     return work(load())
 
 
-def one_ahead(make: Callable[[int], R], items: Sequence[int]) -> Iterator[R]:
-    """`make` of each item in turn. Another thread makes the next while the caller uses one."""
-    if len(items) < 2 or core_count() == 1:
-        yield from map(make, items)
-        return
-    with ThreadPoolExecutor(1, thread_name_prefix="ahead") as thread:
-        coming = thread.submit(make, items[0])
-        for item in items[1:]:
-            ready, coming = coming, thread.submit(make, item)
-            yield ready.result()
-        yield coming.result()
+def one_ahead(tasks: Iterable[Callable[[], R]]) -> Iterator[R]:
+    """Each task's result in turn. Another thread runs the next task while the caller uses one."""
+    window: deque[Future[R]] = deque()
+    for task in tasks:
+        window.append(_threads(os.getpid(), core_count()).submit(task))
+        if len(window) > 1:
+            yield window.popleft().result()
+    if window:
+        yield window.popleft().result()
 
 
 _chosen_cores: int | None = None

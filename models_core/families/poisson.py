@@ -30,6 +30,14 @@ class Poisson(LogLinkGlm):
         return Derivatives(gradient=mean - y, weight=mean)
 
     def log_likelihood(self, y: Floats, mean: Floats, weight: Floats, dispersion: float) -> Floats:
-        from scipy.special import gammaln, xlogy
+        log_mean = np.log(mean + np.finfo(np.float64).tiny)
+        return np.asarray(weight * (y * log_mean - mean - _log_factorials(y)))
 
-        return np.asarray(weight * (xlogy(y, mean) - mean - gammaln(y + 1)))
+
+def _log_factorials(y: Floats) -> Floats:
+    """Small counts repeat, so each is worked out once."""
+    from scipy.special import gammaln
+
+    if y.max(initial=0) < len(y) and ((counts := y.astype(np.intp)) == y).all():
+        return np.asarray(gammaln(np.arange(counts.max() + 1) + 1).take(counts))
+    return np.asarray(gammaln(y + 1))

@@ -49,6 +49,8 @@ class RawRows:
     """`validation.time`, if it holds labels. Only all the blocks together show how to read them."""
     places: list[Ints] = field(default_factory=list)
     """A memo of `SplitPlan.places`, which is the same on every pass but is not known at first."""
+    classes: list[Floats] = field(default_factory=list)
+    """Likewise, a memo of each row's class."""
 
     @property
     def nbytes(self) -> int:
@@ -56,15 +58,15 @@ class RawRows:
         labels = [label for column in labelled if column for label in column.levels]
         levels = sum(map(sys.getsizeof, labels)) + POINTER_BYTES * len(labels)
         arrays = sum(array.nbytes for array in _arrays(self).values())
-        # The memo of places, and a classifier's codes, take about two numbers a row.
-        return self.table.nbytes + levels + arrays + 16 * len(self.table)
+        # The memos, and a classifier's codes, take about three numbers a row.
+        return self.table.nbytes + levels + arrays + 24 * len(self.table)
 
     def take(self, rows: Ints) -> Self:
         taken: dict[str, Any] = {name: array[rows] for name, array in _arrays(self).items()}
         for name, column in vars(self).items():
             if isinstance(column, Coded):
                 taken[name] = Coded(column.codes[rows], column.levels)
-        return replace(self, table=self.table.take(rows), places=[], **taken)
+        return replace(self, table=self.table.take(rows), places=[], classes=[], **taken)
 
 
 @dataclass(frozen=True)

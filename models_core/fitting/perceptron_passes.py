@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
 from models_core.compiled.passes import copy_rows, is_large, perceptron_pass
-from models_core.data.blocks import one_ahead
+from models_core.data.blocks import core_count, one_ahead
 from models_core.matrix.design import DesignBlock
 
 HAND_CELLS = 1 << 24
@@ -38,6 +39,11 @@ class Round(NamedTuple):
     sparse_values: Floats
     target: Floats
     weight: Floats
+
+
+Loaders = Sequence[Callable[[], DesignBlock]]
+Turn = Callable[[], tuple[Round, Ints]]
+"""Gathers a round, and gives it with the order in which to visit its rows."""
 
 
 @dataclass
@@ -69,19 +75,21 @@ class Hand:
         self._starts = [0, *accumulate(len(block.target) for block in blocks)]
         self.rounds = -(-self._starts[-1] // round_rows)
         self._stripes = STRIPES if mixed and self.rounds > 1 else 1
-        self._is_large = bool(blocks) and is_large(self._starts[-1], blocks[0].dense.shape[1])
+        self._is_large = is_large(self._starts[-1], columns)
         self._only = self._gather(0) if self.rounds == 1 else None
 
     def round(self, at: int) -> Round:
         return self._only or self._gather(at)
 
-    def _gather(self, at: int) -> Round:
+    def size_of(self, at: int) -> int:
+        return sum(stop - start for start, stop in self._stripes_of(at))
+
+    def _stripes_of(self, at: int) -> list[tuple[int, int]]:
         rows, count = self._starts[-1], self.rounds * self._stripes
-        pieces = [
-            piece
-            for stripe in range(at, count, self.rounds)
-            for piece in self._between(stripe * rows // count, (stripe + 1) * rows // count)
-        ]
+        return [(n * rows // count, (n + 1) * rows // count) for n in range(at, count, self.rounds)]
+
+    def _gather(self, at: int) -> Round:
+        pieces = [piece for stripe in self._stripes_of(at) for piece in self._between(*stripe)]
         target = _joined([piece.target for piece in pieces])
         weights = [piece.weight for piece in pieces if piece.weight is not None]
         return Round(
@@ -133,45 +141,53 @@ class Schedule:
     """Columns are used as (x − center) × factor, where a factor of 0 leaves one out."""
     rate: float
 
-    def run(
-        self, state: State, passes: int, loaders: Sequence[Callable[[], DesignBlock]]
-    ) -> tuple[State, list[float]]:
+    def run(self, state: State, passes: int, loaders: Loaders) -> tuple[State, list[float]]:
         """Makes up to that many passes. Also gives the weight of each one's mistakes."""
         state, history = deepcopy(state), list[float]()
         deals = self._deal(loaders, state)
         only = self._hold(deals[0], state) if len(deals) == 1 else None
+        # The next round is gathered on another core meanwhile.
+        overlaps = is_large(self.rows, self.cells_per_row) and core_count() > 1
         while len(history) < passes and not state.is_done:
             mistakes = np.zeros(len(state.weights))
-            for at in [0] if only else state.order(len(deals)):
-                self._visit(only or self._hold(deals[at], state), state, mistakes)
+            turns = self._turns(only, state) if only else self._every_turn(deals, state)
+            for rows, order in one_ahead(turns) if overlaps else (turn() for turn in turns):
+                self._visit(rows, order, state, mistakes)
             state.positives[mistakes == 0] = -1
             history.append(float(mistakes.sum()))
         return state, history
 
-    def _deal(
-        self, loaders: Sequence[Callable[[], DesignBlock]], state: State
-    ) -> list[Sequence[Callable[[], DesignBlock]]]:
+    def _deal(self, loaders: Loaders, state: State) -> list[Loaders]:
         hands = -(-self.rows * self.cells_per_row // HAND_CELLS)
         if hands > 1 and state.random is None:
             return [[load] for load in loaders]
         hands = min(hands, -(-len(loaders) // MIN_HAND_BLOCKS))
         return [loaders[at::hands] for at in range(hands)]
 
-    def _hold(self, loaders: Sequence[Callable[[], DesignBlock]], state: State) -> Hand:
+    def _hold(self, loaders: Loaders, state: State) -> Hand:
         cells = ROUND_CELLS if state.random is not None else ORDERED_ROUNDS * ROUND_CELLS
         round_rows = max(cells // self.cells_per_row, STRIPES**2)
         blocks = [load() for load in loaders]
         return Hand(blocks, round_rows, len(self.factor), mixed=state.random is not None)
 
-    def _visit(self, hand: Hand, state: State, mistakes: Floats) -> None:
-        turns = state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds)
-        for rows in one_ahead(hand.round, turns):
-            order = state.order(len(rows.target))
-            # With sparse terms only one class's weights fit the cache, so the classes take turns.
-            together = 1 if len(rows.sparse_starts) else len(mistakes)
-            for first in range(0, len(mistakes), together):
-                some = slice(first, first + together)
-                inputs = (*rows, order, self.center, self.factor, state.positives[some])
-                outputs = (state.weights[some], state.timed_changes[some], mistakes[some])
-                perceptron_pass(inputs, outputs, self.rate, state.seen)
-            state.seen += len(order)
+    def _every_turn(self, deals: Sequence[Loaders], state: State) -> Iterator[Turn]:
+        for at in state.order(len(deals)):
+            yield from self._turns(self._hold(deals[at], state), state)
+
+    def _turns(self, hand: Hand, state: State) -> Iterator[Turn]:
+        for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
+            yield partial(_turn, hand, at, state.order(hand.size_of(at)))
+
+    def _visit(self, rows: Round, order: Ints, state: State, mistakes: Floats) -> None:
+        # With sparse terms only one class's weights fit the cache, so the classes take turns.
+        together = 1 if len(rows.sparse_starts) else len(mistakes)
+        for first in range(0, len(mistakes), together):
+            some = slice(first, first + together)
+            inputs = (*rows, order, self.center, self.factor, state.positives[some])
+            outputs = (state.weights[some], state.timed_changes[some], mistakes[some])
+            perceptron_pass(inputs, outputs, self.rate, state.seen)
+        state.seen += len(order)
+
+
+def _turn(hand: Hand, at: int, order: Ints) -> tuple[Round, Ints]:
+    return hand.round(at), order

@@ -26,6 +26,7 @@ class NumberStats:
     minimum: Floats
     maximum: Floats
     total: Floats
+    squares: Floats
     weight: Floats
     missing: Ints
 
@@ -34,7 +35,7 @@ class NumberStats:
         rows, width = numbers.shape
         totals = column_totals(numbers, weight)
         weights = np.full(width, float(rows if weight is None else weight.sum()))
-        stats = cls(totals.minimum, totals.maximum, totals.sums, weights, np.zeros(width, np.intp))
+        stats = cls(*totals, weights, np.zeros(width, np.intp))
         # A missing value shows as a NaN total, so complete columns are never searched for one.
         for at in np.flatnonzero(np.isnan(totals.sums)):
             present = ~np.isnan(numbers[:, at])
@@ -43,7 +44,7 @@ class NumberStats:
             rest = cls.of(numbers[present, at, None], None if weight is None else weight[present])
             stats.minimum[at], stats.maximum[at] = rest.minimum[0], rest.maximum[0]
             stats.total[at], stats.weight[at] = rest.total[0], rest.weight[0]
-            stats.missing[at] = rows - present.sum()
+            stats.squares[at], stats.missing[at] = rest.squares[0], rows - present.sum()
         return stats
 
     def __add__(self, other: Self) -> Self:
@@ -52,14 +53,15 @@ class NumberStats:
                 np.minimum(self.minimum, other.minimum),
                 np.maximum(self.maximum, other.maximum),
                 self.total + other.total,
+                self.squares + other.squares,
                 self.weight + other.weight,
                 self.missing + other.missing,
             )
 
     def of_column(self, at: int) -> Self:
-        arrays = (self.minimum, self.maximum, self.total, self.weight)
-        minimum, maximum, total, weight = (array[at : at + 1] for array in arrays)
-        return type(self)(minimum, maximum, total, weight, self.missing[at : at + 1])
+        arrays = (self.minimum, self.maximum, self.total, self.squares, self.weight)
+        minimum, maximum, total, squares, weight = (array[at : at + 1] for array in arrays)
+        return type(self)(minimum, maximum, total, squares, weight, self.missing[at : at + 1])
 
     def fields(self) -> dict[str, float]:
         """The fields of a `NumericInput`, from the statistics of one column."""

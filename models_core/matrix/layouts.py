@@ -102,13 +102,13 @@ class DenseMatrix(DesignMatrix):
     def column_moments(self, weight: Floats | None) -> ColumnMoments:
         total = self.rows if weight is None else float(weight.sum())
         totals = column_totals(self.values, weight)
-        means, squares = _about_mean(totals, total)
+        means, squares = about_mean(totals, total)
         offset = np.flatnonzero(total * means**2 > SMALL_OFFSET**2 * squares)
         if len(offset):
             # Measured from one of its own values, a constant column has exactly no spread.
             origin = self.values[0, offset]
             shifted = column_totals(self.values[:, offset] - origin, weight)
-            means[offset], squares[offset] = _about_mean(shifted, total)
+            means[offset], squares[offset] = about_mean(shifted, total)
             means[offset] += origin
         return ColumnMoments(means, squares, totals.minimum, totals.maximum)
 
@@ -120,7 +120,8 @@ class DenseMatrix(DesignMatrix):
         return "F" if self.values.strides[0] <= self.values.strides[1] else "C"
 
 
-def _about_mean(totals: Totals, weight: float) -> tuple[Floats, Floats]:
+def about_mean(totals: Totals, weight: float) -> tuple[Floats, Floats]:
+    """Each column's mean, and its sum of squares about that."""
     means = totals.sums / weight
     return means, totals.squares - weight * means**2
 
@@ -161,7 +162,7 @@ class SparseMatrix(DesignMatrix):
         )
         np.minimum.at(totals.minimum, columns, values)
         np.maximum.at(totals.maximum, columns, values)
-        means, squares = _about_mean(totals, float(weight.sum()))
+        means, squares = about_mean(totals, float(weight.sum()))
         is_constant = totals.minimum == totals.maximum
         means[is_constant], squares[is_constant] = totals.minimum[is_constant], 0
         return ColumnMoments(means, squares, totals.minimum, totals.maximum)

@@ -1,15 +1,16 @@
 """Weighted means, spreads and covariances, safe with large offsets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.compiled.passes import Totals
 from models_core.errors import DataError
 from models_core.matrix.chunks import Chunk, Chunker, reduce_chunks, sum_chunks, weighted_gram
-from models_core.matrix.design import Design
-from models_core.matrix.layouts import SMALL_OFFSET, ColumnMoments, DenseMatrix
+from models_core.matrix.design import Design, DesignBlock
+from models_core.matrix.layouts import SMALL_OFFSET, ColumnMoments, DenseMatrix, about_mean
 
 # Variation below this share of a term's size is rounding, as between 0.1 + 0.2 and 0.3.
 ROUNDING = 1e-15
@@ -54,10 +55,8 @@ class _PartialMoments:
 
 def moments(design: Design) -> Moments:
     """One pass. Refuses values whose squares overflow."""
-    work = partial(_chunk_moments, design.classes)
     with np.errstate(all="ignore"):
-        total = reduce_chunks(design, Chunker.of(design).whole(), work, _merge)
-        assert total is not None, "A design has at least one row."
+        total = _of_all_rows(design)
         variances = _variances(total.columns, total.weight)[1:]
         target_variance = _variances(total.target, total.weight)[0]
     means, _, minimum, maximum = (figures[1:] for figures in total.columns)
@@ -77,6 +76,15 @@ def moments(design: Design) -> Moments:
     )
 
 
+def offer_dense_totals(design: Design, totals: Totals, weight: float) -> None:
+    """Spares `moments` the reading of the dense terms, unless offsets have cost these digits."""
+    with np.errstate(all="ignore"):
+        means, squares = about_mean(totals, weight)
+        if (weight * means**2 <= SMALL_OFFSET**2 * squares).all():
+            known = ColumnMoments(means, squares, totals.minimum, totals.maximum)
+            design.stats[ColumnMoments] = known
+
+
 def covariance(design: Design) -> Floats:
     """The terms' covariance matrix, with the total weight as divisor."""
     totals = moments(design)
@@ -91,6 +99,23 @@ def centering_chunker(design: Design, totals: Moments) -> Chunker:
     """Chunks are centred, at the cost of a copy, only where some offset calls for it."""
     means, variances = totals.means[: design.dense_terms], totals.variances[: design.dense_terms]
     return Chunker.of(design, means if (means**2 > SMALL_OFFSET**2 * variances).any() else None)
+
+
+def _of_all_rows(design: Design) -> _PartialMoments:
+    dense: ColumnMoments | None = design.stats.get(ColumnMoments)
+    if dense:
+        design = replace(design, blocks=design.blocks.derive(_without_dense), dense_terms=0)
+    work = partial(_chunk_moments, design.classes)
+    total = reduce_chunks(design, Chunker.of(design).whole(), work, _merge)
+    assert total is not None, "A design has at least one row."
+    if not dense:
+        return total
+    columns = (np.insert(rest, 1, own) for rest, own in zip(total.columns, dense, strict=True))
+    return replace(total, columns=ColumnMoments(*columns))
+
+
+def _without_dense(block: DesignBlock) -> DesignBlock:
+    return replace(block, dense=block.dense[:, :0])
 
 
 def _variances(columns: ColumnMoments, weight: float) -> Floats:

@@ -18,7 +18,7 @@ from models_core.fitting.result import Fit
 from models_core.inputs.levels import class_finder
 from models_core.links import LinkName
 from models_core.matrix.design import Design
-from models_core.matrix.moments import covariance, moments
+from models_core.matrix.moments import covariance, moments, offer_dense_totals
 from models_core.pipeline.opening.dataset import Dataset, FittedInputs
 from models_core.records.options import Options
 from models_core.records.results import OnIteration, PcaReport
@@ -147,7 +147,12 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
         else:
             outlines = data.choices(fitted_inputs.part).derive(partial(builder.outline, weights))
             blocks = kept.enter_context(outlines.kept()).derive(builder.filled_in)
-        yield Problem(data, fitted_inputs, builder, replace(design, blocks=blocks), projection, pca)
+        design = replace(design, blocks=blocks)
+        is_as_scanned = fitted_inputs.part == EVERY_ROW and data.is_complete and weights is None
+        if design.is_large and is_as_scanned and not is_expanded:
+            totals = data.tally.totals(builder.encoder.numbers.names)
+            offer_dense_totals(design, totals, fitted_inputs.weight)
+        yield Problem(data, fitted_inputs, builder, design, projection, pca)
 
 
 def _project(

@@ -117,7 +117,7 @@ class Dataset:
         )
         self.kinds = kinds if spec.exposure is None else kinds | {spec.exposure: "exposure"}
         self.limits = limits
-        self._tally = scan.tally
+        self.tally = scan.tally
         self.is_complete = test_rows is None and not any(map(scan.tally.missing, kinds))
         """Whether it is known that no number is missing, in the training rows or the test rows."""
 
@@ -175,7 +175,7 @@ class Dataset:
         inputs = [
             KINDS[kind].from_stats(
                 name,
-                found.columns[name] if name in kinds else self._tally.stats(name),
+                found.columns[name] if name in kinds else self.tally.stats(name),
                 self.spec.column_options(name),
             )
             for name, kind in self.kinds.items()
@@ -188,10 +188,10 @@ class Dataset:
 
         The mean of a number without gaps is never used, so it may come from all the rows.
         """
-        holds_numbers = name in self._tally.positions
+        holds_numbers = name in self.tally.positions
         if self.kinds[name] != default_kind(holds_numbers):
             return True
-        return part != EVERY_ROW and (not holds_numbers or self._tally.missing(name) > 0)
+        return part != EVERY_ROW and (not holds_numbers or self.tally.missing(name) > 0)
 
     def sample(
         self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]

@@ -51,12 +51,14 @@ class Selector:
         return self.choose(part, share, raw).take(names)
 
     def choose(self, part: Part, share: float, raw: RawRows) -> Choice:
-        count, classes = len(raw.table), class_indices(self.finder, raw)
+        count = len(raw.table)
+        if isinstance(raw.target, Coded) and not raw.classes:
+            raw.classes.append(class_indices(self.finder, raw).astype(np.float64))
         before = self.counts[: np.searchsorted(self.starts, raw.table.start)].sum(axis=0)
         first = int(before.sum())
         rows = Rows(
             table=raw.table,
-            target=classes.astype(np.float64) if isinstance(raw.target, Coded) else raw.target,
+            target=raw.classes[0] if isinstance(raw.target, Coded) else raw.target,
             weight=raw.weight,
             serials=np.arange(first, first + count),
             positions=raw.positions,
@@ -69,6 +71,7 @@ class Selector:
             return Choice(rows, None)
         chosen = np.full(count, True)
         if part != EVERY_ROW:
+            classes = rows.target.astype(np.intp) if raw.classes else np.zeros(count, np.intp)
             if not raw.places:
                 order = split_order(self.split.seed, raw)
                 raw.places.append(self.split.places(classes, before, order))

@@ -1,9 +1,11 @@
 """What each column of some rows holds, before its kind is chosen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from models_core.arrays import Floats
+from models_core.compiled.passes import Totals
 from models_core.data.table import Coded, Table, level_name
 from models_core.inputs.base import Stats
 from models_core.inputs.levels import LevelCounts
@@ -58,6 +60,12 @@ class Tally:
     def missing(self, name: str) -> int:
         """How many numbers the column lacks. A category lacks none: its blank is a level."""
         return int(self.numbers.missing[self.positions[name]]) if name in self.positions else 0
+
+    def totals(self, names: Sequence[str]) -> Totals:
+        """Of these numeric columns."""
+        numbers, at = self.numbers, [self.positions[name] for name in names]
+        figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.squares)
+        return Totals(*(figure[at] for figure in figures))
 
     def stats(self, name: str) -> Stats:
         """What the default kind of the column would have accumulated."""
