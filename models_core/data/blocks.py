@@ -118,13 +118,8 @@ class LocalBlocks(Blocks[T]):
             yield work(self._loaders[0]())
             return
         # Few blocks are in flight, since results may be terms × terms matrices.
-        window: deque[Future[R]] = deque()
-        for load in self._loaders:
-            window.append(_threads(os.getpid(), core_count()).submit(apply, work, load))
-            if len(window) > 2 * core_count():
-                yield window.popleft().result()
-        while window:
-            yield window.popleft().result()
+        tasks = (partial(apply, work, load) for load in self._loaders)
+        yield from run_ahead(tasks, 2 * core_count())
 
     def in_one_place(self, work: Callable[[Sequence[Callable[[], T]]], R]) -> R:
         return work(self._loaders)
@@ -134,14 +129,14 @@ def apply(work: Callable[[T], R], load: Callable[[], T]) -> R:
     return work(load())
 
 
-def one_ahead(tasks: Iterable[Callable[[], R]]) -> Iterator[R]:
-    """Each task's result in turn. Another thread runs the next task while the caller uses one."""
+def run_ahead(tasks: Iterable[Callable[[], R]], count: int) -> Iterator[R]:
+    """Each task's result in turn, while the threads work on up to `count` further tasks."""
     window: deque[Future[R]] = deque()
     for task in tasks:
         window.append(_threads(os.getpid(), core_count()).submit(task))
-        if len(window) > 1:
+        if len(window) > count:
             yield window.popleft().result()
-    if window:
+    while window:
         yield window.popleft().result()
 
 

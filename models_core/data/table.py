@@ -72,12 +72,15 @@ class Coded:
     @classmethod
     def from_numbers(cls, numbers: Floats) -> Self:
         distinct = np.unique(numbers)
-        codes = np.searchsorted(distinct, numbers)
+        # For two values, as most targets have, one comparison is far faster than a search.
+        is_pair = len(distinct) == 2
+        places = numbers > distinct[0] if is_pair else distinct.searchsorted(numbers)
+        codes = places.astype(np.int32)
         levels = distinct[~np.isnan(distinct)].tolist()
         codes[np.isnan(numbers)] = BLANK
         if all(level.is_integer() for level in levels):
             levels = [int(level) for level in levels]
-        return cls(codes.astype(np.int32), levels)
+        return cls(codes, levels)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
 from models_core.compiled.passes import copy_rows, is_large, perceptron_pass
-from models_core.data.blocks import core_count, one_ahead
+from models_core.data.blocks import core_count, run_ahead
 from models_core.matrix.design import DesignBlock
 
 HAND_CELLS = 1 << 24
@@ -27,6 +27,7 @@ ROUND_CELLS = 1 << 18
 # Rows in their own order are read straight through, so a round may be this many times larger.
 ORDERED_ROUNDS = 4
 STRIPES = 16
+ROUNDS_AHEAD = 2
 
 
 class Round(NamedTuple):
@@ -146,12 +147,13 @@ class Schedule:
         state, history = deepcopy(state), list[float]()
         deals = self._deal(loaders, state)
         only = self._hold(deals[0], state) if len(deals) == 1 else None
-        # The next round is gathered on another core meanwhile.
+        # The next rounds are gathered on other cores meanwhile.
         overlaps = is_large(self.rows, self.cells_per_row) and core_count() > 1
         while len(history) < passes and not state.is_done:
             mistakes = np.zeros(len(state.weights))
             turns = self._turns(only, state) if only else self._every_turn(deals, state)
-            for rows, order in one_ahead(turns) if overlaps else (turn() for turn in turns):
+            gathered = run_ahead(turns, ROUNDS_AHEAD) if overlaps else (turn() for turn in turns)
+            for rows, order in gathered:
                 self._visit(rows, order, state, mistakes)
             state.positives[mistakes == 0] = -1
             history.append(float(mistakes.sum()))
