@@ -14,11 +14,6 @@ from models_core.inputs.watched import Scale, Watched
 from models_core.records.record import Record
 
 QUANTILES = 20
-LEAST_BIN_ROWS = 5
-FEW_VALUES = 10
-SMALLEST_GAP = 1e-12
-"""Values that are closer, relative to their size, differ only by rounding."""
-
 NAMED_LEVELS = 16
 LEAST_LEVEL_ROWS = 20
 LEAST_LEVEL_SHARE = 0.02
@@ -41,16 +36,6 @@ class Bins(Record):
         if self.edges is not None and (self.levels is not None or self.edges != sorted(self.edges)):
             raise ValueError("bins have either `edges` in rising order, or `levels`")
         return self
-
-    @classmethod
-    def learn(cls, watched: Watched) -> Self:
-        cells = watched.cells
-        if cells is None:
-            return cls()
-        if isinstance(cells, Coded):
-            return cls(levels=_common_levels(level_counts(cells, ~watched.is_blank)))
-        edges, is_discrete = _edges(np.sort(cells[~watched.is_blank]))
-        return cls(edges=edges[np.isfinite(edges)].tolist(), is_discrete=is_discrete)
 
     @property
     def scale(self) -> Scale:
@@ -108,33 +93,10 @@ def _hash(label: str) -> int:
     return crc32(label.encode(errors="replace"))
 
 
-def _common_levels(counts: Counter[str]) -> list[str]:
+def common_levels(counts: Counter[str]) -> list[str]:
     """Of many rare levels, the commonest are only the luckiest, and would seem to fall later."""
     ranked = sorted(counts, key=lambda level: (-counts[level], level))
     if len(ranked) <= NAMED_LEVELS:
         return ranked
     least = max(LEAST_LEVEL_ROWS, LEAST_LEVEL_SHARE * counts.total())
     return [level for level in ranked[:NAMED_LEVELS] if counts[level] >= least]
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _edges(values: Floats) -> tuple[Floats, bool]:
-    """Edges for sorted values, and whether those are few.
-
-    No edge lies on a value, so rounding it to single precision moves no row to another bin.
-    """
-    if not len(values):
-        return values, False
-    sizes = np.maximum(np.abs(values[1:]), abs(values[len(values) // 2]))
-    starts = np.append(0, 1 + np.flatnonzero(np.diff(values) > SMALLEST_GAP * sizes))
-    distinct = values[starts]
-    gaps = np.diff(distinct) if len(distinct) > 1 else np.maximum(np.abs(distinct), 1) / 1_000
-    if len(distinct) <= FEW_VALUES:
-        margin = gaps.min() / 10
-        return np.sort(np.append(distinct - margin, distinct + margin)), True
-    between = distinct[:-1] / 2 + distinct[1:] / 2
-    cuts = np.concatenate([distinct[:1] - gaps[0] / 2, between, distinct[-1:] + gaps[-1] / 2])
-    rows_below = np.append(starts, len(values))
-    wanted = np.linspace(0, len(values), min(QUANTILES, len(values) // LEAST_BIN_ROWS) + 1)
-    nearest = np.interp(wanted, rows_below, np.arange(len(cuts))).round().astype(np.intp)
-    return cuts[np.unique(nearest)], False

@@ -1,6 +1,7 @@
 """Turns rows into one vector of sums. Vectors add up, so they can be kept by block or by hour."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -68,7 +69,9 @@ class RowCounter:
             seen.answers,
             seen.contributions.ravel(),
         ]
-        for own, watched in zip(self.reference.distributions, seen.watched, strict=True):
+        columns = map(seen.watch, range(len(self.reference.columns)))
+        every = chain(columns, [seen.predictions])
+        for own, watched in zip(self.reference.distributions, every, strict=True):
             tally = Tally.of(own.bins, watched, seen.weights)
             parts += [np.array([tally.blank, tally.unseen, tally.total]), tally.counts]
         return np.concatenate(parts)

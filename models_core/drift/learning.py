@@ -1,17 +1,17 @@
 """Makes a model's reference from a sample of its training rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.data.table import Coded, Table
-from models_core.drift.bins import Bins, level_counts
-from models_core.drift.counting import Tally
+from models_core.drift.bins import Bins, common_levels, level_counts
 from models_core.drift.observing import Observation, Observer
-from models_core.drift.reference import Distribution, Reference
+from models_core.drift.quantiles import number_bins
+from models_core.drift.reference import LARGEST, Distribution, Reference
 from models_core.inputs.base import Input
 from models_core.inputs.text import TextInput, text_inputs
 from models_core.inputs.watched import Watched
@@ -42,10 +42,11 @@ def learn_reference(
     A model of text knows its own rows far better than new ones. So it also needs `held_out`: a fit
     that never saw some rows, and a sample of those.
     """
-    seen = _observe(predictor, sample)
-    columns = _columns(predictor, seen, training_rows)
-    if len(sample) < training_rows and spec.weight is None and not _mixes_inputs(predictor):
-        columns = [_centred(*pair) for pair in zip(predictor.inputs, columns, strict=True)]
+    # Contributions are measured from the mean of all the rows, which is better than a sample's.
+    is_centred = len(sample) < training_rows and spec.weight is None and _is_plain_sum(predictor)
+    observer = Observer(Scorer(predictor), explain=not is_centred)
+    seen = observer.observe(sample, np.ones(len(sample)))
+    columns = _columns(observer, seen, training_rows)
     # A fit leans towards its own rows by about its terms for each row: their mean leverage.
     terms = freedom or int(np.any(predictor.coefficients, axis=0).sum())
     leeway = min(terms / training_rows, 1.0)
@@ -53,15 +54,16 @@ def learn_reference(
         leeway = 1.0
     if held_out:
         trial, rows = held_out
-        seen, leeway = _observe(trial, rows), HELD_OUT_LEEWAY
-        fresh = dict(zip(trial.features, _columns(trial, seen, None), strict=True))
+        observer, leeway = Observer(Scorer(trial)), HELD_OUT_LEEWAY
+        seen = observer.observe(rows, np.ones(len(rows)))
+        fresh = dict(zip(trial.features, _columns(observer, seen, None), strict=True))
         columns = [
             fresh.get(column.name, own) if isinstance(column, TextInput) else own
             for column, own in zip(predictor.inputs, columns, strict=True)
         ]
     return Reference(
         columns=columns,
-        predictions=_distribution(seen.watched[-1], seen.weights),
+        predictions=_distribution(seen.predictions, None, []),
         answers=(seen.answers / len(seen.weights)).tolist(),
         leeway=leeway,
         groups=groups,
@@ -80,35 +82,55 @@ def stored_sample(predictor: Predictor, diagnostics: Diagnostics) -> Table:
     return Table.from_columns(cells)
 
 
-def _observe(predictor: Predictor, sample: Table) -> Observation:
-    return Observer(Scorer(predictor)).observe(sample, np.ones(len(sample)))
-
-
 def _columns(
-    predictor: Predictor, seen: Observation, training_rows: int | None
+    observer: Observer, seen: Observation, training_rows: int | None
 ) -> list[Distribution]:
     """`training_rows` is None where the rows are not among those that the model was fitted on."""
+    encoder = observer.scorer.encoder
     means = (seen.contributions / len(seen.weights)).tolist()
-    return [
-        _distribution(watched, seen.weights, _unseen(column, watched, training_rows), mean)
-        for column, watched, mean in zip(predictor.inputs, seen.watched[:-1], means, strict=True)
-    ]
+    places = encoder.numbers.places
+    plain = _of_numbers(seen.numbers.T, 0, [means[place] for place in places])
+    by_place = dict(zip(places, plain, strict=True))
+    for place, column in zip(encoder.other_places, encoder.others, strict=True):
+        watched = seen.watch(place)
+        unseen = _unseen(column, watched, training_rows)
+        by_place[place] = _distribution(watched, unseen, means[place])
+    return [by_place[place] for place in range(len(encoder.inputs))]
 
 
-def _distribution(
-    watched: Watched, ones: Floats, unseen: int | None = None, contributions: Sequence[float] = ()
-) -> Distribution:
-    bins = Bins.learn(watched)
-    tally = Tally.of(bins, watched, ones)
-    present = tally.counts.sum()
+def _of_numbers(
+    columns: Floats, unseen: int | None, contributions: list[list[float]]
+) -> Iterator[Distribution]:
+    """From columns × rows, with NaN for a blank."""
+    rows = columns.shape[1]
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals = np.nan_to_num(columns.sum(axis=1, where=~np.isnan(columns)))
+    totals = totals.clip(-LARGEST, LARGEST).tolist()
+    for (bins, counts), total, own in zip(number_bins(columns), totals, contributions, strict=True):
+        present = sum(counts)
+        yield Distribution(
+            bins=bins,
+            counts=counts,
+            rows=rows,
+            blank=rows - present,
+            unseen=unseen,
+            mean=total / present if present else None,
+            contributions=own,
+        )
+
+
+def _distribution(watched: Watched, unseen: int | None, contributions: list[float]) -> Distribution:
+    cells, is_present = watched.cells, ~watched.is_blank
+    if isinstance(cells, np.ndarray):
+        return next(_of_numbers(np.where(is_present, cells, np.nan)[None], unseen, [contributions]))
+    bins = Bins(levels=common_levels(level_counts(cells, is_present))) if cells else Bins()
     return Distribution(
         bins=bins,
-        counts=tally.counts.astype(np.intp).tolist(),
-        rows=len(ones),
-        blank=int(tally.blank),
+        counts=bins.count(watched, is_present.astype(np.float64)).astype(np.intp).tolist(),
+        rows=len(is_present),
+        blank=int(watched.is_blank.sum()),
         unseen=unseen,
-        mean=tally.total / present if present and bins.scale == "numbers" else None,
-        contributions=list(contributions),
+        contributions=contributions,
     )
 
 
@@ -124,15 +146,10 @@ def _unseen(column: Input, watched: Watched, training_rows: int | None) -> int |
     return min(once, math.ceil(labels * len(watched.is_blank) / training_rows))
 
 
-def _mixes_inputs(predictor: Predictor) -> bool:
-    return bool(predictor.pairs) or any(len(term) > 1 for term in predictor.terms)
-
-
-def _centred(column: Input, own: Distribution) -> Distribution:
-    """A contribution is measured from the mean over all the rows, so there its own mean is 0."""
-    if not column.width:
-        return own
-    return own.model_copy(update={"contributions": [0.0] * len(own.contributions)})
+def _is_plain_sum(predictor: Predictor) -> bool:
+    """Whether each contribution has a training mean of 0. That of a text or exposure has not."""
+    mixes = predictor.pairs or any(len(term) > 1 for term in predictor.terms)
+    return not mixes and all(column.width for column in predictor.inputs)
 
 
 def _is_calibrated(spec: Spec, predictor: Predictor, bins: Sequence[CalibrationBin]) -> bool:

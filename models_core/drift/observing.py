@@ -1,5 +1,6 @@
 """Reads rows as a model does, and notes what its columns and its answers were."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,11 @@ class Observation:
     """Its sums are weighted by `weights`."""
 
     weights: Floats
-    watched: list[Watched]
-    """Each input, and then the predictions."""
+    numbers: Floats
+    """Rows × plain numbers, with NaN for a blank."""
+    watch: Callable[[int], Watched]
+    """From an input's place to what is compared of it."""
+    predictions: Watched
     contributions: Floats
     """Inputs × scores: the sums over the rows. Under a kernel there are no scores."""
     answers: Floats
@@ -34,10 +38,11 @@ class Observation:
 
 
 class Observer:
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, *, explain: bool = True) -> None:
+        """Without `explain`, every contribution is given as 0."""
         self.scorer = scorer
-        self._explainer = None if scorer.predictor.kernel else Explainer(scorer)
-        self.explained_scores = len(scorer.intercepts) if self._explainer else 0
+        self.explained_scores = 0 if scorer.predictor.kernel else len(scorer.intercepts)
+        self._explainer = Explainer(scorer) if explain and self.explained_scores else None
         self._dates = {
             at: column.typical_value()
             for at, column in enumerate(scorer.encoder.others)
@@ -48,15 +53,18 @@ class Observer:
         encoder = self.scorer.encoder
         with_blanks = encoder.encode(table, complete=True)
         encoded = Encoded(encoder.numbers.filled(with_blanks.numbers), with_blanks.others)
-        # Each column is read several times, which is quicker where its values lie together.
-        by_column = Encoded(np.asfortranarray(with_blanks.numbers), with_blanks.others)
         scores, weights, contributions = self._explain(encoded, weights)
-        watched = [
-            column.watch(encoder.values(by_column, place), table)
-            for place, column in enumerate(encoder.inputs)
-        ]
-        watched.append(self._watch_scores(self._with_dates_still(encoded, scores)))
-        return Observation(weights, watched, contributions, *self._answers(scores, weights))
+
+        def watch(place: int) -> Watched:
+            # The values are read several times, which is quicker once they lie together.
+            values = np.ascontiguousarray(encoder.values(with_blanks, place))
+            return encoder.inputs[place].watch(values, table)
+
+        predictions = self._watch_scores(self._with_dates_still(encoded, scores))
+        answers = self._answers(scores, weights)
+        return Observation(
+            weights, with_blanks.numbers, watch, predictions, contributions, *answers
+        )
 
     def _explain(self, encoded: Encoded, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """The scores, the weights of the rows that count, and the sums of their contributions."""

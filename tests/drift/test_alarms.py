@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from models_core.data.table import Table
+from models_core.drift.quantiles import number_bins
 from models_core.drift.significance import ordered_p_value, share_p_value
 from models_core.errors import DataError
 from models_core.model import Model
@@ -239,3 +240,23 @@ def test_an_import_whose_reference_does_not_fit_is_refused(model, damage):
     damage(document["reference"])
     with pytest.raises(DataError, match="reference"):
         Model.from_json(json.dumps(document))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 11, 57, 1_000])
+def test_the_counts_of_learnt_bins_are_a_histograms(rows):
+    random = np.random.default_rng(rows)
+    normal = random.normal(size=rows)
+    columns = np.array(
+        [
+            *(np.full(rows, value) for value in (np.nan, 0, -7e20)),
+            *(normal.round(digits) * scale for digits in (0, 1, 9) for scale in (1e-200, 1e200)),
+            np.where(normal < 1, np.nan, normal),
+            np.maximum(normal, 1.5),
+            np.minimum(normal, -1.5),
+            1.7e9 + np.arange(rows),
+        ]
+    )
+    for values, (bins, counts) in zip(columns, number_bins(columns), strict=True):
+        present = values[~np.isnan(values)]
+        assert counts == np.histogram(present, [-np.inf, *bins.edges, np.inf])[0].tolist()
+    assert rows < 1_000 or counts == [0, *[50] * 20, 0]

@@ -11,6 +11,7 @@ from app.api.scoring.drift_replies import DriftReply
 from app.api.scoring.media import csv_rows, is_csv, json_document
 from app.api.scoring.schemas import ReadQuery, Rows
 from app.errors import Refusal
+from app.services.comparison import model_of
 from app.services.context import Context
 from app.services.datasets import run_on_dataset
 from app.services.documents import Name, validated
@@ -101,9 +102,8 @@ def _reply(
 
 
 def _counter_of(stored: StoredModel) -> RowCounter:
-    if stored.model is None:
-        raise not_ready(stored)
-    reference = stored.model.drift_reference()
+    model = model_of(stored)
+    reference = model.drift_reference()
     if reference is None:
         raise Refusal(409, "no_reference", NO_REFERENCE)
-    return RowCounter(stored.model.scorer(), reference)
+    return RowCounter(model.scorer(), reference)

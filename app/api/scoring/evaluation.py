@@ -2,14 +2,16 @@
 
 import asyncio
 from functools import partial
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from app.api.scoring.labelled import LabelledData
 from app.api.scoring.media import csv_rows, is_csv, json_document
-from app.api.scoring.schemas import ReadQuery, Reply, Rows
+from app.api.scoring.schemas import ReadQuery, Reply
 from app.errors import Refusal
 from app.services import evaluations
+from app.services.comparison import model_of
 from app.services.context import Context
 from app.services.datasets import run_on_dataset
 from app.services.documents import Name, validated
@@ -22,8 +24,6 @@ from app.tables.scoring_input.rows import from_rows
 from models_core.data.blocks import Blocks, LocalBlocks
 from models_core.data.table import Table, match_key
 from models_core.errors import Notice, quote
-from models_core.model import Model
-from models_core.records.options import Strict
 from models_core.records.results import Scores, Uncertainty
 
 Threshold = Annotated[
@@ -45,34 +45,13 @@ class EvaluationQuery(ReadQuery):
     record: Keeping = False
 
 
-class EvaluationRequest(Strict):
+class EvaluationRequest(LabelledData):
     """Exactly one of: `rows`; `X` and `y`; `dataset_id`."""
 
-    rows: Rows | None = None
-    """Objects that hold the model's target too, or arrays with the target last."""
-    X: list[list[Any]] | None = Field(None, min_length=1, fail_fast=True)
-    """An array for each row, in the order of the model's `features`."""
-    y: list[Any] | None = None
-    """The target of each row of `X`."""
-    dataset_id: Name | None = None
-    """From `POST /datasets`."""
     target: Name | None = None
     """Not needed. If given, it must be the model's own target."""
     threshold: Threshold = None
     record: Keeping = False
-
-    @model_validator(mode="after")
-    def _check_that_there_is_one_source(self) -> Self:
-        sources = ("rows", "X", "y", "dataset_id")
-        given = [name for name in sources if getattr(self, name) is not None]
-        if given not in (["rows"], ["X", "y"], ["dataset_id"]):
-            raise ValueError("Send exactly one of: `rows`; `X` and `y`; `dataset_id`")
-        if len(self.X or []) != len(self.y or []):
-            raise ValueError("`y` must have one value for each row of `X`")
-        return self
-
-    def labelled_rows(self) -> list[Any]:
-        return self.rows or [[*x, y] for x, y in zip(self.X or [], self.y or [], strict=True)]
 
 
 class Evaluation(Reply):
@@ -126,7 +105,7 @@ def _of_body(
     settings: Settings,
 ) -> tuple[_Options, Evaluation | None]:
     """There is no evaluation if the body names a dataset, which only the API can look up."""
-    model, options = _model_of(stored), _Options(query.threshold, query.record)
+    model, options = model_of(stored), _Options(query.threshold, query.record)
     predictor, spec = model.predictor, model.spec
     check = partial(check_size, predictor=predictor, settings=settings)
     if is_csv(headers):
@@ -159,7 +138,7 @@ def _of_dataset(
 ) -> Evaluation:
     from app.tables.scoring_input.datasets import evaluation_loaders
 
-    blocks = LocalBlocks(evaluation_loaders(url, profile, _model_of(stored)))
+    blocks = LocalBlocks(evaluation_loaders(url, profile, model_of(stored)))
     evaluation = _measure(stored, blocks, options.threshold)
     is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
     if is_same_file or options.dataset_id == stored.dataset_id:
@@ -173,16 +152,10 @@ def _measure(
     # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
     from models_core.pipeline.evaluate import evaluate_model
 
-    found = evaluate_model(_model_of(stored), data, threshold)
+    found = evaluate_model(model_of(stored), data, threshold)
     return Evaluation(
         model_id=stored.id,
         metrics=found.scores,
         uncertainty=found.uncertainty,
         warnings=found.notices,
     )
-
-
-def _model_of(stored: StoredModel) -> Model:
-    if stored.model is None:
-        raise not_ready(stored)
-    return stored.model
