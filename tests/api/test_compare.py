@@ -9,6 +9,7 @@ from pytest import approx
 from scipy import stats
 from sklearn import metrics
 
+from app.api.examples import TRAINING, TRAINING_ROWS
 from tests.api.helpers import add_dataset, imported
 from tests.support.server import body, problem, warning_codes
 
@@ -205,3 +206,12 @@ def test_what_cannot_be_compared_is_refused(server, weak, strong):
     assert problem(post(server, weak, strong))["code"] == "invalid_request"
     assert problem(post(server, weak, "none", rows=NEW), 404)["code"] == "model_not_found"
     assert problem(post(server, weak, strong, dataset_id="x"), 404)["code"] == "dataset_not_found"
+
+
+def test_doubtful_cells_are_warned_of_once_or_by_model(server):
+    every_column, no_months = (server.train(**TRAINING, exclude=e)["id"] for e in ([], ["months"]))
+    rows = [row | {"plan": "basic.", "months": None} for row in TRAINING_ROWS * 2]
+    blank, unseen = compare(server, no_months, every_column, rows=rows)["warnings"]
+    assert (blank["code"], unseen["code"]) == ("missing_values", "unseen_category")
+    assert blank["message"].startswith("For the second model")
+    assert not unseen["message"].startswith("For the")
