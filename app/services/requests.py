@@ -6,8 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from app.services.documents import Name
-from app.services.labels import NAME_LENGTH as NAME_LENGTH
-from app.services.labels import Tags
+from app.services.labels import NAME_LENGTH, Tags
 from app.tables.options import ReadOptions
 from models_core.schema.spec import Algorithm, Spec
 

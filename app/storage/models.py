@@ -48,6 +48,8 @@ class StoredModel:
     dataset_id: str | None
     owns_dataset: bool
     """Whether its data came with the request, and so goes when the model does."""
+    data_name: str | None
+    """The name of the file that it was trained on, while that dataset is stored."""
     created_at: float
     started_at: float | None
     finished_at: float | None
@@ -109,6 +111,7 @@ _COLUMNS = select(
     _STATUS,
     models.c.dataset_id,
     func.coalesce(datasets.c.inline, False),
+    datasets.c.name.label("data_name"),
     models.c.created_at,
     jobs.c.started_at,
     _FINISHED_AT,
