@@ -43,7 +43,7 @@ def list_aliases(
     "/{name}",
     summary="Point an alias at a model",
     responses={409: {"description": "The model is not ready, or `require` is unmet."}},
-    openapi_extra=request_body(AliasRequest, {"model_id": examples.MODEL_ID}),
+    openapi_extra=request_body(AliasRequest, examples=examples.PROMOTIONS),
 )
 async def set_alias(
     name: AliasName, request: Request, context: ContextDep, cache: CacheDep
