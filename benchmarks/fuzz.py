@@ -22,7 +22,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.errors import FailureGroup
 from schemathesis.specs.openapi import checks
 
-from app.api.examples import MODEL_ID, TRAINING, TRAINING_CSV
+from app.api.examples import DATASET_ID, MODEL_ID, TRAINING, TRAINING_CSV
 from benchmarks.cost.documents import places
 from benchmarks.measure import print_table
 from tests.support.server import Server, body
@@ -125,7 +125,10 @@ class Fuzzer:
         if "model" in names:
             spare = deleting or case.path.endswith("/cancel")
             names["model"] = self._new("/models", json=TRAINING) if spare else model
-        if "id" in names:
+        if "id" in names and case.path.startswith("/scorings"):
+            scoring = {"model_id": self._models[0], "dataset_id": self._dataset}
+            names["id"] = self._new("/scorings", json=scoring, params={"wait": 10})
+        elif "id" in names:
             names["id"] = self._new_dataset() if deleting else self._dataset
         if "name" in names:
             names["name"] = self._random.choice("abc")
@@ -157,8 +160,11 @@ class Fuzzer:
         if case.path == "/models":
             return deepcopy(TRAINING | self._random.choice(KINDS_OF_MODEL))
         operation = self._document["paths"][case.path][case.method.lower()]
-        example = operation["requestBody"]["content"]["application/json"]["example"]
-        return json.loads(json.dumps(example).replace(MODEL_ID, self._any_model()))
+        content = operation["requestBody"]["content"]["application/json"]
+        examples = [named["value"] for named in content.get("examples", {}).values()]
+        text = json.dumps(self._random.choice(examples or [content["example"]]))
+        text = re.sub(MODEL_ID, lambda _: self._any_model(), text)
+        return json.loads(text.replace(DATASET_ID, self._dataset))
 
     def _any_model(self):
         return self._random.choice(self._random.choice([self._models, self._made]))
