@@ -14,6 +14,7 @@ from app.api.scoring.evaluation import EvaluationRequest
 from app.api.scoring.native import PredictCall
 from app.api.scoring.schemas import ScoringRequest
 from app.services.requests import TrainingRequest, UploadRequest
+from app.settings import Settings
 from tests.api.helpers import FORM, imported, post_file
 from tests.support.caps import capped
 from tests.support.server import body, problem
@@ -68,12 +69,15 @@ def test_many_keys_cost_linear_time(server, post, case):
         ([dict.fromkeys(list(KEYS)[:30_000], 0)], False),
         ([["1.5"] * 20] * 2000, False),
         ([[]] * 100_000, False),
+        ([[1]] * 100_000, False),
+        ([{f"x{n}": 0.5 for n in range(40)}] * 1000, True),
     ],
-    ids=["arrays", "objects", "many keys", "many texts", "many lists"],
+    ids=["arrays", "objects", "many keys", "many texts", "many lists", "many rows", "in bulk"],
 )
 def test_a_body_of_very_many_items_is_not_read_on_the_event_loop(rows, is_quick):
     call = PredictCall("a")
     call.body, call.headers = json.dumps({"rows": rows}).encode(), {}
+    call.settings = Settings()
     assert call.is_quick_to_read() == is_quick
 
 

@@ -55,7 +55,7 @@ def test_whatever_is_accepted_is_what_a_json_parser_finds(monkeypatch):
         if found:
             read = [dict(zip(found.names, row, strict=True)) for row in found.matrix.tolist()]
             assert found.fields | {"rows": read} == orjson.loads(body), body
-    assert min(accepted.values()) > 1000
+    assert min(accepted.values()) > 500
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,10 @@ def test_what_is_accepted_is_what_the_csv_module_reads():
         fields = scanned(text.encode(), ",", 2, [1], [], [])
         accepted[fields is not None] += 1
         if fields:
-            rows = [[cell, float(n)] for cell, n in csv.reader(io.StringIO(text), strict=True)]
+            rows = [
+                [cell.strip(" \0"), float(n)]
+                for cell, n in csv.reader(io.StringIO(text), strict=True)
+            ]
             assert [field.to_pylist() for field in fields] == list(
                 map(list, zip(*rows, strict=True))
             )

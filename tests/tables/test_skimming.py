@@ -16,6 +16,7 @@ ODD_CELLS = [
     *[" 1.5 ", "\xa02.5", '"3.5"', '"1,5"', '"1,234"', "1.234", "007", "+.5", "5.", "1e3", "-0.0"],
     *["$5", "5%", "5 kg", "#DIV/0!", "true", "9007199254740993", '"two\nlines"', '"open'],
     *["-0", "+5", "01", "1.0", '"7"', " 7", "1234567890123456", "0.1234567890123456789", 'a"b'],
+    *["é\u3000", "\udcff"],
 ]
 ODD_LINES = ["", ",,,,", "NA,NA,,,", "a,b,n,g,y", "1.5,2.5", "1.5,2.5,3,a,1,extra"]
 
@@ -35,7 +36,9 @@ def table(chance):
         for _ in range(6000)
     ]
     for _ in range(chance.choice([0, 1, 3, 9])):
-        rows[chance.randrange(1500, 6000)][chance.choice([0, 1, 2, 4])] = chance.choice(ODD_CELLS)
+        rows[chance.randrange(1500, 6000)][chance.choice([0, 1, 2, 3, 4])] = chance.choice(
+            ODD_CELLS
+        )
     if chance.random() < 0.2:
         # So many that the column's type or its decimal mark is in question.
         spell = chance.choice(['"{},5"'.format, "ticket {}".format])
@@ -45,7 +48,8 @@ def table(chance):
     lines = ["a,b,n,g,y", *map(",".join, rows)]
     if chance.random() < 0.3:
         lines.insert(chance.randrange(1500, 6000), chance.choice(ODD_LINES))
-    return "\n".join([*lines, chance.choice(["", "", "", "NA,1.50,,Total,6000\n"])])
+    content = "\n".join([*lines, chance.choice(["", "", "", "NA,1.50,,Total,6000\n"])])
+    return content.replace("\n", chance.choice(["\n", "\r\n"])).encode(errors="surrogateescape")
 
 
 def outcome(store, content, read):

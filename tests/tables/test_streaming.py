@@ -62,6 +62,15 @@ class TestTheWholeFileDecides:
         with refused("ragged_rows", f"row {ROWS + 2} (line {ROWS + 3})"):
             store(ending_in("1", "2") + "3\n")
 
+    @pytest.mark.parametrize("end", ["\r\n", "\r"])
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+    def test_a_piece_may_end_inside_a_line_end_or_a_character(self, store, end, encoding):
+        # Rows of 7 or 6 bytes in UTF-8, so that the cuts fall in many places.
+        content = end.join(["x,y", *["€,1"] * 3000, ""])
+        assert store(content.encode(encoding), encoding=encoding).columns()["x"] == ["€"] * 3000
+        with refused("ragged_rows", "line 3002"):
+            store((content + "1").encode(encoding), encoding=encoding)
+
     def test_skipped_lines_may_span_pieces(self, store):
         assert store("notes\n" * ROWS + "x,y\n1,2\n", skip_rows=ROWS).columns()["y"] == [2]
 

@@ -65,8 +65,9 @@ class PredictCall(Call):
         return (model, answer) if answer else None
 
     def is_quick_to_read(self) -> bool:
-        """Keys cost no time in rows that are read in bulk."""
-        if len(self.body) <= LOOP_BODY_BYTES and not is_csv(self.headers) and self._split:
+        """Objects that are read in bulk cost Python no time, however many they are."""
+        may_fit = len(self.body) <= LOOP_BODY_BYTES and not is_csv(self.headers)
+        if may_fit and self.body.find(b"{", 1) > 0 and self._split:
             return True
         return super().is_quick_to_read()
 

@@ -57,13 +57,12 @@ def _split_records(body: bytes, max_depth: int) -> NumericRows | None:
     if body.find(b"[", start, end) > 0 or body.find(b"]", start, end) > 0:
         return None
     names, joint = _numeric_names(body[start:first_end]), _JOINT.match(body, first_end - 1)
-    if not names or not joint:
+    # A row's commas set its least width. With one key it would have none, and could be empty.
+    if len(names) < 2 or not joint:
         return None
     keys, copy = _KEY.findall(body, start, first_end), bytearray(body)
     rows = _make_arrays(memoryview(copy)[start:end], keys, joint[0])
-    # A row's commas set its least width, but with none it could be empty.
-    least_width = len(keys) if len(keys) > 1 else None
-    split = split_rows(copy, max_depth, least_width) if rows else None
+    split = split_rows(copy, max_depth, least_width=len(keys)) if rows else None
     # With as many rows as objects and as many values as keys, each value followed its own key.
     if not split or split[1].shape != (rows, len(names)):
         return None

@@ -80,7 +80,7 @@ class Sentinels:
 
 
 def _is_telltale(value: float) -> bool:
-    return _TELLTALE.fullmatch(level_name(value)) is not None
+    return abs(value) >= 99 and _TELLTALE.fullmatch(level_name(value)) is not None
 
 
 def _could_be_code(value: float) -> bool:

@@ -11,7 +11,7 @@ import pyarrow.csv
 from app.tables.readers.cells import trim
 from models_core.inputs.numerals import MISSING_WORDS
 
-_ASCII_PADDING = " \t\0\v\f\x1a"
+_ASCII_PADDING = b" \t\0\v\f\x1a"
 _MISSING_SPELLINGS = sorted(
     {spelling for word in MISSING_WORDS for spelling in (word, word.upper(), word.title(), "NaN")}
 )
@@ -27,7 +27,7 @@ class ArrowReader:
     """The file repays the loading of compiled loops, which are then tried before Arrow."""
 
     def read(
-        self, text: str, numeric: Collection[int] = (), integers: Collection[int] = ()
+        self, data: bytes, numeric: Collection[int] = (), integers: Collection[int] = ()
     ) -> list[pa.Array] | None:
         """Gives each field as trimmed text, or as doubles if its place is in `numeric`.
 
@@ -37,16 +37,9 @@ class ArrowReader:
         and each numeric cell is a blank or a plain, finite number.
         """
         try:
-            data = text.encode()
-            arrays = self._scan(data, numeric, integers) or self._parse(data, numeric)
-        except (UnicodeEncodeError, pa.ArrowInvalid):
+            return self._scan(data, numeric, integers) or self._parse(data, numeric)
+        except (UnicodeDecodeError, pa.ArrowInvalid):
             return None
-        if arrays is None:
-            return None
-        padding = _ASCII_PADDING.replace(self.delimiter, "")
-        if text.isascii() and not any(space in text for space in padding):
-            return arrays
-        return [trim(array) if array.type == pa.string() else array for array in arrays]
 
     @property
     def _blanks(self) -> list[str]:
@@ -68,6 +61,8 @@ class ArrowReader:
         return bool(pc.match_substring_regex(pa.array([data], pa.binary()), pattern)[0].as_py())
 
     def _parse(self, data: bytes, numeric: Collection[int]) -> list[pa.Array] | None:
+        if not (is_ascii := data.isascii()):
+            data.decode()  # Only to check it.
         if b'"' in data and not self._is_strictly_quoted(data):
             return None
         types = {
@@ -84,7 +79,12 @@ class ArrowReader:
             ),
         )
         arrays = [column.chunk(0) for column in table.combine_chunks().columns]
-        return arrays if all(_is_finite(arrays[at]) for at in numeric) else None
+        if not all(_is_finite(arrays[at]) for at in numeric):
+            return None
+        padding = _ASCII_PADDING.replace(self.delimiter.encode(), b"")
+        if is_ascii and not any(space in data for space in padding):
+            return arrays
+        return [array if at in numeric else trim(array) for at, array in enumerate(arrays)]
 
 
 def _is_finite(numbers: pa.Array) -> bool:

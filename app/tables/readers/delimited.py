@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from app.tables.readers.limits import LONGEST_ROW, check_filled
 from app.tables.readers.records import Record, open_quote, split_records
 from app.tables.readers.skipping import SkippedLines
 from app.tables.readers.stretches import blanked, from_line, joined, read_ahead, without_blank_end
-from app.tables.readers.text import Lines, is_valid, whole_lines, wrong_encoding
+from app.tables.readers.text import Lines, encode, is_valid, whole_lines, wrong_encoding
 from models_core.arrays import Ints, Mask
 from models_core.data.table import level_name
 from models_core.errors import Notice, quote
@@ -48,7 +48,7 @@ class _Rows(NamedTuple):
 
 
 def delimited_batches(
-    text: Iterator[str],
+    pieces: Iterator[bytes],
     read: ReadOptions,
     settings: Settings,
     keep_blank_rows: bool,
@@ -57,7 +57,7 @@ def delimited_batches(
     is_large: bool,
 ) -> Iterator[Batch]:
     skipped = SkippedLines(read)
-    stretches = (blanked(lines, skipped) for lines in whole_lines(text))
+    stretches = (blanked(lines, skipped) for lines in whole_lines(pieces))
     first = next((lines for lines in stretches if _CONTENT.search(lines.text)), None)
     if first is None:
         raise no_rows()
@@ -80,7 +80,7 @@ def delimited_batches(
     for lines, rows in read_ahead(below_header, choose_reader):
         if unfinished:
             # What was read ahead began inside a quote.
-            lines, rows = Lines(unfinished.first, unfinished.text + lines.text), None
+            lines, rows = Lines(unfinished.first, unfinished.data + lines.data), None
         if rows is None:
             records, unfinished = split_records(lines, table.delimiter, read)
             rows = table.read_records(records, start)
@@ -110,10 +110,16 @@ class _Table:
     is_large: bool = False
 
     def places(self, names: Collection[str]) -> frozenset[int]:
+        return frozenset(self._word_places[name] for name in self._word_places.keys() & names)
+
+    @cached_property
+    def _word_places(self) -> dict[str, int]:
         """Passes over a name that reads as a number, which could hide a repeat of the header."""
-        named = self.header.named
-        words = (name for name in names if not (is_number(name) or is_missing(name)))
-        return frozenset(named[name] for name in words if name not in self.read.missing_values)
+        return {
+            name: at
+            for name, at in self.header.named.items()
+            if not (is_number(name) or is_missing(name) or name in self.read.missing_values)
+        }
 
     def read_regular(
         self, lines: Lines, numeric: Collection[int] = (), integers: Collection[int] = ()
@@ -124,7 +130,7 @@ class _Table:
             return None
         codes = [level_name(code).strip(PADDING) for code in self.read.missing_values]
         reader = ArrowReader(self.delimiter, self.fields, codes, self.is_large)
-        fields = reader.read(lines.text, numeric, integers)
+        fields = reader.read(lines.data, numeric, integers)
         if fields is None:
             return self.read_regular(lines) if numeric else None
         if any(_is_filled(array).any() for array in fields[width:]):
@@ -172,16 +178,16 @@ def _open_table(
     keep_blank_rows: bool,
 ) -> tuple[_Table, Lines]:
     """Gives the table's form, and the lines below its header that were read to find it."""
-    empty_lines = len(first.text) - len(first.text.lstrip("\n"))
+    empty_lines = len(first.data) - len(first.data.lstrip(b"\n"))
     first = from_line(first, first.first + empty_lines)
     delimiter = read.delimiter
     if hint := _EXCEL_HINT.match(first.text):
         delimiter, first = delimiter or hint[1], from_line(first, first.first + 1)
-    if "\0" in first.text.partition("\n")[0].rstrip("\0"):
+    if b"\0" in first.data.partition(b"\n")[0].rstrip(b"\0"):
         raise wrong_encoding(f"Line {first.first}", read)
     first, sample = _sample(first, later)
     delimiter = delimiter or detect_delimiter(sample, read)
-    records, unfinished = split_records(Lines(first.first, sample), delimiter, read)
+    records, unfinished = split_records(Lines(first.first, encode(sample)), delimiter, read)
     if unfinished and not records:
         raise open_quote(unfinished.first, read)
     records = [record for record in records if any(record.cells)]
@@ -198,12 +204,13 @@ def _sample(first: Lines, later: Iterator[Lines]) -> tuple[Lines, str]:
 
     The sample takes in the rest of a quoted text that it would otherwise cut.
     """
-    end = len(first.text) - len(first.text.split("\n", SAMPLE_ROWS)[-1])
-    while (whole := end_of_quoted_text(first.text, end)) is None:
-        if len(first.text) > LONGEST_ROW or not (more := next(later, None)):
-            return first, first.text[:end] or "\n"
-        first = Lines(first.first, first.text + more.text)
-    return first, first.text[:whole] or "\n"
+    text = first.text
+    end = len(text) - len(text.split("\n", SAMPLE_ROWS)[-1])
+    while (whole := end_of_quoted_text(text, end)) is None:
+        if len(text) > LONGEST_ROW or not (more := next(later, None)):
+            return first, text[:end] or "\n"
+        first, text = Lines(first.first, first.data + more.data), text + more.text
+    return first, text[:whole] or "\n"
 
 
 def _is_filled(array: pa.Array) -> Mask:

@@ -14,7 +14,7 @@ from app.tables.readers.header import refuse_header_options
 from app.tables.readers.json_files import json_batches
 from app.tables.readers.limits import LARGE_BYTES
 from app.tables.readers.parquet_files import parquet_batches
-from app.tables.readers.text import pieces, unreadable
+from app.tables.readers.text import decode, decoded, pieces, unreadable
 
 _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\[])')
@@ -63,12 +63,13 @@ def file_batches(
         from app.tables.readers.workbooks import workbook_batches
 
         return workbook_batches(file, read, settings, keep_blank_rows)
-    text = pieces(file, read, settings)
-    first = next(text, "")
-    if _JSON_NAME.search(filename) or _JSON_START.match(first):
-        return json_batches(chain([first], text), read, settings)
+    later = pieces(file, read, settings)
+    first = next(later, b"")
+    data = chain([first], later)
+    if _JSON_NAME.search(filename) or _JSON_START.match(decode(first)):
+        return json_batches(decoded(data), read, settings)
     return delimited_batches(
-        chain([first], text),
+        data,
         read,
         settings,
         keep_blank_rows,

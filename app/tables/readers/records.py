@@ -8,7 +8,7 @@ from typing import NamedTuple
 from app.tables.options import ReadOptions
 from app.tables.readers.limits import LONGEST_ROW
 from app.tables.readers.skipping import SkippedLines
-from app.tables.readers.text import Lines
+from app.tables.readers.text import Lines, encode
 from models_core.errors import DataError
 from models_core.inputs.numerals import PADDING
 
@@ -58,10 +58,10 @@ def split_records(lines: Lines, delimiter: str, read: ReadOptions) -> Split:
     try:
         for cells in reader:
             if cells and reader.line_num == len(raw):
-                unfinished = Lines(lines.first + at, "".join(raw[at:-1]))
-                if len(unfinished.text) > LONGEST_ROW:
-                    raise open_quote(unfinished.first, read)
-                return Split(records, unfinished)
+                unfinished = "".join(raw[at:-1])
+                if len(unfinished) > LONGEST_ROW:
+                    raise open_quote(lines.first + at, read)
+                return Split(records, Lines(lines.first + at, encode(unfinished)))
             height = reader.line_num - at
             if height > 1:
                 _check_quotes(raw[at : reader.line_num], delimiter)

@@ -18,6 +18,7 @@ from app.tables.readers.scanning_loops import (
     gather,
     scan,
 )
+from app.tables.readers.text import count_lines
 from models_core.arrays import Floats
 
 _PLAIN_INTEGER = f"^(0|-?[1-9][0-9]{{0,{MOST_DIGITS - 1}}})$"
@@ -32,13 +33,14 @@ def scanned(
     integers: Collection[int],
     blanks: Sequence[str],
 ) -> list[pa.Array] | None:
-    """Gives the fields in `decimals` and `integers` as doubles, and the others as text.
+    """Gives the fields in `decimals` and `integers` as doubles, and the others as trimmed text.
 
     Gives None unless each line is one strictly quoted record with that many fields, and each
     numeric cell is one of the `blanks` or a finite number. An integer must be spelled plainly.
+    Raises `ArrowInvalid` for text that is not UTF-8.
     """
     text = np.frombuffer(data, np.uint8)
-    rows = int(np.count_nonzero(text == ord("\n")))
+    rows = count_lines(data)
     # The loops rely on the last line feed to stop them. Each cell takes a byte at least.
     if not data.endswith(b"\n") or rows * fields > len(data):
         return None
@@ -71,7 +73,7 @@ def _read_the_rest(
     text: Bytes, left: Places, numbers: Floats, kinds: Bytes, blanks: Sequence[str]
 ) -> bool:
     """Arrow reads the cells that are blank, long, padded or quoted, or that have an exponent."""
-    cells, places = trim(_texts(text, left)), left[:, 2]
+    cells, places = _texts(text, left), left[:, 2]
     is_blank = pc.is_in(cells, pa.array(blanks, pa.string()))
     is_filled = ~is_blank.to_numpy(zero_copy_only=False)
     integers = cells.filter(is_filled & (kinds[places // numbers.shape[1]] == INTEGER))
@@ -89,4 +91,9 @@ def _texts(text: Bytes, spans: Places) -> pa.Array:
     offsets = np.empty(len(spans) + 1, np.uint32)
     joined = np.empty(int((spans[:, 1] - spans[:, 0]).sum()), np.uint8)
     gather(text, spans, offsets, joined)
-    return pa.StringArray.from_buffers(len(spans), pa.py_buffer(offsets), pa.py_buffer(joined))
+    cells = pa.StringArray.from_buffers(len(spans), pa.py_buffer(offsets), pa.py_buffer(joined))
+    # As signed numbers, the bytes beyond ASCII are below a space too.
+    if joined[: offsets[-1]].view(np.int8).min(initial=ord("!")) > ord(" "):
+        return cells
+    cells.validate(full=True)
+    return trim(cells)

@@ -96,7 +96,9 @@ def gather(data: Bytes, spans: Places, offsets: Places, text: Bytes) -> None:
         if data[at] == _QUOTE:
             at, end = at + _ONE, end - _ONE
         while at < end:
-            text[filled] = data[at]
-            filled += _ONE
-            at += _ONE + np.uint64(data[at] == _QUOTE)
+            byte = text[filled] = data[at]
+            at, filled = at + _ONE, filled + _ONE
+            # A branch, as arithmetic would make each byte wait for the one before.
+            if byte == _QUOTE:
+                at += _ONE
         offsets[cell + 1] = filled

@@ -9,7 +9,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from app.tables.readers.skipping import SkippedLines
-from app.tables.readers.text import Lines
+from app.tables.readers.text import Lines, decode, encode
 from models_core.inputs.numerals import PADDING
 
 MOST_THREADS = 4
@@ -40,35 +40,37 @@ def read_ahead(
 
 def joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:
     while some := list(islice(stretches, count)):
-        yield Lines(some[0].first, "".join(lines.text for lines in some))
+        yield Lines(some[0].first, b"".join([lines.data for lines in some]))
 
 
 def without_blank_end(stretches: Iterator[Lines], delimiter: str) -> Iterator[Lines]:
     """Leaves out the bare separators that a spreadsheet writes after the last row."""
     held: list[Lines] = []
     for lines in stretches:
-        # Stripping copies the text, which is spared where the last line has content.
-        last = lines.text[lines.text.rfind("\n", 0, -1) + 1 :]
-        if last.strip(PADDING + delimiter):
-            content = len(lines.text) - 1
-        else:
-            content = len(lines.text.rstrip(PADDING + delimiter))
-        end = lines.text.index("\n", content) + 1 if content else 0
+        data, end = lines.data, _end_of_content(lines.data, PADDING + delimiter)
         if end:
             yield from held
             held.clear()
-            yield Lines(lines.first, lines.text[:end])
-        if end < len(lines.text):
-            held.append(Lines(lines.first + lines.text.count("\n", 0, end), lines.text[end:]))
+            yield Lines(lines.first, data[:end])
+        if end < len(data):
+            held.append(Lines(lines.first + data.count(b"\n", 0, end), data[end:]))
+
+
+def _end_of_content(data: bytes, blanks: str) -> int:
+    """Where the last line ends that has more than blanks. It is nearly always the last of all."""
+    if decode(data[data.rfind(b"\n", 0, -1) + 1 :]).strip(blanks):
+        return len(data)
+    content = len(encode(decode(data).rstrip(blanks)))
+    return data.index(b"\n", content) + 1 if content else 0
 
 
 def from_line(lines: Lines, line: int) -> Lines:
-    return Lines(line, lines.text.split("\n", line - lines.first)[-1])
+    return Lines(line, lines.data.split(b"\n", line - lines.first)[-1])
 
 
 def blanked(lines: Lines, skipped: SkippedLines) -> Lines:
     """Skipped lines are emptied, not removed, so that the others keep their numbers."""
     if lines.first > skipped.last:
         return lines
-    numbered = enumerate(lines.text.split("\n"), lines.first)
-    return Lines(lines.first, "\n".join("" if line in skipped else text for line, text in numbered))
+    numbered = enumerate(lines.data.split(b"\n"), lines.first)
+    return Lines(lines.first, b"\n".join(b"" if n in skipped else data for n, data in numbered))
