@@ -152,9 +152,8 @@ def test_a_model_loaded_by_alias_is_cached_under_its_id_too(server, open_cache):
 
 def test_the_least_recently_used_model_makes_room(server, open_cache):
     a, b, c = models = [server.train(**REQUESTS["numeric"]) for _ in range(3)]
-    cache = open_cache(
-        cache_bytes=2 * cached_bytes(ServedModel(a["id"], predictor_of(export(server, a)))) + 1000
-    )
+    one = asyncio.run(open_cache().get(a["id"]))
+    cache = open_cache(cache_bytes=5 * cached_bytes(one) // 2)
     for model in (a, b, a, c):
         asyncio.run(cache.get(model["id"]))
     assert [bool(cache.cached(model["id"])) for model in models] == [True, False, True]
