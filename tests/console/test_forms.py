@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from fastapi.routing import iter_route_contexts
 
+from app.api.console.datasets import MANY_COLUMNS
 from app.api.console.training_form import training_request
 from app.api.examples import SCORING_ROWS, TRAINING_CSV
 from app.api.factory import Api
@@ -142,6 +143,12 @@ def test_the_training_form_becomes_the_request(server, client):
     assert filled(refused, "name") == {"name": "Mine"}
 
 
+def test_a_wide_table_lists_every_column(client):
+    names = [f"c{n}" for n in range(MANY_COLUMNS + 1)]
+    page = upload(client, ",".join(names) + "\n" + ",".join("a" * len(names)))
+    assert [cell.text for cell in page.find("th", scope="row")] == names
+
+
 def test_the_example_is_stored_once_and_has_its_target_chosen(client):
     first, second = (Page(client.post("/ui/example")) for _ in range(2))
     assert first.path == second.path
@@ -167,6 +174,7 @@ def test_a_tried_row_gets_the_answer_and_the_reasons_of_the_api(server, client, 
     assert "'a few'" in refused.find("div", role="alert")[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spec",
     [

@@ -14,7 +14,12 @@ NEW_YEAR_2024 = 1_704_067_200
 
 def report_of(model):
     times = {"created_at": NEW_YEAR_2024, "finished_at": NEW_YEAR_2024}
-    data = {"dataset_id": "d1", "owns_dataset": False}
+    data = {
+        "dataset_id": "d1",
+        "owns_dataset": False,
+        "data_name": "sales.csv",
+        "data_sha256": None,
+    }
     return render(SimpleNamespace(model=model, id="m1", name=None, **times, **data))
 
 

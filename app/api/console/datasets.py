@@ -22,6 +22,8 @@ from app.services.profiles import parse_profile
 from app.tables.options import ReadOptions
 from models_core.errors import DataError
 
+MANY_COLUMNS = 100
+
 router = APIRouter()
 
 DatasetId = Annotated[str, Path(alias="id")]
@@ -129,6 +131,7 @@ async def _columns_page(
         request,
         "dataset.html",
         refusal,
+        is_large=len(profile.columns) > MANY_COLUMNS,
         dataset=stored,
         profile=profile,
         form={"auto": "on", "target": position} if form is None else form,

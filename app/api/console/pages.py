@@ -107,11 +107,20 @@ def html(content: bytes, status: int = 200) -> Response:
 
 
 async def page(
-    request: Request, template: str, refusal: Refusal | None = None, **values: Any
+    request: Request,
+    template: str,
+    refusal: Refusal | None = None,
+    *,
+    is_large: bool = False,
+    **values: Any,
 ) -> Response:
-    """With a `refusal`, the page shows it beside the form that met it, and has its status."""
-    content = await asyncio.to_thread(site_of(request).render, template, refusal=refusal, **values)
-    return html(content, refusal.status if refusal else 200)
+    """With a `refusal`, the page shows it beside the form that met it, and has its status.
+
+    A large page is rendered in a helper, since in a thread it would hold up scoring.
+    """
+    render = partial(site_of(request).render, template, refusal=refusal, **values)
+    run = request.app.state.context.pool.run if is_large else asyncio.to_thread
+    return html(await run(render), refusal.status if refusal else 200)
 
 
 def redirect(request: Request, path: str = "", **query: object) -> Response:
