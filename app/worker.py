@@ -49,6 +49,7 @@ def main(role: str, parent: str, *arguments: str) -> None:
 def _api(settings: "Settings", descriptor: str) -> None:
     # Scoring multiplies small matrices, where BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    lifecycle.reuse_freed_memory()
     with lifecycle.loading():
         from app.processes.cores import use_threads
 

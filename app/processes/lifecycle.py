@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import platform
 import signal
 import sys
 import threading
@@ -18,6 +19,7 @@ STOP_SECONDS = DRAIN_SECONDS + 5
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _NICENESS = 10
 
 stopping = threading.Event()
@@ -52,6 +54,14 @@ def die_with_parent(parent: int, how: signal.Signals) -> None:
             os.kill(os.getpid(), how)
     else:
         threading.Thread(target=watch, daemon=True).start()
+
+
+def reuse_freed_memory() -> None:
+    """By default, glibc hands each large body's memory back, and faults it in for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def lower_priority() -> None:

@@ -10,11 +10,13 @@ import json
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 
 from benchmarks.ingest import peers
 from benchmarks.ingest.table import LEVELS, TARGET, write_csv
@@ -24,8 +26,8 @@ from tests.support.server import Server
 
 NO_SPLIT = {"validation": {"test_fraction": 0}}
 CHECKED_ROWS = 1_000
-# Threads spin, and files are removed, for a while after each contender.
 SETTLING_SECONDS = 0.3
+IDLE_SHARE = 0.2
 
 
 def main():
@@ -38,7 +40,7 @@ def main():
         write_csv(path, flags.rows)
         print(f"{hardware()}; {flags.rows:,} rows, {path.stat().st_size / MB:.0f} MB\n")
         server.process.wait_until(lambda: events(server.process, "fitter_warm"))
-        first = settled_seconds(partial(store, server, path))
+        first = settled_seconds(server, partial(store, server, path))
         check_agreement(server, path)
         works = {
             "dataset": partial(store, server, path),
@@ -46,12 +48,23 @@ def main():
             "no split": partial(train, server, path, NO_SPLIT),
             "defaults": partial(train, server, path, {}),
         } | {solver: partial(peers.polars_with_glum, path, solver) for solver in peers.GLUM_SOLVERS}
-        timed = {name: partial(settled_seconds, work) for name, work in works.items()}
+        timed = {name: partial(settled_seconds, server, work) for name, work in works.items()}
         report(interleaved(timed, flags.rounds) | {"first": first})
 
 
-def settled_seconds(work):
-    time.sleep(SETTLING_SECONDS)
+def settled_seconds(server, work):
+    """Waits first, as threads spin and a fitter may be replaced after the last contender."""
+
+    def cpu_seconds():
+        return sum(sum(process.cpu_times()[:4]) for process in server.process.descendants())
+
+    def is_idle():
+        with suppress(psutil.NoSuchProcess):
+            before = cpu_seconds()
+            time.sleep(SETTLING_SECONDS)
+            return cpu_seconds() - before < IDLE_SHARE * SETTLING_SECONDS
+
+    server.process.wait_until(is_idle)
     return seconds(work)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, Converter, ParsedBatch
@@ -62,7 +63,10 @@ def ingest_file(
                 file, filename, read, settings, plain_numbers=numbers, plain_integers=integers
             )
 
-    return _ingest(batches, destination, read, spec)
+    profile = _ingest(batches, destination, read, spec)
+    # The helper may now be idle for minutes.
+    pa.default_memory_pool().release_unused()
+    return profile
 
 
 def ingest_rows(
