@@ -180,4 +180,8 @@ def _match(path: str) -> Route:
         if match := pattern.fullmatch(path):
             return Route(policy, path, match.groupdict())
     errors = OPEN_INFERENCE if path.startswith("/v2/") else PROBLEM
-    return Route(Policy(UNMATCHED, body=Body.TABLE, errors=errors), path, {})
+    # A mistyped address in the console is then a 404 for someone who has signed in.
+    policy = Policy(
+        UNMATCHED, body=Body.TABLE, errors=errors, takes_session=path.startswith("/ui/")
+    )
+    return Route(policy, path, {})

@@ -117,6 +117,7 @@ def test_the_cookie_opens_pages_and_downloads_and_no_other_route(guarded, member
 
 def test_signing_out_ends_the_session(member):
     Page(member.get("/ui"))
+    Page(member.get("/ui/mistyped"), 404)
     assert member.post("/ui/sign-out").headers["location"] == "/ui/sign-in"
     assert member.get("/ui").headers["location"] == "/ui/sign-in"
 

@@ -85,8 +85,16 @@ async def _list_page(
     jobs, total = await asyncio.to_thread(
         scorings.list_scorings, context, filters, PAGE_SIZE, offset
     )
-    values = {"jobs": jobs, "total": total, "offset": offset, "read": received.fields}
-    return await page(request, "scorings.html", received.refusal, **heading, **values)
+    return await page(
+        request,
+        "scorings.html",
+        received.refusal,
+        **heading,
+        jobs=jobs,
+        total=total,
+        offset=offset,
+        read=received.fields,
+    )
 
 
 def _preview(context: Context, job: StoredScoring) -> list[list[str]]:
