@@ -1,6 +1,7 @@
 """Training through a real server: from a stored dataset, and from a small inline table."""
 
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.measure import MB, interleaved, peak_memory, print_table, seconds
 from benchmarks.training.problems import L2, numeric
 from tests.jobs.harness import events
-from tests.support.processes import wait_until
 from tests.support.server import Server, body
 
-ALGORITHMS = ("perceptron", "logistic", "linear", "lda")
+ALGORITHMS = ("logistic", "linear", "lda")
+# Long enough for the trainer to think itself idle, and begin to compile.
+PAUSE_SECONDS = 1.5
 # Loose enough to flatter the peer: the solver rows find that it needs less for 1e-8.
 PEER_TOLERANCE = 1e-4
 
@@ -28,10 +30,9 @@ def measure(rows, rounds):
         path = Path(folder) / "data.parquet"
         columns = {f"x{n + 1}": column for n, column in enumerate(problem.X.T)}
         pq.write_table(pa.table(columns | {"y": problem.y}), path, use_dictionary=False)
-        # An empty cache, so that the first job meets the compiler.
+        # An empty cache, so that the server has everything to compile.
         with Server(folder, env={"NUMBA_CACHE_DIR": folder}) as server:
-            _small_table(server, rounds)
-            wait_until(lambda: events(server.process, "fitter_warm"))
+            _small_jobs(server, rounds)
             with path.open("rb") as file:
                 dataset = body(server.client.post("/datasets", files={"file": file}), 201)
             request = {"algorithm": "logistic", "dataset_id": dataset["id"], "target": "y"}
@@ -39,19 +40,23 @@ def measure(rows, rounds):
             _stored(server, request | {"validation": {"test_fraction": 0}}, path, rounds)
 
 
-def _small_table(server, rounds):
+def _small_jobs(server, rounds):
+    """The first of each kind, then some while the trainer compiles, and then on a warm server."""
     problem = numeric("logistic", 1_000, 20)
     train = partial(server.train, X=problem.X.tolist(), y=problem.y.tolist())
-    jobs = {name: partial(seconds, partial(train, algorithm=name)) for name in ALGORITHMS}
-    first = jobs[ALGORITHMS[0]]()
-    warm = interleaved(jobs, 3 * rounds)
-    print_table(
-        ["1,000 × 20, request to ready", "ms"],
-        [
-            [f"The first job after the first start, {ALGORITHMS[0]}", f"{1000 * first:.0f}"],
-            *([f"Warm, {name}", f"{1000 * time:.0f}"] for name, time in warm.items()),
-        ],
-    )
+    jobs = {name: partial(train, algorithm=name) for name in ALGORITHMS}
+    jobs["auto"] = partial(train, algorithm="logistic", transform={"auto": True})
+    # The perceptron goes last, as it alone loads the compiler.
+    jobs["perceptron"] = partial(train, algorithm="perceptron")
+    first = {name: seconds(job) for name, job in jobs.items()}
+    meanwhile = []
+    while not events(server.process, "fitter_warm"):
+        time.sleep(PAUSE_SECONDS)
+        meanwhile.append(seconds(jobs["logistic"]))
+    warm = interleaved({name: partial(seconds, job) for name, job in jobs.items()}, rounds)
+    rows = [[name, f"{1000 * first[name]:.0f}", f"{1000 * warm[name]:.0f}"] for name in jobs]
+    rows.append(["logistic, the slowest while compiling", f"{1000 * max(meanwhile):.0f}", ""])
+    print_table(["1,000 × 20, request to ready", "First after an install, ms", "Warm, ms"], rows)
 
 
 def _memory(server, request, data_bytes):
@@ -83,10 +88,7 @@ def _stored(server, request, path, rounds):
     peer = times.pop("peer")
     print_table(
         ["Stored dataset to ready model", "linserve, s", "scikit-learn, s", "Ratio"],
-        [
-            [name, f"{time:.2f}", f"{peer:.2f}", f"{peer / time:.1f}×"]
-            for name, time in times.items()
-        ],
+        [[name, f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.1f}×"] for name, own in times.items()],
     )
 
 

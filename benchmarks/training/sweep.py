@@ -13,12 +13,12 @@ from models_core import Spec, train
 # Rows, columns and classes.
 SHAPES = [
     *((rows, 50, 2) for rows in (1_000, 15_000, 20_000, 55_000, 65_000, 300_000)),
-    *((20_000, columns, 2) for columns in (200, 600, 1_900, 2_100)),
-    *((500, columns, 2) for columns in (450, 1_900, 2_100, 4_900)),
-    *((20_000, 45, classes) for classes in (3, 10, 40, 50, 100)),
-    *((20_000, columns, 100) for columns in (15, 60, 200)),
+    *((20_000, columns, 2) for columns in (200, 600)),
+    *((500, columns, 2) for columns in (450, 650, 750, 2_100, 4_900)),
+    *((20_000, 45, classes) for classes in (3, 10, 15, 40, 100)),
+    (20_000, 200, 100),
 ]
-ONE_HOT_COLUMNS = (10, 19, 21, 41)
+ONE_HOT_COLUMNS = (19, 21, 41)
 OPTIONS = ({}, {"l2": L2})
 
 

@@ -24,6 +24,8 @@ from models_core.solvers.minimize import MAX_HESSIAN
 TAKES_PART = 1e-5
 # In a pilot of uncorrelated terms, the least variance of any combination is about 0.42.
 LEAST_VARIANCE = 1 / 3
+# From here, a square matrix of the terms costs more than hundreds of passes over as many rows.
+COSTLY_TERMS = 700
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,11 @@ class DesignStats:
         stats: Self = design.stats[key]
         return stats
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the terms are many, and more than the rows."""
+        return self.design.terms > max(self.moments.rows, COSTLY_TERMS)
+
     @cached_property
     def gram(self) -> Floats:
         """XᵀWX / m of the chunks, for a `Standardizer` to project."""
@@ -175,7 +182,7 @@ class DesignStats:
         """
         design, varying = self.design, self.varying.standardizer
         compared = np.flatnonzero(varying.kept <= design.dense_terms + design.indicator_terms)
-        if design.is_wide or design.sparse_terms:
+        if design.is_wide or self.is_short or design.sparse_terms:
             weight = self.moments.weight
             duplicates = duplicates_by_projection(design, varying.only(compared), weight)
         elif self.pilot and not duplicates_in_gram(self.pilot.standardised):

@@ -27,6 +27,10 @@ CHEAP_HESSIAN = 1e8
 # A Hessian costs about one pass for each so many parameters.
 PARAMETERS_PER_PASS = 25
 MIN_REUSE = 10
+# Under this much L2, L-BFGS is sure to end soon, however the terms correlate or separate.
+FIRM_L2 = 0.1
+# With more parameters than this, one multinomial Hessian costs as much as all the steps of L-BFGS.
+COSTLY_PARAMETERS = 600
 # The sample's minimum is itself further than this from the true one.
 SAMPLE_TOLERANCE = 3e-3
 # A guide that curves more than so many times as much as the sample could end the steps too soon.
@@ -67,7 +71,12 @@ class Likelihood:
         """
         if self.stats.design.is_wide:
             return self.penalty != NO_PENALTY or self.is_too_wide_for_newton
-        return self.scores > 1 and self.size > WIDTH_LIMIT
+        if self.scores > 1 and self.size > WIDTH_LIMIT:
+            return True
+        if self.penalty.l2 < FIRM_L2 or self.penalty.l1:
+            return False
+        has_many_classes = self.scores > 1 and self.size > COSTLY_PARAMETERS
+        return self.stats.is_short or (has_many_classes and not self.stats.sample)
 
     @cached_property
     def loss(self) -> PassLoss:
@@ -152,7 +161,7 @@ def without_hessian(likelihood: Likelihood, start: Floats, run: Run) -> Solution
     """L-BFGS. Where only the classes make the parameters many, each has a Hessian of its own."""
     stats, objective, standardizer = likelihood.stats, likelihood.objective, likelihood.standardizer
     blocks = None
-    if objective.is_smooth and not stats.design.is_wide:
+    if likelihood.scores > 1 and objective.is_smooth and not stats.design.is_wide:
         gram = standardizer.project_gram(stats.gram)
         blocks = ClassBlocks(likelihood.loss, gram, objective.l2[: len(standardizer)])
     return limited_memory_bfgs(objective, start, run, blocks)

@@ -73,9 +73,10 @@ class _LogisticFitter(LikelihoodFitter):
 
     def quick_separation(self) -> list[int] | None:
         stats = self.stats
-        if self.row_losses[0].score_count * (1 + stats.design.terms) <= WIDTH_LIMIT:
+        parameters = self.row_losses[0].score_count * (1 + stats.design.terms)
+        if parameters <= WIDTH_LIMIT and not stats.is_short:
             return None
-        if not stats.design.is_wide:
+        if not (stats.design.is_wide or stats.is_short):
             # A class that can be cut off from the rest separates the joint model too.
             for positive in np.argsort(stats.moments.class_weights)[:RAREST_CLASSES].tolist():
                 likelihood = Likelihood(stats, stats.independent, NO_PENALTY, Binary(positive))

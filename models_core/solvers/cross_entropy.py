@@ -10,8 +10,10 @@ from models_core.matrix.chunks import Chunk, Sums
 from models_core.solvers.factors import cholesky, invert
 from models_core.solvers.losses import PassLoss, RowLoss, compiled_pass
 
-# Past this many parameters, a multinomial Hessian is summed in strips of so many rows.
-STRIP_PARAMETERS, STRIP_ROWS = 2_000, 512
+# A multinomial Hessian is summed in strips of rows whose products fill so many numbers.
+STRIP_CELLS = 1 << 22
+# Below this many classes, the products of each two terms cost more to make than they save.
+MANY_CLASSES = 16
 
 
 class Binary(RowLoss):
@@ -119,24 +121,34 @@ class Softmax(RowLoss):
         if chunk.is_sparse:
             pairs = zip(first, second, strict=True)
             return (np.array([chunk.gram(chances[a] * chances[b]) for a, b in pairs]),)
-        if self.score_count * chunk.width <= STRIP_PARAMETERS:
+        if self.score_count < MANY_CLASSES:
             return (chunk.outer_gram(chances)[first, :, second],)
         return (_pairs_by_strips(chances, chunk),)
 
 
 def _pairs_by_strips(chances: Floats, chunk: Chunk) -> Floats:
-    """Each class against the later ones in turn, in a quarter of the memory of one product."""
-    classes, width = len(chances), chunk.width
-    pairs = np.zeros((classes * (classes - 1) // 2, width, width))
-    strips = np.split(pairs, np.cumsum(np.arange(classes - 1, 1, -1)))
+    """Each pair of classes against each pair of terms, which is half the work of every block."""
+    first, _ = _pairs_of(len(chances))
+    left, right = np.triu_indices(chunk.width)
+    sums = np.zeros((len(first), len(left)))
     columns = chunk.to_array(None).T
-    for start in range(0, chunk.rows, STRIP_ROWS):
-        rows = slice(start, start + STRIP_ROWS)
-        wide = chances[:, None, rows] * columns[:, rows].copy()
-        for at, strip in enumerate(strips):
-            later = wide[at + 1 :].reshape(len(strip) * width, -1)
-            strip += (later @ wide[at].T).reshape(strip.shape)
+    step = max(STRIP_CELLS // (len(first) + len(left)), 1)
+    for start in range(0, chunk.rows, step):
+        rows = slice(start, start + step)
+        sums += _products(chances[:, rows], 1) @ _products(columns[:, rows].copy(), 0).T
+    pairs = np.empty((len(first), chunk.width, chunk.width))
+    pairs[:, left, right] = pairs[:, right, left] = sums
     return pairs
+
+
+def _products(rows: Floats, gap: int) -> Floats:
+    """Each row times each that is at least `gap` later, in the order of `triu_indices`."""
+    count = len(rows) - gap
+    products, end = np.empty((count * (count + 1) // 2, rows.shape[1])), 0
+    for at in range(count):
+        start, end = end, end + count - at
+        np.multiply(rows[at], rows[at + gap :], out=products[start:end])
+    return products
 
 
 @cache

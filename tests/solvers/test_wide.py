@@ -134,13 +134,32 @@ def test_many_classes_take_no_newton_steps_to_the_same_fit(options, monkeypatch)
     wanted = data.fit(**options)
     for module in (likelihood, logistic):
         monkeypatch.setattr(module, "WIDTH_LIMIT", 20)
-    monkeypatch.setattr(cross_entropy, "STRIP_PARAMETERS", 20)
+    monkeypatch.setattr(cross_entropy, "MANY_CLASSES", 3)
+    monkeypatch.setattr(cross_entropy, "STRIP_CELLS", 5_000)
     fitted = data.fit(**options)
     assert (fitted.convergence.solver, fitted.notices) == ("lbfgs", [])
     assert fitted.convergence.cost == pytest.approx(wanted.convergence.cost, rel=1e-10)
     if not options:
         assert_allclose(parameters(fitted), parameters(wanted), atol=1e-4)
         assert_allclose(fitted.inference.std_errors, wanted.inference.std_errors, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("classes", "shape"), [(20, {"rows": 600, "columns": 30}), (2, {"rows": 60, "columns": 720})]
+)
+@pytest.mark.parametrize(("l2", "solver"), [(1.0, "lbfgs"), (0.01, "newton")])
+def test_auto_shuns_a_costly_hessian_under_a_firm_penalty(classes, shape, l2, solver):
+    data = sample(8, classes, signal=0.2, **shape)
+    fitted, wanted = data.fit(l2=l2), data.fit(l2=l2, solver="newton")
+    assert (fitted.convergence.solver, fitted.notices) == (solver, [])
+    assert fitted.convergence.cost == pytest.approx(wanted.convergence.cost, rel=1e-7)
+
+
+def test_more_terms_than_rows_separate_and_keep_all_but_their_duplicates():
+    data = sample(8, 2, rows=60, columns=720, levels=())
+    fitted = data.with_terms(3 * data.dense[:, 5]).fit()
+    assert (codes_of(fitted), fitted.dropped) == (["separation"], {720: [5]})
+    assert_allclose(data.scores(data.fit()), data.scores(data.fit(l2=1.0, solver="newton")), 1e-3)
 
 
 @pytest.mark.parametrize("kind", ["rare class", "complete", "two groups"])
