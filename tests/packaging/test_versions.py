@@ -95,6 +95,8 @@ def use_everything(server, programs, folder):
     assert "SELECT" in get(server, f"{path}/export?format=sql").text
     body(server.client.post("/models/import", json=get(server, f"{path}/export").json()), 201)
     assert "<svg" in get(server, f"{path}/report").text
+    assert "Try a row" in get(server, f"/ui{path}").text
+    assert body(server.client.post(f"{path}/drift", json={"rows": CUSTOMERS}))["rows"] == 2
     assert "/predict" in get(server, "/openapi.json").json()["paths"]
     assert "swagger-ui" in get(server, "/docs").text
     assert "linserve_" in get(server, "/metrics").text
