@@ -20,6 +20,8 @@ MOST_IN_FULL = 10_000
 CELLS_IN_FULL = 200_000
 PRODUCTS_IN_FULL = 10_000_000
 TEXTS_IN_FULL = 300
+LONE_ROWS_IN_FULL = 2_000
+"""A row that comes alone costs several times as much to hold and to bin."""
 
 
 def rows_in_full(scorer: Scorer) -> int:
@@ -49,16 +51,20 @@ class Usage:
 
     def thin(self, earlier_rows: int, in_full: int) -> None:
         """Keeps all of the minute's first `in_full` rows, half of as many more, then a third."""
-        self.weight = 1 + (earlier_rows + self.rows - 1) // max(in_full, 1)
+        if self.rows == 1 and in_full > LONE_ROWS_IN_FULL:
+            in_full = LONE_ROWS_IN_FULL
+        self.weight = 1 + (earlier_rows + self.rows - 1) // in_full
         if self.weight == 1 or self.sample is None:
             return
         # Rounding at random gives every row the same chance, even a request's only one.
         size = int(self.rows / self.weight + random.random())
         if not size:
             self.sample = None
+        elif size == self.rows:
+            return
         elif isinstance(self.sample, list):
             self.sample = random.sample(self.sample, size)
-        elif size < self.rows:
+        else:
             self.sample = self.sample.take(_generator.choice(self.rows, size, replace=False))
 
 
