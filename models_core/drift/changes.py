@@ -58,7 +58,7 @@ def change_of(
     if present_before and present_now:
         was, became = np.array(before.counts) / present_before, now.counts / present_now
         is_ordered = before.bins.scale == "numbers"
-        distance = _distance(became - was, is_ordered)
+        distance = distance_of(became - was, is_ordered)
         if distance >= LEAST_DISTANCE + leeway:
             test = ordered_p_value if is_ordered else share_p_value
             beyond_leeway = was + (became - was) * (1 - leeway / distance)
@@ -80,7 +80,7 @@ def change_of(
     )
 
 
-def _distance(changes: Floats, is_ordered: bool) -> float:
+def distance_of(changes: Floats, is_ordered: bool) -> float:
     """The largest change in the share of a run of bins (Kuiper), or else of any set of them."""
     return float(np.ptp(np.cumsum(changes)) if is_ordered else np.abs(changes).sum() / 2)
 

@@ -1,6 +1,7 @@
 """Compares the counts of some rows with a model's reference."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +13,30 @@ from models_core.drift.changes import change_of
 from models_core.drift.counting import Counts, RowCounter
 from models_core.drift.records import ColumnDrift, Drift, PredictionDrift, ShareShift, Shift
 from models_core.features.rows import as_blocks
+from models_core.scoring.input_checker import Finding, InputChecker, merged_findings
+
+
+class _Counted(NamedTuple):
+    sums: Floats
+    rows: int
+    findings: dict[str, Finding]
 
 
 def compare_rows(counter: RowCounter, data: Table | Blocks[Table]) -> Drift:
-    """Compares every row, a block at a time."""
-    sums, rows = as_blocks(data).aggregate(partial(_count, counter), _add)
-    return compare(counter, sums, rows)
+    """Compares every row, a block at a time, and warns as scoring them would."""
+    sums, rows, findings = as_blocks(data).aggregate(partial(_count, counter), _add)
+    warnings = [finding.notice(code) for code, finding in sorted(findings.items())]
+    return compare(counter, sums, rows).model_copy(update={"warnings": warnings})
 
 
-def _count(counter: RowCounter, table: Table) -> tuple[Floats, int]:
-    return counter.count(table), len(table)
+def _count(counter: RowCounter, table: Table) -> _Counted:
+    _, findings = InputChecker(counter.encoder).examine(table)
+    return _Counted(counter.count(table), len(table), findings)
 
 
-def _add(first: tuple[Floats, int], second: tuple[Floats, int]) -> tuple[Floats, int]:
-    return first[0] + second[0], first[1] + second[1]
+def _add(first: _Counted, later: _Counted) -> _Counted:
+    findings = merged_findings(first.findings, later.findings)
+    return _Counted(first.sums + later.sums, first.rows + later.rows, findings)
 
 
 def compare(counter: RowCounter, sums: Floats, rows: int) -> Drift:

@@ -55,6 +55,7 @@ class RowCounter:
 
     def __init__(self, scorer: Scorer, reference: Reference) -> None:
         self.predictor = scorer.predictor
+        self.encoder = scorer.encoder
         self.reference = reference
         self._observer = Observer(scorer)
         self._explained = len(reference.columns), self._observer.explained_scores

@@ -9,6 +9,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.data.table import Coded, Table
 from models_core.drift.bins import Bins, common_levels, level_counts
+from models_core.drift.changes import distance_of
 from models_core.drift.observing import Observation, Observer
 from models_core.drift.quantiles import number_bins
 from models_core.drift.reference import LARGEST, Distribution, Reference
@@ -23,6 +24,9 @@ from models_core.scoring.scorer import Scorer
 HELD_OUT_LEEWAY = 0.05
 """Held-out predictions come from a fit on fewer rows, which differs a little from the model."""
 MOST_MISCALIBRATION = 0.05
+OVERFIT_LEEWAY = 0.1
+TELLING_ROWS = 200
+"""With over a term for every ten rows, probabilities are trusted only if so many tested them."""
 
 
 def learn_reference(
@@ -50,11 +54,16 @@ def learn_reference(
     # A fit leans towards its own rows by about its terms for each row: their mean leverage.
     terms = freedom or int(np.any(predictor.coefficients, axis=0).sum())
     leeway = min(terms / training_rows, 1.0)
+    is_calibrated = _is_calibrated(spec, predictor, calibration)
     if text_inputs(predictor.inputs):
         leeway = 1.0
-    if held_out:
+    elif leeway > OVERFIT_LEEWAY and not predictor.calibration:
+        tested_rows = sum(own.rows for own in calibration)
+        is_calibrated &= TELLING_ROWS <= tested_rows != training_rows
+    if held_out and _reads_alike(held_out[0], predictor):
         trial, rows = held_out
-        observer, leeway = Observer(Scorer(trial)), HELD_OUT_LEEWAY
+        observer = Observer(Scorer(trial))
+        leeway = min(HELD_OUT_LEEWAY + _disagreement(seen, observer, sample), 1.0)
         seen = observer.observe(rows, np.ones(len(rows)))
         fresh = dict(zip(trial.features, _columns(observer, seen, None), strict=True))
         columns = [
@@ -67,7 +76,7 @@ def learn_reference(
         answers=(seen.answers / len(seen.weights)).tolist(),
         leeway=leeway,
         groups=groups,
-        is_calibrated=_is_calibrated(spec, predictor, calibration),
+        is_calibrated=is_calibrated,
     )
 
 
@@ -80,6 +89,19 @@ def stored_sample(predictor: Predictor, diagnostics: Diagnostics) -> Table:
             pool, rare = column.known_labels[-1], cycle(column.pooled_labels)
             cells[column.name] = [next(rare) if c == pool else str(c) for c in cells[column.name]]
     return Table.from_columns(cells)
+
+
+def _reads_alike(trial: Predictor, predictor: Predictor) -> bool:
+    """Selection may have kept other columns in each fit."""
+    has_text = bool(text_inputs(trial.inputs))
+    return has_text and set(trial.features) <= set(predictor.features)
+
+
+def _disagreement(seen: Observation, trial: Observer, sample: Table) -> float:
+    """The distance between two fits' predictions of the same rows. Each tuned its own penalty."""
+    own = _distribution(seen.predictions, None, [])
+    other = own.bins.count(trial.observe(sample, seen.weights).predictions, seen.weights)
+    return distance_of((other - own.counts) / own.rows, own.bins.scale == "numbers")
 
 
 def _columns(

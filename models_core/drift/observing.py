@@ -7,7 +7,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.data.table import Coded, Table
-from models_core.drift.reference import LARGEST
+from models_core.drift.reference import LARGEST, compares_classes
 from models_core.features.encoding import Encoded
 from models_core.inputs.date_cells import DateCells
 from models_core.inputs.exposure import LOG_OF_ZERO
@@ -43,6 +43,7 @@ class Observer:
         self.scorer = scorer
         self.explained_scores = 0 if scorer.predictor.kernel else len(scorer.intercepts)
         self._explainer = Explainer(scorer) if explain and self.explained_scores else None
+        self._by_class = compares_classes(scorer.predictor)
         self._dates = {
             at: column.typical_value()
             for at, column in enumerate(scorer.encoder.others)
@@ -102,10 +103,10 @@ class Observer:
 
     def _watch_scores(self, scores: Floats) -> Watched:
         none = np.zeros(len(scores), dtype=np.bool_)
-        if scores.shape[1] == 1:
+        if not self._by_class:
             return Watched(scores[:, 0], none, none)
         classes = self.scorer.class_indices(scores).astype(np.int32)
-        return Watched(Coded(classes, range(scores.shape[1])), none, none)
+        return Watched(Coded(classes, range(max(scores.shape[1], 2))), none, none)
 
     def _answers(self, scores: Floats, weights: Floats) -> tuple[Floats, float]:
         scorer, classes = self.scorer, self.scorer.predictor.classes

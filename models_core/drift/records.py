@@ -1,6 +1,7 @@
 """What a comparison with the training rows finds."""
 
 from models_core.data.table import Label
+from models_core.errors import Notice
 from models_core.records.record import Record
 
 
@@ -71,3 +72,5 @@ class Drift(Record):
     """For a calibrated classifier: the accuracy that its probabilities imply on these rows."""
     assumption: str | None = None
     """For a classifier: what `expected_accuracy` rests on, or why there is none."""
+    warnings: list[Notice] = []
+    """What deserves a look, each with its remedy."""

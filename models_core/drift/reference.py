@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from models_core.drift.bins import Bins
+from models_core.inputs.text import text_inputs
 from models_core.inputs.watched import Scale
 from models_core.records.record import Record
 from models_core.schema.predictor import Predictor
@@ -14,6 +15,15 @@ LARGEST = 1e290
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Mean = Annotated[float, Field(ge=-2 * LARGEST, le=2 * LARGEST)]
+
+
+def compares_classes(predictor: Predictor) -> bool:
+    """Whether predictions are compared by their class, and not by their score.
+
+    A model of text is held to another fit's predictions, whose scores may be on another scale.
+    """
+    has_text = bool(text_inputs(predictor.inputs))
+    return len(predictor.intercepts) > 1 or (predictor.classes is not None and has_text)
 
 
 class Distribution(Record):
@@ -46,7 +56,7 @@ class Reference(Record):
     columns: list[Distribution]
     """One for each of the predictor's inputs."""
     predictions: Distribution
-    """Of the score with dates held still; or, with several scores, of the class that they give."""
+    """Of the score or the predicted class, with dates held still."""
     answers: list[Mean]
     """The mean prediction, or the share of the rows predicted to be of each class."""
     leeway: float = Field(ge=0, le=1)
@@ -61,10 +71,9 @@ class Reference(Record):
         return [*self.columns, self.predictions]
 
     def fits(self, predictor: Predictor) -> bool:
-        scores = len(predictor.intercepts)
-        explained = 0 if predictor.kernel else scores
+        explained = 0 if predictor.kernel else len(predictor.intercepts)
         shapes: list[tuple[Scale, int]] = [(c.drift_scale, explained) for c in predictor.inputs]
-        shapes.append(("numbers" if scores == 1 else "levels", 0))
+        shapes.append(("levels" if compares_classes(predictor) else "numbers", 0))
         return (
             [(own.bins.scale, len(own.contributions)) for own in self.distributions] == shapes
             and len(self.answers) == len(predictor.classes or [None])

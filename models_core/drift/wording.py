@@ -36,12 +36,13 @@ def column_message(column: Input, change: Change) -> str:
 
 def _alarms(column: Input, change: Change) -> Iterator[str]:
     name = quote(column.name)
+    # A new level also lowers the shares of the old, so the cause comes first.
+    if change.unseen_rose and change.unseen:
+        yield f"{name} has {column.unseen_values} in {change.unseen.now:.0%} of the rows."
     if change.values_moved:
         yield _values_message(column, change)
     if change.blanks_moved:
         yield f"{name} is blank in {_shares(change.blank)}."
-    if change.unseen_rose and change.unseen:
-        yield f"{name} has {column.unseen_values} in {change.unseen.now:.0%} of the rows."
 
 
 def _values_message(column: Input, change: Change) -> str:
@@ -106,7 +107,7 @@ def assumption(predictor: Predictor, is_calibrated: bool) -> str | None:
     if predictor.has_probabilities:
         return (
             "No accuracy can be expected from this model's probabilities: class weights distort "
-            "them, or they did not hold on its test rows."
+            "them, or its test rows did not show that they hold."
         )
     if predictor.classes:
         return "An expected accuracy needs probabilities. Train with `options.calibrate`."

@@ -28,7 +28,7 @@ from models_core.schema.checks import no_rows
 from models_core.schema.predictor import Predictor
 from models_core.schema.roles import match_columns
 from models_core.schema.spec import Spec
-from models_core.scoring.input_checker import Finding, InputChecker
+from models_core.scoring.input_checker import Finding, InputChecker, merged_findings
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class Findings:
     """The cells that deserve a warning, by its code."""
 
     def __add__(self, later: Self) -> Self:
-        both = {c: self.doubts[c] + later.doubts[c] for c in self.doubts.keys() & later.doubts}
-        doubts = self.doubts | later.doubts | both
+        doubts = merged_findings(self.doubts, later.doubts)
         return type(self)(add(self.tally, later.tally), self.unlabelled + later.unlabelled, doubts)
 
 

@@ -36,6 +36,11 @@ class Finding:
         return Notice(code=code, message=message, columns=self.columns, rows=self.first_rows)
 
 
+def merged_findings(first: dict[str, Finding], later: dict[str, Finding]) -> dict[str, Finding]:
+    """The findings of two blocks together, by code."""
+    return first | later | {code: first[code] + later[code] for code in first.keys() & later}
+
+
 class InputChecker:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder

@@ -13,7 +13,7 @@ from models_core.drift.significance import ordered_p_value, share_p_value
 from models_core.errors import DataError
 from models_core.model import Model
 from tests.drift.support import as_classes, by_name, drift_of, drifted, normal_columns
-from tests.pipeline.support import coefficients, customers, fitted
+from tests.pipeline.support import coefficients, customers, fitted, read_columns
 from tests.text.data import TOPICS, tickets
 from tests.text.data import fit as fit_text
 
@@ -190,6 +190,18 @@ def test_new_texts_cry_no_wolf_but_another_language_or_subject_does():
     assert "'login'" in one_topic.summary
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["logistic", "linear"])
+def test_real_texts_cry_no_wolf_though_each_fit_tunes_its_own_penalty(reference, algorithm):
+    table = read_columns(reference / "text" / "nusax_indonesian.csv")
+    texts, target = np.array(table["text"]), np.array(table["label"]) == "positive"
+    for seed in range(3):
+        training, later = np.split(np.random.default_rng(seed).permutation(len(texts)), [400])
+        rows = {"text": texts[training].tolist(), "topic": target[training].astype(int)}
+        model = fit_text(rows, algorithm, validation={"test_fraction": 0.2})
+        assert not drift_of(model, {"text": texts[later].tolist()}).drifted
+
+
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_expected_accuracy_follows_the_real_one_as_the_mix_changes(classes):
     features = ["age", "plan", "spend"]
@@ -216,8 +228,9 @@ def test_no_accuracy_is_expected_without_true_probabilities(algorithm, options):
     assert "probabilities" in drift.assumption
 
 
-def test_an_overfit_expects_no_accuracy():
-    rows = as_classes(normal_columns(np.random.default_rng(7), 200, 100))
+@pytest.mark.parametrize("shape", [(40, 10), (1_000, 400)])
+def test_an_overfit_expects_no_accuracy(shape):
+    rows = as_classes(normal_columns(np.random.default_rng(7), *shape))
     assert drift_of(fitted(rows, "logistic", options={"l2": 1e-6}), rows).expected_accuracy is None
 
 

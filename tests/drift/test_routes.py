@@ -21,9 +21,12 @@ def assert_same_findings(actual, expected):
         flatten({key: own[key] for key in ("rows", "drifted", "columns", "predictions")})
         for own in (actual, expected)
     )
-    assert found == {
-        path: pytest.approx(value) if type(value) is float else value
-        for path, value in wanted.items()
+    # A sum's last digit can tip the rounding in a message.
+    figures = [path for path in wanted if not path.endswith("message")]
+    assert found.keys() == wanted.keys()
+    assert {path: found[path] for path in figures} == {
+        path: pytest.approx(wanted[path]) if type(wanted[path]) is float else wanted[path]
+        for path in figures
     }
 
 
@@ -107,7 +110,9 @@ def test_every_path_and_protocol_adds_up_to_what_drift_finds(each_server):
     assert server.client.post("/predict", json=refused).status_code == 422
 
     live = monitor(server, model_id, hours=1)
-    assert_same_findings(live, body(post_drift(server, model_id, json={"rows": rows})))
+    batch = body(post_drift(server, model_id, json={"rows": rows}))
+    assert_same_findings(live, batch)
+    assert warning_codes(batch) == ["missing_values", "unseen_category"]
     assert sum(hour["rows"] for hour in live["hourly"]) == 240
 
     value = scrape(server)

@@ -97,8 +97,8 @@ def _reply(
     stored: StoredModel, counter: RowCounter, data: Table | Blocks[Table], notices: Sequence[Notice]
 ) -> bytes:
     drift = compare_rows(counter, data)
-    reply = DriftReply(**dict(drift), model_id=stored.id, warnings=list(notices))
-    return reply.model_dump_json().encode()
+    fields = dict(drift) | {"model_id": stored.id, "warnings": [*notices, *drift.warnings]}
+    return DriftReply.model_validate(fields).model_dump_json().encode()
 
 
 def _counter_of(stored: StoredModel) -> RowCounter:

@@ -24,8 +24,6 @@ class DriftReply(Drift):
 
     model_id: str
     """The model that was compared with, even if the request gave an alias."""
-    warnings: list[Notice]
-    """What deserves a look, each with its remedy."""
 
 
 class HourOfTraffic(Reply):
