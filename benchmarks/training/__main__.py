@@ -9,6 +9,8 @@ import warnings
 from functools import partial
 
 from sklearn.linear_model import Perceptron
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.measure import hardware, interleaved, print_table, seconds
 from benchmarks.training import peers, service, sweep
@@ -60,7 +62,7 @@ def solver_rows(name, problem, rounds):
 
 
 def perceptron_rows(rows, rounds):
-    """Our time includes standardising, averaging and metrics. The peer is spared all three."""
+    """Our time includes standardising, averaging and metrics. The bare peer has none of those."""
     problem = numeric("perceptron", rows, 50)
     problem.train(max_iterations=1)
     for shuffle in (True, False):
@@ -69,6 +71,9 @@ def perceptron_rows(rows, rounds):
         theirs = {"scikit-learn Perceptron": partial(peer.fit, problem.X, problem.y)}
         name = f"perceptron, {PASSES} passes, {'shuffled' if shuffle else 'in order'}"
         yield compare(name, problem, ours, theirs, rounds)
+        if not shuffle:
+            scaled = partial(make_pipeline(StandardScaler(), peer).fit, problem.X, problem.y)
+            yield compare(name, problem, ours, {"the same after StandardScaler": scaled}, rounds)
 
 
 def speed_rows(parts, scale, rounds):

@@ -151,7 +151,13 @@ def copy_rows(matrix: Floats, out: Floats) -> None:
 def perceptron_pass(
     inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats], rate: float, seen: float
 ) -> None:
-    _loops("perceptron").learn(*map(_read_only, inputs), *outputs, float(rate), float(seen))
+    """The first input is the dense terms. If they lie by column, the rows must go in order."""
+    dense, loops = inputs[0], _loops("perceptron")
+    rest = (*map(_read_only, inputs[1:]), *outputs, float(rate), float(seen))
+    if not dense.flags.c_contiguous and (flat := Flat.of(dense)).layout == "by_column":
+        loops.learn_by_column(flat.cells, flat.stride, dense.shape[1], *rest)
+    else:
+        loops.learn(_read_only(dense), *rest)
 
 
 def warm_ups() -> Iterator[Callable[[], object]]:

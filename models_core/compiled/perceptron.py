@@ -5,6 +5,9 @@ import numpy as np
 from models_core.arrays import Codes, Floats, Ints
 from models_core.compiled.compiler import compiled
 
+# An odd number of cache lines, so that the columns of a tile do not contend for the same ones.
+TILE_ROWS = 264
+
 
 @compiled("reassoc")
 def learn(
@@ -71,3 +74,58 @@ def learn(
                 weights[k, sparse_columns[cell]] += change * sparse_values[cell]
                 timed_changes[k, sparse_columns[cell]] += timed * sparse_values[cell]
         seen += 1
+
+
+@compiled()
+def learn_by_column(
+    cells: Floats,
+    stride: int,
+    width: int,
+    indicators: Codes,
+    sparse_starts: Ints,
+    sparse_columns: Ints,
+    sparse_values: Floats,
+    target: Floats,
+    row_weights: Floats,
+    order: Ints,
+    center: Floats,
+    factor: Floats,
+    positives: Ints,
+    weights: Floats,
+    timed_changes: Floats,
+    mistakes: Floats,
+    rate: float,
+    seen: float,
+) -> None:
+    """`learn` in the rows' own `order`, where dense column j starts at `cells[j * stride]`.
+
+    Each tile is read column by column, as memory is fastest so, and turned within the cache.
+    """
+    columns, dense = np.empty((width, TILE_ROWS)), np.empty((TILE_ROWS, width))
+    for start in range(0, len(target), TILE_ROWS):
+        rows = min(TILE_ROWS, len(target) - start)
+        for j in range(width):
+            source = cells[j * stride + start :]
+            for row in range(rows):
+                columns[j, row] = source[row]
+        for row in range(rows):
+            for j in range(width):
+                dense[row, j] = columns[j, row]
+        learn(
+            dense,
+            indicators[start:],
+            sparse_starts[start:],
+            sparse_columns,
+            sparse_values,
+            target[start:],
+            row_weights[start:],
+            order[:rows],
+            center,
+            factor,
+            positives,
+            weights,
+            timed_changes,
+            mistakes,
+            rate,
+            seen + start,
+        )

@@ -73,6 +73,7 @@ class Hand:
     ) -> None:
         self._blocks = blocks
         self._columns = columns
+        self._is_mixed = mixed
         self._starts = [0, *accumulate(len(block.target) for block in blocks)]
         self.rounds = -(-self._starts[-1] // round_rows)
         self._stripes = STRIPES if mixed and self.rounds > 1 else 1
@@ -105,6 +106,8 @@ class Hand:
         parts = [piece.dense for piece in pieces]
         if not self._is_large or parts[0].flags.c_contiguous:
             return _joined(parts)
+        if len(parts) == 1 and not self._is_mixed:
+            return parts[0]  # In their own order, the loop reads the rows where they lie.
         ends = list(accumulate(map(len, parts)))
         dense = np.empty((ends[-1], parts[0].shape[1]))
         for part, end in zip(parts, ends, strict=True):

@@ -12,8 +12,10 @@ from scipy.special import expit
 from models_core import Spec, Table, train
 from models_core.compiled import passes
 from models_core.compiled.passes import Flat
+from models_core.fitting import perceptron_passes
 from models_core.inputs.number import NumberStats
 from models_core.pipeline.learning import problem
+from tests.solvers.designs import parameters, sample
 
 SHAPES = [(1, 1), (2, 3), (5, 4), (6, 1), (7, 9), (1_003, 50), (600, 301)]
 EMPTY_SHAPES = [(0, 3), (300, 0)]
@@ -165,6 +167,19 @@ def test_a_model_is_the_same_on_the_paths_for_large_and_for_small_tables(monkeyp
     small = train(table, spec)
     assert_allclose(figures(large), figures(small), 1e-7, 1e-10)
     assert large.warnings == small.warnings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_perceptron_learns_the_same_from_columns(monkeypatch, classes, shuffle):
+    monkeypatch.setattr(perceptron_passes, "ROUND_CELLS", 1_000)
+    data = sample(0, classes, rows=3_000, weighted=True).but(cuts=(1_100,))
+    by_column = data.but(dense=np.asfortranarray(data.dense))
+    large = by_column.fit("perceptron", shuffle=shuffle, max_iterations=3)
+    monkeypatch.setattr(passes, "MIN_CELLS", np.inf)
+    small = data.fit("perceptron", shuffle=shuffle, max_iterations=3)
+    assert_allclose(parameters(large), parameters(small), 1e-9)
 
 
 @pytest.mark.slow
