@@ -18,7 +18,7 @@ from app.services.idempotency import RequestKey
 from app.services.profiles import parse_profile
 from app.services.scoring import ScoringOptions, ServedModel
 from app.services.training import SMALL_CELLS, check_room
-from app.storage import jobs, scorings
+from app.storage import aliases, jobs, scorings
 from app.storage.exclusive import exclusive
 from app.storage.models import StoredModel
 from app.storage.queue_signal import QueueSignal
@@ -116,6 +116,9 @@ def list_scorings(
     context: Context, filters: Mapping[str, str], limit: int, offset: int
 ) -> tuple[list[StoredScoring], int]:
     with context.database.connect() as connection:
+        # A scoring outlives its model, so a name that is no alias is taken as an ID.
+        if "model_id" in filters and (alias := aliases.find(connection, filters["model_id"])):
+            filters = {**filters, "model_id": alias.model_id}
         return scorings.page(connection, filters, limit, offset)
 
 

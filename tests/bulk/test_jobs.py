@@ -25,7 +25,8 @@ def test_a_scorings_whole_life(each_server):
     assert reply.headers["Location"] == f"/scorings/{body(reply, 202)['id']}"
     scoring = wait(server, reply.json()["id"])
     assert (scoring["model_id"], scoring["columns"]) == (model, ["prediction"])
-    assert body(server.client.get("/scorings", params={"model_id": model}))["items"] == [scoring]
+    for name in (model, alias):
+        assert body(server.client.get("/scorings", params={"model_id": name}))["items"] == [scoring]
     assert body(server.client.post(f"/scorings/{scoring['id']}/cancel")) == scoring
     assert problem(post(server, alias, dataset, key))["code"] == "idempotency_key_reused"
     made = stored_files(server) - before

@@ -38,6 +38,7 @@ ScoringId = Annotated[str, Path(alias="id", description="From `POST /scorings`."
 
 MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _FILTER = "Lists only the scorings that have exactly this value."
+_MODEL_FILTER = "Lists only the scorings by this model, or by the one that this alias names now."
 _EXAMPLE = {"model_id": examples.MODEL_ID, "dataset_id": examples.DATASET_ID, "keep": ["plan"]}
 
 
@@ -125,7 +126,7 @@ async def create_scoring(
 def list_scorings(
     context: ContextDep,
     status: Annotated[Status | None, Query(description=_FILTER)] = None,
-    model_id: Annotated[str | None, Query(description=_FILTER)] = None,
+    model_id: Annotated[str | None, Query(description=_MODEL_FILTER)] = None,
     dataset_id: Annotated[str | None, Query(description=_FILTER)] = None,
     limit: Limit = PAGE_SIZE,
     offset: Offset = 0,
