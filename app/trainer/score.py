@@ -52,7 +52,7 @@ def score_dataset(
             yield table
             report(Progress(stage="scoring", fraction=min(answers.rows / profile.rows, 1)))
 
-    write_result(answered(), paths["parquet"], paths["csv"])
+    write_result(answered(), source.for_parquet, paths["parquet"], paths["csv"])
     result = ScoringResult(
         id=new_id(),
         rows=answers.rows,

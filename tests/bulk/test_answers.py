@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -64,6 +65,21 @@ def test_a_parquet_upload_keeps_its_numbers_as_numbers(server, churn):
     assert result(server, scoring, "parquet").select([0, 1]) == table.select(["id", "months"])
     expected, _ = in_one_request(server, churn, file.getvalue(), keep=["id", "months"])
     assert result(server, scoring) == expected
+
+
+def test_a_parquet_result_keeps_the_uploads_times_booleans_and_decimals(server, churn):
+    count = np.arange(70_000)
+    kept = {
+        "seen": pa.array(count, pa.timestamp("ms", "Europe/Berlin"), mask=count % 7 == 3),
+        "day": pa.array(count.astype("int32"), pa.date32()),
+        "is.new": pa.array(count % 3 == 0),
+        "amount": pa.repeat(Decimal("12345678901234567890.10"), len(count)),
+    }
+    inputs = {"plan": ["pro"] * len(count), "months": count % 9, "support_calls": count % 2}
+    # The row groups end where no batch of the reader does.
+    pq.write_table(pa.table(inputs | kept), file := io.BytesIO(), row_group_size=30_011)
+    scoring = score(server, churn, store(server, file.getvalue()), keep=[*kept], explain=True)
+    assert result(server, scoring, "parquet").select([*kept]) == pa.table(kept)
 
 
 def test_a_formula_stays_text_in_csv_and_whole_in_parquet(server, churn):

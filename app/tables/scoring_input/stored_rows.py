@@ -21,6 +21,7 @@ from app.tables.readers.formats import file_batches
 from app.tables.scoring_input.columns import RequiredColumns
 from app.tables.scoring_input.datasets import input_loaders
 from app.tables.scoring_input.file_cells import READER_NOTICES, FileCells, find_inputs
+from app.tables.scoring_input.kept_types import KeptTypes
 from app.tables.store.dataset import DatasetColumn, columns_of, loaders_of
 from app.tables.store.integrity import damaged
 from app.tables.store.loading import Field
@@ -48,6 +49,7 @@ class StoredRows:
         self._wanted = RequiredColumns.by(predictor, None)
         self._found = find_inputs(self._wanted, list(self._columns), self._read)
         self._kept = find_columns(keep, self._columns, "unknown_column")
+        self._kept_types: KeptTypes | None = None
 
     def from_upload(self, path: Path, settings: Settings) -> Iterator[Piece]:
         assert self._profile.kept_upload is not None
@@ -60,6 +62,7 @@ class StoredRows:
             # In any other format, a column's type can change from one batch to the next.
             is_typed = file.read(5) == b"PAR1\x15"
             file.seek(0)
+            self._kept_types = KeptTypes(path, self._kept) if is_typed else None
             for batch in file_batches(
                 file,
                 self._profile.kept_upload,
@@ -77,6 +80,10 @@ class StoredRows:
                     {name: each.values if is_typed else each.text for name, each in kept.items()},
                     cells.notices,
                 )
+
+    def for_parquet(self, answers: pa.Table) -> pa.Table:
+        """Gives the kept columns the types that were uploaded. Pass every answer, in order."""
+        return self._kept_types.restored(answers) if self._kept_types else answers
 
     def _file_cells(self) -> FileCells:
         cells = FileCells(self._read)

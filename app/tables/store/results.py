@@ -1,6 +1,6 @@
 """Writes the result of a scoring as Parquet and as CSV, some rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -21,9 +21,15 @@ _PLAIN_FLOATS = (1e-4, 1e9)
 """Between these sizes, Arrow writes a fraction just as Python does."""
 
 
-def write_result(pieces: Iterator[pa.Table], parquet_path: Path, csv_path: Path) -> None:
+def write_result(
+    pieces: Iterator[pa.Table],
+    for_parquet: Callable[[pa.Table], pa.Table],
+    parquet_path: Path,
+    csv_path: Path,
+) -> None:
     """There must be a first piece, which sets the columns."""
-    first = next(pieces)
+    pairs = ((piece, for_parquet(piece)) for piece in pieces)
+    first_piece, first = next(pairs)
     # Floats seldom repeat, so a dictionary of them is wasted work.
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
     with (
@@ -32,10 +38,10 @@ def write_result(pieces: Iterator[pa.Table], parquet_path: Path, csv_path: Path)
     ):
         csv.write(write_csv(first.column_names, []))
         waiting, waiting_bytes = [], 0
-        for piece in chain([first], pieces):
+        for piece, typed in chain([(first_piece, first)], pairs):
             csv.write(csv_lines(piece))
-            waiting.append(piece)
-            waiting_bytes += piece.nbytes
+            waiting.append(typed)
+            waiting_bytes += typed.nbytes
             if waiting_bytes >= GROUP_BYTES:
                 parquet.write_table(pa.concat_tables(waiting))
                 waiting, waiting_bytes = [], 0
