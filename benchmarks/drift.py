@@ -16,7 +16,7 @@ from models_core.drift.counting import RowCounter
 TRAINING_ROWS = (300, 2_000, 20_000)
 SMALL_WINDOWS = (50, 200, 1_000)
 LARGE_WINDOWS = (10_000, 100_000, 1_000_000)
-MODELS = {5: 60, 100: 9}
+MODELS = {5: 60, 100: 6}
 """By the number of columns. In a large window, an alarm depends mostly on the training rows."""
 MOST_FALSE_ALARMS, LEAST_POWER = 0.02, 0.9
 
