@@ -50,7 +50,7 @@ class WarmUp:
     def compiling_steps(self) -> Steps:
         """Each takes seconds after an install, and until the compiler's cache is written."""
         fits = (partial(self._fit, spec) for spec in _COMPILED_FITS)
-        return deque([KERNELS.compile_from_now_on, *fits, _load_csv_loops, *warm_ups()])
+        return deque([KERNELS.compile_from_now_on, *fits, *warm_ups()])
 
     def _fit(self, spec: Spec) -> None:
         try:
@@ -68,14 +68,6 @@ class WarmUp:
             row["note"] = f"grade {row['grade']} in group {row['group']}"
         profile = ingest_rows(rows, self._file, self._settings)
         return TaskDataset(str(self._file), profile.model_dump_json())
-
-
-def _load_csv_loops() -> None:
-    """The API's helpers then find them on disk."""
-    # It loads Numba, which a small job never needs.
-    from app.tables.readers.scanning import warm_up
-
-    warm_up()
 
 
 def take_step(steps: Steps) -> None:
