@@ -1,4 +1,4 @@
-"""Clean columns of numbers are read straight as doubles, with the careful path's results."""
+"""Clean columns of measurements are read straight as doubles, with the careful path's results."""
 
 import random
 from functools import partial
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from app.errors import Refusal
-from app.tables.readers import arrow_csv, formats, text
+from app.tables.readers import arrow_csv, text
 from app.tables.store import ingest
 from models_core.errors import DataError
 
@@ -64,16 +64,12 @@ def outcome(store, content, read):
 def test_skimming_changes_no_byte_of_a_dataset_and_no_message(store, monkeypatch, seed):
     chance = random.Random(seed)
     content, read = table(chance), chance.choice([{}, {"missing_values": ["-", -999]}])
-    by_arrow = outcome(store, content, read)
-    with monkeypatch.context() as patch:
-        patch.setattr(formats, "LARGE_BYTES", 0)
-        by_compiled_loops = outcome(store, content, read)
+    skimmed = outcome(store, content, read)
     monkeypatch.setattr(ingest, "_ingest", partial(ingest._ingest, skim=False))
-    assert by_arrow == by_compiled_loops == outcome(store, content, read)
+    assert skimmed == outcome(store, content, read)
 
 
-@pytest.mark.parametrize(("large_bytes", "typed"), [(10**9, {0}), (0, {0, 1})])
-def test_clean_numbers_are_really_skimmed(store, monkeypatch, large_bytes, typed):
+def test_clean_measurements_are_really_skimmed(store, monkeypatch):
     read, asked = arrow_csv.ArrowReader.read, []
 
     def recorded(reader, *arguments):
@@ -82,6 +78,5 @@ def test_clean_numbers_are_really_skimmed(store, monkeypatch, large_bytes, typed
         return arrays
 
     monkeypatch.setattr(arrow_csv.ArrowReader, "read", recorded)
-    monkeypatch.setattr(formats, "LARGE_BYTES", large_bytes)
     store("x,n\n" + "".join(f"{n / 7:.5f},{n}\n" for n in range(10_000)))
-    assert sorted(asked, key=len) == [set(), set(), typed, typed, typed]
+    assert sorted(asked, key=len) == [set(), set(), {0}, {0}, {0}]

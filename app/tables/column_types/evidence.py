@@ -240,11 +240,6 @@ class Evidence:
         return self.values is None and set(self.votes) == {"."} and not self.needs_spellings
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it has only integers, as far as is known in their plain spelling."""
-        return not (self.votes or self.ambiguous or self.zero_led or self.needs_spellings)
-
-    @property
     def rests_on_votes(self) -> bool:
         """Whether its decimal mark or its type depends on how many cells have each mark."""
         return len(self.votes) > 1 or len(self.words) + len(self.measures) > FEW_LEVELS

@@ -23,48 +23,34 @@ class ArrowReader:
     fields: int
     codes: Sequence[str]
     """More spellings of a blank, for the fields that are read as numbers."""
-    is_large: bool = False
-    """The file repays the loading of compiled loops, which are then tried before Arrow."""
 
-    def read(
-        self, data: bytes, numeric: Collection[int] = (), integers: Collection[int] = ()
-    ) -> list[pa.Array] | None:
+    def read(self, data: bytes, numeric: Collection[int] = ()) -> list[pa.Array] | None:
         """Gives each field as trimmed text, or as doubles if its place is in `numeric`.
-
-        Those in `integers` may come as doubles too, if each cell is a blank or a plain integer.
 
         Gives None unless each line is one strictly quoted record with the right number of fields,
         and each numeric cell is a blank or a plain, finite number.
         """
         try:
-            return self._scan(data, numeric, integers) or self._parse(data, numeric)
+            if not (is_ascii := data.isascii()):
+                data.decode()  # Only to check it.
+            if b'"' in data and not self._is_strictly_quoted(data):
+                return None
+            arrays = self._parse(data, numeric)
         except (UnicodeDecodeError, pa.ArrowInvalid):
             return None
-
-    @property
-    def _blanks(self) -> list[str]:
-        return [*_MISSING_SPELLINGS, *self.codes]
-
-    def _scan(
-        self, data: bytes, numeric: Collection[int], integers: Collection[int]
-    ) -> list[pa.Array] | None:
-        # Another delimiter could be part of a number.
-        if not self.is_large or self.delimiter not in ",;|\t":
+        if not all(_is_finite(arrays[at]) for at in numeric):
             return None
-        from app.tables.readers.scanning import scanned
-
-        return scanned(data, self.delimiter, self.fields, numeric, integers, self._blanks)
+        padding = _ASCII_PADDING.replace(self.delimiter.encode(), b"")
+        if is_ascii and not any(space in data for space in padding):
+            return arrays
+        return [array if at in numeric else trim(array) for at, array in enumerate(arrays)]
 
     def _is_strictly_quoted(self, data: bytes) -> bool:
         escaped = rf"\x{ord(self.delimiter):02x}"
         pattern = rf'^(?:(?:(?:"[^"\n]*")+|[^"\n{escaped}]*)[\n{escaped}])*$'
         return bool(pc.match_substring_regex(pa.array([data], pa.binary()), pattern)[0].as_py())
 
-    def _parse(self, data: bytes, numeric: Collection[int]) -> list[pa.Array] | None:
-        if not (is_ascii := data.isascii()):
-            data.decode()  # Only to check it.
-        if b'"' in data and not self._is_strictly_quoted(data):
-            return None
+    def _parse(self, data: bytes, numeric: Collection[int]) -> list[pa.Array]:
         types = {
             str(at): pa.float64() if at in numeric else pa.string() for at in range(self.fields)
         }
@@ -75,16 +61,10 @@ class ArrowReader:
             ),
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
-                column_types=types, check_utf8=False, null_values=self._blanks
+                column_types=types, check_utf8=False, null_values=[*_MISSING_SPELLINGS, *self.codes]
             ),
         )
-        arrays = [column.chunk(0) for column in table.combine_chunks().columns]
-        if not all(_is_finite(arrays[at]) for at in numeric):
-            return None
-        padding = _ASCII_PADDING.replace(self.delimiter.encode(), b"")
-        if is_ascii and not any(space in data for space in padding):
-            return arrays
-        return [array if at in numeric else trim(array) for at, array in enumerate(arrays)]
+        return [column.chunk(0) for column in table.combine_chunks().columns]
 
 
 def _is_finite(numbers: pa.Array) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
@@ -53,8 +53,6 @@ def delimited_batches(
     settings: Settings,
     keep_blank_rows: bool,
     plain_numbers: Collection[str],
-    plain_integers: Collection[str],
-    is_large: bool,
 ) -> Iterator[Batch]:
     skipped = SkippedLines(read)
     stretches = (blanked(lines, skipped) for lines in whole_lines(pieces))
@@ -62,7 +60,6 @@ def delimited_batches(
     if first is None:
         raise no_rows()
     table, first = _open_table(first, stretches, read, settings, keep_blank_rows)
-    table = replace(table, is_large=is_large)
     header, data = table.header, chain([first], stretches)
     # Work on a column has a fixed cost for each batch, so a wide table takes longer stretches.
     count = min(len(header.names) // 100 + 1, MOST_STRETCHES_JOINED)
@@ -71,10 +68,7 @@ def delimited_batches(
 
     def choose_reader(is_last: bool) -> Callable[[Lines], _Rows | None]:
         # The last rows are searched for totals, for which their text is needed.
-        if is_last:
-            return table.read_regular
-        numeric, integers = table.places(plain_numbers), table.places(plain_integers)
-        return partial(table.read_regular, numeric=numeric, integers=integers)
+        return partial(table.read_regular, numeric=() if is_last else table.places(plain_numbers))
 
     below_header = without_blank_end(joined(data, count), table.delimiter)
     for lines, rows in read_ahead(below_header, choose_reader):
@@ -107,7 +101,6 @@ class _Table:
     """The fields in a row of data: more than the header's, where rows end in a separator."""
     read: ReadOptions
     keep_blank_rows: bool
-    is_large: bool = False
 
     def places(self, names: Collection[str]) -> frozenset[int]:
         return frozenset(self._word_places[name] for name in self._word_places.keys() & names)
@@ -121,16 +114,13 @@ class _Table:
             if not (is_number(name) or is_missing(name) or name in self.read.missing_values)
         }
 
-    def read_regular(
-        self, lines: Lines, numeric: Collection[int] = (), integers: Collection[int] = ()
-    ) -> _Rows | None:
-        """Reads those fields as doubles if it can. Gives None for irregular lines."""
+    def read_regular(self, lines: Lines, numeric: Collection[int] = ()) -> _Rows | None:
+        """Reads the fields in `numeric` as doubles if it can. Gives None for irregular lines."""
         width = len(self.header.names)
         if width == 1 or self.delimiter == " ":
             return None
         codes = [level_name(code).strip(PADDING) for code in self.read.missing_values]
-        reader = ArrowReader(self.delimiter, self.fields, codes, self.is_large)
-        fields = reader.read(lines.data, numeric, integers)
+        fields = ArrowReader(self.delimiter, self.fields, codes).read(lines.data, numeric)
         if fields is None:
             return self.read_regular(lines) if numeric else None
         if any(_is_filled(array).any() for array in fields[width:]):
@@ -139,7 +129,7 @@ class _Table:
         is_blank = _are_blank(rows)
         if not is_blank.any():
             return rows
-        if numeric or integers:
+        if numeric:
             # Among numbers, NA is null too, and a row of those is not a blank row.
             return self.read_regular(lines)
         # Arrow does not tell an empty line from a row of blanks.

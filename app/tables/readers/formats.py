@@ -1,6 +1,5 @@
 """Tells a file's format from its first bytes, and opens it."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -12,7 +11,6 @@ from app.tables.readers.cells import Batch
 from app.tables.readers.delimited import delimited_batches
 from app.tables.readers.header import refuse_header_options
 from app.tables.readers.json_files import json_batches
-from app.tables.readers.limits import LARGE_BYTES
 from app.tables.readers.parquet_files import parquet_batches
 from app.tables.readers.text import decode, decoded, pieces, unreadable
 
@@ -37,16 +35,12 @@ def file_batches(
     *,
     keep_blank_rows: bool = False,
     plain_numbers: Collection[str] = (),
-    plain_integers: Collection[str] = (),
 ) -> Iterator[Batch]:
     """Reads any format. Scoring keeps blank rows, so that its answers line up with the file.
 
     Between batches, the caller may change `plain_numbers`: the columns of which it needs no text.
-    A text table then gives them as doubles where each cell is a blank or a plain number. So too
-    with `plain_integers`, where each cell is a blank or an integer in its one plain spelling.
+    A text table then gives them as doubles where each cell is a blank or a plain number.
     """
-    is_large = file.seek(0, os.SEEK_END) >= LARGE_BYTES
-    file.seek(0)
     magic = file.read(8)
     file.seek(0)
     for start, other in _OTHER_FORMATS.items():
@@ -68,12 +62,4 @@ def file_batches(
     data = chain([first], later)
     if _JSON_NAME.search(filename) or _JSON_START.match(decode(first)):
         return json_batches(decoded(data), read, settings)
-    return delimited_batches(
-        data,
-        read,
-        settings,
-        keep_blank_rows,
-        plain_numbers,
-        plain_integers,
-        is_large,
-    )
+    return delimited_batches(data, read, settings, keep_blank_rows, plain_numbers)

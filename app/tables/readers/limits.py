@@ -16,7 +16,7 @@ ANY_EXPANSION_BYTES = 64 * MIB
 """A table that unpacks to less than this is read however small its file is."""
 
 LARGE_BYTES = 32 * MIB
-"""From this size, a text file is read as it arrives, by compiled loops that take time to load."""
+"""From this size, a text file is read as it arrives."""
 
 SPARSEST = 100
 ANY_SHAPE_CELLS = 1 << 24

@@ -92,7 +92,7 @@ def whole_lines(data: Iterator[bytes]) -> Iterator[Lines]:
         end = piece.rfind(b"\n") + 1
         if end:
             yield Lines(first, b"".join([rest, memoryview(piece)[:end]]))
-            first, rest = first + count_lines(piece), b""
+            first, rest = first + _count_lines(piece), b""
         rest += piece[end:]
         if len(rest) > LONGEST_ROW and len(decode(rest)) > LONGEST_ROW:
             raise row_too_long(f"Line {first}")
@@ -100,7 +100,7 @@ def whole_lines(data: Iterator[bytes]) -> Iterator[Lines]:
         yield Lines(first, rest + b"\n")
 
 
-def count_lines(data: bytes) -> int:
+def _count_lines(data: bytes) -> int:
     """NumPy is faster than `bytes.count`, and lets other threads run."""
     text = np.frombuffer(data, np.uint8)
     parts = (text[at : at + _COUNTED_AT_ONCE] for at in range(0, len(text), _COUNTED_AT_ONCE))

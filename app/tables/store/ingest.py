@@ -38,8 +38,8 @@ LEVEL_LENGTH = 200
 _PLAIN = Plan(is_number=True, spelled=False)
 _NO_OPTIONS = ReadOptions()
 
-Source = Callable[[Collection[str], Collection[str]], Iterator[Batch]]
-"""Reads a table from its start, given `file_batches`'s `plain_numbers` and `plain_integers`."""
+Source = Callable[[Collection[str]], Iterator[Batch]]
+"""Reads a table from its start, given the `plain_numbers` of `file_batches`."""
 
 
 def ingest_file(
@@ -57,11 +57,9 @@ def ingest_file(
     With `ended`, a text file may still be growing, until a file of that name exists.
     """
 
-    def batches(numbers: Collection[str], integers: Collection[str]) -> Iterator[Batch]:
+    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         with io.BufferedReader(ArrivingFile(source, ended)) if ended else source.open("rb") as file:
-            yield from file_batches(
-                file, filename, read, settings, plain_numbers=numbers, plain_integers=integers
-            )
+            yield from file_batches(file, filename, read, settings, plain_numbers=plain_numbers)
 
     profile = _ingest(batches, destination, read, spec)
     # The helper may now be idle for minutes.
@@ -76,7 +74,7 @@ def ingest_rows(
     spec: Spec | None = None,
     read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
-    def batches(*_: Collection[str]) -> Iterator[Batch]:
+    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         return map(_checked_finite, object_batches([rows], settings))
 
     return _ingest(batches, destination, read, spec)
@@ -96,7 +94,7 @@ def ingest_arrays(
     columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
     cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
     batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(lambda *_: iter([batch]), destination, read, spec)
+    return _ingest(lambda plain_numbers: iter([batch]), destination, read, spec)
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
@@ -134,19 +132,16 @@ def _ingest(
 ) -> DatasetProfile:
     """Writes by what the first batch suggests, and again only if the whole table says otherwise.
 
-    With `skim`, the columns that the first batch shows to be measurements or plain integers are
-    then read straight as doubles, for as long as they stay clean.
+    With `skim`, the columns that the first batch shows to be measurements are then read straight
+    as doubles, for as long as they stay clean.
     """
-    inference, plain_numbers, plain_integers = TypeInference(read), set[str](), set[str]()
-    seen = inference.columns
+    inference, plain_numbers = TypeInference(read), set[str]()
 
     def survey() -> Iterator[ParsedBatch]:
-        for batch in source(plain_numbers, plain_integers):
+        for batch in source(plain_numbers):
             parsed = inference.add(batch)
-            plain_numbers.difference_update(
-                [n for n in plain_numbers if not seen[n].is_measurement]
-            )
-            plain_integers.difference_update([n for n in plain_integers if not seen[n].is_whole])
+            dirty = [name for name in plain_numbers if not inference.columns[name].is_measurement]
+            plain_numbers.difference_update(dirty)
             yield ParsedBatch(batch, parsed)
 
     surveyed = survey()
@@ -154,23 +149,21 @@ def _ingest(
     if first is None or not inference.columns:
         raise no_rows()
     plans = inference.plans(inference.numeric())
+    skimmed = []
     if skim and first.batch.delimiter:
-        plain = [name for name, plan in plans.items() if plan == _PLAIN]
-        plain_numbers.update(name for name in plain if seen[name].is_measurement)
-        plain_integers.update(name for name in plain if seen[name].is_whole)
-    measurements, integers = list(plain_numbers), list(plain_integers)
+        seen = inference.columns
+        skimmed = [n for n, plan in plans.items() if plan == _PLAIN and seen[n].is_measurement]
+    plain_numbers.update(skimmed)
     conversion = Conversion(plans, read)
     writer = _write(chain([first], surveyed), conversion, destination)
-    # The cells that were skimmed cast no votes, and left no record of which spelling came first.
-    if any(seen[n].rests_on_votes for n in measurements) or any(
-        seen[n].spellings for n in integers
-    ):
+    if any(inference.columns[name].rests_on_votes for name in skimmed):
+        # The cells that were skimmed cast no votes.
         return _ingest(source, destination, read, spec, skim=False)
     numeric = inference.numeric()
     _check_marks(inference, numeric, spec)
     if not conversion.serves_for(plans := inference.plans(numeric)):
         conversion = Conversion(plans, read)
-        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source((), ()))
+        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source(()))
         writer = _write(again, conversion, destination)
     check_first_rows(conversion, read)
     readings = inference.readings(numeric)
