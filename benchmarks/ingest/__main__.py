@@ -7,6 +7,7 @@ Needs curl, which sends the file.
 
 import argparse
 import json
+import signal
 import subprocess
 import tempfile
 import time
@@ -35,6 +36,8 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
+    # The server is in a process group of its own, and stops only if this one unwinds.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         path = Path(folder, "table.csv")
         write_csv(path, flags.rows)
