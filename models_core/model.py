@@ -73,7 +73,7 @@ class Model(Record):
     @model_validator(mode="after")
     def _check_that_parts_fit(self) -> Self:
         classes, drawn = self.predictor.classes, self.diagnostics
-        exposures = {column.name for column in self.predictor.inputs if column.kind == "exposure"}
+        exposures = {column.name for column in self.predictor.inputs if not column.is_feature}
         require_fit(
             spec=self.spec.is_classifier == (self.predictor.task == "classification")
             and not {self.spec.target, self.spec.weight} & set(self.predictor.features)

@@ -239,7 +239,7 @@ def _view(sample: Sample, axes: list[Axis]) -> str:
     text = sample.note
     if others := sum(1 for column in inputs.values() if column.is_feature) - len(axes):
         subject = "two features that matter most" if len(axes) == 2 else "feature that matters most"
-        if any(column.kind == "date" for column in inputs.values()):
+        if any(column.is_time for column in inputs.values()):
             subject += " apart from dates"
         text += (
             f" This is a slice through the {subject}, {' and '.join(axis.name for axis in axes)}, "

@@ -73,7 +73,7 @@ def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     if model.predictor.task == "regression" or not classes:
         yield partial(quality.predicted_against_actual, sample)
         yield partial(quality.residuals, sample)
-        if dates := [column.name for column in model.predictor.inputs if column.kind == "date"]:
+        if dates := [column.name for column in model.predictor.inputs if column.is_time]:
             yield partial(quality.over_time, sample, dates[0])
         return
     if diagnostics.roc:

@@ -119,7 +119,7 @@ def _misreading(old: Input, new: Input) -> str | None:
 
 
 def _sort_of_cell(column: Input) -> str:
-    if isinstance(column, DateCells):
+    if column.is_time:
         return "dates"
     return "numbers" if column.holds_numbers else "labels"
 

@@ -14,7 +14,7 @@ from models_core.drift.observing import Observation, Observer
 from models_core.drift.quantiles import number_bins
 from models_core.drift.reference import LARGEST, Distribution, Reference
 from models_core.inputs.base import Input
-from models_core.inputs.text import TextInput, text_inputs
+from models_core.inputs.text import text_inputs
 from models_core.inputs.watched import Watched
 from models_core.records.results import CalibrationBin, Diagnostics
 from models_core.schema.predictor import Predictor
@@ -67,7 +67,7 @@ def learn_reference(
         seen = observer.observe(rows, np.ones(len(rows)))
         fresh = dict(zip(trial.features, _columns(observer, seen, None), strict=True))
         columns = [
-            fresh.get(column.name, own) if isinstance(column, TextInput) else own
+            fresh.get(column.name, own) if column.has_words else own
             for column, own in zip(predictor.inputs, columns, strict=True)
         ]
     return Reference(
@@ -157,7 +157,7 @@ def _distribution(watched: Watched, unseen: int | None, contributions: list[floa
 
 
 def _unseen(column: Input, watched: Watched, training_rows: int | None) -> int | None:
-    if training_rows is not None and isinstance(column, TextInput):
+    if training_rows is not None and column.has_words:
         return None
     if training_rows is None or not isinstance(watched.cells, Coded):
         return int(watched.is_unseen.sum())

@@ -9,7 +9,6 @@ from models_core.arrays import Floats
 from models_core.data.table import Coded, Table
 from models_core.drift.reference import LARGEST, compares_classes
 from models_core.features.encoding import Encoded
-from models_core.inputs.date_cells import DateCells
 from models_core.inputs.exposure import LOG_OF_ZERO
 from models_core.inputs.watched import Watched
 from models_core.scoring.explain import Explainer
@@ -47,7 +46,7 @@ class Observer:
         self._dates = {
             at: column.typical_value()
             for at, column in enumerate(scorer.encoder.others)
-            if isinstance(column, DateCells)
+            if column.is_time
         }
 
     def observe(self, table: Table, weights: Floats) -> Observation:
@@ -87,7 +86,7 @@ class Observer:
 
     def _exposed(self, scores: Floats, weights: Floats) -> Floats:
         """Training leaves out the rows with no exposure, so they have nothing to be held to."""
-        if self.scorer.predictor.inputs and self.scorer.predictor.inputs[-1].kind == "exposure":
+        if self.scorer.predictor.inputs and not self.scorer.predictor.inputs[-1].is_feature:
             return np.where(scores[:, 0] < LOG_OF_ZERO / 2, 0.0, weights)
         return weights
 

@@ -7,7 +7,6 @@ from models_core.drift.changes import LEAST_DISTANCE, Change
 from models_core.drift.records import ColumnDrift, PredictionDrift, ShareShift, Shift
 from models_core.errors import listing, quote
 from models_core.inputs.base import Input
-from models_core.inputs.date_cells import DateCells
 from models_core.inputs.number import NumericInput
 from models_core.schema.predictor import Predictor
 
@@ -27,7 +26,7 @@ def column_message(column: Input, change: Change) -> str:
     name = quote(column.name)
     if change.drifted:
         return " ".join(_alarms(column, change))
-    if isinstance(column, DateCells):
+    if column.is_time:
         return f"{name} is a date, so only its blanks and dates before training are checked."
     if change.distance >= LEAST_DISTANCE:
         return f"{name} differs from training by no more than chance allows."

@@ -85,6 +85,10 @@ class Input(Record, ABC):
     """Whether `encode` gives `OneHot`, whose levels are then the values themselves."""
     is_smooth: ClassVar[bool] = False
     """Whether it needs the additive fit, which chooses a smoothness for each of its axes."""
+    has_words: ClassVar[bool] = False
+    """Whether it learns a vocabulary, and so needs the sparse fit."""
+    is_time: ClassVar[bool] = False
+    """Whether its values are days, of which new rows always have later ones."""
     drift_scale: ClassVar[Scale] = "numbers"
     """What `watch` gives to be counted in bins."""
     watched_mean: ClassVar[str] = "mean"

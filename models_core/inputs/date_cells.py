@@ -95,6 +95,7 @@ def _check_format(pattern: str) -> str:
 
 class DateCells(Input, ABC):
     holds_numbers: ClassVar[bool] = False
+    is_time: ClassVar[bool] = True
     options: ClassVar[frozenset[str]] = frozenset({"format"})
     drift_scale: ClassVar[Scale] = None
     unseen_values: ClassVar[str] = "dates before the first in training"

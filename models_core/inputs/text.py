@@ -42,6 +42,7 @@ class TextInput(Input):
     """The standard deviation of the column's effect on a score, over the training rows."""
 
     holds_numbers: ClassVar[bool] = False
+    has_words: ClassVar[bool] = True
     watched_mean: ClassVar[str] = "mean length"
     unseen_values: ClassVar[str] = "texts of mostly unknown words"
 

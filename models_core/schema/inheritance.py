@@ -9,6 +9,7 @@ from models_core.errors import DataError, Notice, listing
 from models_core.families import Glm, family_of
 from models_core.inputs.date_cells import DateCells
 from models_core.inputs.date_formats import ISO
+from models_core.inputs.kinds import KINDS
 from models_core.records.options import Limits
 from models_core.schema.checks import check_spec
 from models_core.schema.predictor import Predictor
@@ -186,10 +187,10 @@ def _columns(
             # The new dates alone may leave day and month in doubt.
             column = columns.get(name, ColumnSpec())
             columns[name] = column.model_copy(update={"format": precedent.formats[name]})
-        elif not asked and kind == "category" and found in ("number", "date"):
+        elif not asked and KINDS[kind].is_one_hot and found in ("number", "date"):
             # These are codes such as 007, from which only the letters are missing this time.
             columns[name] = ColumnSpec(kind="category")
-        elif not asked and kind in ("number", "curve") and found == "text":
+        elif not asked and KINDS[kind].holds_numbers and found == "text":
             columns[name] = ColumnSpec(kind=kind if is_auto else "number")
     return columns
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from models_core.errors import DataError, listing, quote
+from models_core.inputs.kinds import KINDS
 from models_core.records.options import Limits
 from models_core.schema.option_checks import not_applicable
 from models_core.schema.spec import Spec
@@ -15,7 +16,7 @@ MOST_CLASSES = 1_000
 
 
 def declared_text(spec: Spec) -> list[str]:
-    return [name for name, kind in spec.declared_kinds.items() if kind == "text"]
+    return [name for name, kind in spec.declared_kinds.items() if KINDS[kind].has_words]
 
 
 def limits_with_text(limits: Limits) -> Limits:
@@ -37,7 +38,7 @@ def may_choose_text(spec: Spec) -> bool:
 
 def check_kinds(spec: Spec, kinds: Mapping[str, str], classes: int, limits: Limits) -> None:
     """What could not be checked until `transform.auto` had found text, or none."""
-    names = [name for name, kind in kinds.items() if kind == "text"]
+    names = [name for name, kind in kinds.items() if KINDS[kind].has_words]
     check_text_request(spec, names)
     if not names and classes > limits.classes:
         raise DataError(

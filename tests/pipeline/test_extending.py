@@ -67,7 +67,9 @@ def test_a_toy_family_trains_scores_and_explains_with_a_toy_kind():
 
 def test_hardly_any_code_outside_the_kinds_tests_a_kind():
     names = "|".join(kind.__name__ for kind in kinds.KINDS.values())
-    test = re.compile(rf"(isinstance\(.*|type\(.*\) (is|==) )({names})|\.kind (==|!=|in) .*number")
+    by_class = rf"(isinstance\(.*|type\(.*\) (is|==) )({names})"
+    by_name = rf"kind(s\[\w+\])? (==|!=|in|not in) \(?\"({'|'.join(kinds.KINDS)})\""
+    test = re.compile(f"{by_class}|{by_name}")
     sources = [*(ROOT / "app").rglob("*.py"), *(ROOT / "models_core").rglob("*.py")]
     outside = [path for path in sources if path.parent.name != "inputs"]
     assert len(outside) > 100

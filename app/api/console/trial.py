@@ -25,7 +25,7 @@ class Cell:
     """One field of the form. Its name is the column's position."""
 
     column: str
-    kind: str
+    has_words: bool
     text: str
     hint: str
     levels: list[str]
@@ -59,14 +59,15 @@ def cells(model: Model, form: dict[str, str] | None) -> list[Cell]:
     found = []
     for at, column in enumerate(model.predictor.inputs):
         schema = column.json_schema()
-        levels = schema["examples"] if column.kind == "category" else []
+        levels = schema["examples"] if column.is_one_hot else []
         text = _example(model, column, levels) if form is None else form.get(f"cell-{at}", "")
         text = text.replace("\r\n", "\n")  # A browser sends each line end as both.
-        hint = "" if levels or column.kind == "text" else schema["description"]
+        hint = "" if levels or column.has_words else schema["description"]
         if column.rules.decimal == ",":
             hint += " Write a decimal comma."
         is_whole = 0 < len(levels) <= MOST_LEVELS
-        found.append(Cell(column.name, column.kind, text, hint, levels[:MOST_LEVELS], is_whole))
+        offered = levels[:MOST_LEVELS]
+        found.append(Cell(column.name, column.has_words, text, hint, offered, is_whole))
     return found
 
 

@@ -140,18 +140,19 @@ def _used(columns: dict[str, DatasetColumn], spec: Spec) -> dict[str, DatasetCol
 
 
 def field_of(name: str, column: DatasetColumn, is_category: bool, is_target: bool) -> Field:
-    kind, stored = column.profile.type, column.stored
-    if kind == "number" and not is_category:
+    is_numeric, stored = column.profile.type == "number", column.stored
+    if is_numeric and not is_category:
         return Field(name, number_field(column.at), None)
-    if kind == "number" and (not stored.spelled or stored.labels == "float"):
+    if is_numeric and (not stored.spelled or stored.labels == "float"):
         return Field(name, number_field(column.at), stored.labels)
-    if kind == "number":
+    if is_numeric:
         spelling: Levels = "code" if stored.labels == "text" and not is_target else stored.labels
         return Field(name, text_field(column.at), spelling, words_are_blank=True)
     if is_target:
         return Field(name, text_field(column.at), stored.labels)
     # As a feature, a file's TRUE is the same level as JSON's true.
-    return Field(name, text_field(column.at), "boolean" if kind == "boolean" else "level")
+    is_boolean = column.profile.type == "boolean"
+    return Field(name, text_field(column.at), "boolean" if is_boolean else "level")
 
 
 def loaders_of(

@@ -10,6 +10,7 @@ from enum import Enum
 
 from models_core.data.splits import Part
 from models_core.errors import DataError
+from models_core.inputs.kinds import KINDS
 from models_core.pipeline.learning.additive_training import Training
 from models_core.pipeline.learning.cross_validation import held_out_losses
 from models_core.pipeline.learning.extrapolation import CLEARLY_BETTER, TimeChoice, fit_with_time
@@ -75,4 +76,5 @@ def choose_form(data: Dataset, whole: FittedInputs, time: TimeChoice | None) -> 
 
 def _guessed_curves(data: Dataset) -> list[str]:
     kept = {*data.spec.declared_kinds, data.spec.validation.time}
-    return [name for name, kind in data.kinds.items() if kind == "curve" and name not in kept]
+    guessed = {name: KINDS[kind] for name, kind in data.kinds.items() if name not in kept}
+    return [name for name, kind in guessed.items() if kind.is_smooth and kind.holds_numbers]

@@ -6,6 +6,7 @@ addresses seldom makes up for those.
 
 from models_core.data.splits import EVERY_ROW, TEST, TRAIN
 from models_core.errors import DataError, Notice, listing
+from models_core.inputs.kinds import KINDS
 from models_core.pipeline.learning.calibration import MIN_ROWS_FOR_FOLDS
 from models_core.pipeline.learning.cross_validation import Loss, held_out_losses
 from models_core.pipeline.learning.partition_fit import learn
@@ -21,7 +22,7 @@ ENOUGH_HELD_ROWS = 300
 def unhelpful_text(data: Dataset) -> list[str]:
     """The text columns, if folds of the training rows are predicted better without them."""
     spec = data.spec
-    texts = [name for name, kind in data.kinds.items() if kind == "text"]
+    texts = [name for name, kind in data.kinds.items() if KINDS[kind].has_words]
     others = [name for name in data.kinds if name not in texts]
     is_asked_for = declared_text(spec) or not set(texts).isdisjoint(spec.features or [])
     if is_asked_for or not (texts and others and is_additive(spec)):

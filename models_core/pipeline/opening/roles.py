@@ -50,7 +50,7 @@ def choose_kinds(
     chosen = {name: declared.get(name) or guess_kind(spec, scan, name) for name in scan.names}
     for at, (name, kind) in enumerate(chosen.items()):
         code = _fault(spec, scan, chosen, asked_for, at)
-        if kind == "category" and not code:
+        if KINDS[kind].is_one_hot and not code:
             code = _single_level_fault(spec, scan, name)
         if code:
             left_out[code].append(name)
@@ -105,7 +105,7 @@ def _fault(
         fault: str | None = "date_column"
     elif name in scan.tally.positions:
         fault = _number_fault(spec, scan, name, kinds[name], name in asked_for)
-    elif kinds[name] != "category":
+    elif not KINDS[kinds[name]].is_one_hot:
         counts = scan.tally.levels[name]
         fault = "constant_column" if counts and len(counts.rows) < 2 else None
     elif counts := scan.tally.levels[name]:
@@ -126,7 +126,7 @@ def _number_fault(
     # Without an intercept, a constant is the caller's own intercept.
     is_intercept = low == high != 0 and not spec.options.intercept
     # A curve gives a blank its own effect, so it can learn from a tick box of 1 or nothing.
-    is_tick_box = low == high and kind == "curve" and scan.tally.missing(name) > 0
+    is_tick_box = low == high and KINDS[kind].is_smooth and scan.tally.missing(name) > 0
     if not low < high and not is_intercept and not is_tick_box:
         return "constant_column"
     values = scan.id_values.get(name)
