@@ -20,8 +20,12 @@ DATABASES = ["sqlite", "postgresql"]
 NO_POSTGRES = "PostgreSQL's programs (initdb, postgres) are not installed."
 
 SLOW_PATHS = [
+    "acceptance/test_boundaries_and_selection.py",
+    "api/test_costs.py",
     "api/test_fuzz.py",
+    "client/test_commands.py",
     "cluster",
+    "console",
     "jobs/test_backup.py",
     "jobs/test_kills.py",
     "jobs/test_outages.py",
@@ -35,6 +39,7 @@ SLOW_PATHS = [
     "packaging/test_versions.py",
     "pipeline/test_odd_tables.py",
     "protocols/test_clients.py",
+    "tables/test_costs.py",
 ]
 SLOW_FIXTURES = {"browser", "postgres", "shared_postgres", "start_server"}
 

@@ -129,6 +129,7 @@ def test_later_rows_decide_whether_a_trend_runs_on(growth):
 
 
 @pytest.mark.parametrize(("rows", "width"), [(30, 3), (300, 20), (200, 500)])
+@pytest.mark.slow
 def test_noise_is_not_learnt(rows, width):
     random = np.random.default_rng(rows)
     model = auto(named(random.normal(size=(rows, width)), y=random.normal(size=rows)))

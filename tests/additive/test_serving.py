@@ -46,6 +46,7 @@ def answers(reply):
 
 
 @pytest.mark.parametrize("kind", ALGORITHMS)
+@pytest.mark.slow
 def test_one_row_gets_the_digits_of_a_batch(server, kind):
     model = Model.from_json(export(server, kind).text)
     assert model.predictor.pairs

@@ -212,6 +212,7 @@ def test_a_split_that_cannot_be_made_is_refused(asked, code):
 
 
 @pytest.mark.parametrize("asked", [{"time": "age"}, BY_GROUP])
+@pytest.mark.slow
 def test_neither_block_size_nor_reloading_changes_the_model(asked):
     columns = customers(400, classes=3) | {
         "g": [f"g{at % 37}" if at % 9 else "" for at in range(400)]
