@@ -161,7 +161,9 @@ class CategoryInput(Input):
         by_level = {level: table[self.index.find(level)] for level in self.levels}
 
         def score(cell: Any) -> list[float] | None:
-            return by_level.get(str(cell)) if type(cell) in _PLAIN_TYPES else None
+            if type(cell) not in _PLAIN_TYPES:
+                return None
+            return by_level.get(text := str(cell)) or by_level.get(text.strip(" "))
 
         return score
 
@@ -184,7 +186,12 @@ class CategoryInput(Input):
     def row_reader(self) -> RowReader:
         """It takes every cell that `row_scorer` takes."""
         indices = {level: self.index.find(level) for level in self.levels}
-        return lambda cell: indices.get(str(cell), UNCLEAN)
+
+        def read(cell: Any) -> int:
+            text = str(cell)
+            return indices[text] if text in indices else indices.get(text.strip(" "), UNCLEAN)
+
+        return read
 
     def typical_value(self) -> int:
         return UNSEEN

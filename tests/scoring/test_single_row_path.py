@@ -41,7 +41,7 @@ def test_clean_rows_skip_the_array_scorer(post, monkeypatch, algorithm, route):
         return post(f"/{route}", json={"model_id": model_id, "rows": [row]})["predictions"]
 
     # The first request loads the model into the cache.
-    expected = score({"months": 3, "plan": "b"})
+    expected = score({"months": 3, "plan": " b "})
     calls, scores_of = [], Scorer.scores_of
 
     def counted(*arguments, **options):
@@ -50,6 +50,7 @@ def test_clean_rows_skip_the_array_scorer(post, monkeypatch, algorithm, route):
 
     monkeypatch.setattr(Scorer, "scores_of", counted)
     assert score({"months": 3, "plan": "b"}) == score([3, "b"]) == expected
+    assert score([3, " b "]) == expected
     assert not calls
     score({"months": None, "plan": "b"})
     assert len(calls) == 1
