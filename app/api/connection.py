@@ -22,6 +22,7 @@ HEADER_BYTES = 32 << 10
 HEAD_BYTES = 64 << 10
 """The limit on the URL and all the headers together."""
 MOST_HEADERS = 200
+HEAD_PIECE_BYTES = 8 << 10
 MOST_PIPELINED = 128
 SLOWEST_BYTES_PER_SECOND = 1 << 10
 CHECKS_PER_TIMEOUT = 10
@@ -80,6 +81,16 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        # One read can hold 50,000 tiny headers, so a head is parsed and checked in small pieces.
+        start = 0
+        while len(data) - start > HEAD_PIECE_BYTES and not (self._is_in_body or self._is_refused):
+            self._parse(data[start : start + HEAD_PIECE_BYTES])
+            start += HEAD_PIECE_BYTES
+            if self.transport.is_closing():
+                return
+        self._parse(data[start:])
+
+    def _parse(self, data: bytes) -> None:
         self._held_bytes += len(data)
         if self._is_refused:
             if self._held_bytes > LINGER_BYTES:

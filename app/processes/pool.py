@@ -1,7 +1,6 @@
 """Runs heavy work in helper processes, so that the event loop that scores never stalls."""
 
 import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -43,6 +42,8 @@ class ProcessPool:
         # These are not the loop's own threads, which a slow database can take up to the last one.
         self._waiting_threads = ThreadPoolExecutor(2 * slots + 1)
         self._small_file_threads = ThreadPoolExecutor(_SMALL_FILES_AT_ONCE)
+        # Starting a thread for each ending would hold up the loop until that thread ran.
+        self._reaping_thread = ThreadPoolExecutor(1)
 
     async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
         """Runs a function whose input is in its arguments."""
@@ -80,7 +81,7 @@ class ProcessPool:
 
     def close(self) -> None:
         while self._idle:
-            _discard(self._take_idle())
+            self._discard(self._take_idle())
 
     async def _call(self, call: Call, file_bytes: int) -> object:
         try:
@@ -101,12 +102,12 @@ class ProcessPool:
         try:
             answer = await loop.run_in_executor(self._waiting_threads, helper.ask, call, file_bytes)
         except BaseException:
-            _discard(helper)
+            self._discard(helper)
             raise
         if helper.is_reusable and helper.resident_bytes <= MOST_IDLE_BYTES:
             self._idle[helper] = loop.call_later(IDLE_SECONDS, self._retire, helper)
         else:
-            _discard(helper)
+            self._discard(helper)
         return answer
 
     def _start(self) -> Helper:
@@ -124,12 +125,11 @@ class ProcessPool:
 
     def _retire(self, helper: Helper) -> None:
         del self._idle[helper]
-        _discard(helper)
+        self._discard(helper)
 
-
-def _discard(helper: Helper) -> None:
-    helper.kill()
-    threading.Thread(target=helper.close).start()
+    def _discard(self, helper: Helper) -> None:
+        helper.kill()
+        self._reaping_thread.submit(helper.close)
 
 
 def _is_compressed(source: Path) -> bool:
