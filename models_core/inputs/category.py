@@ -187,7 +187,7 @@ class CategoryInput(Input):
         """It takes every cell that `row_scorer` takes."""
         indices = {level: self.index.find(level) for level in self.levels}
 
-        def read(cell: Any) -> int:
+        def read(cell: Any) -> object:
             text = str(cell)
             return indices[text] if text in indices else indices.get(text.strip(" "), UNCLEAN)
 
