@@ -45,7 +45,16 @@ def main():
 
 def _print_ours(figures):
     print_table(
-        ["linserve", "Accuracy", "Terms", "CPU s", "One text, ms", "Export, MB", "Peak, MB"],
+        [
+            "linserve",
+            "Accuracy",
+            "Terms",
+            "CPU s",
+            "One text, ms",
+            "With http.client",
+            "Export, MB",
+            "Peak, MB",
+        ],
         [
             [
                 name,
@@ -53,6 +62,7 @@ def _print_ours(figures):
                 f"{own.training.model['texts'][0]['terms']:,}",
                 f"{own.training.cpu_seconds:.1f}",
                 f"{1000 * own.seconds_for_one_text:.2f}",
+                f"{1000 * own.seconds_with_http_client:.2f}",
                 f"{own.export_bytes / MB:.1f}",
                 f"{own.training.peak_bytes / MB:.0f}",
             ]
@@ -91,6 +101,7 @@ def _print_comparison(figures, peers):
             "Over linserve's",
             "One text in process, ms",
             "Over linserve's by HTTP",
+            "With http.client",
         ],
         [
             [
@@ -102,6 +113,7 @@ def _print_comparison(figures, peers):
                 f"{other.logistic_cpu_seconds / figures[name].training.cpu_seconds:.1f}×",
                 f"{1000 * other.seconds_for_one_text:.1f}",
                 f"{other.seconds_for_one_text / figures[name].seconds_for_one_text:.1f}×",
+                f"{other.seconds_for_one_text / figures[name].seconds_with_http_client:.1f}×",
             ]
             for name, other in peers.items()
         ],

@@ -1,18 +1,24 @@
 """linserve on a task, through a real server."""
 
 import json
+import socket
 import statistics
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPConnection
+from itertools import cycle, islice
 
 import psutil
 
 from benchmarks.measure import peak_memory, seconds
 from tests.support.server import body
 
-TIMED_TEXTS = 400
+TIMED_TEXTS = 3_000
+REQUEST_HEAD = (
+    b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"
+    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Figures:
     training: Training
     accuracy: float
     seconds_for_one_text: float
+    seconds_with_http_client: float
     export_bytes: int
 
 
@@ -36,10 +43,12 @@ def measure(server, task):
     training = train(server, task.train)
     model = training.model
     predictions = server.predict(model, [[text] for text in task.test.texts])["predictions"]
+    timed = list(islice(cycle(task.test.texts), TIMED_TEXTS))
     return Figures(
         training=training,
         accuracy=task.test.accuracy(predictions),
-        seconds_for_one_text=_time_one_text(server, model, task.test.texts[:TIMED_TEXTS]),
+        seconds_for_one_text=_time_with_socket(server, model, timed),
+        seconds_with_http_client=_time_with_http_client(server, model, timed),
         export_bytes=len(server.client.get(f"/models/{model['id']}/export").content),
     )
 
@@ -70,13 +79,34 @@ def _cpu_seconds(server):
     return total
 
 
-def _time_one_text(server, model, texts):
-    """The median round trip on one connection, with a client that itself costs little."""
+def _request(model, text):
+    return json.dumps({"model_id": model["id"], "rows": [{"text": text}]}).encode()
+
+
+def _time_with_socket(server, model, texts):
+    """The median round trip on one connection, with a client that itself costs next to nothing."""
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+
+        def predict(text):
+            request = _request(model, text)
+            connection.sendall(REQUEST_HEAD % len(request) + request)
+            reply = b""
+            while not reply.endswith(b"}"):
+                piece = connection.recv(65_536)
+                assert piece, "The server closed the connection."
+                reply += piece
+            assert json.loads(reply.partition(b"\r\n\r\n")[2])["predictions"]
+
+        return statistics.median(seconds(partial(predict, text)) for text in texts)
+
+
+def _time_with_http_client(server, model, texts):
+    """The same, with the time that Python's own client takes to write and parse the headers."""
     with closing(HTTPConnection("127.0.0.1", server.port, timeout=30)) as connection:
 
         def predict(text):
-            request = json.dumps({"model_id": model["id"], "rows": [{"text": text}]}).encode()
-            connection.request("POST", "/predict", request, {"Content-Type": "application/json"})
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", "/predict", _request(model, text), headers)
             assert json.load(connection.getresponse())["predictions"]
 
         return statistics.median(seconds(partial(predict, text)) for text in texts)

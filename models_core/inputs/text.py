@@ -4,7 +4,9 @@ Its terms are far too many for the predictor's lists. So it has no encoded colum
 own weights, packed.
 """
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, cast
 
@@ -25,6 +27,8 @@ from models_core.text.ngrams import readable
 from models_core.text.stored import PackedVocabulary, PackedWeights
 from models_core.text.vocabulary import Vocabulary
 from models_core.text.weights import TermWeights
+
+_TURN = threading.Lock()
 
 
 class TextInput(Input):
@@ -227,6 +231,15 @@ class TextInput(Input):
 
 def text_inputs(inputs: Sequence[Input]) -> list[TextInput]:
     return [column for column in inputs if isinstance(column, TextInput)]
+
+
+def taking_turns(inputs: Sequence[Input]) -> AbstractContextManager[object]:
+    """Lets one thread at a time work on a block's texts.
+
+    That work needs the GIL between many short calls that release it, so threads would only spend
+    their time on handing it over.
+    """
+    return _TURN if text_inputs(inputs) else nullcontext()
 
 
 def _tidy(text: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.families import Family, family_of
 from models_core.features.rows import Rows
+from models_core.inputs.text import taking_turns
 from models_core.records.options import Options
 from models_core.records.results import CalibrationBin, RocCurve, Scores, ThresholdRow, Uncertainty
 from models_core.schema.predictor import Predictor
@@ -64,7 +65,8 @@ class Evaluator:
     def scores(self, rows: Rows) -> Floats:
         """Rows × scores."""
         encoded = self.scorer.encoder.encode(rows.table, self.complete)
-        return self.scorer.scores_of(encoded, rows.table.start)
+        with taking_turns(self.scorer.predictor.inputs):
+            return self.scorer.scores_of(encoded, rows.table.start)
 
     def means(self, rows: Rows) -> Floats:
         """A regression's prediction for each row."""

@@ -43,6 +43,9 @@ class Scorer:
         self._joint_weights = np.ascontiguousarray(weights.joint.T)
         self._similarities = Similarities(predictor.kernel) if predictor.kernel else None
         self._labels = np.array(predictor.classes or [], dtype=object)
+        self._calibration: tuple[Floats, Floats] | None = None
+        if calibration := predictor.calibration:
+            self._calibration = np.array(calibration.slopes), np.array(calibration.offsets)
 
     @property
     def products_a_row(self) -> int:
@@ -114,9 +117,13 @@ class Scorer:
         predictor = self.predictor
         if not self.link.has_probabilities:
             raise DataError("no_probabilities", _why_no_probabilities(predictor))
-        if predictor.calibration:
-            scores = scores * predictor.calibration.slopes + predictor.calibration.offsets
-        return self.link.inverse(scores)
+        return self.link.inverse(self.calibrated(scores))
+
+    def calibrated(self, scores: Floats) -> Floats:
+        if self._calibration is None:
+            return scores
+        slopes, offsets = self._calibration
+        return scores * slopes + offsets
 
     def class_indices(
         self, scores: Floats, threshold: float | None = None, probabilities: Floats | None = None

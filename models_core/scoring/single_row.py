@@ -84,7 +84,10 @@ class SingleRowScorer:
             clean.append(found)
         if not with_probabilities and (labels := self._sure_labels(clean)):
             return labels, None
-        return self._answers([self._scores(row) for row in clean])
+        scores = [self._scores(row) for row in clean]
+        if not with_probabilities and (labels := self._clear_winners(scores)):
+            return labels, None
+        return self._answers(scores)
 
     def _read(self, row: Any) -> _Row | None:
         try:
@@ -134,15 +137,31 @@ class SingleRowScorer:
             labels.append(classes[1] if score > self._turning_score else classes[0])
         return labels
 
+    def _clear_winners(self, scores: list[list[float]]) -> list[Label] | None:
+        """Softmax keeps the scores' order, so only a near tie needs the probabilities."""
+        predictor = self._scorer.predictor
+        if predictor.link != "softmax" or not predictor.classes:
+            return None
+        labels = []
+        for own in scores:
+            calibrated = self._scorer.calibrated(np.array(own))
+            best = calibrated.argmax()
+            if np.count_nonzero(calibrated > calibrated.item(best) - ROUNDING) != 1:
+                return None
+            labels.append(predictor.classes[best])
+        return labels
+
     def _scores(self, row: _Row) -> list[float]:
         scores = list(self._intercepts)
         if row.numbers:
             products = np.vecdot(np.array(row.numbers, np.float64), self._scorer.slopes)
             scores = list(map(add, products.tolist(), scores))
-        for at, score in enumerate(scores):
+        if len(scores) == 1:
+            for (own,) in row.effects:
+                scores[0] += own
+        else:
             for effect in row.effects:
-                score += effect[at]
-            scores[at] = score
+                scores = list(map(add, scores, effect))
         if self._add_pairs:
             self._add_pairs(row.cells, scores)
         return scores
@@ -155,7 +174,10 @@ class SingleRowScorer:
             if predictor.link == "log" and max(scores)[0] > LARGEST_EXPONENT:
                 return None
             return [inverse(score)[0] for (score,) in scores], None
-        if classes and cut is not None and predictor.calibration is None:
+        if classes and cut is not None:
+            if calibration := predictor.calibration:
+                slope, offset = calibration.slopes[0], calibration.offsets[0]
+                scores = [[score * slope + offset] for (score,) in scores]
             sides = [inverse(score) for (score,) in scores]
             return [classes[1] if later >= cut else classes[0] for _, later in sides], sides
         matrix = np.array(scores)

@@ -1,17 +1,30 @@
 """Turns a text into its TF-IDF vector over a fixed list of terms."""
 
+import math
+from array import array
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Codes, Floats
+from models_core.arrays import Codes, Floats, Ints
 from models_core.text.ngrams import pairs_of, runs_of, words_and_grams
 
 MOST_REMEMBERED_RUNS = 20_000
 LONGEST_REMEMBERED_RUN = 20
+
+
+@dataclass(slots=True)
+class _Run:
+    """What the vocabulary makes of the characters between two spaces."""
+
+    words: list[str]
+    indices: "array[int]"
+    """Of its known words and grams, as often as each occurs."""
+    unknown_words: int
+    unknown_grams: int
 
 
 class Vocabulary:
@@ -30,12 +43,9 @@ class Vocabulary:
         self.grams = grams
         self.counts = counts
         self.texts = texts
-        self.unknown_phrase = len(self)
-        self.unknown_gram = len(self) + 1
         self._idf = 1 + np.log((1 + texts) / (1 + counts))
         self._unknown_square = float(1 + np.log((1 + texts) / 2)) ** 2
-        self._boundaries = np.array([len(phrases), self.unknown_phrase, self.unknown_gram])
-        self._runs: dict[str, tuple[list[str], bytes]] = {}
+        self._runs: dict[str, _Run] = {}
 
     def __reduce__(self) -> tuple[type["Vocabulary"], tuple[object, ...]]:
         return Vocabulary, (self.phrases, self.grams, self.counts, self.texts)
@@ -61,57 +71,70 @@ class Vocabulary:
         grams = [self.grams[at - first_gram] for at in kept if at >= first_gram]
         return Vocabulary(phrases, grams, self.counts[kept], self.texts)
 
-    def vector(self, text: str) -> tuple[Codes, Floats]:
-        """The indices of the text's known terms in ascending order, and their values."""
-        found = np.sort(self._occurrences(text))
-        _, known, known_or_phrase = found.searchsorted(self._boundaries).tolist()
-        if not known:
-            return found[:0], np.zeros(0)
-        is_edge = np.ones(known + 1, dtype=np.bool_)
-        np.not_equal(found[1:known], found[: known - 1], out=is_edge[1:-1])
-        edges = is_edge.nonzero()[0]
-        terms = found[edges[:-1]]
-        values = (1 + np.log(edges[1:] - edges[:-1])) * self._idf[terms]
+    def vector(self, text: str) -> tuple[Ints, Floats]:
+        """The indices of the text's known terms in ascending order, and their values.
+
+        A text is short, so the time goes by the number of calls to NumPy and not by their size.
+        """
+        found, unknown_phrases, unknown_grams = self._occurrences(text)
+        found.sort()
+        # The two bounds make the first and the last term begin and end with a change too.
+        ends = (found[1:] != found[:-1]).nonzero()[0]
+        terms = found.take(ends[1:]).astype(np.intp)
+        values: Floats = np.log(ends[1:] - ends[:-1])
+        values += 1.0
+        values *= self._idf.take(terms)
         first_gram = terms.searchsorted(len(self.phrases))
-        self._normalise(values[:first_gram], unknown=known_or_phrase - known)
-        self._normalise(values[first_gram:], unknown=len(found) - known_or_phrase)
+        self._normalise(values[:first_gram], unknown_phrases)
+        self._normalise(values[first_gram:], unknown_grams)
         return terms, values
 
     def knows_a_word_of(self, text: str) -> bool:
-        known = self.phrase_index
-        return any(word in known for run in runs_of(text) for word in self._read(run)[0])
+        return any(run.unknown_words < len(run.words) for run in map(self._read, runs_of(text)))
 
     def is_mostly_unknown(self, text: str) -> bool:
-        words = [word for run in runs_of(text) for word in self._read(run)[0]]
-        return 2 * sum(map(self.phrase_index.__contains__, words)) < len(words)
+        runs = list(map(self._read, runs_of(text)))
+        return 2 * sum(run.unknown_words for run in runs) > sum(len(run.words) for run in runs)
 
     def _normalise(self, values: Floats, unknown: int) -> None:
-        values /= (values.dot(values) + unknown * self._unknown_square) ** 0.5
+        values /= math.sqrt(float(values.dot(values)) + unknown * self._unknown_square)
 
-    def _occurrences(self, text: str) -> Codes:
-        """The index of each term of the text, as often as it occurs."""
+    def _occurrences(self, text: str) -> tuple[Codes, int, int]:
+        """The index of each known term as often as it occurs, and a bound below and above them.
+
+        It also counts the unknown phrases and the unknown grams.
+        """
         words: list[str] = []
-        pieces = []
-        for run in runs_of(text):
-            own_words, indices = self._runs.get(run) or self._read(run)
-            words += own_words
-            pieces.append(indices)
-        pairs = map(self.phrase_index.get, pairs_of(words), repeat(self.unknown_phrase))
-        pieces.append(np.fromiter(pairs, np.int32).tobytes())
-        return np.frombuffer(b"".join(pieces), np.int32)
+        indices = array("i", (-1, len(self)))
+        unknown_phrases = unknown_grams = 0
+        for spelling in runs_of(text):
+            run = self._runs.get(spelling) or self._read(spelling)
+            words += run.words
+            indices += run.indices
+            unknown_phrases += run.unknown_words
+            unknown_grams += run.unknown_grams
+        for index in map(self.phrase_index.get, pairs_of(words)):
+            if index is None:
+                unknown_phrases += 1
+            else:
+                indices.append(index)
+        return np.frombuffer(indices, np.int32), unknown_phrases, unknown_grams
 
-    def _read(self, run: str) -> tuple[list[str], bytes]:
-        """A run's words, and the indices of its words and grams. Most runs recur, so it is kept."""
-        if found := self._runs.get(run):
-            return found
-        words, grams = words_and_grams(run)
-        indices = [
-            *map(self.phrase_index.get, words, repeat(self.unknown_phrase)),
-            *map(self.gram_index.get, grams, repeat(self.unknown_gram)),
-        ]
-        found = words, np.array(indices, dtype=np.int32).tobytes()
-        if len(run) <= LONGEST_REMEMBERED_RUN:
+    def _read(self, spelling: str) -> _Run:
+        """Most runs recur, so they are kept."""
+        if run := self._runs.get(spelling):
+            return run
+        words, grams = words_and_grams(spelling)
+        known_words = [at for at in map(self.phrase_index.get, words) if at is not None]
+        known_grams = [at for at in map(self.gram_index.get, grams) if at is not None]
+        run = _Run(
+            words,
+            indices=array("i", known_words + known_grams),
+            unknown_words=len(words) - len(known_words),
+            unknown_grams=len(grams) - len(known_grams),
+        )
+        if len(spelling) <= LONGEST_REMEMBERED_RUN:
             if len(self._runs) >= MOST_REMEMBERED_RUNS:
                 self._runs.clear()
-            self._runs[run] = found
-        return found
+            self._runs[spelling] = run
+        return run

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Codes, Floats, Ints
+from models_core.arrays import Floats, Ints
 
 MOST_WEIGHTS = 100_000_000
 """Terms × scores, over all of a model's text columns."""
@@ -15,6 +15,7 @@ LARGEST_LEVEL = 127
 FINEST_STEP = 1 / 2_000
 """Relative to the largest weight. It turns most weights of most classes to 0, which packs well."""
 CHUNK_TERMS = 4_096
+MOST_MULTIPLIED_WEIGHTS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,17 @@ class TermWeights:
             levels[chunk] = np.rint(weights[chunk] / divisors[chunk])
         return cls(levels, steps / np.float32(largest), unit * largest)
 
-    def scores(self, terms: Codes, values: Floats) -> Floats:
+    def scores(self, terms: Ints, values: Floats) -> Floats:
         """What one text's vector adds to each score."""
-        # Unlike a matrix product, einsum wakes no thread and makes no copy in double precision.
-        scores: Floats = np.einsum("t,tk->k", values * self.steps[terms], self.levels[terms])
+        sizes, levels = values * self.steps.take(terms), self.levels.take(terms, axis=0)
+        if levels.size <= MOST_MULTIPLIED_WEIGHTS:
+            scores: Floats = sizes.dot(levels.astype(np.float64))
+        else:
+            # It is slower, but wakes no thread and makes no copy in double precision.
+            scores = np.einsum("t,tk->k", sizes, levels)
         return scores * self.scale
 
-    def of_score(self, score: int, terms: Codes | slice = slice(None)) -> Floats:
+    def of_score(self, score: int, terms: Ints | slice = slice(None)) -> Floats:
         levels = self.levels[terms, score].astype(np.float64)
         return levels * self.steps[terms] * self.scale
 

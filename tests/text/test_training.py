@@ -16,9 +16,10 @@ from models_core.data.blocks import LocalBlocks, MemoryBudget
 from models_core.data.table import Table
 from models_core.errors import DataError
 from models_core.model import Model
-from models_core.pipeline.learning.text_fit import learn, shards
+from models_core.pipeline.learning.text_fit import ascent, learn, shards, tuning
 from models_core.pipeline.train import train
 from models_core.records.options import Limits
+from models_core.scoring.single_row import SingleRowScorer
 from tests.text.data import (
     AS_TEXT,
     CHINESE_FILLER,
@@ -208,6 +209,42 @@ def test_shards_on_disk_reach_the_same_minimum(monkeypatch):
     in_memory = fit(NOISY, options=TIGHT).scorer().probability(table)
     monkeypatch.setattr(shards, "SHARD_CELLS", 12_000)
     assert fit(NOISY, options=TIGHT).scorer().probability(table) == approx(in_memory, abs=2e-3)
+
+
+@pytest.mark.parametrize("shard_cells", [shards.SHARD_CELLS, 40_000])
+def test_returning_to_stiff_rows_reaches_the_same_minimum_in_fewer_passes(shard_cells, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_CELLS", shard_cells)
+    monkeypatch.setattr(ascent, "SHARD_CELLS", shard_cells)
+    rows = tickets(900, topics={"a": TOPICS["login"], "b": TOPICS["billing"]}, noise=0.02)
+    options = {"l2": 0.01, "tolerance": 1e-6, "intercept": False, "max_iterations": 2_000}
+    model = fit(rows, options=options)
+    terms = scaled_terms(model, rows["text"], np.array(rows["topic"]), np.ones(900))
+    peer = LogisticRegression(C=100, fit_intercept=False, tol=1e-10, max_iter=5_000)
+    expected = peer.fit(terms, rows["topic"]).predict_proba(terms)
+    assert model.scorer().probability(Table.from_columns(rows)) == approx(expected, abs=2e-3)
+    monkeypatch.setattr(ascent, "LEAST_STIFFNESS", np.inf)
+    assert model.convergence.iterations < fit(rows, options=options).convergence.iterations / 2
+
+
+def test_a_penalty_tuned_on_a_sample_is_still_calibrated(monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_TUNING_ROWS", 200)
+    model, later = fit(tickets(2_400, noise=0.3)), tickets(1_500, seed=1, noise=0.3)
+    sureness = model.scorer().probability(Table.from_columns(later)).max(axis=1).mean()
+    # Three in ten topics are drawn at random, and a third of those are right all the same.
+    assert accuracy(model, later) == approx(0.8, abs=0.03)
+    assert sureness == approx(0.8, abs=0.03)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_row_at_a_time_gets_the_digits_of_a_batch(classes):
+    topics = dict(list(TOPICS.items())[:classes])
+    scorer = fit(tickets(240, topics=topics, noise=0.3)).scorer()
+    assert scorer.predictor.calibration
+    texts = [*CLEAN["text"], "", "refund жжж", "refund " * 500]
+    table, single = Table.from_columns({"text": texts}), SingleRowScorer.of(scorer)
+    rows = [[text] for text in texts]
+    assert single.answer(rows, with_probabilities=False)[0] == scorer.predict(table)
+    assert single.answer(rows, with_probabilities=True)[1] == scorer.probability(table).tolist()
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from scipy import sparse
 from models_core.arrays import Floats, Ints, Mask
 from models_core.features.builder import DesignBuilder
 from models_core.features.rows import Rows
-from models_core.inputs.text import TextInput
+from models_core.inputs.text import TextInput, taking_turns
 from models_core.matrix.design import Design
 from models_core.matrix.moments import moments
 from models_core.pipeline.learning.problem import class_weights
@@ -145,7 +145,8 @@ class TextDesign:
             shape=(count, self.builder.indicator_terms),
         )
         parts = [sparse.csr_array(dense.astype(np.float32)), indicators]
-        parts += [_vectors(text, rows) for text in self.texts]
+        with taking_turns(self.texts):
+            parts += [_vectors(text, rows) for text in self.texts]
         return Shard.of(
             sparse.hstack(parts, format="csr"),
             target=(rows.target - self.target_center) / self.target_scale,
@@ -173,7 +174,7 @@ def _vectors(text: TextInput, rows: Rows) -> Matrix:
     for cell in text.values(rows.table).tolist():
         own_terms, own_values = text.terms.vector(cell)
         starts.append(starts[-1] + len(own_terms))
-        terms.append(own_terms)
+        terms.append(own_terms.astype(np.int32))
         values.append(own_values.astype(np.float32))
     arrays = np.concatenate(values), np.concatenate(terms), np.array(starts, dtype=np.int32)
     return sparse.csr_array(arrays, shape=(len(starts) - 1, text.term_count))

@@ -68,6 +68,13 @@ class Fold:
     relevance: Floats
     """From the fold's training rows alone, since it depends on the target."""
 
+    def with_at_most(self, rows: int) -> Self:
+        """The fold itself if it has no more training rows than this, or else with a sample."""
+        training = self.training.sampled(rows)
+        if training is self.training:
+            return self
+        return replace(self, training=training, relevance=training.relevance())
+
 
 def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str) -> list[Fold]:
     """As few of the part's folds as will do. `option` is blamed if the rows are too few."""
@@ -91,8 +98,7 @@ def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str)
 def on_sample(data: Dataset, problem: SparseProblem, serials: Ints) -> SparseProblem:
     """The problem on so few of these rows that their scores are small."""
     size = min(MOST_ROWS, MOST_CELLS // problem.design.scores)
-    sample = np.random.default_rng(problem.seed).permutation(serials)[:size]
-    return replace(problem, is_used=_mask(data, sample))
+    return replace(problem, is_used=_mask(data, serials)).sampled(size)
 
 
 def _serials(data: Dataset, part: Part) -> Ints:

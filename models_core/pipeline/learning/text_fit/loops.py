@@ -149,6 +149,7 @@ def ascend(
     is_floored: Mask,
     offsets: Floats,
     residuals: Singles,
+    stiffness: Floats,
     weights: Singles,
 ) -> tuple[float, float]:
     """One pass of stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
@@ -156,6 +157,7 @@ def ascend(
     The dual variables are the `residuals`, rows × scores. It keeps weights = variances × Xᵀ(row
     weights × residuals), and sets each row's residuals in turn to those of its own new scores.
     `is_floored` marks those of the first terms whose weight counts as 0 while it is negative.
+    A classifier writes each row's `stiffness`: its loss's curvature, relative to the penalty's.
     It returns the loss and the duality gap, each summed over the rows as they were met.
     """
     count = weights.shape[1]
@@ -193,6 +195,9 @@ def ascend(
             fitted[0] = (aims[0] + reach * fitted[0]) / (1 + reach)
         total_loss += row_weights[row] * row_loss
         total_gap += row_weights[row] * gap
+        if loss != SQUARED:
+            likeliest = fitted.max()
+            stiffness[row] = reach * likeliest * (1 - likeliest)
         for k in range(count):
             residual = np.float32(truth[k] - fitted[k])
             change[k] = row_weights[row] * (residual - residuals[row, k])

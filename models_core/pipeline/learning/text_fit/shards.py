@@ -57,6 +57,10 @@ class Shard:
     def __len__(self) -> int:
         return len(self.target)
 
+    def take(self, rows: Ints, terms: int) -> Self:
+        matrix = self.matrix(terms)[rows]
+        return self.of(matrix, self.target[rows], self.weight[rows], self.serials[rows])
+
     def matrix(self, terms: int) -> Matrix:
         return sparse.csr_array((self.values, self.terms, self.starts), shape=(len(self), terms))
 

@@ -1,13 +1,15 @@
 """Fits weights to the shards: by dual coordinate ascent, or by the perceptron's rule."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.links import LinkName
 from models_core.pipeline.learning.text_fit import loops
+from models_core.pipeline.learning.text_fit.ascent import Ascent
 from models_core.pipeline.learning.text_fit.design import TextDesign
 from models_core.pipeline.learning.text_fit.loops import Singles
 from models_core.pipeline.learning.text_fit.shards import Shard, Shards
@@ -44,6 +46,15 @@ class SparseProblem:
         if self.is_used is None:
             return np.arange(len(shard))
         return np.flatnonzero(self.is_used[shard.serials])
+
+    def sampled(self, size: int) -> Self:
+        """The problem on at most this many of the rows that `is_used` marks."""
+        if self.is_used is None or np.count_nonzero(self.is_used) <= size:
+            return self
+        is_used = np.zeros_like(self.is_used)
+        serials = np.flatnonzero(self.is_used)
+        is_used[np.random.default_rng(self.seed).permutation(serials)[:size]] = True
+        return replace(self, is_used=is_used)
 
     def relevance(self) -> Floats:
         """For each text term, how unevenly it falls among the classes, with mean 1 over the rows.
@@ -97,25 +108,20 @@ class SparseProblem:
         It stops when the duality gap, which bounds the distance from the minimum, is at most
         `tolerance` times the objective.
         """
-        design, store, offsets = self.design, self.shards.store, self.offsets()
+        design, offsets = self.design, self.offsets()
         variances = np.concatenate([design.other_variances(), text_variances]).astype(np.float32)
         penalties = np.divide(0.5, variances, out=np.zeros(design.terms), where=variances > 0)
-        weights = np.zeros((design.terms, design.scores), dtype=np.float32)
-        loss, is_floored = LOSSES[self.link], design.floored_terms()
+        is_floored = design.floored_terms()
         floored = np.flatnonzero(is_floored)
         random, history, converged = np.random.default_rng(self.seed), list[float](), False
+        loss = LOSSES[self.link]
+        ascent = Ascent(self.shards.store, loss, variances, is_floored, offsets, random)
+        weights = ascent.weights
         while not converged and len(history) < most_passes:
+            ascent.revisit()
             objective, gap, rows = 0.0, 0.0, 0
             for at, shard, order in self._shuffled(random):
-                if history:
-                    residuals = store.read("residuals", at)
-                else:
-                    residuals = np.zeros((len(shard), design.scores), dtype=np.float32)
-                arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
-                own_loss, own_gap = loops.ascend(
-                    *arrays, order, loss, variances, is_floored, offsets, residuals, weights
-                )
-                store.write("residuals", at, residuals)
+                own_loss, own_gap = ascent.visit(at, shard, order)
                 objective, gap, rows = objective + own_loss, gap + own_gap, rows + len(order)
             squares = np.einsum("tk,tk->t", weights, weights)
             squares[floored[weights[floored, 0] < 0]] = 0

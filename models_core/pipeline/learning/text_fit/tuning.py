@@ -1,10 +1,12 @@
 """Chooses the words' penalty, and the calibration, on held-out rows."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from models_core.pipeline.learning.text_fit.held_out import Fold, Rescaling, Scored, rescale
 
+MOST_TUNING_ROWS = 25_000
 MANY_SCORES = 10
 STEP = 4.0
 MOST_STRONGER_STEPS = 7
@@ -27,6 +29,18 @@ class Trial:
 
 
 def tune(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
+    """A penalty is a prior on the weights, so a sample of many rows is enough to choose it.
+
+    How sure a model should be does depend on its rows, so the calibration is from all of them.
+    """
+    samples = [fold.with_at_most(MOST_TUNING_ROWS) for fold in folds]
+    best = _walk(samples, on_trial)
+    if best.rescaling is None or all(map(operator.is_, samples, folds)):
+        return best
+    return _try(folds, best.strength)
+
+
+def _walk(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
     """Walks along a grid of strengths for as long as the held-out loss falls.
 
     A classifier's loss is taken after calibration, so the penalty need not also set how sure the
