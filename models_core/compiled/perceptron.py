@@ -3,10 +3,10 @@
 import numpy as np
 
 from models_core.arrays import Codes, Floats, Ints
+from models_core.compiled.by_column import copy_rows
 from models_core.compiled.compiler import compiled
 
-# An odd number of cache lines, so that the columns of a tile do not contend for the same ones.
-TILE_ROWS = 264
+TILE_ROWS = 256
 
 
 @compiled("reassoc")
@@ -99,18 +99,12 @@ def learn_by_column(
 ) -> None:
     """`learn` in the rows' own `order`, where dense column j starts at `cells[j * stride]`.
 
-    Each tile is read column by column, as memory is fastest so, and turned within the cache.
+    A tile at a time is turned into rows, so that they are still in the cache when they are used.
     """
-    columns, dense = np.empty((width, TILE_ROWS)), np.empty((TILE_ROWS, width))
+    dense = np.empty((TILE_ROWS, width))
     for start in range(0, len(target), TILE_ROWS):
         rows = min(TILE_ROWS, len(target) - start)
-        for j in range(width):
-            source = cells[j * stride + start :]
-            for row in range(rows):
-                columns[j, row] = source[row]
-        for row in range(rows):
-            for j in range(width):
-                dense[row, j] = columns[j, row]
+        copy_rows(cells[start:], stride, dense[:rows])
         learn(
             dense,
             indicators[start:],

@@ -13,7 +13,7 @@ from models_core.fitting.levels import Outcomes, one_sided_levels
 from models_core.fitting.likelihood import Likelihood, Minimum, Nearby, find_minimum
 from models_core.fitting.request import FALLBACK, NO_PENALTY, Request, convergence_notices
 from models_core.fitting.result import Fit, Inference, Level, Separation
-from models_core.fitting.separation import Verdict, examine
+from models_core.fitting.separation import Verdict, examine, examine_cheaply
 from models_core.records.options import Options
 from models_core.records.results import Convergence, Penalty
 from models_core.solvers.losses import RowLoss
@@ -133,7 +133,10 @@ class LikelihoodFitter(ABC):
             self.request.on_iteration if self.request.leaves_all_to_auto and not quietly else None
         )
         plain = Request(Options(), self.request.seed, on_iteration=on_iteration)
-        return examine(self._solve(likelihood, plain))
+        minimum = self._solve(likelihood, plain)
+        nearby = self.request.nearby
+        is_likely_sound = nearby and nearby.separation is None and not self.request.infer
+        return examine_cheaply(minimum) if is_likely_sound else examine(minimum)
 
     def _as_asked(self, verdict: Verdict) -> Minimum:
         """The probe's minimum, or that of the solver and the controls that the request names."""

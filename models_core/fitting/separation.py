@@ -37,6 +37,7 @@ SECOND_LOOK_TOLERANCE = 1e-7
 SECOND_LOOK_STEPS = 50
 NO_COST = 1e-6
 QUICK_STEPS = 100
+FINER_SLOPE = 1e-9
 # A term has outliers if the saturated rows stretch its scale by more than this factor.
 STRETCHED = 30
 # Outliers of very different sizes come to light one size at a time.
@@ -89,6 +90,28 @@ def examine(minimum: Minimum) -> Verdict:
         return Verdict(closest, closest, None, has_outliers)
     terms = _leading_terms(closest.likelihood, direction)
     return Verdict(closest if has_outliers else minimum, closest, terms, has_outliers)
+
+
+def examine_cheaply(minimum: Minimum) -> Verdict:
+    """For a fit that needs no Hessian of its own, and whose many classes make one costly.
+
+    Along a separating direction, a slope a hundred times smaller lies several units of score
+    further out. So if the steps to it move no score that far, the minimum is taken to exist.
+    """
+    likelihood, solution = minimum.likelihood, minimum.solution
+    if (
+        likelihood.scores > 1
+        and likelihood.is_matrix_free
+        and solution.convergence.reason == "tolerance"
+        and not any(likelihood.terms.dropped.values())
+    ):
+        run = Run("lbfgs", QUICK_STEPS, FINER_SLOPE, None)
+        finer = without_hessian(likelihood, solution.theta, run)
+        if finer.convergence.reason == "tolerance" and likelihood.loss.is_settled(
+            solution.theta, finer.theta - solution.theta
+        ):
+            return Verdict(minimum, minimum, None)
+    return examine(minimum)
 
 
 def complete_separation(likelihood: Likelihood) -> list[int] | None:

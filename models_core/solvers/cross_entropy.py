@@ -14,6 +14,8 @@ from models_core.solvers.losses import PassLoss, RowLoss, compiled_pass
 STRIP_CELLS = 1 << 22
 # Below this many classes, the products of each two terms cost more to make than they save.
 MANY_CLASSES = 16
+# Each factor is at most 2, so the product cannot overflow.
+FACTORS_IN_A_PRODUCT = 512
 
 
 class Binary(RowLoss):
@@ -30,6 +32,8 @@ class Binary(RowLoss):
         signs = self._signs(chunk)
         if result := compiled_pass("logistic", coefficients, chunk, signs, 0.0):
             against, decay, sums = result.scores * signs, result.exponentials, result.sums
+            if chunk.weight is None:
+                return _sum_of_log1p(decay) + np.maximum(against, 0, out=against).sum(), sums
         else:
             against = chunk.scores(coefficients)
             against *= signs
@@ -51,6 +55,12 @@ class Binary(RowLoss):
         is_positive: Floats = (chunk.target == self.positive).astype(np.float64)
         # Arithmetic is several times faster than `where` on labels in no order.
         return 1 - 2 * is_positive
+
+
+def _sum_of_log1p(decay: Floats) -> Floats:
+    """Σ log(1 + decay), with one logarithm for each run of products, as it is the slow part."""
+    products = np.multiply.reduceat(1 + decay, np.arange(0, len(decay), FACTORS_IN_A_PRODUCT))
+    return np.asarray(np.log(products).sum())
 
 
 def _errors(against: Floats, decay: Floats, signs: Floats) -> Floats:

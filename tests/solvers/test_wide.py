@@ -12,8 +12,9 @@ from models_core.errors import DataError
 from models_core.fitting import likelihood, logistic, perceptron_passes
 from models_core.matrix import design, layouts
 from models_core.matrix.chunks import Chunker
+from models_core.records.options import Options
 from models_core.solvers import cross_entropy, factors
-from tests.solvers.designs import amounts, codes_of, parameters, sample
+from tests.solvers.designs import amounts, codes_of, fit, parameters, sample
 
 
 def with_words(data, terms=30, density=0.1):
@@ -188,3 +189,22 @@ def test_more_terms_than_rows_are_dropped_panel_by_panel(monkeypatch):
     fitted = data.fit()
     assert fitted.dropped == wanted.dropped
     assert_allclose(parameters(fitted), parameters(wanted), 1e-8)
+
+
+@pytest.mark.parametrize("is_separable", [False, True])
+def test_a_refit_of_many_classes_forms_a_hessian_only_if_it_may_separate(is_separable, monkeypatch):
+    for module in (likelihood, logistic):
+        monkeypatch.setattr(module, "WIDTH_LIMIT", 20)
+    data = sample(6, 6, rows=600, levels=())
+    whole, first = data.fit(), data.dense[:, 0]
+    if is_separable:
+        data = data.but(y=np.arange(600) % 3 + np.where(first > np.median(first), 3, 0))
+    hessians, hessian = [], cross_entropy.MultinomialLoss.hessian
+    monkeypatch.setattr(
+        cross_entropy.MultinomialLoss,
+        "hessian",
+        lambda *given: hessians.append(1) or hessian(*given),
+    )
+    refit = fit(data.design, "logistic", Options(), nearby=whole)
+    assert codes_of(refit) == (["separation"] if is_separable else [])
+    assert bool(hessians) == is_separable

@@ -80,4 +80,5 @@ def _capped(counts: LevelCounts) -> LevelCounts | None:
 
 def _first_cells(column: Coded) -> list[str]:
     codes = column.codes[column.codes >= 0][:EXAMPLES].tolist()
-    return [level_name(column.levels[code]) for code in codes]
+    names = {code: level_name(column.levels[code]) for code in set(codes)}
+    return [names[code] for code in codes]
