@@ -64,6 +64,12 @@ def reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
+def give_back_freed_memory() -> None:
+    """glibc keeps what is freed in the middle of its heaps, until it is asked to return it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def lower_priority() -> None:
     """Lets scoring have the processor first, and makes this the process to kill for memory."""
     os.nice(_NICENESS)

@@ -6,15 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
+import psutil
 from pydantic import BaseModel
 
 from app.errors import Refusal
 from app.logs import log
 from app.processes.channel import Channel, ChannelClosed
+from app.processes.lifecycle import give_back_freed_memory
 from app.settings import Settings
 from app.trainer.errors import ClusterUnavailable
 from app.trainer.kinds import Report, all_kinds
 from app.trainer.messages import (
+    MOST_IDLE_BYTES,
     Abandon,
     Compile,
     Compiled,
@@ -48,7 +51,10 @@ def serve_tasks(settings: Settings, channel: Channel, warm_up_file: Path) -> Non
                 take_step(warm_up.quick_steps)
             match inbox.get():
                 case Task() as task:
-                    channel.send(_attempt(task, settings, _Reporter(channel, inbox)))
+                    outcome = _attempt(task, settings, _Reporter(channel, inbox))
+                    if psutil.Process().memory_info().rss > MOST_IDLE_BYTES:
+                        give_back_freed_memory()
+                    channel.send(outcome)
                 case Compile():
                     take_step(warm_up.compiling_steps)
                     channel.send(Compiled(was_last=not warm_up.compiling_steps))

@@ -11,7 +11,7 @@ from app.errors import Refusal
 from app.logs import log
 from app.processes import lifecycle
 from app.processes.child import Allowance, Watchdog, describe_exit
-from app.settings import MIB, Settings
+from app.settings import Settings
 from app.storage.attempts import Attempt, Job, Queue
 from app.storage.files import DatasetFiles
 from app.storage.queue_signal import QueueSignal
@@ -20,6 +20,7 @@ from app.trainer.handle import Fitter
 from app.trainer.kinds import all_kinds
 from app.trainer.lease import Lease
 from app.trainer.messages import (
+    MOST_IDLE_BYTES,
     Crashed,
     Failed,
     HandedBack,
@@ -33,7 +34,6 @@ _TICK_SECONDS = 0.02
 _POLL_SECONDS = 0.25
 _KEEN_SECONDS = 2
 _RESTART_SECONDS = 3
-_MOST_IDLE_BYTES = 600 * MIB
 
 
 class Lane(ABC):
@@ -121,7 +121,7 @@ class Lane(ABC):
         if isinstance(outcome, Failed | Crashed):
             details["code"] = outcome.code
         log.info(event, **log_fields(attempt), **details)
-        if fitter.resident_bytes > _MOST_IDLE_BYTES:
+        if fitter.resident_bytes > MOST_IDLE_BYTES:
             fitter.close()  # This is the one sure way to give memory back.
 
     def _prepare(self, job: Job, until_settled: ExitStack) -> Task | Outcome:

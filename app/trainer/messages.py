@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+MOST_IDLE_BYTES = 600 << 20
+"""A fitter that still holds more than this when it gives an outcome is replaced."""
+
 
 @dataclass(frozen=True)
 class TaskDataset:
