@@ -13,8 +13,10 @@ from typing import Self
 import orjson
 
 from app.errors import Refusal
+from app.flushing import flush
 from app.services.context import Context
 from app.services.intake import EarlyTable, Upload
+from app.services.threads import run_to_the_end
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from models_core.errors import DataError
@@ -41,12 +43,17 @@ class EarlyReading:
             reading = pool.follow(size, _read_arriving, path, filename, self._read, settings)
             self._work = asyncio.create_task(reading)
 
-    async def finish(self, upload: Upload, read: ReadOptions) -> Upload:
-        """Gives the upload with its table, if that was read with these options."""
+    async def finish(self, upload: Upload, read: ReadOptions, *, is_kept: bool = False) -> Upload:
+        """Gives the upload with its table, if that was read with these options.
+
+        An upload that `is_kept` goes to the disk while the reading goes on.
+        """
         if self._work and read == self._read:
-            # If the helper was stopped or the disk failed, the ordinary reading has the last word.
+            await asyncio.to_thread(_end_of(upload.path).touch)
+            if is_kept:
+                await run_to_the_end(flush, upload.path)
+            # If the helper was stopped or its write failed, the ordinary reading has the last word.
             with suppress(Refusal, OSError):
-                await asyncio.to_thread(_end_of(upload.path).touch)
                 return replace(upload, early=await self._work)
         await self._stop()
         return upload

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from app.errors import Refusal
+from app.flushing import flush
 from app.settings import Settings
 from app.storage.locked_folders import locked_folder
 
@@ -142,19 +143,11 @@ def _store_failures_translated() -> Iterator[None]:
 def _move_durably(source: Path, destination: Path) -> None:
     if not destination.parent.is_dir():
         destination.parent.mkdir(parents=True, exist_ok=True)
-        _flush(destination.parent.parent)
+        flush(destination.parent.parent)
     try:
         shutil.move(source, destination)
-        _flush(destination)
-        _flush(destination.parent)
+        flush(destination)
+        flush(destination.parent)
     except OSError:
         destination.unlink(missing_ok=True)
         raise
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

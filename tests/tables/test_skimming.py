@@ -4,10 +4,14 @@ import random
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from app.errors import Refusal
+from app.tables.column_types import parsing
 from app.tables.readers import arrow_csv, text
+from app.tables.readers.cells import Cells
 from app.tables.store import ingest
 from models_core.errors import DataError
 
@@ -67,6 +71,24 @@ def test_skimming_changes_no_byte_of_a_dataset_and_no_message(store, monkeypatch
     skimmed = outcome(store, content, read)
     monkeypatch.setattr(ingest, "_ingest", partial(ingest._ingest, skim=False))
     assert skimmed == outcome(store, content, read)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_shortcuts_for_plain_numbers_change_nothing_either(store, monkeypatch, seed):
+    chance = random.Random(100 + seed)
+    content, read = table(chance), chance.choice([{}, {"missing_values": ["7", -999]}])
+    monkeypatch.setattr(parsing, "_REPEATS_PROBE", 64)
+    quick = outcome(store, content, read)
+    monkeypatch.setattr(parsing, "_mostly_repeats", lambda cells: False)
+    monkeypatch.setattr(parsing, "_bytes_of", lambda cells: np.frombuffer(b".z", np.uint8))
+    assert quick == outcome(store, content, read)
+
+
+def test_repeated_numbers_are_really_read_once():
+    cells = Cells(pa.array(["no", *["7", "", "2.50", "NA"] * 2_000, "no"]).slice(1, 8_000))
+    parsed = parsing.parse(cells)
+    assert parsed.different.cells.values.to_pylist() == ["7", "", "2.50", "NA"]
+    np.testing.assert_array_equal(parsed.point, [7, np.nan, 2.5, np.nan] * 2_000)
 
 
 def test_clean_measurements_are_really_skimmed(store, monkeypatch):

@@ -57,7 +57,7 @@ async def create_dataset(
     async with scratch(request, context) as folder, EarlyReading(context) as early:
         upload, fields = await receive_form(request, folder, DatasetForm, early)
         read = await asyncio.to_thread(_read_options, fields, context.settings.max_json_depth)
-        upload = await early.finish(upload, read)
+        upload = await early.finish(upload, read, is_kept=True)
         stored = await datasets.create_dataset(context, upload, read, idempotency_key)
     response.headers["Location"] = f"{request.app.prefix}/datasets/{stored.id}"
     return await asyncio.to_thread(DatasetReply.of, stored)

@@ -64,28 +64,32 @@ class Evidence:
         """The first cell such as 007."""
 
     def add(self, parsed: Parsed, batch: Batch, name: str) -> None:
-        values = parsed.point
-        if parsed.comma is not values:
-            values = np.where(np.isnan(values), parsed.comma, values)
+        values = parsed.under_either_mark
+        if parsed.comma is not parsed.point:
             self._add_marks(parsed, batch, name)
         if not self.votes:
             self.has_whole |= bool((parsed.point == parsed.comma).any())
-        is_number = ~np.isnan(values)
-        numbers = values if is_number.all() else values[is_number]
+        numbers = len(values) - int(np.count_nonzero(np.isnan(values)))
         self.filled += len(values) - int(np.count_nonzero(parsed.missing))
-        self.numbers += len(numbers)
+        self.numbers += numbers
         self.dates += parsed.dates
         self.kinds |= parsed.cells.kinds
         if parsed.words and len(self.words) <= FEW_LEVELS:
             self.words += parsed.words
         if parsed.unit_codes is not None:
             self._add_units(parsed)
-        if len(numbers):
-            self._add_values(numbers)
-            if self.values is not None:
-                self._add_spellings(parsed, values)
-            if parsed.cells.is_text and not self.votes:
-                self._check_integers(parsed, is_number)
+        if numbers:
+            self._add_numbers(parsed.different or parsed)
+
+    def _add_numbers(self, parsed: Parsed) -> None:
+        """Notes which numbers there are and how they are written, but not how often."""
+        values = parsed.under_either_mark
+        is_number = ~np.isnan(values)
+        self._add_values(values if is_number.all() else values[is_number])
+        if self.values is not None:
+            self._add_spellings(parsed, values)
+        if parsed.cells.is_text and not self.votes:
+            self._check_integers(parsed, is_number)
 
     def _add_marks(self, parsed: Parsed, batch: Batch, name: str) -> None:
         for mark in get_args(DecimalMark):

@@ -4,12 +4,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from app.tables.readers.cells import Cells
 from models_core.arrays import Codes, Floats, Ints, Mask
@@ -29,6 +29,7 @@ _USUAL_BLANKS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL", "?"])
 _MISSING_WORDS = pa.array(sorted(MISSING_WORDS))
 _NO_TEXT = pa.scalar(None, pa.string())
 _BLANK = pa.scalar("")
+_ZERO = pa.scalar(0, pa.int32())
 _PLAIN = r"^[-+]?(\d+{mark}?\d*|{mark}\d+)([eE][-+]?\d+)?$"
 _MAYBE_NUMBER = (
     rf"^({CURRENCY}|\PL){{0,4}}"
@@ -48,6 +49,7 @@ _FEW_SPELLINGS = 100
 _MANY_CANDIDATES = 500
 """From this many texts, it pays for Arrow to compile one of the long patterns."""
 _PROBE = 32
+_REPEATS_PROBE = 1_024
 _LONGEST_INTEGER = 2**64
 
 
@@ -68,6 +70,15 @@ class Parsed:
     """Some of the texts that are not numbers."""
     dates: int = 0
     """How many cells look like dates."""
+    different: "Parsed | None" = None
+    """Where plain numbers repeat: each of their texts once, in the order that they first come."""
+
+    @property
+    def under_either_mark(self) -> Floats:
+        """The values if the mark is a point, and where that gives none, if it is a comma."""
+        if self.comma is self.point:
+            return self.point
+        return np.where(np.isnan(self.point), self.comma, self.point)
 
     def by_mark(self, mark: DecimalMark) -> tuple[Floats, Floats]:
         """The values under this decimal mark, and under the other one."""
@@ -99,7 +110,8 @@ def parse(
     if cells.typed_numbers is not None:
         typed = np.isfinite(cells.typed_numbers)
         point = np.where(typed, cells.typed_numbers, parsed.point)
-        parsed = replace(parsed, point=point, comma=np.where(typed, point, parsed.comma))
+        comma = np.where(typed, point, parsed.comma)
+        parsed = replace(parsed, point=point, comma=comma, different=None)
     return _without(parsed, missing_values, mark) if missing_values else parsed
 
 
@@ -110,28 +122,67 @@ def _parse_numbers(cells: Cells) -> Parsed:
 
 
 def _parse_text(cells: Cells) -> Parsed:
-    with suppress(pa.ArrowInvalid):
-        # Arrow takes long to refuse a whole column of words.
-        _blanks_as_nulls(cells.values.slice(0, _PROBE))[0].cast(pa.float64())
-        text, blank = _blanks_as_nulls(cells.values)
+    # Arrow takes long to refuse a whole column of words.
+    if _parse_plain(Cells(cells.values.slice(0, _PROBE))) is None:
+        return _parse_each_spelling(cells)
+    plain = _parse_repeats(cells) if _mostly_repeats(cells.values) else _parse_plain(cells)
+    return plain or _parse_each_spelling(cells)
+
+
+def _parse_plain(cells: Cells) -> Parsed | None:
+    """None unless each cell is a plain number or one of the usual blanks."""
+    text, blank = _blanks_as_nulls(cells.values)
+    try:
         point, comma = _plain(text)
-        if np.count_nonzero(np.isnan(point)) == blank.true_count:
-            return Parsed(cells, point, comma, _mask(blank))
-    return _parse_each_spelling(cells)
+    except pa.ArrowInvalid:
+        return None
+    is_plain = np.count_nonzero(np.isnan(point)) == blank.true_count
+    return Parsed(cells, point, comma, _mask(blank)) if is_plain else None
+
+
+def _mostly_repeats(text: pa.Array) -> bool:
+    """As ages and counts do. In a short column, finding out would cost what it saves."""
+    if len(text) < 4 * _REPEATS_PROBE:
+        return False
+    return 4 * len(text.slice(0, _REPEATS_PROBE).unique()) < 3 * _REPEATS_PROBE
+
+
+def _parse_repeats(cells: Cells) -> Parsed | None:
+    """`_parse_plain`, reading each different text once."""
+    different = _parse_plain(replace(cells, values=cells.encoded.dictionary))
+    if different is None:
+        return None
+    codes = cells.encoded.indices.to_numpy().astype(np.intp)
+    point = different.point.take(codes)
+    comma = point if different.comma is different.point else different.comma.take(codes)
+    return Parsed(cells, point, comma, different.missing.take(codes), different=different)
 
 
 def _blanks_as_nulls(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    blank = pc.is_in(text, _USUAL_BLANKS)
+    if _bytes_of(text).max(initial=0) <= ord("9"):
+        # Letters and the question mark all come after the digits.
+        blank = pc.equal(pc.binary_length(text), _ZERO)
+    else:
+        blank = pc.is_in(text, _USUAL_BLANKS)
     return pc.if_else(blank, _NO_TEXT, text) if blank.true_count else text, blank
+
+
+def _bytes_of(text: pa.Array) -> NDArray[np.uint8]:
+    """All the cells end to end, which is much quicker to search than each in turn."""
+    _, offsets, data = text.buffers()
+    if not len(text) or data is None:
+        return np.zeros(0, np.uint8)
+    starts = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
+    return np.frombuffer(data, np.uint8)[starts[text.offset] : starts[-1]]
 
 
 def _plain(text: pa.Array) -> tuple[Floats, Floats]:
     """Reads plain numbers twice: with a point as the decimal mark, and as a separator."""
     point = _finite(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    if not (_bytes_of(text) == ord(".")).any():
+        return point, point
     dot = pc.find_substring(text, ".").to_numpy(zero_copy_only=False)
     has_dot = dot >= 0
-    if not has_dot.any():
-        return point, point
     comma = np.where(has_dot, np.nan, point)
     decimals = pc.binary_length(text).to_numpy(zero_copy_only=False) - dot - 1
     maybe = np.flatnonzero(has_dot & (decimals == 3))

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from app.flushing import flush
 from app.tables.column_types.conversion import Converted
 from app.tables.column_types.inference import Plan
 from app.tables.profile import VERSION, VERSION_KEY, number_field, text_field
@@ -52,6 +53,10 @@ class BlockWriter:
         # One block is encoded and written while the next is being read.
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+        # The disk works meanwhile too, so that storing the file has little left to wait for.
+        self._destination = destination
+        self._flusher = ThreadPoolExecutor(1)
+        self._flushing: Future[None] | None = None
 
     def add(self, columns: Iterable[Converted]) -> None:
         arrays = [part for column in columns for part in column if part is not None]
@@ -71,6 +76,7 @@ class BlockWriter:
 
     def _write(self, rows: int) -> None:
         self._finish_block()
+        self._begin_flushing()
         block = self._waiting.slice(0, rows)
         self._writing = self._thread.submit(self._writer.write_table, block, rows)
         self._waiting = self._waiting.slice(rows)
@@ -81,6 +87,17 @@ class BlockWriter:
         if self._writing:
             self._writing.result()
 
+    def _begin_flushing(self) -> None:
+        if self._writing is None or (self._flushing and not self._flushing.done()):
+            return
+        self._finish_flushing()
+        self._flushing = self._flusher.submit(flush, self._destination)
+
+    def _finish_flushing(self) -> None:
+        """The system reports a failed write only once, so no flush's error may be dropped."""
+        if self._flushing:
+            self._flushing.result()
+
     def __enter__(self) -> Self:
         return self
 
@@ -90,9 +107,10 @@ class BlockWriter:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with self._writer, self._thread:
+        with self._writer, self._thread, self._flusher:
             if error is None:
                 self._finish_block()
                 if len(self._waiting):
                     self._writer.write_table(self._waiting, len(self._waiting))
                     self.block_starts.append(self._written_rows)
+                self._finish_flushing()
