@@ -19,7 +19,10 @@ _GUARDED = {
     503: "The database or the store is down, or the server is busy. See `Retry-After`.",
 }
 _WITH_PATH = {404: "There is nothing by that ID or name."}
-_ALWAYS = {422: "The data or the options are at fault; the reply says how."}
+_ALWAYS = {
+    414: "The URL is past its size limit.",
+    422: "The data or the options are at fault; the reply says how.",
+}
 _WITH_BODY = {
     400: "The body cannot be read.",
     413: "The request is past a size limit.",
