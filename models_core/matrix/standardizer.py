@@ -45,11 +45,14 @@ class Standardizer:
     def project(self, sums: Floats, *, shifted: bool = True) -> Floats:
         """Turns sums against the columns, on the last axis, into sums against standardised ones."""
         center = self._chunk_center if shifted else self.center
-        projected = (sums - sums[..., :1] * center) / self.scale
+        # One array, laid out as the sums are, serves every step. A Gram matrix may be very large.
+        projected: Floats = np.multiply(sums[..., :1], center, out=np.empty_like(sums, np.float64))
+        np.subtract(sums, projected, out=projected)
+        projected /= self.scale
         return projected if self._keeps_all_in_order else projected[..., self.kept]
 
     def project_gram(self, gram: Floats) -> Floats:
-        return self.project(self.project(gram).swapaxes(-1, -2))
+        return self.project(self.project(gram).swapaxes(-1, -2)).swapaxes(-1, -2)
 
     def _expand(self, theta: Floats, center: Floats) -> Floats:
         theta = np.atleast_2d(theta)
