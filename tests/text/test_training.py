@@ -226,6 +226,19 @@ def test_returning_to_stiff_rows_reaches_the_same_minimum_in_fewer_passes(shard_
     assert model.convergence.iterations < fit(rows, options=options).convergence.iterations / 2
 
 
+def test_where_every_row_is_stiff_the_passes_still_bound_the_work(monkeypatch):
+    visits, ascend = [], ascent.loops.ascend
+
+    def counted(*arguments):
+        visits.append(len(arguments[5]))
+        return ascend(*arguments)
+
+    monkeypatch.setattr(ascent.loops, "ascend", counted)
+    model = fit(tickets(900, noise=0.5), options={"l2": 1e-6, "max_iterations": 10})
+    assert model.convergence.iterations == 10
+    assert 10 * 900 < sum(visits) <= 3 * 10 * 900
+
+
 def test_a_penalty_tuned_on_a_sample_is_still_calibrated(monkeypatch):
     monkeypatch.setattr(tuning, "MOST_TUNING_ROWS", 200)
     model, later = fit(tickets(2_400, noise=0.3)), tickets(1_500, seed=1, noise=0.3)

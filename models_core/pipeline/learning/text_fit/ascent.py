@@ -20,6 +20,8 @@ PLAIN_PASSES = 3
 LEAST_STIFFNESS = 1.5
 ROUNDS = 30
 """A row's chance of a visit in each round is its stiffness over this."""
+MOST_MEAN_REVISITS = 2
+"""Where every row is stiff, this keeps `max_iterations` a bound on the work."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Ascent:
         self._random = random
         self._passes: Counter[int] = Counter()
         self._waiting: list[_StiffRows] = []
+        self._spare_visits = 0
 
     def visit(self, shard_at: int, shard: Shard, order: Ints) -> tuple[float, float]:
         """Takes these rows once each, and returns their loss and duality gap."""
@@ -62,6 +65,7 @@ class Ascent:
         loss_and_gap = self._ascend(shard, order, residuals, stiffness)
         self._store.write("residuals", shard_at, residuals)
         if self._passes[shard_at] >= PLAIN_PASSES:
+            self._spare_visits += MOST_MEAN_REVISITS * len(order)
             self._set_aside(shard_at, shard, stiffness)
         return loss_and_gap
 
@@ -77,7 +81,8 @@ class Ascent:
         stiffness = np.concatenate([own.stiffness for own in waiting])
         for _ in range(ROUNDS):
             is_chosen = ROUNDS * self._random.random(len(joined)) < stiffness
-            order = self._random.permutation(np.flatnonzero(is_chosen))
+            order = self._random.permutation(np.flatnonzero(is_chosen))[: self._spare_visits]
+            self._spare_visits -= len(order)
             self._ascend(joined, order, residuals, stiffness)
         ends = np.cumsum([len(own.rows) for own in waiting])
         for own, changed in zip(waiting, np.split(residuals, ends[:-1]), strict=True):
