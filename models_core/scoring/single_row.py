@@ -156,12 +156,8 @@ class SingleRowScorer:
         if row.numbers:
             products = np.vecdot(np.array(row.numbers, np.float64), self._scorer.slopes)
             scores = list(map(add, products.tolist(), scores))
-        if len(scores) == 1:
-            for (own,) in row.effects:
-                scores[0] += own
-        else:
-            for effect in row.effects:
-                scores = list(map(add, scores, effect))
+        for effect in row.effects:
+            scores = list(map(add, scores, effect))
         if self._add_pairs:
             self._add_pairs(row.cells, scores)
         return scores
@@ -175,9 +171,8 @@ class SingleRowScorer:
                 return None
             return [inverse(score)[0] for (score,) in scores], None
         if classes and cut is not None:
-            if calibration := predictor.calibration:
-                slope, offset = calibration.slopes[0], calibration.offsets[0]
-                scores = [[score * slope + offset] for (score,) in scores]
+            if predictor.calibration:
+                scores = scorer.calibrated(np.array(scores)).tolist()
             sides = [inverse(score) for (score,) in scores]
             return [classes[1] if later >= cut else classes[0] for _, later in sides], sides
         matrix = np.array(scores)

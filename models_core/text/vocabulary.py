@@ -107,8 +107,7 @@ class Vocabulary:
         words: list[str] = []
         indices = array("i", (-1, len(self)))
         unknown_phrases = unknown_grams = 0
-        for spelling in runs_of(text):
-            run = self._runs.get(spelling) or self._read(spelling)
+        for run in map(self._read, runs_of(text)):
             words += run.words
             indices += run.indices
             unknown_phrases += run.unknown_words

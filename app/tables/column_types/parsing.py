@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -73,7 +74,7 @@ class Parsed:
     different: "Parsed | None" = None
     """Where plain numbers repeat: each of their texts once, in the order that they first come."""
 
-    @property
+    @cached_property
     def under_either_mark(self) -> Floats:
         """The values if the mark is a point, and where that gives none, if it is a comma."""
         if self.comma is self.point:
@@ -123,7 +124,7 @@ def _parse_numbers(cells: Cells) -> Parsed:
 
 def _parse_text(cells: Cells) -> Parsed:
     # Arrow takes long to refuse a whole column of words.
-    if _parse_plain(Cells(cells.values.slice(0, _PROBE))) is None:
+    if len(cells.values) > _PROBE and not _parse_plain(Cells(cells.values.slice(0, _PROBE))):
         return _parse_each_spelling(cells)
     plain = _parse_repeats(cells) if _mostly_repeats(cells.values) else _parse_plain(cells)
     return plain or _parse_each_spelling(cells)

@@ -80,5 +80,4 @@ def _capped(counts: LevelCounts) -> LevelCounts | None:
 
 def _first_cells(column: Coded) -> list[str]:
     codes = column.codes[column.codes >= 0][:EXAMPLES].tolist()
-    names = {code: level_name(column.levels[code]) for code in set(codes)}
-    return [names[code] for code in codes]
+    return [level_name(column.levels[code]) for code in codes]
