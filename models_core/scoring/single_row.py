@@ -6,6 +6,7 @@ more, be it a stand-in, a warning or a refusal, gets None.
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from operator import add, itemgetter, le, mul
 from typing import Any, NamedTuple
 
@@ -156,8 +157,9 @@ class SingleRowScorer:
         if row.numbers:
             products = np.vecdot(np.array(row.numbers, np.float64), self._scorer.slopes)
             scores = list(map(add, products.tolist(), scores))
-        for effect in row.effects:
-            scores = list(map(add, scores, effect))
+        if row.effects:
+            # From Python 3.12, `sum` rounds differently from adding in order.
+            scores = [reduce(add, parts) for parts in zip(scores, *row.effects, strict=True)]
         if self._add_pairs:
             self._add_pairs(row.cells, scores)
         return scores
