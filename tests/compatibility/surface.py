@@ -1,6 +1,6 @@
 """All that a program can depend on, as one line for each route, field, flag, setting and name.
 
-At a release, `python -m tests.compatibility.surface > tests/fixtures/VERSION/surface.txt` pins it.
+At a release, `python -m tests.fixtures` pins it. `python -m tests.compatibility.surface` prints it.
 """
 
 import inspect
@@ -13,7 +13,7 @@ from app.cli import cli
 from app.settings import Settings
 from tests.support.server import Server, body
 
-PUBLIC_MODULES = ["models_core", "app.client"]
+PUBLIC_MODULES = ["models_core", "linserve", "app.client"]
 # Of the library's classes, only the members that the docs name are public.
 PUBLIC_MEMBERS = {
     "Table": ["from_columns"],
