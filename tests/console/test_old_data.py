@@ -1,4 +1,4 @@
-"""The console on the data that release 1.0.0 stored, in PostgreSQL."""
+"""The console on the data that each release stored, in PostgreSQL."""
 
 import shutil
 
@@ -10,8 +10,15 @@ from tests.jobs.test_old_data import RECORDINGS, serve
 pytestmark = pytest.mark.slow
 
 
-def test_every_link_leads_to_a_page_and_every_model_answers(tmp_path, request):
-    data = shutil.copytree(RECORDINGS[0].with_name("data"), tmp_path / "data")
+def example_cells(page):
+    """What the form's boxes hold. An empty form will not do, as an exposure may not be blank."""
+    boxes = [box.attributes for box in page.find("input")]
+    return {box["name"]: box["value"] for box in boxes if box.get("name", "").startswith("cell-")}
+
+
+@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.parent.name)
+def test_every_link_leads_to_a_page_and_every_model_answers(recording, tmp_path, request):
+    data = shutil.copytree(recording.with_name("data"), tmp_path / "data")
     with serve(data, "postgresql", request) as server, visitor(server) as client:
         waiting, seen, answers = {"/ui"}, set(), 0
         while waiting:
@@ -21,7 +28,8 @@ def test_every_link_leads_to_a_page_and_every_model_answers(tmp_path, request):
             links = {link.attributes["href"].partition("#")[0] for link in page.find("a")}
             waiting |= {link for link in links - seen if link.startswith("/ui")}
             if page.find("h2", id="try"):
-                answers += len(Page(client.post(path)).find("p", class_="prediction"))
+                answer = Page(client.post(path, data=example_cells(page)))
+                answers += len(answer.find("p", class_="prediction"))
         assert answers >= 3
         assert any(path.startswith("/ui/aliases/") for path in seen)
         assert any(path.startswith("/ui/datasets/") for path in seen)
