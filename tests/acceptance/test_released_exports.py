@@ -1,4 +1,4 @@
-"""Models that release 1.0.0 exported as JSON still import, and give that release's answers."""
+"""Models that a release exported as JSON still import, and give that release's answers."""
 
 import json
 
@@ -10,31 +10,40 @@ from models_core import Model, Table
 from tests.support.processes import ROOT
 from tests.support.server import body
 
-FOLDER = ROOT / "tests" / "fixtures" / "1.0.0" / "exports"
-RECORDED = json.loads((FOLDER / "answers.json").read_text())
-COLUMNS = RECORDED["columns"]
-ROWS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
+FIXTURES = ROOT / "tests" / "fixtures"
+FORMAT_VERSIONS = {"1.0.0": 1, "1.1.0": 2}
+RECORDED = {
+    release: json.loads((FIXTURES / release / "exports" / "answers.json").read_text())
+    for release in FORMAT_VERSIONS
+}
+EXPORTS = [(release, name) for release in RECORDED for name in RECORDED[release]["models"]]
 
 
-@pytest.mark.parametrize("name", RECORDED["models"])
-def test_a_version_1_export_scores_as_it_did(server, name):
-    export, answers = (FOLDER / f"{name}.json").read_bytes(), RECORDED["models"][name]
-    assert json.loads(export)["version"] == 1
+@pytest.mark.parametrize(("release", "name"), EXPORTS)
+def test_a_released_export_scores_as_it_did(server, release, name):
+    export = (FIXTURES / release / "exports" / f"{name}.json").read_bytes()
+    columns, answers = RECORDED[release]["columns"], RECORDED[release]["models"][name]
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    document = json.loads(export)
+    assert document["version"] == FORMAT_VERSIONS[release]
     headers = {"Content-Type": "application/json"}
     model = body(server.client.post("/models/import", content=export, headers=headers), 201)
-    assert (model["metrics"], model["uncertainty"]) == (json.loads(export)["metrics"], None)
+    assert model["metrics"] == document["metrics"]
+    # An export of 1.0.0 has neither of these.
+    assert model["uncertainty"] == document.get("uncertainty")
+    assert model["tags"] == document.get("tags", {})
     assert body(server.client.get(f"/models/{model['id']}/summary"))["terms"]
 
     expected = answers["predictions"]
     if "intervals" in answers:
         expected = approx(expected, rel=1e-9)
-        reply, figures = server.predict(model, ROWS, interval=0.8), "intervals"
+        reply, figures = server.predict(model, rows, interval=0.8), "intervals"
     else:
-        reply, figures = server.probability(model, ROWS), "probabilities"
+        reply, figures = server.probability(model, rows), "probabilities"
         assert reply["classes"] == answers["classes"]
     assert np.array(reply[figures]) == approx(np.array(answers[figures]), rel=1e-9)
-    assert server.predict(model, ROWS)["predictions"] == expected
+    assert server.predict(model, rows)["predictions"] == expected
 
     exported_again = Model.from_json(Model.from_json(export).to_json())
-    predictions = exported_again.scorer().predict(Table.from_columns(COLUMNS))
+    predictions = exported_again.scorer().predict(Table.from_columns(columns))
     assert predictions == expected

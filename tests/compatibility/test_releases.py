@@ -11,7 +11,8 @@ from tests.compatibility.surface import surface
 from tests.support.processes import ROOT, environment
 from tests.support.server import body
 
-RELEASES = ["1.0.0"]
+RELEASES = ["1.0.0", "1.1.0"]
+CHURN = ROOT / "examples" / "churn.csv"
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -21,22 +22,29 @@ def test_every_route_field_flag_setting_and_name_remains(server, release):
     assert sorted(set(pinned) - set(surface(body(server.client.get("/openapi.json"))))) == []
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_the_released_client_parses_every_reply(server, release, tmp_path):
+def run_with_client(release, script, arguments, folder):
+    """Gives what the script found, having checked that it used only the release's own code."""
     archive = ROOT / "tests" / "fixtures" / release / "client.zip"
-    script = Path(__file__).with_name("use_released_client.py")
-    files = [ROOT / "examples" / name for name in ("churn.csv", "new_customers.csv")]
     run = subprocess.run(
-        [sys.executable, script, server.url, *files],
+        [sys.executable, Path(__file__).with_name(script), *arguments],
         env=environment() | {"PYTHONPATH": str(archive), "NO_PROXY": "127.0.0.1"},
-        cwd=tmp_path,
+        cwd=folder,
         capture_output=True,
         text=True,
         timeout=200,
     )
     assert run.returncode == 0, run.stderr
     found = json.loads(run.stdout)
-    assert found.pop("source").startswith(str(archive))
+    sources = found.pop("sources")
+    assert sources
+    assert [source for source in sources if not Path(source).is_relative_to(archive)] == []
+    return found
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_released_client_parses_every_reply(server, release, tmp_path):
+    arguments = [server.url, CHURN, ROOT / "examples" / "new_customers.csv"]
+    found = run_with_client(release, "use_released_client.py", arguments, tmp_path)
     both = {"tested": 60, "predictions": 2, "warnings": ["missing_values", "unseen_category"]}
     assert found == {
         "logistic": both,
@@ -49,4 +57,27 @@ def test_the_released_client_parses_every_reply(server, release, tmp_path):
         "has_report": True,
         "slope": pytest.approx(2),
         "deleted": 404,
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_the_methods_added_in_1_1_0_parse_their_replies(server, release, tmp_path):
+    assert run_with_client(release, "use_client_of_1_1_0.py", [server.url, CHURN], tmp_path) == {
+        "healthy": True,
+        "dataset": [300, True],
+        "tagged": True,
+        "has_terms": True,
+        "schema": True,
+        "imported": "ready",
+        "history": ["rollback", "set", "set"],
+        "alias": True,
+        "scored": ["prediction", "probability_no", "probability_yes"],
+        "evaluated": 300,
+        "compared": "log_loss",
+        "drifted": False,
+        "monitor": [1, 1],
+        "job_matches_file": True,
+        "table": 300,
+        "scorings": ["ready"],
     }

@@ -1,14 +1,13 @@
-"""Calls every method of whichever `app.client` is first on the path, and prints what it parsed."""
+"""Calls the methods of 1.0.0 on the first `app.client` on the path, and prints what they parsed."""
 
 import json
 import sys
 
-import app.client
 from app.client import Client, ClientError
 
 url, churn_file, new_file = sys.argv[1:]
 ROWS = [{"plan": "basic", "months": 3, "support_calls": 4}, {"plan": "new", "months": None}]
-found = {"source": app.client.__file__}
+found = {}
 
 with Client(url) as client:
     for algorithm, target in [
@@ -37,4 +36,9 @@ with Client(url) as client:
     except ClientError as error:
         found["deleted"] = error.status
 
+found["sources"] = [
+    module.__file__
+    for name, module in sys.modules.items()
+    if name.split(".")[0] in ("app", "linserve", "models_core")
+]
 print(json.dumps(found))
