@@ -10,9 +10,10 @@ from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
 from models_core.compiled.row_errors import row_errors
 
-# A tile stays in the second-level cache between its two readings.
-TILE_CELLS = 1 << 16
+# A tile stays in a cache between its two readings. Short runs of a column are slow to fetch.
+TILE_CELLS = 1 << 19
 MIN_TILE_ROWS = 256
+MAX_TILE_ROWS = 1024
 ALL_BUT_SIGN = (1 << 63) - 1
 INFINITY_BITS = 0x7FF << 52
 
@@ -51,25 +52,28 @@ def gradient(
     cells: Floats,
     stride: int,
     slopes: Floats,
-    is_poisson: bool,
+    positive: float,
     target: Floats,
     weight: Floats,
-    by_row: Floats,
+    values: Floats,
     sums: Floats,
-) -> None:
-    """`slopes` and `sums` have three spare entries, and those of `slopes` are 0."""
-    width = len(slopes) - 3
-    last, tile = width - 1, max(TILE_CELLS // max(width, 1), MIN_TILE_ROWS)
+) -> float:
+    """Adds the matrix's part to the scores in `values`, and then does as `row_errors` does.
+
+    `slopes` and `sums` have three spare entries, and those of `slopes` are 0.
+    """
+    width, loss = len(slopes) - 3, 0.0
+    last, tile = width - 1, min(max(TILE_CELLS // max(width, 1), MIN_TILE_ROWS), MAX_TILE_ROWS)
     for start in range(0, len(target), tile):
-        targets, scores = target[start : start + tile], by_row[0, start:]
-        errors, top = by_row[2, start:], cells[start:]
+        targets, top = target[start : start + tile], cells[start:]
+        scores = errors = values[start:]
         for at in range(0, width, 4):
             a, b = top[at * stride :], top[min(at + 1, last) * stride :]
             c, d = top[min(at + 2, last) * stride :], top[min(at + 3, last) * stride :]
             p, q, r, s = slopes[at], slopes[at + 1], slopes[at + 2], slopes[at + 3]
             for row in range(len(targets)):
                 scores[row] += p * a[row] + q * b[row] + r * c[row] + s * d[row]
-        row_errors(is_poisson, scores, targets, weight[start:], by_row[1, start:], errors)
+        loss += row_errors(positive, targets, weight[start:], scores)
         for at in range(0, width, 4):
             a, b = top[at * stride :], top[min(at + 1, last) * stride :]
             c, d = top[min(at + 2, last) * stride :], top[min(at + 3, last) * stride :]
@@ -80,6 +84,7 @@ def gradient(
                 r, s = r + error * c[row], s + error * d[row]
             for offset, total in enumerate((p, q, r, s)):
                 sums[at + offset] += total
+    return loss
 
 
 @compiled()

@@ -39,18 +39,19 @@ def gradient(
     cells: Floats,
     stride: int,
     slopes: Floats,
-    is_poisson: bool,
+    positive: float,
     target: Floats,
     weight: Floats,
-    by_row: Floats,
+    values: Floats,
     sums: Floats,
-) -> None:
-    """`slopes` and `sums` have three spare entries."""
-    width = len(slopes) - 3
+) -> float:
+    """See `by_column.gradient`."""
+    width, loss = len(slopes) - 3, 0.0
     tile = max(TILE_CELLS // max(width, 1), 4)
     for start in range(0, len(target), tile):
-        targets, scores = target[start : start + tile], by_row[0, start:]
-        errors, top, rows = by_row[2, start:], cells[start * stride :], len(targets)
+        targets, top = target[start : start + tile], cells[start * stride :]
+        scores = errors = values[start:]
+        rows = len(targets)
         gap, last = (rows + 3) // 4, rows - 1
         for i in range(gap):
             a, b = top[i * stride :], top[min(i + gap, last) * stride :]
@@ -63,7 +64,7 @@ def gradient(
             for row, score in ((i, p), (i + gap, q), (i + 2 * gap, r), (i + 3 * gap, s)):
                 if row < rows:
                     scores[row] += score
-        row_errors(is_poisson, scores, targets, weight[start:], by_row[1, start:], errors)
+        loss += row_errors(positive, targets, weight[start:], scores)
         for i in range(gap):
             a, b = top[i * stride :], top[min(i + gap, last) * stride :]
             c, d = top[min(i + 2 * gap, last) * stride :], top[min(i + 3 * gap, last) * stride :]
@@ -73,3 +74,4 @@ def gradient(
             s = errors[i + 3 * gap] if i + 3 * gap < rows else 0.0
             for at in range(width):
                 sums[at] += p * a[at] + q * b[at] + r * c[at] + s * d[at]
+    return loss

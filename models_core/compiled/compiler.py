@@ -10,11 +10,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def compiled(*liberties: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Compiles on the first call, with these of LLVM's fast-math flags, and caches on disk."""
+def compiled(*liberties: str, inline: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Compiles on the first call, with these of LLVM's fast-math flags, and caches on disk.
+
+    A loop is vectorised only if all that it calls is `inline`.
+    """
+    settings = {"nogil": True, "error_model": "numpy", "forceinline": inline}
 
     def decorate(loop: Callable[P, R]) -> Callable[P, R]:
-        build = partial(numba.njit, loop, nogil=True, fastmath=set(liberties), error_model="numpy")
+        build = partial(numba.njit, loop, fastmath=set(liberties), **settings)
         try:
             return cast(Callable[P, R], build(cache=True))
         except RuntimeError:  # No folder is writable, so each process compiles for itself.

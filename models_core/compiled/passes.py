@@ -19,8 +19,6 @@ MIN_CELLS = 1 << 20
 GRAM_TILE_ROWS = 264
 CACHE_LINE_BYTES = 64
 
-CompiledLoss = Literal["logistic", "poisson"]
-
 
 class Totals(NamedTuple):
     """Figures for each column. A NaN makes the sums NaN, and the extremes meaningless."""
@@ -29,15 +27,6 @@ class Totals(NamedTuple):
     maximum: Floats
     sums: Floats
     squares: Floats
-
-
-class GradientPass(NamedTuple):
-    """Three figures for each row, and then the errors summed against each term."""
-
-    scores: Floats
-    exponentials: Floats
-    errors: Floats
-    sums: Floats
 
 
 @dataclass(frozen=True)
@@ -70,32 +59,39 @@ class Flat:
 
     def gradient(
         self,
-        loss: CompiledLoss,
+        positive: int | None,
         coefficients: Floats,
         indicators: Codes,
         offsets: Floats | float,
         target: Floats,
         weight: Floats | None,
-    ) -> GradientPass:
-        """Scores the rows and sums their errors, as `row_errors` describes.
+    ) -> tuple[float, Floats]:
+        """The total loss and its gradient: logistic for the class `positive`, or else Poisson's.
 
-        The coefficients and the sums are those of a column of ones, the matrix and the indicators.
+        The coefficients are those of a column of ones, the matrix and the indicators.
         """
         rows, width = self.shape
         slopes, sums = np.zeros((2, width + 3))
         slopes[:width] = coefficients[1 : 1 + width]
         by_term = np.append(0, coefficients[1 + width :])
         term_sums, codes = np.zeros(len(by_term)), _read_only(indicators.T)
-        scores, exponentials, errors = by_row = np.empty((3, rows))
-        scores[:] = offsets + coefficients[0]
+        # The loop turns each score into its error in place.
+        scores = errors = np.full(rows, offsets + coefficients[0], np.float64)
         if len(codes):
             _loops("indicators").add_scores(codes, by_term, scores)
-        inputs = (slopes, loss == "poisson", _read_only(target), self._weights(weight))
-        _loops(self.layout).gradient(self.cells, self.stride, *inputs, by_row, sums)
+        loss = _loops(self.layout).gradient(
+            self.cells,
+            self.stride,
+            slopes,
+            -1.0 if positive is None else float(positive),
+            _floats(target),
+            _floats(np.zeros(0) if weight is None else weight),
+            scores,
+            sums,
+        )
         if len(codes):
             _loops("indicators").add_sums(codes, errors, term_sums)
-        every_sum = np.concatenate([[errors.sum()], sums[:width], term_sums[1:]])
-        return GradientPass(scores, exponentials, errors, every_sum)
+        return loss, np.concatenate([[errors.sum()], sums[:width], term_sums[1:]])
 
     def gram(self, indicators: Codes, terms: int, weight: Floats | None) -> Floats:
         """XᵀWX, where X is a column of ones, the matrix, and that many indicator terms."""
@@ -118,7 +114,7 @@ class Flat:
         return gram
 
     def _weights(self, weight: Floats | None) -> Floats:
-        return _read_only(np.ones(self.shape[0]) if weight is None else weight.astype(np.float64))
+        return _floats(np.ones(self.shape[0]) if weight is None else weight)
 
 
 def is_large(rows: int, width: int) -> bool:
@@ -166,7 +162,7 @@ def warm_ups() -> Iterator[Callable[[], object]]:
     for order in ("F", "C"):
         flat = Flat.of(np.zeros((2, 2), order=order))
         yield partial(flat.totals, None)
-        yield partial(flat.gradient, "logistic", np.zeros(4), codes, 0.0, target, None)
+        yield partial(flat.gradient, 1, np.zeros(4), codes, 0.0, target, None)
         yield partial(flat.gram, codes, 1, None)
     yield partial(copy_rows, np.zeros((2, 2), order="F"), np.zeros((2, 2)))
 
@@ -176,6 +172,10 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def _floats(array: NDArray[Any]) -> Floats:
+    return _read_only(np.asarray(array, np.float64))
 
 
 def _aligned_zeros(count: int) -> Floats:

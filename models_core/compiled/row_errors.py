@@ -1,33 +1,46 @@
 """The part of a compiled gradient pass that depends on the loss."""
 
-import math
+import sys
 
 from models_core.arrays import Floats
 from models_core.compiled.compiler import compiled
+from models_core.compiled.elementary import exp, log, log1p
+
+TINY = sys.float_info.min
 
 
-@compiled("contract")
-def row_errors(
-    is_poisson: bool,
-    scores: Floats,
-    target: Floats,
-    weight: Floats,
-    exponentials: Floats,
-    errors: Floats,
-) -> None:
-    """Writes an exponential from which each loss follows, and its weighted derivative by the score.
+@compiled("reassoc", "contract")
+def row_errors(positive: float, target: Floats, weight: Floats, values: Floats) -> float:
+    """Turns each score in `values` into the loss's weighted derivative, and gives the total loss.
 
-    For Poisson loss the exponential is the mean. For logistic loss it is exp(−|score|), and
-    `target` is −1 for the class that a positive score predicts and 1 for the other.
+    The loss is logistic for the class `positive` against the rest, or Poisson's if that is −1.
+    An empty `weight` is all 1.
     """
-    # The calls have a loop of their own, so that the rest is vectorised.
-    for row in range(len(target)):
-        exponentials[row] = math.exp(scores[row] if is_poisson else -abs(scores[row]))
-    if is_poisson:
+    total, is_weighted = 0.0, len(weight) > 0
+    if positive < 0:
         for row in range(len(target)):
-            errors[row] = weight[row] * (exponentials[row] - target[row])
+            loss, error = _poisson(values[row], target[row])
+            factor = weight[row] if is_weighted else 1.0
+            total += factor * loss
+            values[row] = factor * error
     else:
         for row in range(len(target)):
-            decay = exponentials[row]
-            odds_of_error = 1.0 if scores[row] * target[row] > 0 else decay
-            errors[row] = weight[row] * target[row] * odds_of_error / (1 + decay)
+            loss, error = _logistic(values[row], -1.0 if target[row] == positive else 1.0)
+            factor = weight[row] if is_weighted else 1.0
+            total += factor * loss
+            values[row] = factor * error
+    return total
+
+
+@compiled("contract", inline=True)
+def _poisson(score: float, count: float) -> tuple[float, float]:
+    mean = exp(score)
+    return count * log(count / (mean + TINY) + TINY) - count + mean, mean - count
+
+
+@compiled("contract", inline=True)
+def _logistic(score: float, sign: float) -> tuple[float, float]:
+    # From the score against the true class, nothing overflows and no small error is lost.
+    against, decay = score * sign, exp(-abs(score))
+    loss = log1p(decay) + (against if against > 0 else 0.0)
+    return loss, sign * (1.0 if against > 0 else decay) / (1 + decay)

@@ -14,8 +14,6 @@ from models_core.solvers.losses import PassLoss, RowLoss, compiled_pass
 STRIP_CELLS = 1 << 22
 # Below this many classes, the products of each two terms cost more to make than they save.
 MANY_CLASSES = 16
-# Each factor is at most 2, so the product cannot overflow.
-FACTORS_IN_A_PRODUCT = 512
 
 
 class Binary(RowLoss):
@@ -28,17 +26,14 @@ class Binary(RowLoss):
         self.positive = positive
 
     def loss_and_sums(self, coefficients: Floats, chunk: Chunk) -> Sums:
+        if chunk.is_compiled:
+            return compiled_pass(self.positive, coefficients, chunk, 0.0)
         # From the score against the true class, nothing overflows and no small error is lost.
         signs = self._signs(chunk)
-        if result := compiled_pass("logistic", coefficients, chunk, signs, 0.0):
-            against, decay, sums = result.scores * signs, result.exponentials, result.sums
-            if chunk.weight is None:
-                return _sum_of_log1p(decay) + np.maximum(against, 0, out=against).sum(), sums
-        else:
-            against = chunk.scores(coefficients)
-            against *= signs
-            decay = np.exp(-np.abs(against))
-            sums = chunk.sums(chunk.weighted(_errors(against, decay, signs)))
+        against = chunk.scores(coefficients)
+        against *= signs
+        decay = np.exp(-np.abs(against))
+        sums = chunk.sums(chunk.weighted(_errors(against, decay, signs)))
         losses = np.log1p(decay)
         losses += np.maximum(against, 0)
         return chunk.weighted(losses).sum(), sums
@@ -55,12 +50,6 @@ class Binary(RowLoss):
         is_positive: Floats = (chunk.target == self.positive).astype(np.float64)
         # Arithmetic is several times faster than `where` on labels in no order.
         return 1 - 2 * is_positive
-
-
-def _sum_of_log1p(decay: Floats) -> Floats:
-    """Σ log(1 + decay), with one logarithm for each run of products, as it is the slow part."""
-    products = np.multiply.reduceat(1 + decay, np.arange(0, len(decay), FACTORS_IN_A_PRODUCT))
-    return np.asarray(np.log(products).sum())
 
 
 def _errors(against: Floats, decay: Floats, signs: Floats) -> Floats:

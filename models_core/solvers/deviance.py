@@ -31,16 +31,12 @@ class Deviance(RowLoss):
         return np.asarray(scores[0] if exposure is None else scores[0] + np.log(exposure))
 
     def loss_and_sums(self, coefficients: Floats, chunk: Chunk) -> Sums:
-        result = None
-        if self.is_compiled:
+        if self.is_compiled and chunk.is_compiled:
             offsets = 0.0 if chunk.block.exposure is None else np.log(chunk.block.exposure)
-            result = compiled_pass("poisson", coefficients, chunk, chunk.target, offsets)
-        if result:
-            means, sums = result.exponentials, result.sums
-        else:
-            scores = self.with_offsets(chunk.scores(coefficients), chunk)
-            gradient = self.family.derivatives(chunk.target, scores, self.options).gradient
-            means, sums = self.family.mean(scores), chunk.sums(chunk.weighted(gradient[None]))
+            return compiled_pass(None, coefficients, chunk, offsets)
+        scores = self.with_offsets(chunk.scores(coefficients), chunk)
+        gradient = self.family.derivatives(chunk.target, scores, self.options).gradient
+        means, sums = self.family.mean(scores), chunk.sums(chunk.weighted(gradient[None]))
         deviances = self.family.row_loss(chunk.target, means, self.options)
         return chunk.weighted(deviances).sum() / 2, sums
 

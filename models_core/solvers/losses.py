@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from models_core.arrays import Floats, Mask
-from models_core.compiled.passes import CompiledLoss, Flat, GradientPass
+from models_core.compiled.passes import Flat
 from models_core.matrix.chunks import Chunk, Chunker, Sums, reduce_chunks, sum_chunks, weighted_gram
 from models_core.matrix.design import Design, DesignBlock
 from models_core.matrix.standardizer import Standardizer
@@ -168,18 +168,13 @@ class PassLoss:
 
 
 def compiled_pass(
-    loss: CompiledLoss, coefficients: Floats, chunk: Chunk, target: Floats, offsets: Floats | float
-) -> GradientPass | None:
-    """One score's pass in a compiled loop, or None where the chunk has no use for one.
-
-    Its `sums` are 1 × (1 + terms).
-    """
-    if not chunk.is_compiled:
-        return None
-    result = Flat.of(chunk.dense.values).gradient(
-        loss, coefficients[0], chunk.block.indicators, offsets, target, chunk.weight
+    positive: int | None, coefficients: Floats, chunk: Chunk, offsets: Floats | float
+) -> Sums:
+    """`RowLoss.loss_and_sums` in a compiled loop. See `Flat.gradient`."""
+    loss, sums = Flat.of(chunk.dense.values).gradient(
+        positive, coefficients[0], chunk.block.indicators, offsets, chunk.target, chunk.weight
     )
-    return result._replace(sums=result.sums[None])
+    return np.asarray(loss), sums[None]
 
 
 def _largest_eigenvalue(matrix: Floats) -> float:

@@ -6,11 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
+from scipy.special import expit, kl_div
 
 from models_core import Spec, Table, train
-from models_core.compiled import passes
+from models_core.compiled import elementary, passes
 from models_core.compiled.passes import Flat
 from models_core.fitting import perceptron_passes
 from models_core.inputs.number import NumberStats
@@ -61,12 +61,11 @@ def test_logistic_errors(shape, levels, size, order):
     random, matrix = np.random.default_rng(1), view(shape, order)
     codes, X = with_indicators(matrix, levels)
     slopes, (offsets, pulls) = random.normal(0, size, X.shape[1]), random.normal(size=(2, len(X)))
-    scores, _, errors, sums = Flat.of(matrix).gradient(
-        "logistic", slopes, codes, offsets, np.sign(pulls), np.abs(pulls)
-    )
-    assert_allclose(scores, X @ slopes + offsets, 1e-9)
-    assert_allclose(errors, pulls * expit(np.sign(pulls) * scores), 1e-12, 1e-300)
-    assert_allclose(sums, errors @ X, 1e-12, 1e-11)
+    classes = np.where(pulls < 0, 2, random.integers(2, size=len(X)))
+    loss, sums = Flat.of(matrix).gradient(2, slopes, codes, offsets, classes, np.abs(pulls))
+    against = np.sign(pulls) * (X @ slopes + offsets)
+    assert_allclose(loss, np.abs(pulls) @ np.logaddexp(0, against), 1e-12)
+    assert_allclose(sums, pulls * expit(against) @ X, 1e-10, 1e-10)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -78,10 +77,49 @@ def test_poisson_errors(shape, order):
         random.normal(0, 0.1, X.shape[1]),
         random.random((3, len(X))),
     )
-    found = Flat.of(matrix).gradient("poisson", slopes, codes, offsets, counts, weight)
+    counts[::3] = 0
+    loss, sums = Flat.of(matrix).gradient(None, slopes, codes, offsets, counts, weight)
     means = np.exp(X @ slopes + offsets)
-    assert_allclose(found.exponentials, means, 1e-12)
-    assert_allclose(found.sums, weight * (means - counts) @ X, 1e-12, 1e-11)
+    assert_allclose(loss, weight @ kl_div(counts, means), 1e-12)
+    assert_allclose(sums, weight * (means - counts) @ X, 1e-12, 1e-11)
+
+
+def of_one_score(positive, score, target):
+    """Enough equal rows to go through the vectorised loop. Gives the loss and error of each."""
+    no_terms, no_codes = Flat.of(np.zeros((64, 0))), np.zeros((64, 0), np.int32)
+    inputs = (np.array([score]), no_codes, 0.0, np.full(64, target), None)
+    loss, sums = no_terms.gradient(positive, *inputs)
+    return loss / 64, sums[0] / 64
+
+
+@pytest.mark.parametrize("score", [0, 1e-300, 1e-9, 0.7, 36, 400, 700, 745, 1e4, 1e300])
+def test_logistic_loss_keeps_its_digits_at_any_score(score):
+    for signed in (score, -score):
+        expected = np.logaddexp(0, signed), expit(signed)
+        assert_allclose(of_one_score(1, signed, 0), expected, 1e-14, 1e-320)
+
+
+@pytest.mark.parametrize("count", [0, 1e-12, 1, 3, 1e15])
+@pytest.mark.parametrize("score", [-600, -20, -0.3, 0.4, 30, 700])
+def test_poisson_loss_keeps_its_digits_at_any_score(score, count):
+    mean = np.exp(score)
+    assert_allclose(of_one_score(None, score, count), (kl_div(count, mean), mean - count), 1e-13)
+
+
+def test_an_overflow_or_a_nan_shows_in_the_loss():
+    assert of_one_score(None, 710, 2)[0] == np.inf
+    assert np.isnan([*of_one_score(None, np.nan, 2), *of_one_score(1, np.nan, 0)]).all()
+
+
+def test_exp_and_log_are_within_a_few_units_in_the_last_place():
+    random = np.random.default_rng(0)
+    powers, small = random.uniform(-708, 709, 5_000), random.uniform(-0.5, 1, 5_000)
+    for ours, theirs, values in [
+        (elementary.exp, np.exp, powers),
+        (elementary.log, np.log, np.append(np.exp(powers), 1 + small)),
+        (elementary.log1p, np.log1p, np.append(small, small**9)),
+    ]:
+        assert_array_max_ulp(list(map(ours, values)), theirs(values), 8)
 
 
 @pytest.mark.parametrize("order", "CF")
