@@ -38,6 +38,7 @@ SECOND_LOOK_STEPS = 50
 NO_COST = 1e-6
 QUICK_STEPS = 100
 FINER_SLOPE = 1e-9
+FAR_SCORES = 100
 # A term has outliers if the saturated rows stretch its scale by more than this factor.
 STRETCHED = 30
 # Outliers of very different sizes come to light one size at a time.
@@ -97,6 +98,7 @@ def examine_cheaply(minimum: Minimum) -> Verdict:
 
     Along a separating direction, a slope a hundred times smaller lies several units of score
     further out. So if the steps to it move no score that far, the minimum is taken to exist.
+    One long step may already have gone where no slope is left, so far scores get the full test.
     """
     likelihood, solution = minimum.likelihood, minimum.solution
     if (
@@ -104,6 +106,7 @@ def examine_cheaply(minimum: Minimum) -> Verdict:
         and likelihood.is_matrix_free
         and solution.convergence.reason == "tolerance"
         and not any(likelihood.terms.dropped.values())
+        and likelihood.loss.is_settled(likelihood.origin(), solution.theta / FAR_SCORES)
     ):
         run = Run("lbfgs", QUICK_STEPS, FINER_SLOPE, None)
         finer = without_hessian(likelihood, solution.theta, run)

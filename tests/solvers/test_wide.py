@@ -191,14 +191,17 @@ def test_more_terms_than_rows_are_dropped_panel_by_panel(monkeypatch):
     assert_allclose(parameters(fitted), parameters(wanted), 1e-8)
 
 
+@pytest.mark.parametrize("rows", range(564, 637, 12))
 @pytest.mark.parametrize("is_separable", [False, True])
-def test_a_refit_of_many_classes_forms_a_hessian_only_if_it_may_separate(is_separable, monkeypatch):
+def test_a_refit_of_many_classes_forms_a_hessian_only_if_it_may_separate(
+    is_separable, rows, monkeypatch
+):
     for module in (likelihood, logistic):
         monkeypatch.setattr(module, "WIDTH_LIMIT", 20)
-    data = sample(6, 6, rows=600, levels=())
+    data = sample(6, 6, rows=rows, levels=())
     whole, first = data.fit(), data.dense[:, 0]
     if is_separable:
-        data = data.but(y=np.arange(600) % 3 + np.where(first > np.median(first), 3, 0))
+        data = data.but(y=np.arange(rows) % 3 + np.where(first > np.median(first), 3, 0))
     hessians, hessian = [], cross_entropy.MultinomialLoss.hessian
     monkeypatch.setattr(
         cross_entropy.MultinomialLoss,
