@@ -88,16 +88,20 @@ def gradient(
 
 
 @compiled()
-def copy_rows(cells: Floats, stride: int, out: Floats) -> None:
-    """Writes the matrix into `out`, which lies row by row."""
+def standardise(cells: Floats, stride: int, center: Floats, factor: Floats, out: Floats) -> None:
+    """Writes (column − center) × factor into `out`, which lies row by row."""
     rows, width = out.shape
-    for start in range(0, rows, MIN_TILE_ROWS):
-        top, tile = cells[start:], out[start : start + MIN_TILE_ROWS]
+    for start in range(0, rows, MAX_TILE_ROWS):
+        top, tile = cells[start:], out[start : start + MAX_TILE_ROWS]
         for at in range(0, width, 4):
             j, k, m = min(at + 1, width - 1), min(at + 2, width - 1), min(at + 3, width - 1)
             a, b, c, d = top[at * stride :], top[j * stride :], top[k * stride :], top[m * stride :]
             # An index that could be negative is tested at each use.
             p, q, r, s = np.uint64(at), np.uint64(j), np.uint64(k), np.uint64(m)
+            centers = center[p], center[q], center[r], center[s]
+            factors = factor[p], factor[q], factor[r], factor[s]
             for row in range(len(tile)):
-                tile[row, p], tile[row, q] = a[row], b[row]
-                tile[row, r], tile[row, s] = c[row], d[row]
+                tile[row, p] = (a[row] - centers[0]) * factors[0]
+                tile[row, q] = (b[row] - centers[1]) * factors[1]
+                tile[row, r] = (c[row] - centers[2]) * factors[2]
+                tile[row, s] = (d[row] - centers[3]) * factors[3]

@@ -75,3 +75,11 @@ def gradient(
             for at in range(width):
                 sums[at] += p * a[at] + q * b[at] + r * c[at] + s * d[at]
     return loss
+
+
+@compiled()
+def standardise(cells: Floats, stride: int, center: Floats, factor: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        values = cells[row * stride :]
+        for at in range(out.shape[1]):
+            out[row, at] = (values[at] - center[at]) * factor[at]

@@ -135,36 +135,28 @@ def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
         )
 
 
-def copy_rows(matrix: Floats, out: Floats) -> None:
-    """Copies to rows that each lie in one piece. NumPy is several times slower from columns."""
+def standardise(matrix: Floats, center: Floats, factor: Floats, out: Floats) -> None:
+    """Writes (matrix − center) × factor row by row. NumPy is several times slower from columns."""
     flat = Flat.of(matrix)
-    if flat.layout == "by_column":
-        _loops("by_column").copy_rows(flat.cells, flat.stride, out)
-    else:
-        out[:] = matrix
+    _loops(flat.layout).standardise(flat.cells, flat.stride, center, factor, out)
 
 
 def perceptron_pass(
     inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats], rate: float, seen: float
 ) -> None:
-    """The first input is the dense terms. If they lie by column, the rows must go in order."""
-    dense, loops = inputs[0], _loops("perceptron")
-    rest = (*map(_read_only, inputs[1:]), *outputs, float(rate), float(seen))
-    if not dense.flags.c_contiguous and (flat := Flat.of(dense)).layout == "by_column":
-        loops.learn_by_column(flat.cells, flat.stride, dense.shape[1], *rest)
-    else:
-        loops.learn(_read_only(dense), *rest)
+    _loops("perceptron").learn(*map(_read_only, inputs), *outputs, float(rate), float(seen))
 
 
 def warm_ups() -> Iterator[Callable[[], object]]:
     """Each loads one loop, or compiles it if it is not yet on disk."""
     codes, target = np.zeros((2, 1), np.int32), np.ones(2)
     for order in ("F", "C"):
-        flat = Flat.of(np.zeros((2, 2), order=order))
+        matrix = np.zeros((2, 2), order=order)
+        flat = Flat.of(matrix)
         yield partial(flat.totals, None)
         yield partial(flat.gradient, 1, np.zeros(4), codes, 0.0, target, None)
         yield partial(flat.gram, codes, 1, None)
-    yield partial(copy_rows, np.zeros((2, 2), order="F"), np.zeros((2, 2)))
+        yield partial(standardise, matrix, target, target, np.zeros((2, 2)))
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -11,13 +11,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
-from models_core.compiled.passes import copy_rows, is_large, perceptron_pass
+from models_core.compiled.passes import is_large, perceptron_pass, standardise
 from models_core.data.blocks import core_count, run_ahead
 from models_core.matrix.design import DesignBlock
 
@@ -27,11 +28,11 @@ ROUND_CELLS = 1 << 18
 # Rows in their own order are read straight through, so a round may be this many times larger.
 ORDERED_ROUNDS = 4
 STRIPES = 16
-ROUNDS_AHEAD = 2
+ROUNDS_AHEAD = 4
 
 
 class Round(NamedTuple):
-    """Rows as the compiled loop takes them, with the sparse terms as compressed rows."""
+    """Rows as the compiled loop takes them: dense terms standardised, sparse ones compressed."""
 
     dense: Floats
     indicators: Codes
@@ -69,15 +70,20 @@ class Hand:
     """Some blocks as one run of rows, so that it does not matter where each of them ends."""
 
     def __init__(
-        self, blocks: Sequence[DesignBlock], round_rows: int, columns: int, *, mixed: bool
+        self,
+        blocks: Sequence[DesignBlock],
+        round_rows: int,
+        center: Floats,
+        factor: Floats,
+        *,
+        mixed: bool,
     ) -> None:
         self._blocks = blocks
-        self._columns = columns
-        self._is_mixed = mixed
+        self._center, self._factor = center, factor
         self._starts = [0, *accumulate(len(block.target) for block in blocks)]
         self.rounds = -(-self._starts[-1] // round_rows)
         self._stripes = STRIPES if mixed and self.rounds > 1 else 1
-        self._is_large = is_large(self._starts[-1], columns)
+        self._is_large = is_large(self._starts[-1], len(factor))
         self._only = self._gather(0) if self.rounds == 1 else None
 
     def round(self, at: int) -> Round:
@@ -104,14 +110,14 @@ class Hand:
 
     def _dense(self, pieces: Sequence[DesignBlock]) -> Floats:
         parts = [piece.dense for piece in pieces]
-        if not self._is_large or parts[0].flags.c_contiguous:
-            return _joined(parts)
-        if len(parts) == 1 and not self._is_mixed:
-            return parts[0]  # In their own order, the loop reads the rows where they lie.
+        terms = slice(1, 1 + parts[0].shape[1])
+        center, factor = self._center[terms], self._factor[terms]
+        if not self._is_large:
+            return np.asarray((_joined(parts) - center) * factor)
         ends = list(accumulate(map(len, parts)))
-        dense = np.empty((ends[-1], parts[0].shape[1]))
+        dense = np.empty((ends[-1], len(center)))
         for part, end in zip(parts, ends, strict=True):
-            copy_rows(part, dense[end - len(part) : end])
+            standardise(part, center, factor, dense[end - len(part) : end])
         return dense
 
     def _sparse_cells(self, pieces: Sequence[DesignBlock]) -> tuple[Ints, Ints, Floats]:
@@ -119,7 +125,7 @@ class Hand:
         if not parts:
             return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
         cells = vstack(parts, format="csr")
-        columns = cells.indices.astype(np.intp) + (self._columns - cells.shape[1])
+        columns = cells.indices.astype(np.intp) + (len(self._factor) - cells.shape[1])
         return cells.indptr.astype(np.intp), columns, cells.data
 
     def _between(self, start: int, stop: int) -> Iterator[DesignBlock]:
@@ -150,14 +156,16 @@ class Schedule:
         state, history = deepcopy(state), list[float]()
         deals = self._deal(loaders, state)
         only = self._hold(deals[0], state) if len(deals) == 1 else None
-        # The next rounds are gathered on other cores meanwhile.
         overlaps = is_large(self.rows, self.cells_per_row) and core_count() > 1
         while len(history) < passes and not state.is_done:
             mistakes = np.zeros(len(state.weights))
             turns = self._turns(only, state) if only else self._every_turn(deals, state)
-            gathered = run_ahead(turns, ROUNDS_AHEAD) if overlaps else (turn() for turn in turns)
-            for rows, order in gathered:
-                self._visit(rows, order, state, mistakes)
+            visit = partial(self._visit, state, mistakes)
+            if overlaps:
+                _in_relay(turns, visit)
+            else:
+                for turn in turns:
+                    visit(*turn())
             state.positives[mistakes == 0] = -1
             history.append(float(mistakes.sum()))
         return state, history
@@ -173,7 +181,7 @@ class Schedule:
         cells = ROUND_CELLS if state.random is not None else ORDERED_ROUNDS * ROUND_CELLS
         round_rows = max(cells // self.cells_per_row, STRIPES**2)
         blocks = [load() for load in loaders]
-        return Hand(blocks, round_rows, len(self.factor), mixed=state.random is not None)
+        return Hand(blocks, round_rows, self.center, self.factor, mixed=state.random is not None)
 
     def _every_turn(self, deals: Sequence[Loaders], state: State) -> Iterator[Turn]:
         for at in state.order(len(deals)):
@@ -183,15 +191,37 @@ class Schedule:
         for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
             yield partial(_turn, hand, at, state.order(hand.size_of(at)))
 
-    def _visit(self, rows: Round, order: Ints, state: State, mistakes: Floats) -> None:
-        # With sparse terms only one class's weights fit the cache, so the classes take turns.
-        together = 1 if len(rows.sparse_starts) else len(mistakes)
-        for first in range(0, len(mistakes), together):
-            some = slice(first, first + together)
-            inputs = (*rows, order, self.center, self.factor, state.positives[some])
-            outputs = (state.weights[some], state.timed_changes[some], mistakes[some])
-            perceptron_pass(inputs, outputs, self.rate, state.seen)
+    def _visit(self, state: State, mistakes: Floats, rows: Round, order: Ints) -> None:
+        inputs = (*rows, order, self.factor, state.positives)
+        outputs = (state.weights, state.timed_changes, mistakes)
+        perceptron_pass(inputs, outputs, self.rate, state.seen)
         state.seen += len(order)
+
+
+def _in_relay(turns: Iterator[Turn], visit: Callable[[Round, Ints], None]) -> None:
+    """Each thread gathers a round while another's is visited, and then visits its own.
+
+    Only the weights pass between the cores. Handing the rows over would cost as much as it saves.
+    """
+
+    def leg(turn: Turn, earlier: Event, own: Event) -> None:
+        try:
+            gathered = turn()
+            earlier.wait()
+            visit(*gathered)
+        finally:
+            own.set()
+
+    def legs() -> Iterator[Callable[[], None]]:
+        earlier = Event()
+        earlier.set()
+        for turn in turns:
+            own = Event()
+            yield partial(leg, turn, earlier, own)
+            earlier = own
+
+    for _ in run_ahead(legs(), ROUNDS_AHEAD):
+        pass
 
 
 def _turn(hand: Hand, at: int, order: Ints) -> tuple[Round, Ints]:

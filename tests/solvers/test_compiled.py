@@ -135,10 +135,11 @@ def test_gram(shape, levels, order):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", [*SHAPES, *EMPTY_SHAPES])
-def test_copying_rows(shape, order):
+def test_standardising_into_rows(shape, order):
     matrix, out = view(shape, order), np.empty(shape)
-    passes.copy_rows(matrix, out)
-    assert_array_equal(out, matrix)
+    center, factor = np.random.default_rng(2).normal(size=(2, shape[1]))
+    passes.standardise(matrix, center, factor, out)
+    assert_array_equal(out, (matrix - center) * factor)
 
 
 def test_other_layouts_are_copied():
