@@ -1,6 +1,7 @@
 """Clean columns of measurements are read straight as doubles, with the careful path's results."""
 
 import random
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,16 +12,17 @@ import pytest
 from app.errors import Refusal
 from app.tables.column_types import parsing
 from app.tables.readers import arrow_csv, text
-from app.tables.readers.cells import Cells
+from app.tables.readers.cells import Cells, trim
 from app.tables.store import ingest
 from models_core.errors import DataError
+from models_core.inputs.numerals import PADDING
 
 ODD_CELLS = [
     *["", "NA", "n/a", "NAN", "nUll", "?", "-", "-999", "-999.00", "inf", "1e999", "0x1F", "1_0"],
     *[" 1.5 ", "\xa02.5", '"3.5"', '"1,5"', '"1,234"', "1.234", "007", "+.5", "5.", "1e3", "-0.0"],
     *["$5", "5%", "5 kg", "#DIV/0!", "true", "9007199254740993", '"two\nlines"', '"open'],
     *["-0", "+5", "01", "1.0", '"7"', " 7", "1234567890123456", "0.1234567890123456789", 'a"b'],
-    *["é\u3000", "\udcff"],
+    *["é\u3000", "\udcff", "\udced\udca0\udc80", "\udcc0\udcaf", "\ufeffp", "long " * 2_500],
 ]
 ODD_LINES = ["", ",,,,", "NA,NA,,,", "a,b,n,g,y", "1.5,2.5", "1.5,2.5,3,a,1,extra"]
 
@@ -29,6 +31,8 @@ ODD_LINES = ["", ",,,,", "NA,NA,,,", "a,b,n,g,y", "1.5,2.5", "1.5,2.5,3,a,1,extr
 def short_stretches(monkeypatch):
     """The first stretch still has the 1,000 different values that make a measurement."""
     monkeypatch.setattr(text, "PIECE_LENGTH", 32_000)
+    monkeypatch.setattr(arrow_csv, "CACHED_BYTES", 5_000)
+    monkeypatch.setattr(arrow_csv, "FIELD_BYTES", 1)
 
 
 def table(chance):
@@ -80,7 +84,10 @@ def test_shortcuts_for_plain_numbers_change_nothing_either(store, monkeypatch, s
     monkeypatch.setattr(parsing, "_REPEATS_PROBE", 64)
     quick = outcome(store, content, read)
     monkeypatch.setattr(parsing, "_mostly_repeats", lambda cells: False)
-    monkeypatch.setattr(parsing, "_bytes_of", lambda cells: np.frombuffer(b".z", np.uint8))
+    monkeypatch.setattr(parsing, "bytes_of", lambda cells: np.frombuffer(b".z", np.uint8))
+    monkeypatch.setattr(arrow_csv, "_trimmed", trim)
+    numbers = parsing._parse_numbers
+    monkeypatch.setattr(parsing, "_parse_numbers", lambda cells: replace(numbers(cells), span=None))
     assert quick == outcome(store, content, read)
 
 
@@ -102,3 +109,18 @@ def test_clean_measurements_are_really_skimmed(store, monkeypatch):
     monkeypatch.setattr(arrow_csv.ArrowReader, "read", recorded)
     store("x,n\n" + "".join(f"{n / 7:.5f},{n}\n" for n in range(10_000)))
     assert sorted(asked, key=len) == [set(), set(), {0}, {0}, {0}]
+
+
+@pytest.mark.parametrize("padding", PADDING.replace("\n", "").replace("\r", ""))
+def test_each_kind_of_padding_is_trimmed_from_a_regular_stretch(padding):
+    _, labels = arrow_csv.ArrowReader(",", 2, []).read(f"1,a\n2,b{padding}\n".encode(), {0})
+    assert labels.to_pylist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "cell", [b"\xff", b"\xc3", b"\xed\xa0\x80", b"\xc0\xaf", b"\xf4\x90\x80\x80"]
+)
+def test_a_stretch_that_is_not_utf8_is_left_to_the_careful_path(cell):
+    reader = arrow_csv.ArrowReader(",", 2, [])
+    assert reader.read(b"1,a\n2," + cell + b"\n", {0}) is None
+    assert reader.read(b"1,a\n" + cell + b",b\n", {0}) is None

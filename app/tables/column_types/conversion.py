@@ -16,7 +16,7 @@ from app.tables.column_types.parsing import Parsed, parse
 from app.tables.column_types.sentinels import Sentinels
 from app.tables.options import ReadOptions
 from app.tables.profile import InvalidCells
-from app.tables.readers.cells import Batch
+from app.tables.readers.cells import Batch, Cells
 from models_core.arrays import Floats
 from models_core.errors import Notice, quote
 
@@ -46,15 +46,16 @@ class Converter:
 
     def numbers(self, parsed: Parsed, batch: Batch) -> Floats:
         values = parsed.numbers(self.plan.mark, self.plan.unit)
-        absent = np.isnan(values)
+        # In another unit, even clean numbers may be invalid.
+        span = parsed.span if values is parsed.point else None
         present = values
-        if absent.any():
+        if not span and (absent := np.isnan(values)).any():
             present = values[~absent]
             self.missing += int(np.count_nonzero(parsed.missing))
             self._add_invalid(np.flatnonzero(absent & ~parsed.missing).tolist(), batch)
             self._has_nested |= bool(parsed.cells.nested)
         if len(present):
-            low, high = float(present.min()), float(present.max())
+            low, high = span or (float(present.min()), float(present.max()))
             self.minimum, self.maximum = min(self.minimum, low), max(self.maximum, high)
             self.sentinels.add(present, low, high)
             self.dates.add(present, self.minimum, self.maximum)
@@ -71,9 +72,9 @@ class Converter:
             self._has_nested = True
         self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
         if self.levels is not None:
-            encoded = parsed.cells.encoded if parsed.cells.is_text else text.dictionary_encode()
-            levels = encoded.dictionary[: MOST_COUNTED + 2].to_pylist()
-            counts = np.bincount(encoded.indices.to_numpy())[: len(levels)].tolist()
+            cells = parsed.cells if parsed.cells.is_text else Cells(text)
+            levels = cells.encoded.dictionary[: MOST_COUNTED + 2].to_pylist()
+            counts = cells.counts[: len(levels)].tolist()
             self.levels.update(dict(zip(levels, counts, strict=True)))
             del self.levels[""]
             if len(self.levels) > MOST_COUNTED or sum(map(len, self.levels)) > MOST_COUNTED_LENGTH:

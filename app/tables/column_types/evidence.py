@@ -64,6 +64,9 @@ class Evidence:
         """The first cell such as 007."""
 
     def add(self, parsed: Parsed, batch: Batch, name: str) -> None:
+        if parsed.span and self.values is None and self.votes:
+            self._add_measurements(parsed, *parsed.span)
+            return
         values = parsed.under_either_mark
         if parsed.comma is not parsed.point:
             self._add_marks(parsed, batch, name)
@@ -80,6 +83,13 @@ class Evidence:
             self._add_units(parsed)
         if numbers:
             self._add_numbers(parsed.different or parsed)
+
+    def _add_measurements(self, parsed: Parsed, low: float, high: float) -> None:
+        """All that is left to learn from clean numbers, once they are too many to count."""
+        self.filled += len(parsed.point)
+        self.numbers += len(parsed.point)
+        self.kinds |= parsed.cells.kinds
+        self.has_huge |= max(high, -low) >= LARGEST_EXACT_INTEGER
 
     def _add_numbers(self, parsed: Parsed) -> None:
         """Notes which numbers there are and how they are written, but not how often."""

@@ -10,9 +10,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from app.tables.readers.cells import Cells
+from app.tables.readers.cells import Cells, bytes_of
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.data.table import LARGEST_EXACT_INTEGER, level_name
 from models_core.inputs.numerals import (
@@ -73,6 +72,8 @@ class Parsed:
     """How many cells look like dates."""
     different: "Parsed | None" = None
     """Where plain numbers repeat: each of their texts once, in the order that they first come."""
+    span: tuple[float, float] | None = None
+    """The least and the greatest value, if the cells came as numbers and all are finite."""
 
     @cached_property
     def under_either_mark(self) -> Floats:
@@ -112,12 +113,15 @@ def parse(
         typed = np.isfinite(cells.typed_numbers)
         point = np.where(typed, cells.typed_numbers, parsed.point)
         comma = np.where(typed, point, parsed.comma)
-        parsed = replace(parsed, point=point, comma=comma, different=None)
+        parsed = replace(parsed, point=point, comma=comma, different=None, span=None)
     return _without(parsed, missing_values, mark) if missing_values else parsed
 
 
 def _parse_numbers(cells: Cells) -> Parsed:
     values = cells.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+    if math.isfinite(low) and math.isfinite(high):
+        return Parsed(cells, values, values, np.zeros(len(values), bool), span=(low, high))
     finite = _finite(values)
     return Parsed(cells, finite, finite, np.isnan(values))
 
@@ -160,7 +164,7 @@ def _parse_repeats(cells: Cells) -> Parsed | None:
 
 
 def _blanks_as_nulls(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    if _bytes_of(text).max(initial=0) <= ord("9"):
+    if bytes_of(text).max(initial=0) <= ord("9"):
         # Letters and the question mark all come after the digits.
         blank = pc.equal(pc.binary_length(text), _ZERO)
     else:
@@ -168,19 +172,10 @@ def _blanks_as_nulls(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     return pc.if_else(blank, _NO_TEXT, text) if blank.true_count else text, blank
 
 
-def _bytes_of(text: pa.Array) -> NDArray[np.uint8]:
-    """All the cells end to end, which is much quicker to search than each in turn."""
-    _, offsets, data = text.buffers()
-    if not len(text) or data is None:
-        return np.zeros(0, np.uint8)
-    starts = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
-    return np.frombuffer(data, np.uint8)[starts[text.offset] : starts[-1]]
-
-
 def _plain(text: pa.Array) -> tuple[Floats, Floats]:
     """Reads plain numbers twice: with a point as the decimal mark, and as a separator."""
     point = _finite(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
-    if not (_bytes_of(text) == ord(".")).any():
+    if not (bytes_of(text) == ord(".")).any():
         return point, point
     dot = pc.find_substring(text, ".").to_numpy(zero_copy_only=False)
     has_dot = dot >= 0
@@ -198,7 +193,7 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     encoded = cells.encoded
     codes = encoded.indices.to_numpy()
     found = _Spellings(encoded.dictionary)
-    counts = np.bincount(codes, minlength=len(found.point))
+    counts = cells.counts
     is_number = ~(np.isnan(found.point) & np.isnan(found.comma))
     is_word = ~is_number & ~found.missing
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]

@@ -8,10 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from app.tables.readers.cells import trim
+from app.tables.readers.cells import bytes_of, trim
 from models_core.inputs.numerals import MISSING_WORDS
 
-_ASCII_PADDING = b" \t\0\v\f\x1a"
+CACHED_BYTES = 1 << 19
+"""Arrow goes through a block once for each field, which is quicker if it stays in the cache."""
+FIELD_BYTES = 1 << 12
+"""Each field costs Arrow some time in each block, so a wide table has larger blocks."""
+
 _MISSING_SPELLINGS = sorted(
     {spelling for word in MISSING_WORDS for spelling in (word, word.upper(), word.title(), "NaN")}
 )
@@ -31,19 +35,14 @@ class ArrowReader:
         and each numeric cell is a blank or a plain, finite number.
         """
         try:
-            if not (is_ascii := data.isascii()):
-                data.decode()  # Only to check it.
             if b'"' in data and not self._is_strictly_quoted(data):
                 return None
             arrays = self._parse(data, numeric)
-        except (UnicodeDecodeError, pa.ArrowInvalid):
+        except pa.ArrowInvalid:
             return None
         if not all(_is_finite(arrays[at]) for at in numeric):
             return None
-        padding = _ASCII_PADDING.replace(self.delimiter.encode(), b"")
-        if is_ascii and not any(space in data for space in padding):
-            return arrays
-        return [array if at in numeric else trim(array) for at, array in enumerate(arrays)]
+        return [array if at in numeric else _trimmed(array) for at, array in enumerate(arrays)]
 
     def _is_strictly_quoted(self, data: bytes) -> bool:
         escaped = rf"\x{ord(self.delimiter):02x}"
@@ -54,14 +53,16 @@ class ArrowReader:
         types = {
             str(at): pa.float64() if at in numeric else pa.string() for at in range(self.fields)
         }
+        # Arrow refuses a line that is longer than a block, so text alone is read in one.
+        block_size = max(CACHED_BYTES, FIELD_BYTES * self.fields) if numeric else len(data) + 1
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
-                column_names=list(types), use_threads=False, block_size=len(data) + 1
+                column_names=list(types), use_threads=False, block_size=block_size
             ),
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
-                column_types=types, check_utf8=False, null_values=[*_MISSING_SPELLINGS, *self.codes]
+                column_types=types, null_values=[*_MISSING_SPELLINGS, *self.codes]
             ),
         )
         return [column.chunk(0) for column in table.combine_chunks().columns]
@@ -70,3 +71,9 @@ class ArrowReader:
 def _is_finite(numbers: pa.Array) -> bool:
     finite = np.count_nonzero(np.isfinite(numbers.to_numpy(zero_copy_only=False)))
     return bool(finite + numbers.null_count == len(numbers))
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    # As signed bytes, all padding is a space or less, whether or not it is ASCII.
+    may_be_padded = bytes_of(text).view(np.int8).min(initial=ord("!")) <= ord(" ")
+    return trim(text) if may_be_padded else text

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from models_core.arrays import Floats, Ints
 from models_core.errors import EXCERPT_LENGTH, Notice, quote
@@ -50,6 +51,11 @@ class Cells:
     def encoded(self) -> pa.DictionaryArray:
         """The different values in the order that they first come, and each cell's place there."""
         return self.values.dictionary_encode(null_encoding="encode")
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many cells have each of the different values."""
+        return np.bincount(self.encoded.indices.to_numpy(), minlength=len(self.encoded.dictionary))
 
     def echo(self) -> list[Any]:
         """The cells as a reply can hold them, which rules out NaN."""
@@ -100,6 +106,15 @@ def batch_rows(columns: int) -> int:
 
 def trim(text: pa.Array) -> pa.Array:
     return pc.utf8_trim(text, PADDING)
+
+
+def bytes_of(text: pa.Array) -> NDArray[np.uint8]:
+    """All the cells end to end, which is much quicker to search than each in turn."""
+    _, offsets, data = text.buffers()
+    if not len(text) or data is None:
+        return np.zeros(0, np.uint8)
+    starts = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
+    return np.frombuffer(data, np.uint8)[starts[text.offset] : starts[-1]]
 
 
 def cells_of(values: Sequence[Any]) -> Cells:
