@@ -1,6 +1,5 @@
 """A table's usable rows, with the target and the other roles set apart from the features."""
 
-import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,8 +21,8 @@ from models_core.inputs.kinds import KINDS
 from models_core.schema.checks import not_numeric
 from models_core.schema.spec import Spec
 
-# Threads lose time to the GIL on every call, and a short run of a column is slow to fetch.
-BLOCK_CELLS = 1 << 23
+# The shuffled perceptron's model of a large table depends on where the blocks are cut.
+BLOCK_CELLS = 1 << 21
 BLOCK_ROWS = 1 << 16
 POINTER_BYTES = 8
 
@@ -136,12 +135,11 @@ def _arrays(rows: RawRows | Rows) -> dict[str, Floats | Ints]:
 
 
 def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
-    """Cuts a table into even blocks that are views of it."""
+    """Cuts a table into blocks that are views of it."""
     if not isinstance(data, Table):
         return data
-    most_rows = min(max(BLOCK_CELLS // max(len(data.names), 1), 1), BLOCK_ROWS)
-    count = max(math.ceil(len(data) / most_rows), 1)
-    slices = [slice(at * len(data) // count, (at + 1) * len(data) // count) for at in range(count)]
+    step = min(max(BLOCK_CELLS // max(len(data.names), 1), 1), BLOCK_ROWS)
+    slices = [slice(start, start + step) for start in range(0, max(len(data), 1), step)]
     return LocalBlocks([partial(data.take, rows) for rows in slices])
 
 
