@@ -24,6 +24,7 @@ _NICENESS = 10
 
 stopping = threading.Event()
 """Set once this process has been told to stop."""
+_first_stop = threading.Lock()
 
 
 @contextmanager
@@ -79,6 +80,7 @@ def lower_priority() -> None:
 
 def begin_stopping(*_: object) -> None:
     """Handles a stop signal. The alarm ends a process that is stuck, even one with no parent."""
-    if not stopping.is_set():
+    # A second signal can interrupt this handler, and would wait for ever on the event's own lock.
+    if _first_stop.acquire(blocking=False):
         signal.alarm(STOP_SECONDS)
         stopping.set()

@@ -25,6 +25,7 @@ EXPRESS_SECONDS = 5
 EXPRESS_BYTES = 256 * MIB
 _LONG_JOB_SECONDS = 0.1
 _LULL_SECONDS = 1
+_WAKE_SECONDS = 0.1
 
 
 def run_trainer(settings: Settings) -> None:
@@ -37,7 +38,9 @@ def run_trainer(settings: Settings) -> None:
         main = MainLane(settings, Claims(settings, database, folder), folder)
         with ThreadPoolExecutor(2) as threads:
             runs = [threads.submit(lane.run) for lane in (main, main.express)]
-            wait(runs, return_when=FIRST_COMPLETED)
+            # Handlers run only in this thread, which a signal to another thread does not wake.
+            while not wait(runs, _WAKE_SECONDS, FIRST_COMPLETED).done:
+                pass
             lifecycle.begin_stopping()  # If one lane has raised, the other must end too.
         for run in runs:
             run.result()

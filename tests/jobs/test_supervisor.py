@@ -47,6 +47,20 @@ def test_a_stop_drains_requests_and_hands_the_job_back(start_server):
     assert harness.in_role(server.process, "trainer") == []
 
 
+def test_a_trainer_stops_whichever_of_its_threads_gets_the_signal(start_server):
+    server = start_server()
+    model_id = harness.submit(server, harness.slow_request())
+    harness.started(server.process, model_id)
+    [trainer] = harness.in_role(server.process, "trainer")
+
+    # Linux offers a signal first to the thread whose ID it was sent to.
+    other_thread = next(thread.id for thread in trainer.threads() if thread.id != trainer.pid)
+    os.kill(other_thread, signal.SIGTERM)
+
+    wait_until(lambda: not harness.is_alive(trainer))
+    assert harness.events(server.process, "job_handed_back", model_id=model_id)
+
+
 def test_killing_the_supervisor_leaves_no_orphan(start_server):
     server = start_server(flags=["--workers", 2])
     assert len(harness.in_role(server.process, "api")) == 2
