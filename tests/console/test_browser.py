@@ -136,6 +136,7 @@ def test_a_training_is_watched_and_cancelled(page, server):
 
 def assert_legible_everywhere(page):
     """At a phone's width in light and dark mode, and on paper."""
+    page.wait_for_load_state()  # An element can be visible before the stylesheets have arrived.
     assert page.evaluate(UNLABELLED) == [], page.url
     page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
     for width, media, scheme in (
