@@ -1,13 +1,13 @@
-"""Scores a table of any size in pieces, and lays the answers out as columns."""
+"""Scores a table of any size in pieces, shows its progress, and lays the answers out as columns."""
 
 import json
+import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from linserve.errors import ClientError, DataWarning
-from linserve.progress import ShowProgress
-from linserve.replies import Notice, Predictions
+from linserve.replies import ClientError, DataWarning, Notice, Predictions
 from linserve.tables import Columns, Table, piece_rows
 
 ScorePiece = Callable[[str, list[Any]], Predictions]
@@ -16,6 +16,10 @@ ScorePiece = Callable[[str, list[Any]], Predictions]
 MOST_WARNING_ROWS = 20
 _RECURS = " Later pieces of the table have this too, and are not in that count."
 _ROW_FIELDS = ("predictions", "probabilities", "intervals", "sets", "explanations", "kept")
+ShowProgress = Callable[[str, float], None]
+"""Told the stage, and the fraction of the whole that is done."""
+
+DELAY_SECONDS = 0.5
 
 
 def score_in_pieces(
@@ -104,3 +108,23 @@ def _compact(words: dict[str, float]) -> str:
 
 def _transposed(names: Sequence[str], rows: Sequence[Sequence[float]]) -> Columns:
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+
+
+@contextmanager
+def progress_bar(wanted: bool | None) -> Iterator[ShowProgress | None]:
+    """Yields None where there is no bar. By default, slow work has one if a person is watching."""
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (is_watched if wanted is None else wanted):
+        yield None
+        return
+    from tqdm import tqdm
+
+    layout = "{desc:<18} {percentage:3.0f}% |{bar}| {elapsed}"
+    delay = 0 if wanted else DELAY_SECONDS
+    with tqdm(total=1, bar_format=layout, leave=False, delay=delay, miniters=0) as bar:
+
+        def show(stage: str, fraction: float) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.update(fraction - bar.n)
+
+        yield show

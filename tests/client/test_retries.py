@@ -6,7 +6,7 @@ from uuid import uuid4
 import httpx
 import pytest
 
-import linserve.connection
+import linserve.transport
 from linserve import Client, ClientError
 from tests.client.relay import busy, first_replies, relay
 from tests.support.processes import free_port
@@ -20,7 +20,7 @@ LINE = [{"x": x, "y": 2 * x} for x in range(5)]
 def pauses(monkeypatch):
     """The seconds that the client would have slept."""
     asked = []
-    monkeypatch.setattr(linserve.connection, "time", SimpleNamespace(sleep=asked.append))
+    monkeypatch.setattr(linserve.transport, "time", SimpleNamespace(sleep=asked.append))
     return asked
 
 

@@ -9,8 +9,7 @@ from uuid import uuid4
 import httpx
 import pytest
 
-import app.client
-import linserve.connection
+import linserve.transport
 from linserve import Client, ClientError
 from tests.support.processes import free_port
 from tests.support.server import body
@@ -77,10 +76,6 @@ def test_the_commands_are_light_to_import():
     script = "import sys, app.client.commands; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"httpx", "numpy", "pydantic"} & set(loaded)
-
-
-def test_the_released_names_are_the_same_classes():
-    assert (app.client.Client, app.client.ClientError) == (Client, ClientError)
 
 
 def test_every_route_has_a_method(client, server, monkeypatch):
@@ -159,7 +154,7 @@ def use_every_route(client):
 
 
 def test_a_list_is_read_page_after_page(client, churn, monkeypatch):
-    monkeypatch.setattr(linserve.connection, "PAGE_SIZE", 2)
+    monkeypatch.setattr(linserve.transport, "PAGE_SIZE", 2)
     name, export = uuid4().hex, client.export(churn)
     newest_first = [client.import_model(export, name).id for _ in range(5)][::-1]
     assert [model.id for model in client.models(name=name)] == newest_first

@@ -12,7 +12,7 @@ import pytest
 
 import linserve.tables
 from linserve import ClientError, DataWarning
-from linserve.cells import plain
+from linserve.tables import plain
 from tests.takeaway.data import CHURN, NEW_CUSTOMERS
 
 KINDS = {

@@ -12,9 +12,8 @@ from uuid import uuid4
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from linserve.cells import to_json
-from linserve.errors import ClientError
-from linserve.replies import Failure
+from linserve.replies import ClientError, Failure
+from linserve.tables import to_json
 
 Shape = TypeVar("Shape", bound=BaseModel)
 

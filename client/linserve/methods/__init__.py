@@ -1,1 +1,0 @@
-"""The methods of `Client`, one or two for each route, by subject."""
