@@ -1,4 +1,4 @@
-"""docs/codes.md lists exactly the codes that the source can give."""
+"""docs/reference/codes.md lists exactly the codes that the source can give."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.support.processes import ROOT
 
 ROWS = [
     [cell.strip() for cell in line.strip("|").split("|")]
-    for line in (ROOT / "docs" / "codes.md").read_text().splitlines()
+    for line in (ROOT / "docs" / "reference" / "codes.md").read_text().splitlines()
     if line.startswith("| `")
 ]
 LISTED = {code for codes, *_ in ROWS for code in re.findall(r"`(\w+)`", codes)}

@@ -12,7 +12,7 @@ from tests.support.needs import need
 from tests.support.processes import ROOT
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_blocks(page, language):
@@ -46,6 +46,6 @@ def test_every_setting_is_documented():
 
 def test_the_clients_example_runs(start_server, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    example = code_blocks(ROOT / "docs" / "client.md", "python")[0]
+    example = code_blocks(ROOT / "docs" / "reference" / "client.md", "python")[0]
     exec(example.replace("http://127.0.0.1:8000", start_server().url), {})
     assert "probability_yes" in capsys.readouterr().out

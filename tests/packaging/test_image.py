@@ -46,7 +46,7 @@ def test_compose_waits_for_the_drain():
 
 
 def test_the_documented_docker_run_waits_for_the_drain():
-    text = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    text = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     commands = re.findall(r"^docker run .*", text.replace("\\\n", ""), re.MULTILINE)
     assert commands
     for command in commands:
