@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from models_core.records.options import Limits
+from models_core.options import Limits
 
 MIB = 1 << 20
 GIB = 1 << 30

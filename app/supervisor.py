@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Sequence
 
+from app.db.files import abandoned, locked_folder
+from app.db.sweeping import sweep_forever
 from app.logs import log
 from app.processes import lifecycle
 from app.processes.child import Child, Role, describe_exit
 from app.settings import Settings
-from app.storage.locked_folders import abandoned, locked_folder
-from app.storage.sweeping import sweep_forever
 
 _TICK_SECONDS = 0.1
 _SETTLED_SECONDS = 30

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app.processes import lifecycle
-from app.processes.channel import Channel
+from app.processes.child import Channel
 
 if TYPE_CHECKING:
     from app.settings import Settings
@@ -54,7 +54,7 @@ def _api(settings: "Settings", descriptor: str) -> None:
         from app.processes.cores import use_threads
 
         use_threads(settings)
-        from app.api.server import serve_api
+        from app.http.server import serve_api
 
     serve_api(_inherited(descriptor))
 
@@ -62,7 +62,7 @@ def _api(settings: "Settings", descriptor: str) -> None:
 def _helper(settings: "Settings", descriptor: str) -> None:
     with lifecycle.loading():
         from app.processes.cores import use_threads
-        from app.processes.helper import serve_calls
+        from app.processes.pool import serve_calls
 
         use_threads(settings)
 
@@ -71,18 +71,18 @@ def _helper(settings: "Settings", descriptor: str) -> None:
 
 def _trainer(settings: "Settings") -> None:
     with lifecycle.loading():
-        from app.trainer.loop import run_trainer
+        from app.jobs.trainer import run_trainer
 
     run_trainer(settings)
 
 
 def _fitter(settings: "Settings", descriptor: str, warm_up_file: str) -> None:
     with lifecycle.loading():
+        from app.jobs.budget import job_threads
         from app.processes.cores import use_threads
-        from app.trainer.budget import job_threads
 
         use_threads(settings, most=job_threads(settings))
-        from app.trainer.fitter import serve_tasks
+        from app.jobs.fitter import serve_tasks
 
     # The priority drops only now, so that a fitter can start quickly beside a long fit.
     lifecycle.lower_priority()

@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.measure import hardware, print_table
 from models_core import Spec, Table, train
-from models_core.data.table import Coded
 from models_core.drift.comparing import compare, compare_rows
 from models_core.drift.counting import RowCounter
+from models_core.table import Coded
 
 TRAINING_ROWS = (300, 2_000, 20_000)
 SMALL_WINDOWS = (50, 200, 1_000)

@@ -22,7 +22,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.errors import FailureGroup
 from schemathesis.specs.openapi import checks
 
-from app.api.examples import DATASET_ID, MODEL_ID, TRAINING, TRAINING_CSV
+from app.http.examples import DATASET_ID, MODEL_ID, TRAINING, TRAINING_CSV
 from benchmarks.cost.documents import places
 from benchmarks.measure import print_table
 from tests.support.server import Server, body

@@ -20,7 +20,7 @@ import httpx
 import numpy as np
 import psutil
 
-from app.api.examples import SCORING_ROWS, TRAINING, TRAINING_CSV
+from app.http.examples import SCORING_ROWS, TRAINING, TRAINING_CSV
 from benchmarks.cost.known_inputs import costly_senders
 from benchmarks.measure import MB, hardware, peak_memory, print_table
 from tests.support.server import Api, Server

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from models_core.data.table import Table
     from models_core.errors import DataError
     from models_core.model import Model
-    from models_core.pipeline.train import train
-    from models_core.schema.spec import Spec
+    from models_core.spec import Spec
+    from models_core.table import Table
+    from models_core.training.train import train
 
 __all__ = ["DataError", "Model", "Spec", "Table", "train"]
 
@@ -16,9 +16,9 @@ __all__ = ["DataError", "Model", "Spec", "Table", "train"]
 _MODULES = {
     "DataError": "errors",
     "Model": "model",
-    "Spec": "schema.spec",
-    "Table": "data.table",
-    "train": "pipeline.train",
+    "Spec": "spec",
+    "Table": "table",
+    "train": "training.train",
 }
 
 

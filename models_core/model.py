@@ -4,26 +4,26 @@ from typing import Literal, Self
 
 from pydantic import ValidationError, model_validator
 
+from models_core.columns.text import text_inputs
 from models_core.drift.learning import learn_reference, stored_sample
 from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice
-from models_core.inputs.text import text_inputs
-from models_core.records.record import Record
-from models_core.records.results import (
+from models_core.predictor import Predictor, require_fit
+from models_core.records import (
     Convergence,
     Diagnostics,
     Metrics,
     PcaReport,
     Penalty,
+    Record,
     SelectionReport,
+    Smoothing,
     Summary,
     ThresholdRow,
     Uncertainty,
 )
-from models_core.records.smoothing import Smoothing
-from models_core.schema.predictor import Predictor, require_fit
-from models_core.schema.spec import Spec
 from models_core.scoring.scorer import Scorer
+from models_core.spec import Spec
 
 
 class Model(Record):

@@ -21,8 +21,8 @@ NO_POSTGRES = "PostgreSQL's programs (initdb, postgres) are not installed."
 
 SLOW_PATHS = [
     "acceptance/test_boundaries_and_selection.py",
-    "api/test_costs.py",
-    "api/test_fuzz.py",
+    "http/test_costs.py",
+    "http/test_fuzz.py",
     "client/test_commands.py",
     "cluster",
     "console",
@@ -37,7 +37,7 @@ SLOW_PATHS = [
     "packaging/test_image.py",
     "packaging/test_install.py",
     "packaging/test_versions.py",
-    "pipeline/test_odd_tables.py",
+    "training/test_odd_tables.py",
     "protocols/test_clients.py",
     "tables/test_costs.py",
 ]

@@ -9,9 +9,9 @@ from itertools import product
 from typing import NamedTuple
 
 from app.export.parts import cannot_express
+from models_core.columns.date import DateCells
+from models_core.columns.date_parsing import ABSENT, layout_of
 from models_core.errors import quote
-from models_core.inputs.date_cells import DateCells
-from models_core.inputs.date_layouts import ABSENT, layout_of
 
 MONTH_WORD = "jan"
 """Stands for any month's name in a shape, as 0 does for any digit."""

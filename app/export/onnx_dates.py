@@ -12,15 +12,15 @@ from onnx import TensorProto
 
 from app.export.date_shapes import MONTH_WORD, date_shapes
 from app.export.onnx_graph import Graph
-from models_core.inputs.date_cells import DateCells
-from models_core.inputs.date_layouts import (
+from models_core.columns.date import DateCells
+from models_core.columns.date_parsing import (
     EPOCH_ORDINAL,
     FIRST_SHORT_YEAR,
     MONTH_LENGTHS,
     MONTHS,
     SECONDS_A_DAY,
 )
-from models_core.inputs.numerals import MISSING_WORDS
+from models_core.columns.parsing import MISSING_WORDS
 
 MOST_SPLITS = {"-": 3, "/": 2, ".": 3, ",": 2, ":": 3, "+": 1, "z": 1, "am": 1, "pm": 1}
 """How often each separator can occur in a cell that is read."""

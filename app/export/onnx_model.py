@@ -8,9 +8,9 @@ from onnx import TensorProto
 from app.export.onnx_graph import Graph
 from app.export.onnx_writer import OnnxWriter
 from app.export.parts import cannot_express, label_type
-from models_core.data.table import Label
-from models_core.schema.predictor import KernelMap, Predictor, Term
+from models_core.predictor import KernelMap, Predictor, Term
 from models_core.scoring.scorer import Scorer
+from models_core.table import Label
 
 OUTPUTS = ("prediction", "probabilities")
 LABEL_TENSORS = {

@@ -4,9 +4,9 @@ from onnx import TensorProto
 
 from app.export.onnx_graph import Graph
 from app.export.spellings import moment_spellings, numeral_spellings, spellings
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.encoded import UNSEEN
-from models_core.inputs.number import NumericInput
+from models_core.columns.base import UNSEEN
+from models_core.columns.category import CategoryInput
+from models_core.columns.number import NumericInput
 
 
 def read_number(graph: Graph, name: str, column: NumericInput, blank: float) -> str:

@@ -9,11 +9,11 @@ from onnx import TensorProto
 from app.export import onnx_dates, onnx_reading
 from app.export.onnx_graph import Graph
 from models_core.arrays import Floats
-from models_core.inputs.axis import Axis
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.date_cells import DateCells
-from models_core.inputs.encoded import UNSEEN
-from models_core.inputs.number import NumericInput
+from models_core.columns.axis import Axis
+from models_core.columns.base import UNSEEN
+from models_core.columns.category import CategoryInput
+from models_core.columns.date import DateCells
+from models_core.columns.number import NumericInput
 from models_core.writer import Operator
 
 OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}

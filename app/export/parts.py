@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from models_core.data.table import Label
 from models_core.errors import DataError
+from models_core.table import Label
 
 
 def cannot_express(language: str, what: str) -> DataError:

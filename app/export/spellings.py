@@ -8,12 +8,12 @@ from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
-from models_core.data.table import match_key
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.cells import are_numbers
-from models_core.inputs.encoded import UNSEEN
-from models_core.inputs.levels import exact_moment, exact_number
-from models_core.inputs.numerals import MISSING_WORDS, PADDING
+from models_core.columns.base import UNSEEN
+from models_core.columns.category import CategoryInput
+from models_core.columns.cells import are_numbers
+from models_core.columns.levels import exact_moment, exact_number
+from models_core.columns.parsing import MISSING_WORDS, PADDING
+from models_core.table import match_key
 
 LONGEST_NUMERAL = 40
 

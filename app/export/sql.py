@@ -8,9 +8,9 @@ from app.export.parts import cannot_express, label_type
 from app.export.sql_query import Query
 from app.export.sql_text import DOUBLE, at_largest, case, literal, number, total, weighted
 from app.export.sql_writer import SqlWriter, decay
-from models_core.data.table import Label
-from models_core.schema.predictor import KernelMap, Predictor
+from models_core.predictor import KernelMap, Predictor
 from models_core.scoring.scorer import Scorer
+from models_core.table import Label
 
 MAX_NAME_BYTES = 63
 """PostgreSQL cuts longer names short."""

@@ -12,15 +12,15 @@ from app.export.date_shapes import MONTH_WORD, date_shapes
 from app.export.sql_query import Query
 from app.export.sql_reading import trimmed
 from app.export.sql_text import DOUBLE, case, text, when_any
-from models_core.inputs.date_cells import DateCells
-from models_core.inputs.date_layouts import (
+from models_core.columns.date import DateCells
+from models_core.columns.date_parsing import (
     EPOCH_ORDINAL,
     FIRST_SHORT_YEAR,
     MONTH_LENGTHS,
     MONTHS,
     SECONDS_A_DAY,
 )
-from models_core.inputs.numerals import MISSING_WORDS
+from models_core.columns.parsing import MISSING_WORDS
 
 DIGITS = text(string.digits)
 WORD_CHARACTERS = text(string.digits + string.ascii_lowercase)

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from app.export.spellings import alphabet, moment_spellings, spellings
 from app.export.sql_query import Query, source_column
 from app.export.sql_text import DOUBLE, case, number, text, when_any
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.encoded import UNSEEN
-from models_core.inputs.number import NumericInput
-from models_core.inputs.numerals import MISSING_WORDS
-from models_core.inputs.reading import FLAGS
+from models_core.columns.base import UNSEEN
+from models_core.columns.category import CategoryInput
+from models_core.columns.number import NumericInput
+from models_core.columns.parsing import FLAGS, MISSING_WORDS
 
 DIGITS = "0123456789"
 LARGEST_EXPONENT = 299

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from app.export.parts import cannot_express
-from models_core.data.table import Label
 from models_core.errors import quote
+from models_core.table import Label
 
 DOUBLE = "DOUBLE PRECISION"
 GROUP_SIZE = 50

@@ -9,11 +9,11 @@ from app.export import sql_dates, sql_reading
 from app.export.sql_query import Query
 from app.export.sql_text import DOUBLE, at_largest, case, lookup, number, searched, total
 from models_core.arrays import Floats
-from models_core.inputs.axis import Axis
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.date_cells import DateCells
-from models_core.inputs.encoded import UNSEEN
-from models_core.inputs.number import NumericInput
+from models_core.columns.axis import Axis
+from models_core.columns.base import UNSEEN
+from models_core.columns.category import CategoryInput
+from models_core.columns.date import DateCells
+from models_core.columns.number import NumericInput
 from models_core.writer import Operator
 
 EXP_LIMIT = 500

@@ -19,7 +19,7 @@ def use_threads(settings: Settings, most: int | None = None) -> None:
     # Arrow and OpenBLAS both read this as they load, so neither need be loaded now.
     if settings.threads or "OMP_NUM_THREADS" not in os.environ:
         os.environ["OMP_NUM_THREADS"] = str(count)
-    from models_core.data.blocks import use_cores
+    from models_core.blocks import use_cores
 
     use_cores(count)
 

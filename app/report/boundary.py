@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,61 @@ from matplotlib.axis import XAxis, YAxis
 from matplotlib.collections import PathCollection
 from matplotlib.colors import BoundaryNorm
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
-from app.report import canvas, figures
+from app.report import canvas, wording
 from app.report.canvas import Plot
-from app.report.sample import Sample
 from models_core.arrays import Floats, Mask
-from models_core.data.table import Label
-from models_core.effects.joint import affordable_rows
-from models_core.inputs.base import Input
+from models_core.columns.base import Input
+from models_core.effects import affordable_rows
+from models_core.features.encoding import Encoded
+from models_core.model import Model
+from models_core.records import Diagnostics, UnusualRows
+from models_core.table import Label, Table
+
+
+class Sample:
+    def __init__(self, model: Model, diagnostics: Diagnostics) -> None:
+        self.predictor = model.predictor
+        self.scorer = model.scorer()
+        self.target_name = model.spec.target
+        unusual = diagnostics.unusual or UnusualRows(cells={}, target=[], scores=[])
+        self.table = Table.from_columns(
+            {
+                name: [*cells, *unusual.cells.get(name, [])]
+                for name, cells in diagnostics.sample.items()
+            }
+        )
+        self.rows = self.scorer.encoder.encode(self.table)
+        self.target = np.array(diagnostics.sample_target + unusual.target)
+        if diagnostics.sample_scores:
+            self.scores = np.array(diagnostics.sample_scores + unusual.scores)
+        else:
+            self.scores = self.scorer.scores_of(self.rows)
+        self._unusual_rows = len(unusual.target)
+        self._training_rows = model.metrics.train.rows
+
+    @cached_property
+    def predictions(self) -> Floats:
+        """A regression's prediction for each row, in the target's own units."""
+        return self.scorer.means(self.scores)
+
+    @property
+    def note(self) -> str:
+        """A sentence to end a caption, where the plot shows only some of the rows."""
+        drawn = len(self.target) - self._unusual_rows
+        if drawn >= self._training_rows:
+            return ""
+        text = f" It shows {drawn:,} of the {self._training_rows:,} rows, drawn at random"
+        if not self._unusual_rows:
+            return f"{text}."
+        which = "from rare classes" if self.predictor.classes else "with the largest errors"
+        return f"{text}, and {self._unusual_rows:,} more {which}."
+
+    def column(self, rows: Encoded, name: str) -> NDArray[Any]:
+        """A view of one input in these rows: its numbers, or its level indices."""
+        return self.scorer.encoder.values(rows, self.predictor.features.index(name))
+
 
 MOST_LEVELS = 8
 MOST_STEPS, FEWEST_STEPS = 150, 20
@@ -127,7 +175,7 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
         shares = np.bincount(actual, minlength=len(classes)).astype(float)
         up = _bands(
             f"Actual {sample.target_name}",
-            [figures.label(c) for c in classes],
+            [wording.label(c) for c in classes],
             shares,
             sample.target,
         )
@@ -243,7 +291,7 @@ def _view(sample: Sample, axes: list[Axis]) -> str:
             subject += " apart from dates"
         text += (
             f" This is a slice through the {subject}, {' and '.join(axis.name for axis in axes)}, "
-            f"with {figures.count(others, 'other feature')} held at the training average. A row "
+            f"with {wording.count(others, 'other feature')} held at the training average. A row "
             "has its own values for those, so its prediction may differ from what is drawn."
         )
     if any(not column.is_feature for column in inputs.values()):

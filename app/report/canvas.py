@@ -1,4 +1,4 @@
-"""How every plot looks, and how it becomes SVG to put inline."""
+"""How every plot and its axes look, and how it becomes SVG to put inline."""
 
 import io
 import re
@@ -8,16 +8,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from app.report import figures
-from models_core.data.table import Label
+from app.report import wording
+from models_core.arrays import Floats
+from models_core.columns.axis import DatePart
+from models_core.table import Label
 
 PALETTE = (
     *("#2a72b5", "#e0701a", "#1c9a72", "#c2418c", "#7a5fc7", "#b99a00", "#8c564b", "#2fb0c9"),
@@ -114,7 +119,7 @@ def _restyled(tag: re.Match[str]) -> str:
 
 def short(value: Label, length: int = LABEL_LENGTH) -> str:
     """One line that fits beside a plot. The tables have it in full."""
-    name = "".join(" " if unicodedata.category(c) == "Cc" else c for c in figures.label(value))
+    name = "".join(" " if unicodedata.category(c) == "Cc" else c for c in wording.label(value))
     if sum(unicodedata.east_asian_width(c) in ("W", "F") for c in name) > len(name) / 2:
         length //= 2
     half = length // 2
@@ -154,4 +159,44 @@ def class_legend(classes: Sequence[Label]) -> list[tuple[str, str]]:
     """Empty where the colours repeat, and so would mislead."""
     if len(classes) > len(PALETTE):
         return []
-    return [(colour(at), figures.label(label)) for at, label in enumerate(classes)]
+    return [(colour(at), wording.label(label)) for at, label in enumerate(classes)]
+
+
+CROWDED_SHARE, CROWDED_STRETCH = 0.9, 0.3
+"""A number has a long tail if that share of its rows lies in that first stretch of its range."""
+_SEASON_TICKS = [date(2000, month, 1) for month in range(1, 13, 2)]
+_HOUR_TICKS = range(0, 25, 6)
+
+
+def show_date_part(axes: Axes, part: DatePart) -> None:
+    if part == "trend":
+        # Matplotlib, too, counts days since 1970.
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    elif part == "season":
+        days = [(day - _SEASON_TICKS[0]).days for day in _SEASON_TICKS]
+        axes.set_xticks(days, [f"{day:%b}" for day in _SEASON_TICKS])
+    elif part == "hour":
+        axes.set_xticks(_HOUR_TICKS, map(wording.clock, _HOUR_TICKS))
+
+
+def spread_long_tail(axes: Axes, positions: Floats, shares: Floats) -> bool:
+    """Makes the x axis logarithmic if most rows would crowd at its left, and says if it did."""
+    reached = np.cumsum(shares) / shares.sum()
+    crowded = positions[np.searchsorted(reached, CROWDED_SHARE)]
+    low, high = positions[0], positions[-1]
+    if low < 0 or high < 20 * low or crowded - low >= CROWDED_STRETCH * (high - low):
+        return False
+    if low > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=6)
+        )
+    else:
+        # The axis is straight up to the first power of ten, so that it can show 0.
+        first_power = np.ceil(np.log10(max(positions[1], high / 1e4)))
+        axes.set_xscale("symlog", linthresh=10**first_power)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.brief(value)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    return True

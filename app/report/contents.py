@@ -1,19 +1,107 @@
-"""Decides what a ready model's report holds."""
+"""Decides what a ready model's report holds, and fills its tables."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from app.report import canvas, effects, fitting, quality, ranking, tables, words
-from app.report.boundary import boundary
+import numpy as np
+
+from app.report import canvas, effects, quality, ranking, wording
+from app.report.boundary import Sample, boundary
 from app.report.canvas import Plot
-from app.report.sample import Sample
-from app.report.strongest_words import word_tables
-from app.report.verdict import verdict
-from models_core.effects.records import Effects
-from models_core.inputs.text import text_inputs
+from app.report.wording import verdict
+from models_core.columns.text import text_inputs
+from models_core.effects import Effects
 from models_core.model import Model
+from models_core.predictor import Predictor
+from models_core.records import ClassificationScores, TermEstimate, ThresholdRow
+from models_core.table import Label
+
+MOST_TABLE_ROWS = 500
+MOST_MATRIX_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    rows: list[TermEstimate]
+    total: int
+    """How many rows there would be with no limit."""
+    knots: int
+    """How many coefficients of curves and dates are left out, since their plots say more."""
+
+    def has(self, field: str) -> bool:
+        return any(getattr(row, field) is not None for row in self.rows)
+
+
+def coefficients(model: Model) -> Coefficients:
+    smooth = [column for column in model.predictor.inputs if column.is_smooth]
+    knots = {name for column in smooth for name in column.column_names()}
+    rows = [row for row in model.summary.terms if row.term not in knots]
+    return Coefficients(rows[:MOST_TABLE_ROWS], len(rows), len(model.summary.terms) - len(rows))
+
+
+def thresholds(model: Model) -> list[ThresholdRow]:
+    """The model's own table, with a row for the threshold in force."""
+    rows = {row.threshold: row for row in model.thresholds or []}
+    in_force, scores = model.predictor.threshold, model.metrics.test or model.metrics.train
+    if not rows or in_force is None:
+        return []
+    if isinstance(scores, ClassificationScores):
+        figures = scores.model_dump(include={"precision", "recall", "f1"})
+        rows.setdefault(in_force, ThresholdRow(threshold=in_force, **figures))
+    return [rows[threshold] for threshold in sorted(rows)]
+
+
+@dataclass(frozen=True)
+class Confusion:
+    names: list[Label]
+    counts: list[list[float]]
+    is_cut: bool
+    """Whether the last row and column stand for all the rarer classes together."""
+
+
+def confusion(model: Model) -> Confusion | None:
+    scores, classes = model.metrics.test or model.metrics.train, model.predictor.classes or []
+    if not isinstance(scores, ClassificationScores):
+        return None
+    # An imported model's matrix may be of any shape.
+    if [len(row) for row in scores.confusion_matrix] != [len(classes)] * len(classes):
+        return None
+    if len(classes) <= MOST_MATRIX_CLASSES:
+        return Confusion(classes, scores.confusion_matrix, is_cut=False)
+    counts = np.array(scores.confusion_matrix)
+    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: MOST_MATRIX_CLASSES - 1])
+    groups = np.eye(len(classes))[shown]
+    groups = np.vstack([groups, 1 - groups.sum(axis=0)])
+    names = [*(classes[at] for at in shown), f"{len(classes) - len(shown)} others"]
+    return Confusion(names, (groups @ counts @ groups.T).tolist(), is_cut=True)
+
+
+WORDS_IN_A_ROW = 10
+
+
+@dataclass(frozen=True)
+class WordTable:
+    column: str
+    terms: int
+    rows: list[tuple[str, list[str]]]
+    """What some words point to, and those words, the strongest first."""
+
+
+def word_tables(predictor: Predictor) -> list[WordTable]:
+    """A table for each text column."""
+    sides = [wording.label(label) for label in predictor.classes or ["Lower", "Higher"]]
+    tables = []
+    for text in text_inputs(predictor.inputs):
+        strongest = text.strongest_words(WORDS_IN_A_ROW)
+        lists = [[word for word, weight in own if weight > 0] for own in strongest]
+        if len(strongest) == 1:
+            lists.insert(0, [word for word, weight in reversed(strongest[0]) if weight < 0])
+        tables.append(WordTable(text.name, text.term_count, list(zip(sides, lists, strict=True))))
+    return tables
+
 
 Drawing = Callable[[], Plot]
 
@@ -37,15 +125,15 @@ def contents(model: Model) -> dict[str, Any]:
         "model": model,
         "feature_count": sum(1 for column in predictor.inputs if column.is_feature),
         "verdict": verdict(model.metrics, model.uncertainty, model.spec.exposure is not None),
-        "measures": words.measures(model.metrics, predictor.classes, model.uncertainty),
+        "measures": wording.measures(model.metrics, predictor.classes, model.uncertainty),
         "effects": found,
         "ranks": ranking.ranks(found, predictor.classes) if found else [],
         "effects_left_out": max(drawable - effects.MOST_EFFECTS, 0),
         "word_tables": word_tables(predictor),
-        "coefficients": tables.coefficients(model),
-        "confusion": tables.confusion(model),
-        "thresholds": tables.thresholds(model),
-        "convergence": words.convergence(model.convergence),
+        "coefficients": coefficients(model),
+        "confusion": confusion(model),
+        "thresholds": thresholds(model),
+        "convergence": wording.convergence(model.convergence),
     }
 
 
@@ -91,10 +179,10 @@ def _fitting_plots(model: Model) -> Iterator[Drawing]:
     convergence = model.convergence
     # An additive fit's history runs through several objectives, so it is no cost curve.
     if convergence.history and convergence.reason != "exact" and convergence.solver != "additive":
-        yield partial(fitting.cost_curve, convergence, model.spec.algorithm)
+        yield partial(quality.cost_curve, convergence, model.spec.algorithm)
     if model.pca:
-        yield partial(fitting.pca_variance, model.pca)
+        yield partial(quality.pca_variance, model.pca)
     if model.selection:
-        yield partial(fitting.selection_path, model.selection)
+        yield partial(quality.selection_path, model.selection)
         if model.selection.effects:
-            yield partial(fitting.selection_effects, model.selection)
+            yield partial(quality.selection_effects, model.selection)

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from app.storage.models import StoredModel
+from app.db.models import StoredModel
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -31,7 +31,7 @@ def environment(package: str) -> "Environment":
     """The package's templates, with the filters that spell figures for people."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from app.report import figures, words
+    from app.report import wording
 
     templates = Environment(
         loader=PackageLoader(package),
@@ -41,15 +41,15 @@ def environment(package: str) -> "Environment":
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "count": figures.count,
-        "figure": lambda *args: figures.figure(*args).replace("-", "−"),
-        "label": figures.label,
-        "measured": words.measured,
-        "moment": figures.moment,
-        "p_value": figures.p_value,
-        "percent": figures.percent,
-        "probability": figures.probability,
-        "ratio": figures.ratio,
+        "count": wording.count,
+        "figure": lambda *args: wording.figure(*args).replace("-", "−"),
+        "label": wording.label,
+        "measured": wording.measured,
+        "moment": wording.moment,
+        "p_value": wording.p_value,
+        "percent": wording.percent,
+        "probability": wording.probability,
+        "ratio": wording.ratio,
         "prose": _prose,
     }
     return templates

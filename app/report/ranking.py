@@ -6,14 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.report import figures
+from app.report import wording
 from models_core.arrays import Floats
-from models_core.data.table import Label
-from models_core.effects.joint import between_classes
-from models_core.effects.ranking import effects_of
-from models_core.effects.records import Curve, Effect, Effects, Points
+from models_core.effects import Curve, Effect, Effects, Points, between_classes, effects_of
 from models_core.errors import DataError
 from models_core.model import Model
+from models_core.table import Label
 
 MOST_RANKED = 15
 SMALL_TURN = 0.15
@@ -107,7 +105,7 @@ def _shape(curve: Curve, classes: Sequence[Label] | None) -> str:
     heights = values[points, score]
     subject = "the prediction"
     if classes:
-        subject = f"the chance of “{figures.label(classes[score if len(classes) > 2 else -1])}”"
+        subject = f"the chance of “{wording.label(classes[score if len(classes) > 2 else -1])}”"
     if curve.positions and not np.ptp(heights):
         return "What matters is whether it is blank."
     if curve.positions and curve.part in (None, "trend"):
@@ -142,11 +140,11 @@ def _rises(heights: Floats) -> bool:
 def point_name(points: Points, at: int) -> str:
     label = points.labels[at]
     if label is None:
-        return figures.BLANK
+        return wording.BLANK
     if points.part == "hour":
-        return figures.clock(float(label))
+        return wording.clock(float(label))
     if points.part == "season" and points.positions:
-        return figures.day_of_year(points.positions[at])
+        return wording.day_of_year(points.positions[at])
     if points.part == "trend":
         return str(label)[: len("2000-01-01")]
-    return figures.figure(label, 3) if isinstance(label, float) else figures.label(label)
+    return wording.figure(label, 3) if isinstance(label, float) else wording.label(label)

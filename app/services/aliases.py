@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from app.context import Context, run_to_the_end
+from app.db import aliases
+from app.db.aliases import Action, StoredAlias, StoredSwitch
+from app.db.exclusive import exclusive
+from app.db.models import StoredModel
+from app.db.models import find as find_model
 from app.errors import Refusal
 from app.services import models
-from app.services.context import Context
 from app.services.guards import Checks, Guard, check_switch
-from app.services.threads import run_to_the_end
-from app.storage import aliases
-from app.storage.aliases import Action, StoredAlias, StoredSwitch
-from app.storage.exclusive import exclusive
-from app.storage.models import StoredModel
-from app.storage.models import find as find_model
 from models_core.errors import quote
 
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"

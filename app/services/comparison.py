@@ -6,15 +6,15 @@ from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 
-from app.services.context import Context
+from app.context import Context
+from app.db.models import StoredModel
 from app.services.datasets import run_on_dataset
 from app.services.models import not_ready, read_model
-from app.storage.models import StoredModel
 from app.tables.profile import DatasetProfile
-from models_core.data.table import Table
 from models_core.errors import Notice
-from models_core.metrics.shared_loss import Metric, choose_metric
+from models_core.metrics.comparison import Metric, choose_metric
 from models_core.model import Model
+from models_core.table import Table
 
 _METRIC_NAMES: dict[Metric, str] = {
     "log_loss": "log loss",
@@ -93,7 +93,7 @@ def compare(
 ) -> Comparison:
     """`read` gives the rows' blocks as one model reads them, and the reader's warnings."""
     # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
-    from models_core.pipeline.compare import compare_models, reading_for
+    from models_core.training.compare import compare_models, reading_for
 
     first, second = models = [model_of(each) for each in stored]
     # Unrelated models are refused as such, and not for a column that one of them misses.

@@ -5,23 +5,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from pydantic import ValidationError
 from sqlalchemy import Connection
 
+from app.context import Context, run_to_the_end
+from app.db import datasets, jobs
+from app.db.database import DatabaseUnavailable
+from app.db.datasets import ListedDataset, NewDataset, StoredDataset
+from app.db.exclusive import exclusive
+from app.db.schema import new_id
 from app.errors import Refusal
 from app.logs import log
-from app.services.context import Context
 from app.services.idempotency import RequestKey
 from app.services.intake import Staged, Upload, stage_upload
-from app.services.profiles import parse_profile
-from app.services.threads import run_to_the_end
-from app.storage import datasets, jobs
-from app.storage.database import DatabaseUnavailable
-from app.storage.datasets import ListedDataset, NewDataset, StoredDataset
-from app.storage.exclusive import exclusive
-from app.storage.schema import new_id
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
 from models_core.errors import DataError, quote
+
+
+def parse_profile(stored: str) -> DatasetProfile:
+    try:
+        return DatasetProfile.model_validate_json(stored)
+    except ValidationError:
+        detail = "The dataset's stored profile is damaged. Delete the dataset and upload it again."
+        raise DataError("dataset_damaged", detail) from None
+
 
 Result = TypeVar("Result")
 

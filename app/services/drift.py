@@ -1,19 +1,22 @@
-"""What the saved counts of live traffic say of each model."""
+"""What the saved counts of live traffic, and the recorded evaluations, say of each model."""
 
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
+from app.context import Context
+from app.db import monitoring
+from app.db.exclusive import exclusive
+from app.db.monitoring import Traffic
 from app.errors import Refusal
-from app.services.cache import ModelCache
-from app.services.context import Context
 from app.services.health import PROBE_SECONDS
-from app.services.monitor import Monitor, current_hour
-from app.services.scoring import ServedModel
-from app.storage import traffic
-from app.storage.traffic import Traffic
+from app.services.models import existing
+from app.serving.cache import ModelCache
+from app.serving.monitor import Monitor, current_hour
+from app.serving.pipeline import ServedModel
+from models_core.drift.changes import Drift
 from models_core.drift.comparing import compare
-from models_core.drift.records import Drift
+from models_core.records import Record, Scores, Uncertainty
 
 DEFAULT_HOURS = 24
 MOST_SCRAPED_MODELS = 50
@@ -35,7 +38,7 @@ def live_drift(context: Context, model: ServedModel, hours: int) -> LiveDrift:
     """Covers so many whole hours, and the part of the present one that has passed."""
     first_hour = current_hour() - hours
     with context.database.connect() as connection:
-        found, by_hour = traffic.since(connection, model.id, first_hour)
+        found, by_hour = monitoring.traffic_since(connection, model.id, first_hour)
     if model.row_counter and found.sums is not None:
         return LiveDrift(compare(model.row_counter, found.sums, found.rows), first_hour, by_hour)
     if not model.row_counter:
@@ -86,7 +89,7 @@ class Scraper:
 
     def _read_totals(self) -> dict[str, Traffic]:
         with self._context.database.connect() as connection:
-            return traffic.latest_totals(connection, MOST_SCRAPED_MODELS)
+            return monitoring.latest_totals(connection, MOST_SCRAPED_MODELS)
 
     async def _refresh(self, model_id: str, state: tuple[int, int]) -> None:
         if model_id in self._known and self._known[model_id][0] == state:
@@ -102,7 +105,9 @@ class Scraper:
     def _was_used(self, model_id: str) -> bool:
         """Asking first spares loading a model that nobody uses."""
         with self._context.database.connect() as connection:
-            return bool(traffic.since(connection, model_id, current_hour() - DEFAULT_HOURS)[1])
+            return bool(
+                monitoring.traffic_since(connection, model_id, current_hour() - DEFAULT_HOURS)[1]
+            )
 
     def _verdict(self, model: ServedModel) -> Verdict | None:
         drift = live_drift(self._context, model, DEFAULT_HOURS).drift
@@ -110,3 +115,30 @@ class Scraper:
             return None
         distance = max((column.distance for column in drift.columns), default=0.0)
         return Verdict(drift.drifted, sum(column.drifted for column in drift.columns), distance)
+
+
+class EvaluationResult(Record):
+    rows: int
+    """How many labelled rows there were."""
+    dataset_id: str | None
+    """Null where the rows came with the request."""
+    threshold: float | None
+    """Null where the model's own was used."""
+    metrics: Scores
+    """How well the model predicted them."""
+    uncertainty: Uncertainty
+    """A 95% confidence interval, [low, high], for each figure of `metrics`."""
+
+
+def record_evaluation(context: Context, model_id: str, result: EvaluationResult) -> None:
+    text = result.model_dump_json()
+    with exclusive(context.database) as connection:
+        existing(connection, model_id)
+        monitoring.add_evaluation(connection, model_id, text)
+
+
+def evaluation_history(context: Context, model_id: str) -> list[tuple[float, EvaluationResult]]:
+    """When each was recorded, and what it found, oldest first."""
+    with context.database.connect() as connection:
+        stored = monitoring.evaluations_of(connection, model_id)
+    return [(at, EvaluationResult.model_validate_json(text)) for at, text in stored]

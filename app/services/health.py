@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
-from app.services.context import Context
-from app.storage import job_totals, jobs
-from app.storage.database import DatabaseUnavailable
+from app.context import Context
+from app.db import jobs
+from app.db.database import DatabaseUnavailable
 
 PROBE_SECONDS = 4
 """Probes and scrapes give up early, so they are answered sooner than the database's deadline."""
@@ -14,7 +14,7 @@ PROBE_SECONDS = 4
 @dataclass(frozen=True)
 class JobFigures:
     depth: dict[str, int]
-    outcomes: dict[str, job_totals.Totals]
+    outcomes: dict[str, jobs.Totals]
 
 
 async def check_ready(context: Context) -> None:
@@ -34,4 +34,4 @@ async def read_figures(context: Context) -> JobFigures:
 
 def _read_figures(context: Context) -> JobFigures:
     with context.database.connect() as connection:
-        return JobFigures(jobs.depth(connection), job_totals.read(connection))
+        return JobFigures(jobs.depth(connection), jobs.read_totals(connection))

@@ -7,9 +7,9 @@ from typing import Self
 import orjson
 from sqlalchemy import Connection
 
+from app.db import idempotency
+from app.db.database import Database
 from app.errors import Refusal
-from app.storage import idempotency
-from app.storage.database import Database
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from pathlib import Path
 from pydantic import Field
 from sqlalchemy import Connection
 
+from app.context import Context
+from app.db import aliases, datasets, documents, jobs, models, scorings
+from app.db.documents import Document
+from app.db.exclusive import exclusive
+from app.db.models import StoredModel
+from app.db.schema import UNFINISHED, new_id
+from app.documents import parse_json, validated
 from app.errors import Refusal
-from app.services.context import Context
-from app.services.documents import parse_json, validated
-from app.services.labels import Labels, split_tag
+from app.services.requests import Labels, split_tag
 from app.settings import Settings
-from app.storage import aliases, datasets, documents, jobs, models, scorings
-from app.storage.documents import Document
-from app.storage.exclusive import exclusive
-from app.storage.models import StoredModel
-from app.storage.schema import UNFINISHED, new_id
 from models_core.errors import DataError, quote
 from models_core.model import Model
-from models_core.schema.spec import Spec
+from models_core.spec import Spec
 
 
 def read_model(context: Context, id_or_alias: str) -> StoredModel:

@@ -1,14 +1,64 @@
-"""What a user sends to have a model trained."""
+"""What a user sends to have a model trained, and what the API leaves in the queue for a trainer."""
 
 import operator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from app.services.documents import Name
-from app.services.labels import NAME_LENGTH, Tags
+from app.documents import Name, validated
+from app.errors import Refusal
 from app.tables.options import ReadOptions
-from models_core.schema.spec import Algorithm, Spec
+from app.tables.profile import DatasetProfile
+from models_core.errors import Notice, quote
+from models_core.options import Strict
+from models_core.spec import Algorithm, Spec
+from models_core.table import match_key
+
+NAME_LENGTH = 200
+MOST_TAGS = 50
+TAG_NAME_LENGTH = 100
+
+
+def _check_tag_names(tags: dict[str, str]) -> dict[str, str]:
+    for name in tags:
+        # A colon ends the name in `?tag=team:risk`.
+        if not 0 < len(name) <= TAG_NAME_LENGTH or ":" in name:
+            raise ValueError(
+                f"{quote(name)} cannot name a tag. Use 1 to {TAG_NAME_LENGTH} characters, "
+                "and no colon"
+            )
+    return tags
+
+
+LabelText = Annotated[str, Field(max_length=NAME_LENGTH)]
+Tags = Annotated[
+    dict[str, LabelText],
+    Field(max_length=MOST_TAGS, fail_fast=True),
+    AfterValidator(_check_tag_names),
+]
+
+
+class Labels(Strict):
+    name: LabelText | None = None
+    """A label for people. It need not be unique. `""` removes it."""
+    tags: Tags | None = None
+    """Text by name, such as `{"team": "risk"}`. These replace all that the model has."""
+
+
+def split_tag(text: str) -> tuple[str, str | None]:
+    """Reads `team:risk`. With no colon there is no value."""
+    name, colon, value = text.partition(":")
+    return name, value if colon else None
+
+
+def labels_of_query(name: str | None, tags: Sequence[str]) -> Labels:
+    pairs = [split_tag(text) for text in tags]
+    if bare := [tag for tag, value in pairs if value is None]:
+        detail = f"`tag` is {quote(bare[0])}. Give a name and a value, as in `tag=team:risk`."
+        raise Refusal(422, "invalid_request", detail)
+    return validated(Labels, {"name": name, "tags": dict(pairs)})
+
 
 _NO_TARGET = "`target` is required: the name of the column to predict"
 
@@ -104,3 +154,52 @@ class TrainingRequest(NamedSpec):
 
     def stated(self) -> dict[str, Any]:
         return super().stated() | ({} if self.X is None else {"target": "y"})
+
+
+class TrainingJob(Spec):
+    """A spec, with what `like` adds. It extends one, as an older release queued a bare spec."""
+
+    reread: ReadOptions | None = None
+    """The decimal mark and the codes for a blank to read the stored cells by."""
+    notices: list[Notice] = []
+    """Warnings for the model, which were found as the request was accepted."""
+
+    @classmethod
+    def of(cls, spec: Spec, **more: object) -> Self:
+        return cls.model_validate({f: getattr(spec, f) for f in spec.model_fields_set} | more)
+
+    def spec(self) -> Spec:
+        given = self.model_fields_set & set(Spec.model_fields)
+        return Spec.model_validate({field: getattr(self, field) for field in given})
+
+
+def as_reread(profile: DatasetProfile, read: ReadOptions, spec: Spec) -> DatasetProfile:
+    """The profile of a table that had been read with these options. Its own proofs stand."""
+    reread = profile.model_copy(deep=True)
+    for column in reread.layout.columns:
+        if read.decimal and column.reading and not column.reading.decimal_is_known:
+            column.reading.decimal, column.reading.decimal_is_known = read.decimal, True
+    if read.missing_values:
+        reread.missing_values = read.missing_values
+        settled = list(_pass_over_words(reread, spec))
+        reread.warnings = [
+            each
+            for each in reread.warnings
+            if each.code != "sentinel_value" and each not in settled
+        ]
+    return reread
+
+
+def _pass_over_words(profile: DatasetProfile, spec: Spec) -> Iterator[Notice]:
+    """Words among numbers may be codes for a blank. The loader refuses any that is not."""
+    labelled = set(map(match_key, spec.label_columns))
+    for column, stored in zip(profile.columns, profile.layout.columns, strict=True):
+        invalid = stored.invalid_cells
+        if (
+            invalid
+            and stored.spelled
+            and not invalid.nested
+            and match_key(column.name) not in labelled
+        ):
+            stored.invalid_cells = None
+            yield invalid.problem

@@ -9,21 +9,21 @@ import numpy as np
 from pydantic import Field
 from sqlalchemy import Connection
 
+from app.context import Context
+from app.db import aliases, jobs, scorings
+from app.db.exclusive import exclusive
+from app.db.jobs import QueueSignal
+from app.db.models import StoredModel
+from app.db.schema import UNFINISHED, new_id
+from app.db.scorings import Format, ResultFile, StoredScoring
+from app.documents import Name
 from app.errors import Refusal
 from app.logs import log
 from app.services import datasets, models
-from app.services.context import Context
-from app.services.documents import Name
+from app.services.datasets import parse_profile
 from app.services.idempotency import RequestKey
-from app.services.profiles import parse_profile
-from app.services.scoring import ScoringOptions, ServedModel
 from app.services.training import SMALL_CELLS, check_room
-from app.storage import aliases, jobs, scorings
-from app.storage.exclusive import exclusive
-from app.storage.models import StoredModel
-from app.storage.queue_signal import QueueSignal
-from app.storage.schema import UNFINISHED, new_id
-from app.storage.scorings import Format, ResultFile, StoredScoring
+from app.serving.pipeline import ScoringOptions, ServedModel
 from models_core.errors import quote
 
 CHUNK_BYTES = 1 << 20

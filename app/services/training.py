@@ -1,36 +1,192 @@
-"""Queueing a training: check, store the data, then commit the job."""
+"""Queueing a training: check the request, store the data, then commit the job."""
 
 import asyncio
+import hashlib
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from sqlalchemy import Connection
 
+from app.context import Context, run_to_the_end
+from app.db import datasets, idempotency, jobs, models
+from app.db.datasets import NewDataset
+from app.db.exclusive import exclusive
+from app.db.jobs import QueueSignal
+from app.db.models import StoredModel
+from app.db.schema import new_id
+from app.documents import parse_json, validated
 from app.errors import Refusal
-from app.services import intake, orders
-from app.services.context import Context
+from app.services import intake
 from app.services.datasets import existing as existing_dataset
 from app.services.datasets import file_stored, read_profile
 from app.services.idempotency import RequestKey, stored_key
-from app.services.inheritance import Parent
-from app.services.intake import Upload
-from app.services.models import existing, read_model
-from app.services.orders import Order
-from app.services.requests import UploadRequest
-from app.services.threads import run_to_the_end
-from app.services.training_job import TrainingJob, as_reread
+from app.services.intake import Staged, Upload, stage_upload
+from app.services.models import existing, not_ready, read_model
+from app.services.requests import NamedSpec, TrainingJob, TrainingRequest, UploadRequest, as_reread
 from app.settings import Settings
-from app.storage import datasets, idempotency, jobs, models
-from app.storage.datasets import NewDataset
-from app.storage.exclusive import exclusive
-from app.storage.models import StoredModel
-from app.storage.queue_signal import QueueSignal
-from app.storage.schema import new_id
+from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
+from models_core.columns.parsing import DecimalMark
 from models_core.errors import DataError
-from models_core.schema.inheritance import inherit
-from models_core.schema.spec import Spec
+from models_core.inheritance import Json, Precedent, inherit
+from models_core.spec import Spec
+from models_core.spec_checks import check_spec
+
+LAYOUT = {"delimiter", "encoding", "sheet", "header", "names"}
+"""The `read` options that hold for each file from one source, as does a count in `skip_rows`.
+The numbers of lines to leave out, and `keep_totals`, speak of one file alone."""
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The model that `like` names. It is small, as it goes to a helper."""
+
+    id: str
+    precedent: Precedent
+    layout: ReadOptions
+    decimal: DecimalMark | None
+    """The mark of its numbers, if training showed one and no other."""
+    missing_values: list[str | float]
+
+    @classmethod
+    def of(cls, stored: StoredModel) -> Self:
+        if stored.model is None:
+            raise not_ready(stored)
+        predictor, read = stored.model.predictor, stored.read_options(ReadOptions)
+        rules = [*(column.rules for column in predictor.inputs), *predictor.role_readings.values()]
+        marks = {rule.decimal for rule in rules if rule.decimal}
+        kept = LAYOUT | ({"skip_rows"} if isinstance(read.skip_rows, int) else set())
+        return cls(
+            stored.id,
+            Precedent.of(stored.model.spec, predictor),
+            ReadOptions(**read.model_dump(include=kept, exclude_defaults=True)),
+            marks.pop() if len(marks) == 1 else None,
+            list(dict.fromkeys(code for rule in rules for code in rule.missing_values)),
+        )
+
+    def read_options(self, stated: ReadOptions, *, with_layout: bool) -> ReadOptions:
+        """A point is not passed on here, as it would refuse a file that proves to have commas."""
+        given = stated.model_dump(exclude_unset=True, exclude_none=True)
+        inherited = self.layout.model_dump(exclude_defaults=True) if with_layout else {}
+        if stated.header or stated.names:
+            inherited = {k: value for k, value in inherited.items() if k not in ("header", "names")}
+        cells = {
+            "missing_values": self.missing_values,
+            "decimal": "," if self.decimal == "," else None,
+        }
+        return stated.model_copy(update=inherited | cells | given)
+
+    def rereading(self, profile: DatasetProfile) -> ReadOptions | None:
+        """The rules that a dataset lacks, as it was read before anything named this model."""
+        codes = [] if profile.missing_values else self.missing_values
+        is_in_doubt = any(
+            c.reading and not c.reading.decimal_is_known for c in profile.layout.columns
+        )
+        decimal = self.decimal if self.decimal == "," and is_in_doubt else None
+        if not codes and not decimal:
+            return None
+        return ReadOptions().model_copy(update={"decimal": decimal, "missing_values": codes})
+
+
+@dataclass(frozen=True)
+class Order:
+    """A training request whose data has been read, and which is yet to be queued."""
+
+    name: str | None
+    tags: dict[str, str]
+    stated: Json
+    """The fields of a spec that the request gave."""
+    parent: Parent | None
+    data: Staged | str
+    """A table of its own, or a dataset's ID."""
+
+
+class Like(NamedTuple):
+    """A body that names a model, which only the API process can look up."""
+
+    name: str
+
+
+def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
+    return RequestKey.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
+
+
+def read_order(source: Path, settings: Settings, parent: Parent | None) -> Order | Like:
+    request = validated(TrainingRequest, parse_json(source.read_bytes(), settings.max_json_depth))
+    if request.like is not None and parent is None:
+        return Like(request.like)
+    spec = first_spec(request, parent, settings)
+    data = request.dataset_id
+    if data is not None:
+        return Order(request.name, request.tags, request.stated(), parent, data)
+    stage = partial(_stage_rows, request, spec, source, settings)
+    staged = _staged(stage, ReadOptions(), parent, is_file=False)
+    with source.open("rb") as body:
+        staged.profile.sha256 = hashlib.file_digest(body, "sha256").hexdigest()
+    return Order(request.name, request.tags, request.stated(), parent, staged)
+
+
+def read_upload(
+    upload: Upload, request: UploadRequest, spec: Spec, parent: Parent | None, settings: Settings
+) -> Order:
+    stage = partial(stage_upload, upload, settings=settings, spec=spec)
+    staged = _staged(stage, request.read, parent, is_file=True)
+    return Order(request.name, request.tags, request.stated(), parent, staged)
+
+
+def first_spec(request: NamedSpec, parent: Parent | None, settings: Settings) -> Spec:
+    """The spec as far as it can be known, and checked, before the data is read."""
+    if parent:
+        return inherit(request.stated(), parent.precedent, settings.limits)[0]
+    return check_spec(Spec.model_validate(request.stated()), None, settings.limits)
+
+
+def _staged(
+    stage: Callable[[ReadOptions], Staged],
+    stated: ReadOptions,
+    parent: Parent | None,
+    *,
+    is_file: bool,
+) -> Staged:
+    if parent is None:
+        return stage(stated)
+    read = parent.read_options(stated, with_layout=is_file)
+    try:
+        return stage(read)
+    except DataError as error:
+        if error.code == "ambiguous_number" and parent.decimal and not read.decimal:
+            return stage(read.model_copy(update={"decimal": parent.decimal}))
+        if error.code in ("option_not_applicable", "wrong_encoding"):
+            # This file is of another form, to which the layout does not apply.
+            return stage(parent.read_options(stated, with_layout=False))
+        if taken := [f"`read.{k}`" for k, value in read if value != getattr(stated, k)]:
+            note = f" Note that `like` has set {', '.join(taken)}, which the request can override."
+            raise DataError(error.code, error.detail + note) from None
+        raise
+
+
+def _stage_rows(
+    request: TrainingRequest, spec: Spec, source: Path, settings: Settings, read: ReadOptions
+) -> Staged:
+    from app.tables.store.ingest import ingest_arrays, ingest_rows
+
+    count, limit = len(request.rows or request.X or []), settings.max_request_rows
+    if count > limit:
+        detail = (
+            f"The request has {count:,} rows, over the limit of {limit:,} "
+            "(LINSERVE_MAX_REQUEST_ROWS). Upload them as a file."
+        )
+        raise Refusal(413, "too_many_rows", detail)
+    destination = source.with_name("table.parquet")
+    if request.rows is not None:
+        return Staged(destination, ingest_rows(request.rows, destination, settings, spec, read))
+    profile = ingest_arrays(request.X or [], request.y or [], destination, settings, spec, read)
+    return Staged(destination, profile, positional=True)
+
 
 SMALL_CELLS = 200_000
 SMALL_ITERATIONS = 1_000
@@ -46,13 +202,13 @@ def check_admission(context: Context, key: str | None) -> None:
 async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
     pool, settings, request_key = context.pool, context.settings, RequestKey()
     if key is not None:
-        request_key = await pool.read(source, orders.identify_json, source, key, settings)
+        request_key = await pool.read(source, identify_json, source, key, settings)
         if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
             return earlier
-    order = await pool.read(source, orders.read_order, source, settings, None)
-    if isinstance(order, orders.Like):
+    order = await pool.read(source, read_order, source, settings, None)
+    if isinstance(order, Like):
         parent = await asyncio.to_thread(_parent, context, order.name)
-        order = await pool.read(source, orders.read_order, source, settings, parent)
+        order = await pool.read(source, read_order, source, settings, parent)
     assert isinstance(order, Order)
     return await run_to_the_end(_queue, context, order, request_key)
 
@@ -68,9 +224,9 @@ async def train_on_upload(
     settings, parent = context.settings, None
     if request.like is not None:
         parent = await asyncio.to_thread(_parent, context, request.like)
-    spec = await asyncio.to_thread(orders.first_spec, request, parent, settings)
+    spec = await asyncio.to_thread(first_spec, request, parent, settings)
     order = await context.pool.read(
-        upload.path, orders.read_upload, upload, request, spec, parent, settings
+        upload.path, read_upload, upload, request, spec, parent, settings
     )
     return await run_to_the_end(_queue, context, order, request_key)
 

@@ -4,14 +4,14 @@ import asyncio
 import time
 from contextlib import suppress
 
+from app.context import Context
+from app.db import jobs
+from app.db.database import DatabaseUnavailable
+from app.db.models import StoredModel
+from app.db.schema import UNFINISHED
 from app.logs import log
 from app.processes.lifecycle import stopping
-from app.services.context import Context
 from app.services.models import read_model
-from app.storage import jobs
-from app.storage.database import DatabaseUnavailable
-from app.storage.models import StoredModel
-from app.storage.schema import UNFINISHED
 
 SHORTEST_PAUSE = 0.004
 LONGEST_PAUSE = 0.1

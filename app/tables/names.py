@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
-from models_core.data.table import match_key
+from models_core.columns.parsing import PADDING
 from models_core.errors import DataError, did_you_mean, quote
-from models_core.inputs.numerals import PADDING
+from models_core.table import match_key
 
 NAMES_SHOWN = 10
 

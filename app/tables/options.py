@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from models_core.inputs.numerals import DecimalMark
-from models_core.records.options import Strict
+from models_core.columns.parsing import DecimalMark
+from models_core.options import Strict
 
 LineCount = Annotated[int, Field(ge=0, lt=2**53)]
 LineNumbers = Annotated[

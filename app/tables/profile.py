@@ -4,9 +4,9 @@ from typing import Any, Final, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from models_core.data.table import ColumnProfile
+from models_core.columns.parsing import DecimalMark
 from models_core.errors import Notice
-from models_core.inputs.numerals import DecimalMark
+from models_core.table import ColumnProfile
 
 VERSION: Final = 2
 VERSION_KEY = "linserve.dataset.version"

@@ -3,7 +3,7 @@
 import json
 from copy import deepcopy
 
-from app.api.examples import EXPORT
+from app.http.examples import EXPORT
 from benchmarks.cost.texts import CELLS, NAMES
 
 

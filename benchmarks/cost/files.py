@@ -9,7 +9,7 @@ from xml.sax.saxutils import escape
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from app.api.examples import TRAINING_ROWS
+from app.http.examples import TRAINING_ROWS
 from benchmarks.cost.texts import CELLS, NAMES
 from benchmarks.cost.workbooks import rows_xml, workbook
 

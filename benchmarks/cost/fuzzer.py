@@ -6,7 +6,7 @@ from collections import Counter
 
 import httpx
 
-from app.api.examples import SCORING_ROWS, TRAINING, TRAINING_CSV, TRAINING_ROWS
+from app.http.examples import SCORING_ROWS, TRAINING, TRAINING_CSV, TRAINING_ROWS
 from benchmarks.cost.documents import extreme_model, inflated
 from benchmarks.cost.files import extreme_file
 from benchmarks.cost.texts import Choices

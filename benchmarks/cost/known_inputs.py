@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from app.api.examples import EXPORT, SCORING_ROWS
+from app.http.examples import EXPORT, SCORING_ROWS
 from benchmarks.cost.workbooks import rows_xml, workbook
 
 ENDLESS_BYTES = 64_000_000

@@ -1,14 +1,149 @@
-"""How one column, or the predictions, changed. An alarm needs both significance and size."""
+"""How one column, or the predictions, changed. An alarm needs both significance and size.
 
+Each test gives a p-value that is already corrected for the comparisons within it.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.drift.counting import Counts, Tally
-from models_core.drift.records import ShareShift, Shift
 from models_core.drift.reference import Distribution, Reference
-from models_core.drift.significance import ordered_p_value, share_p_value
+from models_core.errors import Notice
+from models_core.records import Record
+from models_core.table import Label
+
+
+class Shift(Record):
+    training: float
+    """In the training rows."""
+    now: float
+    """In these rows."""
+
+
+class ShareShift(Shift):
+    label: Label
+    """The range of values, the level or the class whose share of the rows this is."""
+
+
+class ColumnDrift(Record):
+    name: str
+    """The column's name."""
+    kind: str
+    """The kind of column."""
+    drifted: bool
+    """Whether it differs from training both beyond chance and by enough to matter."""
+    distance: float
+    """From 0 to 1: the largest change in the share of any range or set of values, or of blanks."""
+    impact: float | None
+    """How far it moved the mean score, up or down. With several scores, how far apart it moved
+    any two. Null under a kernel, whose score cannot be split among the columns."""
+    score_change: float | None
+    """`impact` with its sign, where there is one score."""
+    message: str
+    """What moved, in words."""
+    mean: Shift | None
+    """The mean of a number, or a text's mean length."""
+    blank: Shift
+    """The share of blanks."""
+    unseen: Shift | None
+    """The share of new levels, far values, earlier dates, or texts of mostly unknown words. For
+    `training` it is the share to expect of new rows that are like the training rows."""
+    bins: list[ShareShift]
+    """Where the rows that are not blank fall."""
+
+
+class PredictionDrift(Record):
+    drifted: bool
+    """Whether they differ from training both beyond chance and by enough to matter."""
+    distance: float
+    """As for a column. It leaves out what dates do to the predictions."""
+    message: str
+    """What moved, in words."""
+    mean: Shift | None
+    """For regression, the mean prediction."""
+    classes: list[ShareShift]
+    """For a classifier, the share of the rows predicted to be of each class."""
+
+
+class Drift(Record):
+    rows: int
+    """How many rows there are."""
+    drifted: bool
+    """Whether any column drifted, or the predictions did."""
+    summary: str
+    """What moved, in words, with the largest impact first."""
+    columns: list[ColumnDrift] = []
+    """Every column that the model reads, with the largest impact first."""
+    predictions: PredictionDrift | None = None
+    """The model's answers, at its own threshold. Null if there is nothing to compare."""
+    expected_accuracy: float | None = None
+    """For a calibrated classifier: the accuracy that its probabilities imply on these rows."""
+    assumption: str | None = None
+    """For a classifier: what `expected_accuracy` rests on, or why there is none."""
+    warnings: list[Notice] = []
+    """What deserves a look, each with its remedy."""
+
+
+MOST_TIED = 0.5
+"""With more of the rows in one bin, a rank sum is too far from normal."""
+
+
+def share_p_value(before: Floats, before_rows: float, now: Floats, now_rows: float) -> float:
+    """For the most unlike of some pairs of shares: the G-test, with Yates's correction.
+
+    Unlike a normal approximation, it holds for shares that only a few rows make up.
+    """
+    rows = before_rows + now_rows
+    pooled = (before * before_rows + now * now_rows) / rows
+    gap = np.maximum(np.abs(now - before) - (1 / before_rows + 1 / now_rows) / 2, 0)
+    gap *= np.sign(now - before)
+    statistic = 2 * (
+        before_rows * _divergence(pooled - gap * now_rows / rows, pooled)
+        + now_rows * _divergence(pooled + gap * before_rows / rows, pooled)
+    )
+    return _two_sided(math.sqrt(statistic.max(initial=0))) * max(len(statistic), 1)
+
+
+def ordered_p_value(before: Floats, before_rows: float, now: Floats, now_rows: float) -> float:
+    """For the shares of bins that have an order.
+
+    The rank sum is best at finding a shift. Every run of bins finds the rest, such as a wider
+    spread, or a default value that has crept in.
+    """
+    is_used = (before > 0) | (now > 0)
+    before, now = before[is_used], now[is_used]
+    in_runs = share_p_value(_runs(before), before_rows, _runs(now), now_rows)
+    pooled = (before * before_rows + now * now_rows) / (before_rows + now_rows)
+    if pooled.max() > MOST_TIED:
+        return in_runs
+    ranks = np.cumsum(pooled) - pooled / 2
+    variance = pooled @ (ranks - 0.5) ** 2 * (1 / before_rows + 1 / now_rows)
+    shift = float((now - before) @ ranks)
+    return 2 * min(in_runs, _two_sided(shift / math.sqrt(variance)))
+
+
+def _runs(shares: Floats) -> Floats:
+    """The share of each run of bins. One that ends in the last bin mirrors one from the first."""
+    below = np.append(0, np.cumsum(shares[:-1]))
+    starts, ends = np.triu_indices(len(below), 1)
+    runs: Floats = below[ends] - below[starts]
+    return runs
+
+
+def _divergence(share: Floats, expected: Floats) -> Floats:
+    """Kullback and Leibler's, between two coins."""
+    share, expected = (np.clip(side, 1e-15, 1 - 1e-15) for side in (share, expected))
+    rest = (1 - share) * (np.log1p(-share) - np.log1p(-expected))
+    divergence: Floats = share * np.log(share / expected) + rest
+    return divergence
+
+
+def _two_sided(z: float) -> float:
+    return math.erfc(abs(z) / math.sqrt(2))
+
 
 FALSE_ALARMS = 0.01
 """The most that chance may raise any alarm, over all the columns together."""

@@ -1,25 +1,105 @@
-"""A table's usable rows, with the target and the other roles set apart from the features."""
+"""A table's usable rows, with the target and the other roles checked and set apart."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import blake2b
 from typing import Any, Self, cast
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
-from models_core.data.blocks import Blocks, LocalBlocks
-from models_core.data.table import BLANK, Coded, Table, level_name
-from models_core.errors import Notice, quote
-from models_core.features import row_checks
-from models_core.features.group_keys import BLANK_KEY, group_keys
-from models_core.features.group_keys import label_key as label_key
-from models_core.inputs.cells import numbers_of_labels
-from models_core.inputs.date_formats import remembering
-from models_core.inputs.kinds import KINDS
-from models_core.schema.checks import not_numeric
-from models_core.schema.spec import Spec
+from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import Blocks, LocalBlocks
+from models_core.columns.cells import numbers_of_labels
+from models_core.columns.date_parsing import remembering
+from models_core.columns.exposure import invalid_exposure
+from models_core.columns.kinds import KINDS
+from models_core.errors import DataError, Notice, quote
+from models_core.options import LARGEST_WEIGHT
+from models_core.spec import Spec
+from models_core.spec_checks import not_numeric
+from models_core.table import BLANK, Coded, Label, Table, level_name, match_key
+
+BLANK_KEY = int(np.iinfo(np.int64).min)
+"""The bits of −0.0, which no number is given as its key."""
+
+
+def label_key(label: Label) -> str:
+    """The spelling by which two labels count as the same."""
+    return match_key(level_name(label))
+
+
+def group_keys(table: Table, name: str) -> Ints:
+    """For each row: a number's own bits, a 64-bit hash of a label, or BLANK_KEY."""
+    if name not in table.coded:
+        numbers = table.matrix([name])[:, 0] + 0.0
+        return np.where(np.isnan(numbers), BLANK_KEY, numbers.view(np.int64))
+    column = table.coded[name]
+    keys = [_hashed(label_key(level)) for level in column.levels]
+    return np.array([*keys, BLANK_KEY], dtype=np.int64)[column.codes]
+
+
+def _hashed(text: str) -> int:
+    if not text:
+        return BLANK_KEY
+    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def check_weights(spec: Spec, weight: Floats, positions: Ints) -> None:
+    at = _first(~((weight >= 1 / LARGEST_WEIGHT) & (weight <= LARGEST_WEIGHT)))
+    if at is not None:
+        value = "missing" if np.isnan(weight[at]) else float(weight[at])
+        raise DataError(
+            "invalid_weight",
+            f"The weight {quote(spec.weight)} is {value} in row {positions[at] + 1}. Give every "
+            f"row a positive weight, from {1 / LARGEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, or 0 to "
+            "leave it out.",
+        )
+
+
+def check_targets(spec: Spec, target: Floats, positions: Ints) -> None:
+    family = spec.family
+    at = _first(family.invalid_targets(target))
+    if at is not None:
+        remedy = "tweedie, which allows 0" if target[at] == 0 else "linear"
+        raise DataError(
+            "invalid_target",
+            f"The target {quote(spec.target)} is {target[at]:g} in row {positions[at] + 1}, but "
+            f"for {family.name} it must be {family.target_rule}. Correct or remove such rows, or "
+            f"use the algorithm {remedy}.",
+        )
+
+
+def check_exposures(spec: Spec, exposure: Floats, target: Floats, positions: Ints) -> None:
+    name = spec.roles["exposure"]
+    at = _first(~(exposure >= 0))
+    if at is not None:
+        raise invalid_exposure(name, int(positions[at]), exposure[at])
+    at = _first((exposure == 0) & (target != 0))
+    if at is not None:
+        raise DataError(
+            "invalid_exposure",
+            f"The exposure {quote(name)} is 0 in row {positions[at] + 1}, where the target "
+            f"{quote(spec.target)} is {target[at]:g}. With no exposure, the target can only be 0. "
+            "Correct or remove such rows.",
+        )
+
+
+def check_clusters(spec: Spec, is_blank: Mask, positions: Ints) -> None:
+    at = _first(is_blank)
+    if at is not None:
+        raise DataError(
+            "missing_cluster",
+            f"The cluster {quote(spec.options.cluster)} is blank in row {positions[at] + 1}. Give "
+            "every row a cluster; a row that stands alone can have one of its own.",
+        )
+
+
+def _first(is_wrong: Mask) -> int | None:
+    return int(is_wrong.argmax()) if is_wrong.any() else None
+
 
 # The shuffled perceptron's model of a large table depends on where the blocks are cut.
 BLOCK_CELLS = 1 << 21
@@ -199,13 +279,13 @@ def _with_time(spec: Spec, table: Table, rows: RawRows) -> RawRows:
 
 def _check(spec: Spec, rows: RawRows) -> None:
     if rows.weight is not None:
-        row_checks.check_weights(spec, rows.weight, rows.positions)
+        check_weights(spec, rows.weight, rows.positions)
     if not isinstance(rows.target, Coded):
-        row_checks.check_targets(spec, rows.target, rows.positions)
+        check_targets(spec, rows.target, rows.positions)
         if rows.exposure is not None:
-            row_checks.check_exposures(spec, rows.exposure, rows.target, rows.positions)
+            check_exposures(spec, rows.exposure, rows.target, rows.positions)
     if rows.clusters is not None:
-        row_checks.check_clusters(spec, rows.clusters == BLANK_KEY, rows.positions)
+        check_clusters(spec, rows.clusters == BLANK_KEY, rows.positions)
 
 
 def _as_declared(spec: Spec, table: Table) -> Table:

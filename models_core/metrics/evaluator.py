@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.columns.text import taking_turns
 from models_core.families import Family, family_of
 from models_core.features.rows import Rows
-from models_core.inputs.text import taking_turns
-from models_core.records.options import Options
-from models_core.records.results import CalibrationBin, RocCurve, Scores, ThresholdRow, Uncertainty
-from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Spec
+from models_core.options import Options
+from models_core.predictor import Predictor
+from models_core.records import CalibrationBin, RocCurve, Scores, ThresholdRow, Uncertainty
 from models_core.scoring.scorer import Scorer
+from models_core.spec import Spec
 
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 

@@ -10,14 +10,13 @@ from operator import add
 
 import numpy as np
 
-from models_core.data.blocks import Blocks
+from models_core.blocks import Blocks
 from models_core.features.rows import Rows
-from models_core.metrics.class_sampling import ClassSampling
-from models_core.metrics.classification import ClassificationTally
+from models_core.metrics.classification import ClassificationTally, ClassSampling
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.regression import RegressionSampling, RegressionTally
-from models_core.metrics.variation import Variation, group_buckets
-from models_core.records.results import ClassificationScores, Scores, Uncertainty
+from models_core.metrics.uncertainty import Variation, group_buckets
+from models_core.records import ClassificationScores, Scores, Uncertainty
 
 Tally = RegressionTally | ClassificationTally
 Sampling = RegressionSampling | ClassSampling

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.schema.predictor import Predictor
+from models_core.predictor import Predictor
 
 EXACT_CELLS = 250_000
 GRID_CELLS = 1 << 15

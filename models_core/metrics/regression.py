@@ -9,9 +9,16 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.features.rows import Rows
 from models_core.metrics.evaluator import Evaluator, Measured, ratio
-from models_core.metrics.intervals import Interval, loss_interval, r2_interval
-from models_core.metrics.variation import Influence, Variation, loss_influence, row_weights
-from models_core.records.results import RegressionScores
+from models_core.metrics.uncertainty import (
+    Influence,
+    Interval,
+    Variation,
+    loss_influence,
+    loss_interval,
+    r2_interval,
+    row_weights,
+)
+from models_core.records import RegressionScores
 
 NORMAL_VARIATION = {"squared": 2.0, "absolute": math.pi / 2 - 1, "deviance": 2.0}
 """The variance of a row's loss over its squared mean, where the errors are normal."""

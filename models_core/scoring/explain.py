@@ -15,9 +15,8 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import DataError
-from models_core.features.encoding import Encoded
-from models_core.features.expansion import Products
-from models_core.schema.predictor import Term
+from models_core.features.encoding import Encoded, Products
+from models_core.predictor import Term
 from models_core.scoring.scorer import Scorer, require_finite
 
 

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from models_core.data.table import Table
+from models_core.columns.base import Doubt
 from models_core.errors import Notice, listing
 from models_core.features.encoding import Encoded, Encoder
-from models_core.inputs.base import Doubt
+from models_core.table import Table
 
 LISTED_ROWS = 20
 NAMED_COLUMNS = 3

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.columns.axis import Axis, Position
+from models_core.columns.base import Input
 from models_core.features.encoding import Encoded, Encoder
-from models_core.inputs.axis import Axis, Position
-from models_core.inputs.base import Input
-from models_core.schema.predictor import Pair
+from models_core.predictor import Pair
 from models_core.writer import Scores, Value, Writer
 
 

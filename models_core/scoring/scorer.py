@@ -5,15 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.data.table import Label, Table
 from models_core.errors import DataError
-from models_core.features.encoding import Encoded, Encoder, TermValues
-from models_core.features.expansion import Similarities
+from models_core.features.encoding import Encoded, Encoder, Similarities, TermValues
 from models_core.links import LINKS
-from models_core.schema.predictor import Predictor
-from models_core.scoring import conformal
+from models_core.predictor import Predictor
+from models_core.scoring import intervals as conformal
 from models_core.scoring.pairs import PairScorer
 from models_core.scoring.weights import arrange_weights
+from models_core.table import Label, Table
 from models_core.writer import Scores, Value, Writer
 
 EXPANDED_CELLS = 1 << 20

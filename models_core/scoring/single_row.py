@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from models_core.data.table import Label
-from models_core.inputs.base import RowScorer
-from models_core.schema.predictor import Predictor
+from models_core.columns.base import RowScorer
+from models_core.predictor import Predictor
 from models_core.scoring.scorer import Scorer
+from models_core.table import Label
 
 _NUMBER_TYPES = {int, float}
 SAFELY_FINITE = 1e300

@@ -6,7 +6,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.features.encoding import Encoder
-from models_core.schema.predictor import Predictor, Term
+from models_core.predictor import Predictor, Term
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from models_core.data.table import Label, Table
-from models_core.inputs.text import text_inputs
-from models_core.records.record import Record
-from models_core.records.results import Summary, TermEstimate
-from models_core.schema.predictor import Predictor
+from models_core.columns.text import text_inputs
+from models_core.predictor import Predictor
+from models_core.records import Record, Summary, TermEstimate
+from models_core.table import Label, Table
 
 TERMS_IN_A_PAGE = 1_000
 MOST_TERMS_IN_A_PAGE = 10_000

@@ -3,7 +3,7 @@
 import numpy as np
 
 from models_core import Table
-from tests.pipeline.support import fitted
+from tests.training.support import fitted
 
 AUTO = {"transform": {"auto": True}}
 NO_TEST = {"validation": {"test_fraction": 0}}

@@ -7,10 +7,10 @@ import statsmodels.api as sm
 from sklearn.metrics import log_loss
 
 from models_core import Table, train
-from models_core.inputs.date import date_part
-from models_core.pipeline.learning import additive_training
+from models_core.columns.date import date_part
+from models_core.training import additive
 from tests.additive.data import AUTO, NO_TEST, auto, labelled, predictions, rmse, scores, shop
-from tests.pipeline.support import fitted, in_blocks, named, refusal, spec_of, warned
+from tests.training.support import fitted, in_blocks, named, refusal, spec_of, warned
 
 TABLE, TRUTH = shop(2000)
 NEW_TABLE, NEW_TRUTH = shop(1000, seed=5)
@@ -184,7 +184,7 @@ def test_weights_steer_the_fit():
 
 @pytest.mark.parametrize("search_rows", [10_000, 700])
 def test_blocks_do_not_change_the_model(monkeypatch, search_rows):
-    monkeypatch.setattr(additive_training, "SEARCH_ROWS", search_rows)
+    monkeypatch.setattr(additive, "SEARCH_ROWS", search_rows)
     table = labelled(TABLE, TRUTH, "two")
     whole, split = (
         scores(train(in_blocks(table, size), spec_of("logistic", **AUTO | NO_TEST)), NEW_TABLE)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from models_core.additive import kernel_choice, kernels, plain_kernels
+from models_core.fit.additive import kernel_choice, kernels, plain_kernels
 
 SLOTS = 7
 

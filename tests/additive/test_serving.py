@@ -8,9 +8,9 @@ import pytest
 from models_core import Model
 from models_core.scoring.single_row import SingleRowScorer
 from tests.additive.data import AUTO, labelled, records, shop
+from tests.exports.conftest import database  # noqa: F401
+from tests.exports.engines import assert_agree, score_onnx
 from tests.support.server import body, problem, warning_codes
-from tests.takeaway.conftest import database  # noqa: F401
-from tests.takeaway.engines import assert_agree, score_onnx
 
 ALGORITHMS = {"number": "linear", "amount": "linear", "two": "logistic", "three": "logistic"}
 CLEAN = records(shop(30, seed=9)[0])

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.takeaway.data import CHURN
+from tests.exports.data import CHURN
 
 
 @pytest.fixture(scope="session")

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from tests.bulk.helpers import customers, post, result, score, store, stored_files, wait
+from tests.exports.data import CHURN
 from tests.jobs import harness
 from tests.support.processes import ROOT
 from tests.support.server import body, problem, warning_codes
-from tests.takeaway.data import CHURN
 
 
 def test_a_scorings_whole_life(each_server):

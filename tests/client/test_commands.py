@@ -12,9 +12,9 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+from tests.exports.data import CHURN, NEW_CUSTOMERS
 from tests.support.processes import environment, free_port, installed, wait_until
 from tests.support.server import Server, body
-from tests.takeaway.data import CHURN, NEW_CUSTOMERS
 
 TRAIN = ["train", CHURN, "--target", "churn", "--algorithm", "logistic"]
 CLEAR_SCREEN = "\x1b[2J"

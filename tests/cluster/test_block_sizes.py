@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from app.trainer.cluster.blocks import cluster_blocks
-from models_core.data.table import Table
-from models_core.pipeline.train import train
-from models_core.schema.spec import Spec
+from app.jobs.cluster import cluster_blocks
+from models_core.spec import Spec
+from models_core.table import Table
+from models_core.training.train import train
 from tests.cluster.data import assert_same_model, columns, request
 
 ROWS = 1_500

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from app.trainer.cluster.blocks import cluster_blocks
-from app.trainer.errors import ClusterUnavailable
+from app.jobs.cluster import cluster_blocks
+from app.jobs.messages import ClusterUnavailable
 from models_core.errors import DataError
 from tests.support.processes import wait_until
 

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from app.trainer.cluster.blocks import cluster_blocks
-from app.trainer.errors import ClusterUnavailable
+from app.jobs.cluster import cluster_blocks
+from app.jobs.messages import ClusterUnavailable
 from tests.cluster.dask_cluster import Cluster
 
 LOADERS = [partial(np.ones, 3)] * 4

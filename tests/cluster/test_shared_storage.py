@@ -6,9 +6,9 @@ from tests.bulk import helpers as bulk
 from tests.cluster.dask_cluster import Cluster
 from tests.cluster.data import assert_same_model, columns, request, upload
 from tests.cluster.object_store import BUCKET, object_store
+from tests.exports.data import CHURN
 from tests.support.processes import wait_until
 from tests.support.server import Server, body
-from tests.takeaway.data import CHURN
 
 PREFIX = f"{BUCKET}/linserve"
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from pytest import approx
 
-from app.services.monitor import current_hour
+from app.serving.monitor import current_hour
 from tests.jobs.test_old_data import approximately, serve
 from tests.support.processes import ROOT
 from tests.support.server import body

@@ -6,12 +6,12 @@ from uuid import uuid4
 import pytest
 from playwright.sync_api import expect
 
-from app.api.examples import SCORING_ROWS
-from tests.api.helpers import ENDLESS, add_dataset, queue
-from tests.api.proxy import PREFIX, behind_nginx
+from app.http.examples import SCORING_ROWS
+from tests.exports.data import CHURN
+from tests.http.helpers import ENDLESS, add_dataset, queue
+from tests.http.proxy import PREFIX, behind_nginx
+from tests.reports.browsing import HIDDEN_OR_CUT_CELLS, contrast, offline_page
 from tests.support.server import body
-from tests.takeaway.browsing import HIDDEN_OR_CUT_CELLS, contrast, offline_page
-from tests.takeaway.data import CHURN
 
 DROP = """(zone, text) => {
   const dataTransfer = new DataTransfer();

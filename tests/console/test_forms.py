@@ -11,15 +11,14 @@ import numpy as np
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from app.api.console.datasets import MANY_COLUMNS
-from app.api.console.training_form import training_request
-from app.api.examples import SCORING_ROWS, TRAINING_CSV
-from app.api.factory import Api
-from models_core.data.table import ColumnProfile
-from tests.api.helpers import add_dataset, imported
+from app.http.application import Api
+from app.http.console.datasets import MANY_COLUMNS, training_request
+from app.http.examples import SCORING_ROWS, TRAINING_CSV
+from models_core.table import ColumnProfile
 from tests.console.helpers import Page, last_step, upload, visitor
+from tests.exports.data import CHURN
+from tests.http.helpers import add_dataset, imported
 from tests.support.server import body
-from tests.takeaway.data import CHURN
 
 HOUSES = "".join(f"{50 + n},{n % 30 if n % 7 else -999},{100 + 3 * n}\n" for n in range(60))
 ODD_TEXTS = [

@@ -5,13 +5,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from app.api.access import Access
-from app.api.policy import POLICIES, find_route
-from app.api.sessions import COOKIE, LIFETIME_SECONDS
 from app.errors import Refusal
+from app.http.access import COOKIE, LIFETIME_SECONDS, Access
+from app.http.policy import POLICIES, find_route
 from app.settings import Settings
-from tests.api.helpers import imported
 from tests.console.helpers import AS_BROWSER, Page, visitor
+from tests.http.helpers import imported
 from tests.support.server import Server, body, problem
 
 FULL, SPARE, PREDICT = "full-key-4f1c", "spare-key-90ab", "predict-key-77de"

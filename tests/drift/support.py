@@ -1,8 +1,8 @@
 import numpy as np
 
-from models_core.data.table import Table
 from models_core.drift.comparing import compare_rows
 from models_core.drift.counting import RowCounter
+from models_core.table import Table
 from tests.scoring.models import REQUESTS, customers
 from tests.support.server import body
 

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from models_core.data.table import Table
-from models_core.drift.quantiles import number_bins
-from models_core.drift.significance import ordered_p_value, share_p_value
+from models_core.drift.changes import ordered_p_value, share_p_value
+from models_core.drift.learning import number_bins
 from models_core.errors import DataError
 from models_core.model import Model
+from models_core.table import Table
 from tests.drift.support import as_classes, by_name, drift_of, drifted, normal_columns
-from tests.pipeline.support import coefficients, customers, fitted, read_columns
 from tests.text.data import TOPICS, tickets
 from tests.text.data import fit as fit_text
+from tests.training.support import coefficients, customers, fitted, read_columns
 
 UNTESTED = {"validation": {"test_fraction": 0}}
 

@@ -9,18 +9,19 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from app.api.examples import EXPORT
-from app.services import monitor as monitoring
-from app.services.context import Context
-from app.services.scoring import ServedModel
-from app.services.usage import Usage
+from app.context import Context
+from app.db import models
+from app.db import monitoring as evaluations
+from app.db import monitoring as traffic
+from app.db.database import Database
+from app.db.migration import migrate
+from app.http.examples import EXPORT
+from app.serving import monitor as monitoring
+from app.serving.pipeline import ServedModel, Usage
 from app.settings import Settings
-from app.storage import evaluations, models, traffic
-from app.storage.database import Database
-from app.storage.migration import migrate
 from models_core.model import Model
-from tests.api.test_metrics import ANY_WORKER
 from tests.drift.support import FRESH, IN_YEARS, drifted, monitor, post_drift, unused_model
+from tests.http.test_metrics import ANY_WORKER
 from tests.support.processes import ROOT, wait_until
 from tests.support.server import body, warning_codes
 
@@ -138,15 +139,15 @@ def test_a_long_outage_keeps_the_latest_hours_and_no_more(context, monkeypatch):
 
     asyncio.run(score_through_an_outage())
     with context.database.connect() as connection:
-        assert traffic.since(connection, "m", 0)[1] == {4: 40, 5: 50, 6: 60}
+        assert traffic.traffic_since(connection, "m", 0)[1] == {4: 40, 5: 50, 6: 60}
 
 
 def test_the_history_is_bounded_in_number_and_in_size(context):
     def kept_after(results):
         with context.database.begin() as connection:
             for result in results:
-                evaluations.add(connection, "m", result)
-            return [result for _, result in evaluations.of_model(connection, "m")]
+                evaluations.add_evaluation(connection, "m", result)
+            return [result for _, result in evaluations.evaluations_of(connection, "m")]
 
     numbers = [str(number) for number in range(105)]
     assert kept_after(numbers) == numbers[5:]

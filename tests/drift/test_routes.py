@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from tests.api.helpers import add_dataset, imported
-from tests.api.test_metrics import scrape
 from tests.drift.support import FRESH, IN_YEARS, drifted, monitor, post_drift, unused_model
-from tests.pipeline.support import flatten
+from tests.http.helpers import add_dataset, imported
+from tests.http.test_metrics import scrape
 from tests.scoring.models import REQUESTS, customers, numbers, trained
 from tests.support.server import body, problem, warning_codes
 from tests.text.data import AS_TEXT, as_csv, as_rows, tickets
+from tests.training.support import flatten
 
 CSV = {"Content-Type": "text/csv"}
 

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from app.db.database import Database
+from app.db.migration import migrate
 from app.settings import Settings
-from app.storage.database import Database
-from app.storage.migration import migrate
 
 
 @pytest.fixture

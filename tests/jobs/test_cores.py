@@ -5,10 +5,10 @@ import os
 
 import pytest
 
+from app.jobs.budget import WORKING_BYTES, job_threads, kept_bytes
 from app.processes.cores import core_count
 from app.processes.pool import ProcessPool
 from app.settings import GIB, Settings
-from app.trainer.budget import WORKING_BYTES, job_threads, kept_bytes
 
 V1 = "4:memory:/pod\n3:cpu,cpuacct:/pod/box\n0::/\n"
 V2 = "0::/pod/box\n"
@@ -57,7 +57,7 @@ def test_the_setting_reaches_a_helpers_blocks_and_arrow(monkeypatch):
     monkeypatch.setenv("LINSERVE_THREADS", "3")
     counts = (
         "__import__('pyarrow').cpu_count(),"
-        "__import__('importlib').import_module('models_core.data.blocks').core_count()"
+        "__import__('importlib').import_module('models_core.blocks').core_count()"
     )
 
     async def ask():

@@ -6,11 +6,11 @@ import sys
 import pytest
 from sqlalchemy import insert, update
 
+from app.db.files import DatasetFiles
+from app.db.schema import datasets, identity, new_id
+from app.db.sweeping import Sweeper
 from app.errors import Refusal
 from app.settings import Settings
-from app.storage.files import DatasetFiles
-from app.storage.schema import datasets, identity, new_id
-from app.storage.sweeping import Sweeper
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_the_files_of_another_database_are_spared(database, files, sweep):
 def test_scratch_is_swept_once_its_owner_is_killed(files, sweep):
     script = """
 import pathlib, sys
-from app.storage.locked_folders import locked_folder
+from app.db.files import locked_folder
 with locked_folder(pathlib.Path(sys.argv[1])) as folder:
     (folder / "upload").touch()
     print(flush=True)

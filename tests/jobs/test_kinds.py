@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
+from app.db import jobs, schema
+from app.db.database import Database
 from app.settings import Settings
-from app.storage import jobs, schema
-from app.storage.database import Database
 from tests.jobs import harness
 from tests.support.processes import ROOT
 from tests.support.server import Server, body
@@ -23,7 +23,7 @@ def server(tmp_path_factory):
     code = tmp_path_factory.mktemp("code")
     for folder in ("app", "alembic"):
         shutil.copytree(ROOT / folder, code / folder)
-    shutil.copy(ROOT / "tests/jobs/toy_kind.py", code / "app/trainer/kinds/head.py")
+    shutil.copy(ROOT / "tests/jobs/toy_kind.py", code / "app/jobs/kinds/head.py")
     env = {"PYTHONPATH": os.pathsep.join([str(code), str(ROOT)])}
     with Server(tmp_path_factory.mktemp("server"), env=env, max_attempts=2) as server:
         yield server

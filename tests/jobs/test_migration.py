@@ -5,10 +5,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import exc, select, text
 
+from app.db.database import Database, UnusableDatabase, database_url
+from app.db.migration import migrate
+from app.db.schema import identity, metadata
 from app.settings import Settings
-from app.storage.database import Database, UnusableDatabase, database_url
-from app.storage.migration import migrate
-from app.storage.schema import identity, metadata
 from tests.jobs.harness import linserve
 
 

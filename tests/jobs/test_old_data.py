@@ -10,8 +10,8 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import MetaData, create_engine, insert, select, text
 
+from app.db.database import Database
 from app.settings import Settings
-from app.storage.database import Database
 from tests.jobs import harness
 from tests.support.processes import ROOT
 from tests.support.server import Server, body

@@ -9,8 +9,8 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import text
 
+from app.db.database import Database, DatabaseUnavailable, UnusableDatabase, database_url
 from app.settings import Settings
-from app.storage.database import Database, DatabaseUnavailable, UnusableDatabase, database_url
 from tests.jobs import harness
 from tests.support.caps import capped
 from tests.support.processes import free_port, wait_until

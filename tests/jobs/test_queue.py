@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import delete, insert, select, update
 
-from app.storage import attempts, job_totals, jobs, schema
-from app.storage.attempts import Queue
-from app.storage.schema import datasets, documents, models, new_id
-from app.trainer.messages import Crashed, Failed, Finished, HandedBack, Interrupted
-from app.trainer.outcomes import record
+from app.db import jobs, schema
+from app.db.jobs import Queue
+from app.db.schema import datasets, documents, models, new_id
+from app.jobs.claims import record
+from app.jobs.messages import Crashed, Failed, Finished, HandedBack, Interrupted
 from tests.support.processes import environment
 
 LONG = 600
@@ -74,8 +74,8 @@ def test_processes_that_read_then_write_lose_no_update(database, settings, datab
     script = """
 from sqlalchemy import select, update
 from app.settings import Settings
-from app.storage.database import Database
-from app.storage.schema import jobs
+from app.db.database import Database
+from app.db.schema import jobs
 database = Database(Settings())
 for _ in range(40):
     with database.begin() as connection:
@@ -93,7 +93,7 @@ def test_a_lease_lapses_with_time_or_with_its_trainer(database):
     queue(database, 3)
     expired, orphaned, _ = claim(database, -1), claim(database, trainer="dead"), claim(database)
     assert set(do(database, QUEUE.lapsed, ["dead"])) == {expired, orphaned}
-    assert do(database, attempts.heartbeat, expired, LONG, None)
+    assert do(database, jobs.heartbeat, expired, LONG, None)
     assert do(database, QUEUE.lapsed) == []
 
 
@@ -109,9 +109,9 @@ def test_an_attempt_that_lost_its_job_changes_nothing(database, settings, fate):
         assert claim(database).number == 2
     before = row(database, model_id)
 
-    assert not do(database, attempts.is_current, stale)
-    assert not do(database, attempts.heartbeat, stale, LONG, "{}")
-    assert not do(database, attempts.hand_back, stale)
+    assert not do(database, jobs.is_current, stale)
+    assert not do(database, jobs.heartbeat, stale, LONG, "{}")
+    assert not do(database, jobs.hand_back, stale)
     for outcome in (
         Finished("{}"),
         Failed("a", "b"),
@@ -128,10 +128,10 @@ def test_an_attempt_that_lost_its_job_changes_nothing(database, settings, fate):
 def test_a_finished_job_cannot_be_cancelled_or_finished_again(database):
     [model_id] = queue(database)
     attempt = claim(database)
-    assert do(database, attempts.finish, attempt)
-    assert not do(database, attempts.finish, attempt)
+    assert do(database, jobs.finish, attempt)
+    assert not do(database, jobs.finish, attempt)
     assert not do(database, jobs.cancel, model_id)
-    assert do(database, job_totals.read)["ready"].count == 1
+    assert do(database, jobs.read_totals)["ready"].count == 1
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_handed_back_job_keeps_its_place_and_is_charged_nothing(database):
     for _ in range(10):
         attempt = claim(database)
         assert attempt.job_id == first
-        assert do(database, attempts.hand_back, attempt)
+        assert do(database, jobs.hand_back, attempt)
     assert (row(database, first).crashes, row(database, first).interruptions) == (0, 0)
 
 
@@ -171,25 +171,25 @@ def test_a_job_without_its_dataset_fails(database):
 
 def test_totals_outlive_the_rows(database):
     *_, cancelled, _ = queue(database, 5)
-    do(database, attempts.finish, claim(database))
-    do(database, attempts.fail, claim(database), "code", "detail")
+    do(database, jobs.finish, claim(database))
+    do(database, jobs.fail, claim(database), "code", "detail")
     claim(database)
     do(database, jobs.cancel, cancelled)
     assert do(database, jobs.depth) == {"queued": 1, "running": 1}
     with database.begin() as connection:
         connection.execute(delete(schema.jobs))
 
-    totals = do(database, job_totals.read)
+    totals = do(database, jobs.read_totals)
     assert {status: total.count for status, total in totals.items()} == dict.fromkeys(
         ["ready", "failed", "cancelled"], 1
     )
-    assert totals["cancelled"].buckets == [(bound, 1) for bound in job_totals.DURATION_BUCKETS]
+    assert totals["cancelled"].buckets == [(bound, 1) for bound in jobs.DURATION_BUCKETS]
 
 
 def test_any_text_is_stored_and_found(database):
     text = 'nul\0 lone\ud800 "quoted" \\u0000 é 🙂\n'
     [model_id] = queue(database, name=text, target=text)
-    do(database, attempts.fail, claim(database), "code", text)
+    do(database, jobs.fail, claim(database), "code", text)
     with database.connect() as connection:
         found = connection.execute(select(models).where(models.c.name == text)).one()
     assert (found.id, found.target, row(database, model_id).error_detail) == (model_id, text, text)

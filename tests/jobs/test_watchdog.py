@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from app.processes.channel import ChannelClosed
-from app.processes.child import Allowance, ConnectedChild, Watchdog
-from app.processes.helper import Call
+from app.processes.child import Allowance, ChannelClosed, ConnectedChild, Watchdog
+from app.processes.pool import Call
 
 
 def test_busy_seconds_count_computing_but_not_waiting():

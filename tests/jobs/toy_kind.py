@@ -2,11 +2,11 @@
 
 import json
 
+from app.db import datasets, jobs
+from app.db.files import DatasetFiles
+from app.db.schema import new_id
 from app.errors import Refusal
-from app.storage import datasets, jobs
-from app.storage.files import DatasetFiles
-from app.storage.schema import new_id
-from app.trainer.kinds import JobKind
+from app.jobs.kinds import JobKind
 
 
 def prepare(connection, stored):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from app.api.examples import SCORING_ROWS, TRAINING, TRAINING_CSV
+from app.http.examples import SCORING_ROWS, TRAINING, TRAINING_CSV
 from tests.scoring.models import customers, trained
 from tests.support.peers import peer_python
 from tests.support.server import body

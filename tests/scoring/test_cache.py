@@ -6,14 +6,15 @@ import tracemalloc
 import pytest
 from sqlalchemy import Engine, event
 
+from app.context import Context
+from app.db.database import Database
+from app.db.files import DatasetFiles
 from app.errors import Refusal
 from app.processes.pool import ProcessPool
-from app.services.cache import ModelCache, cached_bytes
-from app.services.context import Context
-from app.services.scoring import ServedModel
+from app.services.models import ready_model
+from app.serving.cache import ModelCache, cached_bytes
+from app.serving.pipeline import ServedModel
 from app.settings import Settings
-from app.storage.database import Database
-from app.storage.files import DatasetFiles
 from models_core import Model
 from tests.scoring.models import REQUESTS, trained
 
@@ -27,7 +28,7 @@ def open_cache(server):
         contexts.append(
             Context(settings, Database(settings), DatasetFiles(settings), ProcessPool(settings))
         )
-        return ModelCache(contexts[-1])
+        return ModelCache(contexts[-1], ready_model)
 
     yield opened
     for context in contexts:
@@ -124,7 +125,7 @@ def test_a_load_that_ends_after_its_change_was_seen_is_rechecked(server, open_ca
         cache.recheck()
         return ServedModel(*arguments)
 
-    monkeypatch.setattr("app.services.cache.ServedModel", switch_in_mid_load)
+    monkeypatch.setattr("app.serving.cache.ServedModel", switch_in_mid_load)
     asyncio.run(cache.get("late"))
     assert cache.cached("late")
     cache.recheck()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from app.client import Client
+from linserve import Client
 from tests.scoring.models import trained
 from tests.support.server import body, problem
 from tests.tables.helpers import xlsx_of

@@ -11,7 +11,7 @@ from random import Random
 
 import pytest
 
-from app.api.scoring import numeric
+from app.http.protocols import numeric
 from tests.scoring.models import PLANS, REQUESTS, trained
 
 DEEP = "[" * 40 + "]" * 40

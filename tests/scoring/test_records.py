@@ -7,7 +7,7 @@ from random import Random
 import orjson
 import pytest
 
-from app.api.scoring import numeric, records
+from app.http.protocols import numeric, records
 from tests.scoring.models import trained
 from tests.scoring.test_fast_path import ODD_FIELDS, ODD_VALUES, outcome, sometimes
 

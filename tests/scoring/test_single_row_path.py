@@ -5,9 +5,9 @@ import asyncio
 import httpx
 import pytest
 
-from app.api.factory import create_app
+from app.db.migration import migrate
+from app.http.application import create_app
 from app.settings import Settings
-from app.storage.migration import migrate
 from models_core import Spec, Table, train
 from models_core.scoring.scorer import Scorer
 

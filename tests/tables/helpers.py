@@ -25,14 +25,14 @@ from app.tables.store.dataset import (
     reading_rules,
     training_notices,
 )
-from models_core.data.blocks import LocalBlocks
+from models_core.blocks import LocalBlocks
+from models_core.columns.category import CategoryInput
+from models_core.columns.number import NumberInput
 from models_core.errors import DataError
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.number import NumberInput
 from models_core.model import Model
-from models_core.pipeline.train import train
-from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Spec
+from models_core.predictor import Predictor
+from models_core.spec import Spec
+from models_core.training.train import train
 
 
 @dataclass

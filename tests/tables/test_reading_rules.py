@@ -10,9 +10,9 @@ import pytest
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.datasets import evaluation_loaders, validation_loaders
 from app.tables.scoring_input.rows import from_columns, from_rows
-from models_core.data.table import Table
 from models_core.scoring.input_checker import InputChecker
 from models_core.scoring.single_row import SingleRowScorer
+from models_core.table import Table
 from tests.tables.helpers import (
     FORMATS,
     columns_of,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from app.tables.csv_output import write_csv
 from app.tables.scoring_input.rows import from_columns, from_rows
-from models_core.schema.spec import Spec
+from models_core.spec import Spec
 from tests.tables.helpers import columns_of, predictor_of, refused, score_file
 
 MODEL = predictor_of("size", "age", plan=["", "NA", "pro"])

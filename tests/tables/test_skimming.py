@@ -11,11 +11,11 @@ import pytest
 
 from app.errors import Refusal
 from app.tables.column_types import parsing
-from app.tables.readers import arrow_csv, text
+from app.tables.readers import delimited, text
 from app.tables.readers.cells import Cells, trim
 from app.tables.store import ingest
+from models_core.columns.parsing import PADDING
 from models_core.errors import DataError
-from models_core.inputs.numerals import PADDING
 
 ODD_CELLS = [
     *["", "NA", "n/a", "NAN", "nUll", "?", "-", "-999", "-999.00", "inf", "1e999", "0x1F", "1_0"],
@@ -31,8 +31,8 @@ ODD_LINES = ["", ",,,,", "NA,NA,,,", "a,b,n,g,y", "1.5,2.5", "1.5,2.5,3,a,1,extr
 def short_stretches(monkeypatch):
     """The first stretch still has the 1,000 different values that make a measurement."""
     monkeypatch.setattr(text, "PIECE_LENGTH", 32_000)
-    monkeypatch.setattr(arrow_csv, "CACHED_BYTES", 5_000)
-    monkeypatch.setattr(arrow_csv, "FIELD_BYTES", 1)
+    monkeypatch.setattr(delimited, "CACHED_BYTES", 5_000)
+    monkeypatch.setattr(delimited, "FIELD_BYTES", 1)
 
 
 def table(chance):
@@ -85,7 +85,7 @@ def test_shortcuts_for_plain_numbers_change_nothing_either(store, monkeypatch, s
     quick = outcome(store, content, read)
     monkeypatch.setattr(parsing, "_mostly_repeats", lambda cells: False)
     monkeypatch.setattr(parsing, "bytes_of", lambda cells: np.frombuffer(b".z", np.uint8))
-    monkeypatch.setattr(arrow_csv, "_trimmed", trim)
+    monkeypatch.setattr(delimited, "_trimmed", trim)
     numbers = parsing._parse_numbers
     monkeypatch.setattr(parsing, "_parse_numbers", lambda cells: replace(numbers(cells), span=None))
     assert quick == outcome(store, content, read)
@@ -99,21 +99,21 @@ def test_repeated_numbers_are_really_read_once():
 
 
 def test_clean_measurements_are_really_skimmed(store, monkeypatch):
-    read, asked = arrow_csv.ArrowReader.read, []
+    read, asked = delimited.ArrowReader.read, []
 
     def recorded(reader, *arguments):
         arrays = read(reader, *arguments)
         asked.append({at for at, array in enumerate(arrays) if array.type == "double"})
         return arrays
 
-    monkeypatch.setattr(arrow_csv.ArrowReader, "read", recorded)
+    monkeypatch.setattr(delimited.ArrowReader, "read", recorded)
     store("x,n\n" + "".join(f"{n / 7:.5f},{n}\n" for n in range(10_000)))
     assert sorted(asked, key=len) == [set(), set(), {0}, {0}, {0}]
 
 
 @pytest.mark.parametrize("padding", PADDING.replace("\n", "").replace("\r", ""))
 def test_each_kind_of_padding_is_trimmed_from_a_regular_stretch(padding):
-    _, labels = arrow_csv.ArrowReader(",", 2, []).read(f"1,a\n2,b{padding}\n".encode(), {0})
+    _, labels = delimited.ArrowReader(",", 2, []).read(f"1,a\n2,b{padding}\n".encode(), {0})
     assert labels.to_pylist() == ["a", "b"]
 
 
@@ -121,6 +121,6 @@ def test_each_kind_of_padding_is_trimmed_from_a_regular_stretch(padding):
     "cell", [b"\xff", b"\xc3", b"\xed\xa0\x80", b"\xc0\xaf", b"\xf4\x90\x80\x80"]
 )
 def test_a_stretch_that_is_not_utf8_is_left_to_the_careful_path(cell):
-    reader = arrow_csv.ArrowReader(",", 2, [])
+    reader = delimited.ArrowReader(",", 2, [])
     assert reader.read(b"1,a\n2," + cell + b"\n", {0}) is None
     assert reader.read(b"1,a\n" + cell + b",b\n", {0}) is None

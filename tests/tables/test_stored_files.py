@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from app.tables.profile import DatasetProfile, NumberReading
-from app.tables.store import integrity
+from app.tables.store import dataset
 from models_core.errors import DataError
 from tests.tables.helpers import Stored, refused
 
@@ -80,7 +80,7 @@ def test_a_flipped_bit_anywhere_in_a_small_file_is_named(store, tmp_path):
 
 def test_no_flipped_bit_in_the_pages_of_a_large_file_changes_a_value(store, tmp_path, monkeypatch):
     """Those that are not named are in a page's header, and change nothing that is read."""
-    monkeypatch.setattr(integrity, "LEAST_SEALED_BYTES", 0)
+    monkeypatch.setattr(dataset, "LEAST_SEALED_BYTES", 0)
     stored = store("word,y\na,2.5\nb,4\n")
     seal, named = stored.profile.layout.seal, set()
     for bit in range(8 * (seal.file_bytes - seal.tail_bytes)):

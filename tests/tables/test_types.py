@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from app.tables.column_types.parsing import parse
 from app.tables.readers.cells import cells_of
-from models_core.inputs.numerals import is_number, read_number
+from models_core.columns.parsing import is_number, read_number
 from tests.tables.helpers import FORMATS, csv_of, refused
 
 

@@ -5,9 +5,9 @@ import io
 
 import numpy as np
 
-from models_core.data.table import Table
-from models_core.pipeline.train import train
-from models_core.schema.spec import Spec
+from models_core.spec import Spec
+from models_core.table import Table
+from models_core.training.train import train
 
 FILLER = str.split(
     "please hello today my the order again thanks about with still after before could you we "

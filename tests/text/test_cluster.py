@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from app.trainer.cluster.blocks import cluster_blocks
-from models_core.data.table import Table
-from models_core.pipeline.train import train
+from app.jobs.cluster import cluster_blocks
+from models_core.table import Table
+from models_core.training.train import train
 from tests.cluster.dask_cluster import Cluster
 from tests.text.data import spec_of, tickets
 

@@ -7,14 +7,10 @@ from hypothesis import strategies as st
 from pytest import approx
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from models_core.data.blocks import draws
-from models_core.text import counting
-from models_core.text.attribution import word_effects
-from models_core.text.counting import TextSample, learn_vocabulary
-from models_core.text.detection import is_free_text
-from models_core.text.ngrams import words_and_grams
-from models_core.text.packing import pack_terms, unpack_terms
-from models_core.text.weights import TermWeights
+from models_core.blocks import draws
+from models_core.columns import ngrams
+from models_core.columns.ngrams import TextSample, is_free_text, learn_vocabulary, words_and_grams
+from models_core.columns.word_weights import TermWeights, pack_terms, unpack_terms, word_effects
 from tests.text.data import CHINESE_FILLER, CHINESE_TOPICS, tickets
 
 TEXTS = tickets(60)["text"]
@@ -69,7 +65,7 @@ def test_any_text_packs_and_its_words_add_up(pieces):
 
 
 def test_the_sample_does_not_depend_on_the_blocks(monkeypatch):
-    monkeypatch.setattr(counting, "SAMPLE_CHARACTERS", 500)
+    monkeypatch.setattr(ngrams, "SAMPLE_CHARACTERS", 500)
     drawn = draws(np.arange(len(TEXTS)), seed=0)
     whole = TextSample.of(TEXTS, drawn)
     first, *rest = (TextSample.of(TEXTS[at : at + 20], drawn[at : at + 20]) for at in (0, 20, 40))
@@ -78,8 +74,8 @@ def test_the_sample_does_not_depend_on_the_blocks(monkeypatch):
 
 
 def test_a_bounded_vocabulary_keeps_the_common_terms(monkeypatch):
-    monkeypatch.setattr(counting, "MOST_COUNTED_TERMS", 2_000)
-    monkeypatch.setattr(counting, "MOST_TERMS", 100)
+    monkeypatch.setattr(ngrams, "MOST_COUNTED_TERMS", 2_000)
+    monkeypatch.setattr(ngrams, "MOST_TERMS", 100)
     vocabulary = learn_vocabulary([f"always {7_919 * n:x}" for n in range(2_000)])
     assert len(vocabulary) == 100
     assert vocabulary.counts[vocabulary.phrase_index["always"]] == 2_000

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from pytest import approx
 
-from models_core.data.table import Table
-from models_core.schema.predictor import Predictor
+from models_core.predictor import Predictor
 from models_core.scoring.scorer import Scorer
+from models_core.table import Table
 
 ANSWERS = {
     "GREAT, great films 👍": [0.076617, 0.045238, 0.878145],

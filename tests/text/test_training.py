@@ -12,14 +12,16 @@ from pytest import approx
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
 
-from models_core.data.blocks import LocalBlocks, MemoryBudget
-from models_core.data.table import Table
+from models_core.blocks import LocalBlocks, MemoryBudget
 from models_core.errors import DataError
+from models_core.fit.text import design, solver
 from models_core.model import Model
-from models_core.pipeline.learning.text_fit import ascent, learn, shards, tuning
-from models_core.pipeline.train import train
-from models_core.records.options import Limits
+from models_core.options import Limits
 from models_core.scoring.single_row import SingleRowScorer
+from models_core.table import Table
+from models_core.training import text as learn
+from models_core.training import text as tuning
+from models_core.training.train import train
 from tests.text.data import (
     AS_TEXT,
     CHINESE_FILLER,
@@ -194,7 +196,7 @@ def test_test_rows_lend_no_word_to_the_fit_that_they_test():
 
 @pytest.mark.parametrize("algorithm", ["logistic", "perceptron"])
 def test_blocks_change_nothing_even_out_of_core(algorithm, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_CELLS", 12_000)
+    monkeypatch.setattr(design, "SHARD_CELLS", 12_000)
     order = np.argsort(NOISY["topic"], kind="stable")
     table = Table.from_columns({name: [cells[at] for at in order] for name, cells in NOISY.items()})
     loaders = [partial(table.take, slice(at, at + 50)) for at in range(0, 240, 50)]
@@ -207,14 +209,14 @@ def test_blocks_change_nothing_even_out_of_core(algorithm, monkeypatch):
 def test_shards_on_disk_reach_the_same_minimum(monkeypatch):
     table = Table.from_columns(CLEAN)
     in_memory = fit(NOISY, options=TIGHT).scorer().probability(table)
-    monkeypatch.setattr(shards, "SHARD_CELLS", 12_000)
+    monkeypatch.setattr(design, "SHARD_CELLS", 12_000)
     assert fit(NOISY, options=TIGHT).scorer().probability(table) == approx(in_memory, abs=2e-3)
 
 
-@pytest.mark.parametrize("shard_cells", [shards.SHARD_CELLS, 40_000])
+@pytest.mark.parametrize("shard_cells", [design.SHARD_CELLS, 40_000])
 def test_returning_to_stiff_rows_reaches_the_same_minimum_in_fewer_passes(shard_cells, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_CELLS", shard_cells)
-    monkeypatch.setattr(ascent, "SHARD_CELLS", shard_cells)
+    monkeypatch.setattr(design, "SHARD_CELLS", shard_cells)
+    monkeypatch.setattr(solver, "SHARD_CELLS", shard_cells)
     rows = tickets(900, topics={"a": TOPICS["login"], "b": TOPICS["billing"]}, noise=0.02)
     options = {"l2": 0.01, "tolerance": 1e-6, "intercept": False, "max_iterations": 2_000}
     model = fit(rows, options=options)
@@ -222,18 +224,18 @@ def test_returning_to_stiff_rows_reaches_the_same_minimum_in_fewer_passes(shard_
     peer = LogisticRegression(C=100, fit_intercept=False, tol=1e-10, max_iter=5_000)
     expected = peer.fit(terms, rows["topic"]).predict_proba(terms)
     assert model.scorer().probability(Table.from_columns(rows)) == approx(expected, abs=2e-3)
-    monkeypatch.setattr(ascent, "LEAST_STIFFNESS", np.inf)
+    monkeypatch.setattr(solver, "LEAST_STIFFNESS", np.inf)
     assert model.convergence.iterations < fit(rows, options=options).convergence.iterations / 2
 
 
 def test_where_every_row_is_stiff_the_passes_still_bound_the_work(monkeypatch):
-    visits, ascend = [], ascent.loops.ascend
+    visits, ascend = [], solver.loops.ascend
 
     def counted(*arguments):
         visits.append(len(arguments[5]))
         return ascend(*arguments)
 
-    monkeypatch.setattr(ascent.loops, "ascend", counted)
+    monkeypatch.setattr(solver.loops, "ascend", counted)
     model = fit(tickets(900, noise=0.5), options={"l2": 1e-6, "max_iterations": 10})
     assert model.convergence.iterations == 10
     assert 10 * 900 < sum(visits) <= 3 * 10 * 900
@@ -359,7 +361,7 @@ def test_only_the_packed_form_travels_between_processes(model):
 
 def test_scoring_text_loads_neither_scipy_nor_numba(model):
     program = (
-        "import sys; from models_core.model import Model; from models_core.data.table import Table;"
+        "import sys; from models_core.model import Model; from models_core.table import Table;"
         "scorer = Model.from_json(sys.stdin.read()).scorer();"
         "print(*scorer.predict(Table.from_columns({'text': ['refund my invoice']})));"
         "assert not {'scipy', 'numba', 'pyarrow'} & set(sys.modules)"
@@ -369,7 +371,7 @@ def test_scoring_text_loads_neither_scipy_nor_numba(model):
 
 
 def test_text_is_tried_beside_a_number_where_one_fold_holds_enough_rows(monkeypatch):
-    monkeypatch.setattr("models_core.pipeline.learning.text_fit.held_out.ENOUGH_ROWS", 1)
+    monkeypatch.setattr("models_core.training.text.ENOUGH_ROWS", 1)
     columns, load = tickets(300), np.random.default_rng(0).normal(size=300)
     target = np.where(np.array(columns["topic"]) == "login", 4, 0) + load
     table = {"text": columns["text"], "load": load, "topic": target}

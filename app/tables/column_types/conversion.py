@@ -1,6 +1,7 @@
-"""Turns cells into their column's type, and keeps count of what it meets."""
+"""Turns cells into their column's type, and notices numbers that are dates or stand for a blank."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,14 +12,135 @@ import pyarrow.compute as pc
 
 from app.tables.column_types.evidence import MOST_COUNTED
 from app.tables.column_types.inference import Plan
-from app.tables.column_types.numeric_dates import NumericDates
 from app.tables.column_types.parsing import Parsed, parse
-from app.tables.column_types.sentinels import Sentinels
 from app.tables.options import ReadOptions
 from app.tables.profile import InvalidCells
 from app.tables.readers.cells import Batch, Cells
 from models_core.arrays import Floats
 from models_core.errors import Notice, quote
+from models_core.table import level_name
+
+_FIRST_DAY, _LAST_DAY = 1900_01_01, 2099_12_31
+_FEWEST_DAYS = 3
+# A spreadsheet counts days from 1900: these are 1927 and 2064.
+_FIRST_SERIAL, _LAST_SERIAL = 10_000, 60_000
+_DATE_NAME = re.compile(r"(?<!to )\b(date|datetime|datum|fecha|timestamp)\b")
+_WORD_BREAK = re.compile(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])")
+
+
+class NumericDates:
+    """Watches one column for numbers like 20240131, or for a spreadsheet's day counts."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._count = 0
+        self._are_days = True
+
+    def add(self, values: Floats, low: float, high: float) -> None:
+        self._count += len(values)
+        self._are_days &= low >= _FIRST_DAY and high <= _LAST_DAY
+        if self._are_days:
+            months, days = np.divmod(values % 10_000, 100)
+            is_day = (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31) & (days % 1 == 0)
+            self._are_days = bool(is_day.all())
+
+    def notices(self, low: float, high: float) -> list[Notice]:
+        if self._are_days and self._count >= _FEWEST_DAYS:
+            reading = (
+                "dates written like 20240131, but was read as numbers, which jump at the end of "
+                "each month. Use a count of days instead, or list it in `exclude`."
+            )
+        elif _FIRST_SERIAL <= low <= high <= _LAST_SERIAL and _names_a_date(self._name):
+            reading = (
+                "a spreadsheet's dates, and was read as a count of days. If time should play no "
+                "part in the model, list it in `exclude`."
+            )
+        else:
+            return []
+        message = f"{quote(self._name)} seems to hold {reading}"
+        return [Notice(code="date_as_number", message=message, columns=[self._name])]
+
+
+def _names_a_date(name: str) -> bool:
+    return bool(_DATE_NAME.search(_WORD_BREAK.sub(" ", name).lower()))
+
+
+MOST_SENTINELS = 3
+"""At either end of a column. Surveys use a few, such as -7, -8 and -9."""
+
+FEWEST_READINGS = 4
+"""With fewer different values beside it, a far one may just be one of a few settings."""
+
+MANY_READINGS = 20
+COMMON_SHARE = 0.05
+
+# Such as 99, 9998, 999.9, -999.25 and -200.
+_TELLTALE = re.compile(r"-?9{2,}(\.9+)?|-?9{2,}[78]|-9{3,}\.\d+|-[1-9]00+|-32768")
+
+
+class Sentinels:
+    """Sets aside the lowest and highest values of one column that could be codes."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._counts: Counter[float] = Counter()
+        self._cells = 0
+        self._low, self._high = math.inf, -math.inf
+        """The range of the values that were not set aside."""
+
+    def add(self, values: Floats, low: float, high: float) -> None:
+        """`values` has no blanks, and runs from `low` to `high`."""
+        self._cells += len(values)
+        for _ in range(MOST_SENTINELS):
+            suspects = {value for value in (low, high) if _could_be_code(value)}
+            if not suspects:
+                break
+            for suspect in suspects:
+                others = values[values != suspect]
+                self._counts[suspect] += len(values) - len(others)
+                values = others
+            low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        self._low, self._high = min(self._low, low), max(self._high, high)
+
+    def notices(self, distinct: int) -> list[Notice]:
+        readings = distinct - len(self._counts)
+        if readings < FEWEST_READINGS:
+            return []
+        codes = sorted(value for value in self._counts if self._is_code(value, readings))
+        if not codes:
+            return []
+        codes = codes[: 2 * MOST_SENTINELS]
+        shown = ", ".join(map(level_name, codes))
+        message = (
+            f"{quote(self._name)} holds {shown} in {sum(self._counts[code] for code in codes)} of "
+            f"its {self._cells} filled cells, apart from its other values, {self._low:g} to "
+            f"{self._high:g}. If that stands for a missing value, upload the file with "
+            f"`read.missing_values` set to [{shown}], or send null in its place."
+        )
+        return [Notice(code="sentinel_value", message=message, columns=[self._name])]
+
+    def _is_code(self, value: float, readings: int) -> bool:
+        gap = max(self._low - value, value - self._high)
+        if gap <= 0:
+            return False
+        count, spread = self._counts[value], self._high - self._low
+        is_common = count >= max(COMMON_SHARE * self._cells, 3)
+        is_negative_among_positives = value < 0 <= self._low
+        if _is_telltale(value):
+            is_far = gap > spread and (count > 1 or abs(value) >= 999)
+            return is_negative_among_positives or is_far or (is_common and gap > spread / 10)
+        # A scale such as -2 to 5 runs on below 0 with no gap.
+        is_scale = self._low == 0 and -1 in self._counts and readings <= MANY_READINGS
+        return is_negative_among_positives and is_common and not is_scale
+
+
+def _is_telltale(value: float) -> bool:
+    return abs(value) >= 99 and _TELLTALE.fullmatch(level_name(value)) is not None
+
+
+def _could_be_code(value: float) -> bool:
+    return _is_telltale(value) or (value < 0 and value.is_integer())
+
 
 INVALID_SHOWN = 5
 MOST_COUNTED_LENGTH = 1 << 24

@@ -11,9 +11,9 @@ from app.tables.column_types.parsing import FEW_LEVELS, Parsed
 from app.tables.profile import LabelType, Spellings
 from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
-from models_core.data.table import LARGEST_EXACT_INTEGER
+from models_core.columns.parsing import DecimalMark, is_symbol
 from models_core.errors import Notice, quote
-from models_core.inputs.numerals import DecimalMark, is_symbol
+from models_core.table import LARGEST_EXACT_INTEGER
 
 MOST_COUNTED = 1000
 """Distinct values are counted, and a numeric column's spellings kept, up to this many."""

@@ -9,8 +9,8 @@ from app.tables.column_types.parsing import Parsed, parse
 from app.tables.options import ReadOptions
 from app.tables.profile import NumberReading
 from app.tables.readers.cells import Batch
+from models_core.columns.parsing import DecimalMark
 from models_core.errors import DataError, Notice, quote
-from models_core.inputs.numerals import DecimalMark
 
 
 @dataclass(frozen=True)

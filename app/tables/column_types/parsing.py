@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from app.tables.readers.cells import Cells, bytes_of
 from models_core.arrays import Codes, Floats, Ints, Mask
-from models_core.data.table import LARGEST_EXACT_INTEGER, level_name
-from models_core.inputs.numerals import (
+from models_core.columns.parsing import (
     CURRENCY,
     MISSING_WORDS,
     PADDING,
@@ -22,6 +21,7 @@ from models_core.inputs.numerals import (
     is_missing,
     read_number,
 )
+from models_core.table import LARGEST_EXACT_INTEGER, level_name
 
 FEW_LEVELS = 20
 

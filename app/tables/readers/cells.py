@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from models_core.arrays import Floats, Ints
+from models_core.columns.parsing import PADDING
 from models_core.errors import EXCERPT_LENGTH, Notice, quote
-from models_core.inputs.numerals import PADDING
 
 BATCH_CELLS = 1 << 19
 FEWEST_BATCH_ROWS = 1 << 11

@@ -1,36 +1,178 @@
 """CSV and its kin. Arrow reads the stretches that are regular, and Python's csv module the rest."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, islice, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from app.settings import Settings
 from app.tables.options import ReadOptions
-from app.tables.readers.arrow_csv import ArrowReader
-from app.tables.readers.cells import Batch, Cells
-from app.tables.readers.dialect import (
+from app.tables.readers.cells import Batch, Cells, bytes_of, trim
+from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
+from app.tables.readers.limits import LONGEST_ROW, check_filled
+from app.tables.readers.records import (
     DELIMITERS,
+    Record,
     detect_delimiter,
     end_of_quoted_text,
     has_row_names,
+    open_quote,
+    split_records,
 )
-from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
-from app.tables.readers.limits import LONGEST_ROW, check_filled
-from app.tables.readers.records import Record, open_quote, split_records
-from app.tables.readers.skipping import SkippedLines
-from app.tables.readers.stretches import blanked, from_line, joined, read_ahead, without_blank_end
-from app.tables.readers.text import Lines, encode, is_valid, whole_lines, wrong_encoding
+from app.tables.readers.text import (
+    Lines,
+    SkippedLines,
+    decode,
+    encode,
+    is_valid,
+    whole_lines,
+    wrong_encoding,
+)
 from models_core.arrays import Ints, Mask
-from models_core.data.table import level_name
+from models_core.columns.parsing import MISSING_WORDS, PADDING, is_missing, is_number
 from models_core.errors import Notice, quote
-from models_core.inputs.numerals import PADDING, is_missing, is_number
+from models_core.table import level_name
+
+CACHED_BYTES = 1 << 19
+"""Arrow goes through a block once for each field, which is quicker if it stays in the cache."""
+FIELD_BYTES = 1 << 12
+"""Each field costs Arrow some time in each block, so a wide table has larger blocks."""
+
+_MISSING_SPELLINGS = sorted(
+    {spelling for word in MISSING_WORDS for spelling in (word, word.upper(), word.title(), "NaN")}
+)
+
+
+@dataclass(frozen=True)
+class ArrowReader:
+    delimiter: str
+    fields: int
+    codes: Sequence[str]
+    """More spellings of a blank, for the fields that are read as numbers."""
+
+    def read(self, data: bytes, numeric: Collection[int] = ()) -> list[pa.Array] | None:
+        """Gives each field as trimmed text, or as doubles if its place is in `numeric`.
+
+        Gives None unless each line is one strictly quoted record with the right number of fields,
+        and each numeric cell is a blank or a plain, finite number.
+        """
+        try:
+            if b'"' in data and not self._is_strictly_quoted(data):
+                return None
+            arrays = self._parse(data, numeric)
+        except pa.ArrowInvalid:
+            return None
+        if not all(_is_finite(arrays[at]) for at in numeric):
+            return None
+        return [array if at in numeric else _trimmed(array) for at, array in enumerate(arrays)]
+
+    def _is_strictly_quoted(self, data: bytes) -> bool:
+        escaped = rf"\x{ord(self.delimiter):02x}"
+        pattern = rf'^(?:(?:(?:"[^"\n]*")+|[^"\n{escaped}]*)[\n{escaped}])*$'
+        return bool(pc.match_substring_regex(pa.array([data], pa.binary()), pattern)[0].as_py())
+
+    def _parse(self, data: bytes, numeric: Collection[int]) -> list[pa.Array]:
+        types = {
+            str(at): pa.float64() if at in numeric else pa.string() for at in range(self.fields)
+        }
+        # Arrow refuses a line that is longer than a block, so text alone is read in one.
+        block_size = max(CACHED_BYTES, FIELD_BYTES * self.fields) if numeric else len(data) + 1
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=list(types), use_threads=False, block_size=block_size
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, null_values=[*_MISSING_SPELLINGS, *self.codes]
+            ),
+        )
+        return [column.chunk(0) for column in table.combine_chunks().columns]
+
+
+def _is_finite(numbers: pa.Array) -> bool:
+    finite = np.count_nonzero(np.isfinite(numbers.to_numpy(zero_copy_only=False)))
+    return bool(finite + numbers.null_count == len(numbers))
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    # As signed bytes, all padding is a space or less, whether or not it is ASCII.
+    may_be_padded = bytes_of(text).view(np.int8).min(initial=ord("!")) <= ord(" ")
+    return trim(text) if may_be_padded else text
+
+
+MOST_THREADS = 4
+"""Beyond this, the one thread that types and stores the rows cannot keep up."""
+
+Result = TypeVar("Result")
+
+
+def read_ahead(
+    stretches: Iterator[Lines], choose: Callable[[bool], Callable[[Lines], Result]]
+) -> Iterator[tuple[Lines, Result]]:
+    """Gives each stretch with what a reader made of it. After the first, threads work ahead.
+
+    `choose` gives the reader for the next stretch, and is told whether that is the last one.
+    """
+    for first in islice(stretches, 1):
+        yield first, choose(False)(first)
+    threads = min(pa.cpu_count(), MOST_THREADS)
+    waiting: deque[tuple[Lines, Future[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for lines, following in pairwise(chain(stretches, [None])):
+            assert lines is not None
+            waiting.append((lines, pool.submit(choose(following is None), lines)))
+            while waiting and (len(waiting) > threads or following is None):
+                done, result = waiting.popleft()
+                yield done, result.result()
+
+
+def joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:
+    while some := list(islice(stretches, count)):
+        yield Lines(some[0].first, b"".join([lines.data for lines in some]))
+
+
+def without_blank_end(stretches: Iterator[Lines], delimiter: str) -> Iterator[Lines]:
+    """Leaves out the bare separators that a spreadsheet writes after the last row."""
+    held: list[Lines] = []
+    for lines in stretches:
+        data, end = lines.data, _end_of_content(lines.data, PADDING + delimiter)
+        if end:
+            yield from held
+            held.clear()
+            yield Lines(lines.first, data[:end])
+        if end < len(data):
+            held.append(Lines(lines.first + data.count(b"\n", 0, end), data[end:]))
+
+
+def _end_of_content(data: bytes, blanks: str) -> int:
+    """Where the last line ends that has more than blanks. It is nearly always the last of all."""
+    if decode(data[data.rfind(b"\n", 0, -1) + 1 :]).strip(blanks):
+        return len(data)
+    content = len(encode(decode(data).rstrip(blanks)))
+    return data.index(b"\n", content) + 1 if content else 0
+
+
+def from_line(lines: Lines, line: int) -> Lines:
+    return Lines(line, lines.data.split(b"\n", line - lines.first)[-1])
+
+
+def blanked(lines: Lines, skipped: SkippedLines) -> Lines:
+    """Skipped lines are emptied, not removed, so that the others keep their numbers."""
+    if lines.first > skipped.last:
+        return lines
+    numbered = enumerate(lines.data.split(b"\n"), lines.first)
+    return Lines(lines.first, b"\n".join(b"" if n in skipped else data for n, data in numbered))
+
 
 MOST_STRETCHES_JOINED = 8
 

@@ -1,11 +1,13 @@
-"""Bytes to text, a bounded piece at a time."""
+"""Bytes to lines of text, a bounded piece at a time, even while the file is still arriving."""
 
 import codecs
 import gzip
 import io
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 import numpy as np
@@ -126,3 +128,60 @@ def wrong_encoding(place: str, read: ReadOptions) -> DataError:
 
 def unreadable(detail: str) -> Refusal:
     return Refusal(400, "unreadable_file", detail)
+
+
+POLL_SECONDS = 0.005
+
+
+class ArrivingFile(io.RawIOBase):
+    """Waits at the end of what has been written, until the file `ended` exists."""
+
+    def __init__(self, path: Path, ended: Path) -> None:
+        self._file = path.open("rb", buffering=0)
+        self._ended = ended
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        while True:
+            # Asked first, or bytes that came between the two steps would be lost.
+            has_ended = self._ended.exists()
+            if (count := self._file.readinto(buffer)) or has_ended:
+                return count or 0
+            time.sleep(POLL_SECONDS)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """The end is where the writer has got to."""
+        return self._file.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+MOST_LINES_SHOWN = 200
+
+
+class SkippedLines:
+    """Holds line numbers, counted from 1, whichever form the option has."""
+
+    def __init__(self, read: ReadOptions) -> None:
+        given = read.skip_rows or 0
+        self._lines = frozenset(given) if isinstance(given, list) else range(1, given + 1)
+        self.last = max(given) if isinstance(given, list) else given
+
+    def __contains__(self, line: int) -> bool:
+        return line in self._lines
+
+    def covers(self, lines: range) -> bool:
+        return all(line in self._lines for line in lines)
+
+    def advice(self, more: Iterable[int]) -> str:
+        """Gives the option's whole new value, so that following it undoes no earlier advice."""
+        if len(self._lines) > MOST_LINES_SHOWN:
+            return f"list {sorted(more)} in `read.skip_rows`, with each line that it skips now"
+        return f"set `read.skip_rows` to {sorted({*self._lines, *more})}"

@@ -1,8 +1,10 @@
-"""Excel workbooks, read one row at a time."""
+"""Excel workbooks, read one row at a time and within limits."""
 
 import datetime
 import os
+import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -14,20 +16,128 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from app.errors import Refusal
-from app.settings import Settings
+from app.settings import MIB, Settings
 from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, cells_of, spell
 from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
+from app.tables.readers.json_files import checked_cells
 from app.tables.readers.limits import check_expansion, check_filled, check_size
-from app.tables.readers.objects import checked_cells
 from app.tables.readers.records import Record
-from app.tables.readers.sheet_notices import sheet_notices
-from app.tables.readers.skipping import SkippedLines
-from app.tables.readers.text import unreadable
-from app.tables.readers.workbook_limits import MeteredFile, check_archive
+from app.tables.readers.text import SkippedLines, unreadable
+from models_core.columns.parsing import PADDING
 from models_core.errors import DataError, Notice, quote
-from models_core.inputs.numerals import PADDING
+
+MOST_XML_EXPANSION = 100
+"""A real sheet packs far less well than this, since each cell has its own address."""
+ANY_XML_BYTES = 8 * MIB
+MOST_PARTS = 5000
+MOST_READINGS = 8
+"""A sheet is opened up to four times: for its size, its first rows, and then all of it."""
+
+_WORKBOOK = "xl/workbook.xml"
+_SHEET_ENTRY = re.compile(rb"[<:]sheet\s")
+
+
+def check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
+    with zipfile.ZipFile(file) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+    if len(sizes) > MOST_PARTS:
+        raise _too_large(f"The workbook has over {MOST_PARTS} sheets and other parts.")
+    check_size(sum(sizes.values()), settings)
+    if sum(sizes.values()) > max(MOST_XML_EXPANSION * file_bytes, ANY_XML_BYTES):
+        raise _too_large(
+            f"The workbook unpacks to over {ANY_XML_BYTES} bytes, and to over the limit of "
+            f"{MOST_XML_EXPANSION} times its size."
+        )
+    # Only sheets are streamed. Shared text and styles are held in memory.
+    held = sum(n for name, n in sizes.items() if name.endswith(".xml") and "sheets/" not in name)
+    if held > settings.max_body_bytes:
+        raise _too_large(
+            f"Unpacked, the workbook's text and styles are over {settings.max_body_bytes:d} bytes "
+            "(LINSERVE_MAX_BODY_BYTES)."
+        )
+    if _WORKBOOK in sizes:
+        with zipfile.ZipFile(file) as archive:
+            sheets = len(_SHEET_ENTRY.findall(archive.read(_WORKBOOK)))
+        if sheets > len(sizes):
+            raise _repeats_parts()
+
+
+class MeteredFile:
+    """Refuses to be read over and over, as it would be if many sheets named the same part."""
+
+    def __init__(self, file: IO[bytes], file_bytes: int) -> None:
+        self._file = file
+        self._allowance = MOST_READINGS * file_bytes
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self._allowance -= len(data)
+        if self._allowance < 0:
+            raise _repeats_parts()
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seekable(self) -> bool:
+        return True
+
+
+def _repeats_parts() -> Refusal:
+    return _too_large("The workbook lists the same contents as many sheets.")
+
+
+def _too_large(cause: str) -> Refusal:
+    return Refusal(413, "upload_too_large", f"{cause} Save the sheet as CSV.")
+
+
+_PIECE_BYTES = 1 << 20
+_OVERLAP_BYTES = 200
+
+_FORMULA = re.compile(rb'<c r="([A-Z]{1,3}(\d{1,7}))"[^<>]{0,80}><f[ >]')
+_MERGED_DOWN = re.compile(rb'<mergeCell ref="([A-Z]{1,3}(\d{1,7}):[A-Z]{1,3}(?!\2")\d{1,7})"')
+_NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
+"""Libraries that write formulas ask for this, and save a blank or 0 as each one's value."""
+
+_MESSAGES = {
+    "merged_cells": "Cells such as {} are merged, so only the first of their rows has the value "
+    "and the others were read as blank. Unmerge them, and fill each row.",
+    "unsaved_formulas": "Formulas such as that in {} were written by a program that does not "
+    "calculate them, so they may have been read as blank or 0. Open the workbook in a "
+    "spreadsheet and save it.",
+}
+
+
+def sheet_notices(file: IO[bytes], member: str, first_row: int) -> list[Notice]:
+    """About the rows from `first_row` down, since a title may well be merged."""
+    patterns = {"merged_cells": _MERGED_DOWN}
+    found: dict[str, str] = {}
+    with zipfile.ZipFile(file) as archive:
+        book = "xl/workbook.xml"
+        if book in archive.namelist() and _NEVER_CALCULATED.search(archive.read(book)):
+            patterns["unsaved_formulas"] = _FORMULA
+        for piece in _pieces(archive, member):
+            for code in patterns.keys() - found.keys():
+                matches = patterns[code].finditer(piece)
+                if match := next((m for m in matches if int(m[2]) >= first_row), None):
+                    found[code] = match[1].decode()
+    return [
+        Notice(code=code, message=_MESSAGES[code].format(found[code])) for code in sorted(found)
+    ]
+
+
+def _pieces(archive: zipfile.ZipFile, member: str) -> Iterator[bytes]:
+    with archive.open(member) as source:
+        piece = b""
+        while more := source.read(_PIECE_BYTES):
+            piece = piece[-_OVERLAP_BYTES:] + more
+            yield piece
+
 
 EXCEL_ROWS = 1 << 20
 

@@ -6,12 +6,12 @@ from typing import Self
 
 from app.tables.names import spellings
 from app.tables.options import ReadOptions
-from models_core.data.table import Label, level_name
-from models_core.inputs.base import Input
-from models_core.inputs.category import CategoryInput
-from models_core.inputs.number import NumberInput
-from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Spec
+from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
+from models_core.columns.number import NumberInput
+from models_core.predictor import Predictor
+from models_core.spec import Spec
+from models_core.table import Label, level_name
 
 
 @dataclass(slots=True)

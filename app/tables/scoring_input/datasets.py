@@ -11,20 +11,20 @@ from app.tables.profile import DatasetProfile, number_field, text_field
 from app.tables.scoring_input.columns import RequiredColumns
 from app.tables.store.dataset import (
     DatasetColumn,
+    Field,
     columns_of,
     field_of,
     loaders_of,
     reading_rules,
     training_fields,
 )
-from app.tables.store.loading import Field
-from models_core.data.table import BLANK, Coded, Table
+from models_core.columns.cells import are_numbers, numbers_of_labels
+from models_core.columns.parsing import NO_RULES, ReadingRules
 from models_core.errors import DataError, quote
-from models_core.inputs.cells import are_numbers, numbers_of_labels
-from models_core.inputs.reading import NO_RULES, ReadingRules
 from models_core.model import Model
-from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Spec
+from models_core.predictor import Predictor
+from models_core.spec import Spec
+from models_core.table import BLANK, Coded, Table
 
 Loaders = list[Callable[[], Table]]
 

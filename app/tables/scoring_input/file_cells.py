@@ -12,14 +12,19 @@ from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch
 from app.tables.scoring_input.columns import RequiredColumns
 from app.tables.scoring_input.file_numbers import are_ambiguous, read_numbers
-from app.tables.store.loading import coded_text
+from app.tables.store.dataset import coded_text
 from models_core.arrays import Floats
-from models_core.data.table import Coded, Table
+from models_core.columns.base import Input
+from models_core.columns.cells import as_label, percent_notice
+from models_core.columns.parsing import (
+    DecimalMark,
+    ReadingRules,
+    UnreadableCell,
+    ambiguous,
+    not_a_number,
+)
 from models_core.errors import DataError, Notice, quote
-from models_core.inputs.base import Input
-from models_core.inputs.cells import as_label, percent_notice
-from models_core.inputs.numerals import DecimalMark
-from models_core.inputs.reading import ReadingRules, UnreadableCell, ambiguous, not_a_number
+from models_core.table import Coded, Table
 
 READER_NOTICES = {
     "blank_lines",

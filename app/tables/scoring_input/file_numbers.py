@@ -6,8 +6,7 @@ import pyarrow.compute as pc
 
 from app.tables.column_types.parsing import Parsed
 from models_core.arrays import Floats, Mask
-from models_core.inputs.numerals import DecimalMark
-from models_core.inputs.reading import FLAGS, ReadingRules
+from models_core.columns.parsing import FLAGS, DecimalMark, ReadingRules
 
 
 def read_numbers(parsed: Parsed, rules: ReadingRules) -> tuple[Floats, Mask]:

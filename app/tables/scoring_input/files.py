@@ -6,9 +6,8 @@ from typing import get_args
 
 from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, ParsedBatch
-from app.tables.column_types.first_rows import check_first_rows
 from app.tables.column_types.inference import TypeInference
-from app.tables.column_types.odd_rows import check_last_rows
+from app.tables.column_types.odd_rows import check_first_rows, check_last_rows
 from app.tables.names import find_columns
 from app.tables.options import ReadOptions
 from app.tables.readers.formats import file_batches
@@ -16,10 +15,10 @@ from app.tables.readers.header import no_rows
 from app.tables.scoring_input.columns import RequiredColumns
 from app.tables.scoring_input.file_cells import READER_NOTICES, FileCells, find_inputs
 from app.tables.scoring_input.rows import ScoringRows
+from models_core.columns.parsing import DecimalMark
 from models_core.errors import DataError, Notice
-from models_core.inputs.numerals import DecimalMark
-from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Spec
+from models_core.predictor import Predictor
+from models_core.spec import Spec
 
 _OTHER_HEADER = (
     " If that is not the header, set `read.skip_rows` or `read.delimiter`. If the file has none, "

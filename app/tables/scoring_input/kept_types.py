@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from app.tables.readers.cells import batch_rows
-from models_core.inputs.numerals import PADDING
+from models_core.columns.parsing import PADDING
 
 
 class KeptTypes:

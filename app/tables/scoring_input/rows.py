@@ -14,10 +14,10 @@ from app.tables.names import find_columns, listed, require_all, spellings
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.columns import RequiredColumns
 from models_core.arrays import Floats
-from models_core.data.table import Coded, Table
 from models_core.errors import DataError, Notice, quote
-from models_core.schema.predictor import Predictor
-from models_core.schema.spec import Spec
+from models_core.predictor import Predictor
+from models_core.spec import Spec
+from models_core.table import Coded, Table
 
 _NUMBER_TYPES = {int, float}
 

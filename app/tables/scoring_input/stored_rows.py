@@ -22,12 +22,10 @@ from app.tables.scoring_input.columns import RequiredColumns
 from app.tables.scoring_input.datasets import input_loaders
 from app.tables.scoring_input.file_cells import READER_NOTICES, FileCells, find_inputs
 from app.tables.scoring_input.kept_types import KeptTypes
-from app.tables.store.dataset import DatasetColumn, columns_of, loaders_of
-from app.tables.store.integrity import damaged
-from app.tables.store.loading import Field
-from models_core.data.table import Table, level_name
+from app.tables.store.dataset import DatasetColumn, Field, columns_of, damaged, loaders_of
 from models_core.errors import Notice, listing
-from models_core.schema.predictor import Predictor
+from models_core.predictor import Predictor
+from models_core.table import Table, level_name
 
 
 class Piece(NamedTuple):

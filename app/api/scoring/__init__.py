@@ -1,1 +1,0 @@
-"""From a scoring request to its reply."""

@@ -1,0 +1,251 @@
+"""The commands that call a running server. What they need is imported only when they run."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A table with a header row.")]
+Url = Annotated[str, typer.Option(envvar="LINSERVE_URL", help="The server.")]
+Key = Annotated[
+    str | None, typer.Option(envvar="LINSERVE_KEY", help="An API key, if the server has any.")
+]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's ID, or an alias.")]
+AliasName = Annotated[str, typer.Argument(metavar="NAME", help="The alias.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
+Exactly = Annotated[str | None, typer.Option(metavar="TEXT", help="List only exact matches.")]
+OptionalFile = Annotated[
+    Path | None, typer.Argument(metavar="[FILE]", help="A table with a header row.")
+]
+DatasetId = Annotated[
+    str | None, typer.Option("--dataset", metavar="ID", help="A stored dataset, in place of FILE.")
+]
+Options = Annotated[
+    str, typer.Option(metavar="JSON", help="Other options of the request, or for reading the file.")
+]
+
+
+def register(cli: typer.Typer) -> None:
+    for command in (train, predict, compare, drift, models, datasets, aliases):
+        cli.command()(command)
+    alias = typer.Typer(
+        no_args_is_help=True, help="Set, roll back or delete an alias, or see its past."
+    )
+    alias.command("set")(set_alias)
+    alias.command("rollback")(roll_back_alias)
+    alias.command("history")(alias_history)
+    alias.command("delete")(delete_alias)
+    cli.add_typer(alias, name="alias")
+
+
+def train(
+    file: File,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column to predict.")
+    ] = None,
+    algorithm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as linear, logistic, poisson or lda.")
+    ] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Take the target, algorithm and options of this model."),
+    ] = None,
+    auto: Annotated[
+        bool, typer.Option("--auto", help="Let the server choose curves, pairs and penalties.")
+    ] = False,
+    spec: Annotated[
+        str, typer.Option(metavar="JSON", help="Other fields of the training request.")
+    ] = "{}",
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Train a model from a file on a running server, and summarise it."""
+    from app.cli import terminal
+
+    fields = _json_object(spec, "--spec")
+    if like is not None:
+        fields["like"] = like
+    for option, value in (("--target", target), ("--algorithm", algorithm)):
+        if value is None and not fields.get("like"):
+            raise typer.BadParameter("It is required, unless --like is given.", param_hint=option)
+    if auto:
+        transform = fields.get("transform") or {}
+        if not isinstance(transform, dict) or transform.get("auto") is False:
+            raise typer.BadParameter("Its `transform` conflicts with --auto.", param_hint="--spec")
+        fields["transform"] = transform | {"auto": True}
+    with terminal.connected(url, key) as client:
+        model = terminal.train_with_progress(client, file, algorithm, target, fields)
+        terminal.show_model(model, client.url)
+
+
+def _json_object(text: str, option: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"This is not JSON. {error}.", param_hint=option) from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter("Give a JSON object, in braces.", param_hint=option)
+    return value
+
+
+def predict(
+    model: ModelName,
+    file: File,
+    probability: Annotated[
+        bool, typer.Option("--probability", help="Add each class's probability.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column to copy to the output. Repeatable."),
+    ] = None,
+    options: Options = "{}",
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Score a file of any size on a running server, and print the predictions as CSV."""
+    from app.cli import terminal
+
+    fields = {"probability": probability, "keep": keep or [], **_json_object(options, "--options")}
+    with terminal.connected(url, key, may_store=True) as client:
+        with terminal.csv_output() as output:
+            warnings = client.score_file(model, file, output, **fields)
+        terminal.show_warnings(warnings, err=True)
+
+
+def compare(
+    first: Annotated[str, typer.Argument(metavar="FIRST", help="A model's ID, or an alias.")],
+    second: Annotated[str, typer.Argument(metavar="SECOND", help="Its rival.")],
+    file: OptionalFile = None,
+    dataset: DatasetId = None,
+    options: Options = "{}",
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Say which of two models is better on the same labelled rows."""
+    from app.cli import terminal
+
+    if (file is None) == (dataset is None):
+        raise typer.BadParameter("Give either FILE or --dataset.")
+    request = _request(options, dataset)
+    with terminal.connected(url, key, may_store=True) as client:
+        terminal.show_comparison(client.compare(first, second, file, **request), (first, second))
+
+
+def drift(
+    model: ModelName,
+    file: OptionalFile = None,
+    dataset: DatasetId = None,
+    hours: Annotated[
+        int | None, typer.Option(min=1, help="With no rows: how far back to look. By default, 24.")
+    ] = None,
+    options: Options = "{}",
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Say how a file, or else the model's live traffic, differs from its training rows."""
+    from app.cli import terminal
+
+    if sum(source is not None for source in (file, dataset, hours)) > 1:
+        raise typer.BadParameter("Give only one of FILE, --dataset and --hours.")
+    request = _request(options, dataset)
+    is_live = file is None and dataset is None
+    if is_live and request:
+        raise typer.BadParameter("It needs FILE or --dataset.", param_hint="--options")
+    with terminal.connected(url, key, may_store=True) as client:
+        if is_live:
+            terminal.show_drift(client.monitor(model, hours=hours))
+        else:
+            terminal.show_drift(client.drift(model, file, **request))
+
+
+def _request(options: str, dataset: str | None) -> dict[str, Any]:
+    return _json_object(options, "--options") | ({} if dataset is None else {"dataset_id": dataset})
+
+
+def models(
+    status: Exactly = None,
+    algorithm: Exactly = None,
+    name: Exactly = None,
+    target: Exactly = None,
+    tag: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME:VALUE", help="List only models with this tag. Repeatable."),
+    ] = None,
+    limit: Limit = 100,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """List a running server's models, the newest first."""
+    from app.cli import terminal
+
+    filters = {"status": status, "algorithm": algorithm, "name": name, "target": target}
+    with terminal.connected(url, key) as client:
+        # One more than is shown tells whether the list was cut.
+        terminal.show_models(client.models(limit=limit + 1, tag=tag, **filters), limit)
+
+
+def datasets(limit: Limit = 100, url: Url = DEFAULT_URL, key: Key = None) -> None:
+    """List a running server's datasets, the newest first."""
+    from app.cli import terminal
+
+    with terminal.connected(url, key) as client:
+        terminal.show_datasets(client.datasets(limit=limit + 1), limit)
+
+
+def aliases(url: Url = DEFAULT_URL, key: Key = None) -> None:
+    """List a running server's aliases."""
+    from app.cli import terminal
+
+    with terminal.connected(url, key) as client:
+        terminal.show_aliases(client.aliases())
+
+
+def set_alias(
+    name: AliasName,
+    model: ModelName,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RULE", help="Switch only if it is compatible, or better. Repeatable."
+        ),
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="ID", help="The labelled rows on which it must be better.")
+    ] = None,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Point an alias at a ready model."""
+    from app.cli import terminal
+
+    guard = {"require": require, "dataset_id": dataset}
+    with terminal.connected(url, key) as client:
+        given = {field: value for field, value in guard.items() if value}
+        terminal.show_alias(client.set_alias(name, model, **given))
+
+
+def alias_history(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> None:
+    """List an alias's switches, the newest first."""
+    from app.cli import terminal
+
+    with terminal.connected(url, key) as client:
+        terminal.show_switches(client.alias_history(name))
+
+
+def roll_back_alias(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> None:
+    """Point an alias at its previous model."""
+    from app.cli import terminal
+
+    with terminal.connected(url, key) as client:
+        terminal.show_alias(client.rollback_alias(name))
+
+
+def delete_alias(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> None:
+    """Delete an alias. Its model stays."""
+    from app.cli import terminal
+
+    with terminal.connected(url, key) as client:
+        client.delete_alias(name)

@@ -1,0 +1,56 @@
+"""Queries on datasets. One that came inline with a training request is that model's own."""
+
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from app.db.schema import datasets
+
+
+@dataclass(frozen=True)
+class NewDataset:
+    id: str
+    name: str | None
+    rows: int
+    size: int
+    profile: str
+    inline: bool
+    positional: bool
+
+
+@dataclass(frozen=True)
+class ListedDataset:
+    id: str
+    name: str | None
+    rows: int
+    size: int
+    created_at: float
+
+
+@dataclass(frozen=True)
+class StoredDataset(ListedDataset):
+    profile: str
+
+
+_LISTED = select(*datasets.c["id", "name", "rows", "size", "created_at"]).where(~datasets.c.inline)
+
+
+def find(connection: Connection, dataset_id: str) -> StoredDataset | None:
+    query = _LISTED.add_columns(datasets.c.profile).where(datasets.c.id == dataset_id)
+    row = connection.execute(query).first()
+    return StoredDataset(*row) if row else None
+
+
+def page(connection: Connection, limit: int, offset: int) -> tuple[list[ListedDataset], int]:
+    """Gives the newest first, and how many there are in all."""
+    query = _LISTED.order_by(datasets.c.number.desc()).limit(limit).offset(offset)
+    found = [ListedDataset(*row) for row in connection.execute(query)]
+    return found, connection.scalar(select(func.count()).where(~datasets.c.inline)) or 0
+
+
+def add(connection: Connection, dataset: NewDataset) -> None:
+    connection.execute(insert(datasets), asdict(dataset))
+
+
+def remove(connection: Connection, dataset_id: str) -> None:
+    connection.execute(delete(datasets).where(datasets.c.id == dataset_id))

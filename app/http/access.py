@@ -1,0 +1,139 @@
+"""Who may make a request: by key or session or, on a server without keys, by host and origin.
+
+Nothing is stored, so every process that has the key accepts the cookie, and none that lacks it.
+"""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+import time
+from collections.abc import Sequence
+
+from pydantic import SecretStr
+
+from app.errors import Refusal
+from app.http.policy import Key, Policy
+from app.settings import Settings
+from models_core.errors import quote
+
+COOKIE = "linserve_session"
+LIFETIME_SECONDS = 12 * 3600
+MOST_COOKIES = 8
+"""A browser sends one for each server of this host whose prefix begins the request's path."""
+
+_VALUES = re.compile(rb"(?:^|[; ])%b=(\d{1,12})\.([0-9a-f]{64})(?=;|$)" % COOKIE.encode())
+
+
+class Sessions:
+    def __init__(self, settings: Settings) -> None:
+        self._keys = [key.get_secret_value() for key in settings.api_keys]
+
+    def begin(self, key: str) -> str:
+        """The value for the cookie."""
+        expiry = int(time.time()) + LIFETIME_SECONDS
+        return f"{expiry}.{_signature(key, expiry)}"
+
+    def is_signed_in(self, cookies: bytes) -> bool:
+        """`cookies` is the request's Cookie header."""
+        return any(
+            hmac.compare_digest(_signature(key, int(expiry)).encode(), signature)
+            for expiry, signature in _VALUES.findall(cookies)[:MOST_COOKIES]
+            if int(expiry) > time.time()
+            for key in self._keys
+        )
+
+
+def _signature(key: str, expiry: int) -> str:
+    return hmac.digest(key.encode(), b"linserve session until %d" % expiry, "sha256").hex()
+
+
+# Public DNS has no names like these, so no other site can point one at this server.
+_PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
+_READING_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._full = _digests(settings.api_keys)
+        self._predict = _digests(settings.predict_keys)
+        self._sessions = Sessions(settings)
+        self._allowed_hosts = {host.lower() for host in settings.allowed_hosts}
+        self._last_good_host = b""
+
+    def check(self, method: str, policy: Policy, headers: dict[bytes, bytes]) -> None:
+        needed = policy.key
+        if self._full or self._predict:
+            if policy.takes_session:
+                # SameSite is not enough: to a browser, another port of this host is the same site.
+                _check_site(method, headers, "to the console")
+                if self._sessions.is_signed_in(headers.get(b"cookie", b"")):
+                    return
+            if needed is not Key.NONE:
+                self._check_key(needed, headers.get(b"authorization", b""))
+            return
+        host = headers.get(b"host", b"")
+        if host != self._last_good_host and needed is not Key.NONE:
+            self._check_host(host.decode("latin-1"))
+            self._last_good_host = host
+        _check_site(method, headers, "to a server without keys")
+
+    def sign_in(self, key: str) -> str:
+        """The value of a session's cookie. A key that may only score gets none."""
+        self._check_key(Key.FULL, b"Bearer " + key.encode())
+        return self._sessions.begin(key.strip())
+
+    def _check_key(self, needed: Key, authorization: bytes) -> None:
+        scheme, _, key = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            detail = (
+                "Send an API key as `Authorization: Bearer KEY`. In Swagger UI, press Authorize."
+            )
+            raise Refusal(401, "missing_key", detail)
+        digest = hashlib.sha256(key.strip()).digest()
+        is_full, is_predict = _holds(self._full, digest), _holds(self._predict, digest)
+        if not is_full and not is_predict:
+            detail = "The server does not know this API key. In Swagger UI, Authorize changes it."
+            raise Refusal(401, "invalid_key", detail)
+        if not is_full and needed is Key.FULL:
+            detail = "This key may only score. Use one from LINSERVE_API_KEYS."
+            raise Refusal(403, "predict_only_key", detail)
+
+    def _check_host(self, host: str) -> None:
+        """Guards against DNS rebinding, in which another site's name comes to mean this server."""
+        name = re.sub(r":\d*$", "", host).strip("[]").rstrip(".").lower()
+        if self._allowed_hosts & {name, "*"} or _PRIVATE_NAME.fullmatch(name):
+            return
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            detail = (
+                f"A server without keys does not answer to the name {quote(name)}. "
+                "Add it to LINSERVE_ALLOWED_HOSTS, or set LINSERVE_API_KEYS."
+            )
+            raise Refusal(403, "host_not_allowed", detail) from None
+
+
+def _digests(keys: Sequence[SecretStr]) -> list[bytes]:
+    """Digests are all of one length, so comparing them does not even tell a key's length."""
+    return [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
+
+
+def _holds(digests: Sequence[bytes], digest: bytes) -> bool:
+    # Every key is compared, so that the time taken does not tell which one matched.
+    matches = [hmac.compare_digest(known, digest) for known in digests]
+    return any(matches)
+
+
+def _check_site(method: str, headers: dict[bytes, bytes], whither: str) -> None:
+    if method not in _READING_METHODS and _is_cross_site(headers):
+        detail = f"A page from another site may not make this request {whither}."
+        raise Refusal(403, "cross_site_request", detail)
+
+
+def _is_cross_site(headers: dict[bytes, bytes]) -> bool:
+    """Browsers send one of these headers with every write. Other programs send neither."""
+    if site := headers.get(b"sec-fetch-site"):
+        return site not in (b"same-origin", b"none")
+    origin, host = headers.get(b"origin"), headers.get(b"host", b"")
+    return origin is not None and origin.partition(b"://")[2].lower() != host.lower()

@@ -1,0 +1,80 @@
+"""Gathers the console's routes, serves its style and script, and signs users in and out."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse, RedirectResponse
+from starlette.exceptions import HTTPException
+
+from app.errors import Refusal
+from app.http.access import COOKIE, LIFETIME_SECONDS, Access
+from app.http.console import datasets, models, promotion, scorings
+from app.http.console.pages import ASSETS, Site, page, read_form, redirect, site_of
+from app.http.dependencies import ContextDep
+from app.http.policy import Key, find_route
+
+sign_in_router = APIRouter()
+
+Next = Annotated[str, Query(alias="next")]
+
+
+@sign_in_router.get("/ui/sign-in")
+async def sign_in_page(request: Request, wanted: Next = "") -> Response:
+    if not site_of(request).has_keys:
+        return redirect(request)
+    return await page(request, "sign_in.html", destination=_destination(wanted))
+
+
+@sign_in_router.post("/ui/sign-in")
+async def sign_in(request: Request, context: ContextDep, wanted: Next = "") -> Response:
+    site, form = site_of(request), await read_form(request)
+    if not site.has_keys:
+        return redirect(request)
+    destination = _destination(form.get("next", wanted))
+    try:
+        session = Access(context.settings).sign_in(form.get("key", "").strip())
+    except Refusal as refusal:
+        return await page(request, "sign_in.html", refusal, destination=destination)
+    response = RedirectResponse(f"{site.prefix}{destination}", 303)
+    response.set_cookie(COOKIE, session, LIFETIME_SECONDS, **_cookie_attributes(site))
+    return response
+
+
+@sign_in_router.post("/ui/sign-out")
+async def sign_out(request: Request) -> Response:
+    response = redirect(request, "/sign-in")
+    response.delete_cookie(COOKIE, **_cookie_attributes(site_of(request)))
+    return response
+
+
+def _destination(wanted: str) -> str:
+    """Only a page of our own that needs a session, so that a link cannot lead to another site."""
+    policy = find_route(wanted.partition("?")[0]).policy
+    is_ours = policy.takes_session and policy.key is not Key.NONE
+    # A browser takes a backslash for a slash, and resolves dots before it asks.
+    return wanted if is_ours and "\\" not in wanted and "/." not in wanted else "/ui"
+
+
+def _cookie_attributes(site: Site) -> dict[str, Any]:
+    # Under `strict`, a link in a message would always meet the sign-in page. No GET changes data.
+    return {
+        "path": site.prefix or "/",
+        "httponly": True,
+        "samesite": "lax",
+        "secure": site.origin.startswith("https:"),
+    }
+
+
+router = APIRouter(include_in_schema=False)
+
+router.include_router(sign_in_router)
+for module in (datasets, models, scorings, promotion):
+    router.include_router(module.router)
+
+
+@router.get("/ui/static/{name}")
+async def console_asset(name: str, v: str = "") -> Response:
+    if name not in ASSETS:
+        raise HTTPException(404)
+    caching = "max-age=31536000, immutable" if v else "no-cache"
+    return FileResponse(str(ASSETS[name]), headers={"Cache-Control": caching})

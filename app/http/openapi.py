@@ -1,0 +1,130 @@
+"""Completes the OpenAPI document with what the gate, not any one route, is responsible for."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+from fastapi.routing import iter_route_contexts
+from pydantic import BaseModel
+from starlette.routing import BaseRoute
+
+from app.http.policy import BY_PATH, Key
+
+Json = dict[str, Any]
+
+_COMPONENT = "#/components/schemas/{model}"
+_GUARDED = {
+    401: "The key is missing or unknown. In Swagger UI, press Authorize at the top of the page.",
+    403: "The key may only score; or there are no keys, and another site made the request.",
+    503: "The database or the store is down, or the server is busy. See `Retry-After`.",
+}
+_WITH_PATH = {404: "There is nothing by that ID or name."}
+_ALWAYS = {
+    414: "The URL is past its size limit.",
+    422: "The data or the options are at fault; the reply says how.",
+}
+_WITH_BODY = {
+    400: "The body cannot be read.",
+    413: "The request is past a size limit.",
+    415: "The body's type or encoding is not one that this route takes.",
+}
+
+
+def schema_of(model: type[BaseModel]) -> Json:
+    """A reference to the model's schema. `complete` moves the definitions to the components."""
+    schema = model.model_json_schema(ref_template=_COMPONENT)
+    definitions = schema.pop("$defs", {})
+    name = model.__name__
+    return {"$ref": _COMPONENT.format(model=name), "$defs": {name: schema} | definitions}
+
+
+def request_body(
+    model: type[BaseModel],
+    example: object = None,
+    *,
+    media_type: str = "application/json",
+    examples: Mapping[str, object] | None = None,
+    file_type: str | None = None,
+) -> Json:
+    """`openapi_extra` for a route that reads its own body.
+
+    Give one `example`, or several `examples` by their titles. With `file_type`, the body may also
+    be a file of that media type, for which Swagger UI shows a file chooser.
+    """
+    content: Json = {media_type: {"schema": schema_of(model)}}
+    if example is not None:
+        content[media_type]["example"] = example
+    if examples:
+        content[media_type]["examples"] = {k: {"value": value} for k, value in examples.items()}
+    if file_type:
+        content[file_type] = {"schema": {"type": "string", "format": "binary"}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
+    if prefix:
+        document["servers"] = [{"url": prefix}]
+    info = document["info"]
+    info["description"] = info["description"].replace("](/", f"]({prefix}/")
+    for route in iter_route_contexts(routes):
+        # FastAPI drops every null from the document, even from examples.
+        if body := (getattr(route, "openapi_extra", None) or {}).get("requestBody"):
+            for method in route.methods or ():
+                document["paths"][route.path][method.lower()]["requestBody"] = deepcopy(body)
+    components = document.setdefault("components", {})
+    components["securitySchemes"] = {
+        "key": {
+            "type": "http",
+            "scheme": "bearer",
+            "description": "Needed if the server has LINSERVE_API_KEYS or LINSERVE_PREDICT_KEYS.",
+        }
+    }
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            _add_errors(path, operation)
+            _open_on_examples(operation)
+            if text := operation.get("description"):
+                operation["description"] = text.replace("](/", f"]({prefix}/")
+            if BY_PATH[path].key is not Key.NONE:
+                operation["security"] = [{"key": []}]
+    schemas = components.setdefault("schemas", {})
+    _hoist_definitions(document["paths"], schemas)
+    for never_sent in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(never_sent, None)
+    return document
+
+
+def _add_errors(path: str, operation: Json) -> None:
+    responses = operation["responses"]
+    if responses.get("422", {}).get("description") == "Validation Error":
+        del responses["422"]
+    common = dict(_ALWAYS)
+    if BY_PATH[path].key is not Key.NONE:
+        common |= _GUARDED
+    if "{" in path:
+        common |= _WITH_PATH
+    if "requestBody" in operation:
+        common |= _WITH_BODY
+    for status, description in common.items():
+        responses.setdefault(str(status), {"description": description})
+    shape = BY_PATH[path].errors
+    for code, response in responses.items():
+        if code.startswith(("4", "5")):
+            response["content"] = {shape.media_type: {"schema": schema_of(shape.schema)}}
+    operation["responses"] = dict(sorted(responses.items()))
+
+
+def _open_on_examples(operation: Json) -> None:
+    """Swagger UI fills a parameter with its first example only if it has no default."""
+    for parameter in operation.get("parameters", []):
+        if "examples" in parameter:
+            parameter["schema"].pop("default", None)
+
+
+def _hoist_definitions(node: object, schemas: Json) -> None:
+    if isinstance(node, dict):
+        for name, schema in node.pop("$defs", {}).items():
+            schemas.setdefault(name, schema)
+        for key, child in node.items():
+            if key not in ("example", "examples"):
+                _hoist_definitions(child, schemas)

@@ -1,0 +1,66 @@
+"""What a request's headers say of its body, and of the reply that it wants."""
+
+from codecs import BOM_UTF8
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from python_multipart.multipart import parse_options_header
+
+from app.documents import parse_json
+from app.errors import Refusal
+from app.http.protocols.schemas import ReadQuery
+from app.settings import Settings
+from app.tables.scoring_input.rows import ScoringRows
+from models_core.predictor import Predictor
+from models_core.spec import Spec
+
+CSV = "text/csv"
+JSON = "application/json"
+_CSV_TYPES = (b"text/csv", b"application/csv", b"text/tab-separated-values")
+
+
+def is_csv(headers: dict[bytes, bytes]) -> bool:
+    """Any other body is read as JSON, because `curl -d` calls it a form."""
+    return headers.get(b"content-type", b"").lower().startswith(_CSV_TYPES)
+
+
+def json_document(body: bytes, settings: Settings) -> Any:
+    try:
+        return parse_json(body, settings.max_json_depth)
+    except Refusal as refusal:
+        if body.removeprefix(BOM_UTF8).lstrip()[:1] in b"{[":
+            raise
+        advice = f"To send a file, make it the whole body, with `Content-Type: {CSV}`."
+        raise Refusal(refusal.status, refusal.code, f"{refusal.detail} {advice}") from None
+
+
+def csv_rows(
+    body: bytes,
+    headers: dict[bytes, bytes],
+    query: ReadQuery,
+    predictor: Predictor,
+    settings: Settings,
+    *,
+    check_rows: Callable[[int], None],
+    keep: Sequence[str] = (),
+    spec: Spec | None = None,
+) -> ScoringRows:
+    # It loads pyarrow, which a process that scores only JSON never needs.
+    from app.tables.scoring_input.files import from_csv
+
+    _, parameters = parse_options_header(headers[b"content-type"])
+    read = query.read_options(parameters.get(b"charset", b"").decode("latin-1"))
+    return from_csv(body, predictor, read, settings, check_rows=check_rows, keep=keep, spec=spec)
+
+
+@lru_cache(maxsize=32)
+def prefers_csv(accept: bytes | None) -> bool:
+    ranks: dict[bytes, float] = {}
+    for offer in (accept or b"").lower().split(b","):
+        media_type, parameters = parse_options_header(offer)
+        try:
+            ranks[media_type] = float(parameters.get(b"q", 1))
+        except ValueError:
+            continue
+    return ranks.get(b"text/csv", 0) > ranks.get(b"application/json", 0)

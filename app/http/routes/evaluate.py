@@ -1,0 +1,188 @@
+"""A request to /evaluate. All of the work is done in a helper process."""
+
+import asyncio
+from functools import partial
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from app.context import Context
+from app.db.models import StoredModel
+from app.documents import Name, validated
+from app.errors import Refusal
+from app.http.protocols.media import csv_rows, is_csv, json_document
+from app.http.protocols.schemas import ReadQuery, Reply, Rows
+from app.services import drift
+from app.services.comparison import model_of
+from app.services.datasets import run_on_dataset
+from app.services.models import not_ready, read_model
+from app.serving.pipeline import check_size
+from app.settings import Settings
+from app.tables.profile import DatasetProfile
+from app.tables.scoring_input.rows import from_rows
+from models_core.blocks import Blocks, LocalBlocks
+from models_core.errors import Notice, quote
+from models_core.options import Strict
+from models_core.records import Scores, Uncertainty
+from models_core.table import Table, match_key
+
+
+class LabelledData(Strict):
+    """Exactly one of: `rows`; `X` and `y`; `dataset_id`."""
+
+    rows: Rows | None = None
+    """Objects that hold the model's target too, or arrays with the target last."""
+    X: list[list[Any]] | None = Field(None, min_length=1, fail_fast=True)
+    """An array for each row, in the order of the model's `features`."""
+    y: list[Any] | None = None
+    """The target of each row of `X`."""
+    dataset_id: Name | None = None
+    """From `POST /datasets`."""
+
+    @model_validator(mode="after")
+    def _check_that_there_is_one_source(self) -> Self:
+        sources = ("rows", "X", "y", "dataset_id")
+        given = [name for name in sources if getattr(self, name) is not None]
+        if given not in (["rows"], ["X", "y"], ["dataset_id"]):
+            raise ValueError("Send exactly one of: `rows`; `X` and `y`; `dataset_id`")
+        if len(self.X or []) != len(self.y or []):
+            raise ValueError("`y` must have one value for each row of `X`")
+        return self
+
+    def labelled_rows(self) -> list[Any]:
+        return self.rows or [[*x, y] for x, y in zip(self.X or [], self.y or [], strict=True)]
+
+
+Threshold = Annotated[
+    float | None,
+    Field(ge=0, le=1, description="For two classes: predict the later from this probability up."),
+]
+
+Keeping = Annotated[bool, Field(description="Keep the result in the monitor's `history`.")]
+
+_TRAINING_DATA = Notice(
+    code="training_data",
+    message="The model was trained on these rows, so the figures flatter it. Read the model's "
+    "`metrics.test`, or evaluate it on rows that it never saw.",
+)
+
+
+class EvaluationQuery(ReadQuery):
+    threshold: Threshold = None
+    record: Keeping = False
+
+
+class EvaluationRequest(LabelledData):
+    """Exactly one of: `rows`; `X` and `y`; `dataset_id`."""
+
+    target: Name | None = None
+    """Not needed. If given, it must be the model's own target."""
+    threshold: Threshold = None
+    record: Keeping = False
+
+
+class Evaluation(Reply):
+    model_id: str
+    """The model that was evaluated, even if the request gave an alias."""
+    metrics: Scores
+    """How well it predicts these rows."""
+    uncertainty: Uncertainty
+    """A 95% confidence interval, [low, high], for each figure of `metrics`."""
+    warnings: list[Notice]
+    """What deserves a look, each with its remedy."""
+
+
+class _Options(NamedTuple):
+    """What the body and the query ask for together."""
+
+    threshold: float | None
+    record: bool
+    dataset_id: str | None = None
+
+
+async def evaluate_body(
+    context: Context, name: str, body: bytes, headers: dict[bytes, bytes], query: EvaluationQuery
+) -> Evaluation:
+    stored = await asyncio.to_thread(read_model, context, name)
+    if stored.status != "ready":
+        raise not_ready(stored)
+    options, found = await context.pool.run(
+        _of_body, stored, body, headers, query, context.settings
+    )
+    if found is None:
+        measure = partial(_of_dataset, stored, options)
+        found = await run_on_dataset(context, options.dataset_id or "", measure)
+    if options.record:
+        result = drift.EvaluationResult(
+            rows=found.metrics.rows,
+            dataset_id=options.dataset_id,
+            threshold=options.threshold,
+            metrics=found.metrics,
+            uncertainty=found.uncertainty,
+        )
+        await asyncio.to_thread(drift.record_evaluation, context, stored.id, result)
+    return found
+
+
+def _of_body(
+    stored: StoredModel,
+    body: bytes,
+    headers: dict[bytes, bytes],
+    query: EvaluationQuery,
+    settings: Settings,
+) -> tuple[_Options, Evaluation | None]:
+    """There is no evaluation if the body names a dataset, which only the API can look up."""
+    model, options = model_of(stored), _Options(query.threshold, query.record)
+    predictor, spec = model.predictor, model.spec
+    check = partial(check_size, predictor=predictor, settings=settings)
+    if is_csv(headers):
+        rows = csv_rows(body, headers, query, predictor, settings, check_rows=check, spec=spec)
+    else:
+        request = validated(EvaluationRequest, json_document(body, settings))
+        if request.target is not None and match_key(request.target) != match_key(spec.target):
+            detail = (
+                f"`target` is {quote(request.target)}, but the model predicts "
+                f"{quote(spec.target)}. Give the column that name, and leave `target` out."
+            )
+            raise Refusal(422, "invalid_request", detail)
+        # An option in the body wins over the same one in the query.
+        stated = request.model_dump(
+            include=set(_Options._fields), exclude_unset=True, exclude_none=True
+        )
+        options = options._replace(**stated)
+        if options.dataset_id is not None:
+            return options, None
+        labelled = request.labelled_rows()
+        check(len(labelled))
+        rows = from_rows(labelled, predictor, spec=spec, read=query.json_read_options())
+    evaluation = _measure(stored, rows.table, options.threshold)
+    evaluation.warnings[:0] = rows.notices
+    return options, evaluation
+
+
+def _of_dataset(
+    stored: StoredModel, options: _Options, url: str, profile: DatasetProfile
+) -> Evaluation:
+    from app.tables.scoring_input.datasets import evaluation_loaders
+
+    blocks = LocalBlocks(evaluation_loaders(url, profile, model_of(stored)))
+    evaluation = _measure(stored, blocks, options.threshold)
+    is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
+    if is_same_file or options.dataset_id == stored.dataset_id:
+        evaluation.warnings.insert(0, _TRAINING_DATA)
+    return evaluation
+
+
+def _measure(
+    stored: StoredModel, data: Table | Blocks[Table], threshold: float | None
+) -> Evaluation:
+    # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
+    from models_core.training.evaluate import evaluate_model
+
+    found = evaluate_model(model_of(stored), data, threshold)
+    return Evaluation(
+        model_id=stored.id,
+        metrics=found.scores,
+        uncertainty=found.uncertainty,
+        warnings=found.notices,
+    )

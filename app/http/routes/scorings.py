@@ -1,0 +1,203 @@
+"""The routes of scoring jobs."""
+
+import asyncio
+from contextlib import suppress
+from itertools import chain
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from app.context import Context
+from app.db.database import DatabaseUnavailable
+from app.db.schema import UNFINISHED, Status
+from app.db.scorings import Format, StoredScoring
+from app.documents import parse_json, validated
+from app.http import examples
+from app.http.bodies import read_body
+from app.http.dependencies import (
+    PAGE_SIZE,
+    ContextDep,
+    IdempotencyKey,
+    Limit,
+    Offset,
+    Wait,
+    WaitingDep,
+)
+from app.http.openapi import request_body
+from app.http.replies import Failure, Page, Reply, Time
+from app.services import scorings, training
+from app.services.scorings import ScoringJobRequest
+from app.services.waiting import Waiting
+from models_core.errors import Notice
+from models_core.records import Progress
+
+router = APIRouter(prefix="/scorings", tags=["After deployment"])
+
+ScoringId = Annotated[str, Path(alias="id", description="From `POST /scorings`.")]
+
+MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+_FILTER = "Lists only the scorings that have exactly this value."
+_MODEL_FILTER = "Lists only the scorings by this model, or by the one that this alias names now."
+_EXAMPLE = {"model_id": examples.MODEL_ID, "dataset_id": examples.DATASET_ID, "keep": ["plan"]}
+
+
+class ScoringReply(Reply):
+    """A scoring job. What it finds out is null until `status` is `ready`."""
+
+    id: str
+    """Give this as `{id}` in a path."""
+    status: Status
+    """`ready`, `failed` and `cancelled` are final."""
+    model_id: str
+    """The model that scores, even if the request gave an alias."""
+    dataset_id: str
+    """The dataset that it scores."""
+    options: dict[str, object]
+    """The scoring options in force."""
+    rows: int | None = None
+    """How many rows the result has."""
+    columns: list[str] | None = None
+    """The result's columns, in order."""
+    size: int | None = None
+    """The bytes that the result takes in the store."""
+    warnings: list[Notice] = []
+    """What deserves a look, over all the rows."""
+    progress: Progress | None
+    """While it is running."""
+    error: Failure | None = None
+    """If it failed."""
+    created_at: Time
+    """When it was accepted, in UTC."""
+    started_at: Time | None
+    """When a trainer took the job."""
+    finished_at: Time | None
+    """When the job ended."""
+
+    @classmethod
+    def of(cls, stored: StoredScoring) -> Self:
+        copied = ("id", "status", "model_id", "dataset_id", "progress")
+        times = ("created_at", "started_at", "finished_at")
+        fields = {field: getattr(stored, field) for field in copied + times}
+        request = ScoringJobRequest.model_validate_json(stored.request)
+        fields["options"] = request.model_dump(exclude={"model_id", "dataset_id"})
+        if stored.error_code:
+            fields["error"] = Failure(code=stored.error_code, detail=stored.error_detail or "")
+        if result := stored.result:
+            fields |= {"rows": result.rows, "columns": result.columns, "warnings": result.warnings}
+            fields["size"] = sum(file.size for file in result.files.values())
+        return cls(**fields)
+
+
+@router.post(
+    "",
+    summary="Score a dataset",
+    status_code=202,
+    responses={
+        202: {
+            "description": "The job is stored. `status` tells how far it is.",
+            "headers": {"Location": {"description": "Its path.", "schema": {"type": "string"}}},
+        },
+        404: {"description": "There is no such model or dataset."},
+        409: {"description": "The model is not ready."},
+        429: {"description": "The queue is full."},
+    },
+    openapi_extra=request_body(ScoringJobRequest, _EXAMPLE),
+)
+async def create_scoring(
+    request: Request,
+    response: Response,
+    context: ContextDep,
+    waiting: WaitingDep,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> ScoringReply:
+    """Queues a job that scores every row of a stored dataset, however many there are."""
+    await asyncio.to_thread(training.check_admission, context, idempotency_key)
+    body = await read_body(request.receive)
+    asked = validated(ScoringJobRequest, parse_json(body, context.settings.max_json_depth))
+    stored = await scorings.create_scoring(context, asked, idempotency_key)
+    request.scope["model_id"] = stored.model_id
+    response.headers["Location"] = f"{request.app.prefix}/scorings/{stored.id}"
+    return await _once_finished(stored, wait, context, waiting)
+
+
+@router.get("", summary="List scorings")
+def list_scorings(
+    context: ContextDep,
+    status: Annotated[Status | None, Query(description=_FILTER)] = None,
+    model_id: Annotated[str | None, Query(description=_MODEL_FILTER)] = None,
+    dataset_id: Annotated[str | None, Query(description=_FILTER)] = None,
+    limit: Limit = PAGE_SIZE,
+    offset: Offset = 0,
+) -> Page[ScoringReply]:
+    """The newest first."""
+    given = {"status": status, "model_id": model_id, "dataset_id": dataset_id}
+    filters = {column: value for column, value in given.items() if value is not None}
+    found, total = scorings.list_scorings(context, filters, limit, offset)
+    items = [ScoringReply.of(stored) for stored in found]
+    return Page[ScoringReply](items=items, total=total, limit=limit, offset=offset)
+
+
+@router.get("/{id}", summary="Read a scoring")
+async def read_scoring(
+    scoring_id: ScoringId, context: ContextDep, waiting: WaitingDep, wait: Wait = 0
+) -> ScoringReply:
+    """Its status and progress and, once it is ready, its warnings."""
+    stored = await asyncio.to_thread(scorings.read_scoring, context, scoring_id)
+    return await _once_finished(stored, wait, context, waiting)
+
+
+@router.get(
+    "/{id}/result",
+    summary="Download a scoring's result",
+    response_class=StreamingResponse,
+    responses={
+        200: {
+            "description": "The scored rows, in the dataset's order.",
+            "content": {
+                # A generated client reads every reply as the first type, and bytes suit both.
+                MEDIA_TYPES["parquet"]: {"schema": {"type": "string", "format": "binary"}},
+                MEDIA_TYPES["csv"]: {"schema": {"type": "string"}},
+            },
+        },
+        409: {"description": "The scoring is not ready, or its file is damaged."},
+    },
+)
+def read_scoring_result(
+    scoring_id: ScoringId,
+    context: ContextDep,
+    format: Annotated[Format, Query(description="The kind of file.")] = "csv",
+) -> StreamingResponse:
+    """The kept columns and then the answers, with the columns of a CSV reply."""
+    size, chunks = scorings.open_result(context, scoring_id, format)
+    # Reading one chunk before the status is sent lets a small damaged file be refused in words.
+    content = chain([next(chunks)], chunks)
+    headers = {
+        "Content-Length": str(size),
+        "Content-Disposition": f'attachment; filename="{scoring_id}.{format}"',
+    }
+    return StreamingResponse(content, media_type=MEDIA_TYPES[format], headers=headers)
+
+
+@router.post("/{id}/cancel", summary="Cancel a scoring")
+def cancel_scoring(scoring_id: ScoringId, context: ContextDep) -> ScoringReply:
+    """Stops a queued or running job. One that has already ended stays as it is: `status` tells."""
+    return ScoringReply.of(scorings.cancel_scoring(context, scoring_id))
+
+
+@router.delete("/{id}", summary="Delete a scoring", status_code=204)
+def delete_scoring(scoring_id: ScoringId, context: ContextDep) -> None:
+    """Also stops its job, and deletes its result. Its model and its dataset stay."""
+    scorings.delete_scoring(context, scoring_id)
+
+
+async def _once_finished(
+    stored: StoredScoring, seconds: float, context: Context, waiting: Waiting
+) -> ScoringReply:
+    if seconds and stored.status in UNFINISHED:
+        await waiting.until_job_ends(stored.id, seconds)
+        # The job is safely stored. An error now would have its client send it again.
+        with suppress(DatabaseUnavailable):
+            stored = await asyncio.to_thread(scorings.read_scoring, context, stored.id)
+    return ScoringReply.of(stored)

@@ -1,0 +1,23 @@
+"""Training: the request is a TrainingJob, its ID is the model's, and the result its document."""
+
+from importlib.metadata import version
+
+from app.db import documents
+from app.db.documents import Document
+from app.jobs.kinds import JobKind, Report
+from app.jobs.messages import Task
+from app.settings import Settings
+
+_VERSION = version("linserve")
+
+
+def run(task: Task, settings: Settings, report: Report) -> Document:
+    from app.jobs.fit import fit, read_job
+
+    job = read_job(task.request)
+    data, test_data = task.datasets["training"], task.datasets.get("test")
+    text = fit(job.spec(), data, settings, report, test_data, job.reread, job.notices)
+    return Document.of(text, _VERSION)
+
+
+KIND = JobKind(id_field="model_id", run=run, store=documents.add)

@@ -1,0 +1,275 @@
+"""Numbers, measures and findings in plain words, for the report, the console and the commands."""
+
+import math
+import sys
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+from models_core.records import (
+    ClassificationScores,
+    Convergence,
+    Metrics,
+    RegressionScores,
+    Uncertainty,
+)
+from models_core.table import Label, level_name
+
+UNDEFINED = "–"
+BLANK = "(blank)"
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return UNDEFINED
+    plain = 10**digits / 10 <= abs(value) < 1e12
+    return f"{value:,.0f}" if plain else f"{value + 0.0:.{digits}g}"
+
+
+def ratio(value: float | None) -> str:
+    """A ratio near 1 gets more digits, as a column in small units would always show as 1."""
+    if value is None or not 0 < abs(value - 1) < 0.01:
+        return figure(value)
+    return f"{value:.{min(1 - math.floor(math.log10(abs(value - 1))), 9)}f}"
+
+
+def cell(value: float) -> str:
+    """A value of a column. Four digits get no comma, since they may be a year."""
+    return figure(value).replace(",", "") if abs(value) < 10_000 else figure(value)
+
+
+def move(change: float, link: str, largest: float) -> str:
+    """A change in the score, with its sign, and to as many places as suit the `largest` beside it.
+
+    Under the log link it is the factor that it makes.
+    """
+    if link == "log":
+        factor = math.exp(min(change, math.log(sys.float_info.max)))
+        return f"×{factor:.2f}" if 0.1 <= factor < 100 else f"×{figure(factor, 2)}"
+    if not 1e-4 <= largest < 1e12:
+        return f"{change:+.2g}".replace("-", "−")
+    places = max(2 - math.floor(math.log10(largest)), 0)
+    return f"{change:+z,.{places}f}".replace("-", "−")
+
+
+def brief(value: float) -> str:
+    """For the ticks of an axis, such as 30k."""
+    for size, letter in ((1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1_000 * size:
+            return f"{value / size:g}{letter}"
+    return f"{value:g}"
+
+
+def probability(value: float) -> str:
+    """Four digits with no exponent, so that a column of thresholds reads in order."""
+    return f"{Decimal(f'{value:.4g}'):f}" if value >= 1e-9 else figure(value)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNDEFINED
+    return f"{probability(float(f'{100 * share:.2g}'))}%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def rough_percent(share: float) -> str:
+    return "< 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def p_value(value: float | None) -> str:
+    if value is None:
+        return UNDEFINED
+    return "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def count(number: int, noun: str) -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}es" if noun.endswith("s") else f"{number:,} {noun}s"
+
+
+def label(value: Label) -> str:
+    return level_name(value) or BLANK
+
+
+def clock(hours: float) -> str:
+    whole, minutes = divmod(round(hours * 60), 60)
+    return f"{whole}:{minutes:02}"
+
+
+def day_of_year(days: float) -> str:
+    """`days` counts from 1 January of a leap year."""
+    day = date(2000, 1, 1) + timedelta(int(days) % 366)
+    return f"{day.day} {day:%B}"
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+ALGORITHMS = {
+    "linear": "Linear regression",
+    "logistic": "Logistic regression",
+    "perceptron": "Perceptron",
+    "lda": "Linear discriminant analysis",
+    "poisson": "Poisson regression",
+    "gamma": "Gamma regression",
+    "tweedie": "Tweedie regression",
+}
+MEASURES = {
+    "accuracy": ("Accuracy", "The share of rows given the right class."),
+    "precision": ("Precision", "Of the rows predicted to be {0}, the share that were{1}."),
+    "recall": ("Recall", "Of the rows that were {0}, the share that it found{1}."),
+    "f1": ("F1", "Precision and recall in one figure; 1 is perfect."),
+    "auc": ("AUC", "How well it ranks the rows: 0.5 is chance, 1 is perfect."),
+    "log_loss": ("Log loss", "The error of its probabilities; lower is better."),
+    "expected_cost": ("Cost", "The average cost of a row, at the stated costs of mistakes."),
+    "deviance": ("Deviance", "The error that suits counts and amounts; lower is better."),
+    "mae": ("MAE", "The average size of an error, in the target's units."),
+    "rmse": ("RMSE", "Like MAE, but large errors count for more."),
+    "r2": ("R²", "The share of the variation that it explains; 1 is perfect."),
+}
+IN_OWN_UNITS = ("mae", "rmse", "deviance", "expected_cost")
+SHARES = ("accuracy", "precision", "recall")
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    test: str
+    baseline: str
+    train: str
+    meaning: str
+    interval: str
+    """The test figure's 95% interval, or nothing."""
+
+
+def measures(
+    metrics: Metrics, classes: list[Label] | None, uncertainty: Uncertainty | None = None
+) -> list[Measure]:
+    """The baseline is on the test rows, where there are any."""
+    baseline = (metrics.test or metrics.train).baseline
+    subject = ("a class", ", on average")
+    if classes and len(classes) == 2:
+        subject = (f"“{label(classes[1])}”", "")
+    found = []
+    for field, (name, meaning) in MEASURES.items():
+        values = [getattr(part, field, None) for part in (metrics.test, baseline, metrics.train)]
+        test, trivial, train = (measured(value, field) for value in values)
+        if (test, train) != (UNDEFINED, UNDEFINED):
+            ends = (measured(end, field) for end in (uncertainty or {}).get(field, []))
+            found.append(
+                Measure(name, test, trivial, train, meaning.format(*subject), " to ".join(ends))
+            )
+    return found
+
+
+def measured(value: float | None, field: str) -> str:
+    if field in SHARES:
+        return percent(value)
+    if value is None or field in IN_OWN_UNITS or abs(value) >= 1000:
+        return figure(value)
+    return f"{round(value, 3) + 0.0:.3f}"
+
+
+def convergence(report: Convergence) -> str:
+    if report.reason == "exact":
+        return "The fit was solved exactly, in one step, so there is no cost curve."
+    if report.solver == "additive":
+        return (
+            f"The fit {'converged' if report.converged else 'did not converge'}. It tried several "
+            "sets of terms and penalties on the way, so it has no one cost curve."
+        )
+    steps = count(report.iterations, "iteration")
+    ending = f"converged after {steps}" if report.converged else f"had not converged after {steps}"
+    reason = report.reason.replace("_", " ")
+    return f"The fit {ending} (solver: {report.solver}; stopping rule: {reason})."
+
+
+FEW_ROWS = 200
+LEAST_CHANGE = 0.01
+"""A smaller relative change in an error is called no better."""
+
+
+def verdict(
+    metrics: Metrics, uncertainty: Uncertainty | None = None, has_exposure: bool = False
+) -> list[str]:
+    """The first sentence is the headline."""
+    scores = metrics.test or metrics.train
+    if metrics.test:
+        where = f"On {count(scores.rows, 'row')} held back from training"
+    else:
+        where = f"On the {count(scores.rows, 'row')} that it learnt from"
+    if isinstance(scores, ClassificationScores):
+        sentences = _classifier_verdict(scores, where)
+        if metrics.test and scores.accuracy is not None and 0 < scores.rows < FEW_ROWS:
+            low, high = (uncertainty or {}).get("accuracy") or _wilson(scores.accuracy, scores.rows)
+            sentences.append(
+                f"With so few test rows, its true accuracy may be anywhere "
+                f"from {low:.0%} to {high:.0%}."
+            )
+    else:
+        sentences = _regression_verdict(scores, where, "mean rate" if has_exposure else "mean")
+    if not metrics.test:
+        sentences.append("No rows were held back for a test, so it may do worse on new ones.")
+    return sentences
+
+
+def _classifier_verdict(scores: ClassificationScores, where: str) -> list[str]:
+    headline = f"{where}, the model is right {percent(scores.accuracy)} of the time."
+    baseline = scores.baseline
+    if baseline and scores.expected_cost is not None and baseline.expected_cost is not None:
+        return [
+            headline,
+            f"Its mistakes cost {figure(scores.expected_cost, 3)} a row, and always answering the "
+            f"cheapest class would cost {figure(baseline.expected_cost, 3)}.",
+            _compared(
+                scores.expected_cost, baseline.expected_cost, "costs {} less", "costs {} more"
+            ),
+        ]
+    if not baseline or baseline.accuracy is None or scores.accuracy is None:
+        return [headline]
+    errors = 1 - scores.accuracy, 1 - baseline.accuracy
+    return [
+        headline,
+        f"Always answering the commonest class would be right "
+        f"{percent(baseline.accuracy)} of the time.",
+        _compared(*errors, "makes {} fewer mistakes", "makes {} more mistakes"),
+    ]
+
+
+def _wilson(share: float, rows: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which holds near 0% and 100% too."""
+    extra = 1.96**2 / rows
+    middle = (share + extra / 2) / (1 + extra)
+    reach = math.sqrt(max(extra * share * (1 - share), 0) + extra**2 / 4) / (1 + extra)
+    return abs(middle - reach), middle + reach
+
+
+def _regression_verdict(scores: RegressionScores, where: str, baseline_answer: str) -> list[str]:
+    sentences = [f"{where}, the model is off by {figure(scores.mae, 3)} on average."]
+    baseline = scores.baseline
+    if baseline and baseline.mae is not None and scores.mae is not None:
+        sentences += [
+            f"Always answering the {baseline_answer} would be off by {figure(baseline.mae, 3)}.",
+            _compared(scores.mae, baseline.mae, "has {} smaller errors", "has {} larger errors"),
+        ]
+    if baseline and baseline.deviance and scores.deviance is not None:
+        change = scores.deviance / baseline.deviance - 1
+        sentences.append(
+            f"Its deviance, a fairer measure for counts and amounts, is {abs(change):.1%} "
+            f"{'above' if change > 0 else 'below'} the baseline's."
+        )
+    return sentences
+
+
+def _compared(error: float, baseline_error: float, better: str, worse: str) -> str:
+    """`better` and `worse` say what the model does, with a place for the size of the change."""
+    if error > baseline_error * (1 + LEAST_CHANGE):
+        size = f"{error / baseline_error - 1:,.0%}" if baseline_error else "far"
+        return f"By this measure the model does worse than that: it {worse.format(size)}."
+    if error >= baseline_error * (1 - LEAST_CHANGE):
+        return "By this measure the model does no better than that."
+    if error == 0:
+        return "The model is never wrong there."
+    saved = 1 - error / baseline_error
+    return f"The model {better.format('over 99%' if saved > 0.99 else f'{saved:.0%}')} than that."

@@ -1,0 +1,166 @@
+"""The ready models that this process serves, by the ID or alias that callers use."""
+
+import asyncio
+import gc
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType, ModuleType
+
+import numpy as np
+
+from app.context import Context
+from app.db import models
+from app.db.database import DatabaseUnavailable
+from app.logs import log
+from app.serving.pipeline import ServedModel
+from models_core.model import Model
+
+_SHARED_BY_ALL = (type, ModuleType, BuiltinFunctionType)
+
+
+def deep_size(root: object) -> int:
+    """Adds up the bytes of every object that `root` reaches, but for classes and modules."""
+    seen, pending, total = {id(root)}, [root], 0
+    while pending:
+        item = pending.pop()
+        total += sys.getsizeof(item)
+        for part in _parts(item):
+            if id(part) not in seen and not isinstance(part, _SHARED_BY_ALL):
+                seen.add(id(part))
+                pending.append(part)
+    return total
+
+
+def _parts(item: object) -> list[object]:
+    if isinstance(item, FunctionType):
+        # Its globals belong to its module, but what it captured is its own.
+        return [item.__closure__, item.__defaults__]
+    if isinstance(item, np.ndarray):
+        # An array's size counts its cells only if it is not a view of another's.
+        return [item.base, *item.flat] if item.dtype == object else [item.base]
+    if isinstance(item, dict):
+        # The collector leaves out keys that are text.
+        return [*item.keys(), *item.values()]
+    return gc.get_referents(item)
+
+
+RECHECK_SECONDS = 0.5
+
+
+def cached_bytes(model: ServedModel) -> int:
+    """Counts a model twice, to allow for the parts that it builds on first use."""
+    return 2 * deep_size(model)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    model: ServedModel
+    size: int
+
+
+class ModelCache:
+    """Keeps the most recently used models, up to LINSERVE_CACHE_BYTES."""
+
+    def __init__(self, context: Context, load: Callable[[Context, str], tuple[str, Model]]) -> None:
+        """`load` gives the ID and the model for a name, or raises the refusal for it."""
+        self._context = context
+        self._load_model = load
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._aliases: dict[str, str] = {}
+        self._loads: dict[str, asyncio.Task[ServedModel]] = {}
+        self._bytes = 0
+        self._checked_version: str | None = None
+        # A load may have read its name before a change that the last recheck has already seen.
+        self._loaded_since_recheck: dict[str, str] = {}
+        # `forget` is called from the threads of routes.
+        self._lock = threading.Lock()
+
+    def cached(self, name: str) -> ServedModel | None:
+        with self._lock:
+            model_id = self._aliases.get(name, name)
+            if entry := self._entries.get(model_id):
+                self._entries.move_to_end(model_id)
+                return entry.model
+        return None
+
+    async def get(self, name: str) -> ServedModel:
+        """Never suspends for a model that is cached. Callers that miss together share one load."""
+        if model := self.cached(name):
+            return model
+        with self._lock:
+            load = self._loads.get(name)
+            if load is None:
+                load = self._loads[name] = asyncio.create_task(self._load(name))
+        # One caller's giving up must not cancel the load for the others.
+        return await asyncio.shield(load)
+
+    def forget(self, name: str) -> None:
+        """Also disowns a load under way, which may have read the name before it changed."""
+        with self._lock:
+            self._loads.pop(name, None)
+            self._aliases.pop(name, None)
+            self._drop(name)
+
+    async def keep_fresh(self) -> None:
+        """Follows what other processes delete and switch, until cancelled."""
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            try:
+                # In an outage, the last known models go on serving.
+                with suppress(DatabaseUnavailable):
+                    if self._entries or self._aliases:
+                        await asyncio.to_thread(self.recheck)
+            except Exception as error:
+                log.error("cache_recheck_failed", error)
+
+    def recheck(self) -> None:
+        """Forgets each name whose meaning has changed. If none has, that costs one small query."""
+        with self._context.database.connect() as connection:
+            version = models.change_count(connection)
+            with self._lock:
+                doubtful, self._loaded_since_recheck = self._loaded_since_recheck, {}
+                if version != self._checked_version:
+                    doubtful = {model_id: model_id for model_id in self._entries} | self._aliases
+            self._checked_version = None  # If the next query fails, all are checked next time.
+            current = models.current_ids(connection, list(doubtful))
+        for name, model_id in doubtful.items():
+            if current.get(name) != model_id:
+                self.forget(name)
+        self._checked_version = version
+
+    async def _load(self, name: str) -> ServedModel:
+        entry = None
+        try:
+            entry = await asyncio.to_thread(self._read, name)
+            return entry.model
+        finally:
+            with self._lock:
+                if self._loads.get(name) is asyncio.current_task():
+                    del self._loads[name]
+                    if entry:
+                        self._add(name, entry)
+
+    def _read(self, name: str) -> _Entry:
+        model_id, model = self._load_model(self._context, name)
+        served = ServedModel(model_id, model.predictor, model.drift_reference())
+        return _Entry(served, cached_bytes(served))
+
+    def _add(self, name: str, entry: _Entry) -> None:
+        """The newest stays even if it alone is too large: each request would load it anyway."""
+        model_id = entry.model.id
+        self._drop(model_id)
+        while self._entries and self._bytes + entry.size > self._context.settings.cache_bytes:
+            self._drop(next(iter(self._entries)))
+        self._entries[model_id] = entry
+        self._bytes += entry.size
+        if name != model_id:
+            self._aliases[name] = model_id
+        self._loaded_since_recheck |= {name: model_id, model_id: model_id}
+
+    def _drop(self, model_id: str) -> None:
+        if entry := self._entries.pop(model_id, None):
+            self._bytes -= entry.size

@@ -1,1 +1,0 @@
-"""Row blocks that live on the workers of a Dask cluster."""

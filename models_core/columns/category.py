@@ -1,0 +1,249 @@
+"""The kind `category`: an indicator for each level but the first, which is the baseline."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal, Self, cast
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from models_core.arrays import Codes, Floats
+from models_core.columns.axis import Axis
+from models_core.columns.base import (
+    UNCLEAN,
+    UNSEEN,
+    Column,
+    Doubt,
+    Input,
+    Json,
+    OneHot,
+    RowReader,
+    RowScorer,
+    Scale,
+    Values,
+    Watched,
+)
+from models_core.columns.cells import as_label
+from models_core.columns.levels import (
+    MAX_LEVELS,
+    RARE_COUNT,
+    RARE_LEVELS,
+    LevelCounts,
+    LevelIndex,
+    in_order,
+)
+from models_core.errors import DataError, listing, quote
+from models_core.options import ColumnOptions
+from models_core.table import BLANK, Coded, Label, Table, level_name, match_key
+from models_core.writer import Scores, Value, Writer
+
+POOLED_NAME = "(other)"
+_PLAIN_TYPES = (str, int)
+
+
+class CategoryInput(Input):
+    kind: Literal["category"] = "category"
+    """The kind of column."""
+    levels: list[str] = Field(min_length=1)
+    """The first is the baseline; "" is the blank."""
+    shares: list[float]
+    """Of the training weight, by level. They stand in for the indicators of an unseen level."""
+    pooled: list[str] = []
+    """Rare levels, which count as the last of `levels`."""
+
+    holds_numbers: ClassVar[bool] = False
+    is_one_hot: ClassVar[bool] = True
+    options: ClassVar[frozenset[str]] = frozenset({"reference"})
+    drift_scale: ClassVar[Scale] = "levels"
+    unseen_values: ClassVar[str] = "levels that training never saw"
+
+    @model_validator(mode="after")
+    def _check_that_each_level_has_a_share(self) -> Self:
+        if len(self.shares) != len(self.levels):
+            raise ValueError("`shares` does not fit the rest of the model")
+        return self
+
+    @cached_property
+    def index(self) -> LevelIndex:
+        return LevelIndex(self.levels, self.pooled)
+
+    @classmethod
+    def accumulate(cls, column: Column) -> LevelCounts:
+        return LevelCounts.of(cast(Coded, column.cells), column.weight)
+
+    @classmethod
+    def from_stats(cls, name: str, stats: LevelCounts, options: ColumnOptions | None) -> Self:
+        """Many rare levels are pooled into one, unless the user asked for a category."""
+        counts = stats.merged()
+        by_rows = sorted(counts.rows, key=lambda level: (-counts.rows[level], level))
+        common = sum(1 for rows in counts.rows.values() if rows >= RARE_COUNT)
+        kept = len(by_rows) if options or len(by_rows) - common < RARE_LEVELS else common
+        if kept > MAX_LEVELS:
+            kept = MAX_LEVELS - 1
+        levels, pooled = in_order(by_rows[:kept]), sorted(by_rows[kept:])
+        if options and options.reference is not None:
+            at = LevelIndex(levels).find(options.reference)
+            if at != UNSEEN:
+                levels.insert(0, levels.pop(at))
+        weights = [counts.weights[level] for level in levels]
+        if pooled:
+            pooled_name = POOLED_NAME
+            while pooled_name in counts.rows:
+                pooled_name += "'"
+            levels.append(pooled_name)
+            weights.append(math.fsum(counts.weights[level] for level in pooled))
+        total = math.fsum(weights)
+        shares = [weight / total for weight in weights]
+        return cls(name=name, levels=levels, shares=shares, pooled=pooled)
+
+    def check_options(self, options: ColumnOptions) -> None:
+        if options.reference is not None and self.index.find(options.reference) != 0:
+            raise DataError(
+                "unknown_level",
+                f"`reference` is {quote(options.reference)}, but the levels of {quote(self.name)} "
+                f"are {listing(self._own_levels, 20)}. Choose one of those.",
+            )
+
+    @property
+    def pooled_labels(self) -> Sequence[str]:
+        return self.pooled
+
+    @property
+    def known_labels(self) -> Sequence[str]:
+        return self.levels
+
+    def values(self, table: Table) -> Codes:
+        """Each row's level as an index, or UNSEEN."""
+        cells = table.categories(self.name)
+        # The blank goes last, where its code, −1, finds it.
+        found = [self.find(label) for label in (*cells.levels, "")]
+        return np.array(found, dtype=np.int32)[cells.codes]
+
+    def find(self, cell: Label) -> int:
+        """The index of the level that a cell spells, or UNSEEN."""
+        at = self.index.find_exactly(cell)
+        if at is not None:
+            return at
+        label = as_label(cell, self.levels, self.rules)
+        return self.index.find("" if label is None else label)
+
+    def doubts(self, values: Values, table: Table) -> list[Doubt]:
+        is_unseen = values == UNSEEN
+        if not is_unseen.any():
+            return []
+        cells = self.labels(table)
+        code = cells.codes[is_unseen.argmax()]
+        example = "a blank" if code == BLANK else quote(cells.levels[code])
+        what = f"Categories not seen in training, such as {example},"
+        remedy = (
+            "The average over the column's levels stands in for each. "
+            "Check the spelling, or train again with them."
+        )
+        return [Doubt("unseen_category", is_unseen, what, remedy)]
+
+    def column_names(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels[1:]]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - 1
+
+    def encode(self, values: Values) -> OneHot:
+        return OneHot(values, self.average())
+
+    def average(self) -> Floats:
+        return np.array(self.shares[1:])
+
+    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
+        return partial(_rows_of, self._table(weights))
+
+    def row_scorer(self, weights: Floats) -> RowScorer:
+        table = self._table(weights).tolist()
+        by_level = {level: table[self.index.find(level)] for level in self.levels}
+
+        def score(cell: Any) -> list[float] | None:
+            if type(cell) not in _PLAIN_TYPES:
+                return None
+            return by_level.get(text := str(cell)) or by_level.get(text.strip(" "))
+
+        return score
+
+    def _table(self, weights: Floats) -> Floats:
+        """Levels × scores. The baseline is first, and the average last, where UNSEEN finds it."""
+        return np.vstack([np.zeros(weights.shape[1]), weights, self.average() @ weights])
+
+    def own_axes(self) -> list[Axis]:
+        return [Axis(groups=list(range(len(self.levels))), shares=self.shares)]
+
+    def slot_tables(self, weights: Floats) -> list[Floats]:
+        return [self._table(weights)[:UNSEEN]]
+
+    def slot_labels(self, axis: Axis) -> list[Label | None]:
+        labels: dict[int, Label | None] = {}
+        for level, slot in zip(self.levels, axis.groups, strict=True):
+            labels[slot] = POOLED_NAME if slot in labels else level
+        return [labels.get(slot) for slot in range(axis.size)]
+
+    def row_reader(self) -> RowReader:
+        """It takes every cell that `row_scorer` takes."""
+        indices = {level: self.index.find(level) for level in self.levels}
+
+        def read(cell: Any) -> object:
+            text = str(cell)
+            return indices[text] if text in indices else indices.get(text.strip(" "), UNCLEAN)
+
+        return read
+
+    def typical_value(self) -> int:
+        return UNSEEN
+
+    def example(self) -> str:
+        shares = self.level_shares()
+        return max(self._own_levels, key=shares.__getitem__, default=self.levels[0])
+
+    def json_schema(self) -> Json:
+        return {
+            "type": ["string", "number", "boolean", "null"],
+            "description": "A category. The examples are the levels seen in training.",
+            "examples": self._own_levels,
+        }
+
+    @property
+    def _own_levels(self) -> list[str]:
+        """The last level of a pooled column is the pool's name, which no row holds."""
+        return self.levels[:-1] if self.pooled else self.levels
+
+    def cells_of(self, values: Values) -> list[str]:
+        return [self.levels[at] for at in values.astype(np.intp).tolist()]
+
+    def level_shares(self) -> dict[str, float]:
+        return dict(zip(self.levels, self.shares, strict=True))
+
+    def baseline(self) -> str:
+        return self.levels[0]
+
+    def watch(self, values: Values, table: Table) -> Watched:
+        """A pooled or unseen label keeps its own name, as it was partly luck which were rare."""
+        cells, own = self.labels(table), self._own_levels
+        by_code = np.full(len(cells.levels) + 1, UNSEEN)
+        by_code[cells.codes] = values
+        names = [
+            own[at] if 0 <= at < len(own) else match_key(level_name(label))
+            for label, at in zip(cells.levels, by_code[:-1].tolist(), strict=True)
+        ]
+        is_blank = np.array([not name for name in (*names, "")])[cells.codes]
+        return Watched(Coded(cells.codes, names), is_blank, (values == UNSEEN) & ~is_blank)
+
+    def export_value(self, writer: Writer[Scores]) -> Value:
+        return writer.read_level(self)
+
+    def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
+        return writer.look_up(value, self._table(weights))
+
+    def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
+        return writer.indicators(value, self.shares[1:])
+
+
+def _rows_of(table: Floats, levels: Values) -> Floats:
+    return table.take(levels, axis=0)

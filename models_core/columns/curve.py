@@ -1,0 +1,278 @@
+"""The kind `curve`, a piecewise-linear function of a number, and what dates share with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Literal, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import draws
+from models_core.columns.axis import Axis, DatePart, interpolate
+from models_core.columns.base import (
+    UNCLEAN,
+    Column,
+    Dense,
+    Doubt,
+    Input,
+    RowReader,
+    RowScorer,
+    Values,
+)
+from models_core.columns.number import NumberStats, NumericInput
+from models_core.options import ColumnOptions
+from models_core.table import Label
+from models_core.writer import Scores, Value, Writer
+
+SAMPLE_SIZE = 10_000
+SMALLEST_GAP = 1e-12
+"""Values that are closer, relative to their size, differ only by rounding."""
+
+
+@dataclass(frozen=True)
+class ValueSample:
+    """The values of the rows with the smallest random keys, which is the same for any blocks."""
+
+    values: Floats
+    keys: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, values: Floats, serials: Ints, seed: int) -> Self:
+        is_present = ~np.isnan(values)
+        return cls._thinned(values[is_present], draws(serials[is_present], seed))
+
+    @classmethod
+    def _thinned(cls, values: Floats, keys: NDArray[np.uint64]) -> Self:
+        if len(keys) <= SAMPLE_SIZE:
+            return cls(values, keys)
+        kept = np.argpartition(keys, SAMPLE_SIZE)[:SAMPLE_SIZE]
+        return cls(values[kept], keys[kept])
+
+    def __add__(self, other: Self) -> Self:
+        values = np.concatenate([self.values, other.values])
+        return self._thinned(values, np.concatenate([self.keys, other.keys]))
+
+
+def spread_knots(values: Floats, low: float, high: float, most: int) -> list[float]:
+    """Every distinct value if they are few. Otherwise a blend of two sets of quantiles.
+
+    Quantiles of the rows put knots where the data is, and quantiles of the distinct values keep
+    some for the rest of a column that is mostly one value.
+    """
+    distinct, counts = np.unique(np.append(values, [low, high]), return_counts=True)
+    if len(distinct) > most:
+        by_rows = np.cumsum(counts) - counts / 2
+        by_rows = (by_rows - by_rows[0]) / (by_rows[-1] - by_rows[0])
+        blend = (by_rows + np.linspace(0, 1, len(distinct))) / 2
+        distinct = distinct[np.unique(np.searchsorted(blend, np.linspace(0, 1 - 1e-12, most)))]
+    is_apart = np.diff(distinct) > np.maximum(SMALLEST_GAP * np.abs(distinct[1:]), 1e-150)
+    knots: list[float] = distinct[np.append(True, is_apart)].tolist()
+    return knots
+
+
+def axis_over(
+    knots: list[float], values: Floats, blank_share: float, part: DatePart | None = None
+) -> Axis:
+    """An axis with the shares that these values give it."""
+    lower, fraction = Axis(knots=knots, shares=[0.0] * len(knots)).locate(np.sort(values))
+    totals = np.bincount(lower, 1 - fraction, len(knots) + 1)
+    totals += np.bincount(lower + 1, fraction, len(knots) + 1)
+    present = totals[:-1] / len(values) if len(values) else np.full(len(knots), 1 / len(knots))
+    shares = (present * (1 - blank_share)).tolist()
+    if blank_share:
+        shares.append(blank_share)
+    return Axis(part=part, knots=knots, has_blank=blank_share > 0, shares=shares)
+
+
+BLANK_NAME = "(blank)"
+
+
+class SmoothInput(Input, ABC):
+    """Each axis has an encoded column for every slot but its first, where its effect is 0."""
+
+    is_smooth: ClassVar[bool] = True
+
+    axes: list[Axis] = Field(min_length=1, max_length=4)
+    """One for a curve, and one for each part of a date."""
+
+    @abstractmethod
+    def knot_label(self, axis: Axis, knot: float) -> Label:
+        """How a knot is shown to people."""
+
+    def slot_labels(self, axis: Axis) -> list[Label | None]:
+        labels: list[Label | None] = [self.knot_label(axis, knot) for knot in axis.knots]
+        return [*labels, None] if axis.has_blank else labels
+
+    def with_axes(self, axes: Sequence[Axis]) -> Self:
+        return self.model_copy(update={"axes": list(axes)})
+
+    def coarsened(self, knots: int) -> Self:
+        return self.with_axes([axis.coarsened(knots) for axis in self.axes])
+
+    def own_axes(self) -> list[Axis]:
+        return self.axes
+
+    def column_names(self) -> list[str]:
+        return [
+            f"{self.name}@{f'{axis.part}=' if axis.part else ''}{_spelled(label)}"
+            for axis in self.axes
+            for label in self.slot_labels(axis)[1:]
+        ]
+
+    @property
+    def width(self) -> int:
+        return sum(axis.size - 1 for axis in self.axes)
+
+    @property
+    def least_width(self) -> int:
+        return len(self.axes)
+
+    def encode(self, values: Values) -> Dense:
+        bases = [axis.basis(self.variable(values, axis.part))[:, 1:] for axis in self.axes]
+        return Dense(np.hstack(bases))
+
+    def average(self) -> Floats:
+        return np.array([share for axis in self.axes for share in axis.shares[1:]])
+
+    def slot_tables(self, weights: Floats) -> list[Floats]:
+        ends = np.cumsum([axis.size - 1 for axis in self.axes])
+        zeros = np.zeros((1, weights.shape[1]))
+        return [np.vstack([zeros, part]) for part in np.split(weights, ends[:-1])]
+
+    def _extended_tables(self, weights: Floats) -> list[tuple[Axis, Floats]]:
+        tables = zip(self.axes, self.slot_tables(weights), strict=True)
+        return [(axis, axis.extended(table)) for axis, table in tables]
+
+    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
+        return partial(self._effect, self._extended_tables(weights))
+
+    def _effect(self, tables: list[tuple[Axis, Floats]], values: Values) -> Floats:
+        first, *others = (
+            interpolate(table, axis.locate(self.variable(values, axis.part)))
+            for axis, table in tables
+        )
+        return sum(others, first)
+
+    def row_scorer(self, weights: Floats) -> RowScorer | None:
+        read = self.row_reader()
+        if read is None:
+            return None
+        first, *others = (
+            _row_curve(self.row_variable(axis.part), axis, table)
+            for axis, table in self._extended_tables(weights)
+        )
+
+        def score(cell: Any) -> list[float] | None:
+            value = read(cell)
+            if value is UNCLEAN:
+                return None
+            total = first(value)
+            for curve in others:
+                total = [so_far + more for so_far, more in zip(total, curve(value), strict=True)]
+            return total
+
+        return score
+
+    def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
+        return writer.add(
+            [
+                writer.interpolate([(self.export_variable(writer, value, axis.part), axis)], table)
+                for axis, table in self._extended_tables(weights)
+            ]
+        )
+
+
+def _row_curve(
+    variable: Callable[[Any], Any] | None, axis: Axis, table: Floats
+) -> Callable[[Any], list[float]]:
+    locate = axis.row_locator()
+    lines = [
+        list(zip(below, step, strict=True))
+        for below, step in zip(table[:-1].tolist(), np.diff(table, axis=0).tolist(), strict=True)
+    ]
+
+    def curve(value: Any) -> list[float]:
+        lower, fraction = locate(variable(value) if variable else value)
+        return [below + fraction * step for below, step in lines[lower]]
+
+    return curve
+
+
+def _spelled(label: Label | None) -> str:
+    if label is None:
+        return BLANK_NAME
+    return f"{label:.10g}" if isinstance(label, float) else str(label)
+
+
+KNOTS = 32
+
+
+@dataclass(frozen=True)
+class CurveStats:
+    numbers: NumberStats
+    sample: ValueSample
+    rows: int
+
+    def __add__(self, other: Self) -> Self:
+        numbers, sample = self.numbers + other.numbers, self.sample + other.sample
+        return type(self)(numbers, sample, self.rows + other.rows)
+
+
+class CurveInput(SmoothInput, NumericInput):
+    kind: Literal["curve"] = "curve"
+    """The kind of column."""
+    monotone: Literal["increasing", "decreasing"] | None = None
+    """The only direction in which the column may move the score."""
+
+    options: ClassVar[frozenset[str]] = frozenset({"monotone"})
+
+    @model_validator(mode="after")
+    def _check_that_there_is_one_axis(self) -> Self:
+        if len(self.axes) != 1 or self.axes[0].part or self.axes[0].groups:
+            raise ValueError("a curve has one axis, with knots and no part")
+        return self
+
+    @classmethod
+    def accumulate(cls, column: Column) -> CurveStats:
+        values = cast(Floats, column.cells)
+        numbers = NumberStats.of(values[:, None], column.weight)
+        return CurveStats(numbers, ValueSample.of(values, column.serials, column.seed), len(values))
+
+    @classmethod
+    def from_stats(cls, name: str, stats: CurveStats, options: ColumnOptions | None) -> Self:
+        fields, values = stats.numbers.fields(), stats.sample.values
+        knots = spread_knots(values, fields["minimum"], fields["maximum"], KNOTS)
+        axis = axis_over(knots, values, int(stats.numbers.missing[0]) / stats.rows)
+        monotone = options.monotone if options else None
+        return cls.model_validate({"name": name, "axes": [axis], "monotone": monotone, **fields})
+
+    @property
+    def direction(self) -> int:
+        return {"increasing": 1, "decreasing": -1, None: 0}[self.monotone]
+
+    def knot_label(self, axis: Axis, knot: float) -> float:
+        return knot
+
+    def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
+        if self.axes[0].has_blank:
+            return []
+        remedy = "The column's average effect stands in for each. Send the values if you have them."
+        return [Doubt("missing_values", is_blank, "Missing numbers", remedy)]
+
+    def row_reader(self) -> RowReader:
+        low, high = self.plausible_range
+        blank = None if self.axes[0].has_blank else UNCLEAN
+
+        def read(cell: Any) -> Any:
+            if type(cell) is float or type(cell) is int:
+                return float(cell) if low <= cell <= high else UNCLEAN
+            return blank if cell is None else UNCLEAN
+
+        return read
+
+    def export_value(self, writer: Writer[Scores]) -> Value:
+        return writer.read_measure(self)

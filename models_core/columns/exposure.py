@@ -1,0 +1,103 @@
+"""The kind `exposure`: a factor on the mean of a log-link model, such as years insured.
+
+It has no coefficient and no encoded column. Its effect on the score is its own logarithm.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, Self, cast
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.columns.base import Column, Dense, Doubt, Json, RowScorer, Values
+from models_core.columns.number import NumberStats, NumericInput
+from models_core.errors import DataError, quote
+from models_core.options import ColumnOptions
+from models_core.table import Table
+from models_core.writer import Scores, Value, Writer
+
+LOG_OF_ZERO = -10_000.0
+"""Stands for −∞, so that scores and explanations stay finite while the prediction is exactly 0."""
+NO_EXPOSURE = -1.0
+"""What an export takes a blank for. Like any negative exposure, it gives no prediction."""
+
+
+class ExposureInput(NumericInput):
+    """A factor on the prediction."""
+
+    kind: Literal["exposure"] = "exposure"
+    """The kind of column."""
+    is_feature: ClassVar[bool] = False
+
+    @classmethod
+    def accumulate(cls, column: Column) -> NumberStats:
+        return NumberStats.of(cast(Floats, column.cells)[:, None], column.weight)
+
+    @classmethod
+    def from_stats(cls, name: str, stats: NumberStats, options: ColumnOptions | None) -> Self:
+        return cls.model_validate({"name": name, **stats.fields()})
+
+    def values(self, table: Table) -> Floats:
+        exposure = super().values(table)
+        if len(wrong := np.flatnonzero(~(exposure >= 0))):
+            raise invalid_exposure(self.name, table.start + int(wrong[0]), exposure[wrong[0]])
+        return exposure
+
+    def doubts(self, values: Values, table: Table) -> list[Doubt]:
+        """The prediction is in proportion to the exposure, so no size of it is far out."""
+        return []
+
+    def column_names(self) -> list[str]:
+        return []
+
+    def encode(self, values: Values) -> Dense:
+        return Dense(np.empty((len(values), 0)))
+
+    def average(self) -> Floats:
+        return np.empty(0)
+
+    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
+        return _log_exposure
+
+    def row_scorer(self, weights: Floats) -> RowScorer:
+        return _log_of_cell
+
+    def largest_effect(self, weights: Floats) -> float:
+        return -LOG_OF_ZERO
+
+    def json_schema(self) -> Json:
+        return {
+            "type": "number",
+            "minimum": 0,
+            "description": "The exposure, which multiplies the prediction. "
+            f"From {self.minimum:g} to {self.maximum:g} in training.",
+            "examples": [self.example()],
+        }
+
+    def export_value(self, writer: Writer[Scores]) -> Value:
+        return writer.read_number(self, NO_EXPOSURE)
+
+    def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
+        return writer.scale(writer.log(value, LOG_OF_ZERO), np.ones(1))
+
+
+def _log_exposure(exposure: Values) -> Floats:
+    logs = np.log(exposure, out=np.full(len(exposure), LOG_OF_ZERO), where=exposure > 0)
+    return logs[:, None]
+
+
+def _log_of_cell(cell: Any) -> list[float] | None:
+    if type(cell) not in (int, float) or not 0 < cell < 1e300:
+        return None
+    # NumPy's logarithm, as `math.log` may differ from it in the last digit.
+    return [float(np.log(float(cell)))]
+
+
+def invalid_exposure(name: str, position: int, value: float) -> DataError:
+    """`position` counts the rows from 0."""
+    return DataError(
+        "invalid_exposure",
+        f"The exposure {quote(name)} is {'missing' if math.isnan(value) else f'{value:g}'} in row "
+        f"{position + 1}. Give every row an exposure of 0 or more.",
+    )

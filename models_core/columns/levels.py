@@ -1,0 +1,178 @@
+"""Counts, merges, orders and finds the levels of a category."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from typing import Self
+
+import numpy as np
+
+from models_core.arrays import Codes, Floats
+from models_core.columns.base import UNSEEN
+from models_core.table import Coded, Label, level_name, match_key
+
+RARE_COUNT = 5
+"""A level with fewer rows is rare."""
+RARE_LEVELS = 50
+"""From this many rare levels, they are pooled."""
+MAX_LEVELS = 1_000
+
+_MOMENT = re.compile(
+    r"(\d{4}-\d\d-\d\d)?(?:[T ]?(\d\d:\d\d(?::\d\d)?)((?<=:\d\d:\d\d)\.\d{1,9})?"
+    r"(Z|[-+]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class LevelCounts:
+    """By level name; "" is the blank."""
+
+    rows: Counter[str]
+    weights: dict[str, float]
+
+    @classmethod
+    def of(cls, column: Coded, weight: Floats | None) -> Self:
+        shifted = column.codes + 1
+        rows = np.bincount(shifted)
+        weights = rows if weight is None else np.bincount(shifted, weight)
+        present = np.flatnonzero(rows)
+        names = [level_name(column.levels[at - 1]) if at else "" for at in present.tolist()]
+        counts, totals = rows[present].tolist(), weights[present].tolist()
+        by_name = dict(zip(names, counts, strict=True))
+        if len(by_name) < len(names):
+            return cls._summed(zip(names, counts, totals, strict=True))
+        return cls(Counter(by_name), dict(zip(names, totals, strict=True)))
+
+    @classmethod
+    def _summed(cls, entries: Iterable[tuple[str, int, float]]) -> Self:
+        rows: Counter[str] = Counter()
+        weights: dict[str, float] = defaultdict(float)
+        for name, count, weight in entries:
+            rows[name] += count
+            weights[name] += weight
+        return cls(rows, weights)
+
+    def __add__(self, other: Self) -> Self:
+        return self._summed(
+            (name, count, side.weights[name])
+            for side in (self, other)
+            for name, count in side.rows.items()
+        )
+
+    def spellings(self) -> list[list[str]]:
+        """The names grouped by their folded form, each group's commonest first."""
+        groups = defaultdict(list)
+        for name in sorted(self.rows, key=lambda name: (-self.rows[name], name)):
+            groups[match_key(name)].append(name)
+        return list(groups.values())
+
+    def merged(self) -> Self:
+        """Names that differ only in letter case or Unicode form become their commonest."""
+        return self._summed(
+            (group[0], self.rows[name], self.weights[name])
+            for group in self.spellings()
+            for name in group
+        )
+
+
+class LevelIndex:
+    """Finds a value among a category's levels, however it is spelled."""
+
+    def __init__(self, levels: Sequence[str], pooled: Sequence[str] = ()) -> None:
+        """The `pooled` names count as the last of the levels."""
+        self._by_name = dict.fromkeys(pooled, len(levels) - 1)
+        self._by_name |= {name: at for at, name in enumerate(levels)}
+        self._by_key = {match_key(name): at for name, at in self._by_name.items()}
+        self._by_number: dict[Decimal, int] = {}
+        for name, at in self._by_name.items():
+            if (number := exact_number(name)) is not None:
+                self._by_number.setdefault(number, at)
+        self._by_moment = {
+            moment: at for name, at in self._by_name.items() if (moment := exact_moment(name))
+        }
+        # Databases and tensors hold a flag as 1 or 0.
+        for word, digit in (("true", 1), ("false", 0)):
+            if word in self._by_key:
+                self._by_number.setdefault(Decimal(digit), self._by_key[word])
+
+    def find_exactly(self, value: Label) -> int | None:
+        return self._by_name.get(value) if isinstance(value, str) else None
+
+    def find(self, value: Label) -> int:
+        name = level_name(value)
+        at = self._by_name.get(name)
+        if at is None:
+            at = self._by_key.get(match_key(name))
+        # A file's 1.50 comes back in JSON as 1.5.
+        if at is None and (number := exact_number(name)) is not None:
+            at = self._by_number.get(number)
+        if at is None and self._by_moment and (moment := exact_moment(name)):
+            at = self._by_moment.get(moment)
+        return UNSEEN if at is None else at
+
+    def recode(self, column: Coded) -> Codes:
+        # The blank goes last, where its code, −1, finds it.
+        found = [self.find(level) for level in (*column.levels, "")]
+        return np.array(found, dtype=np.int32)[column.codes]
+
+
+def class_finder(classes: Sequence[Label]) -> LevelIndex:
+    """Finds a label among the classes as a level is found, however it is spelled."""
+    return LevelIndex([level_name(label) for label in classes])
+
+
+def exact_number(name: str) -> Decimal | None:
+    """The value that a name spells. A float would confuse long codes that end differently."""
+    try:
+        number = Decimal(name.replace("−", "-"))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def exact_moment(name: str) -> str | None:
+    """An ISO 8601 date or time in one spelling, whatever its unit: in UTC, with no padding."""
+    match = _MOMENT.fullmatch(name)
+    if not match:
+        return None
+    day, time, fraction, zone = match.groups()
+    if not (day or time):
+        return None
+    try:
+        moment = datetime.fromisoformat(f"{day or '2000-01-01'}T{time or '00:00'}{zone or 'Z'}")
+        text = moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ")
+    except (ValueError, OverflowError):
+        return None
+    text += (fraction or "").rstrip("0").rstrip(".")
+    return text.removesuffix(" 00:00:00") if day else text.partition(" ")[2]
+
+
+def in_order(levels: list[str]) -> list[str]:
+    """By value where all are numbers, so that 2 comes before 10. The blank is first."""
+    as_text = sorted(levels)
+    values = {level: value for level in as_text if (value := exact_number(level)) is not None}
+    if len(values) < len([level for level in as_text if level]):
+        return as_text
+    return sorted(as_text, key=lambda level: values.get(level, Decimal("-inf")))
+
+
+def in_class_order(labels: list[Label]) -> list[Label]:
+    """By value where all spell numbers. Otherwise numbers, and then text in any letter case."""
+    values = [exact_number(level_name(label)) for label in labels]
+    are_all_numbers = None not in values
+
+    def order(label: Label) -> tuple[bool, Decimal, str]:
+        name = level_name(label)
+        if isinstance(label, str) and not are_all_numbers:
+            return True, Decimal(0), match_key(name)
+        return (
+            False,
+            Decimal(label) if isinstance(label, bool) else exact_number(name) or Decimal(0),
+            name,
+        )
+
+    return sorted(labels, key=order)

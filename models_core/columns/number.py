@@ -1,0 +1,213 @@
+"""The kind `number`: one encoded column, which is the number itself."""
+
+from abc import ABC
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self, cast
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.columns.axis import Axis
+from models_core.columns.base import Column, Dense, Doubt, Input, Json, RowReader, Values
+from models_core.columns.cells import numbers_of_labels
+from models_core.errors import quote
+from models_core.fit.compiled.passes import column_totals
+from models_core.options import ColumnOptions
+from models_core.table import Table
+from models_core.writer import Scores, Value, Writer
+
+
+@dataclass(frozen=True)
+class NumberStats:
+    """Each array has an entry for each of some columns, over the values that are not missing."""
+
+    minimum: Floats
+    maximum: Floats
+    total: Floats
+    squares: Floats
+    weight: Floats
+    missing: Ints
+
+    @classmethod
+    def of(cls, numbers: Floats, weight: Floats | None) -> Self:
+        rows, width = numbers.shape
+        totals = column_totals(numbers, weight)
+        weights = np.full(width, float(rows if weight is None else weight.sum()))
+        stats = cls(*totals, weights, np.zeros(width, np.intp))
+        # A missing value shows as a NaN total, so complete columns are never searched for one.
+        for at in np.flatnonzero(np.isnan(totals.sums)):
+            present = ~np.isnan(numbers[:, at])
+            if present.all():  # The total overflowed.
+                continue
+            rest = cls.of(numbers[present, at, None], None if weight is None else weight[present])
+            stats.minimum[at], stats.maximum[at] = rest.minimum[0], rest.maximum[0]
+            stats.total[at], stats.weight[at] = rest.total[0], rest.weight[0]
+            stats.squares[at], stats.missing[at] = rest.squares[0], rows - present.sum()
+        return stats
+
+    def __add__(self, other: Self) -> Self:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return type(self)(
+                np.minimum(self.minimum, other.minimum),
+                np.maximum(self.maximum, other.maximum),
+                self.total + other.total,
+                self.squares + other.squares,
+                self.weight + other.weight,
+                self.missing + other.missing,
+            )
+
+    def of_column(self, at: int) -> Self:
+        arrays = (self.minimum, self.maximum, self.total, self.squares, self.weight)
+        minimum, maximum, total, squares, weight = (array[at : at + 1] for array in arrays)
+        return type(self)(minimum, maximum, total, squares, weight, self.missing[at : at + 1])
+
+    def fields(self) -> dict[str, float]:
+        """The fields of a `NumericInput`, from the statistics of one column."""
+        if not self.weight[0]:
+            return {"mean": 0.0, "minimum": 0.0, "maximum": 0.0}
+        low, high = float(self.minimum[0]), float(self.maximum[0])
+        mean = min(max(float(self.total[0] / self.weight[0]), low), high)
+        return {"mean": mean, "minimum": low, "maximum": high}
+
+
+class NumericInput(Input, ABC):
+    """What the kinds whose cells are numbers share."""
+
+    holds_numbers: ClassVar[bool] = True
+
+    mean: float
+    """The training mean."""
+    minimum: float
+    """The least value in training."""
+    maximum: float
+    """The greatest value in training."""
+
+    @property
+    def plausible_range(self) -> tuple[float, float]:
+        """A value is far out if it lies more than the training range's width beyond either end."""
+        width = self.maximum - self.minimum
+        return self.minimum - width, self.maximum + width
+
+    def values(self, table: Table) -> Floats:
+        """The column's numbers, with NaN for a blank or a code for one."""
+        if self.name in table.coded:
+            return numbers_of_labels(table.coded[self.name], self.name, table.start, self.reading)
+        return self.rules.without_codes(table.matrix([self.name])[:, 0])
+
+    def doubts(self, values: Values, table: Table) -> list[Doubt]:
+        low, high = self.plausible_range
+        far = Doubt(
+            "out_of_range",
+            (values < low) | (values > high),
+            "Values far outside the training range",
+            f"In training, {quote(self.name)} ran from {self.minimum:g} to {self.maximum:g}. "
+            "Check the values and their units.",
+        )
+        return [*self._blank_doubts(np.isnan(values)), far]
+
+    def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
+        remedy = "The training mean stands in for each. Send the values if you have them."
+        return [Doubt("missing_values", is_blank, "Missing numbers", remedy)]
+
+    def typical_value(self) -> float:
+        return self.mean
+
+    def example(self) -> float:
+        short = float(f"{self.mean:.4g}")
+        return short if self.minimum <= short <= self.maximum else self.mean
+
+    def json_schema(self) -> Json:
+        return {
+            "type": ["number", "null"],
+            "description": f"From {self.minimum:g} to {self.maximum:g} in training.",
+            "examples": [self.example()],
+        }
+
+
+class NumberInput(NumericInput):
+    """A number with one slope. Its `mean` stands in for a missing value."""
+
+    kind: Literal["number"] = "number"
+    """The kind of column."""
+    has_powers: ClassVar[bool] = True
+
+    @classmethod
+    def accumulate(cls, column: Column) -> NumberStats:
+        return NumberStats.of(cast(Floats, column.cells)[:, None], column.weight)
+
+    @classmethod
+    def from_stats(cls, name: str, stats: NumberStats, options: ColumnOptions | None) -> Self:
+        return cls.model_validate({"name": name, **stats.fields()})
+
+    def column_names(self) -> list[str]:
+        return [self.name]
+
+    def encode(self, values: Values) -> Dense:
+        return Dense(np.where(np.isnan(values), self.mean, values)[:, None])
+
+    def average(self) -> Floats:
+        return np.array([self.mean])
+
+    def own_axes(self) -> list[Axis]:
+        """A line, from the least value to the greatest."""
+        if self.minimum == self.maximum:
+            return [Axis(knots=[self.minimum], shares=[1.0])]
+        above = (self.mean - self.minimum) / (self.maximum - self.minimum)
+        return [Axis(knots=[self.minimum, self.maximum], shares=[1 - above, above])]
+
+    def slot_tables(self, weights: Floats) -> list[Floats]:
+        return [np.outer(self.own_axes()[0].knots, weights[0])]
+
+    def weights_of(self, tables: Sequence[Floats]) -> tuple[Floats, Floats]:
+        (table,) = tables
+        slopes = (table[-1] - table[0]) / (self.maximum - self.minimum or 1)
+        return slopes[None, :], table[0] - slopes * self.minimum
+
+    def row_reader(self) -> RowReader:
+        # `NumberGroup` has by then found the cell to be a clean number.
+        return float
+
+    def export_value(self, writer: Writer[Scores]) -> Value:
+        return writer.read_number(self, self.mean)
+
+    def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
+        return writer.scale(value, weights[0])
+
+    def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
+        return [value]
+
+
+class NumberGroup:
+    """A model's plain numbers as one matrix, so that clean ones are never copied or looped over."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.places = [at for at, column in enumerate(inputs) if type(column) is NumberInput]
+        """Where the group's columns are among the inputs."""
+        self.inputs = [cast(NumberInput, inputs[at]) for at in self.places]
+        self.names = [column.name for column in self.inputs]
+        self._name_set = frozenset(self.names)
+        self._blank_codes = list({code for own in self.inputs for code in own.rules.blank_codes})
+        self.means = np.array([column.mean for column in self.inputs])
+        ranges = np.array([column.plausible_range for column in self.inputs]).reshape(-1, 2)
+        self.lows, self.highs = ranges.T.copy()
+
+    def values(self, table: Table) -> Floats:
+        """Rows × numbers, with NaN for a blank."""
+        has_text = bool(table.coded) and not self._name_set.isdisjoint(table.coded)
+        if not has_text:
+            numbers = table.matrix(self.names)
+            if not (self._blank_codes and np.isin(numbers, self._blank_codes).any()):
+                return numbers
+        return np.array([column.values(table) for column in self.inputs]).T
+
+    def filled(self, numbers: Floats) -> Floats:
+        """With each column's mean for a blank."""
+        is_blank = np.isnan(numbers)
+        return np.where(is_blank, self.means, numbers) if is_blank.any() else numbers
+
+    def doubtful_columns(self, numbers: Floats) -> list[int]:
+        """The columns that hold a blank or a far value."""
+        # NaN fails both comparisons, so clean rows cost one test.
+        is_clean = (numbers >= self.lows) & (numbers <= self.highs)
+        return [] if is_clean.all() else np.flatnonzero(~is_clean.all(axis=0)).tolist()

@@ -1,0 +1,267 @@
+"""The ways in which people write a number, and the rules by which a column's cells are read.
+
+A cell's value follows from the cell and these rules alone, never from the rows around it.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from models_core.arrays import Floats
+from models_core.records import Record
+from models_core.table import BLANK, LARGEST_EXACT_INTEGER, Coded, Label, level_name
+
+DecimalMark = Literal[".", ","]
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "?", "\\n", "<na>"})
+"""In lower case. They mean "missing" only where numbers are expected."""
+
+PADDING = "\0\t\n\v\f\r\x1a \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+"""What is trimmed from both ends of every name and value."""
+
+LONGEST_NUMBER = 400
+
+CURRENCY = (
+    r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|zł|Kč|kr\.?"
+    r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF)"
+)
+_DRESSED = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<before>{CURRENCY}?) ?(?P<inner_sign>-?)(?P<open>\(?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?[.,]?)(?P<exponent>(?:[eE][-+]?[0-9]{1,4})?)"
+    rf"(?P<close>\)?)(?P<last_sign>-?) ?(?P<after>{CURRENCY}|%|(?:°|[^\W\d_])[\w/°]{{0,7}}|)"
+)
+_GROUPED = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}([{other}'’ ])[0-9]{{3}}(?:\1[0-9]{{3}})*"
+        # Indian grouping: 12,34,567.
+        rf"|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})(?:[{mark}][0-9]*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_CURRENCY_SIGNS |= {"BRL": "R$", "PLN": "zł", "CZK": "Kč", "kr.": "kr"}
+_ONLY_DIGITS = str.maketrans("", "", ".,'’ ")
+
+
+class Reading(NamedTuple):
+    """A text's value under each decimal mark: NaN where it is not a number under that mark."""
+
+    point: float
+    comma: float
+    unit: str = ""
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return abs(self.point - self.comma) > 0
+
+
+NOT_A_NUMBER = Reading(math.nan, math.nan)
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in MISSING_WORDS
+
+
+def is_number(text: str) -> bool:
+    reading = read_number(text)
+    return reading is not NOT_A_NUMBER and is_symbol(reading.unit)
+
+
+def is_symbol(unit: str) -> bool:
+    """Whether the number can be read without doubt. A word may scale it, as in 5k."""
+    return unit in ("", "%") or re.fullmatch(CURRENCY, unit) is not None
+
+
+def is_same_unit(unit: str, other: str) -> bool:
+    return _CURRENCY_SIGNS.get(unit, unit) == _CURRENCY_SIGNS.get(other, other)
+
+
+def read_number(text: str) -> Reading:
+    """Reads forms such as 1,234.5 and 1.234,5, −3, (3), 3-, $5, 12% and 7 kg."""
+    if len(text) > LONGEST_NUMBER:
+        return NOT_A_NUMBER
+    if not text.isascii():
+        # Normalising would turn 10² into 102.
+        text = "".join(c if unicodedata.category(c) == "No" else _plain(c) for c in text)
+    bracketed = text.startswith("(") and text.endswith(")")
+    match = _DRESSED.fullmatch(text[1:-1] if bracketed else text)
+    if not match:
+        return NOT_A_NUMBER
+    sign, before, inner_sign, opened, digits, exponent, closed, last_sign, after = match.groups()
+    # An accountant's brackets count as a minus sign.
+    signs = sign + inner_sign + last_sign + opened.replace("(", "-") + ("-" if bracketed else "")
+    if len(signs) > 1 or len(opened) != len(closed) or (before and after):
+        return NOT_A_NUMBER
+    if last_sign and not is_symbol(after):
+        # A code, such as 7590-VHVEG.
+        return NOT_A_NUMBER
+    # Shifting the exponent rounds once, where dividing by 100 would round twice.
+    power = int(exponent[1:] or 0) - (2 if after == "%" else 0)
+    point, comma = _value(signs, digits, power, "."), _value(signs, digits, power, ",")
+    if exponent and abs(point - comma) > 0:
+        # In 1.234e5 the sign is a decimal mark, since nobody groups the digits before an exponent.
+        point, comma = (point, math.nan) if "." in digits else (math.nan, comma)
+    if math.isnan(point) and math.isnan(comma):
+        return NOT_A_NUMBER
+    return Reading(point, comma, before or after)
+
+
+def plain_level(text: str) -> str:
+    """A number used as a category, as JSON spells it: 2.0 is 2, and 2,5 is 2.5. 01 stays 01."""
+    whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]*))[.,]00?", text)
+    if whole:
+        return whole[1]
+    return text.replace(",", ".") if re.fullmatch(r"-?[0-9]+,[0-9][0-9]?", text) else text
+
+
+def _plain(character: str) -> str:
+    return "-" if character in "−–" else unicodedata.normalize("NFKC", character)
+
+
+def _value(sign: str, digits: str, power: int, mark: DecimalMark) -> float:
+    if digits.count(mark) > 1 or not _GROUPED[mark].fullmatch(digits):
+        return math.nan
+    whole, _, fraction = digits.partition(mark)
+    value = float(f"{sign}{whole.translate(_ONLY_DIGITS)}.{fraction}e{power}")
+    return value if math.isfinite(value) else math.nan
+
+
+ID_WORDS = {"id", "uuid", "guid", "identifier"}
+ID_NAMES = {"index", "idx", "row", "rowid", "rownum", "rownumber", "rownames", "unnamed0", "pk"}
+
+
+@lru_cache(maxsize=10_000)
+def is_named_like_id(name: str) -> bool:
+    """Such as `id`, `customerID`, `Order Id` or `Unnamed: 0`, but not `paid` or `fluid`."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+    return bool(ID_WORDS & {*words[:1], *words[-1:]}) or "".join(words) in ID_NAMES
+
+
+FLAGS = {"true": 1.0, "false": 0.0}
+
+
+class UnreadableCell(Exception):
+    """Raised for one cell. The caller knows its row and column, and makes it a `DataError`."""
+
+    def __init__(self, code: str, why: str) -> None:
+        super().__init__(code, why)
+        self.code = code
+        self.why = why
+        """Goes on from "The column holds this cell, ", and ends with the remedy."""
+
+
+class ReadingRules(Record):
+    """How a column's cells are read."""
+
+    decimal: DecimalMark | None = None
+    """Settles text that reads two ways, such as 1.200. Null if training did not show the mark."""
+    unit: str = Field("", max_length=10)
+    """The currency or percent sign of the training cells. A cell with another one is refused."""
+    missing_values: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=2000)
+    """The codes that stand for a blank."""
+    flags: bool = False
+    """Whether true and false are the numbers 1 and 0."""
+
+    def overridden(
+        self, decimal: DecimalMark | None, codes: Sequence[str | float]
+    ) -> "ReadingRules":
+        """Applies a request's options: its mark replaces this one, and its codes are added."""
+        if decimal is None and not codes:
+            return self
+        texts = [level_name(code).strip(PADDING) for code in codes]
+        return ReadingRules.model_construct(
+            decimal=decimal or self.decimal,
+            unit=self.unit,
+            missing_values=list(dict.fromkeys([*self.missing_values, *texts])),
+            flags=self.flags,
+        )
+
+    @cached_property
+    def blank_texts(self) -> frozenset[str]:
+        return frozenset(self.missing_values)
+
+    @cached_property
+    def blank_codes(self) -> frozenset[float]:
+        """The numbers that stand for a blank."""
+        readings = [r for r in map(read_number, self.missing_values) if not r.unit]
+        numbers = {r.comma if math.isnan(r.point) else r.point for r in readings}
+        codes = {number for number in numbers if not math.isnan(number)}
+        # A single-precision tensor holds -999.9 as -999.900024.
+        return frozenset(codes | {float(np.float32(c)) for c in codes if not c.is_integer()})
+
+    def without_codes(self, numbers: Floats) -> Floats:
+        """Gives NaN for each code. The array may have any shape, and is never changed."""
+        if not self.blank_codes:
+            return numbers
+        is_code = np.isin(numbers, list(self.blank_codes))
+        return np.where(is_code, np.nan, numbers) if is_code.any() else numbers
+
+    def is_code(self, label: Label) -> bool:
+        """Whether a category's cell is a code for a blank. A number matches in any spelling."""
+        text = level_name(label).strip(PADDING)
+        if text in self.blank_texts:
+            return True
+        if not self.blank_codes:
+            return False
+        reading = read_number(text)
+        is_comma = math.isnan(reading.point) or (reading.is_ambiguous and self.decimal == ",")
+        number = reading.comma if is_comma else reading.point
+        return number in self.blank_codes and abs(number) < LARGEST_EXACT_INTEGER
+
+    def labels_without_codes(self, column: Coded) -> Coded:
+        if not self.missing_values:
+            return column
+        blanks = [at for at, label in enumerate(column.levels) if self.is_code(label)]
+        return Coded(np.where(np.isin(column.codes, blanks), BLANK, column.codes), column.levels)
+
+    def accepts_unit(self, unit: str) -> bool:
+        """A unit may go unwritten, and a column that had none takes any currency or percentage."""
+        return is_symbol(unit) and (not unit or not self.unit or is_same_unit(unit, self.unit))
+
+    def number(self, text: str) -> float:
+        """Reads trimmed text. A blank is NaN, but a numeric code is left for `without_codes`."""
+        if is_missing(text) or text in self.blank_texts:
+            return math.nan
+        if self.flags and text.lower() in FLAGS:
+            return FLAGS[text.lower()]
+        reading = read_number(text)
+        if reading is NOT_A_NUMBER or not is_symbol(reading.unit):
+            raise not_a_number()
+        if not self.accepts_unit(reading.unit):
+            raise self.wrong_unit()
+        if not reading.is_ambiguous:
+            return reading.comma if math.isnan(reading.point) else reading.point
+        # Programs write three decimals after a point so often that it cannot be doubted.
+        if self.decimal is None and "," in text:
+            raise ambiguous(text)
+        return reading.comma if self.decimal == "," else reading.point
+
+    def wrong_unit(self) -> UnreadableCell:
+        why = f"but the model was trained on values in {self.unit}. Convert it to that unit."
+        return UnreadableCell("not_a_number", why)
+
+
+NO_RULES = ReadingRules()
+
+
+def not_a_number() -> UnreadableCell:
+    return UnreadableCell(
+        "not_a_number",
+        "but the model needs a number there. Correct it, leave it blank or null, or list it in "
+        "`read.missing_values`.",
+    )
+
+
+def ambiguous(text: str) -> UnreadableCell:
+    reading = read_number(text)
+    return UnreadableCell(
+        "ambiguous_number",
+        f"which could be {reading.point:g} or {reading.comma:g}. Send it as a JSON number, or set "
+        '`read.decimal` to the decimal mark: "." or ",".',
+    )

@@ -1,0 +1,490 @@
+"""What each column and pair of a fitted model adds to its score, the most important first."""
+
+import math
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from models_core.arrays import Floats
+from models_core.columns.axis import Axis, DatePart, Position, interpolate
+from models_core.columns.base import Input
+from models_core.columns.text import TextInput, text_inputs
+from models_core.errors import DataError
+from models_core.features.encoding import Encoded
+from models_core.links import LinkName
+from models_core.model import Model
+from models_core.records import Record
+from models_core.scoring.explain import Explainer
+from models_core.scoring.pairs import bilinear
+from models_core.scoring.scorer import Scorer
+from models_core.table import Label, Table
+
+
+class Points(Record):
+    """The values of a column at which an effect is given."""
+
+    part: DatePart | None
+    """For a date: the part that the points run along."""
+    labels: list[Label | None]
+    """Each point's number, date or level. A blank number or date is null, and comes last."""
+    positions: list[float] | None
+    """Where the points but a blank lie on a line, along which the effect is interpolated. A trend
+    counts days since 1970. It is null for levels and weekdays."""
+    shares: list[float] | None
+    """The share of the training data at or near each point; null where the model does not say."""
+
+
+class Curve(Points):
+    """The effect of a number, of a category's levels, or of one part of a date."""
+
+    values: list[list[float]]
+    """Scores × points."""
+    lower: list[list[float | None]] | None
+    """The lower end of each value's 95% interval, where there is one."""
+    upper: list[list[float | None]] | None
+    """The upper end of each value's 95% interval, where there is one."""
+    freedom: float | None
+    """The effective degrees of freedom of a penalised term."""
+
+
+class PairTable(Record):
+    """What two columns add together, beyond their own effects."""
+
+    axes: list[Points]
+    """The points along each of the two columns."""
+    values: list[list[list[float]]]
+    """Scores × points of the first column × points of the second."""
+    lower: list[list[list[float | None]]] | None
+    """The lower end of each value's 95% interval, where there is one."""
+    upper: list[list[list[float | None]]] | None
+    """The upper end of each value's 95% interval, where there is one."""
+    freedom: float | None
+    """The effective degrees of freedom of a penalised term."""
+
+
+class Word(Record):
+    word: str
+    """A word, or a pair of words."""
+    weight: float
+    """Its weight in the score. A negative one lowers it."""
+
+
+class Effect(Record):
+    columns: list[str]
+    """The column, or the two of a pair. A pair of two parts of a date names it twice."""
+    kind: str
+    """The column's kind, or `pair`."""
+    importance: float
+    """The standard deviation of the effect over the training data."""
+    least_importance: float | None = None
+    """`importance` less what chance could give, or 0; null without standard errors. Columns that
+    nearly repeat each other can have a large `importance` and none of this."""
+    curves: list[Curve] = []
+    """One for a number or a category, and one for each part of a date."""
+    table: PairTable | None = None
+    """The effect of a pair."""
+    words: list[list[Word]] | None = None
+    """For text: each score's strongest words. A lone score also has those that lower it most."""
+
+
+class Effects(Record):
+    link: LinkName
+    """The effects' scale: the target's units for `identity`, their logarithm for `log`, log odds
+    for `logistic` and `softmax`, and the perceptron's score for `sign`."""
+    score_labels: list[Label | None] = Field(alias="classes")
+    """The class that each score speaks for; one null for regression."""
+    additive: bool
+    """Whether the effects add up to the score, less a constant and any exposure. If not, a curve is
+    the column's profile with the others at their averages."""
+    choices: list[str]
+    """What the fit chose, in sentences."""
+    effects: list[Effect]
+    """The most important first."""
+
+
+REACH = 2.5
+"""Without a sample, a number's ends are taken to lie so many standard deviations from its mean."""
+
+
+def finer_axis(ends: Axis, mean: float, sample: Floats | None, steps: int) -> Axis:
+    """The axis in even steps, with a knot at the mean, where the effect and its error are 0."""
+    low, high = ends.knots[0], ends.knots[-1]
+    seen = ends.knots if sample is None else sample
+    if (low, high) == (0, 1) and np.isin(seen, [low, mean, high]).all():
+        # This is a flag, whose ends are its only values.
+        return ends
+    even = np.linspace(low, high, steps + 1)
+    is_apart = np.abs(even - mean) > (high - low) / steps / 4
+    knots = np.unique([low, mean, high, *even[is_apart]])
+    bare = Axis(knots=knots.tolist(), shares=[0.0] * len(knots))
+    if sample is not None:
+        return bare.with_shares(bare.basis(sample).mean(axis=0).tolist())
+    at_ends = np.array(ends.shares) / REACH**2
+    shares = np.append(at_ends, 1 - at_ends.sum()) @ bare.basis(np.array([*ends.knots, mean]))
+    return bare.with_shares(shares.tolist())
+
+
+WORK = 300_000_000
+"""Multiplications that one estimate may cost. A large model gets a rougher one, not a slow one."""
+
+
+def profile(scorer: Scorer, places: Sequence[int], axes: Sequence[Axis]) -> Floats:
+    """How the scores change as the inputs at `places` leave their averages and the rest stay.
+
+    It is slots × scores for one input, and slots × slots × scores for two.
+    """
+    grids = np.meshgrid(*(axis.knots or range(axis.size) for axis in axes), indexing="ij")
+    # The last row stays at every average.
+    rows = scorer.encoder.typical(grids[0].size + 1)
+    for place, grid in zip(places, grids, strict=True):
+        scorer.encoder.values(rows, place)[:-1] = grid.ravel()
+    scores = scorer.scores_of(rows)
+    changes: Floats = scores[:-1] - scores[-1]
+    return changes.reshape(*grids[0].shape, -1)
+
+
+def interaction(scorer: Scorer, places: Sequence[int], axes: Sequence[Axis]) -> Floats:
+    """Slots × slots × scores: the profile of two inputs, less that of each alone."""
+    first, second = (profile(scorer, [at], [axis]) for at, axis in zip(places, axes, strict=True))
+    return profile(scorer, places, axes) - first[:, None] - second[None, :]
+
+
+def affordable_rows(scorer: Scorer) -> int:
+    predictor = scorer.predictor
+    width = len(predictor.intercepts) + (len(scorer.weights.joint) if predictor.kernel else 0)
+    return WORK // (max(len(predictor.terms), 1) * (width + 10))
+
+
+def joint_influence(scorer: Scorer, sample: Encoded) -> Floats:
+    """Each input's importance with its share of the products, which its profile would miss."""
+    inputs = len(scorer.predictor.inputs)
+    if scorer.predictor.kernel:
+        rows = sample.take(slice(max(affordable_rows(scorer) // inputs, 4)))
+        scores = scorer.scores_of(rows)
+        return np.array([_shuffled(scorer, rows, scores, place) for place in range(inputs)])
+    rows = sample.take(slice(max(affordable_rows(scorer) // 50, 30)))
+    contributions = Explainer(scorer).explain(rows).contributions
+    spread: Floats = np.sqrt(between_classes(contributions).var(axis=0).mean(axis=0))
+    return spread
+
+
+def _shuffled(scorer: Scorer, rows: Encoded, scores: Floats, place: int) -> float:
+    """A kernel's score cannot be split by input, so this sees what shuffling one does to it."""
+    rows = deepcopy(rows)
+    np.random.default_rng(0).shuffle(scorer.encoder.values(rows, place))
+    return math.sqrt(np.mean(between_classes(scorer.scores_of(rows) - scores) ** 2) / 2)
+
+
+def between_classes(scores: Floats) -> Floats:
+    """With a score for each class, along axis 1, a change that all share changes no answer."""
+    return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
+
+
+NORMAL_REACH = 1.959964
+"""A margin, in standard errors."""
+
+
+@dataclass(frozen=True)
+class Certainty:
+    margins: Floats | None = None
+    """Slots × scores, or for a pair slots × slots × scores. NaN is a margin that is unknown."""
+    freedom: float | None = None
+    """The effective degrees of freedom of a penalised term."""
+    chance: float | None = None
+    """About the 95th percentile of the importance that the term would get if it had no effect."""
+
+
+class Margins:
+    """Finds margins in the smoothing record, or else in the coefficient table."""
+
+    def __init__(self, model: Model) -> None:
+        predictor = model.predictor
+        self._scores = len(predictor.intercepts)
+        terms = model.smoothing.terms if model.smoothing else []
+        self._smooth = {(*term.columns, *term.parts): term for term in terms}
+        self._by_column = _coefficient_margins(model)
+
+    def of_smooth(self, columns: Sequence[str], axes: Sequence[Axis]) -> Certainty:
+        """For one axis of a column, or the two of a pair."""
+        term = self._smooth.get((*columns, *(axis.part for axis in axes)))
+        if term is None or len({len(row) for row in term.std_errors}) != 1:
+            return Certainty()
+        margins = NORMAL_REACH * np.abs(term.std_errors).T
+        shares = np.array(axes[0].shares)
+        if len(axes) == 2:
+            shares = np.outer(shares, axes[1].shares)
+        if margins.shape != (shares.size, self._scores):
+            return Certainty()
+        typical = math.sqrt(shares.ravel() @ (margins**2).mean(axis=1))
+        chance = _chance(typical, term.freedom)
+        return Certainty(margins.reshape(*shares.shape, -1), term.freedom, chance)
+
+    def of_column(self, column: Input, axis: Axis, slots: slice) -> Certainty:
+        """`slots` are the column's encoded columns."""
+        smooth, margins = self.of_smooth([column.name], [axis]), self._by_column[slots]
+        if smooth.margins is not None or not len(margins) or np.isnan(margins).all():
+            return smooth
+        if len(margins) == 1:
+            # One coefficient makes the whole effect, so its interval scales with it.
+            unit = column.slot_tables(np.ones((1, 1)))[0][:, 0]
+            sizes = np.abs(unit - np.dot(axis.shares, unit))
+            chance = math.sqrt(np.dot(axis.shares, sizes**2)) * slope_chance(margins[0])
+            return Certainty(np.outer(sizes, margins[0]), chance=chance)
+        if not axis.groups:
+            return Certainty()
+        # Centred levels would need the coefficients' covariance, so they get no intervals. Chance
+        # is estimated as in a one-way analysis of variance, where a level's contrast with the
+        # baseline has a variance in proportion to 1 / its share + 1 / the baseline's share.
+        shares = np.array(axis.shares)
+        unit_margins = margins / np.sqrt(1 / shares[1:, None] + 1 / shares[0])
+        is_known = ~np.isnan(unit_margins[:, -1])
+        if not is_known.any():
+            return Certainty()
+        typical = math.sqrt(len(margins)) * _over_scores(np.median(unit_margins[is_known], axis=0))
+        return Certainty(chance=_chance(typical, len(margins) * max(self._scores - 1, 1)))
+
+
+def slope_chance(margins: Floats) -> float:
+    """`Certainty.chance` for a term with a standard deviation of 1, from each score's margin."""
+    return _chance(_over_scores(margins), len(margins) - 1)
+
+
+def _over_scores(margins: Floats) -> float:
+    """The typical margin of a coefficient, once what all classes share is taken from it."""
+    mean_square, classes = float(np.nanmean(margins**2)), len(margins)
+    if classes > 1 and np.isnan(margins[0]):
+        # The others are contrasts with the first class, and so hold its error as well as their own.
+        mean_square *= (classes - 1) / classes / 2
+    return math.sqrt(mean_square)
+
+
+def _chance(typical_margin: float, freedom: float) -> float:
+    """The error times the root of χ²'s 95th percentile over its degrees of freedom, to 5%."""
+    reach = 1 + (NORMAL_REACH - 1) / math.sqrt(max(freedom, 1))
+    return reach * typical_margin / NORMAL_REACH
+
+
+def _coefficient_margins(model: Model) -> Floats:
+    """Encoded columns × scores, with NaN where the summary has no interval."""
+    predictor = model.predictor
+    width = sum(column.width for column in predictor.inputs)
+    margins = np.full((width, len(predictor.intercepts)), np.nan)
+    if predictor.kernel:
+        return margins
+    named = zip(predictor.coefficient_names(), predictor.terms, strict=True)
+    columns = {name: term[0] for name, term in named if len(term) == 1}
+    scores = {label: at for at, label in enumerate(predictor.score_labels)}
+    for row in model.summary.terms:
+        is_known = row.term in columns and row.label in scores
+        if is_known and row.lower is not None and row.upper is not None:
+            margins[columns[row.term], scores[row.label]] = abs(row.upper - row.lower) / 2
+    return margins
+
+
+STRONGEST_WORDS = 20
+LINE_STEPS = 24
+PRODUCT_KNOTS = 7
+MOST_FINE_LINES = 2_000
+"""Inputs × scores. A larger model's straight lines are given only at their ends and means."""
+
+
+def effects_of(model: Model) -> Effects:
+    try:
+        with np.errstate(all="ignore"):
+            reader = _Reader(model)
+            effects = [*reader.own_effects(), *reader.pairs(), *reader.products()]
+    except (ValidationError, OverflowError):
+        detail = "An effect is too large for a number. Check the columns' values and their units."
+        raise DataError("not_finite", detail) from None
+    effects += map(_text_effect, text_inputs(model.predictor.inputs))
+    return Effects(
+        link=model.predictor.link,
+        score_labels=model.predictor.score_labels,
+        additive=reader.is_additive,
+        choices=model.smoothing.choices if model.smoothing else [],
+        effects=sorted(effects, key=lambda effect: -effect.importance),
+    )
+
+
+def _text_effect(text: TextInput) -> Effect:
+    strongest = text.strongest_words(STRONGEST_WORDS)
+    words = [[Word(word=word, weight=weight) for word, weight in own] for own in strongest]
+    return Effect(columns=[text.name], kind=text.kind, importance=text.importance, words=words)
+
+
+class _Reader:
+    """Reads effects off a model. An input is known by its place among the model's inputs."""
+
+    def __init__(self, model: Model) -> None:
+        self.predictor, self.inputs = model.predictor, model.predictor.inputs
+        self.scorer = model.scorer()
+        self.margins = Margins(model)
+        self.places = {column.name: at for at, column in enumerate(self.inputs)}
+        self.sample = None
+        if model.diagnostics and model.diagnostics.sample_target and self.inputs:
+            self.sample = self.scorer.encoder.encode(Table.from_columns(model.diagnostics.sample))
+
+        owners = self.scorer.encoder.owners
+        mixes = {frozenset(owners[term].tolist()) for term in self.scorer.weights.joint_terms}
+        chosen = {
+            frozenset(self.places.get(name, -1) for name in names)
+            for names in model.spec.transform.interactions
+        }
+        self.mixed: set[int] = set().union(*mixes)
+        """The inputs that are in a product, a power or a kernel."""
+        self.chosen_pairs = sorted(sorted(mix) for mix in mixes & chosen if len(mix) == 2)
+        self.is_additive = not self.predictor.kernel and all(
+            len(mix) == 1 or (len(mix) == 2 and mix in chosen) for mix in mixes
+        )
+
+    def own_effects(self) -> Iterator[Effect]:
+        influence = None
+        if not self.is_additive and self.sample is not None:
+            influence = joint_influence(self.scorer, self.sample)
+        for place, column in enumerate(self.inputs):
+            if not column.is_feature or not column.own_axes():
+                continue
+            axes, tables, certainties = zip(*self._own_tables(place), strict=True)
+            if influence is not None and place in self.mixed:
+                importance = float(influence[place])
+            else:
+                importance = self._importance(place, axes, tables)
+            curves = [
+                Curve(**dict(self._points(place, axis)), **_estimates(table, certainty))
+                for axis, table, certainty in zip(axes, tables, certainties, strict=True)
+            ]
+            yield Effect(
+                columns=[column.name],
+                kind=column.kind,
+                importance=importance,
+                least_importance=_least(importance, certainties),
+                curves=curves,
+            )
+
+    def _own_tables(self, place: int) -> Iterator[tuple[Axis, Floats, Certainty]]:
+        """For each axis of the input, its centred effect as slots × scores."""
+        column, slots = self.inputs[place], self.scorer.encoder.slots[place]
+        tables = column.slot_tables(self.scorer.weights.by_column[slots])
+        for axis, table in zip(column.own_axes(), tables, strict=True):
+            shown = self._finer(place, axis)
+            if place in self.mixed and not column.is_smooth:
+                yield shown, profile(self.scorer, [place], [shown]), Certainty()
+                continue
+            centred = table - np.array(axis.shares) @ table
+            certainty = self.margins.of_column(column, axis, slots)
+            if shown is not axis:
+                centred = axis.basis(np.array(shown.knots)) @ centred
+                certainty = self._along_line(place, shown, certainty)
+            yield shown, centred, certainty
+
+    def _finer(self, place: int, axis: Axis) -> Axis:
+        column = self.inputs[place]
+        if not column.has_powers or axis.size == 1:
+            return axis
+        is_large = len(self.inputs) * len(self.predictor.intercepts) > MOST_FINE_LINES
+        steps = 1 if is_large and place not in self.mixed else LINE_STEPS
+        values = None if self.sample is None else self.scorer.encoder.values(self.sample, place)
+        return finer_axis(axis, column.typical_value(), values, steps)
+
+    def _along_line(self, place: int, axis: Axis, at_ends: Certainty) -> Certainty:
+        """A line's margins grow in proportion to the distance from the mean."""
+        if at_ends.margins is None:
+            return at_ends
+        per_unit = at_ends.margins.sum(axis=0) / (axis.knots[-1] - axis.knots[0])
+        distances = np.array(axis.knots) - self.inputs[place].typical_value()
+        spread = self._importance(place, [axis], [distances[:, None]])
+        chance = spread * slope_chance(per_unit)
+        return Certainty(np.outer(np.abs(distances), per_unit), at_ends.freedom, chance)
+
+    def _importance(self, place: int, axes: Sequence[Axis], tables: Sequence[Floats]) -> float:
+        parts = list(zip(axes, tables, strict=True))
+        # A category's shares are exact, where the sample may miss a rare level.
+        if self.sample is None or axes[0].groups:
+            return math.hypot(*(_deviation(table, axis.shares) for axis, table in parts))
+        by_row = [interpolate(axis.extended(own), self._locate(place, axis)) for axis, own in parts]
+        return _deviation(np.sum(by_row, axis=0))
+
+    def _locate(self, place: int, axis: Axis) -> Position:
+        assert self.sample is not None
+        values = self.scorer.encoder.values(self.sample, place)
+        return axis.locate(self.inputs[place].variable(values, axis.part))
+
+    def pairs(self) -> Iterator[Effect]:
+        for pair, extended in zip(self.predictor.pairs, self.scorer.pairs.tables, strict=True):
+            first, second = pair.axes
+            # The last cell of an extended table is the average.
+            table = extended[: first.size, : second.size] - extended[-1, -1]
+            places = [self.places[name] for name in pair.columns]
+            certainty = self.margins.of_smooth(pair.columns, pair.axes)
+            yield self._pair(places, pair.axes, table, certainty)
+
+    def products(self) -> Iterator[Effect]:
+        for places in self.chosen_pairs:
+            columns = [self.inputs[place] for place in places]
+            if any(column.is_smooth for column in columns):
+                continue
+            axes = [self._finer(place, self.inputs[place].own_axes()[0]) for place in places]
+            axes = [axis if axis.groups else axis.coarsened(PRODUCT_KNOTS) for axis in axes]
+            yield self._pair(places, axes, interaction(self.scorer, places, axes), Certainty())
+
+    def _pair(
+        self, places: Sequence[int], axes: Sequence[Axis], table: Floats, certainty: Certainty
+    ) -> Effect:
+        """`table` is slots × slots × scores."""
+        first, second = axes
+        if self.sample is None:
+            shares = np.outer(first.shares, second.shares).ravel().tolist()
+            importance = _deviation(table.reshape(len(shares), -1), shares)
+        else:
+            extended = second.extended(first.extended(table), along=1)
+            importance = _deviation(bilinear(extended, *map(self._locate, places, axes)))
+        return Effect(
+            columns=[self.inputs[place].name for place in places],
+            kind="pair",
+            importance=importance,
+            least_importance=_least(importance, [certainty]),
+            table=PairTable(
+                axes=list(map(self._points, places, axes)), **_estimates(table, certainty)
+            ),
+        )
+
+    def _points(self, place: int, axis: Axis) -> Points:
+        column = self.inputs[place]
+        return Points(
+            part=axis.part,
+            labels=column.slot_labels(axis),
+            positions=None if axis.groups or axis.part == "weekday" else axis.knots,
+            shares=None if column.has_powers and self.sample is None else axis.shares,
+        )
+
+
+def _deviation(effects: Floats, shares: Sequence[float] | None = None) -> float:
+    """The standard deviation of rows × scores, as a root mean square over the scores."""
+    effects = between_classes(effects)
+    weights = np.full(len(effects), 1 / len(effects)) if shares is None else np.array(shares)
+    return math.sqrt(np.mean(weights @ (effects - weights @ effects) ** 2))
+
+
+def _least(importance: float, certainties: Sequence[Certainty]) -> float | None:
+    chances = [certainty.chance for certainty in certainties if certainty.chance is not None]
+    return max(0.0, importance - math.hypot(*chances)) if chances else None
+
+
+def _estimates(table: Floats, certainty: Certainty) -> dict[str, Any]:
+    """The fields that a curve and a pair share, with the scores moved first."""
+
+    def listed(values: Floats) -> Any:
+        by_score = np.moveaxis(values, -1, 0)
+        return np.where(np.isnan(by_score), np.array(None), by_score).tolist()
+
+    margins = certainty.margins
+    return {
+        "values": listed(table),
+        "lower": None if margins is None else listed(table - margins),
+        "upper": None if margins is None else listed(table + margins),
+        "freedom": certainty.freedom,
+    }

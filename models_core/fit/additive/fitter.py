@@ -1,0 +1,327 @@
+"""Fits a given set of terms, and learns each one's penalty by its marginal likelihood.
+
+The parameters u are the fitted components' coefficients over their prior standard deviations. The
+objective is then loss / φ + ‖u‖² / 2, and its Hessian is the scaled Gram matrix plus the identity.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from models_core.arrays import Floats, Mask
+from models_core.blocks import Blocks
+from models_core.errors import DataError
+from models_core.fit.additive.likelihood import Likelihood
+from models_core.fit.additive.passes import Lanes, Layout, Totals
+from models_core.fit.additive.terms import (
+    Evidence,
+    Located,
+    Prior,
+    Term,
+    intercept_term,
+    learn_priors,
+)
+from models_core.fit.factors import damped_cholesky, invert
+
+MOST_BACKTRACKS = 30
+
+
+class Point(NamedTuple):
+    parameters: Floats
+    """Scores × fitted components."""
+    cost: float
+    gradient: Floats
+
+
+class Subspace:
+    """The components of each term that are worth fitting."""
+
+    def __init__(self, terms: Sequence[Term], is_fitted: Sequence[Mask]) -> None:
+        self.terms, self.is_fitted = terms, is_fitted
+        self.shapes = [term.shapes[:, own] for term, own in zip(terms, is_fitted, strict=True)]
+        ends = np.cumsum([own.sum() for own in is_fitted]).tolist()
+        self.runs = list(map(slice, [0, *ends], ends))
+        """Each term's place among the parameters."""
+
+    def gather(self, by_term: Sequence[Floats]) -> Floats:
+        pairs = zip(by_term, self.is_fitted, strict=True)
+        return np.concatenate([values[..., own] for values, own in pairs], axis=-1)
+
+    def scatter(self, values: Floats) -> list[Floats]:
+        """The inverse of `gather`, with 0 for the components that are not fitted."""
+        by_term = [np.zeros((*values.shape[:-1], len(own))) for own in self.is_fitted]
+        for whole, own, run in zip(by_term, self.is_fitted, self.runs, strict=True):
+            whole[..., own] = values[..., run]
+        return by_term
+
+
+class Posterior:
+    def __init__(
+        self,
+        blocks: Blocks[Lanes],
+        layout: Layout,
+        subspace: Subspace,
+        gram: Floats,
+        origin: Floats,
+        dispersion: float,
+    ) -> None:
+        """`origin` is each score's intercept where all the coefficients are 0."""
+        self._blocks, self._layout, self._origin = blocks, layout, origin
+        self.subspace, self.dispersion = subspace, dispersion
+        variances = subspace.gather([term.variances(dispersion) for term in subspace.terms])
+        self.deviations = np.sqrt(variances)
+        self.factors = [self._factor(upper) for upper in gram]
+        """For each score, the upper Cholesky factor of its Hessian."""
+
+    def _factor(self, upper: Floats) -> Floats:
+        scales = self.deviations / np.sqrt(self.dispersion)
+        hessian = upper * scales
+        hessian *= scales[:, None]
+        np.einsum("ii->i", hessian)[:] += 1
+        factor, failure = linalg.lapack.dpotrf(hessian.T, lower=True, clean=True)
+        if failure:
+            return damped_cholesky(np.triu(hessian) + np.triu(hessian, 1).T)
+        return np.asarray(factor.T)
+
+    @cached_property
+    def roots(self) -> list[Floats]:
+        """For each score, the matrix R with RRᵀ the covariance of the parameters."""
+        return [invert(factor) for factor in self.factors]
+
+    @cached_property
+    def freedom(self) -> Floats:
+        """Of each fitted component: how far the data has pinned it down, summed over the scores."""
+        variances = [np.einsum("ij,ij->i", root, root) for root in self.roots]
+        freedom: Floats = np.clip(1 - np.array(variances), 0, 1).sum(axis=0)
+        return freedom
+
+    def start(self) -> Point:
+        coefficients = self.subspace.gather([term.coefficients for term in self.subspace.terms])
+        return self.at(coefficients / self.deviations)
+
+    def store(self, parameters: Floats) -> None:
+        by_term = self.subspace.scatter(parameters * self.deviations)
+        for term, coefficients, run in zip(
+            self.subspace.terms, by_term, self.subspace.runs, strict=True
+        ):
+            term.coefficients, term.freedom = coefficients, float(self.freedom[run].sum())
+
+    def at(self, parameters: Floats) -> Point:
+        """One pass over the rows."""
+        shapes, coefficients = self.subspace.shapes, parameters * self.deviations
+        runs = zip(shapes, self.subspace.runs, strict=True)
+        values = np.hstack([coefficients[:, run] @ own.T for own, run in runs])
+        values[:, 0] += self._origin
+        work = partial(self._layout.loss_and_gradient, values)
+        loss, sums = self._blocks.aggregate(work, _add_both)
+        by_term = np.split(sums, self._layout.first_slots[1:-1], axis=1)
+        with np.errstate(all="ignore"):
+            pulls = np.hstack([part @ own for part, own in zip(by_term, shapes, strict=True)])
+            cost = loss / self.dispersion + float(np.vdot(parameters, parameters)) / 2
+            return Point(parameters, cost, pulls * self.deviations / self.dispersion + parameters)
+
+    def solve(self, right: Floats) -> Floats:
+        """Each score's row, times the inverse of its Hessian."""
+        pairs = zip(self.factors, right, strict=True)
+        return np.array(
+            [linalg.cho_solve((r.T, True), row, check_finite=False) for r, row in pairs]
+        )
+
+    def minimum(self, most_steps: int, tolerance: float) -> tuple[Point, bool]:
+        """L-BFGS from the factored Hessian, and whether it came within `tolerance` of the least."""
+        point = self.start()
+        secants: list[tuple[Floats, Floats, float]] = []
+        for _ in range(most_steps):
+            step = self._quasi_newton_step(point.gradient, secants)
+            if -np.vdot(step, point.gradient) / 2 <= tolerance:
+                return point._replace(parameters=point.parameters + step), True
+            moved = self.downhill(point, step)
+            if moved is point:
+                return point, True
+            change, turn = moved.parameters - point.parameters, moved.gradient - point.gradient
+            if (overlap := float(np.vdot(change, turn))) > 0:
+                secants.append((change, turn, overlap))
+            point = moved
+        return point, False
+
+    def downhill(self, point: Point, step: Floats) -> Point:
+        """A lower point along the step, or the same one if rounding hides any."""
+        slope = float(np.vdot(step, point.gradient))
+        for length in 0.4 ** np.arange(MOST_BACKTRACKS):
+            trial = self.at(point.parameters + length * step)
+            if trial.cost < point.cost + 1e-4 * length * slope:
+                return trial
+        return point
+
+    def _quasi_newton_step(
+        self, gradient: Floats, secants: list[tuple[Floats, Floats, float]]
+    ) -> Floats:
+        step, shares = -gradient, []
+        for change, turn, overlap in reversed(secants):
+            shares.append(np.vdot(change, step) / overlap)
+            step = step - shares[-1] * turn
+        step = self.solve(step)
+        for change, turn, overlap in secants:
+            step += (shares.pop() - np.vdot(turn, step) / overlap) * change
+        return step
+
+
+def _add_both(first: tuple[float, Floats], second: tuple[float, Floats]) -> tuple[float, Floats]:
+    return first[0] + second[0], first[1] + second[1]
+
+
+LEAST_SIGNAL = 0.1
+"""A component is fitted if its prior variance is at least this share of its estimate's."""
+MOST_COMPONENTS = 2_000
+"""For one score. The work grows with their cube, so more scores get fewer."""
+UNPENALISED = 1e4
+"""The prior variance of a term that has no penalty, in units of the scores' own variance."""
+LEAST_DISPERSION = 1e-9
+"""As a share of the target's variance. An exact fit would otherwise drive it to 0."""
+ROUGH_STEPS, FINAL_STEPS = 8, 60
+ROUGH_TOLERANCE, FINAL_TOLERANCE = 0.2, 1e-3
+"""In units of log-likelihood."""
+
+
+class Fitter:
+    """The state of a fit. Terms may be added or removed between calls, which start warm."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        prior: Floats,
+        rows: Blocks[Located],
+        on_step: Callable[[float], None],
+    ) -> None:
+        """`prior` is the target's mean, or each class's share. `on_step` is told each cost."""
+        self.likelihood, self._on_step = likelihood, on_step
+        self.origin = likelihood.constant_scores(prior)
+        self.terms: list[Term] = []
+        self.add(intercept_term(1.0))
+        with self.on(rows):
+            self.totals = self._totals()
+        self._is_regression = likelihood.family.task == "regression"
+        self._variance = self.totals.pearson / self.totals.rows if self._is_regression else 1.0
+        if not np.isfinite(self._variance):
+            raise DataError("overflow", "The target is too large to square. Rescale it.")
+        self._variance = self._variance or 1.0
+        self.unit = self._variance * self.totals.rows / self.totals.curvature[0]
+        """About the variance that the scores would have, were the target all explained."""
+        if not self._is_regression:
+            self.unit = 1.0
+        self.terms.clear()
+        self.add(intercept_term(UNPENALISED * self.unit))
+        self.has_converged = False
+        self.posterior: Posterior | None = None
+
+    def add(self, term: Term) -> None:
+        term.coefficients = np.zeros((self.likelihood.scores, term.shapes.shape[1]))
+        self.terms.append(term)
+
+    @contextmanager
+    def on(self, rows: Blocks[Located]) -> Iterator[None]:
+        """Lays these rows out for the present terms, which must not change meanwhile."""
+        self.layout = Layout(self.terms, self.likelihood)
+        with rows.derive(self.layout.lanes).kept() as blocks:
+            self.blocks: Blocks[Lanes] = blocks
+            yield
+
+    @property
+    def freedom(self) -> float:
+        return sum(term.freedom for term in self.terms)
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's estimate; for classes, the weight that counts as one row."""
+        totals = self.totals
+        if not self._is_regression:
+            return totals.squared_weight / totals.weight
+        estimate = totals.pearson / max(totals.rows - self.freedom, 1.0)
+        return max(estimate, LEAST_DISPERSION * self._variance)
+
+    @property
+    def gcv(self) -> float:
+        """A regression's squared error on new rows, by generalised cross-validation."""
+        left = max(1 - self.freedom / self.totals.rows, 1e-3)
+        return self.totals.squared_error / self.totals.weight / left**2
+
+    def values(self) -> Floats:
+        """Scores × slots: every term's table, end to end."""
+        values = np.hstack([term.coefficients @ term.shapes.T for term in self.terms])
+        values[:, 0] += self.origin
+        return values
+
+    def improve(self, updates: int, is_last: bool = False) -> None:
+        """One Gram matrix, then so many fits with an update of the priors after each.
+
+        With `is_last`, a precise fit at the final priors follows.
+        """
+        self.totals = self._totals()
+        subspace = self._subspace()
+        work = partial(self.layout.gram, self.values(), subspace.shapes)
+        gram = self.blocks.aggregate(work, add)
+        for _ in range(updates):
+            posterior, parameters = self._fit(subspace, gram, ROUGH_STEPS, ROUGH_TOLERANCE)
+            learn_priors(list(_findings(posterior, parameters)), len(self.terms) / self.totals.rows)
+        if is_last:
+            self.posterior, _ = self._fit(subspace, gram, FINAL_STEPS, FINAL_TOLERANCE)
+
+    def _fit(
+        self, subspace: Subspace, gram: Floats, steps: int, tolerance: float
+    ) -> tuple[Posterior, Floats]:
+        posterior = Posterior(
+            self.blocks, self.layout, subspace, gram, self.origin, self.dispersion
+        )
+        point, self.has_converged = posterior.minimum(steps, tolerance)
+        posterior.store(point.parameters)
+        if self._is_regression:
+            self.totals = self._totals()
+        self._on_step(point.cost * posterior.dispersion / self.totals.weight)
+        return posterior, point.parameters
+
+    def _totals(self) -> Totals:
+        return self.blocks.aggregate(partial(self.layout.totals, self.values()), Totals.plus)
+
+    def _subspace(self) -> Subspace:
+        by_term = np.split(self.totals.curvature, self.layout.first_slots[1:-1])
+        signals = [
+            _signals(term, curvature, self.dispersion)
+            for term, curvature in zip(self.terms, by_term, strict=True)
+        ]
+        ranked = np.sort(np.concatenate(signals))[::-1]
+        most = int(MOST_COMPONENTS / self.likelihood.scores ** (1 / 3))
+        # Components that tie, as a cycle's sine and cosine do, must not be parted by rounding.
+        least = max(LEAST_SIGNAL, 1.001 * ranked[most] if most < len(ranked) else 0.0)
+        return Subspace(self.terms, [(own >= least) | np.isinf(own) for own in signals])
+
+
+def _signals(term: Term, curvature: Floats, dispersion: float) -> Floats:
+    """Each component's prior variance over its estimate's. Those that must be fitted are ∞."""
+    signals: Floats = term.variances(dispersion) * (curvature @ term.shapes**2) / dispersion
+    if not term.is_penalised:
+        return np.full(len(signals), np.inf)
+    # With its strongest component, a run that has shrunk away can still grow back.
+    for run in _runs(term.priors):
+        own = signals[run]
+        own[own >= 0.999 * own.max(initial=0)] *= np.inf if own.any() else 1
+    signals[0] = np.inf
+    return np.nan_to_num(signals, nan=0.0, posinf=np.inf)
+
+
+def _runs(priors: Sequence[Prior]) -> list[slice]:
+    ends = np.cumsum([prior.count for prior in priors]).tolist()
+    return list(map(slice, [0, *ends], ends))
+
+
+def _findings(posterior: Posterior, parameters: Floats) -> Iterator[tuple[Prior, Evidence]]:
+    subspace = posterior.subspace
+    squares = subspace.scatter((parameters**2).sum(axis=0))
+    freedom = subspace.scatter(posterior.freedom)
+    for at, term in enumerate(subspace.terms):
+        for prior, run in zip(term.priors, _runs(term.priors), strict=True):
+            yield prior, Evidence(subspace.is_fitted[at][run], squares[at][run], freedom[at][run])

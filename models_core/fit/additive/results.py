@@ -1,0 +1,302 @@
+"""Turns a finished additive fit into a predictor's tables: monotone where asked, and extrapolated.
+
+Between two knots the column's slope is its curve's plus each pair's, and a pair's is least at one
+of its other axis's slots. Constraints are added as they are found broken (a cutting-plane method),
+and each step is the nearest point that meets them, in the metric of the Hessian.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import linalg, optimize
+
+from models_core.arrays import Floats
+from models_core.columns.axis import Axis
+from models_core.columns.base import Input
+from models_core.errors import listing
+from models_core.fit.additive.fitter import Fitter, Posterior
+from models_core.fit.additive.terms import Side, Term, Variable
+from models_core.fit.factors import triangle
+from models_core.predictor import Pair
+from models_core.records import SmoothTerm
+
+TrendForm = Literal["curve", "line", "none"]
+Continuation = Literal["hold", "recent", "slope"]
+
+RECENT_SHARE = 0.25
+"""Of the training period: the stretch whose average level is carried on. A slope is that
+of the later half."""
+HORIZON = 0.5
+"""A slope runs on for this share of the training range, and then stays level."""
+
+LEAST_STRAIGHT_KNOTS = 8
+STRAIGHTNESS = 0.98
+"""A curve is straight if a line has this share of its variance over the knots."""
+
+FORM_WORDS: dict[TrendForm, str] = {
+    "curve": "free to bend",
+    "line": "a straight line",
+    "none": "left out",
+}
+CONTINUATION_WORDS: dict[Continuation, str] = {
+    "hold": "holds its last level",
+    "recent": "returns to its recent average",
+    "slope": "keeps its slope for half as long again, and then stays level",
+}
+
+
+def continued(axis: Axis, table: Floats, how: Continuation) -> tuple[Axis, Floats]:
+    """The axis and its slots × scores, with a knot in the future if the trend is to move."""
+    count = len(axis.knots)
+    if how == "hold" or count < 3:
+        return axis, table
+    knots, values = np.array(axis.knots), table[:count]
+    period = knots[-1] - knots[0]
+    if how == "recent":
+        is_recent = knots >= knots[-1] - RECENT_SHARE * period
+        ahead, value = period / count, values[is_recent].mean(axis=0)
+    else:
+        later = slice(count // 2, None)
+        along = (knots[later] - knots[later].mean()) / period
+        ahead = HORIZON * period
+        value = values[-1] + HORIZON * (along @ values[later]) / (along @ along)
+    return _with_knot(axis, table, count, knots[-1] + ahead, value)
+
+
+def straight_on(axis: Axis, table: Floats) -> tuple[Axis, Floats]:
+    """A straight curve keeps its slope for a while at both ends, as a plain model's would."""
+    count = len(axis.knots)
+    if count < LEAST_STRAIGHT_KNOTS:
+        return axis, table
+    knots, values = np.array(axis.knots), table[:count]
+    width = knots[-1] - knots[0]
+    along, spread = (knots - knots.mean()) / width, values - values.mean(axis=0)
+    rise = (along @ spread) / (along @ along)
+    if np.sum(np.outer(along, rise) ** 2) <= STRAIGHTNESS * np.sum(spread**2):
+        return axis, table
+    reach, gain = HORIZON * width, HORIZON * rise
+    axis, table = _with_knot(axis, table, count, knots[-1] + reach, values[-1] + gain)
+    return _with_knot(axis, table, 0, knots[0] - reach, values[0] - gain)
+
+
+def _with_knot(
+    axis: Axis, table: Floats, at: int, knot: float, value: Floats
+) -> tuple[Axis, Floats]:
+    """No training row lies there, so the new knot has no share."""
+    knots, shares = np.insert(axis.knots, at, knot), np.insert(axis.shares, at, 0.0)
+    return axis.with_shares(shares.tolist(), knots=knots.tolist()), np.insert(table, at, value, 0)
+
+
+MOST_STEPS = 8
+MOST_CUTS = 30
+SLACK = 1e-9
+
+
+@dataclass(frozen=True)
+class Rises:
+    """How one term changes between each two knots of a monotone column, in its direction."""
+
+    term: int
+    shapes: Floats
+    """Knot intervals × slots of the term's other axis (1 without one) × components."""
+
+    @classmethod
+    def of(cls, at: int, term: Term, side: Side, direction: int) -> "Rises":
+        grid = term.shapes.reshape(*(own.axis.size for own in term.sides), -1)
+        along_side = np.moveaxis(grid, term.sides.index(side), 0)
+        steps = direction * np.diff(side.axis.basis(np.array(side.own_axis.knots)), axis=0)
+        rises = np.tensordot(steps, along_side, (1, 0))
+        return cls(at, rises.reshape(len(steps), -1, term.shapes.shape[1]))
+
+
+def rises_of(terms: Sequence[Term], index: int, direction: int) -> list[Rises]:
+    """For each term that involves the variable at this index."""
+    return [
+        Rises.of(at, term, side, direction)
+        for at, term in enumerate(terms)
+        for side in term.sides
+        if side.index == index and len(side.own_axis.knots) > 1
+    ]
+
+
+def constrain(posterior: Posterior, columns: list[list[Rises]]) -> None:
+    """Moves the fit to the best one that keeps each column's direction. It has one score."""
+    cuts: dict[tuple[int, ...], Floats] = {}
+    point = posterior.at(_nearest(posterior, columns, cuts, posterior.start().parameters))
+    for _ in range(MOST_STEPS):
+        free = point.parameters - posterior.solve(point.gradient)
+        step = _nearest(posterior, columns, cuts, free) - point.parameters
+        if -np.vdot(step, point.gradient) < 1e-3:
+            break
+        point = posterior.downhill(point, step)
+    posterior.store(point.parameters)
+
+
+def _nearest(
+    posterior: Posterior,
+    columns: list[list[Rises]],
+    cuts: dict[tuple[int, ...], Floats],
+    free: Floats,
+) -> Floats:
+    """By the dual of the quadratic programme, which is a non-negative least squares problem."""
+    (factor,), nearest = posterior.factors, free
+    for _ in range(MOST_CUTS):
+        if cuts:
+            whitened = linalg.solve_triangular(factor, np.array([*cuts.values()]).T, trans="T")
+            whitened /= np.maximum(np.linalg.norm(whitened, axis=0), 1e-300)
+            pushes, _ = optimize.nnls(whitened, -factor @ free[0], maxiter=50 * len(cuts))
+            nearest = free + linalg.solve_triangular(factor, whitened @ pushes)
+        if not _add_broken(posterior, columns, cuts, nearest):
+            break
+    return nearest
+
+
+def _add_broken(
+    posterior: Posterior,
+    columns: list[list[Rises]],
+    cuts: dict[tuple[int, ...], Floats],
+    parameters: Floats,
+) -> bool:
+    subspace, known = posterior.subspace, len(cuts)
+    coefficients = subspace.scatter(parameters[0] * posterior.deviations)
+    for column, parts in enumerate(columns):
+        rises = [part.shapes @ coefficients[part.term] for part in parts]
+        least = np.sum([own.min(axis=1) for own in rises], axis=0)
+        for interval in np.flatnonzero(least < -SLACK * np.abs(least).max()).tolist():
+            slots = [int(own[interval].argmin()) for own in rises]
+            row = np.zeros(len(posterior.deviations))
+            for part, slot in zip(parts, slots, strict=True):
+                is_fitted = subspace.is_fitted[part.term]
+                row[subspace.runs[part.term]] = part.shapes[interval, slot, is_fitted]
+            cuts[column, interval, *slots] = row * posterior.deviations
+    return len(cuts) > known
+
+
+def shortfall(terms: Sequence[Term], parts: list[Rises]) -> Floats:
+    """For each knot, what the column's own curve must still gain for no step to go backwards."""
+    rises = [(part.shapes @ terms[part.term].coefficients[0]).min(axis=1) for part in parts]
+    return np.append(0.0, np.cumsum(np.maximum(-np.sum(rises, axis=0), 0)))
+
+
+NO_EFFECT = 0.3
+"""A term with fewer degrees of freedom for each score has all but shrunk away."""
+STRAIGHT = 1.5
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A fit as plain tables, which may still be changed before they become weights."""
+
+    intercepts: Floats
+    own: list[Floats]
+    """For each variable, slots × scores."""
+    pairs: list[Pair]
+
+
+def tables_of(fitter: Fitter, variables: Sequence[Variable]) -> Tables:
+    own = [np.zeros((variable.axis.size, len(fitter.origin))) for variable in variables]
+    pairs = []
+    for term in fitter.terms[1:]:
+        if term.is_pair:
+            pair = Pair(
+                columns=[variables[side.index].column.name for side in term.sides],
+                axes=[side.axis for side in term.sides],
+                values=np.moveaxis(term.table(), -1, 0).tolist(),
+            )
+            pairs.append(pair)
+        else:
+            own[term.sides[0].index] = term.table()
+    for index, variable in enumerate(variables):
+        direction = variable.column.direction
+        if direction and (parts := rises_of(fitter.terms, index, direction)):
+            missing = shortfall(fitter.terms, parts)
+            own[index][: len(missing), 0] += direction * missing
+    return Tables(fitter.origin + fitter.terms[0].table().ravel(), own, pairs)
+
+
+def weights_of(inputs: Sequence[Input], tables: Tables) -> tuple[Floats, Floats]:
+    """The intercepts, and scores × encoded columns."""
+    intercepts, own = tables.intercepts.copy(), iter(tables.own)
+    weights = [np.zeros((0, len(intercepts)))]
+    for column in inputs:
+        if axes := column.own_axes():
+            found, left_over = column.weights_of([next(own) for _ in axes])
+            weights.append(found)
+            intercepts += left_over
+    return intercepts, np.vstack(weights).T
+
+
+def smooth_terms(
+    posterior: Posterior, variables: Sequence[Variable], served: Sequence[Variable]
+) -> Iterator[SmoothTerm]:
+    """With the Bayesian standard errors of Wahba and of mgcv.
+
+    `served` are the same variables, perhaps with more knots, which take their neighbours' errors.
+    """
+    subspace = posterior.subspace
+    for at, term in enumerate(subspace.terms[1:], 1):
+        is_left_out = ~subspace.is_fitted[at]
+        unseen = (
+            term.shapes[:, is_left_out] ** 2 @ term.variances(posterior.dispersion)[is_left_out]
+        )
+        errors = np.sqrt((_table_roots(posterior, at) ** 2).sum(axis=-1) + unseen)
+        if not term.is_pair:
+            errors = errors[:, _nearest_slots(term.sides[0].axis, served[term.sides[0].index].axis)]
+        yield SmoothTerm(
+            columns=[variables[side.index].column.name for side in term.sides],
+            parts=[side.axis.part for side in term.sides],
+            freedom=round(term.freedom, 2),
+            std_errors=[[float(f"{error:.3g}") for error in row] for row in errors.tolist()],
+        )
+
+
+def _nearest_slots(fitted: Axis, served: Axis) -> list[int]:
+    count = len(fitted.knots)
+    by_knot: list[int] = np.searchsorted(fitted.knots, served.knots).clip(max=count - 1).tolist()
+    return [*by_knot, *range(count, fitted.size)]
+
+
+def _table_roots(posterior: Posterior, at: int) -> Floats:
+    """Scores × slots × anything: R with RRᵀ the covariance of a term's table."""
+    run = posterior.subspace.runs[at]
+    scaled = posterior.subspace.shapes[at] * posterior.deviations[run]
+    return np.array([scaled @ triangle(root[run].T).T for root in posterior.roots])
+
+
+def plain_errors(
+    posterior: Posterior, inputs: Sequence[Input], variables: Sequence[Variable]
+) -> Floats:
+    """Scores × (1 + encoded columns): standard errors of the unpenalised terms, and else NaN."""
+    firsts = np.cumsum([1, *(column.width for column in inputs)]).tolist()
+    first_of = {column.name: first for column, first in zip(inputs, firsts, strict=False)}
+    errors = np.full((len(posterior.roots), firsts[-1]), np.nan)
+    for at, term in enumerate(posterior.subspace.terms[1:], 1):
+        if not term.is_penalised:
+            column = variables[term.sides[0].index].column
+            run = slice(first_of[column.name], first_of[column.name] + column.width)
+            for score, root in enumerate(_table_roots(posterior, at)):
+                errors[score, run] = np.linalg.norm(column.weights_of([root])[0], axis=1)
+    return errors
+
+
+def describe_terms(fitter: Fitter, variables: Sequence[Variable]) -> Iterator[str]:
+    """Sentences that group the variables by what the fit made of them."""
+    groups: dict[str, list[str]] = {}
+    for term in fitter.terms[1:]:
+        if term.is_penalised:
+            name = " × ".join(variables[side.index].label for side in term.sides)
+            groups.setdefault(_outcome(term, fitter.likelihood.scores), []).append(name)
+    return (f"{outcome}: {listing(names, 12)}." for outcome, names in sorted(groups.items()))
+
+
+def _outcome(term: Term, scores: int) -> str:
+    axis, freedom = term.sides[0].axis, term.freedom / scores
+    if term.is_pair:
+        return "Pairs, in which the effect of one depends on the other"
+    if freedom < NO_EFFECT:
+        return "Shrunk to almost nothing, as the data shows no clear effect"
+    if axis.groups or axis.part == "weekday":
+        return "Levels, with the rare ones drawn towards the average"
+    return "Nearly straight lines" if freedom < STRAIGHT else "Curves"

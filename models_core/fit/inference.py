@@ -1,0 +1,229 @@
+"""Classical, robust and clustered standard errors, and the reasons why there may be none.
+
+With H the Hessian of the total loss and s the gradient of one row's loss, or of one cluster's, the
+covariance of θ is H⁻¹ (Σ s sᵀ) H⁻¹. Only the variances of the coefficients are formed.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from models_core.arrays import Floats, Ints
+from models_core.fit.design import Design, DesignBlock
+from models_core.fit.factors import cholesky, invert
+from models_core.fit.likelihood import Likelihood, Minimum
+from models_core.fit.losses import RowLoss
+from models_core.fit.matrix import Chunk, Chunker, Sums, sum_chunks
+from models_core.fit.standardizer import Standardizer
+from models_core.options import Options
+
+Keys = NDArray[np.int64]
+
+# One pass holds the sums of only so many clusters × parameters. More clusters take more passes.
+CLUSTER_CELLS = 1 << 23
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    design: Design
+    standardizer: Standardizer
+    gradients: Callable[[Chunk], Floats]
+    """The derivative of each row's loss by each score, as scores × rows, before the row weights."""
+    influence: Floats
+    """Coefficients × parameters: how much a unit of gradient along each parameter moves each."""
+
+    def robust_variances(self, *, weights_are_counts: bool) -> Floats:
+        """White's HC0, for independent rows. A row that is a count stands for so many such rows."""
+        work = partial(_outer_products, self.gradients, weights_are_counts)
+        (products,) = sum_chunks(self.design, self.standardizer.chunker, work)
+        size = self.influence.shape[1]
+        by_pair = self.standardizer.project_gram(products.swapaxes(1, 2))
+        meat = by_pair.swapaxes(1, 2).reshape(size, size)
+        return np.asarray(np.maximum(((self.influence @ meat) * self.influence).sum(axis=1), 0))
+
+    def precise_robust_variances(self) -> Floats:
+        """HC0 with each row as a cluster. It is slower, but does not square the rounding error."""
+        design = replace(self.design, blocks=self.design.blocks.derive(_rows_as_clusters))
+        return replace(self, design=design).clustered_variances(cluster_keys(design))
+
+    def clustered_variances(self, keys: Keys) -> Floats:
+        """Liang and Zeger's variances, with no small-sample factor, given `cluster_keys`."""
+        size, width = self.influence.shape[1], len(self.standardizer.scale)
+        scores = size // len(self.standardizer)
+        at_once = max(CLUSTER_CELLS // (scores * width), 1)
+        variances = np.zeros(len(self.influence))
+        for start in range(0, len(keys), at_once):
+            some = keys[start : start + at_once]
+            totals = np.zeros((len(some), scores, width))
+            work = partial(_cluster_sums, self.standardizer.chunker, self.gradients, some)
+            for pieces in self.design.blocks.map(work):
+                for clusters, sums in pieces:
+                    totals[clusters] += sums
+            moves = self.standardizer.project(totals).reshape(len(some), size) @ self.influence.T
+            variances += np.einsum("gj,gj->j", moves, moves)
+        return variances
+
+
+def cluster_keys(design: Design) -> Keys:
+    """The distinct keys of the clusters, in ascending order."""
+    return np.unique(np.concatenate(list(design.blocks.map(_distinct_keys))))
+
+
+def cluster_factor(clusters: int, rows: int, parameters: int) -> float:
+    """The small-sample factor on clustered variances that statsmodels and Stata's regress use."""
+    return clusters / (clusters - 1) * (rows - 1) / (rows - parameters)
+
+
+def _keys(block: DesignBlock) -> Keys:
+    assert block.clusters is not None, "A fit with `cluster` is given each row's key."
+    return block.clusters
+
+
+def _distinct_keys(block: DesignBlock) -> Keys:
+    return np.unique(_keys(block))
+
+
+def _rows_as_clusters(block: DesignBlock) -> DesignBlock:
+    return replace(block, clusters=block.rows.astype(np.int64))
+
+
+def _outer_products(
+    gradients: Callable[[Chunk], Floats], weights_are_counts: bool, chunk: Chunk
+) -> Sums:
+    factors = gradients(chunk)
+    if chunk.weight is not None:
+        factors = factors * (np.sqrt(chunk.weight) if weights_are_counts else chunk.weight)
+    return (chunk.outer_gram(factors),)
+
+
+def _cluster_sums(
+    chunker: Chunker, gradients: Callable[[Chunk], Floats], keys: Keys, block: DesignBlock
+) -> list[tuple[Ints, Floats]]:
+    """For each chunk, the positions in `keys` of its clusters, and their gradients' sums."""
+    is_wanted = (_keys(block) >= keys[0]) & (_keys(block) <= keys[-1])
+    pieces = []
+    for chunk in chunker(block if is_wanted.all() else block.take(np.flatnonzero(is_wanted))):
+        present, members = np.unique(_keys(chunk.block), return_inverse=True)
+        cells, shape = (members, np.arange(chunk.rows)), (len(present), chunk.rows)
+        with np.errstate(all="ignore"):
+            by_score = chunk.weighted(gradients(chunk))
+        sums = [chunk.group_sums(csr_array((values, cells), shape=shape)) for values in by_score]
+        pieces.append((np.searchsorted(keys, present), np.stack(sums, axis=1)))
+    return pieces
+
+
+PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
+NOT_A_REGRESSION = "Standard errors are given for regressions only, logistic regression among them."
+NOT_CONVERGED = "The fit did not converge, so these are not the estimates that the errors are of."
+NO_FREEDOM = "There are no more rows than coefficients, so the noise cannot be measured."
+ONE_CLUSTER = "Every row is in the same cluster, so the noise cannot be measured."
+NEARLY_SINGULAR = "Some terms so nearly repeat others that their errors cannot be computed."
+
+# Newton's method leaves a separating direction with less curvature than the greater of these.
+FLAT, FLAT_PER_ROW = 1e-10, 1e-13
+# Curvature below this is rounding.
+LEAST_CURVATURE = 1e-14
+# A coefficient has no estimate if the flat directions add more than this share to its variance.
+UNBOUNDED_SHARE = 0.01
+
+
+class NoInference(Exception):
+    """Standard errors cannot be given. The message says why, and the fit goes on without them."""
+
+
+def loadings(standardizer: Standardizer, root: Floats) -> Floats:
+    """Takes parameters × k to (1 + terms) × k, in the terms' own units. A term left out has NaN.
+
+    Where θ has the covariance root × rootᵀ, the rows' lengths are the standard errors.
+    """
+    in_units = np.full((len(standardizer.scale), root.shape[1]), np.nan)
+    in_units[standardizer.kept] = standardizer.to_units(root.T).T[standardizer.kept]
+    return in_units
+
+
+@dataclass(frozen=True)
+class InverseInformation:
+    """The inverse of a likelihood's total Hessian, as root × rootᵀ."""
+
+    likelihood: Likelihood
+    root: Floats
+    flat_root: Floats
+    """Under separation, the root's columns along the directions that have next to no curvature."""
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, hessian: Floats, *, separated: bool) -> Self:
+        """From the Hessian of the mean loss."""
+        totals = likelihood.stats.moments
+        if not separated:
+            factor = cholesky(hessian)
+            if factor is None:
+                raise NoInference(NEARLY_SINGULAR)
+            root = invert(factor, overwrite=True)
+            root /= np.sqrt(totals.weight)
+            return cls(likelihood, root, root[:, :0])
+        sizes = np.sqrt(np.maximum(np.diag(hessian), likelihood.row_loss.curvature_unit))
+        curvatures, root = np.linalg.eigh(hessian / np.outer(sizes, sizes))
+        root /= np.outer(sizes, np.sqrt(totals.weight * np.maximum(curvatures, LEAST_CURVATURE)))
+        is_flat = curvatures < max(FLAT, FLAT_PER_ROW * totals.rows)
+        return cls(likelihood, root[:, ~is_flat], root[:, is_flat])
+
+    def loadings(self) -> Iterator[Floats]:
+        """The root's `loadings` for each score. A coefficient that has no bound gets NaN."""
+        for bounded, flat in zip(
+            self._by_score(self.root), self._by_score(self.flat_root), strict=True
+        ):
+            bounded[(flat**2).sum(axis=1) > UNBOUNDED_SHARE * (bounded**2).sum(axis=1)] = np.nan
+            yield bounded
+
+    def standard_errors(self) -> Floats:
+        """Scores × (1 + terms)."""
+        return np.array([np.linalg.norm(one, axis=1) for one in self.loadings()])
+
+    def _by_score(self, root: Floats) -> Iterator[Floats]:
+        """Several classes are each measured from the first, which then has no errors of its own.
+
+        Those differences do not feel the curvature that made a multinomial Hessian regular.
+        """
+        standardizer = self.likelihood.standardizer
+        first, *others = np.split(root, self.likelihood.scores)
+        if not others:
+            yield loadings(standardizer, first)
+            return
+        yield np.full((len(standardizer.scale), root.shape[1]), np.nan)
+        for other in others:
+            yield loadings(standardizer, other - first)
+
+
+def sandwich_errors(
+    minimum: Minimum, options: Options, *, separated: bool, weights_are_counts: bool
+) -> Floats:
+    """As statsmodels gives them: HC0 for independent rows, and with its factor for clusters."""
+    likelihood = minimum.likelihood
+    design, rows = likelihood.stats.design, likelihood.stats.moments.rows
+    parameters = max(likelihood.scores - 1, 1) * len(likelihood.standardizer)
+    if rows <= parameters:
+        raise NoInference(NO_FREEDOM)
+    inverse = InverseInformation.of(likelihood, minimum.hessian, separated=separated)
+    coefficients = likelihood.loss.coefficients(minimum.solution.theta)
+    gradients = partial(_gradients, likelihood.row_loss, coefficients)
+    sandwich = Sandwich(
+        design,
+        likelihood.standardizer,
+        gradients,
+        np.vstack(list(inverse.loadings())) @ inverse.root.T,
+    )
+    if options.cluster is None:
+        return np.sqrt(sandwich.robust_variances(weights_are_counts=weights_are_counts))
+    keys = cluster_keys(design)
+    if len(keys) < 2:
+        raise NoInference(ONE_CLUSTER)
+    return np.sqrt(sandwich.clustered_variances(keys) * cluster_factor(len(keys), rows, parameters))
+
+
+def _gradients(row_loss: RowLoss, coefficients: Floats, chunk: Chunk) -> Floats:
+    return row_loss.gradients(chunk.scores(coefficients), chunk)

@@ -1,1 +1,0 @@
-"""The design matrix: products with its blocks, its moments, and standardising."""

@@ -1,1 +1,0 @@
-"""The warnings that a trained model carries."""

@@ -1,1 +1,0 @@
-"""Learns a predictor from one part of the rows: tuning, selection, the fit and calibration."""

@@ -1,1 +1,0 @@
-"""A whole request, a fitted predictor, and the checks that each must pass."""

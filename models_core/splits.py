@@ -1,0 +1,392 @@
+"""Test rows and folds, at random, by time or by group. Each block works out its own.
+
+Every plan gives each row a *place* that does not depend on the blocks, and says which places make
+up a `Part`. This file has the random plan; `segment_splits` has those by time and by group.
+
+Each row has an *order*: its time, or a seeded draw that its whole group shares. The range of orders
+is cut into at most about a thousand *segments*, and every part is a set of whole segments. So rows
+of one time or one group are never parted, and a table of counts is all that a plan has to hold.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.errors import DataError
+
+MIN_TEST_ROWS = 4
+MIN_VALIDATION_ROWS = 4
+PERMUTATION_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of the rows, such as the training rows without one fold."""
+
+    rows: Literal["all", "train", "test"] = "all"
+    fold: int | None = None
+    """The fold that is left out."""
+    held: bool = False
+    """Whether the part is that fold itself, and not the rows without it."""
+    period: tuple[int, int] | None = None
+    """In a split by time, the run of segments that stands in for `rows`."""
+
+    def complement(self) -> "Part":
+        """The fold that this part leaves out, or the other way round."""
+        return replace(self, held=not self.held)
+
+
+EVERY_ROW = Part()
+TRAIN = Part("train")
+TEST = Part("test")
+
+
+@dataclass(frozen=True)
+class SplitPlan(ABC):
+    sizes: Ints
+    """The rows of each class. Regression has one class."""
+    tested: Ints
+    """The test rows of each class."""
+    folds: int
+    seed: int
+
+    @abstractmethod
+    def count(self, part: Part) -> int:
+        """How many rows the part has."""
+
+    @abstractmethod
+    def without_each_fold(self, part: Part, option: str) -> list[Part]:
+        """The training side of each fold of the part. `option` is blamed if there can be none."""
+
+    @abstractmethod
+    def places(self, classes: Ints, before: Ints, order: Floats | None = None) -> Ints:
+        """The place of each row of a block.
+
+        `before` is the rows of each class in earlier blocks. `order` is each row's time, or its
+        group's seeded draw, in a split that goes by one of those.
+        """
+
+    @abstractmethod
+    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
+        """Which rows of a block are in the part."""
+
+    def earlier_and_later(self, part: Part, share: float = 0.25) -> tuple[Part, Part] | None:
+        """The part cut in two by time, with about `share` of its rows in the later side.
+
+        It is None without `validation.time`, or if no cut leaves every class in the earlier side.
+        """
+        return None
+
+
+@dataclass(frozen=True)
+class RandomSplit(SplitPlan):
+    """Seeded and stratified, with exact sizes.
+
+    A row's place is its rank within its class, put through a seeded permutation. A class's first
+    places are its test rows, and the rest are dealt to the folds in turn.
+    """
+
+    @classmethod
+    def plan(cls, sizes: Ints, test_fraction: float, folds: int, seed: int) -> Self:
+        """Shares out the test rows by largest remainder. Every class keeps a row to train on."""
+        wanted = sizes * test_fraction
+        tested = np.minimum(wanted.astype(np.intp), sizes - 1)
+        by_remainder = np.argsort(tested - wanted, kind="stable")
+        with_room = by_remainder[(tested < sizes - 1)[by_remainder]]
+        shortfall = max(round(float(wanted.sum())) - int(tested.sum()), 0)
+        tested[with_room[:shortfall]] += 1
+        if tested.sum() < MIN_TEST_ROWS:
+            tested[:] = 0
+        return cls(sizes, tested, folds, seed)
+
+    def count(self, part: Part) -> int:
+        if part.rows == "test":
+            return int(self.tested.sum())
+        rows = int((self.sizes - self._skipped(part)).sum())
+        if part.fold is None:
+            return rows
+        held = len(range(part.fold, int(self._dealt(part).sum()), self.folds))
+        return held if part.held else rows - held
+
+    def without_each_fold(self, part: Part, option: str) -> list[Part]:
+        dealt = int(self._dealt(part).sum())
+        if dealt < MIN_VALIDATION_ROWS:
+            raise no_folds(option, "these rows are too few")
+        return [replace(part, fold=fold) for fold in range(min(self.folds, dealt))]
+
+    def places(self, classes: Ints, before: Ints, order: Floats | None = None) -> Ints:
+        places = np.empty_like(classes)
+        seeds = np.random.SeedSequence(self.seed)
+        keys = seeds.generate_state(PERMUTATION_ROUNDS * len(self.sizes), np.uint64)
+        keys_by_class = keys.view(np.intp).reshape(-1, PERMUTATION_ROUNDS)
+        for at in np.flatnonzero(np.bincount(classes)):
+            rows = np.flatnonzero(classes == at)
+            ranks = np.arange(before[at], before[at] + len(rows))
+            places[rows] = _permute(ranks, int(self.sizes[at]), keys_by_class[at])
+        return places
+
+    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
+        places = places - self._skipped(part)[classes]
+        chosen = places < 0 if part.rows == "test" else places >= 0
+        if part.fold is not None:
+            dealt = self._dealt(part)
+            turns = places + (np.cumsum(dealt) - dealt)[classes]
+            is_in_fold = (turns % self.folds == part.fold) & (dealt > 0)[classes]
+            chosen &= is_in_fold if part.held else ~is_in_fold
+        return chosen
+
+    def _skipped(self, part: Part) -> Ints:
+        """How many of each class's first places lie before the part's training rows."""
+        return np.zeros_like(self.tested) if part.rows == "all" else self.tested
+
+    def _dealt(self, part: Part) -> Ints:
+        """The rows of each class that go to folds. A fit without a class's only row would fail."""
+        rows = self.sizes - self._skipped(part)
+        return np.where(rows > 1, rows, 0)
+
+
+@dataclass(frozen=True)
+class SeparateTest(SplitPlan):
+    """The test rows are another dataset's, so all of this one's rows are training rows."""
+
+    training: SplitPlan
+    """A plan with no test rows, which gives the folds."""
+
+    def count(self, part: Part) -> int:
+        return int(self.tested.sum()) if part == TEST else self.training.count(part)
+
+    def without_each_fold(self, part: Part, option: str) -> list[Part]:
+        return self.training.without_each_fold(part, option)
+
+    def places(self, classes: Ints, before: Ints, order: Floats | None = None) -> Ints:
+        return self.training.places(classes, before, order)
+
+    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
+        return self.training.mask(part, classes, places)
+
+    def earlier_and_later(self, part: Part, share: float = 0.25) -> tuple[Part, Part] | None:
+        return self.training.earlier_and_later(part, share)
+
+
+def no_folds(option: str, reason: str) -> DataError:
+    return DataError(
+        "too_few_rows",
+        f"`{option}` needs cross-validation, for which {reason}. Add rows, or leave it out.",
+    )
+
+
+def _permute(ranks: Ints, size: int, keys: Ints) -> Ints:
+    """Where a seeded permutation of range(size) sends these ranks, without forming it.
+
+    Each round is one-to-one on whole numbers of so many bits. A result past the end goes round
+    again, which keeps the map one-to-one on the range.
+    """
+    bits = max((size - 1).bit_length(), 4)
+    places = ranks.copy()
+    for key in keys:
+        places += key >> 32
+        places *= key | 1
+        places &= (1 << bits) - 1
+        places ^= places >> (bits // 2)
+    if len(outside := np.flatnonzero(places >= size)):
+        places[outside] = _permute(places[outside], size, keys)
+    return places
+
+
+MOST_SEGMENTS = 1_000
+FIRST_TRAINING_SHARE = 0.5
+"""Of a part's rows, the earliest that every time fold trains on. Fits on fewer would mislead."""
+
+
+def segment_edges(orders: Floats, test_fraction: float) -> Floats:
+    """The least order of each segment but the first, from a sample of the rows' orders.
+
+    The edges are quantiles, and one is as near as ties allow to the start of the last
+    `test_fraction` of the rows.
+    """
+    distinct, rows = np.unique(orders, return_counts=True)
+    if len(distinct) <= MOST_SEGMENTS:
+        return distinct[1:]
+    shares = np.append(np.arange(1, MOST_SEGMENTS) / MOST_SEGMENTS, 1 - test_fraction)
+    # A quantile falls within some order's rows, and both of that order's ends become edges.
+    within = np.searchsorted(np.cumsum(rows), shares * len(orders))
+    is_tied = rows[within] > 1
+    starts = np.unique(np.concatenate([within[is_tied], within[-1:], within + 1]))
+    edges: Floats = distinct[starts[(starts > 0) & (starts < len(distinct))]]
+    return edges
+
+
+def segments_of(edges: Floats, order: Floats) -> Ints:
+    """Each row's segment. A row with no order gets one past the last, which is in no split."""
+    return np.where(np.isnan(order), len(edges) + 1, np.searchsorted(edges, order, side="right"))
+
+
+@dataclass(frozen=True)
+class SegmentSplit(SplitPlan):
+    edges: Floats
+    counts: Ints
+    """Segments × classes: how many rows there are. Rows with no order are not counted."""
+
+    @abstractmethod
+    def segments(self, part: Part) -> Mask:
+        """Which segments make up the part."""
+
+    def count(self, part: Part) -> int:
+        if self._has_every_row(part):
+            return int(self.sizes.sum())
+        return int(self.counts[self.segments(part)].sum())
+
+    def places(self, classes: Ints, before: Ints, order: Floats | None = None) -> Ints:
+        assert order is not None
+        return segments_of(self.edges, order)
+
+    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
+        return np.append(self.segments(part), self._has_every_row(part))[places]
+
+    def _has_every_row(self, part: Part) -> bool:
+        return part == Part("all") or (part == Part("train") and not self.tested.any())
+
+    def _can_train_on(self, part: Part) -> bool:
+        by_class = self.counts[self.segments(part)].sum(axis=0)
+        return bool(by_class.all() and by_class.sum() > 1)
+
+    def _usable_folds(self, part: Part, option: str, what: str) -> list[Part]:
+        """Leaves out a fold that is empty, or whose training side lacks a class."""
+        folds = [replace(part, fold=fold) for fold in range(self.folds)]
+        usable = [f for f in folds if self.count(f.complement()) and self._can_train_on(f)]
+        if not usable or self.count(part) < MIN_VALIDATION_ROWS:
+            of_each = " of some class" if len(self.sizes) > 1 else ""
+            raise no_folds(option, f"the rows{of_each} have too few different {what}")
+        return usable
+
+
+@dataclass(frozen=True)
+class TimeSplit(SegmentSplit):
+    """The test rows are the latest, and each fold trains on all the rows before it."""
+
+    first_tested: int
+    """The first segment of the test rows."""
+
+    @classmethod
+    def plan(
+        cls, sizes: Ints, edges: Floats, counts: Ints, test_fraction: float, folds: int, seed: int
+    ) -> Self:
+        first_tested = _cut(counts, 0, len(counts), 1 - test_fraction)
+        if not test_fraction or counts[first_tested:].sum() < MIN_TEST_ROWS:
+            first_tested = len(counts)
+        tested = counts[first_tested:].sum(axis=0)
+        return cls(sizes, tested, folds, seed, edges, counts, first_tested)
+
+    def segments(self, part: Part) -> Mask:
+        chosen = np.full(len(self.counts), False)
+        chosen[slice(*self._period(part))] = True
+        return chosen
+
+    def without_each_fold(self, part: Part, option: str) -> list[Part]:
+        return self._usable_folds(part, option, "times")
+
+    def earlier_and_later(self, part: Part, share: float = 0.25) -> tuple[Part, Part] | None:
+        start, end = self._period(part)
+        cut = _cut(self.counts, start, end, 1 - share)
+        earlier, later = Part(part.rows, period=(start, cut)), Part(part.rows, period=(cut, end))
+        return (earlier, later) if cut < end and self._can_train_on(earlier) else None
+
+    def _period(self, part: Part) -> tuple[int, int]:
+        """The part's first segment, and the one after its last."""
+        periods = {
+            "all": (0, len(self.counts)),
+            "train": (0, self.first_tested),
+            "test": (self.first_tested, len(self.counts)),
+        }
+        start, end = part.period or periods[part.rows]
+        if part.fold is None:
+            return start, end
+        shares = np.linspace(FIRST_TRAINING_SHARE, 1, self.folds + 1)[:-1]
+        cuts = [*(_cut(self.counts, start, end, share) for share in shares), end]
+        return (cuts[part.fold], cuts[part.fold + 1]) if part.held else (start, cuts[part.fold])
+
+
+def _cut(counts: Ints, start: int, end: int, share: float) -> int:
+    """The segment before which lies nearest to `share` of a period's rows.
+
+    It leaves a segment on each side, or is `end` if the period has only one.
+    """
+    if end - start < 2:
+        return end
+    rows_so_far = np.cumsum(counts[start:end].sum(axis=1))
+    return start + 1 + int(np.abs(rows_so_far[:-1] - share * rows_so_far[-1]).argmin())
+
+
+@dataclass(frozen=True)
+class GroupSplit(SegmentSplit):
+    """Whole groups are tested or held out, chosen so that each class gets about its share."""
+
+    is_tested: Mask
+    """For each segment, whether its rows are test rows."""
+    fold_of: dict[str, Ints]
+    """Each segment's fold, among `all` the rows and among the `train` rows."""
+
+    @classmethod
+    def plan(
+        cls, sizes: Ints, edges: Floats, counts: Ints, test_fraction: float, folds: int, seed: int
+    ) -> Self:
+        is_tested = _choose_tested(counts, test_fraction)
+        fold_of = {
+            "all": _deal(counts, folds),
+            "train": _deal(np.where(is_tested[:, None], 0, counts), folds),
+        }
+        tested = counts[is_tested].sum(axis=0)
+        return cls(sizes, tested, folds, seed, edges, counts, is_tested, fold_of)
+
+    def segments(self, part: Part) -> Mask:
+        if part.rows == "test":
+            return self.is_tested
+        chosen = ~self.is_tested if part.rows == "train" else np.full(len(self.counts), True)
+        if part.fold is None:
+            return chosen
+        is_in_fold: Mask = self.fold_of[part.rows] == part.fold
+        return chosen & (is_in_fold if part.held else ~is_in_fold)
+
+    def without_each_fold(self, part: Part, option: str) -> list[Part]:
+        return self._usable_folds(part, option, "groups")
+
+
+def _choose_tested(counts: Ints, test_fraction: float) -> Mask:
+    """Goes through the segments, whose order is random, and takes each that improves the shares.
+
+    No class loses its last training row. If every group is too large to help, the best is taken.
+    """
+    is_tested = np.full(len(counts), False)
+    sizes = counts.sum(axis=0)
+
+    def error(tested: Ints) -> float:
+        if (tested == sizes).any():
+            return np.inf
+        # Weighting by class size keeps a few rare classes from deciding how many rows are tested.
+        return float(sizes @ (tested / sizes - test_fraction) ** 2)
+
+    tested = np.zeros_like(sizes)
+    for at, rows in enumerate(counts):
+        if error(tested + rows) < error(tested):
+            is_tested[at], tested = True, tested + rows
+    if test_fraction and tested.sum() < MIN_TEST_ROWS <= round(test_fraction * sizes.sum()):
+        errors = np.array([error(tested + rows) for rows in counts])
+        errors[is_tested] = np.inf
+        is_tested[errors.argmin()] |= np.isfinite(errors.min())
+    if counts[is_tested].sum() < MIN_TEST_ROWS:
+        is_tested[:] = False
+    return is_tested
+
+
+def _deal(counts: Ints, folds: int) -> Ints:
+    """Each segment's fold. From the largest down, each goes where its classes are scarcest."""
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    loads = np.zeros((folds, counts.shape[1]))
+    fold_of = np.zeros(len(counts), dtype=np.intp)
+    for at in np.argsort(-shares.sum(axis=1), kind="stable"):
+        fold_of[at] = np.lexsort((loads.sum(axis=1), loads @ shares[at]))[0]
+        loads[fold_of[at]] += shares[at]
+    return fold_of

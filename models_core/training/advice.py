@@ -1,0 +1,574 @@
+"""The warnings that a trained model carries: about its classes, columns, skill and target."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from operator import add
+from typing import Self
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from models_core.arrays import Floats, Ints
+from models_core.columns.base import Input
+from models_core.errors import Notice, listing, quote
+from models_core.families import Glm
+from models_core.features.rows import Rows
+from models_core.features.terms import DesignBuilder
+from models_core.fit.base import Fit, Level
+from models_core.metrics.evaluator import Evaluator
+from models_core.metrics.regression import row_losses
+from models_core.predictor import Predictor
+from models_core.records import ClassificationScores, Metrics, RegressionScores, Scores, Uncertainty
+from models_core.spec import Spec
+from models_core.splits import EVERY_ROW, TEST, Part
+from models_core.table import Label
+from models_core.training.dataset import Dataset, FittedInputs
+from models_core.training.diagnostics import Sample, draw_predictions
+from models_core.training.problem import class_weights
+
+RARE_ROWS = 20
+RARE_RATIO = 4
+"""A class is rare only beside one that is this many times larger."""
+DOMINANT_SHARE = 0.9
+DISTORTING_RATIO = 1.25
+"""Class weights that differ by less move no probability by more than about 0.05."""
+
+
+def class_advice(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor
+) -> Iterator[Notice]:
+    if data.classes is None:
+        return
+    yield from _size_advice(data, data.classes)
+    options = data.spec.options
+    if options.class_weight is not None:
+        yield from _weight_advice(data, fitted_inputs, predictor, data.classes)
+    elif options.threshold is None and options.costs is None:
+        yield from _imbalance_advice(data, fitted_inputs, predictor, data.classes)
+
+
+def _size_advice(data: Dataset, classes: list[Label]) -> Iterator[Notice]:
+    columns, sizes, tested = [data.spec.target], data.split.sizes, data.split.tested
+    is_rare = (sizes < RARE_ROWS) & (RARE_RATIO * sizes <= sizes.max())
+    if rare := [classes[at] for at in np.flatnonzero(is_rare)]:
+        message = (
+            f"The target has few rows of {listing(rare)} ({listing(sizes[is_rare].tolist())}), too "
+            "few to learn or test well. Add rows, or merge such a class into another."
+        )
+        yield Notice(code="rare_class", message=message, columns=columns)
+
+    # Where no row is tested, only a class that could never be is worth a word.
+    is_untested = tested == 0 if tested.any() else is_rare & (sizes == 1)
+    untested = [classes[at] for at in np.flatnonzero(is_untested)]
+    if untested and (tested.any() or data.spec.validation.test_fraction):
+        message = (
+            f"Class {listing(untested)} was not tested: none of its rows is among the test rows, "
+            "so no test metric speaks for it. Add rows of it."
+        )
+        yield Notice(code="class_not_tested", message=message, columns=columns)
+
+
+def _imbalance_advice(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, classes: list[Label]
+) -> Iterator[Notice]:
+    commonest, share = int(fitted_inputs.prior.argmax()), fitted_inputs.prior.max()
+    if share < DOMINANT_SHARE:
+        return
+    if len(classes) > 2:
+        remedy = 'To find more of the rare classes, set `options.class_weight` to "balanced".'
+    else:
+        first = []
+        if commonest == 1:
+            first.append(f"`positive` to {quote(classes[0])}")
+        if not predictor.has_probabilities:
+            first.append("`options.calibrate` to true")
+        remedy = (
+            f"To find more rows of {quote(classes[1 - commonest])}, "
+            + (f"set {' and '.join(first)}, and " if first else "")
+            + f"lower `options.threshold`, such as to {1 - share:.2g}, or state `options.costs`. "
+            "The model's `thresholds` show what each threshold finds in the test rows."
+        )
+    message = (
+        f"The classes are imbalanced: {quote(classes[commonest])} is {share:.1%} of the rows, so "
+        f"accuracy flatters the model. Judge it by precision, recall and AUC. {remedy}"
+    )
+    yield Notice(code="class_imbalance", message=message, columns=[data.spec.target])
+
+
+def _weight_advice(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, classes: list[Label]
+) -> Iterator[Notice]:
+    weights, prior = class_weights(data, fitted_inputs), fitted_inputs.prior
+    # Calibration takes no account of class weights, and so undoes them.
+    if weights is None or not predictor.has_probabilities or predictor.calibration:
+        return
+    if weights.max() < DISTORTING_RATIO * weights.min():
+        return
+    favoured = int(weights.argmax())
+    seeming_share = weights[favoured] * prior[favoured] / (weights @ prior)
+    remedy = "For true probabilities, leave it out"
+    if len(classes) == 2:
+        threshold = weights[0] / weights.sum()
+        remedy += f" and set `options.threshold` to {threshold:.3g}, which decides much the same"
+    message = (
+        f"`options.class_weight` distorts the probabilities: they are as if "
+        f"{quote(classes[favoured])} were {seeming_share:.1%} of the rows, and it is "
+        f"{prior[favoured]:.1%}. {remedy}."
+    )
+    yield Notice(code="distorted_probabilities", message=message, columns=[data.spec.target])
+
+
+MIN_ROWS = 30
+LEAK_MISMATCH = 0.05
+LEAK_VARIANCE = 0.001
+LEAST_CHANCE_CHANGES = 12
+"""With fewer, one rare class could sit at the end of some column by luck."""
+COLLINEAR_INFLATION = 500
+"""The variance inflation of a column of which others explain 99.8%."""
+ROWS_PER_COLUMN = 4
+TINY_BASELINE_ROWS = 10
+TINY_BASELINE_RATIO = 10
+"""A baseline is tiny only beside a level that is this many times larger."""
+
+
+def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
+    """A column gives the target away if rows that are neighbours in it agree on the target.
+
+    That holds for a copy, a recoding, a curved function, and a blank that marks one class.
+    """
+    target = sample.target
+    if len(target) < MIN_ROWS:
+        return
+    values, ranks, counts = np.unique(target, return_inverse=True, return_counts=True)
+    features = [at for at, column in enumerate(sample.inputs) if column.is_feature]
+    order = np.argsort(sample.columns[features], axis=1, kind="stable")
+    by_chance = len(target) - (counts**2).sum() / len(target)
+    if by_chance < LEAST_CHANCE_CHANGES + (len(values) if spec.is_classifier else 0):
+        return
+    if spec.is_classifier or len(values) * 10 <= len(target):
+        changes = np.count_nonzero(np.diff(ranks[order]), axis=1) - (len(values) - 1)
+        leaks = changes <= LEAK_MISMATCH * by_chance
+    else:
+        # Each step up to the next value is unavoidable, and costs 1.
+        roughness = (np.diff(ranks[order]) ** 2).sum(axis=1) - (len(values) - 1)
+        leaks = roughness <= LEAK_VARIANCE * 2 * len(target) * ranks.var()
+    # Where every feature predicts so well, the problem is easy and there is none to leave out.
+    if leaks.any() and not leaks.all():
+        columns = [sample.inputs[features[at]].name for at in np.flatnonzero(leaks)]
+        message = (
+            f"The target {quote(spec.target)} can be read almost exactly from {listing(columns)} "
+            "alone. If that is known only after the outcome, it is a leak: list it in "
+            "`exclude`."
+        )
+        yield Notice(code="target_leak", message=message, columns=columns)
+
+
+def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterator[Notice]:
+    """Puts names to what the algorithm found. The fit must be on the terms themselves."""
+    names = predictor.coefficient_names()
+
+    def terms(indices: Iterable[int]) -> list[str]:
+        return [names[at] for at in sorted(builder.order[list(indices)])]
+
+    def inputs(indices: Iterable[int]) -> list[Input]:
+        encoded = [factor for at in indices for factor in builder.terms[builder.order[at]]]
+        return [predictor.inputs[at] for at in np.unique(builder.encoder.owners[encoded])]
+
+    def columns(indices: Iterable[int]) -> list[str]:
+        return [column.name for column in inputs(indices)]
+
+    def level_name(level: Level) -> str:
+        if not level.is_baseline:
+            return terms(level.terms)[0]
+        column = inputs(level.terms)[0]
+        return f"{column.name}={column.baseline()}"
+
+    for notice in fit.notices:
+        if notice.code == "separation" and fit.separation:
+            levels = [level_name(level) for level in fit.separation.levels]
+            yield fit.separation.notice(levels, columns(fit.separation.terms))
+        else:
+            yield notice
+    if constant := [at for at, sources in fit.dropped.items() if not sources]:
+        message = (
+            f"Dropped {listing(terms(constant))}, with coefficient 0: such a term never varies in "
+            "these rows, as when two levels never occur together. Add rows in which it does."
+        )
+        yield Notice(code="constant_term", message=message, columns=columns(constant))
+    if repeats := [at for at, sources in fit.dropped.items() if sources]:
+        sources = {source for at in repeats for source in fit.dropped[at]}
+        remedy = "List the redundant columns in `exclude`."
+        if all(len(builder.terms[builder.order[at]]) > 1 for at in repeats):
+            remedy = "The columns themselves all stay; only these products of them add nothing."
+        message = (
+            f"Dropped {listing(terms(repeats))}, with coefficient 0, as collinear with "
+            f"{listing(terms(sources))}. Predictions are unaffected, but the terms kept carry the "
+            f"whole group's effect. {remedy}"
+        )
+        named = dict.fromkeys(columns(repeats) + columns(sources))
+        yield Notice(code="collinear_columns", message=message, columns=[*named])
+
+
+def baseline_advice(spec: Spec, predictor: Predictor, rows: int) -> Iterator[Notice]:
+    """Every level's standard error includes the baseline's, so a tiny one spoils them all."""
+    faults, references = {}, {}
+    for column in predictor.inputs:
+        baseline, shares = column.baseline(), column.level_shares()
+        options = spec.columns.get(column.name)
+        # With two levels, the other baseline gives the same comparison.
+        if baseline is None or len(shares) < 3 or (options and options.reference is not None):
+            continue
+        share, commonest = shares[baseline], column.example()
+        is_tiny = round(share * rows) < TINY_BASELINE_ROWS
+        is_tiny &= TINY_BASELINE_RATIO * share <= shares[str(commonest)]
+        if commonest != baseline and (is_tiny or not baseline):
+            level = quote(baseline) if baseline else "the blank"
+            size = f"{share:.2%} of the weight"
+            if spec.weight is None:
+                size = "1 row" if round(share * rows) == 1 else f"{round(share * rows):,} rows"
+            faults[column.name] = f"The baseline of {quote(column.name)} is {level}, with {size}"
+            references[column.name] = {"reference": commonest}
+    if faults:
+        first, *others = faults
+        example = json.dumps({first: references[first]}, ensure_ascii=False)
+        also = f" The same goes for {listing(others)}." if others else ""
+        message = (
+            f"{faults[first]}. The other levels' coefficients and p-values compare them with it, "
+            f"and so may say little; predictions are unaffected.{also} Name a common level as "
+            f"`reference`, such as `columns`: {example}."
+        )
+        yield Notice(code="weak_baseline", message=message, columns=[*faults])
+
+
+def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
+    """Finds groups of these numeric columns that all but repeat one another."""
+    chosen = [
+        at
+        for at, column in enumerate(sample.inputs)
+        if column.is_feature and column.holds_numbers and column.name in names
+    ]
+    typical = np.array([sample.inputs[at].typical_value() for at in chosen])[:, None]
+    values = np.where(np.isnan(sample.columns[chosen]), typical, sample.columns[chosen])
+    medians = np.sort(values)[:, [len(sample.target) // 2]]
+    # Two columns that are nearly always one value may agree in a sample by luck.
+    varies = ((values != medians).sum(axis=1) >= LEAST_CHANCE_CHANGES) & (values.std(axis=1) > 0)
+    chosen, values = list(compress(chosen, varies)), values[varies]
+    if len(chosen) < 2 or len(sample.target) < MIN_ROWS + ROWS_PER_COLUMN * len(chosen):
+        return
+    for group in _collinear_groups(np.corrcoef(values)):
+        columns = [sample.inputs[chosen[at]].name for at in group]
+        message = (
+            f"Columns {listing(columns)} are collinear, or nearly: one follows from the rest, so "
+            "their separate coefficients mean little. List one of them in `exclude`."
+        )
+        yield Notice(code="collinear_columns", message=message, columns=columns)
+
+
+def _collinear_groups(correlations: Floats) -> list[list[int]]:
+    """Columns of high variance inflation, grouped by their partial correlations."""
+    # The ridge keeps an exact dependence invertible.
+    inverse = np.linalg.inv(correlations + 1e-9 * np.eye(len(correlations)))
+    inflation = inverse.diagonal()
+    suspects = np.flatnonzero(inflation > COLLINEAR_INFLATION / 10)
+    if not len(suspects):
+        return []
+    partial = (inverse / np.sqrt(np.outer(inflation, inflation)))[np.ix_(suspects, suspects)]
+    count, labels = connected_components(np.abs(partial) > 0.5)
+    groups = [suspects[labels == label] for label in range(count)]
+    return [g.tolist() for g in groups if len(g) > 1 and inflation[g].max() > COLLINEAR_INFLATION]
+
+
+MIN_ROWS_FOR_SKILL = 30
+"""Fewer rows can show neither skill nor its absence."""
+LEAST_R2 = 0.01
+LEAST_AUC = 0.53
+CONVINCING = 6.0
+"""A squared z score that chance reaches less than once in a hundred times."""
+ACCURACY_GAP = 0.1
+R2_GAP = 0.15
+PLAIN_R2 = 0.25
+PLAIN_AUC = 0.7
+
+
+def quality_advice(
+    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int
+) -> Iterator[Notice]:
+    """`terms` is how many coefficients the fit was free to choose."""
+    target = spec.target
+    train, test = metrics.train, metrics.test
+    if train.rows < MIN_ROWS_FOR_SKILL:
+        return
+    # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
+    by_chance = terms + 3 * math.sqrt(2 * terms) + 2
+    is_unproven = _skill(train) < by_chance and (test is None or _skill(test) < CONVINCING)
+    gap = _gap(train, test, uncertainty)
+    if is_unproven and not (_is_plainly_better(train) and _is_plainly_better(test)):
+        remedy = _fewer_terms(spec) if gap else _more_terms(spec)
+        message = (
+            f"The model predicts {quote(target)} no better than the baseline, which ignores the "
+            f"features, beyond what chance gives. {remedy}"
+        )
+        yield Notice(code="no_gain_over_baseline", message=message, columns=[target])
+    if gap:
+        validation, cause = spec.validation, "it has learnt noise"
+        if validation.time or validation.group or validation.dataset_id:
+            cause = "either the test rows follow another pattern, or it has learnt noise"
+        message = (
+            f"The model does much better on its training rows than on the test rows ({gap}), so "
+            f"{cause}. {_fewer_terms(spec)}"
+        )
+        yield Notice(code="overfitting", message=message, columns=[target])
+
+
+def _more_terms(spec: Spec) -> str:
+    remedy = "Add columns that bear on it"
+    if spec.transform.auto:
+        return f"{remedy}."
+    if isinstance(spec.family, Glm):
+        return f"{remedy}, or set `transform.auto`, which looks for curves and interactions."
+    return f"{remedy}, or try `transform.degree` or `transform.kernel` for a curved relation."
+
+
+def _fewer_terms(spec: Spec) -> str:
+    options = spec.options
+    is_tuned = spec.transform.auto or options.l2 == "auto"
+    if "l2" in spec.family.options and not options.firth and not is_tuned:
+        return 'Set `options.l2` to "auto", add rows, or use fewer terms.'
+    return "Add rows, or use fewer terms."
+
+
+def _skill(scores: Scores) -> float:
+    """The gain over the baseline as a squared z score; 0 if it is too small to be of use."""
+    if isinstance(scores, RegressionScores):
+        if scores.deviance is not None and scores.baseline and scores.baseline.deviance:
+            return _deviance_skill(scores.deviance, scores.baseline.deviance, scores.rows)
+        baseline = scores.baseline.rmse if scores.baseline else None
+        if not baseline or scores.rmse is None:
+            return 0.0
+        gain = 1 - min(scores.rmse / baseline, 1.0) ** 2
+        return scores.rows * gain if gain >= LEAST_R2 else 0.0
+    if scores.auc is None or scores.auc < LEAST_AUC:
+        return 0.0
+    # AUC, because class weights and thresholds make accuracy and log loss worse on purpose.
+    totals = np.sum(scores.confusion_matrix, axis=1)
+    shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
+    variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
+    return (scores.auc - 0.5) ** 2 / variance
+
+
+def _deviance_skill(deviance: float, baseline: float, rows: int) -> float:
+    """There is no least gain here: of rare events, a useful model explains a tiny share."""
+    return rows * max(1 - deviance / baseline, 0.0)
+
+
+def _is_plainly_better(scores: Scores | None) -> bool:
+    """Few rows cannot prove even a large gain, but a warning must not deny it."""
+    if isinstance(scores, RegressionScores):
+        return (scores.r2 or 0.0) >= PLAIN_R2
+    return scores is not None and (scores.auc or 0.0) >= PLAIN_AUC
+
+
+def _gap(train: Scores, test: Scores | None, uncertainty: Uncertainty) -> str | None:
+    """The training and test figures in words, if they differ by much, and by more than chance."""
+    if isinstance(train, ClassificationScores) and isinstance(test, ClassificationScores):
+        ours, theirs = train.accuracy or 0.0, test.accuracy or 0.0
+        middle = (ours + theirs) / 2
+        noise = math.sqrt(middle * (1 - middle) / test.rows)
+        if ours - theirs > max(ACCURACY_GAP, 3 * noise):
+            return f"accuracy {ours:.2f} against {theirs:.2f}"
+    if isinstance(train, RegressionScores) and isinstance(test, RegressionScores):
+        if train.deviance is not None and test.deviance is not None:
+            return _deviance_gap(train, test, uncertainty)
+        ours, theirs = train.rmse or 0.0, test.rmse or 0.0
+        spread = (train.baseline.rmse if train.baseline else None) or math.inf
+        is_large = (theirs - ours) * (theirs + ours) > R2_GAP * spread * spread
+        if is_large and theirs > ours * math.sqrt(1 + 5 * math.sqrt(2 / test.rows)):
+            return f"RMSE {ours:.3g} against {theirs:.3g}"
+    return None
+
+
+def _deviance_gap(
+    train: RegressionScores, test: RegressionScores, uncertainty: Uncertainty
+) -> str | None:
+    """Counts and amounts have long tails, in which one test row can double the RMSE."""
+    ours, theirs = train.deviance or 0.0, test.deviance or 0.0
+    spread = (train.baseline and train.baseline.deviance) or math.inf
+    low, _ = uncertainty.get("deviance", [0.0, math.inf])
+    if theirs - ours > R2_GAP * spread and low > ours:
+        return f"deviance {ours:.3g} against {theirs:.3g}"
+    return None
+
+
+MIN_ROWS_FOR_SKEW = 20
+MOST_WILD_ROWS = 50
+MOST_WILD_SHARE = 0.05
+ROWS_NAMED = 10
+HEAVY_TAILS = 1.35
+"""RMSE over MAE. It is 1.25 for normal errors, and wild rows take it past this."""
+WILD_LOSS_SHARE = 1 / 3
+WILD_GAP = 4
+"""A wild row's error is this many times the largest of the other rows' errors."""
+WILD_DISTANCE = 10
+"""It is also this many times their root mean square."""
+ROUNDING = 1e-9
+
+MIN_SKEWED_ROWS = 50
+SKEW_SAMPLE_ROWS = 5_000
+SKEWED = 1.0
+WIDENING = 1.5
+"""The errors of the top quarter of predictions, over those of the bottom half."""
+NEGATIVE_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class WorstRows:
+    """The rows with the largest losses, worst first, and the total loss of all the rows."""
+
+    losses: Floats
+    positions: Ints
+    targets: Floats
+    total: float
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, rows: Rows, *, is_gamma: bool) -> Self:
+        assert rows.positions is not None
+        means = evaluator.means(rows)
+        by_name = row_losses(evaluator, rows.target, means)
+        losses = by_name.get("deviance", by_name["squared"])
+        if is_gamma:
+            # A huge amount lifts the fit until the other rows' deviances hide its own. Its squared
+            # Pearson residual still stands out.
+            with np.errstate(over="ignore"):
+                losses = (rows.target / means - 1) ** 2
+        return cls(losses, rows.positions, rows.target, float(losses.sum()))._trimmed()
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            np.concatenate([self.losses, other.losses]),
+            np.concatenate([self.positions, other.positions]),
+            np.concatenate([self.targets, other.targets]),
+            self.total + other.total,
+        )._trimmed()
+
+    def _trimmed(self) -> Self:
+        """Keeps one row more than may be wild, to measure the gap by."""
+        kept = np.arange(len(self.losses))
+        if len(kept) > MOST_WILD_ROWS + 1:
+            kept = np.argpartition(-self.losses, MOST_WILD_ROWS)[: MOST_WILD_ROWS + 1]
+        kept = kept[np.argsort(-self.losses[kept], kind="stable")]
+        return type(self)(self.losses[kept], self.positions[kept], self.targets[kept], self.total)
+
+    def wild_count(self, rows: int) -> int:
+        """How many of the worst rows stand far apart from all the rest, and rule the total."""
+        for count in range(min(MOST_WILD_ROWS, int(MOST_WILD_SHARE * rows)), 0, -1):
+            theirs, mildest = self.losses[:count].sum(), self.losses[count - 1]
+            others_mean = (self.total - theirs) / (rows - count)
+            bar = max(WILD_GAP**2 * self.losses[count], WILD_DISTANCE**2 * others_mean)
+            if mildest > bar and theirs > WILD_LOSS_SHARE * self.total:
+                return count
+        return 0
+
+
+def outlier_advice(
+    data: Dataset, part: Part, evaluator: Evaluator, scores: Scores, sample: Sample
+) -> Iterator[Notice]:
+    """Names the few rows whose errors dwarf all the others'. `scores` are those of the part."""
+    if not isinstance(scores, RegressionScores):
+        return
+    rmse, baseline = scores.rmse or 0.0, (scores.baseline and scores.baseline.rmse) or 0.0
+    if scores.rows < MIN_ROWS_FOR_SKEW or rmse <= max(
+        HEAVY_TAILS * (scores.mae or 0), ROUNDING * baseline
+    ):
+        return
+    # Where the target is nearly always one value, its rare events are the point of the model.
+    if np.mean(sample.target == np.median(sample.target)) >= 1 - 2 * MOST_WILD_SHARE:
+        return
+    blocks = data.rows(part, evaluator.scorer.predictor.features)
+    is_gamma = data.spec.algorithm == "gamma"
+    worst = blocks.aggregate(partial(WorstRows.of, evaluator, is_gamma=is_gamma), add)
+    if not (count := worst.wild_count(scores.rows)):
+        return
+    numbers = sorted((worst.positions[:count] + 1).tolist())
+    named = ", ".join(map(str, numbers[:ROWS_NAMED]))
+    if count > ROWS_NAMED:
+        named += f" and {count - ROWS_NAMED} more"
+    if part == TEST and data.has_separate_test:
+        named += " of the test dataset"
+    message = (
+        f"The target {quote(data.spec.target)} is far from what the other rows suggest in "
+        f"{'row' if count == 1 else 'rows'} {named} (the worst holds {worst.targets[0]:g}). That "
+        f"makes {worst.losses[:count].sum() / worst.total:.0%} of the loss, and rules the "
+        "metrics. Check every value in such rows, and correct or remove them. If one is a code "
+        "for a blank, list it in `read.missing_values`."
+    )
+    yield Notice(code="target_outliers", message=message, columns=[data.spec.target], rows=numbers)
+
+
+def skew_advice(data: Dataset, evaluator: Evaluator, sample: Sample) -> Iterator[Notice]:
+    """For least squares on a skewed target that is never negative, where the fit shows the strain.
+
+    A skewed target alone is no fault, since a skewed feature may explain it in full.
+    """
+    spec = data.spec
+    if evaluator.scorer.predictor.link != "identity":
+        return
+    if len(sample.target) < MIN_SKEWED_ROWS or sample.target.min() < 0:
+        return
+    if _skewness(sample.target) < SKEWED / 2:
+        return
+    target, means = draw_predictions(data, evaluator, EVERY_ROW, SKEW_SAMPLE_ROWS)
+    # A target of two values is a class in all but name.
+    if target.min() < 0 or len(np.unique(target)) <= 2 or not _is_skewed(target):
+        return
+    if symptom := _symptom(target, means):
+        message = (
+            f"The target {quote(spec.target)} is skewed and never negative, and {symptom}. Use "
+            "the algorithm poisson for counts, gamma for amounts above 0, or tweedie for amounts "
+            f"that may be 0: here, {_fitting_family(target)}. Their predictions stay positive, "
+            "and their intervals grow with the prediction."
+        )
+        if not spec.transform.auto:
+            message += " `transform.auto` also tries a log link, and curves."
+        yield Notice(code="skewed_target", message=message, columns=[spec.target])
+
+
+def _symptom(target: Floats, means: Floats) -> str | None:
+    errors = (target - means)[np.argsort(means, kind="stable")]
+    if np.abs(errors).max() <= ROUNDING * target.max():
+        return None
+    top, bottom = np.abs(errors[-(len(errors) // 4) :]), np.abs(errors[: len(errors) // 2])
+    # The allowance for chance is three standard errors of the log of this ratio.
+    if top.mean() > max(WIDENING, np.exp(5.5 / np.sqrt(len(errors)))) * bottom.mean():
+        return "the errors grow with the prediction"
+    if _is_skewed(errors):
+        return "so are the errors, which a few large values rule"
+    negative = float(np.mean(means < -ROUNDING * target.max()))
+    if negative > max(NEGATIVE_SHARE, 5 / len(means)):
+        return f"{negative:.0%} of the predictions are negative"
+    return None
+
+
+def _fitting_family(target: Floats) -> str:
+    """Whole numbers are taken for counts unless they are as large as prices are."""
+    if not (target % 1).any() and (target.min() == 0 or np.median(target) < 50):
+        return "poisson" if np.median(target[target > 0]) < 50 else "tweedie"
+    return "gamma" if target.min() > 0 else "tweedie"
+
+
+def _is_skewed(values: Floats) -> bool:
+    """Whether the skewness is large, and also three standard errors above that of normal values."""
+    return _skewness(values) > max(SKEWED, 3 * np.sqrt(6 / len(values)))
+
+
+def _skewness(values: Floats) -> float:
+    """The skewness with the furthest values drawn in, so that a few wild ones cannot make it."""
+    ordered, drawn_in = np.sort(values), max(len(values) // 200, 1)
+    centred = np.clip(values, ordered[drawn_in], ordered[-1 - drawn_in])
+    centred -= centred.mean()
+    centred /= np.abs(centred).max() or 1
+    spread = float(centred.std())
+    return float(np.mean(centred**3)) / spread**3 if spread else 0.0

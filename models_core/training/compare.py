@@ -1,0 +1,341 @@
+"""Two trained models' losses on the same labelled rows, and whether either was trained on them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import LocalBlocks, draws
+from models_core.columns.base import UNSEEN, Input
+from models_core.columns.levels import class_finder
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.rows import BLANK_KEY, group_keys, unlabelled_notices, usable_rows
+from models_core.metrics.comparison import (
+    UNITS,
+    Metric,
+    PairedLosses,
+    choose_metric,
+    have_same_classes,
+    losses_of,
+    not_comparable,
+)
+from models_core.metrics.evaluator import Evaluator
+from models_core.metrics.uncertainty import Interval
+from models_core.model import Model
+from models_core.scoring.input_checker import Finding, InputChecker
+from models_core.spec_checks import no_rows
+from models_core.table import Coded, Table, match_key
+from models_core.training.evaluate import spec_for, spelling, without_codes
+
+MOST_COLUMNS = 30
+UNSEEN_TWINS = 3
+"""A sample with no two rows alike is, at 95%, from rows that would give fewer pairs than this."""
+
+Fingerprints = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class TrainingSample:
+    inputs: list[Input]
+    fingerprints: Fingerprints
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """An export has no sample, and a sample has no text."""
+        drawn = model.diagnostics
+        inputs = [c for c in model.predictor.inputs if c.holds_numbers or c.is_one_hot]
+        inputs = inputs[:MOST_COLUMNS]
+        if drawn is None or not inputs:
+            return cls([], np.zeros(0, np.uint64))
+        table = Table.from_columns({column.name: drawn.sample[column.name] for column in inputs})
+        return cls(inputs, _fingerprints(inputs, table, np.array(drawn.sample_target)))
+
+    def found_in(self, table: Table, target: Floats) -> Mask:
+        """For each row of the sample, whether the table has one like it, with the same target."""
+        return np.isin(self.fingerprints, _fingerprints(self.inputs, table, target))
+
+    def is_beyond_chance(self, found: Mask, rows: int) -> bool:
+        """Whether more were found among so many rows than new rows would repeat by chance.
+
+        How often the sample repeats itself shows how likely two different rows are to be alike.
+        """
+        size = len(self.fingerprints)
+        if size < 2:
+            return False
+        _, counts = np.unique(self.fingerprints, return_counts=True)
+        twins = int((counts * (counts - 1)).sum()) / 2 + UNSEEN_TWINS
+        by_chance = rows * size * twins / (size * (size - 1) / 2)
+        return int(found.sum()) > 2 * by_chance + 3
+
+
+def _fingerprints(inputs: list[Input], table: Table, target: Floats) -> Fingerprints:
+    mixed = np.zeros(len(target), np.uint64)
+    for values in (target, *(column.values(table) for column in inputs)):
+        # A blank, and zero, each have more than one pattern of bits.
+        numbers = np.nan_to_num(values + 0.0, nan=np.inf)
+        mixed = draws(mixed.view(np.int64) ^ numbers.view(np.int64), 0)
+    return mixed
+
+
+Loader = Callable[[], Table]
+
+ORDINALS = ("first", "second")
+FEW_UNITS = 30
+
+
+@dataclass(frozen=True)
+class Compared:
+    metric: Metric
+    losses: PairedLosses
+    interval: Interval | None
+    weight: str | None
+    """The column that weighted the rows."""
+    saw_the_rows: list[bool]
+    """For each model, whether the rows themselves show that it was trained on them."""
+    notices: list[Notice]
+
+
+def compare_models(
+    models: Sequence[Model], loaders: Sequence[Sequence[Loader]], metric: Metric | None = None
+) -> Compared:
+    """`loaders` has, for each of the two models, the same blocks as that model reads them.
+
+    Rows are weighted, or grouped, if they have the column that served so in either training.
+    """
+    first, second = models
+    metric = choose_metric(first, second, metric)
+    sides = [_Side(model, at, metric) for at, model in enumerate(models)]
+    blocks = LocalBlocks([partial(_tally, sides, pair) for pair in zip(*loaders, strict=True)])
+    found = blocks.aggregate(lambda tally: tally, add)
+    losses = found.losses
+    if not losses.rows:
+        raise no_rows(first.spec)
+    if not np.isfinite([*losses.means, losses.difference]).all():
+        detail = f"The {metric} of these rows is too large for a number. Check their values."
+        raise DataError("not_finite", detail)
+    notices = [
+        *_class_notices(first, second),
+        *_evidence_notices(losses, metric),
+        *unlabelled_notices(first.spec.target, found.unlabelled),
+        *_doubt_notices(found.doubts),
+    ]
+    saw_the_rows = [
+        side.sample.is_beyond_chance(mask, losses.rows) or side.gives_training_figure(losses)
+        for side, mask in zip(sides, found.samples, strict=True)
+    ]
+    interval = losses.interval(least_extreme=1.0 if metric == "error_rate" else 0.0)
+    return Compared(metric, losses, interval, found.weight, saw_the_rows, notices)
+
+
+@contextmanager
+def reading_for(at: int) -> Iterator[None]:
+    """Says in a refusal which model could not read the rows."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(error.code, f"For the {ORDINALS[at]} model: {error.detail}") from None
+
+
+class _Column(NamedTuple):
+    name: str
+    values: Floats
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """One model's view of a block. Each array has an entry for each row that it can use."""
+
+    positions: Ints
+    target: Floats
+    labels: Coded | None
+    losses: Floats
+    weight: _Column | None
+    groups: Ints | None
+    unlabelled: int
+    doubts: dict[str, Finding]
+    sample: Mask
+
+
+class _Side:
+    """One of the two models."""
+
+    def __init__(self, model: Model, at: int, metric: Metric) -> None:
+        self.model, self.at, self.metric = model, at, metric
+        self.evaluator = Evaluator.of(model.spec, model.predictor, np.array(model.prior))
+        self.sample = TrainingSample.of(model)
+        self.classes = class_finder(model.predictor.classes or [])
+
+    def score(self, load: Loader) -> _Scored:
+        predictor, trained, scorer = self.model.predictor, self.model.spec, self.evaluator.scorer
+        table = without_codes(predictor, load())
+        spec = spec_for(predictor, trained, table)
+        raw = usable_rows(spec, (), table)
+        usable = raw.positions - table.start
+        # Every row is examined, so that a warning counts rows as the table does.
+        every_row = table.select(raw.table.names).renamed(predictor.features)
+        encoded, doubts = InputChecker(scorer.encoder).examine(every_row)
+        scores = scorer.scores_of(encoded, table.start)[usable]
+        if isinstance(raw.target, Coded):
+            labels, target = raw.target, self.classes.recode(raw.target).astype(np.float64)
+        else:
+            labels, target = None, raw.target
+        group = spelling(trained.validation.group or trained.options.cluster, table)
+        return _Scored(
+            positions=raw.positions,
+            target=target,
+            labels=labels,
+            losses=losses_of(self.metric, self.evaluator, scores, target),
+            weight=None if raw.weight is None else _Column(spec.roles["weight"], raw.weight),
+            groups=None if group is None else group_keys(table, group)[usable],
+            unlabelled=raw.unlabelled,
+            doubts=doubts,
+            sample=self.sample.found_in(raw.table.renamed(predictor.features), target),
+        )
+
+    def gives_training_figure(self, losses: PairedLosses) -> bool:
+        """Only its own training rows give it, to nine digits, the loss that it had on them."""
+        train, loss = dict(self.model.metrics.train), losses.means[self.at]
+        name, figure = ("rmse", math.sqrt(loss)) if self.metric == "mse" else (self.metric, loss)
+        return train["rows"] == losses.rows and math.isclose(train.get(name) or -1, figure)
+
+
+@dataclass(frozen=True)
+class _Tally:
+    losses: PairedLosses
+    weight: str | None
+    unlabelled: int
+    doubts: dict[tuple[str, int], Finding]
+    """By warning code and model."""
+    samples: list[Mask]
+    """For each model, which rows of its training sample were met."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.losses.differences.nbytes + self.losses.weights.nbytes
+
+    def __add__(self, later: Self) -> Self:
+        both = {k: self.doubts[k] + later.doubts[k] for k in self.doubts.keys() & later.doubts}
+        return type(self)(
+            self.losses + later.losses,
+            self.weight,
+            self.unlabelled + later.unlabelled,
+            self.doubts | later.doubts | both,
+            [own | other for own, other in zip(self.samples, later.samples, strict=True)],
+        )
+
+
+def _tally(sides: Sequence[_Side], loaders: Sequence[Loader]) -> _Tally:
+    scored = []
+    for side, load in zip(sides, loaders, strict=True):
+        with reading_for(side.at):
+            scored.append(side.score(load))
+    first, second = scored
+    # One model may leave out a row that the other can use, as for a weight of 0.
+    positions, *shared = np.intersect1d(
+        first.positions, second.positions, assume_unique=True, return_indices=True
+    )
+    _check_targets(sides, scored, shared, positions)
+    weight = _shared_weight(scored, shared)
+    losses = PairedLosses.of(
+        first.losses[shared[0]],
+        second.losses[shared[1]],
+        weight.values if weight else np.ones(len(positions)),
+        _unit_keys(scored, shared, positions),
+    )
+    return _Tally(
+        losses,
+        weight.name if weight else None,
+        max(first.unlabelled, second.unlabelled),
+        {(code, at): found for at in (0, 1) for code, found in scored[at].doubts.items()},
+        [first.sample, second.sample],
+    )
+
+
+def _check_targets(
+    sides: Sequence[_Side], scored: Sequence[_Scored], shared: Sequence[Ints], positions: Ints
+) -> None:
+    one, other = (side.target[rows] for side, rows in zip(scored, shared, strict=True))
+    name, labels = quote(sides[0].model.spec.target), scored[0].labels
+    if labels is None and len(wrong := np.flatnonzero(one != other)):
+        at = wrong[0]
+        raise not_comparable(
+            f"In row {positions[at] + 1}, the first model reads {name} as {one[at]:g}, and the "
+            f"second as {other[at]:g}.",
+            "Send it as a JSON number, or set `read.decimal`.",
+        )
+    if labels is not None and len(wrong := np.flatnonzero((one == UNSEEN) & (other == UNSEEN))):
+        label = labels.levels[labels.codes[shared[0][wrong[0]]]]
+        raise DataError(
+            "unknown_class",
+            f"In row {positions[wrong[0]] + 1}, the target {name} holds {quote(label)}, which is a "
+            "class of neither model. Correct or remove such rows.",
+        )
+
+
+def _shared_weight(scored: Sequence[_Scored], shared: Sequence[Ints]) -> _Column | None:
+    weights = [
+        _Column(side.weight.name, side.weight.values[rows])
+        for side, rows in zip(scored, shared, strict=True)
+        if side.weight
+    ]
+    if len({match_key(weight.name) for weight in weights}) > 1:
+        raise not_comparable(
+            f"The models have different weights, {listing([weight.name for weight in weights])}.",
+            "Leave one of those columns out of the rows, and the other weights both.",
+        )
+    return weights[0] if weights else None
+
+
+def _unit_keys(scored: Sequence[_Scored], shared: Sequence[Ints], positions: Ints) -> Ints:
+    """A row with no group is a group of its own."""
+    for side, rows in zip(scored, shared, strict=True):
+        if side.groups is not None:
+            hashed = (draws(side.groups[rows], 0) % np.uint64(UNITS)).astype(np.int64)
+            return np.where(side.groups[rows] == BLANK_KEY, positions, hashed)
+    return positions
+
+
+def _class_notices(first: Model, second: Model) -> Iterator[Notice]:
+    if not have_same_classes(first, second):
+        message = (
+            f"The first model's classes are {listing(first.predictor.classes or [])}, and the "
+            f"second's {listing(second.predictor.classes or [])}. A row of a class that a model "
+            "does not know counts as its mistake."
+        )
+        yield Notice(code="classes_changed", message=message, columns=[first.spec.target])
+
+
+def _evidence_notices(losses: PairedLosses, metric: Metric) -> Iterator[Notice]:
+    if losses.units < FEW_UNITS:
+        message = (
+            f"These rows count as only {losses.units:.0f}, given any weights and groups, so only "
+            "a large difference can show. Compare on more."
+        )
+        yield Notice(code="weak_comparison", message=message)
+    elif metric != "error_rate" and losses.is_ruled_by_one:
+        milder = "error_rate" if metric == "log_loss" else "mae"
+        message = "One row or group makes most of the interval's width. Look for wild values" + (
+            "." if metric == milder else f", or set `metric` to {milder}, which they sway less."
+        )
+        yield Notice(code="weak_comparison", message=message)
+
+
+def _doubt_notices(doubts: dict[tuple[str, int], Finding]) -> Iterator[Notice]:
+    """What both models doubt alike is said once."""
+    for (code, at), finding in sorted(doubts.items()):
+        notice = finding.notice(code)
+        if finding != doubts.get((code, 1 - at)):
+            yield about_model(at, notice)
+        elif at == 0:
+            yield notice
+
+
+def about_model(at: int, notice: Notice) -> Notice:
+    return notice.model_copy(update={"message": f"For the {ORDINALS[at]} model: {notice.message}"})

@@ -1,0 +1,318 @@
+"""The scanned rows of one training, from which any part can be drawn, measured or sampled."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models_core.arrays import Floats, Ints
+from models_core.blocks import Blocks, draws
+from models_core.columns.base import UNSEEN, Column, Input, Stats
+from models_core.columns.kinds import KINDS, default_kind
+from models_core.columns.levels import LevelIndex, class_finder
+from models_core.errors import DataError, listing, quote
+from models_core.features.rows import Choice, RawRows, Rows, column_names, label_key, usable_rows
+from models_core.options import Limits
+from models_core.spec import ColumnSpec, Spec, Validation
+from models_core.spec_checks import no_rows
+from models_core.splits import EVERY_ROW, TEST, Part, SeparateTest
+from models_core.table import Coded, Label, Table, match_key
+from models_core.training.prepare import settle_dates
+from models_core.training.scan import ColumnScan
+from models_core.training.validation import Selector, class_indices, plan_split
+
+
+@dataclass(frozen=True)
+class SeparateRows:
+    """The usable rows of the test dataset."""
+
+    blocks: Blocks[RawRows]
+    starts: Ints
+    """The `start` of each block that has any."""
+    counts: Ints
+    """Those blocks × classes: how many rows there are."""
+
+
+@contextmanager
+def open_test_rows(
+    source: Blocks[Table],
+    spec: Spec,
+    kinds: Mapping[str, str],
+    formats: Mapping[str, str],
+    classes: Sequence[Label] | None,
+) -> Iterator[SeparateRows]:
+    """Checks and keeps the rows. `kinds` has the features, and `formats` those that are dates."""
+    with _blamed_on_the_test_dataset():
+        names = column_names(source)
+        spellings = _training_spellings(names, [*kinds, *spec.roles.values()])
+        own_spec = _test_spec(spec, kinds, formats, set(spellings))
+    with source.derive(partial(_test_rows, own_spec, spellings)).kept() as raw:
+        with _blamed_on_the_test_dataset():
+            blocks, _ = settle_dates(raw, own_spec, formats)
+            work = partial(_count, class_finder(classes or [""]), classes or [""])
+            found = [(start, counts) for start, counts in blocks.map(work) if counts.any()]
+            if not found:
+                raise no_rows(own_spec)
+        starts, counts = map(np.array, zip(*found, strict=True))
+        yield SeparateRows(blocks, starts, counts)
+
+
+@contextmanager
+def _blamed_on_the_test_dataset() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(error.code, f"In the test dataset: {error.detail}") from None
+
+
+def _training_spellings(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The test dataset's names, with those that the training uses spelled as it spells them."""
+    absent = {match_key(name): name for name in set(wanted) - set(names)}
+    used = set(wanted)
+    return [name if name in used else absent.pop(match_key(name), name) for name in names]
+
+
+def _test_spec(
+    spec: Spec, kinds: Mapping[str, str], formats: Mapping[str, str], present: set[str]
+) -> Spec:
+    """Every feature has its kind stated. Weights and groups count only if the dataset has them."""
+    needed = [name for name in (*kinds, spec.exposure, spec.target) if name is not None]
+    if missing := [name for name in needed if name not in present]:
+        raise DataError(
+            "missing_feature",
+            f"There is no column {listing(missing)}. Add it, or train without it.",
+        )
+    group = spec.validation.group or spec.options.cluster
+    return Spec(
+        algorithm=spec.algorithm,
+        target=spec.target,
+        features=list(kinds),
+        columns={n: ColumnSpec(kind=kind, format=formats.get(n)) for n, kind in kinds.items()},
+        weight=spec.weight if spec.weight in present else None,
+        exposure=spec.exposure,
+        validation=Validation(group=group if group in present else None),
+    )
+
+
+def _test_rows(spec: Spec, names: Sequence[str], table: Table) -> RawRows:
+    return usable_rows(spec, (), table.renamed(names))
+
+
+def _count(finder: LevelIndex, classes: Sequence[Label], raw: RawRows) -> tuple[int, Ints]:
+    """The block's `start`, and its rows of each class."""
+    found = class_indices(finder, raw)
+    if isinstance(raw.target, Coded) and len(unknown := np.flatnonzero(found == UNSEEN)):
+        label = raw.target.levels[raw.target.codes[unknown[0]]]
+        raise DataError(
+            "unknown_class",
+            f"Row {raw.positions[unknown[0]] + 1} has the class {quote(label)}, but the training "
+            f"classes are {listing(classes)}. Correct or remove such rows.",
+        )
+    return raw.table.start, np.bincount(found, minlength=len(classes))
+
+
+PIECE_CELLS = 1 << 22
+
+Drawn = tuple[NDArray[np.uint64], Floats]
+
+
+@dataclass(frozen=True)
+class FittedInputs:
+    """What was learnt from a part before any fit."""
+
+    part: Part
+    inputs: list[Input]
+    weight: float
+    prior: Floats
+    """The target's mean, its mean rate if there is an exposure, or each class's share."""
+    mean_exposure: float = 1.0
+
+    def keeping(self, names: Sequence[str]) -> Self:
+        """Leaves out the other features. An exposure always stays."""
+        wanted = set(names)
+        inputs = [c for c in self.inputs if c.name in wanted or not c.is_feature]
+        return replace(self, inputs=inputs)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that scoring reads: the features, and then any exposure."""
+        return [column.name for column in self.inputs]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [column.name for column in self.inputs if column.is_feature]
+
+
+@dataclass(frozen=True)
+class PartStats:
+    """What the blocks of a part add up to."""
+
+    columns: dict[str, Stats]
+    weight: float
+    target_totals: Floats
+    """The target's weighted sum, or each class's weight."""
+    exposure: float
+    """The exposure's weighted sum. Without an exposure, it is `weight`."""
+
+    @classmethod
+    def of(cls, kinds: dict[str, type[Input]], classes: int, seed: int, rows: Rows) -> Self:
+        columns = {}
+        for name, kind in kinds.items():
+            cells = rows.table.coded.get(name) or rows.table.matrix([name])[:, 0]
+            columns[name] = kind.accumulate(Column(cells, rows.weight, rows.serials, seed))
+        if classes:
+            totals = rows.totals_by(rows.target.astype(np.intp), classes).astype(np.float64)
+        else:
+            totals = np.array([rows.total(rows.target)])
+        weight = float(rows.total_weight)
+        exposure = weight if rows.exposure is None else rows.total(rows.exposure)
+        return cls(columns, weight, totals, exposure)
+
+    def __add__(self, other: Self) -> Self:
+        columns = {name: stats + other.columns[name] for name, stats in self.columns.items()}
+        totals = self.target_totals + other.target_totals
+        return type(self)(
+            columns, self.weight + other.weight, totals, self.exposure + other.exposure
+        )
+
+
+@dataclass(frozen=True)
+class _Source:
+    blocks: Blocks[RawRows]
+    selector: Selector
+
+
+class Dataset:
+    """The usable rows, with the plan that divides them into parts."""
+
+    def __init__(
+        self,
+        blocks: Blocks[RawRows],
+        spec: Spec,
+        scan: ColumnScan,
+        kinds: dict[str, str],
+        limits: Limits,
+        test_rows: SeparateRows | None = None,
+    ) -> None:
+        """`kinds` has the kind of each feature. `test_rows` are another dataset's."""
+        self.blocks = blocks
+        self.spec = spec
+        self.classes: list[Label] | None = (
+            scan.classes(spec.positive) if spec.is_classifier else None
+        )
+        self.kinds = kinds if spec.exposure is None else kinds | {spec.exposure: "exposure"}
+        self.limits = limits
+        self.tally = scan.tally
+        self.is_complete = test_rows is None and not any(map(scan.tally.missing, kinds))
+        """Whether it is known that no number is missing, in the training rows or the test rows."""
+
+        finder = class_finder(self.classes or [""])
+        keys = [label_key(label) for label in self.classes or [""]]
+        counts = np.array([[strata[key] for key in keys] for _, strata in scan.strata])
+        starts = np.array([start for start, _ in scan.strata])
+        fraction = 0.0 if test_rows else spec.validation.test_fraction
+        self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction)
+        self._own = _Source(blocks, Selector(own, finder, starts, counts))
+        self._separate = None
+        if test_rows:
+            tested = test_rows.counts.sum(axis=0)
+            self.split = SeparateTest(own.sizes, tested, own.folds, own.seed, own)
+            selector = Selector(own, finder, test_rows.starts, test_rows.counts)
+            self._separate = _Source(test_rows.blocks, selector)
+
+    @property
+    def has_separate_test(self) -> bool:
+        """Whether TEST is another dataset, so that TRAIN is the same as EVERY_ROW."""
+        return self._separate is not None
+
+    def leave_out(self, names: Sequence[str]) -> None:
+        self.kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
+
+    def rows(self, part: Part, names: Sequence[str], share: float = 1.0) -> Blocks[Rows]:
+        """These columns of the part's rows, or of a seeded `share` of them."""
+        source = self._source(part)
+        within = part if source is self._own else EVERY_ROW
+        return source.blocks.derive(partial(source.selector, within, names, share))
+
+    def choices(self, part: Part) -> Blocks[Choice]:
+        """Where the part's rows are. They must be this dataset's own."""
+        return self.blocks.derive(partial(self._own.selector.choose, part, 1.0))
+
+    def _source(self, part: Part) -> _Source:
+        return self._separate if self._separate and part == TEST else self._own
+
+    def pieces(self, part: Part, names: Sequence[str], width: int) -> Blocks[Rows]:
+        """The rows in blocks that stay small when each row grows to `width` numbers."""
+        blocks = self.rows(part, names)
+        count = math.ceil(self._source(part).selector.largest_block * width / PIECE_CELLS)
+        if count <= 1:
+            return blocks
+        return blocks.derive(*(partial(_piece, at, count) for at in range(count)))
+
+    def fit_inputs(self, part: Part) -> FittedInputs:
+        """Learns means and levels from this part alone, so that no other row leaks in."""
+        to_read = {name: kind for name, kind in self.kinds.items() if self._must_read(name, part)}
+        kinds = {name: KINDS[kind] for name, kind in to_read.items()}
+        work = partial(PartStats.of, kinds, len(self.classes or []), self.spec.seed)
+        found = self.rows(part, [*kinds]).aggregate(work, add)
+        if self.classes and len(absent := np.flatnonzero(found.target_totals == 0)):
+            raise _untrained_classes([self.classes[at] for at in absent])
+        inputs = [
+            KINDS[kind].from_stats(
+                name,
+                found.columns[name] if name in kinds else self.tally.stats(name),
+                self.spec.column_options(name),
+            )
+            for name, kind in self.kinds.items()
+        ]
+        prior = found.target_totals / found.exposure
+        return FittedInputs(part, inputs, found.weight, prior, found.exposure / found.weight)
+
+    def _must_read(self, name: str, part: Part) -> bool:
+        """Whether the scan's statistics will not do.
+
+        The mean of a number without gaps is never used, so it may come from all the rows.
+        """
+        holds_numbers = name in self.tally.positions
+        if self.kinds[name] != default_kind(holds_numbers):
+            return True
+        return part != EVERY_ROW and (not holds_numbers or self.tally.missing(name) > 0)
+
+    def sample(
+        self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]
+    ) -> Floats:
+        """What `describe` makes of a seeded sample of the part's rows, in random order."""
+        # Thinning first keeps each block's result small; the margin makes a shortfall all but
+        # impossible, and even that would be the same for any blocks.
+        share = (size + 6 * size**0.5 + 20) / self.split.count(part)
+        drawn = self.rows(part, names, share).aggregate(
+            partial(_draw, self.spec.seed, describe), _join_draws
+        )
+        return drawn[1][np.argsort(drawn[0])[:size]]
+
+
+def _untrained_classes(classes: Sequence[Label]) -> DataError:
+    return DataError(
+        "class_not_trained",
+        f"No row before the test rows has the class {listing(classes)}. Lower "
+        "`validation.test_fraction`, or merge such a class into another.",
+    )
+
+
+def _piece(at: int, count: int, rows: Rows) -> Rows:
+    size = len(rows.target)
+    return rows.take(slice(at * size // count, (at + 1) * size // count))
+
+
+def _draw(seed: int, describe: Callable[[Rows], Floats], rows: Rows) -> Drawn:
+    return draws(rows.serials, seed), describe(rows)
+
+
+def _join_draws(first: Drawn, second: Drawn) -> Drawn:
+    return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])

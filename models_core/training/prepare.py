@@ -1,0 +1,277 @@
+"""Decides which columns become inputs and of what kind, and says what was done to each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from models_core.blocks import Blocks
+from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
+from models_core.columns.date_parsing import FormatEvidence, looks_like_dates, remembering
+from models_core.columns.kinds import KINDS, default_kind
+from models_core.columns.levels import LevelCounts
+from models_core.columns.parsing import is_missing, is_named_like_id
+from models_core.columns.text import text_inputs
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.rows import RawRows
+from models_core.spec import Spec
+from models_core.spec_checks import is_additive, may_choose_text
+from models_core.training.scan import MAX_COUNTED_LEVELS, ColumnScan
+
+LEAST_DATE_SHARE = 0.8
+"""Where so many labels are dates, the others are mistakes, and are refused by row."""
+DATE_EXAMPLES = 30
+FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_01_01
+
+
+def guess_kind(spec: Spec, scan: ColumnScan, name: str) -> str:
+    holds_numbers = name in scan.tally.positions
+    if not spec.transform.auto:
+        return default_kind(holds_numbers)
+    if _holds_compact_dates(scan, name) if holds_numbers else _holds_dates(scan, name):
+        return "date"
+    if may_choose_text(spec) and scan.tally.is_free_text(name):
+        return "text"
+    return "curve" if holds_numbers and is_additive(spec) else default_kind(holds_numbers)
+
+
+def _holds_dates(scan: ColumnScan, name: str) -> bool:
+    examples = list(dict.fromkeys(scan.tally.first_cells[name]))
+    examples = [label for label in examples if not is_missing(label)][:DATE_EXAMPLES]
+    if all(map(_is_year_span, examples)):
+        return False
+    dates = [label for label in examples if looks_like_dates([label])]
+    return bool(dates) and len(dates) >= LEAST_DATE_SHARE * len(examples)
+
+
+def _is_year_span(label: str) -> bool:
+    """Such as the school year 2011-12, which would otherwise be read as December 2011."""
+    span = re.fullmatch(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})", label)
+    return span is not None and (int(span[1]) + 1) % 100 == int(span[2])
+
+
+def _holds_compact_dates(scan: ColumnScan, name: str) -> bool:
+    """Such as 20240131. An amount whose least and greatest values both spell dates is rare."""
+    numbers, at = scan.tally.numbers, scan.tally.positions[name]
+    ends = float(numbers.minimum[at]), float(numbers.maximum[at])
+    if not all(FIRST_COMPACT_DATE <= end <= LAST_COMPACT_DATE and end.is_integer() for end in ends):
+        return False
+    return name not in scan.id_values and looks_like_dates([int(end) for end in ends])
+
+
+Evidence = dict[str, FormatEvidence]
+
+
+def settle_dates(
+    blocks: Blocks[RawRows], spec: Spec, names: Iterable[str]
+) -> tuple[Blocks[RawRows], dict[str, str]]:
+    """The same blocks, in which each of these columns knows its format; and those formats."""
+    stated = {name: spec.stated_format(name) for name in names}
+    if not stated:
+        return blocks, {}
+    evidence = blocks.aggregate(partial(_evidence, stated), _add_evidence)
+    formats = {name: found.settle(name) for name, found in evidence.items()}
+    return blocks.derive(partial(_with_formats, formats)), formats
+
+
+def _evidence(stated: dict[str, str | None], rows: RawRows) -> Evidence:
+    return {
+        name: FormatEvidence.of(rows.table.categories(name), rows.positions, pattern)
+        for name, pattern in stated.items()
+    }
+
+
+def _add_evidence(first: Evidence, second: Evidence) -> Evidence:
+    return {name: evidence + second[name] for name, evidence in first.items()}
+
+
+def _with_formats(formats: dict[str, str], rows: RawRows) -> RawRows:
+    table = rows.table
+    dates = {name: remembering(table.categories(name), formats[name]) for name in formats}
+    coded = {**table.coded, **dates}
+    numbers = table.matrix([name for name in table.names if name not in coded])
+    return replace(rows, table=replace(table, numbers=numbers, coded=coded))
+
+
+LARGEST_TERM = 1e150
+"""The square of a term, summed over the rows, must still be a number."""
+ID_SHARE = 0.9
+FREE_TEXT_SHARE = 0.5
+FREE_TEXT_WORDS = 4
+FEW_ROWS = 10
+"""In fewer rows, any category may have a different level in each."""
+
+WHY_LEFT_OUT = {
+    "constant_column": "Left out {}: the value never varies, so there is nothing to learn from.",
+    "duplicate_column": "Left out {}: the values repeat an earlier column's",
+    "id_column": "Left out {}: nearly every row has its own value, like an ID, which says nothing "
+    "of new rows. If it is a measurement after all, name it in `features`.",
+    "free_text_column": "Left out {}: this is free text, which seldom repeats. To learn from its "
+    "words, give it the kind `text` in `columns`. `transform.auto` does so where the algorithm and "
+    "its options take text.",
+    "date_column": "Left out {}: a date is neither a number nor a category. To use its trend, "
+    "season, weekday and hour, set `transform.auto` with linear or logistic regression.",
+    "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "
+    "Group them into fewer levels.",
+}
+
+
+def choose_kinds(
+    spec: Spec, scan: ColumnScan, dates: list[str]
+) -> tuple[dict[str, str], list[Notice]]:
+    """The kind of each column that is worth using, and a warning for those that are not."""
+    _check_sizes(spec, scan)
+    kinds, declared = {}, spec.declared_kinds
+    asked_for = {*declared, *(spec.features or []), *chain(*spec.transform.interactions)}
+    left_out = defaultdict(list, {"date_column": dates} if dates else {})
+    chosen = {name: declared.get(name) or guess_kind(spec, scan, name) for name in scan.names}
+    for at, (name, kind) in enumerate(chosen.items()):
+        code = _fault(spec, scan, chosen, asked_for, at)
+        if KINDS[kind].is_one_hot and not code:
+            code = _single_level_fault(spec, scan, name)
+        if code:
+            left_out[code].append(name)
+        else:
+            kinds[name] = kind
+    notices = [_left_out_notice(code, names, scan) for code, names in left_out.items()]
+    if not kinds:
+        reasons = " ".join(notice.message for notice in notices)
+        raise DataError("no_features", f"No column is left to learn from. {reasons}")
+    if spec.transform.auto and not is_additive(spec):
+        message = (
+            f"With {spec.algorithm}, `transform.auto` chooses no curves, dates or pairs. For "
+            "those, use the algorithm logistic."
+        )
+        notices.append(Notice(code="no_automatic_terms", message=message))
+    return kinds, notices
+
+
+def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
+    counts = scan.tally.levels[name]
+    assert counts
+    column = CategoryInput.from_stats(name, counts, spec.column_options(name))
+    if column.width:
+        return None
+    return "too_many_levels" if column.pooled else "constant_column"
+
+
+def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
+    numbers = scan.tally.numbers
+    largest = LARGEST_TERM ** (1 / spec.transform.degree)
+    too_large = [
+        name
+        for name, at in scan.tally.positions.items()
+        if max(numbers.maximum[at], -numbers.minimum[at]) > largest
+    ]
+    if scan.largest_target > LARGEST_TERM:
+        too_large.append(spec.target)
+    if too_large:
+        raise DataError(
+            "not_finite",
+            f"The values of {listing(too_large)} are too large to fit at degree "
+            f"{spec.transform.degree}. Express them in larger units.",
+        )
+
+
+def _fault(
+    spec: Spec, scan: ColumnScan, kinds: dict[str, str], asked_for: set[str], at: int
+) -> str | None:
+    """Why the column at this place is of no use, if it is not."""
+    name = scan.names[at]
+    if KINDS[kinds[name]].is_smooth and not is_additive(spec):
+        fault: str | None = "date_column"
+    elif name in scan.tally.positions:
+        fault = _number_fault(spec, scan, name, kinds[name], name in asked_for)
+    elif not KINDS[kinds[name]].is_one_hot:
+        counts = scan.tally.levels[name]
+        fault = "constant_column" if counts and len(counts.rows) < 2 else None
+    elif counts := scan.tally.levels[name]:
+        fault = None if name in asked_for else _text_fault(name, counts)
+    else:
+        fault = "id_column" if is_named_like_id(name) else "too_many_levels"
+    first = scan.twins[at]
+    if not fault and first != at and not _fault(spec, scan, kinds, asked_for, first):
+        return "duplicate_column"
+    return fault
+
+
+def _number_fault(
+    spec: Spec, scan: ColumnScan, name: str, kind: str, is_asked_for: bool
+) -> str | None:
+    numbers, at = scan.tally.numbers, scan.tally.positions[name]
+    low, high = numbers.minimum[at], numbers.maximum[at]
+    # Without an intercept, a constant is the caller's own intercept.
+    is_intercept = low == high != 0 and not spec.options.intercept
+    # A curve gives a blank its own effect, so it can learn from a tick box of 1 or nothing.
+    is_tick_box = low == high and KINDS[kind].is_smooth and scan.tally.missing(name) > 0
+    if not low < high and not is_intercept and not is_tick_box:
+        return "constant_column"
+    values = scan.id_values.get(name)
+    if values is None or is_asked_for or (values % 1).any():
+        return None
+    present = scan.rows - scan.tally.missing(name)
+    return "id_column" if len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS) else None
+
+
+def _text_fault(name: str, counts: LevelCounts) -> str | None:
+    levels = [level for level in counts.rows if level]
+    present = counts.rows.total() - counts.rows[""]
+    if len(levels) < 2 or len(levels) <= FREE_TEXT_SHARE * present:
+        return None
+    is_unique = len(levels) >= ID_SHARE * present
+    words = sum(len(level.split()) for level in levels) / len(levels)
+    if words >= FREE_TEXT_WORDS and (is_unique or len(levels) >= FEW_ROWS):
+        return "free_text_column"
+    return "id_column" if is_unique and (present >= FEW_ROWS or is_named_like_id(name)) else None
+
+
+def _left_out_notice(code: str, names: list[str], scan: ColumnScan) -> Notice:
+    message = WHY_LEFT_OUT[code].format(listing(names))
+    if code == "duplicate_column":
+        twins = dict(zip(scan.names, scan.twins, strict=True))
+        message += f" ({listing([scan.names[twins[name]] for name in names])}). Keep only one."
+    return Notice(code=code, message=message, columns=names)
+
+
+def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
+    notices = []
+    filled = [column.name for column in inputs if not column.is_smooth]
+    if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:
+        message = (
+            f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
+            "by the column's mean. Fill them in if you know better values."
+        )
+        notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
+
+    # The warning quotes values, and must not quote a whole text.
+    texts = {column.name for column in text_inputs(inputs)}
+    counted = {spec.target: scan.label_counts} | {
+        column.name: counts
+        for column in inputs
+        if column.name not in texts and (counts := scan.tally.levels.get(column.name))
+    }
+    variants = {
+        name: groups[0]
+        for name, counts in counted.items()
+        if (groups := [group for group in counts.spellings() if len(group) > 1])
+    }
+    if variants:
+        example = next(iter(variants.values()))
+        message = (
+            f"Values of {listing([*variants])} that differ only in letter case or Unicode form "
+            f"were merged, such as {quote(example[1])} into {quote(example[0])}. Rename any that "
+            "should stay apart."
+        )
+        notices.append(Notice(code="merged_levels", message=message, columns=[*variants]))
+
+    pooled = {c.name: len(c.pooled_labels) for c in inputs if c.pooled_labels}
+    if pooled:
+        message = (
+            f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "
+            "level for each column. Group them yourself, or name the column in `categorical`."
+        )
+        notices.append(Notice(code="pooled_levels", message=message, columns=[*pooled]))
+    return notices

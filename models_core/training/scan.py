@@ -1,0 +1,220 @@
+"""The first pass over the rows: all that decides the classes and each column's role."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.columns.base import UNSEEN, Stats
+from models_core.columns.levels import LevelCounts, class_finder, in_class_order
+from models_core.columns.ngrams import is_free_text
+from models_core.columns.number import NumberStats
+from models_core.columns.parsing import is_named_like_id
+from models_core.features.rows import RawRows, label_key
+from models_core.fit.compiled.passes import Totals
+from models_core.options import Limits
+from models_core.spec import Spec
+from models_core.spec_checks import too_many_classes
+from models_core.table import Coded, Label, Table, level_name
+
+MAX_COUNTED_LEVELS = 100_000
+MAX_COUNTED_CHARACTERS = 50_000_000
+EXAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Tally:
+    positions: dict[str, int]
+    """Of the numeric columns in `numbers`."""
+    numbers: NumberStats
+    levels: dict[str, LevelCounts | None]
+    """None past either limit on counting. A count only grows, so block size cannot change which."""
+    first_cells: dict[str, list[str]]
+    """The first few non-blank cells of each column of labels."""
+
+    @classmethod
+    def of(cls, table: Table, weight: Floats | None) -> Self:
+        return cls(
+            {name: at for at, name in enumerate(table.number_names)},
+            NumberStats.of(table.numbers, weight),
+            {name: _capped(LevelCounts.of(column, weight)) for name, column in table.coded.items()},
+            {name: _first_cells(column) for name, column in table.coded.items()},
+        )
+
+    def __add__(self, other: Self) -> Self:
+        levels = {
+            name: _capped(ours + theirs) if ours and (theirs := other.levels[name]) else None
+            for name, ours in self.levels.items()
+        }
+        first_cells = {
+            name: (ours + other.first_cells[name])[:EXAMPLES]
+            for name, ours in self.first_cells.items()
+        }
+        return type(self)(self.positions, self.numbers + other.numbers, levels, first_cells)
+
+    def is_free_text(self, name: str) -> bool:
+        if name in self.positions:
+            return False
+        counts = self.levels[name]
+        if counts is None:
+            return is_free_text(self.first_cells[name], MAX_COUNTED_LEVELS, MAX_COUNTED_LEVELS)
+        labels = sorted(label for label in counts.rows if label)
+        examples = labels[:: 1 + len(labels) // EXAMPLES]
+        return is_free_text(examples, len(labels), counts.rows.total() - counts.rows[""])
+
+    def missing(self, name: str) -> int:
+        """How many numbers the column lacks. A category lacks none: its blank is a level."""
+        return int(self.numbers.missing[self.positions[name]]) if name in self.positions else 0
+
+    def totals(self, names: Sequence[str]) -> Totals:
+        """Of these numeric columns."""
+        numbers, at = self.numbers, [self.positions[name] for name in names]
+        figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.squares)
+        return Totals(*(figure[at] for figure in figures))
+
+    def stats(self, name: str) -> Stats:
+        """What the default kind of the column would have accumulated."""
+        return self.levels.get(name) or self.numbers.of_column(self.positions[name])
+
+
+def _capped(counts: LevelCounts) -> LevelCounts | None:
+    if len(counts.rows) > MAX_COUNTED_LEVELS or sum(map(len, counts.rows)) > MAX_COUNTED_CHARACTERS:
+        return None
+    return counts
+
+
+def _first_cells(column: Coded) -> list[str]:
+    codes = column.codes[column.codes >= 0][:EXAMPLES].tolist()
+    return [level_name(column.levels[code]) for code in codes]
+
+
+@dataclass(frozen=True)
+class ColumnScan:
+    names: tuple[str, ...]
+    tally: Tally
+    twins: list[int]
+    """For each of `names`, the first column that equals it in every row."""
+    id_values: dict[str, Floats]
+    """The distinct values of numeric columns named like IDs, up to MAX_COUNTED_LEVELS."""
+    strata: list[tuple[int, Counter[str]]]
+    """Each block's `start`, and its rows by `label_key`. Regression has the one key ""."""
+    labels: dict[str, Label]
+    """By `level_name`, in the type that each first came in."""
+    label_counts: LevelCounts
+    largest_target: float
+    unlabelled: int
+
+    @classmethod
+    def of(cls, spec: Spec, limits: Limits, rows: RawRows) -> Self:
+        table, target = rows.table, rows.target
+        tally = Tally.of(table, rows.weight)
+        labels: dict[str, Label] = {}
+        counts, strata, largest = LevelCounts(Counter(), {}), Counter[str](), 0.0
+        if isinstance(target, Coded):
+            counts = LevelCounts.of(target, None)
+            for name, count in counts.rows.items():
+                strata[label_key(name)] += count
+            if len(strata) > limits.classes:
+                raise too_many_classes(spec, limits)
+            named = ((level_name(label), label) for label in reversed(target.levels))
+            labels = {name: label for name, label in named if name in counts.rows}
+        else:
+            strata[""], largest = len(table), float(np.abs(target).max(initial=0.0))
+        id_values = {
+            name: _distinct(table.numbers[:, at])
+            for name, at in tally.positions.items()
+            if is_named_like_id(name)
+        }
+        return cls(
+            names=table.names,
+            tally=tally,
+            twins=_twins(table, tally),
+            id_values=id_values,
+            strata=[(table.start, strata)] if len(table) else [],
+            labels=labels,
+            label_counts=counts,
+            largest_target=largest,
+            unlabelled=rows.unlabelled,
+        )
+
+    def __add__(self, other: Self) -> Self:
+        return replace(
+            self,
+            tally=self.tally + other.tally,
+            twins=_common_twins(self.twins, other.twins),
+            id_values={
+                name: _distinct(np.concatenate([values, other.id_values[name]]))
+                for name, values in self.id_values.items()
+            },
+            strata=self.strata + other.strata,
+            labels=other.labels | self.labels,
+            label_counts=self.label_counts + other.label_counts,
+            largest_target=max(self.largest_target, other.largest_target),
+            unlabelled=self.unlabelled + other.unlabelled,
+        )
+
+    @property
+    def rows(self) -> int:
+        return sum(counts.total() for _, counts in self.strata)
+
+    def classes(self, positive: Label | None) -> list[Label]:
+        """The labels in order, each in its commonest spelling, and with any `positive` last."""
+        labels = [self.labels[group[0]] for group in self.label_counts.spellings()]
+        # A block whose numbers all happen to be whole gives them as integers.
+        if any(isinstance(label, float) for label in labels):
+            labels = [float(x) if type(x) is int and float(x) == x else x for x in labels]
+        classes = in_class_order(labels)
+        at = UNSEEN if positive is None else class_finder(classes).find(positive)
+        if at != UNSEEN:
+            classes.append(classes.pop(at))
+        return classes
+
+
+def _distinct(values: Floats) -> Floats:
+    return np.unique(values[~np.isnan(values)])[:MAX_COUNTED_LEVELS]
+
+
+def _twins(table: Table, tally: Tally) -> list[int]:
+    """Only columns whose tallies agree are compared cell by cell."""
+    by_name = _fingerprints(tally)
+    keys: list[Hashable] = [by_name[name] for name in table.names]
+    if len(set(keys)) == len(keys):
+        return list(range(len(keys)))
+    shared = Counter(keys)
+    return _first_equals(
+        [
+            (key, _cells(table, tally, name) if shared[key] > 1 else b"")
+            for name, key in zip(table.names, keys, strict=True)
+        ]
+    )
+
+
+def _fingerprints(tally: Tally) -> dict[str, Hashable]:
+    numbers = tally.numbers
+    figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.missing)
+    by_column = zip(*(figure.tolist() for figure in figures), strict=True)
+    found: dict[str, Hashable] = dict(zip(tally.positions, by_column, strict=True))
+    for name, counts in tally.levels.items():
+        found[name] = frozenset(counts.rows.items()) if counts else name
+    return found
+
+
+def _cells(table: Table, tally: Tally, name: str) -> bytes:
+    if name in tally.positions:
+        # Adding 0 makes −0 and 0 the same bytes.
+        return (table.numbers[:, tally.positions[name]] + 0.0).tobytes()
+    column = table.coded[name]
+    hashes = np.array([hash(level_name(level)) for level in (*column.levels, "")])
+    return hashes[column.codes].tobytes()
+
+
+def _common_twins(ours: list[int], theirs: list[int]) -> list[int]:
+    return ours if ours == theirs else _first_equals(list(zip(ours, theirs, strict=True)))
+
+
+def _first_equals(keys: Sequence[Hashable]) -> list[int]:
+    first: dict[Hashable, int] = {}
+    return [first.setdefault(key, at) for at, key in enumerate(keys)]

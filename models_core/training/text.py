@@ -1,0 +1,425 @@
+"""Learns a model that has a text column, and tunes and calibrates it on held-out rows."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import optimize, special
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.columns.text import TextInput, text_inputs
+from models_core.columns.word_weights import MOST_WEIGHTS, TermWeights
+from models_core.errors import DataError, Notice
+from models_core.features.rows import Rows
+from models_core.fit.base import Fit
+from models_core.fit.text import loops
+from models_core.fit.text.design import TextDesign, deal
+from models_core.fit.text.solver import Solution, SparseProblem
+from models_core.links import LINKS, LinkName
+from models_core.predictor import Calibration, Predictor
+from models_core.records import Convergence, Penalty
+from models_core.spec import Spec
+from models_core.splits import EVERY_ROW, Part, no_folds
+from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
+from models_core.training.dataset import Dataset, FittedInputs
+from models_core.training.progress import ProgressRange
+
+ENOUGH_ROWS = 1_500
+"""Folds are added until they hold out this many rows, so a large table needs only one."""
+MOST_ROWS = 20_000
+MOST_CELLS = 1_000_000
+LARGEST_LOG_SLOPE = 5.0
+LEAST_PROBABILITY = 1e-300
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: Floats
+    """Rows × scores."""
+    target: Floats
+    weight: Floats
+
+    @classmethod
+    def of(cls, problem: SparseProblem, solution: Solution) -> Self:
+        pieces = []
+        for shard in problem.shards:
+            rows = problem.rows_of(shard)
+            scores = loops.score_rows(
+                shard.starts, shard.terms, shard.values, rows, solution.weights
+            )
+            pieces.append(cls(scores + solution.offsets, shard.target[rows], shard.weight[rows]))
+        return cls.joined(pieces)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([piece.scores for piece in pieces]),
+            np.concatenate([piece.target for piece in pieces]),
+            np.concatenate([piece.weight for piece in pieces]),
+        )
+
+    @property
+    def root_mean_square(self) -> float:
+        """It is 1 where every score is 0, so that it can be divided by."""
+        return (
+            math.sqrt(np.average(np.square(self.scores).mean(axis=1), weights=self.weight)) or 1.0
+        )
+
+    def squared_error(self) -> float:
+        return float(self.weight @ np.square(self.scores[:, 0] - self.target))
+
+
+@dataclass(frozen=True)
+class Fold:
+    training: SparseProblem
+    held_out: SparseProblem
+    relevance: Floats
+    """From the fold's training rows alone, since it depends on the target."""
+
+    def with_at_most(self, rows: int) -> Self:
+        """The fold itself if it has no more training rows than this, or else with a sample."""
+        training = self.training.sampled(rows)
+        if training is self.training:
+            return self
+        return replace(self, training=training, relevance=training.relevance())
+
+
+def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str) -> list[Fold]:
+    """As few of the part's folds as will do. `option` is blamed if the rows are too few."""
+    folds, rows, own = [], 0, _serials(data, part)
+    # Where the folds follow time, the last has the most rows to learn from.
+    for without in reversed(data.split.without_each_fold(part, option)):
+        # In a trial the part is itself without a fold, and so lacks some folds' rows.
+        held_out = np.intersect1d(_serials(data, without.complement()), own, assume_unique=True)
+        if not len(held_out):
+            continue
+        training = replace(problem, is_used=_mask(data, _serials(data, without)))
+        folds.append(Fold(training, on_sample(data, problem, held_out), training.relevance()))
+        rows += len(held_out)
+        if rows >= ENOUGH_ROWS:
+            break
+    if not folds:
+        raise no_folds(option, "these rows are too few")
+    return folds
+
+
+def on_sample(data: Dataset, problem: SparseProblem, serials: Ints) -> SparseProblem:
+    """The problem on so few of these rows that their scores are small."""
+    size = min(MOST_ROWS, MOST_CELLS // problem.design.scores)
+    return replace(problem, is_used=_mask(data, serials)).sampled(size)
+
+
+def _serials(data: Dataset, part: Part) -> Ints:
+    return np.concatenate(list(data.rows(part, []).map(_serials_of)))
+
+
+def _serials_of(rows: Rows) -> Ints:
+    return rows.serials
+
+
+def _mask(data: Dataset, serials: Ints) -> Mask:
+    mask = np.zeros(data.split.count(EVERY_ROW), dtype=np.bool_)
+    mask[serials] = True
+    return mask
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """Probabilities come from slope × scores + offsets."""
+
+    slope: float
+    offsets: Floats
+    loss: float
+    """The held-out rows' total log loss after the rescaling."""
+
+
+def rescale(held_out: Scored, link: LinkName, baseline: Floats) -> Rescaling:
+    """Temperature scaling, with one more number that keeps the classes' shares right.
+
+    Under softmax that number multiplies `baseline`, the log shares. Otherwise it is Platt's offset.
+    Both have a standard normal prior, so that a few rows change little.
+    """
+    scores, weight = held_out.scores, held_out.weight
+    rows, actual = np.arange(len(scores)), held_out.target.astype(np.intp)
+    direction = baseline if link == "softmax" else np.ones(len(baseline))
+    departures = scores - baseline
+
+    def objective(point: Floats) -> tuple[float, Floats]:
+        slope, shift = math.exp(point[0]), point[1]
+        rescaled = baseline + slope * departures + shift * direction
+        errors = LINKS[link].inverse(rescaled)
+        loss = -float(weight @ np.log(np.maximum(errors[rows, actual], LEAST_PROBABILITY)))
+        errors[rows, actual] -= 1
+        if scores.shape[1] == 1:
+            errors = errors[:, 1:]
+        elif link == "logistic":
+            errors *= special.expit(-rescaled)
+        by_slope = slope * weight @ np.einsum("ik,ik->i", errors, departures)
+        gradient = np.array([by_slope, weight @ errors @ direction])
+        return loss + float(point @ point) / 2, gradient + point
+
+    bounds = [(-LARGEST_LOG_SLOPE, LARGEST_LOG_SLOPE), (None, None)]
+    best = optimize.minimize(
+        objective, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6
+    )
+    slope = math.exp(best.x[0])
+    return Rescaling(slope, (1 - slope) * baseline + best.x[1] * direction, float(best.fun))
+
+
+MOST_TUNING_ROWS = 25_000
+MANY_SCORES = 10
+STEP = 4.0
+MOST_STRONGER_STEPS = 7
+MOST_WEAKER_STEPS = 3
+TRIAL_TOLERANCE = 0.01
+TRIAL_TOLERANCE_WITH_MANY_SCORES = 0.2
+TRIAL_PASSES = 30
+LEAST_GAIN_FROM_STRONGER = 0.001
+LEAST_GAIN_FROM_WEAKER = 0.05
+NEGLIGIBLE_LOSS = 0.005
+
+
+@dataclass(frozen=True)
+class Trial:
+    strength: float
+    """The penalty, for rows whose mean weight is 1."""
+    loss: float
+    """The mean log loss, or the mean squared error of the standardised target."""
+    rescaling: Rescaling | None
+
+
+def tune(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
+    """A penalty is a prior on the weights, so a sample of many rows is enough to choose it.
+
+    How sure a model should be does depend on its rows, so the calibration is from all of them.
+    """
+    samples = [fold.with_at_most(MOST_TUNING_ROWS) for fold in folds]
+    best = _walk(samples, on_trial)
+    if best.rescaling is None or all(map(operator.is_, samples, folds)):
+        return best
+    return _try(folds, best.strength)
+
+
+def _walk(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
+    """Walks along a grid of strengths for as long as the held-out loss falls.
+
+    A classifier's loss is taken after calibration, so the penalty need not also set how sure the
+    model is. Many classes usually want a weak penalty, so there the walk starts that way.
+    """
+    if folds[0].training.design.scores > MANY_SCORES:
+        start, factors = 1 / 8, (1 / STEP, STEP)
+    else:
+        start, factors = 1 / 2, (STEP, 1 / STEP)
+    best, trials = _try(folds, start), 1
+    for factor in factors:
+        for _ in range(MOST_STRONGER_STEPS if factor > 1 else MOST_WEAKER_STEPS):
+            on_trial(trials)
+            last, trial, trials = best, _try(folds, best.strength * factor), trials + 1
+            if trial.loss < last.loss:
+                best = trial
+            if not _is_worth_another_step(last, trial):
+                break
+        if best.strength != start:
+            break
+    return best
+
+
+def _is_worth_another_step(last: Trial, trial: Trial) -> bool:
+    if trial.strength > last.strength:
+        return trial.loss < (1 - LEAST_GAIN_FROM_STRONGER) * last.loss
+    # A weaker penalty makes each fit slower, so more is asked of it.
+    return NEGLIGIBLE_LOSS < trial.loss < (1 - LEAST_GAIN_FROM_WEAKER) * last.loss
+
+
+def _try(folds: Sequence[Fold], strength: float) -> Trial:
+    problem = folds[0].training
+    has_many = problem.design.scores > MANY_SCORES
+    tolerance = TRIAL_TOLERANCE_WITH_MANY_SCORES if has_many else TRIAL_TOLERANCE
+    pieces = []
+    for fold in folds:
+        solution = fold.training.minimise(fold.relevance / strength, tolerance, TRIAL_PASSES)
+        pieces.append(Scored.of(fold.held_out, solution))
+        # The weights may be large, and must be gone before the next fold's are made.
+        del solution
+    scored = Scored.joined(pieces)
+    weight = float(scored.weight.sum())
+    if problem.link == "identity":
+        return Trial(strength, scored.squared_error() / weight, None)
+    rescaling = rescale(scored, problem.link, problem.offsets())
+    return Trial(strength, rescaling.loss / weight, rescaling)
+
+
+UNTUNED_STRENGTH = 1 / 8
+STRENGTH_RANGE = (1e-9, 1e20)
+"""What single precision can work with."""
+TOLERANCE_FOR_EACH_SCORE = 5e-4
+LOOSEST_TOLERANCE = 0.04
+MOST_PASSES = 300
+PERCEPTRON_PASSES = 30
+IMPORTANCE_ROWS = 2_000
+NO_INFERENCE = "A model with text is penalised, which biases its estimates."
+
+
+@dataclass(frozen=True)
+class _Learnt:
+    solution: Solution
+    strength: float | None = None
+    rescaling: Rescaling | None = None
+    margin_scale: float = 1.0
+
+
+def learn_with_text(
+    data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
+) -> tuple[Predictor, Fit]:
+    """The blocks turn their texts into sparse rows side by side, and one solver takes those."""
+    spec, part = data.spec, fitted_inputs.part
+    design = TextDesign.of(data, fitted_inputs, _within_room(data, fitted_inputs))
+    encoding, solving = progress.divide([1, 2])
+    cells = data.split.count(part) * design.cells_in_a_row
+    rows = data.pieces(part, fitted_inputs.names, design.builder.dense_terms)
+    with deal(rows, design.shard, cells, spec.seed, encoding.reach) as shards:
+        problem = SparseProblem(design, shards, _link(spec, design.scores), spec.seed)
+        learn = _learn_perceptron if problem.link == "sign" else _learn_penalised
+        learnt = learn(data, fitted_inputs, problem, solving)
+        texts = _with_weights(problem, learnt.solution)
+
+    solution = learnt.solution
+    intercepts, coefficients = design.intercepts_and_coefficients(
+        solution.weights, solution.offsets
+    )
+    link: LinkName = "logistic" if problem.link == "sign" and learnt.rescaling else problem.link
+    is_binary = link == "logistic" and design.scores == 1
+    inputs = [texts.get(column.name, column) for column in fitted_inputs.inputs]
+    predictor = Predictor(
+        inputs=inputs,
+        array_columns=fitted_inputs.names,
+        terms=design.builder.terms,
+        intercepts=intercepts.tolist(),
+        coefficients=coefficients.tolist(),
+        classes=data.classes,
+        link=link,
+        calibration=_calibration(learnt),
+        threshold=spec.options.chosen_threshold if is_binary else None,
+        margin_scale=learnt.margin_scale,
+    )
+    fit = Fit(
+        intercepts,
+        coefficients,
+        problem.link,
+        solution.convergence,
+        penalty=Penalty(l1=0, l2=learnt.strength * design.mean_weight) if learnt.strength else None,
+        notices=_notices(solution.convergence),
+        no_inference_reason=NO_INFERENCE,
+    )
+    return predictor, fit
+
+
+def _within_room(data: Dataset, fitted_inputs: FittedInputs) -> list[TextInput]:
+    """With many classes, each column keeps only the terms that there is room for."""
+    texts = text_inputs(fitted_inputs.inputs)
+    room = MOST_WEIGHTS // (len(texts) * len(data.classes or [None]))
+    return [text.with_commonest_terms(room) for text in texts]
+
+
+def _link(spec: Spec, scores: int) -> LinkName:
+    if spec.family.link == "logistic":
+        return "softmax" if scores > 1 and spec.options.multiclass != "ovr" else "logistic"
+    return "sign" if spec.is_classifier else "identity"
+
+
+def _learn_penalised(
+    data: Dataset, fitted_inputs: FittedInputs, problem: SparseProblem, progress: ProgressRange
+) -> _Learnt:
+    options, part, design = data.spec.options, fitted_inputs.part, problem.design
+    tuning, fitting = progress.divide([2, 1])
+    strength, rescaling = UNTUNED_STRENGTH, None
+    if isinstance(options.l2, int | float):
+        strength = float(np.clip(options.l2 / design.mean_weight, *STRENGTH_RANGE))
+    elif data.split.count(part) >= MIN_ROWS_FOR_FOLDS:
+        try:
+            folds = choose_folds(data, part, problem, "options.l2")
+        except DataError:
+            # There are too few groups or times for folds. Only a request for them is refused.
+            if options.l2 == "auto":
+                raise
+        else:
+            best = tune(folds, lambda trials: tuning.reach(trials / (trials + 2)))
+            strength, rescaling = best.strength, best.rescaling
+    tolerance = options.tolerance
+    if tolerance is None:
+        # Each pass costs as much as there are scores, and with many the last digits matter least.
+        tolerance = min(TOLERANCE_FOR_EACH_SCORE * design.scores, LOOSEST_TOLERANCE)
+    passes = options.max_iterations or MOST_PASSES
+    variances = problem.relevance() / strength
+    solution = problem.minimise(variances, tolerance, passes, fitting.on_iteration)
+    return _Learnt(solution, strength, rescaling)
+
+
+def _learn_perceptron(
+    data: Dataset, fitted_inputs: FittedInputs, problem: SparseProblem, progress: ProgressRange
+) -> _Learnt:
+    options, part = data.spec.options, fitted_inputs.part
+    passes = options.max_iterations or PERCEPTRON_PASSES
+    solution = problem.run_perceptron(problem.relevance(), passes, progress.on_iteration)
+    own = _own_scores(data, problem, solution)
+    if not options.calibrate:
+        return _Learnt(solution, margin_scale=own.root_mean_square)
+    pieces = [replace(own, scores=own.scores / own.root_mean_square)]
+    if data.split.count(part) >= MIN_ROWS_FOR_FOLDS:
+        pieces = []
+        for fold in choose_folds(data, part, problem, "options.calibrate"):
+            trial = fold.training.run_perceptron(fold.relevance, passes)
+            # Each fit's size is arbitrary, so its scores are scaled by those of the same rows.
+            scale = _own_scores(data, problem, trial).root_mean_square
+            scored = Scored.of(fold.held_out, trial)
+            pieces.append(replace(scored, scores=scored.scores / scale))
+    rescaling = rescale(Scored.joined(pieces), "logistic", solution.offsets)
+    return _Learnt(solution, rescaling=rescaling, margin_scale=own.root_mean_square)
+
+
+def _own_scores(data: Dataset, problem: SparseProblem, solution: Solution) -> Scored:
+    """The scores of a sample of the part's rows. Any shard is a random one."""
+    return Scored.of(on_sample(data, problem, problem.shards[0].serials), solution)
+
+
+def _with_weights(problem: SparseProblem, solution: Solution) -> dict[str, TextInput]:
+    design, shard = problem.design, problem.shards[0]
+    rows = np.random.default_rng(problem.seed).permutation(len(shard))[:IMPORTANCE_ROWS]
+    sample = shard.matrix(design.terms)[rows]
+    texts = {}
+    for text, slots in zip(design.texts, design.text_slots, strict=True):
+        effects = sample[:, slots] @ solution.weights[slots]
+        if design.scores > 1:
+            # A change that all the classes share changes no answer.
+            effects -= effects.mean(axis=1, keepdims=True)
+        importance = design.target_scale * float(np.sqrt(effects.var(axis=0).mean()))
+        weights = TermWeights.rounded(solution.weights[slots], design.target_scale)
+        texts[text.name] = text.with_weights(weights, importance)
+    return texts
+
+
+def _calibration(learnt: _Learnt) -> Calibration | None:
+    if learnt.rescaling is None:
+        return None
+    slope, offsets = learnt.rescaling.slope / learnt.margin_scale, learnt.rescaling.offsets
+    return Calibration(slopes=[slope] * len(offsets), offsets=offsets.tolist())
+
+
+def _notices(convergence: Convergence) -> list[Notice]:
+    if convergence.converged:
+        return []
+    if convergence.solver == "perceptron":
+        message = (
+            f"The perceptron still made mistakes in pass {convergence.iterations:,}. The model "
+            "holds its averaged weights, and is usable. Logistic regression is usually more "
+            "accurate on text."
+        )
+    else:
+        message = (
+            f"The solver stopped short of the minimum, after {convergence.iterations:,} passes. "
+            "Raise `options.max_iterations` or `options.l2`."
+        )
+    return [Notice(code="not_converged", message=message)]

@@ -1,0 +1,345 @@
+"""The one training pipeline, from blocks of rows and a spec to a tested model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import add
+
+from models_core.blocks import Blocks, one_blas_thread
+from models_core.columns.base import Input
+from models_core.columns.parsing import ReadingRules
+from models_core.columns.text import text_inputs
+from models_core.errors import DataError, Notice
+from models_core.features.rows import (
+    RawRows,
+    Rows,
+    as_blocks,
+    column_names,
+    date_columns,
+    unlabelled_notices,
+    usable_rows,
+)
+from models_core.metrics.evaluator import Evaluator, Measured
+from models_core.metrics.measure import measure, measure_with_uncertainty
+from models_core.model import Model
+from models_core.options import Limits
+from models_core.records import Diagnostics, Metrics, Progress
+from models_core.spec import Spec
+from models_core.spec_checks import (
+    check_class_sizes,
+    check_classes,
+    check_components,
+    check_kinds,
+    check_label_lengths,
+    check_spec,
+    check_width,
+    loosest_limits,
+    match_columns,
+    no_rows,
+    not_applicable,
+)
+from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
+from models_core.table import ColumnProfile, Label, Table
+from models_core.training.advice import (
+    baseline_advice,
+    class_advice,
+    collinearity_advice,
+    fit_advice,
+    leak_advice,
+    outlier_advice,
+    quality_advice,
+    skew_advice,
+)
+from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
+from models_core.training.dataset import Dataset, FittedInputs, open_test_rows
+from models_core.training.diagnostics import (
+    Sample,
+    draw_sample,
+    nonconformity,
+    score_sample,
+    spread_power,
+    summarise,
+    training_reference,
+    unusual_rows,
+    why_no_inference,
+)
+from models_core.training.learn import learn, unhelpful_text, unhelpful_text_notice
+from models_core.training.prepare import choose_kinds, cleaning_notices, settle_dates
+from models_core.training.problem import PartitionFit
+from models_core.training.progress import ProgressRange, whole_job
+from models_core.training.scan import ColumnScan
+from models_core.training.validation import split_notices, with_times
+
+ROWS_PER_TERM = 10
+"""With so many rows for each term, a wild test error is the row's fault and not the model's."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What the test rows showed. By default there were none."""
+
+    measured: Measured | None = None
+    evaluator: Evaluator | None = None
+    nonconformity: list[float] = field(default_factory=list)
+    spread_power: float = 0.0
+    notices: list[Notice] = field(default_factory=list)
+
+
+def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
+    spec = data.spec
+    fits_again = data.split.count(TEST) > 0 and not data.has_separate_test
+    fitting, measuring, testing = progress.divide([8, 1, 7 if fits_again else 0])
+    served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
+    measuring.begin("measuring")
+    evaluator = _evaluator(data, served, EVERY_ROW)
+    own = measure(evaluator, _rows_to_measure(data, EVERY_ROW, served))
+    sample = draw_sample(data, fitted_inputs)
+    sample_scores = []
+    if text_inputs(fitted_inputs.inputs):
+        sample_scores = score_sample(data, evaluator, sample).tolist()
+    held_out = _test(data, served, testing)
+
+    test = held_out.measured
+    metrics = Metrics(train=own.scores, test=test.scores if test else None)
+    predictor = served.predictor.model_copy(
+        update={"nonconformity": held_out.nonconformity, "spread_power": held_out.spread_power}
+    )
+    # Wild rows rule the metrics, which then say nothing of skill or of overfitting.
+    outliers = list(outlier_advice(data, EVERY_ROW, evaluator, own.scores, sample))
+    warnings = [
+        *_column_advice(data, served, sample),
+        *class_advice(data, fitted_inputs, predictor),
+        *skew_advice(data, evaluator, sample),
+        *(outliers or _skill_advice(data, served, sample, metrics, held_out)),
+        *_calibration_advice(data),
+        *held_out.notices,
+    ]
+    # Beside a class of negligible weight, rounding can take the other's share past 1.
+    prior = fitted_inputs.prior.clip(max=1) if spec.is_classifier else fitted_inputs.prior
+    return Model(
+        spec=spec,
+        predictor=predictor,
+        metrics=metrics,
+        uncertainty=test.uncertainty if test else None,
+        prior=prior.tolist(),
+        convergence=served.fit.convergence,
+        summary=summarise(spec, predictor, served.fit, served.order),
+        warnings=warnings,
+        penalty=served.fit.penalty,
+        selection=served.selection,
+        pca=served.pca,
+        smoothing=served.smoothing,
+        thresholds=test.thresholds if test else None,
+        reference=training_reference(data, served, held_out.evaluator, (test or own).calibration),
+        diagnostics=Diagnostics(
+            held_out=test is not None,
+            roc=(test or own).roc,
+            calibration=(test or own).calibration,
+            sample=sample.by_name(predictor.features),
+            sample_scores=sample_scores,
+            sample_target=sample.target.tolist(),
+            unusual=unusual_rows(data, evaluator, sample),
+        ),
+    )
+
+
+def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldOut:
+    """Runs the whole method again on the training rows alone, and scores it on the test rows."""
+    if not data.split.count(TEST):
+        return HeldOut()
+    try:
+        testing = progress.begin("testing")
+        trial = served
+        if not data.has_separate_test:
+            trial = learn(data, data.fit_inputs(TRAIN), testing, nearby=served)
+        power = 0.0
+        if trial.predictor.link == "log":
+            power = spread_power(data, _evaluator(data, trial, TRAIN))
+        trial = replace(trial, predictor=trial.predictor.model_copy(update={"spread_power": power}))
+        evaluator = _evaluator(data, trial, TEST)
+        measured = measure_with_uncertainty(evaluator, _rows_to_measure(data, TEST, trial))
+        return HeldOut(measured, evaluator, nonconformity(data, evaluator), power)
+    except DataError as error:
+        step = "scoring them" if data.has_separate_test else "the fit without them"
+        message = f"There are no metrics for the test rows, as {step} failed. {error}"
+        return HeldOut(notices=[Notice(code="not_tested", message=message)])
+
+
+def _rows_to_measure(data: Dataset, part: Part, partition_fit: PartitionFit) -> Blocks[Rows]:
+    """Measuring gives each row a score for every class, so many classes need smaller blocks."""
+    return data.pieces(part, partition_fit.fitted_inputs.names, len(data.classes or []))
+
+
+def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evaluator:
+    return Evaluator.of(
+        data.spec,
+        partition_fit.predictor,
+        partition_fit.fitted_inputs.prior,
+        complete=data.is_complete,
+        rows=data.split.count(part),
+        with_thresholds=part == TEST,
+    )
+
+
+def _column_advice(data: Dataset, served: PartitionFit, sample: Sample) -> Iterator[Notice]:
+    spec, predictor = data.spec, served.predictor
+    yield from leak_advice(spec, sample)
+    if spec.transform.pca or spec.transform.kernel or not served.builder:
+        yield from served.fit.notices
+        return
+    found = list(fit_advice(served.fit, predictor, served.builder))
+    yield from found
+    told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
+    yield from collinearity_advice(sample, set(predictor.features) - told)
+    if served.fit.inference:
+        yield from baseline_advice(spec, predictor, data.split.count(EVERY_ROW))
+
+
+def _skill_advice(
+    data: Dataset, served: PartitionFit, sample: Sample, metrics: Metrics, held_out: HeldOut
+) -> list[Notice]:
+    terms = int(served.fit.coefficients.any(axis=0).sum())
+    if served.smoothing:
+        terms = round(served.smoothing.freedom)
+    uncertainty = held_out.measured.uncertainty if held_out.measured else None
+    if text_inputs(served.predictor.inputs):
+        # A good model of text also fits its own rows almost exactly, so only the test rows tell.
+        tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
+        return list(quality_advice(data.spec, tested, uncertainty or {}, 1)) if tested else []
+    notices = list(quality_advice(data.spec, metrics, uncertainty or {}, terms))
+    has_few_terms = terms * ROWS_PER_TERM <= metrics.train.rows
+    if notices and has_few_terms and held_out.evaluator and metrics.test:
+        # A wild row can bend the served fit towards itself, and so show only where it is held out.
+        return list(outlier_advice(data, TEST, held_out.evaluator, metrics.test, sample)) or notices
+    return notices
+
+
+def _calibration_advice(data: Dataset) -> Iterator[Notice]:
+    if data.spec.options.calibrate and data.split.count(EVERY_ROW) < MIN_ROWS_FOR_FOLDS:
+        message = (
+            f"With under {MIN_ROWS_FOR_FOLDS} rows there are too few for folds, so the "
+            "probabilities were fitted on the training scores and may be too sure. Add rows."
+        )
+        yield Notice(code="calibrated_in_sample", message=message)
+
+
+def train(
+    data: Table | Blocks[Table],
+    spec: Spec,
+    *,
+    test_data: Table | Blocks[Table] | None = None,
+    limits: Limits = Limits(),  # noqa: B008
+    profiles: Sequence[ColumnProfile] = (),
+    notices: Sequence[Notice] = (),
+    readings: Mapping[str, ReadingRules] | None = None,
+    positional: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Model:
+    """Fits a model on every row, and tests a separate fit on rows that it never saw.
+
+    Given `test_data`, no rows are held out, and the model itself is tested on those.
+    `profiles` tell which columns are dates, and `notices` are the reader's warnings. `readings` say
+    how it read each column, and the model keeps them. A `positional` model takes array rows as wide
+    as its training rows, even where it leaves a column out.
+    """
+    spec = check_spec(spec, profiles, limits)
+    if spec.validation.dataset_id is not None and test_data is None:
+        raise not_applicable("`validation.dataset_id` needs the service. Here, pass `test_data`.")
+    reading, working = whole_job(on_progress).divide([1, 9])
+    reading.begin("reading")
+    source = as_blocks(data)
+    names = [profile.name for profile in profiles] or column_names(source)
+    spec = match_columns(spec, names)
+    typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
+    dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
+    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
+        model = assemble(opened.dataset, opened.fitted_inputs, working)
+    predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
+    if positional:
+        columns = [name for name in names if name != spec.target]
+        predictor = predictor.model_copy(update={"array_columns": columns})
+    warnings = [*notices, *opened.notices, *model.warnings]
+    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
+
+
+@dataclass(frozen=True)
+class _Opened:
+    dataset: Dataset
+    fitted_inputs: FittedInputs
+    """What was learnt of the columns from every row."""
+    notices: list[Notice]
+
+
+@contextmanager
+def _open(
+    source: Blocks[Table],
+    test_data: Table | Blocks[Table] | None,
+    spec: Spec,
+    dates: Sequence[str],
+    limits: Limits,
+) -> Iterator[_Opened]:
+    """Scans the rows, chooses each column's kind and plans the split. The rows stay kept within."""
+    unused_dates = _unused_dates(spec, dates)
+    with ExitStack() as kept:
+        blocks = kept.enter_context(source.derive(partial(usable_rows, spec, unused_dates)).kept())
+        loosest = loosest_limits(spec, limits)
+        scan = blocks.aggregate(partial(_scan, spec, loosest), add)
+        classes = _checked_classes(spec, scan, loosest)
+        kinds, left_out = choose_kinds(spec, scan, unused_dates)
+        check_kinds(spec, kinds, len(classes or []), limits)
+        blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
+        test_rows = None
+        if test_data is not None:
+            opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
+            test_rows = kept.enter_context(opening)
+        dataset = Dataset(with_times(blocks, spec), spec, scan, kinds, limits, test_rows)
+        if texts := unhelpful_text(dataset):
+            dataset.leave_out(texts)
+            left_out.append(unhelpful_text_notice(texts))
+        fitted_inputs = dataset.fit_inputs(EVERY_ROW)
+        _check_inputs(spec, fitted_inputs.inputs, limits)
+        notices = [
+            *unlabelled_notices(spec.target, scan.unlabelled),
+            *left_out,
+            *cleaning_notices(spec, scan, fitted_inputs.inputs),
+            *split_notices(spec, dataset.split, list(dict.fromkeys([*dates, *formats]))),
+        ]
+        yield _Opened(dataset, fitted_inputs, notices)
+
+
+def _unused_dates(spec: Spec, dates: Sequence[str]) -> list[str]:
+    """The dates that are on offer as features, but that a plain request leaves out."""
+    if spec.transform.auto:
+        return []
+    offered = set(spec.feature_names(dates)) - spec.declared_kinds.keys()
+    return [name for name in dates if name in offered]
+
+
+def _scan(spec: Spec, limits: Limits, rows: RawRows) -> ColumnScan:
+    """Scans the features alone, as an exposure is used even if it is constant or repeats one."""
+    features = rows.table.select([name for name in rows.table.names if name != spec.exposure])
+    return ColumnScan.of(spec, limits, replace(rows, table=features))
+
+
+def _checked_classes(spec: Spec, scan: ColumnScan, limits: Limits) -> list[Label] | None:
+    if not scan.rows:
+        raise no_rows(spec)
+    if not spec.is_classifier:
+        return None
+    classes = scan.classes(spec.positive)
+    check_label_lengths(spec.target, classes)
+    check_classes(spec, classes, limits)
+    check_class_sizes(spec, len(classes), scan.rows)
+    return classes
+
+
+def _check_inputs(spec: Spec, inputs: Sequence[Input], limits: Limits) -> None:
+    for column in inputs:
+        check_label_lengths(column.name, column.known_labels)
+        if options := spec.columns.get(column.name):
+            column.check_options(options)
+    numbers = [column.name for column in inputs if column.has_powers]
+    widths = {column.name: column.least_width for column in inputs if not column.has_powers}
+    check_width(spec, numbers, widths, limits)
+    check_components(spec, len(numbers), list(widths.values()))

@@ -1,0 +1,254 @@
+"""`validation.time`, `.group` and a separate dataset decide the test rows, folds and intervals."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+from models_core import DataError, Table, train
+from models_core.blocks import LocalBlocks, MemoryBudget
+from models_core.splits import EVERY_ROW, TEST, TRAIN
+from models_core.table import ColumnProfile
+from models_core.training import train as train_module
+from models_core.training import validation
+from tests.training.support import (
+    assert_same_model,
+    customers,
+    fitted,
+    in_blocks,
+    refusal,
+    spec_of,
+    warned,
+)
+
+BY_TIME, BY_GROUP = {"time": "t"}, {"group": "g"}
+
+
+def drifting(rows, distinct, seed=0):
+    """Rows in no order, whose target bends away from a line as time goes on."""
+    random = np.random.default_rng(seed)
+    t, x = random.integers(0, distinct, rows).astype(float), random.normal(size=rows)
+    return {"t": t, "x": x, "y": x + 5 * (t / distinct) ** 2 + random.normal(0, 0.1, rows)}
+
+
+def as_dates(days, pattern="%d/%m/%Y"):
+    return [day.strftime(pattern) for day in (days + 19_000).astype("datetime64[D]").tolist()]
+
+
+@pytest.fixture
+def parts(monkeypatch):
+    """Gives the plan of a training, and the positions of the rows of every part that it has."""
+
+    def observe(columns, algorithm, **fields):
+        seen = {}
+
+        def assemble(data, *args):
+            split, parts = data.split, [EVERY_ROW, TRAIN, TEST]
+            for whole in (EVERY_ROW, TRAIN):
+                folds = split.without_each_fold(whole, "selection")
+                parts += [*folds, *(fold.complement() for fold in folds)]
+                parts += split.earlier_and_later(whole) or []
+            for part in parts:
+                seen[part] = np.concatenate(list(data.rows(part, []).map(lambda r: r.positions)))
+                assert len(seen[part]) == split.count(part)
+            seen["split"] = split
+            return original(data, *args)
+
+        monkeypatch.setattr(train_module, "assemble", assemble)
+        train(in_blocks(columns, 700), spec_of(algorithm, **fields))
+        return seen.pop("split"), seen
+
+    original = train_module.assemble
+    return observe
+
+
+@pytest.mark.parametrize("distinct", [12, 400, 10**9])
+@pytest.mark.parametrize("sampled", [10**6, 1500])
+def test_held_rows_are_later_than_all_their_training_rows(parts, monkeypatch, distinct, sampled):
+    monkeypatch.setattr(validation, "SAMPLED_ORDERS", sampled)
+    columns = drifting(3000, distinct)
+    split, rows = parts(columns, "linear", validation=BY_TIME)
+    pairs = [(TRAIN, TEST)]
+    for whole in (EVERY_ROW, TRAIN):
+        folds = split.without_each_fold(whole, "selection")
+        assert len(folds) >= 4
+        assert set(rows[folds[-1]]) | set(rows[folds[-1].complement()]) == set(rows[whole])
+        pairs += [(fold, fold.complement()) for fold in folds] + [split.earlier_and_later(whole)]
+    for earlier, later in pairs:
+        assert columns["t"][rows[earlier]].max() < columns["t"][rows[later]].min()
+    assert len(rows[TRAIN]) + len(rows[TEST]) == 3000
+    is_exact = distinct > 3000 and sampled > 3000
+    assert len(rows[TEST]) == pytest.approx(600, abs=0 if is_exact else 50 + 1500 / distinct)
+
+
+@pytest.mark.parametrize("groups", [10, 150, 5000])
+def test_no_group_is_on_both_sides_and_each_class_gets_its_share(parts, groups):
+    random = np.random.default_rng(groups)
+    group = random.integers(0, groups, 3000)
+    labels = np.where(group % 5 < 2, "ill", "well")
+    columns = {"g": [f"p{at}" for at in group], "x": random.normal(size=3000), "y": labels.tolist()}
+    split, rows = parts(columns, "logistic", validation=BY_GROUP)
+    pairs = [(TRAIN, TEST)]
+    for whole in (EVERY_ROW, TRAIN):
+        folds = split.without_each_fold(whole, "selection")
+        held = np.concatenate([rows[fold.complement()] for fold in folds])
+        assert (len(folds), sorted(held)) == (5, sorted(rows[whole]))
+        pairs += [(fold, fold.complement()) for fold in folds]
+    for fitting, held in pairs:
+        assert not set(group[rows[fitting]]) & set(group[rows[held]])
+    for label in ("ill", "well"):
+        share = (labels[rows[TEST]] == label).sum() / (labels == label).sum()
+        assert share == pytest.approx(0.2, abs=0.01 + 1 / groups)
+
+
+def test_test_metrics_and_intervals_are_those_of_a_fit_on_the_earlier_rows():
+    columns = drifting(500, 10**9)
+    model = fitted(columns, "linear", validation=BY_TIME)
+    matrix, y = np.column_stack([columns["t"] / 1e9, columns["x"]]), columns["y"]
+    earlier, later = np.split(np.argsort(columns["t"]), [400])
+    errors = y[later] - LinearRegression().fit(matrix[earlier], y[earlier]).predict(matrix[later])
+    assert model.predictor.features == ["t", "x"]
+    assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert model.predictor.nonconformity == pytest.approx(sorted(np.abs(errors)))
+
+
+def train_with_dates(columns, **fields):
+    types = {name: "date" if name == "t" else "number" for name in columns}
+    profiles = [ColumnProfile(name=name, type=kind, missing=0) for name, kind in types.items()]
+    return train(in_blocks(columns, 70), spec_of("linear", **fields), profiles=profiles)
+
+
+def test_dates_split_like_their_days_and_a_random_split_of_them_is_warned_of():
+    columns = drifting(300, 400)
+    by_days = fitted(columns, "linear", validation=BY_TIME, exclude=["t"])
+    dated = columns | {"t": as_dates(columns["t"])}
+    warning = next(n for n in train_with_dates(dated).warnings if "validation.time" in n.message)
+    assert (warning.code, warning.columns) == ("random_split_with_dates", ["t"])
+    model = train_with_dates(dated, validation=BY_TIME)
+    assert model.predictor.features == ["x"]
+    assert model.metrics.test.rmse == pytest.approx(by_days.metrics.test.rmse)
+    assert warning.code not in warned(model)
+    assert warning.code not in warned(train_with_dates(dated, validation={"test_fraction": 0}))
+
+
+def test_a_separate_dataset_is_read_in_the_format_that_training_settled():
+    columns = drifting(300, 400)
+    dated = Table.from_columns(columns | {"t": as_dates(columns["t"])})
+    other = {"t": [f"{day:02}/06/2022" for day in range(1, 11)], "x": [0] * 10, "y": [1] * 10}
+    spec = spec_of("linear", columns={"t": {"kind": "date"}}, validation=BY_TIME)
+    model = train(dated, spec, test_data=Table.from_columns(other))
+    in_iso = other | {"t": [f"2022-06-{day:02}" for day in range(1, 11)]}
+    errors = 1 - np.array(model.scorer().predict(Table.from_columns(in_iso)))
+    assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
+def test_a_time_that_is_no_date_is_named_by_row():
+    columns = drifting(30, 400)
+    columns["t"] = [*as_dates(columns["t"])[:-1], "soon"]
+    assert "Row 30, column 't'" in refusal(columns, "linear", validation=BY_TIME).detail
+
+
+def test_years_that_are_categories_still_give_the_order():
+    columns = drifting(200, 5)
+    model = fitted(columns, "linear", validation=BY_TIME, categorical=["t"])
+    assert model.metrics.test.rows == (columns["t"] == 4).sum()
+
+
+def test_rows_with_no_time_train_the_model_but_not_its_test():
+    columns = drifting(200, 10**9)
+    whole = fitted(columns, "linear", validation=BY_TIME, features=["x"])
+    more = {"t": [np.nan] * 20, "x": [0] * 20, "y": [1e3] * 20}
+    columns = {name: np.append(values, more[name]) for name, values in columns.items()}
+    model = fitted(columns, "linear", validation=BY_TIME, features=["x"])
+    assert model.metrics.test.rmse == pytest.approx(whole.metrics.test.rmse)
+    assert (model.metrics.train.rows, warned(model)["missing_time"]) == (220, ["t"])
+
+
+def test_a_class_that_comes_late_is_named_and_the_remedy_works():
+    y = ["a", "b"] * 45 + ["a", "b", "new", "a", "new"] * 2
+    columns = {"t": range(100), "x": np.random.default_rng(0).normal(size=100), "y": y}
+    model = fitted(columns, "logistic", validation=BY_TIME)
+    assert model.metrics.test is None
+    assert "'new'" in next(n.message for n in model.warnings if n.code == "not_tested")
+    lowered = BY_TIME | {"test_fraction": 0.05}
+    assert fitted(columns, "logistic", validation=lowered).metrics.test.rows == 5
+
+
+def test_a_group_is_a_feature_only_on_request_and_cannot_leak():
+    random = np.random.default_rng(0)
+    group = np.repeat(np.arange(40), 10)
+    y = random.normal(size=40)[group] + random.normal(0, 0.1, 400)
+    columns = {"g": [f"p{at}" for at in group], "x": random.normal(size=400), "y": y}
+    assert fitted(columns, "linear").metrics.test.r2 > 0.9
+    assert fitted(columns, "linear", validation=BY_GROUP).predictor.features == ["x"]
+    model = fitted(columns, "linear", validation=BY_GROUP, features=["g", "x"])
+    assert (model.predictor.features, model.metrics.test.rows) == (["g", "x"], 80)
+    assert model.metrics.test.r2 < 0.1
+
+
+def test_two_groups_give_a_test_but_no_folds_within_it():
+    columns = {"g": [1, 2] * 20, "x": range(40), "y": np.sin(np.arange(40))}
+    assert fitted(columns, "linear", validation=BY_GROUP).metrics.test.rows == 20
+    assert "not_tested" in warned(
+        fitted(columns, "linear", validation=BY_GROUP, options={"l2": "auto"})
+    )
+    by_class = columns | {"y": ["a", "b"] * 20}
+    assert warned(fitted(by_class, "logistic", validation=BY_GROUP))["not_tested"] == ["g"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "code"),
+    [
+        ({"time": "same"}, "cannot_split"),
+        ({"group": "same"}, "cannot_split"),
+        ({"time": "t", "group": "x"}, "option_not_applicable"),
+        ({"time": "y"}, "column_used_twice"),
+        ({"group": "nowhere"}, "unknown_column"),
+        ({"dataset_id": "other"}, "option_not_applicable"),
+    ],
+)
+def test_a_split_that_cannot_be_made_is_refused(asked, code):
+    columns = drifting(50, 50) | {"same": [1] * 50}
+    assert refusal(columns, "linear", validation=asked).code == code
+
+
+@pytest.mark.parametrize("asked", [{"time": "age"}, BY_GROUP])
+@pytest.mark.slow
+def test_neither_block_size_nor_reloading_changes_the_model(asked):
+    columns = customers(400, classes=3) | {
+        "g": [f"g{at % 37}" if at % 9 else "" for at in range(400)]
+    }
+    spec = spec_of("logistic", weight="w", validation=asked, options={"l2": "auto"})
+    reloaded = LocalBlocks(in_blocks(columns, 150).in_one_place(list), MemoryBudget(0))
+    assert_same_model(train(reloaded, spec), train(in_blocks(columns, 400), spec), 1e-5)
+
+
+def test_a_separate_dataset_tests_the_model_itself():
+    columns, other = customers(300), customers(120, seed=1)
+    other["age"][0] = np.nan
+    shuffled = {name.upper(): other[name] for name in ("y", "spend", "plan", "age")}
+    spec = spec_of("linear", weight="w", options={"l2": "auto"})
+    model = train(Table.from_columns(columns), spec, test_data=in_blocks(shuffled, 50))
+    errors = other["y"] - model.scorer().predict(Table.from_columns(other))
+    assert model.metrics.test.rows == 120
+    assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert model.predictor.nonconformity == pytest.approx(sorted(np.abs(errors)))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"age": None}, "no column 'age'"),
+        ({"y": ["c0", "c1", "c9"]}, "Row 3 has the class 'c9'"),
+        ({"age": [1, "old", 3]}, "Row 2, column 'age'"),
+        ({"y": ["", "", ""]}, "No row has a value"),
+    ],
+)
+def test_a_fault_in_the_separate_dataset_is_blamed_on_it(change, words):
+    other = {
+        name: cells
+        for name, cells in (customers(3, classes=2) | change).items()
+        if cells is not None
+    }
+    table = Table.from_columns(customers(100, classes=2))
+    with pytest.raises(DataError, match=f"In the test dataset: .*{words}"):
+        train(table, spec_of("logistic"), test_data=Table.from_columns(other))
