@@ -11,7 +11,7 @@ x-linserve: &linserve
     - data:/data
   healthcheck:
     disable: true
-  # Add any other setting of docs/configuration.md here.
+  # Add any other setting of docs/reference/configuration.md here.
   environment:
     LINSERVE_DATA_DIR: /data
     LINSERVE_DATABASE_URL: postgresql://linserve@database:5432/linserve

@@ -71,6 +71,6 @@ def test_hardly_any_code_outside_the_kinds_tests_a_kind():
     by_name = rf"kind(s\[\w+\])? (==|!=|in|not in) \(?\"({'|'.join(kinds.KINDS)})\""
     test = re.compile(f"{by_class}|{by_name}")
     sources = [*(ROOT / "app").rglob("*.py"), *(ROOT / "models_core").rglob("*.py")]
-    outside = [path for path in sources if path.parent.name != "inputs"]
+    outside = [path for path in sources if path.parent.name != "columns"]
     assert len(outside) > 100
     assert len([path for path in outside for _ in test.finditer(path.read_text())]) <= 3
