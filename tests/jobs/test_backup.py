@@ -15,7 +15,7 @@ ROWS = [[0.1, 0.2, 0.3]]
 
 
 def run_documented(title, folder, data_dir, database_url):
-    page = (ROOT / "docs" / "how-to" / "operations.md").read_text()
+    page = (ROOT / "docs" / "reference" / "operations.md").read_text()
     [script] = re.findall(rf"```sh\n# {title}\b(.*?)```", page, re.DOTALL)
     programs = filter(None, [Path(sys.executable).parent, find_programs(), os.environ["PATH"]])
     env = {"PATH": os.pathsep.join(map(str, programs)), "LINSERVE_DATA_DIR": str(data_dir)}
