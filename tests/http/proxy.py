@@ -1,4 +1,4 @@
-"""A real nginx on 127.0.0.1, configured as docs/reference/configuration.md says."""
+"""A real nginx on 127.0.0.1, configured as docs/how-to/deploy.md says."""
 
 import re
 import shutil
@@ -17,7 +17,7 @@ def behind_nginx(server, folder, *, strips_prefix=True):
     """Yields a client of the proxy, whose `url` includes the prefix."""
     found = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
     nginx = need(found, "nginx is not installed.")
-    docs = (ROOT / "docs" / "reference" / "configuration.md").read_text()
+    docs = (ROOT / "docs" / "how-to" / "deploy.md").read_text()
     (location,) = re.findall(r"```nginx\n(.*?)```", docs, re.DOTALL)
     upstream = f"{server.url}/" if strips_prefix else server.url
     location = location.replace("http://127.0.0.1:8000/", upstream)

@@ -1,4 +1,4 @@
-"""Runs the backup and restore commands of docs/how-to/operations.md, as they are printed there."""
+"""Runs the backup and restore commands of docs/how-to/back-up.md, as they are printed there."""
 
 import os
 import re
@@ -15,7 +15,7 @@ ROWS = [[0.1, 0.2, 0.3]]
 
 
 def run_documented(title, folder, data_dir, database_url):
-    page = (ROOT / "docs" / "reference" / "operations.md").read_text()
+    page = (ROOT / "docs" / "how-to" / "back-up.md").read_text()
     [script] = re.findall(rf"```sh\n# {title}\b(.*?)```", page, re.DOTALL)
     programs = filter(None, [Path(sys.executable).parent, find_programs(), os.environ["PATH"]])
     env = {"PATH": os.pathsep.join(map(str, programs)), "LINSERVE_DATA_DIR": str(data_dir)}

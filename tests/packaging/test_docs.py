@@ -12,7 +12,7 @@ from tests.support.needs import need
 from tests.support.processes import ROOT
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_blocks(page, language):
@@ -29,7 +29,7 @@ def test_the_readme_goes_from_a_file_to_the_prediction_it_shows(server):
     assert answer | {"model_id": "…"} == json.loads(code_blocks(README, "json")[0])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -37,6 +37,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / file for file in re.findall(r"\]\(([^)#]+)", README.read_text())}
+    assert set(PAGES) - linked == {README}
 
 
 def test_every_setting_is_documented():
