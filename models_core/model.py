@@ -29,7 +29,7 @@ from models_core.spec import Spec
 class Model(Record):
     format: Literal["linserve-model"] = "linserve-model"
     """Marks the document as a linserve export."""
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     """The version of this format."""
     name: str | None = None
     """The label that it had when it was exported."""
@@ -109,7 +109,7 @@ class Model(Record):
 
     def to_json(self) -> str:
         """The portable form, without the sample of training rows."""
-        return self.model_dump_json(exclude={"diagnostics"})
+        return self.model_copy(update={"version": 3}).model_dump_json(exclude={"diagnostics"})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

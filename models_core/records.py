@@ -43,11 +43,6 @@ Uncertainty = dict[str, Annotated[list[float], Field(min_length=2, max_length=2)
 """A 95% confidence interval, as [low, high], by the name of each figure that has one."""
 
 
-def _is_absent(figure: float | None) -> bool:
-    """Release 1.0.0's client refuses a field of `metrics` that it does not know, even if null."""
-    return figure is None
-
-
 class Progress(Record):
     stage: str
     """What the job is doing now."""
@@ -92,8 +87,8 @@ class RegressionScores(Record):
     """The mean absolute error."""
     r2: float | None
     """The share of the target's variance that is explained."""
-    deviance: float | None = Field(None, exclude_if=_is_absent)
-    """The mean unit deviance. Only a model with the log link has this field."""
+    deviance: float | None = None
+    """The mean unit deviance, for a model with the log link."""
     baseline: "RegressionScores | None" = None
     """The scores of always answering the training mean, or the mean rate times the exposure."""
 
@@ -113,8 +108,12 @@ class ClassificationScores(Record):
     """The mean of −log(the actual class's probability)."""
     auc: float | None
     """The area under the ROC curve; with more than two classes, their average."""
-    expected_cost: float | None = Field(None, exclude_if=_is_absent)
-    """The mean cost of a row. Only a model with `options.costs` has this field."""
+    average_precision: float | None = None
+    """For two classes: the mean precision at each row of the later one. Chance gives its share."""
+    brier: float | None = None
+    """For two classes with probabilities: the mean squared error of the later class's."""
+    expected_cost: float | None = None
+    """The mean cost of a row, for a model with `options.costs`."""
     confusion_matrix: list[list[int | float]]
     """A row for each actual class and a column for each predicted one, in `classes` order."""
     baseline: "ClassificationScores | None" = None

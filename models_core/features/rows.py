@@ -101,7 +101,6 @@ def _first(is_wrong: Mask) -> int | None:
     return int(is_wrong.argmax()) if is_wrong.any() else None
 
 
-# The shuffled perceptron's model of a large table depends on where the blocks are cut.
 BLOCK_CELLS = 1 << 21
 BLOCK_ROWS = 1 << 16
 POINTER_BYTES = 8
@@ -169,6 +168,8 @@ class Rows:
     """A key for each row's `options.cluster`."""
     times: Floats | None = None
     """`validation.time`, as its own number or as days since 1970. A blank is NaN."""
+    copies: Floats | None = None
+    """Where rows repeat beyond chance: how many rows, itself included, count as one with each."""
 
     @property
     def nbytes(self) -> int:
