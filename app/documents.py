@@ -1,5 +1,6 @@
 """Turns JSON from users into checked objects, with refusals in plain words."""
 
+import codecs
 import difflib
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 import numpy as np
 import orjson
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
 
 from app.errors import Refusal
 from models_core.errors import quote
@@ -27,12 +29,24 @@ _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _OBJECT_FAULTS = {"model_type", "model_attributes_type", "dict_type"}
 
 
-def parse_json(body: bytes, max_depth: int, what: str = "The body") -> Any:
+def parse_json(
+    body: bytes, max_depth: int, what: str = "The body", *, allow_nan: bool = False
+) -> Any:
+    """Parses a user's JSON, or refuses it with the place of the fault. `what` names it there.
+
+    `allow_nan` admits NaN and Infinity, which JSON lacks but Python's `json` writes.
+    """
     check_depth(body, max_depth)
+    body = body.removeprefix(codecs.BOM_UTF8)
     try:
-        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+        return orjson.loads(body)
     except orjson.JSONDecodeError as error:
-        raise Refusal(400, "invalid_json", _explain_json(error, body, what)) from None
+        if not (allow_nan and _is_not_finite(error)):
+            raise Refusal(400, "invalid_json", _explain_json(error, body, what)) from None
+    try:
+        return from_json(body, allow_inf_nan=True)
+    except ValueError as error:
+        raise Refusal(400, "invalid_json", f"{what} is not valid JSON: {error}.") from None
 
 
 def check_depth(body: bytes, max_depth: int) -> None:
@@ -60,12 +74,17 @@ def _explain_json(error: orjson.JSONDecodeError, body: bytes, what: str) -> str:
         return f"{what} is not valid JSON: it must be UTF-8 text."
     found = error.doc[error.pos : error.pos + 20]
     place = f"line {error.lineno}, column {error.colno}"
-    if found.lstrip("-").startswith(("NaN", "Infinity")) or "infinity" in error.msg:
+    if _is_not_finite(error):
         return (
             f"{what} has a number that is not finite at {place}: {quote(found)}. "
             "Write null for a missing value."
         )
     return f"{what} is not valid JSON at {place}, near {quote(found)}: {error.msg}."
+
+
+def _is_not_finite(error: orjson.JSONDecodeError) -> bool:
+    found = error.doc[error.pos : error.pos + 20]
+    return found.lstrip("-").startswith(("NaN", "Infinity")) or "infinity" in error.msg
 
 
 def validated(schema: type[Schema], document: object) -> Schema:

@@ -32,7 +32,7 @@ class Log:
         """Call this once in each process. Other libraries' warnings then take the same form."""
         self._process = process
         self._threshold = _RANKS[settings.log_level]
-        keys = [key.get_secret_value() for key in (*settings.api_keys, *settings.predict_keys)]
+        keys = [key.get_secret_value() for key in settings.all_keys]
         self._keys = sorted(keys, key=len, reverse=True)
         logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Forward()])
         logging.captureWarnings(True)

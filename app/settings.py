@@ -56,6 +56,7 @@ class Settings(BaseSettings):
 
     api_keys: Keys = []
     predict_keys: Keys = []
+    metrics_keys: Keys = []
     allowed_hosts: Names = []
     root_path: RootPath = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -85,6 +86,11 @@ class Settings(BaseSettings):
     max_job_bytes: Bytes = ByteSize(4 * GIB)
     max_helper_seconds: PositiveFloat = 60
     max_helper_bytes: Bytes = ByteSize(2 * GIB)
+
+    @property
+    def all_keys(self) -> list[SecretStr]:
+        """The keys of every kind. With none, the server is open."""
+        return [*self.api_keys, *self.predict_keys, *self.metrics_keys]
 
     @property
     def limits(self) -> Limits:

@@ -50,7 +50,7 @@ def serve(
         from app.supervisor import supervise
 
     settings = _settings()
-    open_to_all = allow_no_keys or bool(settings.api_keys or settings.predict_keys)
+    open_to_all = allow_no_keys or bool(settings.all_keys)
     with _bind(host, port, loopback_only=not open_to_all) as listener, _plain_errors():
         _prepare_storage(settings)
         log.configure(settings, "supervisor")

@@ -1,6 +1,7 @@
 """Who may make a request: by key or session or, on a server without keys, by host and origin.
 
-Nothing is stored, so every process that has the key accepts the cookie, and none that lacks it.
+A session is a cookie signed with a key. Nothing is stored, so every process that has the key
+accepts the cookie, and none that lacks it.
 """
 
 import hashlib
@@ -23,6 +24,9 @@ MOST_COOKIES = 8
 """A browser sends one for each server of this host whose prefix begins the request's path."""
 
 _VALUES = re.compile(rb"(?:^|[; ])%b=(\d{1,12})\.([0-9a-f]{64})(?=;|$)" % COOKIE.encode())
+# Public DNS has no names like these, so no other site can point one at this server.
+_PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
+_READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Sessions:
@@ -44,26 +48,21 @@ class Sessions:
         )
 
 
-def _signature(key: str, expiry: int) -> str:
-    return hmac.digest(key.encode(), b"linserve session until %d" % expiry, "sha256").hex()
-
-
-# Public DNS has no names like these, so no other site can point one at this server.
-_PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
-_READING_METHODS = ("GET", "HEAD", "OPTIONS")
-
-
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._full = _digests(settings.api_keys)
-        self._predict = _digests(settings.predict_keys)
+        self._has_keys = bool(settings.all_keys)
+        self._digests = [
+            *_digests(settings.api_keys, Key.FULL),
+            *_digests(settings.predict_keys, Key.PREDICT),
+            *_digests(settings.metrics_keys, Key.METRICS),
+        ]
         self._sessions = Sessions(settings)
         self._allowed_hosts = {host.lower() for host in settings.allowed_hosts}
         self._last_good_host = b""
 
     def check(self, method: str, policy: Policy, headers: dict[bytes, bytes]) -> None:
         needed = policy.key
-        if self._full or self._predict:
+        if self._has_keys:
             if policy.takes_session:
                 # SameSite is not enough: to a browser, another port of this host is the same site.
                 _check_site(method, headers, "to the console")
@@ -79,7 +78,7 @@ class Access:
         _check_site(method, headers, "to a server without keys")
 
     def sign_in(self, key: str) -> str:
-        """The value of a session's cookie. A key that may only score gets none."""
+        """The value of a session's cookie. Only a full key gets one."""
         self._check_key(Key.FULL, b"Bearer " + key.encode())
         return self._sessions.begin(key.strip())
 
@@ -91,13 +90,18 @@ class Access:
             )
             raise Refusal(401, "missing_key", detail)
         digest = hashlib.sha256(key.strip()).digest()
-        is_full, is_predict = _holds(self._full, digest), _holds(self._predict, digest)
-        if not is_full and not is_predict:
+        # Every key is compared, so that the time taken does not tell which one matched.
+        kinds = [kind for known, kind in self._digests if hmac.compare_digest(known, digest)]
+        if not kinds:
             detail = "The server does not know this API key. In Swagger UI, Authorize changes it."
             raise Refusal(401, "invalid_key", detail)
-        if not is_full and needed is Key.FULL:
+        if Key.FULL in kinds or needed in kinds:
+            return
+        if Key.PREDICT in kinds:
             detail = "This key may only score. Use one from LINSERVE_API_KEYS."
             raise Refusal(403, "predict_only_key", detail)
+        detail = "This key may only read /metrics. Use one from LINSERVE_API_KEYS."
+        raise Refusal(403, "metrics_only_key", detail)
 
     def _check_host(self, host: str) -> None:
         """Guards against DNS rebinding, in which another site's name comes to mean this server."""
@@ -114,15 +118,13 @@ class Access:
             raise Refusal(403, "host_not_allowed", detail) from None
 
 
-def _digests(keys: Sequence[SecretStr]) -> list[bytes]:
+def _signature(key: str, expiry: int) -> str:
+    return hmac.digest(key.encode(), b"linserve session until %d" % expiry, "sha256").hex()
+
+
+def _digests(keys: Sequence[SecretStr], kind: Key) -> list[tuple[bytes, Key]]:
     """Digests are all of one length, so comparing them does not even tell a key's length."""
-    return [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
-
-
-def _holds(digests: Sequence[bytes], digest: bytes) -> bool:
-    # Every key is compared, so that the time taken does not tell which one matched.
-    matches = [hmac.compare_digest(known, digest) for known in digests]
-    return any(matches)
+    return [(hashlib.sha256(key.get_secret_value().encode()).digest(), kind) for key in keys]
 
 
 def _check_site(method: str, headers: dict[bytes, bytes], whither: str) -> None:

@@ -15,7 +15,6 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp
 
 from app.context import Context
 from app.db.database import Database
@@ -27,6 +26,7 @@ from app.http.console.pages import error_reply
 from app.http.dependencies import KnownParameters
 from app.http.metrics import RequestCounts
 from app.http.middleware import Gate
+from app.http.policy import Policies
 from app.http.protocols import mlflow, open_inference
 from app.http.protocols.dispatch import Dispatcher
 from app.http.protocols.fast import FastPath
@@ -67,7 +67,7 @@ _ROUTERS = (
 )
 
 
-def create_app() -> ASGIApp:
+def create_app() -> Gate:
     settings = Settings()
     context = Context(settings, Database(settings), DatasetFiles(settings), ProcessPool(settings))
     api = Api(settings.root_path)
@@ -78,7 +78,7 @@ def create_app() -> ASGIApp:
     api.state.monitor = Monitor(context)
     api.state.scraper = Scraper(api.state.monitor, api.state.cache)
     api.state.dispatcher = Dispatcher(context, api.state.cache, api.state.monitor)
-    return Gate(FastPath(api, api.state.dispatcher), settings, api.state.counts)
+    return Gate(FastPath(api, api.state.dispatcher), api.policies, settings, api.state.counts)
 
 
 class Api(FastAPI):
@@ -103,6 +103,7 @@ class Api(FastAPI):
         )
         for router in _ROUTERS:
             self.include_router(router)
+        self.policies = Policies(self.routes, prefix)
 
     @cached_property
     def _document(self) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from app.errors import Refusal
-from app.http.errors import error_response
-from app.http.policy import find_route
+from app.http.errors import ErrorShape, error_response
+from app.http.policy import Policies
 from app.logs import log
 
 URL_BYTES = 32 << 10
@@ -49,16 +49,19 @@ class Caller:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """Use `with_timeout`, because uvicorn passes a protocol no options of ours.
+    """Use `configured`, because uvicorn passes a protocol no options of ours.
 
     The methods that run for every request name the base class, which is faster than `super()`.
     """
 
     timeout_seconds: ClassVar[float]
+    policies: ClassVar[Policies]
 
     @classmethod
-    def with_timeout(cls, seconds: float) -> type["BoundedProtocol"]:
-        return type(cls.__name__, (cls,), {"timeout_seconds": seconds})
+    def configured(cls, timeout_seconds: float, policies: Policies) -> type["BoundedProtocol"]:
+        return type(
+            cls.__name__, (cls,), {"timeout_seconds": timeout_seconds, "policies": policies}
+        )
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -204,7 +207,9 @@ class BoundedProtocol(HttpToolsProtocol):
         request_id = secrets.token_hex(12)
         log.info("request", request_id=request_id, status=refusal.status, code=refusal.code)
         if can_reply:
-            self.transport.write(_as_http(refusal, self.url, request_id))
+            path = self.url[:URL_BYTES].partition(b"?")[0].decode("latin-1")
+            shape = self.policies.find("", path).policy.errors
+            self.transport.write(_as_http(refusal, shape, request_id))
         self.transport.write_eof()
         self._abandon_requests()
         self.flow.resume_reading()
@@ -237,9 +242,8 @@ def _too_slow(seconds: float) -> Refusal:
     return Refusal(408, "request_timeout", detail)
 
 
-def _as_http(refusal: Refusal, url: bytes, request_id: str) -> bytes:
-    path = url[:URL_BYTES].partition(b"?")[0].decode("latin-1")
-    response = error_response(refusal, find_route(path).policy.errors)
+def _as_http(refusal: Refusal, shape: ErrorShape, request_id: str) -> bytes:
+    response = error_response(refusal, shape)
     response.headers.update({"connection": "close", "x-request-id": request_id})
     lines = [f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}"]
     lines += [f"{name}: {value}" for name, value in response.headers.items()]

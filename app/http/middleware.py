@@ -20,7 +20,7 @@ from app.http.connection import Caller
 from app.http.console.pages import error_reply
 from app.http.errors import as_refusal
 from app.http.metrics import RequestCounts
-from app.http.policy import find_route
+from app.http.policy import Policies
 from app.logs import Level, log
 from app.settings import Settings
 
@@ -34,11 +34,13 @@ CALLER_GONE = 499
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, counts: RequestCounts) -> None:
+    def __init__(
+        self, app: ASGIApp, policies: Policies, settings: Settings, counts: RequestCounts
+    ) -> None:
+        self.policies = policies
         self._app = app
         self._settings = settings
         self._body_limits = BodyLimits(settings)
-        self._root_path = settings.root_path
         self._counts = counts
         self._access = Access(settings)
         self._logs_debug = settings.log_level == "debug"
@@ -54,7 +56,7 @@ class Gate:
             # The server sees the original, and leaves out the body.
             scope = {**scope, "method": "GET"}
         headers = scope["header_values"] = dict(scope["headers"])
-        route = scope["found_route"] = find_route(scope["path"], self._root_path)
+        route = scope["found_route"] = self.policies.find(scope["method"], scope["path"])
         scope["path"], policy = route.path, route.policy
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):

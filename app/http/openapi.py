@@ -8,14 +8,14 @@ from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel
 from starlette.routing import BaseRoute
 
-from app.http.policy import BY_PATH, Key
+from app.http.policy import Key, Policy, policy_of
 
 Json = dict[str, Any]
 
 _COMPONENT = "#/components/schemas/{model}"
 _GUARDED = {
     401: "The key is missing or unknown. In Swagger UI, press Authorize at the top of the page.",
-    403: "The key may only score; or there are no keys, and another site made the request.",
+    403: "The key is for other routes; or there are no keys, and another site made the request.",
     503: "The database or the store is down, or the server is busy. See `Retry-After`.",
 }
 _WITH_PATH = {404: "There is nothing by that ID or name."}
@@ -67,26 +67,25 @@ def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
     info = document["info"]
     info["description"] = info["description"].replace("](/", f"]({prefix}/")
     for route in iter_route_contexts(routes):
-        # FastAPI drops every null from the document, even from examples.
-        if body := (getattr(route, "openapi_extra", None) or {}).get("requestBody"):
-            for method in route.methods or ():
-                document["paths"][route.path][method.lower()]["requestBody"] = deepcopy(body)
+        if not route.include_in_schema:
+            continue
+        for method in route.methods or ():
+            operation = document["paths"][route.path][method.lower()]
+            # FastAPI drops every null from the document, even from examples.
+            if body := (route.openapi_extra or {}).get("requestBody"):
+                operation["requestBody"] = deepcopy(body)
+            if text := operation.get("description"):
+                operation["description"] = text.replace("](/", f"]({prefix}/")
+            _apply_policy(operation, policy_of(route))
+            _open_on_examples(operation)
     components = document.setdefault("components", {})
     components["securitySchemes"] = {
         "key": {
             "type": "http",
             "scheme": "bearer",
-            "description": "Needed if the server has LINSERVE_API_KEYS or LINSERVE_PREDICT_KEYS.",
+            "description": "Needed if the server has any keys, such as LINSERVE_API_KEYS.",
         }
     }
-    for path, operations in document["paths"].items():
-        for operation in operations.values():
-            _add_errors(path, operation)
-            _open_on_examples(operation)
-            if text := operation.get("description"):
-                operation["description"] = text.replace("](/", f"]({prefix}/")
-            if BY_PATH[path].key is not Key.NONE:
-                operation["security"] = [{"key": []}]
     schemas = components.setdefault("schemas", {})
     _hoist_definitions(document["paths"], schemas)
     for never_sent in ("HTTPValidationError", "ValidationError"):
@@ -94,20 +93,22 @@ def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
     return document
 
 
-def _add_errors(path: str, operation: Json) -> None:
+def _apply_policy(operation: Json, policy: Policy) -> None:
+    """Adds the key that the operation needs, and the errors that any such route may give."""
     responses = operation["responses"]
     if responses.get("422", {}).get("description") == "Validation Error":
         del responses["422"]
     common = dict(_ALWAYS)
-    if BY_PATH[path].key is not Key.NONE:
+    if policy.key is not Key.NONE:
+        operation["security"] = [{"key": []}]
         common |= _GUARDED
-    if "{" in path:
+    if "{" in policy.path:
         common |= _WITH_PATH
     if "requestBody" in operation:
         common |= _WITH_BODY
     for status, description in common.items():
         responses.setdefault(str(status), {"description": description})
-    shape = BY_PATH[path].errors
+    shape = policy.errors
     for code, response in responses.items():
         if code.startswith(("4", "5")):
             response["content"] = {shape.media_type: {"schema": schema_of(shape.schema)}}

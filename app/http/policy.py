@@ -1,19 +1,27 @@
-"""The one table of how each route is treated before its handler runs.
+"""How a request is treated before its handler runs: its key, body limit, log level and fast path.
 
-Every route needs a row here, and a test checks that it has one.
+A route, or a whole router, says where it differs from the default, which is the safest:
+
+    @router.post("/datasets", dependencies=policy(body=Body.UPLOAD, cancellable=True))
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache, partial
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from starlette.routing import compile_path
+from fastapi import params
+from fastapi.routing import RouteContext, iter_route_contexts
+from starlette.routing import BaseRoute, compile_path
 
 from app.http.errors import MLFLOW, OPEN_INFERENCE, PROBLEM, ErrorShape
 from app.logs import Level
 
-CallKind = Literal["predict", "probability", "mlflow", "open_inference"]
+CallKind = str
+UNMATCHED = "unmatched"
+"""Stands for the path of any request that fits no route."""
 
 
 class Key(Enum):
@@ -21,6 +29,7 @@ class Key(Enum):
 
     NONE = auto()
     PREDICT = auto()
+    METRICS = auto()
     FULL = auto()
 
 
@@ -40,8 +49,8 @@ class Policy:
     body: Body = Body.OPTIONS
     log_level: Level = "info"
     """The level at which a success is logged. Routes that are called all day use `debug`."""
-    fast_path: CallKind | None = None
-    """The scoring call that a POST becomes without passing through FastAPI."""
+    fast_path: Any = None
+    """The scoring call that the request becomes without passing through FastAPI."""
     errors: ErrorShape = PROBLEM
     cancellable: bool = False
     """Whether the handler is cancelled when its caller hangs up. Set it where helpers work."""
@@ -53,14 +62,92 @@ class Policy:
         return f"{self.path}/".startswith("/ui/")
 
 
-_scoring = partial(Policy, key=Key.PREDICT, body=Body.TABLE, log_level="debug", cancellable=True)
-_probe = partial(Policy, key=Key.NONE, log_level="debug")
-_mlflow = partial(Policy, key=Key.PREDICT, errors=MLFLOW)
-_open_inference = partial(Policy, key=Key.PREDICT, errors=OPEN_INFERENCE)
-_for_browsers = partial(Policy, takes_session=True, cancellable=True)
+class Route(NamedTuple):
+    """What a request's method and path lead to."""
+
+    policy: Policy
+    path: str
+    """The request's path, as FastAPI is to see it."""
+    parameters: dict[str, str]
+    """What the path has in place of the template's names. Requests share it, so do not edit it."""
+
+
+def policy(**fields: Any) -> list[params.Depends]:
+    """Declares fields of `Policy`, as `dependencies`. A route's override those of its router."""
+    return [params.Depends(_Declaration(fields))]
+
+
+def policy_of(route: RouteContext) -> Policy:
+    """Gives the default policy, with all that the route and its routers declare."""
+    found = BY_PATH.get(str(route.path)) or Policy(str(route.path))
+    for each in route.dependencies:
+        if isinstance(each.dependency, _Declaration):
+            found = replace(found, **each.dependency.fields)
+    return found
+
+
+class Policies:
+    """Finds the policy of the route that FastAPI would choose, at a fraction of its cost."""
+
+    def __init__(self, routes: Sequence[BaseRoute], prefix: str = "") -> None:
+        self._prefix = prefix
+        # Only a template with as many slashes as the path can match it.
+        self._templates = defaultdict(list)
+        for route in iter_route_contexts(routes):
+            declared = policy_of(route)
+            slashes = declared.path.count("/")
+            for method in route.methods or ():
+                self._templates[method, slashes].append((route.path_regex, declared))
+            # With another method no handler runs, and the reply is a 405.
+            no_handler = replace(declared, fast_path=None)
+            self._templates["", slashes].append((route.path_regex, no_handler))
+        self.find = lru_cache(maxsize=256)(self._find)
+
+    def __iter__(self) -> Iterator[Policy]:
+        return (each for (m, _), found in self._templates.items() if m for _, each in found)
+
+    def _find(self, method: str, path: str) -> Route:
+        """A proxy may strip the prefix or pass it on, so a path is tried both ways."""
+        route, prefix = self._match(method, path), self._prefix
+        if route.policy.path == UNMATCHED and prefix and f"{path}/".startswith(f"{prefix}/"):
+            return self._match(method, path.removeprefix(prefix))
+        return route
+
+    def _match(self, method: str, path: str) -> Route:
+        # A final slash is dropped here. Few clients follow a redirect, and behind a proxy one would
+        # lose HTTPS.
+        path = path.removesuffix("/") or "/"
+        slashes = path.count("/")
+        for wanted in (method, ""):
+            for pattern, declared in self._templates.get((wanted, slashes), ()):
+                if match := pattern.fullmatch(path):
+                    return Route(declared, path, match.groupdict())
+        errors = OPEN_INFERENCE if path.startswith("/v2/") else PROBLEM
+        # A mistyped address in the console is then a 404 for someone who has signed in.
+        in_console = path.startswith("/ui/")
+        unmatched = Policy(UNMATCHED, body=Body.TABLE, errors=errors, takes_session=in_console)
+        return Route(unmatched, path, {})
+
+
+@dataclass(eq=False)
+class _Declaration:
+    """FastAPI hands a router's dependencies down to its routes, so this poses as one."""
+
+    fields: dict[str, Any]
+
+    async def __call__(self) -> None:
+        pass
+
+
+# The routes below do not yet declare their policies.
+_row = Policy
+_scoring = partial(_row, key=Key.PREDICT, body=Body.TABLE, log_level="debug", cancellable=True)
+_probe = partial(_row, key=Key.NONE, log_level="debug")
+_mlflow = partial(_row, key=Key.PREDICT, errors=MLFLOW)
+_open_inference = partial(_row, key=Key.PREDICT, errors=OPEN_INFERENCE)
+_for_browsers = partial(_row, takes_session=True, cancellable=True)
 
 POLICIES = (
-    # Scoring comes first, because templates are tried in order.
     _scoring("/predict", fast_path="predict"),
     _scoring("/probability", fast_path="probability"),
     _scoring("/models/{model}/predict", fast_path="predict"),
@@ -73,8 +160,7 @@ POLICIES = (
         errors=OPEN_INFERENCE,
     ),
     _scoring("/endpoints/{model}/invocations", fast_path="mlflow", errors=MLFLOW),
-    # What scoring clients ask about a model or the server.
-    Policy("/models/{model}/schema", key=Key.PREDICT),
+    _row("/models/{model}/schema", key=Key.PREDICT),
     _open_inference("/v2"),
     _open_inference("/v2/models/{model}"),
     _open_inference("/v2/models/{model}/ready", log_level="debug"),
@@ -82,37 +168,21 @@ POLICIES = (
     _open_inference("/v2/models/{model}/versions/{version}/ready", log_level="debug"),
     _mlflow("/models/{model}/ping", log_level="debug"),
     _mlflow("/models/{model}/version"),
-    # Models.
-    Policy("/models", body=Body.TABLE, cancellable=True),
-    Policy("/models/upload", body=Body.UPLOAD, cancellable=True),
-    Policy("/models/import", body=Body.TABLE, cancellable=True),
-    Policy("/models/{model}"),
-    Policy("/models/{model}/cancel"),
-    Policy("/models/{model}/summary"),
-    Policy("/models/{model}/evaluate", body=Body.TABLE, cancellable=True),
-    Policy("/models/{model}/effects", cancellable=True),
+    _row("/models/{model}/evaluate", body=Body.TABLE, cancellable=True),
     _for_browsers("/models/{model}/report"),
     _for_browsers("/models/{model}/export"),
-    # After deployment.
-    Policy("/models/{model}/drift", body=Body.TABLE, cancellable=True),
-    Policy("/models/{model}/monitor", cancellable=True),
-    Policy("/compare", body=Body.TABLE, cancellable=True),
-    Policy("/scorings", cancellable=True),
-    Policy("/scorings/{id}"),
-    Policy("/scorings/{id}/cancel"),
+    _row("/models/{model}/drift", body=Body.TABLE, cancellable=True),
+    _row("/models/{model}/monitor", cancellable=True),
+    _row("/compare", body=Body.TABLE, cancellable=True),
     _for_browsers("/scorings/{id}/result"),
-    # Datasets and aliases.
-    Policy("/datasets", body=Body.UPLOAD, cancellable=True),
-    Policy("/datasets/{id}"),
-    Policy("/aliases"),
-    Policy("/aliases/{name}", cancellable=True),
-    Policy("/aliases/{name}/history"),
-    Policy("/aliases/{name}/rollback"),
-    # The console.
+    _row("/aliases"),
+    _row("/aliases/{name}", cancellable=True),
+    _row("/aliases/{name}/history"),
+    _row("/aliases/{name}/rollback"),
     _for_browsers("/ui"),
     _for_browsers("/ui/sign-in", key=Key.NONE),
     _for_browsers("/ui/sign-out", key=Key.NONE),
-    Policy("/ui/static/{name}", key=Key.NONE, log_level="debug"),
+    _row("/ui/static/{name}", key=Key.NONE, log_level="debug"),
     _for_browsers("/ui/example"),
     _for_browsers("/ui/datasets", body=Body.UPLOAD),
     _for_browsers("/ui/datasets/{id}"),
@@ -132,56 +202,14 @@ POLICIES = (
     _for_browsers("/ui/aliases/{name}"),
     _for_browsers("/ui/aliases/{name}/rollback"),
     _for_browsers("/ui/aliases/{name}/delete"),
-    # Operations.
-    _probe("/health/live"),
-    _probe("/health/ready"),
     _probe("/v2/health/live", errors=OPEN_INFERENCE),
     _probe("/v2/health/ready", errors=OPEN_INFERENCE),
-    Policy("/metrics", log_level="debug"),
-    # Documentation.
-    Policy("/", key=Key.NONE),
-    Policy("/openapi.json", key=Key.NONE),
-    Policy("/docs", key=Key.NONE),
-    Policy("/docs/churn.csv", key=Key.NONE),
-    Policy("/docs/{name}", key=Key.NONE),
 )
 
-UNMATCHED = "unmatched"
-"""Stands for the path of any request that fits no row. Such a request needs a full key."""
-
-BY_PATH = {policy.path: policy for policy in POLICIES}
-_TEMPLATES = [(compile_path(policy.path)[0], policy) for policy in POLICIES if "{" in policy.path]
+BY_PATH = {each.path: each for each in POLICIES}
 
 
-class Route(NamedTuple):
-    policy: Policy
-    path: str
-    """The request's path, as FastAPI is to see it."""
-    parameters: dict[str, str]
-    """What the path has in place of the template's names. Requests share it, so do not edit it."""
-
-
-@lru_cache(maxsize=256)
-def find_route(path: str, root_path: str = "") -> Route:
-    """A proxy may strip the prefix `root_path` or pass it on, so a path is tried both ways."""
-    route = _match(path)
-    if route.policy.path == UNMATCHED and root_path and f"{path}/".startswith(f"{root_path}/"):
-        return _match(path.removeprefix(root_path))
-    return route
-
-
-def _match(path: str) -> Route:
-    # A final slash is dropped here. Few clients follow a redirect, and behind a proxy one would
-    # lose HTTPS.
-    path = path.removesuffix("/") or "/"
-    if path in BY_PATH and "{" not in path:
-        return Route(BY_PATH[path], path, {})
-    for pattern, policy in _TEMPLATES:
-        if match := pattern.fullmatch(path):
-            return Route(policy, path, match.groupdict())
-    errors = OPEN_INFERENCE if path.startswith("/v2/") else PROBLEM
-    # A mistyped address in the console is then a 404 for someone who has signed in.
-    policy = Policy(
-        UNMATCHED, body=Body.TABLE, errors=errors, takes_session=path.startswith("/ui/")
-    )
-    return Route(policy, path, {})
+def find_route(path: str) -> Route:
+    path = path.removesuffix("/")
+    found = (each for each in POLICIES if compile_path(each.path)[0].fullmatch(path))
+    return Route(next(found, Policy(UNMATCHED, takes_session=path.startswith("/ui/"))), path, {})

@@ -28,7 +28,7 @@ def serve_api(listener: socket.socket) -> None:
     config = uvicorn.Config(
         application,
         loop="uvloop",
-        http=BoundedProtocol.with_timeout(settings.client_timeout_seconds),
+        http=BoundedProtocol.configured(settings.client_timeout_seconds, application.policies),
         ws="none",
         lifespan="on",
         log_config=None,

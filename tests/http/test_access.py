@@ -3,16 +3,18 @@ import re
 
 import httpx
 import pytest
+from fastapi import APIRouter
 from fastapi.routing import iter_route_contexts
 
 from app.http.application import Api
 from app.http.examples import TRAINING
-from app.http.policy import POLICIES, find_route
+from app.http.policy import Body, Key, Policies, Policy, policy
 from tests.http.helpers import FORM, imported, post_file
 from tests.support.processes import wait_until
 from tests.support.server import Server, body, problem
 
-FULL, SPARE, PREDICT = "full-key-4f1c", "spare-key-90ab", "predict-key-77de"
+FULL, SPARE = "full-key-4f1c", "spare-key-90ab"
+PREDICT, METRICS = "predict-key-77de", "metrics-key-c2e5"
 ROUTES = sorted(
     (method, route.path) for route in iter_route_contexts(Api().routes) for method in route.methods
 )
@@ -32,7 +34,7 @@ SCORING = {
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
-    keys = {"api_keys": f"{FULL},{SPARE}", "predict_keys": PREDICT}
+    keys = {"api_keys": f"{FULL},{SPARE}", "predict_keys": PREDICT, "metrics_keys": METRICS}
     folder = tmp_path_factory.mktemp("guarded")
     with Server(folder, flags=["--trainers", 0], log_level="debug", **keys) as server:
         yield server
@@ -50,12 +52,25 @@ def call(guarded):
         yield call
 
 
-def test_every_route_has_one_row_in_the_policy_table():
-    paths = {path for _, path in ROUTES}
-    assert paths > OPEN | SCORING
-    assert sorted(policy.path for policy in POLICIES) == sorted(paths)
-    for path in paths:
-        assert find_route(re.sub(r"{\w+}", "a", path)).policy.path == path
+def test_every_route_is_found_with_its_own_policy():
+    assert {path for _, path in ROUTES} > OPEN | SCORING
+    policies = Api().policies
+    for method, path in ROUTES:
+        assert policies.find(method, re.sub(r"{\w+}", "a", path)).policy.path == path
+
+
+def test_a_route_is_as_strict_as_can_be_until_it_or_its_router_says_otherwise():
+    router = APIRouter(dependencies=policy(log_level="debug", body=Body.TABLE))
+    router.get("/a/open", dependencies=policy(key=Key.NONE, body=Body.UPLOAD))(lambda: None)
+    router.delete("/a/{name}")(lambda name: None)
+    outer = APIRouter()
+    outer.include_router(router)
+    outer.put("/a/open")(lambda: None)
+    find = Policies(outer.routes).find
+    assert find("GET", "/a/open").policy == Policy("/a/open", Key.NONE, Body.UPLOAD, "debug")
+    # Other methods on the same path are other routes.
+    assert find("DELETE", "/a/open").policy == Policy("/a/{name}", Key.FULL, Body.TABLE, "debug")
+    assert find("PUT", "/a/open").policy == Policy("/a/open", Key.FULL, Body.OPTIONS, "info")
 
 
 @pytest.mark.parametrize(("method", "path"), [*ROUTES, ("GET", "/a/route/added/later")])
@@ -94,6 +109,15 @@ def test_a_predict_key_scores_and_does_nothing_else(guarded, call):
     assert refusal["code"] == "predict_only_key"
 
 
+def test_a_metrics_key_reads_the_metrics_and_does_nothing_else(call):
+    assert "linserve_database_up 1" in call("GET", "/metrics", METRICS).text
+    for method, path in ROUTES:
+        if path not in {*OPEN, "/metrics"}:
+            assert call(method, path, METRICS).status_code == 403, path
+    assert problem(call("GET", "/models", METRICS), 403)["code"] == "metrics_only_key"
+    assert "set-cookie" not in call("POST", "/ui/sign-in", data={"key": METRICS}).headers
+
+
 def test_every_way_of_scoring_logs_its_model_and_rows(guarded, call):
     model_id = imported(guarded)
     path, rows = f"/models/{model_id}", [[1], [2]]
@@ -121,10 +145,11 @@ def test_every_way_of_scoring_logs_its_model_and_rows(guarded, call):
 
 
 def test_keys_are_never_logged_or_echoed(guarded, call):
+    call("GET", f"/models/{METRICS}", FULL)
     replies = [call("GET", f"/models?key={key}", key) for key in (FULL, PREDICT, "mistyped-key")]
     wait_until(lambda: replies[-1].headers["x-request-id"] in guarded.process.output)
     told = guarded.process.output + "".join(reply.text for reply in replies)
-    assert not re.search(f"{FULL}|{PREDICT}|mistyped-key", told)
+    assert not re.search(f"{FULL}|{PREDICT}|{METRICS}|mistyped-key", told)
 
 
 def test_with_keys_any_host_and_origin_may_call(guarded):

@@ -12,6 +12,7 @@ from uvicorn.server import ServerState
 
 from app.http.connection import BoundedProtocol
 from app.http.examples import TRAINING, TRAINING_CSV
+from app.http.policy import Policies
 from tests.http.helpers import imported, post_file, scratch_files
 from tests.http.wire import connect, has_reply, head, read_reply, read_to_end, send_until_cut_off
 from tests.support.caps import capped
@@ -81,7 +82,7 @@ def test_requests_may_be_pipelined_but_not_without_end(server):
 
 
 def test_an_idle_connection_is_closed_after_the_keep_alive_time():
-    protocol = BoundedProtocol.with_timeout(5)
+    protocol = BoundedProtocol.configured(5, Policies([]))
     app = JSONResponse({})
     config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, timeout_keep_alive=1)
 

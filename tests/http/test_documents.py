@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 from hypothesis import given
@@ -32,6 +33,15 @@ def test_depth_is_exact_whatever_the_strings_hold(value):
 
 def test_a_byte_order_mark_is_ignored():
     assert parse_json('{"a": 1}'.encode("utf-8-sig"), 32) == {"a": 1}
+
+
+def test_numbers_that_are_not_finite_can_be_allowed():
+    nan, *rest = parse_json(json.dumps([math.nan, -math.inf, 0.1]).encode(), 32, allow_nan=True)
+    assert math.isnan(nan)
+    assert rest == [-math.inf, 0.1]
+    for text, place in ((b"[1 2]", "line 1, column 4"), (b"[NaN 2]", "line 1 column 6")):
+        with pytest.raises(Refusal, match=place):
+            parse_json(text, 32, allow_nan=True)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import re
 import pytest
 from pydantic import ValidationError
 
+from app.http.application import Api
 from app.http.examples import SCORING_ROWS, TRAINING
-from app.http.policy import UNMATCHED, Key, find_route
+from app.http.policy import UNMATCHED, Key
 from app.settings import Settings
 from tests.http.helpers import post_file
 from tests.http.proxy import PREFIX, behind_nginx
@@ -56,8 +57,9 @@ def test_a_prefix_is_a_plain_path(given):
 
 
 def test_a_route_has_one_policy_with_or_without_the_prefix():
+    find, plain = Api("/ml").policies.find, Api().policies.find
     for path in ("/", "/models/a/predict/", "/datasets", "/health/live"):
-        assert find_route(f"/ml{path}", "/ml") == find_route(path, "/ml") == find_route(path)
+        assert find("GET", f"/ml{path}") == find("GET", path) == plain("GET", path)
     for path in ("/mlhealth/live", "/ml/ml/health/live"):
-        policy = find_route(path, "/ml").policy
+        policy = find("GET", path).policy
         assert (policy.path, policy.key) == (UNMATCHED, Key.FULL)

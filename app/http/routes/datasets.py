@@ -12,6 +12,7 @@ from app.errors import Refusal
 from app.http.bodies import FileForm, receive_form, scratch
 from app.http.dependencies import PAGE_SIZE, ContextDep, IdempotencyKey, Limit, Offset
 from app.http.openapi import request_body
+from app.http.policy import Body, policy
 from app.http.replies import DatasetReply, ListedDataset, Page
 from app.services import datasets, health
 from app.services.intake import EarlyReading
@@ -42,6 +43,7 @@ class DatasetSpec(Strict):
     status_code=201,
     responses={507: {"description": "The disk is full."}},
     openapi_extra=request_body(DatasetForm, media_type="multipart/form-data"),
+    dependencies=policy(body=Body.UPLOAD, cancellable=True),
 )
 async def create_dataset(
     request: Request,

@@ -25,6 +25,7 @@ from app.http.dependencies import (
     WaitingDep,
 )
 from app.http.openapi import Json, request_body
+from app.http.policy import Body, policy
 from app.http.replies import ListedModel, ModelReply, Page
 from app.services import models, training
 from app.services.intake import EarlyReading
@@ -70,6 +71,7 @@ class TrainingForm(FileForm):
     status_code=202,
     responses=_QUEUEING,
     openapi_extra=request_body(TrainingRequest, examples=examples.TRAININGS),
+    dependencies=policy(body=Body.TABLE, cancellable=True),
 )
 async def train(
     request: Request,
@@ -93,6 +95,7 @@ async def train(
     status_code=202,
     responses=_QUEUEING,
     openapi_extra=request_body(TrainingForm, media_type="multipart/form-data"),
+    dependencies=policy(body=Body.UPLOAD, cancellable=True),
 )
 async def train_on_file(
     request: Request,
@@ -118,6 +121,7 @@ async def train_on_file(
     status_code=201,
     responses={201: {"headers": _LOCATION}, 507: _QUEUEING[507]},
     openapi_extra=request_body(Model, examples.EXPORT, file_type="application/octet-stream"),
+    dependencies=policy(body=Body.TABLE, cancellable=True),
 )
 async def import_model(
     request: Request,

@@ -21,10 +21,13 @@ from app.errors import Refusal
 from app.http import examples
 from app.http.dependencies import ContextDep
 from app.http.metrics import Scrape
+from app.http.policy import Key, policy
 from app.http.replies import Reply
 from app.services import health
 
 router = APIRouter(tags=["Operations"])
+
+_PROBE = policy(key=Key.NONE, log_level="debug")
 
 
 class Health(Reply):
@@ -32,7 +35,7 @@ class Health(Reply):
     """Always `ok`: a fault is an error reply."""
 
 
-@router.get("/health/live", summary="Is the process running?")
+@router.get("/health/live", summary="Is the process running?", dependencies=_PROBE)
 async def live() -> Health:
     return Health(status="ok")
 
@@ -41,6 +44,7 @@ async def live() -> Health:
     "/health/ready",
     summary="Can the server take work?",
     responses={503: {"description": "It cannot. Models in the cache still score."}},
+    dependencies=_PROBE,
 )
 async def ready(context: ContextDep) -> Health:
     """Whether the database answers, and the data folder can be written."""
@@ -48,7 +52,12 @@ async def ready(context: ContextDep) -> Health:
     return Health(status="ok")
 
 
-@router.get("/metrics", summary="Read the Prometheus metrics", response_class=PlainTextResponse)
+@router.get(
+    "/metrics",
+    summary="Read the Prometheus metrics",
+    response_class=PlainTextResponse,
+    dependencies=policy(key=Key.METRICS, log_level="debug"),
+)
 async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
     """Requests and latency over all of this server's workers; the rest over all servers."""
     jobs, models = None, None
@@ -61,7 +70,7 @@ async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
-docs_router = APIRouter(include_in_schema=False)
+docs_router = APIRouter(include_in_schema=False, dependencies=policy(key=Key.NONE))
 
 _SWAGGER_FILES = files("fastapi_swagger.resources")
 _ASSETS = {

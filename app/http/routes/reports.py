@@ -13,6 +13,7 @@ from app.export.formats import MEDIA_TYPES, Format, export
 from app.http.console.pages import is_browser
 from app.http.dependencies import ContextDep, ModelRef
 from app.http.openapi import schema_of
+from app.http.policy import policy
 from app.report.page import CONTENT_SECURITY_POLICY, render
 from app.services.models import not_ready, read_model
 from models_core.effects import Effects, effects_of
@@ -26,6 +27,7 @@ router = APIRouter(tags=["Understand and take away"])
     summary="Read what each column does",
     response_model=Effects,
     responses={409: {"description": "The model is not ready."}},
+    dependencies=policy(cancellable=True),
 )
 async def effects(request: Request, context: ContextDep, model: ModelRef) -> Response:
     """Each column and pair, ranked, with its curve, table or strongest words.
@@ -52,7 +54,12 @@ HEADERS = {
 }
 
 
-@router.get("/models/{model}/report", summary="Read a model's report", response_class=HTMLResponse)
+@router.get(
+    "/models/{model}/report",
+    summary="Read a model's report",
+    response_class=HTMLResponse,
+    dependencies=policy(takes_session=True, cancellable=True),
+)
 async def report(request: Request, context: ContextDep, model: ModelRef) -> HTMLResponse:
     """One self-contained page on the model's quality, warnings, coefficients and boundary.
 
@@ -86,6 +93,7 @@ _FROM_THE_ROW = ("name", "tags", "linserve_version", "data_sha256")
         },
         409: {"description": "The model is not ready."},
     },
+    dependencies=policy(takes_session=True, cancellable=True),
 )
 async def export_model(
     request: Request,

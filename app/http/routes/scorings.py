@@ -25,6 +25,7 @@ from app.http.dependencies import (
     WaitingDep,
 )
 from app.http.openapi import request_body
+from app.http.policy import policy
 from app.http.replies import Failure, Page, Reply, Time
 from app.services import scorings, training
 from app.services.scorings import ScoringJobRequest
@@ -103,6 +104,7 @@ class ScoringReply(Reply):
         429: {"description": "The queue is full."},
     },
     openapi_extra=request_body(ScoringJobRequest, _EXAMPLE),
+    dependencies=policy(cancellable=True),
 )
 async def create_scoring(
     request: Request,
@@ -163,6 +165,7 @@ async def read_scoring(
         },
         409: {"description": "The scoring is not ready, or its file is damaged."},
     },
+    dependencies=policy(takes_session=True, cancellable=True),
 )
 def read_scoring_result(
     scoring_id: ScoringId,
