@@ -40,6 +40,7 @@ from linserve.tables import (
     Table,
     as_table,
     as_upload,
+    coded_columns,
     piece_rows,
     plain,
     read_parquet,
@@ -221,14 +222,14 @@ class Client:
         self._server.send("POST", model_path(model, "cancel"))
 
     def _queue(self, request: dict[str, Any], key: str | None) -> ModelInfo:
-        return self._server.create(
-            ModelInfo, "/models", key, json=with_plain_data(_with_ids(request))
-        )
+        request = _with_ids(request) | _stated_levels(request.get("rows"), request)
+        return self._server.create(ModelInfo, "/models", key, json=with_plain_data(request))
 
     def _queue_upload(
         self, data: Any, form: Mapping[str, Any], spec: dict[str, Any], key: str | None
     ) -> ModelInfo:
-        fields = {**form, "spec": to_json(_with_ids(spec)).decode()}
+        spec = _with_ids(spec) | _stated_levels(data, {**form, **spec})
+        fields = {**form, "spec": to_json(spec).decode()}
         with as_upload(data) as file:
             return self._server.create(
                 ModelInfo, "/models/upload", key, data=fields, files={"file": file}
@@ -370,11 +371,16 @@ class Client:
         options: dict[str, Any],
         show: ShowProgress | None = None,
     ) -> Predictions:
-        def score_piece(name: str, rows: list[Any]) -> Predictions:
-            body = {"rows": rows, **with_kept_list(options)}
-            return self._server.call(Predictions, "POST", model_path(name, action), json=body)
+        def score_piece(name: str, rows: list[Any] | bytes) -> Predictions:
+            if isinstance(rows, bytes):
+                body = file_body(rows, options)
+            else:
+                body = {"json": {"rows": rows, **with_kept_list(options)}}
+            return self._server.call(Predictions, "POST", model_path(name, action), **body)
 
-        return score_in_pieces(score_piece, name_of(model), table, show)
+        # A file's kept cells may come back as text, and a query cannot hold an object.
+        needs_json = "keep" in options or "read" in options
+        return score_in_pieces(score_piece, name_of(model), table, needs_json, show)
 
     # Scoring as jobs, and so files of any size
 
@@ -638,15 +644,16 @@ def with_plain_data(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def file_body(
-    file: File, options: Mapping[str, Any], accept: str = "application/json"
+    file: File | bytes, options: Mapping[str, Any], accept: str = "application/json"
 ) -> dict[str, Any]:
     """The arguments of a request whose body is a file, and whose options are in the query."""
-    params = dict(options)
+    params = {name: plain(value) for name, value in options.items()}
     if isinstance(params.get("skip_rows"), list):
         # As a repeated parameter, a list of one line would pass for a count.
         params["skip_rows"] = json.dumps(params["skip_rows"])
     headers = _ANY_FILE | {"Accept": accept}
-    return {"content": Path(file).read_bytes(), "headers": headers, "params": params}
+    content = file if isinstance(file, bytes) else Path(file).read_bytes()
+    return {"content": content, "headers": headers, "params": params}
 
 
 def is_small(file: File) -> bool:
@@ -690,6 +697,30 @@ def _tag_parameters(tags: Mapping[str, str] | None) -> list[str]:
 
 def _given(**fields: str | None) -> dict[str, str]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _stated_levels(data: Any, request: Mapping[str, Any]) -> dict[str, Any]:
+    """The `columns` that make categories of a frame's coded columns. What the request says wins."""
+    if request.get("like") or not (coded := coded_columns(data)):
+        return {}
+
+    def keys(*names: object) -> set[str]:
+        return {str(name).strip().casefold() for name in names if name is not None}
+
+    stated, validation = request.get("columns") or {}, request.get("validation") or {}
+    settled = keys(
+        *stated,
+        *plain(request.get("exclude", [])) or [],
+        *map(request.get, ("weight", "exposure")),
+        *map(validation.get, ("time", "group")),
+    )
+    target, features = keys(request.get("target")), plain(request.get("features"))
+    wanted = keys(*coded if features is None else features) - target
+    if not request.get("algorithm"):
+        # The server then chooses by the target, so a categorical one asks for a classifier.
+        wanted |= target & keys(*(name for name in coded if coded[name]))
+    added = {name: {"kind": "category"} for name in coded if keys(name) <= wanted - settled}
+    return {"columns": added | stated} if added else {}
 
 
 def _with_ids(request: dict[str, Any]) -> dict[str, Any]:

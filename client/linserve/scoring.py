@@ -1,5 +1,6 @@
 """Scores a table of any size in pieces, shows its progress, and lays the answers out as columns."""
 
+import io
 import json
 import sys
 import warnings
@@ -10,8 +11,8 @@ from typing import Any
 from linserve.replies import ClientError, DataWarning, Notice, Predictions
 from linserve.tables import Columns, Table, piece_rows
 
-ScorePiece = Callable[[str, list[Any]], Predictions]
-"""Sends some rows to the model with this ID or alias."""
+ScorePiece = Callable[[str, list[Any] | bytes], Predictions]
+"""Sends some rows, or a Parquet file of them, to the model with this ID or alias."""
 
 MOST_WARNING_ROWS = 20
 _RECURS = " Later pieces of the table have this too, and are not in that count."
@@ -23,17 +24,26 @@ DELAY_SECONDS = 0.5
 
 
 def score_in_pieces(
-    score_piece: ScorePiece, model: str, table: Table, show: ShowProgress | None = None
+    score_piece: ScorePiece, model: str, table: Table, needs_json: bool, show: ShowProgress | None
 ) -> Predictions:
-    """A piece that is too large for the server is halved."""
+    """Scores all the rows with one model. A piece that is too large for the server is halved.
+
+    A large frame goes as Parquet, which is several times quicker to write and to read than JSON.
+    """
+    as_parquet = not needs_json and len(table) > piece_rows(table)
     whole: Predictions | None = None
-    start, size = 0, min(piece_rows(table), len(table))
+    start, size = 0, min(piece_rows(table, as_parquet), len(table))
     while whole is None or start < len(table):
         stop = min(start + size, len(table))
+        file = io.BytesIO()
+        if as_parquet and not table.write_parquet(file, start, stop):
+            as_parquet, size = False, min(size, piece_rows(table))
+            continue
+        rows = file.getvalue() if as_parquet else table.rows(start, stop)
         place = f"In rows {start + 1} to {stop}, counted from 1 again: " if start else ""
         try:
             # An alias may move meanwhile, so the later pieces go to the model that took the first.
-            piece = score_piece(whole.model_id if whole else model, table.rows(start, stop))
+            piece = score_piece(whole.model_id if whole else model, rows)
         except ClientError as error:
             if error.status == 413 and stop - start > 1:
                 size = (stop - start) // 2
@@ -107,7 +117,7 @@ def _compact(words: dict[str, float]) -> str:
 
 
 def _transposed(names: Sequence[str], rows: Sequence[Sequence[float]]) -> Columns:
-    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    return {name: [row[at] for row in rows] for at, name in enumerate(names)}
 
 
 @contextmanager

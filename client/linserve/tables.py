@@ -6,6 +6,7 @@ It imports none of NumPy, pandas, Polars and Arrow, since the client installs wi
 import datetime
 import json
 import math
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ Columns = dict[str, list[Any]]
 
 PIECE_CELLS = 200_000
 """A piece of this size is a few megabytes of JSON."""
+PARQUET_PIECE_CELLS = 2_000_000
+"""And one of this size at most some tens of megabytes of Parquet."""
 
 _ADVICE = {
     "dict": "For one row, pass [row].",
@@ -32,6 +35,8 @@ _ADVICE = {
     "DatasetInfo": "To score a stored dataset, use `create_scoring`.",
 }
 _ALREADY_PLAIN = {str, int, bool, type(None)}
+_NUMERAL = re.compile(r"\s*[-+]?[0-9.,]+(e[-+]?[0-9]+)?\s*", re.IGNORECASE)
+_COMPACT_DATE = re.compile("(19|20)[0-9]{2}(0[1-9]|1[0-2])([0-3][0-9])?")
 _PANDAS_BLANKS = {"NAType", "NaTType"}
 
 
@@ -47,8 +52,8 @@ class Table(Protocol):
     def rows(self, start: int, stop: int) -> list[Any]:
         """These rows in JSON's own types."""
 
-    def write_parquet(self, file: IO[bytes]) -> bool:
-        """Returns False if the table cannot be written so."""
+    def write_parquet(self, file: IO[bytes], start: int = 0, stop: int | None = None) -> bool:
+        """Writes these rows, or returns False if the table cannot be written so."""
 
     def result(self, keep: Sequence[str], columns: Columns) -> Any:
         """A table of the user's kind, with the kept columns and then the new ones."""
@@ -67,8 +72,47 @@ def as_table(data: Any) -> Table:
     )
 
 
-def piece_rows(table: Table) -> int:
-    return max(PIECE_CELLS // max(table.width, 1), 1)
+def coded_columns(data: Any) -> dict[str, bool]:
+    """The columns of a frame whose dtypes say that they hold levels, though they look like numbers.
+
+    A categorical or an enum maps to True, and a column of strings such as "10001" to False.
+    """
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return {}
+    schema, found = frame.schema, {}
+    # Where every column was read as text, as by `dtype=str`, a string says nothing.
+    is_typed = any(dtype.is_numeric() for dtype in schema.values())
+    for name, dtype in schema.items():
+        if dtype in (nw.Categorical, nw.Enum):
+            levels = frame.get_column(name).drop_nulls().unique().to_list()
+            if any(_NUMERAL.fullmatch(str(level)) for level in levels):
+                found[str(name)] = True
+        elif dtype == nw.String and is_typed and _are_codes(frame.get_column(name)):
+            found[str(name)] = False
+    return found
+
+
+def _are_codes(column: nw.Series[Any]) -> bool:
+    """Whether it holds only strings of digits, which repeat as IDs do not, and are not dates."""
+
+    def are_digits(cells: nw.Series[Any]) -> bool:
+        return all(isinstance(cell, str) and cell.isdecimal() for cell in cells.to_list() if cell)
+
+    if not are_digits(column.head(100).drop_nulls()):
+        return False
+    cells = column.drop_nulls()
+    distinct = cells.unique()
+    return (
+        2 * len(distinct) <= len(cells)
+        and are_digits(distinct)
+        and not all(_COMPACT_DATE.fullmatch(cell) for cell in distinct.to_list() if cell)
+    )
+
+
+def piece_rows(table: Table, as_parquet: bool = False) -> int:
+    """How many of the table's rows to send in one request."""
+    return max((PARQUET_PIECE_CELLS if as_parquet else PIECE_CELLS) // max(table.width, 1), 1)
 
 
 def to_records(columns: Columns) -> list[dict[str, Any]]:
@@ -127,10 +171,12 @@ class _Frame:
         piece = self._frame[start:stop]
         return to_records({str(name): _cells(piece.get_column(name)) for name in piece.columns})
 
-    def write_parquet(self, file: IO[bytes]) -> bool:
+    def write_parquet(self, file: IO[bytes], start: int = 0, stop: int | None = None) -> bool:
+        # The index of pandas is not a column, so it must not become a feature.
+        piece = nw.maybe_reset_index(self._frame[start:stop])
         try:
-            # The index of pandas is not a column, so it must not become a feature.
-            nw.maybe_reset_index(self._frame).write_parquet(file)  # type: ignore[arg-type]
+            piece = piece.rename({name: str(name) for name in piece.columns})
+            piece.write_parquet(file)  # type: ignore[arg-type]
         except Exception:
             # pandas needs pyarrow for this, and each library has its own error for mixed types.
             return False
@@ -145,11 +191,14 @@ class _Frame:
 
 
 def _cells(column: nw.Series[Any]) -> list[Any]:
+    cells = column.to_list()
+    if set(map(type, cells)) <= _ALREADY_PLAIN:
+        return cells
     if column.dtype == nw.Float32:
         # By way of its text, a single-precision 39.1 stays 39.1, as when the server reads one.
         texts = column.cast(nw.String).to_list()
         return [plain(float(text)) if isinstance(text, str) else None for text in texts]
-    return [plain(cell) for cell in column.to_list()]
+    return list(map(plain, cells))
 
 
 class _Records:
@@ -174,7 +223,7 @@ class _Records:
             rows[0] |= {name: None for name in self._names if name not in present}
         return rows
 
-    def write_parquet(self, file: IO[bytes]) -> bool:
+    def write_parquet(self, file: IO[bytes], start: int = 0, stop: int | None = None) -> bool:
         return False
 
     def result(self, keep: Sequence[str], columns: Columns) -> Any:
@@ -230,12 +279,12 @@ def _from_numpy(scalar: Any) -> object:
 
 
 def _plain_object(value: object) -> object:
-    """Times are in UTC and durations in seconds, as the server reads them from Parquet."""
+    """A time keeps its own clock and offset. A duration is in seconds, as from Parquet."""
     match value:
         case Enum():
             return plain(value.value)
         case datetime.datetime():
-            return (value.astimezone(datetime.UTC) if value.tzinfo else value).isoformat(" ")
+            return value.isoformat(" ")
         case datetime.timedelta():
             return value.total_seconds()
         case Decimal() if value.is_finite() and value == value.to_integral_value():

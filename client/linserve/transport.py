@@ -23,6 +23,10 @@ LONGEST_PAUSE_SECONDS = 30
 PAGE_SIZE = 1000
 _TEMPORARY_STATUSES = {408, 429, 502, 503, 504}
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_PROXY_ADVICE = (
+    "ALL_PROXY, HTTP_PROXY or HTTPS_PROXY names a proxy that the client cannot use. It takes "
+    'http:// and https://, and socks5:// after `pip install "httpx[socks]"`. Or unset the variable.'
+)
 
 
 class _Page(BaseModel):
@@ -46,6 +50,9 @@ class Connection:
             self._http = httpx.Client(base_url=url, headers=headers, timeout=timeouts)
         except httpx.InvalidURL as error:
             raise ClientError("invalid_url", f"The server's URL is not valid: {error}") from None
+        except (ImportError, ValueError):
+            # The message of a ValueError would quote the proxy's address, with its user's name.
+            raise ClientError("invalid_proxy", _PROXY_ADVICE) from None
         self.url = str(self._http.base_url.copy_with(userinfo=b"")).rstrip("/")
         self._retries = retries
 

@@ -1,7 +1,7 @@
 import pytest
 
 from linserve import Client
-from tests.takeaway.data import CHURN
+from tests.exports.data import CHURN
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from linserve import Client, ClientError, DataWarning
 from tests.bulk.helpers import customers, stored_files
 from tests.client.relay import relay
 from tests.client.test_commands import assert_one_line_error, command, run
+from tests.exports.data import CHURN
 from tests.support.processes import environment, wait_until
 from tests.support.server import body
-from tests.takeaway.data import CHURN
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 import linserve.transport
 from linserve import Client, ClientError
 from tests.client.relay import busy, first_replies, relay
+from tests.exports.data import CHURN
 from tests.support.processes import free_port
-from tests.takeaway.data import CHURN
 
 LOST = None
 LINE = [{"x": x, "y": 2 * x} for x in range(5)]

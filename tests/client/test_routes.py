@@ -11,9 +11,9 @@ import pytest
 
 import linserve.transport
 from linserve import Client, ClientError
+from tests.exports.data import CHURN, NEW_CUSTOMERS
 from tests.support.processes import free_port
 from tests.support.server import body
-from tests.takeaway.data import CHURN, NEW_CUSTOMERS
 
 ROOMS = [{"rooms": rooms, "price": 5 + 10 * rooms} for rooms in range(1, 60)]
 ROUTES_FOR_OTHERS = r"/v2|/endpoints/|.*/(invocations|ping|version)$|/(predict|probability)$|/ui"
@@ -72,8 +72,18 @@ def test_an_error_holds_no_secret():
     assert "hunter2" not in str(unreachable.value) + str(malformed.value)
 
 
+@pytest.mark.parametrize("scheme", ["socks5", "socks"])
+def test_a_proxy_that_cannot_be_used_is_named(monkeypatch, scheme):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("all_proxy", f"{scheme}://me:hunter2@127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(ClientError, match=r"ALL_PROXY.*httpx\[socks\]") as refusal:
+        Client()
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_the_commands_are_light_to_import():
-    script = "import sys, app.client.commands; print(*sys.modules)"
+    script = "import sys, app.cli.commands; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"httpx", "numpy", "pydantic"} & set(loaded)
 

@@ -13,7 +13,7 @@ import pytest
 import linserve.tables
 from linserve import ClientError, DataWarning
 from linserve.tables import plain
-from tests.takeaway.data import CHURN, NEW_CUSTOMERS
+from tests.exports.data import CHURN, NEW_CUSTOMERS
 
 KINDS = {
     "pandas": lambda frame: frame,
@@ -34,6 +34,7 @@ def as_pandas(table):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(linserve.tables, "PIECE_CELLS", 200)
+    monkeypatch.setattr(linserve.tables, "PARQUET_PIECE_CELLS", 500)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -78,15 +79,81 @@ PAIRS = {
     "booleans": pd.array([True, None]),
     "decimals": [Decimal("1.50"), Decimal(2)],
     "bytes": [b"a", b"b"],
+    "bins": pd.cut([1, 7], [0, 5, 10]),
+    "categories of floats": pd.Categorical([0.1, 2.0]),
+    "categories of timestamps": pd.Categorical(TIMES),
+    "times of day": TIMES.time,
+    "mixed types": pd.Series([1, "a"], dtype=object),
 }
 
 
 @pytest.mark.parametrize("kind", PAIRS)
-def test_a_value_that_trained_as_parquet_is_known_when_scored_as_json(client, kind):
-    frame = pd.concat([pd.DataFrame({"x": PAIRS[kind], "y": [1.0, 5.0]})] * 10)
+def test_a_value_that_trained_is_known_in_a_small_frame_and_a_large(client, kind, small_pieces):
+    frame = pd.concat([pd.DataFrame({"x": PAIRS[kind], "y": [1.0, 5.0]})] * 60)
     model = client.fit(frame, "y", "linear", categorical=["x"])
-    scored = client.score(model, frame.head(2), strict=True)
-    assert list(scored["prediction"]) == pytest.approx([1, 5])
+    for rows in (frame.head(2), frame):
+        scored = client.score(model, rows, strict=True)
+        assert list(scored["prediction"]) == pytest.approx(list(rows["y"]))
+
+
+CODES, EFFECTS = [10, 20, 30, 40] * 10, [5.0, -3.0, 8.0, 1.0] * 10
+DIGITS = list(map(str, CODES))
+CODED = {
+    "pandas categorical": pd.DataFrame({"x": pd.Categorical(CODES), "y": EFFECTS}),
+    "pandas ordered": pd.DataFrame({"x": pd.Categorical(CODES, ordered=True), "y": EFFECTS}),
+    "pandas strings": pd.DataFrame({"x": DIGITS, "y": EFFECTS}),
+    "pandas objects": pd.DataFrame({"x": pd.Series(DIGITS, dtype=object), "y": EFFECTS}),
+    "pandas with a blank": pd.DataFrame({"x": pd.Categorical([None, 2, 3, 4] * 10), "y": EFFECTS}),
+    "polars enum": pl.DataFrame({"x": pl.Series(DIGITS, dtype=pl.Enum(DIGITS[:4])), "y": EFFECTS}),
+    "polars categorical": pl.DataFrame(
+        {"x": pl.Series(DIGITS, dtype=pl.Categorical), "y": EFFECTS}
+    ),
+    "polars strings": pl.DataFrame({"x": DIGITS, "y": EFFECTS}),
+    "arrow dictionary": pa.table({"x": pa.array(CODES).dictionary_encode(), "y": EFFECTS}),
+}
+
+
+@pytest.mark.parametrize("kind", CODED)
+def test_numbers_whose_dtype_says_levels_are_levels(client, kind):
+    frame = CODED[kind]
+    sent_as_rows = client.wait(client.train("linear", rows=frame, target="y"))
+    for model in (client.fit(frame, "y", "linear"), sent_as_rows):
+        assert client.predict(model, frame, strict=True).predictions == pytest.approx(EFFECTS)
+
+
+@pytest.mark.parametrize(
+    ("frame", "stated"),
+    [
+        (CODED["pandas categorical"], {"columns": {"X": {"kind": "number"}}}),
+        (CODED["pandas strings"].astype(str), {}),
+        (pd.DataFrame({"x": ["?", *DIGITS[1:]], "y": EFFECTS}), {}),
+        (pd.DataFrame({"x": CODES, "y": pd.Categorical(EFFECTS)}), {}),
+        (CODED["pandas strings"].assign(w=pd.Categorical(CODES), x=CODES), {"weight": "w"}),
+    ],
+    ids=["stated", "all text", "a word for a blank", "a regression's target", "a weight"],
+)
+def test_a_dtype_gives_way_where_numbers_are_meant(client, frame, stated):
+    assert list(client.fit(frame, "y", "linear", **stated).parameters[0].coefficients) == ["x"]
+
+
+def test_strings_of_digits_that_are_ids_or_dates_are_left_to_the_server():
+    frame = pd.DataFrame({"id": map(str, range(40)), "day": ["20240131", "20240201"] * 20})
+    assert linserve.tables.coded_columns(frame.assign(zip=DIGITS, y=EFFECTS)) == {"zip": False}
+
+
+def test_a_large_frame_gets_the_answers_and_warnings_of_its_rows(client, churn, small_pieces):
+    frame = CUSTOMERS.astype({"months": float})
+    frame.loc[[3, 280], "plan"], frame.loc[299] = "gold", None
+    options = {"interval": 0.8, "explain": True, "threshold": np.float32(0.25)}
+    found, wanted = (
+        client.probability(churn, rows, **options) for rows in (frame, frame.to_dict("records"))
+    )
+    for field in ("predictions", "probabilities", "sets", "explanations"):
+        assert getattr(found, field) == getattr(wanted, field)
+    assert {(w.code, *w.rows) for w in found.warnings} == {
+        ("unseen_category", 4, 281, 300),
+        ("missing_values", 300),
+    }
 
 
 @pytest.mark.parametrize(
@@ -127,7 +194,7 @@ def test_arrays_and_numpy_options_are_sent(client):
         (np.uint64(2**63 + 1), 2**63 + 1),
         (Decimal("2234567890123456789"), 2234567890123456789),
         (np.datetime64("2024-01-02T03:04", "ns"), "2024-01-02 03:04:00"),
-        (pd.Timestamp("2024-01-02 03:04", tz="Europe/Paris"), "2024-01-02 02:04:00+00:00"),
+        (pd.Timestamp("2024-01-02 03:04", tz="Europe/Paris"), "2024-01-02 03:04:00+01:00"),
         (datetime.date(2024, 1, 2), "2024-01-02"),
         (np.timedelta64(90, "m"), 5400.0),
         (-np.inf, "-inf"),

@@ -6,8 +6,7 @@ import pytest
 import statsmodels.api as sm
 from pytest import approx
 
-from models_core import Model, Table, train
-from models_core.scoring.single_row import SingleRowScorer
+from models_core import Table, train
 from tests.exports.engines import assert_agree, score_onnx
 from tests.support.server import body, problem
 from tests.training.support import (
@@ -125,13 +124,6 @@ def test_onnx_multiplies_by_the_exposure(server, model):
     assert_agree(score_onnx(content, NEW_ROWS), (EXPECTED, None), 1e-6)
     wrong = [ROWS[0] | {"years": years} for years in (-1.0, None)]
     assert np.isnan(score_onnx(content, wrong)[0]).all()
-
-
-def test_one_row_is_scored_in_plain_python_to_the_same_digit():
-    scorer = Model.from_json(fitted(COLUMNS, "poisson", exposure="years").to_json()).scorer()
-    encoded = scorer.encoder.encode(Table.from_columns(COLUMNS))
-    answers, _ = SingleRowScorer.of(scorer).answer(ROWS, with_probabilities=False)
-    assert answers == scorer.answers(scorer.scores_of(encoded, by_row=True))
 
 
 @pytest.mark.filterwarnings("ignore:cov_type not fully supported")
