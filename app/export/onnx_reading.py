@@ -1,12 +1,104 @@
-"""Reads an ONNX graph's inputs, as the service reads cells. Each gives a value for each row."""
+"""An ONNX graph, and the nodes that read its numbers, levels and dates as the service would.
 
-from onnx import TensorProto
+ONNX can match a pattern but cannot take out its groups. So patterns say how a date is spelled, and
+the cell is split at every separator into words, whose numbers are picked by their places.
+"""
 
-from app.export.onnx_graph import Graph
-from app.export.spellings import moment_spellings, numeral_spellings, spellings
+import re
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from onnx import (
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
+
+from app.export.spellings import (
+    MONTH_WORD,
+    date_shapes,
+    moment_spellings,
+    numeral_spellings,
+    spellings,
+)
 from models_core.columns.base import UNSEEN
 from models_core.columns.category import CategoryInput
+from models_core.columns.date import DateCells
+from models_core.columns.date_parsing import (
+    EPOCH_ORDINAL,
+    FIRST_SHORT_YEAR,
+    MONTH_LENGTHS,
+    MONTHS,
+    SECONDS_A_DAY,
+)
 from models_core.columns.number import NumericInput
+from models_core.columns.parsing import MISSING_WORDS
+
+OPSETS = {"": 20, "ai.onnx.ml": 2}
+IR_VERSION = 9
+"""The oldest that has these operators, so that older runtimes load the file too."""
+MOST_SPLITS = {"-": 3, "/": 2, ".": 3, ",": 2, ":": 3, "+": 1, "z": 1, "am": 1, "pm": 1}
+"""How often each separator can occur in a cell that is read."""
+HOUR, MINUTE, SECOND = 3, 4, 5
+"""The places of the time's words. A fraction and a zone may follow."""
+WORDS = 9
+
+_ZONE = r"\d\d(:?\d\d)?"
+_TIME = rf"((t| |, )\d\d?:\d\d(:\d\d(\.\d+)?)? ?(am|pm|z|[-+]{_ZONE})?| \d\d:\d\d:\d\d (utc|gmt))?"
+
+
+class Graph:
+    def __init__(self, reserved: Iterable[str]) -> None:
+        """`reserved` holds the names of the inputs and outputs, which no other value may have."""
+        self._reserved = set(reserved)
+        self._count = 0
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
+        self._inputs: list[ValueInfoProto] = []
+        self._outputs: list[ValueInfoProto] = []
+
+    def input(self, name: str, element_type: int) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, element_type, ["rows", 1]))
+        return name
+
+    def output(self, name: str, value: str, element_type: int, *widths: int) -> None:
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, element_type, ["rows", *widths]))
+
+    def apply(self, operator: str, *operands: object, results: int = 1, **attributes: Any) -> str:
+        """Adds a node and names its first result. An operand is a name or a constant."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in operands]
+        outputs = [self._new_name() for _ in range(results)]
+        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs[0]
+
+    def serialise(self, properties: dict[str, str]) -> bytes:
+        graph = helper.make_graph(
+            self._nodes, "linserve", self._inputs, self._outputs, self._constants
+        )
+        model = helper.make_model(
+            graph,
+            producer_name="linserve",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        )
+        helper.set_model_props(model, properties)
+        content: bytes = model.SerializeToString()
+        return content
+
+    def constant(self, value: object) -> str:
+        name = self._new_name()
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def _new_name(self) -> str:
+        self._count += 1
+        name = f"value{self._count}"
+        return self._new_name() if name in self._reserved else name
 
 
 def read_number(graph: Graph, name: str, column: NumericInput, blank: float) -> str:
@@ -49,3 +141,167 @@ def _look_up(graph: Graph, cells: str, levels: dict[str, int]) -> str:
         values_int64s=list(levels.values()),
         default_int64=UNSEEN,
     )
+
+
+def read_date(graph: Graph, name: str, column: DateCells) -> tuple[str, str]:
+    """The days since 1970, NaN for a blank or unread cell; and whether each cell is unread."""
+    apply = graph.apply
+    cells = _Cells(graph, graph.input(name, TensorProto.STRING))
+    day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
+    second, is_time = _seconds(cells)
+    seconds = apply("Add", apply("Mul", day, SECONDS_A_DAY), second)
+    # A row of divisors, since onnxruntime may fuse a scalar one in single precision.
+    divisor = apply("Expand", float(SECONDS_A_DAY), apply("Shape", seconds))
+    days = apply("Div", apply("Cast", seconds, to=TensorProto.DOUBLE), divisor)
+    is_read = apply("And", is_day, is_time)
+    is_blank = cells.match("|".join(map(re.escape, sorted(MISSING_WORDS))))
+    results = apply("Where", is_read, days, np.nan), apply("Not", apply("Or", is_read, is_blank))
+    days, is_unread = (apply("Slice", result, [0], [-1]) for result in results)
+    return days, is_unread
+
+
+class _Cells:
+    """An input's trimmed, lower-case text and the numbers of its words.
+
+    An extra last cell holds every separator as often as it may occur. It makes each split as wide
+    as expected, and keeps the text operators from failing on no rows.
+    """
+
+    def __init__(self, graph: Graph, cells: str) -> None:
+        self.graph = graph
+        apply = graph.apply
+        extra = "0t0" + "".join(f"{mark}0" * count for mark, count in MOST_SPLITS.items())
+        padded = apply("Concat", apply("Squeeze", cells, [1]), [extra], axis=0)
+        trimmed = apply("Reshape", apply("StringSplit", padded, results=2, maxsplit=0), [-1])
+        # Lowering other letters can fail in the C locale, and no date that is read has any.
+        is_ascii = apply("RegexFullMatch", trimmed, pattern="[ -~]*")
+        plain = apply("Where", is_ascii, trimmed, ["!"])
+        self._text = apply("StringNormalizer", plain, case_change_action="LOWER", locale="C")
+        # A "t" is a separator only between digits, as some months' names have one.
+        without_t = self._with_spaces(self._text, "t", 1)
+        spaced = apply("Where", self.match(r"[^t]*\dt\d.*"), without_t, self._text)
+        for mark, count in MOST_SPLITS.items():
+            spaced = self._with_spaces(spaced, mark, count)
+        self._numbers = self._to_numbers(spaced)
+
+    def match(self, pattern: str) -> str:
+        return self.graph.apply("RegexFullMatch", self._text, pattern=pattern)
+
+    def number(self, place: int) -> str:
+        """The number of the word at this place, or 0."""
+        return self.graph.apply("Gather", self._numbers, place, axis=1)
+
+    def _with_spaces(self, text: str, mark: str, count: int) -> str:
+        """There is no Replace, so the text is split at the mark and joined again."""
+        apply = self.graph.apply
+        pieces = apply("StringSplit", text, results=2, delimiter=mark, maxsplit=count)
+        joined = apply("Gather", pieces, 0, axis=1)
+        for at in range(1, count + 1):
+            spaced = apply("StringConcat", joined, [" "])
+            joined = apply("StringConcat", spaced, apply("Gather", pieces, at, axis=1))
+        return joined
+
+    def _to_numbers(self, spaced: str) -> str:
+        apply = self.graph.apply
+        words = apply("StringSplit", spaced, results=2, maxsplit=WORDS)
+        digits = apply("Where", apply("RegexFullMatch", words, pattern=r"\d{1,8}"), words, ["0"])
+        months = apply(
+            "LabelEncoder",
+            words,
+            domain="ai.onnx.ml",
+            keys_strings=list(MONTHS),
+            values_int64s=list(MONTHS.values()),
+            default_int64=0,
+        )
+        return apply("Add", apply("Cast", digits, to=TensorProto.INT64), months)
+
+
+def _date_fields(cells: _Cells, column: DateCells) -> tuple[str, str, str]:
+    """Year, month and day. The month is 0 where no spelling fits."""
+    apply = cells.graph.apply
+    year = month = day = apply("Mul", cells.number(0), 0)
+    for roles, shapes in date_shapes(column, "ONNX").items():
+        time = "" if roles.day is None else _TIME
+        short = [shape for shape in shapes if "0000" not in shape]
+        fits = cells.match(_pattern_of(shapes) + time)
+        # Such a cell was not split at the "t" before its time.
+        fits = apply("And", fits, apply("Not", cells.match(r".*t.*\dt\d.*")))
+        own_year = cells.number(roles.year)
+        if short:
+            in_century = apply("Mod", apply("Sub", own_year, FIRST_SHORT_YEAR), 100)
+            full_year = apply("Add", in_century, FIRST_SHORT_YEAR)
+            own_year = apply("Where", cells.match(_pattern_of(short) + time), full_year, own_year)
+        year = apply("Where", fits, own_year, year)
+        month = apply("Where", fits, cells.number(roles.month), month)
+        day = apply("Where", fits, 1 if roles.day is None else cells.number(roles.day), day)
+    if column.reader.order:
+        is_compact, number = cells.match(r"\d{8}"), cells.number(0)
+        year = apply("Where", is_compact, apply("Div", number, 10_000), year)
+        month = apply("Where", is_compact, apply("Mod", apply("Div", number, 100), 100), month)
+        day = apply("Where", is_compact, apply("Mod", number, 100), day)
+    return year, month, day
+
+
+def _pattern_of(shapes: list[str]) -> str:
+    escaped = "|".join(shapes).replace(".", r"\.").replace("0", r"\d")
+    return "(" + escaped.replace(MONTH_WORD, f"({'|'.join(MONTHS)})") + ")"
+
+
+def _days_since_1970(graph: Graph, year: str, month: str, day: str) -> tuple[str, str]:
+    """In the Gregorian calendar; and whether the day exists."""
+    apply = graph.apply
+    # Months 0 and 13 stand for all that do not exist, and have no days.
+    month = apply("Min", month, 13)
+    common = [0, *MONTH_LENGTHS, 0]
+    leap = [length + 1 if at == 2 else length for at, length in enumerate(common)]
+    earlier_years = _days_in_years(graph, apply("Sub", year, 1))
+    is_leap = apply("Equal", apply("Sub", _days_in_years(graph, year), earlier_years), 366)
+
+    def by_month(in_leap_year: list[int], otherwise: list[int]) -> str:
+        choices = apply("Gather", in_leap_year, month), apply("Gather", otherwise, month)
+        return apply("Where", is_leap, *choices)
+
+    earlier_months = by_month([0, *accumulate(leap)], [0, *accumulate(common)])
+    ordinal = apply("Add", apply("Add", earlier_years, earlier_months), day)
+    is_positive = apply("Greater", apply("Min", year, day), 0)
+    exists = apply("And", is_positive, apply("LessOrEqual", day, by_month(leap, common)))
+    return apply("Sub", ordinal, EPOCH_ORDINAL), exists
+
+
+def _days_in_years(graph: Graph, years: str) -> str:
+    """The days in so many years, from the year 1."""
+    apply = graph.apply
+    leap_days = apply("Sub", apply("Div", years, 4), apply("Div", years, 100))
+    leap_days = apply("Add", leap_days, apply("Div", years, 400))
+    return apply("Add", apply("Mul", years, 365), leap_days)
+
+
+def _seconds(cells: _Cells) -> tuple[str, str]:
+    """The seconds from midnight UTC, and whether the time exists. A cell with no time gives 0."""
+    apply = cells.graph.apply
+    hour, minute = cells.number(HOUR), cells.number(MINUTE)
+    has_seconds = cells.match(r".*[t ]\d\d?:\d\d:\d\d.*")
+    has_fraction = cells.match(r".*:\d\d\.\d.*")
+    second = apply("Where", has_seconds, cells.number(SECOND), 0)
+
+    def after_clock(step: int) -> str:
+        place = SECOND + step
+        word = apply("Where", has_seconds, cells.number(place + 1), cells.number(place))
+        return apply("Where", has_fraction, cells.number(place + 2), word)
+
+    is_joined, zone = cells.match(r".*:.*[-+]\d{4}"), after_clock(0)
+    zone_hour = apply("Where", is_joined, apply("Div", zone, 100), zone)
+    zone_minute = apply("Where", is_joined, apply("Mod", zone, 100), after_clock(1))
+    offset = apply("Add", apply("Mul", zone_hour, 60), zone_minute)
+    offset = apply("Where", cells.match(rf".*:.*-{_ZONE}"), apply("Neg", offset), offset)
+
+    is_twelve_hour = cells.match(".*[ap]m")
+    exists = apply("LessOrEqual", hour, apply("Where", is_twelve_hour, 12, 23))
+    exists = apply("And", exists, apply("LessOrEqual", zone_hour, 23))
+    exists = apply("And", exists, apply("Less", apply("Max", minute, second, zone_minute), 60))
+    half_day_start = apply("Where", cells.match(".*pm"), 12, 0)
+    hour = apply(
+        "Where", is_twelve_hour, apply("Add", apply("Mod", hour, 12), half_day_start), hour
+    )
+    minutes = apply("Sub", apply("Add", apply("Mul", hour, 60), minute), offset)
+    return apply("Add", apply("Mul", minutes, 60), second), exists

@@ -12,7 +12,7 @@ from models_core.columns.parsing import ReadingRules
 from models_core.errors import DataError
 from models_core.model import Model
 from tests.exports.engines import score_onnx
-from tests.exports.test_export_edges import SLOPED, category, number, predictor, records, served
+from tests.exports.predictors import SLOPED, category, number, predictor, records, served
 from tests.support.server import body
 from tests.tables.helpers import FORMATS, columns_of, csv_of, objects_of, score_file
 

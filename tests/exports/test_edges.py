@@ -10,54 +10,12 @@ import pytest
 
 from app.export.onnx_model import to_onnx
 from app.export.sql import to_sql
-from models_core.columns.category import CategoryInput
-from models_core.columns.number import NumberInput
 from models_core.errors import DataError
-from models_core.predictor import Calibration, KernelMap, Predictor
-from models_core.scoring.scorer import Scorer
-from models_core.table import Coded, Table
+from models_core.predictor import Calibration, KernelMap
 from tests.exports.engines import assert_agree, onnx_session, score_onnx
+from tests.exports.predictors import SLOPED, category, number, predictor, records, served
 
 HOSTILE = "a\"b'; DROP TABLE data; -- \\ %s ? $1 日本"
-
-
-def number(name="x"):
-    return NumberInput(name=name, mean=0.25, minimum=-1, maximum=1)
-
-
-def category(*levels, name="c", pooled=()):
-    shares = np.arange(1, len(levels) + 1) / sum(range(len(levels) + 1))
-    return CategoryInput(name=name, levels=levels, shares=shares.tolist(), pooled=pooled)
-
-
-def predictor(*inputs, classes=None, link="identity", products=(), **fields):
-    """With seeded coefficients, unless they are given."""
-    terms = [[at] for at in range(sum(column.width for column in inputs))] + list(products)
-    scores = len(classes) if classes and len(classes) > 2 else 1
-    width = len(fields["kernel"].landmarks) if "kernel" in fields else len(terms)
-    draw = np.random.default_rng(0).normal
-    defaults = {
-        "intercepts": draw(size=scores).tolist(),
-        "coefficients": draw(size=(scores, width)).tolist(),
-        "threshold": 0.5 if link == "logistic" and scores == 1 else None,
-    }
-    names = [column.name for column in inputs]
-    return Predictor(
-        inputs=inputs, array_columns=names, terms=terms, classes=classes, link=link,
-        **defaults | fields,
-    )  # fmt: skip
-
-
-def records(**columns):
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def served(model, rows):
-    cells = {name: [row[name] for row in rows] for name in model.features}
-    coded = {c.name: Coded.from_values(cells[c.name]) for c in model.inputs if c.kind == "category"}
-    numbers = np.array([cells[name] for name in cells if name not in coded], dtype=float)
-    table, scorer = Table(tuple(cells), numbers.reshape(-1, len(rows)).T, coded), Scorer(model)
-    return scorer.predict(table), scorer.probability(table) if model.has_probabilities else None
 
 
 def kernel(kind):
@@ -76,7 +34,6 @@ def wide(inputs):
 EXTREMES = records(x=[0.0, 1e-9, 0.5, -3, 40, -40, 600, -600, 800, -800, 1e6, -1e6, 1e30, None])
 MIXED = records(x=[1.5, None, -2, 0, 900], c=["a", "b", "new", None, "C"])
 THREE = ["u", "v", "w"]
-SLOPED = {"intercepts": [0], "coefficients": [[1]]}
 WIDE_INPUTS, WIDE_ROWS = wide(46)
 WIDE_PAIRS = [list(pair) for pair in combinations(range(46), 2)]
 MANY_LEVELS = [f"level {n}" for n in range(1_200)]

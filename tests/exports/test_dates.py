@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from app.export import onnx_dates, sql_dates
-from app.export.onnx_graph import Graph
+from app.export import onnx_reading, sql_reading
+from app.export.onnx_reading import Graph
 from app.export.sql_query import Query
 from models_core import DataError
 from models_core.columns.date_parsing import DAY_FIRST, ISO, MONTH_FIRST, YEAR_FIRST
@@ -77,7 +77,7 @@ def assert_reads_like_the_service(read, pattern):
 
 def read_in_sql(database, column, cells, **options):
     query = Query("data", ["id"])
-    days, is_blank = sql_dates.read_date(query, column)
+    days, is_blank = sql_reading.read_date(query, column)
     sql = query.finish({"days": days, "is_blank": is_blank}) + "ORDER BY 1"
     rows = [{"id": at, "when": cell} for at, cell in enumerate(cells)]
     found = database.select(sql, rows, **options)
@@ -86,7 +86,7 @@ def read_in_sql(database, column, cells, **options):
 
 def read_in_onnx(column, cells):
     graph = Graph(reserved=["when", "days", "is_unread"])
-    days, is_unread = onnx_dates.read_date(graph, "when", column)
+    days, is_unread = onnx_reading.read_date(graph, "when", column)
     graph.output("days", days, TensorProto.DOUBLE)
     graph.output("is_unread", is_unread, TensorProto.BOOL)
     feed = {"when": np.array([cell or "" for cell in cells], dtype=object).reshape(-1, 1)}
@@ -125,4 +125,4 @@ def test_onnx_reads_few_rows(cells):
 
 def test_a_format_that_gives_iso_text_another_meaning_is_not_exported():
     with pytest.raises(DataError, match="%Y-%d-%m"):
-        sql_dates.read_date(Query("data", []), column_of("%Y-%d-%m"))
+        sql_reading.read_date(Query("data", []), column_of("%Y-%d-%m"))
