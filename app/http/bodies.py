@@ -22,6 +22,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
 from app.context import Context, run_to_the_end
+from app.documents import Schema, parse_json, validated
 from app.errors import Refusal
 from app.http.policy import Body
 from app.services.intake import EarlyReading, Upload
@@ -56,6 +57,12 @@ async def read_body(receive: Receive) -> bytes:
                 return buffer.getvalue()
             message = await receive()
     raise ClientDisconnect
+
+
+async def read_json(request: Request, schema: type[Schema]) -> Schema:
+    """Reads and checks a small JSON body, on the event loop."""
+    max_depth = request.app.state.context.settings.max_json_depth
+    return validated(schema, parse_json(await read_body(request.receive), max_depth))
 
 
 @dataclass(frozen=True)

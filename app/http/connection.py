@@ -1,7 +1,8 @@
 """One HTTP connection: uvicorn's protocol, with limits on size and time.
 
 uvicorn buffers a request's head without bound, and waits for ever on a slow peer. The application
-sees a request only once its head is whole, so it cannot set these limits itself.
+sees a request only once its head is whole, so it cannot set these limits itself. uvicorn also
+drops the body of a request that offers another protocol, as Java's client does by default.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, ClassVar
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from app.errors import Refusal
@@ -100,22 +102,48 @@ class BoundedProtocol(HttpToolsProtocol):
                 self.transport.abort()
             return
         self._has_parsed = False
-        HttpToolsProtocol.data_received(self, data)
+        try:
+            self._feed(data)
+        except httptools.HttpParserError:
+            self._refuse(Refusal(400, "invalid_http", "The request is not valid HTTP/1.1."))
+            return
         if self._has_parsed:
             self._held_bytes = 0
         if self._held_bytes > HEAD_BYTES or len(self.headers) > MOST_HEADERS:
             self._refuse(self._head_fault() or _head_too_large())
 
+    def _feed(self, data: bytes) -> None:
+        """Declines any `Upgrade`, as RFC 9110 §7.8 allows, by parsing the request again without it.
+
+        The parser stops after such a head, since it takes the rest for the other protocol.
+        """
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn does.
+
+    def _head_without_upgrade(self) -> bytes:
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            raise httptools.HttpParserError("CONNECT is an upgrade whatever its headers.")
+        headers = [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *headers, b"", b""])
+
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         may_be_large = self._held_bytes > URL_BYTES or len(self.headers) > MOST_HEADERS
         if may_be_large and (fault := self._head_fault()):
             self._refuse(fault)
         elif self.cycle is not None and not self.cycle.response_complete:
             self._note_pipelining()
         if not self._is_refused:
+            HttpToolsProtocol.on_headers_complete(self)
             self._has_parsed = self._is_in_body = True
             self._checks_waited = self._checks_idle = 0
-            HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         if not self._is_refused:
@@ -124,7 +152,7 @@ class BoundedProtocol(HttpToolsProtocol):
             HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
-        if self._is_refused:
+        if self._is_refused or self.parser.should_upgrade():
             return
         self._has_parsed, self._is_in_body = True, False
         self._checks_waited = self._moved_bytes = 0

@@ -81,6 +81,59 @@ def test_requests_may_be_pipelined_but_not_without_end(server):
         assert sent < FAR_PAST_THE_LIMIT
 
 
+H2C = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2_settings": "AAMAAABk"}
+
+
+def offering_h2c(server, rows, *, chunked=False):
+    """The head and the body of a request as Java's client sends it."""
+    content, path = json.dumps({"rows": rows}).encode(), f"/models/{imported(server)}/predict"
+    if chunked:
+        content = b"%x\r\n%b\r\n0\r\n\r\n" % (len(content), content)
+        return head("POST", path, transfer_encoding="chunked", **H2C), content
+    return head("POST", path, content_length=len(content), **H2C), content
+
+
+@pytest.mark.parametrize("rows", [1, 30_000])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http_2_is_declined_and_the_body_is_kept(server, rows, chunked):
+    start, content = offering_h2c(server, [[1]] * rows, chunked=chunked)
+    with connect(server) as connection:
+        for cut in (0, 20, len(start) - 1, len(start), len(start) + 3):
+            connection.sendall((start + content)[:cut])
+            assert not has_reply(connection, 0.01)
+            connection.sendall((start + content)[cut:])
+            status, reply = read_reply(connection)
+            assert (status, reply["predictions"]) == (200, [15] * rows)
+
+
+def test_offers_of_http_2_may_be_pipelined(server):
+    request = b"".join(offering_h2c(server, [[1]])) + head("GET", "/health/live", **H2C)
+    with connect(server) as connection:
+        connection.sendall(request * 20 + head("GET", "/health/live", connection="close"))
+        assert read_to_end(connection).count(b"HTTP/1.1 200 OK") == 41
+
+
+def test_an_offer_of_http_2_lifts_no_limit(server):
+    assert problem(server.client.get("/health/live", headers={"a": "x" * 33_000} | H2C), 431)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"hello\r\n\r\n",
+        head("CONNECT", "/"),
+        head("GET", "/é"),
+        head("GET", "http://["),
+        head("GET", "/", content_length="x", **H2C),
+    ],
+)
+def test_what_is_not_a_request_gets_a_problem(server, sent):
+    with connect(server) as connection:
+        connection.sendall(sent)
+        status, reply = read_reply(connection)
+    assert (status, reply["code"]) == (400, "invalid_http")
+
+
 def test_an_idle_connection_is_closed_after_the_keep_alive_time():
     protocol = BoundedProtocol.configured(5, Policies([]))
     app = JSONResponse({})

@@ -12,7 +12,7 @@ from app.db.schema import Status
 from app.documents import parse_json, validated
 from app.errors import Refusal
 from app.http import examples
-from app.http.bodies import FileForm, read_body, receive_form, receive_json, scratch
+from app.http.bodies import FileForm, read_json, receive_form, receive_json, scratch
 from app.http.dependencies import (
     PAGE_SIZE,
     CacheDep,
@@ -219,8 +219,7 @@ async def read_model(
 )
 async def relabel_model(model: ModelRef, request: Request, context: ContextDep) -> ModelReply:
     """A field that is left out stays as it is. Nothing else of a model can be changed."""
-    body = await read_body(request.receive)
-    labels = validated(Labels, parse_json(body, context.settings.max_json_depth))
+    labels = await read_json(request, Labels)
     stored = await asyncio.to_thread(models.relabel_model, context, model, labels.name, labels.tags)
     request.scope["model_id"] = stored.id
     return await asyncio.to_thread(ModelReply.of, stored)

@@ -12,9 +12,8 @@ from app.context import Context
 from app.db.database import DatabaseUnavailable
 from app.db.schema import UNFINISHED, Status
 from app.db.scorings import Format, StoredScoring
-from app.documents import parse_json, validated
 from app.http import examples
-from app.http.bodies import read_body
+from app.http.bodies import read_json
 from app.http.dependencies import (
     PAGE_SIZE,
     ContextDep,
@@ -116,8 +115,7 @@ async def create_scoring(
 ) -> ScoringReply:
     """Queues a job that scores every row of a stored dataset, however many there are."""
     await asyncio.to_thread(training.check_admission, context, idempotency_key)
-    body = await read_body(request.receive)
-    asked = validated(ScoringJobRequest, parse_json(body, context.settings.max_json_depth))
+    asked = await read_json(request, ScoringJobRequest)
     stored = await scorings.create_scoring(context, asked, idempotency_key)
     request.scope["model_id"] = stored.model_id
     response.headers["Location"] = f"{request.app.prefix}/scorings/{stored.id}"
