@@ -12,6 +12,10 @@ from sqlalchemy import Connection, Table, and_, delete, func, insert, select, up
 from app.db.schema import Now, evaluations, models, traffic_hours, traffic_totals
 from models_core.arrays import Floats
 
+MOST_KEPT = 100
+MOST_CHARACTERS = 4 << 20
+"""Of one model's results together. With many classes, each has a large confusion matrix."""
+
 
 @dataclass(slots=True)
 class Traffic:
@@ -52,21 +56,6 @@ def add_traffic(connection: Connection, model_id: str, hour: int, traffic: Traff
     _put(connection, traffic_hours, key, values, exists=stored is not None)
 
 
-def _put(
-    connection: Connection,
-    table: Table,
-    key: dict[str, object],
-    values: dict[str, object],
-    *,
-    exists: bool,
-) -> None:
-    if exists:
-        is_row = and_(*(table.c[name] == value for name, value in key.items()))
-        connection.execute(update(table).where(is_row).values(values))
-    else:
-        connection.execute(insert(table).values(key | values))
-
-
 def traffic_since(
     connection: Connection, model_id: str, first_hour: int
 ) -> tuple[Traffic, dict[int, int]]:
@@ -96,23 +85,6 @@ def remove_traffic_before(connection: Connection, first_hour: int) -> None:
     connection.execute(delete(traffic_hours).where(traffic_hours.c.hour < first_hour))
 
 
-def _packed(sums: Floats | None) -> bytes:
-    return b"" if sums is None else zlib.compress(sums.astype("<f8").tobytes(), 1)
-
-
-def _unpacked(counts: bytes) -> Floats | None:
-    """Damaged counts are left out, so that they cannot stop the next from being added."""
-    try:
-        return np.frombuffer(zlib.decompress(counts), "<f8")
-    except zlib.error:
-        return None
-
-
-MOST_KEPT = 100
-MOST_CHARACTERS = 4 << 20
-"""Of one model's results together. With many classes, each has a large confusion matrix."""
-
-
 def add_evaluation(connection: Connection, model_id: str, result: str) -> None:
     """Drops the oldest to stay within the bounds, but never the newest."""
     connection.execute(insert(evaluations), {"model_id": model_id, "result": result})
@@ -128,3 +100,30 @@ def evaluations_of(connection: Connection, model_id: str) -> list[tuple[float, s
     """When each was recorded, and its JSON, oldest first."""
     query = select(*evaluations.c["recorded_at", "result"]).filter_by(model_id=model_id)
     return [(at, result) for at, result in connection.execute(query.order_by(evaluations.c.number))]
+
+
+def _put(
+    connection: Connection,
+    table: Table,
+    key: dict[str, object],
+    values: dict[str, object],
+    *,
+    exists: bool,
+) -> None:
+    if exists:
+        is_row = and_(*(table.c[name] == value for name, value in key.items()))
+        connection.execute(update(table).where(is_row).values(values))
+    else:
+        connection.execute(insert(table).values(key | values))
+
+
+def _packed(sums: Floats | None) -> bytes:
+    return b"" if sums is None else zlib.compress(sums.astype("<f8").tobytes(), 1)
+
+
+def _unpacked(counts: bytes) -> Floats | None:
+    """Damaged counts are left out, so that they cannot stop the next from being added."""
+    try:
+        return np.frombuffer(zlib.decompress(counts), "<f8")
+    except zlib.error:
+        return None

@@ -51,7 +51,7 @@ def live_drift(context: Context, model: ServedModel, hours: int) -> LiveDrift:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class DriftStatus:
     drifted: bool
     drifted_columns: int
     distance: float
@@ -61,7 +61,7 @@ class Verdict:
 @dataclass(frozen=True)
 class ModelFigures:
     totals: dict[str, Traffic]
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, DriftStatus]
     """For those of the models that had rows to compare in the last day."""
 
 
@@ -72,7 +72,7 @@ class Scraper:
         self._monitor = monitor
         self._context = monitor.context
         self._cache = cache
-        self._known: dict[str, tuple[tuple[int, int], Verdict | None]] = {}
+        self._known: dict[str, tuple[tuple[int, int], DriftStatus | None]] = {}
 
     async def figures(self) -> ModelFigures:
         """What is not ready in time is left out, and is there for a later scrape."""
@@ -109,12 +109,12 @@ class Scraper:
                 monitoring.traffic_since(connection, model_id, current_hour() - DEFAULT_HOURS)[1]
             )
 
-    def _verdict(self, model: ServedModel) -> Verdict | None:
+    def _verdict(self, model: ServedModel) -> DriftStatus | None:
         drift = live_drift(self._context, model, DEFAULT_HOURS).drift
         if drift.predictions is None:
             return None
         distance = max((column.distance for column in drift.columns), default=0.0)
-        return Verdict(drift.drifted, sum(column.drifted for column in drift.columns), distance)
+        return DriftStatus(drift.drifted, sum(column.drifted for column in drift.columns), distance)
 
 
 class EvaluationResult(Record):

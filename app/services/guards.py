@@ -23,138 +23,23 @@ from models_core.options import Strict
 from models_core.predictor import Predictor
 from models_core.table import match_key
 
+Requirement = Literal["compatible", "better"]
 
-class Change(NamedTuple):
+_UNMOVED = "The alias has not moved."
+
+
+class AliasChange(NamedTuple):
     notice: Notice
     is_breaking: bool = True
     """Whether `require: "compatible"` refuses it."""
 
 
-def changes(old: Model, new: Model) -> list[Change]:
+def changes(old: Model, new: Model) -> list[AliasChange]:
     return [
         *_answer_changes(old, new),
         *_column_changes(old.predictor, new.predictor),
         *_order_changes(old.predictor, new.predictor),
     ]
-
-
-def _change(code: str, message: str, columns: list[str] | None = None) -> Change:
-    return Change(Notice(code=code, message=message, columns=columns or []))
-
-
-def _answer_changes(old: Model, new: Model) -> Iterator[Change]:
-    before, after = old.predictor, new.predictor
-    if before.task != after.task:
-        yield _change(
-            "task_changed",
-            f"The new model is a {after.task} of {quote(new.spec.target)}, and the old one a "
-            f"{before.task} of {quote(old.spec.target)}, so callers get another kind of answer.",
-        )
-        return
-    if match_key(old.spec.target) != match_key(new.spec.target):
-        yield _change(
-            "target_changed",
-            f"The new model predicts {quote(new.spec.target)}, and the old one "
-            f"{quote(old.spec.target)}, so its answers may mean something else.",
-            [new.spec.target],
-        )
-    # To Python, true is 1; to a caller it is not.
-    was, now = ([(isinstance(c, bool), c) for c in p.classes or []] for p in (before, after))
-    if was != now:
-        effect = "callers get labels that they do not know, or miss some that they expect"
-        if set(was) == set(now):
-            effect = "probabilities come in another order, and a threshold may speak of another"
-        yield _change(
-            "classes_changed",
-            f"The new model's classes are {listing(after.classes or [])}, and the old one's "
-            f"{listing(before.classes or [])}, so {effect}.",
-            [new.spec.target],
-        )
-    if before.has_probabilities and not after.has_probabilities:
-        yield _change(
-            "answers_withdrawn",
-            "The new model has no probabilities, so /probability and `threshold` are refused. "
-            "Train it with `options.calibrate`.",
-        )
-    if before.nonconformity and not after.nonconformity:
-        yield _change(
-            "answers_withdrawn",
-            "The new model had no test rows, so `interval` is refused. Train it with some.",
-        )
-
-
-def _column_changes(old: Predictor, new: Predictor) -> Iterator[Change]:
-    by_name = {match_key(c.name): c for c in old.inputs} | {c.name: c for c in old.inputs}
-    pairs = [(by_name.get(c.name) or by_name.get(match_key(c.name)), c) for c in new.inputs]
-    if added := [column.name for before, column in pairs if before is None]:
-        yield _change(
-            "new_required_column",
-            f"The new model needs {listing(added)}, which the old one did not, so rows without "
-            "that are refused. Have callers send it first.",
-            added,
-        )
-    reasons = {c.name: why for before, c in pairs if before and (why := _misreading(before, c))}
-    if reasons:
-        name, why = next(iter(reasons.items()))
-        others = (
-            f" It also reads {listing([*reasons][1:])} differently."
-            if reasons.keys() - {name}
-            else ""
-        )
-        yield _change(
-            "reading_changed",
-            f"The new model reads {quote(name)} {why}, so cells that callers send may be refused "
-            f"or misread.{others} Train with `like` to keep the old model's reading.",
-            [*reasons],
-        )
-
-
-def _misreading(old: Input, new: Input) -> str | None:
-    """How the new input would read a cell differently, in words that follow the column's name."""
-    if _sort_of_cell(old) != _sort_of_cell(new):
-        return f"as {_sort_of_cell(new)}, not as {_sort_of_cell(old)}"
-    if isinstance(old, DateCells) and isinstance(new, DateCells):
-        is_still_read = old.format == new.format or (old.format == ISO and new.reader.accepts_iso)
-        if not is_still_read:
-            return f"in the format {new.format}, not {old.format}"
-    before, after = old.rules, new.rules
-    # Release 1.0.0 kept no rules, so nothing is known of its callers' marks.
-    has_comma = after.decimal == ","
-    if old.holds_numbers and old.reading and (before.decimal == ",") != has_comma:
-        return "with a decimal comma" if has_comma else "without its decimal comma"
-    if before.unit and after.unit and not is_same_unit(before.unit, after.unit):
-        return f"in {after.unit}, not in {before.unit}"
-    if lost := [code for code in before.missing_values if not after.is_code(code)]:
-        return f"without taking {listing(lost)} for a blank"
-    return None
-
-
-def _sort_of_cell(column: Input) -> str:
-    if column.is_time:
-        return "dates"
-    return "numbers" if column.holds_numbers else "labels"
-
-
-def _order_changes(old: Predictor, new: Predictor) -> Iterator[Change]:
-    before, after = (list(map(match_key, model.array_columns)) for model in (old, new))
-    has_new_column = not set(map(match_key, new.features)) <= set(map(match_key, old.features))
-    # Arrays of the same width would be misread in silence. Otherwise they are refused, which
-    # counts only where the columns have no names to be sent by.
-    is_silent = len(before) == len(after)
-    if before == after or (has_new_column and not is_silent):
-        return
-    is_unnamed = before == [f"x{at + 1}" for at in range(len(before))]
-    message = (
-        f"An array row must now be {listing(new.array_columns)}, and not "
-        f"{listing(old.array_columns)}, so callers that send arrays are "
-        f"{'misread' if is_silent else 'refused'}. Rows sent as objects are not affected."
-    )
-    yield Change(Notice(code="array_order_changed", message=message), is_silent or is_unnamed)
-
-
-Requirement = Literal["compatible", "better"]
-
-_UNMOVED = "The alias has not moved."
 
 
 class Guard(Strict):
@@ -215,17 +100,6 @@ async def check_switch(
     return checks
 
 
-def _changes(old: StoredModel, new: StoredModel, *, is_guarded: bool) -> list[Change]:
-    after = model_of(new)
-    try:
-        return changes(model_of(old), after)
-    except Refusal:
-        if is_guarded:
-            raise
-        # Moving the alias is the remedy for a damaged model, so it must not be refused.
-        return []
-
-
 async def _won(
     context: Context, old: str, new: str, dataset_id: str, metric: Metric | None
 ) -> Comparison:
@@ -238,6 +112,131 @@ async def _won(
     if comparison.better != new:
         raise _not_better(comparison.summary, *(notice.message for notice in comparison.warnings))
     return comparison
+
+
+def _change(code: str, message: str, columns: list[str] | None = None) -> AliasChange:
+    return AliasChange(Notice(code=code, message=message, columns=columns or []))
+
+
+def _answer_changes(old: Model, new: Model) -> Iterator[AliasChange]:
+    before, after = old.predictor, new.predictor
+    if before.task != after.task:
+        yield _change(
+            "task_changed",
+            f"The new model is a {after.task} of {quote(new.spec.target)}, and the old one a "
+            f"{before.task} of {quote(old.spec.target)}, so callers get another kind of answer.",
+        )
+        return
+    if match_key(old.spec.target) != match_key(new.spec.target):
+        yield _change(
+            "target_changed",
+            f"The new model predicts {quote(new.spec.target)}, and the old one "
+            f"{quote(old.spec.target)}, so its answers may mean something else.",
+            [new.spec.target],
+        )
+    # To Python, true is 1; to a caller it is not.
+    was, now = ([(isinstance(c, bool), c) for c in p.classes or []] for p in (before, after))
+    if was != now:
+        effect = "callers get labels that they do not know, or miss some that they expect"
+        if set(was) == set(now):
+            effect = "probabilities come in another order, and a threshold may speak of another"
+        yield _change(
+            "classes_changed",
+            f"The new model's classes are {listing(after.classes or [])}, and the old one's "
+            f"{listing(before.classes or [])}, so {effect}.",
+            [new.spec.target],
+        )
+    if before.has_probabilities and not after.has_probabilities:
+        yield _change(
+            "answers_withdrawn",
+            "The new model has no probabilities, so /probability and `threshold` are refused. "
+            "Train it with `options.calibrate`.",
+        )
+    if before.nonconformity and not after.nonconformity:
+        yield _change(
+            "answers_withdrawn",
+            "The new model had no test rows, so `interval` is refused. Train it with some.",
+        )
+
+
+def _column_changes(old: Predictor, new: Predictor) -> Iterator[AliasChange]:
+    by_name = {match_key(c.name): c for c in old.inputs} | {c.name: c for c in old.inputs}
+    pairs = [(by_name.get(c.name) or by_name.get(match_key(c.name)), c) for c in new.inputs]
+    if added := [column.name for before, column in pairs if before is None]:
+        yield _change(
+            "new_required_column",
+            f"The new model needs {listing(added)}, which the old one did not, so rows without "
+            "that are refused. Have callers send it first.",
+            added,
+        )
+    reasons = {c.name: why for before, c in pairs if before and (why := _misreading(before, c))}
+    if reasons:
+        name, why = next(iter(reasons.items()))
+        others = (
+            f" It also reads {listing([*reasons][1:])} differently."
+            if reasons.keys() - {name}
+            else ""
+        )
+        yield _change(
+            "reading_changed",
+            f"The new model reads {quote(name)} {why}, so cells that callers send may be refused "
+            f"or misread.{others} Train with `like` to keep the old model's reading.",
+            [*reasons],
+        )
+
+
+def _misreading(old: Input, new: Input) -> str | None:
+    """How the new input would read a cell differently, in words that follow the column's name."""
+    if _sort_of_cell(old) != _sort_of_cell(new):
+        return f"as {_sort_of_cell(new)}, not as {_sort_of_cell(old)}"
+    if isinstance(old, DateCells) and isinstance(new, DateCells):
+        is_still_read = old.format == new.format or (old.format == ISO and new.reader.accepts_iso)
+        if not is_still_read:
+            return f"in the format {new.format}, not {old.format}"
+    before, after = old.rules, new.rules
+    # Release 1.0.0 kept no rules, so nothing is known of its callers' marks.
+    has_comma = after.decimal == ","
+    if old.holds_numbers and old.reading and (before.decimal == ",") != has_comma:
+        return "with a decimal comma" if has_comma else "without its decimal comma"
+    if before.unit and after.unit and not is_same_unit(before.unit, after.unit):
+        return f"in {after.unit}, not in {before.unit}"
+    if lost := [code for code in before.missing_values if not after.is_code(code)]:
+        return f"without taking {listing(lost)} for a blank"
+    return None
+
+
+def _sort_of_cell(column: Input) -> str:
+    if column.is_time:
+        return "dates"
+    return "numbers" if column.holds_numbers else "labels"
+
+
+def _order_changes(old: Predictor, new: Predictor) -> Iterator[AliasChange]:
+    before, after = (list(map(match_key, model.array_columns)) for model in (old, new))
+    has_new_column = not set(map(match_key, new.features)) <= set(map(match_key, old.features))
+    # Arrays of the same width would be misread in silence. Otherwise they are refused, which
+    # counts only where the columns have no names to be sent by.
+    is_silent = len(before) == len(after)
+    if before == after or (has_new_column and not is_silent):
+        return
+    is_unnamed = before == [f"x{at + 1}" for at in range(len(before))]
+    message = (
+        f"An array row must now be {listing(new.array_columns)}, and not "
+        f"{listing(old.array_columns)}, so callers that send arrays are "
+        f"{'misread' if is_silent else 'refused'}. Rows sent as objects are not affected."
+    )
+    yield AliasChange(Notice(code="array_order_changed", message=message), is_silent or is_unnamed)
+
+
+def _changes(old: StoredModel, new: StoredModel, *, is_guarded: bool) -> list[AliasChange]:
+    after = model_of(new)
+    try:
+        return changes(model_of(old), after)
+    except Refusal:
+        if is_guarded:
+            raise
+        # Moving the alias is the remedy for a damaged model, so it must not be refused.
+        return []
 
 
 def _not_better(*reasons: str) -> Refusal:

@@ -9,11 +9,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.drift.counting import Counts, Tally
+from models_core.drift.counting import BinCounts, DriftCounts
 from models_core.drift.reference import Distribution, Reference
 from models_core.errors import Notice
 from models_core.records import Record
 from models_core.table import Label
+
+MOST_TIED = 0.5
+"""With more of the rows in one bin, a rank sum is too far from normal."""
+
+
+FALSE_ALARMS = 0.01
+"""The most that chance may raise any alarm, over all the columns together."""
+CHECKS_A_COLUMN = 3
+LEAST_DISTANCE = 0.1
+"""A normal column is this far off once it has shifted by a quarter of its standard deviation."""
+LEAST_SHARE_CHANGE = 0.05
+"""For blanks and unseen values, each of which the model can only guess at."""
 
 
 class Shift(Record):
@@ -87,10 +99,6 @@ class Drift(Record):
     """What deserves a look, each with its remedy."""
 
 
-MOST_TIED = 0.5
-"""With more of the rows in one bin, a rank sum is too far from normal."""
-
-
 def share_p_value(before: Floats, before_rows: float, now: Floats, now_rows: float) -> float:
     """For the most unlike of some pairs of shares: the G-test, with Yates's correction.
 
@@ -125,35 +133,6 @@ def ordered_p_value(before: Floats, before_rows: float, now: Floats, now_rows: f
     return 2 * min(in_runs, _two_sided(shift / math.sqrt(variance)))
 
 
-def _runs(shares: Floats) -> Floats:
-    """The share of each run of bins. One that ends in the last bin mirrors one from the first."""
-    below = np.append(0, np.cumsum(shares[:-1]))
-    starts, ends = np.triu_indices(len(below), 1)
-    runs: Floats = below[ends] - below[starts]
-    return runs
-
-
-def _divergence(share: Floats, expected: Floats) -> Floats:
-    """Kullback and Leibler's, between two coins."""
-    share, expected = (np.clip(side, 1e-15, 1 - 1e-15) for side in (share, expected))
-    rest = (1 - share) * (np.log1p(-share) - np.log1p(-expected))
-    divergence: Floats = share * np.log(share / expected) + rest
-    return divergence
-
-
-def _two_sided(z: float) -> float:
-    return math.erfc(abs(z) / math.sqrt(2))
-
-
-FALSE_ALARMS = 0.01
-"""The most that chance may raise any alarm, over all the columns together."""
-CHECKS_A_COLUMN = 3
-LEAST_DISTANCE = 0.1
-"""A normal column is this far off once it has shifted by a quarter of its standard deviation."""
-LEAST_SHARE_CHANGE = 0.05
-"""For blanks and unseen values, each of which the model can only guess at."""
-
-
 @dataclass(frozen=True)
 class Change:
     distance: float
@@ -171,7 +150,11 @@ class Change:
 
 
 def change_of(
-    reference: Reference, before: Distribution, counts: Counts, now: Tally, leeway: float = 0.0
+    reference: Reference,
+    before: Distribution,
+    counts: DriftCounts,
+    now: BinCounts,
+    leeway: float = 0.0,
 ) -> Change:
     level = FALSE_ALARMS / (CHECKS_A_COLUMN * (len(reference.columns) + 1))
     before_rows = min(before.rows, reference.groups or before.rows)
@@ -218,6 +201,26 @@ def change_of(
 def distance_of(changes: Floats, is_ordered: bool) -> float:
     """The largest change in the share of a run of bins (Kuiper), or else of any set of them."""
     return float(np.ptp(np.cumsum(changes)) if is_ordered else np.abs(changes).sum() / 2)
+
+
+def _runs(shares: Floats) -> Floats:
+    """The share of each run of bins. One that ends in the last bin mirrors one from the first."""
+    below = np.append(0, np.cumsum(shares[:-1]))
+    starts, ends = np.triu_indices(len(below), 1)
+    runs: Floats = below[ends] - below[starts]
+    return runs
+
+
+def _divergence(share: Floats, expected: Floats) -> Floats:
+    """Kullback and Leibler's, between two coins."""
+    share, expected = (np.clip(side, 1e-15, 1 - 1e-15) for side in (share, expected))
+    rest = (1 - share) * (np.log1p(-share) - np.log1p(-expected))
+    divergence: Floats = share * np.log(share / expected) + rest
+    return divergence
+
+
+def _two_sided(z: float) -> float:
+    return math.erfc(abs(z) / math.sqrt(2))
 
 
 def _by_label(labels: list[str], was: Floats, became: Floats) -> list[ShareShift]:

@@ -20,7 +20,7 @@ from models_core.drift.changes import (
     Shift,
     change_of,
 )
-from models_core.drift.counting import Counts, RowCounter
+from models_core.drift.counting import DriftCounts, RowCounter
 from models_core.drift.reference import OTHER_LEVELS
 from models_core.errors import listing, quote
 from models_core.features.rows import as_blocks
@@ -194,7 +194,7 @@ def compare(counter: RowCounter, sums: Floats, rows: int) -> Drift:
     )
 
 
-def _column(counter: RowCounter, counts: Counts, place: int) -> ColumnDrift:
+def _column(counter: RowCounter, counts: DriftCounts, place: int) -> ColumnDrift:
     column, before = counter.predictor.inputs[place], counter.reference.columns[place]
     change = change_of(counter.reference, before, counts, counts.tallies[place])
     moves = counts.contributions[place] / counts.weight - np.array(before.contributions)
@@ -219,7 +219,7 @@ def _column(counter: RowCounter, counts: Counts, place: int) -> ColumnDrift:
     )
 
 
-def _predictions(counter: RowCounter, counts: Counts) -> PredictionDrift:
+def _predictions(counter: RowCounter, counts: DriftCounts) -> PredictionDrift:
     reference, labels = counter.reference, counter.predictor.classes
     before, now = reference.predictions, counts.tallies[-1]
     change = change_of(reference, before, counts, now, reference.leeway)

@@ -127,7 +127,7 @@ def total(values: Floats, weights: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class Tally:
+class BinCounts:
     """The weight of some rows, in one column or in the predictions."""
 
     blank: float
@@ -137,7 +137,7 @@ class Tally:
     counts: Floats
 
     @classmethod
-    def of(cls, bins: Bins, watched: Watched, weights: Floats) -> "Tally":
+    def of(cls, bins: Bins, watched: Watched, weights: Floats) -> "BinCounts":
         present = np.where(watched.is_blank, 0.0, weights)
         cells = watched.cells
         return cls(
@@ -149,13 +149,13 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Counts:
+class DriftCounts:
     """A vector of sums, taken apart. See `Observation` for its last three fields."""
 
     weight: float
     rows: float
     """How many rows of equal weight would tell as much as these."""
-    tallies: list[Tally]
+    tallies: list[BinCounts]
     """Each input's, and then the predictions'."""
     contributions: Floats
     answers: Floats
@@ -185,17 +185,17 @@ class RowCounter:
         columns = map(seen.watch, range(len(self.reference.columns)))
         every = chain(columns, [seen.predictions])
         for own, watched in zip(self.reference.distributions, every, strict=True):
-            tally = Tally.of(own.bins, watched, seen.weights)
+            tally = BinCounts.of(own.bins, watched, seen.weights)
             parts += [np.array([tally.blank, tally.unseen, tally.total]), tally.counts]
         return np.concatenate(parts)
 
-    def read(self, sums: Floats) -> Counts:
+    def read(self, sums: Floats) -> DriftCounts:
         head, answers, contributions, *columns = np.split(sums, self._ends[:-1])
         weight, squares, confidence = head.tolist()
-        return Counts(
+        return DriftCounts(
             weight=weight,
             rows=weight**2 / squares if squares else 0.0,
-            tallies=[Tally(own[0], own[1], own[2], own[3:]) for own in columns],
+            tallies=[BinCounts(own[0], own[1], own[2], own[3:]) for own in columns],
             contributions=contributions.reshape(self._explained),
             answers=answers,
             confidence=confidence,

@@ -35,6 +35,14 @@ SMALLEST_GAP = 1e-12
 """Values that are closer, relative to their size, differ only by rounding."""
 
 
+HELD_OUT_LEEWAY = 0.05
+"""Held-out predictions come from a fit on fewer rows, which differs a little from the model."""
+MOST_MISCALIBRATION = 0.05
+OVERFIT_LEEWAY = 0.1
+TELLING_ROWS = 200
+"""With over a term for every ten rows, probabilities are trusted only if so many tested them."""
+
+
 def number_bins(columns: Floats) -> Iterator[tuple[Bins, list[int]]]:
     """The bins of each of columns × rows, and the rows in each bin. NaN is a blank."""
     values = np.clip(columns, -LARGEST, LARGEST, order="C")
@@ -58,50 +66,6 @@ def number_bins(columns: Floats) -> Iterator[tuple[Bins, list[int]]]:
             by_rank = dict(zip(own_ranks, edges[at], strict=True))
             counts = [later - earlier for earlier, later in pairwise(by_rank)]
             yield Bins(edges=list(by_rank.values())), [0, *counts, 0]
-
-
-def _is_cut(values: Floats, present: Ints) -> Mask:
-    each = np.arange(len(values))
-    least_gaps = np.abs(values[:, 1:])
-    np.maximum(least_gaps, np.abs(values[each, present // 2])[:, None], out=least_gaps)
-    least_gaps *= SMALLEST_GAP
-    least_gaps += values[:, :-1]
-    is_cut = np.zeros((len(values), values.shape[1] + 1), dtype=np.bool_)
-    np.greater(values[:, 1:], least_gaps, out=is_cut[:, 1:-1])
-    is_cut[:, 0] = is_cut[each, present] = True
-    return is_cut
-
-
-def _edges_at(ranks: Ints, inner_ends: Ints, values: Floats, present: Ints) -> Floats:
-    """Halfway between the values beside each cut. An end mirrors the nearest of `inner_ends`."""
-    last = present[:, None] - 1
-
-    def halfway(cuts: Ints) -> Floats:
-        sides = (np.clip(side, 0, np.maximum(last, 0)) for side in (cuts - 1, cuts))
-        below, above = (np.take_along_axis(values, side, axis=1) for side in sides)
-        return (below + above) / 2
-
-    edges, nearest = halfway(ranks), halfway(inner_ends)
-    edges = np.where(ranks == 0, 2 * edges - nearest[:, :1], edges)
-    return np.where(ranks > last, 2 * edges - nearest[:, 1:], edges)
-
-
-def _around_each(values: Floats, cuts: Ints) -> tuple[Bins, list[int]]:
-    """A narrow bin for each of a few values, so that any other value shows."""
-    distinct = values[cuts[:-1]].tolist()
-    gaps = [later - earlier for earlier, later in pairwise(distinct)]
-    margin = min(gaps or [max([1, *map(abs, distinct)]) / 1_000]) / 10
-    edges = [edge for value in distinct for edge in (value - margin, value + margin)]
-    counts = [count for rows in np.diff(cuts).tolist() for count in (rows, 0)]
-    return Bins(edges=edges, is_discrete=True), [0, *counts]
-
-
-HELD_OUT_LEEWAY = 0.05
-"""Held-out predictions come from a fit on fewer rows, which differs a little from the model."""
-MOST_MISCALIBRATION = 0.05
-OVERFIT_LEEWAY = 0.1
-TELLING_ROWS = 200
-"""With over a term for every ten rows, probabilities are trusted only if so many tested them."""
 
 
 def learn_reference(
@@ -164,6 +128,42 @@ def stored_sample(predictor: Predictor, diagnostics: Diagnostics) -> Table:
             pool, rare = column.known_labels[-1], cycle(column.pooled_labels)
             cells[column.name] = [next(rare) if c == pool else str(c) for c in cells[column.name]]
     return Table.from_columns(cells)
+
+
+def _is_cut(values: Floats, present: Ints) -> Mask:
+    each = np.arange(len(values))
+    least_gaps = np.abs(values[:, 1:])
+    np.maximum(least_gaps, np.abs(values[each, present // 2])[:, None], out=least_gaps)
+    least_gaps *= SMALLEST_GAP
+    least_gaps += values[:, :-1]
+    is_cut = np.zeros((len(values), values.shape[1] + 1), dtype=np.bool_)
+    np.greater(values[:, 1:], least_gaps, out=is_cut[:, 1:-1])
+    is_cut[:, 0] = is_cut[each, present] = True
+    return is_cut
+
+
+def _edges_at(ranks: Ints, inner_ends: Ints, values: Floats, present: Ints) -> Floats:
+    """Halfway between the values beside each cut. An end mirrors the nearest of `inner_ends`."""
+    last = present[:, None] - 1
+
+    def halfway(cuts: Ints) -> Floats:
+        sides = (np.clip(side, 0, np.maximum(last, 0)) for side in (cuts - 1, cuts))
+        below, above = (np.take_along_axis(values, side, axis=1) for side in sides)
+        return (below + above) / 2
+
+    edges, nearest = halfway(ranks), halfway(inner_ends)
+    edges = np.where(ranks == 0, 2 * edges - nearest[:, :1], edges)
+    return np.where(ranks > last, 2 * edges - nearest[:, 1:], edges)
+
+
+def _around_each(values: Floats, cuts: Ints) -> tuple[Bins, list[int]]:
+    """A narrow bin for each of a few values, so that any other value shows."""
+    distinct = values[cuts[:-1]].tolist()
+    gaps = [later - earlier for earlier, later in pairwise(distinct)]
+    margin = min(gaps or [max([1, *map(abs, distinct)]) / 1_000]) / 10
+    edges = [edge for value in distinct for edge in (value - margin, value + margin)]
+    counts = [count for rows in np.diff(cuts).tolist() for count in (rows, 0)]
+    return Bins(edges=edges, is_discrete=True), [0, *counts]
 
 
 def _reads_alike(trial: Predictor, predictor: Predictor) -> bool:

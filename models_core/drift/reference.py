@@ -23,6 +23,13 @@ HASHED_BINS = 8
 OTHER_LEVELS = "(other)"
 
 
+LARGEST = 1e290
+"""Larger values are counted as this, so that sums over any number of rows stay finite."""
+
+Count = Annotated[int, Field(ge=0, le=10**9)]
+Mean = Annotated[float, Field(ge=-2 * LARGEST, le=2 * LARGEST)]
+
+
 class Bins(Record):
     """With neither `edges` nor `levels`, there are no bins."""
 
@@ -91,10 +98,6 @@ def level_counts(cells: Coded, rows: Mask) -> Counter[str]:
     return counts
 
 
-def _hash(label: str) -> int:
-    return crc32(label.encode(errors="replace"))
-
-
 def common_levels(counts: Counter[str]) -> list[str]:
     """Of many rare levels, the commonest are only the luckiest, and would seem to fall later."""
     ranked = sorted(counts, key=lambda level: (-counts[level], level))
@@ -102,13 +105,6 @@ def common_levels(counts: Counter[str]) -> list[str]:
         return ranked
     least = max(LEAST_LEVEL_ROWS, LEAST_LEVEL_SHARE * counts.total())
     return [level for level in ranked[:NAMED_LEVELS] if counts[level] >= least]
-
-
-LARGEST = 1e290
-"""Larger values are counted as this, so that sums over any number of rows stay finite."""
-
-Count = Annotated[int, Field(ge=0, le=10**9)]
-Mean = Annotated[float, Field(ge=-2 * LARGEST, le=2 * LARGEST)]
 
 
 def compares_classes(predictor: Predictor) -> bool:
@@ -173,3 +169,7 @@ class Reference(Record):
             and len(self.answers) == len(predictor.classes or [None])
             and (predictor.has_probabilities or not self.is_calibrated)
         )
+
+
+def _hash(label: str) -> int:
+    return crc32(label.encode(errors="replace"))

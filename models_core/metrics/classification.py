@@ -21,9 +21,22 @@ from models_core.metrics.uncertainty import (
 from models_core.options import Costs
 from models_core.records import CalibrationBin, ClassificationScores, RocCurve, ThresholdRow
 
+USUAL = [step / 20 for step in range(1, 20)]
+LOW = [float(f"{digit}e-{power}") for power in range(6, 2, -1) for digit in (1, 2, 3, 5, 7)]
+THRESHOLDS = [*LOW, 0.01, 0.015, 0.02, 0.03, 0.04, *USUAL]
+RARE_SHARE = 0.2
+HIGH_RECALL = 0.99
+
+
+CALIBRATION_BINS = 10
+
+
+AUC_VARIANCE = 1 / 3
+"""Hanley and McNeil's variance of an AUC, as a multiple of the binomial one, is at most this."""
+
 
 @dataclass(frozen=True)
-class Counts:
+class ClassCounts:
     """The margins of a confusion matrix. Each array has an entry for each class."""
 
     hits: Floats
@@ -72,13 +85,6 @@ def mistake_costs(costs: Costs) -> Floats:
     return np.array([[0.0, costs.false_positive], [costs.false_negative, 0.0]])
 
 
-USUAL = [step / 20 for step in range(1, 20)]
-LOW = [float(f"{digit}e-{power}") for power in range(6, 2, -1) for digit in (1, 2, 3, 5, 7)]
-THRESHOLDS = [*LOW, 0.01, 0.015, 0.02, 0.03, 0.04, *USUAL]
-RARE_SHARE = 0.2
-HIGH_RECALL = 0.99
-
-
 def weight_by_threshold(probabilities: Floats, rows: Rows) -> Floats:
     """(How many of THRESHOLDS the later class's probability reaches) × the two actual classes."""
     reached = np.searchsorted(THRESHOLDS, probabilities, side="right")
@@ -91,7 +97,7 @@ def threshold_table(by_threshold: Floats, later_share: float) -> list[ThresholdR
     reaching = np.cumsum(by_threshold[::-1], axis=0)[::-1]
     totals, table = reaching[0], []
     for threshold, flagged in zip(THRESHOLDS[::-1], reaching[:0:-1], strict=True):
-        counts = Counts.of(np.column_stack([totals - flagged, flagged]))
+        counts = ClassCounts.of(np.column_stack([totals - flagged, flagged]))
         recall = counts.recall
         table.append(
             ThresholdRow(
@@ -102,9 +108,6 @@ def threshold_table(by_threshold: Floats, later_share: float) -> list[ThresholdR
         if threshold <= USUAL[0] and not wants_more:
             break
     return table[::-1]
-
-
-CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -184,7 +187,7 @@ class ClassificationTally:
     def _scores(
         self, evaluator: Evaluator, confusion: Floats, loss: float | None, auc: float | None
     ) -> ClassificationScores:
-        counts, weight, costs = Counts.of(confusion), confusion.sum(), evaluator.options.costs
+        counts, weight, costs = ClassCounts.of(confusion), confusion.sum(), evaluator.options.costs
         cost = ratio((confusion * mistake_costs(costs)).sum(), weight) if costs else None
         return ClassificationScores(
             rows=self.rows,
@@ -197,27 +200,6 @@ class ClassificationTally:
             expected_cost=cost,
             confusion_matrix=confusion.tolist(),
         )
-
-
-def _calibration(probabilities: Floats, rows: Rows) -> Floats:
-    """Bins of the claimed probability × (rows, weight, total claimed, weight that came true)."""
-    is_binary = probabilities.shape[1] == 2
-    claim = 1 if is_binary else probabilities.argmax(axis=1)
-    claimed = (
-        probabilities[:, 1] if is_binary else probabilities[np.arange(len(rows.target)), claim]
-    )
-    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
-    # A bin has two cells: its claims that failed, and those that came true.
-    cells, count = 2 * bins + (rows.target == claim), 2 * CALIBRATION_BINS
-    counts = np.bincount(cells, minlength=count).reshape(-1, 2)
-    weights = counts if rows.weight is None else rows.totals_by(cells, count).reshape(-1, 2)
-    claimed = claimed if rows.weight is None else claimed * rows.weight
-    totals = np.bincount(bins, claimed, CALIBRATION_BINS)
-    return np.column_stack([counts.sum(axis=1), weights.sum(axis=1), totals, weights[:, 1]])
-
-
-AUC_VARIANCE = 1 / 3
-"""Hanley and McNeil's variance of an AUC, as a multiple of the binomial one, is at most this."""
 
 
 @dataclass(frozen=True)
@@ -265,7 +247,7 @@ class ClassSampling:
             for name, figure in self._cell_figures().items()
             if variations[name].shares
         }
-        counts = Counts.of(self.confusion)
+        counts = ClassCounts.of(self.confusion)
         for name, wholes in (("precision", counts.predicted), ("recall", counts.actual)):
             if name in found:
                 # A class whose ratio is undefined counts as 0, though it might be as high as 1.
@@ -310,6 +292,23 @@ class ClassSampling:
         return figures
 
 
+def _calibration(probabilities: Floats, rows: Rows) -> Floats:
+    """Bins of the claimed probability × (rows, weight, total claimed, weight that came true)."""
+    is_binary = probabilities.shape[1] == 2
+    claim = 1 if is_binary else probabilities.argmax(axis=1)
+    claimed = (
+        probabilities[:, 1] if is_binary else probabilities[np.arange(len(rows.target)), claim]
+    )
+    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
+    # A bin has two cells: its claims that failed, and those that came true.
+    cells, count = 2 * bins + (rows.target == claim), 2 * CALIBRATION_BINS
+    counts = np.bincount(cells, minlength=count).reshape(-1, 2)
+    weights = counts if rows.weight is None else rows.totals_by(cells, count).reshape(-1, 2)
+    claimed = claimed if rows.weight is None else claimed * rows.weight
+    totals = np.bincount(bins, claimed, CALIBRATION_BINS)
+    return np.column_stack([counts.sum(axis=1), weights.sum(axis=1), totals, weights[:, 1]])
+
+
 def _mean_of_cells(confusion: Floats, values: Floats) -> CellFigure:
     total = confusion.sum()
     mean = float((confusion * values).sum() / total)
@@ -317,7 +316,7 @@ def _mean_of_cells(confusion: Floats, values: Floats) -> CellFigure:
 
 
 def _recall(confusion: Floats) -> CellFigure:
-    counts = Counts.of(confusion)
+    counts = ClassCounts.of(confusion)
     shares = quotients(_class_shares(counts), counts.actual)[:, None]
     shifts = np.eye(len(confusion)) - quotients(counts.hits, counts.actual)[:, None]
     return CellFigure(counts.recall or 0.0, shares * shifts, np.repeat(shares, len(shares), axis=1))
@@ -325,7 +324,7 @@ def _recall(confusion: Floats) -> CellFigure:
 
 def _overlap(confusion: Floats) -> CellFigure:
     """F1 / (2 − F1). For one class that is a plain share: its hits among its hits and mistakes."""
-    counts, is_hit = Counts.of(confusion), np.eye(len(confusion), dtype=np.bool_)
+    counts, is_hit = ClassCounts.of(confusion), np.eye(len(confusion), dtype=np.bool_)
     f1, sizes = counts.f1 or 0.0, counts.actual + counts.predicted
     steps = quotients(_class_shares(counts), sizes)
     losses = steps * quotients(2 * counts.hits, sizes)
@@ -335,6 +334,6 @@ def _overlap(confusion: Floats) -> CellFigure:
     return CellFigure(f1 / (2 - f1), shifts * 2 / (2 - f1) ** 2, shares)
 
 
-def _class_shares(counts: Counts) -> Floats:
+def _class_shares(counts: ClassCounts) -> Floats:
     """The weight that each class has in the average."""
     return np.where(counts.is_averaged, 1 / np.count_nonzero(counts.is_averaged), 0.0)

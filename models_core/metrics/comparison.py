@@ -26,6 +26,13 @@ Metric = Literal["log_loss", "error_rate", "mse", "mae", "deviance"]
 _REGRESSION_LOSSES = {"mse": "squared", "mae": "absolute", "deviance": "deviance"}
 
 
+UNITS = 65_521
+"""Rows, or groups of rows, are added into this many sums, which are independent in their turn.
+It is a prime, so that rows which repeat a pattern do not fall into step with it."""
+ROUNDING = 1e-12
+"""A smaller relative difference between two losses is no evidence, however often it recurs."""
+
+
 def choose_metric(first: Model, second: Model, asked: Metric | None) -> Metric:
     """The choice does not depend on the order of the models, or on the rows."""
     offered = _shared_metrics(first, second)
@@ -35,31 +42,6 @@ def choose_metric(first: Model, second: Model, asked: Metric | None) -> Metric:
             f"`metric` {asked} does not apply to both models. Use {' or '.join(offered)}.",
         )
     return asked or offered[0]
-
-
-def _shared_metrics(first: Model, second: Model) -> list[Metric]:
-    """The default comes first."""
-    one, other = first.predictor, second.predictor
-    if one.task != other.task:
-        raise not_comparable(f"The first model is a {one.task}, and the second a {other.task}.")
-    if match_key(first.spec.target) != match_key(second.spec.target):
-        raise not_comparable(
-            f"The first model predicts {quote(first.spec.target)}, and the second "
-            f"{quote(second.spec.target)}."
-        )
-    if one.task == "regression":
-        laws = {(m.spec.algorithm, m.spec.options.chosen_power) for m in (first, second)}
-        has_deviance = len(laws) == 1 and first.spec.family.link == one.link == other.link == "log"
-        return ["deviance", "mse", "mae"] if has_deviance else ["mse", "mae"]
-    if not count_shared_classes(first, second):
-        raise not_comparable(
-            f"The first model's classes are {listing(one.classes or [])}, and the second's "
-            f"{listing(other.classes or [])}."
-        )
-    # A class that a model does not know would give it an infinite log loss.
-    if one.has_probabilities and other.has_probabilities and have_same_classes(first, second):
-        return ["log_loss", "error_rate"]
-    return ["error_rate"]
 
 
 def count_shared_classes(first: Model, second: Model) -> int:
@@ -88,13 +70,6 @@ def not_comparable(
     fault: str, remedy: str = "Compare two models that predict the same thing."
 ) -> DataError:
     return DataError("models_not_comparable", f"{fault} {remedy}")
-
-
-UNITS = 65_521
-"""Rows, or groups of rows, are added into this many sums, which are independent in their turn.
-It is a prime, so that rows which repeat a pattern do not fall into step with it."""
-ROUNDING = 1e-12
-"""A smaller relative difference between two losses is no evidence, however often it recurs."""
 
 
 @dataclass(frozen=True)
@@ -177,3 +152,28 @@ class PairedLosses:
         reach = quantile * math.sqrt(variance)
         skew = float((shifts**3).sum()) / variance * (2 * quantile**2 + 1) / 6
         return mean + extreme * (min(skew, 0) - reach), mean + extreme * (max(skew, 0) + reach)
+
+
+def _shared_metrics(first: Model, second: Model) -> list[Metric]:
+    """The default comes first."""
+    one, other = first.predictor, second.predictor
+    if one.task != other.task:
+        raise not_comparable(f"The first model is a {one.task}, and the second a {other.task}.")
+    if match_key(first.spec.target) != match_key(second.spec.target):
+        raise not_comparable(
+            f"The first model predicts {quote(first.spec.target)}, and the second "
+            f"{quote(second.spec.target)}."
+        )
+    if one.task == "regression":
+        laws = {(m.spec.algorithm, m.spec.options.chosen_power) for m in (first, second)}
+        has_deviance = len(laws) == 1 and first.spec.family.link == one.link == other.link == "log"
+        return ["deviance", "mse", "mae"] if has_deviance else ["mse", "mae"]
+    if not count_shared_classes(first, second):
+        raise not_comparable(
+            f"The first model's classes are {listing(one.classes or [])}, and the second's "
+            f"{listing(other.classes or [])}."
+        )
+    # A class that a model does not know would give it an infinite log loss.
+    if one.has_probabilities and other.has_probabilities and have_same_classes(first, second):
+        return ["log_loss", "error_rate"]
+    return ["error_rate"]

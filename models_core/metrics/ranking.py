@@ -19,7 +19,7 @@ CUTS_PER_SIDE = 100
 
 
 @dataclass(frozen=True)
-class Side:
+class SortedScores:
     """The sorted scores of one class's rows, or of all the others."""
 
     scores: Floats
@@ -54,11 +54,11 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Curve:
+class OneVsRest:
     """One class set against the rest."""
 
-    others: Side
-    own: Side
+    others: SortedScores
+    own: SortedScores
 
     def area(self) -> float:
         """The chance that a row of the class outscores another, with a tie counted as half."""
@@ -79,7 +79,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Scored:
+class BlockScores:
     """One block's scores."""
 
     scores: Floats
@@ -133,7 +133,7 @@ class Placements:
 
     def of_rows(self, scores: Floats, classes: Ints) -> Iterator[tuple[Floats, float, Floats]]:
         """For each curve that exists: the rows' placements, its area, and their sides' weights."""
-        scored = Scored.of(scores, classes, None)
+        scored = BlockScores.of(scores, classes, None)
         for at, cells in enumerate(scored.cells()):
             others, own = self.weights[at]
             if others and own:
@@ -148,12 +148,12 @@ class Ranking:
     Whether it ends as a grid depends on the number of rows alone, not on the blocks.
     """
 
-    state: tuple[Scored, ...] | Floats
+    state: tuple[BlockScores, ...] | Floats
 
     @classmethod
     def of(cls, scores: Floats, classes: Ints, weight: Floats | None, all_rows: int) -> Self:
         """`scores` is rows × curves, as `confidence` gives it."""
-        scored = Scored.of(scores, classes, weight)
+        scored = BlockScores.of(scores, classes, weight)
         is_huge = max(all_rows, len(scores)) * scores.shape[1] > EXACT_CELLS
         return cls(scored.grid() if is_huge else (scored,))
 
@@ -172,18 +172,18 @@ class Ranking:
     def placements(self) -> Placements:
         return Placements.of(self._grid())
 
-    def curves(self) -> Iterator[Curve | None]:
+    def curves(self) -> Iterator[OneVsRest | None]:
         """Each class's curve, or None for a class that has no rows, or all of them."""
         for others, own in self._sides():
-            yield Curve(others, own) if len(others.scores) and len(own.scores) else None
+            yield OneVsRest(others, own) if len(others.scores) and len(own.scores) else None
 
-    def _sides(self) -> Iterator[list[Side]]:
+    def _sides(self) -> Iterator[list[SortedScores]]:
         if isinstance(self.state, tuple):
             for at in range(len(self.state[0].scores)):
                 yield [_side(self.state, at, is_own) for is_own in (False, True)]
         else:
             bins = np.arange(self.state.shape[2], dtype=np.float64)
-            yield from ([Side.of(bins, weight) for weight in curve] for curve in self.state)
+            yield from ([SortedScores.of(bins, weight) for weight in curve] for curve in self.state)
 
 
 def confidence(predictor: Predictor, scores: Floats, probabilities: Floats | None) -> Floats:
@@ -197,8 +197,8 @@ def confidence(predictor: Predictor, scores: Floats, probabilities: Floats | Non
     return scores * predictor.calibration.slopes if predictor.calibration else scores
 
 
-def _side(pieces: tuple[Scored, ...], curve: int, is_own: bool) -> Side:
+def _side(pieces: tuple[BlockScores, ...], curve: int, is_own: bool) -> SortedScores:
     chosen = [(piece, np.flatnonzero(piece.is_own[curve] == is_own)) for piece in pieces]
     weights = [piece.weight[rows] for piece, rows in chosen if piece.weight is not None]
     scores = np.concatenate([piece.scores[curve, rows] for piece, rows in chosen])
-    return Side.of(scores, np.concatenate(weights) if weights else None)
+    return SortedScores.of(scores, np.concatenate(weights) if weights else None)

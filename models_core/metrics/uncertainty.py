@@ -24,6 +24,15 @@ BUCKETS = 4096
 """Groups are hashed into this many sums. Groups that share one still make an independent unit."""
 
 
+Interval = tuple[float, float]
+
+TAIL = 0.025
+DOUBT = 20
+"""With this much evidence, a variance below the textbook's is half believed."""
+LEAST_FREEDOM = 0.5
+UNBOUNDED = (0.0, math.inf)
+
+
 class Influence(NamedTuple):
     """Each array has an entry for each row of a block."""
 
@@ -106,15 +115,6 @@ def row_weights(rows: Rows) -> Floats:
 def loss_influence(losses: Floats, mean: float, shares: Floats) -> Influence:
     """The influence on a mean loss, as a fraction of that mean, so that no square overflows."""
     return Influence(shares * (losses - mean) / (mean or 1), shares)
-
-
-Interval = tuple[float, float]
-
-TAIL = 0.025
-DOUBT = 20
-"""With this much evidence, a variance below the textbook's is half believed."""
-LEAST_FREEDOM = 0.5
-UNBOUNDED = (0.0, math.inf)
 
 
 def share_interval(share: float, variation: Variation, textbook: float = 1.0) -> Interval:

@@ -41,6 +41,12 @@ UNSEEN_TWINS = 3
 Fingerprints = NDArray[np.uint64]
 
 
+Loader = Callable[[], Table]
+
+ORDINALS = ("first", "second")
+FEW_UNITS = 30
+
+
 @dataclass(frozen=True)
 class TrainingSample:
     inputs: list[Input]
@@ -75,21 +81,6 @@ class TrainingSample:
         return int(found.sum()) > 2 * by_chance + 3
 
 
-def _fingerprints(inputs: list[Input], table: Table, target: Floats) -> Fingerprints:
-    mixed = np.zeros(len(target), np.uint64)
-    for values in (target, *(column.values(table) for column in inputs)):
-        # A blank, and zero, each have more than one pattern of bits.
-        numbers = np.nan_to_num(values + 0.0, nan=np.inf)
-        mixed = draws(mixed.view(np.int64) ^ numbers.view(np.int64), 0)
-    return mixed
-
-
-Loader = Callable[[], Table]
-
-ORDINALS = ("first", "second")
-FEW_UNITS = 30
-
-
 @dataclass(frozen=True)
 class Compared:
     metric: Metric
@@ -111,7 +102,7 @@ def compare_models(
     """
     first, second = models
     metric = choose_metric(first, second, metric)
-    sides = [_Side(model, at, metric) for at, model in enumerate(models)]
+    sides = [_Contender(model, at, metric) for at, model in enumerate(models)]
     blocks = LocalBlocks([partial(_tally, sides, pair) for pair in zip(*loaders, strict=True)])
     found = blocks.aggregate(lambda tally: tally, add)
     losses = found.losses
@@ -143,7 +134,7 @@ def reading_for(at: int) -> Iterator[None]:
         raise DataError(error.code, f"For the {ORDINALS[at]} model: {error.detail}") from None
 
 
-class _Column(NamedTuple):
+class _Weights(NamedTuple):
     name: str
     values: Floats
 
@@ -156,14 +147,14 @@ class _Scored:
     target: Floats
     labels: Coded | None
     losses: Floats
-    weight: _Column | None
+    weight: _Weights | None
     groups: Ints | None
     unlabelled: int
     doubts: dict[str, Finding]
     sample: Mask
 
 
-class _Side:
+class _Contender:
     """One of the two models."""
 
     def __init__(self, model: Model, at: int, metric: Metric) -> None:
@@ -192,7 +183,7 @@ class _Side:
             target=target,
             labels=labels,
             losses=losses_of(self.metric, self.evaluator, scores, target),
-            weight=None if raw.weight is None else _Column(spec.roles["weight"], raw.weight),
+            weight=None if raw.weight is None else _Weights(spec.roles["weight"], raw.weight),
             groups=None if group is None else group_keys(table, group)[usable],
             unlabelled=raw.unlabelled,
             doubts=doubts,
@@ -231,7 +222,20 @@ class _Tally:
         )
 
 
-def _tally(sides: Sequence[_Side], loaders: Sequence[Loader]) -> _Tally:
+def about_model(at: int, notice: Notice) -> Notice:
+    return notice.model_copy(update={"message": f"For the {ORDINALS[at]} model: {notice.message}"})
+
+
+def _fingerprints(inputs: list[Input], table: Table, target: Floats) -> Fingerprints:
+    mixed = np.zeros(len(target), np.uint64)
+    for values in (target, *(column.values(table) for column in inputs)):
+        # A blank, and zero, each have more than one pattern of bits.
+        numbers = np.nan_to_num(values + 0.0, nan=np.inf)
+        mixed = draws(mixed.view(np.int64) ^ numbers.view(np.int64), 0)
+    return mixed
+
+
+def _tally(sides: Sequence[_Contender], loaders: Sequence[Loader]) -> _Tally:
     scored = []
     for side, load in zip(sides, loaders, strict=True):
         with reading_for(side.at):
@@ -259,7 +263,7 @@ def _tally(sides: Sequence[_Side], loaders: Sequence[Loader]) -> _Tally:
 
 
 def _check_targets(
-    sides: Sequence[_Side], scored: Sequence[_Scored], shared: Sequence[Ints], positions: Ints
+    sides: Sequence[_Contender], scored: Sequence[_Scored], shared: Sequence[Ints], positions: Ints
 ) -> None:
     one, other = (side.target[rows] for side, rows in zip(scored, shared, strict=True))
     name, labels = quote(sides[0].model.spec.target), scored[0].labels
@@ -279,9 +283,9 @@ def _check_targets(
         )
 
 
-def _shared_weight(scored: Sequence[_Scored], shared: Sequence[Ints]) -> _Column | None:
+def _shared_weight(scored: Sequence[_Scored], shared: Sequence[Ints]) -> _Weights | None:
     weights = [
-        _Column(side.weight.name, side.weight.values[rows])
+        _Weights(side.weight.name, side.weight.values[rows])
         for side, rows in zip(scored, shared, strict=True)
         if side.weight
     ]
@@ -335,7 +339,3 @@ def _doubt_notices(doubts: dict[tuple[str, int], Finding]) -> Iterator[Notice]:
             yield about_model(at, notice)
         elif at == 0:
             yield notice
-
-
-def about_model(at: int, notice: Notice) -> Notice:
-    return notice.model_copy(update={"message": f"For the {ORDINALS[at]} model: {notice.message}"})

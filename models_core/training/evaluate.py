@@ -31,7 +31,7 @@ from models_core.table import Coded, Table, match_key
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class MeasuredRows:
     scores: Scores
     uncertainty: Uncertainty
     notices: list[Notice]
@@ -53,7 +53,7 @@ class Findings:
 
 def evaluate_model(
     model: Model, data: Table | Blocks[Table], threshold: float | None = None
-) -> Evaluation:
+) -> MeasuredRows:
     """Measures the model, at its own threshold unless another is given.
 
     The rows are weighted if they have the column that weighted the training.
@@ -71,7 +71,7 @@ def evaluate_model(
     notices += [finding.notice(code) for code, finding in sorted(found.doubts.items())]
     scores = found.tally.measured(evaluator).scores
     blocks = tables.derive(partial(_grouped_rows, predictor, model.spec))
-    return Evaluation(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
+    return MeasuredRows(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
 
 
 def without_codes(predictor: Predictor, table: Table) -> Table:
@@ -88,6 +88,25 @@ def without_codes(predictor: Predictor, table: Table) -> Table:
             numbers[:, at] = rules.without_codes(numbers[:, at])
             table = replace(table, numbers=numbers)
     return table
+
+
+def spelling(name: str | None, table: Table) -> str | None:
+    """The table's own name for a column, if it has that column."""
+    if name is None or name in table.names:
+        return name
+    return next((own for own in table.names if match_key(own) == match_key(name)), None)
+
+
+def spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
+    """The roles of the table's columns, in the table's own spelling."""
+    spec = Spec(
+        algorithm=trained.algorithm,
+        target=trained.target,
+        features=[column.name for column in predictor.inputs if column.is_feature],
+        weight=spelling(trained.weight, table),
+        exposure=trained.exposure,
+    )
+    return match_columns(spec, table.names)
 
 
 def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
@@ -108,25 +127,6 @@ def _grouped_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
     if group is None:
         return rows
     return replace(rows, groups=group_keys(table, group)[raw.positions - table.start])
-
-
-def spelling(name: str | None, table: Table) -> str | None:
-    """The table's own name for a column, if it has that column."""
-    if name is None or name in table.names:
-        return name
-    return next((own for own in table.names if match_key(own) == match_key(name)), None)
-
-
-def spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
-    """The roles of the table's columns, in the table's own spelling."""
-    spec = Spec(
-        algorithm=trained.algorithm,
-        target=trained.target,
-        features=[column.name for column in predictor.inputs if column.is_feature],
-        weight=spelling(trained.weight, table),
-        exposure=trained.exposure,
-    )
-    return match_columns(spec, table.names)
 
 
 def _as_rows(predictor: Predictor, spec: Spec, raw: RawRows) -> Rows:

@@ -38,6 +38,11 @@ USES = {
 }
 
 
+MANY_COLUMNS = 100
+
+DatasetId = Annotated[str, Path(alias="id")]
+
+
 def algorithm_for(target: ColumnProfile) -> str:
     """Words, and two different numbers such as 0 and 1, are classes."""
     is_amount = target.type == "number" and target.distinct != 2
@@ -73,22 +78,7 @@ def training_request(
     return _merged({field: value for field, value in request.items() if value}, more)
 
 
-def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """Objects and lists are joined. Of two other values, the second wins."""
-    merged = first | second
-    for field in first.keys() & second.keys():
-        if isinstance(first[field], dict) and isinstance(second[field], dict):
-            merged[field] = _merged(first[field], second[field])
-        elif isinstance(first[field], list) and isinstance(second[field], list):
-            merged[field] = first[field] + [x for x in second[field] if x not in first[field]]
-    return merged
-
-
-MANY_COLUMNS = 100
-
 router = APIRouter()
-
-DatasetId = Annotated[str, Path(alias="id")]
 
 
 @router.get("/ui/datasets")
@@ -201,3 +191,14 @@ async def _columns_page(
         is_misread=read is not None,
         uses=USES,
     )
+
+
+def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Objects and lists are joined. Of two other values, the second wins."""
+    merged = first | second
+    for field in first.keys() & second.keys():
+        if isinstance(first[field], dict) and isinstance(second[field], dict):
+            merged[field] = _merged(first[field], second[field])
+        elif isinstance(first[field], list) and isinstance(second[field], list):
+            merged[field] = first[field] + [x for x in second[field] if x not in first[field]]
+    return merged

@@ -32,40 +32,6 @@ from models_core.model import Model
 from models_core.predictor import Predictor
 from models_core.table import Label
 
-
-def snippets(site: Site, name: str, predictor: Predictor) -> dict[str, str]:
-    """By language. `name` is the model's ID or an alias."""
-    row = {column.name: column.example() for column in predictor.inputs}
-    action = "probability" if predictor.has_probabilities else "predict"
-    return {"Shell": _shell(site, name, action, row), "Python": _python(site, name, action, row)}
-
-
-def _shell(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
-    body = json.dumps({"rows": [row]}, ensure_ascii=False)
-    # A page shows some characters wrongly or not at all, and a terminal obeys others.
-    body = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in body)
-    lines = [f"curl {shlex.quote(f'{site.origin}{site.prefix}/models/{name}/{action}')}"]
-    if site.has_keys:
-        lines.append('-H "Authorization: Bearer $LINSERVE_KEY"')
-    lines += ["-H 'Content-Type: application/json'", f"-d {shlex.quote(body)}"]
-    return " \\\n  ".join(lines)
-
-
-def _python(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
-    key = ", key=os.environ['LINSERVE_KEY']" if site.has_keys else ""
-    shown = "reply.predictions" + (", reply.probabilities" if action == "probability" else "")
-    lines = [
-        *(["import os"] if site.has_keys else []),
-        "from linserve import Client",
-        "",
-        f"row = {row!r}",
-        f"with Client({site.origin + site.prefix!r}{key}) as client:",
-        f"    reply = client.{action}({name!r}, [row])",
-        f"print({shown})",
-    ]
-    return "\n".join(lines)
-
-
 COVERAGE = 0.9
 FEWEST_ROWS = 9
 """The held-out rows that an interval of that coverage needs."""
@@ -73,6 +39,19 @@ MOST_LEVELS = 100
 """A category with more gets a box to type in, which suggests this many."""
 MOST_REASONS = 10
 MOST_CLASSES = 6
+
+
+MOST_RANKED = 6
+
+
+MOST_BARS = 60
+
+
+def snippets(site: Site, name: str, predictor: Predictor) -> dict[str, str]:
+    """By language. `name` is the model's ID or an alias."""
+    row = {column.name: column.example() for column in predictor.inputs}
+    action = "probability" if predictor.has_probabilities else "predict"
+    return {"Shell": _shell(site, name, action, row), "Python": _python(site, name, action, row)}
 
 
 @dataclass(frozen=True)
@@ -126,18 +105,6 @@ def trial_cells(model: Model, form: dict[str, str] | None) -> list[Cell]:
     return found
 
 
-def _example(model: Model, column: Input, levels: list[str]) -> str:
-    """From a training row where there is one, since an average row has nothing to explain."""
-    sample = model.diagnostics.sample[column.name] if model.diagnostics else []
-    value = sample[len(sample) // 2] if sample else None
-    if value is None or value == "" or (levels and value not in levels):
-        value = column.example()
-    if isinstance(value, str):
-        return value
-    text = f"{value:.10g}"
-    return text.replace(".", ",") if column.rules.decimal == "," else text
-
-
 def answer(model: ServedModel, row: list[Cell], settings: Settings) -> Outcome:
     """A trial is no traffic, so it passes by the dispatcher and the model's monitor."""
     predictor = model.predictor
@@ -162,26 +129,6 @@ def answer(model: ServedModel, row: list[Cell], settings: Settings) -> Outcome:
         reasons=_reasons(scored, at, row),
         warnings=scored.warnings,
     )
-
-
-def _reasons(scored: Scored, score: int, row: list[Cell]) -> list[Reason] | None:
-    if scored.explanation is None:
-        return None
-    words = scored.moving_words[0] if scored.moving_words else {}
-    contributions = scored.explanation.contributions[0, score].tolist()
-    reasons = [
-        Reason(cell.column, cell.text.strip(), contribution, words.get(cell.column, {}))
-        for cell, contribution in zip(row, contributions, strict=True)
-    ]
-    reasons.sort(key=lambda reason: -abs(reason.contribution))
-    if len(reasons) > MOST_REASONS:
-        rest = reasons[MOST_REASONS - 1 :]
-        total = sum(reason.contribution for reason in rest)
-        reasons[MOST_REASONS - 1 :] = [Reason(f"{len(rest):,} other columns", None, total)]
-    return reasons
-
-
-MOST_RANKED = 6
 
 
 @dataclass(frozen=True)
@@ -267,11 +214,6 @@ async def relabel_from_console(model: ModelRef, request: Request, context: Conte
     return redirect(request, f"/models/{stored.id}")
 
 
-def _tags(form: dict[str, str]) -> dict[str, str]:
-    pairs = [(form.get(f"tag-{n}", ""), form.get(f"value-{n}", "")) for n in range(len(form))]
-    return {name.strip(): value.strip() for name, value in pairs if name.strip()}
-
-
 @router.post("/ui/models/{model}/cancel")
 def cancel_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
     return redirect(request, f"/models/{models.cancel_model(context, model).id}")
@@ -308,9 +250,6 @@ async def _model_page(
     return html(*await context.pool.run(render, view))
 
 
-MOST_BARS = 60
-
-
 @router.get("/ui/models/{model}/monitor")
 async def monitor_page(
     model: ModelRef,
@@ -325,6 +264,66 @@ async def monitor_page(
     found = await asyncio.to_thread(monitor_reply, context, served, hours)
     step, traffic = _traffic(found)
     return await page(request, "monitor.html", **heading, found=found, step=step, traffic=traffic)
+
+
+def _shell(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
+    body = json.dumps({"rows": [row]}, ensure_ascii=False)
+    # A page shows some characters wrongly or not at all, and a terminal obeys others.
+    body = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in body)
+    lines = [f"curl {shlex.quote(f'{site.origin}{site.prefix}/models/{name}/{action}')}"]
+    if site.has_keys:
+        lines.append('-H "Authorization: Bearer $LINSERVE_KEY"')
+    lines += ["-H 'Content-Type: application/json'", f"-d {shlex.quote(body)}"]
+    return " \\\n  ".join(lines)
+
+
+def _python(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
+    key = ", key=os.environ['LINSERVE_KEY']" if site.has_keys else ""
+    shown = "reply.predictions" + (", reply.probabilities" if action == "probability" else "")
+    lines = [
+        *(["import os"] if site.has_keys else []),
+        "from linserve import Client",
+        "",
+        f"row = {row!r}",
+        f"with Client({site.origin + site.prefix!r}{key}) as client:",
+        f"    reply = client.{action}({name!r}, [row])",
+        f"print({shown})",
+    ]
+    return "\n".join(lines)
+
+
+def _example(model: Model, column: Input, levels: list[str]) -> str:
+    """From a training row where there is one, since an average row has nothing to explain."""
+    sample = model.diagnostics.sample[column.name] if model.diagnostics else []
+    value = sample[len(sample) // 2] if sample else None
+    if value is None or value == "" or (levels and value not in levels):
+        value = column.example()
+    if isinstance(value, str):
+        return value
+    text = f"{value:.10g}"
+    return text.replace(".", ",") if column.rules.decimal == "," else text
+
+
+def _reasons(scored: Scored, score: int, row: list[Cell]) -> list[Reason] | None:
+    if scored.explanation is None:
+        return None
+    words = scored.moving_words[0] if scored.moving_words else {}
+    contributions = scored.explanation.contributions[0, score].tolist()
+    reasons = [
+        Reason(cell.column, cell.text.strip(), contribution, words.get(cell.column, {}))
+        for cell, contribution in zip(row, contributions, strict=True)
+    ]
+    reasons.sort(key=lambda reason: -abs(reason.contribution))
+    if len(reasons) > MOST_REASONS:
+        rest = reasons[MOST_REASONS - 1 :]
+        total = sum(reason.contribution for reason in rest)
+        reasons[MOST_REASONS - 1 :] = [Reason(f"{len(rest):,} other columns", None, total)]
+    return reasons
+
+
+def _tags(form: dict[str, str]) -> dict[str, str]:
+    pairs = [(form.get(f"tag-{n}", ""), form.get(f"value-{n}", "")) for n in range(len(form))]
+    return {name.strip(): value.strip() for name, value in pairs if name.strip()}
 
 
 def _traffic(found: MonitorReply) -> tuple[int, list[int]]:

@@ -27,10 +27,6 @@ from app.report.page import environment
 from app.services import aliases, datasets, models
 from app.settings import Settings
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
-
-
 _ADVICE = re.compile(r"`read\.(\w+)` (?:set )?to (\[[-+\d.e, ]*\]|true|false)")
 _CHOICES = {
     "ambiguous_number": [("decimal", "."), ("decimal", ",")],
@@ -45,6 +41,35 @@ _WORDS = {
     ("header", "false"): "The first row is data",
     ("keep_totals", "true"): "Keep the row as data",
 }
+
+
+PAGE_SIZE = 50
+MOST_FIELDS = 20_000
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    # Under `no-referrer` a form's Origin is null, and the check of its site would refuse it.
+    "Referrer-Policy": "same-origin",
+}
+_OWN_FILES = files("app.http.console") / "static"
+ASSETS = {
+    "report.css": files("app.report") / "templates" / "style.css",
+    **{name: _OWN_FILES / name for name in ("console.css", "console.js", "icon.svg")},
+}
+
+
+_JAVAS_DEFAULT = b"text/html, image/gif, image/jpeg"
+"""Java's own HTTP client asks for pages first, unless it is told otherwise."""
+
+
+MOST_CHOICES = 200
+"""A list to choose from has the newest this many."""
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 
 @dataclass(frozen=True)
@@ -67,32 +92,6 @@ def remedies(code: str, message: str) -> list[Remedy]:
         if label := _WORDS.get((name, value)) or _label(name, value):
             found.append(Remedy(label, f"{name}={value}"))
     return found
-
-
-def _label(name: str, value: str) -> str | None:
-    if name == "missing_values":
-        return f"Treat {value} as missing"
-    if name == "skip_rows":
-        return "Leave out those lines" if "," in value else f"Leave out line {value}"
-    return None
-
-
-PAGE_SIZE = 50
-MOST_FIELDS = 20_000
-HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    ),
-    "Cache-Control": "no-store",
-    # Under `no-referrer` a form's Origin is null, and the check of its site would refuse it.
-    "Referrer-Policy": "same-origin",
-}
-_OWN_FILES = files("app.http.console") / "static"
-ASSETS = {
-    "report.css": files("app.report") / "templates" / "style.css",
-    **{name: _OWN_FILES / name for name in ("console.css", "console.js", "icon.svg")},
-}
 
 
 @dataclass(frozen=True)
@@ -128,29 +127,6 @@ class Site:
         text = _templates().get_template(template).render(values, site=self)
         # JSON lets a lone surrogate into a name, and UTF-8 has no bytes for one.
         return text.encode(errors="backslashreplace")
-
-
-@cache
-def _templates() -> "Environment":
-    templates = environment("app.http.console")
-    templates.globals |= {
-        "algorithms": wording.ALGORITHMS,
-        "measure_names": wording.MEASURES,
-        "page_size": PAGE_SIZE,
-        "remedies": remedies,
-    }
-    templates.filters |= {
-        "cell": wording.cell,
-        "moment": lambda seconds: wording.moment(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
-        "move": wording.move,
-        "in_query": partial(quote_plus, errors="replace"),
-    }
-    return templates
-
-
-@cache
-def _checksum(name: str) -> int:
-    return zlib.crc32(ASSETS[name].read_bytes())
 
 
 def site_of(request: Request) -> Site:
@@ -194,10 +170,6 @@ async def read_form(request: Request) -> dict[str, str]:
         raise Refusal(422, "invalid_request", detail) from None
 
 
-_JAVAS_DEFAULT = b"text/html, image/gif, image/jpeg"
-"""Java's own HTTP client asks for pages first, unless it is told otherwise."""
-
-
 def is_browser(headers: dict[bytes, bytes]) -> bool:
     """Whether a person is opening the address. A page's script, such as Swagger UI, is not one."""
     accept = headers.get(b"accept", b"")
@@ -229,18 +201,6 @@ async def error_reply(refusal: Refusal, scope: Scope, settings: Settings) -> Res
     return response
 
 
-def _way_back(scope: Scope) -> str:
-    """The query that has the sign-in page return here. A form's action cannot be returned to."""
-    if scope["method"] != "GET" or (scope["path"] == "/ui" and not scope["query_string"]):
-        return ""
-    path, query = quote(scope["path"]), scope["query_string"].decode("latin-1")
-    return "?" + urlencode({"next": f"{path}?{query}" if query else path})
-
-
-MOST_CHOICES = 200
-"""A list to choose from has the newest this many."""
-
-
 def heading(context: Context, name: str) -> dict[str, Any]:
     """The variables of model_base.html."""
     with context.database.connect() as connection:
@@ -265,3 +225,42 @@ def dataset_choices(context: Context, chosen: str | None) -> list[ListedDataset]
     if chosen and all(dataset.id != chosen for dataset in found):
         found.append(datasets.read_dataset(context, chosen))
     return found
+
+
+def _label(name: str, value: str) -> str | None:
+    if name == "missing_values":
+        return f"Treat {value} as missing"
+    if name == "skip_rows":
+        return "Leave out those lines" if "," in value else f"Leave out line {value}"
+    return None
+
+
+@cache
+def _templates() -> "Environment":
+    templates = environment("app.http.console")
+    templates.globals |= {
+        "algorithms": wording.ALGORITHMS,
+        "measure_names": wording.MEASURES,
+        "page_size": PAGE_SIZE,
+        "remedies": remedies,
+    }
+    templates.filters |= {
+        "cell": wording.cell,
+        "moment": lambda seconds: wording.moment(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
+        "move": wording.move,
+        "in_query": partial(quote_plus, errors="replace"),
+    }
+    return templates
+
+
+@cache
+def _checksum(name: str) -> int:
+    return zlib.crc32(ASSETS[name].read_bytes())
+
+
+def _way_back(scope: Scope) -> str:
+    """The query that has the sign-in page return here. A form's action cannot be returned to."""
+    if scope["method"] != "GET" or (scope["path"] == "/ui" and not scope["query_string"]):
+        return ""
+    path, query = quote(scope["path"]), scope["query_string"].decode("latin-1")
+    return "?" + urlencode({"next": f"{path}?{query}" if query else path})

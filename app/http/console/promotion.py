@@ -20,13 +20,13 @@ from app.services.comparison import compare_on_dataset, model_of, read_ready
 from app.services.guards import Checks, Guard
 from models_core.errors import DataError
 
-router = APIRouter()
-
 Names = Annotated[list[str], Query(alias="model")]
+
+router = APIRouter()
 
 
 @dataclass(frozen=True)
-class Side:
+class ModelFacts:
     """What the page shows of one model's document."""
 
     rows: int
@@ -90,22 +90,6 @@ async def _page(
         comparison=comparison,
         received=received,
     )
-
-
-def _sides(pair: list[StoredModel]) -> list[Side]:
-    sides = []
-    for model in map(model_of, pair):
-        metrics, predictor = model.metrics, model.predictor
-        measures = wording.measures(metrics, predictor.classes, model.uncertainty)
-        side = Side(
-            rows=metrics.train.rows,
-            test_rows=metrics.test.rows if metrics.test else 0,
-            features=sum(column.is_feature for column in predictor.inputs),
-            warnings=len(model.warnings),
-            measures={measure.name: measure for measure in measures},
-        )
-        sides.append(side)
-    return sides
 
 
 @router.get("/ui/models/{model}/promote")
@@ -185,3 +169,19 @@ async def _form_page(
     return await page(
         request, "promote.html", refusal, **heading, form=form, known=known, datasets=datasets
     )
+
+
+def _sides(pair: list[StoredModel]) -> list[ModelFacts]:
+    sides = []
+    for model in map(model_of, pair):
+        metrics, predictor = model.metrics, model.predictor
+        measures = wording.measures(metrics, predictor.classes, model.uncertainty)
+        side = ModelFacts(
+            rows=metrics.train.rows,
+            test_rows=metrics.test.rows if metrics.test else 0,
+            features=sum(column.is_feature for column in predictor.inputs),
+            warnings=len(model.warnings),
+            measures={measure.name: measure for measure in measures},
+        )
+        sides.append(side)
+    return sides

@@ -78,14 +78,6 @@ async def read_again(
         )
 
 
-def _copy_upload(context: Context, dataset_id: str, folder: Path) -> Path:
-    try:
-        kept = context.files.on_disk(dataset_id, "upload", folder)
-        return kept if kept.parent == folder else shutil.copyfile(kept, folder / "upload")
-    except FileNotFoundError:
-        raise DataError("dataset_unreadable", "The file was not kept. Upload it again.") from None
-
-
 async def _read(context: Context, upload: Upload, sent: Fields) -> Received:
     fields = _with_remedy(sent)
     try:
@@ -93,6 +85,31 @@ async def _read(context: Context, upload: Upload, sent: Fields) -> Received:
     except (Refusal, DataError) as error:
         return Received(fields, refusal=as_refusal(error))
     return Received(fields, dataset)
+
+
+def fields_of(read: dict[str, Any]) -> Fields:
+    """The form as it would be filled in to give these options."""
+    fields = {}
+    for name, value in read.items():
+        if name == "delimiter":
+            fields[name] = next((k for k, mark in _DELIMITERS.items() if mark == value), value)
+        elif name == "skip_rows" and isinstance(value, int):
+            fields["title_lines"] = str(value)
+        elif name == "skip_rows" and not value:
+            fields["keep_totals"] = "true"
+        elif isinstance(value, list):
+            fields[name] = ", ".join(_quoted(level_name(item)) for item in value)
+        else:
+            fields[name] = level_name(value)
+    return fields
+
+
+def _copy_upload(context: Context, dataset_id: str, folder: Path) -> Path:
+    try:
+        kept = context.files.on_disk(dataset_id, "upload", folder)
+        return kept if kept.parent == folder else shutil.copyfile(kept, folder / "upload")
+    except FileNotFoundError:
+        raise DataError("dataset_unreadable", "The file was not kept. Upload it again.") from None
 
 
 def _with_remedy(sent: Fields) -> Fields:
@@ -129,23 +146,6 @@ def _options_of(fields: Fields) -> ReadOptions:
             case _:
                 read[name] = text.strip()
     return validated(ReadOptions, read)
-
-
-def fields_of(read: dict[str, Any]) -> Fields:
-    """The form as it would be filled in to give these options."""
-    fields = {}
-    for name, value in read.items():
-        if name == "delimiter":
-            fields[name] = next((k for k, mark in _DELIMITERS.items() if mark == value), value)
-        elif name == "skip_rows" and isinstance(value, int):
-            fields["title_lines"] = str(value)
-        elif name == "skip_rows" and not value:
-            fields["keep_totals"] = "true"
-        elif isinstance(value, list):
-            fields[name] = ", ".join(_quoted(level_name(item)) for item in value)
-        else:
-            fields[name] = level_name(value)
-    return fields
 
 
 def _items(text: str) -> list[str]:

@@ -25,9 +25,9 @@ PREVIEW_ROWS = 8
 PREVIEW_COLUMNS = 6
 PREVIEW_BYTES = 100_000
 
-router = APIRouter()
-
 ScoringId = Annotated[str, Path(alias="id")]
+
+router = APIRouter()
 
 
 @router.get("/ui/models/{model}/scorings")

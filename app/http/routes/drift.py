@@ -49,6 +49,15 @@ _MONITOR_OFF = Notice(
     "send rows to /drift.",
 )
 
+Hours = Annotated[
+    int, Query(ge=1, description="How many whole hours to cover, besides the present one.")
+]
+
+_BATCHES = {
+    "Rows": {"rows": examples.SCORING_ROWS},
+    "A dataset": {"dataset_id": examples.DATASET_ID},
+}
+
 
 class DriftReply(Drift):
     model_config = ConfigDict(json_schema_serialization_defaults_required=True)
@@ -103,10 +112,6 @@ def monitor_reply(context: Context, model: ServedModel, hours: int) -> MonitorRe
     return MonitorReply.model_validate(fields)
 
 
-def _start_of(hour: int) -> float:
-    return float(hour * HOUR_SECONDS)
-
-
 class DriftRequest(Strict):
     """Exactly one of `rows` and `dataset_id`."""
 
@@ -139,6 +144,54 @@ async def drift_of_body(
     if isinstance(outcome, _OnDataset):
         outcome = await run_on_dataset(context, outcome.dataset_id, partial(_of_dataset, stored))
     return stored.id, outcome
+
+
+router = APIRouter(tags=["After deployment"])
+
+
+@router.post(
+    "/models/{model}/drift",
+    summary="Compare rows with the training data",
+    response_model=DriftReply,
+    responses={409: {"description": "The model is not ready, or has nothing to compare with."}},
+    openapi_extra=request_body(DriftRequest, examples=_BATCHES, file_type=CSV),
+)
+async def drift(
+    model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()], context: ContextDep
+) -> Response:
+    """What has moved in these rows or this dataset, and how far that moves the model's answers.
+
+    It needs no labels. To choose a file here, set the request body's type to `text/csv`.
+    """
+    body, headers = await read_body(request.receive), request.scope["header_values"]
+    request.scope["model_id"], reply = await drift_of_body(context, model, body, headers, query)
+    return Response(reply, media_type=JSON)
+
+
+@router.get(
+    "/models/{model}/monitor",
+    summary="Compare live traffic with the training data",
+    response_model=MonitorReply,
+    responses=NOT_READY,
+)
+async def monitor(
+    model: ModelRef,
+    request: Request,
+    context: ContextDep,
+    cache: CacheDep,
+    hours: Hours = DEFAULT_HOURS,
+) -> Response:
+    """As `/drift`, for the rows that the model has lately scored; and its recorded evaluations."""
+    served = await cache.get(model)
+    request.scope["model_id"] = served.id
+    own_counts: Monitor = request.app.state.monitor
+    await own_counts.catch_up()
+    reply = await asyncio.to_thread(lambda: monitor_reply(context, served, hours).model_dump_json())
+    return Response(reply, media_type=JSON)
+
+
+def _start_of(hour: int) -> float:
+    return float(hour * HOUR_SECONDS)
 
 
 def _of_body(
@@ -184,56 +237,3 @@ def _counter_of(stored: StoredModel) -> RowCounter:
     if reference is None:
         raise Refusal(409, "no_reference", NO_REFERENCE)
     return RowCounter(model.scorer(), reference)
-
-
-router = APIRouter(tags=["After deployment"])
-
-Hours = Annotated[
-    int, Query(ge=1, description="How many whole hours to cover, besides the present one.")
-]
-
-_BATCHES = {
-    "Rows": {"rows": examples.SCORING_ROWS},
-    "A dataset": {"dataset_id": examples.DATASET_ID},
-}
-
-
-@router.post(
-    "/models/{model}/drift",
-    summary="Compare rows with the training data",
-    response_model=DriftReply,
-    responses={409: {"description": "The model is not ready, or has nothing to compare with."}},
-    openapi_extra=request_body(DriftRequest, examples=_BATCHES, file_type=CSV),
-)
-async def drift(
-    model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()], context: ContextDep
-) -> Response:
-    """What has moved in these rows or this dataset, and how far that moves the model's answers.
-
-    It needs no labels. To choose a file here, set the request body's type to `text/csv`.
-    """
-    body, headers = await read_body(request.receive), request.scope["header_values"]
-    request.scope["model_id"], reply = await drift_of_body(context, model, body, headers, query)
-    return Response(reply, media_type=JSON)
-
-
-@router.get(
-    "/models/{model}/monitor",
-    summary="Compare live traffic with the training data",
-    response_model=MonitorReply,
-    responses=NOT_READY,
-)
-async def monitor(
-    model: ModelRef,
-    request: Request,
-    context: ContextDep,
-    cache: CacheDep,
-    hours: Hours = DEFAULT_HOURS,
-) -> Response:
-    """As `/drift`, for the rows that the model has lately scored; and its recorded evaluations."""
-    served = await cache.get(model)
-    request.scope["model_id"] = served.id
-    own_counts: Monitor = request.app.state.monitor
-    await own_counts.catch_up()
-    reply = await asyncio.to_thread(lambda: monitor_reply(context, served, hours).model_dump_json())
-    return Response(reply, media_type=JSON)
