@@ -33,6 +33,7 @@ CALIBRATION_BINS = 10
 
 AUC_VARIANCE = 1 / 3
 """Hanley and McNeil's variance of an AUC, as a multiple of the binomial one, is at most this."""
+LEAST_BRIER_VARIANCE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ class ClassificationTally:
     confusion: Floats
     """Actual classes × predicted classes."""
     log_loss: float
+    squared_errors: float
+    """Of the later of two classes' probability. Over the weight, it is Brier's score."""
     ranking: Ranking
     calibration: Floats
     """As `_calibration` gives it. It is empty for a model without probabilities."""
@@ -130,13 +133,17 @@ class ClassificationTally:
         predicted = scorer.class_indices(scores, None, chances)
         confusion = rows.totals_by(actual * classes + predicted, classes**2)
         by_threshold: Floats = np.zeros((0, 2))
-        if evaluator.with_thresholds and chances is not None and classes == 2:
-            by_threshold = weight_by_threshold(chances[:, 1], rows)
+        squared_errors = 0.0
+        if chances is not None and classes == 2:
+            squared_errors = rows.total((chances[:, 1] - rows.target) ** 2)
+            if evaluator.with_thresholds:
+                by_threshold = weight_by_threshold(chances[:, 1], rows)
         ranked = confidence(scorer.predictor, scores, chances)
         return cls(
             len(actual),
             confusion.reshape(classes, classes),
             0.0 if chances is None else rows.total(log_losses(chances, rows.target)),
+            squared_errors,
             Ranking.of(ranked, actual, rows.weight, evaluator.rows),
             np.zeros((0, 4)) if chances is None else _calibration(chances, rows),
             by_threshold,
@@ -147,6 +154,7 @@ class ClassificationTally:
             self.rows + other.rows,
             self.confusion + other.confusion,
             self.log_loss + other.log_loss,
+            self.squared_errors + other.squared_errors,
             self.ranking + other.ranking,
             self.calibration + other.calibration,
             self.by_threshold + other.by_threshold,
@@ -154,17 +162,24 @@ class ClassificationTally:
 
     def measured(self, evaluator: Evaluator) -> Measured:
         predictor = evaluator.scorer.predictor
-        areas, curves = [], []
+        areas, curves, is_binary = [], [], len(self.confusion) == 2
+        figures: dict[str, float | None] = {"log_loss": None}
         for label, curve in zip(predictor.score_labels, self.ranking.curves(), strict=True):
             if curve and label is not None:
                 areas.append(curve.area())
+                if is_binary:
+                    figures["average_precision"] = curve.average_precision()
                 false, true = curve.rates()
                 curves.append(
                     RocCurve(label=label, false_positive_rates=false, true_positive_rates=true)
                 )
-        loss = self.log_loss if predictor.has_probabilities else None
-        scores = self._scores(evaluator, self.confusion, loss, ratio(sum(areas), len(areas)))
-        baseline = self._baseline(evaluator, 0.5 if areas else None)
+        figures["auc"] = ratio(sum(areas), len(areas))
+        if predictor.has_probabilities:
+            weight = self.confusion.sum()
+            figures["log_loss"] = ratio(self.log_loss, weight)
+            figures["brier"] = ratio(self.squared_errors, weight) if is_binary else None
+        scores = self._scores(evaluator, self.confusion, figures)
+        baseline = self._baseline(evaluator, is_ranked=bool(areas))
         bins = [
             CalibrationBin(predicted=claimed / weight, observed=seen / weight, rows=int(rows))
             for rows, weight, claimed, seen in self.calibration.tolist()
@@ -175,18 +190,23 @@ class ClassificationTally:
             thresholds = threshold_table(self.by_threshold, evaluator.prior[1])
         return Measured(scores.model_copy(update={"baseline": baseline}), curves, bins, thresholds)
 
-    def _baseline(self, evaluator: Evaluator, auc: float | None) -> ClassificationScores:
+    def _baseline(self, evaluator: Evaluator, *, is_ranked: bool) -> ClassificationScores:
         """The scores of always answering the commonest class or, with costs, the cheapest."""
         prior, costs = evaluator.prior, evaluator.options.costs
         answer = (prior @ mistake_costs(costs)).argmin() if costs else prior.argmax()
         totals, guesses = self.confusion.sum(axis=1), np.zeros_like(self.confusion)
         guesses[:, answer] = totals
         loss = -float(totals @ np.log(np.maximum(prior, LEAST_PROBABILITY)))
-        return self._scores(evaluator, guesses, loss, auc)
+        figures = {"log_loss": ratio(loss, totals.sum()), "auc": 0.5 if is_ranked else None}
+        if len(totals) == 2:
+            figures["brier"] = ratio(totals @ (1 - prior) ** 2, totals.sum())
+            figures["average_precision"] = ratio(totals[1], totals.sum()) if is_ranked else None
+        return self._scores(evaluator, guesses, figures)
 
     def _scores(
-        self, evaluator: Evaluator, confusion: Floats, loss: float | None, auc: float | None
+        self, evaluator: Evaluator, confusion: Floats, figures: dict[str, float | None]
     ) -> ClassificationScores:
+        """`figures` are those that the confusion matrix does not give."""
         counts, weight, costs = ClassCounts.of(confusion), confusion.sum(), evaluator.options.costs
         cost = ratio((confusion * mistake_costs(costs)).sum(), weight) if costs else None
         return ClassificationScores(
@@ -195,8 +215,10 @@ class ClassificationTally:
             precision=counts.precision,
             recall=counts.recall,
             f1=counts.f1,
-            log_loss=None if loss is None else ratio(loss, weight),
-            auc=auc,
+            log_loss=figures["log_loss"],
+            auc=figures["auc"],
+            average_precision=figures.get("average_precision"),
+            brier=figures.get("brier"),
             expected_cost=cost,
             confusion_matrix=confusion.tolist(),
         )
@@ -219,8 +241,7 @@ class ClassSampling:
 
     evaluator: Evaluator
     confusion: Floats
-    log_loss: float | None
-    auc: float | None
+    figures: ClassificationScores
     placements: Placements
 
     def influences(self, rows: Rows) -> dict[str, Influence]:
@@ -236,9 +257,19 @@ class ClassSampling:
         }
         ranked = confidence(scorer.predictor, scores, chances)
         found["auc"] = self._auc_influence(ranked, actual, weights)
-        if chances is not None and self.log_loss is not None:
-            losses, shares = log_losses(chances, rows.target), weights / self.confusion.sum()
-            found["log_loss"] = loss_influence(losses, self.log_loss, shares)
+        figures, shares = self.figures, weights / self.confusion.sum()
+        if figures.average_precision is not None:
+            # Like recall, it rests on the later class's rows.
+            shifts = weights * self.placements.precision_shifts_of(ranked, actual)
+            found["average_precision"] = Influence(
+                shifts, weights * actual / self.confusion[1].sum()
+            )
+        if chances is not None and figures.log_loss is not None:
+            losses = log_losses(chances, rows.target)
+            found["log_loss"] = loss_influence(losses, figures.log_loss, shares)
+        if chances is not None and figures.brier is not None:
+            squares = (chances[:, 1] - actual) ** 2
+            found["brier"] = Influence(shares * (squares - figures.brier), shares)
         return found
 
     def intervals(self, variations: dict[str, Variation]) -> dict[str, Interval]:
@@ -259,10 +290,17 @@ class ClassSampling:
         if costs := self.evaluator.options.costs:
             dearest, (low, high) = float(mistake_costs(costs).max()), found["expected_cost"]
             found["expected_cost"] = (low * dearest, high * dearest)
-        if self.log_loss is not None:
-            found["log_loss"] = log_loss_interval(self.log_loss, variations["log_loss"])
-        if self.auc is not None:
-            found["auc"] = share_interval(self.auc, variations["auc"], AUC_VARIANCE)
+        figures = self.figures
+        if figures.log_loss is not None:
+            found["log_loss"] = log_loss_interval(figures.log_loss, variations["log_loss"])
+        if figures.auc is not None:
+            found["auc"] = share_interval(figures.auc, variations["auc"], AUC_VARIANCE)
+        if (precision := figures.average_precision) is not None:
+            found["average_precision"] = share_interval(precision, variations["average_precision"])
+        if (brier := figures.brier) is not None:
+            # With true probabilities, a squared error's variance is under b(1 − b)(1 − 3b).
+            textbook = max(1 - 3 * brier, LEAST_BRIER_VARIANCE)
+            found["brier"] = share_interval(brier, variations["brier"], textbook)
         return found
 
     def _auc_influence(self, ranked: Floats, actual: Ints, weights: Floats) -> Influence:

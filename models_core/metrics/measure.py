@@ -23,17 +23,20 @@ Sampling = RegressionSampling | ClassSampling
 
 
 def tally_of(evaluator: Evaluator, rows: Rows) -> Tally:
+    """One block's sums. Those of several blocks add up."""
     if evaluator.scorer.predictor.task == "regression":
         return RegressionTally.of(evaluator, rows)
     return ClassificationTally.of(evaluator, rows)
 
 
 def measure(evaluator: Evaluator, blocks: Blocks[Rows]) -> Measured:
+    """The model's figures on these rows, beside its baseline's."""
     tally: Tally = blocks.aggregate(partial(tally_of, evaluator), add)
     return tally.measured(evaluator)
 
 
 def measure_with_uncertainty(evaluator: Evaluator, blocks: Blocks[Rows]) -> Measured:
+    """As `measure`, with a 95% confidence interval for each figure."""
     tally: Tally = blocks.aggregate(partial(tally_of, evaluator), add)
     measured = tally.measured(evaluator)
     return replace(measured, uncertainty=uncertainty(evaluator, blocks, tally, measured.scores))
@@ -48,10 +51,7 @@ def uncertainty(
         sampling = RegressionSampling(evaluator, tally)
     else:
         assert isinstance(scores, ClassificationScores)
-        placements = tally.ranking.placements()
-        sampling = ClassSampling(
-            evaluator, tally.confusion, scores.log_loss, scores.auc, placements
-        )
+        sampling = ClassSampling(evaluator, tally.confusion, scores, tally.ranking.placements())
     intervals = sampling.intervals(blocks.aggregate(partial(_variations, sampling), _add_by_name))
     return {
         name: list(intervals[name])

@@ -1,4 +1,7 @@
-"""ROC curves and the area under them: exact up to EXACT_CELLS scores, then from a fixed grid."""
+"""How well scores rank the rows: ROC curves, the area under them, and average precision.
+
+They are exact up to EXACT_CELLS scores, and then come from a fixed grid.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +44,14 @@ class SortedScores:
         shares: Floats = totals[counts] / totals[-1]
         return shares
 
+    def weight_from(self, cuts: Floats) -> Floats:
+        """For each cut, the weight of the scores that reach it."""
+        below = np.searchsorted(self.scores, cuts)
+        if self.weight is None:
+            return (len(self.scores) - below).astype(np.float64)
+        reaching: Floats = np.append(np.cumsum(self.weight[::-1])[::-1], 0.0)[below]
+        return reaching
+
     def cuts(self) -> Floats:
         """Picks some of the scores, evenly spaced by weight."""
         shares = np.linspace(0, 1, CUTS_PER_SIDE)
@@ -67,6 +78,11 @@ class OneVsRest:
         up_to = np.searchsorted(others.scores, own.scores, side="right")
         beaten = (np.average(others.share_of_first(n), weights=own.weight) for n in (below, up_to))
         return min(float(sum(beaten)) / 2, 1.0)
+
+    def average_precision(self) -> float:
+        """The mean, over the class's rows, of the precision with the cut at that row's score."""
+        found, false = (side.weight_from(self.own.scores) for side in (self.own, self.others))
+        return float(np.average(found / (found + false), weights=self.own.weight))
 
     def rates(self) -> tuple[list[float], list[float]]:
         """False and true positive rates at some cuts, from (0, 0) to (1, 1)."""
@@ -122,6 +138,8 @@ class Placements:
     """Each curve's mean placement, which is the area under it."""
     weights: Floats
     """Curves × (other classes, own class)."""
+    precision_shifts: Floats
+    """Like `by_bin`, for the first curve: how far a unit of weight moves its average precision."""
 
     @classmethod
     def of(cls, grid: Floats) -> Self:
@@ -129,7 +147,14 @@ class Placements:
         shares = grid / np.where(weights > 0, weights, 1)[:, :, None]
         below = np.cumsum(shares, axis=2) - shares / 2
         by_bin = np.stack([1 - below[:, 1], below[:, 0]], axis=1)
-        return cls(by_bin, (shares[:, 1] * by_bin[:, 1]).sum(axis=1), weights)
+        areas = (shares[:, 1] * by_bin[:, 1]).sum(axis=1)
+        return cls(by_bin, areas, weights, _precision_shifts(*grid[0]))
+
+    def precision_shifts_of(self, scores: Floats, classes: Ints) -> Floats:
+        """For each row of two classes, its entry of `precision_shifts`."""
+        cells = BlockScores.of(scores, classes, None).cells()[0]
+        shifts: Floats = self.precision_shifts.take(cells)
+        return shifts
 
     def of_rows(self, scores: Floats, classes: Ints) -> Iterator[tuple[Floats, float, Floats]]:
         """For each curve that exists: the rows' placements, its area, and their sides' weights."""
@@ -195,6 +220,19 @@ def confidence(predictor: Predictor, scores: Floats, probabilities: Floats | Non
             odds: Floats = np.log(probabilities / (1 - probabilities))
         return odds
     return scores * predictor.calibration.slopes if predictor.calibration else scores
+
+
+def _precision_shifts(others: Floats, own: Floats) -> Floats:
+    """The derivative of average precision by the weight in each bin, as (others, own) × bins.
+
+    A row joins the rows flagged at each cut below it. One of the class also adds its own cut.
+    """
+    found, flagged = (np.cumsum(side[::-1])[::-1] for side in (own, own + others))
+    flagged, total = np.where(flagged > 0, flagged, 1), own.sum() or 1
+    precision, pull = found / flagged, own / flagged
+    gains = precision - own @ precision / total + np.cumsum(pull * (1 - precision))
+    shifts: Floats = np.array([-np.cumsum(pull * precision), gains]) / total
+    return shifts
 
 
 def _side(pieces: tuple[BlockScores, ...], curve: int, is_own: bool) -> SortedScores:

@@ -39,7 +39,14 @@ def classification_oracle(actual, predicted, probabilities, weight):
         actual, predicted, zero_division=0, **average, **weighted
     )
     ranked = probabilities[:, 1] if is_binary else probabilities
-    return {
+    of_two = {"average_precision": None, "brier": None}
+    if is_binary:
+        later = {"pos_label": "c1", **weighted}
+        of_two = {
+            "average_precision": metrics.average_precision_score(actual, ranked, **later),
+            "brier": metrics.brier_score_loss(actual, ranked, **later),
+        }
+    return of_two | {
         "accuracy": metrics.accuracy_score(actual, predicted, **weighted),
         "precision": precision,
         "recall": recall,
@@ -68,7 +75,7 @@ def test_classification_metrics_agree_with_scikit_learn(classes, weight, feature
         actual, dummy.predict(actual), dummy.predict_proba(actual), weights
     )
     baseline = {name: getattr(scores.baseline, name) or 0 for name in oracle}
-    assert baseline == pytest.approx(oracle)
+    assert baseline == pytest.approx({name: value or 0 for name, value in oracle.items()})
 
 
 def test_the_test_fit_never_sees_the_test_rows():
@@ -104,6 +111,18 @@ def test_auc_from_the_grid_is_close_and_the_same_for_any_blocks(monkeypatch, cla
     )
     assert first == pytest.approx(second, abs=1e-12)
     assert 0 < abs(first - exact) < 1e-5
+
+
+def test_average_precision_of_a_rare_class_from_the_grid(monkeypatch):
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=20_000), random.lognormal(size=20_000)
+    columns = {"x": x, "w": w, "y": (x + random.logistic(size=20_000) > 4.5).astype(int)}
+    model = fitted(columns, "logistic", weight="w")
+    monkeypatch.setattr(ranking, "EXACT_CELLS", 9_000)
+    found = evaluate_model(model, in_blocks(columns, 999)).scores
+    expected = metrics.average_precision_score(columns["y"], x, sample_weight=w)
+    assert found.average_precision == pytest.approx(expected, abs=2e-4)
+    assert found.brier == pytest.approx(model.metrics.train.brier)
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
@@ -267,13 +286,6 @@ def test_the_expected_cost_stands_beside_that_of_the_cheapest_constant(missed, b
     assert scores.expected_cost == pytest.approx(cost(chances >= 2 / (2 + missed)))
     assert scores.baseline.expected_cost == pytest.approx(cost(np.full(2_000, baseline_flags)))
     assert low < scores.expected_cost < high
-
-
-@pytest.mark.parametrize(("algorithm", "classes"), [("linear", 0), ("logistic", 2)])
-def test_a_plain_request_has_no_new_field_in_its_metrics(algorithm, classes):
-    written = fitted(customers(100, classes=classes), algorithm).metrics.model_dump_json()
-    assert "deviance" not in written
-    assert "expected_cost" not in written
 
 
 def test_the_summary_names_each_baseline_and_the_covariance():

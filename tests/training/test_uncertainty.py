@@ -11,7 +11,16 @@ from models_core import Model, Table
 from models_core.training.evaluate import evaluate_model
 from tests.training.support import customers, few_passes, fitted, in_blocks, named
 
-CLASS_FIGURES = {"accuracy", "precision", "recall", "f1", "log_loss", "auc"}
+CLASS_FIGURES = {
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "log_loss",
+    "auc",
+    "average_precision",
+    "brier",
+}
 
 
 def evaluated(model, columns):
@@ -135,6 +144,9 @@ def test_on_many_rows_the_intervals_are_as_wide_as_the_bootstraps(classes, weigh
             "f1": (metrics.f1_score, answers, {"average": average}),
             "auc": (metrics.roc_auc_score, ranked, {"multi_class": "ovr"}),
         }
+        if classes == 2:
+            oracles["average_precision"] = (metrics.average_precision_score, ranked, {})
+            oracles["brier"] = (metrics.brier_score_loss, ranked, {})
     else:
         oracles = {
             "rmse": (metrics.root_mean_squared_error, answers, {}),
@@ -159,10 +171,10 @@ def test_a_few_right_answers_prove_little():
 def test_only_a_figure_that_is_defined_has_an_interval():
     columns = customers(100, classes=2)
     perceptron = fitted(columns, "perceptron", **few_passes("perceptron"))
-    assert set(perceptron.uncertainty) == CLASS_FIGURES - {"log_loss"}
+    assert set(perceptron.uncertainty) == CLASS_FIGURES - {"log_loss", "brier"}
     one_row = {"age": [0], "plan": ["basic"], "w": [1], "spend": [50]}
     found = evaluated(fitted(columns, "logistic"), one_row | {"y": ["c0"]})
-    assert set(found.uncertainty) == {"accuracy"}
+    assert set(found.uncertainty) == {"accuracy", "brier"}
     assert found.uncertainty["accuracy"] == pytest.approx((0.025, 1))
     assert evaluated(fitted(customers(100), "linear"), one_row | {"y": [1]}).uncertainty == {}
     assert fitted(columns, "logistic", validation={"test_fraction": 0}).uncertainty is None
