@@ -1,1 +1,1 @@
-"""Speed, memory and endurance, measured beside peers in one run. See docs/explanation/performance.md."""
+"""Speed, memory and endurance, beside peers in one run. See docs/explanation/performance.md."""

@@ -8,6 +8,7 @@ NAMES = [
     "serving",
     "training",
     "ingest",
+    "client",
     "accuracy",
     "selection",
     "text",
