@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self
 from urllib.parse import unquote
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
 
 from app.errors import Refusal
 from app.settings import Settings
@@ -18,6 +18,7 @@ SQLITE_FILE = "linserve.db"
 
 _POOL = {"pool_size": 5, "max_overflow": 15, "hide_parameters": True}
 _FAIL_FAST_SECONDS = 1
+_ADVISORY_LOCK = 0x6C696E61
 
 _SQLITE_OUTAGES = {
     sqlite3.SQLITE_BUSY,
@@ -95,6 +96,18 @@ class Database:
             if self.is_sqlite:
                 # A transaction that reads first and locks later fails at once, without waiting.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        """Gives a transaction that excludes all others like it, as SQLite does of itself.
+
+        Nothing can then change between a check ("no job needs this dataset") and the write that
+        rests on it. Keep the block to milliseconds: read files before it, not inside.
+        """
+        with self.begin() as connection:
+            if not self.is_sqlite:
+                connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
 
     def close(self) -> None:

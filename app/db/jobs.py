@@ -1,7 +1,5 @@
 """The queue of jobs, for the API and for trainers. Each function joins the caller's transaction.
 
-Each function is part of the caller's transaction.
-
 A claim raises the job's attempt number and takes a lease. Every later write names that number (the
 fence), so a trainer that has lost its job changes nothing, however late it wakes.
 """
@@ -14,8 +12,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from pydantic import ValidationError
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -36,11 +35,82 @@ from sqlalchemy import (
 from app.db.schema import UNFINISHED, Now, Status, datasets, job_datasets, job_totals, jobs
 from app.settings import Settings
 
+if TYPE_CHECKING:
+    from models_core.records import Progress
+
+Setback = Literal["crashes", "interruptions"]
+"""A crash is the job's own doing. An interruption comes from outside, or may have."""
+
+DURATION_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, math.inf)
+
+# SQLite and PostgreSQL spell this alike, though SQLAlchemy has a construct for each.
+_COUNT = text(
+    "INSERT INTO job_totals (status, up_to_seconds, jobs, seconds) "
+    "VALUES (:status, :bound, 1, :seconds) "
+    "ON CONFLICT (status, up_to_seconds) DO UPDATE "
+    "SET jobs = job_totals.jobs + 1, seconds = job_totals.seconds + excluded.seconds"
+)
+# Statements that every job runs are built once, since building one costs more than running it.
+_UNFINISHED_AMONG = select(jobs.c.id).where(
+    jobs.c.id.in_(bindparam("ids", expanding=True)), jobs.c.status.in_(UNFINISHED)
+)
+_COUNT_QUEUED = select(func.count()).where(jobs.c.status == "queued")
+_FENCE = and_(
+    jobs.c.id == bindparam("job_id"),
+    jobs.c.attempt == bindparam("attempt_number"),
+    jobs.c.status == "running",
+)
+_ENDING = (
+    update(jobs)
+    .values(finished_at=Now(), trainer=None, progress=None)
+    .returning(jobs.c.started_at, jobs.c.finished_at)
+)
+_END_IF_UNFINISHED = _ENDING.where(jobs.c.id == bindparam("job_id"), jobs.c.status.in_(UNFINISHED))
+_IS_CURRENT = select(jobs.c.number).where(_FENCE)
+_END = _ENDING.where(_FENCE)
+_DATASETS_OF_JOB = (
+    select(job_datasets.c.role, *datasets.c["id", "profile", "positional"])
+    .outerjoin_from(job_datasets, datasets, job_datasets.c.dataset_id == datasets.c.id)
+    .where(job_datasets.c.job_id == bindparam("job_id"))
+)
+
+
+class Failure(NamedTuple):
+    code: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    """How far a job has come. A model and a scoring each share their job's ID, and extend this."""
+
+    id: str
+    status: Status
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+    error_code: str | None
+    error_detail: str | None
+    progress_json: str | None
+
+    @property
+    def error(self) -> Failure | None:
+        return Failure(self.error_code, self.error_detail or "") if self.error_code else None
+
+    @property
+    def progress(self) -> "Progress | None":
+        from models_core.records import Progress  # It loads NumPy, which a trainer does without.
+
+        if self.status == "running" and self.progress_json is not None:
+            with suppress(ValidationError):  # The next heartbeat replaces it.
+                return Progress.model_validate_json(self.progress_json)
+        return None
+
 
 class QueueSignal:
-    """The signal is a folder's modification time, which costs a microsecond to read.
+    """Tells this machine's trainers of a new job, through a folder's modification time.
 
-    It is only a hint: a trainer that misses it finds the job at its next poll.
+    That costs a microsecond to read. A trainer that misses it finds the job at its next poll.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -59,58 +129,6 @@ class QueueSignal:
         with suppress(OSError):
             self._last_seen = self.folder.stat().st_mtime_ns
         return self._last_seen != before
-
-
-DURATION_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, math.inf)
-
-# SQLite and PostgreSQL spell this alike, though SQLAlchemy has a construct for each.
-_COUNT = text(
-    "INSERT INTO job_totals (status, up_to_seconds, jobs, seconds) "
-    "VALUES (:status, :bound, 1, :seconds) "
-    "ON CONFLICT (status, up_to_seconds) DO UPDATE "
-    "SET jobs = job_totals.jobs + 1, seconds = job_totals.seconds + excluded.seconds"
-)
-
-
-@dataclass(frozen=True)
-class Totals:
-    """The jobs that ever ended in one status, deleted ones included."""
-
-    seconds: float
-    buckets: list[tuple[float, int]]
-    """Each of DURATION_BUCKETS, with how many jobs ran no longer."""
-
-    @property
-    def count(self) -> int:
-        _, within_infinity = self.buckets[-1]
-        return within_infinity
-
-
-def count_ended(connection: Connection, status: Status, seconds: float) -> None:
-    bound = DURATION_BUCKETS[bisect_left(DURATION_BUCKETS, seconds)]
-    connection.execute(_COUNT, {"status": status, "bound": bound, "seconds": seconds})
-
-
-def read_totals(connection: Connection) -> dict[str, Totals]:
-    """Gives the totals of ready, failed and cancelled jobs."""
-    stored = connection.execute(select(job_totals)).all()
-
-    def of(status: str) -> Totals:
-        rows = [row for row in stored if row.status == status]
-        buckets = [
-            (bound, sum(row.jobs for row in rows if row.up_to_seconds <= bound))
-            for bound in DURATION_BUCKETS
-        ]
-        return Totals(sum(row.seconds for row in rows), buckets)
-
-    return {status: of(status) for status in ("ready", "failed", "cancelled")}
-
-
-# Built once, as a waiting request asks up to 250 times a second.
-_UNFINISHED_AMONG = select(jobs.c.id).where(
-    jobs.c.id.in_(bindparam("ids", expanding=True)), jobs.c.status.in_(UNFINISHED)
-)
-_COUNT_QUEUED = select(func.count()).where(jobs.c.status == "queued")
 
 
 def add(
@@ -136,36 +154,13 @@ def link_dataset(connection: Connection, job_id: str, role: str, dataset_id: str
 
 def cancel(connection: Connection, job_id: str) -> bool:
     """Returns False if the job had already ended. Its trainer finds out through the fence."""
-    return end(connection, _END_IF_UNFINISHED, "cancelled", job_id=job_id)
+    return _end(connection, _END_IF_UNFINISHED, "cancelled", job_id=job_id)
 
 
 def remove(connection: Connection, job_id: str) -> None:
     """Cancels the job first, so that it is counted."""
     cancel(connection, job_id)
     connection.execute(delete(jobs).where(jobs.c.id == job_id))
-
-
-def ending(which: ColumnElement[bool]) -> Update:
-    """Builds the statement, for `end`, that ends the one job which matches."""
-    return (
-        update(jobs)
-        .where(which)
-        .values(finished_at=Now(), trainer=None, progress=None)
-        .returning(jobs.c.started_at, jobs.c.finished_at)
-    )
-
-
-_END_IF_UNFINISHED = ending(and_(jobs.c.id == bindparam("job_id"), jobs.c.status.in_(UNFINISHED)))
-
-
-def end(connection: Connection, statement: Update, status: Status, **parameters: object) -> bool:
-    """Ends a job and counts it. Returns False if none matches."""
-    row = connection.execute(statement, {"status": status, **parameters}).first()
-    if row is None:
-        return False
-    seconds = 0 if row.started_at is None else max(row.finished_at - row.started_at, 0)
-    count_ended(connection, status, seconds)
-    return True
 
 
 def unfinished(connection: Connection, ids: Collection[str]) -> set[str]:
@@ -195,24 +190,6 @@ def that_needs(connection: Connection, dataset_id: str) -> tuple[str, str] | Non
         .limit(1)
     ).first()
     return (row.kind, row.id) if row else None
-
-
-Setback = Literal["crashes", "interruptions"]
-"""A crash is the job's own doing. An interruption comes from outside, or may have."""
-
-_FENCE = and_(
-    jobs.c.id == bindparam("job_id"),
-    jobs.c.attempt == bindparam("attempt_number"),
-    jobs.c.status == "running",
-)
-# Statements that every job runs are built once, since building one costs more than running it.
-_IS_CURRENT = select(jobs.c.number).where(_FENCE)
-_END = ending(_FENCE)
-_DATASETS_OF_JOB = (
-    select(job_datasets.c.role, *datasets.c["id", "profile", "positional"])
-    .outerjoin_from(job_datasets, datasets, job_datasets.c.dataset_id == datasets.c.id)
-    .where(job_datasets.c.job_id == bindparam("job_id"))
-)
 
 
 @dataclass(frozen=True)
@@ -318,11 +295,11 @@ def heartbeat(
 
 def finish(connection: Connection, attempt: Attempt) -> bool:
     """Store the job's result in the same transaction, and only if this returns True."""
-    return end(connection, _END, "ready", **_fence(attempt))
+    return _end(connection, _END, "ready", **_fence(attempt))
 
 
 def fail(connection: Connection, attempt: Attempt, code: str, detail: str) -> bool:
-    return end(connection, _END, "failed", **_fence(attempt), error_code=code, error_detail=detail)
+    return _end(connection, _END, "failed", **_fence(attempt), error_code=code, error_detail=detail)
 
 
 def hand_back(connection: Connection, attempt: Attempt, delay: float | None = None) -> bool:
@@ -344,6 +321,45 @@ def count_setback(connection: Connection, attempt: Attempt, setback: Setback) ->
     return count
 
 
+@dataclass(frozen=True)
+class Totals:
+    """The jobs that ever ended in one status, deleted ones included."""
+
+    seconds: float
+    buckets: list[tuple[float, int]]
+    """Each of DURATION_BUCKETS, with how many jobs ran no longer."""
+
+    @property
+    def count(self) -> int:
+        _, within_infinity = self.buckets[-1]
+        return within_infinity
+
+
+def read_totals(connection: Connection) -> dict[str, Totals]:
+    """Gives the totals of ready, failed and cancelled jobs."""
+    stored = connection.execute(select(job_totals)).all()
+
+    def of(status: str) -> Totals:
+        rows = [row for row in stored if row.status == status]
+        buckets = [
+            (bound, sum(row.jobs for row in rows if row.up_to_seconds <= bound))
+            for bound in DURATION_BUCKETS
+        ]
+        return Totals(sum(row.seconds for row in rows), buckets)
+
+    return {status: of(status) for status in ("ready", "failed", "cancelled")}
+
+
+def _end(connection: Connection, statement: Update, status: Status, **parameters: object) -> bool:
+    """Ends a job and counts it. Returns False if none matches."""
+    row = connection.execute(statement, {"status": status, **parameters}).first()
+    if row is None:
+        return False
+    seconds = 0 if row.started_at is None else max(row.finished_at - row.started_at, 0)
+    _count_ended(connection, status, seconds)
+    return True
+
+
 def _fence(attempt: Attempt) -> dict[str, object]:
     """Gives the parameters of _FENCE."""
     return {"job_id": attempt.job_id, "attempt_number": attempt.number}
@@ -352,3 +368,8 @@ def _fence(attempt: Attempt) -> dict[str, object]:
 def _write(connection: Connection, attempt: Attempt, **values: Any) -> bool:
     statement = update(jobs).where(_FENCE).values(values)
     return connection.execute(statement, _fence(attempt)).rowcount == 1
+
+
+def _count_ended(connection: Connection, status: Status, seconds: float) -> None:
+    bound = DURATION_BUCKETS[bisect_left(DURATION_BUCKETS, seconds)]
+    connection.execute(_COUNT, {"status": status, "bound": bound, "seconds": seconds})

@@ -1,7 +1,6 @@
 """Queries on models. A model's status, times and progress are those of its job."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -24,8 +23,8 @@ from sqlalchemy import (
 )
 
 from app.db.documents import Headline
+from app.db.jobs import StoredJob
 from app.db.schema import (
-    Status,
     aliases,
     datasets,
     documents,
@@ -37,8 +36,9 @@ from app.db.schema import (
 )
 from app.errors import Refusal
 from models_core.model import Model
-from models_core.records import Progress
 from models_core.spec import Algorithm, Spec
+
+NAMES_PER_QUERY = 1_000
 
 Record = TypeVar("Record", bound=BaseModel)
 TagFilter = tuple[str, str | None]
@@ -46,25 +46,17 @@ TagFilter = tuple[str, str | None]
 
 
 @dataclass(frozen=True)
-class StoredModel:
+class StoredModel(StoredJob):
     """A model's row. Its JSON is parsed on use, so damage there spoils nothing else."""
 
-    id: str
     name: str | None
     algorithm: Algorithm
     target: str
-    status: Status
     dataset_id: str | None
     owns_dataset: bool
     """Whether its data came with the request, and so goes when the model does."""
     data_name: str | None
     """The name of the file that it was trained on, while that dataset is stored."""
-    created_at: float
-    started_at: float | None
-    finished_at: float | None
-    error_code: str | None
-    error_detail: str | None
-    progress_json: str | None
     spec_json: str
     read_json: str | None
     data_sha256: str | None
@@ -84,13 +76,6 @@ class StoredModel:
     @cached_property
     def spec(self) -> Spec:
         return self._parse(Spec, self.spec_json, "spec")
-
-    @property
-    def progress(self) -> Progress | None:
-        if self.status == "running" and self.progress_json is not None:
-            with suppress(ValidationError):  # The next heartbeat replaces it.
-                return Progress.model_validate_json(self.progress_json)
-        return None
 
     @cached_property
     def model(self) -> Model | None:
@@ -116,15 +101,15 @@ _STATUS = func.coalesce(jobs.c.status, "ready")
 _FINISHED_AT = case((jobs.c.id.is_(None), models.c.created_at), else_=jobs.c.finished_at)
 _WITH_JOBS = models.outerjoin(jobs, jobs.c.id == models.c.id)
 _COLUMNS = select(
-    *models.c["id", "name", "algorithm", "target"],
+    models.c.id,
     _STATUS,
-    models.c.dataset_id,
-    func.coalesce(datasets.c.inline, False),
-    datasets.c.name.label("data_name"),
     models.c.created_at,
     jobs.c.started_at,
     _FINISHED_AT,
     *jobs.c["error_code", "error_detail", "progress"],
+    *models.c["name", "algorithm", "target", "dataset_id"],
+    func.coalesce(datasets.c.inline, False),
+    datasets.c.name.label("data_name"),
     *models.c["spec", "read_options", "data_sha256", "linserve_version"],
     *models.c["headline_name", "headline_value"],
 ).select_from(_WITH_JOBS.outerjoin(datasets, models.c.dataset_id == datasets.c.id))
@@ -169,18 +154,6 @@ def page(
     return found, total or 0
 
 
-def _has_tag(name: str, value: str | None) -> ColumnElement[bool]:
-    tagged = exists().where(model_tags.c.model_id == models.c.id, model_tags.c.name == name)
-    return tagged if value is None else tagged.where(model_tags.c.value == value)
-
-
-def _with_tags(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[StoredModel]:
-    found = {row.id: StoredModel(*row) for row in rows}
-    for model_id, name, value in sorted(connection.execute(_TAGS, {"ids": list(found)})):
-        found[model_id].tags[name] = value
-    return list(found.values())
-
-
 def add(
     connection: Connection,
     model_id: str,
@@ -221,9 +194,6 @@ def remove(connection: Connection, model_id: str) -> None:
     note_change(connection)
 
 
-NAMES_PER_QUERY = 1_000
-
-
 def note_change(connection: Connection) -> None:
     """Call this in each transaction that deletes a model, or moves or deletes an alias."""
     connection.execute(update(names_version).values(token=new_id()))
@@ -244,3 +214,15 @@ def current_ids(connection: Connection, names: Sequence[str]) -> dict[str, str]:
         by_id = select(models.c.id, models.c.id).where(models.c.id.in_(some))
         found |= dict(connection.execute(by_alias.union_all(by_id)).all())
     return found
+
+
+def _has_tag(name: str, value: str | None) -> ColumnElement[bool]:
+    tagged = exists().where(model_tags.c.model_id == models.c.id, model_tags.c.name == name)
+    return tagged if value is None else tagged.where(model_tags.c.value == value)
+
+
+def _with_tags(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[StoredModel]:
+    found = {row.id: StoredModel(*row) for row in rows}
+    for model_id, name, value in sorted(connection.execute(_TAGS, {"ids": list(found)})):
+        found[model_id].tags[name] = value
+    return list(found.values())

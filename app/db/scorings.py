@@ -1,17 +1,16 @@
 """Queries on scorings. A scoring's status, times, progress and options are those of its job."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from sqlalchemy import Connection, delete, func, insert, select
 
-from app.db.schema import UNFINISHED, Status, jobs, scorings
+from app.db.jobs import StoredJob
+from app.db.schema import UNFINISHED, jobs, scorings
 from models_core.errors import Notice
-from models_core.records import Progress
 
 Format = Literal["csv", "parquet"]
 
@@ -31,37 +30,22 @@ class ScoringResult(BaseModel):
 
 
 @dataclass(frozen=True)
-class StoredScoring:
-    id: str
+class StoredScoring(StoredJob):
+    request: str
     model_id: str
     dataset_id: str
     result_json: str | None
-    status: Status
-    request: str
-    created_at: float
-    started_at: float | None
-    finished_at: float | None
-    error_code: str | None
-    error_detail: str | None
-    progress_json: str | None
 
     @cached_property
     def result(self) -> ScoringResult | None:
         return ScoringResult.model_validate_json(self.result_json) if self.result_json else None
 
-    @property
-    def progress(self) -> Progress | None:
-        if self.status == "running" and self.progress_json is not None:
-            with suppress(ValidationError):  # The next heartbeat replaces it.
-                return Progress.model_validate_json(self.progress_json)
-        return None
-
 
 _WITH_JOBS = scorings.join(jobs, jobs.c.id == scorings.c.id)
 _COLUMNS = select(
-    *scorings.c["id", "model_id", "dataset_id", "result"],
-    *jobs.c["status", "request", "created_at", "started_at", "finished_at"],
-    *jobs.c["error_code", "error_detail", "progress"],
+    *jobs.c["id", "status", "created_at", "started_at", "finished_at"],
+    *jobs.c["error_code", "error_detail", "progress", "request"],
+    *scorings.c["model_id", "dataset_id", "result"],
 ).select_from(_WITH_JOBS)
 
 

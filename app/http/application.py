@@ -43,8 +43,8 @@ from app.http.routes import (
 )
 from app.processes.pool import ProcessPool
 from app.services.drift import Scraper
+from app.services.jobs import Waiting
 from app.services.models import ready_model
-from app.services.waiting import Waiting
 from app.serving.cache import ModelCache
 from app.serving.monitor import Monitor
 from app.settings import Settings

@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 
 from app.context import Context
 from app.errors import Refusal
-from app.services.waiting import Waiting
+from app.services.jobs import Waiting
 from app.serving.cache import ModelCache
 from models_core.errors import quote
 

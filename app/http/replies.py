@@ -1,4 +1,4 @@
-"""The shapes of the replies about models, datasets and aliases."""
+"""The shapes of the replies about models, scorings, datasets and aliases."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, Self, TypeVar
@@ -9,8 +9,10 @@ from app.db.aliases import Action, StoredAlias, StoredSwitch
 from app.db.datasets import StoredDataset
 from app.db.models import StoredModel
 from app.db.schema import Status
+from app.db.scorings import StoredScoring
 from app.services.datasets import parse_profile
 from app.services.guards import Checks
+from app.services.scorings import ScoringJobRequest
 from models_core.errors import Notice
 from models_core.links import LinkName
 from models_core.records import (
@@ -71,15 +73,29 @@ class Headline(Reply):
     """Its value on the test rows."""
 
 
-class ListedModel(Reply):
+class JobReply(Reply):
+    id: str
+    status: Status
+    """`ready`, `failed` and `cancelled` are final."""
+    progress: Progress | None
+    """While it is running."""
+    error: Failure | None
+    """If it failed."""
+    created_at: Time
+    """When it was accepted, in UTC."""
+    started_at: Time | None
+    """When a trainer took the job."""
+    finished_at: Time | None
+    """When the job ended."""
+
+
+class ListedModel(JobReply):
     id: str
     """Give this as `model_id`, or as `{model}` in a path."""
     name: str | None
     """The label that it was given."""
     tags: dict[str, str]
     """Text by name, for finding it with `GET /models?tag=team:risk`."""
-    status: Status
-    """`ready`, `failed` and `cancelled` are final."""
     algorithm: Algorithm
     """The family of model."""
     target: str
@@ -92,29 +108,13 @@ class ListedModel(Reply):
     """The release that trained it, once it is ready."""
     headline: Headline | None
     """Its main test figure, if it is ready and had test rows."""
-    progress: Progress | None
-    """While it is running."""
-    error: Failure | None
-    """If it failed."""
-    created_at: Time
-    """When it was accepted, in UTC."""
-    started_at: Time | None
-    """When a trainer took the job."""
-    finished_at: Time | None
-    """When the job ended."""
 
     @classmethod
     def of(cls, stored: StoredModel, **more: Any) -> Self:
-        error = None
-        if stored.error_code:
-            error = Failure(code=stored.error_code, detail=stored.error_detail or "")
-        copied = ListedModel.model_fields.keys() - {"dataset_id", "error"}
-        return cls(
-            **{field: getattr(stored, field) for field in copied},
-            dataset_id=None if stored.owns_dataset else stored.dataset_id,
-            error=error,
-            **more,
-        )
+        fields = {field: getattr(stored, field) for field in ListedModel.model_fields}
+        if stored.owns_dataset:
+            fields["dataset_id"] = None
+        return cls(**fields, **more)
 
 
 class ModelReply(ListedModel):
@@ -165,6 +165,38 @@ class ModelReply(ListedModel):
                 "threshold": predictor.threshold,
             }
         return super().of(stored, spec=stored.spec, **more)
+
+
+class ScoringReply(JobReply):
+    """A scoring job. What it finds out is null until `status` is `ready`."""
+
+    id: str
+    """Give this as `{id}` in a path."""
+    model_id: str
+    """The model that scores, even if the request gave an alias."""
+    dataset_id: str
+    """The dataset that it scores."""
+    options: dict[str, object]
+    """The scoring options in force."""
+    rows: int | None = None
+    """How many rows the result has."""
+    columns: list[str] | None = None
+    """The result's columns, in order."""
+    size: int | None = None
+    """The bytes that the result takes in the store."""
+    warnings: list[Notice] = []
+    """What deserves a look, over all the rows."""
+
+    @classmethod
+    def of(cls, stored: StoredScoring) -> Self:
+        copied = (*JobReply.model_fields, "model_id", "dataset_id")
+        fields = {field: getattr(stored, field) for field in copied}
+        request = ScoringJobRequest.model_validate_json(stored.request)
+        fields["options"] = request.model_dump(exclude={"model_id", "dataset_id"})
+        if result := stored.result:
+            fields |= {"rows": result.rows, "columns": result.columns, "warnings": result.warnings}
+            fields["size"] = sum(file.size for file in result.files.values())
+        return cls(**fields)
 
 
 class ListedDataset(Reply):

@@ -1,30 +1,22 @@
-"""Reading, relabelling, cancelling, deleting and importing models."""
+"""Reading, relabelling, cancelling and deleting models."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-from pydantic import Field
 from sqlalchemy import Connection
 
 from app.context import Context
-from app.db import aliases, datasets, documents, jobs, models, scorings
-from app.db.documents import Document
-from app.db.exclusive import exclusive
+from app.db import aliases, datasets, jobs, models, scorings
 from app.db.models import StoredModel
-from app.db.schema import UNFINISHED, new_id
-from app.documents import parse_json, validated
 from app.errors import Refusal
-from app.services.requests import Labels, split_tag
-from app.settings import Settings
-from models_core.errors import DataError, quote
+from app.services.jobs import cancel, no_result
+from app.services.requests import split_tag
+from models_core.errors import quote
 from models_core.model import Model
-from models_core.spec import Spec
 
 
 def read_model(context: Context, id_or_alias: str) -> StoredModel:
     with context.database.connect() as connection:
-        return existing(connection, id_or_alias, whole=True)
+        return whole_model(connection, id_or_alias)
 
 
 def ready_model(context: Context, id_or_alias: str) -> tuple[str, Model]:
@@ -42,18 +34,12 @@ def existing(connection: Connection, id_or_alias: str, *, whole: bool = False) -
     raise Refusal(404, "model_not_found", detail)
 
 
+def whole_model(connection: Connection, id_or_alias: str) -> StoredModel:
+    return existing(connection, id_or_alias, whole=True)
+
+
 def not_ready(stored: StoredModel, *, with_cause: bool = True) -> Refusal:
-    if stored.status in UNFINISHED:
-        detail = (
-            f"The model is still {stored.status}. GET /models/{stored.id}?wait=60 waits for it."
-        )
-        return Refusal(409, "model_not_ready", detail, retry_after=1)
-    if stored.status == "cancelled":
-        return Refusal(409, "model_failed", "The model's training was cancelled. Train it again.")
-    if with_cause:
-        return Refusal(409, "model_failed", f"The model failed to train: {stored.error_detail}")
-    detail = f"The model failed to train ({stored.error_code}). GET /models/{stored.id} says why."
-    return Refusal(409, "model_failed", detail)
+    return no_result(stored, "model", with_cause=with_cause)
 
 
 def list_models(
@@ -68,7 +54,7 @@ def relabel_model(
     context: Context, id_or_alias: str, name: str | None, tags: Mapping[str, str] | None
 ) -> StoredModel:
     """None leaves a label as it is. No process caches labels, so all see the change at once."""
-    with exclusive(context.database) as connection:
+    with context.database.exclusive() as connection:
         model_id = existing(connection, id_or_alias).id
         if name is not None:
             models.rename(connection, model_id, name or None)
@@ -78,15 +64,12 @@ def relabel_model(
 
 
 def cancel_model(context: Context, id_or_alias: str) -> StoredModel:
-    with exclusive(context.database) as connection:
-        model_id = existing(connection, id_or_alias).id
-        jobs.cancel(connection, model_id)
-        return existing(connection, model_id, whole=True)
+    return cancel(context, id_or_alias, whole_model)
 
 
 def delete_model(context: Context, id_or_alias: str) -> str:
     """Deletes the model and stops its training. Returns its ID."""
-    with exclusive(context.database) as connection:
+    with context.database.exclusive() as connection:
         stored = existing(connection, id_or_alias)
         if name := aliases.name_of(connection, stored.id):
             detail = f"The alias {quote(name)} names this model. Move or delete the alias first."
@@ -104,50 +87,3 @@ def delete_model(context: Context, id_or_alias: str) -> str:
     if own_dataset:
         context.files.delete(own_dataset)
     return stored.id
-
-
-class _ExportedLabels(Labels):
-    data_sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
-    linserve_version: str | None = Field(None, pattern="^[0-9A-Za-z.+!_-]{1,50}$")
-
-
-@dataclass(frozen=True)
-class Export:
-    """An export, checked and taken apart for storing."""
-
-    spec: Spec
-    document: Document
-    labels: _ExportedLabels
-
-
-def check_export(source: Path, settings: Settings) -> Export:
-    """Reads a file that should hold a JSON export."""
-    text = source.read_bytes()
-    parse_json(text, settings.max_json_depth)
-    model = Model.from_json(text)
-    predictor = model.predictor
-    sizes = {
-        "classes": (len(predictor.classes or []), settings.max_classes),
-        "columns": (len(predictor.array_columns), settings.max_columns),
-        "terms": (max(len(predictor.terms), len(predictor.coefficients[0])), settings.max_terms),
-    }
-    for what, (size, limit) in sizes.items():
-        if size > limit:
-            detail = f"The model has {size:,} {what}; LINSERVE_MAX_{what.upper()} is {limit:,}."
-            raise DataError(f"too_many_{what}", detail)
-    labels = validated(_ExportedLabels, model.model_dump(include={*_ExportedLabels.model_fields}))
-    # Only the first release wrote version 1 of the format.
-    release = labels.linserve_version or ("1.0.0" if model.version == 1 else None)
-    return Export(model.spec, Document.of(model.to_json(), release), labels)
-
-
-def add_export(context: Context, export: Export, given: Labels) -> StoredModel:
-    """The `given` name replaces the export's own, and the given tags join its tags."""
-    model_id, own = new_id(), export.labels
-    labels = validated(Labels, {"tags": (own.tags or {}) | (given.tags or {})})
-    name = own.name if given.name is None else given.name
-    with context.database.begin() as connection:
-        models.add(connection, model_id, name, export.spec, None, data_sha256=own.data_sha256)
-        models.set_tags(connection, model_id, labels.tags or {})
-        documents.add(connection, model_id, export.document)
-        return existing(connection, model_id, whole=True)

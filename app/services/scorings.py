@@ -11,18 +11,15 @@ from sqlalchemy import Connection
 
 from app.context import Context
 from app.db import aliases, jobs, scorings
-from app.db.exclusive import exclusive
-from app.db.jobs import QueueSignal
+from app.db.idempotency import RequestKey
 from app.db.models import StoredModel
-from app.db.schema import UNFINISHED, new_id
 from app.db.scorings import Format, ResultFile, StoredScoring
 from app.documents import Name
 from app.errors import Refusal
 from app.logs import log
 from app.services import datasets, models
 from app.services.datasets import parse_profile
-from app.services.idempotency import RequestKey
-from app.services.training import SMALL_CELLS, check_room
+from app.services.jobs import SMALL_CELLS, cancel, no_result, submit
 from app.serving.pipeline import ScoringOptions, ServedModel
 from models_core.errors import quote
 
@@ -48,6 +45,60 @@ async def create_scoring(
     dataset = await asyncio.to_thread(datasets.read_dataset, context, request.dataset_id)
     settled, is_small = await context.pool.run(_settle, request, model, dataset.profile)
     return await asyncio.to_thread(_commit, context, settled, request_key, is_small)
+
+
+def existing(connection: Connection, scoring_id: str) -> StoredScoring:
+    if stored := scorings.find(connection, scoring_id):
+        return stored
+    detail = f"No scoring has the ID {quote(scoring_id)}. GET /scorings lists them."
+    raise Refusal(404, "scoring_not_found", detail)
+
+
+def read_scoring(context: Context, scoring_id: str) -> StoredScoring:
+    with context.database.connect() as connection:
+        return existing(connection, scoring_id)
+
+
+def list_scorings(
+    context: Context, filters: Mapping[str, str], limit: int, offset: int
+) -> tuple[list[StoredScoring], int]:
+    with context.database.connect() as connection:
+        # A scoring outlives its model, so a name that is no alias is taken as an ID.
+        if "model_id" in filters and (alias := aliases.find(connection, filters["model_id"])):
+            filters = {**filters, "model_id": alias.model_id}
+        return scorings.page(connection, filters, limit, offset)
+
+
+def cancel_scoring(context: Context, scoring_id: str) -> StoredScoring:
+    return cancel(context, scoring_id, existing)
+
+
+def delete_scoring(context: Context, scoring_id: str) -> None:
+    with context.database.exclusive() as connection:
+        jobs.remove(connection, existing(connection, scoring_id).id)
+        result_id = scorings.remove(connection, scoring_id)
+    if result_id:
+        context.files.delete(result_id)
+
+
+def open_result(context: Context, scoring_id: str, format: Format) -> tuple[int, Iterator[bytes]]:
+    """Gives the file's size and its content."""
+    stored = read_scoring(context, scoring_id)
+    if stored.result is None:
+        raise no_result(stored, "scoring")
+    expected = stored.result.files[format]
+    try:
+        file = context.files.system.open(context.files.url(stored.result.id, format), "rb")
+    except FileNotFoundError:
+        raise _damaged("missing") from None
+    except Exception as error:  # Each fsspec back end raises its own kinds.
+        log.error("result_unreadable", error, scoring_id=stored.id)
+        detail = "The result's file cannot be read. Try again shortly."
+        raise Refusal(503, "storage_unavailable", detail, retry_after=5) from None
+    if file.size != expected.size:
+        file.close()
+        raise _damaged("damaged")
+    return expected.size, _checked_chunks(file, expected)
 
 
 def _settle(
@@ -83,78 +134,15 @@ def _check_options(model: ServedModel, request: ScoringJobRequest) -> None:
 def _commit(
     context: Context, request: ScoringJobRequest, request_key: RequestKey, is_small: bool
 ) -> StoredScoring:
-    with exclusive(context.database) as connection:
-        if earlier := request_key.earlier(connection):
-            return existing(connection, earlier)
-        check_room(connection, context.settings.max_queue)
+    def add(connection: Connection, scoring_id: str) -> None:
         # Either may have been deleted since it was checked. From here on, neither can be.
         models.existing(connection, request.model_id)
         datasets.existing(connection, request.dataset_id)
-        scoring_id, needed = new_id(), {"scored": request.dataset_id}
         scorings.add(connection, scoring_id, request.model_id, request.dataset_id)
-        stored_request = request.model_dump_json()
+        stored_request, needed = request.model_dump_json(), {"scored": request.dataset_id}
         jobs.add(connection, scoring_id, "scoring", stored_request, needed, is_small=is_small)
-        request_key.record(connection, "scoring_id", scoring_id)
-        stored = existing(connection, scoring_id)
-    QueueSignal(context.settings).send()
-    return stored
 
-
-def existing(connection: Connection, scoring_id: str) -> StoredScoring:
-    if stored := scorings.find(connection, scoring_id):
-        return stored
-    detail = f"No scoring has the ID {quote(scoring_id)}. GET /scorings lists them."
-    raise Refusal(404, "scoring_not_found", detail)
-
-
-def read_scoring(context: Context, scoring_id: str) -> StoredScoring:
-    with context.database.connect() as connection:
-        return existing(connection, scoring_id)
-
-
-def list_scorings(
-    context: Context, filters: Mapping[str, str], limit: int, offset: int
-) -> tuple[list[StoredScoring], int]:
-    with context.database.connect() as connection:
-        # A scoring outlives its model, so a name that is no alias is taken as an ID.
-        if "model_id" in filters and (alias := aliases.find(connection, filters["model_id"])):
-            filters = {**filters, "model_id": alias.model_id}
-        return scorings.page(connection, filters, limit, offset)
-
-
-def cancel_scoring(context: Context, scoring_id: str) -> StoredScoring:
-    with exclusive(context.database) as connection:
-        # A model's job has an ID of the same form, and must not be cancelled from here.
-        jobs.cancel(connection, existing(connection, scoring_id).id)
-        return existing(connection, scoring_id)
-
-
-def delete_scoring(context: Context, scoring_id: str) -> None:
-    with exclusive(context.database) as connection:
-        jobs.remove(connection, existing(connection, scoring_id).id)
-        result_id = scorings.remove(connection, scoring_id)
-    if result_id:
-        context.files.delete(result_id)
-
-
-def open_result(context: Context, scoring_id: str, format: Format) -> tuple[int, Iterator[bytes]]:
-    """Gives the file's size and its content."""
-    stored = read_scoring(context, scoring_id)
-    if stored.result is None:
-        raise _no_result(stored)
-    expected = stored.result.files[format]
-    try:
-        file = context.files.system.open(context.files.url(stored.result.id, format), "rb")
-    except FileNotFoundError:
-        raise _damaged("missing") from None
-    except Exception as error:  # Each fsspec back end raises its own kinds.
-        log.error("result_unreadable", error, scoring_id=stored.id)
-        detail = "The result's file cannot be read. Try again shortly."
-        raise Refusal(503, "storage_unavailable", detail, retry_after=5) from None
-    if file.size != expected.size:
-        file.close()
-        raise _damaged("damaged")
-    return expected.size, _checked_chunks(file, expected)
+    return submit(context, request_key, "scoring_id", add, existing)
 
 
 def _checked_chunks(file: IO[bytes], expected: ResultFile) -> Iterator[bytes]:
@@ -171,14 +159,3 @@ def _checked_chunks(file: IO[bytes], expected: ResultFile) -> Iterator[bytes]:
 def _damaged(state: str) -> Refusal:
     detail = f"The result's stored file is {state}. Score the dataset again, or restore the file."
     return Refusal(409, "result_damaged", detail)
-
-
-def _no_result(stored: StoredScoring) -> Refusal:
-    if stored.status in UNFINISHED:
-        detail = (
-            f"The scoring is still {stored.status}. GET /scorings/{stored.id}?wait=60 waits for it."
-        )
-        return Refusal(409, "scoring_not_ready", detail, retry_after=1)
-    if stored.status == "cancelled":
-        return Refusal(409, "scoring_failed", "The scoring was cancelled. Send it again.")
-    return Refusal(409, "scoring_failed", f"The scoring failed: {stored.error_detail}")

@@ -12,20 +12,18 @@ from typing import NamedTuple, Self
 from sqlalchemy import Connection
 
 from app.context import Context, run_to_the_end
-from app.db import datasets, idempotency, jobs, models
+from app.db import datasets, jobs, models
 from app.db.datasets import NewDataset
-from app.db.exclusive import exclusive
-from app.db.jobs import QueueSignal
+from app.db.idempotency import RequestKey
 from app.db.models import StoredModel
-from app.db.schema import new_id
 from app.documents import parse_json, validated
 from app.errors import Refusal
 from app.services import intake
 from app.services.datasets import existing as existing_dataset
 from app.services.datasets import file_stored, read_profile
-from app.services.idempotency import RequestKey, stored_key
 from app.services.intake import Staged, Upload, stage_upload
-from app.services.models import existing, not_ready, read_model
+from app.services.jobs import SMALL_CELLS, submit
+from app.services.models import not_ready, read_model, whole_model
 from app.services.requests import NamedSpec, TrainingJob, TrainingRequest, UploadRequest, as_reread
 from app.settings import Settings
 from app.tables.options import ReadOptions
@@ -36,6 +34,7 @@ from models_core.inheritance import Json, Precedent, inherit
 from models_core.spec import Spec
 from models_core.spec_checks import check_spec
 
+SMALL_ITERATIONS = 1_000
 LAYOUT = {"delimiter", "encoding", "sheet", "header", "names"}
 """The `read` options that hold for each file from one source, as does a count in `skip_rows`.
 The numbers of lines to leave out, and `keep_totals`, speak of one file alone."""
@@ -109,6 +108,38 @@ class Like(NamedTuple):
     """A body that names a model, which only the API process can look up."""
 
     name: str
+
+
+async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
+    pool, settings, request_key = context.pool, context.settings, RequestKey()
+    if key is not None:
+        request_key = await pool.read(source, identify_json, source, key, settings)
+        if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
+            return earlier
+    order = await pool.read(source, read_order, source, settings, None)
+    if isinstance(order, Like):
+        parent = await asyncio.to_thread(_parent, context, order.name)
+        order = await pool.read(source, read_order, source, settings, parent)
+    assert isinstance(order, Order)
+    return await run_to_the_end(_queue, context, order, request_key)
+
+
+async def train_on_upload(
+    context: Context, upload: Upload, request: UploadRequest, key: str | None
+) -> StoredModel:
+    # Under `like`, to state a default is not the same as to leave it out.
+    asked = request.model_dump(exclude_unset=request.like is not None)
+    request_key = RequestKey.of(key, "upload", upload.digest, asked)
+    if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
+        return earlier
+    settings, parent = context.settings, None
+    if request.like is not None:
+        parent = await asyncio.to_thread(_parent, context, request.like)
+    spec = await asyncio.to_thread(first_spec, request, parent, settings)
+    order = await context.pool.read(
+        upload.path, read_upload, upload, request, spec, parent, settings
+    )
+    return await run_to_the_end(_queue, context, order, request_key)
 
 
 def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
@@ -188,49 +219,6 @@ def _stage_rows(
     return Staged(destination, profile, positional=True)
 
 
-SMALL_CELLS = 200_000
-SMALL_ITERATIONS = 1_000
-
-
-def check_admission(context: Context, key: str | None) -> None:
-    """Refuses before the body is read, if the queue is full and this cannot be a retry."""
-    with context.database.connect() as connection:
-        if key is None or idempotency.find(connection, stored_key(key)) is None:
-            check_room(connection, context.settings.max_queue)
-
-
-async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
-    pool, settings, request_key = context.pool, context.settings, RequestKey()
-    if key is not None:
-        request_key = await pool.read(source, identify_json, source, key, settings)
-        if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
-            return earlier
-    order = await pool.read(source, read_order, source, settings, None)
-    if isinstance(order, Like):
-        parent = await asyncio.to_thread(_parent, context, order.name)
-        order = await pool.read(source, read_order, source, settings, parent)
-    assert isinstance(order, Order)
-    return await run_to_the_end(_queue, context, order, request_key)
-
-
-async def train_on_upload(
-    context: Context, upload: Upload, request: UploadRequest, key: str | None
-) -> StoredModel:
-    # Under `like`, to state a default is not the same as to leave it out.
-    asked = request.model_dump(exclude_unset=request.like is not None)
-    request_key = RequestKey.of(key, "upload", upload.digest, asked)
-    if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
-        return earlier
-    settings, parent = context.settings, None
-    if request.like is not None:
-        parent = await asyncio.to_thread(_parent, context, request.like)
-    spec = await asyncio.to_thread(first_spec, request, parent, settings)
-    order = await context.pool.read(
-        upload.path, read_upload, upload, request, spec, parent, settings
-    )
-    return await run_to_the_end(_queue, context, order, request_key)
-
-
 def _parent(context: Context, id_or_alias: str) -> Parent:
     return Parent.of(read_model(context, id_or_alias))
 
@@ -308,10 +296,8 @@ def _commit(
     is_small: bool,
 ) -> StoredModel:
     spec, read_json = job.spec(), json.dumps(profile.read)
-    with exclusive(context.database) as connection:
-        if earlier := request_key.earlier(connection):
-            return existing(connection, earlier, whole=True)
-        check_room(connection, context.settings.max_queue)
+
+    def add(connection: Connection, model_id: str) -> None:
         if isinstance(data, str):
             dataset_id = existing_dataset(connection, data).id
         else:
@@ -320,7 +306,6 @@ def _commit(
         needed = {"training": dataset_id}
         if spec.validation.dataset_id is not None:
             needed["test"] = existing_dataset(connection, spec.validation.dataset_id).id
-        model_id = new_id()
         models.add(
             connection,
             model_id,
@@ -333,13 +318,5 @@ def _commit(
         models.set_tags(connection, model_id, order.tags)
         request = job.model_dump_json(exclude_unset=True)
         jobs.add(connection, model_id, "training", request, needed, is_small=is_small)
-        request_key.record(connection, "model_id", model_id)
-        stored = existing(connection, model_id)
-    QueueSignal(context.settings).send()
-    return stored
 
-
-def check_room(connection: Connection, limit: int) -> None:
-    if jobs.count_queued(connection) >= limit:
-        detail = f"{limit:,} jobs are already queued (LINSERVE_MAX_QUEUE). Try again later."
-        raise Refusal(429, "queue_full", detail, retry_after=5)
+    return submit(context, request_key, "model_id", add, whole_model)

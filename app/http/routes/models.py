@@ -27,7 +27,7 @@ from app.http.dependencies import (
 from app.http.openapi import Json, request_body
 from app.http.policy import Body, policy
 from app.http.replies import ListedModel, ModelReply, Page
-from app.services import models, training
+from app.services import imports, jobs, models, training
 from app.services.intake import EarlyReading
 from app.services.requests import (
     MOST_TAGS,
@@ -42,6 +42,10 @@ from models_core.scoring.words import MOST_TERMS_IN_A_PAGE, SummaryPage
 from models_core.spec import Algorithm
 
 training_router = APIRouter(tags=["Training"])
+router = APIRouter(prefix="/models", tags=["Models"])
+
+_FILTER = "Lists only the models that have exactly this value."
+Exactly = Annotated[str | None, Query(description=_FILTER)]
 
 _LOCATION = {"Location": {"description": "The model's path.", "schema": {"type": "string"}}}
 _QUEUEING: dict[int | str, Json] = {
@@ -82,11 +86,12 @@ async def train(
     idempotency_key: IdempotencyKey = None,
 ) -> ModelReply:
     """Queues a training on rows, on `X` and `y`, or on a dataset. Score with the reply's `id`."""
-    await asyncio.to_thread(training.check_admission, context, idempotency_key)
+    await asyncio.to_thread(jobs.check_admission, context, idempotency_key)
     async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
         stored = await training.train_on_json(context, body, idempotency_key)
-    return await _created(await waiting.until_finished(stored, wait), request, response)
+    stored = await waiting.until_finished(stored, wait, models.read_model)
+    return await _created(stored, request, response)
 
 
 @training_router.post(
@@ -106,13 +111,14 @@ async def train_on_file(
     idempotency_key: IdempotencyKey = None,
 ) -> ModelReply:
     """To try it, save [churn.csv](/docs/churn.csv) and choose it as the file."""
-    await asyncio.to_thread(training.check_admission, context, idempotency_key)
+    await asyncio.to_thread(jobs.check_admission, context, idempotency_key)
     async with scratch(request, context) as folder, EarlyReading(context) as early:
         upload, fields = await receive_form(request, folder, TrainingForm, early)
         asked = await asyncio.to_thread(_upload_request, fields, context.settings.max_json_depth)
         upload = await early.finish(upload, asked.read)
         stored = await training.train_on_upload(context, upload, asked, idempotency_key)
-    return await _created(await waiting.until_finished(stored, wait), request, response)
+    stored = await waiting.until_finished(stored, wait, models.read_model)
+    return await _created(stored, request, response)
 
 
 @training_router.post(
@@ -142,32 +148,9 @@ async def import_model(
     labels = labels_of_query(name, tag)
     async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
-        export = await context.pool.read(body, models.check_export, body, context.settings)
-    stored = await asyncio.to_thread(models.add_export, context, export, labels)
+        export = await context.pool.read(body, imports.check_export, body, context.settings)
+    stored = await asyncio.to_thread(imports.add_export, context, export, labels)
     return await _created(stored, request, response)
-
-
-def _upload_request(fields: dict[str, str], max_depth: int) -> UploadRequest:
-    spec = parse_json(fields.pop("spec", "{}").encode(), max_depth, "`spec`")
-    if not isinstance(spec, dict):
-        raise Refusal(422, "invalid_request", '`spec` should be a JSON object, as {"seed": 1} is.')
-    for field, value in fields.items():
-        if spec.get(field, value) != value:
-            detail = f"The form and its `spec` disagree about `{field}`. Give it once."
-            raise Refusal(422, "invalid_request", detail)
-    return validated(UploadRequest, spec | fields)
-
-
-async def _created(stored: StoredModel, request: Request, response: Response) -> ModelReply:
-    request.scope["model_id"] = stored.id
-    response.headers["Location"] = f"{request.app.prefix}/models/{stored.id}"
-    return await asyncio.to_thread(ModelReply.of, stored)
-
-
-router = APIRouter(prefix="/models", tags=["Models"])
-
-_FILTER = "Lists only the models that have exactly this value."
-Exactly = Annotated[str | None, Query(description=_FILTER)]
 
 
 @router.get("", summary="List models")
@@ -209,7 +192,8 @@ async def read_model(
     """Its status and progress and, once it is ready, its parameters, metrics and warnings."""
     stored = await asyncio.to_thread(models.read_model, context, model)
     request.scope["model_id"] = stored.id
-    return await asyncio.to_thread(ModelReply.of, await waiting.until_finished(stored, wait))
+    stored = await waiting.until_finished(stored, wait, models.read_model)
+    return await asyncio.to_thread(ModelReply.of, stored)
 
 
 @router.patch(
@@ -265,3 +249,20 @@ def read_summary(
     """
     request.scope["model_id"], ready = models.ready_model(context, model)
     return SummaryPage.of(ready.summary, ready.predictor, offset, limit)
+
+
+def _upload_request(fields: dict[str, str], max_depth: int) -> UploadRequest:
+    spec = parse_json(fields.pop("spec", "{}").encode(), max_depth, "`spec`")
+    if not isinstance(spec, dict):
+        raise Refusal(422, "invalid_request", '`spec` should be a JSON object, as {"seed": 1} is.')
+    for field, value in fields.items():
+        if spec.get(field, value) != value:
+            detail = f"The form and its `spec` disagree about `{field}`. Give it once."
+            raise Refusal(422, "invalid_request", detail)
+    return validated(UploadRequest, spec | fields)
+
+
+async def _created(stored: StoredModel, request: Request, response: Response) -> ModelReply:
+    request.scope["model_id"] = stored.id
+    response.headers["Location"] = f"{request.app.prefix}/models/{stored.id}"
+    return await asyncio.to_thread(ModelReply.of, stored)

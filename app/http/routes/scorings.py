@@ -1,17 +1,14 @@
 """The routes of scoring jobs."""
 
 import asyncio
-from contextlib import suppress
 from itertools import chain
-from typing import Annotated, Self
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from app.context import Context
-from app.db.database import DatabaseUnavailable
-from app.db.schema import UNFINISHED, Status
-from app.db.scorings import Format, StoredScoring
+from app.db.schema import Status
+from app.db.scorings import Format
 from app.http import examples
 from app.http.bodies import read_json
 from app.http.dependencies import (
@@ -25,12 +22,9 @@ from app.http.dependencies import (
 )
 from app.http.openapi import request_body
 from app.http.policy import policy
-from app.http.replies import Failure, Page, Reply, Time
-from app.services import scorings, training
+from app.http.replies import Page, ScoringReply
+from app.services import jobs, scorings
 from app.services.scorings import ScoringJobRequest
-from app.services.waiting import Waiting
-from models_core.errors import Notice
-from models_core.records import Progress
 
 router = APIRouter(prefix="/scorings", tags=["After deployment"])
 
@@ -40,53 +34,6 @@ MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _FILTER = "Lists only the scorings that have exactly this value."
 _MODEL_FILTER = "Lists only the scorings by this model, or by the one that this alias names now."
 _EXAMPLE = {"model_id": examples.MODEL_ID, "dataset_id": examples.DATASET_ID, "keep": ["plan"]}
-
-
-class ScoringReply(Reply):
-    """A scoring job. What it finds out is null until `status` is `ready`."""
-
-    id: str
-    """Give this as `{id}` in a path."""
-    status: Status
-    """`ready`, `failed` and `cancelled` are final."""
-    model_id: str
-    """The model that scores, even if the request gave an alias."""
-    dataset_id: str
-    """The dataset that it scores."""
-    options: dict[str, object]
-    """The scoring options in force."""
-    rows: int | None = None
-    """How many rows the result has."""
-    columns: list[str] | None = None
-    """The result's columns, in order."""
-    size: int | None = None
-    """The bytes that the result takes in the store."""
-    warnings: list[Notice] = []
-    """What deserves a look, over all the rows."""
-    progress: Progress | None
-    """While it is running."""
-    error: Failure | None = None
-    """If it failed."""
-    created_at: Time
-    """When it was accepted, in UTC."""
-    started_at: Time | None
-    """When a trainer took the job."""
-    finished_at: Time | None
-    """When the job ended."""
-
-    @classmethod
-    def of(cls, stored: StoredScoring) -> Self:
-        copied = ("id", "status", "model_id", "dataset_id", "progress")
-        times = ("created_at", "started_at", "finished_at")
-        fields = {field: getattr(stored, field) for field in copied + times}
-        request = ScoringJobRequest.model_validate_json(stored.request)
-        fields["options"] = request.model_dump(exclude={"model_id", "dataset_id"})
-        if stored.error_code:
-            fields["error"] = Failure(code=stored.error_code, detail=stored.error_detail or "")
-        if result := stored.result:
-            fields |= {"rows": result.rows, "columns": result.columns, "warnings": result.warnings}
-            fields["size"] = sum(file.size for file in result.files.values())
-        return cls(**fields)
 
 
 @router.post(
@@ -114,12 +61,12 @@ async def create_scoring(
     idempotency_key: IdempotencyKey = None,
 ) -> ScoringReply:
     """Queues a job that scores every row of a stored dataset, however many there are."""
-    await asyncio.to_thread(training.check_admission, context, idempotency_key)
+    await asyncio.to_thread(jobs.check_admission, context, idempotency_key)
     asked = await read_json(request, ScoringJobRequest)
     stored = await scorings.create_scoring(context, asked, idempotency_key)
     request.scope["model_id"] = stored.model_id
     response.headers["Location"] = f"{request.app.prefix}/scorings/{stored.id}"
-    return await _once_finished(stored, wait, context, waiting)
+    return ScoringReply.of(await waiting.until_finished(stored, wait, scorings.read_scoring))
 
 
 @router.get("", summary="List scorings")
@@ -145,7 +92,7 @@ async def read_scoring(
 ) -> ScoringReply:
     """Its status and progress and, once it is ready, its warnings."""
     stored = await asyncio.to_thread(scorings.read_scoring, context, scoring_id)
-    return await _once_finished(stored, wait, context, waiting)
+    return ScoringReply.of(await waiting.until_finished(stored, wait, scorings.read_scoring))
 
 
 @router.get(
@@ -191,14 +138,3 @@ def cancel_scoring(scoring_id: ScoringId, context: ContextDep) -> ScoringReply:
 def delete_scoring(scoring_id: ScoringId, context: ContextDep) -> None:
     """Also stops its job, and deletes its result. Its model and its dataset stay."""
     scorings.delete_scoring(context, scoring_id)
-
-
-async def _once_finished(
-    stored: StoredScoring, seconds: float, context: Context, waiting: Waiting
-) -> ScoringReply:
-    if seconds and stored.status in UNFINISHED:
-        await waiting.until_job_ends(stored.id, seconds)
-        # The job is safely stored. An error now would have its client send it again.
-        with suppress(DatabaseUnavailable):
-            stored = await asyncio.to_thread(scorings.read_scoring, context, stored.id)
-    return ScoringReply.of(stored)
