@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 from onnx import TensorProto
@@ -28,6 +29,9 @@ LABEL_TENSORS = {
     float: TensorProto.DOUBLE,
     str: TensorProto.STRING,
 }
+NO_LABEL: dict[type[Label], list[Label]] = {bool: [], int: [], float: [math.nan], str: [""]}
+"""The prediction of a row with no answer. Any boolean or integer could pass for a class, so there
+the run fails."""
 OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 
 
@@ -78,24 +82,28 @@ class OnnxWriter:
         self._positions: dict[tuple[str, str], tuple[str, str]] = {}
 
     def read_number(self, column: NumericInput, blank: float) -> str:
-        return onnx_reading.read_number(self.graph, self._input_names[column.name], column, blank)
+        name = self._input_names[column.name]
+        return self._noted(*onnx_reading.read_number(self.graph, name, column, blank))
 
     def read_level(self, column: CategoryInput) -> str:
-        return onnx_reading.read_level(self.graph, self._input_names[column.name], column)
+        name = self._input_names[column.name]
+        return self._noted(*onnx_reading.read_level(self.graph, name, column))
 
     def read_measure(self, column: NumericInput) -> str:
         return self.read_number(column, math.nan)
 
     def read_date(self, column: DateCells) -> str:
-        days, is_unread = onnx_reading.read_date(self.graph, self._input_names[column.name], column)
+        name = self._input_names[column.name]
+        return self._noted(*onnx_reading.read_date(self.graph, name, column))
+
+    def _noted(self, values: str, is_unread: str) -> str:
         self._unreadable.append(is_unread)
-        return days
+        return values
 
     def without_unreadable(self, scores: str) -> str:
         """The scores, with NaN in each row that has a cell which the graph could not read."""
-        for is_unread in self._unreadable:
-            scores = self.graph.apply("Where", self.as_column(is_unread), math.nan, scores)
-        return scores
+        is_unread = reduce(partial(self.graph.apply, "Or"), self._unreadable)
+        return self.graph.apply("Where", self.as_column(is_unread), math.nan, scores)
 
     def arithmetic(self, operator: Operator, left: str, right: str | float) -> str:
         return self.graph.apply(OPERATORS[operator], left, right)
@@ -239,5 +247,8 @@ def _predict(graph: Graph, classes: list[Label], values: str, cut: float | None)
         is_later = graph.apply("GreaterOrEqual", graph.apply("Gather", values, -1, axis=1), cut)
         chosen = graph.apply("Cast", is_later, to=TensorProto.INT64)
     kind = label_type(classes, "ONNX")
-    labels = np.array([kind(label) for label in classes])
-    graph.output("prediction", graph.apply("Gather", labels, chosen), LABEL_TENSORS[kind])
+    labels = np.array([*map(kind, classes), *NO_LABEL[kind]])
+    is_unread = graph.apply("IsNaN", graph.apply("ReduceSum", values, [1], keepdims=0))
+    chosen = graph.apply("Where", is_unread, len(classes), chosen)
+    prediction = graph.apply("Gather", labels, chosen, name="fails where a cell is unreadable")
+    graph.output("prediction", prediction, LABEL_TENSORS[kind])

@@ -4,6 +4,7 @@ ONNX can match a pattern but cannot take out its groups. So patterns say how a d
 the cell is split at every separator into words, whose numbers are picked by their places.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from itertools import accumulate
@@ -20,6 +21,7 @@ from onnx import (
 
 from app.export.spellings import (
     MONTH_WORD,
+    alphabet,
     date_shapes,
     moment_spellings,
     numeral_spellings,
@@ -47,6 +49,10 @@ HOUR, MINUTE, SECOND = 3, 4, 5
 """The places of the time's words. A fraction and a zone may follow."""
 WORDS = 9
 
+_PLAIN_NUMERAL = r"[-+]?(\d{1,45}(\.\d{0,45})?|\.\d{1,45})([eE][-+]?\d\d?)?"
+_ANY_NUMERAL = r"_*[-+−]?[.,_]*\p{Nd}[\p{Nd}.,_]*([eE]_*[-+−]?[\p{Nd}_]+)?"
+_RARE_MOMENT = r"[-\d]*[T ]?\d\d:[:\d]*[-+.Z][-+:Z\d]*|(T|\d{4}-\d\d-\d\d)\d\d:[:\d]*"
+"""A time with a fraction or a zone, or with an unusual joint."""
 _ZONE = r"\d\d(:?\d\d)?"
 _TIME = rf"((t| |, )\d\d?:\d\d(:\d\d(\.\d+)?)? ?(am|pm|z|[-+]{_ZONE})?| \d\d:\d\d:\d\d (utc|gmt))?"
 
@@ -101,35 +107,61 @@ class Graph:
         return self._new_name() if name in self._reserved else name
 
 
-def read_number(graph: Graph, name: str, column: NumericInput, blank: float) -> str:
-    """The numbers of the input `name`, with `blank` for NaN and for each code for a blank."""
+def read_number(graph: Graph, name: str, column: NumericInput, blank: float) -> tuple[str, str]:
+    """The numbers, with `blank` for NaN and each code for a blank; and which are infinite."""
     value = graph.apply("Squeeze", graph.input(name, TensorProto.DOUBLE), [1])
     is_blank = graph.apply("IsNaN", value)
     for code in sorted(column.rules.blank_codes):
         is_blank = graph.apply("Or", is_blank, graph.apply("Equal", value, code))
-    return graph.apply("Where", is_blank, blank, value)
+    return graph.apply("Where", is_blank, blank, value), graph.apply("IsInf", value)
 
 
-def read_level(graph: Graph, name: str, column: CategoryInput) -> str:
-    """The levels' indices."""
-    return _levels(graph, column, graph.input(name, TensorProto.STRING))
-
-
-def _levels(graph: Graph, column: CategoryInput, cells: str) -> str:
-    known = spellings(column)
+def read_level(graph: Graph, name: str, column: CategoryInput) -> tuple[str, str]:
+    """The levels' indices; and which cells match none here, but might in the service."""
+    apply, known = graph.apply, spellings(column)
+    cells = graph.input(name, TensorProto.STRING)
     # One extra cell, because the text operators fail on no rows, or on nothing but blanks.
-    padded = graph.apply("Concat", graph.apply("Squeeze", cells, [1]), ["extra"], axis=0)
+    padded = apply("Concat", apply("Squeeze", cells, [1]), ["extra"], axis=0)
     # There is no Trim, but a split that may not split trims.
-    pieces = graph.apply("StringSplit", padded, results=2, maxsplit=0)
-    trimmed = graph.apply("Reshape", pieces, [-1])
+    trimmed = apply("Reshape", apply("StringSplit", padded, results=2, maxsplit=0), [-1])
     # The default locale, en_US, is absent from slim containers.
-    lowered = graph.apply("StringNormalizer", trimmed, case_change_action="LOWER", locale="C")
-    listed = numeral_spellings(column, known.numerals) | moment_spellings(column) | known.lowered
+    lowered = apply("StringNormalizer", trimmed, case_change_action="LOWER", locale="C")
+    moments = moment_spellings(column)
+    listed = numeral_spellings(column, known.numerals) | moments | known.lowered
     levels = _look_up(graph, lowered, listed)
     if known.exact:
         exact = _look_up(graph, trimmed, known.exact)
-        levels = graph.apply("Where", graph.apply("Equal", exact, UNSEEN), levels, exact)
-    return graph.apply("Slice", levels, [0], [-1])
+        levels = apply("Where", apply("Equal", exact, UNSEEN), levels, exact)
+
+    stable, folded = ("".join(f"\\x{{{ord(c):x}}}" for c in own) for own in alphabet(known))
+    doubts = [f"[A-Z{stable}{folded}]*[{folded}][A-Z{stable}{folded}]*"]
+    doubts += [_RARE_MOMENT] if moments else []
+    is_doubtful = apply("RegexFullMatch", trimmed, pattern="|".join(doubts))
+    if known.numerals:
+        is_doubtful = apply("Or", is_doubtful, _may_equal(graph, trimmed, known.numerals))
+    is_unread = apply("And", is_doubtful, apply("Equal", levels, UNSEEN))
+    return apply("Slice", levels, [0], [-1]), apply("Slice", is_unread, [0], [-1])
+
+
+def _may_equal(graph: Graph, cells: str, numerals: Iterable[str]) -> str:
+    """Whether each cell may be one of these numbers, in whatever spelling."""
+    apply = graph.apply
+    is_plain = apply("RegexFullMatch", cells, pattern=_PLAIN_NUMERAL)
+    values = apply("Cast", apply("Where", is_plain, cells, ["0"]), to=TensorProto.DOUBLE)
+    # Only integers can be looked up exactly, so a number is known by its thousandths.
+    keys = apply("Mod", apply("Floor", apply("Mul", values, 1e3)), 1e15, fmod=1)
+    listed = sorted({int(math.fmod(math.floor(float(n) * 1e3), 1e15)) for n in numerals})
+    found = apply(
+        "LabelEncoder",
+        apply("Cast", keys, to=TensorProto.INT64),
+        domain="ai.onnx.ml",
+        keys_int64s=listed,
+        values_int64s=[1] * len(listed),
+        default_int64=0,
+    )
+    is_odd = apply("RegexFullMatch", cells, pattern=_ANY_NUMERAL)
+    is_listed = apply("And", is_plain, apply("Equal", found, 1))
+    return apply("Or", is_listed, apply("And", is_odd, apply("Not", is_plain)))
 
 
 def _look_up(graph: Graph, cells: str, levels: dict[str, int]) -> str:

@@ -21,12 +21,16 @@ from models_core.columns.cells import are_numbers
 from models_core.columns.date import DateCells
 from models_core.columns.date_parsing import ABSENT, layout_of
 from models_core.columns.levels import exact_moment, exact_number
-from models_core.columns.parsing import MISSING_WORDS, PADDING
+from models_core.columns.parsing import FLAGS, MISSING_WORDS, PADDING
 from models_core.errors import quote
 from models_core.table import match_key
 
 LONGEST_NUMERAL = 40
 
+_BOOLEAN_WORDS = {
+    "true": {"true", "t", "yes", "y", "on", "1"},
+    "false": {"false", "f", "no", "n", "off", "0"},
+}
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 MONTH_WORD = "jan"
 """Stands for any month's name in a shape, as 0 does for any digit."""
@@ -56,12 +60,14 @@ def spellings(column: CategoryInput) -> Spellings:
     for spelling in (spelling for name in names for spelling in _usual_spellings(name)):
         if (level := column.index.find(spelling.lower())) != UNSEEN:
             lowered[spelling.lower()] = lowered[spelling.translate(_ASCII_LOWER)] = level
+    lowered |= {word: find(word) for word in FLAGS if find(word) != UNSEEN}
     if "" in names and are_numbers(column.levels):
         lowered |= dict.fromkeys(sorted(MISSING_WORDS), find(""))
     exact = {
         text: find(text)
         for text in (*names, *column.rules.missing_values)
-        if find(text) != lowered.get(text.lower(), UNSEEN)
+        # Locales differ in how they lower these two letters.
+        if find(text) != lowered.get(text.lower(), UNSEEN) or {"I", "İ"} & set(text)
     }
     numbers = [exact_number(name) for name in names]
     numbers += [Decimal(repr(code)) for code in sorted(column.rules.blank_codes)]
@@ -90,9 +96,27 @@ def moment_spellings(column: CategoryInput) -> dict[str, int]:
         if moment := exact_moment(name):
             whole, _, fraction = (moment if ":" in moment else f"{moment} 00:00:00").partition(".")
             padded = [f"{whole}.{fraction.ljust(digits, '0')}" for digits in (3, 6, 9)]
-            for text in (moment, whole, f"{whole}+00", f"{whole}Z", *padded):
+            for text in (moment, whole, whole[:-3], f"{whole}+00", f"{whole}Z", *padded):
                 found |= {form: column.find(form) for form in (text, text.replace(" ", "T"))}
     return {text.lower(): level for text, level in found.items() if level != UNSEEN}
+
+
+def alike_numerals(column: CategoryInput) -> set[str]:
+    """The numbers that several levels spell, as 1.1 and 1.10 do."""
+    levels = defaultdict(set)
+    for name in (*column.levels, *column.pooled):
+        if (number := exact_number(name)) is not None:
+            levels[_numeral(number)].add(column.find(name))
+    return {numeral for numeral, found in levels.items() if numeral and len(found) > 1}
+
+
+def boolean_spellings(column: CategoryInput) -> dict[str, list[str]]:
+    """For `true` and `false`, the levels that a database would load as that BOOLEAN."""
+    names = (*column.levels, *column.pooled)
+    return {
+        word: [name for name in names if name.lower() in words]
+        for word, words in _BOOLEAN_WORDS.items()
+    }
 
 
 def numeral_spellings(column: CategoryInput, numerals: dict[str, int]) -> dict[str, int]:
@@ -123,20 +147,23 @@ class Alphabet(NamedTuple):
     """Those that it changes, joins to another or trims."""
 
 
-def alphabet(column: CategoryInput) -> Alphabet:
-    keys = "".join(map(match_key, (*column.levels, *column.pooled, *column.rules.missing_values)))
+def alphabet(known: Spellings) -> Alphabet:
+    keys = " " + "".join(map(match_key, (*known.exact, *known.lowered)))
+    keys += f"{string.digits}+-.,_e" if known.numerals else ""
+    keys += f"{string.digits}+-.:tz " if any(map(exact_moment, known.lowered)) else ""
     stable = {letter for letter in keys if not unicodedata.combining(letter)} - {"\0"}
     parts = set(unicodedata.normalize("NFKD", keys))
     folded = {form for form, own in _other_forms().items() if own <= parts}
     folded |= {part for part in parts if not part.isascii()} | set(PADDING) - {"\0", " "}
+    folded |= {"−"} if known.numerals else set()
     stable |= {part for part in parts if part.isascii()} - {"\0"}
     return Alphabet("".join(sorted(stable)), "".join(sorted(folded - stable)))
 
 
 @cache
 def _other_forms() -> dict[str, frozenset[str]]:
-    """The parts of each character of Unicode's basic plane that matching changes."""
-    characters = (chr(point) for point in range(0x80, 0x10000) if not 0xD800 <= point < 0xE000)
+    """The parts of each character of Unicode's first two planes that matching changes."""
+    characters = (chr(point) for point in range(0x80, 0x20000) if not 0xD800 <= point < 0xE000)
     keys = ((character, match_key(character)) for character in characters)
     return {c: frozenset(unicodedata.normalize("NFKD", key)) for c, key in keys if key != c}
 

@@ -12,9 +12,6 @@ from models_core.table import Label
 
 MAX_COLUMNS = 1_600
 """PostgreSQL's limit, and the lowest of the three."""
-FENCE = "LIMIT 1000000000000000000 OFFSET 0"
-"""Keeps a planner from pasting a subquery's expressions into every place that uses them."""
-
 _QUOTED_OR_NAME = re.compile(r"""'[^']*'|"[^"]*"|\b([a-z]+[0-9]+)\b""")
 DOUBLE = "DOUBLE PRECISION"
 GROUP_SIZE = 50
@@ -40,7 +37,14 @@ class Query:
         self._source = ".".join(map(identifier, table.split("."))) + " AS source"
         self._columns: dict[str, _Column] = {}
         self._counts: Counter[str] = Counter()
-        self._kept = {name: self.define("kept", source_column(name)) for name in keep}
+        self._read = ""
+        self._kept = {name: self.define("kept", self.source(name)) for name in keep}
+
+    def source(self, name: str) -> str:
+        """The table's own column of this name."""
+        # Unqualified, SQLite would read the name of an absent column as a string.
+        self._read = f"source.{identifier(name)}"
+        return self._read
 
     def define(self, stem: str, expression: str) -> str:
         """Names an expression of either the table's columns or names that were defined before."""
@@ -61,18 +65,22 @@ class Query:
             if name.lower() in taken:
                 detail = f"`keep` names {quote(name)}, which is also a column of the result."
                 raise DataError("invalid_keep", detail)
-        results = self._kept | results
+        # A filter on a result must stay outside the steps, where it would be pasted in whole,
+        # and no planner moves one past RANDOM().
+        results = self._kept | {
+            name: f"CASE WHEN RANDOM() IS NOT NULL THEN {sql} END" for name, sql in results.items()
+        }
         steps = max((column.step for column in self._columns.values()), default=0)
         for expression in results.values():
             self._pass_on(self._used_by(expression), steps)
-        source, named = self._source, []
+        source, named = self._source + _without_jit(self._read), []
         for step in range(1, steps + 1):
             columns = {
                 name: column.expression if column.step == step else name
                 for name, column in self._columns.items()
                 if column.step <= step <= column.last_step
             }
-            named.append(f"linserve_step_{step} AS (\n{_select(columns, source)}\n{FENCE}\n)")
+            named.append(f"linserve_step_{step} AS (\n{_fenced(columns, source)}\n)")
             source = f"linserve_step_{step}"
         if named:
             # The steps are named, as SQLite's parser overflows on about ten nested subqueries.
@@ -88,9 +96,22 @@ class Query:
             column.last_step = max(column.last_step, step)
 
 
-def source_column(name: str) -> str:
-    # Unqualified, SQLite would read the name of an absent column as a string.
-    return f"source.{identifier(name)}"
+def _fenced(columns: dict[str, str], source: str) -> str:
+    """A step that planners keep apart, though they pass a filter on a kept column into it.
+
+    Merged, each expression would be pasted into every place that uses it. The idle WITH stops
+    PostgreSQL from merging, and the empty UNION stops SQLite. LIMIT would also stop the filter.
+    """
+    nothing = f"SELECT {', '.join(['NULL'] * len(columns))} WHERE 1 = 0"
+    return f"WITH linserve_fence AS (SELECT 1)\n{_select(columns, source)}\nUNION ALL {nothing}"
+
+
+def _without_jit(column: str) -> str:
+    """A filter that all rows pass, but that PostgreSQL expects only 1 in 200 to.
+
+    Its JIT compiler takes seconds over these expressions, and so waits for a table that repays it.
+    """
+    return f"\nWHERE CASE WHEN {column} IS NULL THEN 1 ELSE 1 END = 1" if column else ""
 
 
 def _select(columns: dict[str, str], source: str) -> str:
@@ -107,7 +128,23 @@ def identifier(name: str) -> str:
 
 
 def text(value: str) -> str:
-    return _quoted(value, "'")
+    r"""A string that is the same to every driver and under every setting.
+
+    psycopg may take % for a parameter, SQLAlchemy :name, and PostgreSQL \ for an escape. Each is
+    written twice, and the database drops the second if it gets that far.
+    """
+    marks = [mark for mark in "%\\" if mark in value]
+    marks += [":"] if re.search(r"(?<!\w):", value) else []
+    sql = _quoted(value.translate({ord(mark): mark * 2 for mark in marks}), "'")
+    for mark in marks:
+        sql = f"REPLACE({sql}, '{mark * 2}', SUBSTR('{mark * 2}', 1, 1))"
+    return sql
+
+
+def like(value: str, *patterns: str) -> str:
+    """Whether the value fits any pattern. A doubled % means the same, and gets past psycopg."""
+    tests = (f"{value} LIKE '{pattern.replace('%', '%%')}'" for pattern in patterns)
+    return f"({' OR '.join(tests)})"
 
 
 def _quoted(value: str, mark: str) -> str:

@@ -4,13 +4,24 @@ The three databases share no regular expression and no date function. So a cell 
 is tested and taken apart with LTRIM and SUBSTR.
 """
 
+import re
 import string
+import unicodedata
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from app.export.spellings import MONTH_WORD, alphabet, date_shapes, moment_spellings, spellings
-from app.export.sql_query import DOUBLE, Query, case, number, source_column, text, when_any
+from app.export.spellings import (
+    MONTH_WORD,
+    Spellings,
+    alike_numerals,
+    alphabet,
+    boolean_spellings,
+    date_shapes,
+    moment_spellings,
+    spellings,
+)
+from app.export.sql_query import DOUBLE, Query, case, like, number, text, when_any
 from models_core.columns.base import UNSEEN
 from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
@@ -21,54 +32,89 @@ from models_core.columns.date_parsing import (
     MONTHS,
     SECONDS_A_DAY,
 )
+from models_core.columns.levels import exact_moment
 from models_core.columns.number import NumericInput
 from models_core.columns.parsing import FLAGS, MISSING_WORDS
+from models_core.table import match_key
 
 DIGITS = "0123456789"
 LARGEST_EXPONENT = 299
 """PostgreSQL stops the query at a number that overflows or underflows."""
+PRINTED_DIGITS = 15
+"""SQLite prints no more of a double."""
+CODE_PAGES = ("ascii", "latin-1", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257")
+PLAIN_ASCII = string.ascii_letters + DIGITS + ": !#&'()*+,-./<=>?@_"
+"""Without the characters that tools act on, such as the semicolon."""
+MOMENT_CHARACTERS = DIGITS + "+-.:tz "
 QUOTED_DIGITS = text(DIGITS)
 WORD_CHARACTERS = text(string.digits + string.ascii_lowercase)
 SEPARATORS = text("-/., ")
 
+_DATE = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d\d|[a-z]{3,9} \d\d?,? \d{4}",
+    re.IGNORECASE,
+)
+_DATE_OR_TIME = re.compile(rf"{_DATE.pattern}|\d\d?:\d\d", re.IGNORECASE)
+
 
 def read_number(query: Query, column: NumericInput, blank: float) -> str:
     """The name of the column's value, which is `blank` for a missing one."""
-    return query.define("x", _number(column, number(blank), lambda value: value))
+    source = query.source(column.name)
+    return query.define("x", _number(source, column, number(blank), lambda value: value))
 
 
 def is_blank(query: Query, column: NumericInput) -> str:
     """The name of a column that is 1 for a missing number, and 0 for any other."""
-    return query.define("blank", _number(column, "1", lambda value: "0"))
+    return query.define("blank", _number(query.source(column.name), column, "1", lambda value: "0"))
 
 
-def read_level(query: Query, column: CategoryInput) -> str:
-    """The name of the level's index."""
-    return query.define("x", _level(column, query.define("cell", trimmed(column.name))))
+def _trimmed(source: str) -> str:
+    return f"TRIM(COALESCE(CAST({source} AS TEXT), ''), ' \t')"
 
 
-def trimmed(name: str) -> str:
-    return f"TRIM(COALESCE(CAST({source_column(name)} AS TEXT), ''), ' \t')"
+def _as_stored(source: str, value: str) -> str:
+    """How the column would print this text. It shows the column's type, which no function does.
+
+    PostgreSQL refuses the query unless the type can hold the text. SQLite leaves it as it is.
+    """
+    return f"CAST(CASE WHEN 1 = 1 THEN {text(value)} ELSE {source} END AS TEXT)"
 
 
-def _number(column: NumericInput, if_blank: str, if_filled: Callable[[str], str]) -> str:
+def _is_text(source: str) -> str:
+    """Whether a numeral is held as text, and not as a number."""
+    # In SQLite, every number sorts before every text.
+    return (
+        f"{_as_stored(source, '01')} = '01' AND "
+        f"(COALESCE({source}, {source}) >= ' 0' OR CAST({source} AS TEXT) <> {_trimmed(source)})"
+    )
+
+
+# Numbers
+
+
+def _number(
+    source: str, column: NumericInput, if_blank: str, if_filled: Callable[[str], str]
+) -> str:
     """Only a plain numeral is cast: SQLite would make 10 of 10-20, and the others would fail."""
-    rules, written = column.rules, trimmed(column.name)
+    rules, written = column.rules, _trimmed(source)
     cell = f"LOWER({written})"
+    may_be_boolean = rules.flags or {column.minimum, column.maximum} <= {0, 1}
     # PostgreSQL has no cast from a boolean to a double.
-    value = f"CAST({cell if rules.flags else source_column(column.name)} AS {DOUBLE})"
+    value = f"CAST({cell if may_be_boolean else source} AS {DOUBLE})"
 
     def result(value: str) -> str:
         codes = [(f"{value} = {number(code)}", if_blank) for code in sorted(rules.blank_codes)]
         return case(*codes, otherwise=if_filled(value)) if codes else if_filled(value)
 
     branches = when_any(written, rules.missing_values, if_blank)
-    if rules.flags:
-        branches += [(f"{cell} = '{word}'", result(number(flag))) for word, flag in FLAGS.items()]
+    if may_be_boolean:
+        is_flag = "1 = 1" if rules.flags else f"{_as_stored(source, '1')} = 'true'"
+        for word, flag in FLAGS.items():
+            branches.append((f"{cell} = '{word}'", case((is_flag, result(number(flag))))))
     plain = result(value)
     if rules.decimal == ",":
         whole = result(f"CAST(REPLACE({cell}, '.', '') AS {DOUBLE})")
-        plain = case((_has_thousands_point(column.name), whole), otherwise=plain)
+        plain = case((_has_thousands_point(source), whole), otherwise=plain)
     exponent = f"LTRIM(LTRIM({cell}, '+-.{DIGITS}'), 'e+-')"
     in_range = f"CAST(NULLIF({exponent}, '') AS {DOUBLE}) <= {LARGEST_EXPONENT}"
     return case(
@@ -92,68 +138,176 @@ def _has_exponent(cell: str) -> str:
     middle = f"TRIM(LTRIM({cell}, '+-'), '{DIGITS}')"
     return (
         f"LTRIM(REPLACE('S' || {middle}, 'S.', ''), 'S{DIGITS}') IN ('e', 'e+', 'e-') "
-        f"AND LTRIM({cell}, '+-.') NOT LIKE 'e%' AND LTRIM(SUBSTR({cell}, 1, 2), '+-') <> ''"
+        f"AND SUBSTR(LTRIM({cell}, '+-.'), 1, 1) <> 'e' AND LTRIM(SUBSTR({cell}, 1, 2), '+-') <> ''"
     )
 
 
-def _has_thousands_point(name: str) -> str:
+def _has_thousands_point(source: str) -> str:
     """Whether a plain numeral is text such as 1.200, and not a stored number that prints so."""
-    source, cell = source_column(name), trimmed(name)
-    unsigned = f"LTRIM({cell}, '+-')"
-    # There is no common test of a type. Only a text column leaves the literal '01' as it is, but
-    # for SQLite's, which have no fixed type. There, every number sorts before every text.
-    is_text = (
-        f"CAST(CASE WHEN 1 = 1 THEN '01' ELSE {source} END AS TEXT) = '01' "
-        f"AND (COALESCE({source}, {source}) >= ' 0' OR CAST({source} AS TEXT) <> {cell})"
-    )
+    unsigned = f"LTRIM({_trimmed(source)}, '+-')"
     return (
-        f"{unsigned} LIKE '%_.___' AND LENGTH({unsigned}) <= 7 AND {unsigned} NOT LIKE '0%' "
-        f"AND {is_text}"
+        f"{like(unsigned, '%_.___')} AND LENGTH({unsigned}) <= 7 "
+        f"AND NOT {like(unsigned, '0%')} AND {_is_text(source)}"
     )
 
 
-def _level(column: CategoryInput, cell: str) -> str:
-    known, moments, lowered = spellings(column), moment_spellings(column), f"LOWER({cell})"
-    branches = _matches(cell, known.exact) + _matches(lowered, moments | known.lowered)
+# Levels
+
+
+def read_level(query: Query, column: CategoryInput) -> str:
+    """The name of the level's index, which is UNSEEN only where the service's is sure to be."""
+    source, known = query.source(column.name), spellings(column)
+    names = (*column.levels, *column.pooled)
+    has_dates = any(map(_DATE.match, names))
+    written = _iso_text(source) if has_dates else _trimmed(source)
+    cell = query.define("cell", _boolean_as_level(source, written, column, known))
+    lowered, moments, page = f"LOWER({cell})", moment_spellings(column), _code_page(column)
+
+    branches = [(f"{cell} IS NULL", "NULL")]
+    if alike := sorted(numeral.lstrip("0") for numeral in alike_numerals(column)):
+        # A numeric column no longer shows which of them it was given.
+        is_text = query.define("text", case((_is_text(source), "1"), otherwise="0"))
+        is_alike = case(*when_any(_unpadded(cell), alike, "1"), otherwise="0")
+        branches.append((f"{is_text} = 0 AND {is_alike} = 1", "NULL"))
+    branches += _matches(cell, known.exact, page) + _matches(lowered, moments | known.lowered, page)
     if known.numerals:
-        branches += _numeral_branches(lowered, known.numerals)
+        branches += _numeral_branches(lowered, known.numerals, alike)
+    doubts = [_may_fold(cell, known, page), "LOWER('I') <> 'i'"]
     if moments:
-        is_moment = f"{cell} LIKE '%:%' AND {_is_made_of(lowered, '+-.:tz ' + DIGITS)}"
-        is_usual = f"{cell} LIKE '____-__-__ __:__:__' OR {cell} LIKE '__:__:__'"
-        branches.append((f"{is_moment} AND NOT ({is_usual})", "NULL"))
-    # A cell may still be a level, in a Unicode form or with padding that is not listed.
-    stable, folded = alphabet(column)
-    may_fold = f"{_is_made_of(lowered, stable + folded)} AND NOT {_is_made_of(lowered, stable)}"
-    return case(*branches, (may_fold, "NULL"), otherwise=str(UNSEEN))
+        is_usual = like(lowered, "__:__", "__:__:__", "____-__-_____:__", "____-__-_____:__:__")
+        is_moment = f"{like(cell, '%__:__%')} AND {_is_made_of(lowered, MOMENT_CHARACTERS)}"
+        doubts.append(f"{is_moment} AND NOT {is_usual}")
+    if any(_DATE_OR_TIME.match(name) and not exact_moment(name) for name in names):
+        # A loader turns 31/01/2024 into a DATE and 9:00 into a TIME, which print otherwise.
+        doubts.append(like(cell, "____-__-__%", "__:__:__%"))
+    branches += [(doubt, "NULL") for doubt in doubts]
+    return query.define("x", case(*branches, otherwise=str(UNSEEN)))
 
 
-def _numeral_branches(cell: str, numerals: dict[str, int]) -> list[tuple[str, str]]:
+def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: Spellings) -> str:
+    """The cell, but a BOOLEAN as the level that was loaded into it; NULL if several could be."""
+    by_word = boolean_spellings(column)
+    others = [name for names in by_word.values() for name in names if name.lower() not in FLAGS]
+    if not others:
+        return cell
+    # An ENUM can hold only its own labels, and a numeric column only numbers.
+    probe = min(others) if min(others).isdigit() or not known.numerals else "1"
+    is_boolean = f"{_as_stored(source, probe)} IN ('true', 'false')"
+    branches = []
+    for word, names in by_word.items():
+        if levels := set(map(column.find, names)):
+            level = text(names[0]) if len(levels) == 1 else "NULL"
+            branches.append((text(word), case((is_boolean, level), otherwise=text(word))))
+    return case(*branches, otherwise=cell, subject=f"CAST({source} AS TEXT)")
+
+
+def _numeral_branches(
+    cell: str, numerals: dict[str, int], alike: list[str]
+) -> list[tuple[str, str]]:
     """Matches numbers as text, without their padding zeros. A rarer way to write one gives NULL."""
-    decimals = case((f"{cell} LIKE '%._%'", f"RTRIM(RTRIM({cell}, '0'), '.')"), otherwise=cell)
     unpadded = {numeral.lstrip("0"): level for numeral, level in numerals.items()}
-    level = case(*_matches(f"LTRIM({decimals}, '0')", unpadded), otherwise=str(UNSEEN))
+    branches = when_any(_unpadded(cell), alike, "NULL") + _matches(_unpadded(cell), unpadded)
+    if any("." in numeral and len(numeral) > PRINTED_DIGITS for numeral in numerals):
+        branches.append((f"LENGTH({cell}) > {PRINTED_DIGITS}", "NULL"))
+    decimals = _without_last_zeros(cell)
     is_rare = (
-        f"{cell} LIKE '+%' OR {cell} LIKE '%.' OR {cell} LIKE '-.%' "
-        f"OR ({decimals} LIKE '-0%' AND {decimals} NOT LIKE '-0.%')"
+        f"{like(cell, '+%', '%.', '-.%')} "
+        f"OR ({like(decimals, '-0%')} AND NOT {like(decimals, '-0.%')})"
     )
-    marks = "+-−.,_e"
-    is_range = f"LTRIM({cell}, '.{DIGITS}') LIKE '-%' AND {cell} NOT LIKE '-%'"
+    marks = "+-.,_e"
+    after_digits = f"LTRIM({cell}, '.{DIGITS}')"
     may_be_number = (
         f"{_is_made_of(cell, marks + DIGITS)} AND NOT {_is_made_of(cell, marks)} "
-        f"AND NOT ({is_range})"
+        f"AND NOT ({like(after_digits, '-%')} AND NOT {like(cell, '-%')})"
     )
+    level = case(*branches, otherwise=str(UNSEEN))
     return [(f"{_is_plain_numeral(cell)} AND NOT ({is_rare})", level), (may_be_number, "NULL")]
+
+
+def _without_last_zeros(cell: str) -> str:
+    return case((like(cell, "%._%"), f"RTRIM(RTRIM({cell}, '0'), '.')"), otherwise=cell)
+
+
+def _unpadded(cell: str) -> str:
+    return f"LTRIM({_without_last_zeros(cell)}, '0')"
+
+
+def _code_page(column: CategoryInput) -> str:
+    """The narrowest encoding that holds the levels. The query keeps to its characters.
+
+    PostgreSQL refuses a query with any character that its database's encoding lacks.
+    """
+    names = "".join((*column.levels, *column.pooled, *column.rules.missing_values))
+    return next(page for page in (*CODE_PAGES, "utf-8") if _fits(names, page))
+
+
+def _fits(value: str, page: str) -> bool:
+    return value.encode(page, "replace").decode(page) == value
+
+
+def _may_fold(cell: str, known: Spellings, page: str) -> str:
+    """Whether the cell may still be a level, in a Unicode form or with padding that is not listed.
+
+    Within a code page, the odd characters cannot be named. A cell that has any is then in doubt if
+    its plain start and its plain end are those of some level.
+    """
+    if page == "utf-8":
+        stable, folded = alphabet(known)
+        is_plain = _is_made_of(cell, stable + string.ascii_uppercase)
+        return f"{_is_made_of(f'LOWER({cell})', stable + folded)} AND NOT {is_plain}"
+    keys = set(map(match_key, (*known.exact, *known.lowered)))
+    letters = {c for c in bytes(range(128, 256)).decode(page, "ignore") if match_key(c) == c}
+    # PostgreSQL's LIKE would take a backslash for an escape.
+    marks = set("".join(keys)) & set(string.punctuation) - {"\\", *PLAIN_ASCII}
+    plain = PLAIN_ASCII + "".join(sorted(marks | set(filter(str.islower, letters))))
+    start = f"SUBSTR({cell}, 1, LENGTH({cell}) - LENGTH(LTRIM({cell}, {text(plain)})))"
+    end = f"SUBSTR({cell}, LENGTH(RTRIM({cell}, {text(plain)})) + 1)"
+    start, end = f"LOWER(TRIM({start}))", f"LOWER(TRIM({end}))"
+    # A letter may come apart from its accent, and so be the last of the plain start.
+    keys |= {
+        key[:at] + unicodedata.normalize("NFD", letter)[0]
+        for key in keys
+        for at, letter in enumerate(key)
+        if not letter.isascii()
+    }
+    listed = text(f"|{'|'.join(sorted(keys))}|".encode(page, "replace").decode(page))
+    fits = f"{listed} LIKE '%%|' || {start} || '%%' || {end} || '|%%'"
+    if known.numerals or any(map(exact_moment, known.lowered)):
+        fits += f" OR {_is_made_of(f'{start} || {end}', MOMENT_CHARACTERS + ',_e')}"
+    return case((_is_made_of(cell, plain), "1 = 0"), otherwise=fits)
 
 
 def _is_made_of(cell: str, characters: str) -> str:
     return f"LTRIM({cell}, {text(characters)}) = ''"
 
 
-def _matches(key: str, levels: dict[str, int]) -> list[tuple[str, str]]:
+def _matches(key: str, levels: dict[str, int], page: str = "utf-8") -> list[tuple[str, str]]:
     by_level: dict[int, list[str]] = {}
     for spelling, level in levels.items():
-        by_level.setdefault(level, []).append(spelling)
+        if _fits(spelling, page):
+            by_level.setdefault(level, []).append(spelling)
     return [branch for at, names in by_level.items() for branch in when_any(key, names, str(at))]
+
+
+# Dates
+
+
+def _iso_text(source: str) -> str:
+    """The trimmed cell. A date or timestamp is in ISO 8601, whatever PostgreSQL's DateStyle."""
+    cell, probe = _trimmed(source), _as_stored(source, "20010203")
+
+    def reordered(month: int, day: int) -> str:
+        fields = (f"SUBSTR({cell}, {at}, {size})" for at, size in ((7, 4), (month, 2), (day, 2)))
+        return " || '-' || ".join(fields) + f" || SUBSTR({cell}, 11)"
+
+    return case(
+        (like("CAST(CAST('2001-02-03' AS DATE) AS TEXT)", "2001%"), cell),
+        (f"{cell} = '' OR {like(probe, '2001%')}", cell),
+        # Such a style names a zone by letters, which do not say its offset.
+        (like(probe, "%2001 __:__:__ %") + f" AND NOT {like(cell, '% UTC')}", "NULL"),
+        (like(probe, "03_02_2001%"), reordered(month=4, day=1)),
+        (like(probe, "02_03_2001%"), reordered(month=1, day=4)),
+    )
 
 
 class _Word(NamedTuple):
@@ -165,7 +319,7 @@ class _Word(NamedTuple):
 
 def read_date(query: Query, column: DateCells) -> tuple[str, str]:
     """The names of the days since 1970, NULL for a blank or unread cell, and of 1 for a blank."""
-    cell = query.define("cell", f"LOWER({trimmed(column.name)})")
+    cell = query.define("cell", f"LOWER({_iso_text(query.source(column.name))})")
     is_blank = query.define(
         "blank", case(*when_any(cell, sorted(MISSING_WORDS), "1"), otherwise="0")
     )
@@ -218,7 +372,7 @@ def _read_word(query: Query, word: str) -> _Word:
 
 
 def _full_year(word: _Word) -> str:
-    in_century = f"({word.number} + {100 - FIRST_SHORT_YEAR % 100}) % 100"
+    in_century = f"MOD({word.number} + {100 - FIRST_SHORT_YEAR % 100}, 100)"
     return case(
         (f"{word.shape} = '00'", f"{FIRST_SHORT_YEAR} + {in_century}"), otherwise=word.number
     )
@@ -231,12 +385,12 @@ def _days_since_1970(year: str, month: str, day: str) -> str:
         return case(*((str(at), str(value)) for at, value in enumerate(values, 1)), subject=month)
 
     def leap_day_if(test: str) -> str:
-        is_leap = f"{year} % 4 = 0 AND ({year} % 100 <> 0 OR {year} % 400 = 0)"
+        is_leap = f"MOD({year}, 4) = 0 AND (MOD({year}, 100) <> 0 OR MOD({year}, 400) = 0)"
         return case((f"{test} AND {is_leap}", "1"), otherwise="0")
 
     def whole_periods(years: int) -> str:
         # DuckDB's division keeps the fraction, and the others drop it.
-        return f"({year} - 1 - ({year} - 1) % {years}) / {years}"
+        return f"({year} - 1 - MOD({year} - 1, {years})) / {years}"
 
     length = f"{by_month(list(MONTH_LENGTHS))} + {leap_day_if(f'{month} = 2')}"
     earlier_years = (
@@ -253,19 +407,19 @@ def _read_time(query: Query, time: str) -> str:
         "clock",
         case(
             (f"{time} = ''", "'00:00'"),
-            (f"{time} LIKE ', %'", f"SUBSTR({time}, 3)"),
+            (like(time, ", %"), f"SUBSTR({time}, 3)"),
             (f"SUBSTR({time}, 1, 1) IN ('t', ' ')", f"SUBSTR({time}, 2)"),
         ),
     )
     clock = query.define(
         "clock",
-        case((f"{clock} LIKE '_:__%'", f"'0' || {clock}"), (f"{clock} LIKE '__:__%'", clock)),
+        case((like(clock, "_:__%"), f"'0' || {clock}"), (like(clock, "__:__%"), clock)),
     )
-    has_seconds = f"{clock} LIKE '__:__:%'"
+    has_seconds = like(clock, "__:__:%")
     hour = query.define("hour", _two_digits(clock, 1, highest=23))
     second = case((has_seconds, _two_digits(clock, 7, highest=59)), otherwise="0")
     within_hour = query.define("second", f"60 * {_two_digits(clock, 4, highest=59)} + {second}")
-    has_fraction = f"{clock} LIKE '__:__:__._%' AND {_is_digits(f'SUBSTR({clock}, 10, 1)')}"
+    has_fraction = f"{like(clock, '__:__:__._%')} AND {_is_digits(f'SUBSTR({clock}, 10, 1)')}"
     after_clock = case(
         (has_fraction, f"LTRIM(SUBSTR({clock}, 10), {QUOTED_DIGITS})"),
         (has_seconds, f"SUBSTR({clock}, 9)"),
@@ -273,17 +427,17 @@ def _read_time(query: Query, time: str) -> str:
     )
     suffix = query.define("suffix", f"LTRIM({after_clock}, ' ')")
     zone_minutes = case(
-        (f"{suffix} LIKE '___'", "0"),
-        (f"{suffix} LIKE '_____'", _two_digits(suffix, 4, highest=59)),
-        (f"{suffix} LIKE '___:__'", _two_digits(suffix, 5, highest=59)),
+        (like(suffix, "___"), "0"),
+        (like(suffix, "_____"), _two_digits(suffix, 4, highest=59)),
+        (like(suffix, "___:__"), _two_digits(suffix, 5, highest=59)),
     )
     zone = f"(60 * {_two_digits(suffix, 2, highest=23)} + {zone_minutes})"
     minutes = case(
         (f"{suffix} IN ('', 'z', 'utc', 'gmt')", f"60 * {hour}"),
-        (f"{suffix} = 'am' AND {hour} <= 12", f"60 * ({hour} % 12)"),
-        (f"{suffix} = 'pm' AND {hour} <= 12", f"60 * ({hour} % 12 + 12)"),
-        (f"{suffix} LIKE '+%'", f"60 * {hour} - {zone}"),
-        (f"{suffix} LIKE '-%'", f"60 * {hour} + {zone}"),
+        (f"{suffix} = 'am' AND {hour} <= 12", f"60 * MOD({hour}, 12)"),
+        (f"{suffix} = 'pm' AND {hour} <= 12", f"60 * (MOD({hour}, 12) + 12)"),
+        (like(suffix, "+%"), f"60 * {hour} - {zone}"),
+        (like(suffix, "-%"), f"60 * {hour} + {zone}"),
     )
     return query.define("second", f"60 * {minutes} + {within_hour}")
 

@@ -14,6 +14,7 @@ from models_core.errors import DataError
 from models_core.predictor import Calibration, KernelMap
 from tests.exports.engines import assert_agree, onnx_session, score_onnx
 from tests.exports.predictors import SLOPED, category, number, predictor, records, served
+from tests.training.support import fitted
 
 HOSTILE = "a\"b'; DROP TABLE data; -- \\ %s ? $1 日本"
 
@@ -212,6 +213,30 @@ def test_what_a_format_cannot_express_is_refused_by_name(export, words):
 def test_onnx_scores_no_rows_and_rows_of_nothing_but_blanks(rows):
     session = onnx_session(to_onnx(predictor(category("", "b"), intercepts=[3])))
     assert session.run(None, {"c": np.full((rows, 1), "", dtype=object)})[0].tolist() == [3] * rows
+
+
+@pytest.fixture(scope="module")
+def date():
+    columns = {"d": [f"2024-01-{day:02}" for day in range(1, 29)], "y": range(28)}
+    return fitted(columns, "linear", columns={"d": {"kind": "date"}}).predictor.inputs[0]
+
+
+UNREADABLE = records(x=[0, 0, np.inf], c=["a", "ａ", "a"], d=["soon", "2024-01-31", "2024-01-31"])
+
+
+@pytest.mark.parametrize("link", ["logistic", "sign"])
+@pytest.mark.parametrize("classes", [["no", "yes"], THREE, [0.5, 1.5], [0, 1], [False, True]])
+def test_onnx_gives_no_class_to_a_row_that_it_cannot_read(date, classes, link):
+    content = to_onnx(predictor(number(), category("a", "b"), date, classes=classes, link=link))
+    for row in UNREADABLE:
+        rows = [UNREADABLE[1] | {"c": "a"}, row]
+        if isinstance(classes[0], int):
+            with pytest.raises(Exception, match="a cell is unreadable"):
+                score_onnx(content, rows)
+            continue
+        predictions, probabilities = score_onnx(content, rows)
+        assert [label in classes for label in predictions] == [True, False]
+        assert link == "sign" or np.isnan(probabilities[1]).all()
 
 
 def test_onnx_renames_a_feature_that_has_an_outputs_name():

@@ -195,24 +195,52 @@ def test_sql_never_takes_a_stored_number_for_text_with_thousands(database, kind)
     assert found == [1.234, -9.999, 0.25, 0.25]
 
 
-@pytest.mark.parametrize(
-    ("levels", "others"),
-    [
-        (["", "-0.5", "0", "1.50", "25", "2234567890123456789"], ["2234567890123456700"]),
-        (["false", "true"], ["TRUE", "1.0", "ＴＲＵＥ", "true\r"]),
-        (["Straße", "東京", "ﬁn"], ["STRASSE", "東京\u3000", "fin", "ＦＩＮ", "ſtraße"]),
-        (
-            ["2024-01-02 00:00:00.000", "2024-01-02 10:30:00.000"],
-            ["2024-01-02", "2024-01-02T10:30", "2024-01-02T11:30:00+01:00", "2024-01-03"],
-        ),
-    ],
-)
-def test_sql_finds_the_servers_level_or_gives_null(database, levels, others):
+SPELLED_LEVELS = {
+    "numbers": (
+        ["", "-0.5", "0", "1.50", "25", "2234567890123456789"],
+        ["2234567890123456700", "−0.5", "２５", "٢٥", "2_5", "025.0000", "NA\xa0", "\xa0", "-0"],
+    ),
+    "alike numbers": (["1.1", "1.10", "7", "007"], ["1.100", "07", "7.0"]),
+    "flags": (["false", "true"], ["TRUE", "1.0", "ＴＲＵＥ", "true\r", "𝐭𝐫𝐮𝐞"]),
+    "words": (["yes", "no", "a\\b", "50%"], ["true", "1", "ｙes", "A\\B\xa0", "50％", "no \xa0"]),
+    "western": (["Café", "Straße", "5 m²"], ["CAFE\u0301", "cafe", "STRASSE", "5 M2", "straẞe"]),
+    "turkish": (["İzmir", "Iğdır"], ["İZMIR", "izmir", "i̇zmir", "IĞDıR", "iğdır"]),
+    "cyrillic": (["Москва", "Йошкар"], ["мОсква", "МОСКВА", "И\u0306ошкар"]),
+    "any script": (["Straße", "東京", "ﬁn"], ["STRASSE", "東京\u3000", "fin", "ＦＩＮ", "ſtraße"]),
+    "timestamps": (
+        ["2024-01-02 00:00:00.000", "2024-01-02 10:30:00.000"],
+        ["2024-01-02", "2024-01-02T10:30", "2024-01-02T11:30:00+01:00", "2024-01-0210:30"],
+    ),
+    "times": (["09:00", "10:30:00"], ["09:00:00", "10:30", "T09:00", "10:00+01", "9:00"]),
+}
+UNSEEN_LEVELS = ["new", "Zürich", "8", "00501", "-", "12:00", "2024-01-03", "2024-01-03 12:00"]
+OWN_SCRIPT = {"cyrillic": ["Тверь"], "any script": ["京都"]}
+
+
+@pytest.fixture(params=SPELLED_LEVELS)
+def check_levels(request):
+    """Checks `score(model, rows)`: it answers for plain cells, and is never wrong for others."""
+    levels, others = SPELLED_LEVELS[request.param]
     model = predictor(category(*levels).with_reading(RULES[1]))
-    plain = [*levels, "new", "Zürich", "京都", "7", "-"]
-    rows = records(c=[*plain, *others, *noise(1500)])
-    columns = database.select(to_sql(model, "data", keep=["c"]), rows)
-    found = dict(zip(*columns.values(), strict=True))
-    assert None not in map(found.get, plain)
-    for row, expected in zip(rows, served(model, rows)[0], strict=True):
-        assert found[row["c"]] in (None, pytest.approx(expected)), row
+    plain = [*levels, *UNSEEN_LEVELS, *OWN_SCRIPT.get(request.param, [])]
+    cells = [*plain, *others, "京都", *noise(1500)]
+
+    def check(score):
+        found = score(model, records(c=cells))
+        assert [cell for cell, answer in zip(plain, found, strict=False) if answer is None] == []
+        expected = served(model, records(c=cells))[0]
+        for cell, answer, right in zip(cells, found, expected, strict=True):
+            assert answer in (None, pytest.approx(right)), cell
+
+    return check
+
+
+def test_sql_finds_the_servers_level_or_gives_null(database, check_levels):
+    check_levels(lambda model, rows: database.score(to_sql(model, "data"), rows)[0])
+
+
+def test_onnx_finds_the_servers_level_or_gives_nan(check_levels):
+    def score(model, rows):
+        return [None if np.isnan(y) else y for y in score_onnx(to_onnx(model), rows)[0]]
+
+    check_levels(score)
