@@ -7,13 +7,14 @@ import pytest
 
 from app.errors import Refusal
 from app.http.access import COOKIE, LIFETIME_SECONDS, Access
-from app.http.policy import POLICIES, find_route
+from app.http.application import Api
 from app.settings import Settings
 from tests.console.helpers import AS_BROWSER, Page, visitor
 from tests.http.helpers import imported
 from tests.support.server import Server, body, problem
 
 FULL, SPARE, PREDICT = "full-key-4f1c", "spare-key-90ab", "predict-key-77de"
+POLICIES = Api().policies
 FROM_ELSEWHERE = [
     {"Sec-Fetch-Site": "cross-site"},
     {"Sec-Fetch-Site": "same-site"},
@@ -45,7 +46,7 @@ def opens_console(keys, cookies):
     """Whether another process, with these keys, accepts the cookies."""
     access = Access(Settings(api_keys=keys, predict_keys=PREDICT))
     try:
-        access.check("GET", find_route("/ui").policy, {b"cookie": cookies.encode()})
+        access.check("GET", POLICIES.find("GET", "/ui").policy, {b"cookie": cookies.encode()})
     except Refusal:
         return False
     return True

@@ -20,6 +20,7 @@ from app.http.console import reading
 from app.http.console.pages import PAGE_SIZE, page, read_form, redirect
 from app.http.dependencies import ContextDep, Offset
 from app.http.errors import as_refusal
+from app.http.policy import Body, policy
 from app.services import datasets, training
 from app.services.datasets import parse_profile
 from app.services.intake import Upload
@@ -86,7 +87,7 @@ async def datasets_page(request: Request, context: ContextDep, offset: Offset = 
     return await _list_page(request, context, offset, reading.Received())
 
 
-@router.post("/ui/datasets")
+@router.post("/ui/datasets", dependencies=policy(body=Body.UPLOAD))
 async def upload_from_console(request: Request, context: ContextDep) -> Response:
     received = await reading.receive_dataset(request, context)
     if received.dataset is None:

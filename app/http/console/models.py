@@ -294,7 +294,7 @@ def _python(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
 
 def _example(model: Model, column: Input, levels: list[str]) -> str:
     """From a training row where there is one, since an average row has nothing to explain."""
-    sample = model.diagnostics.sample[column.name] if model.diagnostics else []
+    sample = model.diagnostics.sample.get(column.name, []) if model.diagnostics else []
     value = sample[len(sample) // 2] if sample else None
     if value is None or value == "" or (levels and value not in levels):
         value = column.example()

@@ -113,7 +113,7 @@ class Site:
             or headers.get(b"referer", "").startswith(f"https://{host}/")
         )
         origin = f"https://{host}" if is_secure else f"http://{host}"
-        return cls(origin, settings.root_path, bool(settings.api_keys or settings.predict_keys))
+        return cls(origin, settings.root_path, bool(settings.all_keys))
 
     @property
     def ui(self) -> str:

@@ -14,6 +14,7 @@ from app.http.console import pages, reading
 from app.http.console.pages import PAGE_SIZE, page, read_form, redirect
 from app.http.dependencies import CacheDep, ContextDep, ModelRef, Offset
 from app.http.errors import as_refusal
+from app.http.policy import Body, policy
 from app.report import wording
 from app.services import aliases, models
 from app.services.comparison import compare_on_dataset, model_of, read_ready
@@ -46,7 +47,7 @@ async def compare_page(
     return await _page(request, context, names, dataset, reading.Received())
 
 
-@router.post("/ui/compare")
+@router.post("/ui/compare", dependencies=policy(body=Body.UPLOAD))
 async def compare_on_upload(
     request: Request,
     context: ContextDep,

@@ -11,9 +11,9 @@ from app.http.access import COOKIE, LIFETIME_SECONDS, Access
 from app.http.console import datasets, models, promotion, scorings
 from app.http.console.pages import ASSETS, Site, page, read_form, redirect, site_of
 from app.http.dependencies import ContextDep
-from app.http.policy import Key, find_route
+from app.http.policy import Key, policy
 
-sign_in_router = APIRouter()
+sign_in_router = APIRouter(dependencies=policy(key=Key.NONE))
 
 Next = Annotated[str, Query(alias="next")]
 
@@ -22,7 +22,7 @@ Next = Annotated[str, Query(alias="next")]
 async def sign_in_page(request: Request, wanted: Next = "") -> Response:
     if not site_of(request).has_keys:
         return redirect(request)
-    return await page(request, "sign_in.html", destination=_destination(wanted))
+    return await page(request, "sign_in.html", destination=_destination(request, wanted))
 
 
 @sign_in_router.post("/ui/sign-in")
@@ -30,7 +30,7 @@ async def sign_in(request: Request, context: ContextDep, wanted: Next = "") -> R
     site, form = site_of(request), await read_form(request)
     if not site.has_keys:
         return redirect(request)
-    destination = _destination(form.get("next", wanted))
+    destination = _destination(request, form.get("next", wanted))
     try:
         session = Access(context.settings).sign_in(form.get("key", "").strip())
     except Refusal as refusal:
@@ -47,10 +47,10 @@ async def sign_out(request: Request) -> Response:
     return response
 
 
-def _destination(wanted: str) -> str:
+def _destination(request: Request, wanted: str) -> str:
     """Only a page of our own that needs a session, so that a link cannot lead to another site."""
-    policy = find_route(wanted.partition("?")[0]).policy
-    is_ours = policy.takes_session and policy.key is not Key.NONE
+    found = request.app.policies.find("GET", wanted.partition("?")[0]).policy
+    is_ours = found.takes_session and found.key is not Key.NONE
     # A browser takes a backslash for a slash, and resolves dots before it asks.
     return wanted if is_ours and "\\" not in wanted and "/." not in wanted else "/ui"
 
@@ -65,14 +65,19 @@ def _cookie_attributes(site: Site) -> dict[str, Any]:
     }
 
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(
+    include_in_schema=False, dependencies=policy(takes_session=True, cancellable=True)
+)
 
 router.include_router(sign_in_router)
 for module in (datasets, models, scorings, promotion):
     router.include_router(module.router)
 
 
-@router.get("/ui/static/{name}")
+@router.get(
+    "/ui/static/{name}",
+    dependencies=policy(key=Key.NONE, log_level="debug", takes_session=False, cancellable=False),
+)
 async def console_asset(name: str, v: str = "") -> Response:
     if name not in ASSETS:
         raise HTTPException(404)

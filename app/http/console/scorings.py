@@ -16,6 +16,7 @@ from app.http.console import pages, reading
 from app.http.console.pages import PAGE_SIZE, page, redirect
 from app.http.dependencies import ContextDep, ModelRef, Offset
 from app.http.errors import as_refusal
+from app.http.policy import Body, policy
 from app.report.wording import figure
 from app.services import datasets, scorings
 from app.services.scorings import ScoringJobRequest
@@ -37,7 +38,7 @@ async def scorings_page(
     return await _list_page(request, context, model, offset, reading.Received())
 
 
-@router.post("/ui/models/{model}/scorings")
+@router.post("/ui/models/{model}/scorings", dependencies=policy(body=Body.UPLOAD))
 async def score_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
     # Every row gets an answer, even one that looks like a total.
     received = await reading.receive_dataset(request, context, keep_totals="true")

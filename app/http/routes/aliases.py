@@ -4,11 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
 
-from app.documents import Name, parse_json, validated
+from app.documents import Name
 from app.http import examples
-from app.http.bodies import read_body
+from app.http.bodies import read_json
 from app.http.dependencies import PAGE_SIZE, CacheDep, ContextDep, Limit, Offset
 from app.http.openapi import request_body
+from app.http.policy import policy
 from app.http.replies import AliasReply, Page, Switch
 from app.services import aliases
 from app.services.guards import Guard
@@ -42,6 +43,7 @@ def list_aliases(
 @router.put(
     "/{name}",
     summary="Point an alias at a model",
+    dependencies=policy(cancellable=True),
     responses={409: {"description": "The model is not ready, or `require` is unmet."}},
     openapi_extra=request_body(AliasRequest, examples=examples.PROMOTIONS),
 )
@@ -52,8 +54,7 @@ async def set_alias(
 
     `warnings` say where the callers of the model before may break. `require` refuses instead.
     """
-    body = await read_body(request.receive)
-    wanted = validated(AliasRequest, parse_json(body, context.settings.max_json_depth))
+    wanted = await read_json(request, AliasRequest)
     alias = await aliases.set_alias(context, name, wanted.model_id, wanted)
     cache.forget(name)
     request.scope["model_id"] = alias.model_id

@@ -15,6 +15,7 @@ from app.http import examples
 from app.http.bodies import read_body
 from app.http.dependencies import ContextDep
 from app.http.openapi import request_body
+from app.http.policy import Body, policy
 from app.http.protocols.calls import NOT_READY
 from app.http.protocols.media import CSV, csv_rows, is_csv, json_document
 from app.http.protocols.schemas import ReadQuery
@@ -67,6 +68,7 @@ _EXAMPLES = {
 @router.post(
     "/compare",
     summary="Compare two models",
+    dependencies=policy(body=Body.TABLE, cancellable=True),
     responses=NOT_READY | {404: {"description": "There is no such model or dataset."}},
     openapi_extra=request_body(ComparisonRequest, examples=_EXAMPLES, file_type=CSV),
 )

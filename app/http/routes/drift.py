@@ -16,6 +16,7 @@ from app.http import examples
 from app.http.bodies import read_body
 from app.http.dependencies import CacheDep, ContextDep, ModelRef
 from app.http.openapi import request_body
+from app.http.policy import Body, policy
 from app.http.protocols.calls import NOT_READY
 from app.http.protocols.media import CSV, JSON, csv_rows, is_csv, json_document
 from app.http.protocols.schemas import ReadQuery, Rows
@@ -153,6 +154,7 @@ router = APIRouter(tags=["After deployment"])
     "/models/{model}/drift",
     summary="Compare rows with the training data",
     response_model=DriftReply,
+    dependencies=policy(body=Body.TABLE, cancellable=True),
     responses={409: {"description": "The model is not ready, or has nothing to compare with."}},
     openapi_extra=request_body(DriftRequest, examples=_BATCHES, file_type=CSV),
 )
@@ -172,6 +174,7 @@ async def drift(
     "/models/{model}/monitor",
     summary="Compare live traffic with the training data",
     response_model=MonitorReply,
+    dependencies=policy(cancellable=True),
     responses=NOT_READY,
 )
 async def monitor(
