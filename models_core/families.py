@@ -7,15 +7,13 @@ from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 
+from models_core import losses
 from models_core.arrays import Floats, Mask
 from models_core.errors import DataError, listing, quote
 from models_core.fit.base import Fit, Request
 from models_core.fit.design import Design
-from models_core.fit.objective import Derivatives
-from models_core.links import LINKS, Task
+from models_core.links import Task
 from models_core.options import Options
-
-__all__ = ["CLASSIFIER_OPTIONS", "GLM_OPTIONS", "Derivatives", "Family", "Glm", "LogLinkGlm"]
 
 ValidationLoss = Literal["mse", "log_loss", "error_rate", "deviance"]
 
@@ -62,56 +60,24 @@ class Family(ABC):
         """The weakest `l1` that leaves every coefficient at zero, if the family takes `l1`."""
         raise NotImplementedError(f"{self.title} takes no penalty.")
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        """Each row's unit deviance. Every regression family has one."""
+    def loss(self, options: Options) -> losses.Loss:
+        """The loss of one score. Every regression family has one."""
         raise NotImplementedError(f"{self.title} has no deviance.")
+
+    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
+        """Each row's unit deviance."""
+        return self.loss(options).deviance(y, mean)
 
 
 class Glm(Family):
-    """A generalised linear model. Given a link, `row_loss` and `derivatives`, the driver fits it.
-
-    The link is "identity", "log" or "logistic".
-    """
+    """A generalised linear model. Given its link and its `loss`, `fit/glm.py` fits it."""
 
     task: ClassVar[Task] = "regression"
     options = GLM_OPTIONS
     validation_loss: ClassVar[ValidationLoss] = "deviance"
-    has_free_dispersion: ClassVar[bool] = True
-    """Whether the variance has a factor that is estimated from the residuals, not fixed at 1."""
-    has_poisson_loss: ClassVar[bool] = False
-    """Whether the compiled pass for Poisson's loss under the log link gives its gradient."""
 
     @abstractmethod
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        """Each row's unit deviance, which is 0 where the mean equals y."""
-
-    @abstractmethod
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:
-        """The derivatives of half the unit deviance by the score, which includes any offset."""
-
-    def curvature(self, y: Floats, score: Floats, options: Options) -> Floats:
-        """The observed second derivative, which under a canonical link is the working weight.
-
-        Under another link it makes Newton's method faster, and robust errors are defined by it.
-        """
-        return self.derivatives(y, score, options).weight
-
-    def log_likelihood(
-        self, y: Floats, mean: Floats, weight: Floats, dispersion: float
-    ) -> Floats | None:
-        """Each row's weighted log-likelihood, for the AIC; or None if it has no closed form."""
-        return None
-
-    def mean(self, score: Floats) -> Floats:
-        """The inverse of the link. Under the logistic link, it is the later class's probability."""
-        return LINKS[self.link].inverse(score[:, None])[:, -1]
-
-    def score(self, mean: float) -> float:
-        """The link. It is not finite for a mean that the link cannot reach."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if self.link == "logistic":
-                return float(np.log(mean) - np.log1p(-mean))
-            return float(np.log(mean)) if self.link == "log" else mean
+    def loss(self, options: Options) -> losses.Loss: ...
 
     def option_clashes(self, options: Options) -> Iterator[str]:
         if options.solver == "exact":
@@ -123,12 +89,16 @@ class Glm(Family):
     def fit(self, design: Design, request: Request) -> Fit:
         from models_core.fit.glm import fit_glm
 
-        return fit_glm(self, design, request)
+        return fit_glm(self.loss(request.options), design, request, self._takes_zero)
 
     def largest_l1(self, design: Design, options: Options) -> float:
         from models_core.fit.glm import largest_l1
 
-        return largest_l1(self, design, options)
+        return largest_l1(self.loss(options), design, options)
+
+    @property
+    def _takes_zero(self) -> bool:
+        return not self.invalid_targets(np.zeros(1))[0]
 
 
 class LogLinkGlm(Glm):
@@ -180,11 +150,8 @@ class Linear(Glm):
         """Least squares has a closed form, so it alone takes `solver: exact`."""
         yield from ()
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        return (y - mean) ** 2
-
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:
-        return Derivatives(gradient=score - y, weight=np.ones_like(score))
+    def loss(self, options: Options) -> losses.Loss:
+        return losses.Squared()
 
     def fit(self, design: Design, request: Request) -> Fit:
         from models_core.fit.least_squares import fit_linear, is_matrix_free
@@ -201,8 +168,6 @@ class Linear(Glm):
 
 @register
 class Logistic(Glm):
-    """`row_loss` and `derivatives` are those of two classes, where y is 0 or 1."""
-
     name = "logistic"
     title = "Logistic regression"
     task = "classification"
@@ -210,7 +175,6 @@ class Logistic(Glm):
     options = GLM_OPTIONS | CLASSIFIER_OPTIONS | {"multiclass", "firth"}
     validation_loss = "log_loss"
     ratio = "odds_ratio"
-    has_free_dispersion = False
 
     def option_clashes(self, options: Options) -> Iterator[str]:
         yield from super().option_clashes(options)
@@ -219,16 +183,8 @@ class Logistic(Glm):
         if options.firth and (options.l1 or options.l2):
             yield "`options.firth` is a penalty of its own. Leave out `l1` and `l2`."
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        chance_of_truth = np.where(y > 0, mean, 1 - mean)
-        return -2 * np.log(np.maximum(chance_of_truth, np.finfo(np.float64).tiny))
-
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:
-        # Working from the smaller probability keeps its digits where the larger rounds to 1.
-        odds = np.exp(-np.abs(score))
-        smaller = odds / (1 + odds)
-        gradient = np.where(score > 0, (1 - y) - smaller, smaller - y)
-        return Derivatives(gradient, weight=smaller * (1 - smaller))
+    def loss(self, options: Options) -> losses.Loss:
+        return losses.Binomial()
 
     def fit(self, design: Design, request: Request) -> Fit:
         from models_core.fit.logistic import fit_logistic
@@ -246,34 +202,12 @@ class Poisson(LogLinkGlm):
     name = "poisson"
     title = "Poisson regression"
     target_rule = "0 or more"
-    has_free_dispersion = False
-    has_poisson_loss = True
 
     def invalid_targets(self, y: Floats) -> Mask:
         return y < 0
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        # y log(y / mean) tends to 0 with y. Adding the least double lets it do so with no branch.
-        tiny = np.finfo(np.float64).tiny
-        log_ratio = np.log(y / (mean + tiny) + tiny)
-        return np.asarray(2 * (y * log_ratio - y + mean))
-
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:
-        mean = np.exp(score)
-        return Derivatives(gradient=mean - y, weight=mean)
-
-    def log_likelihood(self, y: Floats, mean: Floats, weight: Floats, dispersion: float) -> Floats:
-        log_mean = np.log(mean + np.finfo(np.float64).tiny)
-        return np.asarray(weight * (y * log_mean - mean - _log_factorials(y)))
-
-
-def _log_factorials(y: Floats) -> Floats:
-    """Small counts repeat, so each is worked out once."""
-    from scipy.special import gammaln
-
-    if y.max(initial=0) < len(y) and ((counts := y.astype(np.intp)) == y).all():
-        return np.asarray(gammaln(np.arange(counts.max() + 1) + 1).take(counts))
-    return np.asarray(gammaln(y + 1))
+    def loss(self, options: Options) -> losses.Loss:
+        return losses.Poisson()
 
 
 @register
@@ -285,28 +219,12 @@ class Gamma(LogLinkGlm):
     def invalid_targets(self, y: Floats) -> Mask:
         return y <= 0
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        ratio = y / mean
-        return np.asarray(2 * (ratio - 1 - np.log(ratio)))
-
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:
-        return Derivatives(gradient=1 - y * np.exp(-score), weight=np.ones_like(score))
-
-    def curvature(self, y: Floats, score: Floats, options: Options) -> Floats:
-        return y * np.exp(-score)
-
-    def log_likelihood(self, y: Floats, mean: Floats, weight: Floats, dispersion: float) -> Floats:
-        from scipy.special import gammaln
-
-        shape = weight / dispersion
-        scaled = shape * y / mean
-        return np.asarray(shape * np.log(scaled) - scaled - gammaln(shape) - np.log(y))
+    def loss(self, options: Options) -> losses.Loss:
+        return losses.Gamma()
 
 
 @register
 class Tweedie(LogLinkGlm):
-    """Its density is an infinite series, so as in R there is no AIC."""
-
     name = "tweedie"
     title = "Tweedie regression"
     options = LogLinkGlm.options | {"power"}
@@ -315,27 +233,8 @@ class Tweedie(LogLinkGlm):
     def invalid_targets(self, y: Floats) -> Mask:
         return y < 0
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        power = options.chosen_power
-        # The floor keeps 0 × ∞ out of a row whose y and mean are both 0.
-        mean = np.maximum(mean, np.finfo(np.float64).tiny)
-        factor = mean ** (1 - power)
-        saturated = y ** (2 - power) / ((1 - power) * (2 - power))
-        return np.asarray(2 * (saturated - y * factor / (1 - power) + mean * factor / (2 - power)))
-
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives:
-        expected, observed = _pulls(y, score, options.chosen_power)
-        return Derivatives(gradient=expected - observed, weight=expected)
-
-    def curvature(self, y: Floats, score: Floats, options: Options) -> Floats:
-        power = options.chosen_power
-        expected, observed = _pulls(y, score, power)
-        return (2 - power) * expected + (power - 1) * observed
-
-
-def _pulls(y: Floats, score: Floats, power: float) -> tuple[Floats, Floats]:
-    """The mean and y, each times mean ** (1 − power)."""
-    return np.exp((2 - power) * score), y * np.exp((1 - power) * np.where(y > 0, score, 0))
+    def loss(self, options: Options) -> losses.Loss:
+        return losses.Tweedie(options.chosen_power)
 
 
 @register

@@ -12,7 +12,6 @@ from app.jobs.messages import TaskDataset
 from app.logs import log
 from app.settings import Settings
 from app.tables.store.ingest import ingest_rows
-from models_core.fit.additive.kernel_choice import KERNELS
 from models_core.fit.compiled.passes import warm_ups
 from models_core.spec import Spec, Transform
 
@@ -25,9 +24,9 @@ _UNCOMPILED_FITS = [
     Spec(algorithm="lda", target="grade", features=["a", "b"]),
 ]
 _COMPILED_FITS = [
+    Spec(algorithm="linear", target="amount", features=["a", "b"], transform=Transform(auto=True)),
     Spec(algorithm="perceptron", target="label", features=["a", "b"]),
     Spec(algorithm="perceptron", target="label", features=["a", "b", "group"]),
-    Spec(algorithm="linear", target="amount", features=["a", "b"], transform=Transform(auto=True)),
     Spec.model_validate(
         {
             "algorithm": "logistic",
@@ -50,7 +49,7 @@ class WarmUp:
     def compiling_steps(self) -> Steps:
         """Each takes seconds after an install, and until the compiler's cache is written."""
         fits = (partial(self._fit, spec) for spec in _COMPILED_FITS)
-        return deque([KERNELS.compile_from_now_on, *fits, *warm_ups()])
+        return deque([*fits, *warm_ups()])
 
     def _fit(self, spec: Spec) -> None:
         try:

@@ -108,3 +108,7 @@ def regress_in_gram(gram: Floats, is_dependent: Mask) -> Floats:
     factor = damped_cholesky(kept_rows[:, ~is_dependent])
     crossed = linalg.solve_triangular(factor, kept_rows[:, is_dependent], trans="T")
     return regress_on_earlier(factor, crossed, is_dependent)
+
+
+def largest_eigenvalue(matrix: Floats) -> float:
+    return float(np.linalg.eigvalsh(matrix).max(initial=0))

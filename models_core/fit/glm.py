@@ -33,13 +33,13 @@ from models_core.fit.inference import (
     NoInference,
     sandwich_errors,
 )
-from models_core.fit.likelihood import Likelihood, Minimum, Nearby, find_minimum
-from models_core.fit.losses import Deviance, PassLoss, RowLoss
+from models_core.fit.likelihood import Likelihood, MeanLoss, Minimum, Nearby, RowLoss, find_minimum
 from models_core.fit.matrix import Chunk, Chunker, Sums, sum_chunks
-from models_core.fit.objective import GlmFamily, Objective, Run, Solution, thinned
+from models_core.fit.objective import Objective, Run, Solution, thinned
 from models_core.fit.separation import Outcomes, Verdict, examine, examine_cheaply, one_sided_levels
 from models_core.fit.solvers import minimize, newton, start_run
 from models_core.fit.standardizer import Standardizer
+from models_core.losses import Loss, Poisson
 from models_core.options import Options
 from models_core.records import Convergence, Penalty
 
@@ -292,12 +292,14 @@ class ScoringStep(NamedTuple):
 
 
 def residual_pass(
-    loss: Deviance, minimum: Minimum, *, with_step: bool
+    row_loss: RowLoss, minimum: Minimum, *, with_step: bool
 ) -> tuple[Residuals, ScoringStep | None]:
     """One reading of the rows serves both, where the step is wanted."""
     mean_loss = minimum.likelihood.loss
     standardizer = mean_loss.standardizer
-    work = partial(_residual_sums, loss, mean_loss.coefficients(minimum.solution.theta), with_step)
+    work = partial(
+        _residual_sums, row_loss, mean_loss.coefficients(minimum.solution.theta), with_step
+    )
     totals, *products = sum_chunks(mean_loss.design, standardizer.chunker, work)
     step = None
     if with_step:
@@ -306,42 +308,43 @@ def residual_pass(
     return Residuals(*totals.tolist()), step
 
 
-def log_likelihood(loss: Deviance, minimum: Minimum, dispersion: float) -> float:
+def log_likelihood(row_loss: RowLoss, minimum: Minimum, dispersion: float) -> float:
     """Another pass, for a family whose likelihood depends on the dispersion."""
     mean_loss = minimum.likelihood.loss
     coefficients = mean_loss.coefficients(minimum.solution.theta)
-    work = partial(_log_likelihood_sum, loss, coefficients, dispersion)
+    work = partial(_log_likelihood_sum, row_loss, coefficients, dispersion)
     return float(sum_chunks(mean_loss.design, mean_loss.standardizer.chunker, work)[0])
 
 
-def _residual_sums(loss: Deviance, coefficients: Floats, with_step: bool, chunk: Chunk) -> Sums:
-    family, y = loss.family, chunk.target
-    scores = loss.with_offsets(chunk.scores(coefficients), chunk)
-    means = family.mean(scores)
-    gradient, working = map(chunk.weighted, family.derivatives(y, scores, loss.options))
+def _residual_sums(row_loss: RowLoss, coefficients: Floats, with_step: bool, chunk: Chunk) -> Sums:
+    loss = row_loss.loss
+    y, (scores,) = row_loss.arguments(chunk.scores(coefficients), chunk)
+    means = loss.mean(scores)
+    gradient, working = map(chunk.weighted, loss.derivatives(y, scores))
     products = (chunk.sums(gradient[None]), chunk.gram(working)) if with_step else ()
     squares = gradient**2
     totals = Residuals(
-        deviance=chunk.weighted(family.row_loss(y, means, loss.options)).sum(),
+        deviance=chunk.weighted(loss.deviance(y, means)).sum(),
         # Whatever the link, this ratio is the weighted squared residual over the variance.
         pearson=(squares / working).sum(where=working > 0),
         excess=squares.sum() - working.sum(),
         excess_variance=2 * float(working @ working) + working.sum(),
-        log_likelihood=_log_likelihood(family, means, chunk, 1.0),
+        log_likelihood=_log_likelihood(loss, means, chunk, 1.0),
     )
     return np.array(totals), *products
 
 
 def _log_likelihood_sum(
-    loss: Deviance, coefficients: Floats, dispersion: float, chunk: Chunk
+    row_loss: RowLoss, coefficients: Floats, dispersion: float, chunk: Chunk
 ) -> Sums:
-    means = loss.family.mean(loss.with_offsets(chunk.scores(coefficients), chunk))
-    return (np.array(_log_likelihood(loss.family, means, chunk, dispersion)),)
+    _, (scores,) = row_loss.arguments(chunk.scores(coefficients), chunk)
+    means = row_loss.loss.mean(scores)
+    return (np.array(_log_likelihood(row_loss.loss, means, chunk, dispersion)),)
 
 
-def _log_likelihood(family: GlmFamily, means: Floats, chunk: Chunk, dispersion: float) -> float:
+def _log_likelihood(loss: Loss, means: Floats, chunk: Chunk, dispersion: float) -> float:
     weight = np.ones(1) if chunk.weight is None else chunk.weight
-    by_row = family.log_likelihood(chunk.target, means, weight, dispersion)
+    by_row = loss.log_likelihood(chunk.target, means, weight, dispersion)
     return np.nan if by_row is None else float(by_row.sum())
 
 
@@ -355,43 +358,47 @@ CONVINCING = 3.0
 
 
 @fitter
-def fit_glm(family: GlmFamily, design: Design, request: Request) -> Fit:
+def fit_glm(loss: Loss, design: Design, request: Request, takes_zero: bool) -> Fit:
+    """Minimises the mean loss plus the penalties. `takes_zero` is whether a target may be 0."""
     stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed)
-    return _GlmFitter(family, stats, request).fit()
+    return _GlmFitter(loss, stats, request, takes_zero).fit()
 
 
-def largest_l1(family: GlmFamily, design: Design, options: Options) -> float:
+def largest_l1(loss: Loss, design: Design, options: Options) -> float:
+    """The weakest `l1` that leaves every coefficient at zero."""
     with one_blas_thread(), np.errstate(all="ignore"):
         stats = DesignStats(design, intercept=options.intercept)
-        loss = _deviance(family, stats, options)
-        intercept = float(_null_model(stats, loss).theta.sum())
-        return stats.largest_slope(partial(_gradients_at, loss, intercept))
+        row_loss = _row_loss(loss, stats)
+        intercept = float(_null_model(stats, row_loss).theta.sum())
+        return stats.largest_slope(partial(_gradients_at, row_loss, intercept))
 
 
-def _gradients_at(loss: Deviance, intercept: float, chunk: Chunk) -> Floats:
-    return loss.gradients(np.full((1, chunk.rows), intercept), chunk)
+def _gradients_at(row_loss: RowLoss, intercept: float, chunk: Chunk) -> Floats:
+    return row_loss.gradients(np.full((1, chunk.rows), intercept), chunk)
 
 
-def _deviance(family: GlmFamily, stats: DesignStats, options: Options) -> Deviance:
+def _row_loss(loss: Loss, stats: DesignStats) -> RowLoss:
     mean = stats.moments.target_mean
-    if not np.isfinite(family.score(mean)):
+    if not np.isfinite(loss.score(np.array(mean))):
         raise DataError(
             "constant_target",
-            f"The target is {mean:g} in every row, which the {family.link} link cannot reach. Add "
+            f"The target is {mean:g} in every row, which the {loss.link} link cannot reach. Add "
             "rows with other values.",
         )
-    return Deviance(family, options, stats.moments)
+    return RowLoss.of_numbers(loss, stats.moments, intercept=stats.intercept)
 
 
-def _null_model(stats: DesignStats, loss: Deviance) -> Solution:
+def _null_model(stats: DesignStats, row_loss: RowLoss) -> Solution:
     """The fit of the exposure and the intercept alone. Without an intercept, its θ is empty."""
     design = Design(stats.design.blocks.derive(_without_terms), 0, 0, 0, standardize=False)
     kept = np.flatnonzero([stats.intercept])
     standardizer = Standardizer(kept, np.zeros(1), np.ones(1), Chunker.of(design))
-    mean_loss = PassLoss(loss, design, standardizer, stats.moments.weight)
+    mean_loss = MeanLoss(row_loss, design, standardizer, stats.moments.weight)
     no_penalty = np.zeros(len(kept))
-    objective = Objective(mean_loss, no_penalty, no_penalty, loss.score_unit, loss.curvature_unit)
-    start = np.full(len(kept), loss.start_score)
+    objective = Objective(
+        mean_loss, no_penalty, no_penalty, row_loss.score_unit, row_loss.curvature_unit
+    )
+    start = np.full(len(kept), row_loss.start_score)
     run = Run("newton", 100, TOLERANCE, None)
     # Unless an exposure weighs the rows unevenly, the start is the answer, and needs no Hessian.
     point = objective.at(start)
@@ -418,15 +425,15 @@ def _after_step(fit: Fit, minimum: Minimum, step: ScoringStep) -> Fit:
 class _GlmFitter(LikelihoodFitter):
     """Row weights are precisions, as in R: a row of weight 2 is the mean of two observations."""
 
-    def __init__(self, family: GlmFamily, stats: DesignStats, request: Request) -> None:
+    def __init__(self, loss: Loss, stats: DesignStats, request: Request, takes_zero: bool) -> None:
         super().__init__(stats, request)
-        self.family = family
-        self.link = family.link
-        self.loss = _deviance(family, stats, self.options)
-        self.row_losses = [self.loss]
+        self.loss = loss
+        self.link = loss.link
+        self.row_loss = _row_loss(loss, stats)
+        self.row_losses = [self.row_loss]
         self._step: ScoringStep | None = None
         # A target of 0 draws its mean towards 0, which only the identity link can reach.
-        can_separate = family.link != "identity" and not family.invalid_targets(np.zeros(1))[0]
+        can_separate = loss.link != "identity" and takes_zero
         self.outcomes = Outcomes(2, _is_positive, required=[1]) if can_separate else None
 
     def default_tolerance(self, likelihood: Likelihood) -> float | None:
@@ -450,11 +457,11 @@ class _GlmFitter(LikelihoodFitter):
         (minimum,) = minima
         totals, parameters = self.stats.moments, minimum.likelihood.size
         with_step = self._wants_information(minimum.likelihood)
-        residuals, self._step = residual_pass(self.loss, minimum, with_step=with_step)
+        residuals, self._step = residual_pass(self.row_loss, minimum, with_step=with_step)
         if self._step and self._ends_with_exact_step(minimum.likelihood) and not fit.separation:
             fit = _after_step(fit, minimum, self._step)
         freedom = totals.rows - parameters
-        null_cost = _null_model(self.stats, self.loss).convergence.cost or 0
+        null_cost = _null_model(self.stats, self.row_loss).convergence.cost or 0
         fit = replace(
             fit,
             deviance=max(residuals.deviance, 0),
@@ -464,8 +471,10 @@ class _GlmFitter(LikelihoodFitter):
         if fit.penalty:
             return fit
         aic = 2 * parameters - 2 * residuals.log_likelihood
-        if self.family.has_free_dispersion and np.isfinite(aic):
-            aic = 2 * parameters - 2 * log_likelihood(self.loss, minimum, fit.dispersion or np.nan)
+        if self.loss.has_free_dispersion and np.isfinite(aic):
+            aic = 2 * parameters - 2 * log_likelihood(
+                self.row_loss, minimum, fit.dispersion or np.nan
+            )
         notices = [*fit.notices, *self._overdispersion(fit, residuals)]
         return replace(fit, aic=aic if np.isfinite(aic) else None, notices=notices)
 
@@ -480,7 +489,7 @@ class _GlmFitter(LikelihoodFitter):
         assert self._step, "`with_deviance` has made the pass."
         inverse = InverseInformation.of(likelihood, self._step.information, separated=separated)
         information = self._step.information if self.stats.sample else None
-        if not self.family.has_free_dispersion:
+        if not self.loss.has_free_dispersion:
             return Inference(inverse.standard_errors(), None, information)
         if fit.dispersion is None:
             raise NoInference(NO_FREEDOM)
@@ -492,7 +501,7 @@ class _GlmFitter(LikelihoodFitter):
         return (
             self.request.infer
             and self.request.leaves_all_to_auto
-            and self.family.has_poisson_loss
+            and isinstance(self.loss, Poisson)
             and self._wants_information(likelihood)
             and self.stats.sample is not None
         )
@@ -503,7 +512,7 @@ class _GlmFitter(LikelihoodFitter):
 
     def _overdispersion(self, fit: Fit, residuals: Residuals) -> list[Notice]:
         """Pearson's figure says whether it matters, and a score test whether it is luck."""
-        if self.family.has_free_dispersion or self.options.wants_sandwich:
+        if self.loss.has_free_dispersion or self.options.wants_sandwich:
             return []
         is_convincing = residuals.excess > CONVINCING * np.sqrt(residuals.excess_variance)
         if fit.dispersion is None or fit.dispersion < OVERDISPERSED or not is_convincing:

@@ -16,8 +16,7 @@ from scipy.sparse import csr_array
 from models_core.arrays import Floats, Ints
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.factors import cholesky, invert
-from models_core.fit.likelihood import Likelihood, Minimum
-from models_core.fit.losses import RowLoss
+from models_core.fit.likelihood import Likelihood, Minimum, RowLoss
 from models_core.fit.matrix import Chunk, Chunker, Sums, sum_chunks
 from models_core.fit.standardizer import Standardizer
 from models_core.options import Options

@@ -12,7 +12,7 @@ from models_core.fit import factors
 from models_core.fit.base import NO_PENALTY, Fit, Inference, Request, convergence_notices, fitter
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.design_stats import LeastSquaresStats, Terms
-from models_core.fit.factors import solve, triangle
+from models_core.fit.factors import largest_eigenvalue, solve, triangle
 from models_core.fit.inference import (
     NO_FREEDOM,
     NOT_CONVERGED,
@@ -23,7 +23,6 @@ from models_core.fit.inference import (
     cluster_keys,
     loadings,
 )
-from models_core.fit.losses import SquaredError
 from models_core.fit.matrix import Chunk, Chunker, Sums, reduce_chunks, sum_chunks
 from models_core.fit.moments import Moments
 from models_core.fit.objective import Objective
@@ -432,3 +431,28 @@ def _aic(totals: Moments, squares: float, parameters: int) -> float:
     """The variance is not counted as a parameter, as in statsmodels; R's figure is 2 higher."""
     misfit = totals.rows * (np.log(2 * np.pi * squares / totals.rows) + 1) - totals.log_weight
     return float(misfit) + 2 * parameters
+
+
+@dataclass(frozen=True)
+class SquaredError:
+    """RSS / 2m, from sums over the rows, so that no iteration needs a pass.
+
+    It is measured from the parameters that predict the mean, lest a large mean cancel its digits.
+    """
+
+    gram: Floats
+    origin: Floats
+    value_at_origin: float
+    gradient_at_origin: Floats
+
+    def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
+        away = theta - self.origin
+        gradient = self.gradient_at_origin + self.gram @ away
+        value = self.value_at_origin + float(away @ (self.gradient_at_origin + gradient)) / 2
+        return max(value, 0.0), gradient
+
+    def hessian(self, theta: Floats) -> Floats:
+        return self.gram
+
+    def steepest_curvature(self) -> float:
+        return largest_eigenvalue(self.gram)

@@ -1,4 +1,9 @@
-"""Logistic regression: binary, one against the rest, and multinomial."""
+"""Logistic regression: binary, one against the rest, and multinomial.
+
+The losses are `Binomial` and `Multinomial` in `losses.py`. `LikelihoodFitter` in `glm.py` tests for
+separation, and has `find_minimum` in `likelihood.py` minimise them. This file adds what is special
+to classes.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -19,10 +24,10 @@ from models_core.fit.design import WIDTH_LIMIT, Design, DesignBlock
 from models_core.fit.design_stats import DesignStats
 from models_core.fit.glm import LikelihoodFitter
 from models_core.fit.inference import InverseInformation, sandwich_errors
-from models_core.fit.likelihood import Likelihood, Minimum
-from models_core.fit.losses import Binary, Softmax
+from models_core.fit.likelihood import Likelihood, Minimum, RowLoss
 from models_core.fit.matrix import Chunk
 from models_core.fit.separation import Outcomes, complete_separation
+from models_core.losses import Binomial, Multinomial
 from models_core.options import Options
 
 # Only so many classes are tried against the rest, as the rarest are the likeliest to separate.
@@ -35,6 +40,7 @@ def is_multinomial(classes: int, options: Options) -> bool:
 
 @fitter
 def fit_logistic(design: Design, request: Request) -> Fit:
+    """Minimises the mean cross-entropy plus the penalties, over the design's terms."""
     options = request.options
     scores = design.classes if is_multinomial(design.classes, options) else 1
     stats = DesignStats.of(design, intercept=options.intercept, seed=request.seed, scores=scores)
@@ -42,6 +48,7 @@ def fit_logistic(design: Design, request: Request) -> Fit:
 
 
 def largest_l1(design: Design, options: Options) -> float:
+    """The weakest `l1` that leaves every coefficient at zero."""
     stats = DesignStats(design, intercept=options.intercept)
     shares = stats.moments.class_weights / stats.moments.weight
     if not options.intercept:
@@ -62,10 +69,10 @@ class _LogisticFitter(LikelihoodFitter):
         super().__init__(stats, request)
         classes = stats.design.classes
         if is_multinomial(classes, self.options):
-            self.link, self.row_losses = "softmax", [Softmax(classes)]
+            self.link, self.row_losses = "softmax", [RowLoss(Multinomial(classes))]
         else:
             positives = range(classes) if classes > 2 else [1]
-            self.link, self.row_losses = "logistic", [Binary(positive) for positive in positives]
+            self.link, self.row_losses = "logistic", [RowLoss(Binomial(), at) for at in positives]
         class_of = partial(DesignBlock.class_indices, classes=classes)
         self.outcomes = Outcomes(classes, class_of, required=range(classes))
 
@@ -83,7 +90,9 @@ class _LogisticFitter(LikelihoodFitter):
         if not (stats.design.is_wide or stats.is_short):
             # A class that can be cut off from the rest separates the joint model too.
             for positive in np.argsort(stats.moments.class_weights)[:RAREST_CLASSES].tolist():
-                likelihood = Likelihood(stats, stats.independent, NO_PENALTY, Binary(positive))
+                likelihood = Likelihood(
+                    stats, stats.independent, NO_PENALTY, RowLoss(Binomial(), positive)
+                )
                 if (terms := self._probe(likelihood, quietly=True).separating) is not None:
                     return terms
         whole = Likelihood(stats, stats.distinct, NO_PENALTY, self.row_losses[0])

@@ -4,24 +4,25 @@ import math
 from array import array
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from models_core.arrays import Floats, Mask
+from models_core.arrays import Floats
 from models_core.errors import DataError
-from models_core.options import Options
 from models_core.records import Convergence, OnIteration
 
 HISTORY_LENGTH = 2_000
 COST_ROUNDING = 1e-14
 
 
-class Loss(Protocol):
-    """A mean loss over the rows, as a function of a flat vector of parameters."""
+class Differentiable(Protocol):
+    """A loss over all the rows, as a function of a flat vector of parameters θ."""
 
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]: ...
 
+
+class TwiceDifferentiable(Differentiable, Protocol):
     def hessian(self, theta: Floats) -> Floats: ...
 
     def steepest_curvature(self) -> float:
@@ -36,10 +37,10 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objective:
-    """loss(θ) + ½ Σ l2ⱼ θⱼ² + Σ l1ⱼ |θⱼ|."""
+class FirstOrderObjective:
+    """loss(θ) + ½ Σ l2ⱼ θⱼ² + Σ l1ⱼ |θⱼ|, with its gradient, which is all that L-BFGS needs."""
 
-    loss: Loss
+    loss: Differentiable
     l1: Floats
     l2: Floats
     unit: float = 1.0
@@ -64,9 +65,6 @@ class Objective:
         ridge = float((self.l2 * theta) @ theta) / 2
         return ridge if self.is_smooth else ridge + float(self.l1 @ np.abs(theta))
 
-    def hessian(self, theta: Floats) -> Floats:
-        return self.loss.hessian(theta) + np.diag(self.l2)
-
     def pseudo_gradient(self, point: Point) -> Floats:
         """The subgradient of least length, which is the gradient where there is no L1 penalty."""
         if self.is_smooth:
@@ -82,6 +80,16 @@ class Objective:
     def cost_noise(self, point: Point) -> float:
         """How far rounding alone may move the cost near a point."""
         return COST_ROUNDING * max(abs(point.cost), self.cost_unit)
+
+
+@dataclass(frozen=True)
+class Objective(FirstOrderObjective):
+    """The same with its Hessian, for any solver."""
+
+    loss: TwiceDifferentiable
+
+    def hessian(self, theta: Floats) -> Floats:
+        return self.loss.hessian(theta) + np.diag(self.l2)
 
 
 @dataclass(frozen=True)
@@ -154,33 +162,3 @@ def thinned(costs: Floats) -> list[float]:
 def shrink(values: Floats, amounts: Floats) -> Floats:
     """Move each value towards 0, and stop there."""
     return np.asarray(values - np.clip(values, -amounts, amounts))
-
-
-class Derivatives(NamedTuple):
-    """For each row, the derivatives of half its unit deviance by its score, before row weights."""
-
-    gradient: Floats
-    weight: Floats
-    """The working weight of IRLS, which is the expected second derivative."""
-
-
-class GlmFamily(Protocol):
-    link: ClassVar[str]
-    has_free_dispersion: ClassVar[bool]
-    has_poisson_loss: ClassVar[bool]
-
-    def mean(self, score: Floats) -> Floats: ...
-
-    def score(self, mean: float) -> float: ...
-
-    def invalid_targets(self, y: Floats) -> Mask: ...
-
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats: ...
-
-    def derivatives(self, y: Floats, score: Floats, options: Options) -> Derivatives: ...
-
-    def curvature(self, y: Floats, score: Floats, options: Options) -> Floats: ...
-
-    def log_likelihood(
-        self, y: Floats, mean: Floats, weight: Floats, dispersion: float
-    ) -> Floats | None: ...

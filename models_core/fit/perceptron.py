@@ -1,8 +1,9 @@
 """The perceptron: s = 1 if z ≥ 0, else 0, and w ← w − α(s − y)x. Several classes: one each.
 
-The blocks are dealt like cards into hands, so that each hand spans the whole file. One hand is held
-at a time and visited in rounds that fit the cache. A round is stripes of rows from all over the
-hand, taken in random order, so that labels which were sorted arrive well mixed.
+The rule is Rosenblatt's, and a fit that ends with mistakes keeps its mean weights (Freund and
+Schapire 1999). The rows are shuffled a buffer at a time, and each buffer takes blocks from the
+whole file. A buffer is visited in batches that fit the cache. A batch is stripes of rows from all
+over the buffer, taken in random order, so that labels which were sorted arrive well mixed.
 """
 
 from bisect import bisect_right
@@ -11,14 +12,12 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
-from models_core.blocks import core_count, run_ahead
 from models_core.errors import DataError, Notice
 from models_core.fit.base import Fit, Request, fitter, score_count
 from models_core.fit.compiled.passes import is_large, perceptron_pass, standardise
@@ -29,16 +28,15 @@ from models_core.fit.matrix import Chunk, Chunker, reduce_chunks
 from models_core.fit.objective import Run
 from models_core.fit.standardizer import Standardizer
 
-HAND_CELLS = 1 << 24
-MIN_HAND_BLOCKS = 8
-ROUND_CELLS = 1 << 18
-# Rows in their own order are read straight through, so a round may be this many times larger.
-ORDERED_ROUNDS = 4
+BUFFER_CELLS = 1 << 24
+MIN_BUFFER_BLOCKS = 8
+BATCH_CELLS = 1 << 18
+# Rows in their own order are read straight through, so a batch may be this many times larger.
+ORDERED_BATCHES = 4
 STRIPES = 16
-ROUNDS_AHEAD = 4
 
 
-class Round(NamedTuple):
+class Batch(NamedTuple):
     """Rows as the compiled loop takes them: dense terms standardised, sparse ones compressed."""
 
     dense: Floats
@@ -51,12 +49,10 @@ class Round(NamedTuple):
 
 
 Loaders = Sequence[Callable[[], DesignBlock]]
-Turn = Callable[[], tuple[Round, Ints]]
-"""Gathers a round, and gives it with the order in which to visit its rows."""
 
 
 @dataclass
-class State:
+class PerceptronState:
     weights: Floats
     timed_changes: Floats
     positives: Ints
@@ -73,13 +69,13 @@ class State:
         return np.arange(count) if self.random is None else self.random.permutation(count)
 
 
-class Hand:
+class ShuffleBuffer:
     """Some blocks as one run of rows, so that it does not matter where each of them ends."""
 
     def __init__(
         self,
         blocks: Sequence[DesignBlock],
-        round_rows: int,
+        batch_rows: int,
         center: Floats,
         factor: Floats,
         *,
@@ -88,26 +84,25 @@ class Hand:
         self._blocks = blocks
         self._center, self._factor = center, factor
         self._starts = [0, *accumulate(len(block.target) for block in blocks)]
-        self.rounds = -(-self._starts[-1] // round_rows)
-        self._stripes = STRIPES if mixed and self.rounds > 1 else 1
+        self.batches = -(-self._starts[-1] // batch_rows)
+        self._stripes = STRIPES if mixed and self.batches > 1 else 1
         self._is_large = is_large(self._starts[-1], len(factor))
-        self._only = self._gather(0) if self.rounds == 1 else None
+        self._only = self._gather(0) if self.batches == 1 else None
 
-    def round(self, at: int) -> Round:
+    def batch(self, at: int) -> Batch:
         return self._only or self._gather(at)
 
-    def size_of(self, at: int) -> int:
-        return sum(stop - start for start, stop in self._stripes_of(at))
-
     def _stripes_of(self, at: int) -> list[tuple[int, int]]:
-        rows, count = self._starts[-1], self.rounds * self._stripes
-        return [(n * rows // count, (n + 1) * rows // count) for n in range(at, count, self.rounds)]
+        rows, count = self._starts[-1], self.batches * self._stripes
+        return [
+            (n * rows // count, (n + 1) * rows // count) for n in range(at, count, self.batches)
+        ]
 
-    def _gather(self, at: int) -> Round:
+    def _gather(self, at: int) -> Batch:
         pieces = [piece for stripe in self._stripes_of(at) for piece in self._between(*stripe)]
         target = _joined([piece.target for piece in pieces])
         weights = [piece.weight for piece in pieces if piece.weight is not None]
-        return Round(
+        return Batch(
             self._dense(pieces),
             _joined([piece.indicators for piece in pieces]),
             *self._sparse_cells(pieces),
@@ -158,81 +153,45 @@ class Schedule:
     """Columns are used as (x − center) × factor, where a factor of 0 leaves one out."""
     rate: float
 
-    def run(self, state: State, passes: int, loaders: Loaders) -> tuple[State, list[float]]:
+    def run(
+        self, state: PerceptronState, passes: int, loaders: Loaders
+    ) -> tuple[PerceptronState, list[float]]:
         """Makes up to that many passes. Also gives the weight of each one's mistakes."""
         state, history = deepcopy(state), list[float]()
-        deals = self._deal(loaders, state)
-        only = self._hold(deals[0], state) if len(deals) == 1 else None
-        overlaps = is_large(self.rows, self.cells_per_row) and core_count() > 1
+        groups = self._groups(loaders, state)
+        only = self._buffer(groups[0], state) if len(groups) == 1 else None
         while len(history) < passes and not state.is_done:
             mistakes = np.zeros(len(state.weights))
-            turns = self._turns(only, state) if only else self._every_turn(deals, state)
-            visit = partial(self._visit, state, mistakes)
-            if overlaps:
-                _in_relay(turns, visit)
-            else:
-                for turn in turns:
-                    visit(*turn())
+            for at in state.order(len(groups)):
+                self._visit(only or self._buffer(groups[at], state), state, mistakes)
             state.positives[mistakes == 0] = -1
             history.append(float(mistakes.sum()))
         return state, history
 
-    def _deal(self, loaders: Loaders, state: State) -> list[Loaders]:
-        hands = -(-self.rows * self.cells_per_row // HAND_CELLS)
-        if hands > 1 and state.random is None:
+    def _groups(self, loaders: Loaders, state: PerceptronState) -> list[Loaders]:
+        """The blocks of each buffer."""
+        buffers = -(-self.rows * self.cells_per_row // BUFFER_CELLS)
+        if buffers > 1 and state.random is None:
             return [[load] for load in loaders]
-        hands = min(hands, -(-len(loaders) // MIN_HAND_BLOCKS))
-        return [loaders[at::hands] for at in range(hands)]
+        buffers = min(buffers, -(-len(loaders) // MIN_BUFFER_BLOCKS))
+        return [loaders[at::buffers] for at in range(buffers)]
 
-    def _hold(self, loaders: Loaders, state: State) -> Hand:
-        cells = ROUND_CELLS if state.random is not None else ORDERED_ROUNDS * ROUND_CELLS
-        round_rows = max(cells // self.cells_per_row, STRIPES**2)
+    def _buffer(self, loaders: Loaders, state: PerceptronState) -> ShuffleBuffer:
+        cells = BATCH_CELLS if state.random is not None else ORDERED_BATCHES * BATCH_CELLS
+        batch_rows = max(cells // self.cells_per_row, STRIPES**2)
         blocks = [load() for load in loaders]
-        return Hand(blocks, round_rows, self.center, self.factor, mixed=state.random is not None)
+        return ShuffleBuffer(
+            blocks, batch_rows, self.center, self.factor, mixed=state.random is not None
+        )
 
-    def _every_turn(self, deals: Sequence[Loaders], state: State) -> Iterator[Turn]:
-        for at in state.order(len(deals)):
-            yield from self._turns(self._hold(deals[at], state), state)
-
-    def _turns(self, hand: Hand, state: State) -> Iterator[Turn]:
-        for at in state.order(hand.rounds).tolist() if hand.rounds > 1 else range(hand.rounds):
-            yield partial(_turn, hand, at, state.order(hand.size_of(at)))
-
-    def _visit(self, state: State, mistakes: Floats, rows: Round, order: Ints) -> None:
-        inputs = (*rows, order, self.factor, state.positives)
+    def _visit(self, buffer: ShuffleBuffer, state: PerceptronState, mistakes: Floats) -> None:
         outputs = (state.weights, state.timed_changes, mistakes)
-        perceptron_pass(inputs, outputs, self.rate, state.seen)
-        state.seen += len(order)
-
-
-def _in_relay(turns: Iterator[Turn], visit: Callable[[Round, Ints], None]) -> None:
-    """Each thread gathers a round while another's is visited, and then visits its own.
-
-    Only the weights pass between the cores. Handing the rows over would cost as much as it saves.
-    """
-
-    def leg(turn: Turn, earlier: Event, own: Event) -> None:
-        try:
-            gathered = turn()
-            earlier.wait()
-            visit(*gathered)
-        finally:
-            own.set()
-
-    def legs() -> Iterator[Callable[[], None]]:
-        earlier = Event()
-        earlier.set()
-        for turn in turns:
-            own = Event()
-            yield partial(leg, turn, earlier, own)
-            earlier = own
-
-    for _ in run_ahead(legs(), ROUNDS_AHEAD):
-        pass
-
-
-def _turn(hand: Hand, at: int, order: Ints) -> tuple[Round, Ints]:
-    return hand.round(at), order
+        for at in state.order(buffer.batches).tolist():
+            batch = buffer.batch(at)
+            order = state.order(len(batch.target))
+            inputs = (*batch, order, self.factor, state.positives)
+            perceptron_pass(inputs, outputs, self.rate, state.seen)
+            state.seen += len(order)
 
 
 RATE = 0.25
@@ -249,6 +208,7 @@ THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 @fitter
 def fit_perceptron(design: Design, request: Request) -> Fit:
+    """Passes over the rows until one makes no mistake, or the budget of passes ends."""
     stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed)
     terms = stats.distinct
     standardizer = _scaling(stats, terms.standardizer)
@@ -274,7 +234,9 @@ def fit_perceptron(design: Design, request: Request) -> Fit:
     )
 
 
-def _train(stats: DesignStats, standardizer: Standardizer, request: Request) -> tuple[State, Run]:
+def _train(
+    stats: DesignStats, standardizer: Standardizer, request: Request
+) -> tuple[PerceptronState, Run]:
     design, options, scores = stats.design, request.options, score_count(stats.design)
     weights = np.zeros((scores, 1 + design.terms))
     if options.initial is not None:
@@ -282,7 +244,7 @@ def _train(stats: DesignStats, standardizer: Standardizer, request: Request) -> 
             standardizer, scores
         )
     random = None if options.shuffle is False else np.random.default_rng(request.seed)
-    state = State(weights, np.zeros_like(weights), _positives(design), random)
+    state = PerceptronState(weights, np.zeros_like(weights), _positives(design), random)
 
     factor = np.zeros(1 + design.terms)
     factor[standardizer.kept] = 1 / standardizer.scale[standardizer.kept]

@@ -24,7 +24,6 @@ from models_core.fit.design import DesignBlock
 from models_core.fit.design_stats import DesignStats, Terms
 from models_core.fit.factors import GRAM_RESOLUTION, cholesky, damped_cholesky, solve
 from models_core.fit.likelihood import MIN_REUSE, Likelihood, Minimum, without_hessian
-from models_core.fit.losses import Deviance
 from models_core.fit.objective import Run, Solution
 from models_core.fit.solvers import newton
 
@@ -184,9 +183,9 @@ def complete_separation(likelihood: Likelihood) -> list[int] | None:
 
 def _separating_if_costless(likelihood: Likelihood, solution: Solution) -> list[int] | None:
     """Only cross-entropy is judged so, as a deviance can reach 0 with finite coefficients."""
-    is_costless = (solution.convergence.cost or 0) < NO_COST and not isinstance(
-        likelihood.row_loss, Deviance
-    )
+    is_costless = (
+        solution.convergence.cost or 0
+    ) < NO_COST and likelihood.row_loss.loss.is_of_classes
     return _leading_terms(likelihood, solution.theta) if is_costless else None
 
 

@@ -1,13 +1,15 @@
-"""Ways to minimise an objective: Newton's method, quasi-Newton methods and gradient descent.
+"""The minimisers: Newton's method, L-BFGS, gradient descent, and SciPy's CG and BFGS.
 
-SciPy's L-BFGS-B takes no preconditioner, doubles the parameters for L1, and with millions of them
-spends longer on its own arrays than on the rows.
+The methods follow Nocedal and Wright, Numerical Optimization (2006). L-BFGS is our own because
+SciPy's takes no preconditioner, doubles the parameters for L1, and with millions of them spends
+longer on its own arrays than on the rows.
 """
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -16,7 +18,7 @@ from scipy.linalg.blas import daxpy
 from models_core.arrays import Floats
 from models_core.errors import DataError
 from models_core.fit.factors import damped_cholesky, solve
-from models_core.fit.objective import Objective, Point, Run, Solution, shrink
+from models_core.fit.objective import FirstOrderObjective, Objective, Point, Run, Solution, shrink
 from models_core.options import Options
 from models_core.records import OnIteration
 
@@ -24,6 +26,34 @@ from models_core.records import OnIteration
 # So a run is judged over its latest costs, and only now and then.
 JUDGE_EVERY = 500
 LATEST = 20
+
+
+def start_run(solver: str, options: Options, on_iteration: OnIteration | None) -> Run:
+    """A run with the request's limits, or else the solver's own."""
+    # Newton's last step squares the error, except in Firth's method, whose Hessian is inexact.
+    iterations, tolerance = (500, 1e-6) if solver == "newton" else (10_000, 1e-7)
+    if options.firth and solver == "newton":
+        tolerance = 1e-10
+    if options.tolerance is not None:
+        tolerance = options.tolerance
+    return Run(solver, options.max_iterations or iterations, tolerance, on_iteration)
+
+
+def minimize(objective: Objective, start: Floats, run: Run, rate: float | None = None) -> Solution:
+    """Minimises by the solver that the run names. `rate` is for gradient descent."""
+    if run.solver in ("newton", "bfgs") and len(start) > MAX_HESSIAN:
+        raise DataError(
+            "too_wide",
+            f"The solver `{run.solver}` takes up to {MAX_HESSIAN:,} parameters, and this model has "
+            f"{len(start):,}. Use `auto` or `lbfgs`.",
+        )
+    if run.solver == "newton":
+        return newton(objective, start, run)
+    if run.solver == "gd":
+        return gradient_descent(objective, start, run, rate)
+    if run.solver == "lbfgs":
+        return lbfgs(objective, start, run)
+    return scipy_minimum(objective, start, run)
 
 
 def gradient_descent(objective: Objective, start: Floats, run: Run, rate: float | None) -> Solution:
@@ -69,7 +99,7 @@ def _divergence(objective: Objective, run: Run, rate: float) -> DataError:
     )
 
 
-MAX_ROUNDS = 200
+MAX_LASSO_ROUNDS = 200
 # Keeps the model strictly convex with more terms than rows. It slows a step and moves no minimum.
 DAMPING = 1e-12
 ROUNDING = 1e-13
@@ -83,7 +113,7 @@ def lasso_step(hessian: Floats, point: Point, l1: Floats) -> Floats:
     """
     hessian = hessian + np.diag(DAMPING * np.maximum(np.diag(hessian), DAMPING))
     theta, gradient = point.theta.copy(), point.gradient.copy()
-    for _ in range(MAX_ROUNDS):
+    for _ in range(MAX_LASSO_ROUNDS):
         _sweep(hessian, theta, gradient, l1)
         while not _solve_on_support(hessian, theta, gradient, l1):
             pass
@@ -240,7 +270,7 @@ def newton(
 
 
 def line_search(
-    objective: Objective,
+    objective: FirstOrderObjective,
     point: Point,
     step: Floats,
     gain: float,
@@ -269,52 +299,33 @@ def line_search(
     return point, 0.0
 
 
-METHODS = {"cg": "CG", "bfgs": "BFGS", "lbfgs": "L-BFGS-B"}
+METHODS = {"cg": "CG", "bfgs": "BFGS"}
 # Below this slope, a line search compares costs that differ only by rounding.
 FLAT = 1e-6
 
 
-def quasi_newton(objective: Objective, start: Floats, run: Run) -> Solution:
-    """An L1 penalty needs `lbfgs`: θ becomes u − v with u, v ≥ 0, whose bounds give exact zeros."""
-    unit, cost_unit, size = objective.unit, objective.cost_unit, len(start)
-    split = np.flatnonzero(objective.l1)
-    l1 = objective.l1[split]
+def scipy_minimum(objective: Objective, start: Floats, run: Run) -> Solution:
+    """The solvers `cg` and `bfgs`, which take no L1 penalty."""
+    unit, cost_unit = objective.unit, objective.cost_unit
     point = objective.at(start)
     run.record(point.cost)
     if objective.slope(point) <= run.tolerance:
         return run.finish(start, "tolerance")
 
     # SciPy's first step and its tolerance assume a problem of about unit size.
-    def theta_of(x: Floats) -> Floats:
-        theta = x[:size] * unit
-        theta[split] -= x[size:] * unit
-        return theta
-
     def cost_and_gradient(x: Floats) -> tuple[float, Floats]:
         nonlocal point
-        theta = theta_of(x)
-        if not np.array_equal(theta, point.theta):
-            point = objective.at(theta)
-        overlap = 2 * unit * float(l1 @ np.minimum(x[split], x[size:]))
-        gradient = np.concatenate([point.gradient + objective.l1, l1 - point.gradient[split]])
-        return (point.cost + overlap) / cost_unit, gradient * (unit / cost_unit)
+        if not np.array_equal(x * unit, point.theta):
+            point = objective.at(x * unit)
+        return point.cost / cost_unit, point.gradient * (unit / cost_unit)
 
     def record(intermediate_result: optimize.OptimizeResult) -> None:
         run.record(float(intermediate_result.fun) * cost_unit)
 
-    lower = np.concatenate([np.where(objective.l1 > 0, 0, -np.inf), np.zeros(len(split))])
     options: Any = {"maxiter": run.max_iterations, "gtol": run.tolerance}
-    if run.solver == "lbfgs":
-        options |= {"ftol": 0, "maxcor": 30, "maxls": 50, "maxfun": 50 * run.max_iterations}
     method: Any = METHODS[run.solver]
     result = optimize.minimize(
-        cost_and_gradient,
-        np.maximum(np.concatenate([start, -start[split]]) / unit, lower),
-        jac=True,
-        method=method,
-        bounds=optimize.Bounds(lower, np.inf) if len(split) else None,
-        callback=record,
-        options=options,
+        cost_and_gradient, start / unit, jac=True, method=method, callback=record, options=options
     )
     cost_and_gradient(result.x)
     slope = objective.slope(point)
@@ -330,30 +341,41 @@ MIN_SECANTS, MAX_SECANTS = 3, 30
 SECANT_CELLS = 1 << 25
 
 
-class Preconditioner(Protocol):
-    def solve(self, gradient: Floats) -> Floats:
-        """Multiplies by a guess at the inverse Hessian, which need not be to scale."""
+class Preconditioner(ABC):
+    """A first guess at the inverse Hessian, which L-BFGS corrects."""
 
-    def notice_step(self, theta: Floats) -> None:
+    is_to_scale: ClassVar[bool] = False
+    """Whether its size can be trusted as well as its shape."""
+
+    @abstractmethod
+    def solve(self, gradient: Floats) -> Floats:
+        """Multiplies by the guess."""
+
+    def notice_step(self, theta: Floats) -> None:  # noqa: B027
         """Is told where each step ends, so that it can renew its guess."""
 
 
-def limited_memory_bfgs(
-    objective: Objective,
+def lbfgs(
+    objective: FirstOrderObjective,
     start: Floats,
     run: Run,
     preconditioner: Preconditioner | None = None,
 ) -> Solution:
-    """Stops once no parameter has a slope above the tolerance."""
-    most = min(max(SECANT_CELLS // (2 * len(start)), MIN_SECANTS), MAX_SECANTS)
+    """Limited-memory BFGS; under an L1 penalty, its orthant-wise form (Andrew and Gao 2007).
+
+    It stops once no parameter has a slope above the tolerance. Given a preconditioner that is to
+    scale, it stops instead with the first step that promises a fall of no more than that.
+    """
+    most = min(max(SECANT_CELLS // max(2 * len(start), 1), MIN_SECANTS), MAX_SECANTS)
     solve = (
         preconditioner.solve if preconditioner else lambda gradient: gradient / objective.curvature
     )
-    secants = Secants(solve, is_shape_only=True, most=most)
+    is_to_scale = preconditioner is not None and preconditioner.is_to_scale
+    secants = Secants(solve, is_shape_only=not is_to_scale, most=most)
     has_l1 = not objective.is_smooth
     point = objective.at(start)
     run.record(point.cost)
-    while (slope := objective.slope(point)) > run.tolerance:
+    while (slope := objective.slope(point)) > run.tolerance or is_to_scale:
         if run.is_spent:
             return run.finish(point.theta, "max_iterations")
         gradient = objective.pseudo_gradient(point)
@@ -363,6 +385,8 @@ def limited_memory_bfgs(
             is_held = (objective.l1 > 0) & (point.theta == 0) & (step * gradient >= 0)
             step[is_held] = 0
         gain = -float(gradient @ step)
+        if is_to_scale and gain / 2 <= run.tolerance:
+            return run.finish(point.theta + step, "tolerance")
         moved, length = line_search(
             objective, point, step, gain, MAX_BACKTRACKS, stops_at_zero=has_l1
         )
@@ -384,29 +408,3 @@ def limited_memory_bfgs(
 
 # The most parameters for which a square matrix is formed: 210 MB.
 MAX_HESSIAN = 5_120
-
-
-def start_run(solver: str, options: Options, on_iteration: OnIteration | None) -> Run:
-    # Newton's last step squares the error, except in Firth's method, whose Hessian is inexact.
-    iterations, tolerance = (500, 1e-6) if solver == "newton" else (10_000, 1e-7)
-    if options.firth and solver == "newton":
-        tolerance = 1e-10
-    if options.tolerance is not None:
-        tolerance = options.tolerance
-    return Run(solver, options.max_iterations or iterations, tolerance, on_iteration)
-
-
-def minimize(objective: Objective, start: Floats, run: Run, rate: float | None = None) -> Solution:
-    if run.solver in ("newton", "bfgs") and len(start) > MAX_HESSIAN:
-        raise DataError(
-            "too_wide",
-            f"The solver `{run.solver}` takes up to {MAX_HESSIAN:,} parameters, and this model has "
-            f"{len(start):,}. Use `auto` or `lbfgs`.",
-        )
-    if run.solver == "newton":
-        return newton(objective, start, run)
-    if run.solver == "gd":
-        return gradient_descent(objective, start, run, rate)
-    if run.solver == "lbfgs" and len(start) > MAX_HESSIAN:
-        return limited_memory_bfgs(objective, start, run)
-    return quasi_newton(objective, start, run)

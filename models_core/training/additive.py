@@ -23,12 +23,10 @@ from models_core.columns.base import Input
 from models_core.columns.curve import SmoothInput
 from models_core.columns.kinds import KINDS
 from models_core.errors import DataError, Notice, quote
-from models_core.families import Glm, family_of
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
 from models_core.fit.additive import results, search
-from models_core.fit.additive.fitter import Fitter
-from models_core.fit.additive.likelihood import Likelihood
+from models_core.fit.additive.fitter import AdditiveFitter
 from models_core.fit.additive.results import (
     CONTINUATION_WORDS,
     FORM_WORDS,
@@ -36,15 +34,16 @@ from models_core.fit.additive.results import (
     TrendForm,
     continued,
     describe_terms,
+    extrapolated,
     plain_errors,
     smooth_terms,
-    straight_on,
     tables_of,
     weights_of,
 )
-from models_core.fit.additive.search import Plan, fit_own_effects
-from models_core.fit.additive.terms import Located, Side, locate_rows, variables_of
+from models_core.fit.additive.search import TermPlan, fit_own_effects
+from models_core.fit.additive.terms import Located, Marginal, locate_rows, variables_of
 from models_core.fit.base import Fit, Inference
+from models_core.losses import Loss, Multinomial, Poisson
 from models_core.predictor import Predictor
 from models_core.records import Convergence, Smoothing
 from models_core.scoring.scorer import Scorer
@@ -69,7 +68,7 @@ OWN_SHARE = 0.7
 FINAL_UPDATES = 1
 
 
-class Training:
+class AdditiveProblem:
     """One part of the rows, located on its inputs' axes."""
 
     def __init__(
@@ -100,30 +99,33 @@ class Training:
         self._drawn = Located.joined(located.aggregate(_listed, add))
         self.sample = _in_blocks(self._drawn)
 
-    def plan(self, time: str | None = None, form: TrendForm = "curve") -> Plan:
+    def plan(self, time: str | None = None, form: TrendForm = "curve") -> TermPlan:
         """`form` is that of the trend in the column `time`."""
         spec = self.data.spec
         is_between = [bool(fractions.any()) for fractions in self._drawn.fraction]
-        sides = [
+        marginals = [
             # A sample cannot show that no row of a number lies between its knots.
-            Side(at, v.axis, v.axis, bool(is_between[at] or (self.is_sampled and v.axis.knots)))
+            Marginal(at, v.axis, v.axis, bool(is_between[at] or (self.is_sampled and v.axis.knots)))
             for at, v in enumerate(self.variables)
             if v.axis.size > 1
         ]
-        trend = next((side for side in sides if side.index == self._first_variable(time)), None)
+        trend = next(
+            (marginal for marginal in marginals if marginal.index == self._first_variable(time)),
+            None,
+        )
         if form == "none":
-            sides = [side for side in sides if side is not trend]
-        by_name: dict[str, list[Side]] = {}
-        for side in sides:
-            by_name.setdefault(self.variables[side.index].column.name, []).append(side)
+            marginals = [marginal for marginal in marginals if marginal is not trend]
+        by_name: dict[str, list[Marginal]] = {}
+        for marginal in marginals:
+            by_name.setdefault(self.variables[marginal.index].column.name, []).append(marginal)
         named = dict.fromkeys(tuple(sorted(names)) for names in spec.transform.interactions)
         required = [p for a, b in named for p in product(by_name.get(a, []), by_name.get(b, []))]
         strength = spec.options.l2
         if strength is None:
             strength = "auto" if spec.transform.auto else 0.0
-        return Plan(
+        return TermPlan(
             variables=self.variables,
-            sides=sides,
+            marginals=marginals,
             plain_strength=None if strength == "auto" else strength,
             required_pairs=required,
             chooses_pairs=self.may_choose,
@@ -136,17 +138,17 @@ class Training:
         return next((at for at, v in enumerate(self.variables) if v.column.name == name), None)
 
     def predictor(
-        self, fitter: Fitter, time: str | None = None, continuation: Continuation = "hold"
+        self, fitter: AdditiveFitter, time: str | None = None, continuation: Continuation = "hold"
     ) -> Predictor:
         """`continuation` is how the trend in the column `time` runs on past the data."""
-        tables, link = tables_of(fitter, self.variables), fitter.likelihood.link
+        tables, link = tables_of(fitter, self.variables), fitter.loss.link
         inputs = {column.name: column for column in self.inputs}
         for at, (column, axis) in enumerate((v.column, v.axis) for v in self.variables):
             if at == self._first_variable(time):
                 axis, tables.own[at] = continued(axis, tables.own[at], continuation)
             # Under the log link a straight line is exponential growth, which seldom lasts.
             elif column.is_smooth and not (axis.part or column.direction or link == "log"):
-                axis, tables.own[at] = straight_on(axis, tables.own[at])
+                axis, tables.own[at] = extrapolated(axis, tables.own[at])
             else:
                 continue
             inputs[column.name] = cast(SmoothInput, column).with_axes(
@@ -165,11 +167,11 @@ class Training:
             threshold=self.data.spec.options.chosen_threshold if link == "logistic" else None,
         )
 
-    def own_effects(self, plan: Plan) -> Fitter:
+    def own_effects(self, plan: TermPlan) -> AdditiveFitter:
         """Fitted under whichever link the request leaves open and the data favours."""
         spec, classes = self.data.spec, len(self.data.classes or [])
-        likelihood = Likelihood(cast(Glm, spec.family), spec.options, classes if classes > 2 else 1)
-        if likelihood.scores > 1 and any(column.direction for column in self.inputs):
+        loss = Multinomial(classes) if classes > 2 else spec.family.loss(spec.options)
+        if loss.score_count > 1 and any(column.direction for column in self.inputs):
             raise not_applicable(
                 "`monotone` needs a number or two classes to predict: with more classes there is "
                 "no one direction. Leave it out."
@@ -177,9 +179,9 @@ class Training:
         fit = partial(
             search.fit_own_effects, prior=self.prior, rows=self.sample, on_step=self.on_step
         )
-        fitter = fit(plan, likelihood)
-        if self.may_choose and likelihood.link == "identity" and self._is_positive():
-            logged = fit(plan, replace(likelihood, family=cast(Glm, family_of("poisson"))))
+        fitter = fit(plan, loss)
+        if self.may_choose and loss.link == "identity" and self._is_positive():
+            logged = fit(plan, Poisson())
             is_skewed = fitter.unit > self.prior[0] ** 2
             margin = SKEWED_LOG_LINK_MARGIN if is_skewed else LOG_LINK_MARGIN
             if logged.gcv < margin * fitter.gcv:
@@ -190,7 +192,7 @@ class Training:
         least = self.data.rows(self.fitted_inputs.part, []).aggregate(_least_target, min)
         return bool(least >= 0 and self.prior[0] > 0)
 
-    def complete(self, plan: Plan, fitter: Fitter) -> None:
+    def complete(self, plan: TermPlan, fitter: AdditiveFitter) -> None:
         """Adds the pairs, and fits on all the rows."""
         search.add_pairs(plan, fitter, self.sample, search.ROUNDS)
         if not self.is_sampled:
@@ -200,7 +202,7 @@ class Training:
             search.add_pairs(plan, fitter, rows, rounds=1)
             self._finish(fitter, rows, FINAL_UPDATES)
 
-    def _finish(self, fitter: Fitter, rows: Blocks[Located], updates: int) -> None:
+    def _finish(self, fitter: AdditiveFitter, rows: Blocks[Located], updates: int) -> None:
         with fitter.on(rows):
             fitter.improve(updates, is_last=True)
             directions = enumerate(variable.column.direction for variable in self.variables)
@@ -251,7 +253,9 @@ class TimeChoice:
         return f"{text}. Past the data, it {CONTINUATION_WORDS[self.continuation]}."
 
 
-def fit_with_time(training: Training, time: TimeChoice | None) -> tuple[Fitter, Predictor]:
+def fit_with_time(
+    training: AdditiveProblem, time: TimeChoice | None
+) -> tuple[AdditiveFitter, Predictor]:
     """The whole additive fit, with the trend that later rows favoured."""
     plan = training.plan(time.column, time.form) if time else training.plan()
     fitter = training.own_effects(plan)
@@ -261,7 +265,7 @@ def fit_with_time(training: Training, time: TimeChoice | None) -> tuple[Fitter, 
     return fitter, training.predictor(fitter)
 
 
-def choose_for_time(training: Training) -> TimeChoice | None:
+def choose_for_time(training: AdditiveProblem) -> TimeChoice | None:
     """None unless `validation.time` names a date or a curve of the model, with rows to judge on."""
     data, whole = training.data, training.fitted_inputs
     name = data.spec.validation.time
@@ -272,20 +276,22 @@ def choose_for_time(training: Training) -> TimeChoice | None:
     if parts is None or data.split.count(parts[0]) < LEAST_EARLIER_ROWS:
         return None
     earlier, later = parts
-    likelihood = training.own_effects(training.plan()).likelihood
-    trial = Training(data, _with_own_trend(data.fit_inputs(earlier), whole, name), training.on_step)
+    loss = training.own_effects(training.plan()).loss
+    trial = AdditiveProblem(
+        data, _with_own_trend(data.fit_inputs(earlier), whole, name), training.on_step
+    )
     choices, scorers = [], []
     for form in get_args(TrendForm):
         fitter = fit_own_effects(
-            trial.plan(name, form), likelihood, trial.prior, trial.sample, trial.on_step
+            trial.plan(name, form), loss, trial.prior, trial.sample, trial.on_step
         )
         for continuation in get_args(Continuation):
             choices.append(TimeChoice(name, form, continuation))
             scorers.append(Scorer(trial.predictor(fitter, name, continuation)))
-    losses = data.rows(later, whole.names).aggregate(partial(_losses, likelihood, scorers), add)
+    losses = data.rows(later, whole.names).aggregate(partial(_losses, loss, scorers), add)
     best = 0
-    for at, loss in enumerate(losses):
-        if loss < CLEARLY_BETTER * losses[best]:
+    for at, total in enumerate(losses):
+        if total < CLEARLY_BETTER * losses[best]:
             best = at
     return choices[best]
 
@@ -302,9 +308,10 @@ def _with_own_trend(earlier: FittedInputs, whole: FittedInputs, name: str) -> Fi
     return replace(earlier, inputs=inputs)
 
 
-def _losses(likelihood: Likelihood, scorers: Sequence[Scorer], rows: Rows) -> Floats:
-    found = (likelihood.derivatives(rows.target, scorer.scores(rows.table).T) for scorer in scorers)
-    return np.array([rows.total(derivatives.loss) for derivatives in found])
+def _losses(loss: Loss, scorers: Sequence[Scorer], rows: Rows) -> Floats:
+    with np.errstate(all="ignore"):
+        found = [loss.value(rows.target, scorer.scores(rows.table).T) for scorer in scorers]
+    return np.array([rows.total(values) for values in found])
 
 
 ENOUGH_HELD_ROWS = 3_000
@@ -322,13 +329,13 @@ class Form(Enum):
 
     def training(
         self, data: Dataset, part: Part, names: list[str], on_step: Callable[[float], None]
-    ) -> Training:
+    ) -> AdditiveProblem:
         """These columns of the part, with the kinds that this form gives them."""
         if self is Form.SLOPES:
             data = copy(data)
             data.kinds = data.kinds | dict.fromkeys(_guessed_curves(data), "number")
         fitted_inputs = data.fit_inputs(part).keeping(names)
-        return Training(data, fitted_inputs, on_step, is_simple=self is not Form.FULL)
+        return AdditiveProblem(data, fitted_inputs, on_step, is_simple=self is not Form.FULL)
 
     def in_words(self, spec: Spec) -> str:
         rows = "Later rows" if spec.validation.time else "New groups"
@@ -394,7 +401,7 @@ def learn_additive(
         costs.append(cost)
         progress.on_iteration(len(costs), cost)
 
-    training = Training(data, fitted_inputs, on_step)
+    training = AdditiveProblem(data, fitted_inputs, on_step)
     time = choose_for_time(training)
     form = choose_form(data, fitted_inputs, time)
     if form is not Form.FULL:
@@ -426,7 +433,9 @@ def learn_additive(
     return PartitionFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
 
 
-def _inference(training: Training, fitter: Fitter, predictor: Predictor) -> Inference | None:
+def _inference(
+    training: AdditiveProblem, fitter: AdditiveFitter, predictor: Predictor
+) -> Inference | None:
     """For the plain columns beside a curve, as mgcv gives for a model's parametric terms."""
     spec, posterior = training.data.spec, fitter.posterior
     is_chosen = spec.transform.auto or any(column.direction for column in predictor.inputs)
@@ -438,7 +447,7 @@ def _inference(training: Training, fitter: Fitter, predictor: Predictor) -> Infe
     return Inference(errors, None if spec.is_classifier else training.count - fitter.freedom)
 
 
-def _convergence(fitter: Fitter, costs: list[float]) -> Convergence:
+def _convergence(fitter: AdditiveFitter, costs: list[float]) -> Convergence:
     return Convergence(
         converged=fitter.has_converged,
         reason="tolerance" if fitter.has_converged else "max_iterations",

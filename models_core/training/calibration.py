@@ -1,19 +1,24 @@
-"""Gives a perceptron's scores a scale, and by Platt's method probabilities."""
+"""Turns held-out scores into probabilities that can be believed, for a perceptron or for text.
+
+`rescale` is the one calibrator. The rest gives it a plain perceptron's out-of-fold scores.
+"""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import add
+from typing import Self
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.blocks import LocalBlocks
-from models_core.families import family_of
 from models_core.features.rows import Rows
-from models_core.fit.base import Request
-from models_core.fit.design import Design, DesignBlock
+from models_core.fit.objective import FirstOrderObjective, Run
+from models_core.fit.solvers import lbfgs
+from models_core.links import LinkName
+from models_core.losses import Binomial, Multinomial
 from models_core.metrics.evaluator import Evaluator
-from models_core.options import Options
 from models_core.predictor import Calibration, Predictor
 from models_core.scoring.scorer import Scorer
 from models_core.splits import Part
@@ -26,6 +31,86 @@ SAMPLE_CELLS = 200_000
 """Two numbers for each score are well estimated from far fewer."""
 MIN_ROWS_FOR_FOLDS = 20
 """In fewer, a fold's perceptron is so unlike the whole that its scores may point the wrong way."""
+MOST_STEPS, TOLERANCE = 100, 1e-6
+
+
+@dataclass(frozen=True)
+class LabelledScores:
+    scores: Floats
+    """Rows × scores."""
+    target: Floats
+    weight: Floats
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([piece.scores for piece in pieces]),
+            np.concatenate([piece.target for piece in pieces]),
+            np.concatenate([piece.weight for piece in pieces]),
+        )
+
+    @property
+    def root_mean_square(self) -> float:
+        """It is 1 where every score is 0, so that it can be divided by."""
+        return (
+            math.sqrt(np.average(np.square(self.scores).mean(axis=1), weights=self.weight)) or 1.0
+        )
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """Probabilities come from slope × scores + offsets."""
+
+    slope: float
+    offsets: Floats
+    loss: float
+    """The held-out rows' total log loss after the rescaling."""
+
+
+def rescale(held_out: LabelledScores, link: LinkName, baseline: Floats) -> Rescaling:
+    """Fits baseline + eᵃ (score − baseline) + b × direction to the classes, by their log loss.
+
+    With one score that is Platt's method (1999). With more it is temperature scaling (Guo et al.
+    2017), where under softmax the direction is the baseline, which keeps the classes' shares right.
+    a and b have standard normal priors, so a few rows change little and no order is reversed.
+    """
+    direction = baseline if link == "softmax" else np.ones(len(baseline))
+    loss = _RescaledLoss(held_out, link, baseline, direction)
+    weight = float(held_out.weight.sum())
+    objective = FirstOrderObjective(loss, l1=np.zeros(2), l2=np.ones(2), curvature=weight + 1)
+    run = Run("lbfgs", MOST_STEPS, TOLERANCE, None)
+    with np.errstate(all="ignore"):
+        log_slope, shift = lbfgs(objective, np.zeros(2), run).theta
+    slope = math.exp(log_slope)
+    return Rescaling(slope, (1 - slope) * baseline + shift * direction, run.costs[-1])
+
+
+class _RescaledLoss:
+    """The total log loss as a function of `rescale`'s a and b."""
+
+    def __init__(
+        self, rows: LabelledScores, link: LinkName, baseline: Floats, direction: Floats
+    ) -> None:
+        self._target, self._weight, self._link = rows.target, rows.weight, link
+        self._baseline, self._direction = baseline[:, None], direction[:, None]
+        self._departures = np.subtract(rows.scores.T, self._baseline, order="C")
+
+    def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
+        stretched = np.exp(theta[0]) * self._departures
+        values, gradient = self._by_row(self._baseline + stretched + theta[1] * self._direction)
+        by_row = np.array([(gradient * by).sum(axis=0) for by in (stretched, self._direction)])
+        return float(values.ravel() @ self._weight), by_row @ self._weight
+
+    def _by_row(self, scores: Floats) -> tuple[Floats, Floats]:
+        if len(scores) == 1:
+            return Binomial().value_and_gradient(self._target, scores)
+        joint = Multinomial(len(scores))
+        if self._link == "softmax":
+            return joint.value_and_gradient(self._target, scores)
+        # One against the rest is normalised, which is the softmax of each class's log probability.
+        surprises, slopes = Binomial().value_and_gradient(np.ones(1), scores)
+        values, gradient = joint.value_and_gradient(self._target, -surprises)
+        return values, -slopes * gradient
 
 
 def with_margin_scale(
@@ -55,13 +140,17 @@ def calibrated(
         folds = fold_inputs(data, fitted_inputs, "options.calibrate")
         work = partial(_out_of_fold, data)
         scored = np.concatenate(for_each(data, work, folds, progress.begin("calibrating")))
-    target, weight, scores = scored[:, 0], scored[:, 1], scored[:, 2:].T
+    target, weight, scores = scored[:, 0], scored[:, 1] / scored[:, 1].mean(), scored[:, 2:].T
     is_binary = len(scores) == 1
     classes = [1] if is_binary else range(len(scores))
-    lines = [_platt(row, target == at, weight) for at, row in zip(classes, scores, strict=True)]
+    # Each class's perceptron has a scale of its own.
+    lines = [
+        rescale(LabelledScores(row[:, None], 1.0 * (target == at), weight), "logistic", np.zeros(1))
+        for at, row in zip(classes, scores, strict=True)
+    ]
     calibration = Calibration(
-        slopes=[slope / predictor.margin_scale for slope, _ in lines],
-        offsets=[offset for _, offset in lines],
+        slopes=[line.slope / predictor.margin_scale for line in lines],
+        offsets=[line.offsets.item() for line in lines],
     )
     threshold = data.spec.options.chosen_threshold if is_binary else None
     return predictor.model_copy(
@@ -86,22 +175,3 @@ def _scored(evaluator: Evaluator, rows: Rows) -> Floats:
     weight = np.ones(len(rows.target)) if rows.weight is None else rows.weight
     scores = evaluator.scores(rows) / evaluator.scorer.predictor.margin_scale
     return np.column_stack([rows.target, weight, scores])
-
-
-def _platt(scores: Floats, is_own: Floats, weight: Floats) -> tuple[float, float]:
-    """The slope and offset of a logistic fit, to targets drawn in from 0 and 1 to keep it finite.
-
-    A target t is a row of each class, weighted t and 1 − t.
-    """
-    count, own = len(scores), int(is_own.sum())
-    target = np.where(is_own, (own + 1) / (own + 2), 1 / (count - own + 2))
-    block = DesignBlock(
-        dense=np.tile(scores, 2)[:, None],
-        indicators=np.empty((2 * count, 0), dtype=np.int32),
-        target=np.repeat([1.0, 0.0], count),
-        weight=np.concatenate([weight * target, weight * (1 - target)]),
-        rows=np.arange(2 * count),
-    )
-    design = Design(LocalBlocks([lambda: block]), 1, 0, classes=2, standardize=True)
-    line = family_of("logistic").fit(design, Request(Options(l2=0.0)))
-    return float(line.coefficients[0, 0]), float(line.intercepts[0])

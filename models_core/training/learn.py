@@ -16,7 +16,7 @@ from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.problem import PartitionFit, Problem, prepare
 from models_core.training.progress import ProgressRange, whole_job
 from models_core.training.select import select
-from models_core.training.tune import Loss, held_out_losses, tune
+from models_core.training.tune import LossSums, held_out_losses, tune
 
 KNOTS_BESIDE_TEXT = 8
 """The fit with text has only a ridge to keep a curve smooth."""
@@ -95,7 +95,7 @@ def unhelpful_text(data: Dataset) -> list[str]:
     part = TRAIN if data.split.count(TEST) and not data.has_separate_test else EVERY_ROW
     if data.split.count(part) < MIN_ROWS_FOR_FOLDS or len(data.classes or []) > data.limits.classes:
         return []
-    with_text, without_text, progress = Loss(), Loss(), whole_job(None)
+    with_text, without_text, progress = LossSums(), LossSums(), whole_job(None)
     try:
         for training in reversed(data.split.without_each_fold(part, "transform.auto")):
             fold = data.fit_inputs(training)

@@ -21,7 +21,7 @@ from models_core.features.rows import Rows
 from models_core.features.terms import DesignBuilder, fitting_weight
 from models_core.fit.base import FALLBACK
 from models_core.fit.moments import moments
-from models_core.metrics.evaluator import LEAST_PROBABILITY
+from models_core.losses import LEAST_PROBABILITY, Loss, Squared
 from models_core.options import Options
 from models_core.records import SelectionReport, SelectionStep
 from models_core.splits import Part
@@ -29,7 +29,7 @@ from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.problem import SMALL_DESIGN_CELLS, class_weights, prepare
 from models_core.training.progress import ProgressRange
 from models_core.training.tune import (
-    Loss,
+    LossSums,
     add_each,
     fold_inputs,
     for_each,
@@ -84,11 +84,11 @@ class _Standardizer:
 class _Objective:
     """Half the deviance, block by block. It holds no `Blocks`, so it can go to a worker."""
 
-    family: Glm
+    loss: Loss
     options: Options
 
     def hessian(self, fit: Floats, block: _Block) -> Floats:
-        curvature = self.family.curvature(block.target, block.scores(fit), self.options)
+        curvature = self.loss.curvature(block.target, block.scores(fit))
         return (block.terms.T * (block.weight * curvature)) @ block.terms
 
     def gradients(self, fits: Floats, block: _Block) -> Floats:
@@ -96,25 +96,24 @@ class _Objective:
         by_row = block.scores(fits)
         with np.errstate(over="ignore", invalid="ignore"):
             for scores in by_row:
-                found = self.family.derivatives(block.target, scores, self.options)
-                scores[:] = block.weight * found.gradient
+                scores[:] = block.weight * self.loss.derivatives(block.target, scores).gradient
             return by_row @ block.terms
 
-    def losses(self, fits: Floats, block: _Block) -> list[Loss]:
+    def losses(self, fits: Floats, block: _Block) -> list[LossSums]:
         """What `held_out_losses` would give for each fit."""
         rows, weight = len(block.target), block.weight
         with np.errstate(over="ignore", invalid="ignore"):
             by_fit = (self._row_losses(block.target, scores) for scores in block.scores(fits))
             return [
-                Loss(rows, float(weight.sum()), float(weight @ loss), float(weight @ loss**2))
+                LossSums(rows, float(weight.sum()), float(weight @ loss), float(weight @ loss**2))
                 for loss in by_fit
             ]
 
     def _row_losses(self, target: Floats, scores: Floats) -> Floats:
-        if self.family.task == "regression":
-            return self.family.row_loss(target, self.family.mean(scores), self.options)
-        log_loss = np.logaddexp(0, np.where(target > 0, -scores, scores))
-        return np.asarray(np.minimum(log_loss, -np.log(LEAST_PROBABILITY)))
+        values = self.loss.value(target, scores)
+        if self.loss.is_of_classes:
+            return np.asarray(np.minimum(values, -np.log(LEAST_PROBABILITY)))
+        return 2 * values
 
 
 @dataclass
@@ -134,7 +133,7 @@ class DowndatedFold:
     hessian: Floats
     """At `fit`, with the penalties."""
 
-    def candidates(self, names: Sequence[str]) -> dict[str, tuple[Floats, Loss]]:
+    def candidates(self, names: Sequence[str]) -> dict[str, tuple[Floats, LossSums]]:
         """The fit and held-out loss without each of these columns, but for any that failed."""
         free = np.flatnonzero(self.is_free)
         inverse = np.zeros_like(self.hessian)
@@ -159,7 +158,7 @@ class DowndatedFold:
 
     @property
     def _is_quadratic(self) -> bool:
-        return self.objective.family.validation_loss == "mse"
+        return isinstance(self.objective.loss, Squared)
 
     def _converge(self, fits: Floats, inverse: Floats, removals: Sequence["_Removal"]) -> Mask:
         """Improves the fits in place, and tells which converged. Each step is one pass for all.
@@ -230,7 +229,7 @@ def downdated_fold(
         yield None
     else:
         with ExitStack() as kept:
-            yield _start(data, fold, _Objective(family, options), kept)
+            yield _start(data, fold, _Objective(family.loss(options), options), kept)
 
 
 def _start(
@@ -295,7 +294,7 @@ def select(
     kept = fitted_inputs.feature_names
     starting, *rounds = progress.begin("selecting").divide([1, *range(len(kept), 0, -1)])
     options = _alike_for_all(data, folds, for_trials(data.spec.family, options))
-    full = sum(for_each(data, partial(_refit_loss, data, options), folds, starting), Loss())
+    full = sum(for_each(data, partial(_refit_loss, data, options), folds, starting), LossSums())
     best, floor = full, 0.0
     effects: dict[str, float] = {}
     steps: list[SelectionStep] = []
@@ -358,9 +357,9 @@ class _FoldSearch:
     options: Options
     fold: FittedInputs
     downdated: DowndatedFold | None
-    _candidates: dict[str, tuple[Floats, Loss]] = field(default_factory=dict)
+    _candidates: dict[str, tuple[Floats, LossSums]] = field(default_factory=dict)
 
-    def losses(self) -> list[Loss]:
+    def losses(self) -> list[LossSums]:
         """The held-out loss without each of the columns that are still kept."""
         names = self.fold.feature_names
         self._candidates = self.downdated.candidates(names) if self.downdated else {}
@@ -382,7 +381,7 @@ class _FoldSearch:
         return self.fold.keeping([other for other in self.fold.names if other != name])
 
 
-def _refit_loss(data: Dataset, options: Options, fold: FittedInputs) -> Loss:
+def _refit_loss(data: Dataset, options: Options, fold: FittedInputs) -> LossSums:
     with prepare(data, fold) as problem:
         predictor = problem.predictor(problem.solve(options))
     return held_out_losses(data, fold, [predictor])[0]

@@ -1,79 +1,42 @@
 """Learns a model that has a text column, and tunes and calibrates it on held-out rows."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.columns.text import TextInput, text_inputs
 from models_core.columns.word_weights import MOST_WEIGHTS, TermWeights
 from models_core.errors import DataError, Notice
 from models_core.features.rows import Rows
+from models_core.features.terms import DesignBuilder
 from models_core.fit.base import Fit
 from models_core.fit.text import loops
-from models_core.fit.text.design import TextDesign, deal
-from models_core.fit.text.solver import Solution, SparseProblem
-from models_core.links import LINKS, LinkName
+from models_core.fit.text.design import TextDesign, sharded
+from models_core.fit.text.solver import SparseFit, SparseProblem
+from models_core.links import LinkName
+from models_core.losses import Squared
 from models_core.predictor import Calibration, Predictor
 from models_core.records import Convergence, Penalty
 from models_core.spec import Spec
+from models_core.spec_checks import not_applicable
 from models_core.splits import EVERY_ROW, Part, no_folds
-from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
+from models_core.training.calibration import MIN_ROWS_FOR_FOLDS, LabelledScores, Rescaling, rescale
 from models_core.training.dataset import Dataset, FittedInputs
+from models_core.training.problem import class_weights
 from models_core.training.progress import ProgressRange
 
 ENOUGH_ROWS = 1_500
 """Folds are added until they hold out this many rows, so a large table needs only one."""
 MOST_ROWS = 20_000
 MOST_CELLS = 1_000_000
-LARGEST_LOG_SLOPE = 5.0
-LEAST_PROBABILITY = 1e-300
 
 
 @dataclass(frozen=True)
-class Scored:
-    scores: Floats
-    """Rows × scores."""
-    target: Floats
-    weight: Floats
-
-    @classmethod
-    def of(cls, problem: SparseProblem, solution: Solution) -> Self:
-        pieces = []
-        for shard in problem.shards:
-            rows = problem.rows_of(shard)
-            scores = loops.score_rows(
-                shard.starts, shard.terms, shard.values, rows, solution.weights
-            )
-            pieces.append(cls(scores + solution.offsets, shard.target[rows], shard.weight[rows]))
-        return cls.joined(pieces)
-
-    @classmethod
-    def joined(cls, pieces: Sequence[Self]) -> Self:
-        return cls(
-            np.concatenate([piece.scores for piece in pieces]),
-            np.concatenate([piece.target for piece in pieces]),
-            np.concatenate([piece.weight for piece in pieces]),
-        )
-
-    @property
-    def root_mean_square(self) -> float:
-        """It is 1 where every score is 0, so that it can be divided by."""
-        return (
-            math.sqrt(np.average(np.square(self.scores).mean(axis=1), weights=self.weight)) or 1.0
-        )
-
-    def squared_error(self) -> float:
-        return float(self.weight @ np.square(self.scores[:, 0] - self.target))
-
-
-@dataclass(frozen=True)
-class Fold:
+class TextFold:
     training: SparseProblem
     held_out: SparseProblem
     relevance: Floats
@@ -87,7 +50,7 @@ class Fold:
         return replace(self, training=training, relevance=training.relevance())
 
 
-def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str) -> list[Fold]:
+def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str) -> list[TextFold]:
     """As few of the part's folds as will do. `option` is blamed if the rows are too few."""
     folds, rows, own = [], 0, _serials(data, part)
     # Where the folds follow time, the last has the most rows to learn from.
@@ -97,7 +60,7 @@ def choose_folds(data: Dataset, part: Part, problem: SparseProblem, option: str)
         if not len(held_out):
             continue
         training = replace(problem, is_used=_mask(data, _serials(data, without)))
-        folds.append(Fold(training, on_sample(data, problem, held_out), training.relevance()))
+        folds.append(TextFold(training, on_sample(data, problem, held_out), training.relevance()))
         rows += len(held_out)
         if rows >= ENOUGH_ROWS:
             break
@@ -126,49 +89,6 @@ def _mask(data: Dataset, serials: Ints) -> Mask:
     return mask
 
 
-@dataclass(frozen=True)
-class Rescaling:
-    """Probabilities come from slope × scores + offsets."""
-
-    slope: float
-    offsets: Floats
-    loss: float
-    """The held-out rows' total log loss after the rescaling."""
-
-
-def rescale(held_out: Scored, link: LinkName, baseline: Floats) -> Rescaling:
-    """Temperature scaling, with one more number that keeps the classes' shares right.
-
-    Under softmax that number multiplies `baseline`, the log shares. Otherwise it is Platt's offset.
-    Both have a standard normal prior, so that a few rows change little.
-    """
-    scores, weight = held_out.scores, held_out.weight
-    rows, actual = np.arange(len(scores)), held_out.target.astype(np.intp)
-    direction = baseline if link == "softmax" else np.ones(len(baseline))
-    departures = scores - baseline
-
-    def objective(point: Floats) -> tuple[float, Floats]:
-        slope, shift = math.exp(point[0]), point[1]
-        rescaled = baseline + slope * departures + shift * direction
-        errors = LINKS[link].inverse(rescaled)
-        loss = -float(weight @ np.log(np.maximum(errors[rows, actual], LEAST_PROBABILITY)))
-        errors[rows, actual] -= 1
-        if scores.shape[1] == 1:
-            errors = errors[:, 1:]
-        elif link == "logistic":
-            errors *= special.expit(-rescaled)
-        by_slope = slope * weight @ np.einsum("ik,ik->i", errors, departures)
-        gradient = np.array([by_slope, weight @ errors @ direction])
-        return loss + float(point @ point) / 2, gradient + point
-
-    bounds = [(-LARGEST_LOG_SLOPE, LARGEST_LOG_SLOPE), (None, None)]
-    best = optimize.minimize(
-        objective, np.zeros(2), jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6
-    )
-    slope = math.exp(best.x[0])
-    return Rescaling(slope, (1 - slope) * baseline + best.x[1] * direction, float(best.fun))
-
-
 MOST_TUNING_ROWS = 25_000
 MANY_SCORES = 10
 STEP = 4.0
@@ -191,7 +111,7 @@ class Trial:
     rescaling: Rescaling | None
 
 
-def tune(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
+def tune(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> Trial:
     """A penalty is a prior on the weights, so a sample of many rows is enough to choose it.
 
     How sure a model should be does depend on its rows, so the calibration is from all of them.
@@ -203,7 +123,7 @@ def tune(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
     return _try(folds, best.strength)
 
 
-def _walk(folds: Sequence[Fold], on_trial: Callable[[int], None]) -> Trial:
+def _walk(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> Trial:
     """Walks along a grid of strengths for as long as the held-out loss falls.
 
     A classifier's loss is taken after calibration, so the penalty need not also set how sure the
@@ -234,20 +154,21 @@ def _is_worth_another_step(last: Trial, trial: Trial) -> bool:
     return NEGLIGIBLE_LOSS < trial.loss < (1 - LEAST_GAIN_FROM_WEAKER) * last.loss
 
 
-def _try(folds: Sequence[Fold], strength: float) -> Trial:
+def _try(folds: Sequence[TextFold], strength: float) -> Trial:
     problem = folds[0].training
     has_many = problem.design.scores > MANY_SCORES
     tolerance = TRIAL_TOLERANCE_WITH_MANY_SCORES if has_many else TRIAL_TOLERANCE
     pieces = []
     for fold in folds:
         solution = fold.training.minimise(fold.relevance / strength, tolerance, TRIAL_PASSES)
-        pieces.append(Scored.of(fold.held_out, solution))
+        pieces.append(_scores(fold.held_out, solution))
         # The weights may be large, and must be gone before the next fold's are made.
         del solution
-    scored = Scored.joined(pieces)
+    scored = LabelledScores.joined(pieces)
     weight = float(scored.weight.sum())
     if problem.link == "identity":
-        return Trial(strength, scored.squared_error() / weight, None)
+        errors = Squared().deviance(scored.target, scored.scores[:, 0])
+        return Trial(strength, float(scored.weight @ errors) / weight, None)
     rescaling = rescale(scored, problem.link, problem.offsets())
     return Trial(strength, rescaling.loss / weight, rescaling)
 
@@ -265,7 +186,7 @@ NO_INFERENCE = "A model with text is penalised, which biases its estimates."
 
 @dataclass(frozen=True)
 class _Learnt:
-    solution: Solution
+    solution: SparseFit
     strength: float | None = None
     rescaling: Rescaling | None = None
     margin_scale: float = 1.0
@@ -276,11 +197,11 @@ def learn_with_text(
 ) -> tuple[Predictor, Fit]:
     """The blocks turn their texts into sparse rows side by side, and one solver takes those."""
     spec, part = data.spec, fitted_inputs.part
-    design = TextDesign.of(data, fitted_inputs, _within_room(data, fitted_inputs))
+    design = _design(data, fitted_inputs)
     encoding, solving = progress.divide([1, 2])
     cells = data.split.count(part) * design.cells_in_a_row
     rows = data.pieces(part, fitted_inputs.names, design.builder.dense_terms)
-    with deal(rows, design.shard, cells, spec.seed, encoding.reach) as shards:
+    with sharded(rows, design.shard, cells, spec.seed, encoding.reach) as shards:
         problem = SparseProblem(design, shards, _link(spec, design.scores), spec.seed)
         learn = _learn_perceptron if problem.link == "sign" else _learn_penalised
         learnt = learn(data, fitted_inputs, problem, solving)
@@ -317,11 +238,24 @@ def learn_with_text(
     return predictor, fit
 
 
-def _within_room(data: Dataset, fitted_inputs: FittedInputs) -> list[TextInput]:
-    """With many classes, each column keeps only the terms that there is room for."""
+def _design(data: Dataset, fitted_inputs: FittedInputs) -> TextDesign:
+    spec, classes = data.spec, len(data.classes or [])
     texts = text_inputs(fitted_inputs.inputs)
-    room = MOST_WEIGHTS // (len(texts) * len(data.classes or [None]))
-    return [text.with_commonest_terms(room) for text in texts]
+    names = {text.name for text in texts}
+    others = [column for column in fitted_inputs.inputs if column.name not in names]
+    if classes > 2 and any(column.direction for column in others):
+        raise not_applicable("`monotone` needs a number or two classes to predict. Leave it out.")
+    # With many classes, each column keeps only the terms that there is room for.
+    room = MOST_WEIGHTS // (len(texts) * max(classes, 1))
+    builder = DesignBuilder(others, spec.transform, data.is_complete)
+    return TextDesign.of(
+        builder,
+        [text.with_commonest_terms(room) for text in texts],
+        data.pieces(fitted_inputs.part, [column.name for column in others], builder.dense_terms),
+        class_weights(data, fitted_inputs),
+        classes,
+        spec.options.intercept,
+    )
 
 
 def _link(spec: Spec, scores: int) -> LinkName:
@@ -374,18 +308,29 @@ def _learn_perceptron(
             trial = fold.training.run_perceptron(fold.relevance, passes)
             # Each fit's size is arbitrary, so its scores are scaled by those of the same rows.
             scale = _own_scores(data, problem, trial).root_mean_square
-            scored = Scored.of(fold.held_out, trial)
+            scored = _scores(fold.held_out, trial)
             pieces.append(replace(scored, scores=scored.scores / scale))
-    rescaling = rescale(Scored.joined(pieces), "logistic", solution.offsets)
+    rescaling = rescale(LabelledScores.joined(pieces), "logistic", solution.offsets)
     return _Learnt(solution, rescaling=rescaling, margin_scale=own.root_mean_square)
 
 
-def _own_scores(data: Dataset, problem: SparseProblem, solution: Solution) -> Scored:
+def _scores(problem: SparseProblem, solution: SparseFit) -> LabelledScores:
+    pieces = []
+    for shard in problem.shards:
+        rows = problem.rows_of(shard)
+        scores = loops.score_rows(shard.starts, shard.terms, shard.values, rows, solution.weights)
+        pieces.append(
+            LabelledScores(scores + solution.offsets, shard.target[rows], shard.weight[rows])
+        )
+    return LabelledScores.joined(pieces)
+
+
+def _own_scores(data: Dataset, problem: SparseProblem, solution: SparseFit) -> LabelledScores:
     """The scores of a sample of the part's rows. Any shard is a random one."""
-    return Scored.of(on_sample(data, problem, problem.shards[0].serials), solution)
+    return _scores(on_sample(data, problem, problem.shards[0].serials), solution)
 
 
-def _with_weights(problem: SparseProblem, solution: Solution) -> dict[str, TextInput]:
+def _with_weights(problem: SparseProblem, solution: SparseFit) -> dict[str, TextInput]:
     design, shard = problem.design, problem.shards[0]
     rows = np.random.default_rng(problem.seed).permutation(len(shard))[:IMPORTANCE_ROWS]
     sample = shard.matrix(design.terms)[rows]

@@ -15,7 +15,8 @@ from models_core.families import Family, Glm
 from models_core.features.rows import Rows
 from models_core.features.terms import fitting_weight
 from models_core.fit.moments import moments
-from models_core.metrics.evaluator import Evaluator, log_losses
+from models_core.losses import log_losses
+from models_core.metrics.evaluator import Evaluator
 from models_core.options import Options
 from models_core.predictor import Predictor
 from models_core.scoring.scorer import Scorer
@@ -32,7 +33,7 @@ TRIAL_PASSES = 50
 
 
 @dataclass(frozen=True)
-class Loss:
+class LossSums:
     """Weighted sums of the rows' losses and of their squares.
 
     A row's loss is its deviance in regression, its log loss where there are probabilities, and
@@ -97,7 +98,7 @@ def for_each(
 
 def held_out_losses(
     data: Dataset, fold: FittedInputs, predictors: Sequence[Predictor]
-) -> list[Loss]:
+) -> list[LossSums]:
     """The loss of each predictor that was fitted without the fold, in one pass over it."""
     evaluators = [
         Evaluator(Scorer(predictor), fold.prior, data.is_complete) for predictor in predictors
@@ -106,17 +107,17 @@ def held_out_losses(
     return data.rows(fold.part.complement(), fold.names).aggregate(work, add_each)
 
 
-def add_each(first: list[Loss], second: list[Loss]) -> list[Loss]:
+def add_each(first: list[LossSums], second: list[LossSums]) -> list[LossSums]:
     return list(map(add, first, second))
 
 
 def _losses(
     spec: Spec, evaluators: Sequence[Evaluator], weights: Floats | None, rows: Rows
-) -> list[Loss]:
+) -> list[LossSums]:
     rows = replace(rows, weight=fitting_weight(rows, weights))
     with np.errstate(over="ignore"):
         return [
-            Loss(len(loss), rows.total_weight, rows.total(loss), rows.total(loss * loss))
+            LossSums(len(loss), rows.total_weight, rows.total(loss), rows.total(loss * loss))
             for loss in (_row_losses(spec, evaluator, rows) for evaluator in evaluators)
         ]
 
@@ -124,7 +125,7 @@ def _losses(
 def _row_losses(spec: Spec, evaluator: Evaluator, rows: Rows) -> Floats:
     scorer, scores = evaluator.scorer, evaluator.scores(rows)
     if scorer.predictor.task == "regression":
-        return spec.family.row_loss(rows.target, scorer.means(scores), spec.options)
+        return spec.family.loss(spec.options).deviance(rows.target, scorer.means(scores))
     if scorer.predictor.has_probabilities:
         return log_losses(scorer.probabilities(scores), rows.target)
     mistakes: Floats = (scorer.class_indices(scores) != rows.target).astype(np.float64)
@@ -189,10 +190,10 @@ def _row_curvature(spec: Spec, fitted_inputs: FittedInputs) -> float:
     family = spec.family
     if not isinstance(family, Glm) or family.link != "log" or not mean[0] > 0:
         return 1.0
-    return float(family.derivatives(mean, np.log(mean), spec.options).weight[0])
+    return float(family.loss(spec.options).derivatives(mean, np.log(mean)).weight[0])
 
 
-def _path(data: Dataset, grid: list[Options], fold: FittedInputs) -> list[Loss]:
+def _path(data: Dataset, grid: list[Options], fold: FittedInputs) -> list[LossSums]:
     """One fold's loss at each strength. Each fit starts from the one before."""
     predictors, fitted = [], None
     with prepare(data, fold) as problem:

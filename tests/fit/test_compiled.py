@@ -12,7 +12,7 @@ from scipy.special import expit, kl_div
 from models_core import Spec, Table, train
 from models_core.columns.number import NumberStats
 from models_core.fit import perceptron
-from models_core.fit.compiled import elementary, passes
+from models_core.fit.compiled import losses, passes
 from models_core.fit.compiled.passes import Flat
 from models_core.training import problem
 from tests.fit.designs import parameters, sample
@@ -115,9 +115,9 @@ def test_exp_and_log_are_within_a_few_units_in_the_last_place():
     random = np.random.default_rng(0)
     powers, small = random.uniform(-708, 709, 5_000), random.uniform(-0.5, 1, 5_000)
     for ours, theirs, values in [
-        (elementary.exp, np.exp, powers),
-        (elementary.log, np.log, np.append(np.exp(powers), 1 + small)),
-        (elementary.log1p, np.log1p, np.append(small, small**9)),
+        (losses.exp, np.exp, powers),
+        (losses.log, np.log, np.append(np.exp(powers), 1 + small)),
+        (losses.log1p, np.log1p, np.append(small, small**9)),
     ]:
         assert_array_max_ulp(list(map(ours, values)), theirs(values), 8)
 
@@ -212,7 +212,7 @@ def test_a_model_is_the_same_on_the_paths_for_large_and_for_small_tables(monkeyp
 @pytest.mark.parametrize("shuffle", [True, False])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_perceptron_learns_the_same_from_columns(monkeypatch, classes, shuffle):
-    monkeypatch.setattr(perceptron, "ROUND_CELLS", 1_000)
+    monkeypatch.setattr(perceptron, "BATCH_CELLS", 1_000)
     data = sample(0, classes, rows=3_000, weighted=True).but(cuts=(1_100,))
     by_column = data.but(dense=np.asfortranarray(data.dense))
     large = by_column.fit("perceptron", shuffle=shuffle, max_iterations=3)

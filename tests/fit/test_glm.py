@@ -7,9 +7,10 @@ from glum import GeneralizedLinearRegressor, TweedieDistribution
 from numpy.testing import assert_allclose
 
 from models_core.errors import DataError
-from models_core.families import Derivatives, Glm
+from models_core.families import Glm
 from models_core.fit.base import Request
 from models_core.fit.compiled import passes
+from models_core.losses import Derivatives, Loss
 from models_core.options import Options
 from tests.fit.designs import (
     ITERATIVE,
@@ -184,14 +185,20 @@ def test_an_exact_fit_converges(algorithm):
 
 
 def test_a_link_and_two_functions_make_a_family():
+    class HalfSquare(Loss):
+        link = "identity"
+
+        def deviance(self, y, mean):
+            return (y - mean) ** 2
+
+        def derivatives(self, y, score):
+            return Derivatives(score - y, np.ones_like(score))
+
     class Normal(Glm):
         name, title, link = "normal", "Normal", "identity"
 
-        def row_loss(self, y, mean, options):
-            return (y - mean) ** 2
-
-        def derivatives(self, y, score, options):
-            return Derivatives(score - y, np.ones_like(y))
+        def loss(self, options):
+            return HalfSquare()
 
     data = sample(9, weighted=True)
     fitted, wanted = Normal().fit(data.design, Request(Options(), infer=True)), data.fit()

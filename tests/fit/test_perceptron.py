@@ -40,8 +40,8 @@ def test_follows_the_rule_exactly_on_and():
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("cells", [500, 10**6])
 def test_serves_the_averaged_weights_when_the_budget_ends(classes, intercept, cells, monkeypatch):
-    monkeypatch.setattr(perceptron, "ROUND_CELLS", cells)
-    monkeypatch.setattr(perceptron, "HAND_CELLS", cells)
+    monkeypatch.setattr(perceptron, "BATCH_CELLS", cells)
+    monkeypatch.setattr(perceptron, "BUFFER_CELLS", cells)
     data = sample(0, classes, weighted=True).but(standardize=False, cuts=(50, 50, 200))
     options = {"learning_rate": 0.1, "max_iterations": 4, "intercept": intercept}
     found = data.fit("perceptron", shuffle=False, **options)
@@ -84,8 +84,8 @@ def test_starts_from_initial():
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("blocks", [1, 5, pytest.param(64, marks=pytest.mark.slow)])
 def test_streamed_rows_sorted_by_label_train_as_well(classes, blocks, monkeypatch):
-    monkeypatch.setattr(perceptron, "HAND_CELLS", 10_000)
-    monkeypatch.setattr(perceptron, "ROUND_CELLS", 10_000)
+    monkeypatch.setattr(perceptron, "BUFFER_CELLS", 10_000)
+    monkeypatch.setattr(perceptron, "BATCH_CELLS", 10_000)
     data = sample(2, classes, rows=20_000, signal=1.5)
     data = data.take(np.argsort(data.y)).but(cuts=tuple(range(0, 20_000, 20_000 // blocks)))
     found = data.fit("perceptron", max_iterations=5)

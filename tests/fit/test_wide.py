@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from models_core import Spec, Table, train
 from models_core.errors import DataError
-from models_core.fit import design, factors, likelihood, logistic, losses, perceptron
+from models_core.fit import design, factors, likelihood, logistic, perceptron
 from models_core.fit import matrix as layouts
 from models_core.fit.matrix import Chunker
 from models_core.options import Options
@@ -70,7 +70,7 @@ def test_too_many_sparse_terms_for_a_square_matrix_are_refused(algorithm, option
 
 @pytest.mark.parametrize("cells", [700, 10**6])
 def test_the_perceptron_treats_sparse_terms_as_plain_numbers(cells, monkeypatch):
-    monkeypatch.setattr(perceptron, "ROUND_CELLS", cells)
+    monkeypatch.setattr(perceptron, "BATCH_CELLS", cells)
     data = with_words(sample(3, 3, rows=900, weighted=True)).but(standardize=False, cuts=(0, 70))
     plain = data.but(dense=data.X, codes=None, sparse=None)
     fits = [each.fit("perceptron", max_iterations=3, shuffle=False) for each in (data, plain)]
@@ -134,8 +134,8 @@ def test_many_classes_take_no_newton_steps_to_the_same_fit(options, monkeypatch)
     wanted = data.fit(**options)
     for module in (likelihood, logistic):
         monkeypatch.setattr(module, "WIDTH_LIMIT", 20)
-    monkeypatch.setattr(losses, "MANY_CLASSES", 3)
-    monkeypatch.setattr(losses, "STRIP_CELLS", 5_000)
+    monkeypatch.setattr(likelihood, "MANY_CLASSES", 3)
+    monkeypatch.setattr(likelihood, "STRIP_CELLS", 5_000)
     fitted = data.fit(**options)
     assert (fitted.convergence.solver, fitted.notices) == ("lbfgs", [])
     assert fitted.convergence.cost == pytest.approx(wanted.convergence.cost, rel=1e-10)
@@ -201,9 +201,9 @@ def test_a_refit_of_many_classes_forms_a_hessian_only_if_it_may_separate(
     whole, first = data.fit(), data.dense[:, 0]
     if is_separable:
         data = data.but(y=np.arange(rows) % 3 + np.where(first > np.median(first), 3, 0))
-    hessians, hessian = [], losses.MultinomialLoss.hessian
+    hessians, hessian = [], likelihood.MultinomialMeanLoss.hessian
     monkeypatch.setattr(
-        losses.MultinomialLoss,
+        likelihood.MultinomialMeanLoss,
         "hessian",
         lambda *given: hessians.append(1) or hessian(*given),
     )

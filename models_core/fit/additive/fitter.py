@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from operator import add
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -16,26 +15,19 @@ from scipy import linalg
 from models_core.arrays import Floats, Mask
 from models_core.blocks import Blocks
 from models_core.errors import DataError
-from models_core.fit.additive.likelihood import Likelihood
-from models_core.fit.additive.passes import Lanes, Layout, Totals
+from models_core.fit.additive.passes import EllpackBlock, EllpackLayout, FitTotals
 from models_core.fit.additive.terms import (
-    Evidence,
     Located,
     Prior,
+    PriorEvidence,
     Term,
     intercept_term,
     learn_priors,
 )
 from models_core.fit.factors import damped_cholesky, invert
-
-MOST_BACKTRACKS = 30
-
-
-class Point(NamedTuple):
-    parameters: Floats
-    """Scores × fitted components."""
-    cost: float
-    gradient: Floats
+from models_core.fit.objective import FirstOrderObjective, Run
+from models_core.fit.solvers import Preconditioner, lbfgs
+from models_core.losses import Loss
 
 
 class Subspace:
@@ -60,11 +52,18 @@ class Subspace:
         return by_term
 
 
-class Posterior:
+class Posterior(Preconditioner):
+    """The objective at fixed priors, whose factored Hessian guides L-BFGS and gives the errors.
+
+    The parameters are scores × fitted components, which the solver sees as one flat vector.
+    """
+
+    is_to_scale = True
+
     def __init__(
         self,
-        blocks: Blocks[Lanes],
-        layout: Layout,
+        blocks: Blocks[EllpackBlock],
+        layout: EllpackLayout,
         subspace: Subspace,
         gram: Floats,
         origin: Floats,
@@ -100,20 +99,31 @@ class Posterior:
         freedom: Floats = np.clip(1 - np.array(variances), 0, 1).sum(axis=0)
         return freedom
 
-    def start(self) -> Point:
-        coefficients = self.subspace.gather([term.coefficients for term in self.subspace.terms])
-        return self.at(coefficients / self.deviations)
+    @property
+    def objective(self) -> FirstOrderObjective:
+        size = len(self.factors) * len(self.deviations)
+        return FirstOrderObjective(self, l1=np.zeros(size), l2=np.ones(size))
 
-    def store(self, parameters: Floats) -> None:
+    def stored(self) -> Floats:
+        """The parameters that the terms hold."""
+        coefficients = self.subspace.gather([term.coefficients for term in self.subspace.terms])
+        return (coefficients / self.deviations).ravel()
+
+    def store(self, theta: Floats) -> None:
+        """Gives each term its coefficients and its degrees of freedom."""
+        parameters = self.by_score(theta)
         by_term = self.subspace.scatter(parameters * self.deviations)
         for term, coefficients, run in zip(
             self.subspace.terms, by_term, self.subspace.runs, strict=True
         ):
             term.coefficients, term.freedom = coefficients, float(self.freedom[run].sum())
 
-    def at(self, parameters: Floats) -> Point:
-        """One pass over the rows."""
-        shapes, coefficients = self.subspace.shapes, parameters * self.deviations
+    def by_score(self, theta: Floats) -> Floats:
+        return theta.reshape(len(self.factors), -1)
+
+    def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
+        """loss / φ, in one pass over the rows."""
+        shapes, coefficients = self.subspace.shapes, self.by_score(theta) * self.deviations
         runs = zip(shapes, self.subspace.runs, strict=True)
         values = np.hstack([coefficients[:, run] @ own.T for own, run in runs])
         values[:, 0] += self._origin
@@ -121,54 +131,15 @@ class Posterior:
         loss, sums = self._blocks.aggregate(work, _add_both)
         by_term = np.split(sums, self._layout.first_slots[1:-1], axis=1)
         with np.errstate(all="ignore"):
-            pulls = np.hstack([part @ own for part, own in zip(by_term, shapes, strict=True)])
-            cost = loss / self.dispersion + float(np.vdot(parameters, parameters)) / 2
-            return Point(parameters, cost, pulls * self.deviations / self.dispersion + parameters)
+            gradient = np.hstack([part @ own for part, own in zip(by_term, shapes, strict=True)])
+            return loss / self.dispersion, (gradient * self.deviations / self.dispersion).ravel()
 
-    def solve(self, right: Floats) -> Floats:
-        """Each score's row, times the inverse of its Hessian."""
-        pairs = zip(self.factors, right, strict=True)
-        return np.array(
+    def solve(self, gradient: Floats) -> Floats:
+        """Each score's part, times the inverse of its own Hessian."""
+        pairs = zip(self.factors, self.by_score(gradient), strict=True)
+        return np.concatenate(
             [linalg.cho_solve((r.T, True), row, check_finite=False) for r, row in pairs]
         )
-
-    def minimum(self, most_steps: int, tolerance: float) -> tuple[Point, bool]:
-        """L-BFGS from the factored Hessian, and whether it came within `tolerance` of the least."""
-        point = self.start()
-        secants: list[tuple[Floats, Floats, float]] = []
-        for _ in range(most_steps):
-            step = self._quasi_newton_step(point.gradient, secants)
-            if -np.vdot(step, point.gradient) / 2 <= tolerance:
-                return point._replace(parameters=point.parameters + step), True
-            moved = self.downhill(point, step)
-            if moved is point:
-                return point, True
-            change, turn = moved.parameters - point.parameters, moved.gradient - point.gradient
-            if (overlap := float(np.vdot(change, turn))) > 0:
-                secants.append((change, turn, overlap))
-            point = moved
-        return point, False
-
-    def downhill(self, point: Point, step: Floats) -> Point:
-        """A lower point along the step, or the same one if rounding hides any."""
-        slope = float(np.vdot(step, point.gradient))
-        for length in 0.4 ** np.arange(MOST_BACKTRACKS):
-            trial = self.at(point.parameters + length * step)
-            if trial.cost < point.cost + 1e-4 * length * slope:
-                return trial
-        return point
-
-    def _quasi_newton_step(
-        self, gradient: Floats, secants: list[tuple[Floats, Floats, float]]
-    ) -> Floats:
-        step, shares = -gradient, []
-        for change, turn, overlap in reversed(secants):
-            shares.append(np.vdot(change, step) / overlap)
-            step = step - shares[-1] * turn
-        step = self.solve(step)
-        for change, turn, overlap in secants:
-            step += (shares.pop() - np.vdot(turn, step) / overlap) * change
-        return step
 
 
 def _add_both(first: tuple[float, Floats], second: tuple[float, Floats]) -> tuple[float, Floats]:
@@ -188,24 +159,24 @@ ROUGH_TOLERANCE, FINAL_TOLERANCE = 0.2, 1e-3
 """In units of log-likelihood."""
 
 
-class Fitter:
+class AdditiveFitter:
     """The state of a fit. Terms may be added or removed between calls, which start warm."""
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        loss: Loss,
         prior: Floats,
         rows: Blocks[Located],
         on_step: Callable[[float], None],
     ) -> None:
         """`prior` is the target's mean, or each class's share. `on_step` is told each cost."""
-        self.likelihood, self._on_step = likelihood, on_step
-        self.origin = likelihood.constant_scores(prior)
+        self.loss, self._on_step = loss, on_step
+        self.origin = loss.score(prior[-loss.score_count :])
         self.terms: list[Term] = []
         self.add(intercept_term(1.0))
         with self.on(rows):
             self.totals = self._totals()
-        self._is_regression = likelihood.family.task == "regression"
+        self._is_regression = not loss.is_of_classes
         self._variance = self.totals.pearson / self.totals.rows if self._is_regression else 1.0
         if not np.isfinite(self._variance):
             raise DataError("overflow", "The target is too large to square. Rescale it.")
@@ -220,15 +191,15 @@ class Fitter:
         self.posterior: Posterior | None = None
 
     def add(self, term: Term) -> None:
-        term.coefficients = np.zeros((self.likelihood.scores, term.shapes.shape[1]))
+        term.coefficients = np.zeros((self.loss.score_count, term.shapes.shape[1]))
         self.terms.append(term)
 
     @contextmanager
     def on(self, rows: Blocks[Located]) -> Iterator[None]:
         """Lays these rows out for the present terms, which must not change meanwhile."""
-        self.layout = Layout(self.terms, self.likelihood)
-        with rows.derive(self.layout.lanes).kept() as blocks:
-            self.blocks: Blocks[Lanes] = blocks
+        self.layout = EllpackLayout(self.terms, self.loss)
+        with rows.derive(self.layout.entries).kept() as blocks:
+            self.blocks: Blocks[EllpackBlock] = blocks
             yield
 
     @property
@@ -277,15 +248,18 @@ class Fitter:
         posterior = Posterior(
             self.blocks, self.layout, subspace, gram, self.origin, self.dispersion
         )
-        point, self.has_converged = posterior.minimum(steps, tolerance)
-        posterior.store(point.parameters)
+        run = Run("lbfgs", steps, tolerance, None)
+        with np.errstate(all="ignore"):
+            solution = lbfgs(posterior.objective, posterior.stored(), run, posterior)
+        self.has_converged = solution.convergence.reason != "max_iterations"
+        posterior.store(solution.theta)
         if self._is_regression:
             self.totals = self._totals()
-        self._on_step(point.cost * posterior.dispersion / self.totals.weight)
-        return posterior, point.parameters
+        self._on_step(run.costs[-1] * posterior.dispersion / self.totals.weight)
+        return posterior, posterior.by_score(solution.theta)
 
-    def _totals(self) -> Totals:
-        return self.blocks.aggregate(partial(self.layout.totals, self.values()), Totals.plus)
+    def _totals(self) -> FitTotals:
+        return self.blocks.aggregate(partial(self.layout.totals, self.values()), FitTotals.plus)
 
     def _subspace(self) -> Subspace:
         by_term = np.split(self.totals.curvature, self.layout.first_slots[1:-1])
@@ -294,7 +268,7 @@ class Fitter:
             for term, curvature in zip(self.terms, by_term, strict=True)
         ]
         ranked = np.sort(np.concatenate(signals))[::-1]
-        most = int(MOST_COMPONENTS / self.likelihood.scores ** (1 / 3))
+        most = int(MOST_COMPONENTS / self.loss.score_count ** (1 / 3))
         # Components that tie, as a cycle's sine and cosine do, must not be parted by rounding.
         least = max(LEAST_SIGNAL, 1.001 * ranked[most] if most < len(ranked) else 0.0)
         return Subspace(self.terms, [(own >= least) | np.isinf(own) for own in signals])
@@ -318,10 +292,13 @@ def _runs(priors: Sequence[Prior]) -> list[slice]:
     return list(map(slice, [0, *ends], ends))
 
 
-def _findings(posterior: Posterior, parameters: Floats) -> Iterator[tuple[Prior, Evidence]]:
+def _findings(posterior: Posterior, parameters: Floats) -> Iterator[tuple[Prior, PriorEvidence]]:
     subspace = posterior.subspace
     squares = subspace.scatter((parameters**2).sum(axis=0))
     freedom = subspace.scatter(posterior.freedom)
     for at, term in enumerate(subspace.terms):
         for prior, run in zip(term.priors, _runs(term.priors), strict=True):
-            yield prior, Evidence(subspace.is_fitted[at][run], squares[at][run], freedom[at][run])
+            yield (
+                prior,
+                PriorEvidence(subspace.is_fitted[at][run], squares[at][run], freedom[at][run]),
+            )

@@ -1,50 +1,58 @@
-"""The compiled loops over lanes. Lane a gives row r the share `shares[a, r]` of `slots[a, r]`."""
+"""The compiled loops over an additive model's design matrix X, which is held in ELLPACK form.
+
+Every row has the same number of entries. Entry e of row r has the value `shares[e, r]` in the
+column `starts[e] + slots[e, r]`, where `starts[e]` is the first slot of the entry's term.
+
+A first job may wait for these loops to compile, so they take no slice and allocate nothing: either
+would treble that time. Unsigned indices spare each access a test for a negative one.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats
 from models_core.compiler import compiled
-from models_core.fit.additive.plain_kernels import Shares, Slots
+
+Slots = NDArray[np.uint16]
+Shares = NDArray[np.float32]
+Starts = NDArray[np.uint64]
 
 
 @compiled()
-def add_scores(slots: Slots, shares: Shares, starts: Ints, values: Floats, scores: Floats) -> None:
-    """Adds X β to the scores. `starts` has the place in `values` of each lane's term."""
-    for lane in range(len(slots)):
-        table, slot, share = values[starts[lane] :], slots[lane], shares[lane]
-        for row in range(len(scores)):
-            scores[row] += share[row] * table[slot[row]]
+def add_scores(
+    slots: Slots, shares: Shares, starts: Starts, values: Floats, scores: Floats
+) -> None:
+    """Adds X × `values`, which has a number for each slot, to the rows' scores."""
+    for entry in range(slots.shape[0]):
+        start = starts[entry]
+        for row in range(slots.shape[1]):
+            scores[row] += shares[entry, row] * values[start + slots[entry, row]]
 
 
 @compiled()
-def add_sums(slots: Slots, shares: Shares, starts: Ints, by_row: Floats, sums: Floats) -> None:
-    """Adds Xᵀ v to the sums."""
-    for lane in range(len(slots)):
-        table, slot, share = sums[starts[lane] :], slots[lane], shares[lane]
-        for row in range(len(by_row)):
-            table[slot[row]] += share[row] * by_row[row]
+def add_sums(slots: Slots, shares: Shares, starts: Starts, by_row: Floats, sums: Floats) -> None:
+    """Adds Xᵀ × `by_row` to the slots' sums."""
+    for entry in range(slots.shape[0]):
+        start = starts[entry]
+        for row in range(slots.shape[1]):
+            sums[start + slots[entry, row]] += shares[entry, row] * by_row[row]
 
 
 @compiled()
 def add_gram_strip(
-    slots: Slots, shares: Shares, starts: Ints, own_lanes: int, weight: Floats, strip: Floats
+    slots: Slots, shares: Shares, starts: Starts, weighted: Floats, strip: Floats
 ) -> None:
-    """Adds (XᵀWX)ᵀ for the first term's lanes against all lanes: all slots × the term's slots.
+    """Adds the first term's columns of XᵀWX to `strip`, which is all slots × that term's slots.
 
-    It takes one later lane at a time, so that the cells which it touches stay in the cache.
+    `weighted` is the term's own shares times the rows' weights. One later entry is taken at a time,
+    so that the cells which it touches stay in the cache.
     """
-    rows, width = len(weight), np.uint64(strip.shape[1])
-    weighted = np.empty((own_lanes, rows))
-    for own in range(own_lanes):
-        for row in range(rows):
-            weighted[own, row] = weight[row] * shares[own, row]
-    for lane in range(len(slots)):
-        cells, slot, share = strip[starts[lane] :].ravel(), slots[lane], shares[lane]
-        for own in range(own_lanes):
-            own_slot, own_share = slots[own], weighted[own]
-            for row in range(rows):
-                cells[np.uint64(slot[row]) * width + own_slot[row]] += own_share[row] * share[row]
+    for entry in range(slots.shape[0]):
+        start = starts[entry]
+        for own in range(weighted.shape[0]):
+            for row in range(slots.shape[1]):
+                product = weighted[own, row] * shares[entry, row]
+                strip[start + slots[entry, row], slots[own, row]] += product
 
 
 @compiled()
@@ -54,10 +62,10 @@ def add_cell_sums(bins: NDArray[np.uint8], by_row: Floats, sums: Floats) -> None
     `bins` is variables × rows, `by_row` is rows × 3, and `sums` is pairs × bins × bins × 3.
     """
     pair = 0
-    for first in range(len(bins)):
-        for second in range(first + 1, len(bins)):
-            cells, down, across = sums[pair], bins[first], bins[second]
-            for row in range(len(by_row)):
+    for first in range(bins.shape[0]):
+        for second in range(first + 1, bins.shape[0]):
+            for row in range(bins.shape[1]):
+                down, across = bins[first, row], bins[second, row]
                 for part in range(3):
-                    cells[down[row], across[row], part] += by_row[row, part]
+                    sums[pair, down, across, part] += by_row[row, part]
             pair += 1

@@ -1,4 +1,9 @@
-"""The passes over the rows. The design matrix is held as lanes: a few slots for each term."""
+"""The passes of an additive fit over its rows.
+
+A term is a table of values by slot, and a row takes a share of only a few of them: one for a level,
+two between knots, and up to four for a pair. So the design matrix is held in ELLPACK form, with the
+same number of entries in every row.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +14,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints
-from models_core.fit.additive.kernel_choice import KERNELS
-from models_core.fit.additive.likelihood import Likelihood, RowDerivatives
-from models_core.fit.additive.plain_kernels import Shares, Slots
-from models_core.fit.additive.terms import Located, Side, Term
+from models_core.fit.additive import kernels
+from models_core.fit.additive.kernels import Shares, Slots
+from models_core.fit.additive.terms import Located, Marginal, Term
+from models_core.losses import TINY, Derivatives, Loss
 
 
 @dataclass(frozen=True)
-class Lanes:
+class EllpackBlock:
     slots: Slots
-    """Lanes × rows: a slot within the lane's term."""
+    """Entries × rows: a slot within the entry's term."""
     shares: Shares
     rows: Located
 
@@ -27,7 +32,7 @@ class Lanes:
         return self.slots.nbytes + self.shares.nbytes + self.rows.nbytes
 
 
-class Totals(NamedTuple):
+class FitTotals(NamedTuple):
     """Weighted sums over the rows."""
 
     rows: int
@@ -40,82 +45,83 @@ class Totals(NamedTuple):
     curvature: Floats
     """By slot, averaged over the scores."""
 
-    def plus(self, other: Self) -> "Totals":
-        return Totals(*map(add, self, other))
+    def plus(self, other: Self) -> "FitTotals":
+        return FitTotals(*map(add, self, other))
 
 
-class Layout:
-    """Where each term's lanes and slots are. It is all that a block needs to know of the terms."""
+class EllpackLayout:
+    """Where each term's entries and slots are. A block needs to know no more of the terms."""
 
-    def __init__(self, terms: Sequence[Term], likelihood: Likelihood) -> None:
-        self.likelihood = likelihood
-        self._sides = [term.sides for term in terms]
-        counts = [term.lane_count for term in terms]
-        self._first_lanes = np.cumsum([0, *counts]).tolist()
+    def __init__(self, terms: Sequence[Term], loss: Loss) -> None:
+        self.loss = loss
+        self._marginals = [term.marginals for term in terms]
+        counts = [term.entry_count for term in terms]
+        self._first_entries = np.cumsum([0, *counts]).tolist()
         self.first_slots: Ints = np.cumsum([0, *(term.size for term in terms)])
-        self._lane_starts = np.repeat(self.first_slots[:-1], counts)
+        self._entry_starts = np.repeat(self.first_slots[:-1], counts).astype(np.uint64)
 
-    def lanes(self, rows: Located) -> Lanes:
-        shape = len(self._lane_starts), len(rows.target)
+    def entries(self, rows: Located) -> EllpackBlock:
+        shape = len(self._entry_starts), len(rows.target)
         slots, shares = np.zeros(shape, np.uint16), np.ones(shape, np.float32)
-        for sides, first in zip(self._sides, self._first_lanes, strict=False):
-            for lane, parts in enumerate(product(*(side.lanes(rows) for side in sides)), first):
-                for side, (slot, share) in zip(sides, parts, strict=True):
-                    slots[lane] = slots[lane] * side.axis.size + slot
-                    shares[lane] *= share
-        return Lanes(slots, shares, rows)
+        for marginals, first in zip(self._marginals, self._first_entries, strict=False):
+            for entry, parts in enumerate(
+                product(*(marginal.entries(rows) for marginal in marginals)), first
+            ):
+                for marginal, (slot, share) in zip(marginals, parts, strict=True):
+                    slots[entry] = slots[entry] * marginal.axis.size + slot
+                    shares[entry] *= share
+        return EllpackBlock(slots, shares, rows)
 
-    def scores(self, values: Floats, block: Lanes) -> Floats:
+    def scores(self, values: Floats, block: EllpackBlock) -> Floats:
         """Scores × rows, from scores × slots."""
         scores = np.tile(block.rows.offset, (len(values), 1))
         for by_slot, by_row in zip(values, scores, strict=True):
-            kernels = KERNELS.for_cells(block.slots.size)
-            kernels.add_scores(block.slots, block.shares, self._lane_starts, by_slot, by_row)
+            kernels.add_scores(block.slots, block.shares, self._entry_starts, by_slot, by_row)
         return scores
 
-    def derivatives(self, values: Floats, block: Lanes) -> RowDerivatives:
-        return self.likelihood.derivatives(block.rows.target, self.scores(values, block))
-
-    def loss_and_gradient(self, values: Floats, block: Lanes) -> tuple[float, Floats]:
-        found, weight = self.derivatives(values, block), block.rows.weight
+    def derivatives(self, values: Floats, block: EllpackBlock) -> Derivatives:
         with np.errstate(all="ignore"):
-            return float(found.loss @ weight), self._sums(found.gradient * weight, block)
+            return self.loss.derivatives(block.rows.target, self.scores(values, block))
 
-    def totals(self, values: Floats, block: Lanes) -> Totals:
+    def loss_and_gradient(self, values: Floats, block: EllpackBlock) -> tuple[float, Floats]:
+        """The weighted loss, and its gradient as scores × slots."""
+        rows = block.rows
+        with np.errstate(all="ignore"):
+            losses, gradient = self.loss.value_and_gradient(rows.target, self.scores(values, block))
+            return float(losses.ravel() @ rows.weight), self._sums(gradient * rows.weight, block)
+
+    def totals(self, values: Floats, block: EllpackBlock) -> FitTotals:
         rows, scores = block.rows, self.scores(values, block)
-        found = self.likelihood.derivatives(rows.target, scores)
+        with np.errstate(all="ignore"):
+            found = self.loss.derivatives(rows.target, scores)
         pearson = squared_error = 0.0
-        if self.likelihood.family.task == "regression":
-            curvature = np.maximum(found.curvature[0], np.finfo(np.float64).tiny)
-            pearson = float(rows.weight @ (found.gradient[0] ** 2 / curvature))
-            errors = rows.target - self.likelihood.family.mean(scores[0])
-            squared_error = float(rows.weight @ errors**2)
-        by_slot = self._sums(found.curvature.mean(axis=0, keepdims=True) * rows.weight, block)[0]
+        if not self.loss.is_of_classes:
+            pearson = float(
+                rows.weight @ (found.gradient[0] ** 2 / np.maximum(found.weight[0], TINY))
+            )
+            squared_error = float(rows.weight @ (rows.target - self.loss.mean(scores[0])) ** 2)
+        by_slot = self._sums(found.weight.mean(axis=0, keepdims=True) * rows.weight, block)[0]
         weights = float(rows.weight.sum()), float(rows.weight @ rows.weight)
-        return Totals(len(rows.target), *weights, pearson, squared_error, by_slot)
+        return FitTotals(len(rows.target), *weights, pearson, squared_error, by_slot)
 
-    def gram(self, values: Floats, shapes: Sequence[Floats], block: Lanes) -> Floats:
+    def gram(self, values: Floats, shapes: Sequence[Floats], block: EllpackBlock) -> Floats:
         """Scores × components × components: XᵀWX in these components, above the diagonal blocks.
 
         One term's strip of the matrix in slots exists at a time, as the whole would be far larger.
         """
-        curvatures = self.derivatives(values, block).curvature * block.rows.weight
+        curvatures = self.derivatives(values, block).weight * block.rows.weight
         firsts = np.cumsum([0, *(own.shape[1] for own in shapes)])
         slot_runs = list(map(slice, self.first_slots[:-1], self.first_slots[1:]))
         gram = np.zeros((len(curvatures), firsts[-1], firsts[-1]))
         half_way = np.zeros((self.first_slots[-1], firsts[-1]))
         for weight, upper in zip(curvatures, gram, strict=True):
             for at, own in enumerate(shapes):
-                lane, start = self._first_lanes[at], self.first_slots[at]
+                entry, start = self._first_entries[at], self.first_slots[at]
                 strip = np.zeros((self.first_slots[-1] - start, len(own)))
-                own_lanes = self._first_lanes[at + 1] - lane
-                KERNELS.for_cells(own_lanes * block.slots[lane:].size).add_gram_strip(
-                    block.slots[lane:],
-                    block.shares[lane:],
-                    self._lane_starts[lane:] - start,
-                    own_lanes,
-                    weight,
-                    strip,
+                weighted = weight * block.shares[entry : self._first_entries[at + 1]]
+                starts = self._entry_starts[entry:] - np.uint64(start)
+                kernels.add_gram_strip(
+                    block.slots[entry:], block.shares[entry:], starts, weighted, strip
                 )
                 half_way[start:, firsts[at] : firsts[at + 1]] = strip @ own
             for at, (own, run) in enumerate(zip(shapes, slot_runs, strict=True)):
@@ -123,28 +129,29 @@ class Layout:
                 upper[:end, firsts[at] : end] = half_way[run, :end].T @ own
         return gram
 
-    def cell_sums(self, values: Floats, sides: Sequence[Side], bins: int, block: Lanes) -> Floats:
+    def cell_sums(
+        self, values: Floats, marginals: Sequence[Marginal], bins: int, block: EllpackBlock
+    ) -> Floats:
         """Scores × pairs × bins × bins × (gradient, curvature, squared gradient).
 
         Each row counts at its nearest slot. One with no slot goes to the last bin.
         """
         found, weight = self.derivatives(values, block), block.rows.weight
-        nearest = np.empty((len(sides), len(weight)), dtype=np.uint8)
-        for side, own in zip(sides, nearest, strict=True):
-            slots, shares = map(np.array, zip(*side.lanes(block.rows), strict=True))
+        nearest = np.empty((len(marginals), len(weight)), dtype=np.uint8)
+        for marginal, own in zip(marginals, nearest, strict=True):
+            slots, shares = map(np.array, zip(*marginal.entries(block.rows), strict=True))
             own[:] = np.where(shares[-1] > 0.5, slots[-1], slots[0])
             own[shares.sum(axis=0) < 0.5] = bins - 1
-        pairs = len(sides) * (len(sides) - 1) // 2
+        pairs = len(marginals) * (len(marginals) - 1) // 2
         sums = np.zeros((len(found.gradient), pairs, bins, bins, 3))
-        for gradient, curvature, cells in zip(found.gradient, found.curvature, sums, strict=True):
-            pull = gradient * weight
-            by_row = np.column_stack([pull, curvature * weight, pull**2])
-            KERNELS.for_cells(pairs * by_row.size).add_cell_sums(nearest, by_row, cells)
+        for gradient, curvature, cells in zip(found.gradient, found.weight, sums, strict=True):
+            weighted = gradient * weight
+            by_row = np.column_stack([weighted, curvature * weight, weighted**2])
+            kernels.add_cell_sums(nearest, by_row, cells)
         return sums
 
-    def _sums(self, by_row: Floats, block: Lanes) -> Floats:
+    def _sums(self, by_row: Floats, block: EllpackBlock) -> Floats:
         sums = np.zeros((len(by_row), self.first_slots[-1]))
         for values, by_slot in zip(by_row, sums, strict=True):
-            kernels = KERNELS.for_cells(block.slots.size)
-            kernels.add_sums(block.slots, block.shares, self._lane_starts, values, by_slot)
+            kernels.add_sums(block.slots, block.shares, self._entry_starts, values, by_slot)
         return sums

@@ -16,9 +16,10 @@ from models_core.arrays import Floats
 from models_core.columns.axis import Axis
 from models_core.columns.base import Input
 from models_core.errors import listing
-from models_core.fit.additive.fitter import Fitter, Posterior
-from models_core.fit.additive.terms import Side, Term, Variable
+from models_core.fit.additive.fitter import AdditiveFitter, Posterior
+from models_core.fit.additive.terms import Marginal, Term, Variable
 from models_core.fit.factors import triangle
+from models_core.fit.solvers import MAX_BACKTRACKS, line_search
 from models_core.predictor import Pair
 from models_core.records import SmoothTerm
 
@@ -65,7 +66,7 @@ def continued(axis: Axis, table: Floats, how: Continuation) -> tuple[Axis, Float
     return _with_knot(axis, table, count, knots[-1] + ahead, value)
 
 
-def straight_on(axis: Axis, table: Floats) -> tuple[Axis, Floats]:
+def extrapolated(axis: Axis, table: Floats) -> tuple[Axis, Floats]:
     """A straight curve keeps its slope for a while at both ends, as a plain model's would."""
     count = len(axis.knots)
     if count < LEAST_STRAIGHT_KNOTS:
@@ -103,35 +104,36 @@ class Rises:
     """Knot intervals × slots of the term's other axis (1 without one) × components."""
 
     @classmethod
-    def of(cls, at: int, term: Term, side: Side, direction: int) -> "Rises":
-        grid = term.shapes.reshape(*(own.axis.size for own in term.sides), -1)
-        along_side = np.moveaxis(grid, term.sides.index(side), 0)
-        steps = direction * np.diff(side.axis.basis(np.array(side.own_axis.knots)), axis=0)
-        rises = np.tensordot(steps, along_side, (1, 0))
+    def of(cls, at: int, term: Term, marginal: Marginal, direction: int) -> "Rises":
+        grid = term.shapes.reshape(*(own.axis.size for own in term.marginals), -1)
+        along_marginal = np.moveaxis(grid, term.marginals.index(marginal), 0)
+        steps = direction * np.diff(marginal.axis.basis(np.array(marginal.own_axis.knots)), axis=0)
+        rises = np.tensordot(steps, along_marginal, (1, 0))
         return cls(at, rises.reshape(len(steps), -1, term.shapes.shape[1]))
 
 
 def rises_of(terms: Sequence[Term], index: int, direction: int) -> list[Rises]:
     """For each term that involves the variable at this index."""
     return [
-        Rises.of(at, term, side, direction)
+        Rises.of(at, term, marginal, direction)
         for at, term in enumerate(terms)
-        for side in term.sides
-        if side.index == index and len(side.own_axis.knots) > 1
+        for marginal in term.marginals
+        if marginal.index == index and len(marginal.own_axis.knots) > 1
     ]
 
 
 def constrain(posterior: Posterior, columns: list[list[Rises]]) -> None:
     """Moves the fit to the best one that keeps each column's direction. It has one score."""
     cuts: dict[tuple[int, ...], Floats] = {}
-    point = posterior.at(_nearest(posterior, columns, cuts, posterior.start().parameters))
+    objective = posterior.objective
+    point = objective.at(_nearest(posterior, columns, cuts, posterior.stored()))
     for _ in range(MOST_STEPS):
-        free = point.parameters - posterior.solve(point.gradient)
-        step = _nearest(posterior, columns, cuts, free) - point.parameters
-        if -np.vdot(step, point.gradient) < 1e-3:
+        free = point.theta - posterior.solve(point.gradient)
+        step = _nearest(posterior, columns, cuts, free) - point.theta
+        if (gain := -float(step @ point.gradient)) < 1e-3:
             break
-        point = posterior.downhill(point, step)
-    posterior.store(point.parameters)
+        point, _length = line_search(objective, point, step, gain, MAX_BACKTRACKS)
+    posterior.store(point.theta)
 
 
 def _nearest(
@@ -146,7 +148,7 @@ def _nearest(
         if cuts:
             whitened = linalg.solve_triangular(factor, np.array([*cuts.values()]).T, trans="T")
             whitened /= np.maximum(np.linalg.norm(whitened, axis=0), 1e-300)
-            pushes, _ = optimize.nnls(whitened, -factor @ free[0], maxiter=50 * len(cuts))
+            pushes, _ = optimize.nnls(whitened, -factor @ free, maxiter=50 * len(cuts))
             nearest = free + linalg.solve_triangular(factor, whitened @ pushes)
         if not _add_broken(posterior, columns, cuts, nearest):
             break
@@ -160,7 +162,7 @@ def _add_broken(
     parameters: Floats,
 ) -> bool:
     subspace, known = posterior.subspace, len(cuts)
-    coefficients = subspace.scatter(parameters[0] * posterior.deviations)
+    coefficients = subspace.scatter(parameters * posterior.deviations)
     for column, parts in enumerate(columns):
         rises = [part.shapes @ coefficients[part.term] for part in parts]
         least = np.sum([own.min(axis=1) for own in rises], axis=0)
@@ -186,7 +188,7 @@ STRAIGHT = 1.5
 
 
 @dataclass(frozen=True)
-class Tables:
+class EffectTables:
     """A fit as plain tables, which may still be changed before they become weights."""
 
     intercepts: Floats
@@ -195,28 +197,28 @@ class Tables:
     pairs: list[Pair]
 
 
-def tables_of(fitter: Fitter, variables: Sequence[Variable]) -> Tables:
+def tables_of(fitter: AdditiveFitter, variables: Sequence[Variable]) -> EffectTables:
     own = [np.zeros((variable.axis.size, len(fitter.origin))) for variable in variables]
     pairs = []
     for term in fitter.terms[1:]:
         if term.is_pair:
             pair = Pair(
-                columns=[variables[side.index].column.name for side in term.sides],
-                axes=[side.axis for side in term.sides],
+                columns=[variables[marginal.index].column.name for marginal in term.marginals],
+                axes=[marginal.axis for marginal in term.marginals],
                 values=np.moveaxis(term.table(), -1, 0).tolist(),
             )
             pairs.append(pair)
         else:
-            own[term.sides[0].index] = term.table()
+            own[term.marginals[0].index] = term.table()
     for index, variable in enumerate(variables):
         direction = variable.column.direction
         if direction and (parts := rises_of(fitter.terms, index, direction)):
             missing = shortfall(fitter.terms, parts)
             own[index][: len(missing), 0] += direction * missing
-    return Tables(fitter.origin + fitter.terms[0].table().ravel(), own, pairs)
+    return EffectTables(fitter.origin + fitter.terms[0].table().ravel(), own, pairs)
 
 
-def weights_of(inputs: Sequence[Input], tables: Tables) -> tuple[Floats, Floats]:
+def weights_of(inputs: Sequence[Input], tables: EffectTables) -> tuple[Floats, Floats]:
     """The intercepts, and scores × encoded columns."""
     intercepts, own = tables.intercepts.copy(), iter(tables.own)
     weights = [np.zeros((0, len(intercepts)))]
@@ -243,10 +245,12 @@ def smooth_terms(
         )
         errors = np.sqrt((_table_roots(posterior, at) ** 2).sum(axis=-1) + unseen)
         if not term.is_pair:
-            errors = errors[:, _nearest_slots(term.sides[0].axis, served[term.sides[0].index].axis)]
+            errors = errors[
+                :, _nearest_slots(term.marginals[0].axis, served[term.marginals[0].index].axis)
+            ]
         yield SmoothTerm(
-            columns=[variables[side.index].column.name for side in term.sides],
-            parts=[side.axis.part for side in term.sides],
+            columns=[variables[marginal.index].column.name for marginal in term.marginals],
+            parts=[marginal.axis.part for marginal in term.marginals],
             freedom=round(term.freedom, 2),
             std_errors=[[float(f"{error:.3g}") for error in row] for row in errors.tolist()],
         )
@@ -274,25 +278,25 @@ def plain_errors(
     errors = np.full((len(posterior.roots), firsts[-1]), np.nan)
     for at, term in enumerate(posterior.subspace.terms[1:], 1):
         if not term.is_penalised:
-            column = variables[term.sides[0].index].column
+            column = variables[term.marginals[0].index].column
             run = slice(first_of[column.name], first_of[column.name] + column.width)
             for score, root in enumerate(_table_roots(posterior, at)):
                 errors[score, run] = np.linalg.norm(column.weights_of([root])[0], axis=1)
     return errors
 
 
-def describe_terms(fitter: Fitter, variables: Sequence[Variable]) -> Iterator[str]:
+def describe_terms(fitter: AdditiveFitter, variables: Sequence[Variable]) -> Iterator[str]:
     """Sentences that group the variables by what the fit made of them."""
     groups: dict[str, list[str]] = {}
     for term in fitter.terms[1:]:
         if term.is_penalised:
-            name = " × ".join(variables[side.index].label for side in term.sides)
-            groups.setdefault(_outcome(term, fitter.likelihood.scores), []).append(name)
+            name = " × ".join(variables[marginal.index].label for marginal in term.marginals)
+            groups.setdefault(_outcome(term, fitter.loss.score_count), []).append(name)
     return (f"{outcome}: {listing(names, 12)}." for outcome, names in sorted(groups.items()))
 
 
 def _outcome(term: Term, scores: int) -> str:
-    axis, freedom = term.sides[0].axis, term.freedom / scores
+    axis, freedom = term.marginals[0].axis, term.freedom / scores
     if term.is_pair:
         return "Pairs, in which the effect of one depends on the other"
     if freedom < NO_EFFECT:

@@ -1,7 +1,7 @@
 """Chooses the terms of an additive model: every variable's own effect, then rounds of pairs.
 
-It is a score test on coarse grids, in one pass. Components are treated as independent of one
-another and of the model, which the next fit then puts right.
+Pairs are ranked by a score test on coarse grids, in one pass. It treats components as independent
+of one another and of the model, which the next fit then puts right.
 """
 
 import math
@@ -15,11 +15,10 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.blocks import Blocks
-from models_core.fit.additive.fitter import UNPENALISED, Fitter
-from models_core.fit.additive.likelihood import Likelihood
+from models_core.fit.additive.fitter import UNPENALISED, AdditiveFitter
 from models_core.fit.additive.terms import (
     Located,
-    Side,
+    Marginal,
     Term,
     Variable,
     components_of,
@@ -28,6 +27,7 @@ from models_core.fit.additive.terms import (
     plain_term,
     smooth_term,
 )
+from models_core.losses import Loss
 
 COARSE_KNOTS = 8
 BINS = COARSE_KNOTS + 2
@@ -36,24 +36,24 @@ TRIAL_VARIANCES = np.geomspace(1e-6, 3, 14)
 """In units of the scores' own variance."""
 
 
-class Candidate(NamedTuple):
-    first: Side
-    second: Side
+class PairCandidate(NamedTuple):
+    first: Marginal
+    second: Marginal
     gain: float
     """In units of log-likelihood."""
     variance: float
     """The prior variance that gives that gain."""
 
 
-def rank_pairs(fitter: Fitter, sides: Sequence[Side]) -> list[Candidate]:
+def rank_pairs(fitter: AdditiveFitter, marginals: Sequence[Marginal]) -> list[PairCandidate]:
     """The best first. The fitter must be laid out on rows."""
-    coarse = [side.coarsened(COARSE_KNOTS) for side in sides]
-    shapes = np.zeros((len(sides), BINS, BINS))
-    for side, padded in zip(coarse, shapes, strict=True):
-        found = components_of(side.axis)
+    coarse = [marginal.coarsened(COARSE_KNOTS) for marginal in marginals]
+    shapes = np.zeros((len(marginals), BINS, BINS))
+    for marginal, padded in zip(coarse, shapes, strict=True):
+        found = components_of(marginal.axis)
         slots, count = found.shapes.shape
         padded[:slots, :count] = found.shapes * np.exp(-found.log_roughness / 2)
-    firsts, seconds = np.triu_indices(len(sides), 1)
+    firsts, seconds = np.triu_indices(len(marginals), 1)
     down, across = shapes[firsts].swapaxes(1, 2), shapes[seconds]
 
     work = partial(fitter.layout.cell_sums, fitter.values(), coarse, BINS)
@@ -61,17 +61,21 @@ def rank_pairs(fitter: Fitter, sides: Sequence[Side]) -> list[Candidate]:
     gains = np.zeros((len(variances), len(firsts)))
     for sums in fitter.blocks.aggregate(work, add):
         gradient, curvature, squares = np.moveaxis(sums, -1, 0)
-        pulls = (down @ gradient @ across / dispersion) ** 2
+        squared_scores = (down @ gradient @ across / dispersion) ** 2
         information = down**2 @ curvature @ across**2 / dispersion
         # Where residuals are larger than the model expects, they must not pass for signal.
         spread = down**2 @ squares @ across**2 / dispersion**2
-        pulls *= np.minimum(1, information / np.maximum(spread, 1e-300))
+        squared_scores *= np.minimum(1, information / np.maximum(spread, 1e-300))
         for gain, variance in zip(gains, variances, strict=True):
             signal = variance * information
-            gain += (pulls * variance / (1 + signal) - np.log1p(signal)).sum(axis=(1, 2)) / 2
+            gain += (squared_scores * variance / (1 + signal) - np.log1p(signal)).sum(
+                axis=(1, 2)
+            ) / 2
     best, at_best = gains.max(axis=0), variances[gains.argmax(axis=0)]
     return [
-        Candidate(sides[firsts[at]], sides[seconds[at]], float(best[at]), float(at_best[at]))
+        PairCandidate(
+            marginals[firsts[at]], marginals[seconds[at]], float(best[at]), float(at_best[at])
+        )
         for at in np.argsort(-best.round(6), kind="stable")
     ]
 
@@ -93,7 +97,7 @@ LEAST_FREEDOM = 0.5
 MOST_SCREENED = 100
 GRAM_WORK = 1e10
 """The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
-FEWEST_PAIR_LANES = 40
+FEWEST_PAIR_ENTRIES = 40
 MOST_OWN_ROUNDS = 8
 SETTLED = 0.005
 """Rounds end when one changes the degrees of freedom by less than this for each row."""
@@ -102,35 +106,35 @@ UPDATES = 2
 
 
 @dataclass(frozen=True)
-class Plan:
+class TermPlan:
     """What the request and the limits settle."""
 
     variables: Sequence[Variable]
-    sides: Sequence[Side]
+    marginals: Sequence[Marginal]
     """One for each variable that varies, on its own axis."""
     plain_strength: float | None
     """The ridge on numbers and categories: 0 for none, or None to choose it."""
-    required_pairs: Sequence[tuple[Side, Side]]
+    required_pairs: Sequence[tuple[Marginal, Marginal]]
     chooses_pairs: bool
     most_slots: int
     rows: int
     """How many the final fit will have."""
-    straight: Side | None = None
+    straight: Marginal | None = None
     """A trend in time that may only be a line, and is in no pair."""
 
 
 def fit_own_effects(
-    plan: Plan,
-    likelihood: Likelihood,
+    plan: TermPlan,
+    loss: Loss,
     prior: Floats,
     rows: Blocks[Located],
     on_step: Callable[[float], None],
-) -> Fitter:
+) -> AdditiveFitter:
     """Each variable's own effect, and the pairs that the request names."""
-    fitter = Fitter(likelihood, prior, rows, on_step)
-    variance = fitter.unit / max(len(plan.sides), 1)
-    for side in plan.sides:
-        fitter.add(_own_term(plan, side, variance, fitter.unit))
+    fitter = AdditiveFitter(loss, prior, rows, on_step)
+    variance = fitter.unit / max(len(plan.marginals), 1)
+    for marginal in plan.marginals:
+        fitter.add(_own_term(plan, marginal, variance, fitter.unit))
     for first, second in plan.required_pairs:
         term = _pair(first, second, variance, PAIR_SLOTS)
         term.is_required = True
@@ -142,26 +146,26 @@ def fit_own_effects(
             fitter.improve(UPDATES)
             if (
                 abs(fitter.freedom - before)
-                < SETTLED * fitter.totals.rows * fitter.likelihood.scores
+                < SETTLED * fitter.totals.rows * fitter.loss.score_count
             ):
                 break
     return fitter
 
 
-def _own_term(plan: Plan, side: Side, variance: float, unit: float) -> Term:
+def _own_term(plan: TermPlan, marginal: Marginal, variance: float, unit: float) -> Term:
     strength = plan.plain_strength
-    if side is plan.straight:
-        return line_term(side, variance)
-    if plan.variables[side.index].column.is_smooth or strength is None:
-        return smooth_term(side, variance)
+    if marginal is plan.straight:
+        return line_term(marginal, variance)
+    if plan.variables[marginal.index].column.is_smooth or strength is None:
+        return smooth_term(marginal, variance)
     if strength:
-        return plain_term(side, 1 / strength, is_relative=True)
-    return plain_term(side, UNPENALISED * unit, is_relative=False)
+        return plain_term(marginal, 1 / strength, is_relative=True)
+    return plain_term(marginal, UNPENALISED * unit, is_relative=False)
 
 
-def add_pairs(plan: Plan, fitter: Fitter, rows: Blocks[Located], rounds: int) -> None:
+def add_pairs(plan: TermPlan, fitter: AdditiveFitter, rows: Blocks[Located], rounds: int) -> None:
     """Each round adds the most promising pairs, fits again, and drops those that shrank away."""
-    for _ in range(rounds if plan.chooses_pairs and len(plan.sides) > 1 else 0):
+    for _ in range(rounds if plan.chooses_pairs and len(plan.marginals) > 1 else 0):
         with fitter.on(rows):
             ranked = rank_pairs(fitter, _screened(plan, fitter))
         chosen = list(_affordable(plan, fitter, ranked))
@@ -178,31 +182,37 @@ def _has_shrunk_away(term: Term) -> bool:
     return term.is_pair and not term.is_required and term.freedom < LEAST_FREEDOM
 
 
-def _screened(plan: Plan, fitter: Fitter) -> list[Side]:
+def _screened(plan: TermPlan, fitter: AdditiveFitter) -> list[Marginal]:
     """Of very many variables, only those with the largest effects of their own."""
-    own = [term for term in fitter.terms if len(term.sides) == 1]
-    own = [term for term in own if term.sides[0] is not plan.straight]
-    most = max(int(MOST_SCREENED / math.sqrt(fitter.likelihood.scores)), 10)
-    sizes = [np.sum(term.sides[0].axis.shares @ term.table() ** 2) for term in own]
-    return [own[at].sides[0] for at in np.sort(np.argsort(sizes, kind="stable")[-most:])]
+    own = [term for term in fitter.terms if len(term.marginals) == 1]
+    own = [term for term in own if term.marginals[0] is not plan.straight]
+    most = max(int(MOST_SCREENED / math.sqrt(fitter.loss.score_count)), 10)
+    sizes = [np.sum(term.marginals[0].axis.shares @ term.table() ** 2) for term in own]
+    return [own[at].marginals[0] for at in np.sort(np.argsort(sizes, kind="stable")[-most:])]
 
 
-def _affordable(plan: Plan, fitter: Fitter, ranked: list[Candidate]) -> Iterator[Term]:
-    present = {tuple(sorted(side.index for side in term.sides)) for term in fitter.terms}
+def _affordable(
+    plan: TermPlan, fitter: AdditiveFitter, ranked: list[PairCandidate]
+) -> Iterator[Term]:
+    present = {
+        tuple(sorted(marginal.index for marginal in term.marginals)) for term in fitter.terms
+    }
     slots = min(SLOTS_A_ROUND, plan.most_slots - sum(term.size for term in fitter.terms))
-    own_lanes = sum(term.lane_count for term in fitter.terms if not term.is_pair)
-    most_lanes = math.sqrt(2 * GRAM_WORK / (plan.rows * fitter.likelihood.scores))
-    lanes = max(most_lanes, own_lanes + FEWEST_PAIR_LANES) - sum(t.lane_count for t in fitter.terms)
+    own_entries = sum(term.entry_count for term in fitter.terms if not term.is_pair)
+    most_entries = math.sqrt(2 * GRAM_WORK / (plan.rows * fitter.loss.score_count))
+    entries = max(most_entries, own_entries + FEWEST_PAIR_ENTRIES) - sum(
+        t.entry_count for t in fitter.terms
+    )
     fresh = [c for c in ranked if (c.first.index, c.second.index) not in present]
     found = _discoveries(fresh[:PAIRS_A_ROUND], len(ranked), len(ranked) - len(fresh))
     for first, second, gain, variance in found:
         term = _pair(first, second, variance, PAIR_SLOTS if gain > WEAK_GAIN else WEAK_PAIR_SLOTS)
-        if term.size <= slots and term.lane_count <= lanes:
-            slots, lanes = slots - term.size, lanes - term.lane_count
+        if term.size <= slots and term.entry_count <= entries:
+            slots, entries = slots - term.size, entries - term.entry_count
             yield term
 
 
-def _discoveries(best: list[Candidate], tried: int, known: int) -> list[Candidate]:
+def _discoveries(best: list[PairCandidate], tried: int, known: int) -> list[PairCandidate]:
     """As in Benjamini and Hochberg's test, the more pairs are real, the less each must prove."""
     if best and not known and best[0].gain <= FIRST_PAIR_GAIN + math.log(tried):
         return []
@@ -212,13 +222,13 @@ def _discoveries(best: list[Candidate], tried: int, known: int) -> list[Candidat
     return []
 
 
-def _pair(first: Side, second: Side, variance: float, slots: int) -> Term:
-    """A short side leaves more of the slots to the other."""
+def _pair(first: Marginal, second: Marginal, variance: float, slots: int) -> Term:
+    """A short marginal leaves more of the slots to the other."""
 
-    def fitted(side: Side, other: Side) -> Side:
-        if {side.axis.part, other.axis.part} == {"season", "weekday"}:
-            return side.coarsened(LONGEST_SIDE)
+    def fitted(marginal: Marginal, other: Marginal) -> Marginal:
+        if {marginal.axis.part, other.axis.part} == {"season", "weekday"}:
+            return marginal.coarsened(LONGEST_SIDE)
         most = max(math.isqrt(slots), slots // other.axis.size)
-        return side.coarsened(min(most, LONGEST_SIDE))
+        return marginal.coarsened(min(most, LONGEST_SIDE))
 
     return pair_term(fitted(first, second), fitted(second, first), variance)

@@ -86,7 +86,7 @@ def locate_rows(encoder: Encoder, class_weights: Floats | None, rows: Rows) -> L
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class Marginal:
     """A variable as one term sees it: on its own axis, or on some of that axis's knots."""
 
     index: int
@@ -96,21 +96,21 @@ class Side:
     is_between_knots: bool
     """Whether any row lies between two of the own axis's knots."""
 
-    def coarsened(self, most: int) -> "Side":
+    def coarsened(self, most: int) -> "Marginal":
         axis = self.own_axis.coarsened(most)
-        return Side(self.index, self.own_axis, axis, self.is_between_knots)
+        return Marginal(self.index, self.own_axis, axis, self.is_between_knots)
 
     @property
-    def lane_count(self) -> int:
+    def entry_count(self) -> int:
         return 2 if self.is_between_knots or len(self.axis.knots) < len(self.own_axis.knots) else 1
 
-    def lanes(self, rows: Located) -> list[tuple[NDArray[Any], NDArray[np.float32]]]:
+    def entries(self, rows: Located) -> list[tuple[NDArray[Any], NDArray[np.float32]]]:
         """Each row's slots, and its share of each. A row with no slot has a share of 0."""
         slots, starts, slopes = self._mapping
         own = rows.lower[self.index].astype(np.intp)
         lower = slots.take(own)
         present = (own < self.own_axis.size).astype(np.float32)
-        if self.lane_count == 1:
+        if self.entry_count == 1:
             return [(lower, present)]
         above = starts.take(own) + slopes.take(own) * rows.fraction[self.index]
         return [(lower, present - above), (np.minimum(lower + 1, self.axis.size - 1), above)]
@@ -222,7 +222,7 @@ EAGERNESS = 1.6
 LEAST_LOG_VARIANCE = -600.0
 
 
-class Evidence(NamedTuple):
+class PriorEvidence(NamedTuple):
     """What a fit found about some components, summed over its scores."""
 
     is_fitted: Mask
@@ -266,7 +266,7 @@ class SpectralPrior:
         logs = np.maximum(self._design @ self._parameters, LEAST_LOG_VARIANCE)
         return np.asarray(np.exp(logs))
 
-    def learn(self, found: Evidence, scepticism: float) -> None:
+    def learn(self, found: PriorEvidence, scepticism: float) -> None:
         """Solves the update for all the parameters together, by a few Newton steps."""
         design = self._design[found.is_fitted]
         squares, freedom = found.squares[found.is_fitted], found.freedom[found.is_fitted]
@@ -279,8 +279,8 @@ class SpectralPrior:
         for _ in range(3):
             expected = squares * np.exp(-design @ change)
             curvature = (design.T * (expected + freedom) / 2) @ design + np.diag(firmness)
-            pull = firmness * (self._parameters + change - 1)
-            change += np.linalg.solve(curvature, design.T @ (expected - freedom) - pull)
+            penalty_slope = firmness * (self._parameters + change - 1)
+            change += np.linalg.solve(curvature, design.T @ (expected - freedom) - penalty_slope)
         change[0] *= EAGERNESS if change[0] < 0 else 1
         self._parameters += change
         self._parameters[1:] = np.clip(self._parameters[1:], 0, STEEPEST_DECAY)
@@ -289,7 +289,7 @@ class SpectralPrior:
 Prior = FixedPrior | SlopePrior | SpectralPrior
 
 
-def learn_priors(findings: list[tuple[Prior, Evidence]], crowding: float) -> None:
+def learn_priors(findings: list[tuple[Prior, PriorEvidence]], crowding: float) -> None:
     scepticism = min(LEAST_SCEPTICISM + SCEPTICISM_PER_CROWDING * crowding, MOST_SCEPTICISM)
     for prior, found in findings:
         if isinstance(prior, SpectralPrior):
@@ -299,7 +299,7 @@ def learn_priors(findings: list[tuple[Prior, Evidence]], crowding: float) -> Non
         _learn_slopes(slopes, scepticism)
 
 
-def _learn_slopes(slopes: list[tuple[SlopePrior, Evidence]], scepticism: float) -> None:
+def _learn_slopes(slopes: list[tuple[SlopePrior, PriorEvidence]], scepticism: float) -> None:
     """Draws each variance towards a pooled one, in which the few large slopes count least."""
     variances = np.array([prior.variance for prior, _ in slopes])
     squares = np.array([found.squares[0] for _, found in slopes]) * variances
@@ -323,7 +323,7 @@ FIRST_WIGGLE = 0.4
 
 @dataclass(eq=False)
 class Term:
-    sides: tuple[Side, ...]
+    marginals: tuple[Marginal, ...]
     """None for the intercept, one for a column's own effect, and two for a pair."""
     shapes: Floats
     """Slots × components. A pair's slots run along its second axis first."""
@@ -341,12 +341,12 @@ class Term:
         return len(self.shapes)
 
     @property
-    def lane_count(self) -> int:
-        return prod(side.lane_count for side in self.sides)
+    def entry_count(self) -> int:
+        return prod(marginal.entry_count for marginal in self.marginals)
 
     @property
     def is_pair(self) -> bool:
-        return len(self.sides) == 2
+        return len(self.marginals) == 2
 
     @property
     def is_penalised(self) -> bool:
@@ -358,38 +358,38 @@ class Term:
     def table(self) -> Floats:
         """The effect, as slots × scores; for a pair, as slots × slots × scores."""
         values = self.shapes @ self.coefficients.T
-        return values.reshape(*(side.axis.size for side in self.sides), -1)
+        return values.reshape(*(marginal.axis.size for marginal in self.marginals), -1)
 
 
 def intercept_term(variance: float) -> Term:
     return Term((), np.ones((1, 1)), [FixedPrior(1, variance)])
 
 
-def plain_term(side: Side, variance: float, is_relative: bool) -> Term:
+def plain_term(marginal: Marginal, variance: float, is_relative: bool) -> Term:
     """A number or a category, as a plain model has it."""
-    axis = side.axis
+    axis = marginal.axis
     shapes = standardised_indicators(axis) if axis.groups else standardised_line(axis)
-    return Term((side,), shapes, [FixedPrior(shapes.shape[1], variance, is_relative)])
+    return Term((marginal,), shapes, [FixedPrior(shapes.shape[1], variance, is_relative)])
 
 
-def line_term(side: Side, variance: float) -> Term:
-    return Term((side,), standardised_line(side.axis), [SlopePrior(variance)])
+def line_term(marginal: Marginal, variance: float) -> Term:
+    return Term((marginal,), standardised_line(marginal.axis), [SlopePrior(variance)])
 
 
-def smooth_term(side: Side, variance: float) -> Term:
+def smooth_term(marginal: Marginal, variance: float) -> Term:
     """A line and a wiggly part, each with a variance of its own; or a ridge on the levels."""
-    axis, found = side.axis, components_of(side.axis)
+    axis, found = marginal.axis, components_of(marginal.axis)
     if axis.size == 2:
         shapes = standardised_indicators(axis)
-        return Term((side,), shapes, [SlopePrior(variance)])
+        return Term((marginal,), shapes, [SlopePrior(variance)])
     wiggles = SpectralPrior(found.log_roughness[:, None], variance * FIRST_WIGGLE)
     if len(axis.knots) < 3 or axis.part not in (None, "trend"):
-        return Term((side,), found.shapes, [wiggles])
+        return Term((marginal,), found.shapes, [wiggles])
     shapes = np.hstack([standardised_line(axis), found.shapes])
-    return Term((side,), shapes, [SlopePrior(variance), wiggles])
+    return Term((marginal,), shapes, [SlopePrior(variance), wiggles])
 
 
-def pair_term(first: Side, second: Side, variance: float) -> Term:
+def pair_term(first: Marginal, second: Marginal, variance: float) -> Term:
     """Every product of the two axes' components, so that it holds neither one's own effect."""
     down, across = components_of(first.axis), components_of(second.axis)
     grids = np.meshgrid(down.log_roughness, across.log_roughness, indexing="ij")

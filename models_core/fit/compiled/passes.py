@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from types import ModuleType
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -54,7 +53,7 @@ class Flat:
 
     def totals(self, weight: Floats | None) -> Totals:
         out = np.repeat([[np.inf], [-np.inf], [0], [0]], self.shape[1], axis=1)
-        _loops(self.layout).totals(self.cells, self.stride, self._weights(weight), out)
+        _loop(f"totals_{self.layout}")(self.cells, self.stride, self._weights(weight), out)
         return Totals(*out)
 
     def gradient(
@@ -78,8 +77,8 @@ class Flat:
         # The loop turns each score into its error in place.
         scores = errors = np.full(rows, offsets + coefficients[0], np.float64)
         if len(codes):
-            _loops("indicators").add_scores(codes, by_term, scores)
-        loss = _loops(self.layout).gradient(
+            _loop("add_indicator_scores")(codes, by_term, scores)
+        loss = _loop(f"gradient_{self.layout}")(
             self.cells,
             self.stride,
             slopes,
@@ -90,7 +89,7 @@ class Flat:
             sums,
         )
         if len(codes):
-            _loops("indicators").add_sums(codes, errors, term_sums)
+            _loop("add_indicator_sums")(codes, errors, term_sums)
         return loss, np.concatenate([[errors.sum()], sums[:width], term_sums[1:]])
 
     def gram(self, indicators: Codes, terms: int, weight: Floats | None) -> Floats:
@@ -103,7 +102,7 @@ class Flat:
         dense, mixed = np.zeros((padded, padded)), np.zeros((1 + terms, padded))
         pairs = np.zeros((1 + terms, 1 + terms))
         codes = _read_only(indicators.T)
-        _loops("gram").add_gram(self.cells, *steps, width, codes, roots, tile, dense, mixed, pairs)
+        _loop("add_gram")(self.cells, *steps, width, codes, roots, tile, dense, mixed, pairs)
 
         gram = np.empty((size + terms, size + terms))
         dense, mixed, pairs = dense[:size, :size], mixed[1:, :size], pairs[1:, 1:]
@@ -123,6 +122,7 @@ def is_large(rows: int, width: int) -> bool:
 
 
 def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
+    """The totals of rows × columns. A `weight` of None is all 1."""
     if matrix.size and is_large(*matrix.shape):
         return Flat.of(matrix).totals(weight)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -138,13 +138,13 @@ def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
 def standardise(matrix: Floats, center: Floats, factor: Floats, out: Floats) -> None:
     """Writes (matrix − center) × factor row by row. NumPy is several times slower from columns."""
     flat = Flat.of(matrix)
-    _loops(flat.layout).standardise(flat.cells, flat.stride, center, factor, out)
+    _loop(f"standardise_{flat.layout}")(flat.cells, flat.stride, center, factor, out)
 
 
 def perceptron_pass(
     inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats], rate: float, seen: float
 ) -> None:
-    _loops("perceptron").learn(*map(_read_only, inputs), *outputs, float(rate), float(seen))
+    _loop("perceptron_pass")(*map(_read_only, inputs), *outputs, float(rate), float(seen))
 
 
 def warm_ups() -> Iterator[Callable[[], object]]:
@@ -177,5 +177,6 @@ def _aligned_zeros(count: int) -> Floats:
     return spare[start : start + count]
 
 
-def _loops(name: str) -> ModuleType:
-    return import_module(f"{__package__}.{name}")
+def _loop(name: str) -> Any:
+    """A loop of `loops.py`, which is imported on use so that a small fit never loads Numba."""
+    return getattr(import_module(f"{__package__}.loops"), name)

@@ -1,4 +1,4 @@
-"""Every input's terms in one sparse matrix, dealt into shards of which only one need be in memory.
+"""Every input's terms in one sparse matrix, cut into shards of which only one need be in memory.
 
 A solver that takes one row after another needs them in random order, and a file is often sorted
 by class. A row's shard depends on its serial alone, so the blocks cannot change the model.
@@ -25,9 +25,6 @@ from models_core.features.terms import DesignBuilder
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.moments import moments
 from models_core.fit.text.loops import Singles
-from models_core.spec_checks import not_applicable
-from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import class_weights
 
 
 @dataclass(frozen=True)
@@ -152,7 +149,7 @@ class Shards:
 
 
 @contextmanager
-def deal(
+def sharded(
     blocks: Blocks[Rows],
     encode: Callable[[Rows], Shard],
     cells: float,
@@ -212,31 +209,31 @@ class TextDesign:
     has_intercept: bool
 
     @classmethod
-    def of(cls, data: Dataset, fitted_inputs: FittedInputs, texts: Sequence[TextInput]) -> Self:
-        names = {text.name for text in texts}
-        others = [column for column in fitted_inputs.inputs if column.name not in names]
-        builder = DesignBuilder(others, data.spec.transform, data.is_complete)
-        weights, ramps = class_weights(data, fitted_inputs), Ramps.of(builder)
-        if ramps.curves and len(data.classes or []) > 2:
-            raise not_applicable(
-                "`monotone` needs a number or two classes to predict. Leave it out."
-            )
-        rows = data.pieces(fitted_inputs.part, [c.name for c in others], builder.dense_terms)
+    def of(
+        cls,
+        builder: DesignBuilder,
+        texts: Sequence[TextInput],
+        rows: Blocks[Rows],
+        weights: Floats | None,
+        classes: int,
+        has_intercept: bool,
+    ) -> Self:
+        """`builder` makes the other columns' terms from `rows`. `weights` are the classes'."""
+        ramps = Ramps.of(builder)
         found = moments(
             Design(
                 rows.derive(partial(builder.block, weights)).derive(ramps.applied),
                 builder.dense_terms,
                 builder.indicator_terms,
-                len(data.classes or []),
+                classes,
                 standardize=True,
             )
         )
         means, scales = found.means[: builder.dense_terms], found.scales[: builder.dense_terms]
-        has_intercept = data.spec.options.intercept
         # A term that is mostly 0 has a small mean, and stays sparse by not being centred.
         is_centred = (np.abs(means) > scales / 2) | (found.variances[: len(means)] == 0)
         target_center, target_scale = 0.0, 1.0
-        if not data.classes:
+        if not classes:
             target_center = found.target_mean if has_intercept else 0.0
             offset = found.target_mean - target_center
             target_scale = math.hypot(math.sqrt(found.target_variance), offset) or 1.0
@@ -248,7 +245,7 @@ class TextDesign:
             scales=scales,
             class_weights=weights,
             mean_weight=found.weight / found.rows,
-            shares=found.class_weights / found.weight if data.classes else np.zeros(0),
+            shares=found.class_weights / found.weight if classes else np.zeros(0),
             target_center=target_center,
             target_scale=target_scale,
             has_intercept=has_intercept,

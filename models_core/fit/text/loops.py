@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.compiler import compiled
+from models_core.fit.compiled.losses import binomial
 
 Singles = NDArray[np.float32]
 
@@ -232,9 +233,9 @@ def _update_logistic(
     row_loss, gap = 0.0, 0.0
     for k in range(len(scores)):
         score, chance = scores[k], fitted[k]
-        softplus = max(score, 0.0) + math.log1p(math.exp(-abs(score)))
-        row_loss += softplus - truth[k] * score
-        gap += softplus - chance * score
+        loss, _ = binomial(score, truth[k] > 0)
+        row_loss += loss
+        gap += loss + (truth[k] - chance) * score
         if 0 < chance < 1:
             gap += chance * math.log(chance) + (1 - chance) * math.log1p(-chance)
         fitted[k] = min(max(_logistic_step(score + reach * chance, reach), 1e-12), 1 - 1e-12)

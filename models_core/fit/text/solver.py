@@ -17,6 +17,7 @@ from models_core.fit.text import loops
 from models_core.fit.text.design import SHARD_CELLS, ArrayStore, Shard, Shards, TextDesign
 from models_core.fit.text.loops import Singles
 from models_core.links import LinkName
+from models_core.losses import Binomial, Multinomial
 from models_core.records import Convergence, OnIteration
 
 PLAIN_PASSES = 3
@@ -119,7 +120,7 @@ MOST_HISTORY = 200
 
 
 @dataclass(frozen=True)
-class Solution:
+class SparseFit:
     weights: Singles
     """Terms × scores."""
     offsets: Floats
@@ -186,11 +187,8 @@ class SparseProblem:
         if self.link in ("identity", "sign") or not design.has_intercept:
             return np.zeros(design.scores)
         shares = np.clip(design.shares, LEAST_SHARE, 1 - LEAST_SHARE)
-        logs: Floats = np.log(shares)
-        if self.link == "softmax":
-            return logs - float(logs.mean())
-        log_odds: Floats = logs - np.log1p(-shares)
-        return log_odds[-design.scores :]
+        loss = Multinomial(design.scores) if self.link == "softmax" else Binomial()
+        return loss.score(shares)[-design.scores :]
 
     def minimise(
         self,
@@ -198,7 +196,7 @@ class SparseProblem:
         tolerance: float,
         most_passes: int,
         on_iteration: OnIteration | None = None,
-    ) -> Solution:
+    ) -> SparseFit:
         """Minimises Σ row weight × loss + Σ weight² / (2 × its term's variance).
 
         It stops when the duality gap, which bounds the distance from the minimum, is at most
@@ -228,11 +226,11 @@ class SparseProblem:
                 on_iteration(len(history), history[-1])
         weights[floored] = np.maximum(weights[floored], 0)
         reason = "duality_gap" if converged else "max_iterations"
-        return Solution(weights, offsets, _report("sdca", converged, reason, history))
+        return SparseFit(weights, offsets, _report("sdca", converged, reason, history))
 
     def run_perceptron(
         self, text_rates: Floats, most_passes: int, on_iteration: OnIteration | None = None
-    ) -> Solution:
+    ) -> SparseFit:
         """The mean of the weights over all the steps, which generalises better than the last."""
         design = self.design
         # Other columns at their full size would drown the words, of which each is small.
@@ -255,7 +253,7 @@ class SparseProblem:
         weights -= timed_changes
         converged = history[-1] == 0
         reason = "no_mistakes" if converged else "max_iterations"
-        return Solution(weights, self.offsets(), _report("perceptron", converged, reason, history))
+        return SparseFit(weights, self.offsets(), _report("perceptron", converged, reason, history))
 
     def _shuffled(self, random: np.random.Generator) -> Iterator[tuple[int, Shard, Ints]]:
         """One pass: each shard's place, the shard, and its rows in the order to take them."""

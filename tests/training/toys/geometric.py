@@ -3,7 +3,19 @@
 import numpy as np
 from scipy.special import xlogy
 
-from models_core.families import SOLVER_OPTIONS, Derivatives, Glm
+from models_core.families import SOLVER_OPTIONS, Glm
+from models_core.losses import Derivatives, Loss
+
+
+class GeometricLoss(Loss):
+    link = "log"
+
+    def deviance(self, y, mean):
+        return 2 * (xlogy(y, y / mean) - (1 + y) * np.log((1 + y) / (1 + mean)))
+
+    def derivatives(self, y, score):
+        mean = np.exp(score)
+        return Derivatives((mean - y) / (1 + mean), mean / (1 + mean))
 
 
 class Geometric(Glm):
@@ -14,9 +26,5 @@ class Geometric(Glm):
     options = SOLVER_OPTIONS
     validation_loss = "deviance"
 
-    def row_loss(self, y, mean, options):
-        return 2 * (xlogy(y, y / mean) - (1 + y) * np.log((1 + y) / (1 + mean)))
-
-    def derivatives(self, y, score, options):
-        mean = np.exp(score)
-        return Derivatives((mean - y) / (1 + mean), mean / (1 + mean))
+    def loss(self, options):
+        return GeometricLoss()

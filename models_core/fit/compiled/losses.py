@@ -1,13 +1,16 @@
-"""exp and log as plain arithmetic, since a call to the C library stops a loop being vectorised.
+"""The losses of `models_core/losses.py` in the form that compiled loops call.
 
-Each is within a few units in the last place.
+exp and log are plain arithmetic here, within a few units in the last place, since a call to the C
+library stops a loop being vectorised.
 """
 
 import math
 
 import numpy as np
 
+from models_core.arrays import Floats
 from models_core.compiler import compiled
+from models_core.losses import TINY
 
 MANTISSA_BITS = 52
 EXPONENT_BIAS = 1023
@@ -22,6 +25,46 @@ LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 FURTHEST = 750.0
 EXP_SERIES = tuple(1 / math.factorial(power) for power in range(16))
 ATANH_SERIES = tuple(1 / (2 * power + 1) for power in range(16))
+
+
+@compiled("reassoc", "contract")
+def row_errors(positive: float, target: Floats, weight: Floats, values: Floats) -> float:
+    """Turns each score in `values` into the loss's weighted derivative, and gives the total loss.
+
+    The loss is logistic for the class `positive` against the rest, or Poisson's if that is −1.
+    An empty `weight` is all 1.
+    """
+    total, is_weighted = 0.0, len(weight) > 0
+    if positive < 0:
+        for row in range(len(target)):
+            loss, error = poisson(values[row], target[row])
+            factor = weight[row] if is_weighted else 1.0
+            total += factor * loss
+            values[row] = factor * error
+    else:
+        for row in range(len(target)):
+            loss, error = binomial(values[row], target[row] == positive)
+            factor = weight[row] if is_weighted else 1.0
+            total += factor * loss
+            values[row] = factor * error
+    return total
+
+
+@compiled("contract", inline=True)
+def poisson(score: float, count: float) -> tuple[float, float]:
+    """The loss and the gradient of `losses.Poisson`."""
+    mean = exp(score)
+    return count * log(count / (mean + TINY) + TINY) - count + mean, mean - count
+
+
+@compiled("contract", inline=True)
+def binomial(score: float, is_positive: bool) -> tuple[float, float]:
+    """The loss and the gradient of `losses.Binomial`."""
+    sign = -1.0 if is_positive else 1.0
+    # From the score against the true class, nothing overflows and no small error is lost.
+    against, decay = score * sign, exp(-abs(score))
+    loss = log1p(decay) + (against if against > 0 else 0.0)
+    return loss, sign * (1.0 if against > 0 else decay) / (1 + decay)
 
 
 @compiled("contract", inline=True)
