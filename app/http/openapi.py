@@ -1,5 +1,6 @@
 """Completes the OpenAPI document with what the gate, not any one route, is responsible for."""
 
+import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -90,6 +91,8 @@ def complete(document: Json, routes: Sequence[BaseRoute], prefix: str) -> Json:
     _hoist_definitions(document["paths"], schemas)
     for never_sent in ("HTTPValidationError", "ValidationError"):
         schemas.pop(never_sent, None)
+    for schema in schemas.values():
+        _describe_defaults(schema)
     return document
 
 
@@ -113,6 +116,21 @@ def _apply_policy(operation: Json, policy: Policy) -> None:
         if code.startswith(("4", "5")):
             response["content"] = {shape.media_type: {"schema": schema_of(shape.schema)}}
     operation["responses"] = dict(sorted(responses.items()))
+
+
+def _describe_defaults(schema: Json) -> None:
+    """Moves each optional field's default into its description.
+
+    Generators such as openapi-typescript take a field with a `default` to be always there, and so
+    would make callers send it.
+    """
+    for name, field in schema.get("properties", {}).items():
+        if name not in schema.get("required", ()):
+            default = field.pop("default", None)
+            # An object's own fields give their defaults.
+            if default not in (None, "", []) and not isinstance(default, dict):
+                text = field.get("description", "")
+                field["description"] = f"{text} Default: `{json.dumps(default)}`.".lstrip()
 
 
 def _open_on_examples(operation: Json) -> None:

@@ -112,6 +112,16 @@ def test_every_field_and_parameter_is_described():
     assert [name for name, item in (fields | parameters).items() if "description" not in item] == []
 
 
+def test_an_optional_field_gives_its_default_only_in_words():
+    schemas = DOCUMENT["components"]["schemas"]
+    for name, schema in schemas.items():
+        defaulted = {
+            key for key, field in schema.get("properties", {}).items() if "default" in field
+        }
+        assert defaulted <= set(schema.get("required", ())), name
+    assert schemas["Validation"]["properties"]["folds"]["description"].endswith("Default: `5`.")
+
+
 def test_the_document_is_valid_and_whole(server, schema):
     schema.validate()
     assert body(server.client.get("/openapi.json")) == DOCUMENT
