@@ -11,13 +11,18 @@ x-linserve: &linserve
     - data:/data
   healthcheck:
     disable: true
-  # Add any other setting of docs/reference/configuration.md here.
+  # Put any setting of docs/reference/configuration.md in .env, beside this file.
+  env_file:
+    - path: .env
+      required: false
+  # These win over .env. Those that name a variable may also come from the shell.
   environment:
     LINSERVE_DATA_DIR: /data
-    LINSERVE_DATABASE_URL: postgresql://linserve@database:5432/linserve
+    LINSERVE_DATABASE_URL: ${LINSERVE_DATABASE_URL:-postgresql://linserve@database:5432/linserve}
     PGPASSWORD: ${POSTGRES_PASSWORD:-linserve}
     LINSERVE_API_KEYS: ${LINSERVE_API_KEYS:-}
     LINSERVE_PREDICT_KEYS: ${LINSERVE_PREDICT_KEYS:-}
+    LINSERVE_METRICS_KEYS: ${LINSERVE_METRICS_KEYS:-}
     LINSERVE_DASK_SCHEDULER: ${LINSERVE_DASK_SCHEDULER:-}
 
 services:
@@ -63,11 +68,12 @@ services:
     stop_grace_period: 30s
     depends_on: *migrated
 
-  # Dask runs any code that reaches it, so these ports stay unpublished.
+  # Dask runs any code that reaches it, so these ports stay unpublished, and it gets no secrets.
   scheduler:
     <<: *linserve
     profiles: [cluster]
     command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --no-dashboard]
+    env_file: []
     environment:
       # A worker that hangs is otherwise waited on for five minutes.
       DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL: 60s
@@ -77,6 +83,7 @@ services:
     profiles: [cluster]
     # Docker restarts it. Dask's nanny would also set a malloc option that slows reading blocks.
     command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-nanny, --no-dashboard]
+    env_file: []
     environment:
       OPENBLAS_NUM_THREADS: "1"
     deploy:

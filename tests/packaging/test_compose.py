@@ -4,22 +4,41 @@ import re
 import shutil
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import yaml
 
+from app.settings import Settings
 from tests.packaging import image
 from tests.support.needs import need
 from tests.support.processes import ROOT, Process, environment, free_port, installed
 from tests.support.server import Api
 
 
-def read_services(**variables):
+def read_services(dot_env=None, **variables):
+    """Reads a copy of the file, so that a developer's own .env plays no part."""
     compose = need(shutil.which("docker-compose"), "docker-compose is not on the PATH.")
-    command = [compose, "--profile", "cluster", "config"]
-    env = environment(**variables)
-    text = subprocess.run(command, cwd=ROOT, env=env, check=True, capture_output=True).stdout
+    command = [compose, "--project-name", "linserve", "--profile", "cluster", "config"]
+    with TemporaryDirectory() as folder:
+        shutil.copy(ROOT / "docker-compose.yml", folder)
+        if dot_env:
+            Path(folder, ".env").write_text("".join(f"{k}={v}\n" for k, v in dot_env.items()))
+        text = subprocess.check_output(command, cwd=folder, env=environment(**variables))
     return yaml.safe_load(text)["services"]
+
+
+def test_every_setting_comes_from_dot_env_but_the_volumes_path():
+    given = {f"LINSERVE_{name.upper()}": f"my-{name}" for name in Settings.model_fields}
+    services = read_services(given)
+    for name in ("migrate", "api", "trainer"):
+        assert (
+            services[name]["environment"].items()
+            >= (given | {"LINSERVE_DATA_DIR": "/data"}).items()
+        )
+    for name in ("database", "scheduler", "worker"):
+        assert not given.keys() & services[name]["environment"].keys()
 
 
 def test_only_the_api_is_published_and_only_on_loopback():
