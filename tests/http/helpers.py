@@ -32,6 +32,7 @@ def export(intercept=5):
     """A model of price = intercept + 10 × rooms."""
     document = copy.deepcopy(EXPORT)
     document["predictor"]["intercepts"] = [intercept]
+    document["summary"]["terms"][0]["estimate"] = intercept
     return document
 
 

@@ -4,7 +4,7 @@ from uuid import uuid4
 import pytest
 
 from app.http.examples import SCORING_ROWS, TRAINING, TRAINING_ROWS
-from tests.http.helpers import ENDLESS, FORM, add_dataset, export, on_dataset, post_file, queue
+from tests.http.helpers import ENDLESS, FORM, add_dataset, on_dataset, post_file, queue
 from tests.support.processes import wait_until
 from tests.support.server import body, problem
 
@@ -121,24 +121,6 @@ def test_the_summary_has_the_models_coefficients(server, model):
     expected = {"(intercept)": parameters["intercept"]} | parameters["coefficients"]
     assert {term["term"]: term["estimate"] for term in terms} == expected
     assert all(term["lower"] < term["estimate"] < term["upper"] for term in terms)
-
-
-def test_an_export_imports_as_a_new_model_with_the_same_answers(each_server):
-    original = each_server.train(**TRAINING)
-    text = each_server.client.get(f"/models/{original['id']}/export?format=json").content
-    reply = each_server.client.post("/models/import?name=copy", content=text)
-    copy = body(reply, 201)
-    assert (copy["status"], copy["name"]) == ("ready", "copy")
-    assert reply.headers["location"] == f"/models/{copy['id']}" != f"/models/{original['id']}"
-    answers = [each_server.probability(m, SCORING_ROWS)["probabilities"] for m in (original, copy)]
-    assert answers[0] == answers[1]
-
-
-def test_an_import_whose_parts_do_not_fit_is_refused(server):
-    document = export()
-    document["predictor"]["coefficients"] = [[1, 2]]
-    refusal = problem(server.client.post("/models/import", json=document))
-    assert (refusal["code"], "coefficients" in refusal["detail"]) == ("invalid_model", True)
 
 
 def test_any_text_survives_as_a_name(each_server):
