@@ -11,8 +11,19 @@ from sqlalchemy import Connection, insert, update
 
 from app.db.schema import documents, models
 
-HEADLINE_FIGURES = ("expected_cost", "accuracy", "deviance", "r2", "rmse")
+HEADLINE_FIGURES = (
+    "expected_cost",
+    "accuracy",
+    "average_precision",
+    "auc",
+    "f1",
+    "deviance",
+    "r2",
+    "rmse",
+)
 """The first of these that a model has is its main figure."""
+DOMINANT_SHARE = 0.8
+"""Where one class is so much of the rows, accuracy flatters."""
 
 
 class Headline(NamedTuple):
@@ -35,6 +46,13 @@ class Document:
         if model["spec"]["algorithm"] == "linear":
             # Whichever link `transform.auto` chose, linear regressions share a figure.
             figures.pop("deviance", None)
+        sizes = [sum(row) for row in figures.get("confusion_matrix", [])]
+        if sizes and max(sizes) >= DOMINANT_SHARE * sum(sizes):
+            del figures["accuracy"]
+            if len(sizes) > 2 or sizes[1] > sizes[0]:
+                figures.pop("average_precision", None)  # It speaks of the later class.
+            if len(sizes) > 2:
+                figures.pop("auc", None)
         found = (Headline(n, figures[n]) for n in HEADLINE_FIGURES if figures.get(n) is not None)
         return cls(text, next(found, None), linserve_version)
 

@@ -68,7 +68,8 @@ class Failure(Reply):
 
 class Headline(Reply):
     name: str
-    """A field of `metrics.test`: `expected_cost`, `accuracy`, `deviance`, `r2` or `rmse`."""
+    """A field of `metrics.test`: `expected_cost`, `accuracy`, `deviance`, `r2` or `rmse`. Where one
+    class is most of the rows, `average_precision`, `auc` or `f1` takes the place of `accuracy`."""
     value: float
     """Its value on the test rows."""
 

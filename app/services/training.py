@@ -235,6 +235,13 @@ def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredMod
     spec, profiles = job.spec(), [profile]
     if spec.validation.dataset_id is not None:
         test_profile = read_profile(context, spec.validation.dataset_id)
+        is_same_file = profile.sha256 is not None and profile.sha256 == test_profile.sha256
+        if is_same_file or data == spec.validation.dataset_id:
+            detail = (
+                "`validation.dataset_id` holds the training rows, so it cannot test the model. "
+                "Leave it out, or name a dataset of other rows."
+            )
+            raise DataError("training_data", detail)
         intake.check_test_set(spec, profile, test_profile)
         profiles.append(test_profile)
     is_small = all(_looks_small(spec, each, context.settings) for each in profiles)

@@ -8,9 +8,9 @@ import pytest
 
 from app.http.examples import TRAINING, TRAINING_CSV
 from models_core import Model
-from tests.http.helpers import add_dataset, export, imported, on_dataset, queue
+from tests.http.helpers import export, imported, queue
 from tests.support.processes import ROOT
-from tests.support.server import body, problem, warning_codes
+from tests.support.server import body, problem
 
 
 def listed(server, *tags):
@@ -98,9 +98,3 @@ def test_models_and_aliases_of_the_first_release_are_described(start_server, tmp
     assert (described["linear"], described["logistic"]) == ("r2", "accuracy")
     alias = body(client.get("/aliases/churn"))
     assert [switch["model_id"] for switch in alias["history"]] == [alias["model_id"]]
-
-
-def test_a_second_upload_of_the_training_file_is_no_test_set(server):
-    first, second = add_dataset(server), add_dataset(server)
-    made = server.train(**on_dataset(first), validation={"dataset_id": second["id"]})
-    assert "training_data" in warning_codes(made)

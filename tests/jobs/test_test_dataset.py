@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_absolute_error
 
 from tests.jobs import harness
-from tests.support.server import body, problem, warning_codes
+from tests.support.server import body, problem
 
 
 def table(seed, rows):
@@ -35,13 +35,13 @@ def test_the_test_figures_are_of_the_second_dataset(each_server):
     assert model["metrics"]["test"]["mae"] == pytest.approx(expected)
 
 
-def test_testing_on_the_training_dataset_gets_a_warning(server):
-    request = training(server, upload(server, table(0, 30)))
-    assert "training_data" not in warning_codes(server.train(**request))
-    request["validation"] = {"dataset_id": request["dataset_id"]}
-    assert "training_data" in warning_codes(server.train(**request))
-    del request["validation"]
-    assert "training_data" not in warning_codes(server.train(**request))
+def test_neither_the_training_dataset_nor_a_second_upload_of_it_can_test(server):
+    request = training(server, upload(server, table(0, 50)))
+    for test_id in (request["validation"]["dataset_id"], request["dataset_id"]):
+        reply = server.client.post(
+            "/models", json=request | {"validation": {"dataset_id": test_id}}
+        )
+        assert problem(reply)["code"] == "training_data"
 
 
 def test_it_must_exist_and_have_the_columns(server):
