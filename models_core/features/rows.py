@@ -31,13 +31,26 @@ def label_key(label: Label) -> str:
 
 
 def group_keys(table: Table, name: str) -> Ints:
-    """For each row: a number's own bits, a 64-bit hash of a label, or BLANK_KEY."""
-    if name not in table.coded:
-        numbers = table.matrix([name])[:, 0] + 0.0
-        return np.where(np.isnan(numbers), BLANK_KEY, numbers.view(np.int64))
-    column = table.coded[name]
-    keys = [_hashed(label_key(level)) for level in column.levels]
-    return np.array([*keys, BLANK_KEY], dtype=np.int64)[column.codes]
+    """A number for each row that equal cells share. A blank's is BLANK_KEY."""
+    if name in table.coded:
+        return label_keys(table.coded[name])
+    return number_keys(table.matrix([name])[:, 0])
+
+
+def number_keys(numbers: Floats) -> Ints:
+    """Each number's own bits."""
+    keys = (numbers + 0.0).view(np.int64)
+    keys[np.isnan(numbers)] = BLANK_KEY
+    return keys
+
+
+def label_keys(column: Coded) -> Ints:
+    """A 64-bit hash of each row's label."""
+    keys = np.full(len(column.levels) + 1, BLANK_KEY)
+    # Some of a block's rows still have all of its levels.
+    for at in np.flatnonzero(np.bincount(column.codes + 1)[1:]).tolist():
+        keys[at] = _hashed(label_key(column.levels[at]))
+    return keys[column.codes]
 
 
 def _hashed(text: str) -> int:
@@ -131,6 +144,8 @@ class RawRows:
     """A memo of `SplitPlan.places`, which is the same on every pass but is not known at first."""
     classes: list[Floats] = field(default_factory=list)
     """Likewise, a memo of each row's class."""
+    repeats: list[tuple[Ints, Floats | None]] = field(default_factory=list)
+    """Likewise, a memo of `Repeats.of`."""
 
     @property
     def nbytes(self) -> int:
@@ -146,7 +161,8 @@ class RawRows:
         for name, column in vars(self).items():
             if isinstance(column, Coded):
                 taken[name] = Coded(column.codes[rows], column.levels)
-        return replace(self, table=self.table.take(rows), places=[], classes=[], **taken)
+        table = self.table.take(rows)
+        return replace(self, table=table, places=[], classes=[], repeats=[], **taken)
 
 
 @dataclass(frozen=True)
@@ -163,7 +179,7 @@ class Rows:
     """Each row's place in the user's table, counted from 0."""
     exposure: Floats | None = None
     groups: Ints | None = None
-    """A key that rows share if they are not independent: `validation.group`, or else `clusters`."""
+    """A key that rows share if they are not independent: as a group, a cluster or copies."""
     clusters: Ints | None = None
     """A key for each row's `options.cluster`."""
     times: Floats | None = None

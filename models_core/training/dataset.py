@@ -24,6 +24,7 @@ from models_core.spec_checks import no_rows
 from models_core.splits import EVERY_ROW, TEST, Part, SeparateTest
 from models_core.table import Coded, Label, Table, match_key
 from models_core.training.prepare import settle_dates
+from models_core.training.repeats import Repeats
 from models_core.training.scan import ColumnScan
 from models_core.training.validation import Selector, class_indices, plan_split
 
@@ -198,6 +199,7 @@ class Dataset:
         scan: ColumnScan,
         kinds: dict[str, str],
         limits: Limits,
+        repeats: Repeats | None = None,
         test_rows: SeparateRows | None = None,
     ) -> None:
         """`kinds` has the kind of each feature. `test_rows` are another dataset's."""
@@ -209,6 +211,7 @@ class Dataset:
         self.kinds = kinds if spec.exposure is None else kinds | {spec.exposure: "exposure"}
         self.limits = limits
         self.tally = scan.tally
+        self.repeats = repeats
         self.is_complete = test_rows is None and not any(map(scan.tally.missing, kinds))
         """Whether it is known that no number is missing, in the training rows or the test rows."""
 
@@ -217,8 +220,8 @@ class Dataset:
         counts = np.array([[strata[key] for key in keys] for _, strata in scan.strata])
         starts = np.array([start for start, _ in scan.strata])
         fraction = 0.0 if test_rows else spec.validation.test_fraction
-        self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction)
-        self._own = _Source(blocks, Selector(own, finder, starts, counts))
+        self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction, repeats)
+        self._own = _Source(blocks, Selector(own, finder, starts, counts, repeats))
         self._separate = None
         if test_rows:
             tested = test_rows.counts.sum(axis=0)

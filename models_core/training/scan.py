@@ -106,6 +106,7 @@ class ColumnScan:
     label_counts: LevelCounts
     largest_target: float
     unlabelled: int
+    is_weighted: bool
 
     @classmethod
     def of(cls, spec: Spec, limits: Limits, rows: RawRows) -> Self:
@@ -138,6 +139,7 @@ class ColumnScan:
             label_counts=counts,
             largest_target=largest,
             unlabelled=rows.unlabelled,
+            is_weighted=rows.weight is not None,
         )
 
     def __add__(self, other: Self) -> Self:

@@ -1,6 +1,6 @@
 """Plans the test rows and the folds that `validation` asks for, and draws their rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add, and_
@@ -28,6 +28,12 @@ from models_core.splits import (
     segments_of,
 )
 from models_core.table import Coded
+from models_core.training.repeats import Repeats
+
+SAMPLED_ORDERS = 1_000_000
+"""Segments are cut from about this many rows. Their sizes are then counted on all of them."""
+
+Order = Callable[[RawRows], Floats]
 
 
 def class_indices(finder: LevelIndex, raw: RawRows) -> Ints:
@@ -37,11 +43,20 @@ def class_indices(finder: LevelIndex, raw: RawRows) -> Ints:
     return np.zeros(len(raw.table), dtype=np.intp)
 
 
-def split_order(seed: int, raw: RawRows) -> Floats | None:
-    """What a split by time or by group sorts the rows by."""
-    if raw.times is not None or raw.groups is None:
+def split_order(seed: int, repeats: Repeats | None, raw: RawRows) -> Floats | None:
+    """What a split by time or by group sorts the rows by. Repeated rows are a group."""
+    groups = _repeats_in(raw, repeats)[0] if raw.groups is None else raw.groups
+    if raw.times is not None or groups is None:
         return raw.times
-    return draws(raw.groups, seed).astype(np.float64)
+    return draws(groups, seed).astype(np.float64)
+
+
+def _repeats_in(raw: RawRows, repeats: Repeats | None) -> tuple[Ints | None, Floats | None]:
+    if repeats is None:
+        return None, None
+    if not raw.repeats:
+        raw.repeats.append(repeats.of(raw))
+    return raw.repeats[0]
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,7 @@ class Selector:
     """The `start` of each block that has usable rows."""
     counts: Ints
     """Those blocks × classes: how many usable rows there are."""
+    repeats: Repeats | None = None
 
     def __post_init__(self) -> None:
         if (np.diff(self.starts) <= 0).any():
@@ -73,6 +89,7 @@ class Selector:
             raw.classes.append(class_indices(self.finder, raw).astype(np.float64))
         before = self.counts[: np.searchsorted(self.starts, raw.table.start)].sum(axis=0)
         first = int(before.sum())
+        fellows, copies = _repeats_in(raw, self.repeats)
         rows = Rows(
             table=raw.table,
             target=raw.classes[0] if isinstance(raw.target, Coded) else raw.target,
@@ -80,9 +97,10 @@ class Selector:
             serials=np.arange(first, first + count),
             positions=raw.positions,
             exposure=raw.exposure,
-            groups=raw.clusters if raw.groups is None else raw.groups,
+            groups=next((k for k in (raw.groups, raw.clusters, fellows) if k is not None), None),
             clusters=raw.clusters,
             times=raw.times,
+            copies=copies,
         )
         if part == EVERY_ROW and share >= 1:
             return Choice(rows, None)
@@ -90,16 +108,12 @@ class Selector:
         if part != EVERY_ROW:
             classes = rows.target.astype(np.intp) if raw.classes else np.zeros(count, np.intp)
             if not raw.places:
-                order = split_order(self.split.seed, raw)
+                order = split_order(self.split.seed, self.repeats, raw)
                 raw.places.append(self.split.places(classes, before, order))
             chosen = self.split.mask(part, classes, raw.places[0])
         if share < 1:
             chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
         return Choice(rows, np.flatnonzero(chosen))
-
-
-SAMPLED_ORDERS = 1_000_000
-"""Segments are cut from about this many rows. Their sizes are then counted on all of them."""
 
 
 def with_times(blocks: Blocks[RawRows], spec: Spec) -> Blocks[RawRows]:
@@ -131,40 +145,46 @@ def _read_times(name: str, pattern: str | None, raw: RawRows) -> RawRows:
 
 
 def plan_split(
-    blocks: Blocks[RawRows], spec: Spec, finder: LevelIndex, sizes: Ints, fraction: float
+    blocks: Blocks[RawRows],
+    spec: Spec,
+    finder: LevelIndex,
+    sizes: Ints,
+    fraction: float,
+    repeats: Repeats | None,
 ) -> SplitPlan:
     """The plan for these blocks' own rows, of which `fraction` are tested. `sizes` is by class."""
     validation, seed = spec.validation, spec.seed
-    if validation.time is None and validation.group is None:
+    is_asked_for = validation.time is not None or validation.group is not None
+    if not is_asked_for and repeats is None:
         return RandomSplit.plan(sizes, fraction, validation.folds, seed)
-    share = SAMPLED_ORDERS / int(sizes.sum())
-    orders = np.concatenate(list(blocks.map(partial(_sampled_orders, seed, share))))
+    share, order = SAMPLED_ORDERS / int(sizes.sum()), partial(_order, seed, repeats)
+    orders = np.concatenate(list(blocks.map(partial(_sampled_orders, order, seed, share))))
     edges = segment_edges(orders, fraction)
-    if not len(edges) and fraction:
+    if not len(edges) and fraction and is_asked_for:
         raise _one_value(spec)
-    counts = blocks.aggregate(partial(_segment_counts, seed, edges, finder, len(sizes)), add)
+    counts = blocks.aggregate(partial(_segment_counts, order, edges, finder, len(sizes)), add)
     kind = GroupSplit if validation.time is None else TimeSplit
     return kind.plan(sizes, edges, counts, fraction, validation.folds, seed)
 
 
-def _order(seed: int, raw: RawRows) -> Floats:
-    order = split_order(seed, raw)
+def _order(seed: int, repeats: Repeats | None, raw: RawRows) -> Floats:
+    order = split_order(seed, repeats, raw)
     assert order is not None
     return order
 
 
-def _sampled_orders(seed: int, share: float, raw: RawRows) -> Floats:
-    order = _order(seed, raw)
+def _sampled_orders(order: Order, seed: int, share: float, raw: RawRows) -> Floats:
+    orders = order(raw)
     if share < 1:
-        order = order[draws(raw.positions, seed) < int(share * 2.0**64)]
-    return order[~np.isnan(order)]
+        orders = orders[draws(raw.positions, seed) < int(share * 2.0**64)]
+    return orders[~np.isnan(orders)]
 
 
 def _segment_counts(
-    seed: int, edges: Floats, finder: LevelIndex, classes: int, raw: RawRows
+    order: Order, edges: Floats, finder: LevelIndex, classes: int, raw: RawRows
 ) -> Ints:
     """Segments × classes, without the rows that have no time."""
-    cells = segments_of(edges, _order(seed, raw)) * classes + class_indices(finder, raw)
+    cells = segments_of(edges, order(raw)) * classes + class_indices(finder, raw)
     return np.bincount(cells, minlength=(len(edges) + 2) * classes).reshape(-1, classes)[:-1]
 
 
@@ -196,7 +216,7 @@ def split_notices(spec: Spec, split: SplitPlan, dates: Sequence[str]) -> Iterato
         )
         yield Notice(code="missing_time", message=message, columns=[name])
     is_enough_rows = RandomSplit.plan(split.sizes, validation.test_fraction, 2, 0).count(TEST)
-    if is_enough_rows and not split.count(TEST):
+    if is_enough_rows and not split.count(TEST) and (validation.time or validation.group):
         field = "validation.group" if validation.time is None else "validation.time"
         message = (
             f"There are no test metrics, as `{field}` leaves no rows that could be set apart while "

@@ -1,0 +1,337 @@
+"""Finds the rows that repeat beyond chance, which are one piece of evidence however many they are.
+
+Two flags and a class repeat by nature, and each such row is news. A join that doubled the rows, or
+a text that was logged five times, adds nothing. Rows are taken for copies in two cases:
+
+- Their features would be expected less than once in a table of this size, yet they recur, and
+  with the same target far more often than the target's own shares explain.
+- Their features do recur by nature, but so does a target that is too finely measured to tie.
+
+A table with no repeated row costs one pass over a few of its columns.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Self
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import Blocks, draws
+from models_core.features.rows import RawRows, group_keys, label_keys, number_keys
+from models_core.table import Coded, level_name
+from models_core.training.scan import ColumnScan
+
+MOST_ROWS = 500_000
+"""A larger table is judged by a sample of this size, which holds all of a row's copies or none."""
+PROBED_COLUMNS = 3
+SAMPLE_CELLS = 1 << 21
+SAMPLE_ROWS = 20_000
+FEW_ROWS = 12
+"""So few different rows are a table of cases, however often each occurs."""
+ROWS_A_LEVEL = 10
+"""With so many rows for each, the levels of a category that settles all else are its cases."""
+FEW_VALUES = 20
+"""A number with more values is a measurement, which ties only as its last digit allows."""
+TIE_CHANCE = 0.1
+"""The most that a measurement's ties count as natural, beside those of a level."""
+SHORT_TEXT = 8
+"""Each further character halves the chance that two people write the same text."""
+MIXED_SHARE, MIXED_TEXT_SHARE = 0.1, 0.5
+"""Copies differ in their target at most this often, beside unrelated rows."""
+FINE_STEPS = 20
+MOST_TIES = 10
+"""A target that more rows of the same features share is a tariff, and no copy."""
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Which rows belong together. Any block can look its own rows up."""
+
+    names: Sequence[str]
+    """The columns in which such rows agree."""
+    keys: Ints | None
+    """The sorted `row_keys` of such rows. With None, all rows that agree belong together."""
+    copies: Floats | None
+    """How many rows have each key, or without keys their mean. None if they are not copies."""
+    distinct: float
+    """How many rows the table has, if copies count once."""
+    by_target: bool = False
+    """Whether the target is part of the key."""
+
+    def of(self, raw: RawRows) -> tuple[Ints, Floats | None]:
+        """For each row: a key that only its fellows share, and its number of copies."""
+        keys = row_keys(self.names, raw)
+        if self.by_target:
+            keys = _mixed([keys, _target_keys(raw)], len(keys))
+        if self.keys is None:
+            return keys, None if self.copies is None else self.copies.repeat(len(keys))
+        assert self.copies is not None
+        places, is_copy = _find(self.keys, keys)
+        # A bare position would order a row by the same draw that puts it in a sample.
+        alone = ~raw.positions
+        return np.where(is_copy, keys, alone), np.where(is_copy, self.copies[places], 1.0)
+
+
+def find_repeats(
+    blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], texts: Collection[str]
+) -> Repeats | None:
+    """The rows that must not be parted, or None. `names` are the features, `texts` among them.
+
+    Besides copies, those are the rows of a tally, which has one weighted row for each class of a
+    case. A fit that saw only the case's other classes would predict the opposite of the truth.
+    """
+    share = MOST_ROWS / scan.rows
+    may_be_tally = scan.is_weighted and bool(scan.labels)
+    probed = _probed(scan, names)
+    if not may_be_tally and probed and not _gather(blocks, probed, share).has_repeats():
+        return None
+    rows = _gather(blocks, names, share)
+    if not may_be_tally and not rows.has_repeats():
+        return None
+    cases = _Cases.of(rows.ordered())
+    if len(cases.keys) < len(cases.targets) == len(rows.keys):
+        is_tally = cases.sizes[cases.sizes > 1].sum() > len(rows.keys) / 2
+        return Repeats(names, None, None, scan.rows) if is_tally else None
+    is_copied = _copied_cases(blocks, scan, names, texts, cases)
+    if share < 1:
+        if cases.sizes[is_copied].sum() <= cases.sizes[~is_copied & (cases.sizes > 1)].sum():
+            return None
+        mean = cases.sizes.mean()
+        return Repeats(names, None, np.array([mean]), scan.rows / mean)
+    if is_copied.any():
+        keys, copies = cases.keys[is_copied], cases.sizes[is_copied]
+    elif not scan.labels and (is_tied := _copied_targets(cases)).any():
+        parts = [cases.keys[cases.owners[is_tied]], cases.targets[is_tied]]
+        keys, copies = _mixed(parts, int(is_tied.sum())), cases.ties[is_tied]
+    else:
+        return None
+    order, distinct = np.argsort(keys), scan.rows - int((copies - 1).sum())
+    return Repeats(names, keys[order], copies[order].astype(float), distinct, not is_copied.any())
+
+
+def row_keys(names: Sequence[str], raw: RawRows) -> Ints:
+    """A 64-bit hash of each row's cells in these columns, and of any time or group that it has."""
+    roles = [] if raw.times is None else [number_keys(raw.times)]
+    roles += [] if raw.groups is None else [raw.groups]
+    return _mixed([_mixed(_cell_keys(names, raw), len(raw.table)), *roles], len(raw.table))
+
+
+def _cell_keys(names: Sequence[str], raw: RawRows) -> Iterator[Ints]:
+    table = raw.table
+    places = {name: at for at, name in enumerate(table.number_names)}
+    for name in names:
+        is_number = name in places
+        yield number_keys(table.numbers[:, places[name]]) if is_number else group_keys(table, name)
+
+
+def _target_keys(raw: RawRows) -> Ints:
+    return label_keys(raw.target) if isinstance(raw.target, Coded) else number_keys(raw.target)
+
+
+def _mixed(columns: Iterator[Ints] | Sequence[Ints], rows: int) -> Ints:
+    mixed = np.zeros(rows, np.uint64)
+    for keys in columns:
+        mixed += keys.view(np.uint64)
+        # A round number's bits are all at the top, from where a product would only push them out.
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= _ODD
+        mixed ^= mixed >> np.uint64(29)
+        mixed *= _ODD
+    return mixed.view(np.int64)
+
+
+def _find(known: Ints, keys: Ints) -> tuple[Ints, Mask]:
+    """Each key's place among the sorted `known`, and whether it is there."""
+    places = np.searchsorted(known, keys).clip(max=len(known) - 1)
+    return places, known[places] == keys
+
+
+def _probed(scan: ColumnScan, names: Sequence[str]) -> list[str]:
+    """A few columns of fractions. They tell the rows of most tables apart."""
+    numbers, places = scan.tally.numbers, scan.tally.positions
+    return [n for n in names if n in places and numbers.total[places[n]] % 1][:PROBED_COLUMNS]
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    """Each row's key and target. Past MOST_ROWS, the lowest stay, whatever the blocks."""
+
+    keys: Ints
+    targets: Ints
+
+    @classmethod
+    def of(cls, names: Sequence[str], share: float, raw: RawRows) -> Self:
+        keys, targets = row_keys(names, raw), _target_keys(raw)
+        if share >= 1:
+            return cls(keys, targets)
+        chosen = np.flatnonzero(keys < int((share - 0.5) * 2.0**64))
+        return cls(keys[chosen], targets[chosen])
+
+    def __add__(self, other: Self) -> Self:
+        both = type(self)(np.append(self.keys, other.keys), np.append(self.targets, other.targets))
+        return both.ordered() if len(both.keys) > 2 * MOST_ROWS else both
+
+    def ordered(self) -> Self:
+        order = np.lexsort((self.targets, self.keys))[:MOST_ROWS]
+        return type(self)(self.keys[order], self.targets[order])
+
+    def has_repeats(self) -> bool:
+        whole = np.sort(_mixed([self.keys, self.targets], len(self.keys)))
+        return bool((whole[1:] == whole[:-1]).any())
+
+
+def _gather(blocks: Blocks[RawRows], names: Sequence[str], share: float) -> _Keyed:
+    return blocks.aggregate(partial(_Keyed.of, names, share), add)
+
+
+@dataclass(frozen=True)
+class _Cases:
+    """A case is all the rows that have the same features."""
+
+    keys: Ints
+    sizes: Ints
+    """The rows of each case."""
+    owners: Ints
+    """For each different target within a case: the case's index."""
+    targets: Ints
+    ties: Ints
+    """The rows that have that target in that case."""
+
+    @classmethod
+    def of(cls, rows: _Keyed) -> Self:
+        keys, cases, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)
+        changes = (np.diff(cases, prepend=-1) != 0) | (np.diff(rows.targets, prepend=0) != 0)
+        starts = np.flatnonzero(changes)
+        ties = np.diff(starts, append=len(cases))
+        return cls(keys, sizes, cases[starts], rows.targets[starts], ties)
+
+
+def _copied_cases(
+    blocks: Blocks[RawRows],
+    scan: ColumnScan,
+    names: Sequence[str],
+    texts: Collection[str],
+    cases: _Cases,
+) -> Mask:
+    """Which cases are unlikely to recur, if such cases do recur and keep their targets."""
+    is_copied = np.full(len(cases.keys), False)
+    repeated = np.flatnonzero(cases.sizes > 1)
+    if not len(repeated) or _is_table_of_cases(scan, set(names) - set(texts), cases):
+        return is_copied
+    # The targets come first, as they clear most tables of natural repeats without another pass.
+    is_mixed = np.bincount(cases.owners) > 1
+    if is_mixed[repeated].all():
+        return is_copied
+    chances = _Chances.learn(blocks, scan, names, texts)
+    found = blocks.aggregate(partial(chances.unlikely_among, cases.keys[repeated]), add)
+    unlikely = repeated[np.unique(np.concatenate(found))]
+    by_chance = chances.twins * cases.sizes.sum()
+    if (cases.sizes[unlikely] - 1).sum() <= 3 * by_chance + 3 * by_chance**0.5:
+        return is_copied
+    _, values = np.unique(cases.targets, return_inverse=True)
+    shares = (np.bincount(values, cases.ties) / cases.ties.sum())[values]
+    is_pure = np.bincount(cases.owners, cases.ties * shares ** (cases.sizes[cases.owners] - 1))
+    mixed_by_chance = (1 - is_pure / cases.sizes)[unlikely].sum()
+    allowed = MIXED_TEXT_SHARE if texts else MIXED_SHARE
+    is_copied[unlikely] = is_mixed[unlikely].sum() <= allowed * mixed_by_chance
+    return is_copied
+
+
+def _is_table_of_cases(scan: ColumnScan, names: Collection[str], cases: _Cases) -> bool:
+    """Such as a price for each plan. Columns that follow from the plan only seem to add variety."""
+    count = len(cases.keys) * scan.rows / cases.sizes.sum()
+    levels = [len(counts.rows) for name in names if (counts := scan.tally.levels.get(name))]
+    is_keyed = count <= max(levels, default=0) and scan.rows >= ROWS_A_LEVEL * count
+    return bool(count < FEW_ROWS or is_keyed)
+
+
+def _copied_targets(cases: _Cases) -> Mask:
+    """Which targets recur within a case, where the case's other targets lie too far apart to."""
+    _, values, holders = np.unique(cases.targets, return_inverse=True, return_counts=True)
+    is_tied: Mask = (cases.ties > 1) & (cases.ties <= MOST_TIES) & (holders[values] == 1)
+    numbers = cases.targets.view(np.float64)
+    gaps = np.abs(np.diff(numbers))[np.diff(cases.owners) == 0]
+    if len(gaps) < FEW_ROWS:
+        return is_tied & False
+    tie_chance = float(np.diff(np.unique(numbers)).min() / np.median(gaps))
+    is_beyond_chance = is_tied.sum() > FEW_ROWS / 2 + FINE_STEPS * tie_chance * len(numbers) / 2
+    return is_tied & (is_beyond_chance and tie_chance * FINE_STEPS <= 1)
+
+
+@dataclass(frozen=True)
+class _Chances:
+    """How often a row's features would come up, if each column were drawn on its own."""
+
+    names: Sequence[str]
+    texts: Collection[str]
+    rows: int
+    columns: list[tuple[Ints, Floats, float]]
+    """For each column: the sorted keys of values that recur, their log chances, and any other's."""
+    twins: float = 0.0
+    """For each row, how many unlikely rows are expected to repeat an earlier one."""
+
+    @classmethod
+    def learn(
+        cls, blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], texts: Collection[str]
+    ) -> Self:
+        share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / scan.rows
+        drawn = blocks.aggregate(partial(_sampled_cells, names, texts, share), add)
+        cells = np.hstack([keys for keys, _ in drawn])
+        columns = [
+            _log_chances(keys, name in scan.tally.positions)
+            for name, keys in zip(names, cells, strict=True)
+        ]
+        lengths = np.concatenate([own for _, own in drawn])
+        expected = cls(names, texts, scan.rows, columns).expected(iter(cells), lengths)
+        return cls(names, texts, scan.rows, columns, float(np.mean(expected * (expected < 1)) / 2))
+
+    def expected(self, cells: Iterator[Ints], lengths: Floats) -> Floats:
+        """How many rows of the table would have each row's features."""
+        total = np.log(self.rows) - np.log(2) * lengths
+        for keys, (known, chances, other) in zip(cells, self.columns, strict=True):
+            places, is_known = _find(known, keys)
+            total += np.where(is_known, chances[places], other)
+        expected: Floats = np.exp(total)
+        return expected
+
+    def unlikely_among(self, repeated: Ints, raw: RawRows) -> list[Ints]:
+        """The places among these sorted keys of the block's rows that are unlikely."""
+        places, is_repeated = _find(repeated, row_keys(self.names, raw))
+        places, first = np.unique(places[is_repeated], return_index=True)
+        rows = raw.take(np.flatnonzero(is_repeated)[first])
+        expected = self.expected(_cell_keys(self.names, rows), _lengths(self.texts, rows))
+        return [places[expected < 1]]
+
+
+def _sampled_cells(
+    names: Sequence[str], texts: Collection[str], share: float, raw: RawRows
+) -> list[tuple[Ints, Floats]]:
+    if share < 1:
+        raw = raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
+    return [(np.array(list(_cell_keys(names, raw))), _lengths(texts, raw))]
+
+
+def _lengths(texts: Collection[str], raw: RawRows) -> Floats:
+    """Each row's characters of text, beyond those of a stock reply."""
+    total = np.zeros(len(raw.table))
+    for column in (raw.table.coded[name] for name in texts):
+        lengths = np.array([*(len(level_name(label)) for label in column.levels), 0])
+        total += (lengths - SHORT_TEXT).clip(min=0)[column.codes]
+    return total
+
+
+def _log_chances(cells: Ints, holds_numbers: bool) -> tuple[Ints, Floats, float]:
+    keys, counts = np.unique(cells, return_counts=True)
+    chances, factor = counts / len(cells), 1.0
+    if holds_numbers and len(keys) > FEW_VALUES:
+        gaps = np.diff(np.unique(keys.view(np.float64)))
+        factor = float(np.clip(gaps.min() / np.median(gaps), 1e-300, TIE_CHANCE))
+        # A value that stands out, as 0 or a blank often does, is a level among the measurements.
+        chances[counts <= FEW_VALUES * np.median(counts)] *= factor
+    is_kept = counts >= min(counts.max(), 2)
+    return keys[is_kept], np.log(chances[is_kept]), float(np.log(factor / len(cells)))
