@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from models_core.columns.date import DateCells
 from models_core.columns.date_parsing import ISO
 from models_core.columns.kinds import KINDS
+from models_core.columns.names import is_named_like_code
 from models_core.errors import DataError, Notice, listing
 from models_core.families import Glm, family_of
 from models_core.options import Limits
@@ -187,6 +188,10 @@ def _columns(
             # The new dates alone may leave day and month in doubt.
             column = columns.get(name, ColumnSpec())
             columns[name] = column.model_copy(update={"format": precedent.formats[name]})
+        elif not asked and found == "number" and is_named_like_code(name):
+            # The name alone makes these levels, so only a model that had a slope must say so.
+            if KINDS[kind].holds_numbers:
+                columns[name] = ColumnSpec(kind=kind if is_auto else "number")
         elif not asked and KINDS[kind].is_one_hot and found in ("number", "date"):
             # These are codes such as 007, from which only the letters are missing this time.
             columns[name] = ColumnSpec(kind="category")

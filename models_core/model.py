@@ -1,13 +1,16 @@
 """A trained model: its predictor and all that was measured. Its JSON is the stored format."""
 
+import re
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import ValidationError, model_validator
 
 from models_core.columns.text import text_inputs
 from models_core.drift.learning import learn_reference, stored_sample
 from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice
+from models_core.fingerprints import Fingerprints, sample_fingerprints
 from models_core.predictor import Predictor, require_fit
 from models_core.records import (
     Convergence,
@@ -24,6 +27,7 @@ from models_core.records import (
 )
 from models_core.scoring.scorer import Scorer
 from models_core.spec import Spec
+from models_core.table import Table
 
 
 class Model(Record):
@@ -67,6 +71,8 @@ class Model(Record):
     """What was chosen for a model with curves, dates or automatic terms."""
     reference: Reference | None = None
     """How the training rows fell, to compare later ones with."""
+    fingerprints: Fingerprints | None = None
+    """Short hashes by which it recognises its training rows. No row can be read from them."""
     diagnostics: Diagnostics | None = None
     """What the report draws. Exports leave it out."""
 
@@ -82,6 +88,7 @@ class Model(Record):
             and (classes is None or all(0 <= share <= 1 for share in self.prior)),
             reference=self.reference is None or self.reference.fits(self.predictor),
             diagnostics=drawn is None
+            or not (drawn.sample or drawn.sample_target)
             or {name: len(values) for name, values in drawn.sample.items()}
             == dict.fromkeys(self.predictor.features, len(drawn.sample_target)),
         )
@@ -107,6 +114,28 @@ class Model(Record):
         except DataError:
             return None
 
+    def row_fingerprints(self) -> Fingerprints | None:
+        """A model of release 1.0.0 or 1.1.0 has none, but its sample of rows gives some."""
+        drawn = self.diagnostics
+        if self.fingerprints or not drawn or not drawn.sample:
+            return self.fingerprints
+        sample, target = Table.from_columns(drawn.sample), np.array(drawn.sample_target)
+        return sample_fingerprints(self.predictor.inputs, sample, target)
+
+    def without_rows(self) -> Self:
+        """The model as it is kept once its dataset is deleted. It is itself if it has no rows."""
+        drawn = self.diagnostics
+        if not drawn or not drawn.sample_target:
+            return self
+        curves = drawn.model_dump(include={"held_out", "roc", "calibration"})
+        kept = {
+            "reference": self.drift_reference(),
+            "fingerprints": self.row_fingerprints(),
+            "diagnostics": Diagnostics.model_validate(curves),
+            "warnings": [_without_values(notice) for notice in self.warnings],
+        }
+        return self.model_copy(update=kept)
+
     def to_json(self) -> str:
         """The portable form, without the sample of training rows."""
         return self.model_copy(update={"version": 3}).model_dump_json(exclude={"diagnostics"})
@@ -120,3 +149,9 @@ class Model(Record):
             place = ".".join(str(part) for part in first["loc"])[:100] or "the top"
             detail = f"This is not a model that linserve exported. At {place}: {first['msg']}."
             raise DataError("invalid_model", detail) from None
+
+
+def _without_values(notice: Notice) -> Notice:
+    """`target_outliers` quotes a row's target."""
+    message = re.sub(r" \(the worst holds [^)]*\)", "", notice.message)
+    return notice.model_copy(update={"message": message})

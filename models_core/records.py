@@ -253,7 +253,7 @@ class UnusualRows(Record):
 
 
 class Diagnostics(Record):
-    """What the report draws. It holds training rows, so it is never exported."""
+    """What the report draws. It is never exported, and its rows go when their dataset does."""
 
     held_out: bool
     """Whether the curves are from the test rows; otherwise from the training rows."""
@@ -261,11 +261,11 @@ class Diagnostics(Record):
     """The ROC curves."""
     calibration: list[CalibrationBin] = []
     """Bins of the later class's probability, or with more classes of the likeliest one's."""
-    sample: dict[str, list[float | None] | list[str]]
+    sample: dict[str, list[float | None] | list[str]] = {}
     """A random sample of the rows by feature: numbers, or level names with "" for a blank."""
     sample_scores: list[list[float]] = []
     """The sample's rows × scores, for a model with text. The sample itself holds no text."""
-    sample_target: list[float]
+    sample_target: list[float] = []
     """For classifiers, indices into `classes`."""
     unusual: UnusualRows | None = None
     """What the plots add to the sample. Figures that need random rows leave these out."""

@@ -110,7 +110,9 @@ def contents(model: Model) -> dict[str, Any]:
     """The variables of report.html."""
     predictor, diagnostics = model.predictor, model.diagnostics
     has_text = bool(text_inputs(predictor.inputs))
-    sample = Sample(model, diagnostics) if diagnostics and (predictor.terms or has_text) else None
+    sample = None
+    if diagnostics and diagnostics.sample_target and (predictor.terms or has_text):
+        sample = Sample(model, diagnostics)
     found = ranking.finite_effects(model)
     drawings = {
         "effect_plots": list(effects.drawings(model, found)) if found else [],
@@ -124,7 +126,9 @@ def contents(model: Model) -> dict[str, Any]:
         "undrawn": sum(len(drawings[section]) - len(plots[section]) for section in plots),
         "model": model,
         "feature_count": sum(1 for column in predictor.inputs if column.is_feature),
-        "verdict": verdict(model.metrics, model.uncertainty, model.spec.exposure is not None),
+        "verdict": verdict(
+            model.metrics, model.uncertainty, model.spec.exposure is not None, predictor.classes
+        ),
         "measures": wording.measures(model.metrics, predictor.classes, model.uncertainty),
         "effects": found,
         "ranks": ranking.ranks(found, predictor.classes) if found else [],
@@ -156,7 +160,11 @@ def _boundary_plots(sample: Sample, found: Effects) -> Iterator[Drawing]:
 
 def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
     classes, diagnostics = model.predictor.classes, model.diagnostics
-    if not (sample and diagnostics):
+    if diagnostics and classes and diagnostics.roc:
+        yield partial(quality.roc, diagnostics, classes)
+    if diagnostics and classes and diagnostics.calibration:
+        yield partial(quality.calibration, diagnostics, classes)
+    if not sample:
         return
     if model.predictor.task == "regression" or not classes:
         yield partial(quality.predicted_against_actual, sample)
@@ -164,10 +172,6 @@ def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
         if dates := [column.name for column in model.predictor.inputs if column.is_time]:
             yield partial(quality.over_time, sample, dates[0])
         return
-    if diagnostics.roc:
-        yield partial(quality.roc, diagnostics, classes)
-    if diagnostics.calibration:
-        yield partial(quality.calibration, diagnostics, classes)
     if model.predictor.has_probabilities:
         draw = quality.probability_curve if len(classes) == 2 else quality.probability_by_lead
         yield partial(draw, sample, classes)

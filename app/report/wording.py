@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -121,6 +122,11 @@ MEASURES = {
     "recall": ("Recall", "Of the rows that were {0}, the share that it found{1}."),
     "f1": ("F1", "Precision and recall in one figure; 1 is perfect."),
     "auc": ("AUC", "How well it ranks the rows: 0.5 is chance, 1 is perfect."),
+    "average_precision": (
+        "Average precision",
+        "Its precision over every threshold. Chance gives the share of rows that are {0}.",
+    ),
+    "brier": ("Brier score", "The mean squared error of its probabilities; lower is better."),
     "log_loss": ("Log loss", "The error of its probabilities; lower is better."),
     "expected_cost": ("Cost", "The average cost of a row, at the stated costs of mistakes."),
     "deviance": ("Deviance", "The error that suits counts and amounts; lower is better."),
@@ -186,20 +192,27 @@ def convergence(report: Convergence) -> str:
 
 
 FEW_ROWS = 200
+DOMINANT_SHARE = 0.8
+"""Where one class is so much of the rows, accuracy flatters."""
 LEAST_CHANGE = 0.01
 """A smaller relative change in an error is called no better."""
 
 
 def verdict(
-    metrics: Metrics, uncertainty: Uncertainty | None = None, has_exposure: bool = False
+    metrics: Metrics,
+    uncertainty: Uncertainty | None = None,
+    has_exposure: bool = False,
+    classes: Sequence[Label] | None = None,
 ) -> list[str]:
-    """The first sentence is the headline."""
+    """How good the model is, in sentences. The first is the headline."""
     scores = metrics.test or metrics.train
     if metrics.test:
         where = f"On {count(scores.rows, 'row')} held back from training"
     else:
         where = f"On the {count(scores.rows, 'row')} that it learnt from"
-    if isinstance(scores, ClassificationScores):
+    if isinstance(scores, ClassificationScores) and _has_rare_class(scores):
+        sentences = _rare_class_verdict(scores, where, classes)
+    elif isinstance(scores, ClassificationScores):
         sentences = _classifier_verdict(scores, where)
         if metrics.test and scores.accuracy is not None and 0 < scores.rows < FEW_ROWS:
             low, high = (uncertainty or {}).get("accuracy") or _wilson(scores.accuracy, scores.rows)
@@ -211,6 +224,39 @@ def verdict(
         sentences = _regression_verdict(scores, where, "mean rate" if has_exposure else "mean")
     if not metrics.test:
         sentences.append("No rows were held back for a test, so it may do worse on new ones.")
+    return sentences
+
+
+def _has_rare_class(scores: ClassificationScores) -> bool:
+    sizes = [sum(row) for row in scores.confusion_matrix]
+    # An imported model's matrix may be of any shape.
+    is_square = all(len(row) == len(sizes) for row in scores.confusion_matrix)
+    return (
+        is_square and len(sizes) > 1 and sum(sizes) > max(sizes) >= DOMINANT_SHARE * sum(sizes) > 0
+    )
+
+
+def _rare_class_verdict(
+    scores: ClassificationScores, where: str, classes: Sequence[Label] | None
+) -> list[str]:
+    """Leads with the rare rows that were found, since accuracy would hide that none was."""
+    matrix = scores.confusion_matrix
+    sizes = [sum(row) for row in matrix]
+    rare = [at for at in range(len(sizes)) if at != sizes.index(max(sizes))]
+    found, rows = sum(matrix[at][at] for at in rare), sum(sizes[at] for at in rare)
+    answers = sum(row[at] for row in matrix for at in rare)
+    name = "the rare classes" if len(rare) > 1 else "the rare class"
+    if len(rare) == 1 and classes and len(classes) == 2:
+        name = f"“{label(classes[rare[0]])}”"
+    headline = f"{where}, the model finds {percent(found / rows) if found else 'none'} of {name}"
+    if found > 0 and answers > 0:
+        headline += f", and {percent(found / answers)} of those answers are right"
+    sentences = [f"{headline}.", *_classifier_verdict(scores, "In all")]
+    if rare == [1] and scores.average_precision is not None:
+        sentences.append(
+            f"Its average precision is {measured(scores.average_precision, 'average_precision')}, "
+            f"where chance gives {measured(rows / sum(sizes), 'average_precision')}."
+        )
     return sentences
 
 

@@ -248,10 +248,13 @@ def _first_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
     return list(loaders[0]().names)
 
 
-def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
+def usable_rows(
+    spec: Spec, ignored: Sequence[str], table: Table, codes: Sequence[str] = ()
+) -> RawRows:
     """The rows that have a target, and neither a weight nor an exposure of 0.
 
-    `spec` must spell the columns as the table does. The `ignored` features are left out.
+    `spec` must spell the columns as the table does. The `ignored` features are left out, and the
+    numbers in `codes` become labels.
     """
     target, weight = _target(spec, table), _role_numbers(spec, table, "weight")
     is_labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
@@ -260,7 +263,7 @@ def usable_rows(spec: Spec, ignored: Sequence[str], table: Table) -> RawRows:
     names = [name for name in spec.feature_names(table.names) if name not in ignored]
     if spec.exposure is not None:
         names.append(spec.exposure)
-    features = _as_declared(spec, table.select(names))
+    features = _as_declared(spec, table.select(names), codes)
     group, cluster = spec.validation.group, spec.options.cluster
     rows = RawRows(
         table=features,
@@ -305,7 +308,7 @@ def _check(spec: Spec, rows: RawRows) -> None:
         check_clusters(spec, rows.clusters == BLANK_KEY, rows.positions)
 
 
-def _as_declared(spec: Spec, table: Table) -> Table:
+def _as_declared(spec: Spec, table: Table, codes: Sequence[str]) -> Table:
     """Turns numbers into labels, and labels into numbers, where a column's kind asks for that."""
     coded, read = dict(table.coded), {}
     dates = set(date_columns(spec.declared_kinds))
@@ -317,6 +320,7 @@ def _as_declared(spec: Spec, table: Table) -> Table:
     for name in coded:
         if spec.transform.auto or name in dates:
             coded[name] = remembering(coded[name])
+    coded |= {name: table.categories(name) for name in codes}
     numeric = [name for name in table.names if name not in coded]
     if read:
         columns = [read[n] if n in read else table.matrix([n])[:, 0] for n in numeric]

@@ -16,17 +16,23 @@ from models_core.blocks import Blocks, draws
 from models_core.columns.base import UNSEEN, Column, Input, Stats
 from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import LevelIndex, class_finder
-from models_core.errors import DataError, listing, quote
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.keys import Repeats, whole_keys
 from models_core.features.rows import Choice, RawRows, Rows, column_names, label_key, usable_rows
+from models_core.fingerprints import learn_fingerprints
 from models_core.options import Limits
 from models_core.spec import ColumnSpec, Spec, Validation
 from models_core.spec_checks import no_rows
 from models_core.splits import EVERY_ROW, TEST, Part, SeparateTest
 from models_core.table import Coded, Label, Table, match_key
 from models_core.training.prepare import settle_dates
-from models_core.training.repeats import Repeats
 from models_core.training.scan import ColumnScan
 from models_core.training.validation import Selector, class_indices, plan_split
+
+PIECE_CELLS = 1 << 22
+MOST_REPEATED_SHARE = 0.5
+
+Drawn = tuple[NDArray[np.uint64], Floats]
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,12 @@ class SeparateRows:
     """The `start` of each block that has any."""
     counts: Ints
     """Those blocks × classes: how many rows there are."""
+
+    @classmethod
+    def of(cls, blocks: Blocks[RawRows], classes: Sequence[Label] | None) -> Self:
+        work = partial(_count, class_finder(classes or [""]), classes or [""])
+        found = {start: counts for start, counts in blocks.map(work) if counts.any()}
+        return cls(blocks, np.array([*found]), np.array([*found.values()]))
 
 
 @contextmanager
@@ -56,12 +68,10 @@ def open_test_rows(
     with source.derive(partial(_test_rows, own_spec, spellings)).kept() as raw:
         with _blamed_on_the_test_dataset():
             blocks, _ = settle_dates(raw, own_spec, formats)
-            work = partial(_count, class_finder(classes or [""]), classes or [""])
-            found = [(start, counts) for start, counts in blocks.map(work) if counts.any()]
-            if not found:
+            rows = SeparateRows.of(blocks, classes)
+            if not len(rows.starts):
                 raise no_rows(own_spec)
-        starts, counts = map(np.array, zip(*found, strict=True))
-        yield SeparateRows(blocks, starts, counts)
+        yield rows
 
 
 @contextmanager
@@ -116,11 +126,6 @@ def _count(finder: LevelIndex, classes: Sequence[Label], raw: RawRows) -> tuple[
             f"classes are {listing(classes)}. Correct or remove such rows.",
         )
     return raw.table.start, np.bincount(found, minlength=len(classes))
-
-
-PIECE_CELLS = 1 << 22
-
-Drawn = tuple[NDArray[np.uint64], Floats]
 
 
 @dataclass(frozen=True)
@@ -222,12 +227,45 @@ class Dataset:
         fraction = 0.0 if test_rows else spec.validation.test_fraction
         self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction, repeats)
         self._own = _Source(blocks, Selector(own, finder, starts, counts, repeats))
-        self._separate = None
+        self._separate: _Source | None = None
         if test_rows:
-            tested = test_rows.counts.sum(axis=0)
-            self.split = SeparateTest(own.sizes, tested, own.folds, own.seed, own)
-            selector = Selector(own, finder, test_rows.starts, test_rows.counts)
-            self._separate = _Source(test_rows.blocks, selector)
+            self._test_on(test_rows)
+
+    def _test_on(self, rows: SeparateRows) -> None:
+        own, finder = self._own.selector.split, self._own.selector.finder
+        self.split = SeparateTest(own.sizes, rows.counts.sum(axis=0), own.folds, own.seed, own)
+        self._separate = _Source(rows.blocks, Selector(own, finder, rows.starts, rows.counts))
+
+    def set_test_apart(self, fitted_inputs: FittedInputs) -> list[Notice]:
+        """Takes any training rows out of a test dataset, and refuses one that is mostly those."""
+        if not self._separate:
+            return []
+        inputs, names = fitted_inputs.inputs, fitted_inputs.names
+        own = learn_fingerprints(inputs, self.rows(EVERY_ROW, names), self.has_copies)
+        if not own.has_seen(self.rows(TEST, names).aggregate(partial(own.count, inputs), add)):
+            return []
+        tested, count = self._separate.blocks, self.split.count(TEST)
+        keys = np.unique(np.concatenate(list(tested.map(partial(whole_keys, names)))))
+        shared = np.concatenate(list(self.blocks.map(partial(_keys_among, keys, names))))
+        rest = SeparateRows.of(tested.derive(partial(_without, shared, names)), self.classes)
+        repeated = count - int(rest.counts.sum())
+        if repeated > MOST_REPEATED_SHARE * count:
+            raise DataError(
+                "training_data",
+                f"Of the {count:,} rows in `validation.dataset_id`, {repeated:,} are training "
+                "rows, so it cannot test the model. Leave it out, or name a dataset of other rows.",
+            )
+        self._test_on(rest)
+        message = (
+            f"Of the {count:,} rows in `validation.dataset_id`, {repeated:,} repeat a training row "
+            "and were left out of the test."
+        )
+        return [Notice(code="training_data", message=message)] if repeated else []
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether some rows repeat beyond chance."""
+        return self.repeats is not None and self.repeats.copies is not None
 
     @property
     def has_separate_test(self) -> bool:
@@ -298,6 +336,14 @@ class Dataset:
             partial(_draw, self.spec.seed, describe), _join_draws
         )
         return drawn[1][np.argsort(drawn[0])[:size]]
+
+
+def _keys_among(keys: Ints, names: Sequence[str], raw: RawRows) -> Ints:
+    return np.intersect1d(keys, whole_keys(names, raw))
+
+
+def _without(keys: Ints, names: Sequence[str], raw: RawRows) -> RawRows:
+    return raw.take(np.flatnonzero(~np.isin(whole_keys(names, raw), keys)))
 
 
 def _untrained_classes(classes: Sequence[Label]) -> DataError:

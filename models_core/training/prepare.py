@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -27,11 +27,13 @@ DATE_EXAMPLES = 30
 FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_01_01
 
 
-def guess_kind(spec: Spec, scan: ColumnScan, name: str) -> str:
+def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) -> str:
     holds_numbers = name in scan.tally.positions
     if not spec.transform.auto:
         return default_kind(holds_numbers)
-    if _holds_compact_dates(scan, name) if holds_numbers else _holds_dates(scan, name):
+    if holds_numbers and name not in scan.id_values and spans_compact_dates(scan, name):
+        return "date"
+    if not holds_numbers and name not in codes and _holds_dates(scan, name):
         return "date"
     if may_choose_text(spec) and scan.tally.is_free_text(name):
         return "text"
@@ -53,13 +55,13 @@ def _is_year_span(label: str) -> bool:
     return span is not None and (int(span[1]) + 1) % 100 == int(span[2])
 
 
-def _holds_compact_dates(scan: ColumnScan, name: str) -> bool:
+def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
     """Such as 20240131. An amount whose least and greatest values both spell dates is rare."""
     numbers, at = scan.tally.numbers, scan.tally.positions[name]
     ends = float(numbers.minimum[at]), float(numbers.maximum[at])
     if not all(FIRST_COMPACT_DATE <= end <= LAST_COMPACT_DATE and end.is_integer() for end in ends):
         return False
-    return name not in scan.id_values and looks_like_dates([int(end) for end in ends])
+    return looks_like_dates([int(end) for end in ends])
 
 
 Evidence = dict[str, FormatEvidence]
@@ -120,14 +122,14 @@ WHY_LEFT_OUT = {
 
 
 def choose_kinds(
-    spec: Spec, scan: ColumnScan, dates: list[str]
+    spec: Spec, scan: ColumnScan, dates: list[str], codes: Collection[str] = ()
 ) -> tuple[dict[str, str], list[Notice]]:
     """The kind of each column that is worth using, and a warning for those that are not."""
     _check_sizes(spec, scan)
     kinds, declared = {}, spec.declared_kinds
-    asked_for = {*declared, *(spec.features or []), *chain(*spec.transform.interactions)}
+    asked_for = _asked_for(spec)
     left_out = defaultdict(list, {"date_column": dates} if dates else {})
-    chosen = {name: declared.get(name) or guess_kind(spec, scan, name) for name in scan.names}
+    chosen = {n: declared.get(n) or guess_kind(spec, scan, n, codes) for n in scan.names}
     for at, (name, kind) in enumerate(chosen.items()):
         code = _fault(spec, scan, chosen, asked_for, at)
         if KINDS[kind].is_one_hot and not code:
@@ -209,11 +211,29 @@ def _number_fault(
     is_tick_box = low == high and KINDS[kind].is_smooth and scan.tally.missing(name) > 0
     if not low < high and not is_intercept and not is_tick_box:
         return "constant_column"
-    values = scan.id_values.get(name)
-    if values is None or is_asked_for or (values % 1).any():
-        return None
-    present = scan.rows - scan.tally.missing(name)
-    return "id_column" if len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS) else None
+    return "id_column" if not is_asked_for and is_id(scan, name) else None
+
+
+def is_id(scan: ColumnScan, name: str) -> bool:
+    """Whether a numeric column is named like an ID or a code, and nearly each row has its own."""
+    values, present = scan.id_values.get(name), scan.rows - scan.tally.missing(name)
+    if values is None or (values % 1).any() or (present < FEW_ROWS and not is_named_like_id(name)):
+        return False
+    return len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS)
+
+
+def ids_of_copies(
+    spec: Spec, scan: ColumnScan, kinds: dict[str, str], distinct: float
+) -> list[Notice]:
+    """A warning for the categories that are IDs once copies count as one of `distinct` rows."""
+    counts = {n: scan.tally.levels.get(n) for n, kind in kinds.items() if KINDS[kind].is_one_hot}
+    ids = [name for name, own in counts.items() if own and len(own.rows) >= ID_SHARE * distinct]
+    ids = [name for name in ids if name not in _asked_for(spec)]
+    return [_left_out_notice("id_column", ids, scan)] if 0 < len(ids) < len(kinds) else []
+
+
+def _asked_for(spec: Spec) -> set[str]:
+    return {*spec.declared_kinds, *(spec.features or []), *chain(*spec.transform.interactions)}
 
 
 def _text_fault(name: str, counts: LevelCounts) -> str | None:

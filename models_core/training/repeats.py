@@ -20,8 +20,16 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, draws
-from models_core.features.rows import RawRows, group_keys, label_keys, number_keys
-from models_core.table import Coded, level_name
+from models_core.features.keys import (
+    Repeats,
+    cell_keys,
+    find_keys,
+    mixed_keys,
+    row_keys,
+    target_keys,
+)
+from models_core.features.rows import RawRows
+from models_core.table import level_name
 from models_core.training.scan import ColumnScan
 
 MOST_ROWS = 500_000
@@ -31,8 +39,8 @@ SAMPLE_CELLS = 1 << 21
 SAMPLE_ROWS = 20_000
 FEW_ROWS = 12
 """So few different rows are a table of cases, however often each occurs."""
-ROWS_A_LEVEL = 10
-"""With so many rows for each, the levels of a category that settles all else are its cases."""
+ROWS_A_LEVEL, FEW_COLUMNS = 10, 4
+"""A category with so many rows for each level, which settles a few other columns, is one too."""
 FEW_VALUES = 20
 """A number with more values is a measurement, which ties only as its last digit allows."""
 TIE_CHANCE = 0.1
@@ -44,37 +52,6 @@ MIXED_SHARE, MIXED_TEXT_SHARE = 0.1, 0.5
 FINE_STEPS = 20
 MOST_TIES = 10
 """A target that more rows of the same features share is a tariff, and no copy."""
-
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
-@dataclass(frozen=True)
-class Repeats:
-    """Which rows belong together. Any block can look its own rows up."""
-
-    names: Sequence[str]
-    """The columns in which such rows agree."""
-    keys: Ints | None
-    """The sorted `row_keys` of such rows. With None, all rows that agree belong together."""
-    copies: Floats | None
-    """How many rows have each key, or without keys their mean. None if they are not copies."""
-    distinct: float
-    """How many rows the table has, if copies count once."""
-    by_target: bool = False
-    """Whether the target is part of the key."""
-
-    def of(self, raw: RawRows) -> tuple[Ints, Floats | None]:
-        """For each row: a key that only its fellows share, and its number of copies."""
-        keys = row_keys(self.names, raw)
-        if self.by_target:
-            keys = _mixed([keys, _target_keys(raw)], len(keys))
-        if self.keys is None:
-            return keys, None if self.copies is None else self.copies.repeat(len(keys))
-        assert self.copies is not None
-        places, is_copy = _find(self.keys, keys)
-        # A bare position would order a row by the same draw that puts it in a sample.
-        alone = ~raw.positions
-        return np.where(is_copy, keys, alone), np.where(is_copy, self.copies[places], 1.0)
 
 
 def find_repeats(
@@ -88,10 +65,10 @@ def find_repeats(
     share = MOST_ROWS / scan.rows
     may_be_tally = scan.is_weighted and bool(scan.labels)
     probed = _probed(scan, names)
-    if not may_be_tally and probed and not _gather(blocks, probed, share).has_repeats():
+    if probed and not _gather(blocks, probed, share).has_repeats(may_be_tally):
         return None
     rows = _gather(blocks, names, share)
-    if not may_be_tally and not rows.has_repeats():
+    if not rows.has_repeats(may_be_tally):
         return None
     cases = _Cases.of(rows.ordered())
     if len(cases.keys) < len(cases.targets) == len(rows.keys):
@@ -107,48 +84,11 @@ def find_repeats(
         keys, copies = cases.keys[is_copied], cases.sizes[is_copied]
     elif not scan.labels and (is_tied := _copied_targets(cases)).any():
         parts = [cases.keys[cases.owners[is_tied]], cases.targets[is_tied]]
-        keys, copies = _mixed(parts, int(is_tied.sum())), cases.ties[is_tied]
+        keys, copies = mixed_keys(parts, int(is_tied.sum())), cases.ties[is_tied]
     else:
         return None
     order, distinct = np.argsort(keys), scan.rows - int((copies - 1).sum())
     return Repeats(names, keys[order], copies[order].astype(float), distinct, not is_copied.any())
-
-
-def row_keys(names: Sequence[str], raw: RawRows) -> Ints:
-    """A 64-bit hash of each row's cells in these columns, and of any time or group that it has."""
-    roles = [] if raw.times is None else [number_keys(raw.times)]
-    roles += [] if raw.groups is None else [raw.groups]
-    return _mixed([_mixed(_cell_keys(names, raw), len(raw.table)), *roles], len(raw.table))
-
-
-def _cell_keys(names: Sequence[str], raw: RawRows) -> Iterator[Ints]:
-    table = raw.table
-    places = {name: at for at, name in enumerate(table.number_names)}
-    for name in names:
-        is_number = name in places
-        yield number_keys(table.numbers[:, places[name]]) if is_number else group_keys(table, name)
-
-
-def _target_keys(raw: RawRows) -> Ints:
-    return label_keys(raw.target) if isinstance(raw.target, Coded) else number_keys(raw.target)
-
-
-def _mixed(columns: Iterator[Ints] | Sequence[Ints], rows: int) -> Ints:
-    mixed = np.zeros(rows, np.uint64)
-    for keys in columns:
-        mixed += keys.view(np.uint64)
-        # A round number's bits are all at the top, from where a product would only push them out.
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= _ODD
-        mixed ^= mixed >> np.uint64(29)
-        mixed *= _ODD
-    return mixed.view(np.int64)
-
-
-def _find(known: Ints, keys: Ints) -> tuple[Ints, Mask]:
-    """Each key's place among the sorted `known`, and whether it is there."""
-    places = np.searchsorted(known, keys).clip(max=len(known) - 1)
-    return places, known[places] == keys
 
 
 def _probed(scan: ColumnScan, names: Sequence[str]) -> list[str]:
@@ -166,7 +106,7 @@ class _Keyed:
 
     @classmethod
     def of(cls, names: Sequence[str], share: float, raw: RawRows) -> Self:
-        keys, targets = row_keys(names, raw), _target_keys(raw)
+        keys, targets = row_keys(names, raw), target_keys(raw)
         if share >= 1:
             return cls(keys, targets)
         chosen = np.flatnonzero(keys < int((share - 0.5) * 2.0**64))
@@ -180,13 +120,16 @@ class _Keyed:
         order = np.lexsort((self.targets, self.keys))[:MOST_ROWS]
         return type(self)(self.keys[order], self.targets[order])
 
-    def has_repeats(self) -> bool:
-        whole = np.sort(_mixed([self.keys, self.targets], len(self.keys)))
-        return bool((whole[1:] == whole[:-1]).any())
+    def has_repeats(self, with_any_target: bool) -> bool:
+        keys = (
+            self.keys if with_any_target else mixed_keys([self.keys, self.targets], len(self.keys))
+        )
+        return bool((np.diff(np.sort(keys)) == 0).any())
 
 
 def _gather(blocks: Blocks[RawRows], names: Sequence[str], share: float) -> _Keyed:
-    return blocks.aggregate(partial(_Keyed.of, names, share), add)
+    rows: _Keyed = blocks.aggregate(partial(_Keyed.of, names, share), add)
+    return rows
 
 
 @dataclass(frozen=True)
@@ -247,7 +190,7 @@ def _is_table_of_cases(scan: ColumnScan, names: Collection[str], cases: _Cases) 
     count = len(cases.keys) * scan.rows / cases.sizes.sum()
     levels = [len(counts.rows) for name in names if (counts := scan.tally.levels.get(name))]
     is_keyed = count <= max(levels, default=0) and scan.rows >= ROWS_A_LEVEL * count
-    return bool(count < FEW_ROWS or is_keyed)
+    return bool(count < FEW_ROWS or (is_keyed and len(names) <= FEW_COLUMNS))
 
 
 def _copied_targets(cases: _Cases) -> Mask:
@@ -294,17 +237,17 @@ class _Chances:
         """How many rows of the table would have each row's features."""
         total = np.log(self.rows) - np.log(2) * lengths
         for keys, (known, chances, other) in zip(cells, self.columns, strict=True):
-            places, is_known = _find(known, keys)
+            places, is_known = find_keys(known, keys)
             total += np.where(is_known, chances[places], other)
         expected: Floats = np.exp(total)
         return expected
 
     def unlikely_among(self, repeated: Ints, raw: RawRows) -> list[Ints]:
         """The places among these sorted keys of the block's rows that are unlikely."""
-        places, is_repeated = _find(repeated, row_keys(self.names, raw))
+        places, is_repeated = find_keys(repeated, row_keys(self.names, raw))
         places, first = np.unique(places[is_repeated], return_index=True)
         rows = raw.take(np.flatnonzero(is_repeated)[first])
-        expected = self.expected(_cell_keys(self.names, rows), _lengths(self.texts, rows))
+        expected = self.expected(cell_keys(self.names, rows), _lengths(self.texts, rows))
         return [places[expected < 1]]
 
 
@@ -313,7 +256,7 @@ def _sampled_cells(
 ) -> list[tuple[Ints, Floats]]:
     if share < 1:
         raw = raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
-    return [(np.array(list(_cell_keys(names, raw))), _lengths(texts, raw))]
+    return [(np.array(list(cell_keys(names, raw))), _lengths(texts, raw))]
 
 
 def _lengths(texts: Collection[str], raw: RawRows) -> Floats:

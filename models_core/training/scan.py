@@ -10,6 +10,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.columns.base import UNSEEN, Stats
 from models_core.columns.levels import LevelCounts, class_finder, in_class_order
+from models_core.columns.names import is_named_like_code
 from models_core.columns.ngrams import is_free_text
 from models_core.columns.number import NumberStats
 from models_core.columns.parsing import is_named_like_id
@@ -98,7 +99,7 @@ class ColumnScan:
     twins: list[int]
     """For each of `names`, the first column that equals it in every row."""
     id_values: dict[str, Floats]
-    """The distinct values of numeric columns named like IDs, up to MAX_COUNTED_LEVELS."""
+    """The distinct values of numeric columns named like IDs or codes, up to MAX_COUNTED_LEVELS."""
     strata: list[tuple[int, Counter[str]]]
     """Each block's `start`, and its rows by `label_key`. Regression has the one key ""."""
     labels: dict[str, Label]
@@ -127,7 +128,7 @@ class ColumnScan:
         id_values = {
             name: _distinct(table.numbers[:, at])
             for name, at in tally.positions.items()
-            if is_named_like_id(name)
+            if is_named_like_id(name) or is_named_like_code(name)
         }
         return cls(
             names=table.names,

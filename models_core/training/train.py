@@ -8,6 +8,7 @@ from operator import add
 
 from models_core.blocks import Blocks, one_blas_thread
 from models_core.columns.base import Input
+from models_core.columns.kinds import KINDS
 from models_core.columns.parsing import ReadingRules
 from models_core.columns.text import text_inputs
 from models_core.errors import DataError, Notice
@@ -20,6 +21,7 @@ from models_core.features.rows import (
     unlabelled_notices,
     usable_rows,
 )
+from models_core.fingerprints import learn_fingerprints
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
@@ -52,6 +54,7 @@ from models_core.training.advice import (
     skew_advice,
 )
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
+from models_core.training.codes import find_codes
 from models_core.training.dataset import Dataset, FittedInputs, open_test_rows
 from models_core.training.diagnostics import (
     Sample,
@@ -65,9 +68,10 @@ from models_core.training.diagnostics import (
     why_no_inference,
 )
 from models_core.training.learn import learn, unhelpful_text, unhelpful_text_notice
-from models_core.training.prepare import choose_kinds, cleaning_notices, settle_dates
+from models_core.training.prepare import choose_kinds, cleaning_notices, ids_of_copies, settle_dates
 from models_core.training.problem import PartitionFit
 from models_core.training.progress import ProgressRange, whole_job
+from models_core.training.repeats import find_repeats
 from models_core.training.scan import ColumnScan
 from models_core.training.validation import split_notices, with_times
 
@@ -132,6 +136,9 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
         smoothing=served.smoothing,
         thresholds=test.thresholds if test else None,
         reference=training_reference(data, served, held_out.evaluator, (test or own).calibration),
+        fingerprints=learn_fingerprints(
+            predictor.inputs, data.rows(EVERY_ROW, predictor.features), data.has_copies
+        ),
         diagnostics=Diagnostics(
             held_out=test is not None,
             roc=(test or own).roc,
@@ -282,18 +289,28 @@ def _open(
     """Scans the rows, chooses each column's kind and plans the split. The rows stay kept within."""
     unused_dates = _unused_dates(spec, dates)
     with ExitStack() as kept:
-        blocks = kept.enter_context(source.derive(partial(usable_rows, spec, unused_dates)).kept())
-        loosest = loosest_limits(spec, limits)
+        loosest, read = loosest_limits(spec, limits), partial(usable_rows, spec, unused_dates)
+        blocks = kept.enter_context(source.derive(read).kept())
         scan = blocks.aggregate(partial(_scan, spec, loosest), add)
         classes = _checked_classes(spec, scan, loosest)
-        kinds, left_out = choose_kinds(spec, scan, unused_dates)
+        if codes := find_codes(blocks, spec, scan):
+            kept.close()
+            blocks = kept.enter_context(source.derive(partial(read, codes=codes)).kept())
+            scan = blocks.aggregate(partial(_scan, spec, loosest), add)
+        kinds, left_out = choose_kinds(spec, scan, unused_dates, codes)
         check_kinds(spec, kinds, len(classes or []), limits)
         blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
+        blocks = with_times(blocks, spec)
+        texts = [n for n, k in kinds.items() if KINDS[k].has_words or scan.tally.is_free_text(n)]
+        repeats = find_repeats(blocks, scan, list(kinds), texts)
+        for notice in ids_of_copies(spec, scan, kinds, repeats.distinct) if repeats else []:
+            kinds = {name: kind for name, kind in kinds.items() if name not in notice.columns}
+            left_out.append(notice)
         test_rows = None
         if test_data is not None:
             opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
             test_rows = kept.enter_context(opening)
-        dataset = Dataset(with_times(blocks, spec), spec, scan, kinds, limits, test_rows)
+        dataset = Dataset(blocks, spec, scan, kinds, limits, repeats, test_rows)
         if texts := unhelpful_text(dataset):
             dataset.leave_out(texts)
             left_out.append(unhelpful_text_notice(texts))
@@ -303,6 +320,7 @@ def _open(
             *unlabelled_notices(spec.target, scan.unlabelled),
             *left_out,
             *cleaning_notices(spec, scan, fitted_inputs.inputs),
+            *dataset.set_test_apart(fitted_inputs),
             *split_notices(spec, dataset.split, list(dict.fromkeys([*dates, *formats]))),
         ]
         yield _Opened(dataset, fitted_inputs, notices)

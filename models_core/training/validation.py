@@ -13,6 +13,7 @@ from models_core.columns.cells import are_numbers, numbers_of_labels
 from models_core.columns.date_parsing import FormatEvidence, read_dates
 from models_core.columns.levels import LevelIndex
 from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.keys import Repeats
 from models_core.features.rows import Choice, RawRows, Rows
 from models_core.spec import Spec
 from models_core.splits import (
@@ -28,7 +29,6 @@ from models_core.splits import (
     segments_of,
 )
 from models_core.table import Coded
-from models_core.training.repeats import Repeats
 
 SAMPLED_ORDERS = 1_000_000
 """Segments are cut from about this many rows. Their sizes are then counted on all of them."""

@@ -178,6 +178,6 @@ def test_figures_come_with_intervals_and_the_training_rows_with_a_warning(server
     )
     assert (warning_codes(on_seen), warning_codes(on_fresh)) == (["training_data"], [])
     for reply, figures in ((model, model["metrics"]["test"]), (on_fresh, on_fresh["metrics"])):
-        assert set(figures) == {"rows", "rmse", "mae", "r2", "baseline"}
+        assert set(figures) == {"rows", "rmse", "mae", "r2", "deviance", "baseline"}
         assert set(reply["uncertainty"]) == {"rmse", "mae", "r2"}
         assert all(low < figures[name] < high for name, (low, high) in reply["uncertainty"].items())

@@ -19,6 +19,13 @@ RECORDED = {
 EXPORTS = [(release, name) for release in RECORDED for name in RECORDED[release]["models"]]
 
 
+def without_nulls(figures):
+    """A figure that a release did not have is null."""
+    if not isinstance(figures, dict):
+        return figures
+    return {name: without_nulls(value) for name, value in figures.items() if value is not None}
+
+
 @pytest.mark.parametrize(("release", "name"), EXPORTS)
 def test_a_released_export_scores_as_it_did(server, release, name):
     export = (FIXTURES / release / "exports" / f"{name}.json").read_bytes()
@@ -28,7 +35,7 @@ def test_a_released_export_scores_as_it_did(server, release, name):
     assert document["version"] == FORMAT_VERSIONS[release]
     headers = {"Content-Type": "application/json"}
     model = body(server.client.post("/models/import", content=export, headers=headers), 201)
-    assert model["metrics"] == document["metrics"]
+    assert without_nulls(model["metrics"]) == without_nulls(document["metrics"])
     # An export of 1.0.0 has neither of these.
     assert model["uncertainty"] == document.get("uncertainty")
     assert model["tags"] == document.get("tags", {})

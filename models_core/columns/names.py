@@ -1,0 +1,37 @@
+"""What a column's name says of its whole numbers: that they are codes, or measurements."""
+
+import re
+
+MEASURE_WORDS = re.compile(
+    "age|amount|balance|cost|count|counts|date|day|days|hour|hours|income|minute|minutes|month|"
+    "months|price|qty|quantity|revenue|salary|sales|score|seconds|size|time|total|value|wage|"
+    "week|weeks|year|years"
+)
+CODE_WORDS = re.compile(
+    "cep|code|ean|fips|gtin|id|identifier|isbn|mcc|naics|pincode|plz|postal|postalcode|postcode|"
+    "sku|upc|zip|zipcode"
+)
+OWNERS_OF_IDS = (
+    "account|agent|brand|branch|category|client|customer|dept|employee|item|location|merchant|"
+    "movie|patient|product|region|school|seller|shop|site|station|store|subject|user|vendor"
+)
+_NUMBERED = re.compile(f"({OWNERS_OF_IDS})(id|code|key|no|nr|nbr|num|number)")
+
+
+def is_named_like_code(name: str) -> bool:
+    """Such as `zip_code`, `merchantID` or `store_nbr`, but not `lines_of_code` or `zip_income`."""
+    words = _words(name)
+    if not words or words[-2:-1] in (["of"], ["per"], ["by"], ["in"]):
+        return False
+    is_numbered = _NUMBERED.fullmatch("".join(words[-2:])) or _NUMBERED.fullmatch(words[-1])
+    return bool(CODE_WORDS.fullmatch(words[-1]) or words[0] == "id" or is_numbered)
+
+
+def is_named_like_measure(name: str) -> bool:
+    """Such as `unit_price` or `Year`."""
+    return any(map(MEASURE_WORDS.fullmatch, _words(name)))
+
+
+def _words(name: str) -> list[str]:
+    """The words of a column's name, whether marks or capitals part them."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

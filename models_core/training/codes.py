@@ -1,0 +1,115 @@
+"""Finds the columns of whole numbers that are codes, such as a postcode, and so are levels.
+
+A code is known by its name, or else by its behaviour: the target differs from one value to the
+next by far more than chance, and neighbouring values are no more alike than any two.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from operator import add
+
+import numpy as np
+from scipy import special
+
+from models_core.arrays import Floats, Ints
+from models_core.blocks import Blocks, draws
+from models_core.columns.names import is_named_like_code, is_named_like_measure
+from models_core.features.keys import whole_keys
+from models_core.features.rows import RawRows, label_keys
+from models_core.spec import Spec
+from models_core.table import Coded
+from models_core.training.prepare import is_id, spans_compact_dates
+from models_core.training.scan import ColumnScan
+
+SAMPLE_ROWS = 20_000
+SAMPLE_CELLS = 1 << 20
+ROWS_A_VALUE = 3
+LEAST_VALUES = 20
+"""Fewer values of a measurement may look unordered by luck."""
+LEAST_LONG_VALUES = 5
+"""For values that are all of one length, from four digits, and are no years."""
+LAST_YEAR = 2100
+NATURAL_REPEATS = 10
+UNORDERED = 0.6
+"""The least von Neumann ratio of the values' effects. It is 1 for shuffled ones, 0 for smooth."""
+CHANCE = 1e-6
+LEAST_SIGNAL = 3.0
+"""The least ratio of the steps between neighbours' effects to what noise would make, squared."""
+
+
+def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[str]:
+    """The numeric features that are codes, and of which the request says nothing else."""
+    numbers, settled = scan.tally.numbers, {*spec.declared_kinds, *spec.roles.values()}
+    codes, suspects = [], []
+    for name, at in scan.tally.positions.items():
+        low, high = float(numbers.minimum[at]), float(numbers.maximum[at])
+        # A flag of 0 and 1 is the same model either way.
+        is_whole = low < high - 1 and low.is_integer() and high.is_integer()
+        if name in settled or not is_whole or spans_compact_dates(scan, name):
+            continue
+        if (values := scan.id_values.get(name)) is None:
+            if 0 <= low <= high + 1 - LEAST_VALUES and not is_named_like_measure(name):
+                suspects.append(name)
+        elif is_named_like_code(name) and not (values % 1).any() and not is_id(scan, name):
+            codes.append(name)
+    if not suspects or scan.rows < ROWS_A_VALUE * LEAST_LONG_VALUES:
+        return codes
+    ranks, columns = _sample(blocks, scan, suspects)
+    found = zip(suspects, columns, strict=True)
+    return codes + [name for name, values in found if _behaves_like_code(values, ranks)]
+
+
+def _sample(
+    blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str]
+) -> tuple[Floats, Floats]:
+    """The target's ranks, and columns × rows of these columns, for some of the rows."""
+    share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / scan.rows
+    drawn = blocks.aggregate(partial(_drawn, names, share), add)
+    keys, target, values = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+    # Copies would pass for a level's evidence. Rows that repeat so often do so by nature.
+    kept = np.unique(keys, return_index=True)[1]
+    if len(kept) * NATURAL_REPEATS > len(keys):
+        target, values = target[kept], values[kept]
+    _, places, counts = np.unique(target, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[places], values.T
+
+
+def _drawn(names: Sequence[str], share: float, raw: RawRows) -> list[tuple[Ints, Floats, Floats]]:
+    if share < 1:
+        raw = raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
+    target = label_keys(raw.target).astype(float) if isinstance(raw.target, Coded) else raw.target
+    if raw.exposure is not None:
+        target = target / raw.exposure
+    return [(whole_keys(raw.table.names, raw), target, raw.table.matrix(names))]
+
+
+def _behaves_like_code(values: Floats, ranks: Floats) -> bool:
+    """Compares the steps between neighbouring values' mean ranks with noise and with their spread.
+
+    The ratio of the steps to the spread is von Neumann's (1941), here with the noise taken out.
+    """
+    is_present = ~np.isnan(values)
+    values, ranks = values[is_present], ranks[is_present]
+    distinct, places, rows = np.unique(values, return_inverse=True, return_counts=True)
+    count = len(distinct)
+    if count < LEAST_LONG_VALUES or len(values) < ROWS_A_VALUE * count or (distinct % 1).any():
+        return False
+    if not (distinct % 5).any() or (count < LEAST_VALUES and not _are_long(distinct)):
+        return False
+    means = np.bincount(places, ranks) / rows
+    noise = np.sum((ranks - means[places]) ** 2) / (len(values) - count) / rows
+    steps = np.diff(means) ** 2
+    # Each step is weighted by its precision, or the noise of a few rare values would decide.
+    weights = 1 / (1 / rows[1:] + 1 / rows[:-1])
+    step, step_noise = (np.average(s, weights=weights) for s in (steps, noise[1:] + noise[:-1]))
+    spread = np.average((means - ranks.mean()) ** 2 - noise, weights=rows) * count / (count - 1)
+    # Successive steps share a mean, which leaves them about two thirds of their freedom.
+    by_chance = special.fdtri(2 * (count - 1) / 3, len(values) - count, 1 - CHANCE)
+    is_clear = step > max(LEAST_SIGNAL, by_chance) * step_noise
+    return bool(is_clear and step - step_noise > UNORDERED * 2 * spread)
+
+
+def _are_long(distinct: Floats) -> bool:
+    low, high = distinct[0], distinct[-1]
+    is_one_length = len(str(int(low))) == len(str(int(high)))
+    return bool(is_one_length and low >= 1_000 and high > LAST_YEAR)
