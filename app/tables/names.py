@@ -1,7 +1,8 @@
-"""Finds columns by name, and lists names in messages."""
+"""Finds columns by name, names those of nested objects, and lists names in messages."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import islice
+from typing import Any
 
 from models_core.columns.parsing import PADDING
 from models_core.errors import DataError, did_you_mean, quote
@@ -60,6 +61,23 @@ def require_all(
             f"The rows have {listed(present) or 'no columns'}. Add what is missing, or correct "
             f"the names.{hint}",
         )
+
+
+def flattened(row: dict[str, Any], whole: Container[str] = (), prefix: str = "") -> dict[str, Any]:
+    """Makes each member of an inner object a column: {"a": {"x": 1}} gives {"a.x": 1}.
+
+    The names in `whole` are columns of single values, where an object is left to be refused.
+    """
+    cells: dict[str, Any] = {}
+    for key, value in row.items():
+        name = prefix + key
+        is_parent = type(value) is dict and name not in whole
+        members = flattened(value, whole, f"{name}.") if is_parent else {name: value}
+        if twice := next((member for member in members if member in cells), None):
+            detail = f"A row has the column {quote(twice)} twice, once in an object. Rename one."
+            raise DataError("duplicate_column", detail)
+        cells |= members
+    return cells
 
 
 def listed(names: Iterable[object]) -> str:

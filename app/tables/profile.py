@@ -30,7 +30,7 @@ class NumberReading(BaseModel):
     decimal_is_known: bool = False
     """The file proved the mark, or `read.decimal` gave it. Otherwise it was only assumed."""
     unit: str = ""
-    """The currency or percent sign that the column is written in."""
+    """What the column is written in, as `ReadingRules.unit` has it."""
     ambiguous: str | None = None
     """A cell such as 1.200, and its place, if the mark was assumed and so decided its value."""
     has_both_marks: bool = False
@@ -58,6 +58,8 @@ class StoredColumn(BaseModel):
     reading: NumberReading | None = None
     """None for a column that is not numeric, and in version 1."""
     spellings: Spellings | None = None
+    has_padded_codes: bool = False
+    """It is whole numbers of which some have a leading zero. Release 1 gave only a warning."""
 
 
 class Seal(BaseModel, frozen=True):

@@ -26,11 +26,56 @@ PADDING = "\0\t\n\v\f\r\x1a \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 """What is trimmed from both ends of every name and value."""
 
 LONGEST_NUMBER = 400
+FLAGS = {"true": 1.0, "false": 0.0}
+ID_WORDS = {"id", "uuid", "guid", "identifier"}
+ID_NAMES = {"index", "idx", "row", "rowid", "rownum", "rownumber", "rownames", "unnamed0", "pk"}
+
+SCALED = "K"
+"""The unit of a column with numbers such as 1.5K and 2M. They are read at their full value."""
+SECONDS = "seconds"
+"""The unit of a column of durations."""
+SURE_SCALES = {"k": 3, "K": 3, "M": 6, "bn": 9, "Bn": 9}
+SCALES = SURE_SCALES | {"B": 9, "T": 12, " k": 3, " K": 3, " M": 6, " B": 9, " bn": 9}
+"""Powers of ten. By itself, 12B may be a flat and 300 K a temperature."""
+SHORT_TIMES = {"d", "m", "s"}
+"""Among durations these are days, minutes and seconds. By itself, 5m may be metres or millions."""
 
 CURRENCY = (
     r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|zł|Kč|kr\.?"
     r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF)"
 )
+_MONEY_SCALES = {scale.strip(): power for scale, power in SCALES.items()}
+_MONEY_SCALES |= {"m": 6, "mn": 6, "MM": 6, "b": 9}
+_SCALED_MONEY = re.compile(rf"(.*[0-9]) ?({'|'.join(_MONEY_SCALES)})( ?{CURRENCY})?")
+_TIME_UNITS = {
+    "w|wks?|weeks?": 604_800,
+    "d|days?": 86_400,
+    "h|hrs?|hours?": 3_600,
+    "m|mins?|minutes?": 60,
+    "s|secs?|seconds?": 1,
+}
+_DURATION = re.compile(
+    "(-?)(?=[0-9])"
+    + "".join(
+        rf"(?:([0-9]{{1,12}}(?:[.,][0-9]{{1,9}})?) ?(?:{names})(?![a-z])\.?,? ?(?:and )?)?"
+        for names in _TIME_UNITS
+    ),
+    re.IGNORECASE,
+)
+_OTHER_DURATIONS = [
+    # As pandas and Python print one, as ISO 8601 has it, and as in 2h30.
+    (
+        re.compile(r"(-?[0-9]+) days?,? \+?([0-9]+):([0-5][0-9]):([0-5][0-9][.0-9]*)"),
+        "{}d{}h{}m{}s",
+    ),
+    (
+        re.compile(r"P(?=.*[DHMS])(?:([0-9]+)D)?(?:T(?:([0-9]+)H)?(?:([0-9]+)M)?(?:([.0-9]+)S)?)?"),
+        "{}d{}h{}m{}s",
+    ),
+    (re.compile(r"([0-9]+) ?h ?([0-5][0-9])"), "{}h{}m"),
+]
+_PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,30})?")
+_DIGIT = re.compile(r"\d")
 _DRESSED = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<before>{CURRENCY}?) ?(?P<inner_sign>-?)(?P<open>\(?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?[.,]?)(?P<exponent>(?:[eE][-+]?[0-9]{1,4})?)"
@@ -69,47 +114,43 @@ def is_missing(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
+    if not _DIGIT.search(text):
+        return False
     reading = read_number(text)
     return reading is not NOT_A_NUMBER and is_symbol(reading.unit)
 
 
 def is_symbol(unit: str) -> bool:
-    """Whether the number can be read without doubt. A word may scale it, as in 5k."""
+    """Whether a number with this unit is one in any column."""
     return unit in ("", "%") or re.fullmatch(CURRENCY, unit) is not None
 
 
+def fits_unit(own: str, unit: str) -> bool:
+    """Whether a number written with its `own` unit can stand in a column that is in `unit`."""
+    if not own:
+        return True
+    if SECONDS in (own, unit):
+        return unit == SECONDS and (own == SECONDS or own in SHORT_TIMES)
+    if own in SCALES:
+        return unit == SCALED or (own in SURE_SCALES and unit != "%")
+    return is_symbol(own) and (not unit or is_same_unit(own, unit))
+
+
 def is_same_unit(unit: str, other: str) -> bool:
+    """Thousands and millions may be of any currency."""
+    if SCALED in (unit, other):
+        return not {unit, other} & {"%", SECONDS}
     return _CURRENCY_SIGNS.get(unit, unit) == _CURRENCY_SIGNS.get(other, other)
 
 
 def read_number(text: str) -> Reading:
-    """Reads forms such as 1,234.5 and 1.234,5, −3, (3), 3-, $5, 12% and 7 kg."""
+    """Reads forms such as 1,234.5 and 1.234,5, −3, (3), 3-, $5, 12%, 1.5K, 2h 50m and 7 kg."""
     if len(text) > LONGEST_NUMBER:
         return NOT_A_NUMBER
     if not text.isascii():
         # Normalising would turn 10² into 102.
         text = "".join(c if unicodedata.category(c) == "No" else _plain(c) for c in text)
-    bracketed = text.startswith("(") and text.endswith(")")
-    match = _DRESSED.fullmatch(text[1:-1] if bracketed else text)
-    if not match:
-        return NOT_A_NUMBER
-    sign, before, inner_sign, opened, digits, exponent, closed, last_sign, after = match.groups()
-    # An accountant's brackets count as a minus sign.
-    signs = sign + inner_sign + last_sign + opened.replace("(", "-") + ("-" if bracketed else "")
-    if len(signs) > 1 or len(opened) != len(closed) or (before and after):
-        return NOT_A_NUMBER
-    if last_sign and not is_symbol(after):
-        # A code, such as 7590-VHVEG.
-        return NOT_A_NUMBER
-    # Shifting the exponent rounds once, where dividing by 100 would round twice.
-    power = int(exponent[1:] or 0) - (2 if after == "%" else 0)
-    point, comma = _value(signs, digits, power, "."), _value(signs, digits, power, ",")
-    if exponent and abs(point - comma) > 0:
-        # In 1.234e5 the sign is a decimal mark, since nobody groups the digits before an exponent.
-        point, comma = (point, math.nan) if "." in digits else (math.nan, comma)
-    if math.isnan(point) and math.isnan(comma):
-        return NOT_A_NUMBER
-    return Reading(point, comma, before or after)
+    return _read_duration(text) or _read_dressed(text)
 
 
 def plain_level(text: str) -> str:
@@ -120,30 +161,11 @@ def plain_level(text: str) -> str:
     return text.replace(",", ".") if re.fullmatch(r"-?[0-9]+,[0-9][0-9]?", text) else text
 
 
-def _plain(character: str) -> str:
-    return "-" if character in "−–" else unicodedata.normalize("NFKC", character)
-
-
-def _value(sign: str, digits: str, power: int, mark: DecimalMark) -> float:
-    if digits.count(mark) > 1 or not _GROUPED[mark].fullmatch(digits):
-        return math.nan
-    whole, _, fraction = digits.partition(mark)
-    value = float(f"{sign}{whole.translate(_ONLY_DIGITS)}.{fraction}e{power}")
-    return value if math.isfinite(value) else math.nan
-
-
-ID_WORDS = {"id", "uuid", "guid", "identifier"}
-ID_NAMES = {"index", "idx", "row", "rowid", "rownum", "rownumber", "rownames", "unnamed0", "pk"}
-
-
 @lru_cache(maxsize=10_000)
 def is_named_like_id(name: str) -> bool:
     """Such as `id`, `customerID`, `Order Id` or `Unnamed: 0`, but not `paid` or `fluid`."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
     return bool(ID_WORDS & {*words[:1], *words[-1:]}) or "".join(words) in ID_NAMES
-
-
-FLAGS = {"true": 1.0, "false": 0.0}
 
 
 class UnreadableCell(Exception):
@@ -162,7 +184,7 @@ class ReadingRules(Record):
     decimal: DecimalMark | None = None
     """Settles text that reads two ways, such as 1.200. Null if training did not show the mark."""
     unit: str = Field("", max_length=10)
-    """The currency or percent sign of the training cells. A cell with another one is refused."""
+    """Of the training cells: a currency, `%`, `K` (as in 1.5K) or `seconds`. Another is refused."""
     missing_values: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=2000)
     """The codes that stand for a blank."""
     flags: bool = False
@@ -222,19 +244,21 @@ class ReadingRules(Record):
 
     def accepts_unit(self, unit: str) -> bool:
         """A unit may go unwritten, and a column that had none takes any currency or percentage."""
-        return is_symbol(unit) and (not unit or not self.unit or is_same_unit(unit, self.unit))
+        return fits_unit(unit, self.unit)
 
     def number(self, text: str) -> float:
         """Reads trimmed text. A blank is NaN, but a numeric code is left for `without_codes`."""
+        if self.decimal != "," and _PLAIN.fullmatch(text) and text not in self.blank_texts:
+            return float(text)
         if is_missing(text) or text in self.blank_texts:
             return math.nan
         if self.flags and text.lower() in FLAGS:
             return FLAGS[text.lower()]
         reading = read_number(text)
-        if reading is NOT_A_NUMBER or not is_symbol(reading.unit):
+        if reading is NOT_A_NUMBER:
             raise not_a_number()
         if not self.accepts_unit(reading.unit):
-            raise self.wrong_unit()
+            raise self.wrong_unit() if is_symbol(reading.unit) else not_a_number()
         if not reading.is_ambiguous:
             return reading.comma if math.isnan(reading.point) else reading.point
         # Programs write three decimals after a point so often that it cannot be doubted.
@@ -243,7 +267,8 @@ class ReadingRules(Record):
         return reading.comma if self.decimal == "," else reading.point
 
     def wrong_unit(self) -> UnreadableCell:
-        why = f"but the model was trained on values in {self.unit}. Convert it to that unit."
+        unit = "plain numbers" if self.unit in ("", SCALED) else f"values in {self.unit}"
+        why = f"but the model was trained on {unit}. Convert it to that unit."
         return UnreadableCell("not_a_number", why)
 
 
@@ -265,3 +290,79 @@ def ambiguous(text: str) -> UnreadableCell:
         f"which could be {reading.point:g} or {reading.comma:g}. Send it as a JSON number, or set "
         '`read.decimal` to the decimal mark: "." or ",".',
     )
+
+
+def _read_duration(text: str) -> Reading | None:
+    """Gives seconds. Months and years have no one length, so they are not read."""
+    is_signed_whole = True
+    for pattern, form in _OTHER_DURATIONS:
+        if other := pattern.fullmatch(text):
+            # Python's -1 day, 23:00:00 is an hour ago.
+            text, is_signed_whole = form.format(*other.groups("0")), False
+            break
+    if not (match := _DURATION.fullmatch(text)):
+        return None
+    sign, *counts = match.groups()
+    parts = [
+        (count, size) for count, size in zip(counts, _TIME_UNITS.values(), strict=True) if count
+    ]
+    letter = text.lstrip("-0123456789., ")
+    if len(parts) == 1 and len(letter) == 1 and letter != "h" and letter not in SHORT_TIMES:
+        # Such as 5M, a 2H pencil or a 60w lamp.
+        return None
+
+    def seconds(mark: DecimalMark) -> float:
+        first, *later = (size * _value("", count, 0, mark) for count, size in parts)
+        if not sign:
+            return first + sum(later)
+        return -first - sum(later) if is_signed_whole else sum(later) - first
+
+    point, comma = seconds("."), seconds(",")
+    if math.isnan(point) and math.isnan(comma):
+        return None
+    return Reading(point, comma, letter if letter in SHORT_TIMES else SECONDS)
+
+
+def _read_dressed(text: str) -> Reading:
+    bracketed = text.startswith("(") and text.endswith(")")
+    text, scale = text[1:-1] if bracketed else text, 0
+    if (money := _SCALED_MONEY.fullmatch(text)) and (money[3] or re.search(CURRENCY, money[1])):
+        text, scale = money[1] + (money[3] or ""), _MONEY_SCALES[money[2]]
+    match = _DRESSED.fullmatch(text)
+    if not match:
+        return NOT_A_NUMBER
+    sign, before, inner_sign, opened, digits, exponent, closed, last_sign, after = match.groups()
+    # An accountant's brackets count as a minus sign.
+    signs = sign + inner_sign + last_sign + opened.replace("(", "-") + ("-" if bracketed else "")
+    if len(signs) > 1 or len(opened) != len(closed) or (before and after):
+        return NOT_A_NUMBER
+    if last_sign and not is_symbol(after):
+        # A code, such as 7590-VHVEG.
+        return NOT_A_NUMBER
+    if after in SCALES and not exponent:
+        after = f" {after}" if text.endswith(f" {after}") else after
+        scale = SCALES.get(after, 0)
+    elif after in SCALES or after in SHORT_TIMES or after == SECONDS:
+        # It has the look of a unit that changes the value, and was not read as one.
+        return NOT_A_NUMBER
+    # Shifting the exponent rounds once, where dividing by 100 would round twice.
+    power = int(exponent[1:] or 0) + scale - (2 if after == "%" else 0)
+    point, comma = _value(signs, digits, power, "."), _value(signs, digits, power, ",")
+    if exponent and abs(point - comma) > 0:
+        # In 1.234e5 the sign is a decimal mark, since nobody groups the digits before an exponent.
+        point, comma = (point, math.nan) if "." in digits else (math.nan, comma)
+    if math.isnan(point) and math.isnan(comma):
+        return NOT_A_NUMBER
+    return Reading(point, comma, before or after)
+
+
+def _plain(character: str) -> str:
+    return "-" if character in "−–" else unicodedata.normalize("NFKC", character)
+
+
+def _value(sign: str, digits: str, power: int, mark: DecimalMark) -> float:
+    if digits.count(mark) > 1 or not _GROUPED[mark].fullmatch(digits):
+        return math.nan
+    whole, _, fraction = digits.partition(mark)
+    value = float(f"{sign}{whole.translate(_ONLY_DIGITS)}.{fraction}e{power}")
+    return value if math.isfinite(value) else math.nan

@@ -22,7 +22,6 @@ def with_column(cells, **dialect):
         ([1, 2, "oops"], "not_a_number", "read.missing_values", ["oops"], [1, 2, None]),
         ([1, 2, 3, "oops"], "not_a_number", "read.skip_rows", [5], [1, 2, 3]),
         (SCALE, "mixed_values", "read.missing_values", ["n.a."], [0, 1, 2, None] * 10),
-        (["01", "02"], "leading_zeros", "categorical", ["x"], ["01", "02"]),
         (
             ["10,200", "1,345", "7,8"],
             "mixed_decimal_marks",

@@ -148,10 +148,9 @@ def test_percentages_are_fractions_with_a_warning(store):
     assert stored.warnings() == ["percent_values"]
 
 
-def test_leading_zeros_give_a_warning_and_survive_as_categories(store):
+def test_leading_zeros_survive_as_categories(store):
     stored = store(one_column(["01234", "90210", "NA"]))
-    assert stored.columns()["x"] == [1234, 90210, None]
-    assert stored.warnings() == ["leading_zeros"]
+    assert stored.columns()["x"] == ["01234", "90210", None]
     assert stored.columns(categorical=["x"])["x"] == ["01234", "90210", None]
     assert stored.warnings(categorical=["x"]) == []
 

@@ -11,7 +11,15 @@ from app.tables.column_types.parsing import FEW_LEVELS, Parsed
 from app.tables.profile import LabelType, Spellings
 from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
-from models_core.columns.parsing import DecimalMark, is_symbol
+from models_core.columns.parsing import (
+    SCALED,
+    SCALES,
+    SECONDS,
+    SURE_SCALES,
+    DecimalMark,
+    fits_unit,
+    is_symbol,
+)
 from models_core.errors import Notice, quote
 from models_core.table import LARGEST_EXACT_INTEGER
 
@@ -19,6 +27,8 @@ MOST_COUNTED = 1000
 """Distinct values are counted, and a numeric column's spellings kept, up to this many."""
 
 ALIKE_SHOWN = 3
+FEW_SIZES = 3
+"""So few different values that recur, such as 4K and 8K or 1h and 24h, are levels."""
 
 _PLAIN_INTEGER = re.compile("0|-?[1-9][0-9]*")
 _FAULT = re.compile(r"#[A-Z¡¿][A-Z/0]*[!?]|#N/?[AVD]|##+|Err:\d+|[-+]?(?i:inf|infinity)")
@@ -46,7 +56,7 @@ class Evidence:
         self.symbols: Counter[str] = Counter()
         """Numbers with a currency or percent sign."""
         self.measures: Counter[str] = Counter()
-        """Numbers followed by a word, such as 5 kg or 4a. Rare words count as one."""
+        """Numbers followed by a word, such as 5 kg, 4a or 2K. Rare words count as one."""
         self.words: Counter[str] = Counter()
         """Some of the texts that are not numbers."""
         self.values: Floats | None = np.empty(0)
@@ -60,8 +70,9 @@ class Evidence:
         """Some number came as text that is not a plain integer."""
         self.has_huge = False
         """Some number is too large for a float to tell it from the next integer."""
-        self.zero_led: str | None = None
-        """The first cell such as 007."""
+        self._has_leading_zero = False
+        """Some cell is like 007."""
+        self._has_sign_or_fraction = False
 
     def add(self, parsed: Parsed, batch: Batch, name: str) -> None:
         if parsed.span and self.values is None and self.votes:
@@ -95,7 +106,12 @@ class Evidence:
         """Notes which numbers there are and how they are written, but not how often."""
         values = parsed.under_either_mark
         is_number = ~np.isnan(values)
-        self._add_values(values if is_number.all() else values[is_number])
+        numbers = values if is_number.all() else values[is_number]
+        self._add_values(numbers)
+        if not self._has_sign_or_fraction:
+            self._has_sign_or_fraction = bool(
+                numbers.min() < 0 or (numbers != np.rint(numbers)).any()
+            )
         if self.values is not None:
             self._add_spellings(parsed, values)
         if parsed.cells.is_text and not self.votes:
@@ -154,10 +170,9 @@ class Evidence:
     def _check_integers(self, parsed: Parsed, is_number: Mask) -> None:
         """Looks for numbers that are not written as plain integers."""
         text = parsed.cells.values
-        if self.zero_led is None:
-            led = pc.starts_with(text, "0").to_numpy(zero_copy_only=False) & (parsed.point >= 1)
-            if led.any() and (first := text[int(led.argmax())].as_py()).isdigit():
-                self.zero_led = first
+        if not self._has_leading_zero and (is_led := pc.starts_with(text, "0")).true_count:
+            led = text.filter(is_led.to_numpy(zero_copy_only=False) & (parsed.point >= 1))
+            self._has_leading_zero = pc.ascii_is_decimal(led).true_count > 0
         if not self.has_other_spellings and (self.values is not None or self.has_huge):
             spellings = (text if is_number.all() else text.filter(is_number)).unique().to_pylist()
             self.has_other_spellings = not all(map(_PLAIN_INTEGER.fullmatch, spellings))
@@ -173,6 +188,8 @@ class Evidence:
 
     def _is_numeric(self) -> bool:
         """Whether the cells that are not numbers are invalid, rather than levels or codes."""
+        if self._is_written_in(self._worded_unit):
+            return self.distinct > FEW_SIZES or self.distinct * 2 > self.filled or self._is_amount
         words = self.filled - self._bare_numbers - self._faults
         if not words:
             return True
@@ -189,6 +206,26 @@ class Evidence:
             # Such as ticket numbers, of which some have letters. Measurements have decimals.
             return words * 10 <= self.filled
         return words * 2 <= self.filled or self.distinct > FEW_LEVELS
+
+    def _is_written_in(self, unit: str) -> bool:
+        """Whether few cells are anything else, as they would be among seats such as 12A and 12K."""
+        fitting = sum(n for word, n in self.measures.items() if word and fits_unit(word, unit))
+        others = self.filled - self._bare_numbers - self._faults - fitting
+        return bool(unit) and others * 4 <= fitting
+
+    @property
+    def _is_amount(self) -> bool:
+        """Whether the column has decimals or plain numbers, as levels like 4K have not."""
+        return bool(self.votes or self._bare_numbers)
+
+    @property
+    def _worded_unit(self) -> str:
+        """SECONDS or SCALED, if the words after the numbers leave no doubt of it."""
+        if self.measures[SECONDS] and self._bare_numbers * 2 <= self.filled:
+            return SECONDS
+        scales = self.measures.keys() & SCALES.keys()
+        is_sure = scales & SURE_SCALES.keys() or len(scales) > 1 or ("B" in scales and self.votes)
+        return SCALED if is_sure else ""
 
     @property
     def _bare_numbers(self) -> int:
@@ -211,8 +248,8 @@ class Evidence:
 
     @property
     def unit(self) -> str:
-        """The currency or percent sign that the column is written in."""
-        unit = max(self.symbols, key=self.symbols.__getitem__, default="")
+        """The currency, percent sign or other unit that the column is written in."""
+        unit = max(self.symbols, key=self.symbols.__getitem__, default=self._worded_unit)
         return "" if unit == "%" and self.symbols[unit] * 2 < self.numbers else unit
 
     @property
@@ -249,6 +286,12 @@ class Evidence:
         return Spellings(distinct=len(spellings), alike=alike[:ALIKE_SHOWN])
 
     @property
+    def has_padded_codes(self) -> bool:
+        """Whether it is whole numbers of which some have a leading zero, as postcodes do."""
+        is_whole = not (self.votes or self.ambiguous or self._has_sign_or_fraction or self.unit)
+        return self._has_leading_zero and is_whole
+
+    @property
     def is_measurement(self) -> bool:
         """Whether it has many values, all plain decimals, so that its text is not needed."""
         return self.values is None and set(self.votes) == {"."} and not self.needs_spellings
@@ -262,6 +305,8 @@ class Evidence:
     def needs_spellings(self) -> bool:
         """Whether its numbers alone would not give back its values as labels or categories."""
         if self._bare_numbers < self.filled or len(self.votes) > 1 or self.symbols:
+            return True
+        if self.has_padded_codes:
             return True
         if "float" in self.kinds:
             return self.spellings is not None
@@ -277,25 +322,17 @@ class Evidence:
 
     def notices(self, name: str) -> list[Notice]:
         """Warns where the column could have been read another way."""
-        if self.type == "number" and self.zero_led:
-            code = "leading_zeros"
-            message = (
-                f"{quote(name)} has values such as {quote(self.zero_led)}, and was read as "
-                "numbers. If they are codes, list the column in `categorical`."
-            )
-        elif self.type == "text" and self._bare_numbers * 2 > self.filled:
-            code = "mixed_values"
+        if self.type == "text" and self._bare_numbers * 2 > self.filled:
             message = (
                 f"{quote(name)} holds numbers and also text, such as "
                 f"{quote(next(iter(self.words + self.measures)))}, so it was read as categories. "
                 "If the text stands for a missing number, list it in `read.missing_values`."
             )
         elif self.type == "text" and self._unit_word and self.distinct > 3:
-            code = "mixed_values"
             message = (
                 f"{quote(name)} holds numbers followed by {quote(self._unit_word)}, and was read "
                 "as categories. Remove the unit to use them as numbers."
             )
         else:
             return []
-        return [Notice(code=code, message=message, columns=[name])]
+        return [Notice(code="mixed_values", message=message, columns=[name])]

@@ -17,8 +17,11 @@ from models_core.columns.parsing import (
     CURRENCY,
     MISSING_WORDS,
     PADDING,
+    SECONDS,
     DecimalMark,
+    fits_unit,
     is_missing,
+    is_symbol,
     read_number,
 )
 from models_core.table import LARGEST_EXACT_INTEGER, level_name
@@ -33,7 +36,8 @@ _ZERO = pa.scalar(0, pa.int32())
 _PLAIN = r"^[-+]?(\d+{mark}?\d*|{mark}\d+)([eE][-+]?\d+)?$"
 _MAYBE_NUMBER = (
     rf"^({CURRENCY}|\PL){{0,4}}"
-    r"\p{Nd}[\p{Nd}.,．，'’\pZ]*([eE][-+]?\d+)?\)?-?\pZ?[^-\s]{0,8}$"
+    r"\p{Nd}[\p{Nd}.,．，'’\pZ]*([eE][-+]?\d+)?\)?-?\pZ?[^-\s]{0,8}(\pZ[^-\s]{1,4})?$"
+    r"|^(?i:-?\d[\d.,]*\pZ?[wdhms][\d.,:+\pZ\pL]{0,60}|P[\dT][\d.DTHMS]+)$"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -89,15 +93,17 @@ class Parsed:
     def numbers(self, mark: DecimalMark, unit: str) -> Floats:
         """Gives each cell's value, or NaN if it is blank, invalid or in another unit.
 
-        A currency may go unwritten, but a percent sign only after 0.
+        A currency may go unwritten, but a percent sign or a unit of time only after 0.
         """
         values = self.point if mark == "." else self.comma
-        if self.unit_codes is None and unit != "%":
+        needs_unit = unit in ("%", SECONDS)
+        if self.unit_codes is None and not needs_unit:
             return values
         codes = 0 if self.unit_codes is None else self.unit_codes
-        is_same = np.array([own == unit for own in self.units])[codes]
-        is_bare = np.equal(codes, 0) & ((values == 0) | (unit != "%"))
-        return np.where(is_same | is_bare, values, np.nan)
+        # Only at scoring does a column with no sign take any.
+        fits = [own == unit if is_symbol(own) else fits_unit(own, unit) for own in self.units]
+        is_bare = np.equal(codes, 0) & ((values == 0) | (not needs_unit))
+        return np.where(np.array(fits)[codes] | is_bare, values, np.nan)
 
     def unit_counts(self) -> Counter[str]:
         counts = np.bincount(self.unit_codes if self.unit_codes is not None else [0]).tolist()

@@ -1,9 +1,9 @@
 """CSV and its kin. Arrow reads the stretches that are regular, and Python's csv module the rest."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice, pairwise
@@ -14,38 +14,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch, Cells, bytes_of, trim
-from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
-from app.tables.readers.limits import LONGEST_ROW, check_filled
+from app.tables.readers.header import Header, ragged
 from app.tables.readers.records import (
-    DELIMITERS,
     Record,
-    detect_delimiter,
-    end_of_quoted_text,
-    has_row_names,
     open_quote,
     split_records,
 )
 from app.tables.readers.text import (
     Lines,
-    SkippedLines,
-    decode,
-    encode,
     is_valid,
     whole_lines,
     wrong_encoding,
 )
+from app.tables.readers.text_table import TextTable, open_table, without_blank_end
 from models_core.arrays import Ints, Mask
 from models_core.columns.parsing import MISSING_WORDS, PADDING, is_missing, is_number
-from models_core.errors import Notice, quote
+from models_core.errors import DataError, Notice, quote
 from models_core.table import level_name
 
 CACHED_BYTES = 1 << 19
 """Arrow goes through a block once for each field, which is quicker if it stays in the cache."""
 FIELD_BYTES = 1 << 12
 """Each field costs Arrow some time in each block, so a wide table has larger blocks."""
+MOST_THREADS = 4
+"""Beyond this, the one thread that types and stores the rows cannot keep up."""
+MOST_STRETCHES_JOINED = 8
+
+Result = TypeVar("Result")
 
 _MISSING_SPELLINGS = sorted(
     {spelling for word in MISSING_WORDS for spelling in (word, word.upper(), word.title(), "NaN")}
@@ -110,12 +109,6 @@ def _trimmed(text: pa.Array) -> pa.Array:
     return trim(text) if may_be_padded else text
 
 
-MOST_THREADS = 4
-"""Beyond this, the one thread that types and stores the rows cannot keep up."""
-
-Result = TypeVar("Result")
-
-
 def read_ahead(
     stretches: Iterator[Lines], choose: Callable[[bool], Callable[[Lines], Result]]
 ) -> Iterator[tuple[Lines, Result]]:
@@ -141,45 +134,6 @@ def joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:
         yield Lines(some[0].first, b"".join([lines.data for lines in some]))
 
 
-def without_blank_end(stretches: Iterator[Lines], delimiter: str) -> Iterator[Lines]:
-    """Leaves out the bare separators that a spreadsheet writes after the last row."""
-    held: list[Lines] = []
-    for lines in stretches:
-        data, end = lines.data, _end_of_content(lines.data, PADDING + delimiter)
-        if end:
-            yield from held
-            held.clear()
-            yield Lines(lines.first, data[:end])
-        if end < len(data):
-            held.append(Lines(lines.first + data.count(b"\n", 0, end), data[end:]))
-
-
-def _end_of_content(data: bytes, blanks: str) -> int:
-    """Where the last line ends that has more than blanks. It is nearly always the last of all."""
-    if decode(data[data.rfind(b"\n", 0, -1) + 1 :]).strip(blanks):
-        return len(data)
-    content = len(encode(decode(data).rstrip(blanks)))
-    return data.index(b"\n", content) + 1 if content else 0
-
-
-def from_line(lines: Lines, line: int) -> Lines:
-    return Lines(line, lines.data.split(b"\n", line - lines.first)[-1])
-
-
-def blanked(lines: Lines, skipped: SkippedLines) -> Lines:
-    """Skipped lines are emptied, not removed, so that the others keep their numbers."""
-    if lines.first > skipped.last:
-        return lines
-    numbered = enumerate(lines.data.split(b"\n"), lines.first)
-    return Lines(lines.first, b"\n".join(b"" if n in skipped else data for n, data in numbered))
-
-
-MOST_STRETCHES_JOINED = 8
-
-_EXCEL_HINT = re.compile(r'"?sep=([\t -!#-~])"?[,;]*\n', re.IGNORECASE)
-_CONTENT = re.compile(f"[^{PADDING}{DELIMITERS}]")
-
-
 class _Rows(NamedTuple):
     fields: list[pa.Array]
     lines: Ints
@@ -196,30 +150,25 @@ def delimited_batches(
     keep_blank_rows: bool,
     plain_numbers: Collection[str],
 ) -> Iterator[Batch]:
-    skipped = SkippedLines(read)
-    stretches = (blanked(lines, skipped) for lines in whole_lines(pieces))
-    first = next((lines for lines in stretches if _CONTENT.search(lines.text)), None)
-    if first is None:
-        raise no_rows()
-    table, first = _open_table(first, stretches, read, settings, keep_blank_rows)
-    header, data = table.header, chain([first], stretches)
+    table, data = open_table(whole_lines(pieces), read, settings, keep_blank_rows)
+    header, reader = table.header, _RowReader(table, read)
     # Work on a column has a fixed cost for each batch, so a wide table takes longer stretches.
     count = min(len(header.names) // 100 + 1, MOST_STRETCHES_JOINED)
     start, notices = 0, header.notices
-    unfinished: Lines | None = None
 
     def choose_reader(is_last: bool) -> Callable[[Lines], _Rows | None]:
         # The last rows are searched for totals, for which their text is needed.
-        return partial(table.read_regular, numeric=() if is_last else table.places(plain_numbers))
+        return partial(reader.read_regular, numeric=() if is_last else reader.places(plain_numbers))
 
     below_header = without_blank_end(joined(data, count), table.delimiter)
-    for lines, rows in read_ahead(below_header, choose_reader):
-        if unfinished:
-            # What was read ahead began inside a quote.
-            lines, rows = Lines(unfinished.first, unfinished.data + lines.data), None
-        if rows is None:
-            records, unfinished = split_records(lines, table.delimiter, read)
-            rows = table.read_records(records, start)
+    stretches = _split_irregular(read_ahead(below_header, choose_reader), table, read)
+    for rows in stretches:
+        if not isinstance(rows, _Rows):
+            records, places = table.fitted(rows)
+            if places:
+                faulty = chain((records[at] for at in places), _ragged_in(stretches, table))
+                raise ragged(faulty, start + places[0] + 1, header, read)
+            rows = reader.read_records(records, start)
         if (repeats := _repeats_header(rows, header)).any():
             notices = [*notices, _repeated_header_notice(rows.lines[repeats][0])]
             rows = rows.without(repeats)
@@ -229,20 +178,41 @@ def delimited_batches(
             cells = {name: Cells(rows.fields[at]) for name, at in header.named.items()}
             yield Batch(cells, start, len(rows.lines), rows.lines, table.delimiter, notices)
             start, notices = start + len(rows.lines), []
+
+
+def _split_irregular(
+    stretches: Iterator[tuple[Lines, _Rows | None]], table: TextTable, read: ReadOptions
+) -> Iterator[_Rows | list[Record]]:
+    """Gives the records of each stretch that Arrow could not read."""
+    unfinished: Lines | None = None
+    for lines, rows in stretches:
+        if unfinished:
+            # What was read ahead began inside a quote.
+            lines, rows = Lines(unfinished.first, unfinished.data + lines.data), None
+        if rows is None:
+            records, unfinished = split_records(lines, table.delimiter, read)
+            yield records
+        else:
+            yield rows
     if unfinished:
         raise open_quote(unfinished.first, read)
 
 
-@dataclass(frozen=True)
-class _Table:
-    """The form of a file, as its first lines show it."""
+def _ragged_in(stretches: Iterator[_Rows | list[Record]], table: TextTable) -> Iterator[Record]:
+    """Reads on, so that one refusal can list every ragged row. Another fault ends the list."""
+    with suppress(DataError, Refusal):
+        for rows in stretches:
+            if not isinstance(rows, _Rows):
+                records, places = table.fitted(rows)
+                yield from (records[at] for at in places)
 
-    header: Header
-    delimiter: str
-    fields: int
-    """The fields in a row of data: more than the header's, where rows end in a separator."""
+
+@dataclass(frozen=True)
+class _RowReader:
+    """Turns a table's lines, or its records, into Arrow's columns."""
+
+    table: TextTable
     read: ReadOptions
-    keep_blank_rows: bool
 
     def places(self, names: Collection[str]) -> frozenset[int]:
         return frozenset(self._word_places[name] for name in self._word_places.keys() & names)
@@ -252,17 +222,19 @@ class _Table:
         """Passes over a name that reads as a number, which could hide a repeat of the header."""
         return {
             name: at
-            for name, at in self.header.named.items()
+            for name, at in self.table.header.named.items()
             if not (is_number(name) or is_missing(name) or name in self.read.missing_values)
         }
 
     def read_regular(self, lines: Lines, numeric: Collection[int] = ()) -> _Rows | None:
         """Reads the fields in `numeric` as doubles if it can. Gives None for irregular lines."""
-        width = len(self.header.names)
-        if width == 1 or self.delimiter == " ":
+        width = len(self.table.header.names)
+        if width == 1 or self.table.delimiter == " ":
             return None
         codes = [level_name(code).strip(PADDING) for code in self.read.missing_values]
-        fields = ArrowReader(self.delimiter, self.fields, codes).read(lines.data, numeric)
+        fields = ArrowReader(self.table.delimiter, self.table.fields, codes).read(
+            lines.data, numeric
+        )
         if fields is None:
             return self.read_regular(lines) if numeric else None
         if any(_is_filled(array).any() for array in fields[width:]):
@@ -275,23 +247,11 @@ class _Table:
             # Among numbers, NA is null too, and a row of those is not a blank row.
             return self.read_regular(lines)
         # Arrow does not tell an empty line from a row of blanks.
-        return None if self.keep_blank_rows else rows.without(is_blank)
+        return None if self.table.keep_blank_rows else rows.without(is_blank)
 
     def read_records(self, records: list[Record], start: int) -> _Rows:
-        names = self.header.names
-        width = len(names)
-        if self.keep_blank_rows:
-            check_filled(len(records) * width, sum(len(record.cells) for record in records))
-            blanks = [""] * width
-            records = [r if any(r.cells) else r._replace(cells=blanks) for r in records]
-        else:
-            # In a file of one column, "" is how a missing value is written.
-            records = [r for r in records if any(r.cells) or len(r.cells) == width == 1]
-        for at, record in enumerate(records):
-            if len(record.cells) < width or any(record.cells[width:]):
-                raise ragged(record, start + at + 1, self.header, self.read)
         fields = []
-        for column, name in enumerate(names):
+        for column, name in enumerate(self.table.header.names):
             cells = [record.cells[column] for record in records]
             try:
                 fields.append(pa.array(cells, pa.string()))
@@ -300,49 +260,6 @@ class _Table:
                 place = f"Row {start + at + 1} (line {records[at].line}), column {quote(name)}"
                 raise wrong_encoding(place, self.read) from None
         return _Rows(fields, np.array([record.line for record in records], dtype=np.intp))
-
-
-def _open_table(
-    first: Lines,
-    later: Iterator[Lines],
-    read: ReadOptions,
-    settings: Settings,
-    keep_blank_rows: bool,
-) -> tuple[_Table, Lines]:
-    """Gives the table's form, and the lines below its header that were read to find it."""
-    empty_lines = len(first.data) - len(first.data.lstrip(b"\n"))
-    first = from_line(first, first.first + empty_lines)
-    delimiter = read.delimiter
-    if hint := _EXCEL_HINT.match(first.text):
-        delimiter, first = delimiter or hint[1], from_line(first, first.first + 1)
-    if b"\0" in first.data.partition(b"\n")[0].rstrip(b"\0"):
-        raise wrong_encoding(f"Line {first.first}", read)
-    first, sample = _sample(first, later)
-    delimiter = delimiter or detect_delimiter(sample, read)
-    records, unfinished = split_records(Lines(first.first, encode(sample)), delimiter, read)
-    if unfinished and not records:
-        raise open_quote(unfinished.first, read)
-    records = [record for record in records if any(record.cells)]
-    if read.has_header and records and has_row_names(sample, delimiter):
-        records[0].cells.insert(0, "")
-    header = find_header(records, read, settings)
-    fields = min(max(len(records[-1].cells), len(header.names)), 2 * settings.max_columns)
-    table = _Table(header, delimiter, fields, read, keep_blank_rows)
-    return table, from_line(first, max(header.data_line, first.first))
-
-
-def _sample(first: Lines, later: Iterator[Lines]) -> tuple[Lines, str]:
-    """Gives all the lines read so far, and the first rows among them.
-
-    The sample takes in the rest of a quoted text that it would otherwise cut.
-    """
-    text = first.text
-    end = len(text) - len(text.split("\n", SAMPLE_ROWS)[-1])
-    while (whole := end_of_quoted_text(text, end)) is None:
-        if len(text) > LONGEST_ROW or not (more := next(later, None)):
-            return first, text[:end] or "\n"
-        first, text = Lines(first.first, first.data + more.data), text + more.text
-    return first, text[:whole] or "\n"
 
 
 def _is_filled(array: pa.Array) -> Mask:

@@ -15,6 +15,12 @@ from models_core.errors import DataError
 # The module's own limit of 131,072 characters would refuse a long text.
 csv.field_size_limit(LONGEST_ROW)
 
+# On a tie the first wins, since commas also occur inside numbers and names.
+DELIMITERS = "\t;|,"
+
+_JUDGED_LINE_LENGTH = 1 << 17
+_PADDING_TABS = re.compile(r"(?<=[,;|])\t+|(?<!\t)\t+$", re.MULTILINE)
+_QUOTED_FIELD = re.compile(r'(?<![^\n\t;|,])"[^"]*+(?:""[^"]*+)*+(?:"(?=[\n\t;|,])|\Z)')
 _QUOTED_OR_TAB = re.compile(r'("[^"\n]*")|\t')
 
 
@@ -33,7 +39,10 @@ class Record(NamedTuple):
     @property
     def span(self) -> int:
         """The number of fields up to the last that is filled."""
-        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
+        span = len(self.cells)
+        while span and not self.cells[span - 1]:
+            span -= 1
+        return span
 
     @property
     def filled(self) -> int:
@@ -94,19 +103,12 @@ def open_quote(line: int, read: ReadOptions) -> DataError:
     )
 
 
-# On a tie the first wins, since commas also occur inside numbers and names.
-DELIMITERS = "\t;|,"
-
-_JUDGED_LINE_LENGTH = 1 << 17
-_PADDING_TABS = re.compile(r"(?<=[,;|])\t+|(?<!\t)\t+$", re.MULTILINE)
-_QUOTED_FIELD = re.compile(r'(?<![^\n\t;|,])"[^"]*+(?:""[^"]*+)*+(?:"(?=[\n\t;|,])|\Z)')
-
-
 def detect_delimiter(sample: str, read: ReadOptions) -> str:
     """Chooses the delimiter that cuts the most lines into the same number of fields."""
-    # Prose that runs over several lines is full of commas that separate nothing.
-    sample = _QUOTED_FIELD.sub(lambda field: '"text"' if "\n" in field[0] else field[0], sample)
-    unpadded = _PADDING_TABS.sub("", sample)
+    if '"' in sample:
+        # Prose that runs over several lines is full of commas that separate nothing.
+        sample = _QUOTED_FIELD.sub(lambda field: '"text"' if "\n" in field[0] else field[0], sample)
+    unpadded = _PADDING_TABS.sub("", sample) if "\t" in sample else sample
     candidates = [delimiter for delimiter in DELIMITERS if delimiter in unpadded]
     if candidates == [","] and _is_one_column_of_numbers(sample, read):
         return ";"
@@ -121,6 +123,8 @@ def detect_delimiter(sample: str, read: ReadOptions) -> str:
 
 def end_of_quoted_text(text: str, end: int) -> int | None:
     """Moves a line's end past a quoted field that it cuts. Gives None if that is never closed."""
+    if '"' not in text:
+        return end
     for cut in _QUOTED_FIELD.finditer(text, 0, end):
         if cut.end() == end and (whole := _QUOTED_FIELD.match(text, cut.start())):
             return None if whole.end() == len(text) else text.index("\n", whole.end()) + 1

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,9 @@ from models_core.errors import DataError
 
 PIECE_LENGTH = 1 << 22
 GZIP_MAGIC = b"\x1f\x8b"
+JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\[])')
+POLL_SECONDS = 0.005
+MOST_LINES_SHOWN = 200
 _COUNTED_AT_ONCE = 1 << 18
 """So many flags stay in the cache."""
 _KEEP_BYTES = "surrogateescape"
@@ -61,7 +65,7 @@ def pieces(file: IO[bytes], read: ReadOptions, settings: Settings) -> Iterator[b
     try:
         for piece in iter(partial(raw.read, PIECE_LENGTH), b"") if is_utf8 else _recoded(raw, read):
             check_size(raw.tell(), settings)
-            if text := _with_line_feeds(piece.removeprefix(unwanted)):
+            if text := with_line_feeds(piece.removeprefix(unwanted)):
                 yield text
             unwanted = b"\n" if piece.endswith(b"\r") else b""
     except UnicodeError:
@@ -77,7 +81,7 @@ def _recoded(raw: IO[bytes], read: ReadOptions) -> Iterator[bytes]:
             yield piece.encode(errors="surrogatepass")
 
 
-def _with_line_feeds(piece: bytes) -> bytes:
+def with_line_feeds(piece: bytes) -> bytes:
     if b"\r" not in piece:
         return piece
     text = np.frombuffer(piece, np.uint8)
@@ -130,9 +134,6 @@ def unreadable(detail: str) -> Refusal:
     return Refusal(400, "unreadable_file", detail)
 
 
-POLL_SECONDS = 0.005
-
-
 class ArrivingFile(io.RawIOBase):
     """Waits at the end of what has been written, until the file `ended` exists."""
 
@@ -161,9 +162,6 @@ class ArrivingFile(io.RawIOBase):
     def close(self) -> None:
         self._file.close()
         super().close()
-
-
-MOST_LINES_SHOWN = 200
 
 
 class SkippedLines:

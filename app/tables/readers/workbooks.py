@@ -287,7 +287,7 @@ def _sheet_batches(
     start = text_length = given = 0
     for row in data:
         if not _is_blank(row.values[width:]):
-            raise ragged(row.record(), start + len(group) + 1, header, read)
+            raise ragged([row.record()], start + len(group) + 1, header, read)
         group.append(_Row(row.line, row.values[:width]))
         text_length += row.text_length
         given += len(row.values)

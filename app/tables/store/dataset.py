@@ -1,4 +1,4 @@
-"""Reads a stored dataset, a block at a time, and finds any damage to it."""
+"""A stored dataset: its checksums, the fields that a training needs, and loading their blocks."""
 
 import os
 import zlib
@@ -22,11 +22,18 @@ from app.tables.profile import (
     number_field,
     text_field,
 )
-from models_core.columns.parsing import NO_RULES, ReadingRules, is_missing, plain_level
+from models_core.columns.parsing import (
+    NO_RULES,
+    ReadingRules,
+    is_missing,
+    is_named_like_id,
+    plain_level,
+)
 from models_core.errors import DataError, Notice, quote
 from models_core.spec import Spec
 from models_core.table import (
     BLANK,
+    LARGEST_EXACT_INTEGER,
     LONGEST_NORMALISED,
     Coded,
     ColumnProfile,
@@ -41,6 +48,39 @@ _LENGTH_AND_MAGIC_BYTES = 8
 
 LEAST_SEALED_BYTES = 1 << 20
 """A small file is sealed whole, since much of it is page headers, which have no checksums."""
+
+
+CELLS_READ_AT_ONCE = 1 << 17
+
+Levels = LabelType | Literal["level", "code"]
+"""The type of a column's labels; for a feature, `level` if it is text and `code` if numeric."""
+
+_FLAGS = {"true": True, "false": False}
+_AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
+    "integer": int,
+    "float": float,
+    "boolean": lambda text: _FLAGS.get(text.lower(), text),
+    "text": level_name,
+    # So that a term has one name, whichever system saved its accents.
+    "level": lambda text: text if len(text) > LONGEST_NORMALISED else normalize("NFC", text),
+    "code": plain_level,
+}
+
+
+LEAST_CLASS_SHARE = 0.1
+"""Among numeric labels, words that are rarer than this are mistakes and not classes."""
+
+MOST_CODE_CHARACTERS = 1 << 21
+
+_NOT_FOR_TRAINING = {"title_rows", "leading_zeros"}
+_ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
+_ABOUT_NUMBERS = {
+    "date_as_number",
+    "duration_values",
+    "mixed_decimal_marks",
+    "percent_values",
+    "sentinel_value",
+}
 
 
 def seal_of(path: Path) -> Seal:
@@ -73,23 +113,6 @@ def damaged(sign: str) -> DataError:
         f"The dataset's stored file is damaged: {sign}. Upload the data again, or restore the "
         "file from a backup.",
     )
-
-
-CELLS_READ_AT_ONCE = 1 << 17
-
-Levels = LabelType | Literal["level", "code"]
-"""The type of a column's labels; for a feature, `level` if it is text and `code` if numeric."""
-
-_FLAGS = {"true": True, "false": False}
-_AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
-    "integer": int,
-    "float": float,
-    "boolean": lambda text: _FLAGS.get(text.lower(), text),
-    "text": level_name,
-    # So that a term has one name, whichever system saved its accents.
-    "level": lambda text: text if len(text) > LONGEST_NORMALISED else normalize("NFC", text),
-    "code": plain_level,
-}
 
 
 class Field(NamedTuple):
@@ -213,22 +236,6 @@ def _metadata(file: StoredFile, changed_at: int) -> Any:
         return pq.read_metadata(pa.BufferReader(checked_tail(source, file.seal)))
 
 
-LEAST_CLASS_SHARE = 0.1
-"""Among numeric labels, words that are rarer than this are mistakes and not classes."""
-
-MOST_CODE_CHARACTERS = 1 << 21
-
-_ABOUT_THE_FILE = {"title_rows"}
-_ABOUT_MIXTURES = {"mixed_values", "not_a_number"}
-_ABOUT_NUMBERS = {
-    "date_as_number",
-    "leading_zeros",
-    "mixed_decimal_marks",
-    "percent_values",
-    "sentinel_value",
-}
-
-
 class DatasetColumn(NamedTuple):
     at: int
     profile: ColumnProfile
@@ -258,14 +265,14 @@ def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     """The reader's warnings that bear on this training."""
     columns = _used(columns_of(profile), spec)
     used = columns.keys()
-    categories = spec.label_columns
+    categories = _label_columns(profile, spec)
     notices = []
     for notice in profile.warnings:
         about = set(notice.columns)
         is_moot = (notice.code in _ABOUT_NUMBERS and about & categories) or (
             notice.code in _ABOUT_MIXTURES and about & categories & spec.declared_kinds.keys()
         )
-        if notice.code not in _ABOUT_THE_FILE and about <= used and not is_moot:
+        if notice.code not in _NOT_FOR_TRAINING and about <= used and not is_moot:
             notices.append(notice)
     spellings = columns[spec.target].stored.spellings
     if spec.is_classifier and spellings and spellings.alike:
@@ -320,11 +327,23 @@ def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callabl
 
 def training_fields(profile: DatasetProfile, spec: Spec) -> list[Field]:
     """The features come first, so that they lie side by side in a block."""
-    labelled = spec.label_columns
+    labelled = _label_columns(profile, spec)
     return [
         field_of(name, column, name in labelled, is_target=name == spec.target)
         for name, column in _used(columns_of(profile), spec).items()
     ]
+
+
+def _label_columns(profile: DatasetProfile, spec: Spec) -> set[str]:
+    """Those that the spec asks for, and the features that are codes, which a float would spoil."""
+    warned = {n for each in profile.warnings if each.code == "leading_zeros" for n in each.columns}
+    labelled = set(spec.label_columns)
+    for name, (_, column, stored) in _used(columns_of(profile), spec).items():
+        if stored.spelled and name not in spec.declared_kinds and name not in spec.roles.values():
+            is_long_id = (column.maximum or 0) >= LARGEST_EXACT_INTEGER and is_named_like_id(name)
+            if stored.has_padded_codes or column.name in warned or is_long_id:
+                labelled.add(name)
+    return labelled
 
 
 def columns_of(profile: DatasetProfile) -> dict[str, DatasetColumn]:

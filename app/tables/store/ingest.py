@@ -44,6 +44,7 @@ from app.tables.readers.limits import check_width
 from app.tables.readers.text import ArrivingFile
 from app.tables.store.dataset import seal_of
 from models_core.columns.cells import not_finite, percent_notice
+from models_core.columns.parsing import SECONDS
 from models_core.errors import DataError, Notice, quote
 from models_core.spec import Spec
 from models_core.spec_checks import match_columns
@@ -329,6 +330,9 @@ def _notices(inference: TypeInference, conversion: Conversion, read: ReadOptions
         notices += [invalid.problem] if invalid else evidence.notices(name)
         if column.plan.unit == "%":
             notices.append(percent_notice(name))
+        if column.plan.unit == SECONDS:
+            message = f"The durations in {quote(name)} were read as seconds: 2m 30s is 150."
+            notices.append(Notice(code="duration_values", message=message, columns=[name]))
         notices += column.typo_notices() + subtotal_notices(column)
         notices += column.dates.notices(column.minimum, column.maximum)
         notices += column.sentinels.notices(evidence.distinct)
@@ -345,6 +349,7 @@ def _stored_column(
         invalid_cells=invalid,
         reading=readings.get(column.name),
         spellings=evidence.spellings if column.plan.is_number else None,
+        has_padded_codes=column.plan.is_number and evidence.has_padded_codes,
     )
 
 
