@@ -12,11 +12,10 @@ from app.context import Context, run_to_the_end
 from app.db import datasets, jobs
 from app.db.database import DatabaseUnavailable
 from app.db.datasets import ListedDataset, NewDataset, StoredDataset
-from app.db.exclusive import exclusive
+from app.db.idempotency import RequestKey
 from app.db.schema import new_id
 from app.errors import Refusal
 from app.logs import log
-from app.services.idempotency import RequestKey
 from app.services.intake import Staged, Upload, stage_upload
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
@@ -47,7 +46,7 @@ async def create_dataset(
 def _add(context: Context, staged: Staged, request_key: RequestKey) -> StoredDataset:
     with (
         file_stored(context, staged, inline=False) as dataset,
-        exclusive(context.database) as connection,
+        context.database.exclusive() as connection,
     ):
         earlier = request_key.earlier(connection)
         if earlier is None:
@@ -127,7 +126,7 @@ def list_datasets(context: Context, limit: int, offset: int) -> tuple[list[Liste
 
 
 def delete_dataset(context: Context, dataset_id: str) -> None:
-    with exclusive(context.database) as connection:
+    with context.database.exclusive() as connection:
         existing(connection, dataset_id)
         if job := jobs.that_needs(connection, dataset_id):
             kind, job_id = job
