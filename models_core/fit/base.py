@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Inference:
     """Those of Student's t, or None for the normal distribution."""
     information: Floats | None = None
     """The Hessian in standardised coordinates, where it can guide a fit of nearly the same rows."""
+    is_robust: bool = False
+    """Whether the errors allow for overdispersion, though the request did not ask for that."""
+    column_tests: dict[str, Any] = field(default_factory=dict)
+    """Of a multinomial model: a test of each of `Request.column_terms`."""
 
 
 @dataclass(frozen=True)
