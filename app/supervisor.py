@@ -6,7 +6,10 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import closing, suppress
 
+from app.db.database import Database, DatabaseUnavailable
+from app.db.documents import erase_deleted_rows
 from app.db.files import abandoned, locked_folder
 from app.db.sweeping import sweep_forever
 from app.logs import log
@@ -25,6 +28,8 @@ class CannotServe(Exception):
 
 def supervise(settings: Settings, listener: socket.socket, workers: int, trainers: int) -> None:
     """Returns after a stop signal, once every child has ended."""
+    with closing(Database(settings)) as database, suppress(DatabaseUnavailable):
+        erase_deleted_rows(database)
     for number in lifecycle.STOP_SIGNALS:
         signal.signal(number, lambda *_: lifecycle.stopping.set())
     metrics_root = settings.data_dir.absolute() / "metrics"

@@ -110,6 +110,12 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
 
+    def empty_journal(self) -> None:
+        """Clears SQLite's log, which still holds the bytes of what was just deleted."""
+        if self.is_sqlite:
+            with self.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -156,6 +162,7 @@ def _sqlite_engine(url: URL, lock_wait_seconds: float) -> Engine:
         connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")  # Freed pages would keep their bytes.
         connection.execute(f"PRAGMA journal_size_limit = {16 << 20}")
 
     return engine

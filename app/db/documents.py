@@ -1,15 +1,17 @@
 """Stores a ready model's JSON, and beside it the little that lists show of it.
 
-The trainer imports this, so it must not load NumPy.
+The trainer imports this, so it must not load NumPy at the top.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import orjson
-from sqlalchemy import Connection, insert, update
+from pydantic import ValidationError
+from sqlalchemy import Connection, exists, insert, select, update
 
-from app.db.schema import documents, models
+from app.db.database import Database
+from app.db.schema import datasets, documents, models
 
 HEADLINE_FIGURES = (
     "expected_cost",
@@ -64,3 +66,36 @@ def add(connection: Connection, model_id: str, document: Document) -> None:
         headline_name=name, headline_value=value, linserve_version=document.linserve_version
     )
     connection.execute(described.where(models.c.id == model_id))
+
+
+def erase_deleted_rows(database: Database) -> None:
+    """Takes the sample of training rows out of each model whose dataset is gone.
+
+    Call it after deleting a dataset. It also runs as a server starts, which covers a kill in
+    between. Each model has a short transaction of its own, so other writers never wait long.
+    """
+    is_orphan = ~exists().where(datasets.c.id == models.c.dataset_id)
+    orphans = select(models.c.id).join(documents).where(models.c.may_hold_rows, is_orphan)
+    with database.connect() as connection:
+        model_ids = connection.scalars(orphans).all()
+    for model_id in model_ids:
+        _erase_rows(database, model_id)
+    database.empty_journal()
+
+
+def _erase_rows(database: Database, model_id: str) -> None:
+    from models_core.model import Model
+
+    is_its_own = documents.c.model_id == model_id
+    with database.connect() as connection:
+        text = connection.scalar(select(documents.c.document).where(is_its_own))
+    try:
+        erased = Model.model_validate_json(text or "").without_rows().model_dump_json()
+    except ValidationError:
+        return  # It is damaged, or was deleted just now. No route shows it either way.
+    with database.begin() as connection:
+        # The model's row is locked first, as a deletion does, so the two cannot deadlock.
+        connection.execute(
+            update(models).where(models.c.id == model_id).values(may_hold_rows=False)
+        )
+        connection.execute(update(documents).where(is_its_own).values(document=erased))

@@ -174,6 +174,7 @@ def add(
         "spec": spec.model_dump_json(exclude_unset=True),
         "data_sha256": data_sha256,
         "read_options": read_json,
+        "may_hold_rows": dataset_id is not None,
     }
     connection.execute(insert(models), row)
 

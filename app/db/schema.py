@@ -18,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    true,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -105,6 +106,8 @@ models = Table(
     Column("linserve_version", Text),
     Column("headline_name", Text),
     Column("headline_value", Double),
+    # False once its document is known to have no sample of its dataset.
+    Column("may_hold_rows", Boolean, nullable=False, server_default=true()),
     sqlite_autoincrement=True,
 )
 
@@ -137,6 +140,7 @@ jobs = Table(
     Column("error_code", Text),
     Column("error_detail", UserText),
     Column("request", Text, nullable=False),  # JSON, which only the job's kind understands.
+    Column("trace_context", Text),  # The headers that continue its request's trace, as JSON.
     Index(None, "status", "due_at"),
     sqlite_autoincrement=True,
 )

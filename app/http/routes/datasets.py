@@ -96,5 +96,5 @@ def read_dataset(dataset_id: DatasetId, context: ContextDep) -> DatasetReply:
     responses={409: {"description": "A queued or running job needs the dataset."}},
 )
 def delete_dataset(dataset_id: DatasetId, context: ContextDep) -> None:
-    """Models that were trained on it stay as they are."""
+    """Models that were trained on it give the same answers, and lose their sample of its rows."""
     datasets.delete_dataset(context, dataset_id)
