@@ -1,6 +1,7 @@
 """What the use cases of one API process share."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
@@ -20,7 +21,8 @@ async def run_to_the_end(function: Callable[[*Arguments], Result], *args: *Argum
     A thread cannot be stopped. Were its caller to unwind first, the scratch folder that protects a
     new dataset's file from the sweep would go before the dataset's row is committed.
     """
-    work = asyncio.get_running_loop().run_in_executor(None, function, *args)
+    variables = contextvars.copy_context()
+    work = asyncio.get_running_loop().run_in_executor(None, lambda: variables.run(function, *args))
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:

@@ -34,6 +34,7 @@ from sqlalchemy import (
 
 from app.db.schema import UNFINISHED, Now, Status, datasets, job_datasets, job_totals, jobs
 from app.settings import Settings
+from app.tracing import tracing
 
 if TYPE_CHECKING:
     from models_core.records import Progress
@@ -142,7 +143,7 @@ def add(
 ) -> None:
     """Queues a job. `datasets` gives the ID of each dataset that it needs, by role."""
     row = {"id": job_id, "kind": kind, "request": request, "is_small": is_small}
-    connection.execute(insert(jobs), row)
+    connection.execute(insert(jobs), row | {"trace_context": tracing.current_context()})
     for role, dataset_id in datasets.items():
         link_dataset(connection, job_id, role, dataset_id)
 
@@ -212,6 +213,7 @@ class Job:
     request: str
     datasets: dict[str, JobDataset]
     """Each dataset that the job needs, by role."""
+    trace_context: str | None = None
 
 
 class Queue:
@@ -238,7 +240,7 @@ class Queue:
             fail(connection, attempt, "dataset_missing", detail)
             return None
         by_role = {role: JobDataset(*columns) for role, *columns in needed}
-        return Job(attempt, row.request, by_role)
+        return Job(attempt, row.request, by_role, row.trace_context)
 
     def lapsed(self, connection: Connection, dead_trainers: Collection[str] = ()) -> list[Attempt]:
         """Locks the running jobs whose lease has ended, or whose trainer is known to be dead."""
@@ -278,7 +280,7 @@ class Queue:
                 started_at=Now(),
                 due_at=Now() + bindparam("lease_seconds", type_=Double),
             )
-            .returning(*jobs.c["id", "kind", "attempt", "request"])
+            .returning(*jobs.c["id", "kind", "attempt", "request", "trace_context"])
         )
 
 

@@ -25,7 +25,7 @@ from app.http.console import routes as console
 from app.http.console.pages import error_reply
 from app.http.dependencies import KnownParameters
 from app.http.metrics import RequestCounts
-from app.http.middleware import Gate
+from app.http.middleware import Gate, TracedGate
 from app.http.policy import Policies
 from app.http.protocols import mlflow, open_inference
 from app.http.protocols.dispatch import Dispatcher
@@ -48,6 +48,7 @@ from app.services.models import ready_model
 from app.serving.cache import ModelCache
 from app.serving.monitor import Monitor
 from app.settings import Settings
+from app.tracing import tracing
 from models_core.errors import quote
 
 DESCRIPTION = """Train and serve linear models.
@@ -78,7 +79,9 @@ def create_app() -> Gate:
     api.state.monitor = Monitor(context)
     api.state.scraper = Scraper(api.state.monitor, api.state.cache)
     api.state.dispatcher = Dispatcher(context, api.state.cache, api.state.monitor)
-    return Gate(FastPath(api, api.state.dispatcher), api.policies, settings, api.state.counts)
+    tracing.configure()
+    gate = TracedGate if tracing.is_on else Gate
+    return gate(FastPath(api, api.state.dispatcher), api.policies, settings, api.state.counts)
 
 
 class Api(FastAPI):

@@ -20,9 +20,10 @@ from app.http.connection import Caller
 from app.http.console.pages import error_reply
 from app.http.errors import as_refusal
 from app.http.metrics import RequestCounts
-from app.http.policy import Policies
+from app.http.policy import Key, Policies
 from app.logs import Level, log
 from app.settings import Settings
+from app.tracing import tracing
 
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _METHODS = frozenset(HTTPMethod.__members__)
@@ -107,6 +108,36 @@ class Gate:
         level = "info" if error_code else policy.log_level
         if level != "debug" or self._logs_debug:
             _log_request(level, scope, request_id, status, seconds, error_code)
+        return None
+
+
+class TracedGate(Gate):
+    """Takes the place of `Gate` when tracing is on, so that it costs nothing when off."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await super().__call__(scope, receive, send)
+        policy = self.policies.find(scope["method"], scope["path"]).policy
+        if policy.key in (Key.NONE, Key.METRICS):
+            return await super().__call__(scope, receive, send)
+        method = scope["method"] if scope["method"] in _METHODS else "_OTHER"
+        headers = {
+            name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"]
+        }
+        with tracing.span(f"{method} {policy.path}", "SERVER", headers) as span:
+
+            def reply(message: Message) -> Awaitable[None]:
+                if status := message.get("status"):
+                    span["http.response.status_code"] = status
+                    span["error.type"] = str(status) if status >= 500 else None
+                    span["linserve.request_id"] = dict(message["headers"])[b"x-request-id"].decode()
+                return send(message)
+
+            # As in the log, there is no query or header, and the route stands for the path.
+            span |= {"http.request.method": method, "http.route": policy.path}
+            await super().__call__(scope, receive, reply)
+            span["linserve.model_id"] = scope.get("model_id")
+            span["linserve.rows"] = scope.get("scored_rows")
         return None
 
 

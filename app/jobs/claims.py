@@ -20,6 +20,11 @@ from app.settings import Settings
 
 _CHECK_SECONDS = 0.25
 _PROGRESS_SECONDS = 0.5
+_RETRY_SECONDS = 0.25
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 60
+
+Event = Literal["job_ready", "job_failed", "job_requeued", "job_handed_back", "job_lost"]
 
 
 class Lease:
@@ -52,12 +57,6 @@ class Lease:
         return is_current
 
 
-Event = Literal["job_ready", "job_failed", "job_requeued", "job_handed_back", "job_lost"]
-
-_FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 60
-
-
 def record(connection: Connection, settings: Settings, attempt: Attempt, outcome: Outcome) -> Event:
     """This is safe to repeat after a commit whose fate is unknown, as every write is fenced."""
     match outcome:
@@ -77,40 +76,6 @@ def record(connection: Connection, settings: Settings, attempt: Attempt, outcome
             return _record_crash(connection, settings, attempt, outcome)
         case Interrupted():
             return _record_interruption(connection, settings, attempt)
-
-
-def _record_crash(
-    connection: Connection, settings: Settings, attempt: Attempt, crash: Crashed
-) -> Event:
-    count = jobs.count_setback(connection, attempt, "crashes")
-    if count is None:
-        return "job_lost"
-    if count >= settings.max_attempts:
-        jobs.fail(connection, attempt, crash.code, f"{crash.detail} Attempts made: {count}.")
-        return "job_failed"
-    delay = min(_FIRST_RETRY_SECONDS * 4 ** (count - 1), _LONGEST_RETRY_SECONDS)
-    jobs.hand_back(connection, attempt, delay)
-    return "job_requeued"
-
-
-def _record_interruption(connection: Connection, settings: Settings, attempt: Attempt) -> Event:
-    """A kill is seldom the job's doing, so a job may have more of them than of crashes.
-
-    They need a limit all the same: the kernel kills a job that takes all of the machine's memory.
-    """
-    count = jobs.count_setback(connection, attempt, "interruptions")
-    if count is None:
-        return "job_lost"
-    if count >= settings.max_interruptions:
-        detail = f"The job was killed or lost, perhaps for lack of memory. Attempts made: {count}."
-        jobs.fail(connection, attempt, "job_crashed", detail)
-        return "job_failed"
-    # It goes to the back of the queue, so that a run of kills does not fall on one job.
-    jobs.hand_back(connection, attempt, delay=0)
-    return "job_requeued"
-
-
-_RETRY_SECONDS = 0.25
 
 
 class Claims:
@@ -197,3 +162,34 @@ class Claims:
 
 def log_fields(attempt: Attempt) -> dict[str, object]:
     return {all_kinds()[attempt.kind].id_field: attempt.job_id, "attempt": attempt.number}
+
+
+def _record_crash(
+    connection: Connection, settings: Settings, attempt: Attempt, crash: Crashed
+) -> Event:
+    count = jobs.count_setback(connection, attempt, "crashes")
+    if count is None:
+        return "job_lost"
+    if count >= settings.max_attempts:
+        jobs.fail(connection, attempt, crash.code, f"{crash.detail} Attempts made: {count}.")
+        return "job_failed"
+    delay = min(_FIRST_RETRY_SECONDS * 4 ** (count - 1), _LONGEST_RETRY_SECONDS)
+    jobs.hand_back(connection, attempt, delay)
+    return "job_requeued"
+
+
+def _record_interruption(connection: Connection, settings: Settings, attempt: Attempt) -> Event:
+    """A kill is seldom the job's doing, so a job may have more of them than of crashes.
+
+    They need a limit all the same: the kernel kills a job that takes all of the machine's memory.
+    """
+    count = jobs.count_setback(connection, attempt, "interruptions")
+    if count is None:
+        return "job_lost"
+    if count >= settings.max_interruptions:
+        detail = f"The job was killed or lost, perhaps for lack of memory. Attempts made: {count}."
+        jobs.fail(connection, attempt, "job_crashed", detail)
+        return "job_failed"
+    # It goes to the back of the queue, so that a run of kills does not fall on one job.
+    jobs.hand_back(connection, attempt, delay=0)
+    return "job_requeued"

@@ -1,5 +1,6 @@
 """A trainer claims jobs, and keeps each one's lease while a child process, its fitter, computes."""
 
+import json
 import math
 import signal
 import threading
@@ -36,8 +37,37 @@ from app.logs import log
 from app.processes import lifecycle
 from app.processes.child import Allowance, ChannelClosed, ConnectedChild, Watchdog, describe_exit
 from app.settings import MIB, Settings
+from app.tracing import tracing
 
+EXPRESS_SECONDS = 5
+EXPRESS_BYTES = 256 * MIB
+_LONG_JOB_SECONDS = 0.1
+_LULL_SECONDS = 1
+_WAKE_SECONDS = 0.1
 _ABANDON_SECONDS = 0.5
+_TICK_SECONDS = 0.02
+_POLL_SECONDS = 0.25
+_KEEN_SECONDS = 2
+_RESTART_SECONDS = 3
+
+
+def run_trainer(settings: Settings) -> None:
+    """Returns after a stop signal, having handed back the jobs in hand."""
+    for number in lifecycle.STOP_SIGNALS:
+        signal.signal(number, lifecycle.begin_stopping)
+    tracing.configure()
+    trainers_folder = QueueSignal(settings).folder
+    with locked_folder(trainers_folder) as folder, closing(Database(settings)) as database:
+        log.info("trainer_started", trainer=folder.name)
+        main = MainLane(settings, Claims(settings, database, folder), folder)
+        with ThreadPoolExecutor(2) as threads:
+            runs = [threads.submit(lane.run) for lane in (main, main.express)]
+            # Handlers run only in this thread, which a signal to another thread does not wake.
+            while not wait(runs, _WAKE_SECONDS, FIRST_COMPLETED).done:
+                pass
+            lifecycle.begin_stopping()  # If one lane has raised, the other must end too.
+        for run in runs:
+            run.result()
 
 
 class Fitter(ConnectedChild):
@@ -103,12 +133,6 @@ class Fitter(ConnectedChild):
                 self.progress = message.progress
             case _:
                 self._outcomes.put(message)
-
-
-_TICK_SECONDS = 0.02
-_POLL_SECONDS = 0.25
-_KEEN_SECONDS = 2
-_RESTART_SECONDS = 3
 
 
 class Lane(ABC):
@@ -188,13 +212,16 @@ class Lane(ABC):
     def _work(self, fitter: Fitter, job: Job) -> None:
         attempt, began = job.attempt, time.monotonic()
         log.info("job_started", **log_fields(attempt), fitter=fitter.pid)
-        with ExitStack() as until_settled:
+        parent = json.loads(job.trace_context or "{}")
+        with tracing.span(attempt.kind, "CONSUMER", parent) as span, ExitStack() as until_settled:
             task = self._prepare(job, until_settled)
             outcome = self._watch(fitter, attempt, task) if isinstance(task, Task) else task
             event = self._claims.settle(attempt, outcome)
-        details: dict[str, object] = {"seconds": round(time.monotonic() - began, 3)}
-        if isinstance(outcome, Failed | Crashed):
-            details["code"] = outcome.code
+            details: dict[str, object] = {"seconds": round(time.monotonic() - began, 3)}
+            if isinstance(outcome, Failed | Crashed):
+                span["error.type"] = details["code"] = outcome.code
+            span |= {f"linserve.{name}": value for name, value in log_fields(attempt).items()}
+            span["linserve.outcome"] = event
         log.info(event, **log_fields(attempt), **details)
         if fitter.resident_bytes > MOST_IDLE_BYTES:
             fitter.close()  # This is the one sure way to give memory back.
@@ -244,31 +271,6 @@ class Lane(ABC):
                 fitter.abandon()
                 return HandedBack()  # The job is no longer ours, so the fence will ignore this.
         return outcome
-
-
-EXPRESS_SECONDS = 5
-EXPRESS_BYTES = 256 * MIB
-_LONG_JOB_SECONDS = 0.1
-_LULL_SECONDS = 1
-_WAKE_SECONDS = 0.1
-
-
-def run_trainer(settings: Settings) -> None:
-    """Returns after a stop signal, having handed back the jobs in hand."""
-    for number in lifecycle.STOP_SIGNALS:
-        signal.signal(number, lifecycle.begin_stopping)
-    trainers_folder = QueueSignal(settings).folder
-    with locked_folder(trainers_folder) as folder, closing(Database(settings)) as database:
-        log.info("trainer_started", trainer=folder.name)
-        main = MainLane(settings, Claims(settings, database, folder), folder)
-        with ThreadPoolExecutor(2) as threads:
-            runs = [threads.submit(lane.run) for lane in (main, main.express)]
-            # Handlers run only in this thread, which a signal to another thread does not wake.
-            while not wait(runs, _WAKE_SECONDS, FIRST_COMPLETED).done:
-                pass
-            lifecycle.begin_stopping()  # If one lane has raised, the other must end too.
-        for run in runs:
-            run.result()
 
 
 class MainLane(Lane):

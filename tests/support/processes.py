@@ -36,8 +36,8 @@ def wait_until(condition, seconds=90, interval=0.05):
 
 
 def environment(**settings):
-    """This process's environment, with these as its only linserve settings."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("LINSERVE_")}
+    """This process's environment, with these as its only settings of linserve or tracing."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("LINSERVE_", "OTEL_"))}
     given = {f"LINSERVE_{k.upper()}": str(v) for k, v in settings.items() if v is not None}
     return inherited | given
 
