@@ -61,7 +61,7 @@ class Kernel(Strict):
     type: Literal["rbf", "polynomial"]
     """`rbf` is exp(−γ‖u − v‖²), and `polynomial` is (γ u·v + 1)^degree."""
     components: int = Field(100, ge=1)
-    """How many training rows serve as landmarks."""
+    """How many landmarks there are. Each is a blend of three neighbouring training rows."""
     gamma: float | None = Field(None, gt=0)
     """γ; by default, 1 over the terms' total variance."""
     degree: int | None = Field(None, ge=1, le=10)
@@ -84,7 +84,7 @@ class Transform(Strict):
     pca: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, le=1)] | None = None
     """A count of components, or the share of variance to keep."""
     kernel: Kernel | None = None
-    """Replaces the terms by their similarities to some training rows. Not with `pca`."""
+    """Replaces the terms by their similarities to some landmarks. Not with `pca`."""
 
     @field_validator("pca", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from app.report import wording
@@ -42,6 +43,7 @@ _STYLE: dict[Any, Any] = {
     # Text stays text: the browser draws it, in any script, and `$` starts no formula.
     "svg.fonttype": "none",
     "text.parse_math": False,
+    "savefig.format": "svg",
     "svg.hashsalt": "linserve",
     "font.size": 9.5,
     "text.color": INK,
@@ -76,7 +78,7 @@ def style() -> Iterator[None]:
 
 
 def new_axes(across: str, up: str, *, height: float = 3.4) -> Axes:
-    axes = Figure(figsize=(WIDTH, height), layout="constrained").add_subplot()
+    axes = Figure(figsize=(WIDTH, height), dpi=72).add_subplot()
     axes.set_xlabel(short(across, 50))
     axes.set_ylabel(up and short(up, 40))
     axes.locator_params(nbins=6)
@@ -96,6 +98,8 @@ def ranked_axes(across: str, names: Sequence[str], row_height: float = 0.26) -> 
 def finish(axes: Axes, title: str, caption: str, legend: Sequence[tuple[str, str]] = ()) -> Plot:
     figure = axes.get_figure(root=True)
     assert figure is not None
+    # A figure that has its own layout engine is measured twice and drawn twice.
+    TightLayoutEngine(pad=0.4).execute(figure)
     buffer = io.StringIO()
     no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(buffer, format="svg", metadata=no_metadata, transparent=True)

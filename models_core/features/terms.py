@@ -1,6 +1,6 @@
-"""Turns rows into the terms that an algorithm is fitted on.
+"""The terms that an algorithm is fitted on: products of columns, and their PCA or kernel features.
 
-None holds two levels of one category: such a product is 0, or repeats the level.
+No term holds two levels of one category: such a product is 0, or repeats the level.
 """
 
 from collections import defaultdict
@@ -21,6 +21,14 @@ from models_core.predictor import KernelMap, Term
 from models_core.records import PcaReport
 from models_core.spec import Kernel, Transform
 from models_core.table import Table, take_rows
+
+NULL_VARIANCE = 1e-14
+"""A direction with less, relative to the first, is rounding noise."""
+NULL_SIMILARITY = 1e-10
+"""The same floor for the kernel among the landmarks, whose inverse root would magnify noise."""
+DEFAULT_KERNEL_DEGREE = 3
+LANDMARK_SHARES = (0.6, 0.25, 0.15)
+"""Unequal, so that three rows that are each other's nearest give three landmarks."""
 
 
 def list_terms(inputs: Sequence[Input], transform: Transform) -> list[Term]:
@@ -57,13 +65,6 @@ def _with_interactions(terms: list[Term], owners: list[str], transform: Transfor
         for term in product(*(columns[name] for name in names))
     )
     return [list(term) for term in dict.fromkeys([*map(tuple, terms), *chosen])]
-
-
-def _leading(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
-    """The eigenvalues that are not negligible, largest first, and their vectors."""
-    values, vectors = np.linalg.eigh(matrix)
-    kept = np.flatnonzero(values > floor * values.max(initial=0.0))[::-1]
-    return values[kept], vectors[:, kept]
 
 
 @dataclass(frozen=True)
@@ -210,13 +211,6 @@ def fitting_weight(rows: Rows, class_weights: Floats | None) -> Floats | None:
     return by_class if rows.weight is None else by_class * rows.weight
 
 
-NULL_VARIANCE = 1e-14
-"""A direction with less, relative to the first, is rounding noise."""
-NULL_SIMILARITY = 1e-10
-"""The same floor for the kernel among the landmarks, whose inverse root would magnify noise."""
-DEFAULT_KERNEL_DEGREE = 3
-
-
 def principal_components(
     covariance: Floats, center: Floats, scales: Floats, wanted: int | float
 ) -> tuple[Projection, PcaReport]:
@@ -237,23 +231,22 @@ def principal_components(
 def nystrom(
     kernel: Kernel, rows: Floats, center: Floats, scales: Floats, total_variance: float
 ) -> Projection:
-    """Features whose dot products approximate the kernel, with these rows as landmarks.
+    """Features whose dot products approximate the kernel (Williams and Seeger, 2001).
 
     They are K(x, landmarks) K(landmarks, landmarks)^−½, so an L2 penalty on their coefficients is
-    the kernel's own norm.
+    the kernel's own norm. `rows` is a random sample, rows × terms, that the landmarks are made of.
     """
-    points = (rows - center) / scales
-    first_seen = np.sort(np.unique(points, axis=0, return_index=True)[1])
+    points = _landmarks((rows - center) / scales, kernel.components)
     kernel_map = KernelMap(
         type=kernel.type,
         gamma=kernel.gamma or 1 / (total_variance or 1.0),
         degree=kernel.degree or DEFAULT_KERNEL_DEGREE,
         center=center.tolist(),
         scale=scales.tolist(),
-        landmarks=points[first_seen].tolist(),
+        landmarks=points.tolist(),
     )
     with np.errstate(over="ignore", invalid="ignore"):
-        among_landmarks = Similarities(kernel_map)(rows[first_seen])
+        among_landmarks = Similarities(kernel_map)(points * scales + center)
     if not np.isfinite(among_landmarks).all():
         raise DataError(
             "not_finite",
@@ -261,4 +254,23 @@ def nystrom(
             "leave `transform.standardize` on.",
         )
     values, directions = _leading(among_landmarks, NULL_SIMILARITY)
-    return Projection(np.zeros(len(first_seen)), directions / np.sqrt(values), kernel_map)
+    return Projection(np.zeros(len(points)), directions / np.sqrt(values), kernel_map)
+
+
+def _landmarks(points: Floats, count: int) -> Floats:
+    """Blends each of the first points with its two nearest, since a model must hold no row."""
+    points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    shares = np.array(LANDMARK_SHARES[: len(points)])
+    blends = []
+    for point in points[:count]:
+        # Single precision keeps rounding, which depends on the blocks, from breaking ties.
+        distances = np.linalg.norm(points - point, axis=1).astype(np.float32)
+        blends.append(shares @ points[np.argsort(distances, kind="stable")[: len(shares)]])
+    return np.array(blends) / float(shares.sum())
+
+
+def _leading(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
+    """The eigenvalues that are not negligible, largest first, and their vectors."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = np.flatnonzero(values > floor * values.max(initial=0.0))[::-1]
+    return values[kept], vectors[:, kept]

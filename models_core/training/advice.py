@@ -94,7 +94,7 @@ def _imbalance_advice(
         )
     message = (
         f"The classes are imbalanced: {quote(classes[commonest])} is {share:.1%} of the rows, so "
-        f"accuracy flatters the model. Judge it by precision, recall and AUC. {remedy}"
+        f"the model seldom answers another class. {remedy}"
     )
     yield Notice(code="class_imbalance", message=message, columns=[data.spec.target])
 
@@ -295,11 +295,15 @@ PLAIN_AUC = 0.7
 
 
 def quality_advice(
-    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int
+    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int, copies: float = 1.0
 ) -> Iterator[Notice]:
-    """`terms` is how many coefficients the fit was free to choose."""
-    target = spec.target
-    train, test = metrics.train, metrics.test
+    """Warns of no skill, and of overfitting.
+
+    `terms` is how many coefficients the fit was free to choose, and `copies` how many rows count
+    as one, on average.
+    """
+    target, train = spec.target, _counted_once(metrics.train, copies)
+    test = metrics.test and _counted_once(metrics.test, copies)
     if train.rows < MIN_ROWS_FOR_SKILL:
         return
     # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
@@ -322,6 +326,10 @@ def quality_advice(
             f"{cause}. {_fewer_terms(spec)}"
         )
         yield Notice(code="overfitting", message=message, columns=[target])
+
+
+def _counted_once(scores: Scores, copies: float) -> Scores:
+    return scores.model_copy(update={"rows": math.ceil(scores.rows / copies)})
 
 
 def _more_terms(spec: Spec) -> str:

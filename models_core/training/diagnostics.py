@@ -297,7 +297,7 @@ def why_no_inference(spec: Spec) -> str | None:
     if spec.transform.pca:
         return "The fit is on principal components, which constrain the terms' coefficients."
     if spec.transform.kernel:
-        return "A kernel's coefficients belong to landmark rows, and have no meaning one by one."
+        return "A kernel's coefficients belong to landmarks, and have no meaning one by one."
     return None
 
 

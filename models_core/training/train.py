@@ -210,11 +210,13 @@ def _skill_advice(
     if served.smoothing:
         terms = round(served.smoothing.freedom)
     uncertainty = held_out.measured.uncertainty if held_out.measured else None
+    copies = metrics.train.rows / data.repeats.distinct if data.repeats else 1.0
+    advise = partial(quality_advice, data.spec, uncertainty=uncertainty or {}, copies=copies)
     if text_inputs(served.predictor.inputs):
         # A good model of text also fits its own rows almost exactly, so only the test rows tell.
         tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
-        return list(quality_advice(data.spec, tested, uncertainty or {}, 1)) if tested else []
-    notices = list(quality_advice(data.spec, metrics, uncertainty or {}, terms))
+        return list(advise(tested, terms=1)) if tested else []
+    notices = list(advise(metrics, terms=terms))
     has_few_terms = terms * ROWS_PER_TERM <= metrics.train.rows
     if notices and has_few_terms and held_out.evaluator and metrics.test:
         # A wild row can bend the served fit towards itself, and so show only where it is held out.

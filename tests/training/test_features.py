@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
+from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -103,8 +105,8 @@ def test_more_components_than_terms_are_refused():
     assert "pca" in refusal(named(x, y=y), "linear", transform={"pca": 6}).detail
 
 
-@pytest.mark.parametrize("kind", ["rbf", "polynomial"])
-def test_with_every_row_a_landmark_the_kernel_is_exact(kind):
+@pytest.mark.parametrize(("kind", "error"), [("rbf", 0.05), ("polynomial", 1e-5)])
+def test_with_a_landmark_for_every_row_the_fit_is_kernel_ridge_though_none_is_a_row(kind, error):
     x, y = correlated(1, rows=60, width=3)
     model = fitted(
         named(x, y=y),
@@ -114,7 +116,14 @@ def test_with_every_row_a_landmark_the_kernel_is_exact(kind):
     )
     oracle = make_pipeline(StandardScaler(), KernelRidge(alpha=0.5, kernel=kind)).fit(x, y)
     reloaded = Model.from_json(model.to_json())
-    assert predict(reloaded, **named(x * 0.9)) == pytest.approx(oracle.predict(x * 0.9), abs=1e-5)
+    answers = predict(reloaded, **named(x * 0.9))
+    assert np.std(answers - oracle.predict(x * 0.9)) < error * y.std()
+    points, landmarks = oracle[0].transform(x), np.array(model.predictor.kernel.landmarks)
+    assert cdist(points, landmarks).min() > 1e-3
+    # On its own landmarks, the fit is exactly scikit-learn's.
+    mapped = Nystroem(kind, n_components=60).fit(landmarks).transform
+    ridge = Ridge(alpha=0.5, fit_intercept=False).fit(mapped(points), y)
+    assert answers == pytest.approx(ridge.predict(mapped(oracle[0].transform(x * 0.9))), abs=1e-4)
 
 
 def test_a_perceptron_solves_xor_with_degree_two():
