@@ -151,6 +151,17 @@ class TermEstimate(Record):
     """Under the log link: the factor by which one unit of the term multiplies the mean."""
 
 
+class ColumnTest(Record):
+    """Wald's test that a column changes no class's probability, whichever class is first."""
+
+    chi_squared: float
+    """The statistic, over all the column's terms and all the classes."""
+    freedom: int
+    """Its degrees of freedom."""
+    std_errors: list[list[float]]
+    """Classes × the column's terms: the error of each coefficient, centred over the classes."""
+
+
 class Summary(Record):
     """The coefficient table, with 95% confidence intervals."""
 
@@ -158,6 +169,8 @@ class Summary(Record):
     """A row for each coefficient."""
     baselines: dict[str, str] = {}
     """By column: the level that its terms are compared with. "" is the blank."""
+    column_tests: dict[str, ColumnTest] = {}
+    """By column, for a multinomial model that has standard errors."""
     covariance: Literal["classical", "robust", "clustered"] | None = None
     """How the standard errors were estimated, where there are any."""
     dispersion: float | None = None

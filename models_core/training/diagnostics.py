@@ -21,7 +21,7 @@ from models_core.drift.reference import Reference
 from models_core.errors import DataError
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
-from models_core.fit.base import Fit
+from models_core.fit.base import Fit, Inference
 from models_core.metrics.evaluator import Evaluator
 from models_core.options import Options
 from models_core.predictor import Predictor
@@ -324,7 +324,8 @@ def summarise(spec: Spec, predictor: Predictor, fit: Fit, order: Ints) -> Summar
     return Summary(
         terms=terms,
         baselines=baselines(predictor),
-        covariance=_covariance(spec.options) if fit.inference else None,
+        column_tests=fit.inference.column_tests if fit.inference else {},
+        covariance=_covariance(spec.options, fit.inference) if fit.inference else None,
         dispersion=_finite(fit.dispersion),
         residual_sd=_finite(fit.residual_sd),
         deviance=_finite(fit.deviance),
@@ -340,10 +341,12 @@ def baselines(predictor: Predictor) -> dict[str, str]:
     return {name: level for name, level in levels.items() if level is not None}
 
 
-def _covariance(options: Options) -> Literal["classical", "robust", "clustered"]:
+def _covariance(
+    options: Options, inference: Inference
+) -> Literal["classical", "robust", "clustered"]:
     if options.cluster is not None:
         return "clustered"
-    return options.covariance or "classical"
+    return "robust" if inference.is_robust else options.covariance or "classical"
 
 
 def _figures(estimates: Floats, errors: Floats, freedom: float | None) -> dict[str, Floats]:

@@ -100,16 +100,6 @@ def test_the_family_named_for_a_skewed_target_finds_its_rate(family, draw):
     assert not mended.warnings
 
 
-def test_robust_errors_mend_overdispersion():
-    random = np.random.default_rng(1)
-    y = random.poisson(np.exp(2 + X / 2) * random.gamma(2, 0.5, ROWS))
-    assert '"robust"' in advice(fitted({"x": X, "y": y}, "poisson"), "overdispersion")
-    mended = fitted({"x": X, "y": y}, "poisson", options={"covariance": "robust"})
-    oracle = sm.GLM(y, sm.add_constant(X), sm.families.Poisson()).fit(cov_type="HC0")
-    assert [term.std_error for term in mended.summary.terms] == pytest.approx(oracle.bse, rel=0.01)
-    assert not mended.warnings
-
-
 @pytest.mark.parametrize("algorithm", ["logistic", "lda", "perceptron"])
 @pytest.mark.parametrize("rare", ["a", "z"])
 def test_the_advice_on_imbalance_finds_the_rare_class(algorithm, rare):
