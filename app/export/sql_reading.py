@@ -45,6 +45,8 @@ PRINTED_DIGITS = 15
 CODE_PAGES = ("ascii", "latin-1", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257")
 PLAIN_ASCII = string.ascii_letters + DIGITS + ": !#&'()*+,-./<=>?@_"
 """Without the characters that tools act on, such as the semicolon."""
+LOADED_AS_NULL = MISSING_WORDS | {"none", "#n/a"}
+"""pandas and others load these as NULL. If training saw one and no blank, a NULL may be either."""
 MOMENT_CHARACTERS = DIGITS + "+-.:tz "
 QUOTED_DIGITS = text(DIGITS)
 WORD_CHARACTERS = text(string.digits + string.ascii_lowercase)
@@ -160,6 +162,8 @@ def read_level(query: Query, column: CategoryInput) -> str:
     names = (*column.levels, *column.pooled)
     has_dates = any(map(_DATE.match, names))
     written = _iso_text(source) if has_dates else _trimmed(source)
+    if "" not in names and any(name.lower() in LOADED_AS_NULL for name in names):
+        written = case((f"{source} IS NOT NULL", written))
     cell = query.define("cell", _boolean_as_level(source, written, column, known))
     lowered, moments, page = f"LOWER({cell})", moment_spellings(column), _code_page(column)
 
