@@ -23,7 +23,7 @@ def export(
     keep: Sequence[str],
     labels: Mapping[str, object] | None = None,
 ) -> bytes:
-    """`document` is a stored model. `table` and `keep` are for SQL, and `labels` for JSON."""
+    """The file for a stored model. `table` and `keep` are for SQL, and `labels` for JSON."""
     model = Model.from_json(document)
     if format == "json":
         return model.model_copy(update=labels).to_json().encode()

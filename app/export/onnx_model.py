@@ -36,6 +36,7 @@ OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 
 
 def to_onnx(predictor: Predictor) -> bytes:
+    """The serialised graph. Its outputs are `prediction` and any `probabilities`."""
     if not predictor.inputs:
         raise cannot_express("ONNX", "a model without features")
     names = _input_names(predictor.features)

@@ -55,6 +55,7 @@ class Spellings:
 
 
 def spellings(column: CategoryInput) -> Spellings:
+    """The usual spellings of the column's levels and blanks."""
     find, names = column.find, [*column.levels, *column.pooled]
     lowered = {"": find("")}
     for spelling in (spelling for name in names for spelling in _usual_spellings(name)):

@@ -34,7 +34,7 @@ from models_core.columns.date_parsing import (
 )
 from models_core.columns.levels import exact_moment
 from models_core.columns.number import NumericInput
-from models_core.columns.parsing import FLAGS, MISSING_WORDS
+from models_core.columns.parsing import FLAGS, MISSING_WORDS, SECONDS
 from models_core.table import match_key
 
 DIGITS = "0123456789"
@@ -101,8 +101,8 @@ def _number(
     rules, written = column.rules, _trimmed(source)
     cell = f"LOWER({written})"
     may_be_boolean = rules.flags or {column.minimum, column.maximum} <= {0, 1}
-    # PostgreSQL has no cast from a boolean to a double.
-    value = f"CAST({cell if may_be_boolean else source} AS {DOUBLE})"
+    # PostgreSQL has no cast to a double from a boolean, an interval or a time.
+    value = f"CAST({cell if may_be_boolean or rules.unit == SECONDS else source} AS {DOUBLE})"
 
     def result(value: str) -> str:
         codes = [(f"{value} = {number(code)}", if_blank) for code in sorted(rules.blank_codes)]

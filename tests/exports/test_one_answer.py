@@ -143,6 +143,8 @@ RULES = [
     ReadingRules(),
     ReadingRules(decimal=".", unit="$", missing_values=["-", "-1.5"]),
     ReadingRules(decimal=",", unit="%", missing_values=["9999", "e"], flags=True),
+    ReadingRules(unit="K"),
+    ReadingRules(unit="seconds"),
 ]
 
 
@@ -150,8 +152,11 @@ def noise(count):
     chance = random.Random(0)
     pieces = ["1", "0", "25", "999", "200", ".", ".", ",", "-", "+", "e", "E", " ", "$", "%"]
     cells = {"".join(chance.choices(pieces, k=chance.randint(1, 5))) for _ in range(count)}
+    scaled = ["1.5K", "2M", "$2m", "1e3K", "2h 50m", "5m", "PT2H", "02:50:00", "0 days 02:50:00"]
     known = ["-", "10-20", "2024-01-31", "1e999", "1e-999", "1.200", "-1.200", "9.999", "0.200"]
-    return sorted({cell.strip() for cell in cells} - {""} | {*known, "TRUE", "1.2.3", "1234.567"})
+    return sorted(
+        {cell.strip() for cell in cells} - {""} | {*known, "TRUE", "1.2.3", "1234.567", *scaled}
+    )
 
 
 def by_the_server(cell, rules):
@@ -193,6 +198,13 @@ def test_sql_never_takes_a_stored_number_for_text_with_thousands(database, kind)
     sql = to_sql(predictor(number().with_reading(RULES[2]), **SLOPED), "data")
     found, _ = database.score(sql, records(x=[1.234, -9.999, 9999, None]), types={"x": kind})
     assert found == [1.234, -9.999, 0.25, 0.25]
+
+
+@pytest.mark.parametrize("kind", ["INTERVAL", "TIME"])
+def test_sql_gives_null_for_a_duration_that_is_not_in_seconds(database, kind):
+    sql = to_sql(predictor(number().with_reading(RULES[4]), **SLOPED), "data")
+    found, _ = database.score(sql, records(x=["02:50:00", None]), types={"x": kind})
+    assert found == [None, 0.25]
 
 
 SPELLED_LEVELS = {
