@@ -83,7 +83,9 @@ LONG_POLL_SECONDS = 30
 
 
 class Client:
-    """A table is a pandas or Polars DataFrame, an Arrow Table, a 2-D array or a list of rows.
+    """The client of one linserve server.
+
+    A table is a pandas or Polars DataFrame, an Arrow Table, a 2-D array or a list of rows.
 
     `timeout` is how many seconds the server may stay silent. It is long by default because the
     server reads a whole upload before it answers.
@@ -108,6 +110,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Closes the connections. A `with` block does so as it ends."""
         self._server.close()
 
     def is_live(self) -> bool:
@@ -142,12 +145,15 @@ class Client:
             )
 
     def dataset(self, dataset_id: Dataset) -> DatasetInfo:
+        """A stored dataset, with the profile of its columns."""
         return self._server.call(DatasetInfo, "GET", route("datasets", name_of(dataset_id)))
 
     def datasets(self, *, limit: int | None = None) -> list[DatasetInfo]:
+        """The stored datasets, the newest first."""
         return self._server.list_all(DatasetInfo, "/datasets", limit, {})
 
     def delete_dataset(self, dataset_id: Dataset) -> None:
+        """Deletes a stored dataset."""
         self._server.send("DELETE", route("datasets", name_of(dataset_id)))
 
     @contextmanager
@@ -219,6 +225,7 @@ class Client:
         return self._until_ready(partial(self.model, model), "training", on_progress)
 
     def cancel(self, model: Model) -> None:
+        """Stops a training that is queued or running."""
         self._server.send("POST", model_path(model, "cancel"))
 
     def _queue(self, request: dict[str, Any], key: str | None) -> ModelInfo:
@@ -262,6 +269,7 @@ class Client:
         return self._server.call(ModelInfo, "PATCH", model_path(model), json=body)
 
     def delete(self, model: Model) -> None:
+        """Deletes a model."""
         self._server.send("DELETE", model_path(model))
 
     def summary(self, model: Model, *, limit: int | None = None, offset: int = 0) -> Summary:
@@ -278,12 +286,13 @@ class Client:
         return dict(self._server.send("GET", model_path(model, "schema")).json())
 
     def report(self, model: Model) -> str:
+        """The model's report, as one page of HTML."""
         return self._server.send("GET", model_path(model, "report")).text
 
     def export(
         self, model: Model, format: Literal["json", "sql", "onnx"] = "json", **options: Any
     ) -> bytes:
-        """For SQL, `options` are `table` and `keep`."""
+        """The model as a file to score with elsewhere. SQL's `options` are `table` and `keep`."""
         params = {"format": format, **options}
         return self._server.send("GET", model_path(model, "export"), params=params).content
 
@@ -346,10 +355,11 @@ class Client:
         return table.result(keep, columns)
 
     def predict(self, model: Model, rows: Any, **options: Any) -> Predictions:
-        """`options` are those beside `rows` in the API, such as `interval` and `explain`."""
+        """A prediction for each row. `options` are the API's, such as `interval` and `explain`."""
         return self._score(model, "predict", as_table(rows), options)
 
     def probability(self, model: Model, rows: Any, **options: Any) -> Predictions:
+        """As `predict`, with the `classes` and each row's `probabilities`."""
         return self._score(model, "probability", as_table(rows), options)
 
     def predict_file(
@@ -505,15 +515,20 @@ class Client:
         return table
 
     def cancel_scoring(self, scoring: Scoring) -> None:
+        """Stops a scoring that is queued or running."""
         self._server.send("POST", _scoring_path(scoring, "cancel"))
 
     def delete_scoring(self, scoring: Scoring) -> None:
+        """Deletes a scoring and its result."""
         self._server.send("DELETE", _scoring_path(scoring))
 
     # Checking a model against new rows
 
     def evaluate(self, model: Model, data: Any = None, **request: Any) -> Evaluation:
-        """The model's metrics on labelled rows. `record=True` keeps them in its monitor."""
+        """The model's metrics on labelled rows. `record=True` keeps them in its monitor.
+
+        Here, as in `compare` and `drift`, `data` is a table, a file or a dataset, of any size.
+        """
         return self._ask(Evaluation, model_path(model, "evaluate"), data, request)
 
     def compare(self, first: Model, second: Model, data: Any = None, **request: Any) -> Comparison:
@@ -558,17 +573,20 @@ class Client:
     # Aliases
 
     def set_alias(self, name: str, model: Model, **request: Any) -> AliasInfo:
-        """`require="compatible"`, or `"better"` with a `dataset_id`, refuses a switch that is not.
+        """Points an alias at a model.
 
+        `require="compatible"`, or `"better"` with a `dataset_id`, refuses a switch that is not.
         Without it, the reply's `warnings` say where callers would break.
         """
         body = {"model_id": name_of(model), **request}
         return self._server.call(AliasInfo, "PUT", route("aliases", name), json=body)
 
     def alias(self, name: str) -> AliasInfo:
+        """The model that an alias names, with its newest switches."""
         return self._server.call(AliasInfo, "GET", route("aliases", name))
 
     def aliases(self, *, limit: int | None = None) -> list[AliasInfo]:
+        """Every alias."""
         return self._server.list_all(AliasInfo, "/aliases", limit, {})
 
     def alias_history(self, name: str, *, limit: int | None = None) -> list[AliasSwitch]:
@@ -581,6 +599,7 @@ class Client:
         return self._server.call(AliasInfo, "POST", path, idempotent=False)
 
     def delete_alias(self, name: str) -> None:
+        """Deletes the alias, and keeps its model."""
         self._server.send("DELETE", route("aliases", name))
 
     # Waiting for jobs
