@@ -89,6 +89,45 @@ def inherit(
     return spec, notices
 
 
+class _Names:
+    """What the request and the new table say of each column, however its name is spelled."""
+
+    def __init__(self, stated: Json, old: Spec, profiles: Sequence[ColumnProfile]) -> None:
+        asked = Spec.model_validate(stated)
+        self._present = {match_key(profile.name) for profile in profiles}
+        self._kinds = _by_key(asked.stated_kinds)
+        self._spellings = {match_key(name): name for name in asked.columns}
+        self._old_target = match_key(old.target)
+        self._roles = set(map(match_key, asked.value_roles.values()))
+        self._keys = {match_key(n) for f, n in asked.roles.items() if f != "validation.time"}
+        self._wanted = set(map(match_key, asked.features or []))
+        features = stated.get("features", old.features)
+        self._features = None if features is None else set(map(match_key, features))
+        self._excluded = set(map(match_key, asked.exclude))
+
+    def as_stated(self, name: str) -> str:
+        return self._spellings.get(match_key(name), name)
+
+    def stated_kind(self, name: str) -> str | None:
+        return self._kinds.get(match_key(name))
+
+    def has_new_role(self, name: str) -> bool:
+        return match_key(name) in self._roles - {self._old_target}
+
+    def is_kept(self, name: str) -> bool:
+        """Whether it is in the table, as far as is known, with the role that it had."""
+        is_present = not self._present or match_key(name) in self._present
+        return is_present and not self.has_new_role(name)
+
+    def may_stay_out(self, name: str) -> bool:
+        return self.is_kept(name) and match_key(name) not in self._roles | self._wanted
+
+    def is_feature(self, name: str) -> bool:
+        key = match_key(name)
+        is_offered = key not in self._keys if self._features is None else key in self._features
+        return is_offered and self.is_kept(name) and key not in self._excluded
+
+
 def _absent(precedent: Precedent, spec: Spec, present: set[str]) -> list[str]:
     if spec.features is not None:
         return []
@@ -198,45 +237,6 @@ def _columns(
         elif not asked and KINDS[kind].holds_numbers and found == "text":
             columns[name] = ColumnSpec(kind=kind if is_auto else "number")
     return columns
-
-
-class _Names:
-    """What the request and the new table say of each column, however its name is spelled."""
-
-    def __init__(self, stated: Json, old: Spec, profiles: Sequence[ColumnProfile]) -> None:
-        asked = Spec.model_validate(stated)
-        self._present = {match_key(profile.name) for profile in profiles}
-        self._kinds = _by_key(asked.stated_kinds)
-        self._spellings = {match_key(name): name for name in asked.columns}
-        self._old_target = match_key(old.target)
-        self._roles = set(map(match_key, asked.value_roles.values()))
-        self._keys = {match_key(n) for f, n in asked.roles.items() if f != "validation.time"}
-        self._wanted = set(map(match_key, asked.features or []))
-        features = stated.get("features", old.features)
-        self._features = None if features is None else set(map(match_key, features))
-        self._excluded = set(map(match_key, asked.exclude))
-
-    def as_stated(self, name: str) -> str:
-        return self._spellings.get(match_key(name), name)
-
-    def stated_kind(self, name: str) -> str | None:
-        return self._kinds.get(match_key(name))
-
-    def has_new_role(self, name: str) -> bool:
-        return match_key(name) in self._roles - {self._old_target}
-
-    def is_kept(self, name: str) -> bool:
-        """Whether it is in the table, as far as is known, with the role that it had."""
-        is_present = not self._present or match_key(name) in self._present
-        return is_present and not self.has_new_role(name)
-
-    def may_stay_out(self, name: str) -> bool:
-        return self.is_kept(name) and match_key(name) not in self._roles | self._wanted
-
-    def is_feature(self, name: str) -> bool:
-        key = match_key(name)
-        is_offered = key not in self._keys if self._features is None else key in self._features
-        return is_offered and self.is_kept(name) and key not in self._excluded
 
 
 def _by_key(by_name: Mapping[str, str]) -> dict[str, str]:

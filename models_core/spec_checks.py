@@ -18,6 +18,18 @@ from models_core.predictor import MOST_NAME_CHARACTERS, Term, name_length
 from models_core.spec import Spec, Transform
 from models_core.table import ColumnProfile, Label, level_name, match_key
 
+SOLVERS_BY_OPTION = {"l1": ("auto", "newton", "lbfgs", "gd"), "firth": ("auto", "newton")}
+
+SOLVER_CONTROLS = ("learning_rate", "max_iterations", "tolerance", "initial")
+OTHER_METHODS = ("l1", "firth", "covariance", "cluster")
+
+TEXT_ALGORITHMS = ("linear", "logistic", "perceptron")
+MOST_TEXT_COLUMNS = 20
+MOST_CLASSES = 1_000
+
+MANY_CLASSES = 20
+LONGEST_LABEL = 1_000
+
 
 def count_terms(numbers: int, indicators: Sequence[int], transform: Transform) -> int:
     """The polynomial's terms. `indicators` has the width of each input that has no powers."""
@@ -39,9 +51,6 @@ def count_interactions(widths: Mapping[str, int], transform: Transform) -> int:
     return sum(prod(widths.get(name, 0) for name in names) for names in beyond)
 
 
-SOLVERS_BY_OPTION = {"l1": ("auto", "newton", "lbfgs", "gd"), "firth": ("auto", "newton")}
-
-
 def check_options(spec: Spec, limits: Limits) -> None:
     family = family_of(spec.algorithm)
     problems = chain(
@@ -57,58 +66,6 @@ def check_options(spec: Spec, limits: Limits) -> None:
         raise DataError(
             "too_many_terms",
             f"`transform.kernel.components` is over the limit of {limits.terms} terms. Lower it.",
-        )
-
-
-def _foreign_options(family: Family, options: Options) -> Iterator[str]:
-    for option, value in options:
-        if value is not None and option != "intercept" and option not in family.options:
-            takers = ", ".join(name for name in family_names() if option in family_of(name).options)
-            yield (
-                f"`options.{option}` does not apply to {family.name}, only to {takers}. "
-                "Leave it out."
-            )
-
-
-def _option_clashes(options: Options) -> Iterator[str]:
-    """The clashes that are the same in every family that takes both options."""
-    solver = options.chosen_solver
-    if options.learning_rate is not None and solver != "gd":
-        yield f"`options.learning_rate` applies to the solver gd, not to {solver}. Leave one out."
-    for option in ("max_iterations", "tolerance", "initial"):
-        if solver == "exact" and getattr(options, option) is not None:
-            yield f"`options.{option}` does not apply to the solver exact, which does not iterate."
-    for option, solvers in SOLVERS_BY_OPTION.items():
-        if getattr(options, option) and solver not in solvers:
-            yield (
-                f"`options.{option}` does not work with `options.solver` {solver}. "
-                f"Use one of {', '.join(solvers)}."
-            )
-    if options.costs and options.threshold is not None:
-        yield "`options.costs` sets the threshold. Leave out either it or `options.threshold`."
-    if options.costs and options.class_weight:
-        yield (
-            "`options.costs` needs true probabilities, which `options.class_weight` distorts. "
-            "Leave out `class_weight`."
-        )
-    if options.cluster is not None and options.covariance == "classical":
-        yield "`options.cluster` gives robust standard errors. Leave out `options.covariance`."
-
-
-def _transform_clashes(spec: Spec) -> Iterator[str]:
-    transform, kernel = spec.transform, spec.transform.kernel
-    if transform.pca and kernel:
-        yield "`transform.pca` and `transform.kernel` are alternatives. Leave one out."
-    if transform.interactions_only and transform.degree == 1:
-        yield "`transform.interactions_only` needs a `transform.degree` of 2 or more."
-    if kernel and kernel.type == "rbf" and kernel.degree is not None:
-        yield (
-            "`transform.kernel.degree` applies to the polynomial kernel, not to rbf. Leave it out."
-        )
-    if spec.options.initial is not None and (transform.pca or kernel or spec.selection):
-        yield (
-            "`options.initial` does not work with `pca`, `kernel` or `selection`, under which the "
-            "terms are not known beforehand. Leave it out."
         )
 
 
@@ -162,6 +119,290 @@ def match_columns(spec: Spec, names: Sequence[str]) -> Spec:
     _check_kinds(matched)
     _check_interactions(matched, names)
     return matched
+
+
+def is_additive(spec: Spec) -> bool:
+    """Whether the request is for the additive fit, which chooses its own penalties."""
+    has_smooth = any(KINDS[kind].is_smooth for kind in spec.declared_kinds.values())
+    return isinstance(spec.family, Glm) and (spec.transform.auto or has_smooth)
+
+
+def check_additive(spec: Spec) -> None:
+    smooth = {name: kind for name, kind in spec.declared_kinds.items() if KINDS[kind].is_smooth}
+    if smooth and not isinstance(spec.family, Glm):
+        name, kind = next(iter(smooth.items()))
+        raise not_applicable(
+            f"{quote(name)} is a {kind}, which {spec.algorithm} cannot smooth. Use the algorithm "
+            "logistic, or give the column another kind."
+        )
+    if not is_additive(spec):
+        return
+    subject = "`transform.auto`" if spec.transform.auto else "a curve or a date"
+    if field := next(iter(_clashing_fields(spec)), None):
+        raise not_applicable(
+            f"{field} does not work with {subject}, under which the fit chooses its own terms, "
+            "penalties and solver. Leave one of them out."
+        )
+    if any(len(names) > 2 for names in spec.transform.interactions):
+        raise not_applicable(
+            f"With {subject}, each of `transform.interactions` must be a pair of columns."
+        )
+
+
+def declared_text(spec: Spec) -> list[str]:
+    return [name for name, kind in spec.declared_kinds.items() if KINDS[kind].has_words]
+
+
+def limits_with_text(limits: Limits) -> Limits:
+    """A fit with text can take more classes, unless the limit was lowered on purpose."""
+    if limits.classes < Limits.classes:
+        return limits
+    return replace(limits, classes=max(limits.classes, MOST_CLASSES))
+
+
+def loosest_limits(spec: Spec, limits: Limits) -> Limits:
+    """The limits to apply before the kinds of the columns are known."""
+    return limits_with_text(limits) if declared_text(spec) or may_choose_text(spec) else limits
+
+
+def may_choose_text(spec: Spec) -> bool:
+    """Whether `transform.auto` can take free text without clashing with the rest of the request."""
+    return spec.transform.auto and next(_clashes(spec), None) is None
+
+
+def check_kinds(spec: Spec, kinds: Mapping[str, str], classes: int, limits: Limits) -> None:
+    """What could not be checked until `transform.auto` had found text, or none."""
+    names = [name for name, kind in kinds.items() if KINDS[kind].has_words]
+    check_text_request(spec, names)
+    if not names and classes > limits.classes:
+        raise DataError(
+            "too_many_classes",
+            f"The target {quote(spec.target)} has {classes} classes, and without a text column the "
+            f"limit is {limits.classes}. To predict a number, use the algorithm linear.",
+        )
+
+
+def check_text_request(spec: Spec, names: Sequence[str]) -> None:
+    """`names` are the text columns."""
+    if not names:
+        return
+    if clash := next(_clashes(spec), None):
+        raise not_applicable(f"With the text column {quote(names[0])}, {clash}")
+    if multiplied := sorted(set(names) & set(chain(*spec.transform.interactions))):
+        raise not_applicable(
+            f"Text cannot be multiplied. Leave {listing(multiplied)} out of "
+            "`transform.interactions`."
+        )
+    if len(names) > MOST_TEXT_COLUMNS:
+        raise DataError(
+            "too_many_terms",
+            f"There are {len(names)} text columns, and the limit is {MOST_TEXT_COLUMNS}. Join some "
+            "into one, or list some in `exclude`.",
+        )
+
+
+def check_spec(
+    spec: Spec, profiles: Sequence[ColumnProfile] | None, limits: Limits, rows: int = 0
+) -> Spec:
+    """The spec with its columns in the table's own spelling, or a DataError."""
+    check_options(spec, limits)
+    check_additive(spec)
+    check_text_request(spec, declared_text(spec))
+    limits = loosest_limits(spec, limits)
+    if spec.positive is not None and not spec.is_classifier:
+        raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
+    _check_roles_apply(spec)
+    for name in spec.columns:
+        _check_format(name, spec.stated_format(name))
+    if not profiles:
+        return spec
+    spec = match_columns(spec, [profile.name for profile in profiles])
+    by_name = {profile.name: profile for profile in profiles}
+    _check_target(spec, by_name[spec.target], limits, rows)
+    if spec.weight is not None:
+        _check_weight(by_name[spec.weight])
+    if spec.exposure is not None and by_name[spec.exposure].type != "number":
+        raise not_numeric("exposure", spec.exposure)
+    offered = [name for name in spec.feature_names([*by_name]) if name != spec.formatted_time]
+    _check_terms(spec, [by_name[name] for name in offered], limits, rows)
+    return spec
+
+
+def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
+    if len(classes) == 1:
+        raise DataError(
+            "one_class",
+            f"The target {quote(spec.target)} has only one value, {quote(classes[0])}. "
+            "A classifier needs rows of at least two classes.",
+        )
+    check_class_count(spec, len(classes), limits)
+    if spec.positive is not None and class_finder(classes).find(spec.positive) == UNSEEN:
+        raise DataError(
+            "unknown_class",
+            f"`positive` is {quote(spec.positive)}, but the classes are {listing(classes)}.",
+        )
+    if isinstance(spec.options.class_weight, dict):
+        finder = class_finder(classes)
+        for name in spec.options.class_weight:
+            if finder.find(name) == UNSEEN:
+                raise DataError(
+                    "unknown_class",
+                    f"`options.class_weight` names {quote(name)}, but the classes are "
+                    f"{listing(classes)}.",
+                )
+
+
+def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
+    """Refuses a long label, which a model would repeat in its terms, summary and replies."""
+    for label in labels:
+        if len(level_name(label)) > LONGEST_LABEL:
+            raise DataError(
+                "level_too_long",
+                f"Column {quote(name)} holds {quote(label)}, and a category or class may have at "
+                f"most {LONGEST_LABEL:,} characters. Shorten it, or list the column in `exclude`.",
+            )
+
+
+def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
+    if classes > limits.classes:
+        raise too_many_classes(spec, limits)
+    has_classes = f"{quote(spec.target)} has {classes} classes"
+    if classes > 2 and spec.positive is not None:
+        raise not_applicable(f"`positive` needs two classes, and {has_classes}.")
+    for option in ("threshold", "costs"):
+        if classes > 2 and getattr(spec.options, option) is not None:
+            raise not_applicable(f"`options.{option}` needs two classes, and {has_classes}.")
+    if classes > 2 and spec.options.firth and spec.options.multiclass != "ovr":
+        raise not_applicable(
+            f"`options.firth` needs two classes, and {has_classes}. Set `multiclass` to ovr."
+        )
+
+
+def check_class_sizes(spec: Spec, classes: int, rows: int) -> None:
+    if classes >= MANY_CLASSES and rows < 1.5 * classes:
+        raise DataError(
+            "too_many_classes",
+            f"The target {quote(spec.target)} has {classes} different values in {rows} rows, so "
+            "they are not classes. To predict a number, use the algorithm linear.",
+        )
+
+
+def check_width(
+    spec: Spec, numbers: Sequence[str], others: Mapping[str, int], limits: Limits
+) -> None:
+    """Refuses too many terms. `others` has the width of each input that is not a plain number."""
+    terms = count_terms(len(numbers), list(others.values()), spec.transform)
+    terms += count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
+    if terms > limits.terms:
+        remedy = "Name"
+        if spec.transform.degree > 1:
+            remedy = "Lower `transform.degree`, or name"
+        elif spec.transform.interactions:
+            remedy = "List fewer `transform.interactions`, or name"
+        raise DataError(
+            "too_many_terms",
+            f"These columns expand to at least {terms} terms, and the limit is {limits.terms}. "
+            f"{remedy} fewer columns in `features`.",
+        )
+
+
+def check_name_length(inputs: Sequence[Input], terms: Sequence[Term], classes: int) -> None:
+    """Refuses terms whose names, spelled out for each score, would make every reply huge."""
+    scores = classes if classes > 2 else 1
+    if name_length(inputs, terms) * scores > MOST_NAME_CHARACTERS:
+        raise DataError(
+            "too_many_terms",
+            f"The names of these {len(terms):,} terms would fill over {MOST_NAME_CHARACTERS:,} "
+            "characters of the model. Shorten the names of columns and levels, or name fewer "
+            "columns in `features`.",
+        )
+
+
+def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> None:
+    pca, terms = spec.transform.pca, count_terms(numbers, indicators, spec.transform)
+    if isinstance(pca, int) and pca > terms and not spec.transform.interactions:
+        raise not_applicable(
+            f"`transform.pca` asks for {pca} components, but there are at most {terms} terms. "
+            "Lower it."
+        )
+
+
+def invalid_initial(terms: int | None) -> DataError:
+    count = "" if terms is None else f": {terms + 1} numbers in all"
+    return DataError(
+        "invalid_initial",
+        f"`options.initial` needs the intercept and then a coefficient for each term{count}.",
+    )
+
+
+def no_rows(spec: Spec) -> DataError:
+    weighted = "" if spec.weight is None else f" and a {quote(spec.weight)} above 0"
+    return DataError("no_rows", f"No row has a value of the target {quote(spec.target)}{weighted}.")
+
+
+def not_numeric(role: str, name: str) -> DataError:
+    remedy = " For classes, use the algorithm logistic." if role == "target" else ""
+    return DataError("not_a_number", f"The {role} {quote(name)} must hold numbers.{remedy}")
+
+
+def too_many_classes(spec: Spec, limits: Limits) -> DataError:
+    return DataError(
+        "too_many_classes",
+        f"The target {quote(spec.target)} has more than {limits.classes} classes, which is the "
+        "limit. To predict a number, use the algorithm linear.",
+    )
+
+
+def _foreign_options(family: Family, options: Options) -> Iterator[str]:
+    for option, value in options:
+        if value is not None and option != "intercept" and option not in family.options:
+            takers = ", ".join(name for name in family_names() if option in family_of(name).options)
+            yield (
+                f"`options.{option}` does not apply to {family.name}, only to {takers}. "
+                "Leave it out."
+            )
+
+
+def _option_clashes(options: Options) -> Iterator[str]:
+    """The clashes that are the same in every family that takes both options."""
+    solver = options.chosen_solver
+    if options.learning_rate is not None and solver != "gd":
+        yield f"`options.learning_rate` applies to the solver gd, not to {solver}. Leave one out."
+    for option in ("max_iterations", "tolerance", "initial"):
+        if solver == "exact" and getattr(options, option) is not None:
+            yield f"`options.{option}` does not apply to the solver exact, which does not iterate."
+    for option, solvers in SOLVERS_BY_OPTION.items():
+        if getattr(options, option) and solver not in solvers:
+            yield (
+                f"`options.{option}` does not work with `options.solver` {solver}. "
+                f"Use one of {', '.join(solvers)}."
+            )
+    if options.costs and options.threshold is not None:
+        yield "`options.costs` sets the threshold. Leave out either it or `options.threshold`."
+    if options.costs and options.class_weight:
+        yield (
+            "`options.costs` needs true probabilities, which `options.class_weight` distorts. "
+            "Leave out `class_weight`."
+        )
+    if options.cluster is not None and options.covariance == "classical":
+        yield "`options.cluster` gives robust standard errors. Leave out `options.covariance`."
+
+
+def _transform_clashes(spec: Spec) -> Iterator[str]:
+    transform, kernel = spec.transform, spec.transform.kernel
+    if transform.pca and kernel:
+        yield "`transform.pca` and `transform.kernel` are alternatives. Leave one out."
+    if transform.interactions_only and transform.degree == 1:
+        yield "`transform.interactions_only` needs a `transform.degree` of 2 or more."
+    if kernel and kernel.type == "rbf" and kernel.degree is not None:
+        yield (
+            "`transform.kernel.degree` applies to the polynomial kernel, not to rbf. Leave it out."
+        )
+    if spec.options.initial is not None and (transform.pca or kernel or spec.selection):
+        yield (
+            "`options.initial` does not work with `pca`, `kernel` or `selection`, under which the "
+            "terms are not known beforehand. Leave it out."
+        )
 
 
 def _check_roles(spec: Spec, names: Sequence[str]) -> None:
@@ -226,38 +467,6 @@ def _check_interactions(spec: Spec, names: Sequence[str]) -> None:
             )
 
 
-SOLVER_CONTROLS = ("learning_rate", "max_iterations", "tolerance", "initial")
-OTHER_METHODS = ("l1", "firth", "covariance", "cluster")
-
-
-def is_additive(spec: Spec) -> bool:
-    """Whether the request is for the additive fit, which chooses its own penalties."""
-    has_smooth = any(KINDS[kind].is_smooth for kind in spec.declared_kinds.values())
-    return isinstance(spec.family, Glm) and (spec.transform.auto or has_smooth)
-
-
-def check_additive(spec: Spec) -> None:
-    smooth = {name: kind for name, kind in spec.declared_kinds.items() if KINDS[kind].is_smooth}
-    if smooth and not isinstance(spec.family, Glm):
-        name, kind = next(iter(smooth.items()))
-        raise not_applicable(
-            f"{quote(name)} is a {kind}, which {spec.algorithm} cannot smooth. Use the algorithm "
-            "logistic, or give the column another kind."
-        )
-    if not is_additive(spec):
-        return
-    subject = "`transform.auto`" if spec.transform.auto else "a curve or a date"
-    if field := next(iter(_clashing_fields(spec)), None):
-        raise not_applicable(
-            f"{field} does not work with {subject}, under which the fit chooses its own terms, "
-            "penalties and solver. Leave one of them out."
-        )
-    if any(len(names) > 2 for names in spec.transform.interactions):
-        raise not_applicable(
-            f"With {subject}, each of `transform.interactions` must be a pair of columns."
-        )
-
-
 def _clashing_fields(spec: Spec) -> list[str]:
     options, transform = spec.options, spec.transform
     is_set = {f"`options.{n}`": getattr(options, n) is not None for n in SOLVER_CONTROLS}
@@ -272,63 +481,6 @@ def _clashing_fields(spec: Spec) -> list[str]:
         "`transform.kernel`": transform.kernel is not None,
     }
     return [field for field, is_given in is_set.items() if is_given]
-
-
-TEXT_ALGORITHMS = ("linear", "logistic", "perceptron")
-MOST_TEXT_COLUMNS = 20
-MOST_CLASSES = 1_000
-
-
-def declared_text(spec: Spec) -> list[str]:
-    return [name for name, kind in spec.declared_kinds.items() if KINDS[kind].has_words]
-
-
-def limits_with_text(limits: Limits) -> Limits:
-    """A fit with text can take more classes, unless the limit was lowered on purpose."""
-    if limits.classes < Limits.classes:
-        return limits
-    return replace(limits, classes=max(limits.classes, MOST_CLASSES))
-
-
-def loosest_limits(spec: Spec, limits: Limits) -> Limits:
-    """The limits to apply before the kinds of the columns are known."""
-    return limits_with_text(limits) if declared_text(spec) or may_choose_text(spec) else limits
-
-
-def may_choose_text(spec: Spec) -> bool:
-    """Whether `transform.auto` can take free text without clashing with the rest of the request."""
-    return spec.transform.auto and next(_clashes(spec), None) is None
-
-
-def check_kinds(spec: Spec, kinds: Mapping[str, str], classes: int, limits: Limits) -> None:
-    """What could not be checked until `transform.auto` had found text, or none."""
-    names = [name for name, kind in kinds.items() if KINDS[kind].has_words]
-    check_text_request(spec, names)
-    if not names and classes > limits.classes:
-        raise DataError(
-            "too_many_classes",
-            f"The target {quote(spec.target)} has {classes} classes, and without a text column the "
-            f"limit is {limits.classes}. To predict a number, use the algorithm linear.",
-        )
-
-
-def check_text_request(spec: Spec, names: Sequence[str]) -> None:
-    """`names` are the text columns."""
-    if not names:
-        return
-    if clash := next(_clashes(spec), None):
-        raise not_applicable(f"With the text column {quote(names[0])}, {clash}")
-    if multiplied := sorted(set(names) & set(chain(*spec.transform.interactions))):
-        raise not_applicable(
-            f"Text cannot be multiplied. Leave {listing(multiplied)} out of "
-            "`transform.interactions`."
-        )
-    if len(names) > MOST_TEXT_COLUMNS:
-        raise DataError(
-            "too_many_terms",
-            f"There are {len(names)} text columns, and the limit is {MOST_TEXT_COLUMNS}. Join some "
-            "into one, or list some in `exclude`.",
-        )
 
 
 def _clashes(spec: Spec) -> Iterator[str]:
@@ -359,37 +511,6 @@ def _clashes(spec: Spec) -> Iterator[str]:
     for field, given in is_given.items():
         if given:
             yield f"`{field}` does not apply. Leave it out."
-
-
-MANY_CLASSES = 20
-LONGEST_LABEL = 1_000
-
-
-def check_spec(
-    spec: Spec, profiles: Sequence[ColumnProfile] | None, limits: Limits, rows: int = 0
-) -> Spec:
-    """The spec with its columns in the table's own spelling, or a DataError."""
-    check_options(spec, limits)
-    check_additive(spec)
-    check_text_request(spec, declared_text(spec))
-    limits = loosest_limits(spec, limits)
-    if spec.positive is not None and not spec.is_classifier:
-        raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
-    _check_roles_apply(spec)
-    for name in spec.columns:
-        _check_format(name, spec.stated_format(name))
-    if not profiles:
-        return spec
-    spec = match_columns(spec, [profile.name for profile in profiles])
-    by_name = {profile.name: profile for profile in profiles}
-    _check_target(spec, by_name[spec.target], limits, rows)
-    if spec.weight is not None:
-        _check_weight(by_name[spec.weight])
-    if spec.exposure is not None and by_name[spec.exposure].type != "number":
-        raise not_numeric("exposure", spec.exposure)
-    offered = [name for name in spec.feature_names([*by_name]) if name != spec.formatted_time]
-    _check_terms(spec, [by_name[name] for name in offered], limits, rows)
-    return spec
 
 
 def _check_roles_apply(spec: Spec) -> None:
@@ -471,65 +592,6 @@ def _check_target(spec: Spec, target: ColumnProfile, limits: Limits, rows: int) 
         check_class_count(spec, target.distinct, limits)
 
 
-def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
-    if len(classes) == 1:
-        raise DataError(
-            "one_class",
-            f"The target {quote(spec.target)} has only one value, {quote(classes[0])}. "
-            "A classifier needs rows of at least two classes.",
-        )
-    check_class_count(spec, len(classes), limits)
-    if spec.positive is not None and class_finder(classes).find(spec.positive) == UNSEEN:
-        raise DataError(
-            "unknown_class",
-            f"`positive` is {quote(spec.positive)}, but the classes are {listing(classes)}.",
-        )
-    if isinstance(spec.options.class_weight, dict):
-        finder = class_finder(classes)
-        for name in spec.options.class_weight:
-            if finder.find(name) == UNSEEN:
-                raise DataError(
-                    "unknown_class",
-                    f"`options.class_weight` names {quote(name)}, but the classes are "
-                    f"{listing(classes)}.",
-                )
-
-
-def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
-    """Refuses a long label, which a model would repeat in its terms, summary and replies."""
-    for label in labels:
-        if len(level_name(label)) > LONGEST_LABEL:
-            raise DataError(
-                "level_too_long",
-                f"Column {quote(name)} holds {quote(label)}, and a category or class may have at "
-                f"most {LONGEST_LABEL:,} characters. Shorten it, or list the column in `exclude`.",
-            )
-
-
-def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
-    if classes > limits.classes:
-        raise too_many_classes(spec, limits)
-    has_classes = f"{quote(spec.target)} has {classes} classes"
-    if classes > 2 and spec.positive is not None:
-        raise not_applicable(f"`positive` needs two classes, and {has_classes}.")
-    for option in ("threshold", "costs"):
-        if classes > 2 and getattr(spec.options, option) is not None:
-            raise not_applicable(f"`options.{option}` needs two classes, and {has_classes}.")
-    if classes > 2 and spec.options.firth and spec.options.multiclass != "ovr":
-        raise not_applicable(
-            f"`options.firth` needs two classes, and {has_classes}. Set `multiclass` to ovr."
-        )
-
-
-def check_class_sizes(spec: Spec, classes: int, rows: int) -> None:
-    if classes >= MANY_CLASSES and rows < 1.5 * classes:
-        raise DataError(
-            "too_many_classes",
-            f"The target {quote(spec.target)} has {classes} different values in {rows} rows, so "
-            "they are not classes. To predict a number, use the algorithm linear.",
-        )
-
-
 def _least_width(column: ColumnProfile, is_named: bool, rows: int) -> int:
     """The indicators that a category is sure to give."""
     if column.distinct is None or (column.type == "date" and not is_named):
@@ -541,69 +603,3 @@ def _least_width(column: ColumnProfile, is_named: bool, rows: int) -> int:
         # Rare levels may be pooled, but they hold so few rows that the rest need this many.
         levels = (rows - column.missing - RARE_COUNT * column.distinct) // max(commonest, 1)
     return max(min(levels, MAX_LEVELS) - 1, 0)
-
-
-def check_width(
-    spec: Spec, numbers: Sequence[str], others: Mapping[str, int], limits: Limits
-) -> None:
-    """Refuses too many terms. `others` has the width of each input that is not a plain number."""
-    terms = count_terms(len(numbers), list(others.values()), spec.transform)
-    terms += count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
-    if terms > limits.terms:
-        remedy = "Name"
-        if spec.transform.degree > 1:
-            remedy = "Lower `transform.degree`, or name"
-        elif spec.transform.interactions:
-            remedy = "List fewer `transform.interactions`, or name"
-        raise DataError(
-            "too_many_terms",
-            f"These columns expand to at least {terms} terms, and the limit is {limits.terms}. "
-            f"{remedy} fewer columns in `features`.",
-        )
-
-
-def check_name_length(inputs: Sequence[Input], terms: Sequence[Term], classes: int) -> None:
-    """Refuses terms whose names, spelled out for each score, would make every reply huge."""
-    scores = classes if classes > 2 else 1
-    if name_length(inputs, terms) * scores > MOST_NAME_CHARACTERS:
-        raise DataError(
-            "too_many_terms",
-            f"The names of these {len(terms):,} terms would fill over {MOST_NAME_CHARACTERS:,} "
-            "characters of the model. Shorten the names of columns and levels, or name fewer "
-            "columns in `features`.",
-        )
-
-
-def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> None:
-    pca, terms = spec.transform.pca, count_terms(numbers, indicators, spec.transform)
-    if isinstance(pca, int) and pca > terms and not spec.transform.interactions:
-        raise not_applicable(
-            f"`transform.pca` asks for {pca} components, but there are at most {terms} terms. "
-            "Lower it."
-        )
-
-
-def invalid_initial(terms: int | None) -> DataError:
-    count = "" if terms is None else f": {terms + 1} numbers in all"
-    return DataError(
-        "invalid_initial",
-        f"`options.initial` needs the intercept and then a coefficient for each term{count}.",
-    )
-
-
-def no_rows(spec: Spec) -> DataError:
-    weighted = "" if spec.weight is None else f" and a {quote(spec.weight)} above 0"
-    return DataError("no_rows", f"No row has a value of the target {quote(spec.target)}{weighted}.")
-
-
-def not_numeric(role: str, name: str) -> DataError:
-    remedy = " For classes, use the algorithm logistic." if role == "target" else ""
-    return DataError("not_a_number", f"The {role} {quote(name)} must hold numbers.{remedy}")
-
-
-def too_many_classes(spec: Spec, limits: Limits) -> DataError:
-    return DataError(
-        "too_many_classes",
-        f"The target {quote(spec.target)} has more than {limits.classes} classes, which is the "
-        "limit. To predict a number, use the algorithm linear.",
-    )

@@ -21,6 +21,10 @@ MIN_TEST_ROWS = 4
 MIN_VALIDATION_ROWS = 4
 PERMUTATION_ROUNDS = 4
 
+MOST_SEGMENTS = 1_000
+FIRST_TRAINING_SHARE = 0.5
+"""Of a part's rows, the earliest that every time fold trains on. Fits on fewer would mislead."""
+
 
 @dataclass(frozen=True)
 class Part:
@@ -178,29 +182,6 @@ def no_folds(option: str, reason: str) -> DataError:
     )
 
 
-def _permute(ranks: Ints, size: int, keys: Ints) -> Ints:
-    """Where a seeded permutation of range(size) sends these ranks, without forming it.
-
-    Each round is one-to-one on whole numbers of so many bits. A result past the end goes round
-    again, which keeps the map one-to-one on the range.
-    """
-    bits = max((size - 1).bit_length(), 4)
-    places = ranks.copy()
-    for key in keys:
-        places += key >> 32
-        places *= key | 1
-        places &= (1 << bits) - 1
-        places ^= places >> (bits // 2)
-    if len(outside := np.flatnonzero(places >= size)):
-        places[outside] = _permute(places[outside], size, keys)
-    return places
-
-
-MOST_SEGMENTS = 1_000
-FIRST_TRAINING_SHARE = 0.5
-"""Of a part's rows, the earliest that every time fold trains on. Fits on fewer would mislead."""
-
-
 def segment_edges(orders: Floats, test_fraction: float) -> Floats:
     """The least order of each segment but the first, from a sample of the rows' orders.
 
@@ -309,17 +290,6 @@ class TimeSplit(SegmentSplit):
         return (cuts[part.fold], cuts[part.fold + 1]) if part.held else (start, cuts[part.fold])
 
 
-def _cut(counts: Ints, start: int, end: int, share: float) -> int:
-    """The segment before which lies nearest to `share` of a period's rows.
-
-    It leaves a segment on each side, or is `end` if the period has only one.
-    """
-    if end - start < 2:
-        return end
-    rows_so_far = np.cumsum(counts[start:end].sum(axis=1))
-    return start + 1 + int(np.abs(rows_so_far[:-1] - share * rows_so_far[-1]).argmin())
-
-
 @dataclass(frozen=True)
 class GroupSplit(SegmentSplit):
     """Whole groups are tested or held out, chosen so that each class gets about its share."""
@@ -352,6 +322,35 @@ class GroupSplit(SegmentSplit):
 
     def without_each_fold(self, part: Part, option: str) -> list[Part]:
         return self._usable_folds(part, option, "groups")
+
+
+def _permute(ranks: Ints, size: int, keys: Ints) -> Ints:
+    """Where a seeded permutation of range(size) sends these ranks, without forming it.
+
+    Each round is one-to-one on whole numbers of so many bits. A result past the end goes round
+    again, which keeps the map one-to-one on the range.
+    """
+    bits = max((size - 1).bit_length(), 4)
+    places = ranks.copy()
+    for key in keys:
+        places += key >> 32
+        places *= key | 1
+        places &= (1 << bits) - 1
+        places ^= places >> (bits // 2)
+    if len(outside := np.flatnonzero(places >= size)):
+        places[outside] = _permute(places[outside], size, keys)
+    return places
+
+
+def _cut(counts: Ints, start: int, end: int, share: float) -> int:
+    """The segment before which lies nearest to `share` of a period's rows.
+
+    It leaves a segment on each side, or is `end` if the period has only one.
+    """
+    if end - start < 2:
+        return end
+    rows_so_far = np.cumsum(counts[start:end].sum(axis=1))
+    return start + 1 + int(np.abs(rows_so_far[:-1] - share * rows_so_far[-1]).argmin())
 
 
 def _choose_tested(counts: Ints, test_fraction: float) -> Mask:

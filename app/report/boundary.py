@@ -25,6 +25,23 @@ from models_core.model import Model
 from models_core.records import Diagnostics, UnusualRows
 from models_core.table import Label, Table
 
+MOST_LEVELS = 8
+MOST_STEPS, FEWEST_STEPS = 150, 20
+NAME_ROOM = (0.22, 0.07)
+"""What a region's name takes of the plot's width and height."""
+RARE_SHARE = 0.15
+CELLS_AT_ONCE = 1 << 21
+HEIGHT = 3.9
+FEW_VALUES = 30
+"""With no more values than this, a number's rows are spread out so that they can be seen."""
+_ON_TOP: dict[str, Any] = {
+    "ha": "center",
+    "zorder": 4,
+    "bbox": {"color": canvas.PAPER, "alpha": 0.85, "pad": 1.5},
+}
+SHADES = colormaps["YlGnBu"]
+SHADE_STEPS = 12
+
 
 class Sample:
     def __init__(self, model: Model, diagnostics: Diagnostics) -> None:
@@ -69,24 +86,6 @@ class Sample:
         return self.scorer.encoder.values(rows, self.predictor.features.index(name))
 
 
-MOST_LEVELS = 8
-MOST_STEPS, FEWEST_STEPS = 150, 20
-NAME_ROOM = (0.22, 0.07)
-"""What a region's name takes of the plot's width and height."""
-RARE_SHARE = 0.15
-CELLS_AT_ONCE = 1 << 21
-HEIGHT = 3.9
-FEW_VALUES = 30
-"""With no more values than this, a number's rows are spread out so that they can be seen."""
-_ON_TOP: dict[str, Any] = {
-    "ha": "center",
-    "zorder": 4,
-    "bbox": {"color": canvas.PAPER, "alpha": 0.85, "pad": 1.5},
-}
-SHADES = colormaps["YlGnBu"]
-SHADE_STEPS = 12
-
-
 @dataclass(frozen=True)
 class Axis:
     name: str
@@ -114,6 +113,12 @@ def boundary(sample: Sample, names: Sequence[str]) -> Plot:
         return _regions(sample, axes, scores)
     scores = sample.scorer.link.inverse(scores)
     return _surface(sample, axes, scores) if len(axes) == 2 else _curve(sample, axes[0], scores)
+
+
+def leads_over_rivals(scores: Floats) -> Floats:
+    ranked = np.sort(scores, axis=-1)
+    best, second = ranked[..., -1:], ranked[..., -2:-1]
+    return scores - np.where(scores == best, second, best)
 
 
 def _axis(sample: Sample, column: Input, steps: int) -> Axis:
@@ -224,12 +229,6 @@ def _leads(sample: Sample, scores: Floats) -> Floats:
         cut = np.clip(0.5 if predictor.threshold is None else predictor.threshold, 1e-15, 1 - 1e-15)
         scores = np.concatenate([np.full_like(scores, math.log(cut / (1 - cut))), scores], axis=-1)
     return leads_over_rivals(scores)
-
-
-def leads_over_rivals(scores: Floats) -> Floats:
-    ranked = np.sort(scores, axis=-1)
-    best, second = ranked[..., -1:], ranked[..., -2:-1]
-    return scores - np.where(scores == best, second, best)
 
 
 def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:

@@ -60,6 +60,11 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
 }
 
+CROWDED_SHARE, CROWDED_STRETCH = 0.9, 0.3
+"""A number has a long tail if that share of its rows lies in that first stretch of its range."""
+_SEASON_TICKS = [date(2000, month, 1) for month in range(1, 13, 2)]
+_HOUR_TICKS = range(0, 25, 6)
+
 
 @dataclass(frozen=True)
 class Plot:
@@ -113,14 +118,6 @@ def finish(axes: Axes, title: str, caption: str, legend: Sequence[tuple[str, str
     return Plot(title, svg, caption, legend)
 
 
-def _restyled(tag: re.Match[str]) -> str:
-    """A tag with the page's colours and shorter numbers. Users' text is never inside a tag."""
-    text = re.sub(r"(\.\d\d)\d+", r"\1", tag[0])
-    for colour, name in THEME.items():
-        text = text.replace(f": {colour}", f": var(--{name})")
-    return text
-
-
 def short(value: Label, length: int = LABEL_LENGTH) -> str:
     """One line that fits beside a plot. The tables have it in full."""
     name = "".join(" " if unicodedata.category(c) == "Cc" else c for c in wording.label(value))
@@ -143,18 +140,6 @@ def distinct_labels(names: Sequence[str], length: int) -> list[str]:
     return labels
 
 
-def _shared_start(name: str, other: str) -> int:
-    """How many characters the names share at their start."""
-    differences = (at for at, (a, b) in enumerate(zip(name, other, strict=False)) if a != b)
-    return next(differences, min(len(name), len(other)))
-
-
-def _around(name: str, place: int, length: int) -> str:
-    start = max(place - length // 3, 0)
-    piece = short(name[start : start + length - 2], length)
-    return f"{'…' if start else ''}{piece}{'…' if start + length - 2 < len(name) else ''}"
-
-
 def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
@@ -164,12 +149,6 @@ def class_legend(classes: Sequence[Label]) -> list[tuple[str, str]]:
     if len(classes) > len(PALETTE):
         return []
     return [(colour(at), wording.label(label)) for at, label in enumerate(classes)]
-
-
-CROWDED_SHARE, CROWDED_STRETCH = 0.9, 0.3
-"""A number has a long tail if that share of its rows lies in that first stretch of its range."""
-_SEASON_TICKS = [date(2000, month, 1) for month in range(1, 13, 2)]
-_HOUR_TICKS = range(0, 25, 6)
 
 
 def show_date_part(axes: Axes, part: DatePart) -> None:
@@ -204,3 +183,23 @@ def spread_long_tail(axes: Axes, positions: Floats, shares: Floats) -> bool:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.brief(value)))
     axes.xaxis.set_minor_locator(NullLocator())
     return True
+
+
+def _restyled(tag: re.Match[str]) -> str:
+    """A tag with the page's colours and shorter numbers. Users' text is never inside a tag."""
+    text = re.sub(r"(\.\d\d)\d+", r"\1", tag[0])
+    for colour, name in THEME.items():
+        text = text.replace(f": {colour}", f": var(--{name})")
+    return text
+
+
+def _shared_start(name: str, other: str) -> int:
+    """How many characters the names share at their start."""
+    differences = (at for at, (a, b) in enumerate(zip(name, other, strict=False)) if a != b)
+    return next(differences, min(len(name), len(other)))
+
+
+def _around(name: str, place: int, length: int) -> str:
+    start = max(place - length // 3, 0)
+    piece = short(name[start : start + length - 2], length)
+    return f"{'…' if start else ''}{piece}{'…' if start + length - 2 < len(name) else ''}"

@@ -22,6 +22,10 @@ from models_core.table import Label
 MOST_TABLE_ROWS = 500
 MOST_MATRIX_CLASSES = 10
 
+WORDS_IN_A_ROW = 10
+
+Drawing = Callable[[], Plot]
+
 
 @dataclass(frozen=True)
 class Coefficients:
@@ -79,9 +83,6 @@ def confusion(model: Model) -> Confusion | None:
     return Confusion(names, (groups @ counts @ groups.T).tolist(), is_cut=True)
 
 
-WORDS_IN_A_ROW = 10
-
-
 @dataclass(frozen=True)
 class WordTable:
     column: str
@@ -101,9 +102,6 @@ def word_tables(predictor: Predictor) -> list[WordTable]:
             lists.insert(0, [word for word, weight in reversed(strongest[0]) if weight < 0])
         tables.append(WordTable(text.name, text.term_count, list(zip(sides, lists, strict=True))))
     return tables
-
-
-Drawing = Callable[[], Plot]
 
 
 def contents(model: Model) -> dict[str, Any]:

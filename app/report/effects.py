@@ -23,6 +23,12 @@ LINE_STEPS = 80
 BLANK_PLACE = 1.08
 """Where a blank is drawn: to the right of the axes, whose width is 1."""
 
+MOST_EFFECTS = 12
+MOST_CLASSES = 5
+MOST_LINES = 4
+LINE_QUANTILES = (0.1, 0.5, 0.9)
+"""Where a pair's second column is a number, it gets a line at each of these."""
+
 
 @dataclass(frozen=True)
 class Series:
@@ -70,6 +76,28 @@ def draw_series(
     if points.positions is None or len(points.positions) <= 2:
         return _levels(points, series, scale)
     return _lines(name, points, series, scale)
+
+
+def worth_drawing(model: Model, effects: Effects) -> list[Effect]:
+    """Every effect but text and straight lines, of which the ranking tells all."""
+    transform = model.spec.transform
+    numbers_bend = transform.degree > 1 or transform.kernel is not None
+    return [
+        effect
+        for effect in ranking.in_order(effects)
+        if effect.importance and effect.words is None and (effect.kind != "number" or numbers_bend)
+    ]
+
+
+def drawings(model: Model, effects: Effects) -> Iterator[Callable[[], Plot]]:
+    largest = max((effect.importance for effect in ranking.in_order(effects)[:1]), default=0)
+    scale = Scale(_scale_name(model), effects.link == "log", largest / 2)
+    scores = [wording.label(label) if label is not None else "" for label in effects.score_labels]
+    for effect in worth_drawing(model, effects)[:MOST_EFFECTS]:
+        for curve in effect.curves:
+            yield partial(_curve_plot, effect.columns[0], curve, scores, scale)
+        if effect.table:
+            yield partial(_pair_plot, effect, effect.table, scores, scale)
 
 
 def _lines(
@@ -184,35 +212,6 @@ def _levels(points: Points, series: Sequence[Series], scale: Scale) -> tuple[Axe
 def _offsets(count: int) -> Floats:
     """They set so many marks side by side, within a width of 0.7."""
     return (np.arange(count) - (count - 1) / 2) * 0.7 / count
-
-
-MOST_EFFECTS = 12
-MOST_CLASSES = 5
-MOST_LINES = 4
-LINE_QUANTILES = (0.1, 0.5, 0.9)
-"""Where a pair's second column is a number, it gets a line at each of these."""
-
-
-def worth_drawing(model: Model, effects: Effects) -> list[Effect]:
-    """Every effect but text and straight lines, of which the ranking tells all."""
-    transform = model.spec.transform
-    numbers_bend = transform.degree > 1 or transform.kernel is not None
-    return [
-        effect
-        for effect in ranking.in_order(effects)
-        if effect.importance and effect.words is None and (effect.kind != "number" or numbers_bend)
-    ]
-
-
-def drawings(model: Model, effects: Effects) -> Iterator[Callable[[], Plot]]:
-    largest = max((effect.importance for effect in ranking.in_order(effects)[:1]), default=0)
-    scale = Scale(_scale_name(model), effects.link == "log", largest / 2)
-    scores = [wording.label(label) if label is not None else "" for label in effects.score_labels]
-    for effect in worth_drawing(model, effects)[:MOST_EFFECTS]:
-        for curve in effect.curves:
-            yield partial(_curve_plot, effect.columns[0], curve, scores, scale)
-        if effect.table:
-            yield partial(_pair_plot, effect, effect.table, scores, scale)
 
 
 def _scale_name(model: Model) -> str:

@@ -15,6 +15,14 @@ from models_core.table import Label
 DOT_AREA = 16
 LARGEST_DOT_AREA = 400
 
+LOSSES = {
+    "log_loss": "log loss",
+    "error_rate": "error rate",
+    "mse": "squared error",
+    "deviance": "deviance",
+}
+MOST_BARS = 12
+
 
 def roc(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
     axes = _unit_square("False positive rate", "True positive rate")
@@ -46,17 +54,6 @@ def calibration(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
         "Near the diagonal, the probabilities mean what they say."
     )
     return canvas.finish(axes, "Calibration", caption)
-
-
-def _unit_square(across: str, up: str) -> Axes:
-    axes = canvas.new_axes(across, up)
-    axes.plot([0, 1], [0, 1], color=canvas.LIGHT, linestyle="--", linewidth=1)
-    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
-    return axes
-
-
-def _rows(diagnostics: Diagnostics) -> str:
-    return "test rows" if diagnostics.held_out else "training rows"
 
 
 def probability_curve(sample: Sample, classes: list[Label]) -> Plot:
@@ -150,26 +147,6 @@ def over_time(sample: Sample, column: str) -> Plot:
     return canvas.finish(axes, "Over time", caption, legend)
 
 
-def _counted_dots(axes: Axes, across: Floats, up: Floats) -> str:
-    """Draws equal points as one larger dot, and gives a sentence that says so if there are any."""
-    points, counts = np.unique(np.column_stack([across, up]), axis=0, return_counts=True)
-    # Dots of one size share one shape in the SVG, which keeps the page small.
-    for count in np.unique(counts):
-        area = min(DOT_AREA * count**0.7, LARGEST_DOT_AREA)
-        alike = points[counts == count]
-        axes.scatter(alike[:, 0], alike[:, 1], area, canvas.BLUE, alpha=0.45, linewidths=0)
-    return " A larger dot stands for several equal rows." if counts.max() > 1 else ""
-
-
-LOSSES = {
-    "log_loss": "log loss",
-    "error_rate": "error rate",
-    "mse": "squared error",
-    "deviance": "deviance",
-}
-MOST_BARS = 12
-
-
 def cost_curve(report: Convergence, algorithm: Algorithm) -> Plot:
     axes = canvas.new_axes("Iteration", "Cost")
     history = report.history
@@ -241,3 +218,25 @@ def pca_variance(report: PcaReport) -> Plot:
     )
     legend = [(canvas.BLUE, "Each component"), (canvas.ORANGE, "Running total")]
     return canvas.finish(axes, "PCA variance", caption, legend)
+
+
+def _unit_square(across: str, up: str) -> Axes:
+    axes = canvas.new_axes(across, up)
+    axes.plot([0, 1], [0, 1], color=canvas.LIGHT, linestyle="--", linewidth=1)
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    return axes
+
+
+def _rows(diagnostics: Diagnostics) -> str:
+    return "test rows" if diagnostics.held_out else "training rows"
+
+
+def _counted_dots(axes: Axes, across: Floats, up: Floats) -> str:
+    """Draws equal points as one larger dot, and gives a sentence that says so if there are any."""
+    points, counts = np.unique(np.column_stack([across, up]), axis=0, return_counts=True)
+    # Dots of one size share one shape in the SVG, which keeps the page small.
+    for count in np.unique(counts):
+        area = min(DOT_AREA * count**0.7, LARGEST_DOT_AREA)
+        alike = points[counts == count]
+        axes.scatter(alike[:, 0], alike[:, 1], area, canvas.BLUE, alpha=0.45, linewidths=0)
+    return " A larger dot stands for several equal rows." if counts.max() > 1 else ""

@@ -43,10 +43,6 @@ def in_order(effects: Effects) -> list[Effect]:
     return sorted(effects.effects, key=lambda effect: -_sure_importance(effect))
 
 
-def _sure_importance(effect: Effect) -> float:
-    return effect.importance if effect.least_importance is None else effect.least_importance
-
-
 def ranks(effects: Effects, classes: Sequence[Label] | None) -> list[Rank]:
     shown = in_order(effects)[:MOST_RANKED]
     # An unclear effect may be vast, so it sets the scale only where none is clear.
@@ -74,6 +70,29 @@ def axis_name(column: str, points: Points) -> str:
     return f"{column} ({points.part})" if points.part else column
 
 
+def spread(curve: Curve) -> float:
+    """The root mean square of a curve over the data."""
+    squares = (between_classes(np.array(curve.values).T) ** 2).mean(axis=1)
+    return float(np.sqrt(np.average(squares, weights=curve.shares)))
+
+
+def point_name(points: Points, at: int) -> str:
+    label = points.labels[at]
+    if label is None:
+        return wording.BLANK
+    if points.part == "hour":
+        return wording.clock(float(label))
+    if points.part == "season" and points.positions:
+        return wording.day_of_year(points.positions[at])
+    if points.part == "trend":
+        return str(label)[: len("2000-01-01")]
+    return wording.figure(label, 3) if isinstance(label, float) else wording.label(label)
+
+
+def _sure_importance(effect: Effect) -> float:
+    return effect.importance if effect.least_importance is None else effect.least_importance
+
+
 def _direction(effect: Effect, classes: Sequence[Label] | None, is_additive: bool) -> str:
     if not effect.importance:
         return "No effect."
@@ -89,12 +108,6 @@ def _direction(effect: Effect, classes: Sequence[Label] | None, is_additive: boo
     if len(effect.curves) > 1 and curve.part != "trend":
         return f"Mostly by {curve.part}. {_shape(curve, classes)}"
     return _shape(curve, classes)
-
-
-def spread(curve: Curve) -> float:
-    """The root mean square of a curve over the data."""
-    squares = (between_classes(np.array(curve.values).T) ** 2).mean(axis=1)
-    return float(np.sqrt(np.average(squares, weights=curve.shares)))
 
 
 def _shape(curve: Curve, classes: Sequence[Label] | None) -> str:
@@ -135,16 +148,3 @@ def _well_filled(curve: Curve) -> list[int]:
 
 def _rises(heights: Floats) -> bool:
     return bool((np.maximum.accumulate(heights) - heights).max() <= SMALL_TURN * np.ptp(heights))
-
-
-def point_name(points: Points, at: int) -> str:
-    label = points.labels[at]
-    if label is None:
-        return wording.BLANK
-    if points.part == "hour":
-        return wording.clock(float(label))
-    if points.part == "season" and points.positions:
-        return wording.day_of_year(points.positions[at])
-    if points.part == "trend":
-        return str(label)[: len("2000-01-01")]
-    return wording.figure(label, 3) if isinstance(label, float) else wording.label(label)

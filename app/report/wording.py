@@ -19,6 +19,42 @@ from models_core.table import Label, level_name
 UNDEFINED = "–"
 BLANK = "(blank)"
 
+ALGORITHMS = {
+    "linear": "Linear regression",
+    "logistic": "Logistic regression",
+    "perceptron": "Perceptron",
+    "lda": "Linear discriminant analysis",
+    "poisson": "Poisson regression",
+    "gamma": "Gamma regression",
+    "tweedie": "Tweedie regression",
+}
+MEASURES = {
+    "accuracy": ("Accuracy", "The share of rows given the right class."),
+    "precision": ("Precision", "Of the rows predicted to be {0}, the share that were{1}."),
+    "recall": ("Recall", "Of the rows that were {0}, the share that it found{1}."),
+    "f1": ("F1", "Precision and recall in one figure; 1 is perfect."),
+    "auc": ("AUC", "How well it ranks the rows: 0.5 is chance, 1 is perfect."),
+    "average_precision": (
+        "Average precision",
+        "Its precision over every threshold. Chance gives the share of rows that are {0}.",
+    ),
+    "brier": ("Brier score", "The mean squared error of its probabilities; lower is better."),
+    "log_loss": ("Log loss", "The error of its probabilities; lower is better."),
+    "expected_cost": ("Cost", "The average cost of a row, at the stated costs of mistakes."),
+    "deviance": ("Deviance", "The error that suits counts and amounts; lower is better."),
+    "mae": ("MAE", "The average size of an error, in the target's units."),
+    "rmse": ("RMSE", "Like MAE, but large errors count for more."),
+    "r2": ("R²", "The share of the variation that it explains; 1 is perfect."),
+}
+IN_OWN_UNITS = ("mae", "rmse", "deviance", "expected_cost")
+SHARES = ("accuracy", "precision", "recall")
+
+FEW_ROWS = 200
+DOMINANT_SHARE = 0.8
+"""Where one class is so much of the rows, accuracy flatters."""
+LEAST_CHANGE = 0.01
+"""A smaller relative change in an error is called no better."""
+
 
 def figure(value: float | None, digits: int = 4) -> str:
     if value is None:
@@ -107,37 +143,6 @@ def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-ALGORITHMS = {
-    "linear": "Linear regression",
-    "logistic": "Logistic regression",
-    "perceptron": "Perceptron",
-    "lda": "Linear discriminant analysis",
-    "poisson": "Poisson regression",
-    "gamma": "Gamma regression",
-    "tweedie": "Tweedie regression",
-}
-MEASURES = {
-    "accuracy": ("Accuracy", "The share of rows given the right class."),
-    "precision": ("Precision", "Of the rows predicted to be {0}, the share that were{1}."),
-    "recall": ("Recall", "Of the rows that were {0}, the share that it found{1}."),
-    "f1": ("F1", "Precision and recall in one figure; 1 is perfect."),
-    "auc": ("AUC", "How well it ranks the rows: 0.5 is chance, 1 is perfect."),
-    "average_precision": (
-        "Average precision",
-        "Its precision over every threshold. Chance gives the share of rows that are {0}.",
-    ),
-    "brier": ("Brier score", "The mean squared error of its probabilities; lower is better."),
-    "log_loss": ("Log loss", "The error of its probabilities; lower is better."),
-    "expected_cost": ("Cost", "The average cost of a row, at the stated costs of mistakes."),
-    "deviance": ("Deviance", "The error that suits counts and amounts; lower is better."),
-    "mae": ("MAE", "The average size of an error, in the target's units."),
-    "rmse": ("RMSE", "Like MAE, but large errors count for more."),
-    "r2": ("R²", "The share of the variation that it explains; 1 is perfect."),
-}
-IN_OWN_UNITS = ("mae", "rmse", "deviance", "expected_cost")
-SHARES = ("accuracy", "precision", "recall")
-
-
 @dataclass(frozen=True)
 class Measure:
     name: str
@@ -189,13 +194,6 @@ def convergence(report: Convergence) -> str:
     ending = f"converged after {steps}" if report.converged else f"had not converged after {steps}"
     reason = report.reason.replace("_", " ")
     return f"The fit {ending} (solver: {report.solver}; stopping rule: {reason})."
-
-
-FEW_ROWS = 200
-DOMINANT_SHARE = 0.8
-"""Where one class is so much of the rows, accuracy flatters."""
-LEAST_CHANGE = 0.01
-"""A smaller relative change in an error is called no better."""
 
 
 def verdict(

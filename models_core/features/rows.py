@@ -24,6 +24,10 @@ from models_core.table import BLANK, Coded, Label, Table, level_name, match_key
 BLANK_KEY = int(np.iinfo(np.int64).min)
 """The bits of −0.0, which no number is given as its key."""
 
+BLOCK_CELLS = 1 << 21
+BLOCK_ROWS = 1 << 16
+POINTER_BYTES = 8
+
 
 def label_key(label: Label) -> str:
     """The spelling by which two labels count as the same."""
@@ -51,13 +55,6 @@ def label_keys(column: Coded) -> Ints:
     for at in np.flatnonzero(np.bincount(column.codes + 1)[1:]).tolist():
         keys[at] = _hashed(label_key(column.levels[at]))
     return keys[column.codes]
-
-
-def _hashed(text: str) -> int:
-    if not text:
-        return BLANK_KEY
-    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
 
 
 def check_weights(spec: Spec, weight: Floats, positions: Ints) -> None:
@@ -108,15 +105,6 @@ def check_clusters(spec: Spec, is_blank: Mask, positions: Ints) -> None:
             f"The cluster {quote(spec.options.cluster)} is blank in row {positions[at] + 1}. Give "
             "every row a cluster; a row that stands alone can have one of its own.",
         )
-
-
-def _first(is_wrong: Mask) -> int | None:
-    return int(is_wrong.argmax()) if is_wrong.any() else None
-
-
-BLOCK_CELLS = 1 << 21
-BLOCK_ROWS = 1 << 16
-POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -226,11 +214,6 @@ class Choice:
         return rows if self.chosen is None else rows.take(self.chosen)
 
 
-def _arrays(rows: RawRows | Rows) -> dict[str, Floats | Ints]:
-    """The fields that hold a number for each row."""
-    return {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
-
-
 def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
     """Cuts a table into blocks that are views of it."""
     if not isinstance(data, Table):
@@ -242,10 +225,6 @@ def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
 
 def column_names(source: Blocks[Table]) -> list[str]:
     return source.in_one_place(_first_names)
-
-
-def _first_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
-    return list(loaders[0]().names)
 
 
 def usable_rows(
@@ -284,6 +263,42 @@ def usable_rows(
         rows = rows.take(np.flatnonzero(is_usable))
     _check(spec, rows)
     return rows
+
+
+def date_columns(kinds: Mapping[str, str]) -> list[str]:
+    """The names whose kind holds dates."""
+    return [name for name, kind in kinds.items() if "format" in KINDS[kind].options]
+
+
+def unlabelled_notices(target: str, count: int) -> list[Notice]:
+    if not count:
+        return []
+    rows = "1 row" if count == 1 else f"{count} rows"
+    message = (
+        f"Dropped {rows} with no value of the target {quote(target)}. "
+        "Fill the target in to use such rows."
+    )
+    return [Notice(code="missing_target", message=message, columns=[target])]
+
+
+def _hashed(text: str) -> int:
+    if not text:
+        return BLANK_KEY
+    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def _first(is_wrong: Mask) -> int | None:
+    return int(is_wrong.argmax()) if is_wrong.any() else None
+
+
+def _arrays(rows: RawRows | Rows) -> dict[str, Floats | Ints]:
+    """The fields that hold a number for each row."""
+    return {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
+
+
+def _first_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
+    return list(loaders[0]().names)
 
 
 def _with_time(spec: Spec, table: Table, rows: RawRows) -> RawRows:
@@ -328,11 +343,6 @@ def _as_declared(spec: Spec, table: Table, codes: Sequence[str]) -> Table:
     return Table(table.names, table.matrix(numeric), coded, table.start)
 
 
-def date_columns(kinds: Mapping[str, str]) -> list[str]:
-    """The names whose kind holds dates."""
-    return [name for name, kind in kinds.items() if "format" in KINDS[kind].options]
-
-
 def _target(spec: Spec, table: Table) -> Floats | Coded:
     if not spec.is_classifier:
         return _numbers(table, spec.target, "target")
@@ -352,14 +362,3 @@ def _numbers(table: Table, name: str, role: str) -> Floats:
         raise not_numeric(role, name)
     # A view would hold on to the whole matrix, even where the features are a copy.
     return table.matrix([name])[:, 0].copy()
-
-
-def unlabelled_notices(target: str, count: int) -> list[Notice]:
-    if not count:
-        return []
-    rows = "1 row" if count == 1 else f"{count} rows"
-    message = (
-        f"Dropped {rows} with no value of the target {quote(target)}. "
-        "Fill the target in to use such rows."
-    )
-    return [Notice(code="missing_target", message=message, columns=[target])]

@@ -52,21 +52,6 @@ def list_terms(inputs: Sequence[Input], transform: Transform) -> list[Term]:
     return _with_interactions(terms, [inputs[owner].name for owner in owners], transform)
 
 
-def _with_interactions(terms: list[Term], owners: list[str], transform: Transform) -> list[Term]:
-    """`owners` names each encoded column's input. A product needs all of its inputs."""
-    if not transform.interactions:
-        return terms
-    columns = defaultdict(list)
-    for column, name in enumerate(owners):
-        columns[name].append(column)
-    chosen = (
-        tuple(sorted(term))
-        for names in transform.interactions
-        for term in product(*(columns[name] for name in names))
-    )
-    return [list(term) for term in dict.fromkeys([*map(tuple, terms), *chosen])]
-
-
 @dataclass(frozen=True)
 class Outline:
     """A block of a design but for its plain numbers, which stay in the table, not held twice."""
@@ -184,25 +169,6 @@ class Projector:
         return _design_block(rows, class_weights, dense, indicators)
 
 
-def _design_block(
-    rows: Rows,
-    class_weights: Floats | None,
-    dense: Floats,
-    indicators: Codes,
-    dense_error: Callable[[], Floats] | None = None,
-) -> DesignBlock:
-    return DesignBlock(
-        dense=dense,
-        indicators=indicators,
-        target=rows.target,
-        weight=fitting_weight(rows, class_weights),
-        rows=rows.serials,
-        dense_error=dense_error,
-        exposure=rows.exposure,
-        clusters=rows.clusters,
-    )
-
-
 def fitting_weight(rows: Rows, class_weights: Floats | None) -> Floats | None:
     """Each row's own weight times its class's, or None if all are 1."""
     if class_weights is None:
@@ -257,6 +223,40 @@ def nystrom(
     return Projection(np.zeros(len(points)), directions / np.sqrt(values), kernel_map)
 
 
+def _with_interactions(terms: list[Term], owners: list[str], transform: Transform) -> list[Term]:
+    """`owners` names each encoded column's input. A product needs all of its inputs."""
+    if not transform.interactions:
+        return terms
+    columns = defaultdict(list)
+    for column, name in enumerate(owners):
+        columns[name].append(column)
+    chosen = (
+        tuple(sorted(term))
+        for names in transform.interactions
+        for term in product(*(columns[name] for name in names))
+    )
+    return [list(term) for term in dict.fromkeys([*map(tuple, terms), *chosen])]
+
+
+def _design_block(
+    rows: Rows,
+    class_weights: Floats | None,
+    dense: Floats,
+    indicators: Codes,
+    dense_error: Callable[[], Floats] | None = None,
+) -> DesignBlock:
+    return DesignBlock(
+        dense=dense,
+        indicators=indicators,
+        target=rows.target,
+        weight=fitting_weight(rows, class_weights),
+        rows=rows.serials,
+        dense_error=dense_error,
+        exposure=rows.exposure,
+        clusters=rows.clusters,
+    )
+
+
 def _landmarks(points: Floats, count: int) -> Floats:
     """Blends each of the first points with its two nearest, since a model must hold no row."""
     points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
@@ -266,7 +266,7 @@ def _landmarks(points: Floats, count: int) -> Floats:
         # Single precision keeps rounding, which depends on the blocks, from breaking ties.
         distances = np.linalg.norm(points - point, axis=1).astype(np.float32)
         blends.append(shares @ points[np.argsort(distances, kind="stable")[: len(shares)]])
-    return np.array(blends) / float(shares.sum())
+    return np.divide(blends, shares.sum(), dtype=np.float64)
 
 
 def _leading(matrix: Floats, floor: float) -> tuple[Floats, Floats]:

@@ -37,6 +37,49 @@ DOMINANT_SHARE = 0.9
 DISTORTING_RATIO = 1.25
 """Class weights that differ by less move no probability by more than about 0.05."""
 
+MIN_ROWS = 30
+LEAK_MISMATCH = 0.05
+LEAK_VARIANCE = 0.001
+LEAST_CHANCE_CHANGES = 12
+"""With fewer, one rare class could sit at the end of some column by luck."""
+COLLINEAR_INFLATION = 500
+"""The variance inflation of a column of which others explain 99.8%."""
+ROWS_PER_COLUMN = 4
+TINY_BASELINE_ROWS = 10
+TINY_BASELINE_RATIO = 10
+"""A baseline is tiny only beside a level that is this many times larger."""
+
+MIN_ROWS_FOR_SKILL = 30
+"""Fewer rows can show neither skill nor its absence."""
+LEAST_R2 = 0.01
+LEAST_AUC = 0.53
+CONVINCING = 6.0
+"""A squared z score that chance reaches less than once in a hundred times."""
+ACCURACY_GAP = 0.1
+R2_GAP = 0.15
+PLAIN_R2 = 0.25
+PLAIN_AUC = 0.7
+
+MIN_ROWS_FOR_SKEW = 20
+MOST_WILD_ROWS = 50
+MOST_WILD_SHARE = 0.05
+ROWS_NAMED = 10
+HEAVY_TAILS = 1.35
+"""RMSE over MAE. It is 1.25 for normal errors, and wild rows take it past this."""
+WILD_LOSS_SHARE = 1 / 3
+WILD_GAP = 4
+"""A wild row's error is this many times the largest of the other rows' errors."""
+WILD_DISTANCE = 10
+"""It is also this many times their root mean square."""
+ROUNDING = 1e-9
+
+MIN_SKEWED_ROWS = 50
+SKEW_SAMPLE_ROWS = 5_000
+SKEWED = 1.0
+WIDENING = 1.5
+"""The errors of the top quarter of predictions, over those of the bottom half."""
+NEGATIVE_SHARE = 0.02
+
 
 def class_advice(
     data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor
@@ -49,90 +92,6 @@ def class_advice(
         yield from _weight_advice(data, fitted_inputs, predictor, data.classes)
     elif options.threshold is None and options.costs is None:
         yield from _imbalance_advice(data, fitted_inputs, predictor, data.classes)
-
-
-def _size_advice(data: Dataset, classes: list[Label]) -> Iterator[Notice]:
-    columns, sizes, tested = [data.spec.target], data.split.sizes, data.split.tested
-    is_rare = (sizes < RARE_ROWS) & (RARE_RATIO * sizes <= sizes.max())
-    if rare := [classes[at] for at in np.flatnonzero(is_rare)]:
-        message = (
-            f"The target has few rows of {listing(rare)} ({listing(sizes[is_rare].tolist())}), too "
-            "few to learn or test well. Add rows, or merge such a class into another."
-        )
-        yield Notice(code="rare_class", message=message, columns=columns)
-
-    # Where no row is tested, only a class that could never be is worth a word.
-    is_untested = tested == 0 if tested.any() else is_rare & (sizes == 1)
-    untested = [classes[at] for at in np.flatnonzero(is_untested)]
-    if untested and (tested.any() or data.spec.validation.test_fraction):
-        message = (
-            f"Class {listing(untested)} was not tested: none of its rows is among the test rows, "
-            "so no test metric speaks for it. Add rows of it."
-        )
-        yield Notice(code="class_not_tested", message=message, columns=columns)
-
-
-def _imbalance_advice(
-    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, classes: list[Label]
-) -> Iterator[Notice]:
-    commonest, share = int(fitted_inputs.prior.argmax()), fitted_inputs.prior.max()
-    if share < DOMINANT_SHARE:
-        return
-    if len(classes) > 2:
-        remedy = 'To find more of the rare classes, set `options.class_weight` to "balanced".'
-    else:
-        first = []
-        if commonest == 1:
-            first.append(f"`positive` to {quote(classes[0])}")
-        if not predictor.has_probabilities:
-            first.append("`options.calibrate` to true")
-        remedy = (
-            f"To find more rows of {quote(classes[1 - commonest])}, "
-            + (f"set {' and '.join(first)}, and " if first else "")
-            + f"lower `options.threshold`, such as to {1 - share:.2g}, or state `options.costs`. "
-            "The model's `thresholds` show what each threshold finds in the test rows."
-        )
-    message = (
-        f"The classes are imbalanced: {quote(classes[commonest])} is {share:.1%} of the rows, so "
-        f"the model seldom answers another class. {remedy}"
-    )
-    yield Notice(code="class_imbalance", message=message, columns=[data.spec.target])
-
-
-def _weight_advice(
-    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, classes: list[Label]
-) -> Iterator[Notice]:
-    weights, prior = class_weights(data, fitted_inputs), fitted_inputs.prior
-    # Calibration takes no account of class weights, and so undoes them.
-    if weights is None or not predictor.has_probabilities or predictor.calibration:
-        return
-    if weights.max() < DISTORTING_RATIO * weights.min():
-        return
-    favoured = int(weights.argmax())
-    seeming_share = weights[favoured] * prior[favoured] / (weights @ prior)
-    remedy = "For true probabilities, leave it out"
-    if len(classes) == 2:
-        threshold = weights[0] / weights.sum()
-        remedy += f" and set `options.threshold` to {threshold:.3g}, which decides much the same"
-    message = (
-        f"`options.class_weight` distorts the probabilities: they are as if "
-        f"{quote(classes[favoured])} were {seeming_share:.1%} of the rows, and it is "
-        f"{prior[favoured]:.1%}. {remedy}."
-    )
-    yield Notice(code="distorted_probabilities", message=message, columns=[data.spec.target])
-
-
-MIN_ROWS = 30
-LEAK_MISMATCH = 0.05
-LEAK_VARIANCE = 0.001
-LEAST_CHANCE_CHANGES = 12
-"""With fewer, one rare class could sit at the end of some column by luck."""
-COLLINEAR_INFLATION = 500
-"""The variance inflation of a column of which others explain 99.8%."""
-ROWS_PER_COLUMN = 4
-TINY_BASELINE_ROWS = 10
-TINY_BASELINE_RATIO = 10
-"""A baseline is tiny only beside a level that is this many times larger."""
 
 
 def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
@@ -268,32 +227,6 @@ def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
         yield Notice(code="collinear_columns", message=message, columns=columns)
 
 
-def _collinear_groups(correlations: Floats) -> list[list[int]]:
-    """Columns of high variance inflation, grouped by their partial correlations."""
-    # The ridge keeps an exact dependence invertible.
-    inverse = np.linalg.inv(correlations + 1e-9 * np.eye(len(correlations)))
-    inflation = inverse.diagonal()
-    suspects = np.flatnonzero(inflation > COLLINEAR_INFLATION / 10)
-    if not len(suspects):
-        return []
-    partial = (inverse / np.sqrt(np.outer(inflation, inflation)))[np.ix_(suspects, suspects)]
-    count, labels = connected_components(np.abs(partial) > 0.5)
-    groups = [suspects[labels == label] for label in range(count)]
-    return [g.tolist() for g in groups if len(g) > 1 and inflation[g].max() > COLLINEAR_INFLATION]
-
-
-MIN_ROWS_FOR_SKILL = 30
-"""Fewer rows can show neither skill nor its absence."""
-LEAST_R2 = 0.01
-LEAST_AUC = 0.53
-CONVINCING = 6.0
-"""A squared z score that chance reaches less than once in a hundred times."""
-ACCURACY_GAP = 0.1
-R2_GAP = 0.15
-PLAIN_R2 = 0.25
-PLAIN_AUC = 0.7
-
-
 def quality_advice(
     spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int, copies: float = 1.0
 ) -> Iterator[Notice]:
@@ -326,110 +259,6 @@ def quality_advice(
             f"{cause}. {_fewer_terms(spec)}"
         )
         yield Notice(code="overfitting", message=message, columns=[target])
-
-
-def _counted_once(scores: Scores, copies: float) -> Scores:
-    return scores.model_copy(update={"rows": math.ceil(scores.rows / copies)})
-
-
-def _more_terms(spec: Spec) -> str:
-    remedy = "Add columns that bear on it"
-    if spec.transform.auto:
-        return f"{remedy}."
-    if isinstance(spec.family, Glm):
-        return f"{remedy}, or set `transform.auto`, which looks for curves and interactions."
-    return f"{remedy}, or try `transform.degree` or `transform.kernel` for a curved relation."
-
-
-def _fewer_terms(spec: Spec) -> str:
-    options = spec.options
-    is_tuned = spec.transform.auto or options.l2 == "auto"
-    if "l2" in spec.family.options and not options.firth and not is_tuned:
-        return 'Set `options.l2` to "auto", add rows, or use fewer terms.'
-    return "Add rows, or use fewer terms."
-
-
-def _skill(scores: Scores) -> float:
-    """The gain over the baseline as a squared z score; 0 if it is too small to be of use."""
-    if isinstance(scores, RegressionScores):
-        if scores.deviance is not None and scores.baseline and scores.baseline.deviance:
-            return _deviance_skill(scores.deviance, scores.baseline.deviance, scores.rows)
-        baseline = scores.baseline.rmse if scores.baseline else None
-        if not baseline or scores.rmse is None:
-            return 0.0
-        gain = 1 - min(scores.rmse / baseline, 1.0) ** 2
-        return scores.rows * gain if gain >= LEAST_R2 else 0.0
-    if scores.auc is None or scores.auc < LEAST_AUC:
-        return 0.0
-    # AUC, because class weights and thresholds make accuracy and log loss worse on purpose.
-    totals = np.sum(scores.confusion_matrix, axis=1)
-    shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
-    variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
-    return (scores.auc - 0.5) ** 2 / variance
-
-
-def _deviance_skill(deviance: float, baseline: float, rows: int) -> float:
-    """There is no least gain here: of rare events, a useful model explains a tiny share."""
-    return rows * max(1 - deviance / baseline, 0.0)
-
-
-def _is_plainly_better(scores: Scores | None) -> bool:
-    """Few rows cannot prove even a large gain, but a warning must not deny it."""
-    if isinstance(scores, RegressionScores):
-        return (scores.r2 or 0.0) >= PLAIN_R2
-    return scores is not None and (scores.auc or 0.0) >= PLAIN_AUC
-
-
-def _gap(train: Scores, test: Scores | None, uncertainty: Uncertainty) -> str | None:
-    """The training and test figures in words, if they differ by much, and by more than chance."""
-    if isinstance(train, ClassificationScores) and isinstance(test, ClassificationScores):
-        ours, theirs = train.accuracy or 0.0, test.accuracy or 0.0
-        middle = (ours + theirs) / 2
-        noise = math.sqrt(middle * (1 - middle) / test.rows)
-        if ours - theirs > max(ACCURACY_GAP, 3 * noise):
-            return f"accuracy {ours:.2f} against {theirs:.2f}"
-    if isinstance(train, RegressionScores) and isinstance(test, RegressionScores):
-        if train.deviance is not None and test.deviance is not None:
-            return _deviance_gap(train, test, uncertainty)
-        ours, theirs = train.rmse or 0.0, test.rmse or 0.0
-        spread = (train.baseline.rmse if train.baseline else None) or math.inf
-        is_large = (theirs - ours) * (theirs + ours) > R2_GAP * spread * spread
-        if is_large and theirs > ours * math.sqrt(1 + 5 * math.sqrt(2 / test.rows)):
-            return f"RMSE {ours:.3g} against {theirs:.3g}"
-    return None
-
-
-def _deviance_gap(
-    train: RegressionScores, test: RegressionScores, uncertainty: Uncertainty
-) -> str | None:
-    """Counts and amounts have long tails, in which one test row can double the RMSE."""
-    ours, theirs = train.deviance or 0.0, test.deviance or 0.0
-    spread = (train.baseline and train.baseline.deviance) or math.inf
-    low, _ = uncertainty.get("deviance", [0.0, math.inf])
-    if theirs - ours > R2_GAP * spread and low > ours:
-        return f"deviance {ours:.3g} against {theirs:.3g}"
-    return None
-
-
-MIN_ROWS_FOR_SKEW = 20
-MOST_WILD_ROWS = 50
-MOST_WILD_SHARE = 0.05
-ROWS_NAMED = 10
-HEAVY_TAILS = 1.35
-"""RMSE over MAE. It is 1.25 for normal errors, and wild rows take it past this."""
-WILD_LOSS_SHARE = 1 / 3
-WILD_GAP = 4
-"""A wild row's error is this many times the largest of the other rows' errors."""
-WILD_DISTANCE = 10
-"""It is also this many times their root mean square."""
-ROUNDING = 1e-9
-
-MIN_SKEWED_ROWS = 50
-SKEW_SAMPLE_ROWS = 5_000
-SKEWED = 1.0
-WIDENING = 1.5
-"""The errors of the top quarter of predictions, over those of the bottom half."""
-NEGATIVE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -542,6 +371,174 @@ def skew_advice(data: Dataset, evaluator: Evaluator, sample: Sample) -> Iterator
         if not spec.transform.auto:
             message += " `transform.auto` also tries a log link, and curves."
         yield Notice(code="skewed_target", message=message, columns=[spec.target])
+
+
+def _size_advice(data: Dataset, classes: list[Label]) -> Iterator[Notice]:
+    columns, sizes, tested = [data.spec.target], data.split.sizes, data.split.tested
+    is_rare = (sizes < RARE_ROWS) & (RARE_RATIO * sizes <= sizes.max())
+    if rare := [classes[at] for at in np.flatnonzero(is_rare)]:
+        message = (
+            f"The target has few rows of {listing(rare)} ({listing(sizes[is_rare].tolist())}), too "
+            "few to learn or test well. Add rows, or merge such a class into another."
+        )
+        yield Notice(code="rare_class", message=message, columns=columns)
+
+    # Where no row is tested, only a class that could never be is worth a word.
+    is_untested = tested == 0 if tested.any() else is_rare & (sizes == 1)
+    untested = [classes[at] for at in np.flatnonzero(is_untested)]
+    if untested and (tested.any() or data.spec.validation.test_fraction):
+        message = (
+            f"Class {listing(untested)} was not tested: none of its rows is among the test rows, "
+            "so no test metric speaks for it. Add rows of it."
+        )
+        yield Notice(code="class_not_tested", message=message, columns=columns)
+
+
+def _imbalance_advice(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, classes: list[Label]
+) -> Iterator[Notice]:
+    commonest, share = int(fitted_inputs.prior.argmax()), fitted_inputs.prior.max()
+    if share < DOMINANT_SHARE:
+        return
+    if len(classes) > 2:
+        remedy = 'To find more of the rare classes, set `options.class_weight` to "balanced".'
+    else:
+        first = []
+        if commonest == 1:
+            first.append(f"`positive` to {quote(classes[0])}")
+        if not predictor.has_probabilities:
+            first.append("`options.calibrate` to true")
+        remedy = (
+            f"To find more rows of {quote(classes[1 - commonest])}, "
+            + (f"set {' and '.join(first)}, and " if first else "")
+            + f"lower `options.threshold`, such as to {1 - share:.2g}, or state `options.costs`. "
+            "The model's `thresholds` show what each threshold finds in the test rows."
+        )
+    message = (
+        f"The classes are imbalanced: {quote(classes[commonest])} is {share:.1%} of the rows, so "
+        f"the model seldom answers another class. {remedy}"
+    )
+    yield Notice(code="class_imbalance", message=message, columns=[data.spec.target])
+
+
+def _weight_advice(
+    data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, classes: list[Label]
+) -> Iterator[Notice]:
+    weights, prior = class_weights(data, fitted_inputs), fitted_inputs.prior
+    # Calibration takes no account of class weights, and so undoes them.
+    if weights is None or not predictor.has_probabilities or predictor.calibration:
+        return
+    if weights.max() < DISTORTING_RATIO * weights.min():
+        return
+    favoured = int(weights.argmax())
+    seeming_share = weights[favoured] * prior[favoured] / (weights @ prior)
+    remedy = "For true probabilities, leave it out"
+    if len(classes) == 2:
+        threshold = weights[0] / weights.sum()
+        remedy += f" and set `options.threshold` to {threshold:.3g}, which decides much the same"
+    message = (
+        f"`options.class_weight` distorts the probabilities: they are as if "
+        f"{quote(classes[favoured])} were {seeming_share:.1%} of the rows, and it is "
+        f"{prior[favoured]:.1%}. {remedy}."
+    )
+    yield Notice(code="distorted_probabilities", message=message, columns=[data.spec.target])
+
+
+def _collinear_groups(correlations: Floats) -> list[list[int]]:
+    """Columns of high variance inflation, grouped by their partial correlations."""
+    # The ridge keeps an exact dependence invertible.
+    inverse = np.linalg.inv(correlations + 1e-9 * np.eye(len(correlations)))
+    inflation = inverse.diagonal()
+    suspects = np.flatnonzero(inflation > COLLINEAR_INFLATION / 10)
+    if not len(suspects):
+        return []
+    partial = (inverse / np.sqrt(np.outer(inflation, inflation)))[np.ix_(suspects, suspects)]
+    count, labels = connected_components(np.abs(partial) > 0.5)
+    groups = [suspects[labels == label] for label in range(count)]
+    return [g.tolist() for g in groups if len(g) > 1 and inflation[g].max() > COLLINEAR_INFLATION]
+
+
+def _counted_once(scores: Scores, copies: float) -> Scores:
+    return scores.model_copy(update={"rows": math.ceil(scores.rows / copies)})
+
+
+def _more_terms(spec: Spec) -> str:
+    remedy = "Add columns that bear on it"
+    if spec.transform.auto:
+        return f"{remedy}."
+    if isinstance(spec.family, Glm):
+        return f"{remedy}, or set `transform.auto`, which looks for curves and interactions."
+    return f"{remedy}, or try `transform.degree` or `transform.kernel` for a curved relation."
+
+
+def _fewer_terms(spec: Spec) -> str:
+    options = spec.options
+    is_tuned = spec.transform.auto or options.l2 == "auto"
+    if "l2" in spec.family.options and not options.firth and not is_tuned:
+        return 'Set `options.l2` to "auto", add rows, or use fewer terms.'
+    return "Add rows, or use fewer terms."
+
+
+def _skill(scores: Scores) -> float:
+    """The gain over the baseline as a squared z score; 0 if it is too small to be of use."""
+    if isinstance(scores, RegressionScores):
+        if scores.deviance is not None and scores.baseline and scores.baseline.deviance:
+            return _deviance_skill(scores.deviance, scores.baseline.deviance, scores.rows)
+        baseline = scores.baseline.rmse if scores.baseline else None
+        if not baseline or scores.rmse is None:
+            return 0.0
+        gain = 1 - min(scores.rmse / baseline, 1.0) ** 2
+        return scores.rows * gain if gain >= LEAST_R2 else 0.0
+    if scores.auc is None or scores.auc < LEAST_AUC:
+        return 0.0
+    # AUC, because class weights and thresholds make accuracy and log loss worse on purpose.
+    totals = np.sum(scores.confusion_matrix, axis=1)
+    shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
+    variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
+    return (scores.auc - 0.5) ** 2 / variance
+
+
+def _deviance_skill(deviance: float, baseline: float, rows: int) -> float:
+    """There is no least gain here: of rare events, a useful model explains a tiny share."""
+    return rows * max(1 - deviance / baseline, 0.0)
+
+
+def _is_plainly_better(scores: Scores | None) -> bool:
+    """Few rows cannot prove even a large gain, but a warning must not deny it."""
+    if isinstance(scores, RegressionScores):
+        return (scores.r2 or 0.0) >= PLAIN_R2
+    return scores is not None and (scores.auc or 0.0) >= PLAIN_AUC
+
+
+def _gap(train: Scores, test: Scores | None, uncertainty: Uncertainty) -> str | None:
+    """The training and test figures in words, if they differ by much, and by more than chance."""
+    if isinstance(train, ClassificationScores) and isinstance(test, ClassificationScores):
+        ours, theirs = train.accuracy or 0.0, test.accuracy or 0.0
+        middle = (ours + theirs) / 2
+        noise = math.sqrt(middle * (1 - middle) / test.rows)
+        if ours - theirs > max(ACCURACY_GAP, 3 * noise):
+            return f"accuracy {ours:.2f} against {theirs:.2f}"
+    if isinstance(train, RegressionScores) and isinstance(test, RegressionScores):
+        if train.deviance is not None and test.deviance is not None:
+            return _deviance_gap(train, test, uncertainty)
+        ours, theirs = train.rmse or 0.0, test.rmse or 0.0
+        spread = (train.baseline.rmse if train.baseline else None) or math.inf
+        is_large = (theirs - ours) * (theirs + ours) > R2_GAP * spread * spread
+        if is_large and theirs > ours * math.sqrt(1 + 5 * math.sqrt(2 / test.rows)):
+            return f"RMSE {ours:.3g} against {theirs:.3g}"
+    return None
+
+
+def _deviance_gap(
+    train: RegressionScores, test: RegressionScores, uncertainty: Uncertainty
+) -> str | None:
+    """Counts and amounts have long tails, in which one test row can double the RMSE."""
+    ours, theirs = train.deviance or 0.0, test.deviance or 0.0
+    spread = (train.baseline and train.baseline.deviance) or math.inf
+    low, _ = uncertainty.get("deviance", [0.0, math.inf])
+    if theirs - ours > R2_GAP * spread and low > ours:
+        return f"deviance {ours:.3g} against {theirs:.3g}"
+    return None
 
 
 def _symptom(target: Floats, means: Floats) -> str | None:

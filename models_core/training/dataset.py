@@ -74,60 +74,6 @@ def open_test_rows(
         yield rows
 
 
-@contextmanager
-def _blamed_on_the_test_dataset() -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(error.code, f"In the test dataset: {error.detail}") from None
-
-
-def _training_spellings(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """The test dataset's names, with those that the training uses spelled as it spells them."""
-    absent = {match_key(name): name for name in set(wanted) - set(names)}
-    used = set(wanted)
-    return [name if name in used else absent.pop(match_key(name), name) for name in names]
-
-
-def _test_spec(
-    spec: Spec, kinds: Mapping[str, str], formats: Mapping[str, str], present: set[str]
-) -> Spec:
-    """Every feature has its kind stated. Weights and groups count only if the dataset has them."""
-    needed = [name for name in (*kinds, spec.exposure, spec.target) if name is not None]
-    if missing := [name for name in needed if name not in present]:
-        raise DataError(
-            "missing_feature",
-            f"There is no column {listing(missing)}. Add it, or train without it.",
-        )
-    group = spec.validation.group or spec.options.cluster
-    return Spec(
-        algorithm=spec.algorithm,
-        target=spec.target,
-        features=list(kinds),
-        columns={n: ColumnSpec(kind=kind, format=formats.get(n)) for n, kind in kinds.items()},
-        weight=spec.weight if spec.weight in present else None,
-        exposure=spec.exposure,
-        validation=Validation(group=group if group in present else None),
-    )
-
-
-def _test_rows(spec: Spec, names: Sequence[str], table: Table) -> RawRows:
-    return usable_rows(spec, (), table.renamed(names))
-
-
-def _count(finder: LevelIndex, classes: Sequence[Label], raw: RawRows) -> tuple[int, Ints]:
-    """The block's `start`, and its rows of each class."""
-    found = class_indices(finder, raw)
-    if isinstance(raw.target, Coded) and len(unknown := np.flatnonzero(found == UNSEEN)):
-        label = raw.target.levels[raw.target.codes[unknown[0]]]
-        raise DataError(
-            "unknown_class",
-            f"Row {raw.positions[unknown[0]] + 1} has the class {quote(label)}, but the training "
-            f"classes are {listing(classes)}. Correct or remove such rows.",
-        )
-    return raw.table.start, np.bincount(found, minlength=len(classes))
-
-
 @dataclass(frozen=True)
 class FittedInputs:
     """What was learnt from a part before any fit."""
@@ -336,6 +282,60 @@ class Dataset:
             partial(_draw, self.spec.seed, describe), _join_draws
         )
         return drawn[1][np.argsort(drawn[0])[:size]]
+
+
+@contextmanager
+def _blamed_on_the_test_dataset() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(error.code, f"In the test dataset: {error.detail}") from None
+
+
+def _training_spellings(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The test dataset's names, with those that the training uses spelled as it spells them."""
+    absent = {match_key(name): name for name in set(wanted) - set(names)}
+    used = set(wanted)
+    return [name if name in used else absent.pop(match_key(name), name) for name in names]
+
+
+def _test_spec(
+    spec: Spec, kinds: Mapping[str, str], formats: Mapping[str, str], present: set[str]
+) -> Spec:
+    """Every feature has its kind stated. Weights and groups count only if the dataset has them."""
+    needed = [name for name in (*kinds, spec.exposure, spec.target) if name is not None]
+    if missing := [name for name in needed if name not in present]:
+        raise DataError(
+            "missing_feature",
+            f"There is no column {listing(missing)}. Add it, or train without it.",
+        )
+    group = spec.validation.group or spec.options.cluster
+    return Spec(
+        algorithm=spec.algorithm,
+        target=spec.target,
+        features=list(kinds),
+        columns={n: ColumnSpec(kind=kind, format=formats.get(n)) for n, kind in kinds.items()},
+        weight=spec.weight if spec.weight in present else None,
+        exposure=spec.exposure,
+        validation=Validation(group=group if group in present else None),
+    )
+
+
+def _test_rows(spec: Spec, names: Sequence[str], table: Table) -> RawRows:
+    return usable_rows(spec, (), table.renamed(names))
+
+
+def _count(finder: LevelIndex, classes: Sequence[Label], raw: RawRows) -> tuple[int, Ints]:
+    """The block's `start`, and its rows of each class."""
+    found = class_indices(finder, raw)
+    if isinstance(raw.target, Coded) and len(unknown := np.flatnonzero(found == UNSEEN)):
+        label = raw.target.levels[raw.target.codes[unknown[0]]]
+        raise DataError(
+            "unknown_class",
+            f"Row {raw.positions[unknown[0]] + 1} has the class {quote(label)}, but the training "
+            f"classes are {listing(classes)}. Correct or remove such rows.",
+        )
+    return raw.table.start, np.bincount(found, minlength=len(classes))
 
 
 def _keys_among(keys: Ints, names: Sequence[str], raw: RawRows) -> Ints:

@@ -37,6 +37,24 @@ SAMPLE_ROWS = 1_000
 LEAST_SAMPLE_ROWS = 200
 SAMPLE_CELLS = 50_000
 
+LARGEST_ERRORS = 20
+ROWS_A_CLASS = 100
+"""The plots show so many rows of each class, unless there are many classes."""
+
+POWERS = np.arange(31) / 20
+QUANTILE = 0.9
+EXPECTED_POWER = 0.75
+"""This lies between a count's 0.5 and an amount's 1. It decides only where the rows cannot."""
+PULL = 1.0
+
+MOST_ROWS = 5_000
+"""Their shares are within about 0.02 of the whole table's, and an alarm needs 0.1."""
+LEAST_ROWS = 1_000
+REFERENCE_CELLS = 100_000
+
+INTERCEPT = "(intercept)"
+UPPER_QUANTILE = 0.975
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -98,25 +116,12 @@ def draw_predictions(
     return target, means
 
 
-def _predictions(evaluator: Evaluator, rows: Rows) -> Floats:
-    return np.column_stack([rows.target, evaluator.means(rows)])
-
-
 def nonconformity(data: Dataset, evaluator: Evaluator) -> list[float]:
     """The nonconformity scores of a sample of the test rows, in rising order."""
     names = evaluator.scorer.predictor.features
     return sorted(
         data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, evaluator)).tolist()
     )
-
-
-def _nonconformity(evaluator: Evaluator, rows: Rows) -> Floats:
-    return evaluator.scorer.nonconformity(evaluator.scores(rows), rows.target)
-
-
-LARGEST_ERRORS = 20
-ROWS_A_CLASS = 100
-"""The plots show so many rows of each class, unless there are many classes."""
 
 
 @dataclass(frozen=True)
@@ -145,12 +150,6 @@ class _Chosen:
         return type(self)(self.count, groups[kept], keys[kept], described, scores)
 
 
-def _lowest(count: int, groups: Ints, keys: Floats) -> Ints:
-    order = np.lexsort((keys, groups))
-    ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return order[ranks < count]
-
-
 def unusual_rows(data: Dataset, evaluator: Evaluator, sample: Sample) -> UnusualRows | None:
     """A regression's largest errors, or further rows of the classes that the sample has few of."""
     if len(sample.target) == data.split.count(EVERY_ROW):
@@ -166,45 +165,6 @@ def unusual_rows(data: Dataset, evaluator: Evaluator, sample: Sample) -> Unusual
     names = evaluator.scorer.predictor.features
     chosen = data.rows(EVERY_ROW, names).aggregate(choose, add)
     return _beyond(sample, chosen, evaluator.scorer.encoder, names)
-
-
-def _of_rare_classes(
-    evaluator: Evaluator, count: int, is_rare: Mask, seed: int, rows: Rows
-) -> _Chosen:
-    rows = rows.take(np.flatnonzero(is_rare[rows.target.astype(np.intp)]))
-    # The sample has the rows with the lowest draws, so these carry on where it stopped.
-    keys = draws(rows.serials, seed).astype(np.float64)
-    return _Chosen.of(evaluator, count, rows, rows.target.astype(np.intp), keys)
-
-
-def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> _Chosen:
-    errors = np.abs(rows.target - evaluator.means(rows))
-    # Sorting only the worst rows keeps this pass as cheap as scoring.
-    bar = 0.0
-    if len(errors) > LARGEST_ERRORS:
-        bar = np.partition(errors, -LARGEST_ERRORS)[-LARGEST_ERRORS]
-    worst = np.flatnonzero(errors >= bar)
-    groups = np.zeros(len(worst), np.intp)
-    return _Chosen.of(evaluator, LARGEST_ERRORS, rows.take(worst), groups, -errors[worst])
-
-
-def _beyond(
-    sample: Sample, chosen: _Chosen, encoder: Encoder, names: list[str]
-) -> UnusualRows | None:
-    """The chosen rows that the sample does not have already."""
-    is_new = ~np.isin(Sample.of(encoder, chosen.described).serials, sample.serials)
-    if not is_new.any():
-        return None
-    new = Sample.of(encoder, chosen.described[is_new])
-    scores = chosen.scores[is_new].tolist()
-    return UnusualRows(cells=new.by_name(names), target=new.target.tolist(), scores=scores)
-
-
-POWERS = np.arange(31) / 20
-QUANTILE = 0.9
-EXPECTED_POWER = 0.75
-"""This lies between a count's 0.5 and an amount's 1. It decides only where the rows cannot."""
-PULL = 1.0
 
 
 def spread_power(data: Dataset, evaluator: Evaluator) -> float:
@@ -225,12 +185,6 @@ def spread_power(data: Dataset, evaluator: Evaluator) -> float:
     residuals -= np.quantile(residuals, QUANTILE, axis=1, keepdims=True)
     pinball = np.maximum(QUANTILE * residuals, (QUANTILE - 1) * residuals).sum(axis=1)
     return float(POWERS[np.argmin(pinball + PULL * (POWERS - EXPECTED_POWER) ** 2)])
-
-
-MOST_ROWS = 5_000
-"""Their shares are within about 0.02 of the whole table's, and an alarm needs 0.1."""
-LEAST_ROWS = 1_000
-REFERENCE_CELLS = 100_000
 
 
 class _Drawn(NamedTuple):
@@ -262,32 +216,6 @@ def training_reference(
         )
     except DataError:
         return None
-
-
-def _sample(data: Dataset, part: Part, predictor: Predictor) -> tuple[Table, int | None]:
-    """The rows with the least random keys, the same for any blocks; and their number of groups."""
-    size = min(max(REFERENCE_CELLS // max(len(predictor.inputs), 1), LEAST_ROWS), MOST_ROWS)
-    if text_inputs(predictor.inputs):
-        size = LEAST_ROWS
-    # The margin makes a shortfall all but impossible.
-    share = (size + 6 * size**0.5) / data.split.count(part)
-    blocks = data.rows(part, predictor.features, share)
-    drawn = blocks.aggregate(partial(_draw, data.spec.seed), add)
-    chosen = np.argsort(np.concatenate([block.keys for block in drawn]))[:size]
-    return joined([block.table for block in drawn]).take(chosen), _count_groups(drawn, chosen)
-
-
-def _draw(seed: int, rows: Rows) -> list[_Drawn]:
-    return [_Drawn(draws(rows.serials, seed), compacted(rows.table), rows.groups)]
-
-
-def _count_groups(drawn: Sequence[_Drawn], chosen: Ints) -> int | None:
-    groups = [block.groups for block in drawn if block.groups is not None]
-    return len(np.unique(np.concatenate(groups)[chosen])) if groups else None
-
-
-INTERCEPT = "(intercept)"
-UPPER_QUANTILE = 0.975
 
 
 def why_no_inference(spec: Spec) -> str | None:
@@ -339,6 +267,74 @@ def baselines(predictor: Predictor) -> dict[str, str]:
     """The baseline level of each column that has one."""
     levels = {column.name: column.baseline() for column in predictor.inputs}
     return {name: level for name, level in levels.items() if level is not None}
+
+
+def _predictions(evaluator: Evaluator, rows: Rows) -> Floats:
+    return np.column_stack([rows.target, evaluator.means(rows)])
+
+
+def _nonconformity(evaluator: Evaluator, rows: Rows) -> Floats:
+    return evaluator.scorer.nonconformity(evaluator.scores(rows), rows.target)
+
+
+def _lowest(count: int, groups: Ints, keys: Floats) -> Ints:
+    order = np.lexsort((keys, groups))
+    ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return order[ranks < count]
+
+
+def _of_rare_classes(
+    evaluator: Evaluator, count: int, is_rare: Mask, seed: int, rows: Rows
+) -> _Chosen:
+    rows = rows.take(np.flatnonzero(is_rare[rows.target.astype(np.intp)]))
+    # The sample has the rows with the lowest draws, so these carry on where it stopped.
+    keys = draws(rows.serials, seed).astype(np.float64)
+    return _Chosen.of(evaluator, count, rows, rows.target.astype(np.intp), keys)
+
+
+def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> _Chosen:
+    errors = np.abs(rows.target - evaluator.means(rows))
+    # Sorting only the worst rows keeps this pass as cheap as scoring.
+    bar = 0.0
+    if len(errors) > LARGEST_ERRORS:
+        bar = np.partition(errors, -LARGEST_ERRORS)[-LARGEST_ERRORS]
+    worst = np.flatnonzero(errors >= bar)
+    groups = np.zeros(len(worst), np.intp)
+    return _Chosen.of(evaluator, LARGEST_ERRORS, rows.take(worst), groups, -errors[worst])
+
+
+def _beyond(
+    sample: Sample, chosen: _Chosen, encoder: Encoder, names: list[str]
+) -> UnusualRows | None:
+    """The chosen rows that the sample does not have already."""
+    is_new = ~np.isin(Sample.of(encoder, chosen.described).serials, sample.serials)
+    if not is_new.any():
+        return None
+    new = Sample.of(encoder, chosen.described[is_new])
+    scores = chosen.scores[is_new].tolist()
+    return UnusualRows(cells=new.by_name(names), target=new.target.tolist(), scores=scores)
+
+
+def _sample(data: Dataset, part: Part, predictor: Predictor) -> tuple[Table, int | None]:
+    """The rows with the least random keys, the same for any blocks; and their number of groups."""
+    size = min(max(REFERENCE_CELLS // max(len(predictor.inputs), 1), LEAST_ROWS), MOST_ROWS)
+    if text_inputs(predictor.inputs):
+        size = LEAST_ROWS
+    # The margin makes a shortfall all but impossible.
+    share = (size + 6 * size**0.5) / data.split.count(part)
+    blocks = data.rows(part, predictor.features, share)
+    drawn = blocks.aggregate(partial(_draw, data.spec.seed), add)
+    chosen = np.argsort(np.concatenate([block.keys for block in drawn]))[:size]
+    return joined([block.table for block in drawn]).take(chosen), _count_groups(drawn, chosen)
+
+
+def _draw(seed: int, rows: Rows) -> list[_Drawn]:
+    return [_Drawn(draws(rows.serials, seed), compacted(rows.table), rows.groups)]
+
+
+def _count_groups(drawn: Sequence[_Drawn], chosen: Ints) -> int | None:
+    groups = [block.groups for block in drawn if block.groups is not None]
+    return len(np.unique(np.concatenate(groups)[chosen])) if groups else None
 
 
 def _covariance(

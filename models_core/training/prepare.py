@@ -26,77 +26,7 @@ LEAST_DATE_SHARE = 0.8
 DATE_EXAMPLES = 30
 FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_01_01
 
-
-def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) -> str:
-    holds_numbers = name in scan.tally.positions
-    if not spec.transform.auto:
-        return default_kind(holds_numbers)
-    if holds_numbers and name not in scan.id_values and spans_compact_dates(scan, name):
-        return "date"
-    if not holds_numbers and name not in codes and _holds_dates(scan, name):
-        return "date"
-    if may_choose_text(spec) and scan.tally.is_free_text(name):
-        return "text"
-    return "curve" if holds_numbers and is_additive(spec) else default_kind(holds_numbers)
-
-
-def _holds_dates(scan: ColumnScan, name: str) -> bool:
-    examples = list(dict.fromkeys(scan.tally.first_cells[name]))
-    examples = [label for label in examples if not is_missing(label)][:DATE_EXAMPLES]
-    if all(map(_is_year_span, examples)):
-        return False
-    dates = [label for label in examples if looks_like_dates([label])]
-    return bool(dates) and len(dates) >= LEAST_DATE_SHARE * len(examples)
-
-
-def _is_year_span(label: str) -> bool:
-    """Such as the school year 2011-12, which would otherwise be read as December 2011."""
-    span = re.fullmatch(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})", label)
-    return span is not None and (int(span[1]) + 1) % 100 == int(span[2])
-
-
-def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
-    """Such as 20240131. An amount whose least and greatest values both spell dates is rare."""
-    numbers, at = scan.tally.numbers, scan.tally.positions[name]
-    ends = float(numbers.minimum[at]), float(numbers.maximum[at])
-    if not all(FIRST_COMPACT_DATE <= end <= LAST_COMPACT_DATE and end.is_integer() for end in ends):
-        return False
-    return looks_like_dates([int(end) for end in ends])
-
-
 Evidence = dict[str, FormatEvidence]
-
-
-def settle_dates(
-    blocks: Blocks[RawRows], spec: Spec, names: Iterable[str]
-) -> tuple[Blocks[RawRows], dict[str, str]]:
-    """The same blocks, in which each of these columns knows its format; and those formats."""
-    stated = {name: spec.stated_format(name) for name in names}
-    if not stated:
-        return blocks, {}
-    evidence = blocks.aggregate(partial(_evidence, stated), _add_evidence)
-    formats = {name: found.settle(name) for name, found in evidence.items()}
-    return blocks.derive(partial(_with_formats, formats)), formats
-
-
-def _evidence(stated: dict[str, str | None], rows: RawRows) -> Evidence:
-    return {
-        name: FormatEvidence.of(rows.table.categories(name), rows.positions, pattern)
-        for name, pattern in stated.items()
-    }
-
-
-def _add_evidence(first: Evidence, second: Evidence) -> Evidence:
-    return {name: evidence + second[name] for name, evidence in first.items()}
-
-
-def _with_formats(formats: dict[str, str], rows: RawRows) -> RawRows:
-    table = rows.table
-    dates = {name: remembering(table.categories(name), formats[name]) for name in formats}
-    coded = {**table.coded, **dates}
-    numbers = table.matrix([name for name in table.names if name not in coded])
-    return replace(rows, table=replace(table, numbers=numbers, coded=coded))
-
 
 LARGEST_TERM = 1e150
 """The square of a term, summed over the rows, must still be a number."""
@@ -119,6 +49,40 @@ WHY_LEFT_OUT = {
     "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "
     "Group them into fewer levels.",
 }
+
+
+def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) -> str:
+    holds_numbers = name in scan.tally.positions
+    if not spec.transform.auto:
+        return default_kind(holds_numbers)
+    if holds_numbers and name not in scan.id_values and spans_compact_dates(scan, name):
+        return "date"
+    if not holds_numbers and name not in codes and _holds_dates(scan, name):
+        return "date"
+    if may_choose_text(spec) and scan.tally.is_free_text(name):
+        return "text"
+    return "curve" if holds_numbers and is_additive(spec) else default_kind(holds_numbers)
+
+
+def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
+    """Such as 20240131. An amount whose least and greatest values both spell dates is rare."""
+    numbers, at = scan.tally.numbers, scan.tally.positions[name]
+    ends = float(numbers.minimum[at]), float(numbers.maximum[at])
+    if not all(FIRST_COMPACT_DATE <= end <= LAST_COMPACT_DATE and end.is_integer() for end in ends):
+        return False
+    return looks_like_dates([int(end) for end in ends])
+
+
+def settle_dates(
+    blocks: Blocks[RawRows], spec: Spec, names: Iterable[str]
+) -> tuple[Blocks[RawRows], dict[str, str]]:
+    """The same blocks, in which each of these columns knows its format; and those formats."""
+    stated = {name: spec.stated_format(name) for name in names}
+    if not stated:
+        return blocks, {}
+    evidence = blocks.aggregate(partial(_evidence, stated), _add_evidence)
+    formats = {name: found.settle(name) for name, found in evidence.items()}
+    return blocks.derive(partial(_with_formats, formats)), formats
 
 
 def choose_kinds(
@@ -149,6 +113,99 @@ def choose_kinds(
         )
         notices.append(Notice(code="no_automatic_terms", message=message))
     return kinds, notices
+
+
+def is_id(scan: ColumnScan, name: str) -> bool:
+    """Whether a numeric column is named like an ID or a code, and nearly each row has its own."""
+    values, present = scan.id_values.get(name), scan.rows - scan.tally.missing(name)
+    if values is None or (values % 1).any() or (present < FEW_ROWS and not is_named_like_id(name)):
+        return False
+    return len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS)
+
+
+def ids_of_copies(
+    spec: Spec, scan: ColumnScan, kinds: dict[str, str], distinct: float
+) -> list[Notice]:
+    """A warning for the categories that are IDs once copies count as one of `distinct` rows."""
+    counts = {n: scan.tally.levels.get(n) for n, kind in kinds.items() if KINDS[kind].is_one_hot}
+    ids = [name for name, own in counts.items() if own and len(own.rows) >= ID_SHARE * distinct]
+    ids = [name for name in ids if name not in _asked_for(spec)]
+    return [_left_out_notice("id_column", ids, scan)] if 0 < len(ids) < len(kinds) else []
+
+
+def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
+    notices = []
+    filled = [column.name for column in inputs if not column.is_smooth]
+    if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:
+        message = (
+            f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
+            "by the column's mean. Fill them in if you know better values."
+        )
+        notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
+
+    # The warning quotes values, and must not quote a whole text.
+    texts = {column.name for column in text_inputs(inputs)}
+    counted = {spec.target: scan.label_counts} | {
+        column.name: counts
+        for column in inputs
+        if column.name not in texts and (counts := scan.tally.levels.get(column.name))
+    }
+    variants = {
+        name: groups[0]
+        for name, counts in counted.items()
+        if (groups := [group for group in counts.spellings() if len(group) > 1])
+    }
+    if variants:
+        example = next(iter(variants.values()))
+        message = (
+            f"Values of {listing([*variants])} that differ only in letter case or Unicode form "
+            f"were merged, such as {quote(example[1])} into {quote(example[0])}. Rename any that "
+            "should stay apart."
+        )
+        notices.append(Notice(code="merged_levels", message=message, columns=[*variants]))
+
+    pooled = {c.name: len(c.pooled_labels) for c in inputs if c.pooled_labels}
+    if pooled:
+        message = (
+            f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "
+            "level for each column. Group them yourself, or name the column in `categorical`."
+        )
+        notices.append(Notice(code="pooled_levels", message=message, columns=[*pooled]))
+    return notices
+
+
+def _holds_dates(scan: ColumnScan, name: str) -> bool:
+    examples = list(dict.fromkeys(scan.tally.first_cells[name]))
+    examples = [label for label in examples if not is_missing(label)][:DATE_EXAMPLES]
+    if all(map(_is_year_span, examples)):
+        return False
+    dates = [label for label in examples if looks_like_dates([label])]
+    return bool(dates) and len(dates) >= LEAST_DATE_SHARE * len(examples)
+
+
+def _is_year_span(label: str) -> bool:
+    """Such as the school year 2011-12, which would otherwise be read as December 2011."""
+    span = re.fullmatch(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})", label)
+    return span is not None and (int(span[1]) + 1) % 100 == int(span[2])
+
+
+def _evidence(stated: dict[str, str | None], rows: RawRows) -> Evidence:
+    return {
+        name: FormatEvidence.of(rows.table.categories(name), rows.positions, pattern)
+        for name, pattern in stated.items()
+    }
+
+
+def _add_evidence(first: Evidence, second: Evidence) -> Evidence:
+    return {name: evidence + second[name] for name, evidence in first.items()}
+
+
+def _with_formats(formats: dict[str, str], rows: RawRows) -> RawRows:
+    table = rows.table
+    dates = {name: remembering(table.categories(name), formats[name]) for name in formats}
+    coded = {**table.coded, **dates}
+    numbers = table.matrix([name for name in table.names if name not in coded])
+    return replace(rows, table=replace(table, numbers=numbers, coded=coded))
 
 
 def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
@@ -214,24 +271,6 @@ def _number_fault(
     return "id_column" if not is_asked_for and is_id(scan, name) else None
 
 
-def is_id(scan: ColumnScan, name: str) -> bool:
-    """Whether a numeric column is named like an ID or a code, and nearly each row has its own."""
-    values, present = scan.id_values.get(name), scan.rows - scan.tally.missing(name)
-    if values is None or (values % 1).any() or (present < FEW_ROWS and not is_named_like_id(name)):
-        return False
-    return len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS)
-
-
-def ids_of_copies(
-    spec: Spec, scan: ColumnScan, kinds: dict[str, str], distinct: float
-) -> list[Notice]:
-    """A warning for the categories that are IDs once copies count as one of `distinct` rows."""
-    counts = {n: scan.tally.levels.get(n) for n, kind in kinds.items() if KINDS[kind].is_one_hot}
-    ids = [name for name, own in counts.items() if own and len(own.rows) >= ID_SHARE * distinct]
-    ids = [name for name in ids if name not in _asked_for(spec)]
-    return [_left_out_notice("id_column", ids, scan)] if 0 < len(ids) < len(kinds) else []
-
-
 def _asked_for(spec: Spec) -> set[str]:
     return {*spec.declared_kinds, *(spec.features or []), *chain(*spec.transform.interactions)}
 
@@ -254,44 +293,3 @@ def _left_out_notice(code: str, names: list[str], scan: ColumnScan) -> Notice:
         twins = dict(zip(scan.names, scan.twins, strict=True))
         message += f" ({listing([scan.names[twins[name]] for name in names])}). Keep only one."
     return Notice(code=code, message=message, columns=names)
-
-
-def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
-    notices = []
-    filled = [column.name for column in inputs if not column.is_smooth]
-    if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:
-        message = (
-            f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
-            "by the column's mean. Fill them in if you know better values."
-        )
-        notices.append(Notice(code="missing_values", message=message, columns=[*gaps]))
-
-    # The warning quotes values, and must not quote a whole text.
-    texts = {column.name for column in text_inputs(inputs)}
-    counted = {spec.target: scan.label_counts} | {
-        column.name: counts
-        for column in inputs
-        if column.name not in texts and (counts := scan.tally.levels.get(column.name))
-    }
-    variants = {
-        name: groups[0]
-        for name, counts in counted.items()
-        if (groups := [group for group in counts.spellings() if len(group) > 1])
-    }
-    if variants:
-        example = next(iter(variants.values()))
-        message = (
-            f"Values of {listing([*variants])} that differ only in letter case or Unicode form "
-            f"were merged, such as {quote(example[1])} into {quote(example[0])}. Rename any that "
-            "should stay apart."
-        )
-        notices.append(Notice(code="merged_levels", message=message, columns=[*variants]))
-
-    pooled = {c.name: len(c.pooled_labels) for c in inputs if c.pooled_labels}
-    if pooled:
-        message = (
-            f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "
-            "level for each column. Group them yourself, or name the column in `categorical`."
-        )
-        notices.append(Notice(code="pooled_levels", message=message, columns=[*pooled]))
-    return notices

@@ -81,17 +81,6 @@ class Tally:
         return self.levels.get(name) or self.numbers.of_column(self.positions[name])
 
 
-def _capped(counts: LevelCounts) -> LevelCounts | None:
-    if len(counts.rows) > MAX_COUNTED_LEVELS or sum(map(len, counts.rows)) > MAX_COUNTED_CHARACTERS:
-        return None
-    return counts
-
-
-def _first_cells(column: Coded) -> list[str]:
-    codes = column.codes[column.codes >= 0][:EXAMPLES].tolist()
-    return [level_name(column.levels[code]) for code in codes]
-
-
 @dataclass(frozen=True)
 class ColumnScan:
     names: tuple[str, ...]
@@ -174,6 +163,17 @@ class ColumnScan:
         if at != UNSEEN:
             classes.append(classes.pop(at))
         return classes
+
+
+def _capped(counts: LevelCounts) -> LevelCounts | None:
+    if len(counts.rows) > MAX_COUNTED_LEVELS or sum(map(len, counts.rows)) > MAX_COUNTED_CHARACTERS:
+        return None
+    return counts
+
+
+def _first_cells(column: Coded) -> list[str]:
+    codes = column.codes[column.codes >= 0][:EXAMPLES].tolist()
+    return [level_name(column.levels[code]) for code in codes]
 
 
 def _distinct(values: Floats) -> Floats:

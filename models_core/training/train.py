@@ -151,6 +151,53 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     )
 
 
+def train(
+    data: Table | Blocks[Table],
+    spec: Spec,
+    *,
+    test_data: Table | Blocks[Table] | None = None,
+    limits: Limits = Limits(),  # noqa: B008
+    profiles: Sequence[ColumnProfile] = (),
+    notices: Sequence[Notice] = (),
+    readings: Mapping[str, ReadingRules] | None = None,
+    positional: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Model:
+    """Fits a model on every row, and tests a separate fit on rows that it never saw.
+
+    Given `test_data`, no rows are held out, and the model itself is tested on those.
+    `profiles` tell which columns are dates, and `notices` are the reader's warnings. `readings` say
+    how it read each column, and the model keeps them. A `positional` model takes array rows as wide
+    as its training rows, even where it leaves a column out.
+    """
+    spec = check_spec(spec, profiles, limits)
+    if spec.validation.dataset_id is not None and test_data is None:
+        raise not_applicable("`validation.dataset_id` needs the service. Here, pass `test_data`.")
+    reading, working = whole_job(on_progress).divide([1, 9])
+    reading.begin("reading")
+    source = as_blocks(data)
+    names = [profile.name for profile in profiles] or column_names(source)
+    spec = match_columns(spec, names)
+    typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
+    dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
+    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
+        model = assemble(opened.dataset, opened.fitted_inputs, working)
+    predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
+    if positional:
+        columns = [name for name in names if name != spec.target]
+        predictor = predictor.model_copy(update={"array_columns": columns})
+    warnings = [*notices, *opened.notices, *model.warnings]
+    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
+
+
+@dataclass(frozen=True)
+class _Opened:
+    dataset: Dataset
+    fitted_inputs: FittedInputs
+    """What was learnt of the columns from every row."""
+    notices: list[Notice]
+
+
 def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldOut:
     """Runs the whole method again on the training rows alone, and scores it on the test rows."""
     if not data.split.count(TEST):
@@ -231,53 +278,6 @@ def _calibration_advice(data: Dataset) -> Iterator[Notice]:
             "probabilities were fitted on the training scores and may be too sure. Add rows."
         )
         yield Notice(code="calibrated_in_sample", message=message)
-
-
-def train(
-    data: Table | Blocks[Table],
-    spec: Spec,
-    *,
-    test_data: Table | Blocks[Table] | None = None,
-    limits: Limits = Limits(),  # noqa: B008
-    profiles: Sequence[ColumnProfile] = (),
-    notices: Sequence[Notice] = (),
-    readings: Mapping[str, ReadingRules] | None = None,
-    positional: bool = False,
-    on_progress: Callable[[Progress], None] | None = None,
-) -> Model:
-    """Fits a model on every row, and tests a separate fit on rows that it never saw.
-
-    Given `test_data`, no rows are held out, and the model itself is tested on those.
-    `profiles` tell which columns are dates, and `notices` are the reader's warnings. `readings` say
-    how it read each column, and the model keeps them. A `positional` model takes array rows as wide
-    as its training rows, even where it leaves a column out.
-    """
-    spec = check_spec(spec, profiles, limits)
-    if spec.validation.dataset_id is not None and test_data is None:
-        raise not_applicable("`validation.dataset_id` needs the service. Here, pass `test_data`.")
-    reading, working = whole_job(on_progress).divide([1, 9])
-    reading.begin("reading")
-    source = as_blocks(data)
-    names = [profile.name for profile in profiles] or column_names(source)
-    spec = match_columns(spec, names)
-    typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
-    dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
-    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
-        model = assemble(opened.dataset, opened.fitted_inputs, working)
-    predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
-    if positional:
-        columns = [name for name in names if name != spec.target]
-        predictor = predictor.model_copy(update={"array_columns": columns})
-    warnings = [*notices, *opened.notices, *model.warnings]
-    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
-
-
-@dataclass(frozen=True)
-class _Opened:
-    dataset: Dataset
-    fitted_inputs: FittedInputs
-    """What was learnt of the columns from every row."""
-    notices: list[Notice]
 
 
 @contextmanager

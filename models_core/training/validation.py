@@ -51,14 +51,6 @@ def split_order(seed: int, repeats: Repeats | None, raw: RawRows) -> Floats | No
     return draws(groups, seed).astype(np.float64)
 
 
-def _repeats_in(raw: RawRows, repeats: Repeats | None) -> tuple[Ints | None, Floats | None]:
-    if repeats is None:
-        return None, None
-    if not raw.repeats:
-        raw.repeats.append(repeats.of(raw))
-    return raw.repeats[0]
-
-
 @dataclass(frozen=True)
 class Selector:
     """What one block must know of the others to find its rows of a part."""
@@ -127,23 +119,6 @@ def with_times(blocks: Blocks[RawRows], spec: Spec) -> Blocks[RawRows]:
     return blocks.derive(partial(_read_times, name, pattern))
 
 
-def _are_times_numbers(raw: RawRows) -> bool:
-    return raw.time_labels is None or are_numbers(raw.time_labels.levels)
-
-
-def _time_evidence(stated: str | None, raw: RawRows) -> FormatEvidence:
-    assert raw.time_labels is not None
-    return FormatEvidence.of(raw.time_labels, raw.positions, stated)
-
-
-def _read_times(name: str, pattern: str | None, raw: RawRows) -> RawRows:
-    if raw.time_labels is None:
-        return raw
-    if pattern is None:
-        return replace(raw, times=numbers_of_labels(raw.time_labels, name, raw.table.start))
-    return replace(raw, times=read_dates(raw.time_labels, name, pattern))
-
-
 def plan_split(
     blocks: Blocks[RawRows],
     spec: Spec,
@@ -165,6 +140,59 @@ def plan_split(
     counts = blocks.aggregate(partial(_segment_counts, order, edges, finder, len(sizes)), add)
     kind = GroupSplit if validation.time is None else TimeSplit
     return kind.plan(sizes, edges, counts, fraction, validation.folds, seed)
+
+
+def split_notices(spec: Spec, split: SplitPlan, dates: Sequence[str]) -> Iterator[Notice]:
+    """Warns of a split that may mislead. `dates` names all the table's columns of dates."""
+    validation = spec.validation
+    is_random = validation.time is None and not isinstance(split, SeparateTest)
+    if dates and is_random and split.count(TEST):
+        message = (
+            f"The table has dates in {listing(dates)}, but its test rows were drawn at random, so "
+            "the test metrics and intervals may flatter predictions of the future. To test on the "
+            f"latest rows, set `validation.time` to {quote(dates[0])}."
+        )
+        yield Notice(code="random_split_with_dates", message=message, columns=list(dates))
+    if isinstance(split, TimeSplit) and (blanks := int(split.sizes.sum() - split.counts.sum())):
+        name = spec.roles["validation.time"]
+        message = (
+            f"{quote(name)} is blank in {blanks:,} of the rows. The model learnt from them, but "
+            "the test and the folds left them out. Fill in their times to use them there too."
+        )
+        yield Notice(code="missing_time", message=message, columns=[name])
+    is_enough_rows = RandomSplit.plan(split.sizes, validation.test_fraction, 2, 0).count(TEST)
+    if is_enough_rows and not split.count(TEST) and (validation.time or validation.group):
+        field = "validation.group" if validation.time is None else "validation.time"
+        message = (
+            f"There are no test metrics, as `{field}` leaves no rows that could be set apart while "
+            "others remain to learn from. Add rows with other values of it, or leave it out."
+        )
+        yield Notice(code="not_tested", message=message, columns=[spec.roles[field]])
+
+
+def _repeats_in(raw: RawRows, repeats: Repeats | None) -> tuple[Ints | None, Floats | None]:
+    if repeats is None:
+        return None, None
+    if not raw.repeats:
+        raw.repeats.append(repeats.of(raw))
+    return raw.repeats[0]
+
+
+def _are_times_numbers(raw: RawRows) -> bool:
+    return raw.time_labels is None or are_numbers(raw.time_labels.levels)
+
+
+def _time_evidence(stated: str | None, raw: RawRows) -> FormatEvidence:
+    assert raw.time_labels is not None
+    return FormatEvidence.of(raw.time_labels, raw.positions, stated)
+
+
+def _read_times(name: str, pattern: str | None, raw: RawRows) -> RawRows:
+    if raw.time_labels is None:
+        return raw
+    if pattern is None:
+        return replace(raw, times=numbers_of_labels(raw.time_labels, name, raw.table.start))
+    return replace(raw, times=read_dates(raw.time_labels, name, pattern))
 
 
 def _order(seed: int, repeats: Repeats | None, raw: RawRows) -> Floats:
@@ -195,31 +223,3 @@ def _one_value(spec: Spec) -> DataError:
         f"`{field}` names {quote(spec.roles[field])}, which has fewer than two different values, "
         "so it cannot set test rows apart. Name another column, or leave it out.",
     )
-
-
-def split_notices(spec: Spec, split: SplitPlan, dates: Sequence[str]) -> Iterator[Notice]:
-    """Warns of a split that may mislead. `dates` names all the table's columns of dates."""
-    validation = spec.validation
-    is_random = validation.time is None and not isinstance(split, SeparateTest)
-    if dates and is_random and split.count(TEST):
-        message = (
-            f"The table has dates in {listing(dates)}, but its test rows were drawn at random, so "
-            "the test metrics and intervals may flatter predictions of the future. To test on the "
-            f"latest rows, set `validation.time` to {quote(dates[0])}."
-        )
-        yield Notice(code="random_split_with_dates", message=message, columns=list(dates))
-    if isinstance(split, TimeSplit) and (blanks := int(split.sizes.sum() - split.counts.sum())):
-        name = spec.roles["validation.time"]
-        message = (
-            f"{quote(name)} is blank in {blanks:,} of the rows. The model learnt from them, but "
-            "the test and the folds left them out. Fill in their times to use them there too."
-        )
-        yield Notice(code="missing_time", message=message, columns=[name])
-    is_enough_rows = RandomSplit.plan(split.sizes, validation.test_fraction, 2, 0).count(TEST)
-    if is_enough_rows and not split.count(TEST) and (validation.time or validation.group):
-        field = "validation.group" if validation.time is None else "validation.time"
-        message = (
-            f"There are no test metrics, as `{field}` leaves no rows that could be set apart while "
-            "others remain to learn from. Add rows with other values of it, or leave it out."
-        )
-        yield Notice(code="not_tested", message=message, columns=[spec.roles[field]])
