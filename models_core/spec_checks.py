@@ -1,4 +1,8 @@
-"""Refusals that need no pass over the rows, so that a request can fail before it is queued."""
+"""Checks a request against itself, the table's profile and the limits.
+
+`check_spec` needs no pass over the rows, so a request can fail before it is queued. Training makes
+the checks of classes and terms again, once it knows them exactly.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,6 +56,7 @@ def count_interactions(widths: Mapping[str, int], transform: Transform) -> int:
 
 
 def check_options(spec: Spec, limits: Limits) -> None:
+    """Refuses options that the algorithm does not take, or that clash."""
     family = family_of(spec.algorithm)
     problems = chain(
         _foreign_options(family, spec.options),
@@ -70,6 +75,7 @@ def check_options(spec: Spec, limits: Limits) -> None:
 
 
 def not_applicable(detail: str) -> DataError:
+    """The refusal of a field that does not fit the rest of the request."""
     return DataError("option_not_applicable", detail)
 
 
@@ -128,6 +134,7 @@ def is_additive(spec: Spec) -> bool:
 
 
 def check_additive(spec: Spec) -> None:
+    """Refuses what the additive fit cannot do, if the request is for that fit."""
     smooth = {name: kind for name, kind in spec.declared_kinds.items() if KINDS[kind].is_smooth}
     if smooth and not isinstance(spec.family, Glm):
         name, kind = next(iter(smooth.items()))
@@ -150,6 +157,7 @@ def check_additive(spec: Spec) -> None:
 
 
 def declared_text(spec: Spec) -> list[str]:
+    """The columns to which the request gives the kind `text`."""
     return [name for name, kind in spec.declared_kinds.items() if KINDS[kind].has_words]
 
 
@@ -229,6 +237,7 @@ def check_spec(
 
 
 def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
+    """Refuses one class, too many, or a request that names a class that is not there."""
     if len(classes) == 1:
         raise DataError(
             "one_class",
@@ -264,6 +273,7 @@ def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
 
 
 def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
+    """Refuses too many classes, or an option that needs two where there are more."""
     if classes > limits.classes:
         raise too_many_classes(spec, limits)
     has_classes = f"{quote(spec.target)} has {classes} classes"
@@ -279,6 +289,7 @@ def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
 
 
 def check_class_sizes(spec: Spec, classes: int, rows: int) -> None:
+    """Refuses a target with nearly as many classes as rows."""
     if classes >= MANY_CLASSES and rows < 1.5 * classes:
         raise DataError(
             "too_many_classes",
@@ -319,6 +330,7 @@ def check_name_length(inputs: Sequence[Input], terms: Sequence[Term], classes: i
 
 
 def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> None:
+    """Refuses more principal components than there can be terms."""
     pca, terms = spec.transform.pca, count_terms(numbers, indicators, spec.transform)
     if isinstance(pca, int) and pca > terms and not spec.transform.interactions:
         raise not_applicable(
@@ -328,6 +340,7 @@ def check_components(spec: Spec, numbers: int, indicators: Sequence[int]) -> Non
 
 
 def invalid_initial(terms: int | None) -> DataError:
+    """The refusal of `options.initial`. `terms` is None where their number is not yet known."""
     count = "" if terms is None else f": {terms + 1} numbers in all"
     return DataError(
         "invalid_initial",
@@ -336,16 +349,19 @@ def invalid_initial(terms: int | None) -> DataError:
 
 
 def no_rows(spec: Spec) -> DataError:
+    """The refusal of a table with no usable row."""
     weighted = "" if spec.weight is None else f" and a {quote(spec.weight)} above 0"
     return DataError("no_rows", f"No row has a value of the target {quote(spec.target)}{weighted}.")
 
 
 def not_numeric(role: str, name: str) -> DataError:
+    """The refusal of a column whose role needs numbers."""
     remedy = " For classes, use the algorithm logistic." if role == "target" else ""
     return DataError("not_a_number", f"The {role} {quote(name)} must hold numbers.{remedy}")
 
 
 def too_many_classes(spec: Spec, limits: Limits) -> DataError:
+    """The refusal of a target past the limit on classes."""
     return DataError(
         "too_many_classes",
         f"The target {quote(spec.target)} has more than {limits.classes} classes, which is the "

@@ -1,11 +1,12 @@
 """Test rows and folds, at random, by time or by group. Each block works out its own.
 
 Every plan gives each row a *place* that does not depend on the blocks, and says which places make
-up a `Part`. This file has the random plan; `segment_splits` has those by time and by group.
+up a `Part`.
 
-Each row has an *order*: its time, or a seeded draw that its whole group shares. The range of orders
-is cut into at most about a thousand *segments*, and every part is a set of whole segments. So rows
-of one time or one group are never parted, and a table of counts is all that a plan has to hold.
+In a split by time or by group, each row has an *order*: its time, or a seeded draw that its whole
+group shares. The copies of a row are such a group. The range of orders is cut into at most about a
+thousand *segments*, and every part is a set of whole segments. So rows of one time or one group are
+never parted, and a table of counts is all that a plan has to hold.
 """
 
 from abc import ABC, abstractmethod
@@ -50,6 +51,8 @@ TEST = Part("test")
 
 @dataclass(frozen=True)
 class SplitPlan(ABC):
+    """Says which rows are in each `Part`. It holds counts, and no row."""
+
     sizes: Ints
     """The rows of each class. Regression has one class."""
     tested: Ints
@@ -176,6 +179,7 @@ class SeparateTest(SplitPlan):
 
 
 def no_folds(option: str, reason: str) -> DataError:
+    """The refusal of an option that needs folds which the rows cannot give."""
     return DataError(
         "too_few_rows",
         f"`{option}` needs cross-validation, for which {reason}. Add rows, or leave it out.",
@@ -207,6 +211,8 @@ def segments_of(edges: Floats, order: Floats) -> Ints:
 
 @dataclass(frozen=True)
 class SegmentSplit(SplitPlan):
+    """A plan whose every part is a set of whole segments."""
+
     edges: Floats
     counts: Ints
     """Segments × classes: how many rows there are. Rows with no order are not counted."""

@@ -43,7 +43,9 @@ SHADES = colormaps["YlGnBu"]
 SHADE_STEPS = 12
 
 
-class Sample:
+class PlottedRows:
+    """The model's sample and its unusual rows, encoded and scored."""
+
     def __init__(self, model: Model, diagnostics: Diagnostics) -> None:
         self.predictor = model.predictor
         self.scorer = model.scorer()
@@ -87,7 +89,9 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
+    """One feature, laid out along one side of a plot."""
+
     name: str
     grid: Floats
     """Places along the axis at which to score."""
@@ -101,7 +105,7 @@ class Axis:
     """Whether the rows of a number were moved apart."""
 
 
-def boundary(sample: Sample, names: Sequence[str]) -> Plot:
+def boundary(sample: PlottedRows, names: Sequence[str]) -> Plot:
     """`names` are the one or two features to draw."""
     chosen = [column for column in sample.predictor.inputs if column.name in names]
     # A category goes up the side, where its names have room.
@@ -116,12 +120,13 @@ def boundary(sample: Sample, names: Sequence[str]) -> Plot:
 
 
 def leads_over_rivals(scores: Floats) -> Floats:
+    """Each score less the highest of the others, along the last axis."""
     ranked = np.sort(scores, axis=-1)
     best, second = ranked[..., -1:], ranked[..., -2:-1]
     return scores - np.where(scores == best, second, best)
 
 
-def _axis(sample: Sample, column: Input, steps: int) -> Axis:
+def _axis(sample: PlottedRows, column: Input, steps: int) -> PlotAxis:
     if shares := column.level_shares():
         levels = sample.column(sample.rows, column.name)
         return _bands(column.name, [*shares], np.array([*shares.values()]), levels)
@@ -133,14 +138,14 @@ def _axis(sample: Sample, column: Input, steps: int) -> Axis:
     known = np.append(points[~np.isnan(points)], typical)
     margin = 0.05 * (np.ptp(known) or abs(typical) or 1)
     grid = np.linspace(known.min() - margin, known.max() + margin, steps)
-    return Axis(column.name, grid, grid, points, is_spread=is_spread)
+    return PlotAxis(column.name, grid, grid, points, is_spread=is_spread)
 
 
 def _jitter(name: str, count: int) -> Floats:
     return np.random.default_rng([*name.encode()]).uniform(-0.36, 0.36, count)
 
 
-def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> Axis:
+def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> PlotAxis:
     """A band for each of the commonest levels, with its rows spread out across it."""
     shown = np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS])
     places = np.arange(len(shown), dtype=float)
@@ -148,10 +153,10 @@ def _bands(name: str, levels: list[str], shares: Floats, rows: Floats) -> Axis:
     by_level[shown] = places
     edges = np.column_stack([places - 0.499, places + 0.499]).ravel()
     points = by_level[rows.astype(np.intp)] + _jitter(name, len(rows))
-    return Axis(name, edges, np.repeat(shown, 2), points, [levels[at] for at in shown])
+    return PlotAxis(name, edges, np.repeat(shown, 2), points, [levels[at] for at in shown])
 
 
-def _score_grid(sample: Sample, axes: list[Axis]) -> Floats:
+def _score_grid(sample: PlottedRows, axes: list[PlotAxis]) -> Floats:
     """Places up × places across × scores, with every other feature at its training average."""
     meshes = np.meshgrid(*(axis.values for axis in axes))
     cells = meshes[0].size * len(sample.predictor.inputs)
@@ -166,13 +171,13 @@ def _score_grid(sample: Sample, axes: list[Axis]) -> Floats:
     return np.vstack(scores).reshape(-1, len(axes[0].grid), len(sample.predictor.intercepts))
 
 
-def _averaged_dates(sample: Sample) -> list[str]:
+def _averaged_dates(sample: PlottedRows) -> list[str]:
     """The dates in which a blank has the average effect. A mean date would have one weekday's."""
     axes = {column.name: column.own_axes() for column in sample.predictor.inputs}
     return [name for name, own in axes.items() if own and own[0].part and not own[0].has_blank]
 
 
-def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
+def _regions(sample: PlottedRows, axes: list[PlotAxis], scores: Floats) -> Plot:
     classes = sample.predictor.classes or []
     actual = sample.target.astype(np.intp)
     across, up = axes[0], axes[-1]
@@ -206,7 +211,7 @@ def _regions(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     return canvas.finish(plot, "Decision boundary", caption + _view(sample, axes), legend)
 
 
-def _name_regions(plot: Axes, across: Axis, up: Axis, regions: dict[Label, Mask]) -> None:
+def _name_regions(plot: Axes, across: PlotAxis, up: PlotAxis, regions: dict[Label, Mask]) -> None:
     """Names each large region at its middle, unless the name would cover another."""
     taken: list[Floats] = []
     for label, region in regions.items():
@@ -220,7 +225,7 @@ def _name_regions(plot: Axes, across: Axis, up: Axis, regions: dict[Label, Mask]
             plot.text(middle[0], middle[1], canvas.short(label, 12), **_ON_TOP)
 
 
-def _leads(sample: Sample, scores: Floats) -> Floats:
+def _leads(sample: PlottedRows, scores: Floats) -> Floats:
     """How far each class is ahead of its best rival. It is smooth, so its zero contour is too."""
     predictor = sample.predictor
     if calibration := predictor.calibration:
@@ -231,7 +236,7 @@ def _leads(sample: Sample, scores: Floats) -> Floats:
     return leads_over_rivals(scores)
 
 
-def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
+def _surface(sample: PlottedRows, axes: list[PlotAxis], scores: Floats) -> Plot:
     across, up = axes
     plot = _frame(across, up)
     surface = scores[:, :, 0]
@@ -249,7 +254,7 @@ def _surface(sample: Sample, axes: list[Axis], scores: Floats) -> Plot:
     return canvas.finish(plot, "Fitted surface", caption + _view(sample, axes))
 
 
-def _curve(sample: Sample, across: Axis, scores: Floats) -> Plot:
+def _curve(sample: PlottedRows, across: PlotAxis, scores: Floats) -> Plot:
     plot = canvas.new_axes(across.name, sample.target_name, height=HEIGHT)
     _lay_out(plot.xaxis, across)
     _dots(plot, across.points, sample.target, color=canvas.BLUE)
@@ -259,7 +264,7 @@ def _curve(sample: Sample, across: Axis, scores: Floats) -> Plot:
     return canvas.finish(plot, "Fitted curve", caption, legend)
 
 
-def _frame(across: Axis, up: Axis) -> Axes:
+def _frame(across: PlotAxis, up: PlotAxis) -> Axes:
     plot = canvas.new_axes(across.name, up.name, height=HEIGHT)
     plot.set(xlim=across.grid[[0, -1]], ylim=up.grid[[0, -1]])
     _lay_out(plot.xaxis, across)
@@ -267,7 +272,7 @@ def _frame(across: Axis, up: Axis) -> Axes:
     return plot
 
 
-def _lay_out(drawn: XAxis | YAxis, axis: Axis) -> None:
+def _lay_out(drawn: XAxis | YAxis, axis: PlotAxis) -> None:
     if axis.bands:
         room = 16 if isinstance(drawn, YAxis) else 44 // len(axis.bands)
         drawn.set_ticks(range(len(axis.bands)), canvas.distinct_labels(axis.bands, room))
@@ -280,7 +285,7 @@ def _dots(plot: Axes, across: Floats, up: Floats, **colours: Any) -> PathCollect
     return plot.scatter(across, up, size, edgecolors="white", linewidths=0.3, zorder=3, **colours)
 
 
-def _view(sample: Sample, axes: list[Axis]) -> str:
+def _view(sample: PlottedRows, axes: list[PlotAxis]) -> str:
     """Says what the picture leaves out."""
     inputs = {column.name: column for column in sample.predictor.inputs}
     text = sample.note

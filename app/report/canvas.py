@@ -68,6 +68,8 @@ _HOUR_TICKS = range(0, 25, 6)
 
 @dataclass(frozen=True)
 class Plot:
+    """A finished plot, with the words that go around it."""
+
     title: str
     svg: Markup
     caption: str
@@ -77,12 +79,14 @@ class Plot:
 
 @contextmanager
 def style() -> Iterator[None]:
+    """Every plot must be drawn within this."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         yield
 
 
 def new_axes(across: str, up: str, *, height: float = 3.4) -> Axes:
+    """An empty plot with these labels."""
     axes = Figure(figsize=(WIDTH, height), dpi=72).add_subplot()
     axes.set_xlabel(short(across, 50))
     axes.set_ylabel(up and short(up, 40))
@@ -101,6 +105,7 @@ def ranked_axes(across: str, names: Sequence[str], row_height: float = 0.26) -> 
 
 
 def finish(axes: Axes, title: str, caption: str, legend: Sequence[tuple[str, str]] = ()) -> Plot:
+    """Lays the plot out, and turns it into SVG in the page's colours."""
     figure = axes.get_figure(root=True)
     assert figure is not None
     # A figure that has its own layout engine is measured twice and drawn twice.
@@ -141,6 +146,7 @@ def distinct_labels(names: Sequence[str], length: int) -> list[str]:
 
 
 def colour(index: int) -> str:
+    """The colour of the class or series at this place."""
     return PALETTE[index % len(PALETTE)]
 
 
@@ -152,6 +158,7 @@ def class_legend(classes: Sequence[Label]) -> list[tuple[str, str]]:
 
 
 def show_date_part(axes: Axes, part: DatePart) -> None:
+    """Marks the x axis with dates, months or hours."""
     if part == "trend":
         # Matplotlib, too, counts days since 1970.
         locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]

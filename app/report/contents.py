@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from app.report import canvas, effects, quality, ranking, wording
-from app.report.boundary import Sample, boundary
+from app.report.boundary import PlottedRows, boundary
 from app.report.canvas import Plot
 from app.report.wording import verdict
 from models_core.columns.text import text_inputs
@@ -29,6 +29,8 @@ Drawing = Callable[[], Plot]
 
 @dataclass(frozen=True)
 class Coefficients:
+    """The table of coefficients."""
+
     rows: list[TermEstimate]
     total: int
     """How many rows there would be with no limit."""
@@ -40,6 +42,7 @@ class Coefficients:
 
 
 def coefficients(model: Model) -> Coefficients:
+    """The first rows of the summary, without the knots of curves and dates."""
     smooth = [column for column in model.predictor.inputs if column.is_smooth]
     knots = {name for column in smooth for name in column.column_names()}
     rows = [row for row in model.summary.terms if row.term not in knots]
@@ -60,6 +63,8 @@ def thresholds(model: Model) -> list[ThresholdRow]:
 
 @dataclass(frozen=True)
 class Confusion:
+    """The confusion matrix, as it is shown."""
+
     names: list[Label]
     counts: list[list[float]]
     is_cut: bool
@@ -67,6 +72,7 @@ class Confusion:
 
 
 def confusion(model: Model) -> Confusion | None:
+    """A classifier's matrix, with the rarer of many classes together."""
     scores, classes = model.metrics.test or model.metrics.train, model.predictor.classes or []
     if not isinstance(scores, ClassificationScores):
         return None
@@ -85,6 +91,8 @@ def confusion(model: Model) -> Confusion | None:
 
 @dataclass(frozen=True)
 class WordTable:
+    """One text column's strongest words."""
+
     column: str
     terms: int
     rows: list[tuple[str, list[str]]]
@@ -110,7 +118,7 @@ def contents(model: Model) -> dict[str, Any]:
     has_text = bool(text_inputs(predictor.inputs))
     sample = None
     if diagnostics and diagnostics.sample_target and (predictor.terms or has_text):
-        sample = Sample(model, diagnostics)
+        sample = PlottedRows(model, diagnostics)
     found = ranking.finite_effects(model)
     drawings = {
         "effect_plots": list(effects.drawings(model, found)) if found else [],
@@ -146,7 +154,7 @@ def _drawn(drawings: list[Drawing]) -> Iterator[Plot]:
             yield draw()
 
 
-def _boundary_plots(sample: Sample, found: Effects) -> Iterator[Drawing]:
+def _boundary_plots(sample: PlottedRows, found: Effects) -> Iterator[Drawing]:
     # The sample holds no text, so it cannot show how a model with text divides the rows.
     if text_inputs(sample.predictor.inputs):
         return
@@ -156,7 +164,7 @@ def _boundary_plots(sample: Sample, found: Effects) -> Iterator[Drawing]:
         yield partial(boundary, sample, [effect.columns[0] for effect in ranked[:2]])
 
 
-def _quality_plots(model: Model, sample: Sample | None) -> Iterator[Drawing]:
+def _quality_plots(model: Model, sample: PlottedRows | None) -> Iterator[Drawing]:
     classes, diagnostics = model.predictor.classes, model.diagnostics
     if diagnostics and classes and diagnostics.roc:
         yield partial(quality.roc, diagnostics, classes)

@@ -90,6 +90,7 @@ def worth_drawing(model: Model, effects: Effects) -> list[Effect]:
 
 
 def drawings(model: Model, effects: Effects) -> Iterator[Callable[[], Plot]]:
+    """A function for each plot, so that one that fails costs no other."""
     largest = max((effect.importance for effect in ranking.in_order(effects)[:1]), default=0)
     scale = Scale(_scale_name(model), effects.link == "log", largest / 2)
     scores = [wording.label(label) if label is not None else "" for label in effects.score_labels]

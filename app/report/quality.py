@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from app.report import canvas, wording
-from app.report.boundary import Sample, leads_over_rivals
+from app.report.boundary import PlottedRows, leads_over_rivals
 from app.report.canvas import Plot
 from models_core.arrays import Floats
 from models_core.records import Convergence, Diagnostics, PcaReport, SelectionReport
@@ -25,6 +25,7 @@ MOST_BARS = 12
 
 
 def roc(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
+    """The ROC curve of the later class, or of each against the rest."""
     axes = _unit_square("False positive rate", "True positive rate")
     for curve in diagnostics.roc:
         colour = canvas.colour(classes.index(curve.label))
@@ -38,6 +39,7 @@ def roc(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
 
 
 def calibration(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
+    """How often each predicted probability came true."""
     subject = f"“{canvas.short(classes[1], 18)}”" if len(classes) == 2 else "the predicted class"
     axes = _unit_square(f"Predicted probability of {subject}", "Observed share")
     bins = diagnostics.calibration
@@ -56,7 +58,7 @@ def calibration(diagnostics: Diagnostics, classes: list[Label]) -> Plot:
     return canvas.finish(axes, "Calibration", caption)
 
 
-def probability_curve(sample: Sample, classes: list[Label]) -> Plot:
+def probability_curve(sample: PlottedRows, classes: list[Label]) -> Plot:
     """For two classes."""
     axes = canvas.new_axes("Score", f"Probability of “{canvas.short(classes[1], 18)}”")
     grid = np.linspace(min(sample.scores.min(), -1), max(sample.scores.max(), 1), 200)[:, None]
@@ -76,7 +78,7 @@ def probability_curve(sample: Sample, classes: list[Label]) -> Plot:
     )
 
 
-def probability_by_lead(sample: Sample, classes: list[Label]) -> Plot:
+def probability_by_lead(sample: PlottedRows, classes: list[Label]) -> Plot:
     """For more than two classes, where no one score settles a probability."""
     axes = canvas.new_axes("Its score, less the best rival's", "Probability of the true class")
     own = np.arange(len(sample.target)), sample.target.astype(np.intp)
@@ -94,7 +96,7 @@ def probability_by_lead(sample: Sample, classes: list[Label]) -> Plot:
     )
 
 
-def score_spread(sample: Sample, classes: list[Label]) -> Plot:
+def score_spread(sample: PlottedRows, classes: list[Label]) -> Plot:
     """For two classes without probabilities."""
     axes = canvas.new_axes("Score", "Rows")
     edges = np.histogram_bin_edges(np.append(sample.scores, 0), 30).tolist()
@@ -108,7 +110,8 @@ def score_spread(sample: Sample, classes: list[Label]) -> Plot:
     )
 
 
-def predicted_against_actual(sample: Sample) -> Plot:
+def predicted_against_actual(sample: PlottedRows) -> Plot:
+    """Each row's target against its prediction."""
     name = canvas.short(sample.target_name, 30)
     axes = canvas.new_axes(f"Predicted {name}", f"Actual {name}")
     both = np.concatenate([sample.predictions, sample.target])
@@ -119,7 +122,8 @@ def predicted_against_actual(sample: Sample) -> Plot:
     return canvas.finish(axes, "Predicted against actual", caption)
 
 
-def residuals(sample: Sample) -> Plot:
+def residuals(sample: PlottedRows) -> Plot:
+    """Each row's error against its prediction."""
     errors, name = sample.target - sample.predictions, "Actual less predicted"
     caption = "The error on each of those rows"
     if power := sample.predictor.spread_power:
@@ -135,7 +139,7 @@ def residuals(sample: Sample) -> Plot:
     return canvas.finish(axes, "Residuals", caption)
 
 
-def over_time(sample: Sample, column: str) -> Plot:
+def over_time(sample: PlottedRows, column: str) -> Plot:
     """For a regression with a date."""
     axes = canvas.new_axes(column, sample.target_name)
     days = sample.column(sample.rows, column)
@@ -148,6 +152,7 @@ def over_time(sample: Sample, column: str) -> Plot:
 
 
 def cost_curve(report: Convergence, algorithm: Algorithm) -> Plot:
+    """The cost at each of the solver's steps."""
     axes = canvas.new_axes("Iteration", "Cost")
     history = report.history
     # A long history is thinned evenly; it may or may not begin with the cost before any step.
@@ -164,6 +169,7 @@ def cost_curve(report: Convergence, algorithm: Algorithm) -> Plot:
 
 
 def selection_path(report: SelectionReport) -> Plot:
+    """The validation loss as each feature is dropped."""
     loss = f"Validation {LOSSES[report.metric]}"
     losses = np.array([report.score, *(step.score for step in report.steps)])
     names = ["every feature", *(f"− {step.dropped}" for step in report.steps)]
@@ -185,6 +191,7 @@ def selection_path(report: SelectionReport) -> Plot:
 
 
 def selection_effects(report: SelectionReport) -> Plot:
+    """The rise in validation loss without each feature."""
     features, effects = list(report.effects), np.array(list(report.effects.values()))
     shown = np.argsort(-effects, kind="stable")[:MOST_BARS]
     names = [features[at] for at in shown]
@@ -200,6 +207,7 @@ def selection_effects(report: SelectionReport) -> Plot:
 
 
 def pca_variance(report: PcaReport) -> Plot:
+    """Each component's share of the variance."""
     axes = canvas.new_axes("Component", "Share of the variance")
     shares = np.array(report.variance_shares)
     components = np.arange(1, len(shares) + 1)

@@ -22,6 +22,8 @@ THIN_TAIL = 0.02
 
 @dataclass(frozen=True)
 class Rank:
+    """One line of the ranking."""
+
     name: str
     direction: str
     importance: float
@@ -44,6 +46,7 @@ def in_order(effects: Effects) -> list[Effect]:
 
 
 def ranks(effects: Effects, classes: Sequence[Label] | None) -> list[Rank]:
+    """The effects that matter most, in order."""
     shown = in_order(effects)[:MOST_RANKED]
     # An unclear effect may be vast, so it sets the scale only where none is clear.
     clear = [effect for effect in shown if _sure_importance(effect)] or shown
@@ -61,12 +64,14 @@ def ranks(effects: Effects, classes: Sequence[Label] | None) -> list[Rank]:
 
 
 def name_of(effect: Effect) -> str:
+    """The column's name, or a pair's two."""
     if effect.table is None:
         return effect.columns[0]
     return " × ".join(map(axis_name, effect.columns, effect.table.axes))
 
 
 def axis_name(column: str, points: Points) -> str:
+    """A column's name, with the part of a date."""
     return f"{column} ({points.part})" if points.part else column
 
 
@@ -77,6 +82,7 @@ def spread(curve: Curve) -> float:
 
 
 def point_name(points: Points, at: int) -> str:
+    """A level, a knot or a blank, in words."""
     label = points.labels[at]
     if label is None:
         return wording.BLANK

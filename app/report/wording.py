@@ -57,6 +57,7 @@ LEAST_CHANGE = 0.01
 
 
 def figure(value: float | None, digits: int = 4) -> str:
+    """A number to so many significant digits, or whole with commas if it is larger."""
     if value is None:
         return UNDEFINED
     plain = 10**digits / 10 <= abs(value) < 1e12
@@ -103,32 +104,38 @@ def probability(value: float) -> str:
 
 
 def percent(share: float | None) -> str:
+    """A share to a tenth of a percent, or to two digits if it is smaller."""
     if share is None:
         return UNDEFINED
     return f"{probability(float(f'{100 * share:.2g}'))}%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
 def rough_percent(share: float) -> str:
+    """A share to a whole percent."""
     return "< 1%" if share < 0.005 else f"{share:.0%}"
 
 
 def p_value(value: float | None) -> str:
+    """Three places, or a bound."""
     if value is None:
         return UNDEFINED
     return "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, such as “3 classes”."""
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun}es" if noun.endswith("s") else f"{number:,} {noun}s"
 
 
 def label(value: Label) -> str:
+    """A level or a class as people read it."""
     return level_name(value) or BLANK
 
 
 def clock(hours: float) -> str:
+    """Hours since midnight, as 8:30."""
     whole, minutes = divmod(round(hours * 60), 60)
     return f"{whole}:{minutes:02}"
 
@@ -140,11 +147,14 @@ def day_of_year(days: float) -> str:
 
 
 def moment(seconds: float) -> str:
+    """Seconds since 1970, as a time in UTC."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @dataclass(frozen=True)
 class Measure:
+    """One line of the table of metrics, in words."""
+
     name: str
     test: str
     baseline: str
@@ -175,6 +185,7 @@ def measures(
 
 
 def measured(value: float | None, field: str) -> str:
+    """The value of this field of the metrics, in the form that suits it."""
     if field in SHARES:
         return percent(value)
     if value is None or field in IN_OWN_UNITS or abs(value) >= 1000:
@@ -183,6 +194,7 @@ def measured(value: float | None, field: str) -> str:
 
 
 def convergence(report: Convergence) -> str:
+    """How the solver ended, in a sentence."""
     if report.reason == "exact":
         return "The fit was solved exactly, in one step, so there is no cost curve."
     if report.solver == "additive":

@@ -58,6 +58,7 @@ def label_keys(column: Coded) -> Ints:
 
 
 def check_weights(spec: Spec, weight: Floats, positions: Ints) -> None:
+    """Refuses the first weight that is blank, negative or out of range."""
     at = _first(~((weight >= 1 / LARGEST_WEIGHT) & (weight <= LARGEST_WEIGHT)))
     if at is not None:
         value = "missing" if np.isnan(weight[at]) else float(weight[at])
@@ -70,6 +71,7 @@ def check_weights(spec: Spec, weight: Floats, positions: Ints) -> None:
 
 
 def check_targets(spec: Spec, target: Floats, positions: Ints) -> None:
+    """Refuses the first target that the family cannot have."""
     family = spec.family
     at = _first(family.invalid_targets(target))
     if at is not None:
@@ -83,6 +85,7 @@ def check_targets(spec: Spec, target: Floats, positions: Ints) -> None:
 
 
 def check_exposures(spec: Spec, exposure: Floats, target: Floats, positions: Ints) -> None:
+    """Refuses the first exposure that is blank or negative, or 0 beside a target that is not."""
     name = spec.roles["exposure"]
     at = _first(~(exposure >= 0))
     if at is not None:
@@ -98,6 +101,7 @@ def check_exposures(spec: Spec, exposure: Floats, target: Floats, positions: Int
 
 
 def check_clusters(spec: Spec, is_blank: Mask, positions: Ints) -> None:
+    """Refuses the first row that has no cluster."""
     at = _first(is_blank)
     if at is not None:
         raise DataError(
@@ -224,6 +228,7 @@ def as_blocks(data: Table | Blocks[Table]) -> Blocks[Table]:
 
 
 def column_names(source: Blocks[Table]) -> list[str]:
+    """The names of the first block's columns."""
     return source.in_one_place(_first_names)
 
 
@@ -271,6 +276,7 @@ def date_columns(kinds: Mapping[str, str]) -> list[str]:
 
 
 def unlabelled_notices(target: str, count: int) -> list[Notice]:
+    """The warning for rows that had no target, if there were any."""
     if not count:
         return []
     rows = "1 row" if count == 1 else f"{count} rows"

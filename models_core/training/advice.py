@@ -27,7 +27,7 @@ from models_core.spec import Spec
 from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.table import Label
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.diagnostics import Sample, draw_predictions
+from models_core.training.diagnostics import RowSample, draw_predictions
 from models_core.training.problem import class_weights
 
 RARE_ROWS = 20
@@ -84,6 +84,7 @@ NEGATIVE_SHARE = 0.02
 def class_advice(
     data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor
 ) -> Iterator[Notice]:
+    """Warns of classes that are small, untested, outnumbered or reweighted."""
     if data.classes is None:
         return
     yield from _size_advice(data, data.classes)
@@ -94,7 +95,7 @@ def class_advice(
         yield from _imbalance_advice(data, fitted_inputs, predictor, data.classes)
 
 
-def leak_advice(spec: Spec, sample: Sample) -> Iterator[Notice]:
+def leak_advice(spec: Spec, sample: RowSample) -> Iterator[Notice]:
     """A column gives the target away if rows that are neighbours in it agree on the target.
 
     That holds for a copy, a recoding, a curved function, and a blank that marks one class.
@@ -203,7 +204,7 @@ def baseline_advice(spec: Spec, predictor: Predictor, rows: int) -> Iterator[Not
         yield Notice(code="weak_baseline", message=message, columns=[*faults])
 
 
-def collinearity_advice(sample: Sample, names: set[str]) -> Iterator[Notice]:
+def collinearity_advice(sample: RowSample, names: set[str]) -> Iterator[Notice]:
     """Finds groups of these numeric columns that all but repeat one another."""
     chosen = [
         at
@@ -311,7 +312,7 @@ class WorstRows:
 
 
 def outlier_advice(
-    data: Dataset, part: Part, evaluator: Evaluator, scores: Scores, sample: Sample
+    data: Dataset, part: Part, evaluator: Evaluator, scores: Scores, sample: RowSample
 ) -> Iterator[Notice]:
     """Names the few rows whose errors dwarf all the others'. `scores` are those of the part."""
     if not isinstance(scores, RegressionScores):
@@ -345,7 +346,7 @@ def outlier_advice(
     yield Notice(code="target_outliers", message=message, columns=[data.spec.target], rows=numbers)
 
 
-def skew_advice(data: Dataset, evaluator: Evaluator, sample: Sample) -> Iterator[Notice]:
+def skew_advice(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Iterator[Notice]:
     """For least squares on a skewed target that is never negative, where the fit shows the strain.
 
     A skewed target alone is no fault, since a skewed feature may explain it in full.

@@ -57,7 +57,7 @@ UPPER_QUANTILE = 0.975
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """A random sample of the training table, as the inputs read it."""
 
     inputs: list[Input]
@@ -83,14 +83,15 @@ class Sample:
         }
 
 
-def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> Sample:
+def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> RowSample:
+    """The rows that the advice examines and the report draws: fewer, the wider the table."""
     size = min(max(SAMPLE_CELLS // len(fitted_inputs.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
     encoder = Encoder(fitted_inputs.inputs)
     if text_inputs(fitted_inputs.inputs):
         # The scores of these rows are stored too, and there is one for each class.
         size = min(size, SAMPLE_CELLS // len(fitted_inputs.prior))
     describe = partial(describe_rows, encoder)
-    return Sample.of(encoder, data.sample(EVERY_ROW, fitted_inputs.names, size, describe))
+    return RowSample.of(encoder, data.sample(EVERY_ROW, fitted_inputs.names, size, describe))
 
 
 def describe_rows(encoder: Encoder, rows: Rows) -> Floats:
@@ -101,7 +102,7 @@ def describe_rows(encoder: Encoder, rows: Rows) -> Floats:
     return np.column_stack([rows.serials, rows.target, encoded.numbers, *others])
 
 
-def score_sample(data: Dataset, evaluator: Evaluator, sample: Sample) -> Floats:
+def score_sample(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Floats:
     """Rows × scores for the sample's rows, which the same seed draws again."""
     names = evaluator.scorer.predictor.features
     return data.sample(EVERY_ROW, names, len(sample.target), evaluator.scores)
@@ -150,7 +151,7 @@ class _Chosen:
         return type(self)(self.count, groups[kept], keys[kept], described, scores)
 
 
-def unusual_rows(data: Dataset, evaluator: Evaluator, sample: Sample) -> UnusualRows | None:
+def unusual_rows(data: Dataset, evaluator: Evaluator, sample: RowSample) -> UnusualRows | None:
     """A regression's largest errors, or further rows of the classes that the sample has few of."""
     if len(sample.target) == data.split.count(EVERY_ROW):
         return None
@@ -304,13 +305,13 @@ def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> _Chosen:
 
 
 def _beyond(
-    sample: Sample, chosen: _Chosen, encoder: Encoder, names: list[str]
+    sample: RowSample, chosen: _Chosen, encoder: Encoder, names: list[str]
 ) -> UnusualRows | None:
     """The chosen rows that the sample does not have already."""
-    is_new = ~np.isin(Sample.of(encoder, chosen.described).serials, sample.serials)
+    is_new = ~np.isin(RowSample.of(encoder, chosen.described).serials, sample.serials)
     if not is_new.any():
         return None
-    new = Sample.of(encoder, chosen.described[is_new])
+    new = RowSample.of(encoder, chosen.described[is_new])
     scores = chosen.scores[is_new].tolist()
     return UnusualRows(cells=new.by_name(names), target=new.target.tolist(), scores=scores)
 

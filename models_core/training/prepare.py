@@ -52,6 +52,7 @@ WHY_LEFT_OUT = {
 
 
 def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) -> str:
+    """The kind of a column for which the request states none."""
     holds_numbers = name in scan.tally.positions
     if not spec.transform.auto:
         return default_kind(holds_numbers)
@@ -134,6 +135,7 @@ def ids_of_copies(
 
 
 def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[Notice]:
+    """Warns of the blanks that were filled, and the levels that were merged or pooled."""
     notices = []
     filled = [column.name for column in inputs if not column.is_smooth]
     if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:

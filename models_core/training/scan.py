@@ -27,7 +27,9 @@ EXAMPLES = 200
 
 
 @dataclass(frozen=True)
-class Tally:
+class ColumnStats:
+    """Each number's totals, and each other column's count of every label."""
+
     positions: dict[str, int]
     """Of the numeric columns in `numbers`."""
     numbers: NumberStats
@@ -83,8 +85,10 @@ class Tally:
 
 @dataclass(frozen=True)
 class ColumnScan:
+    """What the first pass finds. The scans of blocks add up."""
+
     names: tuple[str, ...]
-    tally: Tally
+    tally: ColumnStats
     twins: list[int]
     """For each of `names`, the first column that equals it in every row."""
     id_values: dict[str, Floats]
@@ -101,7 +105,7 @@ class ColumnScan:
     @classmethod
     def of(cls, spec: Spec, limits: Limits, rows: RawRows) -> Self:
         table, target = rows.table, rows.target
-        tally = Tally.of(table, rows.weight)
+        tally = ColumnStats.of(table, rows.weight)
         labels: dict[str, Label] = {}
         counts, strata, largest = LevelCounts(Counter(), {}), Counter[str](), 0.0
         if isinstance(target, Coded):
@@ -180,7 +184,7 @@ def _distinct(values: Floats) -> Floats:
     return np.unique(values[~np.isnan(values)])[:MAX_COUNTED_LEVELS]
 
 
-def _twins(table: Table, tally: Tally) -> list[int]:
+def _twins(table: Table, tally: ColumnStats) -> list[int]:
     """Only columns whose tallies agree are compared cell by cell."""
     by_name = _fingerprints(tally)
     keys: list[Hashable] = [by_name[name] for name in table.names]
@@ -195,7 +199,7 @@ def _twins(table: Table, tally: Tally) -> list[int]:
     )
 
 
-def _fingerprints(tally: Tally) -> dict[str, Hashable]:
+def _fingerprints(tally: ColumnStats) -> dict[str, Hashable]:
     numbers = tally.numbers
     figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.missing)
     by_column = zip(*(figure.tolist() for figure in figures), strict=True)
@@ -205,7 +209,7 @@ def _fingerprints(tally: Tally) -> dict[str, Hashable]:
     return found
 
 
-def _cells(table: Table, tally: Tally, name: str) -> bytes:
+def _cells(table: Table, tally: ColumnStats, name: str) -> bytes:
     if name in tally.positions:
         # Adding 0 makes −0 and 0 the same bytes.
         return (table.numbers[:, tally.positions[name]] + 0.0).tobytes()

@@ -1,4 +1,8 @@
-"""The one training pipeline, from blocks of rows and a spec to a tested model."""
+"""The one training pipeline, from blocks of rows and a spec to a tested model.
+
+`train` scans the rows, chooses each column's kind, finds any copies and plans the split. It then
+fits all the rows, and tests a second fit that never saw the test rows.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -57,7 +61,7 @@ from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
 from models_core.training.codes import find_codes
 from models_core.training.dataset import Dataset, FittedInputs, open_test_rows
 from models_core.training.diagnostics import (
-    Sample,
+    RowSample,
     draw_sample,
     nonconformity,
     score_sample,
@@ -90,7 +94,47 @@ class HeldOut:
     notices: list[Notice] = field(default_factory=list)
 
 
+def train(
+    data: Table | Blocks[Table],
+    spec: Spec,
+    *,
+    test_data: Table | Blocks[Table] | None = None,
+    limits: Limits = Limits(),  # noqa: B008
+    profiles: Sequence[ColumnProfile] = (),
+    notices: Sequence[Notice] = (),
+    readings: Mapping[str, ReadingRules] | None = None,
+    positional: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Model:
+    """Fits a model on every row, and tests a separate fit on rows that it never saw.
+
+    Given `test_data`, no rows are held out, and the model itself is tested on those.
+    `profiles` tell which columns are dates, and `notices` are the reader's warnings. `readings` say
+    how it read each column, and the model keeps them. A `positional` model takes array rows as wide
+    as its training rows, even where it leaves a column out.
+    """
+    spec = check_spec(spec, profiles, limits)
+    if spec.validation.dataset_id is not None and test_data is None:
+        raise not_applicable("`validation.dataset_id` needs the service. Here, pass `test_data`.")
+    reading, working = whole_job(on_progress).divide([1, 9])
+    reading.begin("reading")
+    source = as_blocks(data)
+    names = [profile.name for profile in profiles] or column_names(source)
+    spec = match_columns(spec, names)
+    typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
+    dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
+    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
+        model = assemble(opened.dataset, opened.fitted_inputs, working)
+    predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
+    if positional:
+        columns = [name for name in names if name != spec.target]
+        predictor = predictor.model_copy(update={"array_columns": columns})
+    warnings = [*notices, *opened.notices, *model.warnings]
+    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
+
+
 def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
+    """Fits the model, measures it, tests its method, and gathers what it reports."""
     spec = data.spec
     fits_again = data.split.count(TEST) > 0 and not data.has_separate_test
     fitting, measuring, testing = progress.divide([8, 1, 7 if fits_again else 0])
@@ -151,45 +195,6 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     )
 
 
-def train(
-    data: Table | Blocks[Table],
-    spec: Spec,
-    *,
-    test_data: Table | Blocks[Table] | None = None,
-    limits: Limits = Limits(),  # noqa: B008
-    profiles: Sequence[ColumnProfile] = (),
-    notices: Sequence[Notice] = (),
-    readings: Mapping[str, ReadingRules] | None = None,
-    positional: bool = False,
-    on_progress: Callable[[Progress], None] | None = None,
-) -> Model:
-    """Fits a model on every row, and tests a separate fit on rows that it never saw.
-
-    Given `test_data`, no rows are held out, and the model itself is tested on those.
-    `profiles` tell which columns are dates, and `notices` are the reader's warnings. `readings` say
-    how it read each column, and the model keeps them. A `positional` model takes array rows as wide
-    as its training rows, even where it leaves a column out.
-    """
-    spec = check_spec(spec, profiles, limits)
-    if spec.validation.dataset_id is not None and test_data is None:
-        raise not_applicable("`validation.dataset_id` needs the service. Here, pass `test_data`.")
-    reading, working = whole_job(on_progress).divide([1, 9])
-    reading.begin("reading")
-    source = as_blocks(data)
-    names = [profile.name for profile in profiles] or column_names(source)
-    spec = match_columns(spec, names)
-    typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
-    dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
-    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
-        model = assemble(opened.dataset, opened.fitted_inputs, working)
-    predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
-    if positional:
-        columns = [name for name in names if name != spec.target]
-        predictor = predictor.model_copy(update={"array_columns": columns})
-    warnings = [*notices, *opened.notices, *model.warnings]
-    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
-
-
 @dataclass(frozen=True)
 class _Opened:
     dataset: Dataset
@@ -236,7 +241,7 @@ def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evalua
     )
 
 
-def _column_advice(data: Dataset, served: PartitionFit, sample: Sample) -> Iterator[Notice]:
+def _column_advice(data: Dataset, served: PartitionFit, sample: RowSample) -> Iterator[Notice]:
     spec, predictor = data.spec, served.predictor
     yield from leak_advice(spec, sample)
     if spec.transform.pca or spec.transform.kernel or not served.builder:
@@ -251,7 +256,7 @@ def _column_advice(data: Dataset, served: PartitionFit, sample: Sample) -> Itera
 
 
 def _skill_advice(
-    data: Dataset, served: PartitionFit, sample: Sample, metrics: Metrics, held_out: HeldOut
+    data: Dataset, served: PartitionFit, sample: RowSample, metrics: Metrics, held_out: HeldOut
 ) -> list[Notice]:
     terms = int(served.fit.coefficients.any(axis=0).sum())
     if served.smoothing:
