@@ -1,8 +1,9 @@
-"""From a file, received or still arriving, to a checked Parquet file.
+"""From a file or a request's rows to a checked Parquet file.
+
+A large text file is read while it still arrives. The form's options may follow its file, so that
+reading is a guess, which counts only if they stay the same.
 
 The readers are imported on use: they load Arrow, which a process that only scores never needs.
-
-The form's options may follow its file, so this is a guess. It counts only if they stay the same.
 """
 
 import asyncio
@@ -10,11 +11,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
-
-import orjson
+from typing import TYPE_CHECKING, Any, Self
 
 from app.context import Context, run_to_the_end
+from app.documents import parse_json
 from app.errors import Refusal
 from app.flushing import flush
 from app.settings import Settings
@@ -23,6 +23,15 @@ from app.tables.profile import DatasetProfile
 from models_core.errors import DataError
 from models_core.spec import Spec
 from models_core.spec_checks import check_spec
+
+if TYPE_CHECKING:
+    from app.tables.readers.cells import Batch
+
+LARGE_REQUEST_BYTES = 1 << 20
+MOST_OPTION_BYTES = 64 << 10
+"""The options are parsed on the event loop."""
+
+_READ_FROM_THE_END = (b"PAR1", b"PK\x03\x04")
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,17 @@ def _table_of(
     return path, ingest_file(upload.path, upload.filename, path, read, settings, spec)
 
 
+def parse_training_body(source: Path, settings: Settings) -> tuple[Any, "list[Batch]"]:
+    """Gives the JSON. From a large one, `rows` are taken out as batches, for `ingest_batches`."""
+    if source.stat().st_size >= LARGE_REQUEST_BYTES:
+        from app.tables.readers.json_files import split_request
+
+        with source.open("rb") as body:
+            if parts := split_request(body, settings):
+                return parts
+    return parse_json(source.read_bytes(), settings.max_json_depth), []
+
+
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:
     """Makes every check that needs no pass over the rows."""
     from app.tables.store.dataset import check_columns, column_profiles
@@ -101,12 +121,6 @@ def check_test_set(spec: Spec, profile: DatasetProfile, test_profile: DatasetPro
         raise DataError(error.code, f"In `validation.dataset_id`: {error.detail}") from None
 
 
-MOST_OPTION_BYTES = 64 << 10
-"""The options are parsed on the event loop."""
-
-_READ_FROM_THE_END = (b"PAR1", b"PK\x03\x04")
-
-
 class EarlyReading:
     """Use it as a context, inside that of the upload's folder."""
 
@@ -117,7 +131,7 @@ class EarlyReading:
 
     def begin(self, path: Path, filename: str, fields: Mapping[str, bytearray], size: int) -> None:
         """`fields` are those that have come so far, and `size` is what the file may grow to."""
-        self._read = _announced(fields)
+        self._read = _announced(fields, self._context.settings.max_json_depth)
         if self._read is not None:
             pool, settings = self._context.pool, self._context.settings
             reading = pool.follow(size, _read_arriving, path, filename, self._read, settings)
@@ -150,14 +164,15 @@ class EarlyReading:
         await self._stop()
 
 
-def _announced(fields: Mapping[str, bytearray]) -> ReadOptions | None:
+def _announced(fields: Mapping[str, bytearray], max_depth: int) -> ReadOptions | None:
     """The form's `read`, or that in its `spec`. The route refuses faulty ones in its own time."""
     if sum(map(len, fields.values())) > MOST_OPTION_BYTES:
         return None
-    read, spec = (fields.get(name, b"").strip() or b"{}" for name in ("read", "spec"))
+    texts = (bytes(fields.get(name, b"").strip()) or b"{}" for name in ("read", "spec"))
     try:
-        return ReadOptions.model_validate(orjson.loads(read) or orjson.loads(spec).get("read", {}))
-    except (ValueError, AttributeError):
+        read, spec = (parse_json(text, max_depth) for text in texts)
+        return ReadOptions.model_validate(read or spec.get("read", {}))
+    except (Refusal, ValueError, AttributeError):
         return None
 
 

@@ -20,7 +20,7 @@ class InvalidCells(BaseModel):
     count: int
     problem: Notice
     nested: bool = False
-    """They are lists or objects, so the column cannot serve as categories either."""
+    """They are lists, objects or formulas with no value, so they cannot be levels either."""
 
 
 class NumberReading(BaseModel):
@@ -58,8 +58,8 @@ class StoredColumn(BaseModel):
     reading: NumberReading | None = None
     """None for a column that is not numeric, and in version 1."""
     spellings: Spellings | None = None
-    has_padded_codes: bool = False
-    """It is whole numbers of which some have a leading zero. Release 1 gave only a warning."""
+    holds_codes: bool = False
+    """Its whole numbers came as categories, or some have a leading zero."""
 
 
 class Seal(BaseModel, frozen=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.settings import Settings
-from app.tables.readers import json_files
+from app.tables.readers import json_rows
 from app.tables.store.dataset import column_profiles, training_notices
 from models_core.spec_checks import check_spec
 from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of
@@ -39,7 +39,7 @@ def test_labels_are_never_compared_through_a_float(store, form, cells, labels):
 
 
 def test_a_typed_label_and_its_text_stay_apart_across_batches(store, monkeypatch):
-    monkeypatch.setattr(json_files, "batch_rows", lambda columns: 2)
+    monkeypatch.setattr(json_rows, "batch_rows", lambda columns: 2)
     stored = store(FORMATS["json"](table([1.1, 1.1, "1.10", "1.10"])))
     assert stored.columns(algorithm="logistic", target="x")["x"] == ["1.1", "1.1", "1.10", "1.10"]
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from app.errors import Refusal
 from app.tables.column_types import parsing
 from app.tables.readers import delimited, text
-from app.tables.readers.cells import Cells, trim
+from app.tables.readers.cells import Cells
 from app.tables.store import ingest
 from models_core.columns.parsing import PADDING
 from models_core.errors import DataError
@@ -85,7 +86,7 @@ def test_shortcuts_for_plain_numbers_change_nothing_either(store, monkeypatch, s
     quick = outcome(store, content, read)
     monkeypatch.setattr(parsing, "_mostly_repeats", lambda cells: False)
     monkeypatch.setattr(parsing, "bytes_of", lambda cells: np.frombuffer(b".z", np.uint8))
-    monkeypatch.setattr(delimited, "_trimmed", trim)
+    monkeypatch.setattr(delimited, "trim", partial(pc.utf8_trim, characters=PADDING))
     numbers = parsing._parse_numbers
     monkeypatch.setattr(parsing, "_parse_numbers", lambda cells: replace(numbers(cells), span=None))
     assert quick == outcome(store, content, read)

@@ -7,10 +7,12 @@ import uuid
 
 import duckdb
 import openpyxl
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
-from tests.tables.helpers import parquet_of, xlsx_of
+from tests.tables.helpers import parquet_of, refused, xlsx_of
 
 WORDS = [f"word {n % 700}" if n % 9 else None for n in range(3000)]
 
@@ -76,7 +78,23 @@ def test_categories_and_nested_columns_span_row_groups(store):
     }
     stored = store(parquet_of(table, row_group_size=3))
     assert stored.columns(features=["level"]) == {"level": ["a", "b", None, "c"], "y": [1, 2, 3, 4]}
-    assert [(w.code, w.rows) for w in stored.profile.warnings] == [("nested_value", [1])]
+    assert [(w.code, w.columns, w.rows) for w in stored.profile.warnings] == [
+        ("nested_value", ["place.b"], [1])
+    ]
+
+
+def test_a_categorical_of_integers_is_levels(store):
+    file = io.BytesIO()
+    pd.DataFrame({"shop": pd.Categorical([7, -1, None, 7]), "y": range(4)}).to_parquet(file)
+    (block,) = store(file.getvalue()).blocks()
+    assert sorted(block.coded["shop"].levels) == [-1, 7]
+
+
+def test_an_integer_of_128_bits_is_refused_by_name(store):
+    file = io.BytesIO()
+    pl.DataFrame({"big": pl.Series([1, -2], dtype=pl.Int128), "y": [1, 2]}).write_parquet(file)
+    with refused("unreadable_file", "128-bit 'big'", "Int64", status=400):
+        store(file.getvalue())
 
 
 @pytest.mark.parametrize("style", ["[h]:mm", "[h]:mm:ss", "[mm]:ss"])

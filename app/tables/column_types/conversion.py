@@ -15,7 +15,7 @@ from app.tables.column_types.inference import Plan
 from app.tables.column_types.parsing import Parsed, parse
 from app.tables.options import ReadOptions
 from app.tables.profile import InvalidCells
-from app.tables.readers.cells import Batch, Cells
+from app.tables.readers.cells import Batch, Cells, Fault
 from models_core.arrays import Floats
 from models_core.errors import Notice, quote
 from models_core.table import level_name
@@ -26,6 +26,24 @@ _FEWEST_DAYS = 3
 _FIRST_SERIAL, _LAST_SERIAL = 10_000, 60_000
 _DATE_NAME = re.compile(r"(?<!to )\b(date|datetime|datum|fecha|timestamp)\b")
 _WORD_BREAK = re.compile(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])")
+
+
+MOST_SENTINELS = 3
+"""At either end of a column. Surveys use a few, such as -7, -8 and -9."""
+
+FEWEST_READINGS = 4
+"""With fewer different values beside it, a far one may just be one of a few settings."""
+
+MANY_READINGS = 20
+COMMON_SHARE = 0.05
+
+# Such as 99, 9998, 999.9, -999.25 and -200.
+_TELLTALE = re.compile(r"-?9{2,}(\.9+)?|-?9{2,}[78]|-9{3,}\.\d+|-[1-9]00+|-32768")
+
+
+INVALID_SHOWN = 5
+MOST_COUNTED_LENGTH = 1 << 24
+"""A text column's levels are counted until they hold this many characters together."""
 
 
 class NumericDates:
@@ -63,19 +81,6 @@ class NumericDates:
 
 def _names_a_date(name: str) -> bool:
     return bool(_DATE_NAME.search(_WORD_BREAK.sub(" ", name).lower()))
-
-
-MOST_SENTINELS = 3
-"""At either end of a column. Surveys use a few, such as -7, -8 and -9."""
-
-FEWEST_READINGS = 4
-"""With fewer different values beside it, a far one may just be one of a few settings."""
-
-MANY_READINGS = 20
-COMMON_SHARE = 0.05
-
-# Such as 99, 9998, 999.9, -999.25 and -200.
-_TELLTALE = re.compile(r"-?9{2,}(\.9+)?|-?9{2,}[78]|-9{3,}\.\d+|-[1-9]00+|-32768")
 
 
 class Sentinels:
@@ -142,11 +147,6 @@ def _could_be_code(value: float) -> bool:
     return _is_telltale(value) or (value < 0 and value.is_integer())
 
 
-INVALID_SHOWN = 5
-MOST_COUNTED_LENGTH = 1 << 24
-"""A text column's levels are counted until they hold this many characters together."""
-
-
 class Converter:
     """Converts one column, batch by batch."""
 
@@ -163,7 +163,7 @@ class Converter:
         """The count of each value of a text column. None once there are too many."""
         self._invalid = 0
         self._first_invalid: dict[int, str] = {}
-        self._has_nested = False
+        self._fault: Fault | None = None
         self._has_lines = False
 
     def numbers(self, parsed: Parsed, batch: Batch) -> Floats:
@@ -175,7 +175,8 @@ class Converter:
             present = values[~absent]
             self.missing += int(np.count_nonzero(parsed.missing))
             self._add_invalid(np.flatnonzero(absent & ~parsed.missing).tolist(), batch)
-            self._has_nested |= bool(parsed.cells.nested)
+            if parsed.cells.nested:
+                self._fault = parsed.cells.fault
         if len(present):
             low, high = span or (float(present.min()), float(present.max()))
             self.minimum, self.maximum = min(self.minimum, low), max(self.maximum, high)
@@ -191,7 +192,7 @@ class Converter:
             return text
         if parsed.cells.nested:
             self._add_invalid(list(parsed.cells.nested), batch)
-            self._has_nested = True
+            self._fault = parsed.cells.fault
         self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
         if self.levels is not None:
             cells = parsed.cells if parsed.cells.is_text else Cells(text)
@@ -230,9 +231,9 @@ class Converter:
         cells = ", ".join(self._first_invalid.values())
         if more:
             cells += f" and {more} more"
-        if self._has_nested:
-            code = "nested_value"
-            message = f"Column {quote(self.name)} holds lists or objects: {cells}. Flatten them."
+        if self._fault:
+            code = self._fault.code
+            message = f"Column {quote(self.name)} holds {cells}, {self._fault.why}"
         else:
             code = "not_a_number"
             message = (
@@ -244,7 +245,7 @@ class Converter:
                 message += " Lines that are not data can be listed in `read.skip_rows`."
         rows = list(self._first_invalid)
         problem = Notice(code=code, message=message, columns=[self.name], rows=rows)
-        return InvalidCells(count=self._invalid, problem=problem, nested=self._has_nested)
+        return InvalidCells(count=self._invalid, problem=problem, nested=bool(self._fault))
 
 
 class Converted(NamedTuple):

@@ -72,6 +72,7 @@ class Evidence:
         """Some number is too large for a float to tell it from the next integer."""
         self._has_leading_zero = False
         """Some cell is like 007."""
+        self._is_category = False
         self._has_sign_or_fraction = False
 
     def add(self, parsed: Parsed, batch: Batch, name: str) -> None:
@@ -87,6 +88,7 @@ class Evidence:
         self.filled += len(values) - int(np.count_nonzero(parsed.missing))
         self.numbers += numbers
         self.dates += parsed.dates
+        self._is_category |= parsed.cells.is_category
         self.kinds |= parsed.cells.kinds
         if parsed.words and len(self.words) <= FEW_LEVELS:
             self.words += parsed.words
@@ -286,10 +288,10 @@ class Evidence:
         return Spellings(distinct=len(spellings), alike=alike[:ALIKE_SHOWN])
 
     @property
-    def has_padded_codes(self) -> bool:
-        """Whether it is whole numbers of which some have a leading zero, as postcodes do."""
+    def holds_codes(self) -> bool:
+        """Whether its whole numbers came as categories, or are padded as postcodes are."""
         is_whole = not (self.votes or self.ambiguous or self._has_sign_or_fraction or self.unit)
-        return self._has_leading_zero and is_whole
+        return self._is_category or (self._has_leading_zero and is_whole)
 
     @property
     def is_measurement(self) -> bool:
@@ -306,7 +308,7 @@ class Evidence:
         """Whether its numbers alone would not give back its values as labels or categories."""
         if self._bare_numbers < self.filled or len(self.votes) > 1 or self.symbols:
             return True
-        if self.has_padded_codes:
+        if self.holds_codes:
             return True
         if "float" in self.kinds:
             return self.spellings is not None

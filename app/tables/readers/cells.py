@@ -3,17 +3,21 @@
 import datetime
 import json
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from itertools import chain, islice, pairwise
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from app.tables.readers.text import Lines
 from models_core.arrays import Floats, Ints
 from models_core.columns.parsing import PADDING
 from models_core.errors import EXCERPT_LENGTH, Notice, quote
@@ -22,11 +26,25 @@ BATCH_CELLS = 1 << 19
 FEWEST_BATCH_ROWS = 1 << 11
 BATCH_BYTES = 1 << 24
 """A batch ends early once it holds about this much text."""
+MOST_THREADS = 4
+"""Beyond this, the one thread that types and stores the rows cannot keep up."""
 
+Result = TypeVar("Result")
 Kind = Literal["written", "text", "integer", "float", "boolean"]
 """How the source typed some cells. A text file gives no types: its cells are `written`."""
 
 _KINDS: dict[type, Kind] = {str: "text", int: "integer", float: "float", bool: "boolean"}
+
+
+class Fault(NamedTuple):
+    """Why a cell has no value for any model."""
+
+    code: str
+    why: str
+    """Goes on from "The column holds this cell, ", and ends with the remedy."""
+
+
+NESTED = Fault("nested_value", "which is a list or an object. Give one value in its place.")
 
 
 @dataclass(frozen=True)
@@ -37,7 +55,10 @@ class Cells:
     typed_numbers: Floats | None = None
     """Among text, the cells that came as numbers, which no decimal mark can change."""
     nested: Sequence[int] = ()
-    """The cells that came as lists or objects."""
+    """The cells that hold no single value, for the reason in `fault`."""
+    fault: Fault = NESTED
+    is_category: bool = False
+    """The file says that these whole numbers are levels."""
 
     @property
     def is_text(self) -> bool:
@@ -104,8 +125,37 @@ def batch_rows(columns: int) -> int:
     return max(BATCH_CELLS // max(columns, 1), FEWEST_BATCH_ROWS)
 
 
+def read_ahead(
+    stretches: Iterator[Lines], choose: Callable[[bool], Callable[[Lines], Result]]
+) -> Generator[tuple[Lines, Result], None, None]:
+    """Gives each stretch with what a reader made of it. After the first, threads work ahead.
+
+    `choose` gives the reader for the next stretch, and is told whether that is the last one.
+    """
+    for first in islice(stretches, 1):
+        yield first, choose(False)(first)
+    threads = min(pa.cpu_count(), MOST_THREADS)
+    waiting: deque[tuple[Lines, Future[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for lines, following in pairwise(chain(stretches, [None])):
+            assert lines is not None
+            waiting.append((lines, pool.submit(choose(following is None), lines)))
+            while waiting and (len(waiting) > threads or following is None):
+                done, result = waiting.popleft()
+                yield done, result.result()
+
+
+def leaf_columns(table: pa.Table) -> pa.Table:
+    """Makes each member of a struct a column, named as `flattened` does."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
 def trim(text: pa.Array) -> pa.Array:
-    return pc.utf8_trim(text, PADDING)
+    # As signed bytes, all padding is a space or less, whether or not it is ASCII.
+    may_be_padded = bytes_of(text).view(np.int8).min(initial=ord("!")) <= ord(" ")
+    return pc.utf8_trim(text, PADDING) if may_be_padded else text
 
 
 def bytes_of(text: pa.Array) -> NDArray[np.uint8]:

@@ -1,13 +1,11 @@
 """CSV and its kin. Arrow reads the stretches that are regular, and Python's csv module the rest."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice, pairwise
-from typing import NamedTuple, TypeVar
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +15,7 @@ import pyarrow.csv
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import Batch, Cells, bytes_of, trim
+from app.tables.readers.cells import Batch, Cells, read_ahead, trim
 from app.tables.readers.header import Header, ragged
 from app.tables.readers.records import (
     Record,
@@ -40,11 +38,8 @@ CACHED_BYTES = 1 << 19
 """Arrow goes through a block once for each field, which is quicker if it stays in the cache."""
 FIELD_BYTES = 1 << 12
 """Each field costs Arrow some time in each block, so a wide table has larger blocks."""
-MOST_THREADS = 4
-"""Beyond this, the one thread that types and stores the rows cannot keep up."""
 MOST_STRETCHES_JOINED = 8
 
-Result = TypeVar("Result")
 
 _MISSING_SPELLINGS = sorted(
     {spelling for word in MISSING_WORDS for spelling in (word, word.upper(), word.title(), "NaN")}
@@ -72,7 +67,7 @@ class ArrowReader:
             return None
         if not all(_is_finite(arrays[at]) for at in numeric):
             return None
-        return [array if at in numeric else _trimmed(array) for at, array in enumerate(arrays)]
+        return [array if at in numeric else trim(array) for at, array in enumerate(arrays)]
 
     def _is_strictly_quoted(self, data: bytes) -> bool:
         escaped = rf"\x{ord(self.delimiter):02x}"
@@ -101,32 +96,6 @@ class ArrowReader:
 def _is_finite(numbers: pa.Array) -> bool:
     finite = np.count_nonzero(np.isfinite(numbers.to_numpy(zero_copy_only=False)))
     return bool(finite + numbers.null_count == len(numbers))
-
-
-def _trimmed(text: pa.Array) -> pa.Array:
-    # As signed bytes, all padding is a space or less, whether or not it is ASCII.
-    may_be_padded = bytes_of(text).view(np.int8).min(initial=ord("!")) <= ord(" ")
-    return trim(text) if may_be_padded else text
-
-
-def read_ahead(
-    stretches: Iterator[Lines], choose: Callable[[bool], Callable[[Lines], Result]]
-) -> Iterator[tuple[Lines, Result]]:
-    """Gives each stretch with what a reader made of it. After the first, threads work ahead.
-
-    `choose` gives the reader for the next stretch, and is told whether that is the last one.
-    """
-    for first in islice(stretches, 1):
-        yield first, choose(False)(first)
-    threads = min(pa.cpu_count(), MOST_THREADS)
-    waiting: deque[tuple[Lines, Future[Result]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for lines, following in pairwise(chain(stretches, [None])):
-            assert lines is not None
-            waiting.append((lines, pool.submit(choose(following is None), lines)))
-            while waiting and (len(waiting) > threads or following is None):
-                done, result = waiting.popleft()
-                yield done, result.result()
 
 
 def joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:

@@ -12,8 +12,9 @@ from app.tables.readers.delimited import delimited_batches
 from app.tables.readers.header import refuse_header_options
 from app.tables.readers.json_files import json_batches
 from app.tables.readers.parquet_files import parquet_batches
-from app.tables.readers.text import JSON_START, decode, decoded, pieces, unreadable
+from app.tables.readers.text import JSON_START, decode, pieces, unreadable
 
+START_BYTES = 1 << 16
 _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old .xls workbook, or a workbook with a password",
@@ -59,6 +60,6 @@ def file_batches(
     later = pieces(file, read, settings)
     first = next(later, b"")
     data = chain([first], later)
-    if _JSON_NAME.search(filename) or JSON_START.match(decode(first)):
-        return json_batches(decoded(data), read, settings)
+    if _JSON_NAME.search(filename) or JSON_START.match(decode(first[:START_BYTES])):
+        return json_batches(data, read, settings)
     return delimited_batches(data, read, settings, keep_blank_rows, plain_numbers)

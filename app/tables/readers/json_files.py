@@ -1,43 +1,108 @@
-"""Rows given as JSON, in a request or in a file that need not fit in memory.
+"""JSON text, from a file that need not fit in memory or from a training request, as rows.
 
 ijson is not used for this: it refuses the NaN that Python writes for a blank, turns half a
 surrogate pair into "?" in silence, and gives no line for a fault.
 """
 
+import codecs
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
+
+import orjson
 
 from app.errors import Refusal
 from app.settings import Settings
-from app.tables.names import name_key
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import BATCH_CELLS, Batch, Cells, batch_rows, cells_of, spell
-from app.tables.readers.header import check_unique, refuse_header_options, unnamed_notice
-from app.tables.readers.limits import check_filled, check_names, check_width
-from app.tables.readers.text import PIECE_LENGTH, is_valid, unreadable, wrong_encoding
-from models_core.columns.parsing import PADDING
+from app.tables.readers.cells import BATCH_CELLS, Batch, read_ahead
+from app.tables.readers.header import check_unique, refuse_header_options
+from app.tables.readers.json_rows import ObjectRows, read_regular
+from app.tables.readers.text import (
+    PIECE_LENGTH,
+    Lines,
+    count_lines,
+    is_valid,
+    unreadable,
+    wrong_encoding,
+)
 from models_core.errors import DataError, quote
 
-_SPACE = re.compile(r"[ \t\n]*")
+PROBE_BYTES = 1 << 18
+"""Python reads this much, to show Arrow what to expect."""
+
+_SPACE = re.compile(r"[ \t\n\r]*")
+_ROW_END = re.compile(rb"\}(?:\s{0,99},)?(?=\s{0,99}\{)")
 _CUT_TOKEN_LENGTH = 16
 """A fault this near the end of what has been read may only mean that more is needed."""
+
+
+def json_batches(pieces: Iterator[bytes], read: ReadOptions, settings: Settings) -> Iterator[Batch]:
+    """Reads a list of rows, JSON Lines, or one object that holds a table."""
+    refuse_header_options(read, "JSON")
+    if read.skip_rows:
+        raise DataError("option_not_applicable", "`read.skip_rows` does not apply to JSON.")
+    return _file_batches(JsonStream(pieces, read, settings))
+
+
+def split_request(body: IO[bytes], settings: Settings) -> tuple[dict[str, Any], list[Batch]] | None:
+    """Gives a training request with its `rows` emptied, and those rows.
+
+    Gives None if it has no rows or has any fault, which the parser of requests is to name.
+    """
+    # The request and its list are two levels.
+    settings = settings.model_copy(update={"max_json_depth": settings.max_json_depth - 2})
+    pieces = iter(partial(body.read, PIECE_LENGTH), b"")
+    fields: dict[str, Any] = {}
+    batches: list[Batch] = []
+    try:
+        with closing(JsonStream(pieces, ReadOptions(), settings, is_strict=True)) as stream:
+            for key in stream.keys():  # noqa: SIM118
+                if key in fields or key == "X":
+                    return None
+                if key == "rows" and stream.accept("["):
+                    fields[key], batches = [], list(stream.batches(is_list=True))
+                else:
+                    fields[key] = stream.value()
+            if stream.peek() or not batches:
+                return None
+        return orjson.loads(orjson.dumps(fields)), batches
+    except (DataError, Refusal, orjson.JSONEncodeError):
+        return None
 
 
 class JsonStream:
     """JSON values from text that arrives in pieces."""
 
-    def __init__(self, pieces: Iterator[str], read: ReadOptions, settings: Settings) -> None:
-        self._pieces = pieces
+    def __init__(
+        self,
+        pieces: Iterator[bytes],
+        read: ReadOptions,
+        settings: Settings,
+        is_strict: bool = False,
+    ) -> None:
+        """A request is strict: unlike a file, it has no NaN and no comma after its last row."""
+        self.rows = ObjectRows(settings)
+        self._stretches = read_ahead(
+            _stretches(pieces), lambda is_last: partial(read_regular, self.rows.schema)
+        )
         self._read = read
         self._settings = settings
-        self._decoder = json.JSONDecoder(object_pairs_hook=self._object)
+        self._is_strict = is_strict
+        self._decode = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode
+        self._decoder = json.JSONDecoder(
+            object_pairs_hook=self._object, parse_constant=self._constant
+        )
         self._text = ""
         self._at = 0
         self._lines_before = 0
         self._length_before = 0
+
+    def close(self) -> None:
+        self._stretches.close()
 
     @property
     def offset(self) -> int:
@@ -45,11 +110,9 @@ class JsonStream:
 
     def peek(self) -> str:
         """The next character that is not white space, or nothing at the end."""
-        while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+        while self._is_drained() and self._read_more():
+            pass
+        return self._text[self._at : self._at + 1]
 
     def accept(self, character: str) -> bool:
         """Steps over the character if it comes next."""
@@ -58,17 +121,50 @@ class JsonStream:
         self._at += 1
         return True
 
-    def values(self) -> Iterator[Any]:
-        while self.peek():
-            yield self.value()
+    def keys(self) -> Iterator[str]:
+        """Goes through an object. The caller reads each member's value."""
+        before = "{"
+        while self.accept(before) and self.peek() == '"':
+            key = self.value()
+            if not self.accept(":"):
+                break
+            yield key
+            before = ","
+            if self.accept("}"):
+                return
+        raise self.fault("Expecting an object")
 
-    def elements(self) -> Iterator[Any]:
-        while not self.accept("]"):
-            yield self.value()
-            if not self.accept(",") and self.peek() != "]":
+    def batches(self, is_list: bool, first: Iterable[Any] = ()) -> Iterator[Batch]:
+        """Reads rows up to the end of their list, or of the file. `first` were read already."""
+        rows, began, after_comma = list(first), self.offset, False
+        while True:
+            is_drained = self._is_drained()
+            is_full = self.offset - began > PIECE_LENGTH or len(rows) >= BATCH_CELLS
+            if rows and (is_full or (is_drained and self.offset > PROBE_BYTES // 8)):
+                yield from self.rows.batches(rows)
+                self.rows.learn(rows)
+                rows, began = [], self.offset
+            if is_drained:
+                yield from self._regular_batches(is_list)
+            if not (is_list or self.peek()):
+                break
+            if is_list and not (after_comma and self._is_strict) and self.accept("]"):
+                break
+            rows.append(self.value())
+            if is_list and not (after_comma := self.accept(",")) and self.peek() != "]":
                 raise self.fault("Expecting ',' or ']'")
+        yield from self.rows.batches(rows)
+
+    def _regular_batches(self, is_list: bool) -> Iterator[Batch]:
+        """Between two rows, takes what Arrow has read, up to a stretch that it could not."""
+        for stretch, table in self._stretches:
+            if table is None or stretch.data.endswith(b",") != is_list:
+                self._extend([stretch])
+                return
+            yield from self.rows.batches(table)
 
     def value(self) -> Any:
+        self.peek()
         while True:
             try:
                 value, end = self._decoder.raw_decode(self._text, self._at)
@@ -95,6 +191,12 @@ class JsonStream:
     def _line(self) -> int:
         return self._lines_before + self._text.count("\n", 0, self._at) + 1
 
+    def _is_drained(self) -> bool:
+        """Steps over white space, and says whether that was all the text in hand."""
+        space = _SPACE.match(self._text, self._at)
+        self._at = space.end() if space else self._at
+        return self._at == len(self._text)
+
     def _read_more(self) -> bool:
         held = len(self._text) - self._at
         if held > self._settings.max_body_bytes:
@@ -105,16 +207,28 @@ class JsonStream:
                 "(LINSERVE_MAX_BODY_BYTES). Send a list of rows, or JSON Lines.",
             )
         # Doubling keeps the attempts at one long value linear in its length.
-        more = "".join(islice(self._pieces, held // PIECE_LENGTH + 1))
-        if not more:
+        return self._extend(
+            [lines for lines, _ in islice(self._stretches, held // PIECE_LENGTH + 1)]
+        )
+
+    def _extend(self, stretches: list[Lines]) -> bool:
+        data = b"".join([stretch.data for stretch in stretches])
+        if not (more := self._decode(data, not data)):
             return False
-        self._lines_before, self._length_before = self._line() - 1, self.offset
-        self._text, self._at = self._text[self._at :] + more, 0
+        held = self._text[self._at :]
+        line = stretches[0].first - held.count("\n") if stretches else self._line()
+        self._lines_before, self._length_before = line - 1, self.offset
+        self._text, self._at = held + more, 0
         if not is_valid(more) or "\0" in more:
             lines = self._text.split("\n")
             at = next(at for at, line in enumerate(lines) if not is_valid(line) or "\0" in line)
             raise wrong_encoding(f"Line {self._line() + at}", self._read)
         return True
+
+    def _constant(self, name: str) -> float:
+        if self._is_strict:
+            raise self.fault(f"{name} is not a number")
+        return float(name)
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members = dict(pairs)
@@ -142,123 +256,41 @@ class JsonStream:
         )
 
 
-def object_batches(groups: Iterable[Sequence[Any]], settings: Settings) -> Iterator[Batch]:
-    """Rows come in groups, each small enough to hold in memory."""
-    names = _Names()
-    start = given = 0
-    for group in groups:
-        _check_objects(group, start)
-        keys = dict.fromkeys(chain.from_iterable(group))
-        width = len(keys.keys() | names.keys)
-        given += sum(map(len, group))
-        check_width(width, settings)
-        check_names(keys, settings)
-        check_filled((start + len(group)) * width, given)
-        columns = names.group(keys, group, start)
-        notices = [unnamed_notice("A column")] if columns.pop("", None) else []
-        step = batch_rows(len(columns))
-        for first in range(0, len(group), step):
-            rows = group[first : first + step]
-            cells = {
-                name: checked_cells(_values(rows, keys), name, start)
-                for name, keys in columns.items()
-            }
-            yield Batch(cells, start, len(rows), notices=notices)
-            start += len(rows)
+def _stretches(pieces: Iterator[bytes]) -> Iterator[Lines]:
+    """Cuts where one row seems to end and another to begin. A wrong cut only costs time."""
+    line, rest, is_first = 1, b"", True
+    for piece in pieces:
+        if len(rest) + len(piece) < PROBE_BYTES:
+            rest += piece
+            continue
+        for part in (piece[:PROBE_BYTES], piece[PROBE_BYTES:]) if is_first else (piece,):
+            end = _last_row_end(part)
+            if data := b"".join([rest, memoryview(part)[:end]]):
+                yield Lines(line, data)
+            line, rest, is_first = line + count_lines(data), part[end:], False
+    if rest:
+        yield Lines(line, rest)
 
 
-def checked_cells(values: Sequence[Any], name: str, start: int) -> Cells:
-    try:
-        return cells_of(values)
-    except UnicodeEncodeError:
-        at = next(at for at, value in enumerate(values) if not is_valid(spell(value)))
-        raise _invalid_text(f"Row {start + at + 1}, column {quote(name)}") from None
+def _last_row_end(data: bytes) -> int:
+    for length in (1 << 12, 1 << 16, len(data)):
+        if ends := [end.end() for end in _ROW_END.finditer(data, max(len(data) - length, 0))]:
+            return ends[-1]
+    return len(data)
 
 
-class _Names:
-    """Keys that differ only in letter case are one column, unless some row has both."""
-
-    def __init__(self) -> None:
-        self._name_of: dict[str, str] = {}
-        self._first_alike: dict[str, str] = {}
-
-    @property
-    def keys(self) -> Collection[str]:
-        return self._name_of.keys()
-
-    def group(
-        self, keys: Iterable[str], rows: Sequence[dict[str, Any]], start: int
-    ) -> dict[str, list[str]]:
-        """Groups the keys by the column that they name."""
-        columns: dict[str, list[str]] = {}
-        for key in keys:
-            if key not in self._name_of:
-                self._name_of[key] = self._choose(key, rows, start)
-            columns.setdefault(self._name_of[key], []).append(key)
-        for name, alike in columns.items():
-            if len(alike) > 1:
-                _check_apart(name, set(alike), rows, start)
-        return columns
-
-    def _choose(self, key: str, rows: Sequence[dict[str, Any]], start: int) -> str:
-        if not is_valid(key) or "\0" in key:
-            at = next(at for at, row in enumerate(rows) if key in row)
-            raise _invalid_text(f"In row {start + at + 1}, the name {quote(key)}")
-        first = self._first_alike.setdefault(name_key(key), key)
-        is_apart = first != key and any(first in row and key in row for row in rows)
-        return (key if is_apart else first).strip(PADDING)
-
-
-def _check_apart(name: str, keys: set[str], rows: Sequence[dict[str, Any]], start: int) -> None:
-    for at, row in enumerate(rows):
-        if len(row.keys() & keys) > 1:
-            raise DataError(
-                "duplicate_column",
-                f"Row {start + at + 1} has the column {quote(name)} twice. Keep one of them.",
-            )
-
-
-def _values(rows: Sequence[dict[str, Any]], keys: list[str]) -> list[Any]:
-    if len(keys) == 1:
-        key = keys[0]
-        return [row.get(key) for row in rows]
-    alike = set(keys)
-    return [next((row[key] for key in row.keys() & alike), None) for row in rows]
-
-
-def _check_objects(rows: Sequence[Any], start: int) -> None:
-    if not set(map(type, rows)) <= {dict}:
-        at = next(at for at, row in enumerate(rows) if type(row) is not dict)
-        raise DataError(
-            "invalid_rows",
-            f"Row {start + at + 1} is {quote(rows[at])}. Each row must be an object that names "
-            'its columns, such as {"months": 3, "plan": "basic"}.',
-        )
-
-
-def _invalid_text(place: str) -> DataError:
-    return DataError(
-        "invalid_text", f"{place} is not valid text: it has a NUL or half a surrogate pair."
-    )
-
-
-def json_batches(text: Iterator[str], read: ReadOptions, settings: Settings) -> Iterator[Batch]:
-    refuse_header_options(read, "JSON")
-    if read.skip_rows:
-        raise DataError("option_not_applicable", "`read.skip_rows` does not apply to JSON.")
-    stream = JsonStream(text, read, settings)
-    return object_batches(_groups(_rows(stream), stream), settings)
-
-
-def _rows(stream: JsonStream) -> Iterator[Any]:
-    if stream.accept("["):
-        yield from stream.elements()
-        if stream.peek():
-            raise stream.fault("More follows the list of rows")
-        return
-    values = stream.values()
-    first_two = list(islice(values, 2))
-    yield from _unwrap(first_two[0]) if len(first_two) == 1 else chain(first_two, values)
+def _file_batches(stream: JsonStream) -> Iterator[Batch]:
+    with closing(stream):
+        if stream.accept("["):
+            yield from stream.batches(is_list=True)
+            if stream.peek():
+                raise stream.fault("More follows the list of rows")
+        elif stream.peek():
+            first = stream.value()
+            if stream.peek():
+                yield from stream.batches(is_list=False, first=[first])
+            else:
+                yield from stream.rows.batches(_unwrap(first))
 
 
 def _unwrap(document: Any) -> list[Any]:
@@ -315,14 +347,3 @@ def _zipped(names: list[str], rows: list[Any]) -> list[dict[str, Any]]:
                 "ragged_rows", f"Row {at + 1} has {len(row)} values for {len(names)} columns."
             )
     return [dict(zip(names, row, strict=True)) for row in rows]
-
-
-def _groups(rows: Iterator[Any], stream: JsonStream) -> Iterator[list[Any]]:
-    group: list[Any] = []
-    began = 0
-    for row in rows:
-        group.append(row)
-        if stream.offset - began > PIECE_LENGTH or len(group) >= BATCH_CELLS:
-            yield group
-            group, began = [], stream.offset
-    yield group

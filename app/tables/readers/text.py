@@ -50,10 +50,6 @@ def encode(text: str) -> bytes:
     return text.encode(errors=_KEEP_BYTES)
 
 
-def decoded(data: Iterator[bytes]) -> Iterator[str]:
-    return codecs.iterdecode(data, "utf-8", _KEEP_BYTES)
-
-
 def pieces(file: IO[bytes], read: ReadOptions, settings: Settings) -> Iterator[bytes]:
     """Gives the file as UTF-8, with every line end as a line feed. What is invalid stays so."""
     is_packed = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
@@ -98,7 +94,7 @@ def whole_lines(data: Iterator[bytes]) -> Iterator[Lines]:
         end = piece.rfind(b"\n") + 1
         if end:
             yield Lines(first, b"".join([rest, memoryview(piece)[:end]]))
-            first, rest = first + _count_lines(piece), b""
+            first, rest = first + count_lines(piece), b""
         rest += piece[end:]
         if len(rest) > LONGEST_ROW and len(decode(rest)) > LONGEST_ROW:
             raise row_too_long(f"Line {first}")
@@ -106,7 +102,7 @@ def whole_lines(data: Iterator[bytes]) -> Iterator[Lines]:
         yield Lines(first, rest + b"\n")
 
 
-def _count_lines(data: bytes) -> int:
+def count_lines(data: bytes) -> int:
     """NumPy is faster than `bytes.count`, and lets other threads run."""
     text = np.frombuffer(data, np.uint8)
     parts = (text[at : at + _COUNTED_AT_ONCE] for at in range(0, len(text), _COUNTED_AT_ONCE))

@@ -21,7 +21,7 @@ from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, cells_of, spell
 from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
-from app.tables.readers.json_files import checked_cells
+from app.tables.readers.json_rows import checked_cells
 from app.tables.readers.limits import check_expansion, check_filled, check_size
 from app.tables.readers.records import Record
 from app.tables.readers.text import SkippedLines, unreadable

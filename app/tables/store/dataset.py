@@ -341,7 +341,7 @@ def _label_columns(profile: DatasetProfile, spec: Spec) -> set[str]:
     for name, (_, column, stored) in _used(columns_of(profile), spec).items():
         if stored.spelled and name not in spec.declared_kinds and name not in spec.roles.values():
             is_long_id = (column.maximum or 0) >= LARGEST_EXACT_INTEGER and is_named_like_id(name)
-            if stored.has_padded_codes or column.name in warned or is_long_id:
+            if stored.holds_codes or column.name in warned or is_long_id:
                 labelled.add(name)
     return labelled
 

@@ -39,7 +39,7 @@ from app.tables.profile import (
 from app.tables.readers.cells import Batch
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
-from app.tables.readers.json_files import checked_cells, object_batches
+from app.tables.readers.json_rows import ObjectRows, checked_cells
 from app.tables.readers.limits import check_width
 from app.tables.readers.text import ArrivingFile
 from app.tables.store.dataset import seal_of
@@ -193,9 +193,16 @@ def ingest_rows(
     read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
     def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
-        return map(_checked_finite, object_batches([rows], settings))
+        return map(_checked_finite, ObjectRows(settings).batches(rows))
 
     return _ingest(batches, destination, read, spec)
+
+
+def ingest_batches(
+    batches: Sequence[Batch], destination: Path, spec: Spec, read: ReadOptions
+) -> DatasetProfile:
+    """For the rows of a large request, as `split_request` gives them."""
+    return _ingest(lambda plain_numbers: map(_checked_finite, batches), destination, read, spec)
 
 
 def ingest_arrays(
@@ -349,7 +356,7 @@ def _stored_column(
         invalid_cells=invalid,
         reading=readings.get(column.name),
         spellings=evidence.spellings if column.plan.is_number else None,
-        has_padded_codes=column.plan.is_number and evidence.has_padded_codes,
+        holds_codes=column.plan.is_number and evidence.holds_codes,
     )
 
 
