@@ -12,6 +12,7 @@ from app.context import Context, run_to_the_end
 from app.db import datasets, jobs
 from app.db.database import DatabaseUnavailable
 from app.db.datasets import ListedDataset, NewDataset, StoredDataset
+from app.db.documents import erase_deleted_rows
 from app.db.idempotency import RequestKey
 from app.db.schema import new_id
 from app.errors import Refusal
@@ -21,6 +22,8 @@ from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
 from models_core.errors import DataError, quote
 
+Result = TypeVar("Result")
+
 
 def parse_profile(stored: str) -> DatasetProfile:
     try:
@@ -28,9 +31,6 @@ def parse_profile(stored: str) -> DatasetProfile:
     except ValidationError:
         detail = "The dataset's stored profile is damaged. Delete the dataset and upload it again."
         raise DataError("dataset_damaged", detail) from None
-
-
-Result = TypeVar("Result")
 
 
 async def create_dataset(
@@ -134,3 +134,4 @@ def delete_dataset(context: Context, dataset_id: str) -> None:
             raise Refusal(409, "dataset_in_use", detail)
         datasets.remove(connection, dataset_id)
     context.files.delete(dataset_id)
+    erase_deleted_rows(context.database)

@@ -7,7 +7,7 @@ stretch that keeps to those, and leaves any other to Python, which can also name
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ from models_core.columns.parsing import PADDING
 from models_core.errors import DataError, quote
 from models_core.table import LARGEST_EXACT_INTEGER
 
-Group = Sequence[Any] | pa.Table
+Group: TypeAlias = Sequence[Any] | pa.Table
 """Rows from Python's parser, or from `read_regular`."""
 
 _SINGLE_TYPES = {pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string()}
