@@ -1,8 +1,8 @@
 """Numba, with the settings that every loop shares."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import ParamSpec, TypeVar, cast
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
@@ -10,18 +10,24 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def compiled(*liberties: str, inline: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def compiled(
+    *liberties: str, inline: bool = False, signature: tuple[object, ...] | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compiles on the first call, with these of LLVM's fast-math flags, and caches on disk.
 
-    A loop is vectorised only if all that it calls is `inline`.
+    A loop is vectorised only if all that it calls is `inline`. With a `signature`, which is its
+    arguments' types, it is compiled at once, and never again.
     """
-    settings = {"nogil": True, "error_model": "numpy", "forceinline": inline}
 
     def decorate(loop: Callable[P, R]) -> Callable[P, R]:
-        build = partial(numba.njit, loop, fastmath=set(liberties), **settings)
-        try:
-            return cast(Callable[P, R], build(cache=True))
-        except RuntimeError:  # No folder is writable, so each process compiles for itself.
-            return cast(Callable[P, R], build())
+        function: Any = numba.njit(
+            loop, fastmath=set(liberties), nogil=True, error_model="numpy", forceinline=inline
+        )
+        with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+            function.enable_caching()
+        if signature:
+            function.compile(signature)
+            function.disable_compile()
+        return cast(Callable[P, R], function)
 
     return decorate

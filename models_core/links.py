@@ -1,4 +1,4 @@
-"""Links: how a model's scores become its answers, in NumPy, for one row, and in the exports."""
+"""Links: how a model's scores become its answers, in NumPy and in the exports."""
 
 from typing import Literal
 
@@ -10,10 +10,14 @@ from models_core.writer import Scores, Writer
 LinkName = Literal["identity", "log", "sign", "logistic", "softmax"]
 Task = Literal["regression", "classification"]
 
+# How compiled code knows each link.
+IDENTITY, LOG, SIGN, LOGISTIC, SOFTMAX = range(5)
+
 
 class Link:
     """The identity. Its subclasses are the other links."""
 
+    code = IDENTITY
     task: Task = "regression"
     has_probabilities = False
 
@@ -21,23 +25,17 @@ class Link:
         """From rows × scores to the mean as rows × 1, or to probabilities as rows × classes."""
         return scores
 
-    def inverse_of_one(self, score: float) -> list[float]:
-        """`inverse` of one row with one score, to the same last digit."""
-        return [score]
-
     def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
         """Writes `inverse` of `count` scores."""
         return scores
 
 
 class Log(Link):
+    code = LOG
+
     def inverse(self, scores: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(scores)
-
-    def inverse_of_one(self, score: float) -> list[float]:
-        # The last digit of math.exp may differ from NumPy's.
-        return [float(np.exp(score))]
 
     def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
         return writer.exp(scores)
@@ -46,10 +44,12 @@ class Log(Link):
 class Sign(Link):
     """Scores that only choose a class."""
 
+    code = SIGN
     task = "classification"
 
 
 class Softmax(Link):
+    code = SOFTMAX
     task = "classification"
     has_probabilities = True
 
@@ -63,6 +63,7 @@ class Softmax(Link):
 class Logistic(Link):
     """One score for two classes. Several scores are one class against the rest, normalised."""
 
+    code = LOGISTIC
     task = "classification"
     has_probabilities = True
 
@@ -77,11 +78,6 @@ class Logistic(Link):
         np.divide(np.maximum(small, ~is_later), total, out=sides[:, 0])
         np.divide(np.maximum(small, is_later), total, out=sides[:, 1])
         return sides
-
-    def inverse_of_one(self, score: float) -> list[float]:
-        small = float(np.exp(-abs(score)))
-        likelier, other = 1 / (1 + small), small / (1 + small)
-        return [other, likelier] if score >= 0 else [likelier, other]
 
     def export(self, writer: Writer[Scores], scores: Scores, count: int) -> Scores:
         if count > 1:

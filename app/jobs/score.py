@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,16 +13,17 @@ from app.db.scorings import Format, ResultFile, ScoringResult
 from app.jobs.messages import Task
 from app.services.datasets import parse_profile
 from app.services.scorings import CHUNK_BYTES, ScoringJobRequest
-from app.serving.pipeline import Scoring, ServedModel, answer_columns, strictly
+from app.serving.model import ServedModel
+from app.serving.pipeline import Scoring, answer_columns, notices_of, strictly
 from app.settings import MIB, Settings
-from app.tables.scoring_input.rows import ScoringRows
+from app.tables.csv_output import csv_lines
 from app.tables.scoring_input.stored_rows import Piece, StoredRows
 from app.tables.store.results import write_result
-from models_core.errors import DataError, Notice
+from models_core.errors import Notice
 from models_core.model import Model
 from models_core.records import Progress
-from models_core.scoring.input_checker import Finding
-from models_core.table import Label, Table, level_name
+from models_core.scoring.input_checker import Finding, merged_findings
+from models_core.table import Coded, Label, Table, level_name
 
 ANSWER_BYTES = 16 * MIB
 """Rows are answered in runs whose reply would be about this size, however wide an answer is."""
@@ -46,12 +48,12 @@ def score_dataset(
     answers = _Answers(Scoring(model, request, bool(request.probability), settings, on_loop=False))
     paths: dict[Format, Path] = {"parquet": task.folder / "parquet", "csv": task.folder / "csv"}
 
-    def answered() -> Iterator[pa.Table]:
-        for table in answers.of(pieces):
-            yield table
+    def answered() -> Iterator[tuple[pa.Table, bytes]]:
+        for table, lines in answers.of(pieces):
+            yield source.for_parquet(table), lines
             report(Progress(stage="scoring", fraction=min(answers.rows / profile.rows, 1)))
 
-    write_result(answered(), source.for_parquet, paths["parquet"], paths["csv"])
+    write_result(answered(), paths["parquet"], paths["csv"])
     result = ScoringResult(
         id=new_id(),
         rows=answers.rows,
@@ -77,13 +79,11 @@ class _Answers:
 
     @property
     def warnings(self) -> list[Notice]:
-        found = [self._findings[code].notice(code) for code in sorted(self._findings)]
-        return [*self._notices.values(), *found]
+        return [*self._notices.values(), *notices_of(self._findings)]
 
-    def of(self, pieces: Iterator[Piece]) -> Iterator[pa.Table]:
-        scoring = self._scoring
-        row_bytes = scoring.model.reply_bytes_per_row(scoring.options, scoring.with_probabilities)
-        step = max(ANSWER_BYTES // row_bytes, 1)
+    def of(self, pieces: Iterator[Piece]) -> Iterator[tuple[pa.Table, bytes]]:
+        """Gives runs of answers, each as a table and as lines of CSV."""
+        step = max(ANSWER_BYTES // self._scoring.reply_bytes_per_row, 1)
         for table, kept, notices in pieces:
             for notice in notices:
                 self._notices.setdefault((notice.code, *notice.columns), notice)
@@ -91,29 +91,22 @@ class _Answers:
                 rows = slice(start, start + step)
                 yield self._answer(table.take(rows), {name: kept[name][rows] for name in kept})
 
-    def _answer(self, table: Table, kept: dict[str, pa.Array]) -> pa.Table:
+    def _answer(self, table: Table, kept: dict[str, pa.Array]) -> tuple[pa.Table, bytes]:
         scoring = self._scoring
-        encoded, findings = scoring.model.checker.examine(table)
-        for code, finding in findings.items():
-            earlier = self._findings.get(code)
-            self._findings[code] = earlier + finding if earlier else finding
+        values, cell_at = scoring.values_of(table)
+        findings = scoring.model.checker.check(values, cell_at, table.start)
+        self._findings = merged_findings(self._findings, findings)
         if scoring.options.strict and self.warnings:
             raise strictly(self.warnings)
-        try:
-            scored = scoring.answer(ScoringRows(table, kept), encoded)
-        except DataError as error:
-            if not table.start:
-                raise
-            place = f"In rows {table.start + 1} to {table.start + len(table)}, counted from 1 again"
-            raise DataError(error.code, f"{place}: {error.detail}") from None
-        columns = answer_columns(scoring.model.predictor, scored)
-        for name, values in columns.items():
-            if values is scored.predictions:
-                columns[name] = self._labels(values)
-            elif name not in kept and isinstance(values[0], list):
-                columns[name] = self._sets(values)
+        columns = answer_columns(scoring.answer(values, kept, table.start))
         self.rows, self.columns = self.rows + len(table), list(columns)
-        return pa.table(columns)
+        lines = csv_lines(_listed(own) if name in kept else own for name, own in columns.items())
+        return pa.table({name: self._for_arrow(own) for name, own in columns.items()}), lines
+
+    def _for_arrow(self, column: Any) -> Any:
+        if isinstance(column, Coded):
+            return self._labels(list(column.levels)).take(column.codes)
+        return self._sets(column) if type(column) is list and type(column[0]) is list else column
 
     def _labels(self, labels: list[Label]) -> pa.Array:
         if self._label_type is None:
@@ -126,11 +119,17 @@ class _Answers:
         return pa.array(sets, pa.list_(self._label_type))
 
 
+def _listed(column: pa.Array) -> list[Any]:
+    """By way of NumPy is several times as quick, but would make floats of integers with blanks."""
+    cells: list[Any] = (
+        column.to_pylist() if column.null_count else column.to_numpy(zero_copy_only=False).tolist()
+    )
+    return cells
+
+
 def _label_type(classes: list[Label] | None) -> pa.DataType | None:
-    """The type of the predictions, or None if no one type holds the classes, but for text."""
-    if classes is None:
-        return pa.float64()
-    if len(set(map(type, classes))) > 1:
+    """The type of the classes, or None if no one type but text holds them."""
+    if len(set(map(type, classes or []))) != 1:
         return None
     try:
         return pa.array(classes).type

@@ -1,59 +1,20 @@
 """The ready models that this process serves, by the ID or alias that callers use."""
 
 import asyncio
-import gc
-import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, ModuleType
-
-import numpy as np
 
 from app.context import Context
 from app.db import models
 from app.db.database import DatabaseUnavailable
 from app.logs import log
-from app.serving.pipeline import ServedModel
+from app.serving.model import ServedModel
 from models_core.model import Model
 
-_SHARED_BY_ALL = (type, ModuleType, BuiltinFunctionType)
-
-
-def deep_size(root: object) -> int:
-    """Adds up the bytes of every object that `root` reaches, but for classes and modules."""
-    seen, pending, total = {id(root)}, [root], 0
-    while pending:
-        item = pending.pop()
-        total += sys.getsizeof(item)
-        for part in _parts(item):
-            if id(part) not in seen and not isinstance(part, _SHARED_BY_ALL):
-                seen.add(id(part))
-                pending.append(part)
-    return total
-
-
-def _parts(item: object) -> list[object]:
-    if isinstance(item, FunctionType):
-        # Its globals belong to its module, but what it captured is its own.
-        return [item.__closure__, item.__defaults__]
-    if isinstance(item, np.ndarray):
-        # An array's size counts its cells only if it is not a view of another's.
-        return [item.base, *item.flat] if item.dtype == object else [item.base]
-    if isinstance(item, dict):
-        # The collector leaves out keys that are text.
-        return [*item.keys(), *item.values()]
-    return gc.get_referents(item)
-
-
 RECHECK_SECONDS = 0.5
-
-
-def cached_bytes(model: ServedModel) -> int:
-    """Counts a model twice, to allow for the parts that it builds on first use."""
-    return 2 * deep_size(model)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +108,7 @@ class ModelCache:
     def _read(self, name: str) -> _Entry:
         model_id, model = self._load_model(self._context, name)
         served = ServedModel(model_id, model.predictor, model.drift_reference())
-        return _Entry(served, cached_bytes(served))
+        return _Entry(served, served.nbytes)
 
     def _add(self, name: str, entry: _Entry) -> None:
         """The newest stays even if it alone is too large: each request would load it anyway."""

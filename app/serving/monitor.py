@@ -7,7 +7,7 @@ saves the counts.
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
@@ -19,9 +19,10 @@ from app.db import monitoring
 from app.db.database import DatabaseUnavailable
 from app.db.monitoring import Traffic
 from app.logs import log
-from app.serving.pipeline import ServedModel, Usage
+from app.serving.model import ServedModel
+from app.serving.pipeline import CellRows, Usage
 from app.settings import MIB
-from app.tables.scoring_input.rows import from_rows
+from app.tables.scoring_input.rows import from_columns
 from models_core.arrays import Floats
 from models_core.drift.counting import joined, layout_of
 from models_core.errors import DataError
@@ -164,19 +165,26 @@ def sums_of(model: ServedModel, table: Table, weights: Floats) -> Floats | None:
         return None
 
 
+def table_of(model: ServedModel, samples: Sequence[Table | CellRows]) -> Table:
+    """Thinned samples as one table. They must all be tables of one layout, or cells read alike."""
+    first = samples[0]
+    if isinstance(first, Table):
+        return joined(cast(list[Table], samples))
+    rows = [row for sample in cast(list[CellRows], samples) for row in sample.rows]
+    columns = first._replace(rows=rows).columns(model.features)
+    return from_columns(columns, model.predictor, read=first.read).table
+
+
 def _tables(recent: _Recent) -> Iterator[tuple[Table, Floats]]:
     """The samples as a few tables with their rows' weights, as binning costs much for each one."""
-    alike: dict[object, list[Usage]] = defaultdict(list)
+    alike: dict[object, list[tuple[Table | CellRows, int, int]]] = defaultdict(list)
     for usage in recent.sampled:
-        if isinstance(usage.sample, list):
-            alike[type(usage.sample[0])].append(usage)
-        elif usage.sample is not None:
-            alike[layout_of(usage.sample)].append(usage)
-    for usages in alike.values():
-        samples = [usage.sample for usage in usages if usage.sample is not None]
-        weights = np.repeat([float(usage.weight) for usage in usages], list(map(len, samples)))
-        if isinstance(samples[0], Table):
-            yield joined(cast(list[Table], samples)), weights
-        else:
-            rows = [row for sample in cast(list[list[object]], samples) for row in sample]
-            yield from_rows(rows, recent.model.predictor).table, weights
+        sample = usage.sample
+        if isinstance(sample, CellRows):
+            rules = sample.read and sample.read.model_dump_json()
+            alike[rules].append((sample, len(sample.rows), usage.weight))
+        elif sample is not None:
+            alike[layout_of(sample)].append((sample, len(sample), usage.weight))
+    for group in alike.values():
+        samples, sizes, weights = zip(*group, strict=True)
+        yield table_of(recent.model, samples), np.repeat(np.array(weights, np.float64), sizes)

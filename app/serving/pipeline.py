@@ -1,15 +1,17 @@
-"""Turns typed rows and options into answers, for every protocol.
+"""The one path from a request's decoded rows to its answers, for every route and protocol.
 
-Every row is counted. Putting a row in its bins costs more, so in busy traffic only a random sample
-goes on, and each of its rows stands for several.
+A protocol hands its rows to a `Scoring` in whatever shape it has them. They are read as the model's
+variables, checked and scored, and end as one `Scored`.
 """
 
+import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any
+from itertools import compress
+from operator import itemgetter
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -17,90 +19,47 @@ from pydantic import Field, field_validator
 
 from app.documents import MOST_NAMES, Name
 from app.errors import Refusal
+from app.serving.model import NUMBER_BYTES, text_bytes
+from app.serving.model import ServedModel as ServedModel
 from app.settings import Settings
+from app.tables.names import find_columns
 from app.tables.options import ReadOptions
-from app.tables.scoring_input.rows import ScoringRows
+from app.tables.scoring_input.rows import (
+    ScoringRows,
+    as_list,
+    check_widths,
+    from_columns,
+    gather,
+    has_objects,
+)
 from models_core.arrays import Floats, Mask
-from models_core.columns.text import text_inputs
-from models_core.drift.counting import RowCounter
-from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice
-from models_core.features.encoding import Encoded
 from models_core.options import Strict
 from models_core.predictor import Predictor
 from models_core.scoring import words
-from models_core.scoring.explain import Explainer, Explanation
-from models_core.scoring.input_checker import InputChecker
-from models_core.scoring.scorer import Scorer
-from models_core.scoring.single_row import SingleRowScorer
-from models_core.table import Label, Table, match_key
+from models_core.scoring.explain import Explanation
+from models_core.scoring.input_checker import CellFinder, Finding
+from models_core.scoring.lowering import InputValues
+from models_core.scoring.reading import CellReader, Picker, TooManyNewCells
+from models_core.scoring.scorer import Outcomes
+from models_core.table import Coded, Label, Table, match_key
 
-MOST_IN_FULL = 10_000
-CELLS_IN_FULL = 200_000
-PRODUCTS_IN_FULL = 10_000_000
-TEXTS_IN_FULL = 300
-LONE_ROWS_IN_FULL = 2_000
-"""A row that comes alone costs several times as much to hold and to bin."""
-
-
-def rows_in_full(scorer: Scorer) -> int:
-    """How many of a minute's rows are all binned: about a tenth of a second's work."""
-    inputs = scorer.predictor.inputs
-    most = min(
-        MOST_IN_FULL,
-        CELLS_IN_FULL // max(len(inputs), 1),
-        PRODUCTS_IN_FULL // max(scorer.products_a_row, 1),
-    )
-    return min(most, TEXTS_IN_FULL) if text_inputs(inputs) else max(most, TEXTS_IN_FULL)
-
-
-@dataclass(slots=True)
-class Usage:
-    """It is made where the rows are, which may be a helper process."""
-
-    rows: int
-    sample: Table | list[Any] | None = None
-    """The rows as they were typed, or as JSON where all are clean. At first it has every row."""
-    warnings: Sequence[str] = ()
-    """The codes of the reply's warnings."""
-    weight: int = 0
-    """How many rows each one of the sample stands for; 0 until `thin` has chosen them."""
-    sums: Floats | None = None
-    """What a helper made of the sample, in its place."""
-
-    def thin(self, earlier_rows: int, in_full: int) -> None:
-        """Keeps all of the minute's first `in_full` rows, half of as many more, then a third."""
-        if self.rows == 1 and in_full > LONE_ROWS_IN_FULL:
-            in_full = LONE_ROWS_IN_FULL
-        self.weight = 1 + (earlier_rows + self.rows - 1) // in_full
-        if self.weight == 1 or self.sample is None:
-            return
-        # Rounding at random gives every row the same chance, even a request's only one.
-        size = int(self.rows / self.weight + random.random())
-        if not size:
-            self.sample = None
-        elif size == self.rows:
-            return
-        elif isinstance(self.sample, list):
-            self.sample = random.sample(self.sample, size)
-        else:
-            self.sample = self.sample.take(_generator.choice(self.rows, size, replace=False))
-
-
-_generator = np.random.default_rng()
-
-
-NUMBER_BYTES = 24
-"""The longest that a number gets in a reply."""
 MOST_SPELLINGS = 4
+FEW_ROWS = 100
+"""NumPy's columns are read as a table only if they are longer, as that has a cost for each one."""
+LONE_ROWS_IN_FULL = 2_000
+"""A row that comes alone costs the monitor several times as much to hold and to bin."""
 
 # Work of this size takes some milliseconds, the most that other callers should have to wait.
 LOOP_CELLS = 100_000
+LOOP_NEW_CELLS = 5_000
 LOOP_CODES = 1_000
 LOOP_PRODUCTS = 2_000_000
 LOOP_REPLY_BYTES = 1 << 20
 LOOP_CHARACTERS = 10_000
 LOOP_EXPLAINED_CHARACTERS = 2_000
+
+_generator = np.random.default_rng()
 
 
 class ScoringOptions(Strict):
@@ -125,65 +84,72 @@ class ScoringOptions(Strict):
         return keep
 
 
-class ServedModel:
-    """A ready model, with all that requests would otherwise work out again and again."""
-
-    def __init__(
-        self, model_id: str, predictor: Predictor, reference: Reference | None = None
-    ) -> None:
-        self.id = model_id
-        self.predictor = predictor
-        self.reference = reference
-        self.scorer = Scorer(predictor)
-        self.text_columns = len(text_inputs(predictor.inputs))
-        self.checker = InputChecker(self.scorer.encoder)
-        self.single_row = SingleRowScorer.of(self.scorer)
-        self.label_bytes = max(map(_text_bytes, predictor.classes or []), default=NUMBER_BYTES)
-        self.answer_bytes = self.reply_bytes_per_row(ScoringOptions(), with_probabilities=True)
-        self.products_per_row = self.scorer.products_a_row
-        self.rows_in_full = rows_in_full(self.scorer)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ServedModel, (self.id, self.predictor, self.reference)
-
-    @cached_property
-    def explainer(self) -> Explainer:
-        return Explainer(self.scorer)
-
-    @cached_property
-    def row_counter(self) -> RowCounter | None:
-        return RowCounter(self.scorer, self.reference) if self.reference else None
-
-    def reply_bytes_per_row(self, options: ScoringOptions, with_probabilities: bool) -> int:
-        """An estimate. Kept values are left out, as the request's own size bounds them."""
-        size, classes = self.label_bytes, len(self.predictor.classes or ())
-        if with_probabilities:
-            size += classes * NUMBER_BYTES
-        if options.interval:
-            size += max(classes, 2) * self.label_bytes
-        if options.keep:
-            size += sum(map(_text_bytes, options.keep))
-        if options.explain:
-            names = ["score", "baseline", *self.predictor.features]
-            one = self.label_bytes + sum(_text_bytes(name) + NUMBER_BYTES for name in names)
-            size += one * len(self.predictor.intercepts)
-            size += self.text_columns * words.MOST_WORDS * words.WORD_BYTES
-        return size
-
-
-def _text_bytes(value: Label) -> int:
-    return len(str(value).encode(errors="replace")) + 4
-
-
 class TooHeavyForTheLoop(Exception):
     """The request is within its limits, but must be answered in a helper process."""
 
 
+class CellRows(NamedTuple):
+    """Rows as a request has them."""
+
+    rows: Sequence[Any]
+    keys: Sequence[Any]
+    """Where a row has each of the model's inputs."""
+    read: ReadOptions | None
+
+    def cell(self, row: int, place: int) -> Any:
+        return self.rows[row][self.keys[place]]
+
+    def columns(self, names: Sequence[str]) -> dict[str, list[Any]]:
+        pairs = zip(names, self.keys, strict=True)
+        return {name: list(map(itemgetter(key), self.rows)) for name, key in pairs}
+
+    def take(self, rows: Sequence[int]) -> "CellRows":
+        """Some rows' inputs, without the other cells, which may be of any size."""
+        own = [list(map(self.rows[row].__getitem__, self.keys)) for row in rows]
+        return CellRows(own, range(len(self.keys)), self.read)
+
+
+@dataclass(slots=True)
+class Usage:
+    """What one request scored, on its way to the monitor. It may be made in a helper process.
+
+    Every row is counted. Putting a row in its bins costs more, so in busy traffic only a random
+    sample goes on, and each of its rows stands for several.
+    """
+
+    rows: int
+    sample: Table | CellRows | None = None
+    """At first it has every row."""
+    warnings: Sequence[str] = ()
+    """The codes of the reply's warnings."""
+    weight: int = 0
+    """How many rows each one of the sample stands for; 0 until `thin` has chosen them."""
+    sums: Floats | None = None
+    """What a helper made of the sample, in its place."""
+
+    def thin(self, earlier_rows: int, in_full: int) -> None:
+        """Keeps all of the minute's first `in_full` rows, half of as many more, then a third."""
+        if self.rows == 1 and in_full > LONE_ROWS_IN_FULL:
+            in_full = LONE_ROWS_IN_FULL
+        self.weight = 1 + (earlier_rows + self.rows - 1) // in_full
+        # Rounding at random gives every row the same chance, even a request's only one.
+        size = int(self.rows / self.weight + random.random())
+        if not size or self.sample is None:
+            self.sample = None
+        elif isinstance(self.sample, CellRows):
+            rows = range(self.rows)
+            self.sample = self.sample.take(random.sample(rows, size) if size < len(rows) else rows)
+        elif size < self.rows:
+            self.sample = self.sample.take(_generator.choice(self.rows, size, replace=False))
+
+
 @dataclass(slots=True)
 class Scored:
-    predictions: list[Label]
-    scores: Floats
-    kept: dict[str, list[Any]]
+    """A request's rows and their answers. Each protocol encodes its reply from this."""
+
+    model: ServedModel
+    outcomes: Outcomes
+    kept: dict[str, Any]
     warnings: list[Notice]
     usage: Usage
     probabilities: Floats | None = None
@@ -192,10 +158,23 @@ class Scored:
     explanation: Explanation | None = None
     moving_words: list[words.RowWords] | None = None
 
+    @property
+    def predictions(self) -> list[Label]:
+        return self.model.scorer.predictions(self.outcomes)
+
+    def predicted_scores(self) -> list[int]:
+        """For each row, which of the model's scores is the predicted class's."""
+        chosen: list[int] = self.outcomes.chosen.tolist()
+        return chosen if len(self.model.predictor.intercepts) > 1 else [0] * len(chosen)
+
+    def set_members(self) -> list[list[Label]]:
+        classes, sets = self.model.predictor.classes or [], self.sets
+        return [] if sets is None else [list(compress(classes, row)) for row in sets.tolist()]
+
 
 @dataclass(slots=True)
 class Scoring:
-    """What one request asks of one model."""
+    """What one request asks of one model. Call `admit`, and then the method for the rows' shape."""
 
     model: ServedModel
     options: ScoringOptions
@@ -203,11 +182,24 @@ class Scoring:
     settings: Settings
     on_loop: bool
 
+    @property
+    def reply_bytes_per_row(self) -> int:
+        """An estimate. Kept values are left out, as the request's own size bounds them."""
+        model, options = self.model, self.options
+        size, classes = model.label_bytes, len(model.predictor.classes or ())
+        if self.with_probabilities:
+            size += classes * NUMBER_BYTES
+        if options.interval:
+            size += max(classes, 2) * model.label_bytes
+        if options.keep:
+            size += sum(map(text_bytes, options.keep))
+        return size + model.explanation_bytes if options.explain else size
+
     def admit(self, rows: int, read: ReadOptions | None = None) -> None:
-        """Call this before typing the rows, as a small body can ask for a huge table or reply."""
+        """Refuses before any row is read, as a small body can ask for a huge table or reply."""
         model, settings = self.model, self.settings
         check_size(rows, model.predictor, settings)
-        row_bytes = model.reply_bytes_per_row(self.options, self.with_probabilities)
+        row_bytes = self.reply_bytes_per_row
         if rows * row_bytes > settings.max_reply_bytes:
             detail = (
                 f"The reply would be over the limit of {settings.max_reply_bytes:,} bytes "
@@ -215,54 +207,147 @@ class Scoring:
                 f"{settings.max_reply_bytes // row_bytes:,} rows at a time."
             )
             raise Refusal(413, "reply_too_large", detail)
-        columns = len(model.predictor.inputs)
-        codes = len(read.missing_values) if read else 0
+        columns = len(model.features)
         if self.on_loop and (
             rows * columns > LOOP_CELLS
-            or codes * columns > LOOP_CODES
+            or (read and len(read.missing_values) * columns > LOOP_CODES)
             or rows * model.products_per_row > LOOP_PRODUCTS
             or rows * row_bytes > LOOP_REPLY_BYTES
         ):
             raise TooHeavyForTheLoop
 
+    def of_rows(self, rows: Sequence[Any], read: ReadOptions | None = None) -> Scored:
+        """Scores objects, matched by name, or arrays in the model's order."""
+        model, keep = self.model, self.options.keep
+        if not has_objects(rows):
+            names = model.predictor.array_columns
+            check_widths(rows, names)
+            return self._of_cells(rows, model.by_position, self._kept(names, rows), read)
+        try:
+            kept = {name: [row[name] for row in rows] for name in keep} if keep else {}
+            return self._of_cells(rows, model.by_name, kept, read)
+        except KeyError:
+            # Some row leaves a column out, or spells its name in another way.
+            return self.of_columns(gather(rows, model.features, keep), read)
+
+    def of_frame(
+        self, names: Sequence[str], rows: Sequence[Any], read: ReadOptions | None = None
+    ) -> Scored:
+        """Scores arrays that are as long as their header."""
+        return self._of_cells(rows, self.model.picker(names), self._kept(names, rows), read)
+
+    def of_columns(self, columns: Mapping[str, Any], read: ReadOptions | None = None) -> Scored:
+        """Scores lists or one-dimensional arrays, by name."""
+        model, keep, given = self.model, self.options.keep, list(columns.values())
+        inputs = [given[at] for at in model.picker(list(columns)).keys]
+        lengths = set(map(len, inputs))
+        if len(lengths) != 1 or (max(lengths) > FEW_ROWS and np.ndarray in map(type, inputs)):
+            return self.score(from_columns(columns, model.predictor, keep=keep, read=read))
+        kept = {name: columns[own] for name, own in _find_kept(keep, columns).items()}
+        rows = list(zip(*map(as_list, inputs), strict=True))
+        return self._of_cells(rows, model.in_order, kept, read)
+
+    def of_matrix(self, matrix: Floats) -> Scored | None:
+        """Scores rows × columns of finite numbers or NaN. Gives None if some input is no number."""
+        model, names = self.model, self.model.predictor.array_columns
+        if matrix.shape[1] != len(names) or not model.scorer.encoder.takes_only_numbers:
+            return None
+        return self.score(ScoringRows(Table(tuple(names), matrix, {})))
+
     def score(self, rows: ScoringRows) -> Scored:
-        scorer, options = self.model.scorer, self.options
-        if self.on_loop and self.model.text_columns:
-            most = LOOP_EXPLAINED_CHARACTERS if options.explain else LOOP_CHARACTERS
-            if words.count_characters(scorer.predictor, rows.table) > most:
-                raise TooHeavyForTheLoop
-        encoded, notices = self.model.checker.encode(rows.table)
-        warnings = [*rows.notices, *notices]
-        scored = self.answer(rows, encoded)
-        if warnings and options.strict:
-            raise strictly(warnings)
-        scored.warnings = warnings
-        scored.usage = Usage(len(encoded), rows.table, [warning.code for warning in warnings])
+        """Scores a table that was typed by the model's rules."""
+        values, cell_at = self.values_of(rows.table)
+        return self._finish(values, cell_at, rows.table, rows.kept, rows.notices)
+
+    def values_of(self, table: Table) -> tuple[InputValues, CellFinder]:
+        scorer = self.model.scorer
+        encoded = scorer.encoder.encode(table, complete=True)
+        if self.on_loop and self.model.texts:
+            pairs = zip(scorer.encoder.others, encoded.others, strict=True)
+            self._admit_texts(text for own, texts in pairs if own.has_words for text in texts)
+        return scorer.variables.stack(encoded), self.model.checker.cells_of(table)
+
+    def _kept(self, names: Sequence[str], rows: Sequence[Any]) -> dict[str, Any]:
+        if not self.options.keep:
+            return {}
+        places = {name: at for at, name in enumerate(names)}
+        found = _find_kept(self.options.keep, places)
+        return {name: [row[places[own]] for row in rows] for name, own in found.items()}
+
+    def _of_cells(
+        self, rows: Sequence[Any], picker: Picker, kept: dict[str, Any], read: ReadOptions | None
+    ) -> Scored:
+        model, cells = self.model, CellRows(rows, picker.keys, read)
+        if self.on_loop and model.texts:
+            self._admit_texts(row[key] for row in rows for key in picker.text_keys)
+        try:
+            most_new = LOOP_NEW_CELLS if self.on_loop else math.inf
+            values, notices = model.reader(read).read(rows, picker, most_new)
+        except TooManyNewCells:
+            raise TooHeavyForTheLoop from None
+        except CellReader.FAULTS:
+            if self.on_loop and len(rows) * len(picker.keys) > LOOP_NEW_CELLS:
+                raise TooHeavyForTheLoop from None
+            # Typing the rows as a table names the first cell at fault.
+            typed = from_columns(cells.columns(model.features), model.predictor, read=read)
+            return self.score(ScoringRows(typed.table, kept, typed.notices))
+        return self._finish(values, cells.cell, cells, kept, notices)
+
+    def _admit_texts(self, texts: Iterable[Any]) -> None:
+        most = LOOP_EXPLAINED_CHARACTERS if self.options.explain else LOOP_CHARACTERS
+        if sum(len(text) for text in texts if type(text) is str) > most:
+            raise TooHeavyForTheLoop
+
+    def _finish(
+        self,
+        values: InputValues,
+        cell_at: CellFinder,
+        rows: Table | CellRows,
+        kept: dict[str, Any],
+        warnings: list[Notice],
+    ) -> Scored:
+        findings = self.model.checker.check(values, cell_at)
+        scored = self.answer(values, kept)
+        scored.usage.sample = rows
+        if findings or warnings:
+            scored.warnings = [*warnings, *notices_of(findings)]
+            if self.options.strict:
+                raise strictly(scored.warnings)
+            scored.usage.warnings = [warning.code for warning in scored.warnings]
         return scored
 
-    def answer(self, rows: ScoringRows, encoded: Encoded) -> Scored:
-        """Scores rows that have been through the checker. It adds no warnings."""
-        scorer, options = self.model.scorer, self.options
-        scores = scorer.scores_of(encoded, by_row=True)
-        probabilities = scorer.probabilities(scores) if self.with_probabilities else None
-        predictions = scorer.answers(scores, options.threshold, probabilities)
-        scored = Scored(predictions, scores, rows.kept, [], Usage(len(scores)), probabilities)
-        if options.interval and self.model.predictor.task == "classification":
+    def answer(self, values: InputValues, kept: dict[str, Any], start: int = 0) -> Scored:
+        """The answers alone, with no warnings. `start` rows come before these."""
+        model, options, scorer = self.model, self.options, self.model.scorer
+        if self.with_probabilities:
+            scorer.check_probabilities()
+        explanation = model.explainer.explain_values(values, start) if options.explain else None
+        scores = explanation.scores if explanation else scorer.scores_of_values(values, start)
+        outcomes = scorer.outcomes(scores, options.threshold, start)
+        scored = Scored(model, outcomes, kept, [], Usage(len(scores)))
+        if self.with_probabilities:
+            scored.probabilities = outcomes.expected
+        if options.interval and model.predictor.classes:
             scored.sets = scorer.class_sets(scores, options.interval)
         elif options.interval:
-            scored.intervals = scorer.intervals(scores, options.interval)
-        if options.explain:
-            scored.explanation = self.model.explainer.explain(encoded)
-            scored.moving_words = words.moving_words(scorer.predictor, rows.table, predictions)
+            scored.intervals = scorer.intervals(scores, options.interval, start)
+        if explanation:
+            is_relative = model.measured_against == "mean_of_classes"
+            scored.explanation = (
+                explanation.against_the_mean_of_classes() if is_relative else explanation
+            )
+            if model.texts:
+                predicted = scored.predicted_scores()
+                scored.moving_words = words.moving_words(model.predictor, values, predicted)
         return scored
 
 
-def from_matrix(matrix: Floats, model: ServedModel) -> ScoringRows | None:
-    """Takes rows × columns of finite numbers or NaN. It gives None if cells need typing."""
-    names = model.predictor.array_columns
-    if matrix.shape[1] != len(names) or not model.scorer.encoder.takes_only_numbers:
-        return None
-    return ScoringRows(Table(tuple(names), matrix, {}))
+def _find_kept(keep: Sequence[str], present: Collection[str]) -> dict[str, str]:
+    return find_columns(keep, present, "unknown_column") if keep else {}
+
+
+def notices_of(findings: Mapping[str, Finding]) -> list[Notice]:
+    return [findings[code].notice(code) for code in sorted(findings)]
 
 
 def check_size(rows: int, predictor: Predictor, settings: Settings) -> None:
@@ -291,18 +376,23 @@ def strictly(warnings: list[Notice]) -> DataError:
     return DataError(warnings[0].code, f"`strict` is set, so a warning is an error. {found}")
 
 
-def answer_columns(predictor: Predictor, scored: Scored) -> dict[str, Any]:
-    """The kept columns as they were given, and then a list for each part of the answer."""
-    answers: list[tuple[str, list[Any]]] = [("prediction", scored.predictions)]
+def answer_columns(scored: Scored) -> dict[str, Any]:
+    """The kept columns as they were given, and then a column for each part of the answer.
+
+    Numbers are arrays, classes are `Coded`, and the rest are lists.
+    """
+    classes, (expected, chosen) = scored.model.predictor.classes or [], scored.outcomes
+    predictions = Coded(chosen.astype(np.int32), classes) if classes else expected[:, 0]
+    answers: list[tuple[str, Any]] = [("prediction", predictions)]
     if scored.probabilities is not None:
-        names = [f"probability_{label}" for label in predictor.classes or []]
-        answers += zip(names, scored.probabilities.T.tolist(), strict=True)
+        names = [f"probability_{label}" for label in classes]
+        answers += zip(names, scored.probabilities.T, strict=True)
     if scored.intervals is not None:
-        answers += zip(["low", "high"], scored.intervals.T.tolist(), strict=True)
+        answers += zip(["low", "high"], scored.intervals.T, strict=True)
     if scored.sets is not None:
-        answers.append(("set", set_members(predictor, scored.sets)))
+        answers.append(("set", scored.set_members()))
     if scored.explanation:
-        answers += _explanation_columns(predictor, scored, scored.explanation)
+        answers += _explanation_columns(scored, scored.explanation)
     columns = dict(scored.kept)
     for name, values in answers:
         # A kept column may itself be called `prediction`.
@@ -312,32 +402,15 @@ def answer_columns(predictor: Predictor, scored: Scored) -> dict[str, Any]:
     return columns
 
 
-def set_members(predictor: Predictor, sets: Mask) -> list[list[Label]]:
-    classes = predictor.classes or []
-    return [[c for c, is_in in zip(classes, row, strict=True) if is_in] for row in sets.tolist()]
-
-
-def predicted_scores(predictor: Predictor, scored: Scored) -> list[int]:
-    """For each row, which of the model's scores is the predicted class's."""
-    labels = predictor.score_labels
-    if len(labels) == 1:
-        return [0] * len(scored.predictions)
-    # By identity, since Python holds the labels true and 1 equal.
-    places = {id(label): at for at, label in enumerate(labels)}
-    return [places[id(label)] for label in scored.predictions]
-
-
-def _explanation_columns(
-    predictor: Predictor, scored: Scored, explanation: Explanation
-) -> list[tuple[str, list[Any]]]:
-    predicted = predicted_scores(predictor, scored)
-    cells = range(len(predicted)), predicted
+def _explanation_columns(scored: Scored, explanation: Explanation) -> list[tuple[str, Any]]:
+    predicted = np.array(scored.predicted_scores())
+    cells = np.arange(len(predicted)), predicted
     moving_words = scored.moving_words or [{}]
-    names = [f"contribution_{name}" for name in predictor.features]
+    names = [f"contribution_{name}" for name in scored.model.features]
     return [
-        ("score", scored.scores[cells].tolist()),
-        ("baseline", explanation.baselines[predicted].tolist()),
-        *zip(names, explanation.contributions[cells].T.tolist(), strict=True),
+        ("score", explanation.scores[cells]),
+        ("baseline", explanation.baselines[predicted]),
+        *zip(names, explanation.contributions[cells].T, strict=True),
         *(
             (f"words_{name}", [orjson.dumps(row[name]).decode() for row in moving_words])
             for name in moving_words[0]

@@ -5,8 +5,6 @@ is flat beyond the outer knots. A category's level has one slot.
 """
 
 import math
-from bisect import bisect_right
-from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -79,21 +77,6 @@ class Axis(Record):
         is_blank = np.isnan(values)
         lower[is_blank], fraction[is_blank] = self.blank_slot, 0.0
         return Position(lower, fraction)
-
-    def row_locator(self) -> Callable[[Any], tuple[int, float]]:
-        """`locate` for one value, to the same last digit. A blank is None."""
-        knots, groups, blank = self.knots, self.groups, (self.blank_slot, 0.0)
-        if groups:
-            return [(slot, 0.0) for slot in groups].__getitem__
-        rates, first = self.rates.tolist(), (0, 0.0)
-
-        def locate(value: float | None) -> tuple[int, float]:
-            if value is None:
-                return blank
-            lower = bisect_right(knots, value) - 1
-            return first if lower < 0 else (lower, (value - knots[lower]) * rates[lower])
-
-        return locate
 
     def extended(self, table: Floats, along: int = 0) -> Floats:
         """A table by slot, with two more: the average, twice, so that every slot has a next."""

@@ -8,16 +8,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, Self, cast
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.columns.axis import Axis, DatePart
-from models_core.columns.cells import as_categories, as_numbers
+from models_core.columns.cells import Cell, cell_number
 from models_core.columns.parsing import NO_RULES, ReadingRules
-from models_core.errors import DataError, Notice, quote
+from models_core.errors import DataError, quote
 from models_core.options import ColumnOptions
 from models_core.records import Record
 from models_core.table import Coded, Label, Table
@@ -70,12 +70,6 @@ class Watched:
 Values = NDArray[Any]
 Json = dict[str, Any]
 
-RowScorer = Callable[[Any], Sequence[float] | None]
-"""From one JSON cell to what it adds to each score; None if the cell needs more than a look-up."""
-RowReader = Callable[[Any], Any]
-"""From one JSON cell to its value, with None for a blank; or UNCLEAN."""
-UNCLEAN = object()
-
 
 @dataclass(frozen=True)
 class Column:
@@ -94,12 +88,10 @@ class Stats(Protocol):
     def __add__(self, other: Self) -> Self: ...
 
 
-@dataclass(frozen=True)
-class Doubt:
-    """Cells that can be scored only by a stand-in, or by reaching far past the training data."""
+class InputWarning(NamedTuple):
+    """For cells that can be scored only by a stand-in, or by reaching far past the data."""
 
     code: str
-    rows: Mask
     what: str
     """Such as "Missing numbers". The warning goes on to name the columns and the rows."""
     remedy: str
@@ -175,20 +167,26 @@ class Input(Record, ABC):
         """The labels seen in training, which settle how a doubtful spelling is read."""
         return ()
 
-    def read(
-        self, cells: Sequence[Any], nan_is_missing: bool, notices: list[Notice]
-    ) -> Floats | Coded:
-        """Types a request's JSON cells, and adds to `notices` where a reading could surprise."""
-        if self.holds_numbers:
-            return as_numbers(cells, self.name, nan_is_missing, notices, self.rules)
-        return as_categories(cells, self.name, self.known_labels, nan_is_missing, self.rules)
+    def read(self, cell: Cell) -> Any:
+        """The value of one cell of a request, or an `UnreadableCell`."""
+        return cell_number(cell, self.rules)
 
     @abstractmethod
     def values(self, table: Table) -> Values:
         """One value for each row, from the table's column of this name."""
 
-    def doubts(self, values: Values, table: Table) -> list[Doubt]:
-        return []
+    @property
+    def plausible_range(self) -> tuple[float, float]:
+        """A value outside it draws `far_warning`."""
+        return -math.inf, math.inf
+
+    def far_warning(self, cell: Cell) -> InputWarning | None:
+        """The warning for this cell, whose value is outside `plausible_range`."""
+        return None
+
+    def blank_warning(self) -> InputWarning | None:
+        """The warning for a value that is NaN. None if the model has learnt what a blank means."""
+        return None
 
     # Encoding and scoring
 
@@ -217,16 +215,11 @@ class Input(Record, ABC):
         return True
 
     def effect(self, weights: Floats) -> Callable[[Values], Floats]:
-        """A function from values to rows × scores. `weights` is encoded columns × scores."""
+        """For a kind with no axes: a function from values to rows × scores.
+
+        `weights` is encoded columns × scores.
+        """
         return _DenseEffect(self, weights)
-
-    def row_scorer(self, weights: Floats) -> RowScorer | None:
-        """`effect` for one clean cell, in plain Python and to the same last digit."""
-        return None
-
-    def largest_effect(self, weights: Floats) -> float:
-        """A bound on what `row_scorer` gives, where no encoded column is above 1."""
-        return float(np.abs(weights).sum())
 
     # Additive models and pairs
 
@@ -256,17 +249,9 @@ class Input(Record, ABC):
         """1 if a larger value may never lower the score, −1 if never raise it, and otherwise 0."""
         return 0
 
-    def variable(self, values: Values, part: DatePart | None) -> Values:
-        """What an axis with this `part` runs along."""
+    def variable(self, values: Any, part: DatePart | None) -> Any:
+        """The number that an axis with this `part` runs along, for one value or an array."""
         return values
-
-    def row_reader(self) -> RowReader | None:
-        """`values` for one cell, in plain Python."""
-        return None
-
-    def row_variable(self, part: DatePart | None) -> Callable[[Any], Any] | None:
-        """`variable` for one value; None where that is the value itself."""
-        return None
 
     # Describing
 
@@ -299,12 +284,10 @@ class Input(Record, ABC):
     # Monitoring
 
     def watch(self, values: Values, table: Table) -> Watched:
-        """What is compared with training. By default a value is unseen if it draws a warning."""
+        """What is compared with training. By default a value is unseen if it is far out."""
         numbers = values.astype(np.float64, copy=False)
-        is_blank, is_unseen = np.isnan(numbers), np.zeros(len(values), dtype=np.bool_)
-        for doubt in self.doubts(values, table):
-            is_unseen |= doubt.rows
-        return Watched(numbers, is_blank, is_unseen & ~is_blank)
+        low, high = self.plausible_range
+        return Watched(numbers, np.isnan(numbers), (numbers < low) | (numbers > high))
 
     # Exporting
 
@@ -313,7 +296,7 @@ class Input(Record, ABC):
         raise self._not_exportable(writer.language)
 
     def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
-        """Writes `effect`."""
+        """Writes what the column adds to each score."""
         raise self._not_exportable(writer.language)
 
     def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:

@@ -1,9 +1,9 @@
 """The kind `category`: an indicator for each level but the first, which is the baseline."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any, ClassVar, Literal, Self, cast
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -11,20 +11,17 @@ from pydantic import Field, model_validator
 from models_core.arrays import Codes, Floats
 from models_core.columns.axis import Axis
 from models_core.columns.base import (
-    UNCLEAN,
     UNSEEN,
     Column,
-    Doubt,
     Input,
+    InputWarning,
     Json,
     OneHot,
-    RowReader,
-    RowScorer,
     Scale,
     Values,
     Watched,
 )
-from models_core.columns.cells import as_label
+from models_core.columns.cells import Cell, as_label
 from models_core.columns.levels import (
     MAX_LEVELS,
     RARE_COUNT,
@@ -35,11 +32,10 @@ from models_core.columns.levels import (
 )
 from models_core.errors import DataError, listing, quote
 from models_core.options import ColumnOptions
-from models_core.table import BLANK, Coded, Label, Table, level_name, match_key
+from models_core.table import Coded, Label, Table, level_name, match_key
 from models_core.writer import Scores, Value, Writer
 
 POOLED_NAME = "(other)"
-_PLAIN_TYPES = (str, int)
 
 
 class CategoryInput(Input):
@@ -128,19 +124,23 @@ class CategoryInput(Input):
         label = as_label(cell, self.levels, self.rules)
         return self.index.find("" if label is None else label)
 
-    def doubts(self, values: Values, table: Table) -> list[Doubt]:
-        is_unseen = values == UNSEEN
-        if not is_unseen.any():
-            return []
-        cells = self.labels(table)
-        code = cells.codes[is_unseen.argmax()]
-        example = "a blank" if code == BLANK else quote(cells.levels[code])
-        what = f"Categories not seen in training, such as {example},"
+    def read(self, cell: Cell) -> int:
+        label = as_label(cell, self.levels, self.rules)
+        return self.find("" if label is None else label)
+
+    @property
+    def plausible_range(self) -> tuple[float, float]:
+        return 0, math.inf
+
+    def far_warning(self, cell: Cell) -> InputWarning:
+        label = as_label(cell, self.levels, self.rules)
+        example = "a blank" if label is None else quote(label)
         remedy = (
             "The average over the column's levels stands in for each. "
             "Check the spelling, or train again with them."
         )
-        return [Doubt("unseen_category", is_unseen, what, remedy)]
+        what = f"Categories not seen in training, such as {example},"
+        return InputWarning("unseen_category", what, remedy)
 
     def column_names(self) -> list[str]:
         return [f"{self.name}={level}" for level in self.levels[1:]]
@@ -155,26 +155,12 @@ class CategoryInput(Input):
     def average(self) -> Floats:
         return np.array(self.shares[1:])
 
-    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
-        return partial(_rows_of, self._table(weights))
-
-    def row_scorer(self, weights: Floats) -> RowScorer:
-        table = self._table(weights).tolist()
-        by_level = {level: table[self.index.find(level)] for level in self.levels}
-
-        def score(cell: Any) -> list[float] | None:
-            if type(cell) not in _PLAIN_TYPES:
-                return None
-            return by_level.get(text := str(cell)) or by_level.get(text.strip(" "))
-
-        return score
-
     def _table(self, weights: Floats) -> Floats:
         """Levels × scores. The baseline is first, and the average last, where UNSEEN finds it."""
         return np.vstack([np.zeros(weights.shape[1]), weights, self.average() @ weights])
 
     def own_axes(self) -> list[Axis]:
-        return [Axis(groups=list(range(len(self.levels))), shares=self.shares)]
+        return [Axis.model_construct(groups=list(range(len(self.levels))), shares=self.shares)]
 
     def slot_tables(self, weights: Floats) -> list[Floats]:
         return [self._table(weights)[:UNSEEN]]
@@ -184,16 +170,6 @@ class CategoryInput(Input):
         for level, slot in zip(self.levels, axis.groups, strict=True):
             labels[slot] = POOLED_NAME if slot in labels else level
         return [labels.get(slot) for slot in range(axis.size)]
-
-    def row_reader(self) -> RowReader:
-        """It takes every cell that `row_scorer` takes."""
-        indices = {level: self.index.find(level) for level in self.levels}
-
-        def read(cell: Any) -> object:
-            text = str(cell)
-            return indices[text] if text in indices else indices.get(text.strip(" "), UNCLEAN)
-
-        return read
 
     def typical_value(self) -> int:
         return UNSEEN
@@ -243,7 +219,3 @@ class CategoryInput(Input):
 
     def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
         return writer.indicators(value, self.shares[1:])
-
-
-def _rows_of(table: Floats, levels: Values) -> Floats:
-    return table.take(levels, axis=0)

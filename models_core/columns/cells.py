@@ -20,7 +20,19 @@ from models_core.columns.parsing import (
 from models_core.errors import DataError, Notice, quote
 from models_core.table import BLANK, Coded, Label, level_name
 
-_NUMBER_TYPES = {int, float, type(None)}
+Cell = Label | None
+
+NUMBER_TYPES = frozenset({int, float, type(None)})
+"""The types of cell that are a number or a blank as they stand."""
+
+
+def cell_number(cell: Cell, rules: ReadingRules) -> float:
+    """The number in one cell, with NaN for a blank or a code for one."""
+    if cell is None:
+        return math.nan
+    is_text = isinstance(cell, str | bool)
+    number = rules.number(level_name(cell).strip(PADDING)) if is_text else float(cell)
+    return math.nan if number in rules.blank_codes else number
 
 
 def as_numbers(
@@ -32,7 +44,7 @@ def as_numbers(
 ) -> Floats:
     """Reads a list or an array, and adds to `notices` where a reading could surprise."""
     is_array = isinstance(values, np.ndarray)
-    if values.dtype.kind in "iuf" if is_array else set(map(type, values)) <= _NUMBER_TYPES:
+    if values.dtype.kind in "iuf" if is_array else set(map(type, values)) <= NUMBER_TYPES:
         with suppress(OverflowError):
             numbers = np.asarray(values, dtype=np.float64)
             odd = np.isinf(numbers) if nan_is_missing else ~np.isfinite(numbers)
@@ -42,7 +54,7 @@ def as_numbers(
     read = [_number(cell, at, name, nan_is_missing, rules) for at, cell in enumerate(cells)]
     if any(type(cell) is str and "%" in cell for cell in cells):
         notices.append(percent_notice(name))
-    return rules.without_codes(np.array(read))
+    return np.array(read)
 
 
 def numbers_of_labels(
@@ -56,7 +68,7 @@ def numbers_of_labels(
     for row, code in sorted(zip(first_rows.tolist(), codes.tolist(), strict=True)):
         if code != BLANK:
             numbers[code] = _number(column.levels[code], start + row, name, True, rules)
-    return rules.without_codes(numbers)[column.codes]
+    return numbers[column.codes]
 
 
 def as_categories(
@@ -140,12 +152,8 @@ def _check_scalar(value: Any, at: int, name: str, nan_is_missing: bool) -> None:
 
 def _number(value: Any, at: int, name: str, nan_is_missing: bool, rules: ReadingRules) -> float:
     _check_scalar(value, at, name, nan_is_missing)
-    if value is None:
-        return math.nan
-    if not isinstance(value, str | bool):
-        return float(value)
     try:
-        return rules.number(level_name(value).strip(PADDING))
+        return cell_number(value, rules)
     except UnreadableCell as fault:
         detail = f"Row {at + 1}, column {quote(name)} holds {quote(value)}, {fault.why}"
         raise DataError(fault.code, detail) from None

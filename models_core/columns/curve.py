@@ -1,26 +1,22 @@
 """The kind `curve`, a piecewise-linear function of a number, and what dates share with it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from models_core.arrays import Floats, Ints, Mask
+from models_core.arrays import Floats, Ints
 from models_core.blocks import draws
-from models_core.columns.axis import Axis, DatePart, interpolate
+from models_core.columns.axis import Axis, DatePart
 from models_core.columns.base import (
-    UNCLEAN,
     Column,
     Dense,
-    Doubt,
     Input,
-    RowReader,
-    RowScorer,
+    InputWarning,
     Values,
 )
 from models_core.columns.number import NumberStats, NumericInput
@@ -147,36 +143,6 @@ class SmoothInput(Input, ABC):
         tables = zip(self.axes, self.slot_tables(weights), strict=True)
         return [(axis, axis.extended(table)) for axis, table in tables]
 
-    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
-        return partial(self._effect, self._extended_tables(weights))
-
-    def _effect(self, tables: list[tuple[Axis, Floats]], values: Values) -> Floats:
-        first, *others = (
-            interpolate(table, axis.locate(self.variable(values, axis.part)))
-            for axis, table in tables
-        )
-        return sum(others, first)
-
-    def row_scorer(self, weights: Floats) -> RowScorer | None:
-        read = self.row_reader()
-        if read is None:
-            return None
-        first, *others = (
-            _row_curve(self.row_variable(axis.part), axis, table)
-            for axis, table in self._extended_tables(weights)
-        )
-
-        def score(cell: Any) -> list[float] | None:
-            value = read(cell)
-            if value is UNCLEAN:
-                return None
-            total = first(value)
-            for curve in others:
-                total = [so_far + more for so_far, more in zip(total, curve(value), strict=True)]
-            return total
-
-        return score
-
     def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
         return writer.add(
             [
@@ -184,22 +150,6 @@ class SmoothInput(Input, ABC):
                 for axis, table in self._extended_tables(weights)
             ]
         )
-
-
-def _row_curve(
-    variable: Callable[[Any], Any] | None, axis: Axis, table: Floats
-) -> Callable[[Any], list[float]]:
-    locate = axis.row_locator()
-    lines = [
-        list(zip(below, step, strict=True))
-        for below, step in zip(table[:-1].tolist(), np.diff(table, axis=0).tolist(), strict=True)
-    ]
-
-    def curve(value: Any) -> list[float]:
-        lower, fraction = locate(variable(value) if variable else value)
-        return [below + fraction * step for below, step in lines[lower]]
-
-    return curve
 
 
 def _spelled(label: Label | None) -> str:
@@ -257,22 +207,11 @@ class CurveInput(SmoothInput, NumericInput):
     def knot_label(self, axis: Axis, knot: float) -> float:
         return knot
 
-    def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
+    def blank_warning(self) -> InputWarning | None:
         if self.axes[0].has_blank:
-            return []
+            return None
         remedy = "The column's average effect stands in for each. Send the values if you have them."
-        return [Doubt("missing_values", is_blank, "Missing numbers", remedy)]
-
-    def row_reader(self) -> RowReader:
-        low, high = self.plausible_range
-        blank = None if self.axes[0].has_blank else UNCLEAN
-
-        def read(cell: Any) -> Any:
-            if type(cell) is float or type(cell) is int:
-                return float(cell) if low <= cell <= high else UNCLEAN
-            return blank if cell is None else UNCLEAN
-
-        return read
+        return InputWarning("missing_values", "Missing numbers", remedy)
 
     def export_value(self, writer: Writer[Scores]) -> Value:
         return writer.read_measure(self)

@@ -5,37 +5,38 @@ from abc import ABC
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
-from models_core.arrays import Floats, Mask
+from models_core.arrays import Floats
 from models_core.columns.axis import Axis, DatePart
 from models_core.columns.base import (
-    UNCLEAN,
     Column,
-    Doubt,
     Input,
+    InputWarning,
     Json,
-    RowReader,
     Scale,
     Values,
     Watched,
 )
+from models_core.columns.cells import Cell, as_label
 from models_core.columns.curve import SmoothInput, ValueSample, axis_over, spread_knots
 from models_core.columns.date_parsing import (
     ISO,
+    NOT_A_DATE,
     DateFormat,
     DateLabels,
     FormatEvidence,
     date_format,
     read_dates,
 )
+from models_core.columns.parsing import UnreadableCell
 from models_core.errors import quote
 from models_core.options import ColumnOptions
-from models_core.table import Coded, Table
+from models_core.table import Coded, Table, level_name
 from models_core.writer import Formula, Scores, Value, Writer
 
 LEAST_MARGIN = 366.0
@@ -140,30 +141,25 @@ class DateCells(Input, ABC):
     def values(self, table: Table) -> Floats:
         return read_dates(table.categories(self.name), self.name, self.format, table.start)
 
-    def day_of(self, cell: Any) -> float | None:
-        """`values` for one JSON cell; None if it is not a date, or would draw a warning."""
-        if type(cell) is not str:
-            if type(cell) is not int or not 0 <= cell < 10**14:
-                return None
-            cell = str(cell)
-        days = self.reader.read(cell)
-        low, high = self.plausible_range
-        return days if low <= days <= high else None
+    def read(self, cell: Cell) -> float:
+        label = as_label(cell, (), self.rules)
+        days = math.nan if label is None else self.reader.read(level_name(label))
+        if days == NOT_A_DATE:
+            raise UnreadableCell("not_a_date", "but the model needs a date there.")
+        return days
 
-    def doubts(self, values: Values, table: Table) -> list[Doubt]:
-        low, high = self.plausible_range
-        far = Doubt(
-            "out_of_range",
-            (values < low) | (values > high),
-            "Dates far outside the training range",
+    def far_warning(self, cell: Cell) -> InputWarning:
+        remedy = (
             f"In training, {quote(self.name)} ran {self._range_in_words}. Check the dates, or "
-            "train again on rows from their time.",
+            "train again on rows from their time."
         )
-        return [*self._blank_doubts(np.isnan(values)), far]
+        return InputWarning("out_of_range", "Dates far outside the training range", remedy)
 
-    def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
+    def blank_warning(self) -> InputWarning | None:
+        if any(axis.has_blank for axis in self.own_axes()):
+            return None
         remedy = "The average effect of the column stands in for each. Send the dates if you can."
-        return [Doubt("missing_values", is_blank, "Missing dates", remedy)]
+        return InputWarning("missing_values", "Missing dates", remedy)
 
     def watch(self, values: Values, table: Table) -> Watched:
         """There are no bins: new rows are later, and a day's rows are of one weekday and season."""
@@ -191,7 +187,7 @@ class DateCells(Input, ABC):
     def _cell_of(self, days: float) -> str:
         return self.reader.write(min(max(days, FIRST_DAY), LAST_DAY))
 
-    @property
+    @cached_property
     def _range_in_words(self) -> str:
         first, last = (self._cell_of(math.floor(days)) for days in (self.minimum, self.maximum))
         return f"from {first} to {last}"
@@ -267,9 +263,10 @@ class DateInput(SmoothInput, DateCells):
                 axes.append(axis_over(knots, values, 0.0, part))
         return cls(axes=axes, **fields)
 
-    def variable(self, values: Values, part: DatePart | None) -> Floats:
-        variable: Floats = date_part(part, np.floor, values)
-        return variable
+    def variable(self, values: Any, part: DatePart | None) -> Any:
+        # NumPy is slow on one number, and `math.floor` refuses a blank.
+        floor = np.floor if isinstance(values, np.ndarray) else lambda number: number // 1
+        return date_part(part, floor, values)
 
     def knot_label(self, axis: Axis, knot: float) -> str | float:
         if axis.part == "weekday":
@@ -279,28 +276,6 @@ class DateInput(SmoothInput, DateCells):
         if axis.part == "hour":
             return knot
         return date_format(ISO).write(min(max(knot, FIRST_DAY), LAST_DAY))
-
-    def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
-        return [] if self._knows_blanks else super()._blank_doubts(is_blank)
-
-    @property
-    def _knows_blanks(self) -> bool:
-        return any(axis.has_blank for axis in self.axes)
-
-    def row_reader(self) -> RowReader:
-        blank = None if self._knows_blanks else UNCLEAN
-
-        def read(cell: Any) -> Any:
-            if cell is None:
-                return blank
-            days = self.day_of(cell)
-            return UNCLEAN if days is None else days
-
-        return read
-
-    def row_variable(self, part: DatePart | None) -> Callable[[Any], Any]:
-        of_days = partial(date_part, part, math.floor)
-        return lambda days: None if days is None else of_days(days)
 
     def export_value(self, writer: Writer[Scores]) -> Value:
         return writer.read_date(self)

@@ -4,14 +4,15 @@ It has no coefficient and no encoded column. Its effect on the score is its own 
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.columns.base import Column, Dense, Doubt, Json, RowScorer, Values
+from models_core.columns.base import Column, Dense, Json, Values
+from models_core.columns.cells import Cell
 from models_core.columns.number import NumberStats, NumericInput
+from models_core.columns.parsing import UnreadableCell
 from models_core.errors import DataError, quote
 from models_core.options import ColumnOptions
 from models_core.table import Table
@@ -38,15 +39,22 @@ class ExposureInput(NumericInput):
     def from_stats(cls, name: str, stats: NumberStats, options: ColumnOptions | None) -> Self:
         return cls.model_validate({"name": name, **stats.fields()})
 
+    def read(self, cell: Cell) -> float:
+        exposure: float = super().read(cell)
+        if not exposure >= 0:
+            raise UnreadableCell("invalid_exposure", "but an exposure must be 0 or more.")
+        return exposure
+
     def values(self, table: Table) -> Floats:
         exposure = super().values(table)
         if len(wrong := np.flatnonzero(~(exposure >= 0))):
             raise invalid_exposure(self.name, table.start + int(wrong[0]), exposure[wrong[0]])
         return exposure
 
-    def doubts(self, values: Values, table: Table) -> list[Doubt]:
+    @property
+    def plausible_range(self) -> tuple[float, float]:
         """The prediction is in proportion to the exposure, so no size of it is far out."""
-        return []
+        return -math.inf, math.inf
 
     def column_names(self) -> list[str]:
         return []
@@ -56,15 +64,6 @@ class ExposureInput(NumericInput):
 
     def average(self) -> Floats:
         return np.empty(0)
-
-    def effect(self, weights: Floats) -> Callable[[Values], Floats]:
-        return _log_exposure
-
-    def row_scorer(self, weights: Floats) -> RowScorer:
-        return _log_of_cell
-
-    def largest_effect(self, weights: Floats) -> float:
-        return -LOG_OF_ZERO
 
     def json_schema(self) -> Json:
         return {
@@ -80,18 +79,6 @@ class ExposureInput(NumericInput):
 
     def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
         return writer.scale(writer.log(value, LOG_OF_ZERO), np.ones(1))
-
-
-def _log_exposure(exposure: Values) -> Floats:
-    logs = np.log(exposure, out=np.full(len(exposure), LOG_OF_ZERO), where=exposure > 0)
-    return logs[:, None]
-
-
-def _log_of_cell(cell: Any) -> list[float] | None:
-    if type(cell) not in (int, float) or not 0 < cell < 1e300:
-        return None
-    # NumPy's logarithm, as `math.log` may differ from it in the last digit.
-    return [float(np.log(float(cell)))]
 
 
 def invalid_exposure(name: str, position: int, value: float) -> DataError:

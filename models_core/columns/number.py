@@ -7,10 +7,10 @@ from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints, Mask
+from models_core.arrays import Floats, Ints
 from models_core.columns.axis import Axis
-from models_core.columns.base import Column, Dense, Doubt, Input, Json, RowReader, Values
-from models_core.columns.cells import numbers_of_labels
+from models_core.columns.base import Column, Dense, Input, InputWarning, Json, Values
+from models_core.columns.cells import Cell, numbers_of_labels
 from models_core.errors import quote
 from models_core.fit.compiled.passes import column_totals
 from models_core.options import ColumnOptions
@@ -95,20 +95,16 @@ class NumericInput(Input, ABC):
             return numbers_of_labels(table.coded[self.name], self.name, table.start, self.reading)
         return self.rules.without_codes(table.matrix([self.name])[:, 0])
 
-    def doubts(self, values: Values, table: Table) -> list[Doubt]:
-        low, high = self.plausible_range
-        far = Doubt(
-            "out_of_range",
-            (values < low) | (values > high),
-            "Values far outside the training range",
+    def far_warning(self, cell: Cell) -> InputWarning | None:
+        remedy = (
             f"In training, {quote(self.name)} ran from {self.minimum:g} to {self.maximum:g}. "
-            "Check the values and their units.",
+            "Check the values and their units."
         )
-        return [*self._blank_doubts(np.isnan(values)), far]
+        return InputWarning("out_of_range", "Values far outside the training range", remedy)
 
-    def _blank_doubts(self, is_blank: Mask) -> list[Doubt]:
+    def blank_warning(self) -> InputWarning | None:
         remedy = "The training mean stands in for each. Send the values if you have them."
-        return [Doubt("missing_values", is_blank, "Missing numbers", remedy)]
+        return InputWarning("missing_values", "Missing numbers", remedy)
 
     def typical_value(self) -> float:
         return self.mean
@@ -164,10 +160,6 @@ class NumberInput(NumericInput):
         slopes = (table[-1] - table[0]) / (self.maximum - self.minimum or 1)
         return slopes[None, :], table[0] - slopes * self.minimum
 
-    def row_reader(self) -> RowReader:
-        # `NumberGroup` has by then found the cell to be a clean number.
-        return float
-
     def export_value(self, writer: Writer[Scores]) -> Value:
         return writer.read_number(self, self.mean)
 
@@ -189,8 +181,6 @@ class NumberGroup:
         self._name_set = frozenset(self.names)
         self._blank_codes = list({code for own in self.inputs for code in own.rules.blank_codes})
         self.means = np.array([column.mean for column in self.inputs])
-        ranges = np.array([column.plausible_range for column in self.inputs]).reshape(-1, 2)
-        self.lows, self.highs = ranges.T.copy()
 
     def values(self, table: Table) -> Floats:
         """Rows × numbers, with NaN for a blank."""
@@ -205,9 +195,3 @@ class NumberGroup:
         """With each column's mean for a blank."""
         is_blank = np.isnan(numbers)
         return np.where(is_blank, self.means, numbers) if is_blank.any() else numbers
-
-    def doubtful_columns(self, numbers: Floats) -> list[int]:
-        """The columns that hold a blank or a far value."""
-        # NaN fails both comparisons, so clean rows cost one test.
-        is_clean = (numbers >= self.lows) & (numbers <= self.highs)
-        return [] if is_clean.all() else np.flatnonzero(~is_clean.all(axis=0)).tolist()

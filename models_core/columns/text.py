@@ -15,7 +15,18 @@ from pydantic import Field, model_validator
 
 from models_core.arrays import Floats
 from models_core.blocks import draws
-from models_core.columns.base import Column, Dense, Doubt, Input, Json, RowScorer, Values, Watched
+from models_core.columns.axis import DatePart
+from models_core.columns.base import (
+    UNSEEN,
+    Column,
+    Dense,
+    Input,
+    InputWarning,
+    Json,
+    Values,
+    Watched,
+)
+from models_core.columns.cells import Cell, as_label
 from models_core.columns.ngrams import TextSample, Vocabulary, learn_vocabulary, readable
 from models_core.columns.parsing import PADDING, is_missing
 from models_core.columns.word_weights import (
@@ -105,16 +116,26 @@ class TextInput(Input):
         """Each row's text, in an array of objects, with "" for a blank."""
         return _texts_of(table.categories(self.name))
 
-    def doubts(self, values: Values, table: Table) -> list[Doubt]:
-        is_unknown = np.array([self._is_unknown(text) for text in values.tolist()], dtype=np.bool_)
+    def read(self, cell: Cell) -> str:
+        label = as_label(cell, (), self.rules)
+        return "" if label is None else _tidy(level_name(label))
+
+    def variable(self, values: Any, part: DatePart | None) -> Any:
+        """UNSEEN for a text in which no word is known, and otherwise 0."""
+        if isinstance(values, np.ndarray):
+            return [self.variable(text, part) for text in values.tolist()]
+        return UNSEEN if values and not self.terms.knows_a_word_of(values) else 0
+
+    @property
+    def plausible_range(self) -> tuple[float, float]:
+        return 0, 0
+
+    def far_warning(self, cell: Cell) -> InputWarning:
         remedy = (
             "Their scores rest on parts of words, or on nothing. Check the column and its "
             "language, or train again with such texts."
         )
-        return [Doubt("unknown_words", is_unknown, "Texts with no word seen in training", remedy)]
-
-    def _is_unknown(self, text: str) -> bool:
-        return bool(text) and not self.terms.knows_a_word_of(text)
+        return InputWarning("unknown_words", "Texts with no word seen in training", remedy)
 
     # Encoding and scoring
 
@@ -144,25 +165,6 @@ class TextInput(Input):
                 effects[first] if first < row else weights.scores(*vocabulary.vector(text))
             )
         return effects
-
-    def row_scorer(self, weights: Floats) -> RowScorer:
-        # This builds the indexes, so that the first request does not wait for them.
-        self.terms.vector(self.example())
-        return self._score_cell
-
-    def _score_cell(self, cell: Any) -> list[float] | None:
-        if type(cell) is not str:
-            return None
-        text = _tidy(cell)
-        if self._is_unknown(text) or (self.rules.missing_values and self.rules.is_code(text)):
-            return None
-        effect: list[float] = self.term_weights.scores(*self.terms.vector(text)).tolist()
-        return effect
-
-    def largest_effect(self, weights: Floats) -> float:
-        """A text's vector is at most √2 long, which bounds its product with the weights."""
-        own = self.term_weights
-        return 128 * own.scale * float(np.sqrt(2 * np.square(own.steps, dtype=np.float64).sum()))
 
     # Describing
 

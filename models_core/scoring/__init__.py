@@ -1,1 +1,1 @@
-"""From a predictor and rows to answers. It needs NumPy alone."""
+"""From a predictor and rows to answers. `scorer.py` is the way in, and `kernel.py` the sums."""

@@ -9,23 +9,49 @@ coefficients, so they need no rule of their own.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.columns.text import text_inputs
 from models_core.errors import DataError
 from models_core.features.encoding import Encoded, Products
-from models_core.predictor import Term
+from models_core.predictor import Predictor, Term
+from models_core.scoring.lowering import InputValues
 from models_core.scoring.scorer import Scorer, require_finite
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(NamedTuple):
+    scores: Floats
+    """Rows × scores."""
     baselines: Floats
     """One for each score."""
     contributions: Floats
     """Rows × scores × inputs. With the baseline they add up to the score."""
+
+    def against_the_mean_of_classes(self) -> "Explanation":
+        """Under softmax only differences count, so each score's own level is arbitrary."""
+        return Explanation(
+            self.scores - self.scores.mean(axis=1, keepdims=True),
+            self.baselines - self.baselines.mean(),
+            self.contributions - self.contributions.mean(axis=1, keepdims=True),
+        )
+
+
+Rival = Literal["mean_of_classes", "other_classes"]
+
+
+def measured_against(predictor: Predictor) -> Rival | None:
+    """What each class's explanation is measured against, where there are three or more.
+
+    A multinomial fit may hold any one class at zero, so its scores are centred. The other fits give
+    each class a score of its own against the rest, whatever their order.
+    """
+    if len(predictor.intercepts) == 1:
+        return None
+    is_multinomial = predictor.link == "softmax" and not text_inputs(predictor.inputs)
+    return "mean_of_classes" if is_multinomial and not predictor.calibration else "other_classes"
 
 
 class Explainer:
@@ -38,40 +64,36 @@ class Explainer:
             )
         self._scorer = scorer
         self._groups = _group_terms(scorer)
-        encoder = scorer.encoder
+        encoder, weights = scorer.encoder, scorer.weights
         self._average_factors = scorer.joint_values.average_factors()
-        self._average_effects = [
-            column.average() @ weights
-            for column, weights in zip(encoder.others, scorer.other_weights, strict=True)
-        ]
+        self._average_offsets = {
+            place: encoder.inputs[place].average() @ weights.by_column[encoder.slots[place]]
+            for place in scorer.offset_effects
+        }
         self._baselines = (
             scorer.intercepts
-            + scorer.slopes @ encoder.numbers.means
-            + sum(self._average_effects)
-            + scorer.pairs.baseline()
-            + scorer.joint_values.products(self._average_factors)[0] @ scorer.weights.joint
+            + encoder.numbers.means @ scorer.lowered.slopes
+            + sum(table.average for table in scorer.tables)
+            + sum(self._average_offsets.values())
+            + scorer.joint_values.products(self._average_factors)[0] @ weights.joint
         )
 
     def explain(self, encoded: Encoded) -> Explanation:
-        scorer = self._scorer
-        shape = (len(encoded), len(scorer.intercepts), len(scorer.predictor.inputs))
-        contributions = np.zeros(shape)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._add_own_effects(encoded, contributions)
-            scorer.pairs.add_contributions(encoded, contributions)
-            if self._groups:
-                self._add_products(encoded, contributions)
-        require_finite(contributions)
-        return Explanation(self._baselines, contributions)
+        return self.explain_values(self._scorer.variables.stack(encoded, check_words=False))
 
-    def _add_own_effects(self, encoded: Encoded, contributions: Floats) -> None:
-        scorer, encoder = self._scorer, self._scorer.encoder
-        departures = encoded.numbers - encoder.numbers.means
-        contributions[:, :, encoder.numbers.places] += departures[:, None, :] * scorer.slopes
-        for place, effect, values, average in zip(
-            encoder.other_places, scorer.effects, encoded.others, self._average_effects, strict=True
-        ):
-            contributions[:, :, place] += effect(values) - average
+    def explain_values(self, values: InputValues, start: int = 0) -> Explanation:
+        """The rows' scores, with each input's contribution. `start` rows come before these."""
+        scorer = self._scorer
+        shape = (len(values.leading), len(self._baselines), len(scorer.encoder.inputs))
+        contributions = np.zeros(shape)
+        scores = scorer.scores_of_values(values, start, contributions)
+        for place, average in self._average_offsets.items():
+            contributions[:, :, place] -= average
+        if self._groups:
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._add_products(scorer.variables.unstack(values), contributions)
+        require_finite(contributions, start)
+        return Explanation(scores, self._baselines, contributions)
 
     def _add_products(self, encoded: Encoded, contributions: Floats) -> None:
         for rows in self._scorer.chunks(len(contributions)):

@@ -1,22 +1,30 @@
 """Warns of values that a model can score only by a stand-in, or by reaching far past its data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from models_core.columns.base import Doubt
+from models_core.columns.base import InputWarning
+from models_core.columns.cells import Cell
 from models_core.errors import Notice, listing
 from models_core.features.encoding import Encoded, Encoder
-from models_core.table import Table
+from models_core.scoring.lowering import InputValues, Variables
+from models_core.scoring.scorer import load_kernel
+from models_core.table import BLANK, Table
 
 LISTED_ROWS = 20
 NAMED_COLUMNS = 3
 
+CellFinder = Callable[[int, int], Cell]
+"""Gives the cell of a row and of an input's place, for a message to quote."""
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Finding:
-    """One kind of doubt, over any number of columns and blocks."""
+    """One kind of warning, over any number of columns and blocks."""
 
     what: str
     remedy: str
@@ -42,32 +50,58 @@ def merged_findings(first: dict[str, Finding], later: dict[str, Finding]) -> dic
 
 
 class InputChecker:
+    """The kernel flags the doubtful cells, and messages are made only for those."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-
-    def encode(self, table: Table) -> tuple[Encoded, list[Notice]]:
-        encoded, findings = self.examine(table)
-        return encoded, [finding.notice(code) for code, finding in findings.items()]
+        self._variables = variables = Variables(encoder)
+        self._warnings = [(own.blank_warning(), own.far_warning(None)) for own in encoder.inputs]
+        codes = sorted({warning.code for pair in self._warnings for warning in pair if warning})
+        self._flags = {code: flag for flag, code in enumerate(codes, 1)}
+        checks = [
+            (variables.index[place, None], *(self._flags[own.code] if own else 0 for own in pair))
+            for place, pair in enumerate(self._warnings)
+        ]
+        self._checks = np.array(checks, dtype=np.intp).reshape(-1, 3)
+        ranges = [column.plausible_range for column in encoder.inputs]
+        self._ranges = np.array(ranges, dtype=np.float64).reshape(-1, 2)
 
     def examine(self, table: Table) -> tuple[Encoded, dict[str, Finding]]:
         """The rows, ready to score, and what is doubtful in them, by warning code."""
-        encoder, group = self._encoder, self._encoder.numbers
-        encoded = encoder.encode(table, complete=True)
-        doubtful = group.doubtful_columns(encoded.numbers)
-        suspects = [(group.inputs[at], encoded.numbers[:, at]) for at in doubtful]
-        by_code: dict[str, dict[str, Doubt]] = {}
-        for column, values in [*suspects, *zip(encoder.others, encoded.others, strict=True)]:
-            for doubt in column.doubts(values, table):
-                if doubt.rows.any():
-                    by_code.setdefault(doubt.code, {})[column.name] = doubt
-        if doubtful:
-            encoded = Encoded(group.filled(encoded.numbers), encoded.others)
-        return encoded, {code: _finding(by_code[code], table.start) for code in sorted(by_code)}
+        encoded = self._encoder.encode(table, complete=True)
+        findings = self.check(self._variables.stack(encoded), self.cells_of(table), table.start)
+        return Encoded(self._encoder.numbers.filled(encoded.numbers), encoded.others), findings
 
+    def cells_of(self, table: Table) -> CellFinder:
+        return partial(self._cell_of, table)
 
-def _finding(by_column: dict[str, Doubt], start: int) -> Finding:
-    """The wording is that of the column in which the doubt first arises."""
-    doubts = list(by_column.values())
-    rows = start + 1 + np.flatnonzero(np.any([doubt.rows for doubt in doubts], axis=0))
-    first = min(doubts, key=lambda doubt: int(doubt.rows.argmax()))
-    return Finding(first.what, first.remedy, [*by_column], len(rows), rows[:LISTED_ROWS].tolist())
+    def _cell_of(self, table: Table, row: int, place: int) -> Cell:
+        cells = table.take(slice(row, row + 1)).categories(self._encoder.inputs[place].name)
+        return None if cells.codes[0] == BLANK else cells.levels[cells.codes[0]]
+
+    def check(self, values: InputValues, cell_at: CellFinder, start: int = 0) -> dict[str, Finding]:
+        """By warning code. Its wording is that of the first cell that draws it."""
+        flags = np.empty((len(values.leading), len(self._checks)), np.uint8)
+        used = load_kernel().flag_cells(*values[:2], self._ranges, self._checks, flags)
+        if not used:
+            return {}
+        findings, inputs = {}, self._encoder.inputs
+        for code, flag in self._flags.items():
+            if used >> flag & 1:
+                is_flagged = flags == flag
+                rows = np.logical_or.reduce(is_flagged, 1).nonzero()[0]
+                places = np.logical_or.reduce(is_flagged, 0).nonzero()[0].tolist()
+                first_rows = rows[:LISTED_ROWS].tolist()
+                place = int(is_flagged[first_rows[0]].argmax())
+                _, what, remedy = self._warning(code, place, cell_at(first_rows[0], place))
+                names = [inputs[place].name for place in places]
+                listed = [start + 1 + row for row in first_rows]
+                findings[code] = Finding(what, remedy, names, len(rows), listed)
+        return findings
+
+    def _warning(self, code: str, place: int, cell: Cell) -> InputWarning:
+        blank, _ = self._warnings[place]
+        is_blank = blank is not None and blank.code == code
+        warning = blank if is_blank else self._encoder.inputs[place].far_warning(cell)
+        assert warning is not None
+        return warning

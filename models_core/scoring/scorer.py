@@ -1,64 +1,104 @@
-"""Scores rows with a fitted model. It needs NumPy alone."""
+"""Scores rows with a fitted model, and turns the scores into answers."""
 
 from collections.abc import Sequence
+from functools import cache, cached_property
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
+from models_core.columns.axis import DatePart
 from models_core.errors import DataError
 from models_core.features.encoding import Encoded, Encoder, Similarities, TermValues
 from models_core.links import LINKS
 from models_core.predictor import Predictor
 from models_core.scoring import intervals as conformal
-from models_core.scoring.pairs import PairScorer
-from models_core.scoring.weights import arrange_weights
+from models_core.scoring.lowering import (
+    InputValues,
+    Lowered,
+    Variables,
+    arrange_weights,
+    lower,
+    own_tables,
+    shared_tables,
+)
 from models_core.table import Label, Table
 from models_core.writer import Scores, Value, Writer
 
 EXPANDED_CELLS = 1 << 20
 """How many term values exist at once, so that memory does not grow with rows × terms."""
-PAIR_PRODUCTS = 100
-"""Locating and interpolating a pair takes about as long as so many multiplications."""
+TABLE_PRODUCTS = 20
+"""Locating and interpolating a table takes about as long as so many multiplications."""
+
+_NOT_EXPLAINED = np.empty((0, 0, 0))
+
+
+@cache
+def load_kernel() -> Any:
+    """The compiled loops. The first call loads Numba, so a server makes it before it is ready."""
+    return import_module("models_core.scoring.kernel")
+
+
+class Outcomes(NamedTuple):
+    """What the link makes of some rows' scores."""
+
+    expected: Floats
+    """Rows × 1 of a regression's predictions, or rows × classes of probabilities if it has any."""
+    chosen: Ints
+    """For a classifier, the index of each row's class."""
 
 
 class Scorer:
-    """A score is the intercept, plus each input's own effect, plus the terms that mix inputs."""
+    """A score is the intercept, plus slopes, plus tables, plus an offset.
+
+    The kernel adds up the first three. The offset holds what has no table: text, products and
+    kernel similarities.
+    """
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self.link = LINKS[predictor.link]
         self.encoder = encoder = Encoder(predictor.inputs)
+        self.variables = Variables(encoder)
         self.intercepts = np.array(predictor.intercepts)
         self.weights = weights = arrange_weights(predictor, encoder)
-        self.slopes = np.ascontiguousarray(weights.by_column[encoder.number_slots].T)
-        """Scores × plain numbers."""
-        self.other_weights = [weights.by_column[encoder.slots[at]] for at in encoder.other_places]
-        self.effects = [
-            column.effect(own)
-            for column, own in zip(encoder.others, self.other_weights, strict=True)
-        ]
+        self.shared_tables = shared_tables(predictor)
+        self.tables = own_tables(encoder, weights) + self.shared_tables
+        self.lowered = lower(self.variables, self.intercepts, weights, self.tables)
         self.joint_values = TermValues(encoder, weights.joint_terms)
-        self.pairs = PairScorer(predictor.pairs, encoder)
-        self._joint_weights = np.ascontiguousarray(weights.joint.T)
+        self.offset_effects = {
+            place: column.effect(weights.by_column[encoder.slots[place]])
+            for place, column in zip(encoder.other_places, encoder.others, strict=True)
+            if column.is_feature and not column.own_axes()
+        }
+        """By its place, the effect of each input that has neither a slope nor a table."""
+        self._has_joint_terms = len(weights.joint) > 0
         self._similarities = Similarities(predictor.kernel) if predictor.kernel else None
         self._labels = np.array(predictor.classes or [], dtype=object)
-        self._calibration: tuple[Floats, Floats] | None = None
-        if calibration := predictor.calibration:
-            self._calibration = np.array(calibration.slopes), np.array(calibration.offsets)
+        self._width = len(predictor.intercepts)
+        self._calibration = np.tile([1.0, 0.0], (self._width, 1))
+        if (calibration := predictor.calibration) and self.link.has_probabilities:
+            self._calibration[:] = np.transpose([calibration.slopes, calibration.offsets])
+
+    @property
+    def pairs(self) -> Any:
+        return SimpleNamespace(tables=[table.cells for table in self.shared_tables])
 
     @property
     def products_a_row(self) -> int:
         """About how many multiplications one row costs."""
-        predictor = self.predictor
-        count = sum(map(len, predictor.terms)) + sum(map(len, predictor.coefficients))
-        count += PAIR_PRODUCTS * len(predictor.pairs) * len(predictor.intercepts)
-        if predictor.kernel:
-            count += len(predictor.terms) * len(predictor.kernel.landmarks)
-        return count
+        weights, kernel = self.weights, self.predictor.kernel
+        count = self.lowered.slopes.size + sum(map(len, weights.joint_terms)) + weights.joint.size
+        count += sum(TABLE_PRODUCTS + (self._width << len(table.sides)) for table in self.tables)
+        if self._has_joint_terms:
+            count += len(self.joint_values.owners)
+        return count + (len(weights.joint_terms) * len(kernel.landmarks) if kernel else 0)
 
     def predict(self, table: Table, threshold: float | None = None) -> list[Label]:
         """A label or a number for each row."""
-        return self.answers(self.scores(table), threshold)
+        return self.predictions(self.outcomes(self.scores(table), threshold))
 
     def probability(self, table: Table) -> Floats:
         """Rows × classes."""
@@ -66,29 +106,57 @@ class Scorer:
 
     def scores(self, table: Table) -> Floats:
         """Rows × scores: z = w·x + b."""
-        return self.scores_of(self.encoder.encode(table), table.start)
+        values = self.variables.stack(self.encoder.encode(table, complete=True), check_words=False)
+        return self.scores_of_values(values, table.start)
 
-    def scores_of(self, encoded: Encoded, start: int = 0, *, by_row: bool = False) -> Floats:
-        """With `by_row`, a score's last digit does not depend on the rows around it.
+    def scores_of_values(
+        self, values: InputValues, start: int = 0, contributions: Floats = _NOT_EXPLAINED
+    ) -> Floats:
+        """Rows × scores. `start` rows come before these.
 
-        In a matrix product it does, as BLAS adds in an order that suits the matrix's shape.
+        Given `contributions`, as rows × scores × inputs, it adds there what each input's slope,
+        tables and offset contribute.
+        """
+        scores = np.zeros((len(values.leading), self._width))
+        return self._add_scores(values, scores, start, contributions, self.lowered)
+
+    def scores_of(self, encoded: Encoded, start: int = 0) -> Floats:
+        """Rows × scores of a large block, whose last digits may depend on its shape.
+
+        The slopes enter as an offset, since BLAS is several times as fast on many rows.
         """
         with np.errstate(over="ignore", invalid="ignore"):
-            scores: Floats = _times(encoded.numbers, self.slopes, by_row) + self.intercepts
-            for effect, values in zip(self.effects, encoded.others, strict=True):
-                scores += effect(values)
-            self.pairs.add_scores(encoded, scores)
-            if len(self.weights.joint):
-                for rows in self.chunks(len(encoded)):
-                    scores[rows] += self._joint_scores(encoded.take(rows), by_row)
-        require_finite(scores, start)
+            scores = np.ascontiguousarray(encoded.numbers @ self.lowered.slopes)
+        values = self.variables.stack(encoded, check_words=False)
+        return self._add_scores(values, scores, start, _NOT_EXPLAINED, self._without_slopes)
+
+    @cached_property
+    def _without_slopes(self) -> Lowered:
+        return self.lowered._replace(slopes=self.lowered.slopes[:0])
+
+    def _add_scores(
+        self, values: InputValues, scores: Floats, start: int, contributions: Floats, model: Lowered
+    ) -> Floats:
+        if self.offset_effects or self._has_joint_terms:
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._add_offset(values, scores, contributions)
+        if not load_kernel().add_scores(values.leading, values.rest, scores, contributions, *model):
+            require_finite(scores, start)
         return scores
 
-    def _joint_scores(self, encoded: Encoded, by_row: bool) -> Floats:
-        values = self.joint_values(encoded)
-        if self._similarities:
-            values = self._similarities(values)
-        return _times(values, self._joint_weights, by_row)
+    def _add_offset(self, values: InputValues, scores: Floats, contributions: Floats) -> None:
+        for place, effect in self.offset_effects.items():
+            own = effect(self.variables.of_input(values, place))
+            scores += own
+            if contributions.size:
+                contributions[:, :, place] += own
+        if self._has_joint_terms:
+            encoded = self.variables.unstack(values)
+            for rows in self.chunks(len(scores)):
+                terms = self.joint_values(encoded.take(rows))
+                if self._similarities:
+                    terms = self._similarities(terms)
+                scores[rows] += terms @ self.weights.joint
 
     def chunks(self, rows: int) -> list[slice]:
         """Runs of rows that are few enough to expand into the joint terms."""
@@ -97,59 +165,62 @@ class Scorer:
         return [slice(start, start + step) for start in range(0, rows, step)]
 
     def export_effects(self, writer: Writer[Scores], values: Sequence[Value]) -> list[Scores]:
-        """Writes each input's own effect and each pair's, given the inputs' values as written."""
-        own = [
+        """Writes each input's own effect and each shared table, given the inputs as written."""
+        inputs = self.predictor.inputs
+        effects = [
             column.export_effect(writer, value, self.weights.by_column[slots])
-            for column, value, slots in zip(
-                self.predictor.inputs, values, self.encoder.slots, strict=True
-            )
+            for column, value, slots in zip(inputs, values, self.encoder.slots, strict=True)
         ]
-        return own + self.pairs.export(writer, values)
+
+        @cache
+        def variable(place: int, part: DatePart | None) -> Value:
+            return inputs[place].export_variable(writer, values[place], part)
+
+        for table in self.shared_tables:
+            sides = [(variable(place, axis.part), axis) for place, axis in table.sides]
+            effects.append(writer.interpolate(sides, table.cells))
+        return effects
+
+    def outcomes(self, scores: Floats, threshold: float | None = None, start: int = 0) -> Outcomes:
+        """A class is chosen from the probabilities if there are any, so the two never disagree."""
+        self.check_threshold(threshold)
+        cut = self.predictor.threshold or 0.0 if threshold is None else threshold
+        expected = np.empty((len(scores), len(self._labels) or 1))
+        chosen = np.empty(len(scores), np.intp)
+        link = self.link.code
+        if not load_kernel().apply_link(scores, link, self._calibration, cut, expected, chosen):
+            require_finite(expected, start)
+        return Outcomes(expected, chosen)
+
+    def predictions(self, outcomes: Outcomes) -> list[Label]:
+        """A label or a number for each row."""
+        expected, chosen = outcomes
+        predictions: Any = self._labels.take(chosen) if len(self._labels) else expected.ravel()
+        listed: list[Label] = predictions.tolist()
+        return listed
 
     def means(self, scores: Floats) -> Floats:
         """A regression's prediction for each row, in the target's own units."""
-        means = self.link.inverse(scores)[:, 0]
-        require_finite(means)
-        return means
+        return self.outcomes(scores).expected[:, 0]
 
     def probabilities(self, scores: Floats) -> Floats:
-        predictor = self.predictor
-        if not self.link.has_probabilities:
-            raise DataError("no_probabilities", _why_no_probabilities(predictor))
-        return self.link.inverse(self.calibrated(scores))
-
-    def calibrated(self, scores: Floats) -> Floats:
-        if self._calibration is None:
-            return scores
-        slopes, offsets = self._calibration
-        return scores * slopes + offsets
+        """Rows × classes."""
+        self.check_probabilities()
+        return self.outcomes(scores).expected
 
     def class_indices(
         self, scores: Floats, threshold: float | None = None, probabilities: Floats | None = None
     ) -> Ints:
-        """Chosen from the probabilities where there are any, so that the two never disagree."""
-        self.check_threshold(threshold)
-        if not self.link.has_probabilities:
-            is_binary = scores.shape[1] == 1
-            return (scores[:, 0] >= 0).astype(np.intp) if is_binary else scores.argmax(axis=1)
-        if probabilities is None:
-            probabilities = self.probabilities(scores)
-        cut = self.predictor.threshold if threshold is None else threshold
-        if cut is None:
-            likeliest: Ints = probabilities.argmax(axis=1)
-            return likeliest
-        return (probabilities[:, 1] >= cut).astype(np.intp)
+        """The index of each row's predicted class."""
+        return self.outcomes(scores, threshold).chosen
 
-    def answers(
-        self, scores: Floats, threshold: float | None = None, probabilities: Floats | None = None
-    ) -> list[Label]:
+    def check_probabilities(self) -> None:
+        if self.link.has_probabilities:
+            return
+        why = 'A perceptron has probabilities only if trained with "options": {"calibrate": true}.'
         if self.link.task == "regression":
-            self.check_threshold(threshold)
-            numbers: list[Label] = self.means(scores).tolist()
-            return numbers
-        indices = self.class_indices(scores, threshold, probabilities)
-        labels: list[Label] = self._labels[indices].tolist()
-        return labels
+            why = "A regression predicts a number, not a probability. Use /predict."
+        raise DataError("no_probabilities", why)
 
     def check_threshold(self, threshold: float | None) -> None:
         if threshold is not None and self.predictor.threshold is None:
@@ -171,22 +242,15 @@ class Scorer:
         # A perceptron's scale is arbitrary, and differs between the test fit and the served one.
         return -margins / self.predictor.margin_scale
 
-    def intervals(self, scores: Floats, coverage: float) -> Floats:
+    def intervals(self, scores: Floats, coverage: float, start: int = 0) -> Floats:
         """Rows × (low, high)."""
         intervals = conformal.intervals(self.predictor, self.means(scores), coverage)
-        require_finite(intervals)
+        require_finite(intervals, start)
         return intervals
 
     def class_sets(self, scores: Floats, coverage: float) -> Mask:
         """Rows × classes: whether the class is in the row's conformal set."""
         return conformal.class_sets(self.predictor, self._class_nonconformity(scores), coverage)
-
-
-def _times(values: Floats, weights: Floats, by_row: bool) -> Floats:
-    """Rows × scores, from rows × columns and scores × columns."""
-    if by_row:
-        return np.asarray(np.vecdot(np.ascontiguousarray(values)[:, None, :], weights))
-    return values @ weights.T
 
 
 def require_finite(values: Floats, start: int = 0) -> None:
@@ -197,9 +261,3 @@ def require_finite(values: Floats, start: int = 0) -> None:
             "not_finite",
             f"Row {row} gives a result too large for a number. Check its values and their units.",
         )
-
-
-def _why_no_probabilities(predictor: Predictor) -> str:
-    if predictor.task == "regression":
-        return "A regression predicts a number, not a probability. Use /predict."
-    return 'A perceptron has probabilities only if trained with "options": {"calibrate": true}.'

@@ -1,12 +1,12 @@
 """What a model with text tells of its words: for one row, in brief, and in full."""
 
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Self, cast
 
-from models_core.columns.text import text_inputs
+from models_core.columns.text import TextInput, text_inputs
 from models_core.predictor import Predictor
 from models_core.records import Record, Summary, TermEstimate
-from models_core.table import Label, Table
+from models_core.scoring.lowering import InputValues
 
 TERMS_IN_A_PAGE = 1_000
 MOST_TERMS_IN_A_PAGE = 10_000
@@ -19,25 +19,15 @@ RowWords = dict[str, dict[str, float]]
 
 
 def moving_words(
-    predictor: Predictor, table: Table, predictions: Sequence[Label]
+    predictor: Predictor, values: InputValues, scores: Sequence[int]
 ) -> list[RowWords]:
-    """For each row, the words that moved its predicted class's score most, the largest first."""
-    texts = text_inputs(predictor.inputs)
-    if not texts:
-        return []
-    # Python holds the labels true and 1 equal, so the type is part of the key.
-    places = {(type(label), label): at for at, label in enumerate(predictor.score_labels)}
-    scores = [places.get((type(label), label), 0) for label in predictions]
-    rows: list[RowWords] = [{} for _ in predictions]
-    for text in texts:
-        for row, cell, score in zip(rows, text.values(table).tolist(), scores, strict=True):
-            row[text.name] = dict(text.word_effects(cell, score)[:MOST_WORDS])
+    """For each row, the words that moved the one of its scores that is given, the largest first."""
+    rows: list[RowWords] = [{} for _ in scores]
+    for place, texts in values.texts.items():
+        column = cast(TextInput, predictor.inputs[place])
+        for row, text, score in zip(rows, texts.tolist(), scores, strict=True):
+            row[column.name] = dict(column.word_effects(text, score)[:MOST_WORDS])
     return rows
-
-
-def count_characters(predictor: Predictor, table: Table) -> int:
-    """In the table's text columns. The time that scoring them takes follows this."""
-    return sum(sum(map(len, text.values(table).tolist())) for text in text_inputs(predictor.inputs))
 
 
 class TextSummary(Record):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from models_core import Model
-from models_core.scoring.single_row import SingleRowScorer
 from tests.additive.data import AUTO, labelled, records, shop
 from tests.exports.conftest import database  # noqa: F401
 from tests.exports.engines import assert_agree, score_onnx
@@ -50,12 +49,10 @@ def answers(reply):
 def test_one_row_gets_the_digits_of_a_batch(server, kind):
     model = Model.from_json(export(server, kind).text)
     assert model.predictor.pairs
-    single_row = SingleRowScorer.of(model.scorer())
-    alone = [single_row.answer([row], True) for row in CLEAN]
-    predictions, probabilities = answers(served(server, kind, CLEAN))
+    predictions, probabilities = answers(served(server, kind, CLEAN + ODD))
+    alone = [answers(served(server, kind, [row])) for row in CLEAN + ODD]
     assert [found[0][0] for found in alone] == predictions
-    assert [found[1] and found[1][0] for found in alone] == (probabilities or [None] * len(CLEAN))
-    assert [single_row.answer([row], True) for row in ODD[:6]] == [None] * 6
+    assert [found[1] and found[1][0] for found in alone] == (probabilities or [None] * len(alone))
 
 
 def test_only_blanks_that_training_never_saw_get_a_warning(server):

@@ -14,7 +14,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.tables.csv_output import write_csv
-from app.tables.store.results import csv_lines
 from tests.bulk.helpers import customers, in_one_request, post, result, score, store
 from tests.support.server import problem, warning_codes
 
@@ -190,8 +189,15 @@ ROW = st.tuples(ODD_TEXT | st.text(), FLOATS | st.none(), st.booleans(), st.inte
 
 
 @given(st.lists(ROW, min_size=1))
-def test_the_fast_csv_writer_gives_the_careful_ones_bytes(rows):
-    columns = list(zip(*rows, strict=True))
-    types = [pa.string(), pa.float64(), pa.bool_(), pa.int64()]
-    table = pa.table(list(map(pa.array, columns, types)), names=list("abcd"))
-    assert b"a,b,c,d\r\n" + csv_lines(table).to_pybytes() == write_csv("abcd", columns)
+def test_a_csv_reader_finds_each_cell_that_was_written(rows):
+    texts, floats, flags, counts = zip(*rows, strict=True)
+    numbers = np.array([number or 0.0 for number in floats])
+    content = write_csv("abcde", [texts, floats, flags, counts, numbers]).decode()
+    header, *found = csv.reader(io.StringIO(content, newline=""))
+    assert header == list("abcde")
+    for (text, number, flag, count), cells in zip(rows, found, strict=True):
+        assert cells[0] in (text, f"'{text}")
+        assert not cells[0].lstrip().startswith(("=", "@", "＝"))
+        assert (float(cells[1]) if cells[1] else None) == number
+        assert cells[2:4] == [str(flag).lower(), str(count)]
+        assert float(cells[4]) == (number or 0)

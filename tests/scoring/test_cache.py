@@ -12,8 +12,8 @@ from app.db.files import DatasetFiles
 from app.errors import Refusal
 from app.processes.pool import ProcessPool
 from app.services.models import ready_model
-from app.serving.cache import ModelCache, cached_bytes
-from app.serving.pipeline import ServedModel
+from app.serving.cache import ModelCache
+from app.serving.model import ServedModel
 from app.settings import Settings
 from models_core import Model
 from tests.scoring.models import REQUESTS, trained
@@ -154,7 +154,7 @@ def test_a_model_loaded_by_alias_is_cached_under_its_id_too(server, open_cache):
 def test_the_least_recently_used_model_makes_room(server, open_cache):
     a, b, c = models = [server.train(**REQUESTS["numeric"]) for _ in range(3)]
     one = asyncio.run(open_cache().get(a["id"]))
-    cache = open_cache(cache_bytes=5 * cached_bytes(one) // 2)
+    cache = open_cache(cache_bytes=5 * one.nbytes // 2)
     for model in (a, b, a, c):
         asyncio.run(cache.get(model["id"]))
     assert [bool(cache.cached(model["id"])) for model in models] == [True, False, True]
@@ -176,4 +176,4 @@ def test_the_size_counted_is_at_least_the_memory_used(server, kind):
         used, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert used <= cached_bytes(served) <= 10 * used
+    assert used <= served.nbytes <= 10 * used

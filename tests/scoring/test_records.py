@@ -7,7 +7,7 @@ from random import Random
 import orjson
 import pytest
 
-from app.http.protocols import numeric, records
+from app.http.protocols import numeric
 from tests.scoring.models import trained
 from tests.scoring.test_fast_path import ODD_FIELDS, ODD_VALUES, outcome, sometimes
 
@@ -42,15 +42,15 @@ def mutated(random, body):
 
 def test_whatever_is_accepted_is_what_a_json_parser_finds(monkeypatch):
     monkeypatch.setattr(numeric, "FEWEST_BYTES", 0)
-    monkeypatch.setattr(records, "FEWEST_BYTES", 0)
-    monkeypatch.setattr(records, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(numeric, "FEWEST_RECORD_BYTES", 0)
+    monkeypatch.setattr(numeric, "FEWEST_RECORDS", 1)
     random, accepted = Random(0), Counter()
     for _ in range(10_000):
         names = random.sample(NAMES[: random.choice([3, 7, 12])], random.randint(1, 3))
         rows = [{name: random.choice([1, -2.5, 30]) for name in names} for _ in range(3)]
         fields = random.sample([("model_id", "m"), ("rows", rows)], 2)
         body = mutated(random, json.dumps(dict(fields), **random.choice(STYLES)).encode())
-        found = records.numeric_rows(body, 32)
+        found = numeric.numeric_rows(body, 32)
         accepted[found is not None] += 1
         if found:
             read = [dict(zip(found.names, row, strict=True)) for row in found.matrix.tolist()]
@@ -70,8 +70,8 @@ def test_whatever_is_accepted_is_what_a_json_parser_finds(monkeypatch):
     ],
 )
 def test_keys_out_of_place_are_not_overlooked(monkeypatch, rows):
-    monkeypatch.setattr(records, "FEWEST_ROWS", 1)
-    assert records.numeric_rows(f'{{"rows":{rows}}}'.ljust(20_000).encode(), 32) is None
+    monkeypatch.setattr(numeric, "FEWEST_RECORDS", 1)
+    assert numeric.numeric_rows(f'{{"rows":{rows}}}'.ljust(20_000).encode(), 32) is None
 
 
 @pytest.mark.parametrize("kind", ["numeric", "boolean", "regression"])
@@ -85,7 +85,11 @@ def test_many_objects_are_accepted_refused_and_answered_as_the_schema_does(serve
             random.choice(rows)[random.randrange(len(names))] = value
         objects = (",".join(map('"{}":{}'.format, names, row)) for row in rows)
         fields = [f'"rows":[{{{"},{".join(objects)}}}]', *sometimes(random, ODD_FIELDS, 0.3)]
-        text = ("{" + ",".join(fields) + "}").replace("ID", model["id"]).ljust(records.FEWEST_BYTES)
+        text = (
+            ("{" + ",".join(fields) + "}")
+            .replace("ID", model["id"])
+            .ljust(numeric.FEWEST_RECORD_BYTES)
+        )
         path = f"/models/{model['id']}/{random.choice(['predict', 'predict', 'probability'])}"
         fast = outcome(server, path, text)
         assert fast == outcome(server, f"{path}?strict=false", text), text

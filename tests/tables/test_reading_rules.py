@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from app.serving.model import ServedModel
+from app.serving.pipeline import Scoring, ScoringOptions
+from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.datasets import evaluation_loaders, validation_loaders
 from app.tables.scoring_input.rows import from_columns, from_rows
 from models_core.scoring.input_checker import InputChecker
-from models_core.scoring.single_row import SingleRowScorer
 from models_core.table import Table
 from tests.tables.helpers import (
     FORMATS,
@@ -31,8 +33,8 @@ GERMAN = "area;y\n1.200;12\n950;9,5\n2.500;25\n800;8\n"
 def answers(model, table):
     """The predictions, and the codes of the scorer's warnings."""
     scorer = model.scorer()
-    _, notices = InputChecker(scorer.encoder).encode(table)
-    return np.round(scorer.predict(table), 9).tolist(), [notice.code for notice in notices]
+    _, findings = InputChecker(scorer.encoder).examine(table)
+    return np.round(scorer.predict(table), 9).tolist(), list(findings)
 
 
 def on_file(model, content, **read):
@@ -40,8 +42,16 @@ def on_file(model, content, **read):
 
 
 def on_rows(model, rows, **read):
+    """As a request's cells and as a typed table, which must agree."""
     options = ReadOptions(**read) if read else None
-    return answers(model, from_rows(rows, model.predictor, read=options).table)
+    scoring = Scoring(ServedModel("m", model.predictor), ScoringOptions(), False, Settings(), True)
+    scored = scoring.of_rows(rows, options)
+    typed = from_rows(rows, model.predictor, read=options)
+    predictions, codes = answers(model, typed.table)
+    codes = [notice.code for notice in typed.notices] + codes
+    assert np.round(scored.predictions, 9).tolist() == predictions
+    assert [warning.code for warning in scored.warnings] == codes
+    return predictions, codes
 
 
 def on_dataset(model, stored):
@@ -65,7 +75,6 @@ def test_a_code_for_a_blank_is_a_blank_on_every_path(coded, code):
     assert on_rows(coded, [[code], [100]]) == expected
     assert on_file(coded, f"x\n{code}\n100\n") == expected
     assert answers(coded, Table.from_columns({"x": [code, 100]})) == expected
-    assert SingleRowScorer.of(coded.scorer()).answer([[code]], False) is None
 
 
 def test_a_code_in_a_single_precision_tensor_is_a_blank(coded):

@@ -1,7 +1,12 @@
-"""The one place that all scoring passes: every route and protocol, and the fast path too."""
+"""The one place that all scoring passes: every route and protocol, and the fast path too.
 
-from contextlib import suppress
+It resolves the call's model, has the call answered on the event loop or in a helper process, and
+records what was scored.
+"""
 
+import pickle
+
+import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
@@ -9,29 +14,54 @@ from starlette.types import Receive, Scope
 from app.context import Context
 from app.http.bodies import read_body
 from app.http.protocols.calls import Answer, Call
-from app.http.protocols.in_helpers import answer_in_helper
+from app.http.protocols.media import is_csv
 from app.serving.cache import ModelCache
-from app.serving.monitor import Monitor
-from app.serving.pipeline import ServedModel, TooHeavyForTheLoop, Usage
+from app.serving.model import ServedModel
+from app.serving.monitor import Monitor, sums_of, table_of
+from app.serving.pipeline import TooHeavyForTheLoop, Usage
+from app.settings import MIB
+from models_core.drift.counting import compacted
+from models_core.scoring.scorer import load_kernel
+
+SMALL_MODEL_BYTES = 256 << 10
+HELPER_MODEL_BYTES = 100 * MIB
+MOST_QUERIES = 500
+LONGEST_QUERY = 1_000
 
 Headers = list[tuple[bytes, bytes]]
 
 
 class Dispatcher:
-    """Finds a call's model, decides where the work is done, and records what was scored."""
-
     def __init__(self, context: Context, cache: ModelCache, monitor: Monitor) -> None:
         self._settings = context.settings
         self._pool = context.pool
         self._cache = cache
         self._monitor = monitor
+        self.queries: dict[tuple[type[Call], bytes], object] = {}
+        """What FastAPI has lately made of query strings, for the fast path to use again."""
+        # No request may wait for the compiler. Helpers then find its work in the cache.
+        load_kernel()
 
     async def respond(self, call: Call, scope: Scope, receive: Receive) -> tuple[Headers, bytes]:
         """The headers and the body of a 200 reply."""
         call.body = await read_body(receive)
         call.headers = scope["header_values"]
+        call.is_file = is_csv(call.headers)
         call.settings = self._settings
-        model, answer = call.answer_at_once(self._cache) or await self._answer(call, scope)
+        is_small = call.is_quick_to_read()
+        if call.path_name or is_small:
+            name = call.model_name()
+        else:
+            name = await self._pool.run(call.model_name)
+        # From here on only this object is used, so a switch of the alias cannot mix two models.
+        model = self._cache.cached(name) or await self._cache.get(name)
+        # The log names the model even if the request is refused.
+        scope["model_id"] = model.id
+        try:
+            answer = call.answer(model, on_loop=True) if is_small else None
+        except TooHeavyForTheLoop:
+            answer = None
+        answer = answer or await self._ask_a_helper(call, model)
         self._record(model, answer.usage, scope)
         headers = [
             (b"content-length", b"%d" % len(answer.content)),
@@ -44,31 +74,58 @@ class Dispatcher:
 
     def _record(self, model: ServedModel, usage: Usage, scope: Scope) -> None:
         """Runs on the event loop once for each answer, even one from a helper. It must not wait."""
-        scope["model_id"] = model.id
         scope["scored_rows"] = usage.rows
         self._monitor.record(model, usage)
 
-    async def _answer(self, call: Call, scope: Scope) -> tuple[ServedModel, Answer]:
-        is_small = call.is_quick_to_read()
-        if call.path_name or is_small:
-            name = call.model_name()
-        else:
-            name = await self._pool.run(call.model_name)
-        # From here on only this object is used, so a switch of the alias cannot mix two models.
-        model = await self._cache.get(name)
-        # The log names the model even if the request is refused.
-        scope["model_id"] = model.id
-        if is_small:
-            with suppress(TooHeavyForTheLoop):
-                return model, call.answer(model, on_loop=True)
-        earlier_rows = self._monitor.earlier_rows(model)
-        return model, await answer_in_helper(self._pool, call, model, earlier_rows)
+    async def _ask_a_helper(self, call: Call, model: ServedModel) -> Answer:
+        """A helper keeps the models that it has built, so a large one is sent only if lacking."""
+        asked = call, model.id, self._monitor.earlier_rows(model)
+        if len(model.pickled) > max(len(call.body), SMALL_MODEL_BYTES) and (
+            answer := await self._pool.run(_answer_if_kept, *asked)
+        ):
+            return answer
+        return await self._pool.run(_answer_in_helper, *asked, model.pickled, model.nbytes)
 
 
 async def respond_to(request: Request, call: Call) -> Response:
     """The dispatcher's reply, for a FastAPI route."""
     dispatcher: Dispatcher = request.app.state.dispatcher
+    if call.query is not None and len(text := request.scope["query_string"]) <= LONGEST_QUERY:
+        if len(dispatcher.queries) >= MOST_QUERIES:
+            dispatcher.queries.clear()
+        dispatcher.queries[type(call), text] = call.query
     headers, content = await dispatcher.respond(call, request.scope, request.receive)
     response = Response(content)
     response.raw_headers = headers
     return response
+
+
+# This is filled only in helpers, each of which runs one task at a time. The newest is last.
+_kept: dict[str, tuple[ServedModel, int]] = {}
+
+
+def _answer_if_kept(call: Call, model_id: str, earlier_rows: int | None) -> Answer | None:
+    return _answer_in_helper(call, model_id, earlier_rows, b"", 0) if model_id in _kept else None
+
+
+def _answer_in_helper(
+    call: Call, model_id: str, earlier_rows: int | None, pickled: bytes, size: int
+) -> Answer:
+    """It sends back no more rows than the monitor wants. `earlier_rows` is the monitor's."""
+    model, size = _kept.pop(model_id) if model_id in _kept else (pickle.loads(pickled), size)
+    _kept[model_id] = model, size
+    while len(_kept) > 2 and sum(own for _, own in _kept.values()) > HELPER_MODEL_BYTES:
+        del _kept[next(iter(_kept))]
+    answer = call.answer(model, on_loop=False)
+    usage = answer.usage
+    if earlier_rows is None:
+        usage.sample = None
+        return answer
+    usage.thin(earlier_rows, model.rows_in_full)
+    if usage.sample is not None:
+        sample = usage.sample = compacted(table_of(model, [usage.sample]))
+        # Texts may be of any length, so they stay out of the API's process.
+        if model.texts:
+            weights = np.full(len(sample), float(usage.weight))
+            usage.sample, usage.sums = None, sums_of(model, sample, weights)
+    return answer

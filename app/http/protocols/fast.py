@@ -1,24 +1,13 @@
 """Takes scoring requests past FastAPI's routing and injection, which cost more than the scoring.
 
-A request becomes the same `Call` that its documented route would make. One with a query string is
-left to that route.
+A request becomes the same `Call` that its documented route would make. A query string is left to
+that route until FastAPI has read it once.
 """
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.http.policy import CallKind, Route
-from app.http.protocols.calls import Call
+from app.http.policy import Route
 from app.http.protocols.dispatch import Dispatcher
-from app.http.protocols.infer import InferCall
-from app.http.protocols.mlflow import InvocationCall
-from app.http.protocols.native import PredictCall, ProbabilityCall
-
-_CALLS: dict[CallKind, type[Call]] = {
-    "predict": PredictCall,
-    "probability": ProbabilityCall,
-    "mlflow": InvocationCall,
-    "open_inference": InferCall,
-}
 
 
 class FastPath:
@@ -27,12 +16,15 @@ class FastPath:
         self._dispatcher = dispatcher
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["query_string"]:
+        route: Route | None = scope.get("found_route")
+        kind = route and route.policy.fast_path
+        if not (route and kind):
             return await self._app(scope, receive, send)
-        route: Route = scope["found_route"]
-        if route.policy.fast_path is None:
-            return await self._app(scope, receive, send)
-        call = _CALLS[route.policy.fast_path](**route.parameters)
+        call = kind(**route.parameters)
+        if text := scope["query_string"]:
+            call.query = self._dispatcher.queries.get((kind, text))
+            if call.query is None:
+                return await self._app(scope, receive, send)
         headers, content = await self._dispatcher.respond(call, scope, receive)
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": content})

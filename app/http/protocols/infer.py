@@ -1,23 +1,29 @@
 """An inference request of the Open Inference Protocol, as an adapter over the one scoring path."""
 
-import math
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from app.documents import MOST_NAMES, parse_json, validated
+from app.documents import MOST_NAMES, parse_json
 from app.errors import Refusal
 from app.http.protocols import tensors
-from app.http.protocols.calls import Answer, Call
+from app.http.protocols.calls import (
+    Answer,
+    Call,
+    ProtocolOptions,
+    Tolerant,
+    TolerantOptions,
+    dump_json,
+    validated_outline,
+)
 from app.http.protocols.numeric import split_tensor
-from app.http.protocols.options import ProtocolOptions, Tolerant, TolerantOptions
-from app.http.protocols.replies import dump_json
 from app.http.protocols.schemas import Reply
 from app.http.protocols.tensors import Cells, InputTensor, unsupported
-from app.serving.pipeline import Scored, Scoring, ServedModel, from_matrix
-from app.tables.scoring_input.rows import ScoringRows, from_columns
+from app.serving.model import ServedModel
+from app.serving.pipeline import Scored, Scoring
+from app.tables.scoring_input.rows import as_list
 from models_core.errors import DataError, quote
 from models_core.table import match_key
 
@@ -98,24 +104,24 @@ def check_version(name: str, model: ServedModel, version: str) -> None:
 
 
 class InferCall(Call):
-    def __init__(self, model: str, version: str | None = None) -> None:
+    def __init__(self, model: str, *, version: str | None = None) -> None:
         super().__init__(model)
         self._version = version
 
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         if self._version is not None:
             check_version(self.path_name, model, self._version)
-        request, cells = self._read(model)
+        request, request_id, cells = self._decode(model)
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
         scoring = Scoring(model, parameters.native, PREDICT_PROBA in wanted, self.settings, on_loop)
-        scored = scoring.score(_typed(request.inputs, cells, scoring))
+        scored = _score(scoring, request.inputs, cells)
 
         reply: dict[str, Any] = {"model_name": self.path_name, "model_version": model.id}
-        if request.id is not None:
-            reply["id"] = request.id
+        if request_id is not None:
+            reply["id"] = request_id
         if scored.warnings:
-            warnings = [warning.model_dump() for warning in scored.warnings]
+            warnings = list(map(vars, scored.warnings))
             reply["parameters"] = {"warnings": dump_json(warnings).decode()}
         reply["outputs"], binary = _outputs(model, scored, wanted)
         text = dump_json(reply)
@@ -124,17 +130,27 @@ class InferCall(Call):
         headers = {LENGTH_HEADER: str(len(text))}
         return Answer(b"".join([text, *binary]), scored.usage, "application/octet-stream", headers)
 
-    def _read(self, model: ServedModel) -> tuple[InferRequest, list[Cells]]:
+    def _decode(self, model: ServedModel) -> tuple[InferRequest, str | None, list[Cells]]:
+        """The request, and apart from it what differs each time: its `id` and its cells."""
         length, max_depth = self.json_length(), self.settings.max_json_depth
         # As floats, long integers that name categories would lose digits.
         is_numeric = length == len(self.body) and model.scorer.encoder.takes_only_numbers
         if is_numeric and (split := split_tensor(self.body, max_depth)):
-            with suppress(ValidationError):
-                request = InferRequest.model_validate(split[0])
+            with suppress(Refusal):
+                request = validated_outline(InferRequest, split[0])
                 if request.inputs[0].is_plainly(len(split[1])):
-                    return request, [split[1]]
-        request = validated(InferRequest, parse_json(self.body[:length], max_depth))
-        return request, tensors.read_cells(request.inputs, memoryview(self.body)[length:])
+                    return request, request.id, [split[1]]
+        document = parse_json(self.body[:length], max_depth)
+        request_id, data = None, []
+        if type(document) is dict and type(document.get("inputs")) is list:
+            request_id = document.pop("id") if type(document.get("id")) is str else None
+            for tensor in document["inputs"]:
+                data.append(tensor.get("data") if type(tensor) is dict else None)
+                if type(data[-1]) is list:
+                    tensor["data"] = []
+        request = validated_outline(InferRequest, document)
+        binary = memoryview(self.body)[length:]
+        return request, request_id, tensors.read_cells(request.inputs, data, binary)
 
     def json_length(self) -> int:
         declared = self.headers.get(LENGTH_HEADER.lower().encode())
@@ -163,13 +179,13 @@ def _wanted_outputs(outputs: list[RequestedOutput], request: RequestParameters) 
     return wanted
 
 
-def _typed(inputs: list[InputTensor], cells: list[Cells], scoring: Scoring) -> ScoringRows:
-    predictor, first = scoring.model.predictor, inputs[0]
-    is_column = math.prod(first.shape[1:]) == 1
+def _score(scoring: Scoring, inputs: list[InputTensor], cells: list[Cells]) -> Scored:
+    first = inputs[0]
+    is_column = first.count == first.shape[0]
     if len(inputs) == 1 and not (
-        is_column and match_key(first.name) in map(match_key, predictor.features)
+        is_column and match_key(first.name) in map(match_key, scoring.model.features)
     ):
-        return _typed_matrix(first, cells[0], scoring)
+        return _score_matrix(scoring, first, cells[0])
     columns = {}
     for tensor, values in zip(inputs, cells, strict=True):
         if len(values) != tensor.shape[0] or tensor.name in columns:
@@ -180,10 +196,10 @@ def _typed(inputs: list[InputTensor], cells: list[Cells], scoring: Scoring) -> S
             )
         columns[tensor.name] = values
     scoring.admit(max(map(len, cells)))
-    return from_columns(columns, predictor)
+    return scoring.of_columns(columns)
 
 
-def _typed_matrix(tensor: InputTensor, cells: Cells, scoring: Scoring) -> ScoringRows:
+def _score_matrix(scoring: Scoring, tensor: InputTensor, cells: Cells) -> Scored:
     names = scoring.model.predictor.array_columns
     width = len(names)
     is_vector = len(tensor.shape) == 1 and width in (1, len(cells))
@@ -194,19 +210,15 @@ def _typed_matrix(tensor: InputTensor, cells: Cells, scoring: Scoring) -> Scorin
             f"[rows, {width}], or one tensor for each column. GET /v2/models/{{model}} lists them.",
         )
     scoring.admit(len(cells) // width)
-    if _are_numbers(cells):
+    if not isinstance(cells, np.ndarray) or len(cells) == width:
+        cells = as_list(cells)
+        return scoring.of_rows([cells[at : at + width] for at in range(0, len(cells), width)])
+    if cells.dtype.kind != "b":
         # The JSON before it leaves a tensor unaligned, and NumPy is slow on such an array.
         matrix = np.array(cells, np.float64).reshape(-1, width)
-        if not np.isinf(matrix).any() and (rows := from_matrix(matrix, scoring.model)):
-            return rows
-    columns = {name: cells[at::width] for at, name in enumerate(names)}
-    return from_columns(columns, scoring.model.predictor)
-
-
-def _are_numbers(cells: Cells) -> bool:
-    if isinstance(cells, np.ndarray):
-        return cells.dtype.kind != "b"
-    return set(map(type, cells)) <= {int, float}
+        if not np.isinf(matrix).any() and (scored := scoring.of_matrix(matrix)):
+            return scored
+    return scoring.of_columns({name: cells[at::width] for at, name in enumerate(names)})
 
 
 def _outputs(

@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,8 +11,11 @@ from python_multipart.multipart import parse_options_header
 from app.documents import parse_json
 from app.errors import Refusal
 from app.http.protocols.schemas import ReadQuery
+from app.serving.pipeline import Scored, Scoring, TooHeavyForTheLoop
 from app.settings import Settings
-from app.tables.scoring_input.rows import ScoringRows
+from app.tables.readers.text_table import small_table
+from app.tables.scoring_input.rows import ScoringRows, leaves_mark_in_doubt
+from models_core.errors import DataError
 from models_core.predictor import Predictor
 from models_core.spec import Spec
 
@@ -49,9 +53,34 @@ def csv_rows(
     # It loads pyarrow, which a process that scores only JSON never needs.
     from app.tables.scoring_input.files import from_csv
 
-    _, parameters = parse_options_header(headers[b"content-type"])
-    read = query.read_options(parameters.get(b"charset", b"").decode("latin-1"))
+    read = query.read_options(_charset(headers[b"content-type"]))
     return from_csv(body, predictor, read, settings, check_rows=check_rows, keep=keep, spec=spec)
+
+
+def score_file(
+    scoring: Scoring, body: bytes, headers: dict[bytes, bytes], query: ReadQuery
+) -> Scored:
+    """The event loop takes a small CSV, if its cells can be read with no word on the whole file."""
+    predictor, settings, keep = scoring.model.predictor, scoring.settings, scoring.options.keep
+    if not scoring.on_loop:
+        rows = csv_rows(
+            body, headers, query, predictor, settings, check_rows=scoring.admit, keep=keep
+        )
+        return scoring.score(rows)
+    read = query.read_options(_charset(headers[b"content-type"]))
+    # A refusal is left to the file's full reader, which names the line and the remedy.
+    with suppress(DataError):
+        if table := small_table(body, read, settings):
+            scoring.admit(len(table.rows), read)
+            picker = scoring.model.picker(table.names)
+            if not leaves_mark_in_doubt(table.rows, picker.keys, predictor.inputs, read):
+                return scoring.of_frame(table.names, table.rows, read)
+    raise TooHeavyForTheLoop
+
+
+@lru_cache(maxsize=32)
+def _charset(content_type: bytes) -> str:
+    return parse_options_header(content_type)[1].get(b"charset", b"").decode("latin-1")
 
 
 @lru_cache(maxsize=32)

@@ -1,32 +1,43 @@
 """MLflow's scoring protocol, as an adapter over the one scoring path."""
 
+from collections import Counter
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request
 from pydantic import Field, model_validator
-from pydantic_core import from_json
 from starlette.responses import PlainTextResponse, Response
 
-from app.documents import MOST_NAMES, check_depth, validated
-from app.errors import Refusal
+from app.documents import MOST_NAMES, parse_json
 from app.http import examples
 from app.http.dependencies import CacheDep, ModelRef
+from app.http.errors import MLFLOW
 from app.http.openapi import request_body
-from app.http.protocols.calls import NOT_READY, Answer, Call
+from app.http.policy import Key, policy
+from app.http.protocols.calls import (
+    NOT_READY,
+    SCORING,
+    Answer,
+    Call,
+    ProtocolOptions,
+    Tolerant,
+    dump_json,
+    validated_outline,
+)
 from app.http.protocols.dispatch import respond_to
-from app.http.protocols.media import CSV, csv_rows, is_csv
-from app.http.protocols.options import ProtocolOptions, Tolerant
-from app.http.protocols.replies import dump_json
+from app.http.protocols.media import CSV, score_file
 from app.http.protocols.schemas import ReadQuery, Reply
-from app.serving.pipeline import Scoring, ServedModel
+from app.serving.model import ServedModel
+from app.serving.pipeline import Scored, Scoring
 from app.tables.options import ReadOptions
-from app.tables.scoring_input.rows import ScoringRows, from_columns, from_rows
 from models_core.errors import DataError, Notice, quote
 from models_core.table import Label
 
-router = APIRouter(tags=["MLflow"], responses=NOT_READY)
+router = APIRouter(
+    tags=["MLflow"], responses=NOT_READY, dependencies=policy(key=Key.PREDICT, errors=MLFLOW)
+)
 
-FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+SPLIT = "dataframe_split"
+FORMS = (SPLIT, "dataframe_records", "instances", "inputs")
 _COLUMNS = Field(max_length=MOST_NAMES, fail_fast=True)
 
 
@@ -65,62 +76,57 @@ class InvocationReply(Reply):
 
 
 _DEFAULT_OPTIONS = ProtocolOptions()
+_NO_QUERY = ReadQuery()
 
 
 class InvocationCall(Call):
-    def __init__(self, model: str, query: ReadQuery | None = None) -> None:
-        super().__init__(model)
-        self._query = query
+    query: ReadQuery | None
 
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
-        request = None if is_csv(self.headers) else self._read()
-        options = (request and request.params) or _DEFAULT_OPTIONS
-        scoring = Scoring(model, options.native, False, self.settings, on_loop)
-        if request:
-            read = self._query.json_read_options() if self._query else None
-            rows = _typed(request, scoring, read)
+        if self.is_file:
+            scoring = Scoring(model, _DEFAULT_OPTIONS.native, False, self.settings, on_loop)
+            scored = score_file(scoring, self.body, self.headers, self.query or _NO_QUERY)
         else:
-            query = self._query or ReadQuery()
-            rows = csv_rows(
-                self.body,
-                self.headers,
-                query,
-                model.predictor,
-                self.settings,
-                check_rows=scoring.admit,
-            )
-        scored = scoring.score(rows)
+            request, data = self._decode()
+            options = request.params or _DEFAULT_OPTIONS
+            scoring = Scoring(model, options.native, False, self.settings, on_loop)
+            names = request.dataframe_split.columns if request.dataframe_split else None
+            read = self.query.json_read_options() if self.query else None
+            scored = _score(scoring, data, names, read)
         reply: dict[str, Any] = {"predictions": scored.predictions}
         if scored.warnings:
-            reply["warnings"] = [warning.model_dump() for warning in scored.warnings]
+            reply["warnings"] = list(map(vars, scored.warnings))
         return Answer(dump_json(reply), scored.usage)
 
-    def _read(self) -> Invocation:
-        check_depth(self.body, self.settings.max_json_depth)
-        try:
-            document = from_json(self.body, allow_inf_nan=True)
-        except ValueError as error:
-            raise Refusal(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
-        return validated(Invocation, document)
+    def _decode(self) -> tuple[Invocation, Any]:
+        """The request, and apart from it its data."""
+        document = parse_json(self.body, self.settings.max_json_depth, allow_nan=True)
+        data = None
+        for form in FORMS if type(document) is dict else ():
+            holder, key = (document.get(form), "data") if form == SPLIT else (document, form)
+            if type(holder) is dict and type(holder.get(key)) in (list, dict):
+                data, holder[key] = holder[key], type(holder[key])()
+        if type(document) is dict and type(document.get(SPLIT)) is dict:
+            # pandas adds each row's label, which is of no use here.
+            document[SPLIT].pop("index", None)
+        return validated_outline(Invocation, document), data
 
 
-def _typed(request: Invocation, scoring: Scoring, read: ReadOptions | None) -> ScoringRows:
-    predictor = scoring.model.predictor
-    (data,) = (getattr(request, form) for form in FORMS if getattr(request, form) is not None)
-    if isinstance(data, dict):
+def _score(
+    scoring: Scoring, data: Any, names: list[str] | list[int] | None, read: ReadOptions | None
+) -> Scored:
+    if type(data) is dict:
         columns = {name: _as_column(values) for name, values in data.items()}
         scoring.admit(max(map(len, columns.values()), default=0), read)
-        return from_columns(columns, predictor, read=read)
-    rows = data.data if isinstance(data, SplitFrame) else data
-    scoring.admit(len(rows), read)
-    names = data.columns if isinstance(data, SplitFrame) else None
-    if not any(isinstance(row, list | dict) for row in rows):
+        return scoring.of_columns(columns, read)
+    scoring.admit(len(data), read)
+    if not any(isinstance(row, list | dict) for row in data):
         # A flat list is one column if the model has only one, and otherwise one row.
-        is_column = len(names or predictor.array_columns) == 1
-        rows = [[value] for value in rows] if is_column else [rows]
+        is_column = len(names or scoring.model.predictor.array_columns) == 1
+        data = [[value] for value in data] if is_column else [data]
     if names and names != list(range(len(names))):
-        return from_columns(_by_name(list(map(str, names)), rows), predictor, read=read)
-    return from_rows(rows, predictor, nan_is_missing=True, read=read)
+        return scoring.of_frame(_checked_header(list(map(str, names)), data), data, read)
+    return scoring.of_rows(data, read)
 
 
 def _as_column(values: Any) -> list[Any]:
@@ -130,17 +136,15 @@ def _as_column(values: Any) -> list[Any]:
     return [cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in values]
 
 
-def _by_name(names: list[str], rows: list[Any]) -> dict[str, list[Any]]:
+def _checked_header(names: list[str], rows: list[Any]) -> list[str]:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, list) or len(row) != len(names):
             detail = f"Row {number} of `data` is not a list of {len(names)}, as `columns` is."
             raise DataError("ragged_rows", detail)
-    columns = {}
-    for name, values in zip(names, zip(*rows, strict=True), strict=True):
-        if name in columns:
-            raise DataError("duplicate_column", f"`columns` has {quote(name)} more than once.")
-        columns[name] = list(values)
-    return columns
+    if len(set(names)) < len(names):
+        ((name, _),) = Counter(names).most_common(1)
+        raise DataError("duplicate_column", f"`columns` has {quote(name)} more than once.")
+    return names
 
 
 _INVOCATION = request_body(Invocation, {"dataframe_records": examples.SCORING_ROWS}, file_type=CSV)
@@ -151,6 +155,7 @@ _INVOCATION = request_body(Invocation, {"dataframe_records": examples.SCORING_RO
     summary="Predict, as MLflow's scoring server does",
     response_model=InvocationReply,
     openapi_extra=_INVOCATION,
+    dependencies=policy(**SCORING, fast_path=InvocationCall),
 )
 async def invoke(
     model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()]
@@ -164,6 +169,7 @@ async def invoke(
     summary="Predict, as an MLflow deployment does",
     response_model=InvocationReply,
     openapi_extra=_INVOCATION,
+    dependencies=policy(**SCORING, fast_path=InvocationCall),
 )
 async def invoke_endpoint(
     model: ModelRef, request: Request, query: Annotated[ReadQuery, Query()]
@@ -172,7 +178,12 @@ async def invoke_endpoint(
     return await respond_to(request, InvocationCall(model, query))
 
 
-@router.get("/models/{model}/ping", summary="Is the model ready?", response_class=PlainTextResponse)
+@router.get(
+    "/models/{model}/ping",
+    summary="Is the model ready?",
+    response_class=PlainTextResponse,
+    dependencies=policy(log_level="debug"),
+)
 async def ping(model: ModelRef, cache: CacheDep) -> str:
     """200 once the model can score, and an error until then."""
     await cache.get(model)

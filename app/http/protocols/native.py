@@ -1,152 +1,117 @@
-"""A request to /predict or /probability."""
+"""linserve's own protocol, /predict and /probability. The replies are `schemas.Predictions`."""
 
+import json
 from codecs import BOM_UTF8
 from contextlib import suppress
-from functools import cached_property
+from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import from_json
 
-from app.documents import parse_json, validated
 from app.errors import Refusal
-from app.http.protocols.calls import LOOP_BODY_BYTES, Answer, Call
-from app.http.protocols.media import csv_rows, is_csv, json_document, prefers_csv
-from app.http.protocols.records import NumericRows, numeric_rows
-from app.http.protocols.replies import clean_rows_reply, csv_reply, json_reply
+from app.http.protocols.calls import LOOP_BODY_BYTES, Answer, Call, dump_json, validated_outline
+from app.http.protocols.media import CSV, json_document, prefers_csv, score_file
+from app.http.protocols.numeric import FEWEST_BYTES, NumericRows, numeric_rows
 from app.http.protocols.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
-from app.serving.cache import ModelCache
-from app.serving.pipeline import (
-    Scored,
-    Scoring,
-    ScoringOptions,
-    ServedModel,
-    TooHeavyForTheLoop,
-    from_matrix,
-)
+from app.serving.model import ServedModel
+from app.serving.pipeline import Scored, Scoring, ScoringOptions, TooHeavyForTheLoop, answer_columns
+from app.tables.csv_output import write_csv
 from app.tables.scoring_input.rows import from_rows
-from models_core.errors import quote
+from models_core.errors import Notice, quote
+from models_core.scoring.explain import Explanation
 
-FEW_ROWS = 10
-FEW_BYTES = 8_192
+HEADER_BYTES = 3_000
+"""Proxies refuse a reply whose headers pass about 4 kB."""
+
+_NO_QUERY = ScoringQuery()
+_OPTIONS = frozenset(ScoringOptions.model_fields)
+_SOME_ROWS: list[list[Any]] = [[]]
+
+Decoded = tuple[PathScoringRequest, list[Any] | NumericRows]
+"""A request, and apart from it its rows."""
 
 
 class PredictCall(Call):
     with_probabilities = False
+    query: ScoringQuery | None
+    _decoded: Decoded | None = None
+    _may_be_numbers = True
 
-    def __init__(self, model: str = "", query: ScoringQuery | None = None) -> None:
-        super().__init__(model)
-        self._query = query
-
-    def answer_at_once(self, cache: ModelCache) -> tuple[ServedModel, Answer] | None:
-        """Scores a few clean rows, sent with no options, for a model that is in the cache."""
-        headers, settings = self.headers, self.settings
-        if self._query is not None or len(self.body) > FEW_BYTES:
-            return None
-        if is_csv(headers) or prefers_csv(headers.get(b"accept")):
-            return None
-        try:
-            request = parse_json(self.body, settings.max_json_depth)
-        except Refusal:
-            return None
-        required_fields = 1 if self.path_name else 2
-        if type(request) is not dict or len(request) != required_fields:
-            return None
-        name, rows = self.path_name or request.get("model_id"), request.get("rows")
-        if type(name) is not str or type(rows) is not list or not 0 < len(rows) <= FEW_ROWS:
-            return None
-        model = cache.cached(name)
-        if (
-            model is None
-            or len(rows) > settings.max_request_rows
-            or len(rows) * model.answer_bytes > settings.max_reply_bytes
-        ):
-            return None
-        answer = clean_rows_reply(model, rows, self.with_probabilities)
-        return (model, answer) if answer else None
+    def __getstate__(self) -> dict[str, Any]:
+        """A helper parses the body sooner than it would be sent the rows."""
+        return self.__dict__ | {"_decoded": None, "_may_be_numbers": True}
 
     def is_quick_to_read(self) -> bool:
-        """Objects that are read in bulk cost Python no time, however many they are."""
-        may_fit = len(self.body) <= LOOP_BODY_BYTES and not is_csv(self.headers)
-        if may_fit and self.body.find(b"{", 1) > 0 and self._split:
-            return True
-        return super().is_quick_to_read()
+        """Numbers that are read in bulk cost Python no time, however many they are."""
+        if FEWEST_BYTES <= len(self.body) <= LOOP_BODY_BYTES and not self.is_file:
+            self._decoded, self._may_be_numbers = self._decode_numbers(), False
+        return self._decoded is not None or Call.is_quick_to_read(self)
 
     def model_name(self) -> str:
         if self.path_name:
             return self.path_name
-        if is_csv(self.headers):
+        if self.is_file:
             detail = (
                 "CSV cannot name its model. Post it to /models/{model}/predict or /probability."
             )
             raise Refusal(415, "unsupported_media_type", detail)
-        return self._read[0].model_id or ""
+        self._decoded = self._decoded or self._decode()
+        return self._decoded[0].model_id or ""
 
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
-        score = self._score_csv if is_csv(self.headers) else self._score_json
-        write = csv_reply if prefers_csv(self.headers.get(b"accept")) else json_reply
-        return write(model, score(model, on_loop))
-
-    def _scoring(self, model: ServedModel, options: ScoringOptions, on_loop: bool) -> Scoring:
-        return Scoring(model, options, self.with_probabilities, self.settings, on_loop)
-
-    def _score_csv(self, model: ServedModel, on_loop: bool) -> Scored:
-        query = self._query or ScoringQuery()
-        scoring = self._scoring(model, query, on_loop)
-        rows = csv_rows(
-            self.body,
-            self.headers,
-            query,
-            model.predictor,
-            self.settings,
-            check_rows=scoring.admit,
-            keep=query.keep,
-        )
-        return scoring.score(rows)
+        if self.is_file:
+            query = self.query or _NO_QUERY
+            scoring = Scoring(model, query, self.with_probabilities, self.settings, on_loop)
+            scored = score_file(scoring, self.body, self.headers, query)
+        else:
+            scored = self._score_json(model, on_loop)
+        return csv_reply(scored) if prefers_csv(self.headers.get(b"accept")) else json_reply(scored)
 
     def _score_json(self, model: ServedModel, on_loop: bool) -> Scored:
-        request, split = self._read
+        request, rows = self._decoded or self._decode()
         if self.path_name and request.model_id not in (None, self.path_name, model.id):
             detail = f"`model_id` is {quote(request.model_id)}, but the path names another model."
             raise Refusal(422, "invalid_request", f"{detail} Leave `model_id` out.")
-        scoring = self._scoring(model, request, on_loop)
-        read = self._query.json_read_options() if self._query else None
-        scoring.admit(len(split.matrix if split else request.rows), read)
-        if split:
-            matrix = None if request.keep else split.in_order(model.predictor.array_columns)
-            if matrix is not None and (rows := from_matrix(matrix, model)):
-                return scoring.score(rows)
-            if on_loop and not super().is_quick_to_read():
+        scoring = Scoring(model, request, self.with_probabilities, self.settings, on_loop)
+        read = self.query.json_read_options() if self.query else None
+        if isinstance(rows, NumericRows):
+            scoring.admit(len(rows.matrix))
+            matrix = None if request.keep else rows.in_order(model.predictor.array_columns)
+            if matrix is not None and (scored := scoring.of_matrix(matrix)):
+                return scored
+            if on_loop and not Call.is_quick_to_read(self):
                 raise TooHeavyForTheLoop
-            request = self._read_by_schema()
-        rows = from_rows(request.rows, model.predictor, keep=request.keep, read=read)
-        if rows.kept and any(map(_may_be_rounded, rows.kept.values())):
+            rows = list(json_document(self.body, self.settings)["rows"])
+        scoring.admit(len(rows), read)
+        scored = scoring.of_rows(rows, read)
+        if scored.kept and any(map(_may_be_rounded, scored.kept.values())):
             exact = from_json(self.body.removeprefix(BOM_UTF8))["rows"]
-            rows.kept = from_rows(exact, model.predictor, keep=request.keep, read=read).kept
-        return scoring.score(rows)
+            scored.kept = from_rows(exact, model.predictor, keep=request.keep, read=read).kept
+        return scored
 
-    @property
-    def _schema(self) -> type[PathScoringRequest]:
-        return PathScoringRequest if self.path_name else ScoringRequest
+    def _decode(self) -> Decoded:
+        is_long = len(self.body) >= FEWEST_BYTES
+        if is_long and self._may_be_numbers and (decoded := self._decode_numbers()):
+            return decoded
+        document = json_document(self.body, self.settings)
+        rows = document.get("rows") if type(document) is dict else None
+        if rows and type(rows) is list:
+            document["rows"] = _SOME_ROWS
+        request = self._validated(document)
+        if self.query:
+            # An option in the body wins over the same one in the query.
+            unset = _OPTIONS - request.model_fields_set
+            request = request.model_copy(update={name: getattr(self.query, name) for name in unset})
+        return request, rows or []
 
-    @cached_property
-    def _read(self) -> tuple[PathScoringRequest, NumericRows | None]:
-        return self._split or (self._read_by_schema(), None)
-
-    @cached_property
-    def _split(self) -> tuple[PathScoringRequest, NumericRows] | None:
-        """The request, and its rows apart from it, where they are plain numbers."""
-        if self._query is None and (rows := numeric_rows(self.body, self.settings.max_json_depth)):
-            with suppress(ValidationError):
-                return self._schema.model_validate(rows.fields | {"rows": [[]]}), rows
+    def _decode_numbers(self) -> Decoded | None:
+        if not self.query and (rows := numeric_rows(self.body, self.settings.max_json_depth)):
+            # A field that is still simdjson's own object cannot be marshalled.
+            with suppress(Refusal, ValueError):
+                return self._validated(rows.fields | {"rows": _SOME_ROWS}), rows
         return None
 
-    def _read_by_schema(self) -> PathScoringRequest:
-        request = validated(self._schema, json_document(self.body, self.settings))
-        if self._query is None:
-            return request
-        # An option in the body wins over the same one in the query.
-        unset = ScoringOptions.model_fields.keys() - request.model_fields_set
-        return request.model_copy(update={name: getattr(self._query, name) for name in unset})
+    def _validated(self, outline: object) -> PathScoringRequest:
+        return validated_outline(PathScoringRequest if self.path_name else ScoringRequest, outline)
 
 
 class ProbabilityCall(PredictCall):
@@ -156,3 +121,62 @@ class ProbabilityCall(PredictCall):
 def _may_be_rounded(values: list[object]) -> bool:
     """orjson reads an integer of more than 64 bits as a float, which would spoil a long ID."""
     return any(type(value) is float and abs(value) >= 2**63 for value in values)
+
+
+def json_reply(scored: Scored) -> Answer:
+    model = scored.model
+    reply: dict[str, Any] = {"model_id": model.id, "predictions": scored.predictions}
+    if scored.probabilities is not None:
+        reply["classes"] = model.predictor.classes
+        reply["probabilities"] = scored.probabilities
+    if scored.intervals is not None:
+        reply["intervals"] = scored.intervals
+    if scored.sets is not None:
+        reply["sets"] = scored.set_members()
+    if scored.explanation:
+        reply["explanations"] = _explanations(scored, scored.explanation)
+    if scored.kept:
+        rows = zip(*scored.kept.values(), strict=True)
+        reply["kept"] = [dict(zip(scored.kept, row, strict=True)) for row in rows]
+    reply["warnings"] = list(map(vars, scored.warnings))
+    return Answer(dump_json(reply), scored.usage)
+
+
+def csv_reply(scored: Scored) -> Answer:
+    columns = answer_columns(scored)
+    headers = {"X-Warnings": _header(scored.warnings)} if scored.warnings else None
+    content = write_csv(list(columns), list(columns.values()))
+    return Answer(content, scored.usage, f"{CSV}; charset=utf-8", headers)
+
+
+def _explanations(scored: Scored, explanation: Explanation) -> list[dict[str, Any]]:
+    model, explanations = scored.model, []
+    features, labels = model.features, model.predictor.score_labels
+    scores, baselines, contributions = (array.tolist() for array in explanation)
+    for row, predicted in enumerate(scored.predicted_scores()):
+        parts: list[dict[str, Any]] = [
+            {
+                "class": label,
+                "score": scores[row][at],
+                "baseline": baselines[at],
+                "contributions": dict(zip(features, contributions[row][at], strict=True)),
+            }
+            for at, label in enumerate(labels)
+        ]
+        main = parts.pop(predicted)
+        if scored.moving_words:
+            main["words"] = scored.moving_words[row]
+        if parts:
+            main |= {"measured_against": model.measured_against, "other_classes": parts}
+        explanations.append(main)
+    return explanations
+
+
+def _header(warnings: list[Notice]) -> str:
+    """The warnings as ASCII JSON. Where that is too long, only the codes and rows are left."""
+    text = json.dumps([warning.model_dump() for warning in warnings])
+    if len(text) <= HEADER_BYTES:
+        return text
+    rows = {warning.code: warning.rows for warning in warnings}
+    message = "Ask for a JSON reply to see this warning in full."
+    return _header([Notice(code=code, message=message, rows=rows[code]) for code in rows])

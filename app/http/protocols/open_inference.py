@@ -7,8 +7,10 @@ from starlette.responses import Response
 
 from app.http import examples
 from app.http.dependencies import CacheDep, ContextDep, ModelRef
+from app.http.errors import OPEN_INFERENCE
 from app.http.openapi import request_body
-from app.http.protocols.calls import NOT_READY
+from app.http.policy import Key, policy
+from app.http.protocols.calls import NOT_READY, SCORING
 from app.http.protocols.dispatch import respond_to
 from app.http.protocols.infer import (
     PREDICT,
@@ -21,9 +23,13 @@ from app.http.protocols.infer import (
 from app.http.protocols.schemas import Reply
 from app.http.protocols.tensors import TEXT_TYPE, datatype_of
 from app.services.health import check_ready
-from app.serving.pipeline import ServedModel
+from app.serving.model import ServedModel
 
-router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+router = APIRouter(
+    prefix="/v2",
+    tags=["Open Inference Protocol"],
+    dependencies=policy(key=Key.PREDICT, errors=OPEN_INFERENCE),
+)
 
 ANY_COUNT = -1
 
@@ -80,7 +86,9 @@ class ModelReadiness(Reply):
     """Always true: a model that is not ready is an error reply."""
 
 
-@router.get("/health/live", summary="Server live")
+@router.get(
+    "/health/live", dependencies=policy(key=Key.NONE, log_level="debug"), summary="Server live"
+)
 async def server_live() -> Liveness:
     """Whether the process answers."""
     return Liveness()
@@ -88,6 +96,7 @@ async def server_live() -> Liveness:
 
 @router.get(
     "/health/ready",
+    dependencies=policy(key=Key.NONE, log_level="debug"),
     summary="Server ready",
     responses={503: {"description": "It is not ready. Models in the cache still score."}},
 )
@@ -137,7 +146,12 @@ def _tensor(name: str, datatype: str, *widths: int) -> TensorMetadata:
     return TensorMetadata(name=name, datatype=datatype, shape=[ANY_COUNT, *widths])
 
 
-@router.get("/models/{model}/ready", summary="Model ready", responses=NOT_READY)
+@router.get(
+    "/models/{model}/ready",
+    summary="Model ready",
+    responses=NOT_READY,
+    dependencies=policy(log_level="debug"),
+)
 async def model_ready(model: ModelRef, cache: CacheDep) -> ModelReadiness:
     """200 once the model can score, and an error until then."""
     await cache.get(model)
@@ -145,7 +159,10 @@ async def model_ready(model: ModelRef, cache: CacheDep) -> ModelReadiness:
 
 
 @router.get(
-    "/models/{model}/versions/{version}/ready", summary="Version ready", responses=NOT_READY
+    "/models/{model}/versions/{version}/ready",
+    summary="Version ready",
+    responses=NOT_READY,
+    dependencies=policy(log_level="debug"),
 )
 async def version_ready(model: ModelRef, version: Version, cache: CacheDep) -> ModelReadiness:
     """200 if the model can score and this is its version."""
@@ -174,6 +191,7 @@ _INFERENCE = request_body(
     response_model=InferReply,
     responses={**NOT_READY, 200: _BINARY_REPLY},
     openapi_extra=_INFERENCE,
+    dependencies=policy(**SCORING, fast_path=InferCall),
 )
 async def infer(model: ModelRef, request: Request) -> Response:
     """Scores tensors.
@@ -190,7 +208,8 @@ async def infer(model: ModelRef, request: Request) -> Response:
     response_model=InferReply,
     responses={**NOT_READY, 200: _BINARY_REPLY},
     openapi_extra=_INFERENCE,
+    dependencies=policy(**SCORING, fast_path=InferCall),
 )
 async def infer_with_version(model: ModelRef, version: Version, request: Request) -> Response:
     """Scores tensors, if this is the model's version."""
-    return await respond_to(request, InferCall(model, version))
+    return await respond_to(request, InferCall(model, version=version))

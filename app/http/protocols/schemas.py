@@ -1,6 +1,7 @@
 """The bodies and queries of the scoring routes, and their replies."""
 
 import re
+from functools import cached_property
 from typing import Annotated, Any
 
 import orjson
@@ -12,6 +13,7 @@ from app.serving.pipeline import ScoringOptions
 from app.tables.options import ReadOptions
 from models_core.columns.parsing import DecimalMark
 from models_core.errors import Notice, quote
+from models_core.scoring.explain import Rival
 from models_core.table import Label
 
 # Typing the rows checks them, and names the row at fault. To check them here too would copy each.
@@ -63,6 +65,17 @@ class ReadQuery(BaseModel):
         return self.read_options(None) if self.decimal or self.missing_values else None
 
     def read_options(self, charset: str | None) -> ReadOptions:
+        """The fast path uses one query for many requests, so the last options are kept."""
+        if charset not in self._last_options:
+            self._last_options.clear()
+            self._last_options[charset] = self._validated_options(charset)
+        return self._last_options[charset]
+
+    @cached_property
+    def _last_options(self) -> dict[str | None, ReadOptions]:
+        return {}
+
+    def _validated_options(self, charset: str | None) -> ReadOptions:
         given = self.model_dump(include=set(ReadQuery.model_fields), exclude_defaults=True)
         if self.skip_rows:
             text = ",".join(self.skip_rows)
@@ -122,6 +135,9 @@ class ScoreParts(Reply):
 class RowExplanation(ScoreParts):
     words: dict[str, dict[str, float]] = {}
     """By text column: the ten words that moved the score most, and what each added."""
+    measured_against: Rival | None = None
+    """With three or more classes: whether scores are measured against the mean of all the classes'
+    scores, or each class has its own against the others."""
     other_classes: list[ScoreParts] = []
     """With three or more classes, the same for each class that was not predicted."""
 

@@ -1,6 +1,7 @@
 """The tensors of the Open Inference Protocol, as JSON and as bytes."""
 
 import math
+from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from app.errors import Refusal
-from app.http.protocols.options import Tolerant, TolerantOptions
+from app.http.protocols.calls import Tolerant, TolerantOptions
 from models_core.errors import DataError, quote
 from models_core.table import Label, level_name
 
@@ -54,12 +55,28 @@ class InputTensor(Tolerant):
     parameters: InputParameters | None = None
     """How the tensor is encoded."""
 
+    @cached_property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def binary_size(self) -> int:
+        """Its bytes after the JSON. It refuses a tensor that cannot be read in any request."""
+        parameters = self.parameters or _NO_PARAMETERS
+        if parameters.shared_memory_region is not None:
+            raise unsupported("shared memory", "Send each tensor in the request's body.")
+        if self.datatype != TEXT_TYPE and self.datatype not in NUMBER_TYPES:
+            raise unsupported(f"the datatype {quote(self.datatype)}", "Use FP64, FP32 or BYTES.")
+        if (parameters.binary_data_size is None) == (self.data is None):
+            raise _fault(self, "needs either `data` or `parameters.binary_data_size`")
+        return parameters.binary_data_size or 0
+
     def is_plainly(self, count: int) -> bool:
         """Whether `read_cells` would take so many numbers as `data`, and leave them as they are."""
         parameters = self.parameters or _NO_PARAMETERS
         return (
             self.datatype in NUMBER_TYPES
-            and math.prod(self.shape) == count
+            and self.count == count
             and parameters.binary_data_size is None
             and parameters.shared_memory_region is None
             and parameters.content_type != JSON_CELLS
@@ -70,39 +87,30 @@ def unsupported(feature: str, remedy: str) -> DataError:
     return DataError("unsupported_feature", f"This server does not support {feature}. {remedy}")
 
 
-def read_cells(tensors: list[InputTensor], binary: memoryview) -> list[Cells]:
-    """Each tensor's elements. `binary` is all that follows the JSON."""
+def read_cells(
+    tensors: list[InputTensor], data: list[list[Any] | None], binary: memoryview
+) -> list[Cells]:
+    """Each tensor's elements, from its `data` or from `binary`, which follows the JSON."""
     found, start = [], 0
-    for tensor in tensors:
-        parameters = tensor.parameters or _NO_PARAMETERS
-        if parameters.shared_memory_region is not None:
-            raise unsupported("shared memory", "Send each tensor in the request's body.")
-        if tensor.datatype != TEXT_TYPE and tensor.datatype not in NUMBER_TYPES:
-            raise unsupported(f"the datatype {quote(tensor.datatype)}", "Use FP64, FP32 or BYTES.")
-        size = parameters.binary_data_size
-        if (size is None) == (tensor.data is None):
-            raise _fault(tensor, "needs either `data` or `parameters.binary_data_size`")
-        if size is None:
-            cells: Cells = _flattened(tensor)
-        else:
+    for tensor, cells in zip(tensors, data, strict=True):
+        size = tensor.binary_size
+        if cells is None:
             if start + size > len(binary):
                 raise _unreadable(f"The body ends inside the tensor {quote(tensor.name)}.")
-            cells = _decoded(tensor, binary[start : start + size])
+            own = _decoded(tensor, binary[start : start + size])
             start += size
-        if len(cells) != math.prod(tensor.shape):
-            raise _fault(tensor, f"has {len(cells):,} values, but its shape is {tensor.shape}")
-        found.append(
-            _from_json_text(tensor, cells) if parameters.content_type == JSON_CELLS else cells
-        )
+        else:
+            own = _flattened(tensor, cells) if cells and type(cells[0]) is list else cells
+        if len(own) != tensor.count:
+            raise _fault(tensor, f"has {len(own):,} values, but its shape is {tensor.shape}")
+        is_json = tensor.parameters and tensor.parameters.content_type == JSON_CELLS
+        found.append(_from_json_text(tensor, own) if is_json else own)
     if start < len(binary):
         raise _unreadable(f"{len(binary) - start:,} bytes after the JSON belong to no tensor.")
     return found
 
 
-def _flattened(tensor: InputTensor) -> list[Any]:
-    data = tensor.data or []
-    if not data or not isinstance(data[0], list):
-        return data
+def _flattened(tensor: InputTensor, data: list[Any]) -> list[Any]:
     width = math.prod(tensor.shape[1:])
     for number, row in enumerate(data, 1):
         if not isinstance(row, list) or len(row) != width:
@@ -114,7 +122,7 @@ def _decoded(tensor: InputTensor, raw: memoryview) -> Cells:
     if tensor.datatype == TEXT_TYPE:
         return _texts(tensor, raw)
     dtype = np.dtype(NUMBER_TYPES[tensor.datatype])
-    if len(raw) != math.prod(tensor.shape) * dtype.itemsize:
+    if len(raw) != tensor.count * dtype.itemsize:
         raise _fault(
             tensor, f"has {len(raw):,} bytes, which is not {tensor.datatype}{tensor.shape}"
         )
@@ -123,7 +131,7 @@ def _decoded(tensor: InputTensor, raw: memoryview) -> Cells:
 
 def _texts(tensor: InputTensor, raw: memoryview) -> list[str]:
     texts: list[str] = []
-    end, count = 0, math.prod(tensor.shape)
+    end, count = 0, tensor.count
     while end < len(raw):
         start = end + LENGTH_BYTES
         end = start + int.from_bytes(raw[end:start], "little")

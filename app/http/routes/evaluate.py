@@ -19,6 +19,7 @@ from app.services.models import not_ready, read_model
 from app.serving.pipeline import check_size
 from app.settings import Settings
 from app.tables.profile import DatasetProfile
+from app.tables.scoring_input.datasets import evaluation_loaders
 from app.tables.scoring_input.rows import from_rows
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.errors import Notice, quote
@@ -163,10 +164,10 @@ def _of_body(
 def _of_dataset(
     stored: StoredModel, options: _Options, url: str, profile: DatasetProfile
 ) -> Evaluation:
-    from app.tables.scoring_input.datasets import evaluation_loaders
-
-    blocks = LocalBlocks(evaluation_loaders(url, profile, model_of(stored)))
+    notices: list[Notice] = []
+    blocks = LocalBlocks(evaluation_loaders(url, profile, model_of(stored), notices))
     evaluation = _measure(stored, blocks, options.threshold)
+    evaluation.warnings[:0] = notices
     is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
     if is_same_file or options.dataset_id == stored.dataset_id:
         evaluation.warnings.insert(0, _TRAINING_DATA)
@@ -176,7 +177,7 @@ def _of_dataset(
 def _measure(
     stored: StoredModel, data: Table | Blocks[Table], threshold: float | None
 ) -> Evaluation:
-    # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
+    # It is imported here, so that the API's process never loads the fitters.
     from models_core.training.evaluate import evaluate_model
 
     found = evaluate_model(model_of(stored), data, threshold)

@@ -9,7 +9,8 @@ from app.http import examples
 from app.http.bodies import read_body
 from app.http.dependencies import CacheDep, ContextDep, ModelRef
 from app.http.openapi import request_body
-from app.http.protocols.calls import NOT_READY
+from app.http.policy import Body, Key, policy
+from app.http.protocols.calls import NOT_READY, SCORING
 from app.http.protocols.dispatch import respond_to
 from app.http.protocols.media import CSV
 from app.http.protocols.native import PredictCall, ProbabilityCall
@@ -84,6 +85,7 @@ _MODEL_IN_PATH = request_body(PathScoringRequest, {"rows": examples.SCORING_ROWS
     response_model=Predictions,
     responses=_ALSO_CSV,
     openapi_extra=_MODEL_IN_BODY,
+    dependencies=policy(**SCORING, fast_path=PredictCall),
 )
 async def predict(request: Request, query: Options) -> Response:
     """A label or a number for each row."""
@@ -96,6 +98,7 @@ async def predict(request: Request, query: Options) -> Response:
     response_model=Probabilities,
     responses=_ALSO_CSV,
     openapi_extra=_MODEL_IN_BODY,
+    dependencies=policy(**SCORING, fast_path=ProbabilityCall),
 )
 async def probability(request: Request, query: Options) -> Response:
     """A label, and the probability of every class, for each row."""
@@ -108,6 +111,7 @@ async def probability(request: Request, query: Options) -> Response:
     response_model=Predictions,
     responses=_ALSO_CSV,
     openapi_extra=_MODEL_IN_PATH,
+    dependencies=policy(**SCORING, fast_path=PredictCall),
 )
 async def predict_with_model(model: ModelRef, request: Request, query: Options) -> Response:
     """As `/predict`. The body may also be a file, with the options in the query.
@@ -124,6 +128,7 @@ async def predict_with_model(model: ModelRef, request: Request, query: Options) 
     response_model=Probabilities,
     responses=_ALSO_CSV,
     openapi_extra=_MODEL_IN_PATH,
+    dependencies=policy(**SCORING, fast_path=ProbabilityCall),
 )
 async def probability_with_model(model: ModelRef, request: Request, query: Options) -> Response:
     """As `/probability`. The body may also be a file, with the options in the query.
@@ -137,6 +142,7 @@ async def probability_with_model(model: ModelRef, request: Request, query: Optio
 @router.post(
     "/models/{model}/evaluate",
     summary="Evaluate on new data",
+    dependencies=policy(body=Body.TABLE, cancellable=True),
     openapi_extra=request_body(EvaluationRequest, examples=examples.EVALUATIONS, file_type=CSV),
 )
 async def evaluate(
@@ -157,7 +163,11 @@ async def evaluate(
     return evaluation
 
 
-@router.get("/models/{model}/schema", summary="Read a model's input schema")
+@router.get(
+    "/models/{model}/schema",
+    summary="Read a model's input schema",
+    dependencies=policy(key=Key.PREDICT),
+)
 async def read_input_schema(model: ModelRef, cache: CacheDep) -> dict[str, Any]:
     """The JSON Schema of a scoring request for this model, with an example that works."""
     served = await cache.get(model)

@@ -1,14 +1,18 @@
 """A stored dataset as the blocks that a model scores, read by the rules of its training."""
 
+import os
+import pickle
+import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from app.settings import Settings
 from app.tables.names import find_columns, spellings
 from app.tables.profile import DatasetProfile, number_field, text_field
-from app.tables.scoring_input.columns import RequiredColumns
+from app.tables.scoring_input.rows import RequiredColumns
 from app.tables.store.dataset import (
     DatasetColumn,
     Field,
@@ -20,7 +24,7 @@ from app.tables.store.dataset import (
 )
 from models_core.columns.cells import are_numbers, numbers_of_labels
 from models_core.columns.parsing import NO_RULES, ReadingRules
-from models_core.errors import DataError, quote
+from models_core.errors import DataError, Notice, quote
 from models_core.model import Model
 from models_core.predictor import Predictor
 from models_core.spec import Spec
@@ -46,16 +50,76 @@ class _Source(NamedTuple):
     text: Field | None
 
 
-def evaluation_loaders(url: str, profile: DatasetProfile, model: Model) -> Loaders:
-    """Loads the model's inputs, its target and any weight, under the model's names."""
+def evaluation_loaders(
+    url: str, profile: DatasetProfile, model: Model, notices: list[Notice] | None = None
+) -> Loaders:
+    """Loads the model's inputs, its target and any weight, under the model's names.
+
+    It adds to `notices` where a reading could surprise.
+    """
     required = RequiredColumns.by(model.predictor, model.spec)
     required.add_optional_in(columns_of(profile))
-    return _loaders(url, profile, _wanted(required), model.spec.target)
+    return _as_scored(url, profile, required, model.spec.target, notices)
 
 
 def input_loaders(url: str, profile: DatasetProfile, predictor: Predictor) -> Loaders:
     """Loads the model's inputs alone, under the model's names."""
-    return _loaders(url, profile, _wanted(RequiredColumns.by(predictor, None)), target=None)
+    return _as_scored(url, profile, RequiredColumns.by(predictor, None), None, None)
+
+
+def _as_scored(
+    url: str,
+    profile: DatasetProfile,
+    required: RequiredColumns,
+    target: str | None,
+    notices: list[Notice] | None,
+) -> Loaders:
+    """Gives the values that a scoring job would read from the dataset's upload.
+
+    The stored blocks are quicker, and serve wherever they are sure to hold the same numbers.
+    """
+    columns = columns_of(profile)
+    found = find_columns(required.numbers, columns)
+    if profile.kept_upload is None or all(
+        _is_read_alike(columns[own], required.inputs[name].rules, profile)
+        for name, own in found.items()
+    ):
+        return _loaders(url, profile, _wanted(required), target)
+    # These load pyarrow, which the API's process may never need.
+    import fsspec
+
+    from app.tables.scoring_input.files import from_upload
+
+    # Metrics take two passes, so the blocks wait on disk. The file goes when its loaders do.
+    spool, loaders = tempfile.TemporaryFile(), Loaders()  # noqa: SIM115
+    found_notices: dict[tuple[str, ...], Notice] = {}
+    with fsspec.open(f"{url.removesuffix('.parquet')}.upload") as upload:
+        for _, table, own_notices in from_upload(upload, profile, required, Settings()):
+            start = spool.tell()
+            pickle.dump(table, spool)
+            loaders.append(partial(_unspool, spool, start, spool.tell() - start))
+            found_notices = {(n.code, *n.columns): n for n in own_notices} | found_notices
+    spool.flush()
+    if notices is not None:
+        notices += found_notices.values()
+    return loaders
+
+
+def _is_read_alike(column: DatasetColumn, rules: ReadingRules, profile: DatasetProfile) -> bool:
+    """Whether a model's rules give each cell the number that the dataset stored for it."""
+    stored, mark = column.stored, profile.read.get("decimal") or rules.decimal
+    if column.profile.type == "boolean":
+        return True
+    if not stored.reading or stored.invalid_cells or stored.reading.has_both_marks:
+        return False
+    return mark == stored.reading.decimal or not (
+        mark or stored.spelled or stored.reading.decimal == ","
+    )
+
+
+def _unspool(spool: IO[bytes], start: int, size: int) -> Table:
+    table: Table = pickle.loads(os.pread(spool.fileno(), size, start))
+    return table
 
 
 def _wanted(required: RequiredColumns) -> dict[str, _Wanted]:

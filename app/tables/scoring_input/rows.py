@@ -1,25 +1,90 @@
-"""A request's rows as the table that a model scores. Small requests must not load pyarrow."""
+"""Which columns a model needs, and a request's rows as a table of them. It needs no pyarrow."""
 
 import math
-import struct
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import itemgetter
-from typing import Any, cast
+from typing import Any, Self
 
 import numpy as np
 
-from app.tables.names import find_columns, listed, require_all, spellings
+from app.tables.names import find_columns, flattened, listed, require_all, spellings
 from app.tables.options import ReadOptions
-from app.tables.scoring_input.columns import RequiredColumns
 from models_core.arrays import Floats
+from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
+from models_core.columns.cells import as_categories, as_numbers
+from models_core.columns.number import NumberInput
+from models_core.columns.parsing import read_number
 from models_core.errors import DataError, Notice, quote
 from models_core.predictor import Predictor
 from models_core.spec import Spec
-from models_core.table import Coded, Table
+from models_core.table import Label, Table, level_name
 
-_NUMBER_TYPES = {int, float}
+_MAY_BE_GROUPED = re.compile(r"[^\d\s]\d{3}")
+
+
+@dataclass(slots=True)
+class RequiredColumns:
+    """The model's inputs. To evaluate it, also its target, and any weight and group."""
+
+    inputs: dict[str, Input]
+    array_order: list[str]
+    """What each position of a row without names is."""
+    optional: list[Input]
+    """The columns that are read only if the rows have them."""
+
+    @classmethod
+    def by(cls, predictor: Predictor, spec: Spec | None, read: ReadOptions | None = None) -> Self:
+        """The options in `read` override the rules that the model has kept."""
+        inputs, order, optional = predictor.inputs, predictor.array_columns, []
+        if spec:
+            classes = predictor.classes if spec.is_classifier else None
+            inputs = [*inputs, _role(predictor, spec.target, classes)]
+            order = [*order, spec.target]
+            if spec.weight:
+                optional.append(_role(predictor, spec.weight))
+            # Rows of one group are not independent, which widens the metrics' intervals.
+            if group := spec.validation.group or spec.options.cluster:
+                optional.append(_role(predictor, group, [""]))
+        if read:
+            inputs = [overridden(column, read) for column in inputs]
+            optional = [overridden(column, read) for column in optional]
+        return cls({column.name: column for column in inputs}, order, optional)
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, column in self.inputs.items() if column.holds_numbers]
+
+    @property
+    def labels(self) -> list[str]:
+        return [name for name, column in self.inputs.items() if not column.holds_numbers]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers, *self.labels]
+
+    def add_optional_in(self, present: Collection[str]) -> None:
+        for column in self.optional:
+            if spellings([column.name], present)[column.name]:
+                self.inputs.setdefault(column.name, column)
+
+
+def _role(predictor: Predictor, name: str, classes: Sequence[Label] | None = None) -> Input:
+    """Stands in for a column that is no input of the model, so that it is read like one."""
+    reading = predictor.role_readings.get(name)
+    if classes is None:
+        return NumberInput(name=name, reading=reading, mean=0, minimum=0, maximum=0)
+    levels = [level_name(label) for label in classes]
+    return CategoryInput(name=name, reading=reading, levels=levels, shares=[0.0] * len(levels))
+
+
+def overridden(column: Input, read: ReadOptions) -> Input:
+    """The column, with a request's decimal mark and codes for a blank."""
+    if not (read.decimal or read.missing_values):
+        return column
+    return column.with_reading(column.rules.overridden(read.decimal, read.missing_values))
 
 
 @dataclass(slots=True)
@@ -40,19 +105,11 @@ def from_rows(
 ) -> ScoringRows:
     """Reads objects, matched by name, or arrays in the model's order with any target last."""
     wanted = RequiredColumns.by(predictor, spec, read)
-    places: Mapping[str, Any] | None = None
-    if not has_objects(rows):
-        _check_widths(rows, wanted.array_order)
-        places = {name: at for at, name in enumerate(wanted.array_order)}
-    # The scorer itself knows the model's codes for a blank, but not those of a request.
-    if not keep and not spec and not read:
-        table = _plain_table(rows, wanted, places)
-        if table is not None:
-            return ScoringRows(table)
-    if places:
-        columns = {name: [row[at] for row in rows] for name, at in places.items()}
+    if has_objects(rows):
+        columns = gather(rows, wanted.names, keep, [column.name for column in wanted.optional])
     else:
-        columns = _gather(rows, wanted, keep)
+        check_widths(rows, wanted.array_order)
+        columns = {name: [row[at] for row in rows] for at, name in enumerate(wanted.array_order)}
     return _from_columns(columns, wanted, keep, nan_is_missing)
 
 
@@ -69,6 +126,35 @@ def from_columns(
     return _from_columns(columns, wanted, keep, nan_is_missing=True)
 
 
+def leaves_mark_in_doubt(
+    rows: Sequence[Sequence[str]], places: Sequence[Any], inputs: Sequence[Input], read: ReadOptions
+) -> bool:
+    """Whether an input has a cell such as 1.200, and the rest of the file may speak against the
+    decimal mark that would read it. `places` says where a row has each of the inputs.
+    """
+    numeric = [(at, own) for at, own in zip(places, inputs, strict=True) if own.holds_numbers]
+    marks = {
+        read.decimal or column.rules.decimal
+        for at, column in numeric
+        for row in rows
+        if _MAY_BE_GROUPED.search(row[at]) and read_number(row[at]).is_ambiguous
+    }
+    if not marks:
+        return False
+    shown = _marks_shown(chain.from_iterable(rows))
+    if None in marks and not _marks_shown(row[at] for row in rows for at, _ in numeric):
+        return True
+    return any(shown - {mark or "."} for mark in marks)
+
+
+def _marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks under which alone some cell is a number."""
+    readings = [(math.isnan(own.point), math.isnan(own.comma)) for own in map(read_number, cells)]
+    return {
+        "." if not_comma else "," for not_point, not_comma in readings if not_point != not_comma
+    }
+
+
 def has_objects(rows: Sequence[Any]) -> bool:
     """Whether the rows are all objects. Otherwise they are all arrays."""
     kinds = set(map(type, rows))
@@ -82,7 +168,7 @@ def has_objects(rows: Sequence[Any]) -> bool:
     )
 
 
-def _check_widths(rows: Sequence[list[Any]], order: Sequence[str]) -> None:
+def check_widths(rows: Sequence[list[Any]], order: Sequence[str]) -> None:
     if not set(map(len, rows)) <= {len(order)}:
         at = next(at for at, row in enumerate(rows) if len(row) != len(order))
         raise DataError(
@@ -92,44 +178,24 @@ def _check_widths(rows: Sequence[list[Any]], order: Sequence[str]) -> None:
         )
 
 
-def _plain_table(
-    rows: Sequence[Any], wanted: RequiredColumns, places: Mapping[str, Any] | None
-) -> Table | None:
-    """Reads the usual request quickly, or gives None: exact names, and finite numbers."""
-    keys = [places[name] for name in wanted.numbers] if places else wanted.numbers
-    try:
-        if len(keys) > 1:
-            values = list(chain.from_iterable(map(itemgetter(*keys), rows)))
-        else:
-            values = [row[key] for row in rows for key in keys]
-        if not (set(map(type, values)) <= _NUMBER_TYPES and math.isfinite(sum(values))):
-            return None
-        numbers = np.empty((len(rows), len(keys)))
-        struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)
-        coded = {}
-        for name in wanted.labels:
-            key = places[name] if places else name
-            coded[name] = cast(
-                Coded, wanted.inputs[name].read([row[key] for row in rows], False, [])
-            )
-    except (KeyError, OverflowError, struct.error, DataError):
-        return None
-    return Table((*wanted.numbers, *coded), numbers, coded)
-
-
-def _gather(
-    rows: Sequence[dict[str, Any]], wanted: RequiredColumns, keep: Sequence[str]
+def gather(
+    rows: Sequence[dict[str, Any]],
+    names: Sequence[str],
+    keep: Sequence[str],
+    optional: Sequence[str] = (),
 ) -> dict[str, list[Any]]:
     """Collects the columns needed. Each row may spell a name in its own way, or leave it out."""
+    nested = {name for name in (*names, *keep, *optional) if "." in name}
+    if nested and not all(row.keys() >= nested for row in rows):
+        whole = {*names, *keep}
+        rows = [flattened(row, whole) for row in rows]
     present = dict.fromkeys(chain.from_iterable(rows))
-    found = spellings(wanted.names, present)
+    found = spellings(names, present)
     require_all(found, present, "missing_feature")
     kept = spellings(keep, present)
     require_all(kept, present, "unknown_column")
-    optional = spellings([column.name for column in wanted.optional], present)
-    return {
-        name: _column(rows, name, keys) for name, keys in (optional | kept | found).items() if keys
-    }
+    found = spellings(optional, present) | kept | found
+    return {name: _column(rows, name, keys) for name, keys in found.items() if keys}
 
 
 def _column(rows: Sequence[dict[str, Any]], name: str, keys: list[str]) -> list[Any]:
@@ -162,17 +228,22 @@ def _from_columns(
                 "ragged_rows", f"Column {quote(key)} has {length} values, and another has {rows}."
             )
     notices: list[Notice] = []
-    read = {
-        name: wanted.inputs[name].read(columns[found[name]], nan_is_missing, notices)
-        for name in wanted.names
+    inputs, cells = wanted.inputs, {name: columns[own] for name, own in found.items()}
+    numeric = [
+        as_numbers(cells[name], name, nan_is_missing, notices, inputs[name].rules)
+        for name in wanted.numbers
+    ]
+    coded = {
+        name: as_categories(
+            cells[name], name, inputs[name].known_labels, nan_is_missing, inputs[name].rules
+        )
+        for name in wanted.labels
     }
-    coded = {name: cells for name, cells in read.items() if isinstance(cells, Coded)}
-    numeric = [cells for cells in read.values() if not isinstance(cells, Coded)]
     numbers: Floats = np.array(numeric, dtype=np.float64).reshape(len(numeric), rows)
-    echoed = {name: _as_list(columns[key]) for name, key in kept.items()}
+    echoed = {name: as_list(columns[key]) for name, key in kept.items()}
     return ScoringRows(Table((*wanted.numbers, *coded), numbers.T, coded), echoed, notices)
 
 
-def _as_list(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     listed_values: list[Any] = values.tolist() if isinstance(values, np.ndarray) else values
     return listed_values

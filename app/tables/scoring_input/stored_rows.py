@@ -4,25 +4,23 @@ The dataset's own file has lost how its numbers were spelled. So the job reads t
 uploaded, just as a request's file is read, and gives that request's answers and kept cells.
 """
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from app.settings import Settings
-from app.tables.column_types.conversion import ParsedBatch
-from app.tables.column_types.parsing import parse
 from app.tables.names import find_columns
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile, number_field, text_field
-from app.tables.readers.formats import file_batches
-from app.tables.scoring_input.columns import RequiredColumns
+from app.tables.readers.cells import batch_rows
 from app.tables.scoring_input.datasets import input_loaders
-from app.tables.scoring_input.file_cells import READER_NOTICES, FileCells, find_inputs
-from app.tables.scoring_input.kept_types import KeptTypes
-from app.tables.store.dataset import DatasetColumn, Field, columns_of, damaged, loaders_of
+from app.tables.scoring_input.files import READER_NOTICES, find_inputs, from_upload
+from app.tables.scoring_input.rows import RequiredColumns
+from app.tables.store.dataset import DatasetColumn, Field, columns_of, loaders_of
+from models_core.columns.parsing import PADDING
 from models_core.errors import Notice, listing
 from models_core.predictor import Predictor
 from models_core.table import Table, level_name
@@ -43,62 +41,29 @@ class StoredRows:
         self._profile = profile
         self._predictor = predictor
         self._columns = columns_of(profile)
-        self._read = ReadOptions.model_validate(profile.read)
         self._wanted = RequiredColumns.by(predictor, None)
-        self._found = find_inputs(self._wanted, list(self._columns), self._read)
+        find_inputs(self._wanted, list(self._columns), ReadOptions.model_validate(profile.read))
         self._kept = find_columns(keep, self._columns, "unknown_column")
         self._kept_types: KeptTypes | None = None
 
     def from_upload(self, path: Path, settings: Settings) -> Iterator[Piece]:
-        assert self._profile.kept_upload is not None
-        cells = self._file_cells()
-        numeric = [self._found[name] for name in self._wanted.numbers]
         with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != self._profile.sha256:
-                raise damaged("it fails its checksum")
-            file.seek(0)
             # In any other format, a column's type can change from one batch to the next.
             is_typed = file.read(5) == b"PAR1\x15"
             file.seek(0)
-            self._kept_types = KeptTypes(path, self._kept) if is_typed else None
-            for batch in file_batches(
-                file,
-                self._profile.kept_upload,
-                self._read,
-                settings,
-                keep_blank_rows=True,
-                plain_numbers=self._plain_numbers(),
+            keep = list(self._kept.values())
+            for batch, table, notices in from_upload(
+                file, self._profile, self._wanted, settings, keep=keep, keep_blank_rows=True
             ):
-                parsed = {own: parse(batch.column(own)) for own in numeric}
-                cells.batches = [ParsedBatch(batch, parsed)]
-                cells.notices = [n for n in batch.notices if n.code in READER_NOTICES]
-                kept = {name: batch.column(own) for name, own in self._kept.items()}
-                yield Piece(
-                    cells.table(self._wanted, self._found),
-                    {name: each.values if is_typed else each.text for name, each in kept.items()},
-                    cells.notices,
-                )
+                if is_typed and not self._kept_types:
+                    self._kept_types = KeptTypes(path, self._kept)
+                cells = {name: batch.column(own) for name, own in self._kept.items()}
+                kept = {name: own.values if is_typed else own.text for name, own in cells.items()}
+                yield Piece(table, kept, notices)
 
     def for_parquet(self, answers: pa.Table) -> pa.Table:
         """Gives the kept columns the types that were uploaded. Pass every answer, in order."""
         return self._kept_types.restored(answers) if self._kept_types else answers
-
-    def _file_cells(self) -> FileCells:
-        cells = FileCells(self._read)
-        readings = {n: c.stored.reading for n, c in self._columns.items() if c.stored.reading}
-        cells.marks = {name: reading.decimal for name, reading in readings.items()}
-        cells.proved_marks = {each.decimal for each in readings.values() if each.decimal_is_known}
-        return cells
-
-    def _plain_numbers(self) -> set[str]:
-        """The inputs that both the dataset and the model read as bare numbers with a point."""
-        plain = set()
-        for name in self._wanted.numbers:
-            stored = self._columns[self._found[name]].stored
-            is_bare = stored.reading and stored.reading.decimal == "." and not stored.spelled
-            if is_bare and self._wanted.inputs[name].rules.decimal != ",":
-                plain.add(self._found[name])
-        return plain - set(self._kept.values())
 
     def from_blocks(self, url: str) -> Iterator[Piece]:
         """For a dataset of version 1, which has no upload."""
@@ -125,3 +90,38 @@ def _kept_field(name: str, column: DatasetColumn) -> Field:
     if column.profile.type == "number" and not column.stored.spelled:
         return Field(name, number_field(column.at), "float")
     return Field(name, text_field(column.at), "text")
+
+
+class KeptTypes:
+    """Reads dates, times, booleans and decimals a second time, in step with the answers.
+
+    As cells they are text or floats, which have no time zone and only so many digits.
+    """
+
+    def __init__(self, upload: Path, kept: Mapping[str, str]) -> None:
+        """`kept` has the dataset's name for each name in the result."""
+        file = pq.ParquetFile(upload, buffer_size=1 << 16, pre_buffer=False)
+        typed = {f.name.strip(PADDING): f.name for f in file.schema_arrow if _is_lost(f.type)}
+        self._names = {name: typed[own] for name, own in kept.items() if own in typed}
+        columns = sorted(set(self._names.values()))
+        self._batches = file.iter_batches(
+            batch_rows(len(columns)), columns=columns, use_threads=False
+        )
+        self._waiting: list[pa.RecordBatch] = []
+
+    def restored(self, answers: pa.Table) -> pa.Table:
+        """Takes the answers for the upload's next rows."""
+        if not self._names:
+            return answers
+        while sum(map(len, self._waiting)) < len(answers):
+            self._waiting.append(next(self._batches))
+        rows = pa.Table.from_batches(self._waiting)
+        self._waiting = rows[len(answers) :].to_batches()
+        for name, own in self._names.items():
+            at = answers.column_names.index(name)
+            answers = answers.set_column(at, name, rows[own][: len(answers)])
+        return answers
+
+
+def _is_lost(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or kind == pa.bool_())
