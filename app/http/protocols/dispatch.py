@@ -9,10 +9,11 @@ import pickle
 import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.context import Context
 from app.http.bodies import read_body
+from app.http.policy import Route
 from app.http.protocols.calls import Answer, Call
 from app.http.protocols.media import is_csv
 from app.serving.cache import ModelCache
@@ -85,6 +86,32 @@ class Dispatcher:
         ):
             return answer
         return await self._pool.run(_answer_in_helper, *asked, model.pickled, model.nbytes)
+
+
+class FastPath:
+    """Takes scoring requests past FastAPI's routing and injection, which cost more than scoring.
+
+    A request becomes the same `Call` that its documented route would make. A query string is left
+    to that route until FastAPI has read it once.
+    """
+
+    def __init__(self, app: ASGIApp, dispatcher: Dispatcher) -> None:
+        self._app = app
+        self._dispatcher = dispatcher
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route: Route | None = scope.get("found_route")
+        kind = route and route.policy.fast_path
+        if not (route and kind):
+            return await self._app(scope, receive, send)
+        call = kind(**route.parameters)
+        if text := scope["query_string"]:
+            call.query = self._dispatcher.queries.get((kind, text))
+            if call.query is None:
+                return await self._app(scope, receive, send)
+        headers, content = await self._dispatcher.respond(call, scope, receive)
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": content})
 
 
 async def respond_to(request: Request, call: Call) -> Response:
