@@ -266,7 +266,8 @@ def _landmarks(points: Floats, count: int) -> Floats:
         # Single precision keeps rounding, which depends on the blocks, from breaking ties.
         distances = np.linalg.norm(points - point, axis=1).astype(np.float32)
         blends.append(shares @ points[np.argsort(distances, kind="stable")[: len(shares)]])
-    return np.divide(blends, shares.sum(), dtype=np.float64)
+    landmarks: Floats = np.array(blends) / shares.sum()
+    return landmarks
 
 
 def _leading(matrix: Floats, floor: float) -> tuple[Floats, Floats]:
