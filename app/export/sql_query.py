@@ -37,14 +37,14 @@ class Query:
         self._source = ".".join(map(identifier, table.split("."))) + " AS source"
         self._columns: dict[str, _Column] = {}
         self._counts: Counter[str] = Counter()
-        self._read = ""
+        self._last_source = ""
         self._kept = {name: self.define("kept", self.source(name)) for name in keep}
 
     def source(self, name: str) -> str:
         """The table's own column of this name."""
         # Unqualified, SQLite would read the name of an absent column as a string.
-        self._read = f"source.{identifier(name)}"
-        return self._read
+        self._last_source = f"source.{identifier(name)}"
+        return self._last_source
 
     def define(self, stem: str, expression: str) -> str:
         """Names an expression of either the table's columns or names that were defined before."""
@@ -73,7 +73,7 @@ class Query:
         steps = max((column.step for column in self._columns.values()), default=0)
         for expression in results.values():
             self._pass_on(self._used_by(expression), steps)
-        source, named = self._source + _without_jit(self._read), []
+        source, named = self._source + _without_jit(self._last_source), []
         for step in range(1, steps + 1):
             columns = {
                 name: column.expression if column.step == step else name

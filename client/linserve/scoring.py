@@ -28,9 +28,9 @@ def score_in_pieces(
 ) -> Predictions:
     """Scores all the rows with one model. A piece that is too large for the server is halved.
 
-    A large frame goes as Parquet, which is several times quicker to write and to read than JSON.
+    From about a megabyte of JSON, a frame goes as Parquet, which is several times quicker.
     """
-    as_parquet = not needs_json and len(table) > piece_rows(table)
+    as_parquet = not needs_json and len(table) > piece_rows(table) // 4
     whole: Predictions | None = None
     start, size = 0, min(piece_rows(table, as_parquet), len(table))
     while whole is None or start < len(table):

@@ -72,6 +72,10 @@ CASES = {
         predictor(category("false", "true")),
         records(c=[True, False, None]),
     ),
+    "levels of every sort, whose reading SQLite's small parser must hold": (
+        predictor(category("1.1", "1.10", "31/01/2024", "2024-01-31", "NA", "yes", "é%\\", "9:00")),
+        records(c=["1.10", "31/01/2024", "NA", "yes", "é%\\", "new"]),
+    ),
     "a single level": (predictor(category("a"), number(), products=[[0, 0]]), MIXED),
     "hostile names": (
         predictor(category("a", HOSTILE, name=HOSTILE), number("x1"), number("value1"),
