@@ -9,14 +9,15 @@ import itertools
 import re
 import secrets
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from http import HTTPMethod
 from time import perf_counter
+from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.http.access import Access
 from app.http.bodies import BodyLimits
-from app.http.connection import Caller
 from app.http.console.pages import error_reply
 from app.http.errors import as_refusal
 from app.http.metrics import RequestCounts
@@ -32,6 +33,21 @@ _VARIES_BY_COOKIE = (b"vary", b"Cookie")
 """A shared cache keeps no reply to a key, but it would keep one to a cookie."""
 CALLER_GONE = 499
 """The status logged for a request whose caller hung up, as nginx has it. It is never sent."""
+
+
+@dataclass(slots=True)
+class Caller:
+    """A connection's peer. Each request finds it in `scope["state"]["caller"]`."""
+
+    handler: asyncio.Task[Any] | None = None
+    """The task to cancel if the peer hangs up."""
+    has_gone: bool = False
+
+    def hang_up(self) -> None:
+        self.has_gone = True
+        if self.handler:
+            self.handler.cancel()
+            self.handler = None
 
 
 class Gate:

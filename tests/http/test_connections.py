@@ -10,9 +10,9 @@ import uvicorn
 from starlette.responses import JSONResponse
 from uvicorn.server import ServerState
 
-from app.http.connection import BoundedProtocol
 from app.http.examples import TRAINING, TRAINING_CSV
 from app.http.policy import Policies
+from app.http.server import BoundedProtocol
 from tests.http.helpers import imported, post_file, scratch_files
 from tests.http.wire import connect, has_reply, head, read_reply, read_to_end, send_until_cut_off
 from tests.support.caps import capped

@@ -1,13 +1,16 @@
-"""A database that stops, and a disk that fills."""
+"""Processes that are killed or paused, a database that stops, and a disk that fills."""
 
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
 
 from tests.jobs import harness
-from tests.support.processes import wait_until
+from tests.jobs.storm import run_storm
+from tests.support.processes import Process, installed, wait_until
 from tests.support.server import body, problem
 
 ROWS = [[0.1, 0.2, 0.3]]
@@ -94,3 +97,63 @@ def test_a_full_disk_refuses_the_upload_and_damages_nothing(start_server, databa
 
     limit_file_size(psutil.RLIM_INFINITY)
     server.upload(csv, "linear", "y")
+
+
+def test_every_job_ends_ready_once_under_random_kills(start_server, database_url):
+    tally = run_storm(start_server(database_url=database_url), jobs=10, kills=3, seed=1)
+    assert tally.kills == {"api": 1, "trainer": 1, "fitter": 1}
+
+
+def test_a_restart_after_killing_everything_finishes_the_job(start_server, database_url):
+    # With a lease this long, only noticing that the trainer is dead can free its job in time.
+    server = start_server(database_url=database_url, lease_seconds=3600)
+    earlier, rows = server.train(**harness.request()), [[0.1, 0.2, 0.3], [-4, 5, 6]]
+    answers = server.probability(earlier, rows)
+
+    running = harness.submit(server, harness.slow_request(iterations=3000))
+    fitter = harness.started(server.process, running)
+    fitter.suspend()
+    queued = harness.submit(server, harness.request())
+    assert harness.read(server, running)["status"] == "running"
+    server.process.kill()
+    psutil.wait_procs(harness.survivors(server))
+
+    server.start()
+    assert server.wait(running)["convergence"]["iterations"] == 3000
+    assert server.wait(queued)["parameters"] == earlier["parameters"]
+    assert server.probability(earlier, rows) == answers
+
+
+def pause_between_writes(trainer, database_url):
+    """A process paused in the middle of a write would keep SQLite locked for everyone."""
+    trainer.suspend()
+    if not database_url.startswith("sqlite"):
+        return True
+    with closing(sqlite3.connect(database_url.removeprefix("sqlite:///"), timeout=2)) as probe:
+        try:
+            return probe.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            trainer.resume()
+            return False
+
+
+def test_a_trainer_paused_past_its_lease_changes_nothing(start_server, database_url):
+    server = start_server(database_url=database_url, lease_seconds=2)
+    model_id = harness.submit(server, harness.slow_request(iterations=3000))
+    fitter = harness.started(server.process, model_id)
+    fitter.suspend()
+    paused = fitter.parent()
+    wait_until(lambda: pause_between_writes(paused, database_url))
+    fitter.resume()  # So a result awaits the paused trainer.
+
+    command = [installed("linserve"), "trainer"]
+    with Process(command, server.folder / "trainer.log", env=server.env) as other:
+        model = server.wait(model_id)
+        assert model["status"] == "ready"
+        assert other.stop() == 0
+        assert harness.events(other, "job_ready", model_id=model_id, attempt=2)
+
+    paused.resume()
+    wait_until(lambda: harness.events(server.process, "job_lost", model_id=model_id))
+    assert harness.read(server, model_id) == model
+    server.train(**harness.request())

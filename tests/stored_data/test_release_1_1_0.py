@@ -13,7 +13,7 @@ import pytest
 from pytest import approx
 
 from app.serving.monitor import current_hour
-from tests.jobs.test_old_data import approximately, serve
+from tests.stored_data.test_every_release import approximately, serve
 from tests.support.processes import ROOT
 from tests.support.server import body
 
