@@ -1,6 +1,6 @@
 FROM python:3.12-slim AS build
-# "[onnx]" adds the ONNX export, and "[cluster]" adds Dask and S3.
-ARG EXTRAS="[cluster,onnx]"
+# "cluster" adds Dask and S3, "onnx" the ONNX export, and "tracing" OpenTelemetry's SDK.
+ARG EXTRAS="[cluster,onnx,tracing]"
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY alembic alembic
@@ -18,6 +18,8 @@ ENV PATH=/opt/linserve/bin:$PATH LINSERVE_DATA_DIR=/data
 ENV MPLCONFIGDIR=/data/cache/matplotlib NUMBA_CACHE_DIR=/data/cache/numba
 USER linserve
 WORKDIR /data
+# Docker copies /data into a new volume, so a first start finds the scoring kernel compiled.
+RUN ["python", "-c", "from models_core.scoring.scorer import load_kernel; load_kernel()"]
 VOLUME /data
 EXPOSE 8000
 # An empty ProxyHandler keeps the check away from any proxy that the environment names.

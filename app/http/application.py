@@ -28,8 +28,7 @@ from app.http.metrics import RequestCounts
 from app.http.middleware import Gate, TracedGate
 from app.http.policy import Policies
 from app.http.protocols import mlflow, open_inference
-from app.http.protocols.dispatch import Dispatcher
-from app.http.protocols.fast import FastPath
+from app.http.protocols.dispatch import Dispatcher, FastPath
 from app.http.routes import (
     aliases,
     compare,

@@ -9,17 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fastapi import params
 from fastapi.routing import RouteContext, iter_route_contexts
-from starlette.routing import BaseRoute, compile_path
+from starlette.routing import BaseRoute
 
-from app.http.errors import MLFLOW, OPEN_INFERENCE, PROBLEM, ErrorShape
+from app.http.errors import OPEN_INFERENCE, PROBLEM, ErrorShape
 from app.logs import Level
 
-CallKind = str
 UNMATCHED = "unmatched"
 """Stands for the path of any request that fits no route."""
 
@@ -50,7 +49,7 @@ class Policy:
     log_level: Level = "info"
     """The level at which a success is logged. Routes that are called all day use `debug`."""
     fast_path: Any = None
-    """The scoring call that the request becomes without passing through FastAPI."""
+    """The kind of `Call` that the request becomes without passing through FastAPI."""
     errors: ErrorShape = PROBLEM
     cancellable: bool = False
     """Whether the handler is cancelled when its caller hangs up. Set it where helpers work."""
@@ -79,7 +78,7 @@ def policy(**fields: Any) -> list[params.Depends]:
 
 def policy_of(route: RouteContext) -> Policy:
     """Gives the default policy, with all that the route and its routers declare."""
-    found = BY_PATH.get(str(route.path)) or Policy(str(route.path))
+    found = Policy(str(route.path))
     for each in route.dependencies:
         if isinstance(each.dependency, _Declaration):
             found = replace(found, **each.dependency.fields)
@@ -137,79 +136,3 @@ class _Declaration:
 
     async def __call__(self) -> None:
         pass
-
-
-# The routes below do not yet declare their policies.
-_row = Policy
-_scoring = partial(_row, key=Key.PREDICT, body=Body.TABLE, log_level="debug", cancellable=True)
-_probe = partial(_row, key=Key.NONE, log_level="debug")
-_mlflow = partial(_row, key=Key.PREDICT, errors=MLFLOW)
-_open_inference = partial(_row, key=Key.PREDICT, errors=OPEN_INFERENCE)
-_for_browsers = partial(_row, takes_session=True, cancellable=True)
-
-POLICIES = (
-    _scoring("/predict", fast_path="predict"),
-    _scoring("/probability", fast_path="probability"),
-    _scoring("/models/{model}/predict", fast_path="predict"),
-    _scoring("/models/{model}/probability", fast_path="probability"),
-    _scoring("/models/{model}/invocations", fast_path="mlflow", errors=MLFLOW),
-    _scoring("/v2/models/{model}/infer", fast_path="open_inference", errors=OPEN_INFERENCE),
-    _scoring(
-        "/v2/models/{model}/versions/{version}/infer",
-        fast_path="open_inference",
-        errors=OPEN_INFERENCE,
-    ),
-    _scoring("/endpoints/{model}/invocations", fast_path="mlflow", errors=MLFLOW),
-    _row("/models/{model}/schema", key=Key.PREDICT),
-    _open_inference("/v2"),
-    _open_inference("/v2/models/{model}"),
-    _open_inference("/v2/models/{model}/ready", log_level="debug"),
-    _open_inference("/v2/models/{model}/versions/{version}"),
-    _open_inference("/v2/models/{model}/versions/{version}/ready", log_level="debug"),
-    _mlflow("/models/{model}/ping", log_level="debug"),
-    _mlflow("/models/{model}/version"),
-    _row("/models/{model}/evaluate", body=Body.TABLE, cancellable=True),
-    _for_browsers("/models/{model}/report"),
-    _for_browsers("/models/{model}/export"),
-    _row("/models/{model}/drift", body=Body.TABLE, cancellable=True),
-    _row("/models/{model}/monitor", cancellable=True),
-    _row("/compare", body=Body.TABLE, cancellable=True),
-    _for_browsers("/scorings/{id}/result"),
-    _row("/aliases"),
-    _row("/aliases/{name}", cancellable=True),
-    _row("/aliases/{name}/history"),
-    _row("/aliases/{name}/rollback"),
-    _for_browsers("/ui"),
-    _for_browsers("/ui/sign-in", key=Key.NONE),
-    _for_browsers("/ui/sign-out", key=Key.NONE),
-    _row("/ui/static/{name}", key=Key.NONE, log_level="debug"),
-    _for_browsers("/ui/example"),
-    _for_browsers("/ui/datasets", body=Body.UPLOAD),
-    _for_browsers("/ui/datasets/{id}"),
-    _for_browsers("/ui/datasets/{id}/read"),
-    _for_browsers("/ui/datasets/{id}/delete"),
-    _for_browsers("/ui/models/{model}"),
-    _for_browsers("/ui/models/{model}/labels"),
-    _for_browsers("/ui/models/{model}/cancel"),
-    _for_browsers("/ui/models/{model}/delete"),
-    _for_browsers("/ui/models/{model}/monitor"),
-    _for_browsers("/ui/models/{model}/promote"),
-    _for_browsers("/ui/models/{model}/scorings", body=Body.UPLOAD),
-    _for_browsers("/ui/scorings/{id}"),
-    _for_browsers("/ui/scorings/{id}/delete"),
-    _for_browsers("/ui/compare", body=Body.UPLOAD),
-    _for_browsers("/ui/aliases"),
-    _for_browsers("/ui/aliases/{name}"),
-    _for_browsers("/ui/aliases/{name}/rollback"),
-    _for_browsers("/ui/aliases/{name}/delete"),
-    _probe("/v2/health/live", errors=OPEN_INFERENCE),
-    _probe("/v2/health/ready", errors=OPEN_INFERENCE),
-)
-
-BY_PATH = {each.path: each for each in POLICIES}
-
-
-def find_route(path: str) -> Route:
-    path = path.removesuffix("/")
-    found = (each for each in POLICIES if compile_path(each.path)[0].fullmatch(path))
-    return Route(next(found, Policy(UNMATCHED, takes_session=path.startswith("/ui/"))), path, {})

@@ -18,6 +18,11 @@ from models_core.table import match_key
 NAME_LENGTH = 200
 MOST_TAGS = 50
 TAG_NAME_LENGTH = 100
+_NO_TARGET = "`target` is required: the name of the column to predict"
+
+# The table readers check each cell, and can name its row and column.
+Cell = Annotated[Any, WithJsonSchema({"type": ["number", "string", "boolean", "null"]})]
+Member = Annotated[Any, WithJsonSchema({"type": ["number", "string", "boolean", "null", "object"]})]
 
 
 def _check_tag_names(tags: dict[str, str]) -> dict[str, str]:
@@ -58,12 +63,6 @@ def labels_of_query(name: str | None, tags: Sequence[str]) -> Labels:
         detail = f"`tag` is {quote(bare[0])}. Give a name and a value, as in `tag=team:risk`."
         raise Refusal(422, "invalid_request", detail)
     return validated(Labels, {"name": name, "tags": dict(pairs)})
-
-
-_NO_TARGET = "`target` is required: the name of the column to predict"
-
-# The table readers check each cell, and can name its row and column.
-Cell = Annotated[Any, WithJsonSchema({"type": ["number", "string", "boolean", "null"]})]
 
 
 class NamedSpec(Spec):
@@ -117,8 +116,8 @@ class UploadRequest(NamedSpec):
 class TrainingRequest(NamedSpec):
     """The data is one of: `rows` and `target`; `X` and `y`; `dataset_id` and `target`."""
 
-    rows: Annotated[list[dict[str, Cell]], Field(fail_fast=True)] | None = None
-    """An object for each row, by column name."""
+    rows: Annotated[list[dict[str, Member]], Field(fail_fast=True)] | None = None
+    """An object for each row, by column name. An object `a` inside it gives columns like `a.x`."""
     X: Annotated[list[list[Cell]], Field(fail_fast=True)] | None = None
     """An array for each row. The columns are named x1, x2, ..."""
     y: list[Cell] | None = None

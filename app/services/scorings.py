@@ -20,7 +20,8 @@ from app.logs import log
 from app.services import datasets, models
 from app.services.datasets import parse_profile
 from app.services.jobs import SMALL_CELLS, cancel, no_result, submit
-from app.serving.pipeline import ScoringOptions, ServedModel
+from app.serving.model import ServedModel
+from app.serving.pipeline import ScoringOptions
 from models_core.errors import quote
 
 CHUNK_BYTES = 1 << 20

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sqlalchemy import Connection
 
@@ -33,6 +33,9 @@ from models_core.errors import DataError
 from models_core.inheritance import Json, Precedent, inherit
 from models_core.spec import Spec
 from models_core.spec_checks import check_spec
+
+if TYPE_CHECKING:
+    from app.tables.readers.cells import Batch
 
 SMALL_ITERATIONS = 1_000
 LAYOUT = {"delimiter", "encoding", "sheet", "header", "names"}
@@ -147,14 +150,15 @@ def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
 
 
 def read_order(source: Path, settings: Settings, parent: Parent | None) -> Order | Like:
-    request = validated(TrainingRequest, parse_json(source.read_bytes(), settings.max_json_depth))
+    document, batches = intake.parse_training_body(source, settings)
+    request = validated(TrainingRequest, document)
     if request.like is not None and parent is None:
         return Like(request.like)
     spec = first_spec(request, parent, settings)
     data = request.dataset_id
     if data is not None:
         return Order(request.name, request.tags, request.stated(), parent, data)
-    stage = partial(_stage_rows, request, spec, source, settings)
+    stage = partial(_stage_rows, request, batches, spec, source, settings)
     staged = _staged(stage, ReadOptions(), parent, is_file=False)
     with source.open("rb") as body:
         staged.profile.sha256 = hashlib.file_digest(body, "sha256").hexdigest()
@@ -201,11 +205,17 @@ def _staged(
 
 
 def _stage_rows(
-    request: TrainingRequest, spec: Spec, source: Path, settings: Settings, read: ReadOptions
+    request: TrainingRequest,
+    batches: "list[Batch]",
+    spec: Spec,
+    source: Path,
+    settings: Settings,
+    read: ReadOptions,
 ) -> Staged:
-    from app.tables.store.ingest import ingest_arrays, ingest_rows
+    from app.tables.store.ingest import ingest_arrays, ingest_batches, ingest_rows
 
-    count, limit = len(request.rows or request.X or []), settings.max_request_rows
+    count = sum(batch.rows for batch in batches) or len(request.rows or request.X or [])
+    limit = settings.max_request_rows
     if count > limit:
         detail = (
             f"The request has {count:,} rows, over the limit of {limit:,} "
@@ -213,6 +223,8 @@ def _stage_rows(
         )
         raise Refusal(413, "too_many_rows", detail)
     destination = source.with_name("table.parquet")
+    if batches:
+        return Staged(destination, ingest_batches(batches, destination, spec, read))
     if request.rows is not None:
         return Staged(destination, ingest_rows(request.rows, destination, settings, spec, read))
     profile = ingest_arrays(request.X or [], request.y or [], destination, settings, spec, read)

@@ -1,5 +1,6 @@
 """The image's health check, caches and stop time suit the ways that people run it."""
 
+import json
 import re
 import subprocess
 
@@ -37,6 +38,15 @@ def test_caches_go_to_the_volume_when_all_else_is_read_only(start_server, tmp_pa
     assert list(tmp_path.rglob("fontlist*.json"))
     assert list(tmp_path.rglob("*.nbi"))
     assert "MPLCONFIGDIR" not in server.process.output
+
+
+def test_the_build_compiles_the_scoring_kernel_into_the_volume(tmp_path):
+    program, *arguments = json.loads(image.instructions("RUN")[-1])
+    env = environment() | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([installed(program), *arguments], env=env, check=True)
+    assert list(tmp_path.rglob("kernel.*.nbi"))
+    # Docker may drop what a build writes to a folder that is already a volume.
+    assert image.DOCKERFILE.rindex("\nRUN ") < image.DOCKERFILE.index("\nVOLUME ")
 
 
 def test_compose_waits_for_the_drain():

@@ -1,3 +1,0 @@
-from app.db.idempotency import RequestKey
-
-__all__ = ["RequestKey"]
