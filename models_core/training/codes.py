@@ -1,7 +1,7 @@
 """Finds the columns of whole numbers that are codes, such as a postcode, and so are levels.
 
-A code is known by its name, or else by its behaviour: the target differs from one value to the
-next by far more than chance, and neighbouring values are no more alike than any two.
+A code is known by its name, or else by its behaviour: its values look like codes, the target
+differs from one to the next by far more than chance, and neighbours are no more alike than any two.
 """
 
 from collections.abc import Sequence
@@ -27,8 +27,10 @@ ROWS_A_VALUE = 3
 LEAST_VALUES = 20
 """Fewer values of a measurement may look unordered by luck."""
 LEAST_LONG_VALUES = 5
-"""For values that are all of one length, from four digits, and are no years."""
-LAST_YEAR = 2100
+"""For values that are all of one length, from four digits."""
+FIRST_YEAR, LAST_YEAR = 1800, 2100
+NUMBERED_SHARE, SCATTERED_SHARE = 0.7, 0.3
+"""The share of the whole numbers in their range that such codes take."""
 NATURAL_REPEATS = 10
 UNORDERED = 0.6
 """The least von Neumann ratio of the values' effects. It is 1 for shuffled ones, 0 for smooth."""
@@ -52,7 +54,8 @@ def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[st
                 suspects.append(name)
         elif is_named_like_code(name) and not (values % 1).any() and not is_id(scan, name):
             codes.append(name)
-    if not suspects or scan.rows < ROWS_A_VALUE * LEAST_LONG_VALUES:
+    # New groups would have new values, of which levels know nothing.
+    if not suspects or spec.validation.group or scan.rows < ROWS_A_VALUE * LEAST_LONG_VALUES:
         return codes
     ranks, columns = _sample(blocks, scan, suspects)
     found = zip(suspects, columns, strict=True)
@@ -94,7 +97,7 @@ def _behaves_like_code(values: Floats, ranks: Floats) -> bool:
     count = len(distinct)
     if count < LEAST_LONG_VALUES or len(values) < ROWS_A_VALUE * count or (distinct % 1).any():
         return False
-    if not (distinct % 5).any() or (count < LEAST_VALUES and not _are_long(distinct)):
+    if not _look_like_codes(distinct, rows):
         return False
     means = np.bincount(places, ranks) / rows
     noise = np.sum((ranks - means[places]) ** 2) / (len(values) - count) / rows
@@ -109,7 +112,19 @@ def _behaves_like_code(values: Floats, ranks: Floats) -> bool:
     return bool(is_clear and step - step_noise > UNORDERED * 2 * spread)
 
 
-def _are_long(distinct: Floats) -> bool:
-    low, high = distinct[0], distinct[-1]
+def _look_like_codes(distinct: Floats, rows: Ints) -> bool:
+    """Codes are numbered from 1, or are long and scattered. A count thins out, and a size is dense.
+
+    That matters where rows come in groups, as any measurement of a group then has its effect.
+    """
+    count, low, high = len(distinct), distinct[0], distinct[-1]
+    filled = count / (high - low + 1)
+    if not (distinct % 5).any() or FIRST_YEAR <= low <= high <= LAST_YEAR:
+        return False
+    if low % 100 <= 1 and filled >= NUMBERED_SHARE:
+        middle = (np.average(distinct, weights=rows) - low) / (high - low)
+        return bool(count >= LEAST_VALUES and 0.3 < middle < 0.7)
     is_one_length = len(str(int(low))) == len(str(int(high)))
-    return bool(is_one_length and low >= 1_000 and high > LAST_YEAR)
+    if count < LEAST_VALUES:
+        return bool(is_one_length and low >= 1_000)
+    return bool(low >= 1_000 or (is_one_length and low >= 100 and filled < SCATTERED_SHARE))

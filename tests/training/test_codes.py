@@ -79,6 +79,13 @@ def test_a_measurement_stays_a_number(values, shape):
     assert kinds(fitted(columns, "linear"))["m"] == "number"
 
 
+@pytest.mark.parametrize(
+    "values", [np.arange(150, 200), np.arange(1960, 2020), np.geomspace(1, 300, 90).round()]
+)
+def test_a_measurement_of_a_group_stays_a_number_though_it_carries_the_groups_effect(values):
+    assert kinds(fitted(coded("m", values), "linear"))["m"] == "number"
+
+
 def test_copies_of_noise_make_no_code():
     random = np.random.default_rng(4)
     columns = {"m": random.integers(0, 40, 150).repeat(8), "y": random.normal(size=150).repeat(8)}
