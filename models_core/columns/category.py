@@ -36,6 +36,9 @@ from models_core.table import Coded, Label, Table, level_name, match_key
 from models_core.writer import Scores, Value, Writer
 
 POOLED_NAME = "(other)"
+RARE_BASELINES = ((2, 2), (RARE_COUNT, 4), (30, 10))
+"""A level is rare with fewer than so many rows, beside one that is so many times larger."""
+SLIGHT_BASELINE = 0.01
 
 
 class CategoryInput(Input):
@@ -78,10 +81,11 @@ class CategoryInput(Input):
         if kept > MAX_LEVELS:
             kept = MAX_LEVELS - 1
         levels, pooled = in_order(by_rows[:kept]), sorted(by_rows[kept:])
+        at = UNSEEN
         if options and options.reference is not None:
             at = LevelIndex(levels).find(options.reference)
-            if at != UNSEEN:
-                levels.insert(0, levels.pop(at))
+        if levels:
+            levels.insert(0, levels.pop(_default_baseline(levels, counts) if at == UNSEEN else at))
         weights = [counts.weights[level] for level in levels]
         if pooled:
             pooled_name = POOLED_NAME
@@ -219,3 +223,16 @@ class CategoryInput(Input):
 
     def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
         return writer.indicators(value, self.shares[1:])
+
+
+def _default_baseline(levels: list[str], counts: LevelCounts) -> int:
+    """The first level's place or, if that is rare, the commonest's. A blank is passed over.
+
+    Every other level's standard error includes the baseline's, so a rare one would spoil them all.
+    """
+    named = [level for level in levels if level] or levels
+    first, commonest = named[0], max(named, key=counts.weights.__getitem__)
+    rows, most = counts.rows[first], counts.rows[commonest]
+    is_rare = any(rows < few and ratio * rows <= most for few, ratio in RARE_BASELINES)
+    is_slight = counts.weights[first] < SLIGHT_BASELINE * counts.weights[commonest]
+    return levels.index(commonest if is_rare or is_slight else first)

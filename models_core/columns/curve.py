@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -19,13 +20,15 @@ from models_core.columns.base import (
     InputWarning,
     Values,
 )
-from models_core.columns.number import NumberStats, NumericInput
+from models_core.columns.number import NumberStats, NumericInput, decimal_places, round_towards
 from models_core.options import ColumnOptions
 from models_core.table import Label
 from models_core.writer import Scores, Value, Writer
 
 SAMPLE_SIZE = 10_000
-SMALLEST_GAP = 1e-12
+FEW_VALUES = 12
+CLOSE_RUN = 5
+SMALLEST_GAP = 1e-14
 """Values that are closer, relative to their size, differ only by rounding."""
 
 
@@ -65,9 +68,34 @@ def spread_knots(values: Floats, low: float, high: float, most: int) -> list[flo
         by_rows = (by_rows - by_rows[0]) / (by_rows[-1] - by_rows[0])
         blend = (by_rows + np.linspace(0, 1, len(distinct))) / 2
         distinct = distinct[np.unique(np.searchsorted(blend, np.linspace(0, 1 - 1e-12, most)))]
-    is_apart = np.diff(distinct) > np.maximum(SMALLEST_GAP * np.abs(distinct[1:]), 1e-150)
-    knots: list[float] = distinct[np.append(True, is_apart)].tolist()
+    knots = [float(distinct[0])]
+    for value in distinct[1:].tolist():
+        if value - knots[-1] > max(SMALLEST_GAP * abs(value), 1e-150):
+            knots.append(value)
     return knots
+
+
+def rounded_knots(knots: list[float], values: Floats) -> list[float]:
+    """Round numbers near these knots, since a model must not publish its rows' own values.
+
+    The outer two move outwards. A round knot stays on a value only where the value tells nothing:
+    it is 0, one of a few, or one of a close run of whole numbers, such as ages.
+    """
+    if len(knots) < 2:
+        return knots
+    gaps, held = np.diff(knots).tolist(), {*knots, *values.tolist()}
+    rounded = set()
+    for at, knot in enumerate(knots):
+        # Neither one long gap nor one short one should decide the number of digits.
+        gap = median_low(gaps[max(at - 2, 0) : at + 2])
+        way = (at == len(gaps)) - (at == 0)
+        places = decimal_places(gap / 4)
+        knot = round_towards(knot, places, way)
+        is_plain = not knot or len(held) <= FEW_VALUES or (knot.is_integer() and gap <= CLOSE_RUN)
+        if knot in held and not is_plain:
+            knot = round(knot + (way or 1) * 10.0**-places / 2, places + 1)
+        rounded.add(knot)
+    return sorted(rounded)
 
 
 def axis_over(
@@ -114,9 +142,9 @@ class SmoothInput(Input, ABC):
 
     def column_names(self) -> list[str]:
         return [
-            f"{self.name}@{f'{axis.part}=' if axis.part else ''}{_spelled(label)}"
+            f"{self.name}@{f'{axis.part}=' if axis.part else ''}{name}"
             for axis in self.axes
-            for label in self.slot_labels(axis)[1:]
+            for name in _spelled(self.slot_labels(axis)[1:])
         ]
 
     @property
@@ -152,10 +180,13 @@ class SmoothInput(Input, ABC):
         )
 
 
-def _spelled(label: Label | None) -> str:
-    if label is None:
-        return BLANK_NAME
-    return f"{label:.10g}" if isinstance(label, float) else str(label)
+def _spelled(labels: Sequence[Label | None]) -> list[str]:
+    """Numbers get ten digits, or sixteen if ten do not tell them apart."""
+    for digits in (10, 16):
+        names = [f"{x:.{digits}g}" if isinstance(x, float) else x for x in labels]
+        if len(set(names)) == len(names):
+            break
+    return [BLANK_NAME if name is None else str(name) for name in names]
 
 
 KNOTS = 32
@@ -195,7 +226,8 @@ class CurveInput(SmoothInput, NumericInput):
     @classmethod
     def from_stats(cls, name: str, stats: CurveStats, options: ColumnOptions | None) -> Self:
         fields, values = stats.numbers.fields(), stats.sample.values
-        knots = spread_knots(values, fields["minimum"], fields["maximum"], KNOTS)
+        knots = rounded_knots(spread_knots(values, *stats.numbers.ends(), KNOTS), values)
+        fields |= {"minimum": knots[0], "maximum": knots[-1]}
         axis = axis_over(knots, values, int(stats.numbers.missing[0]) / stats.rows)
         monotone = options.monotone if options else None
         return cls.model_validate({"name": name, "axes": [axis], "monotone": monotone, **fields})

@@ -23,7 +23,13 @@ from models_core.columns.base import (
     Watched,
 )
 from models_core.columns.cells import Cell, as_label
-from models_core.columns.curve import SmoothInput, ValueSample, axis_over, spread_knots
+from models_core.columns.curve import (
+    SmoothInput,
+    ValueSample,
+    axis_over,
+    rounded_knots,
+    spread_knots,
+)
 from models_core.columns.date_parsing import (
     ISO,
     NOT_A_DATE,
@@ -193,6 +199,8 @@ class DateCells(Input, ABC):
         return f"from {first} to {last}"
 
 
+EVEN_GAPS = 1.15
+"""The longest month over the shortest is less."""
 TREND_KNOTS = 120
 PERIODS: dict[DatePart, int] = {"season": 366, "weekday": 7, "hour": 24}
 LEAST_DAYS: dict[DatePart, int] = {"season": 270, "weekday": 10, "hour": 1}
@@ -255,7 +263,11 @@ class DateInput(SmoothInput, DateCells):
     def from_stats(cls, name: str, stats: CalendarStats, options: ColumnOptions | None) -> Self:
         fields, days = stats.dates.fields(name, options), stats.sample.values
         first, last = fields["minimum"], fields["maximum"]
-        knots = spread_knots(days, first, last, TREND_KNOTS)
+        knots, gaps = spread_knots(days, first, last, TREND_KNOTS), np.diff(np.unique(days))
+        # That a series has a row for every day or month tells nothing of any row.
+        if len(gaps) and np.median(gaps) > EVEN_GAPS * gaps.min():
+            knots = rounded_knots(knots, days)
+            fields |= {"minimum": knots[0], "maximum": knots[-1]}
         axes = [axis_over(knots, days, stats.dates.missing / stats.rows, "trend")]
         for part, least_days in LEAST_DAYS.items():
             values = date_part(part, np.floor, days)

@@ -19,6 +19,7 @@ RARE_COUNT = 5
 RARE_LEVELS = 50
 """From this many rare levels, they are pooled."""
 MAX_LEVELS = 1_000
+FLAG_WORDS = (("yes", "no"), ("y", "n"), ("t", "f"))
 
 _MOMENT = re.compile(
     r"(\d{4}-\d\d-\d\d)?(?:[T ]?(\d\d:\d\d(?::\d\d)?)((?<=:\d\d:\d\d)\.\d{1,9})?"
@@ -98,6 +99,10 @@ class LevelIndex:
         for word, digit in (("true", 1), ("false", 0)):
             if word in self._by_key:
                 self._by_number.setdefault(Decimal(digit), self._by_key[word])
+        # They also take a column of such words for booleans, and send those back.
+        for yes, no in FLAG_WORDS:
+            if self._by_key.keys() - {""} == {yes, no}:
+                self._by_key |= {"true": self._by_key[yes], "false": self._by_key[no]}
 
     def find_exactly(self, value: Label) -> int | None:
         return self._by_name.get(value) if isinstance(value, str) else None

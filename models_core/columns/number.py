@@ -1,5 +1,6 @@
 """The kind `number`: one encoded column, which is the number itself."""
 
+import math
 from abc import ABC
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,13 +63,32 @@ class NumberStats:
         minimum, maximum, total, squares, weight = (array[at : at + 1] for array in arrays)
         return type(self)(minimum, maximum, total, squares, weight, self.missing[at : at + 1])
 
+    def ends(self) -> tuple[float, float]:
+        """The least and greatest value of one column."""
+        return (float(self.minimum[0]), float(self.maximum[0])) if self.weight[0] else (0.0, 0.0)
+
     def fields(self) -> dict[str, float]:
         """The fields of a `NumericInput`, from the statistics of one column."""
-        if not self.weight[0]:
-            return {"mean": 0.0, "minimum": 0.0, "maximum": 0.0}
-        low, high = float(self.minimum[0]), float(self.maximum[0])
-        mean = min(max(float(self.total[0] / self.weight[0]), low), high)
+        low, high = self.ends()
+        mean = min(max(float(self.total[0] / self.weight[0]), low), high) if self.weight[0] else 0.0
+        if 1e-290 < high - low < math.inf:
+            # Each end is some row's own value, which a model must not publish.
+            places = decimal_places((high - low) / 20)
+            low, high = round_towards(low, places, -1), round_towards(high, places, 1)
         return {"mean": mean, "minimum": low, "maximum": high}
+
+
+def decimal_places(step: float) -> int:
+    """The fewest places whose unit is no larger than `step`. Tens are −1."""
+    return -math.floor(math.log10(step))
+
+
+def round_towards(value: float, places: int, way: int) -> float:
+    """Rounds up if `way` is 1, down if it is −1, and to the nearest if it is 0."""
+    nearest = round(value, places)
+    if (value - nearest) * way > 0:
+        nearest = round(nearest + way * 10.0**-places, places)
+    return nearest + 0.0
 
 
 class NumericInput(Input, ABC):
@@ -79,9 +99,9 @@ class NumericInput(Input, ABC):
     mean: float
     """The training mean."""
     minimum: float
-    """The least value in training."""
+    """The least value in training, rounded down."""
     maximum: float
-    """The greatest value in training."""
+    """The greatest value in training, rounded up."""
 
     @property
     def plausible_range(self) -> tuple[float, float]:

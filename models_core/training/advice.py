@@ -1,6 +1,5 @@
 """The warnings that a trained model carries: about its classes, columns, skill and target."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -45,9 +44,6 @@ LEAST_CHANCE_CHANGES = 12
 COLLINEAR_INFLATION = 500
 """The variance inflation of a column of which others explain 99.8%."""
 ROWS_PER_COLUMN = 4
-TINY_BASELINE_ROWS = 10
-TINY_BASELINE_RATIO = 10
-"""A baseline is tiny only beside a level that is this many times larger."""
 
 MIN_ROWS_FOR_SKILL = 30
 """Fewer rows can show neither skill nor its absence."""
@@ -171,37 +167,6 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
         )
         named = dict.fromkeys(columns(repeats) + columns(sources))
         yield Notice(code="collinear_columns", message=message, columns=[*named])
-
-
-def baseline_advice(spec: Spec, predictor: Predictor, rows: int) -> Iterator[Notice]:
-    """Every level's standard error includes the baseline's, so a tiny one spoils them all."""
-    faults, references = {}, {}
-    for column in predictor.inputs:
-        baseline, shares = column.baseline(), column.level_shares()
-        options = spec.columns.get(column.name)
-        # With two levels, the other baseline gives the same comparison.
-        if baseline is None or len(shares) < 3 or (options and options.reference is not None):
-            continue
-        share, commonest = shares[baseline], column.example()
-        is_tiny = round(share * rows) < TINY_BASELINE_ROWS
-        is_tiny &= TINY_BASELINE_RATIO * share <= shares[str(commonest)]
-        if commonest != baseline and (is_tiny or not baseline):
-            level = quote(baseline) if baseline else "the blank"
-            size = f"{share:.2%} of the weight"
-            if spec.weight is None:
-                size = "1 row" if round(share * rows) == 1 else f"{round(share * rows):,} rows"
-            faults[column.name] = f"The baseline of {quote(column.name)} is {level}, with {size}"
-            references[column.name] = {"reference": commonest}
-    if faults:
-        first, *others = faults
-        example = json.dumps({first: references[first]}, ensure_ascii=False)
-        also = f" The same goes for {listing(others)}." if others else ""
-        message = (
-            f"{faults[first]}. The other levels' coefficients and p-values compare them with it, "
-            f"and so may say little; predictions are unaffected.{also} Name a common level as "
-            f"`reference`, such as `columns`: {example}."
-        )
-        yield Notice(code="weak_baseline", message=message, columns=[*faults])
 
 
 def collinearity_advice(sample: RowSample, names: set[str]) -> Iterator[Notice]:

@@ -48,7 +48,6 @@ from models_core.spec_checks import (
 from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
 from models_core.table import ColumnProfile, Label, Table
 from models_core.training.advice import (
-    baseline_advice,
     class_advice,
     collinearity_advice,
     fit_advice,
@@ -251,8 +250,6 @@ def _column_advice(data: Dataset, served: PartitionFit, sample: RowSample) -> It
     yield from found
     told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
     yield from collinearity_advice(sample, set(predictor.features) - told)
-    if served.fit.inference:
-        yield from baseline_advice(spec, predictor, data.split.count(EVERY_ROW))
 
 
 def _skill_advice(

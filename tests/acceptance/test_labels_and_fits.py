@@ -1,6 +1,5 @@
 """Labels and tables that mislead a careless fit, each sent as a file through the HTTP API."""
 
-import json
 import re
 
 import numpy as np
@@ -69,19 +68,13 @@ def test_one_huge_value_is_not_separation(server):
     assert "separation" not in warning_codes(model)
 
 
-def test_a_one_row_blank_baseline_is_named_and_its_remedy_restores_the_p_value(server):
+def test_a_one_row_blank_is_not_the_baseline(server):
     y = np.random.default_rng(0).normal(size=201) + np.repeat([0, 1, 0.5], [100, 100, 1])
     file = csv_of(k=["a"] * 100 + ["b"] * 100 + [""], y=y)
     model = server.upload(file, "linear", "y")
-    message = warning(model, "weak_baseline")["message"]
-    assert "the blank, with 1 row" in message
-    assert "`reference`" in message
-    assert summary_of(server, model)["baselines"] == {"k": ""}
-
-    mended = server.upload(file, "linear", "y", columns=json.loads(re.search("{.*}", message)[0]))
     oracle = sm.OLS(y[:200], sm.add_constant(np.repeat([0, 1], 100))).fit()
-    assert p_values(server, mended)["k=b"] == approx(oracle.pvalues[1], rel=1e-6, abs=0)
-    assert (summary_of(server, mended)["baselines"], mended["warnings"]) == ({"k": "a"}, [])
+    assert p_values(server, model)["k=b"] == approx(oracle.pvalues[1], rel=1e-6, abs=0)
+    assert (summary_of(server, model)["baselines"], model["warnings"]) == ({"k": "a"}, [])
 
 
 def test_imbalance_is_met_by_the_threshold_and_class_weights_are_said_to_distort(server):

@@ -226,25 +226,6 @@ def test_class_weights_that_change_little_are_not_said_to_distort():
 
 
 @pytest.mark.parametrize(
-    ("sizes", "fields", "is_weak"),
-    [
-        ({"a": 3, "b": 100, "c": 100}, {}, True),
-        ({"": 40, "b": 100, "c": 100}, {}, True),
-        ({"a": 30, "b": 500, "c": 100}, {}, False),
-        ({"a": 4, "b": 5, "c": 6}, {}, False),
-        ({"": 100, "b": 20, "c": 20}, {}, False),
-        ({"a": 3, "b": 100}, {}, False),
-        ({"a": 3, "b": 100, "c": 100}, {"columns": {"k": {"reference": "a"}}}, False),
-        ({"a": 3, "b": 100, "c": 100}, {"options": {"l2": 1}}, False),
-    ],
-)
-def test_a_baseline_is_weak_only_where_another_would_serve_better(sizes, fields, is_weak):
-    levels = np.repeat([*sizes], [*sizes.values()]).tolist()
-    model = fitted(on_a_line(len(levels)) | {"k": levels}, "linear", **fields)
-    assert warned(model) == ({"weak_baseline": ["k"]} if is_weak else {})
-
-
-@pytest.mark.parametrize(
     ("package", "item", "target", "codes"),
     [
         ("modeldata", "concrete", "compressive_strength", set()),

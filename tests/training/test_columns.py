@@ -209,3 +209,32 @@ def test_huge_values_are_refused_by_column(size, degree):
     )
     assert error.code == "not_finite"
     assert "'x'" in error.detail
+
+
+@pytest.mark.parametrize(
+    ("sizes", "reference", "baseline"),
+    [
+        ({"a": 1, "b": 3, "c": 4}, None, "c"),
+        ({"a": 3, "b": 100}, None, "b"),
+        ({"a": 20, "b": 100, "c": 300}, None, "c"),
+        ({"": 100, "b": 20, "c": 30}, None, "b"),
+        ({"": 100, "a": 1, "b": 30}, None, "b"),
+        ({"a": 30, "b": 500, "c": 100}, None, "a"),
+        ({"a": 2, "b": 5, "c": 6}, None, "a"),
+        ({"a": 3, "b": 100, "c": 100}, "a", "a"),
+        ({"": 40, "b": 100, "c": 100}, "", ""),
+    ],
+)
+def test_the_baseline_is_the_first_level_that_is_not_blank_unless_that_is_rare(
+    sizes, reference, baseline
+):
+    levels = np.repeat([*sizes], [*sizes.values()]).tolist()
+    columns = {"k": levels, "y": np.random.default_rng(0).normal(size=len(levels))}
+    model = fitted(columns, "linear", columns={"k": {"reference": reference}})
+    assert model.summary.baselines == {"k": baseline}
+
+
+@pytest.mark.parametrize("words", [("No", "Yes"), ("f", "t")])
+def test_a_boolean_finds_a_level_of_yes_or_no(words):
+    model = fitted({"k": [*words] * 3, "y": [1, 5] * 3}, "linear")
+    assert predict(model, k=[True, False]) == pytest.approx([5, 1])
