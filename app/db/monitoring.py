@@ -56,20 +56,17 @@ def add_traffic(connection: Connection, model_id: str, hour: int, traffic: Traff
     _put(connection, traffic_hours, key, values, exists=stored is not None)
 
 
-def traffic_since(
-    connection: Connection, model_id: str, first_hour: int
-) -> tuple[Traffic, dict[int, int]]:
-    """The hours from this one on, added up; and the rows of each, in order."""
-    query = (
-        select(*traffic_hours.c["hour", "rows", "counts"])
-        .where(traffic_hours.c.model_id == model_id, traffic_hours.c.hour >= first_hour)
-        .order_by(traffic_hours.c.hour)
+def traffic_by_hour(
+    connection: Connection, model_id: str, first_hour: int, end_hour: int | None = None
+) -> dict[int, Traffic]:
+    """The hours that had traffic, in order, from the first up to but not including the end."""
+    hour = traffic_hours.c.hour
+    query = select(*traffic_hours.c["hour", "rows", "counts"]).filter_by(model_id=model_id)
+    query = query.where(
+        hour >= first_hour if end_hour is None else hour.between(first_hour, end_hour - 1)
     )
-    total, by_hour = Traffic(), {}
-    for hour, rows, counts in connection.execute(query):
-        total.add(Traffic(rows, sums=_unpacked(counts)))
-        by_hour[hour] = rows
-    return total, by_hour
+    found = connection.execute(query.order_by(hour))
+    return {own: Traffic(rows, sums=_unpacked(counts)) for own, rows, counts in found}
 
 
 def latest_totals(connection: Connection, most: int) -> dict[str, Traffic]:

@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 from app.context import Context, run_to_the_end
 from app.db import aliases
 from app.db.aliases import Action, StoredAlias, StoredSwitch
-from app.db.exclusive import exclusive
 from app.db.models import StoredModel
 from app.db.models import find as find_model
 from app.errors import Refusal
@@ -101,7 +100,7 @@ def _commit(
     context: Context, name: str, plan: _Plan, action: Action, checks: Checks
 ) -> StoredAlias | None:
     """Gives None if the plan is out of date."""
-    with exclusive(context.database) as connection:
+    with context.database.exclusive() as connection:
         alias, planned = aliases.find(connection, name), plan.alias
         if (alias and alias.model_id) != (planned and planned.model_id):
             return None
@@ -114,7 +113,7 @@ def _commit(
 
 
 def delete_alias(context: Context, name: str) -> None:
-    with exclusive(context.database) as connection:
+    with context.database.exclusive() as connection:
         aliases.remove(connection, _existing(connection, name).name)
 
 

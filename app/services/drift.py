@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from app.context import Context
 from app.db import monitoring
-from app.db.exclusive import exclusive
 from app.db.monitoring import Traffic
 from app.errors import Refusal
 from app.services.health import PROBE_SECONDS
@@ -14,8 +13,9 @@ from app.services.models import existing
 from app.serving.cache import ModelCache
 from app.serving.monitor import Monitor, current_hour
 from app.serving.pipeline import ServedModel
+from models_core.arrays import Floats
 from models_core.drift.changes import Drift
-from models_core.drift.comparing import compare
+from models_core.drift.comparing import compare_hours
 from models_core.records import Record, Scores, Uncertainty
 
 DEFAULT_HOURS = 24
@@ -37,17 +37,24 @@ class LiveDrift:
 def live_drift(context: Context, model: ServedModel, hours: int) -> LiveDrift:
     """Covers so many whole hours, and the part of the present one that has passed."""
     first_hour = current_hour() - hours
-    with context.database.connect() as connection:
-        found, by_hour = monitoring.traffic_since(connection, model.id, first_hour)
-    if model.row_counter and found.sums is not None:
-        return LiveDrift(compare(model.row_counter, found.sums, found.rows), first_hour, by_hour)
+    found = _traffic(context, model.id, first_hour)
+    by_hour = {hour: own.rows for hour, own in found.items()}
+    rows, sums = sum(by_hour.values()), _sums_of(found)
     if not model.row_counter:
-        summary = NO_REFERENCE
-    elif found.rows:
-        summary = "None of the rows could be compared."
+        drift = Drift(rows=rows, drifted=None, summary=NO_REFERENCE)
+    elif sums:
+        drift = compare_hours(
+            model.row_counter,
+            sums,
+            rows,
+            lambda: _sums_of(_traffic(context, model.id, 0, first_hour)),
+        )
+    elif rows:
+        drift = Drift(rows=rows, drifted=None, summary="None of the rows could be compared.")
     else:
         summary = f"The model has scored no rows in the last {hours:,} h."
-    return LiveDrift(Drift(rows=found.rows, drifted=False, summary=summary), first_hour, by_hour)
+        drift = Drift(rows=0, drifted=False, summary=summary)
+    return LiveDrift(drift, first_hour, by_hour)
 
 
 @dataclass(frozen=True)
@@ -104,14 +111,11 @@ class Scraper:
 
     def _was_used(self, model_id: str) -> bool:
         """Asking first spares loading a model that nobody uses."""
-        with self._context.database.connect() as connection:
-            return bool(
-                monitoring.traffic_since(connection, model_id, current_hour() - DEFAULT_HOURS)[1]
-            )
+        return bool(_traffic(self._context, model_id, current_hour() - DEFAULT_HOURS))
 
     def _verdict(self, model: ServedModel) -> DriftStatus | None:
         drift = live_drift(self._context, model, DEFAULT_HOURS).drift
-        if drift.predictions is None:
+        if drift.predictions is None or drift.drifted is None:
             return None
         distance = max((column.distance for column in drift.columns), default=0.0)
         return DriftStatus(drift.drifted, sum(column.drifted for column in drift.columns), distance)
@@ -132,7 +136,7 @@ class EvaluationResult(Record):
 
 def record_evaluation(context: Context, model_id: str, result: EvaluationResult) -> None:
     text = result.model_dump_json()
-    with exclusive(context.database) as connection:
+    with context.database.exclusive() as connection:
         existing(connection, model_id)
         monitoring.add_evaluation(connection, model_id, text)
 
@@ -142,3 +146,14 @@ def evaluation_history(context: Context, model_id: str) -> list[tuple[float, Eva
     with context.database.connect() as connection:
         stored = monitoring.evaluations_of(connection, model_id)
     return [(at, EvaluationResult.model_validate_json(text)) for at, text in stored]
+
+
+def _traffic(
+    context: Context, model_id: str, first_hour: int, end_hour: int | None = None
+) -> dict[int, Traffic]:
+    with context.database.connect() as connection:
+        return monitoring.traffic_by_hour(connection, model_id, first_hour, end_hour)
+
+
+def _sums_of(hours: dict[int, Traffic]) -> dict[int, Floats]:
+    return {hour: own.sums for hour, own in hours.items() if own.sums is not None}

@@ -1,10 +1,12 @@
-"""How one column, or the predictions, changed. An alarm needs both significance and size.
+"""How one column, or the predictions, changed, and the records that report it.
 
+An alarm needs significance and size. A change has size if many rows moved, or the answers did.
 Each test gives a p-value that is already corrected for the comparisons within it.
 """
 
 import math
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -26,6 +28,13 @@ LEAST_DISTANCE = 0.1
 """A normal column is this far off once it has shifted by a quarter of its standard deviation."""
 LEAST_SHARE_CHANGE = 0.05
 """For blanks and unseen values, each of which the model can only guess at."""
+LEAST_FAR_SHARE = 0.01
+"""Numbers far out of range are a fault, even where a curve holds their answers still."""
+SEASONAL_DISTANCE = 1.25
+"""Times √persistence: about the distance of a stretch of time three standard deviations out."""
+CLOCK_RANGES = 20
+"""A clock may run on for so many times its training range."""
+THINNEST_TAIL = 3
 
 
 class Shift(Record):
@@ -47,6 +56,8 @@ class ColumnDrift(Record):
     """The kind of column."""
     drifted: bool
     """Whether it differs from training both beyond chance and by enough to matter."""
+    since: datetime | None = None
+    """From /monitor, if it drifted: the start of the hour in which the change began, in UTC."""
     distance: float
     """From 0 to 1: the largest change in the share of any range or set of values, or of blanks."""
     impact: float | None
@@ -70,6 +81,8 @@ class ColumnDrift(Record):
 class PredictionDrift(Record):
     drifted: bool
     """Whether they differ from training both beyond chance and by enough to matter."""
+    since: datetime | None = None
+    """As for a column."""
     distance: float
     """As for a column. It leaves out what dates do to the predictions."""
     message: str
@@ -83,8 +96,8 @@ class PredictionDrift(Record):
 class Drift(Record):
     rows: int
     """How many rows there are."""
-    drifted: bool
-    """Whether any column drifted, or the predictions did."""
+    drifted: bool | None
+    """Whether any column drifted, or the predictions did. Null if they could not be compared."""
     summary: str
     """What moved, in words, with the largest impact first."""
     columns: list[ColumnDrift] = []
@@ -134,12 +147,29 @@ def ordered_p_value(before: Floats, before_rows: float, now: Floats, now_rows: f
 
 
 @dataclass(frozen=True)
+class Standard:
+    """What one change must meet to be an alarm."""
+
+    level: float
+    """The p-value of each check."""
+    least_distance: float = LEAST_DISTANCE
+    leeway: float = 0.0
+    """The distance that ordinary rows may show, beyond chance."""
+    moves_answers: bool = False
+    """Whether the answers moved so far that no change is too small."""
+    one_row_counts: bool = False
+    """Whether a single wild row can move the mean answer, as it cannot a share of a class."""
+
+
+@dataclass(frozen=True)
 class Change:
     distance: float
     mean: Shift | None
     blank: Shift
     unseen: Shift | None
-    bins: list[ShareShift]
+    was: Floats
+    """Each bin's share of the training rows that are not blank. Empty if either side has none."""
+    became: Floats
     values_moved: bool
     blanks_moved: bool
     unseen_rose: bool
@@ -154,16 +184,20 @@ def change_of(
     before: Distribution,
     counts: DriftCounts,
     now: BinCounts,
-    leeway: float = 0.0,
+    standard: Standard,
 ) -> Change:
-    level = FALSE_ALARMS / (CHECKS_A_COLUMN * (len(reference.columns) + 1))
+    """Checks the values, the blanks and the unseen values of one column, or of the predictions."""
     before_rows = min(before.rows, reference.groups or before.rows)
 
-    def has_moved(shift: Shift) -> bool:
-        if abs(shift.now - shift.training) < LEAST_SHARE_CHANGE:
+    least_unseen = (
+        LEAST_FAR_SHARE if before.bins.edges and before.unseen == 0 else LEAST_SHARE_CHANGE
+    )
+
+    def has_moved(shift: Shift, least: float) -> bool:
+        if abs(shift.now - shift.training) < least and not standard.moves_answers:
             return False
         shares = np.array([shift.training]), np.array([shift.now])
-        return share_p_value(shares[0], before_rows, shares[1], counts.rows) < level
+        return share_p_value(shares[0], before_rows, shares[1], counts.rows) < standard.level
 
     blank = Shift(training=before.blank / before.rows, now=now.blank / counts.weight)
     unseen, more_unseen = None, 0.0
@@ -171,31 +205,62 @@ def change_of(
         unseen = Shift(training=before.unseen / before.rows, now=now.unseen / counts.weight)
         more_unseen = unseen.now - unseen.training
 
-    distance, values_moved, mean, bins = 0.0, False, None, []
+    distance, values_moved, is_wild, mean = 0.0, False, False, None
+    was = became = np.zeros(0)
     present_before, present_now = sum(before.counts), float(now.counts.sum())
     if present_before and present_now:
         was, became = np.array(before.counts) / present_before, now.counts / present_now
+        rows = before_rows * present_before / before.rows, counts.rows * present_now / counts.weight
         is_ordered = before.bins.scale == "numbers"
         distance = distance_of(became - was, is_ordered)
-        if distance >= LEAST_DISTANCE + leeway:
+        leeway = standard.leeway + SEASONAL_DISTANCE * math.sqrt(before.persistence)
+        is_any_size = standard.moves_answers and not before.persistence
+        if distance > leeway + (0 if is_any_size else standard.least_distance):
             test = ordered_p_value if is_ordered else share_p_value
             beyond_leeway = was + (became - was) * (1 - leeway / distance)
-            was_rows = before_rows * present_before / before.rows
-            now_rows = counts.rows * present_now / counts.weight
-            values_moved = test(was, was_rows, beyond_leeway, now_rows) < level
+            values_moved = test(was, rows[0], beyond_leeway, rows[1]) < standard.level
         if before.mean is not None:
             mean = Shift(training=before.mean, now=now.total / present_now)
-        bins = _by_label(before.bins.labels(), was, became)
+            if more_unseen > 0 and standard.moves_answers and standard.one_row_counts:
+                is_wild = wild_p_value(before, rows[0], mean, rows[1]) < standard.level
+    unseen_rose = (
+        unseen is not None and more_unseen > 0 and (is_wild or has_moved(unseen, least_unseen))
+    )
+    if before.is_clock:
+        values_moved, unseen_rose = False, unseen_rose and _is_out_of_time(before, mean)
     return Change(
         distance=min(max(distance, abs(blank.now - blank.training), more_unseen), 1.0),
         mean=mean,
         blank=blank,
         unseen=unseen,
-        bins=bins,
+        was=was,
+        became=became,
         values_moved=values_moved,
-        blanks_moved=has_moved(blank),
-        unseen_rose=unseen is not None and more_unseen > 0 and has_moved(unseen),
+        blanks_moved=has_moved(blank, LEAST_SHARE_CHANGE),
+        unseen_rose=unseen_rose,
     )
+
+
+def wild_p_value(before: Distribution, before_rows: float, mean: Shift, now_rows: float) -> float:
+    """The chance that a few rows like training's move the mean so far. No count of rows shows that.
+
+    One of n new rows passes the farthest of N with probability about n/N, and goes k times as far
+    with (n/N)·k^−α, for a Pareto tail. α comes from how far the last tenth of training stretches,
+    and is taken smaller to be safe.
+    """
+    shift, edges = mean.now - mean.training, before.bins.edges or [0.0]
+    low, middle, high = before.quantiles([0.1, 0.5, 0.9]) or (0.0, 0.0, 0.0)
+    near, far = (
+        (high - middle, edges[-1] - middle) if shift > 0 else (middle - low, middle - edges[0])
+    )
+    by_chance = 5 * before.spread() * math.sqrt(1 / before_rows + 1 / now_rows + before.persistence)
+    reach = (abs(shift) - by_chance) * now_rows / far if far > 0 else 0.0
+    if reach <= 1:
+        return 1.0
+    index = 1.0
+    if 0 < near < far:
+        index = min(max(0.6 * math.log(before_rows / 10) / math.log(far / near), 1), THINNEST_TAIL)
+    return float(now_rows / before_rows * reach**-index)
 
 
 def distance_of(changes: Floats, is_ordered: bool) -> float:
@@ -223,11 +288,8 @@ def _two_sided(z: float) -> float:
     return math.erfc(abs(z) / math.sqrt(2))
 
 
-def _by_label(labels: list[str], was: Floats, became: Floats) -> list[ShareShift]:
-    """Bins of one name are joined, and those that no row fell in are left out."""
-    shares: dict[str, tuple[float, float]] = {}
-    for label, training, now in zip(labels, was.tolist(), became.tolist(), strict=True):
-        if training or now:
-            so_far = shares.get(label, (0.0, 0.0))
-            shares[label] = so_far[0] + training, so_far[1] + now
-    return [ShareShift(label=label, training=a, now=b) for label, (a, b) in shares.items()]
+def _is_out_of_time(before: Distribution, mean: Shift | None) -> bool:
+    edges = before.bins.edges or [0.0]
+    return mean is not None and abs(mean.now - mean.training) > CLOCK_RANGES * (
+        edges[-1] - edges[0]
+    )

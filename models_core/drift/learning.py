@@ -1,6 +1,7 @@
 """Makes a model's reference from a sample of its training rows.
 
-No edge lies on a value, so rounding a value to single precision moves no row to another bin.
+An edge is a round number in the gap between two values. So it gives neither value away, and
+rounding a value to single precision moves no row to another bin.
 """
 
 import math
@@ -23,6 +24,7 @@ from models_core.drift.reference import (
     common_levels,
     level_counts,
 )
+from models_core.drift.seasons import persistence, times_of
 from models_core.predictor import Predictor
 from models_core.records import CalibrationBin, Diagnostics
 from models_core.scoring.scorer import Scorer
@@ -31,6 +33,8 @@ from models_core.table import Coded, Table
 
 LEAST_BIN_ROWS = 5
 FEW_VALUES = 10
+LARGEST_SHOWN = 100
+"""Below this, a number of two digits is a flag, a count or a grade, and may be a bin's name."""
 SMALLEST_GAP = 1e-12
 """Values that are closer, relative to their size, differ only by rounding."""
 
@@ -61,7 +65,7 @@ def number_bins(columns: Floats) -> Iterator[tuple[Bins, list[int]]]:
     ends = chosen[:, [0, -1]].tolist()
     for at, (own_ranks, (first, last)) in enumerate(zip(ranks.tolist(), ends, strict=True)):
         if last - first <= FEW_VALUES:
-            yield _around_each(values[at], cuts[first : last + 1] - origins[at])
+            yield _one_each(values[at], cuts[first : last + 1] - origins[at])
         else:
             by_rank = dict(zip(own_ranks, edges[at], strict=True))
             counts = [later - earlier for earlier, later in pairwise(by_rank)]
@@ -77,19 +81,26 @@ def learn_reference(
     freedom: float | None,
     calibration: Sequence[CalibrationBin],
     groups: int | None = None,
+    serials: Ints | None = None,
+    times: Floats | None = None,
     held_out: tuple[Predictor, Table] | None = None,
 ) -> Reference:
     """Rows count alike whatever their training weight, as the rows to be scored have none.
 
     `freedom` is the number of terms in effect, where smoothing makes that fewer than there are.
     A model of text knows its own rows far better than new ones. So it also needs `held_out`: a fit
-    that never saw some rows, and a sample of those.
+    that never saw some rows, and a sample of those. `serials` and `times` are each sampled row's
+    place in the table and its `validation.time`.
     """
     # Contributions are measured from the mean of all the rows, which is better than a sample's.
     is_centred = len(sample) < training_rows and spec.weight is None and _is_plain_sum(predictor)
     observer = Observer(Scorer(predictor), explain=not is_centred)
     seen = observer.observe(sample, np.ones(len(sample)))
     columns = _columns(observer, seen, training_rows)
+    times = times_of(predictor.inputs, sample, serials) if times is None else times
+    if times is not None:
+        columns = [_timed(own, seen.watch(at), times) for at, own in enumerate(columns)]
+    predictions = _timed(_distribution(seen.predictions, None, []), seen.predictions, times)
     # A fit leans towards its own rows by about its terms for each row: their mean leverage.
     terms = freedom or int(np.any(predictor.coefficients, axis=0).sum())
     leeway = min(terms / training_rows, 1.0)
@@ -109,9 +120,12 @@ def learn_reference(
             fresh.get(column.name, own) if column.has_words else own
             for column, own in zip(predictor.inputs, columns, strict=True)
         ]
+        found = _distribution(seen.predictions, None, [])
+        predictions = found.model_copy(update={"persistence": predictions.persistence})
     return Reference(
         columns=columns,
-        predictions=_distribution(seen.predictions, None, []),
+        predictions=predictions,
+        score_spread=_spread(seen.predictions),
         answers=(seen.answers / len(seen.weights)).tolist(),
         leeway=leeway,
         groups=groups,
@@ -153,17 +167,50 @@ def _edges_at(ranks: Ints, inner_ends: Ints, values: Floats, present: Ints) -> F
 
     edges, nearest = halfway(ranks), halfway(inner_ends)
     edges = np.where(ranks == 0, 2 * edges - nearest[:, :1], edges)
-    return np.where(ranks > last, 2 * edges - nearest[:, 1:], edges)
+    edges = np.where(ranks > last, 2 * edges - nearest[:, 1:], edges)
+    beside = np.take_along_axis(values, np.clip(ranks, 0, np.maximum(last, 0)), axis=1)
+    return _rounded(edges, np.abs(edges - beside))
 
 
-def _around_each(values: Floats, cuts: Ints) -> tuple[Bins, list[int]]:
-    """A narrow bin for each of a few values, so that any other value shows."""
-    distinct = values[cuts[:-1]].tolist()
+def _rounded(edges: Floats, room: Floats) -> Floats:
+    """Each edge, moved to a round number by under half of its `room`."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        steps = 10.0 ** np.floor(np.log10(room * 0.9))
+        rounded = np.rint(edges / steps) * steps
+    return np.where(np.isfinite(rounded), rounded, edges)
+
+
+def _one_each(values: Floats, cuts: Ints) -> tuple[Bins, list[int]]:
+    """A bin for each of a few values. Where they may be shown it is narrow, so any other shows."""
+    distinct, rows = values[cuts[:-1]].tolist(), np.diff(cuts).tolist()
     gaps = [later - earlier for earlier, later in pairwise(distinct)]
-    margin = min(gaps or [max([1, *map(abs, distinct)]) / 1_000]) / 10
-    edges = [edge for value in distinct for edge in (value - margin, value + margin)]
-    counts = [count for rows in np.diff(cuts).tolist() for count in (rows, 0)]
-    return Bins(edges=edges, is_discrete=True), [0, *counts]
+    if all(
+        abs(own) < LARGEST_SHOWN and math.isclose(float(f"{own:.2g}"), own, rel_tol=1e-6)
+        for own in distinct
+    ):
+        margin = min(gaps or [max([1, *map(abs, distinct)]) / 1_000]) / 10
+        edges = [edge for value in distinct for edge in (value - margin, value + margin)]
+        counts = [count for own in rows for count in (own, 0)]
+        return Bins(edges=edges, is_discrete=True), [0, *counts]
+    gaps = gaps or [abs(distinct[0]) / 100]
+    room = np.array([gaps[0], *gaps[: len(distinct) - 1], gaps[-1]]) / 2
+    middles = np.append(distinct[0] - room[0], distinct + room[1:])
+    return Bins(edges=_rounded(middles, room).tolist()), [0, *rows, 0]
+
+
+def _timed(own: Distribution, watched: Watched, times: Floats | None) -> Distribution:
+    if times is None:
+        return own
+    share, is_clock = persistence(own.bins, watched, times)
+    return own.model_copy(update={"persistence": share, "is_clock": is_clock})
+
+
+def _spread(watched: Watched) -> float | None:
+    if not isinstance(watched.cells, np.ndarray):
+        return None
+    scores = watched.cells[~watched.is_blank].clip(-LARGEST, LARGEST)
+    scale = float(np.abs(scores).max(initial=0)) or 1.0
+    return scale * float((scores / scale).std())
 
 
 def _reads_alike(trial: Predictor, predictor: Predictor) -> bool:
@@ -211,7 +258,7 @@ def _of_numbers(
             rows=rows,
             blank=rows - present,
             unseen=unseen,
-            mean=total / present if present else None,
+            mean=total / present if present >= LEAST_BIN_ROWS else None,
             contributions=own,
         )
 

@@ -36,7 +36,7 @@ class Bins(Record):
     edges: list[float] | None = Field(None, max_length=QUANTILES + 1)
     """For numbers: where one bin ends and the next begins."""
     is_discrete: bool = False
-    """Whether every second bin is a narrow one around a single value."""
+    """Whether every second bin is a narrow one around a flag, a count or the like."""
     levels: list[str] | None = Field(None, max_length=NAMED_LEVELS)
     """For labels: those with a bin of their own. The rest go to further bins by their hash."""
 
@@ -62,9 +62,10 @@ class Bins(Record):
         """The weight in each bin. `weights` must be 0 for a blank."""
         if watched.cells is None:
             return np.zeros(0)
-        return np.bincount(self._locate(watched.cells), weights, self.size).astype(np.float64)
+        return np.bincount(self.locate(watched.cells), weights, self.size).astype(np.float64)
 
-    def _locate(self, cells: Floats | Coded) -> Ints:
+    def locate(self, cells: Floats | Coded) -> Ints:
+        """Each row's bin."""
         if not isinstance(cells, Coded):
             return np.searchsorted(np.array(self.edges), cells)
         levels = self.levels or []
@@ -84,10 +85,10 @@ class Bins(Record):
         inner = [
             f"{low / 2 + high / 2:g}"
             if self.is_discrete and at % 2 == 0
-            else f"{low:g} to {high:g}"
+            else f"{low:.12g} to {high:.12g}"
             for at, (low, high) in enumerate(pairwise(self.edges))
         ]
-        return [f"below {self.edges[0]:g}", *inner, f"above {self.edges[-1]:g}"]
+        return [f"below {self.edges[0]:.12g}", *inner, f"above {self.edges[-1]:.12g}"]
 
 
 def level_counts(cells: Coded, rows: Mask) -> Counter[str]:
@@ -133,6 +134,30 @@ class Distribution(Record):
     """For numbers, their mean."""
     contributions: list[Mean] = []
     """The column's mean contribution to each score. It is empty under a kernel."""
+    persistence: float = Field(0.0, ge=0, le=1)
+    """The share of its variance that rows close in time have in common."""
+    is_clock: bool = False
+    """Whether it only moves on with time, as a year or a row number does."""
+
+    def quantiles(self, shares: list[float]) -> list[float] | None:
+        """For numbers: the values below which these shares lie, taking each bin as even."""
+        below = np.cumsum(self.counts[:-1])
+        if not self.bins.edges or not below[-1]:
+            return None
+        found: list[float] = np.interp(shares, below / below[-1], self.bins.edges).tolist()
+        return found
+
+    def spread(self) -> float:
+        """For numbers: the standard deviation, taking each bin as even. A long tail inflates it."""
+        edges, counts = np.array(self.bins.edges or []), np.array(self.counts[1:-1])
+        if len(edges) < 2 or not counts.any() or edges[0] == edges[-1]:
+            return 0.0
+        # As fractions of the range, no square overflows.
+        width = edges[-1] - edges[0]
+        places, shares = (edges - edges[0]) / width, counts / counts.sum()
+        middles = (places[1:] + places[:-1]) / 2
+        squares = (middles - middles @ shares) ** 2 + np.diff(places) ** 2 / 12
+        return float(width * np.sqrt(squares @ shares))
 
     @model_validator(mode="after")
     def _check_that_counts_fit(self) -> Self:
@@ -149,6 +174,8 @@ class Reference(Record):
     """Of the score or the predicted class, with dates held still."""
     answers: list[Mean]
     """The mean prediction, or the share of the rows predicted to be of each class."""
+    score_spread: Annotated[Mean, Field(ge=0)] | None = None
+    """The score's standard deviation, where `predictions` counts it. Null in release 1.1.0."""
     leeway: float = Field(ge=0, le=1)
     """The distance that new rows' predictions may show only because the fit never saw them."""
     groups: Annotated[Count, Field(ge=1)] | None = None

@@ -1,7 +1,9 @@
 """What raises an alarm, what does not, and what the figures are."""
 
 import json
+import re
 from datetime import date, timedelta
+from itertools import product
 
 import numpy as np
 import pytest
@@ -115,6 +117,84 @@ def test_impact_is_the_change_in_the_mean_score_and_ranks_the_columns(training_r
     for name, column in by_name(drift).items():
         expected = coefficients(model)[name] * (rows[name].mean() - training[name].mean())
         assert (column.score_change, column.impact) == pytest.approx((expected, abs(expected)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto"), [*product(["flag", "level", "wild"], [False, True]), ("one wild row", False)]
+)
+def test_few_rows_that_move_the_answers_are_drift(kind, auto):
+    random = np.random.default_rng(8)
+
+    def draw(rows, share=0.01):
+        flag, x = (random.random(rows) < share).astype(int), random.uniform(10, 20, rows)
+        cause = np.where(flag, "vip", "usual").tolist() if kind == "level" else flag
+        if "wild" in kind:
+            return {
+                "cause": x,
+                "z": random.normal(size=rows),
+                "y": 2 * x + random.normal(size=rows),
+            }
+        return {"cause": cause, "z": x, "y": 10 + 500 * flag + random.normal(size=rows)}
+
+    model, rows = fitted(draw(2_000), "linear", transform={"auto": auto}), draw(500, 0.09)
+    assert not drift_of(model, draw(500)).drifted
+    if "wild" in kind:
+        rows["cause"][: 20 if kind == "wild" else 1] *= 1_000
+    drift = drift_of(model, rows)
+    assert drifted(drift) == ["cause"]
+    mean = drift.predictions.mean
+    assert drift.predictions.drifted or mean.now < 1.1 * mean.training
+    assert " 0%" not in drift.summary
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_few_rows_that_change_the_predicted_classes_are_drift(classes):
+    random = np.random.default_rng(9)
+
+    def draw(rows, share):
+        flag, x = random.random(rows) < share, random.normal(size=rows)
+        usual = (x + random.logistic(size=rows) > 0) * (classes - 2)
+        is_last = random.random(rows) < np.where(flag, 0.9, 0.01)
+        return {"flag": flag.astype(int), "x": x, "y": np.where(is_last, classes - 1, usual)}
+
+    model = fitted(draw(3_000, 0.01), "logistic")
+    assert not drift_of(model, draw(1_000, 0.01)).drifted
+    assert drifted(drift_of(model, draw(1_000, 0.09))) == ["flag"]
+
+
+def test_few_rows_that_move_no_answer_are_no_drift():
+    random = np.random.default_rng(10)
+    training, rows = normal_columns(random, 3_000, 3), normal_columns(random, 3_000, 3)
+    model = fitted(training | {"flag": np.arange(3_000) < 30}, "linear")
+    assert not drift_of(model, rows | {"flag": np.arange(3_000) < 270}).drifted
+
+
+@pytest.mark.parametrize("tail", ["lognormal", "pareto"])
+def test_a_long_tail_cries_no_wolf(tail):
+    random, alarms = np.random.default_rng(11), 0
+
+    def draw(rows):
+        x = random.lognormal(0, 2, rows) if tail == "lognormal" else random.pareto(1.2, rows)
+        return {"x": x, "y": x + random.normal(size=rows)}
+
+    for _ in range(15):
+        model = fitted(draw(300), "linear", **UNTESTED)
+        alarms += sum(drift_of(model, draw(rows)).drifted for rows in (20, 200, 2_000) * 4)
+    assert alarms <= 3
+
+
+@pytest.mark.parametrize(("distinct", "each"), [(3, 1), (8, 1), (8, 40), (30, 1), (30, 10)])
+@pytest.mark.parametrize("step", [1, 1_000])
+def test_a_reference_holds_no_training_value(distinct, each, step):
+    random = np.random.default_rng(distinct)
+    salaries = step * random.choice(np.arange(30_000 // step, 90_000 // step), distinct, False)
+    column = np.repeat(salaries, each).astype(float)
+    model = fitted({"salary": column, "y": column}, "linear", **UNTESTED)
+    drift = drift_of(model, {"salary": column})
+    text = model.reference.model_dump_json() + " ".join(own.label for own in drift.columns[0].bins)
+    numbers = np.array(re.findall(r"\d+\.?\d*(?:e[-+]?\d+)?", text), dtype=float)
+    assert np.abs(numbers[:, None] - salaries).min() > 0.01
+    assert not drift.drifted
 
 
 def test_columns_that_move_together_show_in_the_predictions():

@@ -60,6 +60,34 @@ def test_counts_add_up_over_workers_replicas_and_an_outage(start_server, postgre
     assert "monitor_save_failed" not in server.process.output + replica.process.output
 
 
+def test_the_monitor_dates_a_fault_even_from_before_its_window(start_server):
+    server = start_server()
+    model_id = unused_model(server)
+
+    def send_hours_ago(rows, ages):
+        server.predict(model_id, rows)
+        monitor(server, model_id)
+        with closing(sqlite3.connect(server.data_dir / "linserve.db")) as database, database:
+            hour, *stored = database.execute(
+                "DELETE FROM traffic_hours WHERE hour = (SELECT max(hour) FROM traffic_hours) "
+                "RETURNING hour, rows, counts"
+            ).fetchone()
+            database.executemany(
+                "INSERT INTO traffic_hours (model_id, hour, rows, counts) VALUES (?, ?, ?, ?)",
+                [(model_id, hour - age, *stored) for age in ages],
+            )
+
+    send_hours_ago(FRESH, range(4, 21))
+    ordinary = monitor(server, model_id)
+    assert (ordinary["drifted"], ordinary["drifted_since"]) == (False, None)
+    send_hours_ago(IN_YEARS, [1, 2, 3])
+    day, hour = monitor(server, model_id), monitor(server, model_id, hours=2)
+    began = day["hourly"][-3]["start"]
+    assert (drifted(day), day["drifted_since"], hour["drifted_since"]) == (["months"], began, began)
+    assert {own["since"] for own in day["columns"]} == {began, None}
+    assert "Since" in server.client.get(f"/ui/models/{model_id}/monitor").text
+
+
 def test_counts_outlive_a_restart_but_not_their_time_or_their_model(start_server):
     server = start_server(monitor_days=2)
     model_id = unused_model(server)
@@ -139,7 +167,8 @@ def test_a_long_outage_keeps_the_latest_hours_and_no_more(context, monkeypatch):
 
     asyncio.run(score_through_an_outage())
     with context.database.connect() as connection:
-        assert traffic.traffic_since(connection, "m", 0)[1] == {4: 40, 5: 50, 6: 60}
+        found = traffic.traffic_by_hour(connection, "m", 0)
+        assert {hour: own.rows for hour, own in found.items()} == {4: 40, 5: 50, 6: 60}
 
 
 def test_the_history_is_bounded_in_number_and_in_size(context):

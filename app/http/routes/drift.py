@@ -37,7 +37,7 @@ from app.settings import Settings
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.rows import from_rows
 from models_core.blocks import Blocks, LocalBlocks
-from models_core.drift.changes import Drift
+from models_core.drift.changes import ColumnDrift, Drift, PredictionDrift
 from models_core.drift.comparing import compare_rows
 from models_core.drift.counting import RowCounter
 from models_core.errors import Notice
@@ -84,6 +84,8 @@ class MonitorReply(DriftReply):
     """How many whole hours are covered, besides the present one. No more are than are kept."""
     since: Time
     """When the first of them began, in UTC."""
+    drifted_since: Time | None
+    """The earliest `since` of a column or the predictions. Null if nothing drifted."""
     hourly: list[HourOfTraffic]
     """The hours that had traffic, oldest first."""
     history: list[RecordedEvaluation]
@@ -100,7 +102,13 @@ def monitor_reply(context: Context, model: ServedModel, hours: int) -> MonitorRe
     history = [
         {**dict(own), "recorded_at": at} for at, own in evaluation_history(context, model.id)
     ]
+    reports: list[ColumnDrift | PredictionDrift | None] = [
+        *live.drift.columns,
+        live.drift.predictions,
+    ]
+    onsets = [report.since.timestamp() for report in reports if report and report.since]
     fields = dict(live.drift) | {
+        "drifted_since": min(onsets, default=None),
         "model_id": model.id,
         "warnings": warnings,
         "hours": hours,
@@ -109,7 +117,7 @@ def monitor_reply(context: Context, model: ServedModel, hours: int) -> MonitorRe
         "history": history,
     }
     if not live.drift.rows and not context.settings.monitor:
-        fields["summary"] = _MONITOR_OFF.message
+        fields |= {"drifted": None, "summary": _MONITOR_OFF.message}
     return MonitorReply.model_validate(fields)
 
 

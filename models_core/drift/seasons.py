@@ -1,0 +1,107 @@
+"""Finds the columns that move with time in the training rows, so that its passing is not drift.
+
+A week's rows share a month, a stretch of weather and a run of row numbers. They are unlike the
+whole of training, just as each week of training was.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints
+from models_core.columns.base import Input, Watched
+from models_core.drift.reference import Bins
+from models_core.table import Coded, Table
+
+STRETCHES = 20
+SIGNIFICANT = 3.5
+"""In standard deviations of log F."""
+CLOCK_PERSISTENCE = 0.8
+MOST_FALLS = 0.1
+"""The share of a clock's steps that may go back, as December does to January."""
+
+YEARS = frozenset({"year", "yr"})
+MONTHS = frozenset({"month", "mnth", "mon", "quarter", "qtr", "week"})
+CYCLES = MONTHS | {"season", "day", "weekday", "dayofweek", "dow", "weekend", "hour", "hr"}
+COUNTERS = YEARS | CYCLES | {"t", "time", "timestamp", "period", "step"}
+NOT_NOW = frozenset({"birth", "birthdate", "birthday", "born", "dob", "built", "per", "last"})
+"""Words that show a column not to say when its row happened."""
+
+
+def is_named(name: str, units: frozenset[str]) -> bool:
+    """Whether it is a unit of the calendar, as `orderMonth` is and `hours_per_week` is not."""
+    words = _words(name)
+    return bool(words) and words[-1] in units and NOT_NOW.isdisjoint(words)
+
+
+def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Floats | None:
+    """When each row happened, by the latest date, a year and a month, or the order of the rows."""
+    dates = [c.values(sample) for c in inputs if c.is_time and NOT_NOW.isdisjoint(_words(c.name))]
+    if dates:
+        latest: Floats = max(dates, key=lambda days: np.fmax.reduce(days, initial=-np.inf))
+        return latest
+    if serials is not None:
+        order = np.argsort(serials)
+        if any(_counts_rows(column, sample, order, serials) for column in inputs):
+            return serials.astype(np.float64)
+    parts = [[c for c in inputs if is_named(c.name, words)] for words in (YEARS, MONTHS)]
+    if all(parts) and not any(found[0].has_words for found in parts):
+        years, months = (found[0].values(sample).astype(np.float64) for found in parts)
+        return years * 100 + months
+    return None
+
+
+def persistence(bins: Bins, watched: Watched, times: Floats) -> tuple[float, bool]:
+    """The share of a column's variance that rows close in time share, and whether it is a clock.
+
+    The share is the intraclass correlation of its bins within stretches of time, of whichever
+    length shows it most (one-way analysis of variance). It is 0 unless it is beyond chance.
+    """
+    rows = np.flatnonzero(~watched.is_blank & ~np.isnan(times))
+    cells = watched.cells
+    if cells is None or not len(rows):
+        return 0.0, False
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    places = bins.locate(cells)[rows]
+    is_levels = isinstance(cells, Coded)
+    values = np.eye(bins.size)[places] if is_levels else places[:, None].astype(np.float64)
+    share = max(_intraclass(values, size) for size in (2, 8, max(len(rows) // STRETCHES, 2)))
+    if share < CLOCK_PERSISTENCE:
+        return share, False
+    steps = np.diff(places[np.lexsort((places, times[rows]))])
+    if is_levels:
+        # Each level has one run, and never comes back.
+        return share, bool(np.count_nonzero(steps) < len(np.unique(places)))
+    return share, bool((steps < 0).sum() <= MOST_FALLS * np.count_nonzero(steps))
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _counts_rows(column: Input, sample: Table, order: Ints, serials: Ints) -> bool:
+    """Whether it rises with the rows, one for one or under a name such as `year`."""
+    if not column.holds_numbers:
+        return False
+    values = column.values(sample)[order]
+    if not (values[1:] >= values[:-1]).all() or values[0] == values[-1]:
+        return False
+    return is_named(column.name, COUNTERS) or bool(
+        np.median(np.diff(values) / np.diff(serials[order])) == 1
+    )
+
+
+def _intraclass(values: Floats, size: int) -> float:
+    """`values` is rows × indicators, in order of time. A stretch has `size` rows."""
+    count = len(values) // size
+    if count < 2:
+        return 0.0
+    stretches = values[: count * size].reshape(count, size, -1)
+    between = size * float(stretches.mean(axis=1).var(axis=0, ddof=1).sum())
+    within = float(stretches.var(axis=1, ddof=1).mean(axis=0).sum())
+    chance = math.sqrt(2 / (count - 1) + 2 / (count * (size - 1)))
+    if between <= within * math.exp(SIGNIFICANT * chance):
+        return 0.0
+    return (between - within) / (between + (size - 1) * within)
