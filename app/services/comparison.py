@@ -45,7 +45,7 @@ class Comparison(BaseModel):
     upper: float | None
     """The upper end of that interval."""
     better: str | None
-    """The ID of the better model; or null, if the interval includes 0."""
+    """The better model's ID; null if the interval includes 0, or it was trained on the rows."""
     summary: str
     """The result in words."""
     warnings: list[Notice]
@@ -79,7 +79,8 @@ def _of_dataset(
     from app.tables.scoring_input.datasets import evaluation_loaders
 
     def read(model: Model) -> tuple[Sequence[Callable[[], Table]], Sequence[Notice]]:
-        return evaluation_loaders(url, profile, model), ()
+        notices: list[Notice] = []
+        return evaluation_loaders(url, profile, model, notices), notices
 
     return compare(stored, read, metric, profile.sha256, dataset_id)
 
@@ -93,7 +94,7 @@ def compare(
 ) -> Comparison:
     """`read` gives the rows' blocks as one model reads them, and the reader's warnings."""
     # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
-    from models_core.training.compare import compare_models, reading_for
+    from models_core.training.compare import ORDINALS, compare_models, reading_for
 
     first, second = models = [model_of(each) for each in stored]
     # Unrelated models are refused as such, and not for a column that one of them misses.
@@ -110,9 +111,15 @@ def compare(
         for each, saw in zip(stored, found.saw_the_rows, strict=True)
     ]
     lower, upper = found.interval or (None, None)
-    better = None
+    better, verdict = None, "neither model is clearly better"
     if lower is not None and upper is not None and not lower <= 0 <= upper:
-        better = stored[0 if lower > 0 else 1].id
+        at = 0 if lower > 0 else 1
+        better, verdict = stored[at].id, f"the {ORDINALS[at]} model is better"
+        if trained[at]:
+            better, verdict = (
+                None,
+                f"no winner can be named, as the {ORDINALS[at]} model has seen them",
+            )
     comparison = Comparison(
         models=[each.id for each in stored],
         rows=found.losses.rows,
@@ -126,7 +133,7 @@ def compare(
         summary="",
         warnings=[*_training_notices(stored, trained), *notices, *found.notices],
     )
-    comparison.summary = _in_words(comparison)
+    comparison.summary = _in_words(comparison, verdict)
     return comparison
 
 
@@ -147,16 +154,13 @@ def _training_notices(stored: Sequence[StoredModel], trained: Sequence[bool]) ->
     ordinal = "first" if trained[0] else "second"
     subject = "Both models were" if all(trained) else f"The {ordinal} model, {ids[0]}, was"
     message = (
-        f"{subject} trained on some or all of these rows. A model does better on rows that it has "
-        "seen, so the comparison may mislead. Compare on rows that neither saw."
+        f"{subject} trained on some or all of these rows, or on rows of the same dates that cannot "
+        "be told from them. That flatters a model. Compare on rows that neither saw."
     )
     return [Notice(code="training_data", message=message)]
 
 
-def _in_words(comparison: Comparison) -> str:
-    verdict = "neither model is clearly better"
-    if comparison.better:
-        verdict = f"the {'first' if comparison.difference > 0 else 'second'} model is better"
+def _in_words(comparison: Comparison, verdict: str) -> str:
     first, second = comparison.losses
     interval = ""
     if comparison.lower is not None and comparison.upper is not None:

@@ -11,8 +11,8 @@ from app.errors import Refusal
 from app.services.health import PROBE_SECONDS
 from app.services.models import existing
 from app.serving.cache import ModelCache
+from app.serving.model import ServedModel
 from app.serving.monitor import Monitor, current_hour
-from app.serving.pipeline import ServedModel
 from models_core.arrays import Floats
 from models_core.drift.changes import Drift
 from models_core.drift.comparing import compare_hours

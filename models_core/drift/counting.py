@@ -112,10 +112,9 @@ class Observer:
         scorer, classes = self.scorer, self.scorer.predictor.classes
         if classes is None:
             return np.array([total(scorer.link.inverse(scores)[:, 0], weights)]), 0.0
-        probabilities = scorer.probabilities(scores) if scorer.link.has_probabilities else None
-        predicted = scorer.class_indices(scores, None, probabilities)
+        probabilities, predicted = scorer.outcomes(scores)
         by_class = np.bincount(predicted, weights, len(classes)).astype(np.float64)
-        if probabilities is None:
+        if not scorer.link.has_probabilities:
             return by_class, 0.0
         return by_class, total(probabilities[np.arange(len(scores)), predicted], weights)
 

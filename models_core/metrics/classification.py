@@ -7,7 +7,8 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.features.rows import Rows
-from models_core.metrics.evaluator import LEAST_PROBABILITY, Evaluator, Measured, log_losses, ratio
+from models_core.losses import LEAST_PROBABILITY, log_losses
+from models_core.metrics.evaluator import Evaluator, Measured, ratio
 from models_core.metrics.ranking import Placements, Ranking, confidence
 from models_core.metrics.uncertainty import (
     Influence,
@@ -128,9 +129,8 @@ class ClassificationTally:
     @classmethod
     def of(cls, evaluator: Evaluator, rows: Rows) -> Self:
         scorer, classes = evaluator.scorer, len(evaluator.prior)
-        scores, actual = evaluator.scores(rows), rows.target.astype(np.intp)
-        chances = scorer.probabilities(scores) if scorer.predictor.has_probabilities else None
-        predicted = scorer.class_indices(scores, None, chances)
+        scores, chances, predicted = evaluator.classify(rows)
+        actual = rows.target.astype(np.intp)
         confusion = rows.totals_by(actual * classes + predicted, classes**2)
         by_threshold: Floats = np.zeros((0, 2))
         squared_errors = 0.0
@@ -245,17 +245,16 @@ class ClassSampling:
     placements: Placements
 
     def influences(self, rows: Rows) -> dict[str, Influence]:
-        scorer, scores = self.evaluator.scorer, self.evaluator.scores(rows)
-        chances = scorer.probabilities(scores) if scorer.predictor.has_probabilities else None
+        scores, chances, predicted = self.evaluator.classify(rows)
         actual, weights = rows.target.astype(np.intp), row_weights(rows)
-        cells = actual * len(self.confusion) + scorer.class_indices(scores, None, chances)
+        cells = actual * len(self.confusion) + predicted
         found = {
             name: Influence(
                 weights * figure.shifts.take(cells), weights * figure.shares.take(cells)
             )
             for name, figure in self._cell_figures().items()
         }
-        ranked = confidence(scorer.predictor, scores, chances)
+        ranked = confidence(self.evaluator.scorer.predictor, scores, chances)
         found["auc"] = self._auc_influence(ranked, actual, weights)
         figures, shares = self.figures, weights / self.confusion.sum()
         if figures.average_precision is not None:

@@ -1,8 +1,9 @@
 """The loss by which two models can be compared, and an interval for the difference between them.
 
-It is Student's interval on the paired differences, widened in two ways so that it also holds on
+It is Student's interval on the paired differences, widened in three ways so that it also holds on
 few rows and under heavy tails. The variance allows for one more row, the mirror image of the most
-extreme. And the end on the side of a long tail moves out by Johnson's correction for skewness.
+extreme. The end on the side of a long tail moves out by Johnson's correction for skewness. And it
+moves further for the part of that tail which is too rare to be among the rows.
 """
 
 import math
@@ -15,7 +16,8 @@ from models_core.arrays import Floats, Ints
 from models_core.columns.base import UNSEEN
 from models_core.columns.levels import class_finder
 from models_core.errors import DataError, listing, quote
-from models_core.metrics.evaluator import Evaluator, log_losses
+from models_core.losses import log_losses
+from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.regression import row_losses
 from models_core.metrics.uncertainty import LEAST_FREEDOM, TAIL, Interval
 from models_core.model import Model
@@ -31,6 +33,10 @@ UNITS = 65_521
 It is a prime, so that rows which repeat a pattern do not fall into step with it."""
 ROUNDING = 1e-12
 """A smaller relative difference between two losses is no evidence, however often it recurs."""
+MOST_TAIL_UNITS = 30
+UNSEEN_TAIL = 12
+"""Set by simulation, so that log-normal, Pareto and squared Student's differences keep to 5%."""
+HEAVIEST_TAIL = 2.0
 
 
 def choose_metric(first: Model, second: Model, asked: Metric | None) -> Metric:
@@ -151,7 +157,31 @@ class PairedLosses:
         quantile = float(stdtrit(units - 1, 1 - TAIL))
         reach = quantile * math.sqrt(variance)
         skew = float((shifts**3).sum()) / variance * (2 * quantile**2 + 1) / 6
-        return mean + extreme * (min(skew, 0) - reach), mean + extreme * (max(skew, 0) + reach)
+        unseen = self._unseen_tail()
+        return (
+            mean + extreme * (min(skew, 0) - reach) + min(unseen, 0),
+            mean + extreme * (max(skew, 0) + reach) + max(unseen, 0),
+        )
+
+    def _unseen_tail(self) -> float:
+        """How far rows rarer than any of these may move the difference, up or down.
+
+        It is UNSEEN_TAIL · ξ² · a³ · (U − L). U and L are what the farthest √n units on each side
+        of the median add to the mean, a = |U − L| / (U + L), and ξ is Hill's index of the larger.
+        So it is next to nothing unless one tail is both long and unmatched by the other.
+        """
+        is_used = self.weights > 0
+        differences, weights = self.differences[is_used], self.weights[is_used]
+        away = np.sort(differences - np.median(differences / weights) * weights) / weights.sum()
+        count = min(max(math.isqrt(len(away)), 2), len(away) // 2, MOST_TAIL_UNITS)
+        tails = [side[side > 0][-count - 1 :] for side in (away, -away[::-1])]
+        upper, lower = (float(tail[-count:].sum()) for tail in tails)
+        longer = tails[upper < lower]
+        if len(longer) < 2:
+            return 0.0
+        index = min(float(np.diff(np.log(longer)).cumsum().mean()), HEAVIEST_TAIL)
+        imbalance = abs(upper - lower) / (upper + lower)
+        return UNSEEN_TAIL * index**2 * imbalance**3 * (upper - lower)
 
 
 def _shared_metrics(first: Model, second: Model) -> list[Metric]:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints
 from models_core.columns.text import taking_turns
 from models_core.families import Family, family_of
 from models_core.features.rows import Rows
@@ -15,8 +15,6 @@ from models_core.predictor import Predictor
 from models_core.records import CalibrationBin, RocCurve, Scores, ThresholdRow, Uncertainty
 from models_core.scoring.scorer import Scorer
 from models_core.spec import Spec
-
-LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,12 @@ class Evaluator:
         with taking_turns(self.scorer.predictor.inputs):
             return self.scorer.scores_of(encoded, rows.table.start)
 
+    def classify(self, rows: Rows) -> tuple[Floats, Floats | None, Ints]:
+        """Each row's scores, its probabilities if the model has any, and its predicted class."""
+        scores = self.scores(rows)
+        chances, predicted = self.scorer.outcomes(scores)
+        return scores, chances if self.scorer.predictor.has_probabilities else None, predicted
+
     def means(self, rows: Rows) -> Floats:
         """A regression's prediction for each row."""
         return self.scorer.means(self.scores(rows))
@@ -76,14 +80,6 @@ class Evaluator:
         """The training mean for each row, or the mean rate times the row's exposure."""
         mean = float(self.prior[0])
         return np.full(len(rows.target), mean) if rows.exposure is None else mean * rows.exposure
-
-
-def log_losses(probabilities: Floats, target: Floats) -> Floats:
-    """For each row, −log of the probability of its actual class."""
-    first_cells = np.arange(0, probabilities.size, probabilities.shape[1])
-    own = probabilities.take(first_cells + target.astype(np.intp))
-    losses: Floats = -np.log(np.maximum(own, LEAST_PROBABILITY))
-    return losses
 
 
 def ratio(part: float, whole: float) -> float | None:

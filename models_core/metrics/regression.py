@@ -127,7 +127,7 @@ def row_losses(evaluator: Evaluator, target: Floats, means: Floats) -> dict[str,
     losses = {"squared": errors**2, "absolute": np.abs(errors)}
     if family := evaluator.deviance_family:
         with np.errstate(divide="ignore", invalid="ignore"):
-            deviances = family.row_loss(target, means, evaluator.options)
+            deviances = family.loss(evaluator.options).deviance(target, means)
         # Rounding can take the deviance of a near-perfect prediction below zero.
         deviances = np.maximum(deviances, 0)
         losses["deviance"] = np.where(family.invalid_targets(target), np.nan, deviances)

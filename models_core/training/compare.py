@@ -9,14 +9,15 @@ from operator import add
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from models_core.arrays import Floats, Ints, Mask
+from models_core.arrays import Floats, Ints
 from models_core.blocks import LocalBlocks, draws
-from models_core.columns.base import UNSEEN, Input
+from models_core.columns.base import UNSEEN
+from models_core.columns.date import DateCells
 from models_core.columns.levels import class_finder
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.rows import BLANK_KEY, group_keys, unlabelled_notices, usable_rows
+from models_core.fingerprints import Hashes, RowCounts
 from models_core.metrics.comparison import (
     UNITS,
     Metric,
@@ -34,51 +35,15 @@ from models_core.spec_checks import no_rows
 from models_core.table import Coded, Table, match_key
 from models_core.training.evaluate import spec_for, spelling, without_codes
 
-MOST_COLUMNS = 30
-UNSEEN_TWINS = 3
-"""A sample with no two rows alike is, at 95%, from rows that would give fewer pairs than this."""
-
-Fingerprints = NDArray[np.uint64]
-
-
 Loader = Callable[[], Table]
 
 ORDINALS = ("first", "second")
 FEW_UNITS = 30
-
-
-@dataclass(frozen=True)
-class TrainingSample:
-    inputs: list[Input]
-    fingerprints: Fingerprints
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        """An export has no sample, and a sample has no text."""
-        drawn = model.diagnostics
-        inputs = [c for c in model.predictor.inputs if c.holds_numbers or c.is_one_hot]
-        inputs = inputs[:MOST_COLUMNS]
-        if drawn is None or not inputs:
-            return cls([], np.zeros(0, np.uint64))
-        table = Table.from_columns({column.name: drawn.sample[column.name] for column in inputs})
-        return cls(inputs, _fingerprints(inputs, table, np.array(drawn.sample_target)))
-
-    def found_in(self, table: Table, target: Floats) -> Mask:
-        """For each row of the sample, whether the table has one like it, with the same target."""
-        return np.isin(self.fingerprints, _fingerprints(self.inputs, table, target))
-
-    def is_beyond_chance(self, found: Mask, rows: int) -> bool:
-        """Whether more were found among so many rows than new rows would repeat by chance.
-
-        How often the sample repeats itself shows how likely two different rows are to be alike.
-        """
-        size = len(self.fingerprints)
-        if size < 2:
-            return False
-        _, counts = np.unique(self.fingerprints, return_counts=True)
-        twins = int((counts * (counts - 1)).sum()) / 2 + UNSEEN_TWINS
-        by_chance = rows * size * twins / (size * (size - 1) / 2)
-        return int(found.sum()) > 2 * by_chance + 3
+MOSTLY_DISTINCT = 0.8
+"""Where fewer of the training rows came just once, their hashes show only a large overlap."""
+ALL_DISTINCT, LEAST_DISTINCT_ROWS = 0.98, 100
+"""Where so many did, two rows that are alike are copies, and count as one."""
+LEAST_DATED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -118,8 +83,7 @@ def compare_models(
         *_doubt_notices(found.doubts),
     ]
     saw_the_rows = [
-        side.sample.is_beyond_chance(mask, losses.rows) or side.gives_training_figure(losses)
-        for side, mask in zip(sides, found.samples, strict=True)
+        side.has_seen(own, losses) for side, own in zip(sides, found.traces, strict=True)
     ]
     interval = losses.interval(least_extreme=1.0 if metric == "error_rate" else 0.0)
     return Compared(metric, losses, interval, found.weight, saw_the_rows, notices)
@@ -134,13 +98,25 @@ def reading_for(at: int) -> Iterator[None]:
         raise DataError(error.code, f"For the {ORDINALS[at]} model: {error.detail}") from None
 
 
+@dataclass(frozen=True)
+class _Trace:
+    """What some blocks show of a model's training rows."""
+
+    counted: RowCounts
+    dated_within: int
+    """How many rows are dated within its training period."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.counted + other.counted, self.dated_within + other.dated_within)
+
+
 class _Weights(NamedTuple):
     name: str
     values: Floats
 
 
 @dataclass(frozen=True)
-class _Scored:
+class _BlockLosses:
     """One model's view of a block. Each array has an entry for each row that it can use."""
 
     positions: Ints
@@ -151,7 +127,8 @@ class _Scored:
     groups: Ints | None
     unlabelled: int
     doubts: dict[str, Finding]
-    sample: Mask
+    hashes: Hashes
+    trace: _Trace
 
 
 class _Contender:
@@ -160,10 +137,18 @@ class _Contender:
     def __init__(self, model: Model, at: int, metric: Metric) -> None:
         self.model, self.at, self.metric = model, at, metric
         self.evaluator = Evaluator.of(model.spec, model.predictor, np.array(model.prior))
-        self.sample = TrainingSample.of(model)
+        self.checker = InputChecker(self.evaluator.scorer.encoder)
+        self.fingerprints = own = model.row_fingerprints()
+        distinct = own.once / own.rows if own else 0.0
+        self.clock = (
+            _clock(model, is_guessed=own is not None) if distinct < MOSTLY_DISTINCT else None
+        )
+        self.expects_no_repeats = bool(
+            own and own.rows >= LEAST_DISTINCT_ROWS and distinct >= ALL_DISTINCT
+        )
         self.classes = class_finder(model.predictor.classes or [])
 
-    def score(self, load: Loader) -> _Scored:
+    def score(self, load: Loader) -> _BlockLosses:
         predictor, trained, scorer = self.model.predictor, self.model.spec, self.evaluator.scorer
         table = without_codes(predictor, load())
         spec = spec_for(predictor, trained, table)
@@ -171,14 +156,22 @@ class _Contender:
         usable = raw.positions - table.start
         # Every row is examined, so that a warning counts rows as the table does.
         every_row = table.select(raw.table.names).renamed(predictor.features)
-        encoded, doubts = InputChecker(scorer.encoder).examine(every_row)
+        encoded, doubts = self.checker.examine(every_row)
         scores = scorer.scores_of(encoded, table.start)[usable]
         if isinstance(raw.target, Coded):
             labels, target = raw.target, self.classes.recode(raw.target).astype(np.float64)
         else:
             labels, target = None, raw.target
         group = spelling(trained.validation.group or trained.options.cluster, table)
-        return _Scored(
+        rows = raw.table.renamed(predictor.features)
+        hashes, limit, within = np.zeros(0, np.uint64), 1, 0
+        if own := self.fingerprints:
+            hashes, limit = own.hashes(predictor.inputs, rows, target), own.limit
+        if self.clock:
+            # New rows may begin on the last day.
+            days = self.clock.values(rows)
+            within = int(((days >= self.clock.minimum) & (days < self.clock.maximum)).sum())
+        return _BlockLosses(
             positions=raw.positions,
             target=target,
             labels=labels,
@@ -187,10 +180,19 @@ class _Contender:
             groups=None if group is None else group_keys(table, group)[usable],
             unlabelled=raw.unlabelled,
             doubts=doubts,
-            sample=self.sample.found_in(raw.table.renamed(predictor.features), target),
+            hashes=hashes,
+            trace=_Trace(RowCounts.of(hashes, limit), within),
         )
 
-    def gives_training_figure(self, losses: PairedLosses) -> bool:
+    def has_seen(self, trace: _Trace, losses: PairedLosses) -> bool:
+        """Whether the rows' hashes, their dates or their loss show that it was trained on them."""
+        return (
+            bool(self.fingerprints and self.fingerprints.has_seen(trace.counted))
+            or trace.dated_within >= LEAST_DATED_SHARE * losses.rows
+            or self._gives_training_figure(losses)
+        )
+
+    def _gives_training_figure(self, losses: PairedLosses) -> bool:
         """Only its own training rows give it, to nine digits, the loss that it had on them."""
         train, loss = dict(self.model.metrics.train), losses.means[self.at]
         name, figure = ("rmse", math.sqrt(loss)) if self.metric == "mse" else (self.metric, loss)
@@ -198,18 +200,19 @@ class _Contender:
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _ComparisonSums:
     losses: PairedLosses
     weight: str | None
     unlabelled: int
     doubts: dict[tuple[str, int], Finding]
     """By warning code and model."""
-    samples: list[Mask]
-    """For each model, which rows of its training sample were met."""
+    traces: list[_Trace]
+    """One for each model."""
 
     @property
     def nbytes(self) -> int:
-        return self.losses.differences.nbytes + self.losses.weights.nbytes
+        hashes = sum(2 * trace.counted.hashes.nbytes for trace in self.traces)
+        return self.losses.differences.nbytes + self.losses.weights.nbytes + hashes
 
     def __add__(self, later: Self) -> Self:
         both = {k: self.doubts[k] + later.doubts[k] for k in self.doubts.keys() & later.doubts}
@@ -218,7 +221,7 @@ class _Tally:
             self.weight,
             self.unlabelled + later.unlabelled,
             self.doubts | later.doubts | both,
-            [own | other for own, other in zip(self.samples, later.samples, strict=True)],
+            list(map(add, self.traces, later.traces)),
         )
 
 
@@ -226,16 +229,7 @@ def about_model(at: int, notice: Notice) -> Notice:
     return notice.model_copy(update={"message": f"For the {ORDINALS[at]} model: {notice.message}"})
 
 
-def _fingerprints(inputs: list[Input], table: Table, target: Floats) -> Fingerprints:
-    mixed = np.zeros(len(target), np.uint64)
-    for values in (target, *(column.values(table) for column in inputs)):
-        # A blank, and zero, each have more than one pattern of bits.
-        numbers = np.nan_to_num(values + 0.0, nan=np.inf)
-        mixed = draws(mixed.view(np.int64) ^ numbers.view(np.int64), 0)
-    return mixed
-
-
-def _tally(sides: Sequence[_Contender], loaders: Sequence[Loader]) -> _Tally:
+def _tally(sides: Sequence[_Contender], loaders: Sequence[Loader]) -> _ComparisonSums:
     scored = []
     for side, load in zip(sides, loaders, strict=True):
         with reading_for(side.at):
@@ -251,19 +245,22 @@ def _tally(sides: Sequence[_Contender], loaders: Sequence[Loader]) -> _Tally:
         first.losses[shared[0]],
         second.losses[shared[1]],
         weight.values if weight else np.ones(len(positions)),
-        _unit_keys(scored, shared, positions),
+        _unit_keys(sides, scored, shared, positions),
     )
-    return _Tally(
+    return _ComparisonSums(
         losses,
         weight.name if weight else None,
         max(first.unlabelled, second.unlabelled),
         {(code, at): found for at in (0, 1) for code, found in scored[at].doubts.items()},
-        [first.sample, second.sample],
+        [first.trace, second.trace],
     )
 
 
 def _check_targets(
-    sides: Sequence[_Contender], scored: Sequence[_Scored], shared: Sequence[Ints], positions: Ints
+    sides: Sequence[_Contender],
+    scored: Sequence[_BlockLosses],
+    shared: Sequence[Ints],
+    positions: Ints,
 ) -> None:
     one, other = (side.target[rows] for side, rows in zip(scored, shared, strict=True))
     name, labels = quote(sides[0].model.spec.target), scored[0].labels
@@ -283,7 +280,7 @@ def _check_targets(
         )
 
 
-def _shared_weight(scored: Sequence[_Scored], shared: Sequence[Ints]) -> _Weights | None:
+def _shared_weight(scored: Sequence[_BlockLosses], shared: Sequence[Ints]) -> _Weights | None:
     weights = [
         _Weights(side.weight.name, side.weight.values[rows])
         for side, rows in zip(scored, shared, strict=True)
@@ -297,12 +294,33 @@ def _shared_weight(scored: Sequence[_Scored], shared: Sequence[Ints]) -> _Weight
     return weights[0] if weights else None
 
 
-def _unit_keys(scored: Sequence[_Scored], shared: Sequence[Ints], positions: Ints) -> Ints:
-    """A row with no group is a group of its own."""
+def _clock(model: Model, *, is_guessed: bool) -> DateCells | None:
+    """The date that says when a row happened. Unless guessed, it is stated or the only input."""
+    inputs = model.predictor.inputs
+    dates = [column for column in inputs if isinstance(column, DateCells)]
+    if stated := [column for column in dates if column.name == model.spec.validation.time]:
+        return stated[0]
+    dates = dates if is_guessed or len(inputs) == 1 else []
+    return max(dates, key=lambda column: column.maximum, default=None)
+
+
+def _unit_keys(
+    sides: Sequence[_Contender],
+    scored: Sequence[_BlockLosses],
+    shared: Sequence[Ints],
+    positions: Ints,
+) -> Ints:
+    """Rows of one group share a key, and so do copies of one row."""
     for side, rows in zip(scored, shared, strict=True):
         if side.groups is not None:
             hashed = (draws(side.groups[rows], 0) % np.uint64(UNITS)).astype(np.int64)
             return np.where(side.groups[rows] == BLANK_KEY, positions, hashed)
+    telling = [at for at, side in enumerate(sides) if side.expects_no_repeats]
+    if telling:
+        keys: Ints = np.sum(
+            [scored[at].hashes[shared[at]] for at in telling], axis=0, dtype=np.int64
+        )
+        return keys
     return positions
 
 

@@ -17,7 +17,8 @@ from app.db.database import Database
 from app.db.migration import migrate
 from app.http.examples import EXPORT
 from app.serving import monitor as monitoring
-from app.serving.pipeline import ServedModel, Usage
+from app.serving.model import ServedModel
+from app.serving.pipeline import CellRows, Usage
 from app.settings import Settings
 from models_core.model import Model
 from tests.drift.support import FRESH, IN_YEARS, drifted, monitor, post_drift, unused_model
@@ -132,10 +133,10 @@ def test_a_model_of_1_0_0_is_monitored_from_its_sample(start_server, tmp_path):
 
 
 def test_a_sample_of_single_rows_stands_for_them_all_and_stays_small():
-    usages = [Usage(1, [[number]]) for number in range(100_000)]
+    usages = [Usage(1, CellRows([[number]], [0], None)) for number in range(100_000)]
     for earlier, usage in enumerate(usages):
         usage.thin(earlier, in_full=2_000)
-    numbers, weights = np.array([(u.sample[0][0], u.weight) for u in usages if u.sample]).T
+    numbers, weights = np.array([(u.sample.rows[0][0], u.weight) for u in usages if u.sample]).T
     assert len(numbers) < 10_000
     assert weights.sum() == pytest.approx(100_000, rel=0.1)
     assert np.average(numbers, weights=weights) == pytest.approx(50_000, rel=0.1)

@@ -22,7 +22,7 @@ def assert_same_findings(actual, expected):
         for own in (actual, expected)
     )
     # A sum's last digit can tip the rounding in a message.
-    figures = [path for path in wanted if not path.endswith("message")]
+    figures = [path for path in wanted if not path.endswith(("message", "since"))]
     assert found.keys() == wanted.keys()
     assert {path: found[path] for path in figures} == {
         path: pytest.approx(wanted[path]) if type(wanted[path]) is float else wanted[path]

@@ -1,7 +1,9 @@
 """`require`, the warnings of a switch, and an alias's history."""
 
+from datetime import date, timedelta
 from uuid import uuid4
 
+import numpy as np
 import pytest
 
 from tests.http.helpers import add_dataset, at_once, export, imported
@@ -89,6 +91,9 @@ def test_only_a_better_model_passes(server):
     guard, name = prices(server), f"a-{uuid4().hex}"
     present, better = imported(server, 8), imported(server, 5)
     first = body(point(server, name, present, **guard))
+    (made,) = first["history"]
+    assert (made["require"], made["dataset_id"], made["comparison"]) == ([], None, None)
+    assert warning_codes(first) == ["nothing_compared"]
     for other in (imported(server, 9), imported(server, 2), variant(server, **YES_NO)):
         assert problem(point(server, name, other, **guard), 409)["code"] == "alias_not_better"
     assert body(server.client.get(f"/aliases/{name}")) == first
@@ -97,6 +102,73 @@ def test_only_a_better_model_passes(server):
     switched = body(point(server, name, better, **guard))
     assert switched["history"][0]["comparison"]["losses"] == [10, 1]
     assert body(point(server, name, better, **guard)) == switched
+
+
+def sales(start, stop, rate="{:.1%}", plans=("basic", "plus", "pro"), weight=1.0, sold=1.0):
+    """A file with the same rows for the same numbers, however they are written."""
+    random, lines = np.random.default_rng(0), ["day,plan,rate,weight,y"]
+    for at in range(stop):
+        plan, share, kilos = random.integers(3), random.uniform(0.2, 0.8), random.normal(75, 8)
+        y = (100 + at / 10 + 9 * plan + 40 * share + kilos + random.normal()) * sold
+        cells = date(2020, 1, 1) + timedelta(at), plans[plan], rate.format(share)
+        lines.append(",".join(map(str, [*cells, round(kilos * weight, 1), round(y, 2)])))
+    return "\n".join([lines[0], *lines[1 + start :]])
+
+
+def trained(server, text, **fields):
+    dataset = add_dataset(server, text)["id"]
+    return server.train(algorithm="linear", target="y", dataset_id=dataset, **fields)["id"]
+
+
+@pytest.fixture(scope="module")
+def present(server):
+    return trained(server, sales(0, 300))
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "words"),
+    [
+        (sales(300, 600, plans=("B", "P", "X")), "levels_changed", "100%"),
+        (sales(300, 600).replace("%", ""), "reading_changed", "'rate' on another scale"),
+        (sales(300, 600, weight=2.2), "reading_changed", "'weight' on another scale"),
+        (sales(300, 600, sold=100), "target_changed", "'y' on another scale"),
+    ],
+    ids=["levels", "per cent", "pounds", "cents"],
+)
+def test_other_levels_or_units_are_neither_compatible_nor_better(
+    server, present, text, code, words
+):
+    name, model_id = new_alias(server, present)["name"], trained(server, text)
+    assert words in problem(point(server, name, model_id, require="compatible"), 409)["detail"]
+    guard = {"require": "better", "dataset_id": add_dataset(server, sales(600, 700))["id"]}
+    assert "cannot be compared" in problem(point(server, name, model_id, **guard), 409)["detail"]
+    assert warning_codes(body(point(server, name, model_id))) == [code]
+
+
+def test_one_level_renamed_breaks_callers_but_another_spelling_does_not(server, present):
+    name = new_alias(server, present)["name"]
+    renamed = trained(server, sales(300, 600, plans=("basic", "plus", "max")))
+    assert "'pro'" in problem(point(server, name, renamed, require="compatible"), 409)["detail"]
+    alike = trained(server, sales(300, 340, rate="{:.3f}", plans=("Basic", "PLUS", "pro")))
+    assert body(point(server, name, alike, require="compatible"))["warnings"] == []
+
+
+@pytest.mark.parametrize("features", [["day"], ["day", "plan", "rate", "weight"]])
+def test_better_refuses_rows_that_either_model_was_trained_on(server, features):
+    fields = {"features": features, "columns": {"day": {"kind": "date"}}}
+    old = trained(server, sales(0, 100), features=["plan"])
+    name, new = new_alias(server, old)["name"], trained(server, sales(200, 600), **fields)
+    server.client.delete(f"/datasets/{body(server.client.get(f'/models/{new}'))['dataset_id']}")
+
+    def promote(start, stop):
+        dataset = add_dataset(server, sales(start, stop))["id"]
+        return point(server, name, new, require="better", dataset_id=dataset)
+
+    for rows, ordinal in [((200, 600), "second"), ((560, 700), "second"), ((50, 150), "first")]:
+        refusal = problem(promote(*rows), 409)
+        assert refusal["code"] == "alias_not_better"
+        assert f"The {ordinal} model" in refusal["detail"]
+    assert body(promote(600, 700))["model_id"] == new
 
 
 @pytest.mark.parametrize(

@@ -181,7 +181,9 @@ def test_training_rows_are_recognised_however_they_come(server, weak):
         (copy, {"dataset_id": add_dataset(server, as_csv(NEW))["id"]}),
         (copy, {"rows": NEW[::-1]}),
     ]:
-        (warning,) = compare(server, weak, model, **data)["warnings"]
+        found = compare(server, weak, model, **data)
+        (warning,) = found["warnings"]
+        assert (found["better"], "no winner" in found["summary"]) == (None, True)
         assert warning["code"] == "training_data"
         assert warning["message"].startswith(f"The second model, {model},")
 

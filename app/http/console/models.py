@@ -23,9 +23,9 @@ from app.services import aliases, models
 from app.services.drift import DEFAULT_HOURS
 from app.services.models import not_ready
 from app.services.requests import Labels
-from app.serving.pipeline import Scored, Scoring, ScoringOptions, ServedModel
+from app.serving.model import ServedModel
+from app.serving.pipeline import Scored, Scoring, ScoringOptions
 from app.settings import Settings
-from app.tables.scoring_input.rows import from_rows
 from models_core.columns.base import Input
 from models_core.errors import DataError, Notice
 from models_core.model import Model
@@ -83,6 +83,8 @@ class Outcome:
     interval: list[float] | None
     subject: Label | None
     """The class that the contributions speak for."""
+    measured_against: str | None
+    """With three or more classes, what that class's score is set against."""
     reasons: list[Reason] | None
     """None for a model whose score cannot be split."""
     warnings: list[Notice]
@@ -113,7 +115,7 @@ def answer(model: ServedModel, row: list[Cell], settings: Settings) -> Outcome:
     options = ScoringOptions(explain=not predictor.kernel, interval=coverage)
     scoring = Scoring(model, options, predictor.has_probabilities, settings, on_loop=False)
     sent: dict[str, Any] = {cell.column: cell.text.strip() or None for cell in row}
-    scored = scoring.score(from_rows([sent], predictor))
+    scored = scoring.of_rows([sent])
     prediction = scored.predictions[0]
     # Python holds the labels true and 1 equal, so they are told apart by identity.
     at = next((n for n, x in enumerate(predictor.score_labels) if x is prediction), 0)
@@ -126,6 +128,7 @@ def answer(model: ServedModel, row: list[Cell], settings: Settings) -> Outcome:
         probabilities=probabilities[:MOST_CLASSES],
         interval=None if scored.intervals is None else scored.intervals[0].tolist(),
         subject=predictor.score_labels[at],
+        measured_against=model.measured_against,
         reasons=_reasons(scored, at, row),
         warnings=scored.warnings,
     )
@@ -161,7 +164,9 @@ def render(view: ModelView) -> tuple[bytes, int]:
         subject=stored,
         model=model,
         aliases=view.aliases,
-        verdict=wording.verdict(model.metrics, model.uncertainty, model.spec.exposure is not None),
+        verdict=wording.verdict(
+            model.metrics, model.uncertainty, model.spec.exposure is not None, predictor.classes
+        ),
         measures=wording.measures(model.metrics, predictor.classes, model.uncertainty),
         ranks=ranking.ranks(effects, predictor.classes)[:MOST_RANKED] if effects else [],
         cells=cells,

@@ -31,8 +31,9 @@ from app.services.drift import (
     live_drift,
 )
 from app.services.models import not_ready, read_model
+from app.serving.model import ServedModel
 from app.serving.monitor import HOUR_SECONDS, Monitor
-from app.serving.pipeline import ServedModel, check_size
+from app.serving.pipeline import check_size
 from app.settings import Settings
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.rows import from_rows
