@@ -34,7 +34,7 @@ It is a prime, so that rows which repeat a pattern do not fall into step with it
 ROUNDING = 1e-12
 """A smaller relative difference between two losses is no evidence, however often it recurs."""
 MOST_TAIL_UNITS = 30
-UNSEEN_TAIL = 12
+UNSEEN_TAIL = 16
 """Set by simulation, so that log-normal, Pareto and squared Student's differences keep to 5%."""
 HEAVIEST_TAIL = 2.0
 
@@ -166,7 +166,7 @@ class PairedLosses:
     def _unseen_tail(self) -> float:
         """How far rows rarer than any of these may move the difference, up or down.
 
-        It is UNSEEN_TAIL · ξ² · a³ · (U − L). U and L are what the farthest √n units on each side
+        It is UNSEEN_TAIL · ξ² · a⁴ · (U − L). U and L are what the farthest √n units on each side
         of the median add to the mean, a = |U − L| / (U + L), and ξ is Hill's index of the larger.
         So it is next to nothing unless one tail is both long and unmatched by the other.
         """
@@ -181,7 +181,7 @@ class PairedLosses:
             return 0.0
         index = min(float(np.diff(np.log(longer)).cumsum().mean()), HEAVIEST_TAIL)
         imbalance = abs(upper - lower) / (upper + lower)
-        return UNSEEN_TAIL * index**2 * imbalance**3 * (upper - lower)
+        return UNSEEN_TAIL * index**2 * imbalance**4 * (upper - lower)
 
 
 def _shared_metrics(first: Model, second: Model) -> list[Metric]:

@@ -211,7 +211,10 @@ def test_the_hash_of_a_row_is_a_stored_format():
         CategoryInput(name="k", levels=["a", "b"], shares=[0.5, 0.5]),
         NumberInput(name="x", mean=1, minimum=0, maximum=2),
     ]
-    assert row_hashes(inputs, table, np.array([0.0, 1.0])).tolist() == [1]
+    assert row_hashes(inputs, table, np.array([0.0, 1.0])).tolist() == [
+        4188523932255544,
+        3756564761544832,
+    ]
 
 
 @pytest.mark.parametrize("wins", range(2, 9))
