@@ -1,10 +1,15 @@
-"""What each column and pair of a fitted model adds to its score, the most important first."""
+"""What each column and pair of a fitted model adds to its score, the most important first.
+
+An effect is measured from the column's average. With three or more classes it is also measured
+against its mean over the classes, since what all their scores share changes no answer. So nothing
+here depends on which class comes first.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -97,6 +102,8 @@ class Effects(Record):
     for `logistic` and `softmax`, and the perceptron's score for `sign`."""
     score_labels: list[Label | None] = Field(alias="classes")
     """The class that each score speaks for; one null for regression."""
+    measured_against: Literal["mean_of_classes"] | None = None
+    """With three or more classes, each class's effect is less the mean over all the classes."""
     additive: bool
     """Whether the effects add up to the score, less a constant and any exposure. If not, a curve is
     the column's profile with the others at their averages."""
@@ -196,6 +203,8 @@ class Certainty:
     """The effective degrees of freedom of a penalised term."""
     chance: float | None = None
     """About the 95th percentile of the importance that the term would get if it had no effect."""
+    chance_share: float | None = None
+    """In place of `chance`, from a test of the whole column: the same over the importance."""
 
 
 class Margins:
@@ -206,10 +215,11 @@ class Margins:
         self._scores = len(predictor.intercepts)
         terms = model.smoothing.terms if model.smoothing else []
         self._smooth = {(*term.columns, *term.parts): term for term in terms}
+        self._tests = model.summary.column_tests
         self._by_column = _coefficient_margins(model)
 
-    def of_smooth(self, columns: Sequence[str], axes: Sequence[Axis]) -> Certainty:
-        """For one axis of a column, or the two of a pair."""
+    def of_smooth(self, columns: Sequence[str], axes: Sequence[Axis], table: Floats) -> Certainty:
+        """For one axis of a column, or the two of a pair. `table` is the centred effect."""
         term = self._smooth.get((*columns, *(axis.part for axis in axes)))
         if term is None or len({len(row) for row in term.std_errors}) != 1:
             return Certainty()
@@ -219,15 +229,27 @@ class Margins:
             shares = np.outer(shares, axes[1].shares)
         if margins.shape != (shares.size, self._scores):
             return Certainty()
-        typical = math.sqrt(shares.ravel() @ (margins**2).mean(axis=1))
+        typical = _typical_margin(table.reshape(margins.shape), margins, shares.ravel())
         chance = _chance(typical, term.freedom)
         return Certainty(margins.reshape(*shares.shape, -1), term.freedom, chance)
 
-    def of_column(self, column: Input, axis: Axis, slots: slice) -> Certainty:
+    def of_column(self, column: Input, axis: Axis, slots: slice, table: Floats) -> Certainty:
         """`slots` are the column's encoded columns."""
-        smooth, margins = self.of_smooth([column.name], [axis]), self._by_column[slots]
-        if smooth.margins is not None or not len(margins) or np.isnan(margins).all():
+        smooth, margins = self.of_smooth([column.name], [axis], table), self._by_column[slots]
+        if smooth.margins is not None or not len(margins):
             return smooth
+        test = self._tests.get(column.name)
+        if test is None or [len(row) for row in test.std_errors] != [len(margins)] * self._scores:
+            return self._of_coefficients(column, axis, margins)
+        found = self._of_coefficients(column, axis, NORMAL_REACH * np.abs(test.std_errors).T)
+        # The effect is then more than chance just where the test is significant at 5%.
+        share = math.sqrt(_chi_squared_limit(max(test.freedom, 1)) / max(test.chi_squared, 1e-12))
+        return Certainty(found.margins, chance_share=share)
+
+    def _of_coefficients(self, column: Input, axis: Axis, margins: Floats) -> Certainty:
+        """`margins` are the column's encoded columns × scores."""
+        if np.isnan(margins).all():
+            return Certainty()
         if len(margins) == 1:
             # One coefficient makes the whole effect, so its interval scales with it.
             unit = column.slot_tables(np.ones((1, 1)))[0][:, 0]
@@ -248,6 +270,19 @@ class Margins:
         return Certainty(chance=_chance(typical, len(margins) * max(self._scores - 1, 1)))
 
 
+def _typical_margin(table: Floats, margins: Floats, shares: Floats) -> float:
+    """One margin for slots × scores, on the scale of the effect's importance.
+
+    Each class counts by its precision, or a rare one's wide margins would hide a clear effect.
+    """
+    squares = shares @ margins**2
+    if len(squares) > 1 and squares.all():
+        departures = table - np.average(table, axis=1, weights=1 / squares)[:, None]
+        if ratio := math.sqrt(np.mean(shares @ departures**2 / squares)):
+            return _deviation(table, shares.tolist()) / ratio
+    return math.sqrt(squares.mean())
+
+
 def slope_chance(margins: Floats) -> float:
     """`Certainty.chance` for a term with a standard deviation of 1, from each score's margin."""
     return _chance(_over_scores(margins), len(margins) - 1)
@@ -266,6 +301,12 @@ def _chance(typical_margin: float, freedom: float) -> float:
     """The error times the root of χ²'s 95th percentile over its degrees of freedom, to 5%."""
     reach = 1 + (NORMAL_REACH - 1) / math.sqrt(max(freedom, 1))
     return reach * typical_margin / NORMAL_REACH
+
+
+def _chi_squared_limit(freedom: int) -> float:
+    """χ²'s 95th percentile, by Wilson and Hilferty's formula, as the API does not load SciPy."""
+    variance = 2 / (9 * freedom)
+    return freedom * (1 - variance + 1.644854 * math.sqrt(variance)) ** 3
 
 
 def _coefficient_margins(model: Model) -> Floats:
@@ -304,6 +345,7 @@ def effects_of(model: Model) -> Effects:
     return Effects(
         link=model.predictor.link,
         score_labels=model.predictor.score_labels,
+        measured_against="mean_of_classes" if len(model.predictor.intercepts) > 1 else None,
         additive=reader.is_additive,
         choices=model.smoothing.choices if model.smoothing else [],
         effects=sorted(effects, key=lambda effect: -effect.importance),
@@ -375,7 +417,7 @@ class _Reader:
                 yield shown, profile(self.scorer, [place], [shown]), Certainty()
                 continue
             centred = table - np.array(axis.shares) @ table
-            certainty = self.margins.of_column(column, axis, slots)
+            certainty = self.margins.of_column(column, axis, slots, centred)
             if shown is not axis:
                 centred = axis.basis(np.array(shown.knots)) @ centred
                 certainty = self._along_line(place, shown, certainty)
@@ -398,7 +440,7 @@ class _Reader:
         distances = np.array(axis.knots) - self.inputs[place].typical_value()
         spread = self._importance(place, [axis], [distances[:, None]])
         chance = spread * slope_chance(per_unit)
-        return Certainty(np.outer(np.abs(distances), per_unit), at_ends.freedom, chance)
+        return replace(at_ends, margins=np.outer(np.abs(distances), per_unit), chance=chance)
 
     def _importance(self, place: int, axes: Sequence[Axis], tables: Sequence[Floats]) -> float:
         parts = list(zip(axes, tables, strict=True))
@@ -419,7 +461,7 @@ class _Reader:
             # The last cell of an extended table is the average.
             table = extended[: first.size, : second.size] - extended[-1, -1]
             places = [self.places[name] for name in pair.columns]
-            certainty = self.margins.of_smooth(pair.columns, pair.axes)
+            certainty = self.margins.of_smooth(pair.columns, pair.axes, table)
             yield self._pair(places, pair.axes, table, certainty)
 
     def products(self) -> Iterator[Effect]:
@@ -470,7 +512,10 @@ def _deviation(effects: Floats, shares: Sequence[float] | None = None) -> float:
 
 
 def _least(importance: float, certainties: Sequence[Certainty]) -> float | None:
-    chances = [certainty.chance for certainty in certainties if certainty.chance is not None]
+    found = (
+        c.chance if c.chance_share is None else c.chance_share * importance for c in certainties
+    )
+    chances = [chance for chance in found if chance is not None]
     return max(0.0, importance - math.hypot(*chances)) if chances else None
 
 
@@ -482,6 +527,11 @@ def _estimates(table: Floats, certainty: Certainty) -> dict[str, Any]:
         return np.where(np.isnan(by_score), np.array(None), by_score).tolist()
 
     margins = certainty.margins
+    if table.shape[-1] > 1:
+        table = table - table.mean(axis=-1, keepdims=True)
+        if margins is not None and np.isnan(margins[..., 0]).all():
+            # They are of contrasts with the first class, which is all that an older model stored.
+            margins = None
     return {
         "values": listed(table),
         "lower": None if margins is None else listed(table - margins),

@@ -49,13 +49,6 @@ class Engine:
         )
 
 
-_TESTED_ON_TRAINING_DATA = Notice(
-    code="training_data",
-    message="`validation.dataset_id` holds the training data, so the test figures flatter the "
-    "model and its intervals are too narrow. Leave it out, or name a dataset of other rows.",
-)
-
-
 def read_job(stored: str) -> TrainingJob:
     try:
         return TrainingJob.model_validate_json(stored)
@@ -88,8 +81,6 @@ def fit(
         test_blocks = None
         if test_data is not None:
             test_profile = parse_profile(test_data.profile)
-            if test_data.url == data.url or (profile.sha256 or "") == test_profile.sha256:
-                notices.append(_TESTED_ON_TRAINING_DATA)
             test_loaders = validation_loaders(test_data.url, test_profile, profile, spec)
             test_blocks = opened.enter_context(engine.open(test_loaders, test_profile.rows))
         model = train(

@@ -1,18 +1,18 @@
 """What every fitter is given beside the rows, and what it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, ParamSpec
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints
 from models_core.blocks import one_blas_thread
 from models_core.errors import DataError, Notice, listing
 from models_core.fit.design import Design
 from models_core.options import Options
-from models_core.records import Convergence, OnIteration, Penalty
+from models_core.records import ColumnTest, Convergence, OnIteration, Penalty
 
 if TYPE_CHECKING:
     from models_core.fit.standardizer import Standardizer
@@ -28,7 +28,7 @@ class Inference:
     """The Hessian in standardised coordinates, where it can guide a fit of nearly the same rows."""
     is_robust: bool = False
     """Whether the errors allow for overdispersion, though the request did not ask for that."""
-    column_tests: dict[str, Any] = field(default_factory=dict)
+    column_tests: dict[str, ColumnTest] = field(default_factory=dict)
     """Of a multinomial model: a test of each of `Request.column_terms`."""
 
 
@@ -123,6 +123,8 @@ class Request:
 
     It is used only where a sample has shown that there is one minimum, so it leaves no trace.
     """
+    column_terms: Mapping[str, Ints] = field(default_factory=dict)
+    """For each column that is to be tested as a whole, its terms in the design."""
 
     @property
     def penalty(self) -> Penalty:

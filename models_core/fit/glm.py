@@ -10,7 +10,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.blocks import one_blas_thread
-from models_core.errors import DataError, Notice
+from models_core.errors import DataError
 from models_core.fit.base import (
     FALLBACK,
     NO_PENALTY,
@@ -276,11 +276,19 @@ class Residuals(NamedTuple):
 
     deviance: float
     pearson: float
-    excess: float
-    """Σ (squared residual − its expectation), which is the score of a test for overdispersion."""
-    excess_variance: float
+    fractions: float
+    """How many targets are not whole numbers."""
     log_likelihood: float
     """At a dispersion of 1, or NaN where the family gives none."""
+
+
+class Excess(NamedTuple):
+    """Totals that compare counts' squared residuals with their expectation."""
+
+    squares: float
+    expected: float
+    variance: float
+    """Of the difference between the two."""
 
 
 class ScoringStep(NamedTuple):
@@ -293,19 +301,23 @@ class ScoringStep(NamedTuple):
 
 def residual_pass(
     row_loss: RowLoss, minimum: Minimum, *, with_step: bool
-) -> tuple[Residuals, ScoringStep | None]:
-    """One reading of the rows serves both, where the step is wanted."""
+) -> tuple[Residuals, Excess, ScoringStep | None]:
+    """One reading of the rows serves all three.
+
+    A whole number is no mean of several counts, so for `Excess` its weight is a count of rows.
+    """
     mean_loss = minimum.likelihood.loss
     standardizer = mean_loss.standardizer
     work = partial(
         _residual_sums, row_loss, mean_loss.coefficients(minimum.solution.theta), with_step
     )
-    totals, *products = sum_chunks(mean_loss.design, standardizer.chunker, work)
+    totals, excesses, *products = sum_chunks(mean_loss.design, standardizer.chunker, work)
     step = None
     if with_step:
         sums, gram = (product / mean_loss.weight for product in products)
         step = ScoringStep(standardizer.project(sums[0]), standardizer.project_gram(gram))
-    return Residuals(*totals.tolist()), step
+    residuals = Residuals(*totals.tolist())
+    return residuals, Excess(*excesses[0 if residuals.fractions else 1].tolist()), step
 
 
 def log_likelihood(row_loss: RowLoss, minimum: Minimum, dispersion: float) -> float:
@@ -327,11 +339,15 @@ def _residual_sums(row_loss: RowLoss, coefficients: Floats, with_step: bool, chu
         deviance=chunk.weighted(loss.deviance(y, means)).sum(),
         # Whatever the link, this ratio is the weighted squared residual over the variance.
         pearson=(squares / working).sum(where=working > 0),
-        excess=squares.sum() - working.sum(),
-        excess_variance=2 * float(working @ working) + working.sum(),
+        fractions=np.count_nonzero(y != np.floor(y)),
         log_likelihood=_log_likelihood(loss, means, chunk, 1.0),
     )
-    return np.array(totals), *products
+    as_precisions = Excess(squares.sum(), working.sum(), (working * (2 * working + 1)).sum())
+    as_counts = as_precisions
+    if chunk.weight is not None:
+        variance = (working * (2 * working / chunk.weight + 1)).sum()
+        as_counts = Excess((squares / chunk.weight).sum(), working.sum(), variance)
+    return np.array(totals), np.array([as_precisions, as_counts]), *products
 
 
 def _log_likelihood_sum(
@@ -351,8 +367,8 @@ def _log_likelihood(loss: Loss, means: Floats, chunk: Chunk, dispersion: float) 
 # Rate ratios of rare levels are read to several digits, so `auto` goes a little further than usual.
 TOLERANCE = 1e-8
 SCORE_ERROR = 5e-6
-# From this dispersion, the standard errors are too small by a fifth.
-OVERDISPERSED = 1.5
+# From this dispersion, the standard errors are too small by a tenth.
+OVERDISPERSED = 1.2
 # Chance gives a z score above this about once in a thousand times.
 CONVINCING = 3.0
 
@@ -432,6 +448,8 @@ class _GlmFitter(LikelihoodFitter):
         self.row_loss = _row_loss(loss, stats)
         self.row_losses = [self.row_loss]
         self._step: ScoringStep | None = None
+        self._excess_dispersion: float | None = None
+        self._weights_are_counts = False
         # A target of 0 draws its mean towards 0, which only the identity link can reach.
         can_separate = loss.link != "identity" and takes_zero
         self.outcomes = Outcomes(2, _is_positive, required=[1]) if can_separate else None
@@ -457,7 +475,7 @@ class _GlmFitter(LikelihoodFitter):
         (minimum,) = minima
         totals, parameters = self.stats.moments, minimum.likelihood.size
         with_step = self._wants_information(minimum.likelihood)
-        residuals, self._step = residual_pass(self.row_loss, minimum, with_step=with_step)
+        residuals, excess, self._step = residual_pass(self.row_loss, minimum, with_step=with_step)
         if self._step and self._ends_with_exact_step(minimum.likelihood) and not fit.separation:
             fit = _after_step(fit, minimum, self._step)
         freedom = totals.rows - parameters
@@ -475,8 +493,9 @@ class _GlmFitter(LikelihoodFitter):
             aic = 2 * parameters - 2 * log_likelihood(
                 self.row_loss, minimum, fit.dispersion or np.nan
             )
-        notices = [*fit.notices, *self._overdispersion(fit, residuals)]
-        return replace(fit, aic=aic if np.isfinite(aic) else None, notices=notices)
+        self._excess_dispersion = self._overdispersion(excess, freedom)
+        self._weights_are_counts = not residuals.fractions
+        return replace(fit, aic=aic if np.isfinite(aic) else None)
 
     def inference(self, fit: Fit, minima: list[Minimum]) -> Inference:
         (minimum,) = minima
@@ -489,6 +508,13 @@ class _GlmFitter(LikelihoodFitter):
         assert self._step, "`with_deviance` has made the pass."
         inverse = InverseInformation.of(likelihood, self._step.information, separated=separated)
         information = self._step.information if self.stats.sample else None
+        if self._excess_dispersion:
+            # The sandwich allows for any pattern of variance, but is too small for a rare level.
+            robust = sandwich_errors(
+                minimum, self.options, separated=separated, weights_are_counts=self._weights_are_counts
+            )
+            errors = np.maximum(robust, inverse.standard_errors() * self._excess_dispersion**0.5)
+            return Inference(errors, None, information, is_robust=True)
         if not self.loss.has_free_dispersion:
             return Inference(inverse.standard_errors(), None, information)
         if fit.dispersion is None:
@@ -510,16 +536,15 @@ class _GlmFitter(LikelihoodFitter):
         is_plain = likelihood.penalty == NO_PENALTY and not self.options.wants_sandwich
         return is_plain and not likelihood.is_too_wide_for_newton
 
-    def _overdispersion(self, fit: Fit, residuals: Residuals) -> list[Notice]:
-        """Pearson's figure says whether it matters, and a score test whether it is luck."""
-        if self.loss.has_free_dispersion or self.options.wants_sandwich:
-            return []
-        is_convincing = residuals.excess > CONVINCING * np.sqrt(residuals.excess_variance)
-        if fit.dispersion is None or fit.dispersion < OVERDISPERSED or not is_convincing:
-            return []
-        message = (
-            f"The target varies {fit.dispersion:,.1f} times as much as the model assumes, so the "
-            "standard errors and p-values are too small. The estimates still hold. Set "
-            '`options.covariance` to "robust" for errors that allow for it.'
-        )
-        return [Notice(code="overdispersion", message=message)]
+    def _overdispersion(self, excess: Excess, freedom: int) -> float | None:
+        """How many times the assumed variance the counts have, if that matters and is no luck.
+
+        It is a ratio of sums, which unlike Pearson's figure no row with a tiny mean can rule. The
+        test is a score test (Dean 1992). A request that states its `covariance` has what it asks.
+        """
+        if self.loss.has_free_dispersion or self.options.covariance or freedom <= 0:
+            return None
+        if not excess.squares - excess.expected > CONVINCING * np.sqrt(excess.variance):
+            return None
+        dispersion = excess.squares / excess.expected * self.stats.moments.rows / freedom
+        return dispersion if dispersion >= OVERDISPERSED else None

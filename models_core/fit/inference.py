@@ -4,7 +4,7 @@ With H the Hessian of the total loss and s the gradient of one row's loss, or of
 covariance of θ is H⁻¹ (Σ s sᵀ) H⁻¹. Only the variances of the coefficients are formed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -15,11 +15,13 @@ from scipy.sparse import csr_array
 
 from models_core.arrays import Floats, Ints
 from models_core.fit.design import Design, DesignBlock
-from models_core.fit.factors import cholesky, invert
+from models_core.fit.factors import cholesky, invert, solve
 from models_core.fit.likelihood import Likelihood, Minimum, RowLoss
 from models_core.fit.matrix import Chunk, Chunker, Sums, sum_chunks
 from models_core.fit.standardizer import Standardizer
+from models_core.losses import TINY
 from models_core.options import Options
+from models_core.records import ColumnTest
 
 Keys = NDArray[np.int64]
 
@@ -171,10 +173,13 @@ class InverseInformation:
         is_flat = curvatures < max(FLAT, FLAT_PER_ROW * totals.rows)
         return cls(likelihood, root[:, ~is_flat], root[:, is_flat])
 
-    def loadings(self) -> Iterator[Floats]:
-        """The root's `loadings` for each score. A coefficient that has no bound gets NaN."""
+    def loadings(self, *, centred: bool = False) -> Iterator[Floats]:
+        """The root's `loadings` for each score. A coefficient that has no bound gets NaN.
+
+        Several classes are each measured from the first, or if `centred` from their mean.
+        """
         for bounded, flat in zip(
-            self._by_score(self.root), self._by_score(self.flat_root), strict=True
+            self._by_score(self.root, centred), self._by_score(self.flat_root, centred), strict=True
         ):
             bounded[(flat**2).sum(axis=1) > UNBOUNDED_SHARE * (bounded**2).sum(axis=1)] = np.nan
             yield bounded
@@ -183,15 +188,16 @@ class InverseInformation:
         """Scores × (1 + terms)."""
         return np.array([np.linalg.norm(one, axis=1) for one in self.loadings()])
 
-    def _by_score(self, root: Floats) -> Iterator[Floats]:
-        """Several classes are each measured from the first, which then has no errors of its own.
-
-        Those differences do not feel the curvature that made a multinomial Hessian regular.
-        """
+    def _by_score(self, root: Floats, centred: bool) -> Iterator[Floats]:
+        """Differences between classes do not feel the curvature that made their Hessian regular."""
         standardizer = self.likelihood.standardizer
         first, *others = np.split(root, self.likelihood.scores)
         if not others:
             yield loadings(standardizer, first)
+            return
+        if centred:
+            mean = sum(others, first) / self.likelihood.scores
+            yield from (loadings(standardizer, own - mean) for own in (first, *others))
             return
         yield np.full((len(standardizer.scale), root.shape[1]), np.nan)
         for other in others:
@@ -199,7 +205,12 @@ class InverseInformation:
 
 
 def sandwich_errors(
-    minimum: Minimum, options: Options, *, separated: bool, weights_are_counts: bool
+    minimum: Minimum,
+    options: Options,
+    *,
+    separated: bool,
+    weights_are_counts: bool,
+    centred: bool = False,
 ) -> Floats:
     """As statsmodels gives them: HC0 for independent rows, and with its factor for clusters."""
     likelihood = minimum.likelihood
@@ -214,7 +225,7 @@ def sandwich_errors(
         design,
         likelihood.standardizer,
         gradients,
-        np.vstack(list(inverse.loadings())) @ inverse.root.T,
+        np.vstack(list(inverse.loadings(centred=centred))) @ inverse.root.T,
     )
     if options.cluster is None:
         return np.sqrt(sandwich.robust_variances(weights_are_counts=weights_are_counts))
@@ -222,6 +233,39 @@ def sandwich_errors(
     if len(keys) < 2:
         raise NoInference(ONE_CLUSTER)
     return np.sqrt(sandwich.clustered_variances(keys) * cluster_factor(len(keys), rows, parameters))
+
+
+def column_tests(
+    minimum: Minimum, column_terms: Mapping[str, Ints], options: Options, *, separated: bool
+) -> dict[str, ColumnTest]:
+    """Wald's test of each column in a multinomial model: βᵀV⁻¹β, over its terms and all classes.
+
+    Where errors are robust or clustered, the statistic is divided by the mean factor by which they
+    raise the variances (Rao and Scott 1981). A column with a term that has no error is not tested.
+    """
+    inverse = InverseInformation.of(minimum.likelihood, minimum.hessian, separated=separated)
+    roots = np.array(list(inverse.loadings(centred=True)))
+    errors = classical = np.linalg.norm(roots, axis=2)
+    if options.wants_sandwich:
+        errors = sandwich_errors(
+            minimum, options, separated=separated, weights_are_counts=True, centred=True
+        ).reshape(classical.shape)
+    coefficients = minimum.coefficients - minimum.coefficients.mean(axis=0)
+    tests = {}
+    for name, terms in column_terms.items():
+        own = 1 + terms
+        # The centred classes sum to 0, so all but one of them say everything.
+        root = (roots[1:, own] / classical[1:, own, None]).reshape(-1, roots.shape[2])
+        factor = cholesky(root @ root.T) if np.isfinite(errors[:, own]).all() else None
+        if factor is not None:
+            z = (coefficients[1:, own] / classical[1:, own]).ravel()
+            inflation = np.mean((errors[:, own] / classical[:, own]) ** 2)
+            tests[name] = ColumnTest(
+                chi_squared=float(z @ solve(factor, z) / max(inflation, TINY)),
+                freedom=len(z),
+                std_errors=errors[:, own].tolist(),
+            )
+    return tests
 
 
 def _gradients(row_loss: RowLoss, coefficients: Floats, chunk: Chunk) -> Floats:

@@ -23,7 +23,7 @@ from models_core.fit.base import (
 from models_core.fit.design import WIDTH_LIMIT, Design, DesignBlock
 from models_core.fit.design_stats import DesignStats
 from models_core.fit.glm import LikelihoodFitter
-from models_core.fit.inference import InverseInformation, sandwich_errors
+from models_core.fit.inference import InverseInformation, column_tests, sandwich_errors
 from models_core.fit.likelihood import Likelihood, Minimum, RowLoss
 from models_core.fit.matrix import Chunk
 from models_core.fit.separation import Outcomes, complete_separation
@@ -146,11 +146,16 @@ class _LogisticFitter(LikelihoodFitter):
         )
 
     def inference(self, fit: Fit, minima: list[Minimum]) -> Inference:
-        errors = [self._standard_errors(m, separated=fit.separation is not None) for m in minima]
+        separated, tests = fit.separation is not None, {}
+        errors = [self._standard_errors(minimum, separated=separated) for minimum in minima]
+        if self.link == "softmax" and (terms := self.request.column_terms):
+            tests = column_tests(minima[0], terms, self.options, separated=separated)
         # Only a fit that has a sample can use it, and then it is small.
         is_guide = len(minima) == 1 and self.stats.sample and not self.options.wants_sandwich
         information = minima[0].hessian if is_guide else None
-        return Inference(np.reshape(errors, (len(fit.intercepts), -1)), None, information)
+        return Inference(
+            np.reshape(errors, (len(fit.intercepts), -1)), None, information, column_tests=tests
+        )
 
     def _standard_errors(self, minimum: Minimum, *, separated: bool) -> Floats:
         if self.options.wants_sandwich:

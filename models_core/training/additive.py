@@ -13,7 +13,7 @@ from enum import Enum
 from functools import partial
 from itertools import product
 from operator import add
-from typing import cast, get_args
+from typing import NamedTuple, Self, cast, get_args
 
 import numpy as np
 
@@ -26,6 +26,12 @@ from models_core.errors import DataError, Notice, quote
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
 from models_core.fit.additive import results, search
+from models_core.fit.additive.evidence import (
+    RowWeighing,
+    choose_weighing,
+    with_common_blanks,
+    with_tame_levels,
+)
 from models_core.fit.additive.fitter import AdditiveFitter
 from models_core.fit.additive.results import (
     CONTINUATION_WORDS,
@@ -85,19 +91,39 @@ class AdditiveProblem:
         self.variables = variables_of(self.inputs)
         if len(self.variables) < sum(1 for column in self.inputs if column.width):
             raise not_applicable("A column of this kind does not work beside curves or dates.")
-        self.prior = fitted_inputs.prior
-        weights = class_weights(data, fitted_inputs)
-        if weights is not None:
-            self.prior = self.prior * weights / (self.prior @ weights)
-        locate = partial(locate_rows, Encoder(self.inputs), weights)
+        spec, classes = data.spec, len(data.classes or [])
+        self.loss = Multinomial(classes) if classes > 2 else spec.family.loss(spec.options)
         part, names = fitted_inputs.part, fitted_inputs.names
         self.count = data.split.count(part)
-        self.rows: Blocks[Located] = data.pieces(part, names, len(self.variables)).derive(locate)
-        share = min(SEARCH_ROWS, SEARCH_CELLS // len(self.variables)) / self.count
+        share = min(SEARCH_ROWS, SEARCH_CELLS // len(self.variables), self.count) / self.count
         self.is_sampled = share < 1
-        located = data.rows(part, names, min(share, 1.0)).derive(locate)
-        self._drawn = Located.joined(located.aggregate(_listed, add))
+
+        locate = partial(locate_rows, Encoder(self.inputs))
+        drawn = Located.joined(data.rows(part, names, share).derive(locate).aggregate(_listed, add))
+        whole = bare = _in_blocks(drawn)
+        if self.is_sampled:
+            whole = data.pieces(part, names, len(self.variables)).derive(locate)
+            bare = data.rows(part, []).derive(partial(locate_rows, Encoder([])))
+        self.weighing = choose_weighing(
+            self.loss,
+            self.variables,
+            drawn,
+            bare,
+            whole,
+            is_weighted=spec.weight is not None,
+            is_automatic=spec.transform.auto,
+        )
+        weigh = partial(_weighed, self.weighing, class_weights(data, fitted_inputs))
+        self.rows, self._drawn = whole.derive(weigh), weigh(drawn)
         self.sample = _in_blocks(self._drawn)
+        totals = bare.derive(weigh).aggregate(
+            partial(_TargetTotals.of, classes), _TargetTotals.plus
+        )
+        self.prior, self.observations = totals.by_class / totals.size, totals.observations
+        self._is_positive = totals.least >= 0 and self.prior[0] > 0
+        # A blank's slot is the last, so a row that was located there is left with none.
+        self.inputs = with_common_blanks(self.inputs, self.observations)
+        self.variables = variables_of(self.inputs)
 
     def plan(self, time: str | None = None, form: TrendForm = "curve") -> TermPlan:
         """`form` is that of the trend in the column `time`."""
@@ -143,11 +169,15 @@ class AdditiveProblem:
         """`continuation` is how the trend in the column `time` runs on past the data."""
         tables, link = tables_of(fitter, self.variables), fitter.loss.link
         inputs = {column.name: column for column in self.inputs}
-        for at, (column, axis) in enumerate((v.column, v.axis) for v in self.variables):
+        # A log link that the fit chose makes a line exponential growth, which seldom lasts.
+        extrapolates = link == self.loss.link
+        for at, variable in enumerate(self.variables):
+            column, axis = variable.column, variable.axis
+            if axis.groups and self.data.spec.transform.auto:
+                tables.own[at] = with_tame_levels(variable, tables.own[at], self.observations)
             if at == self._first_variable(time):
                 axis, tables.own[at] = continued(axis, tables.own[at], continuation)
-            # Under the log link a straight line is exponential growth, which seldom lasts.
-            elif column.is_smooth and not (axis.part or column.direction or link == "log"):
+            elif column.is_smooth and extrapolates and not axis.part:
                 axis, tables.own[at] = extrapolated(axis, tables.own[at])
             else:
                 continue
@@ -169,8 +199,7 @@ class AdditiveProblem:
 
     def own_effects(self, plan: TermPlan) -> AdditiveFitter:
         """Fitted under whichever link the request leaves open and the data favours."""
-        spec, classes = self.data.spec, len(self.data.classes or [])
-        loss = Multinomial(classes) if classes > 2 else spec.family.loss(spec.options)
+        loss = self.loss
         if loss.score_count > 1 and any(column.direction for column in self.inputs):
             raise not_applicable(
                 "`monotone` needs a number or two classes to predict: with more classes there is "
@@ -180,17 +209,13 @@ class AdditiveProblem:
             search.fit_own_effects, prior=self.prior, rows=self.sample, on_step=self.on_step
         )
         fitter = fit(plan, loss)
-        if self.may_choose and loss.link == "identity" and self._is_positive():
+        if self.may_choose and loss.link == "identity" and self._is_positive:
             logged = fit(plan, Poisson())
             is_skewed = fitter.unit > self.prior[0] ** 2
             margin = SKEWED_LOG_LINK_MARGIN if is_skewed else LOG_LINK_MARGIN
             if logged.gcv < margin * fitter.gcv:
                 return logged
         return fitter
-
-    def _is_positive(self) -> bool:
-        least = self.data.rows(self.fitted_inputs.part, []).aggregate(_least_target, min)
-        return bool(least >= 0 and self.prior[0] > 0)
 
     def complete(self, plan: TermPlan, fitter: AdditiveFitter) -> None:
         """Adds the pairs, and fits on all the rows."""
@@ -221,8 +246,31 @@ def within_limit(inputs: Sequence[Input], most_terms: int) -> list[Input]:
     return fitting
 
 
-def _least_target(rows: Rows) -> float:
-    return float(rows.target.min(initial=np.inf))
+class _TargetTotals(NamedTuple):
+    by_class: Floats
+    """Each class's weight, or the weighted sum of a numeric target."""
+    size: float
+    """The sum of the weights times the exposures."""
+    observations: float
+    least: float
+
+    @classmethod
+    def of(cls, classes: int, rows: Located) -> Self:
+        by_class = np.array([rows.weight @ rows.target])
+        if classes:
+            by_class = np.bincount(rows.target.astype(np.intp), rows.weight, classes).astype(float)
+        size = float(rows.weight @ np.exp(rows.offset))
+        return cls(by_class, size, float(rows.count.sum()), float(rows.target.min(initial=np.inf)))
+
+    def plus(self, other: Self) -> "_TargetTotals":
+        return _TargetTotals._make([*map(add, self[:3], other[:3]), min(self.least, other.least)])
+
+
+def _weighed(weighing: RowWeighing, by_class: Floats | None, rows: Located) -> Located:
+    rows = weighing(rows)
+    if by_class is None:
+        return rows
+    return replace(rows, weight=rows.weight * by_class[rows.target.astype(np.intp)])
 
 
 def _listed(block: Located) -> list[Located]:
@@ -422,6 +470,7 @@ def learn_additive(
         choices.insert(0, LINK_CHOICES[predictor.link])
     if time:
         choices.append(time.in_words())
+    choices += training.weighing.in_words()
     if form is not Form.FULL:
         choices.insert(0, form.in_words(data.spec))
     terms = []
@@ -444,7 +493,7 @@ def _inference(
     errors = plain_errors(posterior, predictor.inputs, training.variables)
     if np.isnan(errors).all():
         return None
-    return Inference(errors, None if spec.is_classifier else training.count - fitter.freedom)
+    return Inference(errors, None if spec.is_classifier else training.observations - fitter.freedom)
 
 
 def _convergence(fitter: AdditiveFitter, costs: list[float]) -> Convergence:

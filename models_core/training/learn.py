@@ -32,9 +32,11 @@ def learn(
     """`nearby` was learnt from nearly the same rows. It only saves time."""
     # These two are imported on use, so that a plain model never waits for Numba.
     if text_inputs(fitted_inputs.inputs):
+        from models_core.fit.additive.evidence import with_common_blanks
         from models_core.training.text import learn_with_text
 
         inputs = [column.coarsened(KNOTS_BESIDE_TEXT) for column in fitted_inputs.inputs]
+        inputs = with_common_blanks(inputs, data.split.count(fitted_inputs.part))
         fitted_inputs = replace(fitted_inputs, inputs=inputs)
         predictor, fit = learn_with_text(data, fitted_inputs, progress)
         return PartitionFit(predictor, fit, None, fitted_inputs, None, None)

@@ -78,6 +78,8 @@ class Problem:
             options = options.model_copy(update={"initial": self._initial(options)})
         infer = infer and not self.projection
         request = Request(options, spec.seed, infer, start, on_iteration, nearby)
+        if infer and self.design.classes > 2:
+            request = replace(request, column_terms=self._column_terms())
         return spec.family.fit(self.design, request)
 
     def predictor(self, fitted: Fit) -> Predictor:
@@ -98,6 +100,12 @@ class Problem:
             link=cast(LinkName, fitted.link),
             threshold=self.data.spec.options.chosen_threshold if is_binary else None,
         )
+
+    def _column_terms(self) -> dict[str, Ints]:
+        """Where each column's own terms are in the design. They come first among the terms."""
+        places, encoder = np.argsort(self.builder.order), self.builder.encoder
+        pairs = zip(encoder.inputs, encoder.slots, strict=True)
+        return {column.name: places[slots] for column, slots in pairs if column.width}
 
     def _initial(self, options: Options) -> list[float] | list[list[float]] | None:
         """Puts `options.initial` into the design's order of terms."""
@@ -188,7 +196,7 @@ def _project(
     scales = found.scales[in_term_order] if transform.standardize else np.ones_like(means)
     if kernel := transform.kernel:
         rows = data.sample(
-            fitted_inputs.part, fitted_inputs.names, kernel.components, builder.values
+            fitted_inputs.part, fitted_inputs.names, 3 * kernel.components, builder.values
         )
         variance = float((found.variances[in_term_order] / scales**2).sum())
         center = means if transform.standardize else np.zeros_like(means)

@@ -254,7 +254,7 @@ def _design(data: Dataset, fitted_inputs: FittedInputs) -> TextDesign:
         data.pieces(fitted_inputs.part, [column.name for column in others], builder.dense_terms),
         class_weights(data, fitted_inputs),
         classes,
-        spec.options.intercept,
+        spec.options,
     )
 
 

@@ -136,16 +136,40 @@ def test_the_compiled_pass_gives_the_same_fit(monkeypatch, order):
     assert_allclose(parameters(data.fit("poisson")), parameters(plain), 1e-9)
 
 
-def test_overdispersion_is_told_and_its_remedy_works():
+def test_overdispersed_counts_get_errors_that_allow_for_it():
     data = amounts(7, "poisson", rows=2_000)
-    spread = data.but(y=4 * data.y)
-    assert (codes_of(data.fit("poisson")), codes_of(spread.fit("poisson"))) == (
-        [],
-        ["overdispersion"],
-    )
-    robust = spread.fit("poisson", covariance="robust")
-    assert robust.notices == []
-    assert_allclose(robust.inference.std_errors, data.fit("poisson").inference.std_errors, 0.15)
+    spread = data.but(y=8 * data.y)
+    usual, found = data.fit("poisson").inference, spread.fit("poisson").inference
+    assert (usual.is_robust, found.is_robust) == (False, True)
+    assert_allclose(found.std_errors, usual.std_errors, 0.15)
+    classical = spread.fit("poisson", covariance="classical").inference
+    assert_allclose(classical.std_errors[0], oracle(spread, "poisson").bse, 1e-6)
+
+
+def test_a_tally_of_overdispersed_counts_has_the_errors_of_its_cases():
+    random = np.random.default_rng(0)
+    x = random.integers(3, size=3_000)
+    y = random.poisson(np.exp(x / 2) * random.gamma(2, 0.5, 3_000))
+    rows, counts = np.unique([x, y], axis=1, return_counts=True)
+    of_cases, of_tally = small(x, y).fit("poisson"), small(*rows).but(weight=counts).fit("poisson")
+    assert of_tally.inference.is_robust
+    assert_allclose(of_tally.inference.std_errors, of_cases.inference.std_errors, 0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [0.5, 5])
+def test_intervals_hold_for_negative_binomial_counts_and_for_a_level_of_two_rows(shape):
+    random, misses = np.random.default_rng(0), []
+    x, is_rare = random.normal(size=400), np.arange(400) < 2
+    for _ in range(150):
+        y = random.poisson(np.exp(3 + x / 2) * random.gamma(shape, 1 / shape, 400)) + is_rare
+        fitted = small(x, y).with_terms(is_rare).fit("poisson")
+        misses.append(
+            np.abs(fitted.coefficients[0] - [0.5, 0]) / fitted.inference.std_errors[0, 1:]
+        )
+    slope, level = np.mean(np.array(misses) < 1.96, axis=0)
+    assert slope > 0.88
+    assert level > 0.85
 
 
 @pytest.mark.parametrize("algorithm", ["poisson", "tweedie"])

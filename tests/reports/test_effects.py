@@ -106,10 +106,54 @@ def test_a_plain_models_effects_are_its_contributions(algorithm, classes, transf
     expected, effects = contributions(model, columns), by_columns(model)
     for at, name in enumerate(model.predictor.features):
         own = expected[:, :, at]
+        own = own - own.mean(axis=1, keepdims=True) if classes > 2 else own
         found = [effect_at(effects[name], row) for row in some_rows(columns)]
         assert found == pytest.approx(own[:25])
-        centred = own - own.mean(axis=1, keepdims=True) if classes else own
-        assert effects[name].importance == pytest.approx(np.sqrt(centred.var(axis=0).mean()))
+        assert effects[name].importance == pytest.approx(np.sqrt(own.var(axis=0).mean()))
+
+
+def graded(order):
+    """Six grades, of which the first is rare. `order` spells them, and so sorts them."""
+    random = np.random.default_rng(0)
+    a, b, noise = random.normal(size=(3, 1_500))
+    plan = random.integers(3, size=1_500)
+    scores = np.log([1, 5, 70, 70, 20, 2]) + np.outer(a + b / 4 + plan / 3, np.arange(6) / 2 - 1)
+    grades = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    columns = {"a": a, "b": b, "noise": noise, "plan": np.array([*"pqr"])[plan].tolist()}
+    return columns | {"y": np.array([*order])[grades].tolist()}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"options": {"covariance": "robust"}}, {"transform": {"auto": True}}],
+    ids=["plain", "robust", "auto"],
+)
+def test_a_ranking_of_many_classes_does_not_depend_on_which_is_first(fields):
+    models = [fitted(graded(order), "logistic", **fields) for order in ("abcdef", "fedcba")]
+    assert effects_of(models[0]).measured_against == "mean_of_classes"
+    first, second = map(by_columns, models)
+    assert list(first) == list(second)
+    for name, effect in first.items():
+        other = second[name]
+        assert effect.least_importance == pytest.approx(other.least_importance, rel=1e-3)
+        assert (effect.least_importance > 0) == (name != "noise")
+        values = np.array(effect.curves[0].values)
+        assert values == pytest.approx(np.array(other.curves[0].values)[::-1], abs=1e-4)
+    lower, other = (np.array(each["b"].curves[0].lower) for each in (first, second))
+    assert lower == pytest.approx(other[::-1], abs=1e-4)
+
+
+def test_a_columns_test_is_walds_over_all_the_classes():
+    columns = graded("abcdef")
+    plan = np.array(columns["plan"])
+    X = sm.add_constant(np.column_stack([columns["b"], plan == "q", plan == "r"]))
+    oracle = sm.MNLogit(np.unique(columns["y"], return_inverse=True)[1], X).fit(disp=0)
+    estimates, covariance = oracle.params.T.ravel(), oracle.cov_params()
+    tests = fitted(columns, "logistic", features=["b", "plan"]).summary.column_tests
+    for name, terms in {"b": [1], "plan": [2, 3]}.items():
+        own = np.isin(np.arange(20) % 4, terms)
+        wald = estimates[own] @ np.linalg.solve(covariance[np.ix_(own, own)], estimates[own])
+        assert (tests[name].chi_squared, tests[name].freedom) == pytest.approx((wald, own.sum()))
 
 
 def test_chosen_products_are_pairs_and_other_products_are_said_not_to_add_up():

@@ -39,7 +39,7 @@ TIGHT = {"l2": 2.0, "tolerance": 1e-9, "intercept": False}
 
 
 def scaled_terms(model, texts, groups, weights):
-    """Rows × terms, scaled so that a plain ridge on them is the penalty of docs/explanation/text.md."""
+    """Rows × terms, scaled so that a plain ridge on them is the documented penalty."""
     vocabulary = model.predictor.inputs[0].terms
     terms = np.zeros((len(texts), len(vocabulary)))
     for row, text in zip(terms, texts, strict=True):

@@ -154,6 +154,8 @@ UNPENALISED = 1e4
 """The prior variance of a term that has no penalty, in units of the scores' own variance."""
 LEAST_DISPERSION = 1e-9
 """As a share of the target's variance. An exact fit would otherwise drive it to 0."""
+SLIGHT_CURVATURE = 0.1
+"""As a share of the mean curvature. See `EllpackLayout.totals`."""
 ROUGH_STEPS, FINAL_STEPS = 8, 60
 ROUGH_TOLERANCE, FINAL_TOLERANCE = 0.2, 1e-3
 """In units of log-likelihood."""
@@ -175,13 +177,16 @@ class AdditiveFitter:
         self.terms: list[Term] = []
         self.add(intercept_term(1.0))
         with self.on(rows):
-            self.totals = self._totals()
+            self.totals = self._totals(slight=0.0)
+            self._update_totals()
         self._is_regression = not loss.is_of_classes
-        self._variance = self.totals.pearson / self.totals.rows if self._is_regression else 1.0
+        self._variance = (
+            self.totals.pearson / self.totals.credibility if self._is_regression else 1.0
+        )
         if not np.isfinite(self._variance):
             raise DataError("overflow", "The target is too large to square. Rescale it.")
         self._variance = self._variance or 1.0
-        self.unit = self._variance * self.totals.rows / self.totals.curvature[0]
+        self.unit = self._variance * self.totals.observations / self.totals.curvature[0]
         """About the variance that the scores would have, were the target all explained."""
         if not self._is_regression:
             self.unit = 1.0
@@ -208,17 +213,18 @@ class AdditiveFitter:
 
     @property
     def dispersion(self) -> float:
-        """Pearson's estimate; for classes, the weight that counts as one row."""
+        """Pearson's estimate; for classes, the weight that counts as one observation."""
         totals = self.totals
         if not self._is_regression:
             return totals.squared_weight / totals.weight
-        estimate = totals.pearson / max(totals.rows - self.freedom, 1.0)
+        left = max(totals.observations - self.freedom, 1.0)
+        estimate = totals.pearson / totals.credibility * totals.observations / left
         return max(estimate, LEAST_DISPERSION * self._variance)
 
     @property
     def gcv(self) -> float:
         """A regression's squared error on new rows, by generalised cross-validation."""
-        left = max(1 - self.freedom / self.totals.rows, 1e-3)
+        left = max(1 - self.freedom / self.totals.observations, 1e-3)
         return self.totals.squared_error / self.totals.weight / left**2
 
     def values(self) -> Floats:
@@ -232,13 +238,15 @@ class AdditiveFitter:
 
         With `is_last`, a precise fit at the final priors follows.
         """
-        self.totals = self._totals()
+        self._update_totals()
         subspace = self._subspace()
         work = partial(self.layout.gram, self.values(), subspace.shapes)
         gram = self.blocks.aggregate(work, add)
         for _ in range(updates):
             posterior, parameters = self._fit(subspace, gram, ROUGH_STEPS, ROUGH_TOLERANCE)
-            learn_priors(list(_findings(posterior, parameters)), len(self.terms) / self.totals.rows)
+            learn_priors(
+                list(_findings(posterior, parameters)), len(self.terms) / self.totals.observations
+            )
         if is_last:
             self.posterior, _ = self._fit(subspace, gram, FINAL_STEPS, FINAL_TOLERANCE)
 
@@ -254,12 +262,17 @@ class AdditiveFitter:
         self.has_converged = solution.convergence.reason != "max_iterations"
         posterior.store(solution.theta)
         if self._is_regression:
-            self.totals = self._totals()
+            self._update_totals()
         self._on_step(run.costs[-1] * posterior.dispersion / self.totals.weight)
         return posterior, posterior.by_score(solution.theta)
 
-    def _totals(self) -> FitTotals:
-        return self.blocks.aggregate(partial(self.layout.totals, self.values()), FitTotals.plus)
+    def _update_totals(self) -> None:
+        mean_curvature = self.totals.curvature[0] / self.totals.observations
+        self.totals = self._totals(SLIGHT_CURVATURE * mean_curvature)
+
+    def _totals(self, slight: float) -> FitTotals:
+        work = partial(self.layout.totals, self.values(), slight)
+        return self.blocks.aggregate(work, FitTotals.plus)
 
     def _subspace(self) -> Subspace:
         by_term = np.split(self.totals.curvature, self.layout.first_slots[1:-1])

@@ -35,11 +35,13 @@ class EllpackBlock:
 class FitTotals(NamedTuple):
     """Weighted sums over the rows."""
 
-    rows: int
+    observations: float
     weight: float
     squared_weight: float
+    """Of the observations' weights."""
     pearson: float
-    """Of the squared Pearson residuals."""
+    """Of the squared Pearson residuals, each times its observation's credibility."""
+    credibility: float
     squared_error: float
     """Of a regression, in the target's own units."""
     curvature: Floats
@@ -90,19 +92,26 @@ class EllpackLayout:
             losses, gradient = self.loss.value_and_gradient(rows.target, self.scores(values, block))
             return float(losses.ravel() @ rows.weight), self._sums(gradient * rows.weight, block)
 
-    def totals(self, values: Floats, block: EllpackBlock) -> FitTotals:
+    def totals(self, values: Floats, slight: float, block: EllpackBlock) -> FitTotals:
+        """An observation of curvature h has the credibility h / (h + `slight`).
+
+        Where next to nothing is expected, as in an hour's exposure, one event makes a huge Pearson
+        residual that says little of the dispersion.
+        """
         rows, scores = block.rows, self.scores(values, block)
         with np.errstate(all="ignore"):
             found = self.loss.derivatives(rows.target, scores)
-        pearson = squared_error = 0.0
+        each = rows.weight / rows.count
+        pearson = credibility = squared_error = 0.0
         if not self.loss.is_of_classes:
-            pearson = float(
-                rows.weight @ (found.gradient[0] ** 2 / np.maximum(found.weight[0], TINY))
-            )
+            curvature = np.maximum(each * found.weight[0], TINY)
+            gradient = each * found.gradient[0]
+            pearson = float(rows.count @ (gradient / (curvature + slight) * gradient))
+            credibility = float(rows.count @ (curvature / (curvature + slight)))
             squared_error = float(rows.weight @ (rows.target - self.loss.mean(scores[0])) ** 2)
         by_slot = self._sums(found.weight.mean(axis=0, keepdims=True) * rows.weight, block)[0]
-        weights = float(rows.weight.sum()), float(rows.weight @ rows.weight)
-        return FitTotals(len(rows.target), *weights, pearson, squared_error, by_slot)
+        sizes = float(rows.count.sum()), float(rows.weight.sum()), float(rows.weight @ each)
+        return FitTotals(*sizes, pearson, credibility, squared_error, by_slot)
 
     def gram(self, values: Floats, shapes: Sequence[Floats], block: EllpackBlock) -> Floats:
         """Scores × components × components: XᵀWX in these components, above the diagonal blocks.
@@ -146,7 +155,7 @@ class EllpackLayout:
         sums = np.zeros((len(found.gradient), pairs, bins, bins, 3))
         for gradient, curvature, cells in zip(found.gradient, found.weight, sums, strict=True):
             weighted = gradient * weight
-            by_row = np.column_stack([weighted, curvature * weight, weighted**2])
+            by_row = np.column_stack([weighted, curvature * weight, weighted**2 / block.rows.count])
             kernels.add_cell_sums(nearest, by_row, cells)
         return sums
 

@@ -30,9 +30,9 @@ RECENT_SHARE = 0.25
 """Of the training period: the stretch whose average level is carried on. A slope is that
 of the later half."""
 HORIZON = 0.5
-"""A slope runs on for this share of the training range, and then stays level."""
+"""A trend's slope runs on for this share of the training period, and then stays level."""
 
-LEAST_STRAIGHT_KNOTS = 8
+LEAST_STRAIGHT_KNOTS = 3
 STRAIGHTNESS = 0.98
 """A curve is straight if a line has this share of its variance over the knots."""
 
@@ -67,7 +67,10 @@ def continued(axis: Axis, table: Floats, how: Continuation) -> tuple[Axis, Float
 
 
 def extrapolated(axis: Axis, table: Floats) -> tuple[Axis, Floats]:
-    """A straight curve keeps its slope for a while at both ends, as a plain model's would."""
+    """A straight curve keeps its slope at both ends, as a plain model's would.
+
+    It runs on for the width of its range, which is as far as a value is scored with no warning.
+    """
     count = len(axis.knots)
     if count < LEAST_STRAIGHT_KNOTS:
         return axis, table
@@ -77,9 +80,8 @@ def extrapolated(axis: Axis, table: Floats) -> tuple[Axis, Floats]:
     rise = (along @ spread) / (along @ along)
     if np.sum(np.outer(along, rise) ** 2) <= STRAIGHTNESS * np.sum(spread**2):
         return axis, table
-    reach, gain = HORIZON * width, HORIZON * rise
-    axis, table = _with_knot(axis, table, count, knots[-1] + reach, values[-1] + gain)
-    return _with_knot(axis, table, 0, knots[0] - reach, values[0] - gain)
+    axis, table = _with_knot(axis, table, count, knots[-1] + width, values[-1] + rise)
+    return _with_knot(axis, table, 0, knots[0] - width, values[0] - rise)
 
 
 def _with_knot(

@@ -64,7 +64,7 @@ def rank_pairs(fitter: AdditiveFitter, marginals: Sequence[Marginal]) -> list[Pa
         squared_scores = (down @ gradient @ across / dispersion) ** 2
         information = down**2 @ curvature @ across**2 / dispersion
         # Where residuals are larger than the model expects, they must not pass for signal.
-        spread = down**2 @ squares @ across**2 / dispersion**2
+        spread = down**2 @ squares @ across**2 / dispersion / dispersion
         squared_scores *= np.minimum(1, information / np.maximum(spread, 1e-300))
         for gain, variance in zip(gains, variances, strict=True):
             signal = variance * information
@@ -146,7 +146,7 @@ def fit_own_effects(
             fitter.improve(UPDATES)
             if (
                 abs(fitter.freedom - before)
-                < SETTLED * fitter.totals.rows * fitter.loss.score_count
+                < SETTLED * fitter.totals.observations * fitter.loss.score_count
             ):
                 break
     return fitter

@@ -22,7 +22,6 @@ from models_core.columns.axis import Axis
 from models_core.columns.base import Input
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
-from models_core.features.terms import fitting_weight
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,16 @@ class Located:
     weight: Floats
     offset: Floats
     """What each row's score has before any term: the log of its exposure, or 0."""
+    count: Floats
+    """How many independent observations each row stands for. They share its weight."""
+    positions: Ints
+    """Each row's place in the user's table, counted from 0."""
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in vars(self).values())
 
-    def take(self, rows: slice) -> "Located":
+    def take(self, rows: slice | Ints) -> "Located":
         return Located(*(array[..., rows] for array in vars(self).values()))
 
     @staticmethod
@@ -67,21 +70,24 @@ class Located:
         return Located(*arrays)
 
 
-def locate_rows(encoder: Encoder, class_weights: Floats | None, rows: Rows) -> Located:
+def locate_rows(encoder: Encoder, rows: Rows) -> Located:
+    """The rows on the axes of the encoder's inputs, with their copies counted once between them."""
     encoded = encoder.encode(rows.table)
     axes = [(at, axis) for at, column in enumerate(encoder.inputs) for axis in column.own_axes()]
-    lower = np.empty((len(axes), len(encoded)), dtype=np.uint16)
+    lower = np.empty((len(axes), len(rows.target)), dtype=np.uint16)
     fraction = np.empty(lower.shape, dtype=np.float32)
     for at, (place, axis) in enumerate(axes):
         values = encoder.inputs[place].variable(encoder.values(encoded, place), axis.part)
         lower[at], fraction[at] = axis.locate(values)
-    weight = fitting_weight(rows, class_weights)
+    count = np.ones(len(rows.target)) if rows.copies is None else 1 / rows.copies
     return Located(
         lower,
         fraction,
         rows.target,
-        np.ones(len(encoded)) if weight is None else weight,
-        np.zeros(len(encoded)) if rows.exposure is None else np.log(rows.exposure),
+        weight=count if rows.weight is None else count * rows.weight,
+        offset=np.zeros(len(count)) if rows.exposure is None else np.log(rows.exposure),
+        count=count,
+        positions=rows.serials if rows.positions is None else rows.positions,
     )
 
 

@@ -25,6 +25,7 @@ from models_core.features.terms import DesignBuilder
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.moments import moments
 from models_core.fit.text.loops import Singles
+from models_core.options import Options
 
 
 @dataclass(frozen=True)
@@ -207,6 +208,8 @@ class TextDesign:
     target_center: float
     target_scale: float
     has_intercept: bool
+    counts_copies_once: bool
+    """Whether rows that repeat beyond chance share one row's weight."""
 
     @classmethod
     def of(
@@ -216,10 +219,10 @@ class TextDesign:
         rows: Blocks[Rows],
         weights: Floats | None,
         classes: int,
-        has_intercept: bool,
+        options: Options,
     ) -> Self:
         """`builder` makes the other columns' terms from `rows`. `weights` are the classes'."""
-        ramps = Ramps.of(builder)
+        ramps, has_intercept = Ramps.of(builder), options.intercept
         found = moments(
             Design(
                 rows.derive(partial(builder.block, weights)).derive(ramps.applied),
@@ -249,6 +252,8 @@ class TextDesign:
             target_center=target_center,
             target_scale=target_scale,
             has_intercept=has_intercept,
+            # A stated penalty is for the rows as they are given.
+            counts_copies_once=options.l2 in (None, "auto"),
         )
 
     @property
@@ -305,10 +310,13 @@ class TextDesign:
         parts = [sparse.csr_array(dense.astype(np.float32)), indicators]
         with taking_turns(self.texts):
             parts += [_vectors(text, rows) for text in self.texts]
+        weight = np.ones(count) if block.weight is None else block.weight / self.mean_weight
+        if self.counts_copies_once and rows.copies is not None:
+            weight = weight / rows.copies
         return Shard.of(
             sparse.hstack(parts, format="csr"),
             target=(rows.target - self.target_center) / self.target_scale,
-            weight=np.ones(count) if block.weight is None else block.weight / self.mean_weight,
+            weight=weight,
             serials=rows.serials,
         )
 
