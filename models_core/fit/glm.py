@@ -339,7 +339,7 @@ def _residual_sums(row_loss: RowLoss, coefficients: Floats, with_step: bool, chu
         deviance=chunk.weighted(loss.deviance(y, means)).sum(),
         # Whatever the link, this ratio is the weighted squared residual over the variance.
         pearson=(squares / working).sum(where=working > 0),
-        fractions=np.count_nonzero(y != np.floor(y)),
+        fractions=float(np.count_nonzero(y != np.floor(y))),
         log_likelihood=_log_likelihood(loss, means, chunk, 1.0),
     )
     as_precisions = Excess(squares.sum(), working.sum(), (working * (2 * working + 1)).sum())
@@ -511,7 +511,10 @@ class _GlmFitter(LikelihoodFitter):
         if self._excess_dispersion:
             # The sandwich allows for any pattern of variance, but is too small for a rare level.
             robust = sandwich_errors(
-                minimum, self.options, separated=separated, weights_are_counts=self._weights_are_counts
+                minimum,
+                self.options,
+                separated=separated,
+                weights_are_counts=self._weights_are_counts,
             )
             errors = np.maximum(robust, inverse.standard_errors() * self._excess_dispersion**0.5)
             return Inference(errors, None, information, is_robust=True)

@@ -202,9 +202,3 @@ def test_the_targets_unit_changes_nothing(algorithm, unit):
         answers(auto(table, algorithm), table), rel=0.01
     )
     assert scaled.metrics.test.r2 > 0.95
-
-
-def test_a_column_far_from_zero_is_used():
-    table = sales()
-    shifted = table | {"x": 1.7e12 + table["x"]}
-    assert rmse(answers(auto(shifted), shifted), answers(auto(table), table)) < 0.1

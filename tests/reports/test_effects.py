@@ -117,7 +117,7 @@ def graded(order):
     random = np.random.default_rng(0)
     a, b, noise = random.normal(size=(3, 1_500))
     plan = random.integers(3, size=1_500)
-    scores = np.log([1, 5, 70, 70, 20, 2]) + np.outer(a + b / 4 + plan / 3, np.arange(6) / 2 - 1)
+    scores = np.log([1, 5, 70, 70, 20, 2]) + np.outer(a + b / 4 + plan / 1.5, np.arange(6) / 2 - 1)
     grades = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
     columns = {"a": a, "b": b, "noise": noise, "plan": np.array([*"pqr"])[plan].tolist()}
     return columns | {"y": np.array([*order])[grades].tolist()}

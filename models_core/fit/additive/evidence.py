@@ -109,13 +109,13 @@ def choose_weighing(
     weighing = RowWeighing()
     if is_automatic and (is_weighted or sample.offset.any()):
         weighing = RowWeighing(largest_size=_largest_size(bare))
+    if loss.is_of_classes:
+        return weighing
+    wild_row = _wild_row(loss, sample, bare.derive(weighing))
     if sample.offset.any() and not isinstance(loss, Poisson):
         # Only under Poisson's loss is a row's gradient bounded as its exposure shrinks.
         short = SHORT_EXPOSURE * math.exp(np.median(sample.offset))
         weighing = replace(weighing, short_exposure=short)
-    if loss.is_of_classes:
-        return weighing
-    wild_row = _wild_row(loss, sample, bare.derive(weighing))
     if wild_row is None:
         return weighing
     row = Located.joined(whole.aggregate(partial(_row_at, wild_row), add))
