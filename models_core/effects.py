@@ -1,6 +1,6 @@
 """What each column and pair of a fitted model adds to its score, the most important first.
 
-An effect is measured from the column's average. With three or more classes it is also measured
+An effect is measured from the column's average. In a multinomial model it is also measured
 against its mean over the classes, since what all their scores share changes no answer. So nothing
 here depends on which class comes first.
 """
@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -23,8 +23,7 @@ from models_core.features.encoding import Encoded
 from models_core.links import LinkName
 from models_core.model import Model
 from models_core.records import Record
-from models_core.scoring.explain import Explainer
-from models_core.scoring.pairs import bilinear
+from models_core.scoring.explain import Explainer, Rival, measured_against
 from models_core.scoring.scorer import Scorer
 from models_core.table import Label, Table
 
@@ -102,8 +101,9 @@ class Effects(Record):
     for `logistic` and `softmax`, and the perceptron's score for `sign`."""
     score_labels: list[Label | None] = Field(alias="classes")
     """The class that each score speaks for; one null for regression."""
-    measured_against: Literal["mean_of_classes"] | None = None
-    """With three or more classes, each class's effect is less the mean over all the classes."""
+    measured_against: Rival | None = None
+    """With three or more classes: whether each class's effect is less the mean over the classes,
+    or is that of its own model against the others."""
     additive: bool
     """Whether the effects add up to the score, less a constant and any exposure. If not, a curve is
     the column's profile with the others at their averages."""
@@ -184,6 +184,19 @@ def _shuffled(scorer: Scorer, rows: Encoded, scores: Floats, place: int) -> floa
     rows = deepcopy(rows)
     np.random.default_rng(0).shuffle(scorer.encoder.values(rows, place))
     return math.sqrt(np.mean(between_classes(scorer.scores_of(rows) - scores) ** 2) / 2)
+
+
+def bilinear(table: Floats, first: Position, second: Position) -> Floats:
+    """Rows × scores, from an extended table of slots × slots × scores."""
+    across = second.fraction[:, None]
+
+    def along_second(row: Any) -> Floats:
+        start = table[row, second.lower]
+        values: Floats = start + across * (table[row, second.lower + 1] - start)
+        return values
+
+    near = along_second(first.lower)
+    return near + first.fraction[:, None] * (along_second(first.lower + 1) - near)
 
 
 def between_classes(scores: Floats) -> Floats:
@@ -345,7 +358,7 @@ def effects_of(model: Model) -> Effects:
     return Effects(
         link=model.predictor.link,
         score_labels=model.predictor.score_labels,
-        measured_against="mean_of_classes" if len(model.predictor.intercepts) > 1 else None,
+        measured_against=measured_against(model.predictor),
         additive=reader.is_additive,
         choices=model.smoothing.choices if model.smoothing else [],
         effects=sorted(effects, key=lambda effect: -effect.importance),
@@ -396,7 +409,7 @@ class _Reader:
             else:
                 importance = self._importance(place, axes, tables)
             curves = [
-                Curve(**dict(self._points(place, axis)), **_estimates(table, certainty))
+                Curve(**dict(self._points(place, axis)), **self._estimates(table, certainty))
                 for axis, table, certainty in zip(axes, tables, certainties, strict=True)
             ]
             yield Effect(
@@ -456,8 +469,8 @@ class _Reader:
         return axis.locate(self.inputs[place].variable(values, axis.part))
 
     def pairs(self) -> Iterator[Effect]:
-        for pair, extended in zip(self.predictor.pairs, self.scorer.pairs.tables, strict=True):
-            first, second = pair.axes
+        for pair, shared in zip(self.predictor.pairs, self.scorer.shared_tables, strict=True):
+            (first, second), extended = pair.axes, shared.cells
             # The last cell of an extended table is the average.
             table = extended[: first.size, : second.size] - extended[-1, -1]
             places = [self.places[name] for name in pair.columns]
@@ -490,9 +503,29 @@ class _Reader:
             importance=importance,
             least_importance=_least(importance, [certainty]),
             table=PairTable(
-                axes=list(map(self._points, places, axes)), **_estimates(table, certainty)
+                axes=list(map(self._points, places, axes)), **self._estimates(table, certainty)
             ),
         )
+
+    def _estimates(self, table: Floats, certainty: Certainty) -> dict[str, Any]:
+        """The fields that a curve and a pair share, with the scores moved first."""
+
+        def listed(values: Floats) -> Any:
+            by_score = np.moveaxis(values, -1, 0)
+            return np.where(np.isnan(by_score), np.array(None), by_score).tolist()
+
+        margins = certainty.margins
+        if measured_against(self.predictor) == "mean_of_classes":
+            table = table - table.mean(axis=-1, keepdims=True)
+            if margins is not None and np.isnan(margins[..., 0]).all():
+                # They are of contrasts with the first class, as the column has no test.
+                margins = None
+        return {
+            "values": listed(table),
+            "lower": None if margins is None else listed(table - margins),
+            "upper": None if margins is None else listed(table + margins),
+            "freedom": certainty.freedom,
+        }
 
     def _points(self, place: int, axis: Axis) -> Points:
         column = self.inputs[place]
@@ -517,24 +550,3 @@ def _least(importance: float, certainties: Sequence[Certainty]) -> float | None:
     )
     chances = [chance for chance in found if chance is not None]
     return max(0.0, importance - math.hypot(*chances)) if chances else None
-
-
-def _estimates(table: Floats, certainty: Certainty) -> dict[str, Any]:
-    """The fields that a curve and a pair share, with the scores moved first."""
-
-    def listed(values: Floats) -> Any:
-        by_score = np.moveaxis(values, -1, 0)
-        return np.where(np.isnan(by_score), np.array(None), by_score).tolist()
-
-    margins = certainty.margins
-    if table.shape[-1] > 1:
-        table = table - table.mean(axis=-1, keepdims=True)
-        if margins is not None and np.isnan(margins[..., 0]).all():
-            # They are of contrasts with the first class, which is all that an older model stored.
-            margins = None
-    return {
-        "values": listed(table),
-        "lower": None if margins is None else listed(table - margins),
-        "upper": None if margins is None else listed(table + margins),
-        "freedom": certainty.freedom,
-    }

@@ -13,6 +13,7 @@ from app.logs import log
 from app.settings import Settings
 from app.tables.store.ingest import ingest_rows
 from models_core.fit.compiled.passes import warm_ups
+from models_core.scoring.scorer import load_kernel
 from models_core.spec import Spec, Transform
 
 Steps = deque[Callable[[], object]]
@@ -42,8 +43,9 @@ class WarmUp:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._settings = Settings.model_construct()
-        self.quick_steps: Steps = deque(partial(self._fit, spec) for spec in _UNCOMPILED_FITS)
-        """Each takes some milliseconds."""
+        self.quick_steps: Steps = deque([load_kernel])
+        """Every fit's metrics need the scoring kernel. The other steps take some milliseconds."""
+        self.quick_steps += (partial(self._fit, spec) for spec in _UNCOMPILED_FITS)
 
     @cached_property
     def compiling_steps(self) -> Steps:

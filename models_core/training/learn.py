@@ -30,7 +30,7 @@ def learn(
     nearby: PartitionFit | None = None,
 ) -> PartitionFit:
     """`nearby` was learnt from nearly the same rows. It only saves time."""
-    # These two are imported on use, so that a plain model never waits for Numba.
+    # These two are imported on use, so that a plain model never waits for their loops.
     if text_inputs(fitted_inputs.inputs):
         from models_core.fit.additive.evidence import with_common_blanks
         from models_core.training.text import learn_with_text

@@ -46,7 +46,7 @@ def test_cell_sums_are_each_pairs_histogram():
 
 
 @pytest.mark.slow
-def test_small_plain_jobs_never_load_the_compiler():
+def test_small_plain_jobs_wait_for_none_of_the_fits_loops():
     code = """
 import sys
 import numpy as np
@@ -56,6 +56,6 @@ columns = {f"x{at}": x for at, x in enumerate(X[1:])} | {"c": (X[0] > 1).astype(
 table = Table.from_columns(columns | {"y": (X[0] + X[1] * X[2] > 0).astype(int)})
 for algorithm in ("linear", "logistic", "poisson", "lda"):
     train(table, Spec(algorithm=algorithm, target="y"))
-print("numba" in sys.modules)
+print(any(name.endswith((".loops", ".kernels")) for name in sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"

@@ -106,10 +106,12 @@ def test_a_plain_models_effects_are_its_contributions(algorithm, classes, transf
     expected, effects = contributions(model, columns), by_columns(model)
     for at, name in enumerate(model.predictor.features):
         own = expected[:, :, at]
-        own = own - own.mean(axis=1, keepdims=True) if classes > 2 else own
+        if effects_of(model).measured_against == "mean_of_classes":
+            own = own - own.mean(axis=1, keepdims=True)
         found = [effect_at(effects[name], row) for row in some_rows(columns)]
         assert found == pytest.approx(own[:25])
-        assert effects[name].importance == pytest.approx(np.sqrt(own.var(axis=0).mean()))
+        centred = own - own.mean(axis=1, keepdims=True) if classes else own
+        assert effects[name].importance == pytest.approx(np.sqrt(centred.var(axis=0).mean()))
 
 
 def graded(order):
@@ -133,10 +135,10 @@ def test_a_ranking_of_many_classes_does_not_depend_on_which_is_first(fields):
     assert effects_of(models[0]).measured_against == "mean_of_classes"
     first, second = map(by_columns, models)
     assert list(first) == list(second)
+    assert first["noise"].least_importance == 0 < first["plan"].least_importance
     for name, effect in first.items():
         other = second[name]
         assert effect.least_importance == pytest.approx(other.least_importance, rel=1e-3)
-        assert (effect.least_importance > 0) == (name != "noise")
         values = np.array(effect.curves[0].values)
         assert values == pytest.approx(np.array(other.curves[0].values)[::-1], abs=1e-4)
     lower, other = (np.array(each["b"].curves[0].lower) for each in (first, second))

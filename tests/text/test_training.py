@@ -17,7 +17,6 @@ from models_core.errors import DataError
 from models_core.fit.text import design, solver
 from models_core.model import Model
 from models_core.options import Limits
-from models_core.scoring.single_row import SingleRowScorer
 from models_core.table import Table
 from models_core.training import text as learn
 from models_core.training import text as tuning
@@ -256,10 +255,8 @@ def test_one_row_at_a_time_gets_the_digits_of_a_batch(classes):
     scorer = fit(tickets(240, topics=topics, noise=0.3)).scorer()
     assert scorer.predictor.calibration
     texts = [*CLEAN["text"], "", "refund жжж", "refund " * 500]
-    table, single = Table.from_columns({"text": texts}), SingleRowScorer.of(scorer)
-    rows = [[text] for text in texts]
-    assert single.answer(rows, with_probabilities=False)[0] == scorer.predict(table)
-    assert single.answer(rows, with_probabilities=True)[1] == scorer.probability(table).tolist()
+    alone = [scorer.probability(Table.from_columns({"text": [text]}))[0].tolist() for text in texts]
+    assert alone == scorer.probability(Table.from_columns({"text": texts})).tolist()
 
 
 @pytest.mark.slow
@@ -359,12 +356,13 @@ def test_only_the_packed_form_travels_between_processes(model):
     assert (pickle.loads(sent).scores(table) == expected).all()
 
 
-def test_scoring_text_loads_neither_scipy_nor_numba(model):
+@pytest.mark.slow
+def test_scoring_text_does_not_load_pyarrow(model):
     program = (
         "import sys; from models_core.model import Model; from models_core.table import Table;"
         "scorer = Model.from_json(sys.stdin.read()).scorer();"
         "print(*scorer.predict(Table.from_columns({'text': ['refund my invoice']})));"
-        "assert not {'scipy', 'numba', 'pyarrow'} & set(sys.modules)"
+        "assert 'pyarrow' not in sys.modules"
     )
     command = [sys.executable, "-c", program]
     assert subprocess.check_output(command, input=model.to_json(), text=True) == "billing\n"

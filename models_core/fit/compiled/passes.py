@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from models_core.arrays import Codes, Floats
 
-# NumPy gets through fewer cells than this sooner than Numba loads, let alone compiles.
+# NumPy gets through fewer cells than this sooner than the loops load, let alone compile.
 MIN_CELLS = 1 << 20
 # An odd number of cache lines, so that the columns of a tile do not contend for the same ones.
 GRAM_TILE_ROWS = 264
@@ -178,5 +178,5 @@ def _aligned_zeros(count: int) -> Floats:
 
 
 def _loop(name: str) -> Any:
-    """A loop of `loops.py`, which is imported on use so that a small fit never loads Numba."""
+    """A loop of `loops.py`, which is imported on use so that a small fit never waits for it."""
     return getattr(import_module(f"{__package__}.loops"), name)
