@@ -1,14 +1,12 @@
 """What a model keeps beside its predictor: the coefficient table, samples and the spread."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
 from models_core.arrays import Floats, Ints, Mask
@@ -28,7 +26,6 @@ from models_core.predictor import Predictor
 from models_core.records import CalibrationBin, Summary, TermEstimate, UnusualRows
 from models_core.spec import Spec
 from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
-from models_core.table import Table
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.problem import PartitionFit
 
@@ -188,31 +185,28 @@ def spread_power(data: Dataset, evaluator: Evaluator) -> float:
     return float(POWERS[np.argmin(pinball + PULL * (POWERS - EXPECTED_POWER) ** 2)])
 
 
-class _Drawn(NamedTuple):
-    keys: NDArray[np.uint64]
-    table: Table
-    groups: Ints | None
-
-
 def training_reference(
     data: Dataset, served: PartitionFit, trial: Evaluator | None, calibration: list[CalibrationBin]
 ) -> Reference | None:
     """`trial` holds the fit that never saw the test rows. Values that overflow give None."""
     predictor = served.predictor
-    sample, groups = _sample(data, EVERY_ROW, predictor)
+    sample = _reference_rows(data, EVERY_ROW, predictor)
+    groups = None if sample.groups is None else len(np.unique(sample.groups))
     held_out = None
     if trial and text_inputs(predictor.inputs):
         tested = trial.scorer.predictor
-        held_out = tested, _sample(data, TEST, tested)[0]
+        held_out = tested, _reference_rows(data, TEST, tested).table
     try:
         return learn_reference(
             data.spec,
             predictor,
-            sample,
+            sample.table,
             training_rows=data.split.count(EVERY_ROW),
             freedom=served.smoothing.freedom if served.smoothing else None,
             calibration=calibration,
-            groups=groups if data.spec.validation.group else None,
+            groups=groups if data.spec.validation.group or data.has_copies else None,
+            serials=sample.serials,
+            times=sample.times,
             held_out=held_out,
         )
     except DataError:
@@ -316,26 +310,25 @@ def _beyond(
     return UnusualRows(cells=new.by_name(names), target=new.target.tolist(), scores=scores)
 
 
-def _sample(data: Dataset, part: Part, predictor: Predictor) -> tuple[Table, int | None]:
-    """The rows with the least random keys, the same for any blocks; and their number of groups."""
+def _reference_rows(data: Dataset, part: Part, predictor: Predictor) -> Rows:
+    """The rows with the least random keys, which are the same for any blocks."""
     size = min(max(REFERENCE_CELLS // max(len(predictor.inputs), 1), LEAST_ROWS), MOST_ROWS)
     if text_inputs(predictor.inputs):
         size = LEAST_ROWS
     # The margin makes a shortfall all but impossible.
     share = (size + 6 * size**0.5) / data.split.count(part)
-    blocks = data.rows(part, predictor.features, share)
-    drawn = blocks.aggregate(partial(_draw, data.spec.seed), add)
-    chosen = np.argsort(np.concatenate([block.keys for block in drawn]))[:size]
-    return joined([block.table for block in drawn]).take(chosen), _count_groups(drawn, chosen)
+    drawn = data.rows(part, predictor.features, share).aggregate(_listed, add)
+    arrays = {
+        name: np.concatenate([getattr(rows, name) for rows in drawn])
+        for name in ("target", "serials", "groups", "times")
+        if getattr(drawn[0], name) is not None
+    }
+    whole = Rows(joined([rows.table for rows in drawn]), weight=None, **arrays)
+    return whole.take(np.argsort(draws(whole.serials, data.spec.seed))[:size])
 
 
-def _draw(seed: int, rows: Rows) -> list[_Drawn]:
-    return [_Drawn(draws(rows.serials, seed), compacted(rows.table), rows.groups)]
-
-
-def _count_groups(drawn: Sequence[_Drawn], chosen: Ints) -> int | None:
-    groups = [block.groups for block in drawn if block.groups is not None]
-    return len(np.unique(np.concatenate(groups)[chosen])) if groups else None
+def _listed(rows: Rows) -> list[Rows]:
+    return [replace(rows, table=compacted(rows.table))]
 
 
 def _covariance(
