@@ -34,7 +34,7 @@ It is a prime, so that rows which repeat a pattern do not fall into step with it
 ROUNDING = 1e-12
 """A smaller relative difference between two losses is no evidence, however often it recurs."""
 MOST_TAIL_UNITS = 30
-UNSEEN_TAIL = 16
+LONE_TAIL, ANY_TAIL = 110, 4
 """Set by simulation, so that log-normal, Pareto and squared Student's differences keep to 5%."""
 HEAVIEST_TAIL = 2.0
 
@@ -157,31 +157,32 @@ class PairedLosses:
         quantile = float(stdtrit(units - 1, 1 - TAIL))
         reach = quantile * math.sqrt(variance)
         skew = float((shifts**3).sum()) / variance * (2 * quantile**2 + 1) / 6
-        unseen = self._unseen_tail()
+        below, above = self._unseen_tails()
         return (
-            mean + extreme * (min(skew, 0) - reach) + min(unseen, 0),
-            mean + extreme * (max(skew, 0) + reach) + max(unseen, 0),
+            mean + extreme * (min(skew, 0) - reach) - below,
+            mean + extreme * (max(skew, 0) + reach) + above,
         )
 
-    def _unseen_tail(self) -> float:
-        """How far rows rarer than any of these may move the difference, up or down.
+    def _unseen_tails(self) -> Interval:
+        """How far rows rarer than any of these n may move the difference down, and up.
 
-        It is UNSEEN_TAIL · ξ² · a⁴ · (U − L). U and L are what the farthest √n units on each side
-        of the median add to the mean, a = |U − L| / (U + L), and ξ is Hill's index of the larger.
-        So it is next to nothing unless one tail is both long and unmatched by the other.
+        U and L are what the farthest √n units on each side of the median add to the mean, and ξ is
+        a side's Hill index. Upwards it is ξ² (ANY_TAIL · U + LONE_TAIL · a⁴ (U − L)) / √n, with
+        a = max(U − L, 0) / (U + L). So it is large only for a long tail that the other lacks.
         """
         is_used = self.weights > 0
         differences, weights = self.differences[is_used], self.weights[is_used]
         away = np.sort(differences - np.median(differences / weights) * weights) / weights.sum()
         count = min(max(math.isqrt(len(away)), 2), len(away) // 2, MOST_TAIL_UNITS)
-        tails = [side[side > 0][-count - 1 :] for side in (away, -away[::-1])]
-        upper, lower = (float(tail[-count:].sum()) for tail in tails)
-        longer = tails[upper < lower]
-        if len(longer) < 2:
-            return 0.0
-        index = min(float(np.diff(np.log(longer)).cumsum().mean()), HEAVIEST_TAIL)
-        imbalance = abs(upper - lower) / (upper + lower)
-        return UNSEEN_TAIL * index**2 * imbalance**4 * (upper - lower)
+        tails = [side[side > 0][-count - 1 :] for side in (-away[::-1], away)]
+        sums, reaches = [float(tail[-count:].sum()) for tail in tails], [0.0, 0.0]
+        for at, tail in enumerate(tails):
+            if len(tail) > 1:
+                index = min(float(np.log(tail[1:]).mean() - np.log(tail[0])), HEAVIEST_TAIL)
+                excess = max(sums[at] - sums[1 - at], 0)
+                size = ANY_TAIL * sums[at] + LONE_TAIL * (excess / sum(sums)) ** 4 * excess
+                reaches[at] = index**2 * size / math.sqrt(len(away))
+        return reaches[0], reaches[1]
 
 
 def _shared_metrics(first: Model, second: Model) -> list[Metric]:
