@@ -9,13 +9,15 @@ import numpy as np
 
 from benchmarks.measure import hardware, print_table
 from models_core import Spec, Table, train
-from models_core.drift.comparing import compare, compare_rows
+from models_core.drift.comparing import compare, compare_hours, compare_rows
 from models_core.drift.counting import RowCounter
 from models_core.table import Coded
 
 TRAINING_ROWS = (300, 2_000, 20_000)
 SMALL_WINDOWS = (50, 200, 1_000)
 LARGE_WINDOWS = (10_000, 100_000, 1_000_000)
+A_DAY = 24 * 50
+"""The rows of a window that is checked as the monitor does, hour by hour."""
 MODELS = {5: 60, 100: 6}
 """By the number of columns. In a large window, an alarm depends mostly on the training rows."""
 MOST_FALSE_ALARMS, LEAST_POWER = 0.02, 0.9
@@ -61,6 +63,9 @@ def false_alarms(random, columns, windows):
     for rows in SMALL_WINDOWS:
         for counter in islice(cycle(counters), windows):
             alarms[rows].append(compare_rows(counter, table_of(random, rows, shapes)).drifted)
+    for counter in islice(cycle(counters), windows // 3):
+        hours = {hour: counter.count(table_of(random, 50, shapes)) for hour in range(24)}
+        alarms[A_DAY].append(compare_hours(counter, hours, A_DAY).drifted)
     # Counts add up, as the monitor's hours do. So one million rows give windows of each large size.
     block, count = LARGE_WINDOWS[0], LARGE_WINDOWS[-1] // LARGE_WINDOWS[0]
     tables = (table_of(random, block, shapes) for _ in range(count))
@@ -98,7 +103,7 @@ def main():
         ["Rows", *(f"{columns} columns" for columns in alarms)],
         [
             [f"{rows:,}", *(f"{sum(own[rows])} of {len(own[rows])}" for own in alarms.values())]
-            for rows in SMALL_WINDOWS + LARGE_WINDOWS
+            for rows in (*SMALL_WINDOWS, A_DAY, *LARGE_WINDOWS)
         ],
     )
     powers = {rows: power(random, rows, asked.windows) for rows in (500, 2_000, 20_000)}

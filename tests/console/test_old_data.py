@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.console.helpers import Page, visitor
-from tests.jobs.test_old_data import RECORDINGS, serve
+from tests.stored_data.test_every_release import RECORDINGS, serve
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from models_core.drift.comparing import HOUR_SECONDS, compare_hours
 from models_core.drift.counting import RowCounter
 from models_core.table import Table
 from tests.drift.support import by_name, drift_of, drifted, normal_columns
-from tests.training.support import fitted
+from tests.training.support import fitted, read_columns
 
 FAULTS = {
     "larger": lambda x: x * 100,
@@ -120,3 +120,17 @@ def test_a_clock_in_another_unit_is_drift():
     model = fitted(sales(np.arange(300)), "linear", features=["t", "price"])
     rows = sales(np.arange(300, 307))
     assert drifted(drift_of(model, rows | {"t": rows["t"] * 86_400})) == ["t"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "week"), [("bike_hours", 168), ("smog", 168), ("riders", 7)])
+def test_the_later_weeks_of_real_forecasts_are_seldom_drift(reference, name, week):
+    table = read_columns(reference / "dated" / f"{name}.csv.gz")
+    rows, known = len(table["y"]), len(table["y"]) * 4 // 5
+    years, months = np.array([day.split("-")[:2] for day in table["date"]], dtype=int).T
+    table |= {"year": years, "month": months, "t": np.arange(rows)}
+    model = fitted({n: own[:known] for n, own in table.items()}, "linear", transform={"auto": True})
+    starts = range(known, rows - week, week)[:20]
+    found = [drift_of(model, {n: own[at : at + week] for n, own in table.items()}) for at in starts]
+    alarms = [own.summary for own in found if own.drifted]
+    assert len(alarms) <= 1, alarms

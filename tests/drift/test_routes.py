@@ -82,6 +82,8 @@ def test_an_import_is_monitored_or_says_why_not(server):
     assert problem(post_drift(server, old, json={"rows": [[1]]}), 409)["code"] == "no_reference"
     live = monitor(server, old)
     assert (live["rows"], live["columns"], warning_codes(live)) == (2, [], ["no_reference"])
+    assert live["drifted"] is None
+    assert "cannot be checked" in server.client.get(f"/ui/models/{old}/monitor").text
 
 
 def test_every_path_and_protocol_adds_up_to_what_drift_finds(each_server):

@@ -1,3 +1,0 @@
-from app.db.database import Database
-
-exclusive = Database.exclusive
