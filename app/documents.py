@@ -36,23 +36,21 @@ def parse_json(
 
     `allow_nan` admits NaN and Infinity, which JSON lacks but Python's `json` writes.
     """
-    check_depth(body, max_depth)
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
-        return orjson.loads(body)
+        document = orjson.loads(body)  # It gives up at 1,024 levels.
     except orjson.JSONDecodeError as error:
+        check_depth(body, max_depth)
         if not (allow_nan and _is_not_finite(error)):
             raise Refusal(400, "invalid_json", _explain_json(error, body, what)) from None
-    try:
-        return from_json(body, allow_inf_nan=True)
-    except ValueError as error:
-        raise Refusal(400, "invalid_json", f"{what} is not valid JSON: {error}.") from None
+        return _parse_with_nan(body, what)
+    if _may_be_deeper(body, document, max_depth):
+        check_depth(body, max_depth)
+    return document
 
 
 def check_depth(body: bytes, max_depth: int) -> None:
     """Refuses deep nesting without parsing, in time linear in the body."""
-    if len(body) <= _SHORT_BYTES and body.count(b"[") + body.count(b"{") <= max_depth:
-        return
     if b"\\" in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = body.translate(_DEPTH_STEPS, _ALL_BUT_STRUCTURE).replace(b'""', b"")
@@ -65,6 +63,53 @@ def check_depth(body: bytes, max_depth: int) -> None:
     if steps.cumsum(dtype=np.int32).max(initial=0) > max_depth:
         detail = f"The JSON is nested more than {max_depth} levels deep (LINSERVE_MAX_JSON_DEPTH)."
         raise Refusal(413, "json_too_deep", detail)
+
+
+def validated(schema: type[Schema], document: object) -> Schema:
+    """Checks parsed JSON against the schema, or refuses it with the fields at fault."""
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        raise invalid_request(error.errors(include_url=False), schema) from None
+
+
+def invalid_request(
+    faults: Sequence[Mapping[str, Any]], schema: type[BaseModel] | None = None
+) -> Refusal:
+    """Pydantic's faults as one short refusal. A union reports once for each of its members."""
+    by_place: dict[tuple[str | int, ...], list[Mapping[str, Any]]] = {}
+    for fault in faults[:50]:
+        place = tuple(part for part in fault["loc"] if not _names_a_type(part, fault))
+        by_place.setdefault(place, []).append(fault)
+    # Where one member of a union got further than the others, it is the one that was meant.
+    deepest = [p for p in by_place if not any(o[: len(p)] == p != o for o in by_place)]
+    sentences = [_explain(place, by_place[place], schema) for place in deepest[:MOST_FAULTS]]
+    return Refusal(422, "invalid_request", " ".join(sentences))
+
+
+def _may_be_deeper(body: bytes, document: object, max_depth: int) -> bool:
+    """Settles most bodies by a count, which costs a small part of the exact check.
+
+    Each level needs an opening bracket, and of one list's items only one lies on the deepest path.
+    """
+    if len(body) <= _SHORT_BYTES:
+        opens = body.count(b"[") + body.count(b"{")
+    else:
+        # The two brackets differ in one bit.
+        opens = int(np.count_nonzero((np.frombuffer(body, np.uint8) | 0x20) == ord("{")))
+    if opens <= max_depth:
+        return False
+    members = document.values() if isinstance(document, dict) else [document]
+    items = max((each for each in members if isinstance(each, list)), key=len, default=[])
+    are_nested = set(map(type, items)) <= {list, dict}
+    return not (items and are_nested) or opens - len(items) + 1 > max_depth
+
+
+def _parse_with_nan(body: bytes, what: str) -> Any:
+    try:
+        return from_json(body, allow_inf_nan=True)
+    except ValueError as error:
+        raise Refusal(400, "invalid_json", f"{what} is not valid JSON: {error}.") from None
 
 
 def _explain_json(error: orjson.JSONDecodeError, body: bytes, what: str) -> str:
@@ -85,27 +130,6 @@ def _explain_json(error: orjson.JSONDecodeError, body: bytes, what: str) -> str:
 def _is_not_finite(error: orjson.JSONDecodeError) -> bool:
     found = error.doc[error.pos : error.pos + 20]
     return found.lstrip("-").startswith(("NaN", "Infinity")) or "infinity" in error.msg
-
-
-def validated(schema: type[Schema], document: object) -> Schema:
-    try:
-        return schema.model_validate(document)
-    except ValidationError as error:
-        raise invalid_request(error.errors(include_url=False), schema) from None
-
-
-def invalid_request(
-    faults: Sequence[Mapping[str, Any]], schema: type[BaseModel] | None = None
-) -> Refusal:
-    """Pydantic's faults as one short refusal. A union reports once for each of its members."""
-    by_place: dict[tuple[str | int, ...], list[Mapping[str, Any]]] = {}
-    for fault in faults[:50]:
-        place = tuple(part for part in fault["loc"] if not _names_a_type(part, fault))
-        by_place.setdefault(place, []).append(fault)
-    # Where one member of a union got further than the others, it is the one that was meant.
-    deepest = [p for p in by_place if not any(o[: len(p)] == p != o for o in by_place)]
-    sentences = [_explain(place, by_place[place], schema) for place in deepest[:MOST_FAULTS]]
-    return Refusal(422, "invalid_request", " ".join(sentences))
 
 
 def _names_a_type(part: str | int, fault: Mapping[str, Any]) -> bool:

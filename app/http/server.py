@@ -9,11 +9,15 @@ import asyncio
 import secrets
 import socket
 from http import HTTPStatus
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import httptools
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from app.errors import Refusal
 from app.http.application import create_app
@@ -35,6 +39,9 @@ HEAD_PIECE_BYTES = 8 << 10
 MOST_PIPELINED = 128
 SLOWEST_BYTES_PER_SECOND = 1 << 10
 CHECKS_PER_TIMEOUT = 10
+SHORT_REPLY_BYTES = 64 << 10
+"""A body of this size is copied behind its head, to be sent in one write."""
+_CONTROL_BYTES = bytes([*range(0x20), 0x7F])
 
 # To close a socket with unread data resets it, and the peer may then never see the refusal. So a
 # refused connection is read for a moment more.
@@ -162,6 +169,8 @@ class BoundedProtocol(HttpToolsProtocol):
             self._note_pipelining()
         if not self._is_refused:
             HttpToolsProtocol.on_headers_complete(self)
+            # uvicorn takes no other class. The request's task has not begun yet.
+            self.cycle.__class__ = _OneWriteCycle
             self._has_parsed = self._is_in_body = True
             self._checks_waited = self._checks_idle = 0
 
@@ -271,6 +280,48 @@ class BoundedProtocol(HttpToolsProtocol):
                 cycle.disconnected = True
                 cycle.message_event.set()
         self._caller.hang_up()
+
+
+class _OneWriteCycle(RequestResponseCycle):
+    """Sends a short, whole reply in one write, where uvicorn would send two packets.
+
+    The head is held until the body's first piece comes. Any other reply is left to uvicorn.
+    """
+
+    _start: Any = None
+
+    async def send(self, message: Any) -> None:
+        if message["type"] == "http.response.start":
+            self._start = message
+            return
+        start, self._start = self._start, None
+        if start is not None:
+            if not message.get("more_body") and self._write_whole(start, message.get("body", b"")):
+                return
+            await super().send(start)
+        await super().send(message)
+
+    def _write_whole(self, start: Any, body: bytes) -> bool:
+        headers = self.default_headers + start["headers"]
+        if (
+            len(body) > SHORT_REPLY_BYTES
+            or self.flow.write_paused
+            or self.disconnected
+            or not self.keep_alive
+            or self.scope["method"] == "HEAD"
+            or (b"content-length", b"%d" % len(body)) not in headers
+        ):
+            return False
+        lines = b"\r\n".join(map(b": ".join, headers))
+        # The line ends must be the only control bytes, or a value could add a header of its own.
+        if len(lines) - len(lines.translate(None, _CONTROL_BYTES)) != 2 * (len(headers) - 1):
+            return False
+        self.response_started = self.response_complete = True
+        self.waiting_for_100_continue = False
+        self.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[start["status"]], lines, body))
+        self.message_event.set()
+        self.on_response()
+        return True
 
 
 def _head_too_large() -> Refusal:

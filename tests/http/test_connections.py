@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 import uvicorn
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from uvicorn.server import ServerState
 
 from app.http.examples import TRAINING, TRAINING_CSV
@@ -134,9 +134,9 @@ def test_what_is_not_a_request_gets_a_problem(server, sent):
     assert (status, reply["code"]) == (400, "invalid_http")
 
 
-def test_an_idle_connection_is_closed_after_the_keep_alive_time():
+def exchange(app, request):
+    """All that a bare application's server sends, until it closes the connection."""
     protocol = BoundedProtocol.configured(5, Policies([]))
-    app = JSONResponse({})
     config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, timeout_keep_alive=1)
 
     async def call_and_idle():
@@ -145,12 +145,43 @@ def test_an_idle_connection_is_closed_after_the_keep_alive_time():
         )
         async with listener, asyncio.timeout(30):
             reader, writer = await asyncio.open_connection(*listener.sockets[0].getsockname())
-            writer.write(head("GET", "/"))
+            writer.write(request)
             received = await reader.read()
             writer.close()
             return received
 
-    assert asyncio.run(call_and_idle()).endswith(b"\r\n\r\n{}")
+    return asyncio.run(call_and_idle())
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda: JSONResponse({"a": 1}, 202, {"x-b": "c\td"}),
+        lambda: JSONResponse({"a": 1}),
+        lambda: JSONResponse("x" * 100_000),
+        lambda: Response(status_code=204),
+        lambda: StreamingResponse(["a", "b"]),
+    ],
+)
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+def test_a_reply_is_the_same_in_one_write_as_from_uvicorn(reply, method):
+    async def app(scope, receive, send):
+        await reply()(scope, receive, send)
+
+    # uvicorn itself answers a request that closes the connection.
+    received = exchange(app, head(method, "/") + head(method, "/", connection="close"))
+    _, ours, uvicorns = received.split(b"HTTP/1.1 ")
+    assert ours.startswith(b"20")
+    assert ours == uvicorns.replace(b"connection: close\r\n", b"")
+
+
+@pytest.mark.parametrize("value", ["a\r\nset-cookie: b", "a\nset-cookie: b"])
+def test_a_headers_value_cannot_add_a_header(value):
+    assert b"set-cookie" not in exchange(JSONResponse({}, headers={"x": value}), head("GET", "/"))
+
+
+def test_an_idle_connection_is_closed_after_the_keep_alive_time():
+    assert exchange(JSONResponse({}), head("GET", "/")).endswith(b"\r\n\r\n{}")
 
 
 @pytest.fixture(scope="module")

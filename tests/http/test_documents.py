@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.documents import check_depth, parse_json, validated
+from app.documents import parse_json, validated
 from app.errors import Refusal
 from app.services.requests import TrainingRequest
 
@@ -23,12 +23,22 @@ def depth(value):
     return 1 + max(map(depth, value), default=0) if isinstance(value, list) else 0
 
 
-@given(JSON)
-def test_depth_is_exact_whatever_the_strings_hold(value):
-    text = json.dumps([value]).encode()
-    check_depth(text, depth(value) + 1)
+@given(JSON, st.sampled_from([0, 1, 400]), st.booleans())
+def test_depth_is_exact_whatever_the_strings_and_the_other_rows_hold(value, rows, is_named):
+    document = [value, *[{}] * rows]
+    document = {"rows": document, "more": [[]]} if is_named else document
+    text = json.dumps(document).encode()
+    assert parse_json(text, depth(document)) == document
     with pytest.raises(Refusal, match="nested"):
-        check_depth(text, depth(value))
+        parse_json(text, depth(document) - 1)
+
+
+@pytest.mark.parametrize(
+    "text", [b"[" * 10**5, b"[" * 2000 + b"]" * 2000, b"[" * 40 + b"NaN"], ids=len
+)
+def test_nesting_that_the_parser_gives_up_on_is_refused_as_such(text):
+    with pytest.raises(Refusal, match="nested"):
+        parse_json(text, 32, allow_nan=True)
 
 
 def test_a_byte_order_mark_is_ignored():
