@@ -1,1 +1,1 @@
-"""The wait from a CSV file to a stored dataset, and to a ready model."""
+"""The wait from a file to a stored dataset, and to a ready model."""

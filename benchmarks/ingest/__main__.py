@@ -8,27 +8,22 @@ Needs curl, which sends the file.
 import argparse
 import json
 import signal
-import subprocess
 import tempfile
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import psutil
 
 from benchmarks.ingest import peers
 from benchmarks.ingest.table import LEVELS, TARGET, write_csv
-from benchmarks.measure import MB, hardware, interleaved, print_table, seconds
+from benchmarks.ingest.uploads import post, settled_seconds, store
+from benchmarks.measure import MB, hardware, interleaved, print_table
 from tests.jobs.harness import events
 from tests.support.server import Server
 
 NO_SPLIT = {"validation": {"test_fraction": 0}}
 CHECKED_ROWS = 1_000
-SETTLING_SECONDS = 0.3
-IDLE_SHARE = 0.2
 
 
 def main():
@@ -53,32 +48,6 @@ def main():
         } | {solver: partial(peers.polars_with_glum, path, solver) for solver in peers.GLUM_SOLVERS}
         timed = {name: partial(settled_seconds, server, work) for name, work in works.items()}
         report(interleaved(timed, flags.rounds) | {"first": first})
-
-
-def settled_seconds(server, work):
-    """Waits first, as threads spin and a fitter may be replaced after the last contender."""
-
-    def cpu_seconds():
-        return sum(sum(process.cpu_times()[:4]) for process in server.process.descendants())
-
-    def is_idle():
-        with suppress(psutil.NoSuchProcess):
-            before = cpu_seconds()
-            time.sleep(SETTLING_SECONDS)
-            return cpu_seconds() - before < IDLE_SHARE * SETTLING_SECONDS
-
-    server.process.wait_until(is_idle)
-    return seconds(work)
-
-
-def post(url, path, **fields):
-    form = [part for pair in fields.items() for part in ("--form-string", "=".join(pair))]
-    command = ["curl", "-sS", "--fail-with-body", "--noproxy", "*", "--max-time", "300"]
-    return json.loads(subprocess.check_output([*command, *form, "-F", f"file=@{path}", url]))
-
-
-def store(server, path):
-    return post(f"{server.url}/datasets", path)
 
 
 def train(server, path, spec):

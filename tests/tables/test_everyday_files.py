@@ -64,7 +64,7 @@ class TestShortRows:
 
 
 @pytest.mark.usefixtures("small_pieces")
-@pytest.mark.parametrize("form", ["csv"])
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
 def test_one_refusal_lists_every_ragged_line(store, form):
     rows = [["x", "y"], *([n, 2 * n] for n in range(900))]
     lines = [7, 8, 300, 650, 901]

@@ -5,12 +5,14 @@ import json
 import random
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
-from app.tables.readers import json_files, text
+from app.tables.readers import json_files, json_rows, text
+from app.tables.readers.text import Lines
 from app.tables.store.ingest import ingest_batches, ingest_rows
 from models_core.errors import DataError
 from tests.tables.helpers import FORMATS, columns_of, refused, score_file
@@ -48,6 +50,7 @@ def short_stretches(monkeypatch):
     monkeypatch.setattr(text, "PIECE_LENGTH", 2000)
     monkeypatch.setattr(json_files, "PIECE_LENGTH", 2000)
     monkeypatch.setattr(json_files, "PROBE_BYTES", 1000)
+    monkeypatch.setattr(json_rows, "LIST_BYTES", 700)
 
 
 def rows_of(chance, odd=True):
@@ -97,6 +100,11 @@ def test_arrow_really_reads_regular_rows(store, monkeypatch, form):
     monkeypatch.setattr(json_files, "read_regular", lambda *given: tables.append(read(*given)))
     store(form.format(("\n" if form == "{}" else ",").join(rows_of(random.Random(0), odd=False))))
     assert sum(len(table) for table in tables if table) > 170
+
+
+def test_arrow_reads_a_whole_piece_of_a_list():
+    rows = Lines(1, b'{"n": 1},' * (text.PIECE_LENGTH // 9))
+    assert len(json_rows.read_regular(pa.schema({"n": pa.int64()}), rows)) == text.PIECE_LENGTH // 9
 
 
 @pytest.mark.usefixtures("short_stretches")

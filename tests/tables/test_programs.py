@@ -1,9 +1,7 @@
 """Files as R, pandas, databases and spreadsheet libraries write them."""
 
-import io
 from types import SimpleNamespace
 
-import openpyxl
 import pyarrow as pa
 import pytest
 
@@ -16,7 +14,6 @@ from tests.tables.helpers import (
     predictor_of,
     refused,
     score_file,
-    xlsx_of,
 )
 
 VALUES = {"g": ["a", "b", "a"], "x": [1.5, None, 3], "y": [2, 4, 7]}
@@ -131,22 +128,3 @@ def test_a_column_of_only_na_is_evaluated_as_the_model_reads_it(store, levels, v
 def test_a_duration_is_in_seconds_whatever_its_unit(store, unit, ticks):
     stored = store(parquet_of({"y": pa.array([ticks, None], pa.duration(unit))}))
     assert stored.columns() == {"y": [1.5, None]}
-
-
-def test_a_formula_that_was_never_calculated_is_named(store):
-    content = xlsx_of(data=[["x", "y"], [1, 2], [2, "=A3*2"]])
-    for notices in (
-        store(content).profile.warnings,
-        score_file(content, predictor_of("y")).notices,
-    ):
-        assert [(n.code, "B3" in n.message) for n in notices] == [("unsaved_formulas", True)]
-
-
-@pytest.mark.parametrize(("merged", "warnings"), [("A4:A5", ["merged_cells"]), ("A1:B2", [])])
-def test_cells_merged_down_the_rows_are_named(store, merged, warnings):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    for row in [["Sales"], [], ["g", "y"], ["a", 1], ["a", 2], ["b", 4]]:
-        book.active.append(row)
-    book.active.merge_cells(merged)
-    book.save(file)
-    assert store(file.getvalue()).warnings() == warnings

@@ -58,7 +58,7 @@ class Cells:
     """The cells that hold no single value, for the reason in `fault`."""
     fault: Fault = NESTED
     is_category: bool = False
-    """The file says that these whole numbers are levels."""
+    """The file says that these are levels, even if they look like numbers."""
 
     @property
     def is_text(self) -> bool:

@@ -20,7 +20,7 @@ from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import BATCH_CELLS, Batch, read_ahead
 from app.tables.readers.header import check_unique, refuse_header_options
-from app.tables.readers.json_rows import ObjectRows, read_regular
+from app.tables.readers.json_rows import ObjectRows, last_row_end, read_regular
 from app.tables.readers.text import (
     PIECE_LENGTH,
     Lines,
@@ -35,7 +35,6 @@ PROBE_BYTES = 1 << 18
 """Python reads this much, to show Arrow what to expect."""
 
 _SPACE = re.compile(r"[ \t\n\r]*")
-_ROW_END = re.compile(rb"\}(?:\s{0,99},)?(?=\s{0,99}\{)")
 _CUT_TOKEN_LENGTH = 16
 """A fault this near the end of what has been read may only mean that more is needed."""
 
@@ -264,19 +263,12 @@ def _stretches(pieces: Iterator[bytes]) -> Iterator[Lines]:
             rest += piece
             continue
         for part in (piece[:PROBE_BYTES], piece[PROBE_BYTES:]) if is_first else (piece,):
-            end = _last_row_end(part)
+            end = last_row_end(part)
             if data := b"".join([rest, memoryview(part)[:end]]):
                 yield Lines(line, data)
             line, rest, is_first = line + count_lines(data), part[end:], False
     if rest:
         yield Lines(line, rest)
-
-
-def _last_row_end(data: bytes) -> int:
-    for length in (1 << 12, 1 << 16, len(data)):
-        if ends := [end.end() for end in _ROW_END.finditer(data, max(len(data) - length, 0))]:
-            return ends[-1]
-    return len(data)
 
 
 def _file_batches(stream: JsonStream) -> Iterator[Batch]:

@@ -4,6 +4,7 @@ Python's parser gives the first rows, which show the keys and their types. Arrow
 stretch that keeps to those, and leaves any other to Python, which can also name a fault.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -27,6 +28,10 @@ from models_core.table import LARGEST_EXACT_INTEGER
 Group: TypeAlias = Sequence[Any] | pa.Table
 """Rows from Python's parser, or from `read_regular`."""
 
+LIST_BYTES = 1 << 19
+"""Arrow refuses a single JSON value of over a million bytes."""
+
+_ROW_END = re.compile(rb"\}(?:\s{0,99},)?(?=\s{0,99}\{)")
 _SINGLE_TYPES = {pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string()}
 
 
@@ -130,7 +135,8 @@ def read_regular(schema: pa.Schema | None, stretch: Lines) -> pa.Table | None:
         return None
     is_list = data.endswith(b",")
     if is_list:
-        data = b"".join([b'{"rows":[', memoryview(data)[:-1], b"]}"])
+        lists = list(_short_lists(data))
+        data = b"".join(lists)
         schema = pa.schema({"rows": pa.list_(pa.struct(schema))})
     try:
         table = pyarrow.json.read_json(
@@ -143,11 +149,19 @@ def read_regular(schema: pa.Schema | None, stretch: Lines) -> pa.Table | None:
         return None
     if is_list:
         rows = pc.list_flatten(table["rows"])
-        if len(table) > 1 or rows.null_count:
+        if len(table) != len(lists) or rows.null_count:
             return None
         table = pa.Table.from_struct_array(rows)
     table = leaf_columns(table)
     return table if all(map(_is_exact, table.columns)) else None
+
+
+def last_row_end(data: bytes) -> int:
+    """Where one row last seems to end and another to begin, or else the end of the data."""
+    for length in (1 << 12, 1 << 16, len(data)):
+        if ends := [end.end() for end in _ROW_END.finditer(data, max(len(data) - length, 0))]:
+            return ends[-1]
+    return len(data)
 
 
 def checked_cells(values: Sequence[Any], name: str, start: int) -> Cells:
@@ -156,6 +170,15 @@ def checked_cells(values: Sequence[Any], name: str, start: int) -> Cells:
     except UnicodeEncodeError:
         at = next(at for at, value in enumerate(values) if not is_valid(spell(value)))
         raise _invalid_text(f"Row {start + at + 1}, column {quote(name)}") from None
+
+
+def _short_lists(rows: bytes) -> Iterator[bytes]:
+    """Puts the rows in lists. After a cut in the wrong place, these are not valid JSON."""
+    start = 0
+    while part := rows[start : start + LIST_BYTES]:
+        end = last_row_end(part) if len(part) == LIST_BYTES else len(part)
+        yield b'{"rows":[%s]}\n' % part[: end - 1] if part[end - 1] == ord(",") else b"?"
+        start += end
 
 
 def _is_exact(column: pa.ChunkedArray) -> bool:

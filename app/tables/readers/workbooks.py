@@ -1,31 +1,30 @@
-"""Excel workbooks, read one row at a time and within limits."""
+"""Excel workbooks: the limits on their archives, the choice of a sheet, and its table."""
 
-import datetime
 import os
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, islice, zip_longest
-from typing import IO, Any, NamedTuple, cast
+from itertools import chain, islice, pairwise, zip_longest
+from typing import IO, Any, cast
 
 import numpy as np
-import openpyxl
-from openpyxl.utils.escape import unescape
 
 from app.errors import Refusal
 from app.settings import MIB, Settings
 from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import BATCH_BYTES, Batch, batch_rows, cells_of, spell
+from app.tables.readers.cells import BATCH_BYTES, Batch, Cells, Fault, batch_rows, cells_of
 from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
 from app.tables.readers.json_rows import checked_cells
 from app.tables.readers.limits import check_expansion, check_filled, check_size
 from app.tables.readers.records import Record
+from app.tables.readers.sheets import Formula, Row, Sheet, Workbook
 from app.tables.readers.text import SkippedLines, unreadable
-from models_core.columns.parsing import PADDING
+from models_core.columns.parsing import is_number
 from models_core.errors import DataError, Notice, quote
 
 MOST_XML_EXPANSION = 100
@@ -33,13 +32,223 @@ MOST_XML_EXPANSION = 100
 ANY_XML_BYTES = 8 * MIB
 MOST_PARTS = 5000
 MOST_READINGS = 8
-"""A sheet is opened up to four times: for its size, its first rows, and then all of it."""
+"""A sheet is opened up to three times: for its first rows, its merges, and then all its rows."""
+
+UNSAVED = Fault(
+    "unsaved_formulas",
+    "which is a formula that was saved with no value. Open the workbook in a spreadsheet, and "
+    "save it.",
+)
 
 _WORKBOOK = "xl/workbook.xml"
 _SHEET_ENTRY = re.compile(rb"[<:]sheet\s")
 
 
-def check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
+# It warns of the styles and extensions that it does not keep.
+warnings.filterwarnings("ignore", module="openpyxl")
+
+
+def workbook_batches(
+    file: IO[bytes], read: ReadOptions, settings: Settings, keep_blank_rows: bool
+) -> Iterator[Batch]:
+    with _faults_translated():
+        file_bytes = file.seek(0, os.SEEK_END)
+        _check_archive(file, file_bytes, settings)
+        book = Workbook(cast(IO[bytes], _MeteredFile(file, file_bytes)), file_bytes, settings)
+        sheet, notices = _choose_sheet(book, read)
+        text_bytes = 0
+        for batch in _sheet_batches(book.rows(sheet), read, settings, keep_blank_rows):
+            # A merge, like a shared text, fills many cells from one.
+            text_bytes += sum(each.values.nbytes for each in batch.columns.values() if each.is_text)
+            check_expansion(text_bytes, file_bytes)
+            yield replace(batch, notices=notices + batch.notices)
+
+
+@contextmanager
+def _faults_translated() -> Iterator[None]:
+    try:
+        yield
+    except (DataError, Refusal, MemoryError):
+        raise
+    except Exception:
+        # A damaged workbook can raise nearly anything from openpyxl's parsers.
+        raise unreadable(
+            "The file is a ZIP archive, but not a readable xlsx workbook. Save it again as xlsx or "
+            "CSV, or unpack the archive."
+        ) from None
+
+
+def _choose_sheet(book: Workbook, read: ReadOptions) -> tuple[Sheet, list[Notice]]:
+    if read.sheet is not None:
+        return _named_sheet(book.sheets, read.sheet), []
+    visible = [sheet for sheet in book.sheets if sheet.is_visible]
+    if len(visible) == 1:
+        return visible[0], []
+    tables = [sheet for sheet in visible if _has_table(book.first_rows(sheet))]
+    tables = tables or [sheet for sheet in visible if next(book.first_rows(sheet), None)]
+    if not tables:
+        raise no_rows()
+    if len(tables) == 1:
+        return tables[0], []
+    message = (
+        f"Of the sheets {listed(sheet.title for sheet in tables)}, the first was read. Choose "
+        "another with `read.sheet`."
+    )
+    return tables[0], [Notice(code="other_sheets", message=message)]
+
+
+def _named_sheet(sheets: list[Sheet], wanted: str | int) -> Sheet:
+    by_position = {str(at): sheet for at, sheet in enumerate(sheets)}
+    by_name = {name_key(sheet.title): sheet for sheet in sheets}
+    choices = by_position if isinstance(wanted, int) else by_position | by_name
+    if (key := name_key(str(wanted))) not in choices:
+        raise DataError(
+            "unknown_sheet",
+            f"The workbook has no sheet {quote(wanted)}. Set `read.sheet` to one of "
+            f"{listed(sheet.title for sheet in sheets)}.",
+        )
+    return choices[key]
+
+
+def _has_table(rows: Iterator[Row]) -> bool:
+    """Whether two rows have several cells, which a cover page or a note has not."""
+    wide = (row for row in islice(rows, SAMPLE_ROWS) if row.record().filled > 1)
+    return len(list(islice(wide, 2))) == 2
+
+
+def _sheet_batches(
+    rows: Iterator[Row], read: ReadOptions, settings: Settings, keep_blank_rows: bool
+) -> Iterator[Batch]:
+    skipped = SkippedLines(read)
+    rows = (row for row in rows if row.line not in skipped)
+    sample = list(islice(rows, SAMPLE_ROWS))
+    records = _padded([row.record() for row in sample])
+    if read.has_header:
+        records = _with_merged_header(records, [row.merges for row in sample])
+    header = find_header(records, read, settings)
+    width = len(header.names)
+    data: Iterator[Row] = chain((row for row in sample if row.line >= header.data_line), rows)
+    if keep_blank_rows:
+        data = _with_blank_rows(data, header, skipped)
+    group: list[Row] = []
+    start = size = given = 0
+    most_rows = batch_rows(width)
+    for row in data:
+        if len(row.values) > width:
+            if _is_wider(row, width):
+                faulty = chain([row], (later for later in data if _is_wider(later, width)))
+                raise ragged(map(Row.record, faulty), start + len(group) + 1, header, read)
+            given += len(row.values) - width
+            row = row._replace(values=row.values[:width])
+        group.append(_filled_across(row, width) if row.merges else row)
+        size += row.size
+        given += len(row.values)
+        check_filled((start + len(group)) * width, given)
+        if len(group) >= most_rows or size >= BATCH_BYTES:
+            yield _batch(group, start, header)
+            group, start, size = [], start + len(group), 0
+    if group:
+        yield _batch(group, start, header)
+
+
+def _is_wider(row: Row, width: int) -> bool:
+    return row.values[width:].count(None) < len(row.values) - width
+
+
+def _filled_across(row: Row, width: int) -> Row:
+    """A merged value stands for each of its columns, unless it is alone, as a note is."""
+    if len(row.values) - row.values.count(None) == 1:
+        return row
+    values = [*row.values, *[None] * (width - len(row.values))]
+    for columns in row.merges:
+        for at in range(columns.start + 1, min(columns.stop, width)):
+            values[at] = values[columns.start]
+    return row._replace(values=values)
+
+
+def _with_merged_header(sample: list[Record], merges: list[Sequence[range]]) -> list[Record]:
+    """Names each column under a merged heading: by the row below, or as `size`, `size_2`, ..."""
+    for at, (row, below) in enumerate(pairwise(sample)):
+        width = len(row.cells)
+        headings = {n: row.cells[m.start] for m in merges[at] for n in m if n < width}
+        if not headings:
+            if row.filled * 2 > width:
+                break
+            continue
+        if _has_subheadings(row, below, headings, sample[at + 2 :]):
+            names = [lower or upper for upper, lower in zip(row.cells, below.cells, strict=True)]
+            counts = Counter(names)
+            unclear = {headings[n] for n in headings if counts[names[n]] > 1 or is_number(names[n])}
+            for n, heading in headings.items():
+                names[n] = f"{heading}.{names[n]}" if heading in unclear else names[n]
+            return [*sample[:at], Record(below.line, names), *sample[at + 2 :]]
+        is_title = row.filled == 1 or (
+            below.filled == width and _heads_numbers(below, sample[at + 2 :])
+        )
+        if not is_title:
+            names = list(row.cells)
+            for columns in merges[at]:
+                for count, n in enumerate(range(columns.start + 1, min(columns.stop, width)), 2):
+                    names[n] = f"{headings[n]}_{count}"
+            return [*sample[:at], Record(row.line, names), *sample[at + 1 :]]
+    return sample
+
+
+def _has_subheadings(
+    row: Record, below: Record, headings: dict[int, str], data: list[Record]
+) -> bool:
+    """Whether the row below names the merged columns, and gives no other column a second name."""
+    others = [(row.cells[n], cell) for n, cell in enumerate(below.cells) if n not in headings]
+    names = [below.cells[n] for n in headings]
+    if not (data and all(names)) or any(
+        upper and lower not in ("", upper) for upper, lower in others
+    ):
+        return False
+    if any(map(is_number, names)):
+        return any(lower and not is_number(lower) for _, lower in others)
+    return not any(other.cells[n] == below.cells[n] for other in data for n in headings)
+
+
+def _heads_numbers(row: Record, data: list[Record]) -> bool:
+    return not any(map(is_number, row.cells)) and any(map(is_number, data[0].cells if data else ()))
+
+
+def _padded(records: list[Record]) -> list[Record]:
+    """A sheet leaves out the blanks at the end of a row, where a text table writes them."""
+    width = max((record.span for record in records), default=0)
+    return [Record(record.line, (record.cells + [""] * width)[:width]) for record in records]
+
+
+def _with_blank_rows(rows: Iterator[Row], header: Header, skipped: SkippedLines) -> Iterator[Row]:
+    line = header.data_line
+    for row in rows:
+        yield from (Row(blank, ()) for blank in range(line, row.line) if blank not in skipped)
+        yield row
+        line = row.line + 1
+
+
+def _batch(rows: list[Row], start: int, header: Header) -> Batch:
+    fields = list(zip_longest(*(row.values for row in rows)))
+    blank = cells_of([None] * len(rows))
+    columns = {
+        name: _cells(fields[at], name, start)
+        if at < len(fields) and fields[at].count(None) < len(rows)
+        else blank
+        for name, at in header.named.items()
+    }
+    lines = np.array([row.line for row in rows])
+    return Batch(columns, start, len(rows), lines, notices=header.notices)
+
+
+def _cells(values: Sequence[Any], name: str, start: int) -> Cells:
+    cells = checked_cells(values, name, start)
+    if cells.typed_numbers is None:
+        return cells
+    unsaved = [at for at, value in enumerate(values) if type(value) is Formula]
+    return replace(cells, nested=unsaved, fault=UNSAVED)
+
+
+def _check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
     with zipfile.ZipFile(file) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
     if len(sizes) > MOST_PARTS:
@@ -64,7 +273,7 @@ def check_archive(file: IO[bytes], file_bytes: int, settings: Settings) -> None:
             raise _repeats_parts()
 
 
-class MeteredFile:
+class _MeteredFile:
     """Refuses to be read over and over, as it would be if many sheets named the same part."""
 
     def __init__(self, file: IO[bytes], file_bytes: int) -> None:
@@ -94,251 +303,3 @@ def _repeats_parts() -> Refusal:
 
 def _too_large(cause: str) -> Refusal:
     return Refusal(413, "upload_too_large", f"{cause} Save the sheet as CSV.")
-
-
-_PIECE_BYTES = 1 << 20
-_OVERLAP_BYTES = 200
-
-_FORMULA = re.compile(rb'<c r="([A-Z]{1,3}(\d{1,7}))"[^<>]{0,80}><f[ >]')
-_MERGED_DOWN = re.compile(rb'<mergeCell ref="([A-Z]{1,3}(\d{1,7}):[A-Z]{1,3}(?!\2")\d{1,7})"')
-_NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
-"""Libraries that write formulas ask for this, and save a blank or 0 as each one's value."""
-
-_MESSAGES = {
-    "merged_cells": "Cells such as {} are merged, so only the first of their rows has the value "
-    "and the others were read as blank. Unmerge them, and fill each row.",
-    "unsaved_formulas": "Formulas such as that in {} were written by a program that does not "
-    "calculate them, so they may have been read as blank or 0. Open the workbook in a "
-    "spreadsheet and save it.",
-}
-
-
-def sheet_notices(file: IO[bytes], member: str, first_row: int) -> list[Notice]:
-    """About the rows from `first_row` down, since a title may well be merged."""
-    patterns = {"merged_cells": _MERGED_DOWN}
-    found: dict[str, str] = {}
-    with zipfile.ZipFile(file) as archive:
-        book = "xl/workbook.xml"
-        if book in archive.namelist() and _NEVER_CALCULATED.search(archive.read(book)):
-            patterns["unsaved_formulas"] = _FORMULA
-        for piece in _pieces(archive, member):
-            for code in patterns.keys() - found.keys():
-                matches = patterns[code].finditer(piece)
-                if match := next((m for m in matches if int(m[2]) >= first_row), None):
-                    found[code] = match[1].decode()
-    return [
-        Notice(code=code, message=_MESSAGES[code].format(found[code])) for code in sorted(found)
-    ]
-
-
-def _pieces(archive: zipfile.ZipFile, member: str) -> Iterator[bytes]:
-    with archive.open(member) as source:
-        piece = b""
-        while more := source.read(_PIECE_BYTES):
-            piece = piece[-_OVERLAP_BYTES:] + more
-            yield piece
-
-
-EXCEL_ROWS = 1 << 20
-
-# It warns of the styles and extensions that it does not keep.
-warnings.filterwarnings("ignore", module="openpyxl")
-
-Sheet = Any
-"""A read-only worksheet of openpyxl, which has no public type."""
-
-
-class _Row(NamedTuple):
-    line: int
-    values: Sequence[Any]
-    text_length: int = 0
-
-    def record(self) -> Record:
-        return Record(self.line, [spell(_value(value)).strip(PADDING) for value in self.values])
-
-
-def workbook_batches(
-    file: IO[bytes], read: ReadOptions, settings: Settings, keep_blank_rows: bool
-) -> Iterator[Batch]:
-    with _faults_translated():
-        file_bytes = file.seek(0, os.SEEK_END)
-        check_archive(file, file_bytes, settings)
-        metered = cast(IO[bytes], MeteredFile(file, file_bytes))
-        book = openpyxl.load_workbook(metered, read_only=True, data_only=True, keep_links=False)
-        with closing(book):
-            reader = _SheetReader(file_bytes, settings)
-            sheet, notices = _choose_sheet(book.worksheets, reader, read)
-            for batch in _sheet_batches(reader.rows(sheet), read, settings, keep_blank_rows):
-                if not batch.start and batch.lines is not None:
-                    # openpyxl has no public name for the member that holds a sheet.
-                    notices += sheet_notices(file, sheet._worksheet_path, int(batch.lines[0]))
-                yield replace(batch, notices=notices + batch.notices)
-
-
-@contextmanager
-def _faults_translated() -> Iterator[None]:
-    try:
-        yield
-    except (DataError, Refusal, MemoryError):
-        raise
-    except Exception:
-        # A damaged workbook can raise nearly anything from openpyxl's parsers.
-        raise unreadable(
-            "The file is a ZIP archive, but not a readable xlsx workbook. Save it again as xlsx or "
-            "CSV, or unpack the archive."
-        ) from None
-
-
-class _SheetReader:
-    """Reads the sheets of one workbook, within limits that they share."""
-
-    def __init__(self, file_bytes: int, settings: Settings) -> None:
-        self._file_bytes, self._settings = file_bytes, settings
-        self._cells = 0
-
-    def rows(self, sheet: Sheet) -> Iterator[_Row]:
-        """Gives the rows that are not blank."""
-        # The size that a sheet declares can be wrong, and would cut rows off.
-        sheet.reset_dimensions()
-        text_length = 0
-        for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            if line > EXCEL_ROWS:
-                raise unreadable(f"The sheet has more than the {EXCEL_ROWS} rows that xlsx allows.")
-            self._count_cells(len(values))
-            if not _is_blank(values):
-                row = _Row(line, values, sum(len(value) for value in values if type(value) is str))
-                # A text is stored once, however many cells hold it.
-                text_length += row.text_length
-                check_size(text_length, self._settings)
-                check_expansion(text_length, self._file_bytes)
-                yield row
-
-    def _count_cells(self, cells: int) -> None:
-        """openpyxl fills each row with blanks up to its last cell, however far right that is."""
-        self._cells += cells
-        if self._cells > self._settings.max_sheet_cells:
-            raise Refusal(
-                413,
-                "upload_too_large",
-                f"The workbook has over {self._settings.max_sheet_cells} cells, counting the blank "
-                "ones to the left of each row's last (LINSERVE_MAX_SHEET_CELLS). Delete the rows "
-                "and columns that are not used, or save the sheet as CSV.",
-            )
-
-
-def _choose_sheet(
-    sheets: list[Sheet], reader: _SheetReader, read: ReadOptions
-) -> tuple[Sheet, list[Notice]]:
-    if read.sheet is not None:
-        return _named_sheet(sheets, read.sheet), []
-    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    if len(visible) == 1:
-        return visible[0], []
-    tables = [sheet for sheet in visible if _has_table(reader.rows(sheet))]
-    tables = tables or [sheet for sheet in visible if next(reader.rows(sheet), None)]
-    if not tables:
-        raise no_rows()
-    if len(tables) == 1:
-        return tables[0], []
-    message = (
-        f"Of the sheets {listed(sheet.title for sheet in tables)}, the first was read. Choose "
-        "another with `read.sheet`."
-    )
-    return tables[0], [Notice(code="other_sheets", message=message)]
-
-
-def _named_sheet(sheets: list[Sheet], wanted: str | int) -> Sheet:
-    by_position = {str(at): sheet for at, sheet in enumerate(sheets)}
-    by_name = {name_key(sheet.title): sheet for sheet in sheets}
-    choices = by_position if isinstance(wanted, int) else by_position | by_name
-    if (key := name_key(str(wanted))) not in choices:
-        raise DataError(
-            "unknown_sheet",
-            f"The workbook has no sheet {quote(wanted)}. Set `read.sheet` to one of "
-            f"{listed(sheet.title for sheet in sheets)}.",
-        )
-    return choices[key]
-
-
-def _has_table(rows: Iterator[_Row]) -> bool:
-    """Whether two rows have several cells, which a cover page or a note has not."""
-    wide = (row for row in islice(rows, SAMPLE_ROWS) if row.record().filled > 1)
-    return len(list(islice(wide, 2))) == 2
-
-
-def _is_blank(values: Sequence[Any]) -> bool:
-    if values.count(None) == len(values):
-        return True
-    return not any(value is not None and str(value).strip(PADDING) for value in values)
-
-
-def _sheet_batches(
-    rows: Iterator[_Row], read: ReadOptions, settings: Settings, keep_blank_rows: bool
-) -> Iterator[Batch]:
-    skipped = SkippedLines(read)
-    rows = (row for row in rows if row.line not in skipped)
-    sample = list(islice(rows, SAMPLE_ROWS))
-    header = find_header(_padded([row.record() for row in sample]), read, settings)
-    width = len(header.names)
-    data: Iterator[_Row] = chain((row for row in sample if row.line >= header.data_line), rows)
-    if keep_blank_rows:
-        data = _with_blank_rows(data, header, skipped)
-    group: list[_Row] = []
-    start = text_length = given = 0
-    for row in data:
-        if not _is_blank(row.values[width:]):
-            raise ragged([row.record()], start + len(group) + 1, header, read)
-        group.append(_Row(row.line, row.values[:width]))
-        text_length += row.text_length
-        given += len(row.values)
-        check_filled((start + len(group)) * width, given)
-        if len(group) >= batch_rows(width) or text_length >= BATCH_BYTES:
-            yield _batch(group, start, header)
-            group, start, text_length = [], start + len(group), 0
-    if group:
-        yield _batch(group, start, header)
-
-
-def _padded(records: list[Record]) -> list[Record]:
-    """A sheet leaves out the blanks at the end of a row, where a text table writes them."""
-    width = max((record.span for record in records), default=0)
-    return [Record(record.line, (record.cells + [""] * width)[:width]) for record in records]
-
-
-def _with_blank_rows(rows: Iterator[_Row], header: Header, skipped: SkippedLines) -> Iterator[_Row]:
-    line = header.data_line
-    for row in rows:
-        yield from (_Row(blank, ()) for blank in range(line, row.line) if blank not in skipped)
-        yield row
-        line = row.line + 1
-
-
-def _batch(rows: list[_Row], start: int, header: Header) -> Batch:
-    fields = list(zip_longest(*(row.values for row in rows)))
-    blank = cells_of([None] * len(rows))
-    columns = {
-        name: checked_cells(list(map(_value, fields[at])), name, start)
-        if at < len(fields) and fields[at].count(None) < len(rows)
-        else blank
-        for name, at in header.named.items()
-    }
-    lines = np.array([row.line for row in rows])
-    return Batch(columns, start, len(rows), lines, notices=header.notices)
-
-
-def _value(value: Any) -> Any:
-    """Gives a cell's value as the other formats would."""
-    if type(value) is str:
-        return _decoded(value) if "_x" in value else value
-    if type(value) is datetime.timedelta:
-        value = value.total_seconds()
-    # A workbook has one type of number, so a whole one is an integer however it was saved.
-    if type(value) is float and value.is_integer() and abs(value) < 2**53:
-        return int(value)
-    return value
-
-
-def _decoded(text: str) -> str:
-    """Decodes escapes such as _x000D_, which count in UTF-16. Line ends become line feeds."""
-    units = unescape(text).encode("utf-16-le", "surrogatepass")
-    return units.decode("utf-16-le", "surrogatepass").replace("\r\n", "\n").replace("\r", "\n")
