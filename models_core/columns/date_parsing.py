@@ -12,7 +12,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -47,10 +47,19 @@ MONTH_LENGTHS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 MONTHS = {"sept": 9} | {
     spelling: month for month, name in enumerate(MONTH_NAMES, 1) for spelling in (name, name[:3])
 }
+_OTHER_MONTH_NAMES = (
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
+)
+_ALL_MONTHS = MONTHS | {
+    name: month for names in _OTHER_MONTH_NAMES for month, name in enumerate(names.split(), 1)
+}
 
 _TO_SHAPE = str.maketrans("123456789", "0" * 9)
 _WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? +)?"
-_NAME = rf"(?P<name>{'|'.join(MONTHS)})\.?"
+_NAME = rf"(?P<name>{'|'.join(_ALL_MONTHS)})\.?"
 _DAY = r"(?P<day>00?)(?:st|nd|rd|th)?"
 _ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?(?P<sign>[-+])(?P<zone_hour>00)(?::?(?P<zone_minute>00))?)?"
 _TIME = (
@@ -61,23 +70,56 @@ _TIME = (
 _COMPACT_TIME = rf"(?:[t ](?P<hour>00)(?P<minute>00)(?:(?P<second>00)(?:[.,]0+)?)?{_ZONE})"
 _YEAR = r"(?P<year>0000|00)"
 _SPELLINGS = (
-    rf"(?P<year>0000)(?P<mark>[-/.])(?P<month>00?)(?P=mark)(?P<day>00?){_TIME}",
+    rf"(?P<year>0000)(?P<mark>[-/. ])(?P<month>00?)(?P=mark)(?P<day>00?){_TIME}",
     rf"(?P<year>0000)(?P<month>00)(?P<day>00){_TIME}",
     rf"(?P<year>0000)(?P<month>00)(?P<day>00){_COMPACT_TIME}",
     r"(?P<year>0000)[-/m](?P<month>00?)",
     r"(?P<month>00?)[-/](?P<year>0000)",
-    rf"{_DAY}\.?[-/ ]?(?:of )?{_NAME},?[-/ ]?{_YEAR}{_TIME}",
+    rf"{_DAY}\.?[-/ ]?(?:of |de )?{_NAME}(?: de)?,?[-/ ]?{_YEAR}{_TIME}",
     rf"{_NAME}[-/ ]+{_DAY}(?:, ?|[-/ ]){_YEAR}{_TIME}",
     rf"(?P<year>0000)[-/ ]{_NAME}(?:[-/ ]{_DAY}{_TIME})?",
     rf"{_NAME},?[-/ ]?{_YEAR}",
+    r"(?P<year>0000)[-/ ]?q(?P<quarter>0)",
+    r"q(?P<quarter>0)[-/ ](?P<year>0000)",
+    r"(?P<year>0000)[- ]?w(?P<week>00)(?:-?(?P<day>0))?",
 )
 _ORDERED_SPELLINGS: dict[Order, tuple[str, ...]] = {
     "unstated": (),
-    "day_first": (rf"(?P<day>00?)(?P<mark>[-/.])(?P<month>00?)(?P=mark){_YEAR}{_TIME}",),
-    "month_first": (rf"(?P<month>00?)(?P<mark>[-/.])(?P<day>00?)(?P=mark){_YEAR}{_TIME}",),
+    "day_first": (
+        rf"(?P<day>00?)(?P<mark>[-/.])(?P<month>00?)(?P=mark){_YEAR}{_TIME}",
+        rf"(?P<day>00?) (?P<month>00?) (?P<year>0000){_TIME}",
+    ),
+    "month_first": (
+        rf"(?P<month>00?)(?P<mark>[-/.])(?P<day>00?)(?P=mark){_YEAR}{_TIME}",
+        rf"(?P<month>00?) (?P<day>00?) (?P<year>0000){_TIME}",
+    ),
     "year_first": (rf"(?P<year>00)(?P<mark>[-/.])(?P<month>00?)(?P=mark)(?P<day>00?){_TIME}",),
 }
 ORDERS = tuple(_ORDERED_SPELLINGS)
+
+ISO = "%Y-%m-%d"
+DAY_FIRST = "%d/%m/%Y"
+MONTH_FIRST = "%m/%d/%Y"
+YEAR_FIRST = "%y/%m/%d"
+COMPACT_MONTH = "%Y%m"
+WEEK_START = "[%u]"
+"""Ends a format that names a week but no weekday. Such a cell stands for its week's first day."""
+FORMAT_OF: dict[Order, str] = {
+    "unstated": ISO,
+    "day_first": DAY_FIRST,
+    "month_first": MONTH_FIRST,
+    "year_first": YEAR_FIRST,
+}
+FEW_LABELS = 32
+"""Up to this many labels are read faster in plain Python than by NumPy."""
+
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_PROBE = datetime.datetime(2013, 11, 25, 17, 45, 56, tzinfo=datetime.UTC)
+"""A moment whose fields all differ, so that writing and reading it shows what a format means."""
+_ISO_START = re.compile(r"\d{4}-\d\d-\d\d")
+_PLAUSIBLE_COMPACT = re.compile(r"(19|20)\d{4}(\d\d)?")
+_WEEK_CODE = re.compile("%[UVW]")
+_WEEKDAY_CODE = re.compile("%[aAuw]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +139,9 @@ class Layout:
     half_day_start: int | None
     """The hour at which a 12-hour clock starts: 0 for AM and 12 for PM."""
     zone_sign: int
+    quarter: Span = ABSENT
+    week: Span = ABSENT
+    """As in ISO 8601. The day is then that of the week, from 1 for Monday."""
 
     @property
     def has_short_year(self) -> bool:
@@ -112,7 +157,12 @@ class Layout:
         if self.has_short_year:
             year = FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
         try:
-            date = datetime.date(year, field(self.month, self.named_month), field(self.day, 1))
+            if self.week != ABSENT:
+                date = datetime.date.fromisocalendar(year, field(self.week), field(self.day, 1))
+            elif self.quarter != ABSENT:
+                date = datetime.date(year, 3 * field(self.quarter) - 2, 1)
+            else:
+                date = datetime.date(year, field(self.month, self.named_month), field(self.day, 1))
         except ValueError:
             return NOT_A_DATE
         days = date.toordinal() - EPOCH_ORDINAL
@@ -131,6 +181,11 @@ class Layout:
 
     def read_many(self, characters: NDArray[np.uint32]) -> Floats:
         """`read_one` for each row of a cells × characters matrix of code points."""
+        if (self.quarter, self.week) != (ABSENT, ABSENT):
+            # A column has few different quarters or weeks.
+            return np.array(
+                [self.read_one("".join(map(chr, cell))) for cell in characters.tolist()]
+            )
 
         def field(span: Span, default: int = 0) -> Ints:
             number = np.full(len(characters), default if span == ABSENT else 0)
@@ -168,11 +223,16 @@ def layout_of(shape: str, order: Order) -> Layout | None:
     start, end = len(shape) - len(shape.lstrip(PADDING)), len(shape.rstrip(PADDING))
     # Some programs put a narrow or unbreakable space before AM and PM.
     shape = shape.replace("\u202f", " ").replace("\xa0", " ")
-    for spelling in (*_ORDERED_SPELLINGS[order], *_SPELLINGS):
-        pattern = re.compile(_WEEKDAY + spelling, re.IGNORECASE | re.ASCII)
+    for pattern in _patterns(order):
         if match := pattern.fullmatch(shape, start, end):
             return _layout_from(match)
     return None
+
+
+@cache
+def _patterns(order: Order) -> list[re.Pattern[str]]:
+    spellings = (*_ORDERED_SPELLINGS[order], *_SPELLINGS)
+    return [re.compile(_WEEKDAY + spelling, re.IGNORECASE | re.ASCII) for spelling in spellings]
 
 
 def _layout_from(match: re.Match[str]) -> Layout:
@@ -190,9 +250,11 @@ def _layout_from(match: re.Match[str]) -> Layout:
         second=span("second"),
         zone_hour=span("zone_hour"),
         zone_minute=span("zone_minute"),
-        named_month=MONTHS.get(found.get("name", ""), 0),
+        named_month=_ALL_MONTHS.get(found.get("name", ""), 0),
         half_day_start={"a": 0, "p": 12}.get(found.get("half", "")),
         zone_sign=-1 if found.get("sign") == "-" else 1,
+        quarter=span("quarter"),
+        week=span("week"),
     )
 
 
@@ -203,6 +265,11 @@ def read_cell(cell: str, order: Order) -> float:
     if layout := layout_of(cell.translate(_TO_SHAPE), order):
         return layout.read_one(cell)
     return math.nan if is_missing(cell.strip(PADDING)) else NOT_A_DATE
+
+
+def is_date(cell: str) -> bool:
+    """Whether the cell is read as a date in some order of day, month and year."""
+    return any(math.isfinite(read_cell(cell, order)) for order in ORDERS[1:])
 
 
 def read_cells(cells: Sequence[str], orders: Sequence[Order]) -> dict[Order, Floats]:
@@ -237,26 +304,6 @@ def _rows_by_shape(characters: NDArray[np.uint32]) -> list[Ints]:
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
-ISO = "%Y-%m-%d"
-DAY_FIRST = "%d/%m/%Y"
-MONTH_FIRST = "%m/%d/%Y"
-YEAR_FIRST = "%y/%m/%d"
-FORMAT_OF: dict[Order, str] = {
-    "unstated": ISO,
-    "day_first": DAY_FIRST,
-    "month_first": MONTH_FIRST,
-    "year_first": YEAR_FIRST,
-}
-FEW_LABELS = 32
-"""Up to this many labels are read faster in plain Python than by NumPy."""
-
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_PROBE = datetime.datetime(2013, 11, 25, 17, 45, 56, tzinfo=datetime.UTC)
-"""A moment whose fields all differ, so that writing and reading it shows what a format means."""
-_ISO_START = re.compile(r"\d{4}-\d\d-\d\d")
-_PLAUSIBLE_COMPACT = re.compile(r"(19|20)\d{6}")
-
-
 @dataclass(frozen=True)
 class DateFormat:
     pattern: str
@@ -285,14 +332,14 @@ class DateFormat:
         """A cell that is read as this time, to the second."""
         moment = _EPOCH + datetime.timedelta(seconds=round(days * SECONDS_A_DAY))
         if not self.accepts_iso:
-            return moment.strftime(self.pattern)
+            return moment.strftime(self.pattern.removesuffix(WEEK_START))
         return moment.replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
 
 
 @lru_cache(maxsize=256)
 def date_format(pattern: str) -> DateFormat:
     """Raises ValueError for a pattern that `strptime` cannot use, or that has no year."""
-    probe = _PROBE.strftime(pattern)
+    probe = _PROBE.strftime(pattern.removesuffix(WEEK_START))
     days = _strptime(probe, pattern)
     if days == NOT_A_DATE or (_EPOCH + datetime.timedelta(days)).year != _PROBE.year:
         raise ValueError(f"must be a strptime format with a year, such as {DAY_FIRST}")
@@ -301,7 +348,31 @@ def date_format(pattern: str) -> DateFormat:
     return DateFormat(pattern, order, accepts_iso, len(probe) if probe.isdigit() else 0)
 
 
+def training_format(stated: str) -> str:
+    """The format that a new model keeps. Raises ValueError unless it identifies a day or a period.
+
+    `date_format` asks less, so that a stored model keeps its own reading.
+    """
+    if _WEEK_CODE.search(stated) and not _WEEKDAY_CODE.search(stated):
+        stated += WEEK_START
+    date_format(stated)
+    probe = _PROBE.strftime(stated.removesuffix(WEEK_START))
+    moment = _EPOCH + datetime.timedelta(seconds=round(_strptime(probe, stated) * SECONDS_A_DAY))
+    fields = ("month", "day", "hour", "minute", "second")
+    are_read = [getattr(moment, field) == getattr(_PROBE, field) for field in fields]
+    if are_read != sorted(are_read, reverse=True):
+        raise ValueError(
+            f"has smaller fields but no {fields[are_read.index(False)]}. The month is %m, the day "
+            "%d, the hour %H (or %I with %p) and the minute %M"
+        )
+    return stated
+
+
 def _strptime(text: str, pattern: str) -> float:
+    if pattern.endswith(WEEK_START):
+        # With no weekday, `strptime` passes over the week. Those of %U start on Sunday.
+        pattern = pattern.removesuffix(WEEK_START) + " %u"
+        text += " 7" if "%U" in pattern else " 1"
     try:
         moment = datetime.datetime.strptime(text, pattern)
     except (ValueError, re.error):
@@ -371,10 +442,15 @@ def read_dates(cells: Coded, name: str, pattern: str, start: int = 0) -> Floats:
 def looks_like_dates(labels: Sequence[Label]) -> bool:
     """Whether some examples of a column are all dates or blanks, in one order of day and month."""
     texts = [text for label in labels if not is_missing(text := level_name(label))]
-    # Eight digits are more often a code than a date, unless they start like a recent year.
+    # Bare digits are more often a code than a date, unless they start like a recent year.
     if not texts or any(t.isdigit() and not _PLAUSIBLE_COMPACT.fullmatch(t) for t in texts):
         return False
-    return any(all(read_cell(text, order) != NOT_A_DATE for text in texts) for order in ORDERS)
+    formats = map(date_format, [*FORMAT_OF.values(), COMPACT_MONTH])
+    return any(
+        all(each.read(text) != NOT_A_DATE for text in texts)
+        for each in formats
+        if texts[0].isdigit() or each.order
+    )
 
 
 @dataclass(frozen=True)
@@ -408,8 +484,11 @@ class FormatEvidence:
 
     @classmethod
     def of(cls, cells: Coded, positions: Ints, stated: str | None) -> Self:
-        """Tries the `stated` format, or else each order of day, month and year."""
-        patterns = [stated] if stated else list(FORMAT_OF.values())
+        """Tries the `stated` format, or else each order of day, month and year, and 202312."""
+        patterns = [_checked(stated)] if stated else list(FORMAT_OF.values())
+        texts = (text for text in map(level_name, cells.levels) if not is_missing(text))
+        if not stated and all(len(t) == 6 and _PLAUSIBLE_COMPACT.fullmatch(t) for t in texts):
+            patterns.append(COMPACT_MONTH)
         trials = {}
         for pattern, by_label in zip(
             patterns, DateLabels(cells.levels).days(patterns), strict=True
@@ -424,17 +503,18 @@ class FormatEvidence:
         return cls(trials)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)({key: trial + other.trials[key] for key, trial in self.trials.items()})
+        shared = [key for key in self.trials if key in other.trials]
+        return type(self)({key: self.trials[key] + other.trials[key] for key in shared})
 
     def settle(self, name: str) -> str:
         """The one format that reads every cell. A two-digit year is first only on request."""
         trials = self.trials
         is_stated = len(trials) == 1
-        candidates = list(trials) if is_stated else [ISO, DAY_FIRST, MONTH_FIRST]
+        candidates = list(trials) if is_stated else [key for key in trials if key != YEAR_FIRST]
         best = min(candidates, key=lambda pattern: trials[pattern].failures)
         if failure := trials[best].first_failure:
             raise _not_a_date(name, *failure, best if is_stated else None)
-        if is_stated or best == ISO:
+        if is_stated or best in (ISO, COMPACT_MONTH):
             return best
         if not trials[DAY_FIRST].failures and not trials[MONTH_FIRST].failures:
             raise _in_doubt(name, "the day or the month", f"{DAY_FIRST} or {MONTH_FIRST}")
@@ -443,6 +523,13 @@ class FormatEvidence:
             formats = f"{best.replace('%Y', '%y')} or {YEAR_FIRST}"
             raise _in_doubt(name, "the year or another field", formats)
         return best
+
+
+def _checked(stated: str) -> str:
+    try:
+        return training_format(stated)
+    except ValueError as error:
+        raise DataError("invalid_format", f"The date format {stated} {error}.") from None
 
 
 def _in_doubt(name: str, fields: str, formats: str) -> DataError:

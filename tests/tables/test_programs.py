@@ -108,6 +108,20 @@ def test_dates_of_other_programs_and_languages(store, date):
     assert store(one_column([date, date])).types["x"] == "date"
 
 
+@pytest.mark.parametrize(
+    ("cell", "kind"),
+    [
+        ("31st Jan 2024", "date"),
+        ("31.1.24", "date"),
+        ("1998 Q1", "date"),
+        ("5 apples 2020", "text"),
+        ("2024-13-45", "text"),
+    ],
+)
+def test_a_column_holds_dates_if_the_reader_of_dates_says_so(store, cell, kind):
+    assert store(one_column([cell, cell])).types["x"] == kind
+
+
 def test_a_number_is_one_category_however_it_is_written(store):
     stored = store(one_column(["10", "10,0", "2,5", "NA"], ";"))
     assert stored.columns(categorical=["x"])["x"] == ["10", "10", "2.5", None]

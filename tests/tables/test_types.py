@@ -184,8 +184,8 @@ def test_huge_integers_stay_apart_as_categories(store, form):
 )
 def test_dates_have_their_own_type(store, date):
     assert store(one_column([date, date, "", "NA"])).types["x"] == "date"
-    many = [date, *(f"a-{n}" for n in range(501))]
-    assert parse(cells_of(many)).dates == 1
+    many = [*[date] * 300, *(f"a-{n}" for n in range(500))]
+    assert parse(cells_of(many)).dates == 300
 
 
 def test_booleans_in_any_case_are_the_same_levels(store):

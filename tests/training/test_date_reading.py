@@ -3,11 +3,15 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from models_core import DataError, Table, train
 from models_core.columns import date_parsing, kinds
 from models_core.columns.date_parsing import DAY_FIRST, ISO, MONTH_FIRST, looks_like_dates
+from models_core.columns.parsing import UnreadableCell
+from models_core.features.encoding import Encoder
+from models_core.scoring.input_checker import InputChecker
 from tests.training.support import coefficients, fitted, in_blocks, refusal, spec_of
 from tests.training.toys.elapsed import ElapsedInput
 
@@ -65,9 +69,9 @@ def test_each_spelling_is_read_as_by_strptime(pattern):
     (column,) = model.predictor.inputs
     assert coefficients(model)["when"] == pytest.approx(1)
     assert read(column, cells) == expected
-    assert [column.day_of(cell) for cell in cells] == expected
+    assert [column.read(cell) for cell in cells] == expected
     assert read(column, column.cells_of(np.array(expected))) == expected
-    assert column.day_of(column.example()) is not None
+    assert np.isfinite(column.read(column.example()))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +102,11 @@ def test_a_cell_is_read_alike_alone_and_among_others(cell, iso):
         else:
             moment = datetime.datetime.fromisoformat(iso).replace(tzinfo=datetime.UTC)
             assert read(column, cells)[-1] == (moment - EPOCH).total_seconds() / 86400
-    assert column.day_of(cell) == (iso and read(column, [cell])[0])
+    if iso:
+        assert column.read(cell) == read(column, [cell])[0]
+    else:
+        with pytest.raises(UnreadableCell):
+            column.read(cell)
 
 
 @pytest.mark.parametrize("pattern", [MONTH_FIRST, "%d%m%Y", "%Y.%j"])
@@ -178,10 +186,11 @@ def test_training_parses_each_block_once(monkeypatch):
 def test_only_blanks_and_far_dates_are_doubted():
     column = ElapsedInput(name="when", format=ISO, minimum=19723, maximum=19750, mean=19730)
     table = Table.from_columns({"when": ["2024-11-01", None, "2042-01-01"]})
-    doubts = {
-        doubt.code: doubt.rows.tolist() for doubt in column.doubts(column.values(table), table)
+    _, findings = InputChecker(Encoder([column])).examine(table)
+    assert {code: each.first_rows for code, each in findings.items()} == {
+        "missing_values": [2],
+        "out_of_range": [3],
     }
-    assert doubts == {"missing_values": [False, True, False], "out_of_range": [False, False, True]}
 
 
 def test_examples_show_whether_a_column_holds_dates():
@@ -189,3 +198,38 @@ def test_examples_show_whether_a_column_holds_dates():
     assert looks_like_dates([20240131, 19991231])
     for labels in ([], ["May", "June"], ["13/02/2024", "02/13/2024"], [10120101], [2024], ["1.2"]):
         assert not looks_like_dates(labels)
+
+
+@pytest.mark.parametrize(
+    ("spell", "step", "stated"),
+    [
+        (lambda day: f"{day:%d %m %Y %H:%M}", "37h", None),
+        (lambda day: f"{day:%Y%m}", "MS", None),
+        (lambda day: f"{day.year} Q{day.quarter}", "QS", None),
+        (lambda day: f"Q{day.quarter}-{day.year}", "QS", None),
+        (lambda day: f"{day:%G-W%V}", "W-MON", None),
+        (lambda day: f"{day:%G-W%V-%u}", "3D", None),
+        (lambda day: f"{day:%Y-W%W}", "W-MON", "%Y-W%W"),
+        (lambda day: f"{day:%U/%Y}", "W-SUN", "%U/%Y"),
+    ],
+)
+def test_a_period_is_read_as_its_first_day(spell, step, stated):
+    starts = pd.date_range("1991-01-01", periods=110, freq=step, tz="UTC")
+    cells, expected = list(map(spell, starts)), [day.timestamp() / 86400 for day in starts]
+    options = {"format": stated} if stated else {}
+    model = fitted({"when": cells, "y": expected}, "linear", **as_date(**options))
+    (column,) = model.predictor.inputs
+    assert read(column, cells) == [column.read(cell) for cell in cells] == expected
+    assert stated or looks_like_dates(cells)
+
+
+@pytest.mark.parametrize("pattern", ["%Y-%M-%d", "%Y-%m %H", "%Y-%m-%d %M"])
+def test_a_format_that_skips_a_field_is_refused(pattern):
+    cells = [moment.strftime(pattern) for moment in moments(20)]
+    with pytest.raises(DataError, match="has smaller fields but no"):
+        fitted({"when": cells, "y": list(range(20))}, "linear", **as_date(format=pattern))
+
+
+def test_a_stored_model_keeps_its_reading_of_such_formats():
+    assert column_of("%Y-W%W").read("1970-W06") == 0
+    assert column_of("%Y-%M-%d").read("1970-00-02") == 1

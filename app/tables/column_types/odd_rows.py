@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from app.tables.column_types.conversion import Conversion, Converter, ParsedBatch
 from app.tables.column_types.evidence import Evidence
 from app.tables.column_types.inference import TypeInference
-from app.tables.column_types.parsing import Parsed, is_date
+from app.tables.column_types.parsing import Parsed
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch
 from app.tables.readers.header import may_lack_header, missing_header
 from app.tables.readers.text import SkippedLines
+from models_core.columns.date_parsing import is_date
 from models_core.columns.parsing import is_missing, is_number
 from models_core.errors import DataError, Notice, listing, quote
 
@@ -20,6 +21,22 @@ MOST_UNIT_ROWS = 10
 _BAD_VALUE = re.compile(r"#[A-Z]|\d")
 """Matches the start of a cell such as #N/A or 5 kg, which is a faulty value and no description."""
 _HAS_NUMBER = re.compile(r" \d")
+
+LAST_ROWS = 3
+"""Notes may follow a totals row."""
+
+TELLING_ROWS = 8
+"""Fewer rows than this often add up to the next by chance."""
+
+_TOTAL = re.compile(
+    r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(summe)?"
+    r"|итого|всего|合计|合計|总计|합계)( général| general)?\W{0,3}",
+    re.IGNORECASE,
+)
+_MAYBE_TOTAL = re.compile(r"all|overall|\w*(total|gesamt|summe|ergebnis).*|sum .*", re.IGNORECASE)
+_MEAN = re.compile(r"(average|avg|mean)\W{0,3}", re.IGNORECASE)
+_SUBTOTAL = re.compile(r"((grand|sub)[- ]?)?totals?:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(count|median|min|max|minimum|maximum)\W{0,3}", re.IGNORECASE)
 
 
 def check_first_rows(conversion: Conversion, read: ReadOptions) -> None:
@@ -91,23 +108,6 @@ def _is_surely_a_name(name: str, column: Evidence) -> bool:
     if column.type == "boolean":
         return name.lower() not in ("true", "false")
     return column.type == "date" and not is_date(name)
-
-
-LAST_ROWS = 3
-"""Notes may follow a totals row."""
-
-TELLING_ROWS = 8
-"""Fewer rows than this often add up to the next by chance."""
-
-_TOTAL = re.compile(
-    r"((grand|sub|overall)[- ]?)?(totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(summe)?"
-    r"|итого|всего|合计|合計|总计|합계)( général| general)?\W{0,3}",
-    re.IGNORECASE,
-)
-_MAYBE_TOTAL = re.compile(r"all|overall|\w*(total|gesamt|summe|ergebnis).*|sum .*", re.IGNORECASE)
-_MEAN = re.compile(r"(average|avg|mean)\W{0,3}", re.IGNORECASE)
-_SUBTOTAL = re.compile(r"((grand|sub)[- ]?)?totals?:?", re.IGNORECASE)
-_STATISTIC = re.compile(r"(count|median|min|max|minimum|maximum)\W{0,3}", re.IGNORECASE)
 
 
 def check_last_rows(conversion: Conversion, read: ReadOptions) -> list[Notice]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from app.tables.readers.cells import Cells, bytes_of
 from models_core.arrays import Codes, Floats, Ints, Mask
+from models_core.columns.date_parsing import is_date
 from models_core.columns.parsing import (
     CURRENCY,
     MISSING_WORDS,
@@ -39,17 +40,9 @@ _MAYBE_NUMBER = (
     r"\p{Nd}[\p{Nd}.,．，'’\pZ]*([eE][-+]?\d+)?\)?-?\pZ?[^-\s]{0,8}(\pZ[^-\s]{1,4})?$"
     r"|^(?i:-?\d[\d.,]*\pZ?[wdhms][\d.,:+\pZ\pL]{0,60}|P[\dT][\d.DTHMS]+)$"
 )
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = (
-    r"(?i)^((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d"
-    rf"|(19|20)\d\d-(0\d|1[012])|(\d\d?[- ])?{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
-    rf"|\d\d{_MONTH}\d{{4}}|[0-3]?\d\.? (de )?\pL{{3,10}}\.? (de )?(19|20)\d\d)"
-    r"(,?[ T]\d\d?:\d\d.{0,25})?$"
-)
-_DATE_IN_PYTHON = re.compile(_DATE.replace(r"\pL", r"[^\W\d_]"))
 _DIGIT = re.compile(r"\d")
 _FEW_SPELLINGS = 100
+_TRIED_AS_DATES = 64
 _MANY_CANDIDATES = 500
 """From this many texts, it pays for Arrow to compile one of the long patterns."""
 _PROBE = 32
@@ -205,7 +198,7 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]
     words = Counter(dict(zip(found.texts(some), counts[some].tolist(), strict=True)))
     has_units = len(found.units) > 1
-    dates = int(counts[found.dates()].sum()) if words or has_units else 0
+    dates = found.count_dates(counts) if words or has_units else 0
     missing = found.missing.take(codes) if found.missing.any() else np.zeros(len(codes), bool)
     if not is_number.any():
         no_numbers = np.full(len(codes), np.nan)
@@ -243,12 +236,17 @@ class _Spellings:
             return list(self._texts.take(places).to_pylist())
         return [self._few[at] for at in places.tolist()]
 
-    def dates(self) -> Ints:
-        """The places of the texts that look like dates."""
-        places = self._with_digits
-        if len(places) > _MANY_CANDIDATES:
-            return places[_matches(self._texts.take(places), _DATE)]
-        return places.compress([is_date(text) for text in self.texts(places)])
+    def count_dates(self, counts: Ints) -> int:
+        """How many cells the reader of dates accepts. Of many, an even sample is tried."""
+        is_bare = ~(np.isnan(self.point) & np.isnan(self.comma)) & (self.unit_codes == 0)
+        places = self._with_digits[~is_bare[self._with_digits]]
+        counts = counts[places]
+        if len(places) > _TRIED_AS_DATES:
+            share = counts.sum() / _TRIED_AS_DATES
+            middles = share * (np.arange(_TRIED_AS_DATES) + 0.5)
+            places = places[np.searchsorted(counts.cumsum(), middles)]
+            counts = np.full(_TRIED_AS_DATES, share)
+        return round(counts.compress([is_date(text) for text in self.texts(places)]).sum())
 
     def _read_plain(self, left: Ints) -> Ints:
         """Reads the plain numbers with Arrow, and gives the places of those that may be others."""
@@ -282,10 +280,6 @@ def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: Decima
     blank = _BLANK if cells.is_text else pa.scalar(None, cells.values.type)
     typed = None if cells.typed_numbers is None else np.where(found, np.nan, cells.typed_numbers)
     return parse(replace(cells, values=pc.if_else(found, blank, cells.values), typed_numbers=typed))
-
-
-def is_date(text: str) -> bool:
-    return _DATE_IN_PYTHON.match(text) is not None
 
 
 def _finite(values: Floats) -> Floats:

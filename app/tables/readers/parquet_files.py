@@ -113,7 +113,7 @@ class _Reader:
             return _unreadable_cells(values, column.field.type)
         cells = _flat_cells(values, column.field, self._metadata.schema.column(column.leaves.start))
         if column.field.name in self._categories and cells.kinds <= {"integer", "text"}:
-            return Cells(cells.text, cells.kinds, is_category=True)
+            return Cells(cells.values, cells.kinds, is_category=True)
         return cells
 
     def _pieces(self) -> Iterator[pa.RecordBatch]:

@@ -44,13 +44,7 @@ from models_core.predictor import Predictor
 from models_core.spec import Spec
 from models_core.table import Coded, Table
 
-READER_NOTICES = {
-    "blank_lines",
-    "merged_cells",
-    "other_sheets",
-    "repeated_header",
-    "unsaved_formulas",
-}
+READER_NOTICES = {"blank_lines", "other_sheets", "repeated_header"}
 """The warnings of a file's reader that bear on scoring it."""
 
 _OTHER_HEADER = (
@@ -166,9 +160,8 @@ class FileCells(ABC):
         text = pa.concat_arrays([batch.column(own).text for batch, _ in self.batches])
         for batch, _ in self.batches:
             if nested := batch.column(own).nested:
-                cell = batch.describe(own, nested[0])
-                detail = f"Column {quote(own)} holds a list or an object: {cell}. Flatten it."
-                raise DataError("nested_value", detail)
+                cell, fault = batch.describe(own, nested[0]), batch.column(own).fault
+                raise DataError(fault.code, f"Column {quote(own)} holds {cell}, {fault.why}")
         read = partial(as_label, known=column.known_labels, rules=self._rules(column))
         return coded_text(text.dictionary_encode(), read)
 
@@ -202,7 +195,7 @@ class FileCells(ABC):
         except UnreadableCell as named:
             fault = named
         if at in batch.column(own).nested:
-            fault = UnreadableCell("nested_value", "which is a list or an object. Flatten it.")
+            fault = UnreadableCell(*batch.column(own).fault)
         detail = f"Column {quote(own)} holds {batch.describe(own, at)}, {fault.why}"
         if batch.lines is not None and fault.code == "not_a_number":
             detail += " Lines that are not data can be listed in `read.skip_rows`."
@@ -349,6 +342,10 @@ def from_upload(
         keep_blank_rows=keep_blank_rows,
         plain_numbers=plain,
     ):
+        # A JSON row may lack a key, but a header that has lost a name was once read otherwise.
+        if batch.lines is not None and not batch.columns.keys() >= {*found.values(), *keep}:
+            detail = "This release names the file's columns otherwise. Upload the file again."
+            raise DataError("dataset_unreadable", detail)
         cells = _StoredFile([batch], read, wanted, found)
         cells.readings = readings
         yield batch, cells.table(), cells.notices

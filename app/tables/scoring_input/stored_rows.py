@@ -69,7 +69,9 @@ class StoredRows:
         """For a dataset of version 1, which has no upload."""
         profile = self._profile
         fields = [_kept_field(name, self._columns[own]) for name, own in self._kept.items()]
-        notices = [notice for notice in profile.warnings if notice.code in READER_NOTICES]
+        # That release left merged cells and unsaved formulas blank.
+        codes = READER_NOTICES | {"merged_cells", "unsaved_formulas"}
+        notices = [notice for notice in profile.warnings if notice.code in codes]
         if respelled := [field.name for field in fields if not field.is_text]:
             message = (
                 f"This dataset was stored by release 1.0.0, which kept only the numbers of "
