@@ -246,7 +246,7 @@ class _Spellings:
             middles = share * (np.arange(_TRIED_AS_DATES) + 0.5)
             places = places[np.searchsorted(counts.cumsum(), middles)]
             counts = np.full(_TRIED_AS_DATES, share)
-        return round(counts.compress([is_date(text) for text in self.texts(places)]).sum())
+        return round(float(counts.compress(list(map(is_date, self.texts(places)))).sum()))
 
     def _read_plain(self, left: Ints) -> Ints:
         """Reads the plain numbers with Arrow, and gives the places of those that may be others."""
