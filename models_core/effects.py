@@ -27,6 +27,21 @@ from models_core.scoring.explain import Explainer, Rival, measured_against
 from models_core.scoring.scorer import Scorer
 from models_core.table import Label, Table
 
+REACH = 2.5
+"""Without a sample, a number's ends are taken to lie so many standard deviations from its mean."""
+
+WORK = 300_000_000
+"""Multiplications that one estimate may cost. A large model gets a rougher one, not a slow one."""
+
+NORMAL_REACH = 1.959964
+"""A margin, in standard errors."""
+
+STRONGEST_WORDS = 20
+LINE_STEPS = 24
+PRODUCT_KNOTS = 7
+MOST_FINE_LINES = 2_000
+"""Inputs × scores. A larger model's straight lines are given only at their ends and means."""
+
 
 class Points(Record):
     """The values of a column at which an effect is given."""
@@ -113,10 +128,6 @@ class Effects(Record):
     """The most important first."""
 
 
-REACH = 2.5
-"""Without a sample, a number's ends are taken to lie so many standard deviations from its mean."""
-
-
 def finer_axis(ends: Axis, mean: float, sample: Floats | None, steps: int) -> Axis:
     """The axis in even steps, with a knot at the mean, where the effect and its error are 0."""
     low, high = ends.knots[0], ends.knots[-1]
@@ -133,10 +144,6 @@ def finer_axis(ends: Axis, mean: float, sample: Floats | None, steps: int) -> Ax
     at_ends = np.array(ends.shares) / REACH**2
     shares = np.append(at_ends, 1 - at_ends.sum()) @ bare.basis(np.array([*ends.knots, mean]))
     return bare.with_shares(shares.tolist())
-
-
-WORK = 300_000_000
-"""Multiplications that one estimate may cost. A large model gets a rougher one, not a slow one."""
 
 
 def profile(scorer: Scorer, places: Sequence[int], axes: Sequence[Axis]) -> Floats:
@@ -202,10 +209,6 @@ def bilinear(table: Floats, first: Position, second: Position) -> Floats:
 def between_classes(scores: Floats) -> Floats:
     """With a score for each class, along axis 1, a change that all share changes no answer."""
     return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
-
-
-NORMAL_REACH = 1.959964
-"""A margin, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -337,13 +340,6 @@ def _coefficient_margins(model: Model) -> Floats:
         if is_known and row.lower is not None and row.upper is not None:
             margins[columns[row.term], scores[row.label]] = abs(row.upper - row.lower) / 2
     return margins
-
-
-STRONGEST_WORDS = 20
-LINE_STEPS = 24
-PRODUCT_KNOTS = 7
-MOST_FINE_LINES = 2_000
-"""Inputs × scores. A larger model's straight lines are given only at their ends and means."""
 
 
 def effects_of(model: Model) -> Effects:

@@ -28,6 +28,20 @@ KEPT_SHARE = 0.35
 
 Loaders = Sequence[Callable[[], Any]]
 
+NO_SCHEDULER = "The Dask scheduler cannot be reached. Check it and LINSERVE_DASK_SCHEDULER."
+LOST_SCHEDULER = "The connection to the Dask scheduler was lost during training."
+NO_WORKERS = "The Dask cluster has no workers."
+WORKERS_DIE = "Dask workers keep dying on this job. Give them more memory or fewer threads."
+OTHER_SOFTWARE = "The Dask scheduler and workers need the trainer's version of linserve[cluster]."
+
+FAN_IN = 16
+"""How many tasks' results are combined or fetched at once."""
+INLINE_BYTES = 32_000
+"""A longer pickle goes to each worker once, instead of with each task."""
+
+MAX_GROUP_BLOCKS = 16
+FITS_AT_ONCE = 8
+
 
 @dataclass
 class KeptBlocks:
@@ -115,13 +129,6 @@ def _unless_abandoned(load: Callable[[], Any]) -> Any:
     return load()
 
 
-NO_SCHEDULER = "The Dask scheduler cannot be reached. Check it and LINSERVE_DASK_SCHEDULER."
-LOST_SCHEDULER = "The connection to the Dask scheduler was lost during training."
-NO_WORKERS = "The Dask cluster has no workers."
-WORKERS_DIE = "Dask workers keep dying on this job. Give them more memory or fewer threads."
-OTHER_SOFTWARE = "The Dask scheduler and workers need the trainer's version of linserve[cluster]."
-
-
 class Link:
     def __init__(self, client: Client, patience: float) -> None:
         self._client = client
@@ -201,11 +208,6 @@ def _cluster_faults() -> Iterator[None]:
         raise ClusterUnavailable(LOST_SCHEDULER) from error
 
 
-FAN_IN = 16
-"""How many tasks' results are combined or fetched at once."""
-INLINE_BYTES = 32_000
-"""A longer pickle goes to each worker once, instead of with each task."""
-
 Item = TypeVar("Item")
 
 
@@ -266,10 +268,6 @@ class Graph:
 
 def batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-MAX_GROUP_BLOCKS = 16
-FITS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,24 @@ _HAS_CHINESE = re.compile(f"[{_CHINESE}]")
 _UNSPACED = re.compile(f"[{_CHINESE}{_KANA}{_THAI_LAO_TIBETAN_MYANMAR_KHMER}]")
 _MOST_REMEMBERED_CHARACTERS = 30_000
 
+LEAST_DISTINCT = 10
+MANY_DISTINCT = 200
+DISTINCT_SHARE = 0.2
+LEAST_WORDS = 2.5
+CHARACTERS_IN_A_WORD = 2
+"""In a script that is written without spaces."""
+EXAMINED_CHARACTERS = 300
+
+MOST_REMEMBERED_RUNS = 20_000
+LONGEST_REMEMBERED_RUN = 20
+
+MOST_TERMS = 500_000
+MOST_COUNTED_TERMS = 1_200_000
+SAMPLE_CHARACTERS = 12_000_000
+LONGEST_SAMPLED_TEXT = 50_000
+SMALL_VOCABULARY = 50_000
+"""Up to this many terms, even those of a single text are kept, as there is little else to go on."""
+
 
 def is_unspaced(character: str) -> bool:
     """Whether the character's script is written without spaces between words."""
@@ -116,15 +134,6 @@ def readable(phrase: str) -> str:
     return first + second if is_unspaced(first) and is_unspaced(second) else phrase
 
 
-LEAST_DISTINCT = 10
-MANY_DISTINCT = 200
-DISTINCT_SHARE = 0.2
-LEAST_WORDS = 2.5
-CHARACTERS_IN_A_WORD = 2
-"""In a script that is written without spaces."""
-EXAMINED_CHARACTERS = 300
-
-
 def is_free_text(examples: Sequence[str], distinct: int, rows: int) -> bool:
     """Whether the cells have several words each, and too many different values for a category.
 
@@ -142,10 +151,6 @@ def _count_words(text: str) -> float:
         if any(map(str.isalpha, run)):
             count += max(sum(map(is_unspaced, run)) / CHARACTERS_IN_A_WORD, 1)
     return count
-
-
-MOST_REMEMBERED_RUNS = 20_000
-LONGEST_REMEMBERED_RUN = 20
 
 
 @dataclass(slots=True)
@@ -269,14 +274,6 @@ class Vocabulary:
                 self._runs.clear()
             self._runs[spelling] = run
         return run
-
-
-MOST_TERMS = 500_000
-MOST_COUNTED_TERMS = 1_200_000
-SAMPLE_CHARACTERS = 12_000_000
-LONGEST_SAMPLED_TEXT = 50_000
-SMALL_VOCABULARY = 50_000
-"""Up to this many terms, even those of a single text are kept, as there is little else to go on."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,12 @@ FINEST_STEP = 1 / 2_000
 CHUNK_TERMS = 4_096
 MOST_MULTIPLIED_WEIGHTS = 100_000
 
+MOST_TERM_BYTES = 1 << 26
+
+LARGEST_SCALE = 1e200
+
+LONGEST_GROUP = 6
+
 
 @dataclass(frozen=True, eq=False)
 class TermWeights:
@@ -82,9 +88,6 @@ class TermWeights:
         return counts
 
 
-MOST_TERM_BYTES = 1 << 26
-
-
 def pack_array(array: NDArray[Any], dtype: str) -> str:
     """`dtype` names the byte order too, such as "<i4"."""
     return _pack(np.ascontiguousarray(array, dtype=dtype).tobytes())
@@ -126,9 +129,6 @@ def _unpack(packed: str, most: int) -> bytes:
     if len(content) > most or not inflater.eof:
         raise ValueError("a packed list is too long, or cut short")
     return content
-
-
-LARGEST_SCALE = 1e200
 
 
 class PackedVocabulary(Record):
@@ -190,9 +190,6 @@ class PackedWeights(Record):
             raise ValueError("`steps` must lie between 0 and 1")
         levels = unpack_array(self.levels, "i1", terms * self.scores)
         return TermWeights(levels.reshape(terms, self.scores), steps, self.scale)
-
-
-LONGEST_GROUP = 6
 
 
 @dataclass

@@ -17,6 +17,10 @@ from models_core.records import ColumnTest, Convergence, OnIteration, Penalty
 if TYPE_CHECKING:
     from models_core.fit.standardizer import Standardizer
 
+NO_PENALTY = Penalty(l1=0, l2=0)
+FALLBACK = Penalty(l1=0, l2=1)
+"""What a separated fit uses, unless the request gives `l2`."""
+
 
 @dataclass(frozen=True)
 class Inference:
@@ -101,11 +105,6 @@ class Fit:
     def separating(self) -> Sequence[int]:
         """The terms behind a `separation` notice."""
         return self.separation.terms if self.separation else ()
-
-
-NO_PENALTY = Penalty(l1=0, l2=0)
-FALLBACK = Penalty(l1=0, l2=1)
-"""What a separated fit uses, unless the request gives `l2`."""
 
 
 @dataclass(frozen=True)

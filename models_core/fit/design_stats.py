@@ -29,6 +29,16 @@ PILOT_ROWS_PER_TERM = 8
 # With fewer rows than this many samples' worth, a sample saves nothing.
 WORTHWHILE = 3
 
+# Each projection confuses two unlike columns about once in a million times.
+PROJECTIONS = 6
+
+# A standardised term takes part in a dependence if its share is above this.
+TAKES_PART = 1e-5
+# In a pilot of uncorrelated terms, the least variance of any combination is about 0.42.
+LEAST_VARIANCE = 1 / 3
+# From here, a square matrix of the terms costs more than hundreds of passes over as many rows.
+COSTLY_TERMS = 700
+
 
 def sample_size(design: Design, rows: int, parameters: int) -> int:
     """How many rows estimate a Hessian well enough to guide the steps; 0 where that won't pay."""
@@ -117,9 +127,6 @@ def _join(blocks: list[DesignBlock]) -> DesignBlock:
 Duplicates = dict[int, int]
 """For each column that repeats another, the position of the earliest such one."""
 
-# Each projection confuses two unlike columns about once in a million times.
-PROJECTIONS = 6
-
 
 def duplicates_in_gram(gram: Floats) -> Duplicates:
     """The columns that are perfectly correlated with an earlier one."""
@@ -155,14 +162,6 @@ def _random_sums(chunk: Chunk) -> Sums:
     bits = np.array([draws(chunk.block.rows, seed) for seed in range(PROJECTIONS)])
     normal = ndtri(((bits >> np.uint64(12)) + 0.5) / 2.0**52)
     return (chunk.sums(normal if chunk.weight is None else normal * np.sqrt(chunk.weight)),)
-
-
-# A standardised term takes part in a dependence if its share is above this.
-TAKES_PART = 1e-5
-# In a pilot of uncorrelated terms, the least variance of any combination is about 0.42.
-LEAST_VARIANCE = 1 / 3
-# From here, a square matrix of the terms costs more than hundreds of passes over as many rows.
-COSTLY_TERMS = 700
 
 
 @dataclass(frozen=True)

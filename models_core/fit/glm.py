@@ -47,6 +47,14 @@ from models_core.records import Convergence, Penalty
 RARE_SHARE = 0.5
 NO_ESTIMATES = "Under separation the usual estimates do not exist."
 
+# Rate ratios of rare levels are read to several digits, so `auto` goes a little further than usual.
+TOLERANCE = 1e-8
+SCORE_ERROR = 5e-6
+# From this dispersion, the standard errors are too small by a tenth.
+OVERDISPERSED = 1.2
+# Chance gives a z score above this about once in a thousand times.
+CONVINCING = 3.0
+
 
 class LikelihoodFitter(ABC):
     """Tests for separation, minimises each of `row_losses`, and reports."""
@@ -362,15 +370,6 @@ def _log_likelihood(loss: Loss, means: Floats, chunk: Chunk, dispersion: float) 
     weight = np.ones(1) if chunk.weight is None else chunk.weight
     by_row = loss.log_likelihood(chunk.target, means, weight, dispersion)
     return np.nan if by_row is None else float(by_row.sum())
-
-
-# Rate ratios of rare levels are read to several digits, so `auto` goes a little further than usual.
-TOLERANCE = 1e-8
-SCORE_ERROR = 5e-6
-# From this dispersion, the standard errors are too small by a tenth.
-OVERDISPERSED = 1.2
-# Chance gives a z score above this about once in a thousand times.
-CONVINCING = 3.0
 
 
 @fitter

@@ -28,6 +28,20 @@ Keys = NDArray[np.int64]
 # One pass holds the sums of only so many clusters × parameters. More clusters take more passes.
 CLUSTER_CELLS = 1 << 23
 
+PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
+NOT_A_REGRESSION = "Standard errors are given for regressions only, logistic regression among them."
+NOT_CONVERGED = "The fit did not converge, so these are not the estimates that the errors are of."
+NO_FREEDOM = "There are no more rows than coefficients, so the noise cannot be measured."
+ONE_CLUSTER = "Every row is in the same cluster, so the noise cannot be measured."
+NEARLY_SINGULAR = "Some terms so nearly repeat others that their errors cannot be computed."
+
+# Newton's method leaves a separating direction with less curvature than the greater of these.
+FLAT, FLAT_PER_ROW = 1e-10, 1e-13
+# Curvature below this is rounding.
+LEAST_CURVATURE = 1e-14
+# A coefficient has no estimate if the flat directions add more than this share to its variance.
+UNBOUNDED_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class Sandwich:
@@ -116,21 +130,6 @@ def _cluster_sums(
         sums = [chunk.group_sums(csr_array((values, cells), shape=shape)) for values in by_score]
         pieces.append((np.searchsorted(keys, present), np.stack(sums, axis=1)))
     return pieces
-
-
-PENALISED = "A penalty shrinks the estimates on purpose, so standard errors would mislead."
-NOT_A_REGRESSION = "Standard errors are given for regressions only, logistic regression among them."
-NOT_CONVERGED = "The fit did not converge, so these are not the estimates that the errors are of."
-NO_FREEDOM = "There are no more rows than coefficients, so the noise cannot be measured."
-ONE_CLUSTER = "Every row is in the same cluster, so the noise cannot be measured."
-NEARLY_SINGULAR = "Some terms so nearly repeat others that their errors cannot be computed."
-
-# Newton's method leaves a separating direction with less curvature than the greater of these.
-FLAT, FLAT_PER_ROW = 1e-10, 1e-13
-# Curvature below this is rounding.
-LEAST_CURVATURE = 1e-14
-# A coefficient has no estimate if the flat directions add more than this share to its variance.
-UNBOUNDED_SHARE = 0.01
 
 
 class NoInference(Exception):

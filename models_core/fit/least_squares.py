@@ -36,6 +36,19 @@ Doubled = tuple[Floats, Floats]
 
 SPLITTER = 2.0**27 + 1
 
+MAX_REFINEMENTS = 8
+SETTLED = 1e-13
+DOUBLED_CHUNK_CELLS = 1 << 15
+
+# Cholesky loses as many digits as the Gram matrix's condition number has; QR loses half as many.
+MAX_CHOLESKY_CONDITION = 1e7
+# The smallest part of a term, beyond the earlier ones, that QR tells from rounding.
+QR_RESOLUTION = 1e-12
+# Spreadsheets write 15 digits.
+DATA_ROUNDING = 4e-15
+# Doubled precision takes a few milliseconds on this many cells.
+SMALL_CELLS = 50_000
+
 
 def two_sum(a: Floats, b: Floats) -> Doubled:
     total = a + b
@@ -72,11 +85,6 @@ def _halves(value: Floats) -> Doubled:
     spread = SPLITTER * value
     high = spread - (spread - value)
     return high, value - high
-
-
-MAX_REFINEMENTS = 8
-SETTLED = 1e-13
-DOUBLED_CHUNK_CELLS = 1 << 15
 
 
 def blocked_qr(design: Design, standardizer: Standardizer) -> Floats:
@@ -170,16 +178,6 @@ def _doubled_sums(chunker: Chunker, coefficients: Doubled, block: DesignBlock) -
         sums = dot((high, low + chunk.weighted(residuals[1])), (matrix, error))
         parts.append((np.append(sums[0], high @ residuals[0]), np.append(sums[1], 0)))
     return reduce(add, parts)
-
-
-# Cholesky loses as many digits as the Gram matrix's condition number has; QR loses half as many.
-MAX_CHOLESKY_CONDITION = 1e7
-# The smallest part of a term, beyond the earlier ones, that QR tells from rounding.
-QR_RESOLUTION = 1e-12
-# Spreadsheets write 15 digits.
-DATA_ROUNDING = 4e-15
-# Doubled precision takes a few milliseconds on this many cells.
-SMALL_CELLS = 50_000
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,11 @@ BRIEF_CELLS = 3 << 13
 # The most standard deviations from zero at which sums of raw values keep enough digits.
 SMALL_OFFSET = 6
 
+CHUNK_CELLS = 3 << 18
+MIN_CHUNK_ROWS = 1024
+# Past this many dense terms, a tile of the compiled Gram matrix leaves the cache, and BLAS wins.
+WIDEST_COMPILED_GRAM = 600
+
 
 class ColumnMoments(NamedTuple):
     """Weighted figures for each column of a matrix that has at least one row."""
@@ -300,11 +305,6 @@ class StackedMatrix(DesignMatrix):
 
 R = TypeVar("R")
 Sums = tuple[Floats, ...]
-
-CHUNK_CELLS = 3 << 18
-MIN_CHUNK_ROWS = 1024
-# Past this many dense terms, a tile of the compiled Gram matrix leaves the cache, and BLAS wins.
-WIDEST_COMPILED_GRAM = 600
 
 
 class Chunk(StackedMatrix):

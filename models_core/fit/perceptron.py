@@ -35,6 +35,17 @@ BATCH_CELLS = 1 << 18
 ORDERED_BATCHES = 4
 STRIPES = 16
 
+RATE = 0.25
+MIN_PASSES, MAX_PASSES = 10, 1_000
+# The cells to visit between two reports of progress.
+REPORT_CELLS = 20_000_000
+# Visiting a row costs as much as this many of its cells.
+ROW_CELLS = 20
+# With so small a share of mistakes the classes may be separable by a thin margin, which is worth
+# more passes, up to these bounds.
+NEARLY_CLEAN = 0.02
+THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
+
 
 class Batch(NamedTuple):
     """Rows as the compiled loop takes them: dense terms standardised, sparse ones compressed."""
@@ -192,18 +203,6 @@ class Schedule:
             inputs = (*batch, order, self.factor, state.positives)
             perceptron_pass(inputs, outputs, self.rate, state.seen)
             state.seen += len(order)
-
-
-RATE = 0.25
-MIN_PASSES, MAX_PASSES = 10, 1_000
-# The cells to visit between two reports of progress.
-REPORT_CELLS = 20_000_000
-# Visiting a row costs as much as this many of its cells.
-ROW_CELLS = 20
-# With so small a share of mistakes the classes may be separable by a thin margin, which is worth
-# more passes, up to these bounds.
-NEARLY_CLEAN = 0.02
-THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 
 @fitter

@@ -27,6 +27,23 @@ from models_core.fit.likelihood import MIN_REUSE, Likelihood, Minimum, without_h
 from models_core.fit.objective import Run, Solution
 from models_core.fit.solvers import newton
 
+# With this much curvature in every direction, no outlier has cost the fit its digits.
+CLEAR_CURVATURE = 1e-9
+# Less curvature than this means that every row which bears on a direction is fitted exactly.
+NO_CURVATURE = 1e-15
+SECOND_LOOK_TOLERANCE = 1e-7
+SECOND_LOOK_STEPS = 50
+NO_COST = 1e-6
+QUICK_STEPS = 100
+FINER_SLOPE = 1e-9
+FAR_SCORES = 100
+# A term has outliers if the saturated rows stretch its scale by more than this factor.
+STRETCHED = 30
+# Outliers of very different sizes come to light one size at a time.
+MAX_RESCALINGS = 20
+STEPS_BETWEEN_TESTS = 5
+SPARE_STEPS = 10
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -84,24 +101,6 @@ def _count(outcomes: Outcomes, terms: int, block: DesignBlock) -> _LevelCounts:
 
 def _merge(a: _LevelCounts, b: _LevelCounts) -> _LevelCounts:
     return _LevelCounts(a.rows + b.rows, np.maximum(a.owners, b.owners))
-
-
-# With this much curvature in every direction, no outlier has cost the fit its digits.
-CLEAR_CURVATURE = 1e-9
-# Less curvature than this means that every row which bears on a direction is fitted exactly.
-NO_CURVATURE = 1e-15
-SECOND_LOOK_TOLERANCE = 1e-7
-SECOND_LOOK_STEPS = 50
-NO_COST = 1e-6
-QUICK_STEPS = 100
-FINER_SLOPE = 1e-9
-FAR_SCORES = 100
-# A term has outliers if the saturated rows stretch its scale by more than this factor.
-STRETCHED = 30
-# Outliers of very different sizes come to light one size at a time.
-MAX_RESCALINGS = 20
-STEPS_BETWEEN_TESTS = 5
-SPARE_STEPS = 10
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,27 @@ from models_core.records import OnIteration
 JUDGE_EVERY = 500
 LATEST = 20
 
+MAX_LASSO_ROUNDS = 200
+# Keeps the model strictly convex with more terms than rows. It slows a step and moves no minimum.
+DAMPING = 1e-12
+ROUNDING = 1e-13
+
+SUFFICIENT_DECREASE = 1e-4
+MAX_BACKTRACKS = 40
+# A last step with less gain than this needs no pass to tell what it does to the cost.
+PREDICTABLE_GAIN = 1e-8
+
+METHODS = {"cg": "CG", "bfgs": "BFGS"}
+# Below this slope, a line search compares costs that differ only by rounding.
+FLAT = 1e-6
+
+MIN_SECANTS, MAX_SECANTS = 3, 30
+# The secants fill no more than this many numbers, unless `MIN_SECANTS` of them need more.
+SECANT_CELLS = 1 << 25
+
+# The most parameters for which a square matrix is formed: 210 MB.
+MAX_HESSIAN = 5_120
+
 
 def start_run(solver: str, options: Options, on_iteration: OnIteration | None) -> Run:
     """A run with the request's limits, or else the solver's own."""
@@ -97,12 +118,6 @@ def _divergence(objective: Objective, run: Run, rate: float) -> DataError:
         f"{run.costs[0]:.4g} instead of falling. Use {_safe_rate(objective):.2g} or less, or leave "
         "`learning_rate` out to have a safe one chosen.",
     )
-
-
-MAX_LASSO_ROUNDS = 200
-# Keeps the model strictly convex with more terms than rows. It slows a step and moves no minimum.
-DAMPING = 1e-12
-ROUNDING = 1e-13
 
 
 def lasso_step(hessian: Floats, point: Point, l1: Floats) -> Floats:
@@ -201,12 +216,6 @@ class Secants:
         return direction
 
 
-SUFFICIENT_DECREASE = 1e-4
-MAX_BACKTRACKS = 40
-# A last step with less gain than this needs no pass to tell what it does to the cost.
-PREDICTABLE_GAIN = 1e-8
-
-
 class Curvature:
     """A Hessian, with BFGS corrections for the steps taken since.
 
@@ -299,11 +308,6 @@ def line_search(
     return point, 0.0
 
 
-METHODS = {"cg": "CG", "bfgs": "BFGS"}
-# Below this slope, a line search compares costs that differ only by rounding.
-FLAT = 1e-6
-
-
 def scipy_minimum(objective: Objective, start: Floats, run: Run) -> Solution:
     """The solvers `cg` and `bfgs`, which take no L1 penalty."""
     unit, cost_unit = objective.unit, objective.cost_unit
@@ -334,11 +338,6 @@ def scipy_minimum(objective: Objective, start: Floats, run: Run) -> Solution:
     if run.is_spent:
         return run.finish(point.theta, "max_iterations")
     return run.finish(point.theta, "precision" if slope <= FLAT else "stalled")
-
-
-MIN_SECANTS, MAX_SECANTS = 3, 30
-# The secants fill no more than this many numbers, unless `MIN_SECANTS` of them need more.
-SECANT_CELLS = 1 << 25
 
 
 class Preconditioner(ABC):
@@ -404,7 +403,3 @@ def lbfgs(
         point = moved
         run.record(point.cost)
     return run.finish(point.theta, "tolerance")
-
-
-# The most parameters for which a square matrix is formed: 210 MB.
-MAX_HESSIAN = 5_120

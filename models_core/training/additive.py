@@ -73,6 +73,29 @@ OWN_SHARE = 0.7
 """Of the limit on terms, what the columns' own effects may fill before pairs."""
 FINAL_UPDATES = 1
 
+LEAST_EARLIER_ROWS = 30
+CLEARLY_BETTER = 0.97
+"""A choice replaces a more cautious one only if its loss is below this share of that one's."""
+
+ENOUGH_HELD_ROWS = 3_000
+"""Folds are tried, from the last, until they have held out so many rows."""
+LATEST_FOLDS = 2
+"""Earlier folds in time have too little history to speak for the model that is served."""
+
+SHRUNK = (
+    "The terms were chosen and shrunk on these rows, so p-values would mislead. /effects gives "
+    "each curve, level and pair with its uncertainty."
+)
+NOT_CONVERGED = Notice(
+    code="not_converged",
+    message="The fit stopped short of its minimum, most often because some column gives the target "
+    "away. Check the columns with the largest effects, and list any such column in `exclude`.",
+)
+LINK_CHOICES = {
+    "log": "The log link fits the target better, so the effects multiply.",
+    "identity": "The effects add up in the target's own units.",
+}
+
 
 class AdditiveProblem:
     """One part of the rows, located on its inputs' axes."""
@@ -283,11 +306,6 @@ def _in_blocks(rows: Located) -> Blocks[Located]:
     return LocalBlocks([partial(rows.take, run) for run in map(slice, ends, ends[1:])])
 
 
-LEAST_EARLIER_ROWS = 30
-CLEARLY_BETTER = 0.97
-"""A choice replaces a more cautious one only if its loss is below this share of that one's."""
-
-
 @dataclass(frozen=True)
 class TimeChoice:
     column: str
@@ -362,12 +380,6 @@ def _losses(loss: Loss, scorers: Sequence[Scorer], rows: Rows) -> Floats:
     return np.array([rows.total(values) for values in found])
 
 
-ENOUGH_HELD_ROWS = 3_000
-"""Folds are tried, from the last, until they have held out so many rows."""
-LATEST_FOLDS = 2
-"""Earlier folds in time have too little history to speak for the model that is served."""
-
-
 class Form(Enum):
     """What `transform.auto` does without. What the request states always stays."""
 
@@ -423,21 +435,6 @@ def _guessed_curves(data: Dataset) -> list[str]:
     kept = {*data.spec.declared_kinds, data.spec.validation.time}
     guessed = {name: KINDS[kind] for name, kind in data.kinds.items() if name not in kept}
     return [name for name, kind in guessed.items() if kind.is_smooth and kind.holds_numbers]
-
-
-SHRUNK = (
-    "The terms were chosen and shrunk on these rows, so p-values would mislead. /effects gives "
-    "each curve, level and pair with its uncertainty."
-)
-NOT_CONVERGED = Notice(
-    code="not_converged",
-    message="The fit stopped short of its minimum, most often because some column gives the target "
-    "away. Check the columns with the largest effects, and list any such column in `exclude`.",
-)
-LINK_CHOICES = {
-    "log": "The log link fits the target better, so the effects multiply.",
-    "identity": "The effects add up in the target's own units.",
-}
 
 
 def learn_additive(

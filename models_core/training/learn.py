@@ -21,6 +21,9 @@ from models_core.training.tune import LossSums, held_out_losses, tune
 KNOTS_BESIDE_TEXT = 8
 """The fit with text has only a ridge to keep a curve smooth."""
 
+ENOUGH_HELD_ROWS = 300
+"""Folds are tried until they have held out so many rows."""
+
 
 def learn(
     data: Dataset,
@@ -80,10 +83,6 @@ def _has_same_terms(problem: Problem, other: PartitionFit) -> bool:
         [column.column_names() for column in side.fitted_inputs.inputs] for side in (problem, other)
     )
     return ours == theirs and not problem.projection
-
-
-ENOUGH_HELD_ROWS = 300
-"""Folds are tried until they have held out so many rows."""
 
 
 def unhelpful_text(data: Dataset) -> list[str]:

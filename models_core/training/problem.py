@@ -29,6 +29,11 @@ from models_core.spec_checks import check_name_length, invalid_initial
 from models_core.splits import EVERY_ROW
 from models_core.training.dataset import Dataset, FittedInputs
 
+SMALL_DESIGN_CELLS = 1 << 23
+"""A larger design draws its numbers from the rows on each pass, and holds no second copy."""
+CELLS_PER_CODE = 4
+"""In NumPy, a pass over a category's code takes as long as one over so many numbers."""
+
 
 @dataclass(frozen=True)
 class PartitionFit:
@@ -45,12 +50,6 @@ class PartitionFit:
     def order(self) -> Ints:
         """The place in the predictor of each of the fit's terms."""
         return self.builder.order if self.builder else np.arange(len(self.predictor.terms))
-
-
-SMALL_DESIGN_CELLS = 1 << 23
-"""A larger design draws its numbers from the rows on each pass, and holds no second copy."""
-CELLS_PER_CODE = 4
-"""In NumPy, a pass over a category's code takes as long as one over so many numbers."""
 
 
 @dataclass(frozen=True)

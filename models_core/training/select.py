@@ -44,6 +44,9 @@ MOST_STEPS = 40
 TOLERANCE = 1e-5
 """A fit has converged once no coefficient moves by more. Its loss is then far closer still."""
 
+ROUNDING = 1e-12
+"""In an exact fit the losses are rounding noise, which is this small beside a real loss."""
+
 
 @dataclass(frozen=True)
 class _Block:
@@ -277,10 +280,6 @@ def _is_well_conditioned(hessian: Floats) -> bool:
         return False
     eigenvalues = np.linalg.eigvalsh(hessian)
     return bool(eigenvalues[0] * WORST_CONDITION > eigenvalues[-1])
-
-
-ROUNDING = 1e-12
-"""In an exact fit the losses are rounding noise, which is this small beside a real loss."""
 
 
 def select(

@@ -34,6 +34,28 @@ ENOUGH_ROWS = 1_500
 MOST_ROWS = 20_000
 MOST_CELLS = 1_000_000
 
+MOST_TUNING_ROWS = 25_000
+MANY_SCORES = 10
+STEP = 4.0
+MOST_STRONGER_STEPS = 7
+MOST_WEAKER_STEPS = 3
+TRIAL_TOLERANCE = 0.01
+TRIAL_TOLERANCE_WITH_MANY_SCORES = 0.2
+TRIAL_PASSES = 30
+LEAST_GAIN_FROM_STRONGER = 0.001
+LEAST_GAIN_FROM_WEAKER = 0.05
+NEGLIGIBLE_LOSS = 0.005
+
+UNTUNED_STRENGTH = 1 / 8
+STRENGTH_RANGE = (1e-9, 1e20)
+"""What single precision can work with."""
+TOLERANCE_FOR_EACH_SCORE = 5e-4
+LOOSEST_TOLERANCE = 0.04
+MOST_PASSES = 300
+PERCEPTRON_PASSES = 30
+IMPORTANCE_ROWS = 2_000
+NO_INFERENCE = "A model with text is penalised, which biases its estimates."
+
 
 @dataclass(frozen=True)
 class TextFold:
@@ -87,19 +109,6 @@ def _mask(data: Dataset, serials: Ints) -> Mask:
     mask = np.zeros(data.split.count(EVERY_ROW), dtype=np.bool_)
     mask[serials] = True
     return mask
-
-
-MOST_TUNING_ROWS = 25_000
-MANY_SCORES = 10
-STEP = 4.0
-MOST_STRONGER_STEPS = 7
-MOST_WEAKER_STEPS = 3
-TRIAL_TOLERANCE = 0.01
-TRIAL_TOLERANCE_WITH_MANY_SCORES = 0.2
-TRIAL_PASSES = 30
-LEAST_GAIN_FROM_STRONGER = 0.001
-LEAST_GAIN_FROM_WEAKER = 0.05
-NEGLIGIBLE_LOSS = 0.005
 
 
 @dataclass(frozen=True)
@@ -171,17 +180,6 @@ def _try(folds: Sequence[TextFold], strength: float) -> Trial:
         return Trial(strength, float(scored.weight @ errors) / weight, None)
     rescaling = rescale(scored, problem.link, problem.offsets())
     return Trial(strength, rescaling.loss / weight, rescaling)
-
-
-UNTUNED_STRENGTH = 1 / 8
-STRENGTH_RANGE = (1e-9, 1e20)
-"""What single precision can work with."""
-TOLERANCE_FOR_EACH_SCORE = 5e-4
-LOOSEST_TOLERANCE = 0.04
-MOST_PASSES = 300
-PERCEPTRON_PASSES = 30
-IMPORTANCE_ROWS = 2_000
-NO_INFERENCE = "A model with text is penalised, which biases its estimates."
 
 
 @dataclass(frozen=True)

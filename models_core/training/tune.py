@@ -31,6 +31,10 @@ R = TypeVar("R")
 TRIAL_PASSES = 50
 """A perceptron's averaged weights have settled enough by then to rank columns."""
 
+GRID_POINTS = 20
+WEAKEST_L1 = 1e-4
+"""As a share of the strength that zeroes every term."""
+
 
 @dataclass(frozen=True)
 class LossSums:
@@ -130,11 +134,6 @@ def _row_losses(spec: Spec, evaluator: Evaluator, rows: Rows) -> Floats:
         return log_losses(scorer.probabilities(scores), rows.target)
     mistakes: Floats = (scorer.class_indices(scores) != rows.target).astype(np.float64)
     return mistakes
-
-
-GRID_POINTS = 20
-WEAKEST_L1 = 1e-4
-"""As a share of the strength that zeroes every term."""
 
 
 def tune(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Options:

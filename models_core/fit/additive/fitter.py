@@ -29,6 +29,20 @@ from models_core.fit.objective import FirstOrderObjective, Run
 from models_core.fit.solvers import Preconditioner, lbfgs
 from models_core.losses import Loss
 
+LEAST_SIGNAL = 0.1
+"""A component is fitted if its prior variance is at least this share of its estimate's."""
+MOST_COMPONENTS = 2_000
+"""For one score. The work grows with their cube, so more scores get fewer."""
+UNPENALISED = 1e4
+"""The prior variance of a term that has no penalty, in units of the scores' own variance."""
+LEAST_DISPERSION = 1e-9
+"""As a share of the target's variance. An exact fit would otherwise drive it to 0."""
+SLIGHT_CURVATURE = 0.1
+"""As a share of the mean curvature. See `EllpackLayout.totals`."""
+ROUGH_STEPS, FINAL_STEPS = 8, 60
+ROUGH_TOLERANCE, FINAL_TOLERANCE = 0.2, 1e-3
+"""In units of log-likelihood."""
+
 
 class Subspace:
     """The components of each term that are worth fitting."""
@@ -144,21 +158,6 @@ class Posterior(Preconditioner):
 
 def _add_both(first: tuple[float, Floats], second: tuple[float, Floats]) -> tuple[float, Floats]:
     return first[0] + second[0], first[1] + second[1]
-
-
-LEAST_SIGNAL = 0.1
-"""A component is fitted if its prior variance is at least this share of its estimate's."""
-MOST_COMPONENTS = 2_000
-"""For one score. The work grows with their cube, so more scores get fewer."""
-UNPENALISED = 1e4
-"""The prior variance of a term that has no penalty, in units of the scores' own variance."""
-LEAST_DISPERSION = 1e-9
-"""As a share of the target's variance. An exact fit would otherwise drive it to 0."""
-SLIGHT_CURVATURE = 0.1
-"""As a share of the mean curvature. See `EllpackLayout.totals`."""
-ROUGH_STEPS, FINAL_STEPS = 8, 60
-ROUGH_TOLERANCE, FINAL_TOLERANCE = 0.2, 1e-3
-"""In units of log-likelihood."""
 
 
 class AdditiveFitter:

@@ -47,6 +47,14 @@ CONTINUATION_WORDS: dict[Continuation, str] = {
     "slope": "keeps its slope for half as long again, and then stays level",
 }
 
+MOST_STEPS = 8
+MOST_CUTS = 30
+SLACK = 1e-9
+
+NO_EFFECT = 0.3
+"""A term with fewer degrees of freedom for each score has all but shrunk away."""
+STRAIGHT = 1.5
+
 
 def continued(axis: Axis, table: Floats, how: Continuation) -> tuple[Axis, Floats]:
     """The axis and its slots × scores, with a knot in the future if the trend is to move."""
@@ -90,11 +98,6 @@ def _with_knot(
     """No training row lies there, so the new knot has no share."""
     knots, shares = np.insert(axis.knots, at, knot), np.insert(axis.shares, at, 0.0)
     return axis.with_shares(shares.tolist(), knots=knots.tolist()), np.insert(table, at, value, 0)
-
-
-MOST_STEPS = 8
-MOST_CUTS = 30
-SLACK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -182,11 +185,6 @@ def shortfall(terms: Sequence[Term], parts: list[Rises]) -> Floats:
     """For each knot, what the column's own curve must still gain for no step to go backwards."""
     rises = [(part.shapes @ terms[part.term].coefficients[0]).min(axis=1) for part in parts]
     return np.append(0.0, np.cumsum(np.maximum(-np.sum(rises, axis=0), 0)))
-
-
-NO_EFFECT = 0.3
-"""A term with fewer degrees of freedom for each score has all but shrunk away."""
-STRAIGHT = 1.5
 
 
 @dataclass(frozen=True)

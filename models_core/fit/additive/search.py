@@ -35,6 +35,30 @@ BINS = COARSE_KNOTS + 2
 TRIAL_VARIANCES = np.geomspace(1e-6, 3, 14)
 """In units of the scores' own variance."""
 
+ROUNDS = 3
+PAIRS_A_ROUND = 20
+SLOTS_A_ROUND = 1_800
+PAIR_SLOTS = 400
+WEAK_PAIR_SLOTS, WEAK_GAIN = 144, 10.0
+"""A pair with less gain could not fill a finer grid."""
+LONGEST_SIDE = 54
+"""With the weekday, it gives a season a knot for every week."""
+LEAST_GAIN = 0.5
+FIRST_PAIR_GAIN = 0.7
+"""Of m pairs of noise, about one in three sets has one that gains log m. The first must gain so
+much more, as the model may well have no pair at all."""
+LEAST_FREEDOM = 0.5
+"""A pair that shrinks below this is dropped."""
+MOST_SCREENED = 100
+GRAM_WORK = 1e10
+"""The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
+FEWEST_PAIR_ENTRIES = 40
+MOST_OWN_ROUNDS = 8
+SETTLED = 0.005
+"""Rounds end when one changes the degrees of freedom by less than this for each row."""
+UPDATES = 2
+"""Of the priors, for each Gram matrix."""
+
 
 class PairCandidate(NamedTuple):
     first: Marginal
@@ -78,31 +102,6 @@ def rank_pairs(fitter: AdditiveFitter, marginals: Sequence[Marginal]) -> list[Pa
         )
         for at in np.argsort(-best.round(6), kind="stable")
     ]
-
-
-ROUNDS = 3
-PAIRS_A_ROUND = 20
-SLOTS_A_ROUND = 1_800
-PAIR_SLOTS = 400
-WEAK_PAIR_SLOTS, WEAK_GAIN = 144, 10.0
-"""A pair with less gain could not fill a finer grid."""
-LONGEST_SIDE = 54
-"""With the weekday, it gives a season a knot for every week."""
-LEAST_GAIN = 0.5
-FIRST_PAIR_GAIN = 0.7
-"""Of m pairs of noise, about one in three sets has one that gains log m. The first must gain so
-much more, as the model may well have no pair at all."""
-LEAST_FREEDOM = 0.5
-"""A pair that shrinks below this is dropped."""
-MOST_SCREENED = 100
-GRAM_WORK = 1e10
-"""The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
-FEWEST_PAIR_ENTRIES = 40
-MOST_OWN_ROUNDS = 8
-SETTLED = 0.005
-"""Rounds end when one changes the degrees of freedom by less than this for each row."""
-UPDATES = 2
-"""Of the priors, for each Gram matrix."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,31 @@ from models_core.columns.base import Input
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
 
+VALUE_SHARE = 0.5
+"""The distance between two knots is so much their gap in value, and the rest their gap in rank."""
+BLANK_SIZE = 2.0
+"""A blank may differ from the other values by about this many times the smoothest shape."""
+FULL_YEAR = 366
+
+DECAY_FIRMNESS = 4.0
+"""The precision of the belief that variances fall as a random walk's do."""
+STEEPEST_DECAY = 3.0
+POOLED_FREEDOM = 2.0
+"""One slope says little of its own variance, so the other slopes count for so much."""
+LEAST_SCEPTICISM, SCEPTICISM_PER_CROWDING, MOST_SCEPTICISM = 0.25, 5.0, 2.5
+"""Each term is charged up to so much more freedom than it uses, so that few terms of pure noise
+survive by chance. It grows with the crowding, which is the number of terms for each row."""
+DOUBTED_FREEDOM = 0.2
+"""A term that uses much less than this is charged in proportion, so that it can still grow."""
+SLOPE_SCEPTICISM = 0.3
+"""The pooled freedom of the slopes is raised by this share, for each unit of scepticism."""
+EAGERNESS = 1.6
+"""A variance that is falling gets there slowly, so its step is stretched by this power."""
+LEAST_LOG_VARIANCE = -600.0
+
+FIRST_WIGGLE = 0.4
+"""The variance from which a wiggly part starts, as a share of its line's."""
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -137,13 +162,6 @@ class Marginal:
         return slots.astype(np.uint16), starts, slopes
 
 
-VALUE_SHARE = 0.5
-"""The distance between two knots is so much their gap in value, and the rest their gap in rank."""
-BLANK_SIZE = 2.0
-"""A blank may differ from the other values by about this many times the smoothest shape."""
-FULL_YEAR = 366
-
-
 @dataclass(frozen=True)
 class Components:
     shapes: Floats
@@ -209,23 +227,6 @@ def standardised_indicators(axis: Axis) -> Floats:
 def centred(axis: Axis, shapes: Floats) -> Floats:
     centred_shapes: Floats = shapes - axis.shares @ shapes
     return centred_shapes
-
-
-DECAY_FIRMNESS = 4.0
-"""The precision of the belief that variances fall as a random walk's do."""
-STEEPEST_DECAY = 3.0
-POOLED_FREEDOM = 2.0
-"""One slope says little of its own variance, so the other slopes count for so much."""
-LEAST_SCEPTICISM, SCEPTICISM_PER_CROWDING, MOST_SCEPTICISM = 0.25, 5.0, 2.5
-"""Each term is charged up to so much more freedom than it uses, so that few terms of pure noise
-survive by chance. It grows with the crowding, which is the number of terms for each row."""
-DOUBTED_FREEDOM = 0.2
-"""A term that uses much less than this is charged in proportion, so that it can still grow."""
-SLOPE_SCEPTICISM = 0.3
-"""The pooled freedom of the slopes is raised by this share, for each unit of scepticism."""
-EAGERNESS = 1.6
-"""A variance that is falling gets there slowly, so its step is stretched by this power."""
-LEAST_LOG_VARIANCE = -600.0
 
 
 class PriorEvidence(NamedTuple):
@@ -321,10 +322,6 @@ def _learn_slopes(slopes: list[tuple[SlopePrior, PriorEvidence]], scepticism: fl
         slopes, np.maximum(wanted / variances, 1e-3).tolist(), strict=True
     ):
         prior.variance *= ratio**EAGERNESS if ratio < 1 else ratio
-
-
-FIRST_WIGGLE = 0.4
-"""The variance from which a wiggly part starts, as a share of its line's."""
 
 
 @dataclass(eq=False)

@@ -27,6 +27,13 @@ from models_core.fit.moments import moments
 from models_core.fit.text.loops import Singles
 from models_core.options import Options
 
+SHARD_CELLS = 1 << 23
+
+TERMS_IN_A_CHARACTER = 4
+INTERCEPT_VARIANCE = 1.0
+OTHERS_VARIANCE = 4.0
+"""The prior variance of the other columns' joint effect. It is a weak penalty, and is not tuned."""
+
 
 @dataclass(frozen=True)
 class Ramps:
@@ -67,8 +74,6 @@ class Ramps:
             is_ramp[terms] = True
         return is_ramp
 
-
-SHARD_CELLS = 1 << 23
 
 Matrix: TypeAlias = "sparse.csr_array[np.float32]"
 
@@ -180,12 +185,6 @@ def sharded(
 
 def _piece(encode: Callable[[Rows], Shard], seed: int, at: int, count: int, rows: Rows) -> Shard:
     return encode(rows.take(np.flatnonzero(draws(rows.serials, seed) % np.uint64(count) == at)))
-
-
-TERMS_IN_A_CHARACTER = 4
-INTERCEPT_VARIANCE = 1.0
-OTHERS_VARIANCE = 4.0
-"""The prior variance of the other columns' joint effect. It is a weak penalty, and is not tuned."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,12 @@ ROUNDS = 30
 MOST_MEAN_REVISITS = 2
 """Where every row is stiff, this keeps `max_iterations` a bound on the work."""
 
+LOSSES = {"identity": loops.SQUARED, "logistic": loops.LOGISTIC, "softmax": loops.SOFTMAX}
+LEAST_SHARE = 1e-9
+LEAST_RELEVANCE = 0.02
+CHUNK_TERMS = 4_096
+MOST_HISTORY = 200
+
 
 @dataclass(frozen=True)
 class _StiffRows:
@@ -110,13 +116,6 @@ class Ascent:
     ) -> tuple[float, float]:
         arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
         return loops.ascend(*arrays, order, *self._objective, residuals, stiffness, self.weights)
-
-
-LOSSES = {"identity": loops.SQUARED, "logistic": loops.LOGISTIC, "softmax": loops.SOFTMAX}
-LEAST_SHARE = 1e-9
-LEAST_RELEVANCE = 0.02
-CHUNK_TERMS = 4_096
-MOST_HISTORY = 200
 
 
 @dataclass(frozen=True)
