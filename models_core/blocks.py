@@ -126,6 +126,7 @@ class LocalBlocks(Blocks[T]):
 
 
 def apply(work: Callable[[T], R], load: Callable[[], T]) -> R:
+    """Loads a block and works on it."""
     return work(load())
 
 
@@ -150,6 +151,7 @@ def use_cores(count: int | None) -> None:
 
 
 def core_count() -> int:
+    """How many threads work on blocks."""
     if _chosen_cores is not None:
         return _chosen_cores
     if hasattr(os, "sched_getaffinity"):
@@ -192,6 +194,7 @@ _ONE_BLAS_THREAD = _OneBlasThread()
 
 
 def one_blas_thread() -> AbstractContextManager[None]:
+    """Holds BLAS to one thread while it lasts. It may be nested, in any thread."""
     return _ONE_BLAS_THREAD
 
 

@@ -168,6 +168,7 @@ def interaction(scorer: Scorer, places: Sequence[int], axes: Sequence[Axis]) -> 
 
 
 def affordable_rows(scorer: Scorer) -> int:
+    """How many rows this model can score within `WORK`."""
     predictor = scorer.predictor
     width = len(predictor.intercepts) + (len(scorer.weights.joint) if predictor.kernel else 0)
     return WORK // (max(len(predictor.terms), 1) * (width + 10))
@@ -213,6 +214,8 @@ def between_classes(scores: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Certainty:
+    """What is known of one effect's error."""
+
     margins: Floats | None = None
     """Slots × scores, or for a pair slots × slots × scores. NaN is a margin that is unknown."""
     freedom: float | None = None
@@ -343,6 +346,7 @@ def _coefficient_margins(model: Model) -> Floats:
 
 
 def effects_of(model: Model) -> Effects:
+    """Reads every column's and pair's effect off a model, with no need of its dataset."""
     try:
         with np.errstate(all="ignore"):
             reader = _Reader(model)

@@ -126,6 +126,7 @@ def unregister(name: str) -> None:
 
 
 def family_of(name: str) -> Family:
+    """The family that a request's `algorithm` names."""
     if name not in _FAMILIES:
         raise DataError(
             "invalid_option",
@@ -140,7 +141,9 @@ def family_names() -> list[str]:
 
 
 @register
-class Linear(Glm):
+class LinearRegression(Glm):
+    """Least squares, fitted in `fit/least_squares.py`."""
+
     name = "linear"
     title = "Linear regression"
     link = "identity"
@@ -167,7 +170,9 @@ class Linear(Glm):
 
 
 @register
-class Logistic(Glm):
+class LogisticRegression(Glm):
+    """Two or more classes by their log loss, fitted in `fit/logistic.py`."""
+
     name = "logistic"
     title = "Logistic regression"
     task = "classification"
@@ -198,7 +203,9 @@ class Logistic(Glm):
 
 
 @register
-class Poisson(LogLinkGlm):
+class PoissonRegression(LogLinkGlm):
+    """Counts, whose variance is their mean."""
+
     name = "poisson"
     title = "Poisson regression"
     target_rule = "0 or more"
@@ -211,7 +218,9 @@ class Poisson(LogLinkGlm):
 
 
 @register
-class Gamma(LogLinkGlm):
+class GammaRegression(LogLinkGlm):
+    """Positive amounts, whose spread is in proportion to their mean."""
+
     name = "gamma"
     title = "Gamma regression"
     target_rule = "above 0"
@@ -224,7 +233,9 @@ class Gamma(LogLinkGlm):
 
 
 @register
-class Tweedie(LogLinkGlm):
+class TweedieRegression(LogLinkGlm):
+    """Amounts that are often exactly 0, such as the cost of claims."""
+
     name = "tweedie"
     title = "Tweedie regression"
     options = LogLinkGlm.options | {"power"}
@@ -239,6 +250,8 @@ class Tweedie(LogLinkGlm):
 
 @register
 class Lda(Family):
+    """Normal classes with one covariance, fitted in `fit/lda.py`."""
+
     name = "lda"
     title = "Linear discriminant analysis"
     task = "classification"
@@ -260,6 +273,8 @@ class Lda(Family):
 
 @register
 class Perceptron(Family):
+    """Learns from its mistakes one row at a time, in `fit/perceptron.py`."""
+
     name = "perceptron"
     title = "Perceptron"
     task = "classification"

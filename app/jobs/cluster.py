@@ -62,20 +62,24 @@ def run(work: bytes, *groups: Sequence[Any]) -> Any:
 
 
 def merge(combine: bytes, *parts: Any) -> Any:
+    """On a worker: combines the results of other tasks."""
     return reduce(pickle.loads(combine), parts)
 
 
 def map_blocks(work: Callable[[Any], Any], loaders: Loaders) -> list[Any]:
+    """On a worker: the result for each block of a group."""
     return [work(load()) for load in loaders]
 
 
 def fold_blocks(
     work: Callable[[Any], Any], combine: Callable[[Any, Any], Any], loaders: Loaders
 ) -> Any:
+    """On a worker: one result for a whole group of blocks."""
     return reduce(combine, (work(load()) for load in loaders))
 
 
 def keep_blocks(loaders: Loaders) -> KeptBlocks:
+    """On a worker: loads as many of a group's blocks as its memory allows."""
     budget = _budget(get_worker().memory_manager.memory_limit)
     kept: list[Callable[[], Any]] = []
     group = KeptBlocks(kept, 0)
@@ -129,7 +133,9 @@ def _unless_abandoned(load: Callable[[], Any]) -> Any:
     return load()
 
 
-class Link:
+class SchedulerLink:
+    """One job's connection to the scheduler."""
+
     def __init__(self, client: Client, patience: float) -> None:
         self._client = client
         self._patience = patience
@@ -184,13 +190,14 @@ class Link:
 
 
 @contextmanager
-def connect(address: str, patience: float) -> Iterator[Link]:
+def connect(address: str, patience: float) -> Iterator[SchedulerLink]:
+    """Connects to the scheduler, and checks the workers' software."""
     try:
         client = Client(address, timeout=patience, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterUnavailable(NO_SCHEDULER) from error
     try:
-        link = Link(client, patience)
+        link = SchedulerLink(client, patience)
         link.check_software()
         yield link
     finally:
@@ -221,7 +228,7 @@ class Group:
     """The pickled steps of each derivation from the source."""
 
 
-class Graph:
+class TaskGraph:
     """The tasks of one pass. Functions are pickled first, so the scheduler never loads them."""
 
     def __init__(self) -> None:
@@ -272,7 +279,9 @@ def batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
 
 @dataclass(frozen=True)
 class ClusterBlocks(Blocks[T]):
-    link: Link
+    """Blocks that live on a cluster's workers, in groups."""
+
+    link: SchedulerLink
     groups: Sequence[Group]
 
     def derive(self, *steps: Callable[[T], U]) -> "ClusterBlocks[U]":
@@ -308,7 +317,7 @@ class ClusterBlocks(Blocks[T]):
         return total
 
     def in_one_place(self, work: Callable[[Sequence[Callable[[], T]]], R]) -> R:
-        graph = Graph()
+        graph = TaskGraph()
         result: R = self.link.compute(graph.nodes, graph.run("sequence", dumps(work), self.groups))
         return result
 
@@ -320,8 +329,8 @@ class ClusterBlocks(Blocks[T]):
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _on_each_group(self, name: str, work: bytes) -> tuple[Graph, list[Key]]:
-        graph = Graph()
+    def _on_each_group(self, name: str, work: bytes) -> tuple[TaskGraph, list[Key]]:
+        graph = TaskGraph()
         return graph, [graph.run(name, work, [group]) for group in self.groups]
 
 

@@ -50,6 +50,7 @@ class Engine:
 
 
 def read_job(stored: str) -> TrainingJob:
+    """A training's stored spec, or the refusal `model_damaged`."""
     try:
         return TrainingJob.model_validate_json(stored)
     except ValidationError:
@@ -66,6 +67,7 @@ def fit(
     reread: ReadOptions | None = None,
     notices: Sequence[Notice] = (),
 ) -> str:
+    """Trains on a stored dataset, and gives the model as JSON."""
     stored = parse_profile(data.profile)
     profile = as_reread(stored, reread, spec) if reread else stored
     notices = [*notices, *training_notices(profile, spec)]

@@ -40,6 +40,8 @@ _COMPILED_FITS = [
 
 
 class WarmUp:
+    """The steps of a fitter's warm-up. `file` is where its made-up dataset goes."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._settings = Settings.model_construct()
@@ -72,6 +74,7 @@ class WarmUp:
 
 
 def take_step(steps: Steps) -> None:
+    """Takes the next step. A failure is only logged."""
     try:
         steps.popleft()()
     except Exception as error:  # Such as a full disk. The first jobs will merely be slower.

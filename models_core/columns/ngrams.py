@@ -101,6 +101,7 @@ def words_of(chunk: str) -> list[str]:
 
 
 def pairs_of(words: Sequence[str]) -> Iterator[str]:
+    """Each two neighbouring words."""
     return map(" ".join, pairwise(words))
 
 
@@ -120,6 +121,7 @@ def grams_of(chunk: str) -> list[str]:
 
 
 def words_and_grams(run: str) -> tuple[list[str], list[str]]:
+    """The words and the character n-grams of a run of text."""
     words: list[str] = []
     grams: list[str] = []
     for chunk in chunks_of(run):

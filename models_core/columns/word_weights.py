@@ -108,6 +108,7 @@ def pack_terms(terms: Sequence[str]) -> str:
 
 
 def unpack_terms(packed: str, most: int) -> list[str]:
+    """A vocabulary from its stored form, refused if it has more than `most` terms."""
     content = _unpack(packed, MOST_TERM_BYTES)
     if content.count(b"\n") > most:
         raise ValueError(f"a vocabulary has more than {most:,} terms")

@@ -24,6 +24,8 @@ FALLBACK = Penalty(l1=0, l2=1)
 
 @dataclass(frozen=True)
 class Inference:
+    """A fit's standard errors, and how to turn them into tests."""
+
     std_errors: Floats
     """Scores × (1 + terms), with NaN where nothing was estimated."""
     degrees_of_freedom: float | None
@@ -79,6 +81,8 @@ class Separation:
 
 @dataclass(frozen=True)
 class Fit:
+    """What a fitter found: the coefficients, and what it can say of them."""
+
     intercepts: Floats
     coefficients: Floats
     """Scores × terms, in the terms' own units."""
@@ -109,6 +113,8 @@ class Fit:
 
 @dataclass(frozen=True)
 class Request:
+    """What a fitter is asked for, beside the design."""
+
     options: Options
     """They have passed `check_options`, and hold no "auto" strength."""
     seed: int = 0
@@ -163,12 +169,22 @@ class Request:
         return theta
 
 
+def unreachable_target(mean: float, link: str) -> DataError:
+    """The refusal of a target whose one value would need an infinite score."""
+    return DataError(
+        "constant_target",
+        f"The target is {mean:g} in every row, which the {link} link cannot reach. Add rows with "
+        "other values.",
+    )
+
+
 def score_count(design: Design) -> int:
     """Two classes share one score, and more have one each."""
     return design.classes if design.classes > 2 else 1
 
 
 def convergence_notices(report: Convergence, options: Options) -> Sequence[Notice]:
+    """The warning `not_converged`, with its remedy, if the solver stopped short."""
     if report.converged or report.reason == "separation":
         return []
     if report.reason == "stalled":

@@ -72,6 +72,8 @@ class DesignBlock:
 
 @dataclass(frozen=True)
 class Design:
+    """The rows of a plain model as terms, in blocks: dense, then indicator, then sparse."""
+
     blocks: Blocks[DesignBlock]
     dense_terms: int
     indicator_terms: int

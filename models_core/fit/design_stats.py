@@ -191,6 +191,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class Sample:
+    """A weighted sample of the rows, whose sums estimate those of them all."""
+
     design: Design
     gram: Floats
     """An estimate of `DesignStats.gram`."""

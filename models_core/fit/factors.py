@@ -111,4 +111,5 @@ def regress_in_gram(gram: Floats, is_dependent: Mask) -> Floats:
 
 
 def largest_eigenvalue(matrix: Floats) -> float:
+    """Of a symmetric matrix; 0 if it is empty."""
     return float(np.linalg.eigvalsh(matrix).max(initial=0))

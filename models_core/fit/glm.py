@@ -10,7 +10,6 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.blocks import one_blas_thread
-from models_core.errors import DataError
 from models_core.fit.base import (
     FALLBACK,
     NO_PENALTY,
@@ -21,6 +20,7 @@ from models_core.fit.base import (
     Separation,
     convergence_notices,
     fitter,
+    unreachable_target,
 )
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.design_stats import DesignStats
@@ -36,7 +36,13 @@ from models_core.fit.inference import (
 from models_core.fit.likelihood import Likelihood, MeanLoss, Minimum, Nearby, RowLoss, find_minimum
 from models_core.fit.matrix import Chunk, Chunker, Sums, sum_chunks
 from models_core.fit.objective import Objective, Run, Solution, thinned
-from models_core.fit.separation import Outcomes, Verdict, examine, examine_cheaply, one_sided_levels
+from models_core.fit.separation import (
+    LevelOutcomes,
+    Verdict,
+    examine,
+    examine_cheaply,
+    one_sided_levels,
+)
 from models_core.fit.solvers import minimize, newton, start_run
 from models_core.fit.standardizer import Standardizer
 from models_core.losses import Loss, Poisson
@@ -62,7 +68,7 @@ class LikelihoodFitter(ABC):
     link: str
     row_losses: Sequence[RowLoss]
     """One loss, or for one class against the rest, one for each class."""
-    outcomes: Outcomes | None
+    outcomes: LevelOutcomes | None
     """What every level must have. None is for a loss that no direction can lower for ever."""
 
     def __init__(self, stats: DesignStats, request: Request) -> None:
@@ -395,11 +401,7 @@ def _gradients_at(row_loss: RowLoss, intercept: float, chunk: Chunk) -> Floats:
 def _row_loss(loss: Loss, stats: DesignStats) -> RowLoss:
     mean = stats.moments.target_mean
     if not np.isfinite(loss.score(np.array(mean))):
-        raise DataError(
-            "constant_target",
-            f"The target is {mean:g} in every row, which the {loss.link} link cannot reach. Add "
-            "rows with other values.",
-        )
+        raise unreachable_target(mean, loss.link)
     return RowLoss.of_numbers(loss, stats.moments, intercept=stats.intercept)
 
 
@@ -451,7 +453,7 @@ class _GlmFitter(LikelihoodFitter):
         self._weights_are_counts = False
         # A target of 0 draws its mean towards 0, which only the identity link can reach.
         can_separate = loss.link != "identity" and takes_zero
-        self.outcomes = Outcomes(2, _is_positive, required=[1]) if can_separate else None
+        self.outcomes = LevelOutcomes(2, _is_positive, required=[1]) if can_separate else None
 
     def default_tolerance(self, likelihood: Likelihood) -> float | None:
         if not self._ends_with_exact_step(likelihood):

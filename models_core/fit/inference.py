@@ -45,6 +45,8 @@ UNBOUNDED_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Sandwich:
+    """The variances H⁻¹ (Σ s sᵀ) H⁻¹ of one fit."""
+
     design: Design
     standardizer: Standardizer
     gradients: Callable[[Chunk], Floats]

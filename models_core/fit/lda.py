@@ -27,6 +27,7 @@ SINGULAR = Notice(
 
 @fitter
 def fit_lda(design: Design, request: Request) -> Fit:
+    """Class k scores μₖᵀΣ⁻¹x − μₖᵀΣ⁻¹μₖ / 2 + log πₖ, from its mean μₖ and share πₖ."""
     stats = DesignStats.of(design, intercept=request.options.intercept, seed=request.seed)
     totals = stats.moments
     has_too_few_rows = len(stats.varying.standardizer) + design.classes > totals.rows + 1

@@ -51,12 +51,14 @@ SMALL_CELLS = 50_000
 
 
 def two_sum(a: Floats, b: Floats) -> Doubled:
+    """a + b and its rounding error (Knuth)."""
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
 
 
 def two_product(a: Floats, b: Floats) -> Doubled:
+    """a × b and its rounding error (Dekker)."""
     product = a * b
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
@@ -64,6 +66,7 @@ def two_product(a: Floats, b: Floats) -> Doubled:
 
 
 def add(a: Doubled, b: Doubled) -> Doubled:
+    """The sum of two numbers of doubled precision."""
     total, error = two_sum(a[0], b[0])
     return two_sum(total, error + (a[1] + b[1]))
 
@@ -95,6 +98,7 @@ def blocked_qr(design: Design, standardizer: Standardizer) -> Floats:
 
 
 def stacked_triangle(upper: Floats, lower: Floats) -> Floats:
+    """The R of the QR decomposition of two blocks' rows, from each one's R."""
     return triangle(np.vstack([upper, lower]))
 
 
@@ -202,6 +206,7 @@ def is_matrix_free(design: Design, request: Request) -> bool:
 
 
 def largest_l1(design: Design, options: Options) -> float:
+    """The weakest `l1` that leaves every coefficient at zero."""
     stats = LeastSquaresStats(design, intercept=options.intercept, seed=0)
     return stats.largest_slope(partial(_errors, stats.target_center))
 
@@ -212,6 +217,7 @@ def _errors(guess: float, chunk: Chunk) -> Floats:
 
 @fitter
 def fit_linear(design: Design, request: Request) -> Fit:
+    """Minimises Σ w(y − Xβ)² / 2m plus the penalties, directly or by the solver asked for."""
     stats = LeastSquaresStats.of(design, intercept=request.options.intercept, seed=request.seed)
     penalty = request.penalty
     factored = _factor(stats, penalty) if penalty != NO_PENALTY else _factor_independent(stats)

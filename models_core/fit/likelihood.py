@@ -289,6 +289,8 @@ class Likelihood:
 
 @dataclass(frozen=True)
 class Minimum:
+    """Where a solver ended on a likelihood."""
+
     likelihood: Likelihood
     solution: Solution
     overlap_is_known: bool = False

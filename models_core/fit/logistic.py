@@ -26,7 +26,7 @@ from models_core.fit.glm import LikelihoodFitter
 from models_core.fit.inference import InverseInformation, column_tests, sandwich_errors
 from models_core.fit.likelihood import Likelihood, Minimum, RowLoss
 from models_core.fit.matrix import Chunk
-from models_core.fit.separation import Outcomes, complete_separation
+from models_core.fit.separation import LevelOutcomes, complete_separation
 from models_core.losses import Binomial, Multinomial
 from models_core.options import Options
 
@@ -35,6 +35,7 @@ RAREST_CLASSES = 5
 
 
 def is_multinomial(classes: int, options: Options) -> bool:
+    """Whether the classes are fitted together, not each against the rest."""
     return classes > 2 and options.multiclass != "ovr"
 
 
@@ -74,7 +75,7 @@ class _LogisticFitter(LikelihoodFitter):
             positives = range(classes) if classes > 2 else [1]
             self.link, self.row_losses = "logistic", [RowLoss(Binomial(), at) for at in positives]
         class_of = partial(DesignBlock.class_indices, classes=classes)
-        self.outcomes = Outcomes(classes, class_of, required=range(classes))
+        self.outcomes = LevelOutcomes(classes, class_of, required=range(classes))
 
     def default_tolerance(self, likelihood: Likelihood) -> float | None:
         if likelihood.is_matrix_free or likelihood.penalty == NO_PENALTY or not self.stats.pilot:

@@ -356,6 +356,7 @@ class Chunk(StackedMatrix):
 
 
 def weighted_gram(chunk: Chunk) -> Sums:
+    """The chunk's XᵀWX."""
     return (chunk.gram(chunk.weight),)
 
 

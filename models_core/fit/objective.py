@@ -23,6 +23,8 @@ class Differentiable(Protocol):
 
 
 class TwiceDifferentiable(Differentiable, Protocol):
+    """A loss that also gives its Hessian."""
+
     def hessian(self, theta: Floats) -> Floats: ...
 
     def steepest_curvature(self) -> float:
@@ -30,6 +32,8 @@ class TwiceDifferentiable(Differentiable, Protocol):
 
 
 class Point(NamedTuple):
+    """Parameters, with the objective there."""
+
     theta: Floats
     cost: float
     gradient: Floats
@@ -94,6 +98,8 @@ class Objective(FirstOrderObjective):
 
 @dataclass(frozen=True)
 class Solution:
+    """Where a solver ended, and how."""
+
     theta: Floats
     convergence: Convergence
 
@@ -146,6 +152,7 @@ class Run:
 
 
 def out_of_range() -> DataError:
+    """The refusal of a loss that overflowed."""
     return DataError(
         "overflow",
         "The loss overflowed, as the target, the weights or the terms span too many orders of "

@@ -47,7 +47,7 @@ NEARLY_CLEAN = 0.02
 THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """Rows as the compiled loop takes them: dense terms standardised, sparse ones compressed."""
 
     dense: Floats
@@ -64,6 +64,8 @@ Loaders = Sequence[Callable[[], DesignBlock]]
 
 @dataclass
 class PerceptronState:
+    """All that one pass hands to the next. Arrays of weights are scores × (1 + terms)."""
+
     weights: Floats
     timed_changes: Floats
     positives: Ints
@@ -100,7 +102,7 @@ class ShuffleBuffer:
         self._is_large = is_large(self._starts[-1], len(factor))
         self._only = self._gather(0) if self.batches == 1 else None
 
-    def batch(self, at: int) -> Batch:
+    def batch(self, at: int) -> RowBatch:
         return self._only or self._gather(at)
 
     def _stripes_of(self, at: int) -> list[tuple[int, int]]:
@@ -109,11 +111,11 @@ class ShuffleBuffer:
             (n * rows // count, (n + 1) * rows // count) for n in range(at, count, self.batches)
         ]
 
-    def _gather(self, at: int) -> Batch:
+    def _gather(self, at: int) -> RowBatch:
         pieces = [piece for stripe in self._stripes_of(at) for piece in self._between(*stripe)]
         target = _joined([piece.target for piece in pieces])
         weights = [piece.weight for piece in pieces if piece.weight is not None]
-        return Batch(
+        return RowBatch(
             self._dense(pieces),
             _joined([piece.indicators for piece in pieces]),
             *self._sparse_cells(pieces),
@@ -157,6 +159,8 @@ def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Schedule:
+    """Takes the rows through the rule, a buffer and a batch at a time."""
+
     rows: int
     cells_per_row: int
     center: Floats

@@ -46,7 +46,7 @@ SPARE_STEPS = 10
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class LevelOutcomes:
     """A way to sort rows by their target, such as into classes, or into zero and positive."""
 
     count: int
@@ -58,12 +58,12 @@ class Outcomes:
 
 class _LevelCounts(NamedTuple):
     rows: Ints
-    """Outcomes × slots. The indicator terms have the first slots, and the baselines the rest."""
+    """LevelOutcomes × slots. The indicator terms have the first slots, and the baselines the rest."""
     owners: Ints
     """For each indicator term, its categorical column, or −1 if it has not occurred."""
 
 
-def one_sided_levels(stats: DesignStats, outcomes: Outcomes) -> list[Level]:
+def one_sided_levels(stats: DesignStats, outcomes: LevelOutcomes) -> list[Level]:
     """The levels that lack a required outcome. Without an intercept, a baseline has no say."""
     design = stats.design
     if not design.indicator_terms:
@@ -84,7 +84,7 @@ def one_sided_levels(stats: DesignStats, outcomes: Outcomes) -> list[Level]:
     return levels
 
 
-def _count(outcomes: Outcomes, terms: int, block: DesignBlock) -> _LevelCounts:
+def _count(outcomes: LevelOutcomes, terms: int, block: DesignBlock) -> _LevelCounts:
     columns = block.indicators.shape[1]
     rows = np.zeros((outcomes.count, terms + columns), np.intp)
     owners = np.full(terms, -1)
@@ -105,6 +105,8 @@ def _merge(a: _LevelCounts, b: _LevelCounts) -> _LevelCounts:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the test for separation found at a minimum."""
+
     minimum: Minimum
     """The estimates to report."""
     closest: Minimum

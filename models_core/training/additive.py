@@ -1,9 +1,9 @@
 """Learns an additive model from one part of the rows, and tests it on later rows or new groups.
 
-Only later rows can tell whether a trend lasts. On rows drawn at random, any wiggle in it helps.
-
-The additive fit takes rows to be independent. Where rows come in groups or in runs of time, a
-curve can tell the groups apart, and so fit far better than it will ever predict.
+`learn_additive` is the way in. The fit itself, in `fit/additive`, takes rows to be independent.
+Where they come in groups or in runs of time, a curve can tell the groups apart, and so fit far
+better than it will ever predict. So `choose_form` tries simpler forms on the folds, and
+`choose_for_time` asks later rows whether a trend lasts.
 """
 
 from collections.abc import Callable, Sequence
@@ -308,6 +308,8 @@ def _in_blocks(rows: Located) -> Blocks[Located]:
 
 @dataclass(frozen=True)
 class TimeChoice:
+    """What later rows favoured for the trend in one column."""
+
     column: str
     form: TrendForm
     continuation: Continuation
@@ -346,6 +348,9 @@ def choose_for_time(training: AdditiveProblem) -> TimeChoice | None:
     trial = AdditiveProblem(
         data, _with_own_trend(data.fit_inputs(earlier), whole, name), training.on_step
     )
+    if not np.isfinite(loss.score(trial.prior)).all():
+        # The earlier rows have only zeros, or only one class, and so no trend to judge.
+        return None
     choices, scorers = [], []
     for form in get_args(TrendForm):
         fitter = fit_own_effects(
@@ -440,6 +445,7 @@ def _guessed_curves(data: Dataset) -> list[str]:
 def learn_additive(
     data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange, infer: bool
 ) -> PartitionFit:
+    """Chooses and fits the curves, levels and pairs. With `infer`, it also gives their errors."""
     costs: list[float] = []
 
     def on_step(cost: float) -> None:

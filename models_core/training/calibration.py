@@ -36,6 +36,8 @@ MOST_STEPS, TOLERANCE = 100, 1e-6
 
 @dataclass(frozen=True)
 class LabelledScores:
+    """Some rows' scores beside their targets and weights."""
+
     scores: Floats
     """Rows × scores."""
     target: Floats

@@ -1,8 +1,4 @@
-"""Everything that is learnt from one part of the rows: tuning, selection, fit and calibration.
-
-The fit with text has no pairs, no log link and only coarse curves, and a column of names or
-addresses seldom makes up for those.
-"""
+"""Everything that is learnt from one part of the rows: tuning, selection, fit and calibration."""
 
 from dataclasses import replace
 
@@ -13,7 +9,7 @@ from models_core.spec_checks import declared_text, is_additive
 from models_core.splits import EVERY_ROW, TEST, TRAIN
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS, calibrated, with_margin_scale
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import PartitionFit, Problem, prepare
+from models_core.training.problem import PartitionFit, PlainProblem, prepare
 from models_core.training.progress import ProgressRange, whole_job
 from models_core.training.select import select
 from models_core.training.tune import LossSums, held_out_losses, tune
@@ -32,7 +28,10 @@ def learn(
     infer: bool = False,
     nearby: PartitionFit | None = None,
 ) -> PartitionFit:
-    """`nearby` was learnt from nearly the same rows. It only saves time."""
+    """Fits a text, additive or plain model, whichever the inputs and the spec call for.
+
+    `nearby` was learnt from nearly the same rows. It only saves time.
+    """
     # These two are imported on use, so that a plain model never waits for their loops.
     if text_inputs(fitted_inputs.inputs):
         from models_core.fit.additive.evidence import with_common_blanks
@@ -78,7 +77,7 @@ def learn(
     return PartitionFit(predictor, fit, problem.builder, fitted_inputs, problem.pca, selection)
 
 
-def _has_same_terms(problem: Problem, other: PartitionFit) -> bool:
+def _has_same_terms(problem: PlainProblem, other: PartitionFit) -> bool:
     ours, theirs = (
         [column.column_names() for column in side.fitted_inputs.inputs] for side in (problem, other)
     )
@@ -86,7 +85,11 @@ def _has_same_terms(problem: Problem, other: PartitionFit) -> bool:
 
 
 def unhelpful_text(data: Dataset) -> list[str]:
-    """The text columns, if folds of the training rows are predicted better without them."""
+    """The text columns, if folds of the training rows are predicted better without them.
+
+    The fit with text has no pairs, no log link and only coarse curves, and a column of names or
+    addresses seldom makes up for those.
+    """
     spec = data.spec
     texts = [name for name, kind in data.kinds.items() if KINDS[kind].has_words]
     others = [name for name in data.kinds if name not in texts]
@@ -112,6 +115,7 @@ def unhelpful_text(data: Dataset) -> list[str]:
 
 
 def unhelpful_text_notice(names: list[str]) -> Notice:
+    """The warning for the columns that `unhelpful_text` found."""
     message = (
         f"Left out {listing(names)}: held-out rows were predicted better without this text, which "
         "rules out pairs and the log link. To use it anyway, give it the kind `text` in `columns`."

@@ -37,6 +37,8 @@ CELLS_PER_CODE = 4
 
 @dataclass(frozen=True)
 class PartitionFit:
+    """All that was learnt from one part of the rows."""
+
     predictor: Predictor
     fit: Fit
     builder: DesignBuilder | None
@@ -53,7 +55,7 @@ class PartitionFit:
 
 
 @dataclass(frozen=True)
-class Problem:
+class PlainProblem:
     """A design, and all that is needed to turn its coefficients into a predictor."""
 
     data: Dataset
@@ -137,7 +139,7 @@ def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
 
 
 @contextmanager
-def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
+def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[PlainProblem]:
     """Builds the design of the inputs' part, and keeps what is costly or small of its blocks."""
     transform = data.spec.transform
     builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
@@ -181,7 +183,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[Problem]:
         if design.is_large and is_as_scanned and not is_expanded:
             totals = data.tally.totals(builder.encoder.numbers.names)
             offer_dense_totals(design, totals, fitted_inputs.weight)
-        yield Problem(data, fitted_inputs, builder, design, projection, pca)
+        yield PlainProblem(data, fitted_inputs, builder, design, projection, pca)
 
 
 def _project(

@@ -59,6 +59,8 @@ NO_INFERENCE = "A model with text is penalised, which biases its estimates."
 
 @dataclass(frozen=True)
 class TextFold:
+    """One fold's training and held-out rows."""
+
     training: SparseProblem
     held_out: SparseProblem
     relevance: Floats
@@ -112,7 +114,9 @@ def _mask(data: Dataset, serials: Ints) -> Mask:
 
 
 @dataclass(frozen=True)
-class Trial:
+class PenaltyTrial:
+    """What one strength of penalty gave on the held-out rows."""
+
     strength: float
     """The penalty, for rows whose mean weight is 1."""
     loss: float
@@ -120,7 +124,7 @@ class Trial:
     rescaling: Rescaling | None
 
 
-def tune(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> Trial:
+def tune(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> PenaltyTrial:
     """A penalty is a prior on the weights, so a sample of many rows is enough to choose it.
 
     How sure a model should be does depend on its rows, so the calibration is from all of them.
@@ -132,7 +136,7 @@ def tune(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> Trial:
     return _try(folds, best.strength)
 
 
-def _walk(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> Trial:
+def _walk(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> PenaltyTrial:
     """Walks along a grid of strengths for as long as the held-out loss falls.
 
     A classifier's loss is taken after calibration, so the penalty need not also set how sure the
@@ -156,14 +160,14 @@ def _walk(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> Trial:
     return best
 
 
-def _is_worth_another_step(last: Trial, trial: Trial) -> bool:
+def _is_worth_another_step(last: PenaltyTrial, trial: PenaltyTrial) -> bool:
     if trial.strength > last.strength:
         return trial.loss < (1 - LEAST_GAIN_FROM_STRONGER) * last.loss
     # A weaker penalty makes each fit slower, so more is asked of it.
     return NEGLIGIBLE_LOSS < trial.loss < (1 - LEAST_GAIN_FROM_WEAKER) * last.loss
 
 
-def _try(folds: Sequence[TextFold], strength: float) -> Trial:
+def _try(folds: Sequence[TextFold], strength: float) -> PenaltyTrial:
     problem = folds[0].training
     has_many = problem.design.scores > MANY_SCORES
     tolerance = TRIAL_TOLERANCE_WITH_MANY_SCORES if has_many else TRIAL_TOLERANCE
@@ -177,9 +181,9 @@ def _try(folds: Sequence[TextFold], strength: float) -> Trial:
     weight = float(scored.weight.sum())
     if problem.link == "identity":
         errors = Squared().deviance(scored.target, scored.scores[:, 0])
-        return Trial(strength, float(scored.weight @ errors) / weight, None)
+        return PenaltyTrial(strength, float(scored.weight @ errors) / weight, None)
     rescaling = rescale(scored, problem.link, problem.offsets())
-    return Trial(strength, rescaling.loss / weight, rescaling)
+    return PenaltyTrial(strength, rescaling.loss / weight, rescaling)
 
 
 @dataclass(frozen=True)

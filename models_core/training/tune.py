@@ -22,7 +22,7 @@ from models_core.predictor import Predictor
 from models_core.scoring.scorer import Scorer
 from models_core.spec import Spec
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import Problem, class_weights, prepare
+from models_core.training.problem import PlainProblem, class_weights, prepare
 from models_core.training.progress import ProgressRange
 
 T = TypeVar("T")
@@ -112,6 +112,7 @@ def held_out_losses(
 
 
 def add_each(first: list[LossSums], second: list[LossSums]) -> list[LossSums]:
+    """Adds two blocks' or folds' sums, one for each predictor."""
     return list(map(add, first, second))
 
 
@@ -168,7 +169,7 @@ def _strengths(
     return [float(f"{value:.4g}") for value in np.geomspace(strongest, weakest, GRID_POINTS)]
 
 
-def _l2_range(problem: Problem) -> tuple[float, float]:
+def _l2_range(problem: PlainProblem) -> tuple[float, float]:
     """A term is halved when `l2` is about the loss's curvature along it, summed over the rows.
 
     So the grid runs from ten times that of all the rows, down to a thousandth of one row's.

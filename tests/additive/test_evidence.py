@@ -202,3 +202,14 @@ def test_the_targets_unit_changes_nothing(algorithm, unit):
         answers(auto(table, algorithm), table), rel=0.01
     )
     assert scaled.metrics.test.r2 > 0.95
+
+
+@pytest.mark.parametrize("algorithm", ["linear", "poisson", "tweedie", "logistic"])
+@pytest.mark.parametrize("validation", [{"time": "day"}, {"group": "shop"}], ids=str)
+def test_folds_that_hold_only_zeros_still_give_a_model(algorithm, validation):
+    days = np.arange(100)
+    y = np.where(days < 80, 0, 1 if algorithm == "logistic" else days)
+    table = {"day": days, "shop": days // 20, "y": y}
+    model = fitted(table, algorithm, features=["day"], validation=validation, **AUTO)
+    early, late = answers(model, {"day": [10, 95]})
+    assert early < late

@@ -1,4 +1,6 @@
 """Fits a sum of curves, levels and pairs as one penalised GLM that chooses its own penalties.
 
-`search.py` decides which terms there are, and `fitter.py` fits a given set of them.
+`evidence.py` weighs the rows, `search.py` decides which `terms.py` there are, `fitter.py` fits them
+by the `passes.py` over the rows, and `results.py` turns the fit into tables (after Wood,
+Generalized Additive Models, 2017).
 """

@@ -24,6 +24,7 @@ from models_core.fit.additive.terms import (
     intercept_term,
     learn_priors,
 )
+from models_core.fit.base import unreachable_target
 from models_core.fit.factors import damped_cholesky, invert
 from models_core.fit.objective import FirstOrderObjective, Run
 from models_core.fit.solvers import Preconditioner, lbfgs
@@ -173,6 +174,8 @@ class AdditiveFitter:
         """`prior` is the target's mean, or each class's share. `on_step` is told each cost."""
         self.loss, self._on_step = loss, on_step
         self.origin = loss.score(prior[-loss.score_count :])
+        if not np.isfinite(self.origin).all():
+            raise unreachable_target(prior[-1], loss.link)
         self.terms: list[Term] = []
         self.add(intercept_term(1.0))
         with self.on(rows):

@@ -22,6 +22,8 @@ from models_core.losses import TINY, Derivatives, Loss
 
 @dataclass(frozen=True)
 class EllpackBlock:
+    """One block's rows of the design matrix. `kernels.py` describes the form."""
+
     slots: Slots
     """Entries × rows: a slot within the entry's term."""
     shares: Shares
@@ -108,7 +110,8 @@ class EllpackLayout:
             gradient = each * found.gradient[0]
             pearson = float(rows.count @ (gradient / (curvature + slight) * gradient))
             credibility = float(rows.count @ (curvature / (curvature + slight)))
-            squared_error = float(rows.weight @ (rows.target - self.loss.mean(scores[0])) ** 2)
+            with np.errstate(over="ignore"):
+                squared_error = float(rows.weight @ (rows.target - self.loss.mean(scores[0])) ** 2)
         by_slot = self._sums(found.weight.mean(axis=0, keepdims=True) * rows.weight, block)[0]
         sizes = float(rows.count.sum()), float(rows.weight.sum()), float(rows.weight @ each)
         return FitTotals(*sizes, pearson, credibility, squared_error, by_slot)

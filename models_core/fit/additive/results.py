@@ -198,6 +198,7 @@ class EffectTables:
 
 
 def tables_of(fitter: AdditiveFitter, variables: Sequence[Variable]) -> EffectTables:
+    """The fitted terms as tables by slot, with every monotone column made exactly so."""
     own = [np.zeros((variable.axis.size, len(fitter.origin))) for variable in variables]
     pairs = []
     for term in fitter.terms[1:]:

@@ -61,6 +61,8 @@ UPDATES = 2
 
 
 class PairCandidate(NamedTuple):
+    """A pair that the score test has ranked."""
+
     first: Marginal
     second: Marginal
     gain: float

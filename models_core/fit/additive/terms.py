@@ -62,6 +62,7 @@ class Variable:
 
 
 def variables_of(inputs: Sequence[Input]) -> list[Variable]:
+    """One variable for each axis of each input."""
     return [Variable(column, axis) for column in inputs for axis in column.own_axes()]
 
 
@@ -164,6 +165,8 @@ class Marginal:
 
 @dataclass(frozen=True)
 class Components:
+    """The shapes whose weighted sum is a term's table."""
+
     shapes: Floats
     """Slots × components. Each has a mean of 0 over the training rows."""
     log_roughness: Floats
@@ -225,6 +228,7 @@ def standardised_indicators(axis: Axis) -> Floats:
 
 
 def centred(axis: Axis, shapes: Floats) -> Floats:
+    """Slots × components, each less its mean over the training rows."""
     centred_shapes: Floats = shapes - axis.shares @ shapes
     return centred_shapes
 
@@ -253,6 +257,8 @@ class FixedPrior:
 
 @dataclass
 class SlopePrior:
+    """The variance of one slope, which is learnt together with the other slopes'."""
+
     variance: float
     count: int = 1
 
@@ -297,6 +303,7 @@ Prior = FixedPrior | SlopePrior | SpectralPrior
 
 
 def learn_priors(findings: list[tuple[Prior, PriorEvidence]], crowding: float) -> None:
+    """Updates each prior in place from a fit. `crowding` is the terms for each observation."""
     scepticism = min(LEAST_SCEPTICISM + SCEPTICISM_PER_CROWDING * crowding, MOST_SCEPTICISM)
     for prior, found in findings:
         if isinstance(prior, SpectralPrior):
@@ -326,6 +333,8 @@ def _learn_slopes(slopes: list[tuple[SlopePrior, PriorEvidence]], scepticism: fl
 
 @dataclass(eq=False)
 class Term:
+    """One table of the model: the shapes it is made of, their priors and their coefficients."""
+
     marginals: tuple[Marginal, ...]
     """None for the intercept, one for a column's own effect, and two for a pair."""
     shapes: Floats
@@ -365,6 +374,7 @@ class Term:
 
 
 def intercept_term(variance: float) -> Term:
+    """The constant, as a table of one slot."""
     return Term((), np.ones((1, 1)), [FixedPrior(1, variance)])
 
 
@@ -376,6 +386,7 @@ def plain_term(marginal: Marginal, variance: float, is_relative: bool) -> Term:
 
 
 def line_term(marginal: Marginal, variance: float) -> Term:
+    """A straight line whose variance is learnt."""
     return Term((marginal,), standardised_line(marginal.axis), [SlopePrior(variance)])
 
 

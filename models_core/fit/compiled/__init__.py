@@ -1,1 +1,1 @@
-"""Loops that Numba compiles. It is slow to load, so only `passes` may be imported up front."""
+"""Loops that Numba compiles. Only `passes` is imported up front, so a small fit waits for none."""

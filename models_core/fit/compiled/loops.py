@@ -123,6 +123,7 @@ def standardise_by_column(
 # With no reordering, equal columns get equal totals.
 @compiled()
 def totals_by_row(cells: Floats, stride: int, weight: Floats, out: Floats) -> None:
+    """See `totals_by_column`."""
     low, high, sums, squares = out[0], out[1], out[2], out[3]
     rows = len(weight)
     gap, last = (rows + 3) // 4, rows - 1
@@ -189,6 +190,7 @@ def gradient_by_row(
 def standardise_by_row(
     cells: Floats, stride: int, center: Floats, factor: Floats, out: Floats
 ) -> None:
+    """See `standardise_by_column`."""
     for row in range(len(out)):
         values = cells[row * stride :]
         for at in range(out.shape[1]):
@@ -197,6 +199,7 @@ def standardise_by_row(
 
 @compiled()
 def add_indicator_scores(codes: Codes, table: Floats, scores: Floats) -> None:
+    """Adds the coefficients of each row's indicators to its score."""
     for column in range(len(codes)):
         for row in range(len(scores)):
             scores[row] += table[np.uint32(codes[column, row] + 1)]
@@ -204,6 +207,7 @@ def add_indicator_scores(codes: Codes, table: Floats, scores: Floats) -> None:
 
 @compiled()
 def add_indicator_sums(codes: Codes, values: Floats, table: Floats) -> None:
+    """Adds each row's value to the sums of its indicators."""
     for row in range(len(values)):
         for column in range(len(codes)):
             table[np.uint32(codes[column, row] + 1)] += values[row]

@@ -144,6 +144,7 @@ def standardise(matrix: Floats, center: Floats, factor: Floats, out: Floats) -> 
 def perceptron_pass(
     inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats], rate: float, seen: float
 ) -> None:
+    """Takes one batch of rows through `loops.perceptron_pass`."""
     _loop("perceptron_pass")(*map(_read_only, inputs), *outputs, float(rate), float(seen))
 
 

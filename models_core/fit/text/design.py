@@ -143,6 +143,8 @@ class ArrayStore:
 
 @dataclass(frozen=True)
 class Shards:
+    """The encoded rows, read a shard at a time."""
+
     store: ArrayStore
     """It also holds what a solver keeps for each shard."""
     count: int

@@ -120,6 +120,8 @@ class Ascent:
 
 @dataclass(frozen=True)
 class SparseFit:
+    """The weights that a solver found."""
+
     weights: Singles
     """Terms × scores."""
     offsets: Floats
