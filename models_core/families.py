@@ -64,10 +64,6 @@ class Family(ABC):
         """The loss of one score. Every regression family has one."""
         raise NotImplementedError(f"{self.title} has no deviance.")
 
-    def row_loss(self, y: Floats, mean: Floats, options: Options) -> Floats:
-        """Each row's unit deviance."""
-        return self.loss(options).deviance(y, mean)
-
 
 class Glm(Family):
     """A generalised linear model. Given its link and its `loss`, `fit/glm.py` fits it."""

@@ -58,7 +58,7 @@ class LevelOutcomes:
 
 class _LevelCounts(NamedTuple):
     rows: Ints
-    """LevelOutcomes × slots. The indicator terms have the first slots, and the baselines the rest."""
+    """Outcomes × slots. The indicator terms have the first slots, and the baselines the rest."""
     owners: Ints
     """For each indicator term, its categorical column, or −1 if it has not occurred."""
 

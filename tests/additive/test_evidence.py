@@ -213,3 +213,9 @@ def test_folds_that_hold_only_zeros_still_give_a_model(algorithm, validation):
     model = fitted(table, algorithm, features=["day"], validation=validation, **AUTO)
     early, late = answers(model, {"day": [10, 95]})
     assert early < late
+
+
+def test_a_column_far_from_zero_is_used():
+    table = sales()
+    shifted = table | {"x": 1.7e12 + table["x"]}
+    assert rmse(answers(auto(shifted), shifted), answers(auto(table), table)) < 0.1

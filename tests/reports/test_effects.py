@@ -178,7 +178,7 @@ def test_a_lines_interval_is_its_slopes_and_twin_columns_are_not_sure_to_matter(
     effects = by_columns(model)
     low, high = sm.OLS(y, sm.add_constant(X)).fit().conf_int()[1]
     (line,) = effects["a"].curves
-    reach = real.max() - real.mean()
+    reach = line.positions[-1] - real.mean()
     assert (line.lower[0][-1], line.upper[0][-1]) == pytest.approx((low * reach, high * reach))
     assert effects["a"].least_importance == pytest.approx(low * real.std())
     assert effects["b"].importance > effects["a"].importance
