@@ -31,3 +31,12 @@ def compiled(
         return cast(Callable[P, R], function)
 
     return decorate
+
+
+def subroutine(step: Callable[P, R]) -> Callable[P, R]:
+    """Compiles a step into the compiled code that calls it. It may allocate no array.
+
+    Numba would count references to each array that is passed on, which can be most of the time.
+    """
+    settings: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Callable[P, R], numba.njit(step, error_model="numpy", forceinline=True, **settings))

@@ -1,4 +1,4 @@
-"""Serving beside other model servers: one worker, 20 features, logistic regression.
+"""Serving beside other model servers: one worker, and logistic regression.
 
     python -m benchmarks.serving [--peers MLServer] [--parts throughput monitoring]
 
@@ -6,11 +6,12 @@ Needs wrk. The first run installs the other servers under .peers/.
 """
 
 import argparse
+import os
 import shutil
 import signal
 import statistics
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,13 +19,14 @@ import numpy as np
 import psutil
 
 from benchmarks.measure import MB, hardware, interleaved, print_table
+from benchmarks.serving.bank import MODELS, report_real_columns
 from benchmarks.serving.ours import Background, Linserve, sample
 from benchmarks.serving.peers import PEERS
 from tests.support.server import Server
 
 FEATURES = 20
 BATCH = 1_000
-PARTS = ["memory", "throughput", "monitoring", "latency"]
+PARTS = ["memory", "throughput", "columns", "monitoring", "latency"]
 
 
 def main():
@@ -33,7 +35,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     X, y = sample(5_000, FEATURES, seed=0)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
-        needs_peers = {"memory", "throughput"} & set(flags.parts)
+        needs_peers = {"memory", "throughput", "columns"} & set(flags.parts)
         names = dict.fromkeys(["MLServer", *flags.peers] if needs_peers else [])
         peers = {n: running.enter_context(PEERS[n](folder).running(X, y)) for n in names}
         ours = Linserve(running.enter_context(Server(folder)), X, y)
@@ -44,6 +46,9 @@ def main():
             report_memory(ours, peers)
         if "throughput" in flags.parts:
             report_throughput(ours, peers, flags)
+        if "columns" in flags.parts:
+            with on_one_core(ours.server.process, peers["MLServer"].process):
+                report_real_columns(ours.server, peers["MLServer"].request(X[:1]), flags)
         if "monitoring" in flags.parts:
             with Server(Path(folder, "unmonitored"), monitor="false") as server:
                 report_monitoring(ours, Linserve(server, X, y), flags)
@@ -61,10 +66,31 @@ def parse_flags():
     parser.add_argument("--large-rows", type=int, default=300_000, help="of the fit and the upload")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     flags = parser.parse_args()
     if not shutil.which("wrk"):
         parser.error("wrk is not on the PATH.")
     return flags
+
+
+@contextmanager
+def on_one_core(*servers):
+    """The servers and their children take turns on one core. The load has the rest."""
+    cores = sorted(os.sched_getaffinity(0))
+
+    def pin(theirs, own):
+        os.sched_setaffinity(0, own)
+        for server in servers:
+            for process in (psutil.Process(server.pid), *server.descendants()):
+                for thread in process.threads():
+                    with suppress(ProcessLookupError):
+                        os.sched_setaffinity(thread.id, theirs)
+
+    pin(cores[:1], cores[1:] or cores)
+    try:
+        yield
+    finally:
+        pin(cores, cores)
 
 
 def report_memory(ours, peers):

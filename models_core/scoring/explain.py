@@ -72,7 +72,7 @@ class Explainer:
         }
         self._baselines = (
             scorer.intercepts
-            + encoder.numbers.means @ scorer.lowered.slopes
+            + encoder.numbers.means @ scorer.slopes
             + sum(table.average for table in scorer.tables)
             + sum(self._average_offsets.values())
             + scorer.joint_values.products(self._average_factors)[0] @ weights.joint

@@ -5,13 +5,14 @@ have fixed types, and are compiled or loaded from the cache as this module is im
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
 from models_core.arrays import Floats, Ints
 from models_core.columns.exposure import LOG_OF_ZERO
-from models_core.compiler import compiled
+from models_core.compiler import compiled, subroutine
 from models_core.links import IDENTITY, LOG, LOGISTIC, SIGN
 from models_core.scoring.lowering import (
     AVERAGE_SLOT,
@@ -21,6 +22,7 @@ from models_core.scoring.lowering import (
     KNOTS,
     NO_EXPOSURE,
     VARIABLE,
+    Lowered,
 )
 
 _VALUES = types.Array(types.float64, 2, "A", readonly=True)
@@ -30,7 +32,20 @@ _INDICES, _RECORDS = (types.Array(types.intp, n, "C") for n in (1, 2))
 _FLAGS = types.Array(types.uint8, 2, "C")
 
 
-@compiled(inline=True)
+class _Row(NamedTuple):
+    """Room for the work on one row."""
+
+    slots: Ints
+    fractions: Floats
+    """With `slots`, where the row lies on each axis."""
+    cells: Ints
+    shares: Floats
+    """With `cells`, the row as a sparse vector: the cells that it takes, and how much of each."""
+    by_subset: Floats
+    """One table's value, for each subset of its sides that has left the average."""
+
+
+@subroutine
 def _value(leading: Floats, rest: Floats, row: int, variable: int) -> float:
     width = leading.shape[1]
     value: float = leading[row, variable] if variable < width else rest[row, variable - width]
@@ -56,7 +71,7 @@ def flag_cells(leading: Floats, rest: Floats, ranges: Floats, checks: Ints, flag
     return used & ~1
 
 
-@compiled(inline=True)
+@subroutine
 def _locate(value: float, axes: Ints, axis: int, knots: Floats) -> tuple[int, float]:
     """The slot at or below a value, and the fraction of the way to the next, as `Axis.locate`."""
     first, count = axes[axis, FIRST_KNOT], axes[axis, KNOTS]
@@ -75,43 +90,51 @@ def _locate(value: float, axes: Ints, axis: int, knots: Floats) -> tuple[int, fl
     return lower - first, (value - knots[lower, 0]) * knots[lower, 1]
 
 
-@compiled(inline=True)
-def _add_table(
-    total: Floats,
-    at: int,
-    moved: int,
-    table: tuple[int, int, int],
-    model: tuple[Ints, Ints, Floats],
-    position: tuple[Ints, Floats],
-    scratch: tuple[Ints, Floats],
-) -> None:
-    """Adds a table's multilinear interpolation to `total[at]`.
+@subroutine
+def _expand(model: Lowered, table: int, moved: int, row: _Row, first: int) -> int:
+    """Lists a table's cells around the row, with their shares in a multilinear interpolation.
 
-    Side i is at the row's position if bit i of `moved` is set, and otherwise at its average.
+    Side i is at the row's position if bit i of `moved` is set, and otherwise at its average. The
+    list goes on from the term `first`, and its new length is returned.
     """
-    (cell, first_side, count), (axes, sides, cells) = table, model
-    (slots, fractions), (corners, shares) = position, scratch
-    corners[0], shares[0], used = 0, 1.0, 1
-    for side in range(count):
-        axis, stride = sides[first_side + side, 0], sides[first_side + side, 1]
+    first_side, cell, corners = model.tables[table, 1], model.tables[table, 0], 1
+    row.cells[first], row.shares[first] = 0, 1.0
+    for side in range(model.tables[table, 2]):
+        axis, stride = model.sides[first_side + side, 0], model.sides[first_side + side, 1]
         if not moved >> side & 1:
-            cell += axes[axis, AVERAGE_SLOT] * stride
+            cell += model.axes[axis, AVERAGE_SLOT] * stride
             continue
-        cell += slots[axis] * stride
-        fraction = fractions[axis]
+        cell += row.slots[axis] * stride
+        fraction = row.fractions[axis]
         if fraction:
-            for corner in range(used):
-                corners[used + corner] = corners[corner] + stride
-                shares[used + corner] = shares[corner] * fraction
-                shares[corner] *= 1 - fraction
-            used *= 2
-    for corner in range(used):
-        share, own = shares[corner], cell + corners[corner]
-        for score in range(cells.shape[1]):
-            total[at, score] += share * cells[own, score]
+            for term in range(first, first + corners):
+                row.cells[term + corners] = row.cells[term] + stride
+                row.shares[term + corners] = row.shares[term] * fraction
+                row.shares[term] *= 1 - fraction
+            corners *= 2
+    for term in range(first, first + corners):
+        row.cells[term] += cell
+    return first + corners
 
 
-@compiled(inline=True)
+@subroutine
+def _add_terms(model: Lowered, row: _Row, terms: int, totals: Floats, at: int) -> None:
+    """Adds Σ share × cell to `totals[at]`, in the same order for any number of scores."""
+    width = totals.shape[1]
+    if width == 1:
+        # The sum then stays in a register.
+        total = totals[at, 0]
+        for term in range(terms):
+            total += row.shares[term] * model.cells[row.cells[term], 0]
+        totals[at, 0] = total
+        return
+    for term in range(terms):
+        share, cell = row.shares[term], row.cells[term]
+        for score in range(width):
+            totals[at, score] += share * model.cells[cell, score]
+
+
+@subroutine
 def _add_shapley_value(
     contributions: Floats, row: int, place: int, by_subset: Floats, side: int, count: int
 ) -> None:
@@ -132,9 +155,63 @@ def _add_shapley_value(
             contributions[row, score, place] += weight * change
 
 
+@subroutine
+def _add_contributions(model: Lowered, row: _Row, contributions: Floats, at: int) -> None:
+    """The row's first terms must still be those of its plain numbers."""
+    width, by_subset = len(model.intercepts), row.by_subset
+    for number in range(model.slopes):
+        departure = row.shares[number] - model.means[number]
+        for score in range(width):
+            contributions[at, score, model.places[number]] += model.cells[number, score] * departure
+    for table in range(len(model.tables)):
+        first_side, count = model.tables[table, 1], model.tables[table, 2]
+        for moved in range(1 << count):
+            for score in range(width):
+                by_subset[moved, score] = 0.0
+            _add_terms(model, row, _expand(model, table, moved, row, 0), by_subset, moved)
+        for side in range(count):
+            place = model.places[model.axes[model.sides[first_side + side, 0], VARIABLE]]
+            _add_shapley_value(contributions, at, place, by_subset, side, count)
+
+
+@subroutine
+def _add_rows(
+    model: Lowered, leading: Floats, rest: Floats, row: _Row, scores: Floats, contributions: Floats
+) -> bool:
+    means, explains, is_finite = model.means, contributions.size > 0, True
+    for at in range(len(scores)):
+        for number in range(model.slopes):
+            value = leading[at, number]
+            row.cells[number] = number
+            row.shares[number] = means[number] if math.isnan(value) else value
+        for axis in range(len(model.axes)):
+            variable = model.axes[axis, VARIABLE]
+            value = _value(leading, rest, at, variable)
+            if variable < len(means) and math.isnan(value):
+                value = means[variable]
+            row.slots[axis], row.fractions[axis] = _locate(value, model.axes, axis, model.knots)
+        terms = model.slopes
+        for table in range(len(model.tables)):
+            terms = _expand(model, table, -1, row, terms)
+        _add_terms(model, row, terms, scores, at)
+        if explains:
+            _add_contributions(model, row, contributions, at)
+
+        if model.exposure != NO_EXPOSURE:
+            value = _value(leading, rest, at, model.exposure)
+            offset = math.log(value) if value > 0 else LOG_OF_ZERO
+            scores[at, 0] += offset
+            if explains:
+                contributions[at, 0, model.places[model.exposure]] += offset
+        for score in range(len(model.intercepts)):
+            scores[at, score] += model.intercepts[score]
+            is_finite &= math.isfinite(scores[at, score])
+    return is_finite
+
+
 @compiled(
     signature=(
-        *(_VALUES, _VALUES, _MATRIX, _CUBE, _VECTOR, _MATRIX, _VECTOR, _INDICES),
+        *(_VALUES, _VALUES, _MATRIX, _CUBE, _VECTOR, types.intp, _VECTOR, _INDICES),
         *(_RECORDS, _MATRIX, _RECORDS, _RECORDS, _MATRIX, types.intp),
     )
 )
@@ -144,7 +221,7 @@ def add_scores(
     scores: Floats,
     contributions: Floats,
     intercepts: Floats,
-    slopes: Floats,
+    slopes: int,
     means: Floats,
     places: Ints,
     axes: Ints,
@@ -159,56 +236,18 @@ def add_scores(
     The first two arguments are of `InputValues`, and the last ten are a `Lowered`. `scores` is
     rows × scores. `contributions` is rows × scores × inputs, or empty if they are not wanted.
     """
-    width, explains, is_finite = len(intercepts), contributions.size > 0, True
-    subsets = 1
+    model = Lowered(intercepts, slopes, means, places, axes, knots, tables, sides, cells, exposure)
+    subsets, terms = 1, slopes
     for table in range(len(tables)):
-        subsets = max(subsets, 1 << tables[table, 2])
-    slots, fractions = np.empty(len(axes), np.intp), np.empty(len(axes))
-    model, position = (axes, sides, cells), (slots, fractions)
-    scratch = np.empty(subsets, np.intp), np.empty(subsets)
-    by_subset = np.empty((subsets, width))
-
-    for row in range(len(scores)):
-        for number in range(len(slopes)):
-            value = leading[row, number]
-            value = means[number] if math.isnan(value) else value
-            for score in range(width):
-                scores[row, score] += slopes[number, score] * value
-            if explains:
-                for score in range(width):
-                    change = slopes[number, score] * (value - means[number])
-                    contributions[row, score, places[number]] += change
-
-        for axis in range(len(axes)):
-            variable = axes[axis, VARIABLE]
-            value = _value(leading, rest, row, variable)
-            if variable < len(means) and math.isnan(value):
-                value = means[variable]
-            slots[axis], fractions[axis] = _locate(value, axes, axis, knots)
-
-        for table in range(len(tables)):
-            head = _, first_side, count = tables[table, 0], tables[table, 1], tables[table, 2]
-            _add_table(scores, row, -1, head, model, position, scratch)
-            if explains:
-                for moved in range(1 << count):
-                    for score in range(width):
-                        by_subset[moved, score] = 0.0
-                    _add_table(by_subset, moved, moved, head, model, position, scratch)
-                for side in range(count):
-                    place = places[axes[sides[first_side + side, 0], VARIABLE]]
-                    _add_shapley_value(contributions, row, place, by_subset, side, count)
-
-        if exposure != NO_EXPOSURE:
-            value = _value(leading, rest, row, exposure)
-            offset = math.log(value) if value > 0 else LOG_OF_ZERO
-            scores[row, 0] += offset
-            if explains:
-                contributions[row, 0, places[exposure]] += offset
-
-        for score in range(width):
-            scores[row, score] += intercepts[score]
-            is_finite &= math.isfinite(scores[row, score])
-    return is_finite
+        subsets, terms = max(subsets, 1 << tables[table, 2]), terms + (1 << tables[table, 2])
+    row = _Row(
+        slots=np.empty(len(axes), np.intp),
+        fractions=np.empty(len(axes)),
+        cells=np.empty(terms, np.intp),
+        shares=np.empty(terms),
+        by_subset=np.empty((subsets, len(intercepts))),
+    )
+    return _add_rows(model, leading, rest, row, scores, contributions)
 
 
 @compiled(signature=(_VALUES, types.intp, _MATRIX, types.float64, _MATRIX, _INDICES))

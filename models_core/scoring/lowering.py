@@ -156,8 +156,8 @@ class Lowered(NamedTuple):
     """A model, as `kernel.add_scores` takes it."""
 
     intercepts: Floats
-    slopes: Floats
-    """Plain numbers × scores."""
+    slopes: int
+    """How many of the first cells are the slopes of plain numbers."""
     means: Floats
     """What stands in for a blank, for each plain number."""
     places: Ints
@@ -171,7 +171,7 @@ class Lowered(NamedTuple):
     sides: Ints
     """For each side of a table: its axis, and how many cells lie between two of its slots."""
     cells: Floats
-    """Every table's cells end to end, × scores."""
+    """The slopes, and then every table's cells end to end, × scores."""
     exposure: int
     """The variable whose logarithm is added to the score, or NO_EXPOSURE."""
 
@@ -184,7 +184,8 @@ def lower(
     axes: list[tuple[int, ...]] = []
     knots: list[tuple[float, float]] = []
     sides: list[tuple[int, int]] = []
-    heads, first_cell = [], 0
+    slopes = weights.by_column[encoder.number_slots]
+    heads, first_cell = [], len(slopes)
     for table in tables:
         heads.append((first_cell, len(sides), len(table.sides)))
         first_cell += table.cells.size // scores
@@ -200,10 +201,10 @@ def lower(
             stride //= slots
             sides.append((known[key], stride))
     exposures = [place for place in encoder.other_places if not encoder.inputs[place].is_feature]
-    cells = [np.empty((0, scores)), *(table.cells.reshape(-1, scores) for table in tables)]
+    cells = [slopes, *(table.cells.reshape(-1, scores) for table in tables)]
     return Lowered(
         intercepts=intercepts,
-        slopes=weights.by_column[encoder.number_slots],
+        slopes=len(slopes),
         means=encoder.numbers.means,
         places=variables.places,
         axes=np.array(axes, dtype=np.intp).reshape(-1, 6),

@@ -5,10 +5,12 @@ a row then costs a few look-ups that need no Python of their own.
 """
 
 import math
+import struct
 import weakref
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from itertools import chain, cycle
-from operator import getitem, itemgetter
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +24,11 @@ from models_core.scoring.lowering import InputValues, Variables, parts_of
 MOST_REMEMBERED = 100_000
 """Cells, over all the models of a process. That is about 20 MB."""
 LONGEST_REMEMBERED = 64
+
+_DOUBLE = np.dtype(np.float64)
+_unpack = struct.Struct("d").unpack
+_look_up: Callable[[Any, Any], bytes] = dict.__getitem__
+"""On a subclass of dict, `memo[cell]` would first search for this method."""
 
 
 class TooManyNewCells(Exception):
@@ -50,8 +57,8 @@ class _Allowance:
     new_cells: float
 
 
-class _Memo(dict[Hashable, tuple[float, ...]]):
-    """One input's variables, by cell."""
+class _Memo(dict[Hashable, bytes]):
+    """One input's variables by cell, packed as doubles so that a join makes the matrix."""
 
     __slots__ = ("__weakref__", "_allowance", "_column", "_parts")
     _in_use: ClassVar[list[weakref.ref["_Memo"]]] = []
@@ -60,7 +67,7 @@ class _Memo(dict[Hashable, tuple[float, ...]]):
     def __init__(self, column: Input, allowance: _Allowance) -> None:
         self._column, self._parts, self._allowance = column, parts_of(column), allowance
 
-    def __missing__(self, cell: Any) -> tuple[float, ...]:
+    def __missing__(self, cell: Any) -> bytes:
         spelling = key = cell
         if type(cell) is not str and cell is not None:
             # Python holds True equal to 1, and gives many long integers one hash.
@@ -74,7 +81,7 @@ class _Memo(dict[Hashable, tuple[float, ...]]):
         if self._allowance.new_cells < 0:
             raise TooManyNewCells
         value = self._column.read(cell)
-        variables = tuple([self._column.variable(value, part) for part in self._parts])
+        variables = array("d", [self._column.variable(value, p) for p in self._parts]).tobytes()
         if len(spelling or "") <= LONGEST_REMEMBERED:
             self._make_room()
             self[key] = variables
@@ -124,22 +131,22 @@ class CellReader:
         for at, column in self._exposures:
             for cell in numbers[at :: len(self._numeric)]:
                 column.read(cell)
-        variables = list(chain.from_iterable(map(getitem, cycle(self._label_memos), labels)))
-        texts = {
-            place: np.array([*map(column.read, labels[at :: len(self._label_memos)])], object)
-            for at, place, column in self._texts
-        }
-        leading = np.array(numbers, np.float64).reshape(count, -1)
+        packed = b"".join(map(_look_up, cycle(self._label_memos), labels))
+        texts = {}
+        for at, place, column in self._texts:
+            cells = labels[at :: len(self._label_memos)]
+            texts[place] = np.array([*map(column.read, cells)], object)
+        leading = np.fromiter(numbers, _DOUBLE, len(numbers)).reshape(count, -1)
         # Counting is several times as quick as `any` on a few values.
         if np.count_nonzero(np.isinf(leading)):
             raise OverflowError
-        rest = np.array(variables, np.float64).reshape(count, -1)
+        rest = np.ndarray((count, len(packed) // (8 * count)), _DOUBLE, packed)
         return InputValues(leading, rest, texts), notices
 
     def _read_numbers(self, cells: list[Any]) -> list[Any]:
         codes = self._blank_codes
         return [
-            cell if type(cell) in NUMBER_TYPES and cell not in codes else memo[cell][0]
+            cell if type(cell) in NUMBER_TYPES and cell not in codes else _unpack(memo[cell])[0]
             for cell, memo in zip(cells, cycle(self._number_memos), strict=False)
         ]
 

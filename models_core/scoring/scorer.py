@@ -67,6 +67,8 @@ class Scorer:
         self.shared_tables = shared_tables(predictor)
         self.tables = own_tables(encoder, weights) + self.shared_tables
         self.lowered = lower(self.variables, self.intercepts, weights, self.tables)
+        self.slopes = self.lowered.cells[: self.lowered.slopes]
+        """Plain numbers × scores."""
         self.joint_values = TermValues(encoder, weights.joint_terms)
         self.offset_effects = {
             place: column.effect(weights.by_column[encoder.slots[place]])
@@ -90,7 +92,7 @@ class Scorer:
     def products_a_row(self) -> int:
         """About how many multiplications one row costs."""
         weights, kernel = self.weights, self.predictor.kernel
-        count = self.lowered.slopes.size + sum(map(len, weights.joint_terms)) + weights.joint.size
+        count = self.slopes.size + sum(map(len, weights.joint_terms)) + weights.joint.size
         count += sum(TABLE_PRODUCTS + (self._width << len(table.sides)) for table in self.tables)
         if self._has_joint_terms:
             count += len(self.joint_values.owners)
@@ -126,13 +128,13 @@ class Scorer:
         The slopes enter as an offset, since BLAS is several times as fast on many rows.
         """
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = np.ascontiguousarray(encoded.numbers @ self.lowered.slopes)
+            scores = np.ascontiguousarray(encoded.numbers @ self.slopes)
         values = self.variables.stack(encoded, check_words=False)
         return self._add_scores(values, scores, start, _NOT_EXPLAINED, self._without_slopes)
 
     @cached_property
     def _without_slopes(self) -> Lowered:
-        return self.lowered._replace(slopes=self.lowered.slopes[:0])
+        return self.lowered._replace(slopes=0)
 
     def _add_scores(
         self, values: InputValues, scores: Floats, start: int, contributions: Floats, model: Lowered

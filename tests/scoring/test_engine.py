@@ -96,7 +96,7 @@ def test_a_table_over_three_axes_is_interpolated_and_shared_out():
     lowered = lower(scorer.variables, np.zeros(1), scorer.weights, [table])
     rows = random.uniform(0, 1, (5, 3))
     scores, contributions = np.zeros((5, 1)), np.zeros((5, 1, 3))
-    lowered = lowered._replace(slopes=np.zeros((3, 1)))
+    lowered = lowered._replace(slopes=0)
     assert load_kernel().add_scores(rows, rows[:, :0], scores, contributions, *lowered)
     assert scores == pytest.approx(RegularGridInterpolator(knots, cells)(rows))
 
