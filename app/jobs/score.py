@@ -93,8 +93,7 @@ class _Answers:
 
     def _answer(self, table: Table, kept: dict[str, pa.Array]) -> tuple[pa.Table, bytes]:
         scoring = self._scoring
-        values, cell_at = scoring.values_of(table)
-        findings = scoring.model.checker.check(values, cell_at, table.start)
+        values, findings = scoring.examine(table)
         self._findings = merged_findings(self._findings, findings)
         if scoring.options.strict and self.warnings:
             raise strictly(self.warnings)

@@ -51,8 +51,6 @@ class ServedModel:
         self.checker = InputChecker(scorer.encoder)
         self.by_name = Picker(scorer.variables, features)
         """For rows that are objects with the model's own names."""
-        self.in_order = Picker(scorer.variables, range(len(features)))
-        """For rows that have just the inputs, in order."""
         self._pickers: dict[tuple[str, ...], Picker] = {}
         self._own_reader = CellReader(scorer.variables, predictor.inputs)
         self._readers: dict[tuple[object, ...], CellReader] = {}

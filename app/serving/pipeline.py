@@ -19,8 +19,7 @@ from pydantic import Field, field_validator
 
 from app.documents import MOST_NAMES, Name
 from app.errors import Refusal
-from app.serving.model import NUMBER_BYTES, text_bytes
-from app.serving.model import ServedModel as ServedModel
+from app.serving.model import NUMBER_BYTES, ServedModel, text_bytes
 from app.settings import Settings
 from app.tables.names import find_columns
 from app.tables.options import ReadOptions
@@ -38,7 +37,7 @@ from models_core.options import Strict
 from models_core.predictor import Predictor
 from models_core.scoring import words
 from models_core.scoring.explain import Explanation
-from models_core.scoring.input_checker import CellFinder, Finding
+from models_core.scoring.input_checker import Finding
 from models_core.scoring.lowering import InputValues
 from models_core.scoring.reading import CellReader, Picker, TooManyNewCells
 from models_core.scoring.scorer import Outcomes
@@ -239,13 +238,11 @@ class Scoring:
     def of_columns(self, columns: Mapping[str, Any], read: ReadOptions | None = None) -> Scored:
         """Scores lists or one-dimensional arrays, by name."""
         model, keep, given = self.model, self.options.keep, list(columns.values())
-        inputs = [given[at] for at in model.picker(list(columns)).keys]
-        lengths = set(map(len, inputs))
-        if len(lengths) != 1 or (max(lengths) > FEW_ROWS and np.ndarray in map(type, inputs)):
+        lengths, has_arrays = set(map(len, given)), np.ndarray in map(type, given)
+        if len(lengths) != 1 or (has_arrays and max(lengths) > FEW_ROWS):
             return self.score(from_columns(columns, model.predictor, keep=keep, read=read))
-        kept = {name: columns[own] for name, own in _find_kept(keep, columns).items()}
-        rows = list(zip(*map(as_list, inputs), strict=True))
-        return self._of_cells(rows, model.in_order, kept, read)
+        rows = list(zip(*map(as_list, given) if has_arrays else given, strict=True))
+        return self.of_frame(tuple(columns), rows, read)
 
     def of_matrix(self, matrix: Floats) -> Scored | None:
         """Scores rows × columns of finite numbers or NaN. Gives None if some input is no number."""
@@ -256,16 +253,17 @@ class Scoring:
 
     def score(self, rows: ScoringRows) -> Scored:
         """Scores a table that was typed by the model's rules."""
-        values, cell_at = self.values_of(rows.table)
-        return self._finish(values, cell_at, rows.table, rows.kept, rows.notices)
+        return self._finish(*self.examine(rows.table), rows.table, rows.kept, rows.notices)
 
-    def values_of(self, table: Table) -> tuple[InputValues, CellFinder]:
-        scorer = self.model.scorer
+    def examine(self, table: Table) -> tuple[InputValues, dict[str, Finding]]:
+        """A table's variables, and what is doubtful in them."""
+        scorer, checker = self.model.scorer, self.model.checker
         encoded = scorer.encoder.encode(table, complete=True)
         if self.on_loop and self.model.texts:
             pairs = zip(scorer.encoder.others, encoded.others, strict=True)
             self._admit_texts(text for own, texts in pairs if own.has_words for text in texts)
-        return scorer.variables.stack(encoded), self.model.checker.cells_of(table)
+        values = scorer.variables.stack(encoded)
+        return values, checker.check(values, checker.cells_of(table), table.start)
 
     def _kept(self, names: Sequence[str], rows: Sequence[Any]) -> dict[str, Any]:
         if not self.options.keep:
@@ -283,6 +281,10 @@ class Scoring:
         try:
             most_new = LOOP_NEW_CELLS if self.on_loop else math.inf
             values, notices = model.reader(read).read(rows, picker, most_new)
+            findings = model.checker.check(values, cells.cell)
+            # An infinite number is out of any range, so rows with no finding have none.
+            if findings and np.count_nonzero(np.isinf(values.leading)):
+                raise OverflowError
         except TooManyNewCells:
             raise TooHeavyForTheLoop from None
         except CellReader.FAULTS:
@@ -291,7 +293,7 @@ class Scoring:
             # Typing the rows as a table names the first cell at fault.
             typed = from_columns(cells.columns(model.features), model.predictor, read=read)
             return self.score(ScoringRows(typed.table, kept, typed.notices))
-        return self._finish(values, cells.cell, cells, kept, notices)
+        return self._finish(values, findings, cells, kept, notices)
 
     def _admit_texts(self, texts: Iterable[Any]) -> None:
         most = LOOP_EXPLAINED_CHARACTERS if self.options.explain else LOOP_CHARACTERS
@@ -301,12 +303,11 @@ class Scoring:
     def _finish(
         self,
         values: InputValues,
-        cell_at: CellFinder,
+        findings: dict[str, Finding],
         rows: Table | CellRows,
         kept: dict[str, Any],
         warnings: list[Notice],
     ) -> Scored:
-        findings = self.model.checker.check(values, cell_at)
         scored = self.answer(values, kept)
         scored.usage.sample = rows
         if findings or warnings:

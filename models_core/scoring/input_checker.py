@@ -82,7 +82,9 @@ class InputChecker:
     def check(self, values: InputValues, cell_at: CellFinder, start: int = 0) -> dict[str, Finding]:
         """By warning code. Its wording is that of the first cell that draws it."""
         flags = np.empty((len(values.leading), len(self._checks)), np.uint8)
-        used = load_kernel().flag_cells(*values[:2], self._ranges, self._checks, flags)
+        used = load_kernel().flag_cells(
+            values.leading, values.rest, self._ranges, self._checks, flags
+        )
         if not used:
             return {}
         findings, inputs = {}, self._encoder.inputs

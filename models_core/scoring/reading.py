@@ -118,7 +118,7 @@ class CellReader:
     def read(
         self, rows: Sequence[Any], picker: Picker, most_new_cells: float = math.inf
     ) -> tuple[InputValues, list[Notice]]:
-        """NaN is a blank. A row that lacks one of the picker's keys raises LookupError."""
+        """NaN is a blank, and an infinite number is let through. A key may raise LookupError."""
         self._allowance.new_cells = most_new_cells
         count, notices = len(rows), []
         numbers = list(chain.from_iterable(map(picker.numbers, rows)))
@@ -137,9 +137,6 @@ class CellReader:
             cells = labels[at :: len(self._label_memos)]
             texts[place] = np.array([*map(column.read, cells)], object)
         leading = np.fromiter(numbers, _DOUBLE, len(numbers)).reshape(count, -1)
-        # Counting is several times as quick as `any` on a few values.
-        if np.count_nonzero(np.isinf(leading)):
-            raise OverflowError
         rest = np.ndarray((count, len(packed) // (8 * count)), _DOUBLE, packed)
         return InputValues(leading, rest, texts), notices
 

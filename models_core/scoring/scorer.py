@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,10 +82,6 @@ class Scorer:
         self._calibration = np.tile([1.0, 0.0], (self._width, 1))
         if (calibration := predictor.calibration) and self.link.has_probabilities:
             self._calibration[:] = np.transpose([calibration.slopes, calibration.offsets])
-
-    @property
-    def pairs(self) -> Any:
-        return SimpleNamespace(tables=[table.cells for table in self.shared_tables])
 
     @property
     def products_a_row(self) -> int:
@@ -210,9 +205,7 @@ class Scorer:
         self.check_probabilities()
         return self.outcomes(scores).expected
 
-    def class_indices(
-        self, scores: Floats, threshold: float | None = None, probabilities: Floats | None = None
-    ) -> Ints:
+    def class_indices(self, scores: Floats, threshold: float | None = None) -> Ints:
         """The index of each row's predicted class."""
         return self.outcomes(scores, threshold).chosen
 

@@ -1,6 +1,7 @@
 """An inference request of the Open Inference Protocol, as an adapter over the one scoring path."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,24 @@ class InferRequest(Tolerant):
     parameters: RequestParameters | None = None
     """Options for the whole request."""
 
+    @cached_property
+    def layouts(self) -> list[tensors.TensorLayout]:
+        return list(map(tensors.layout_of, self.inputs))
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        """The tensors' names, where each is one column."""
+        names: dict[str, None] = {}
+        for tensor in self.inputs:
+            if tensor.count != tensor.shape[0] or tensor.name in names:
+                raise DataError(
+                    "invalid_tensor",
+                    "Where there are several tensors, each is one column, with a name of its own "
+                    f"and the shape [rows] or [rows, 1]. {quote(tensor.name)} is not.",
+                )
+            names[tensor.name] = None
+        return list(names)
+
 
 class OutputTensor(Reply):
     name: str
@@ -89,6 +108,7 @@ class InferReply(Reply):
     """A tensor for each output that was asked for."""
 
 
+_NO_CELLS: list[Any] = []
 _DEFAULT_OUTPUTS = [RequestedOutput(name=PREDICT)]
 _DEFAULT_PARAMETERS = RequestParameters()
 
@@ -115,7 +135,7 @@ class InferCall(Call):
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
         scoring = Scoring(model, parameters.native, PREDICT_PROBA in wanted, self.settings, on_loop)
-        scored = _score(scoring, request.inputs, cells)
+        scored = _score(scoring, request, cells)
 
         reply: dict[str, Any] = {"model_name": self.path_name, "model_version": model.id}
         if request_id is not None:
@@ -145,12 +165,12 @@ class InferCall(Call):
         if type(document) is dict and type(document.get("inputs")) is list:
             request_id = document.pop("id") if type(document.get("id")) is str else None
             for tensor in document["inputs"]:
-                data.append(tensor.get("data") if type(tensor) is dict else None)
-                if type(data[-1]) is list:
-                    tensor["data"] = []
+                data.append(cells := tensor.get("data") if type(tensor) is dict else None)
+                if type(cells) is list:
+                    tensor["data"] = _NO_CELLS
         request = validated_outline(InferRequest, document)
         binary = memoryview(self.body)[length:]
-        return request, request_id, tensors.read_cells(request.inputs, data, binary)
+        return request, request_id, tensors.read_cells(request.layouts, data, binary)
 
     def json_length(self) -> int:
         declared = self.headers.get(LENGTH_HEADER.lower().encode())
@@ -179,22 +199,14 @@ def _wanted_outputs(outputs: list[RequestedOutput], request: RequestParameters) 
     return wanted
 
 
-def _score(scoring: Scoring, inputs: list[InputTensor], cells: list[Cells]) -> Scored:
-    first = inputs[0]
+def _score(scoring: Scoring, request: InferRequest, cells: list[Cells]) -> Scored:
+    first = request.inputs[0]
     is_column = first.count == first.shape[0]
-    if len(inputs) == 1 and not (
+    if len(cells) == 1 and not (
         is_column and match_key(first.name) in map(match_key, scoring.model.features)
     ):
         return _score_matrix(scoring, first, cells[0])
-    columns = {}
-    for tensor, values in zip(inputs, cells, strict=True):
-        if len(values) != tensor.shape[0] or tensor.name in columns:
-            raise DataError(
-                "invalid_tensor",
-                "Where there are several tensors, each is one column, with a name of its own and "
-                f"the shape [rows] or [rows, 1]. {quote(tensor.name)} is not.",
-            )
-        columns[tensor.name] = values
+    columns = dict(zip(request.column_names, cells, strict=True))
     scoring.admit(max(map(len, cells)))
     return scoring.of_columns(columns)
 

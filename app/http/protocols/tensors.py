@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -59,18 +59,6 @@ class InputTensor(Tolerant):
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @cached_property
-    def binary_size(self) -> int:
-        """Its bytes after the JSON. It refuses a tensor that cannot be read in any request."""
-        parameters = self.parameters or _NO_PARAMETERS
-        if parameters.shared_memory_region is not None:
-            raise unsupported("shared memory", "Send each tensor in the request's body.")
-        if self.datatype != TEXT_TYPE and self.datatype not in NUMBER_TYPES:
-            raise unsupported(f"the datatype {quote(self.datatype)}", "Use FP64, FP32 or BYTES.")
-        if (parameters.binary_data_size is None) == (self.data is None):
-            raise _fault(self, "needs either `data` or `parameters.binary_data_size`")
-        return parameters.binary_data_size or 0
-
     def is_plainly(self, count: int) -> bool:
         """Whether `read_cells` would take so many numbers as `data`, and leave them as they are."""
         parameters = self.parameters or _NO_PARAMETERS
@@ -87,24 +75,44 @@ def unsupported(feature: str, remedy: str) -> DataError:
     return DataError("unsupported_feature", f"This server does not support {feature}. {remedy}")
 
 
-def read_cells(
-    tensors: list[InputTensor], data: list[list[Any] | None], binary: memoryview
-) -> list[Cells]:
+class TensorLayout(NamedTuple):
+    """How a tensor is laid out. Requests with one outline share this."""
+
+    tensor: InputTensor
+    size: int
+    binary_bytes: int
+    is_json_text: bool
+
+
+def layout_of(tensor: InputTensor) -> TensorLayout:
+    """It refuses a tensor that cannot be read, whatever its cells."""
+    parameters = tensor.parameters or _NO_PARAMETERS
+    if parameters.shared_memory_region is not None:
+        raise unsupported("shared memory", "Send each tensor in the request's body.")
+    if tensor.datatype != TEXT_TYPE and tensor.datatype not in NUMBER_TYPES:
+        raise unsupported(f"the datatype {quote(tensor.datatype)}", "Use FP64, FP32 or BYTES.")
+    binary_bytes = parameters.binary_data_size
+    if (binary_bytes is None) == (tensor.data is None):
+        raise _fault(tensor, "needs either `data` or `parameters.binary_data_size`")
+    return TensorLayout(
+        tensor, tensor.count, binary_bytes or 0, parameters.content_type == JSON_CELLS
+    )
+
+
+def read_cells(layouts: list[TensorLayout], data: list[Any], binary: memoryview) -> list[Cells]:
     """Each tensor's elements, from its `data` or from `binary`, which follows the JSON."""
     found, start = [], 0
-    for tensor, cells in zip(tensors, data, strict=True):
-        size = tensor.binary_size
+    for (tensor, size, binary_bytes, is_json_text), cells in zip(layouts, data, strict=True):
         if cells is None:
-            if start + size > len(binary):
+            if start + binary_bytes > len(binary):
                 raise _unreadable(f"The body ends inside the tensor {quote(tensor.name)}.")
-            own = _decoded(tensor, binary[start : start + size])
-            start += size
-        else:
-            own = _flattened(tensor, cells) if cells and type(cells[0]) is list else cells
-        if len(own) != tensor.count:
-            raise _fault(tensor, f"has {len(own):,} values, but its shape is {tensor.shape}")
-        is_json = tensor.parameters and tensor.parameters.content_type == JSON_CELLS
-        found.append(_from_json_text(tensor, own) if is_json else own)
+            cells = _decoded(tensor, binary[start : start + binary_bytes])
+            start += binary_bytes
+        elif cells and type(cells[0]) is list:
+            cells = _flattened(tensor, cells)
+        if len(cells) != size:
+            raise _fault(tensor, f"has {len(cells):,} values, but its shape is {tensor.shape}")
+        found.append(_from_json_text(tensor, cells) if is_json_text else cells)
     if start < len(binary):
         raise _unreadable(f"{len(binary) - start:,} bytes after the JSON belong to no tensor.")
     return found

@@ -1,1 +1,0 @@
-from app.http.protocols.dispatch import FastPath as FastPath
