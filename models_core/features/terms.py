@@ -261,10 +261,10 @@ def _landmarks(points: Floats, count: int) -> Floats:
     """Blends each of the first points with its two nearest, since a model must hold no row."""
     points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
     shares = np.array(LANDMARK_SHARES[: len(points)])
-    blends = []
-    for point in points[:count]:
+    blends, scaled = [], points / (np.abs(points).max() or 1)
+    for point in scaled[:count]:
         # Single precision keeps rounding, which depends on the blocks, from breaking ties.
-        distances = np.linalg.norm(points - point, axis=1).astype(np.float32)
+        distances = np.linalg.norm(scaled - point, axis=1).astype(np.float32)
         blends.append(shares @ points[np.argsort(distances, kind="stable")[: len(shares)]])
     landmarks: Floats = np.array(blends) / shares.sum()
     return landmarks

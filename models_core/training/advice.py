@@ -20,6 +20,7 @@ from models_core.features.terms import DesignBuilder
 from models_core.fit.base import Fit, Level
 from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.regression import row_losses
+from models_core.metrics.uncertainty import row_weights
 from models_core.predictor import Predictor
 from models_core.records import ClassificationScores, Metrics, RegressionScores, Scores, Uncertainty
 from models_core.spec import Spec
@@ -44,6 +45,8 @@ LEAST_CHANCE_CHANGES = 12
 COLLINEAR_INFLATION = 500
 """The variance inflation of a column of which others explain 99.8%."""
 ROWS_PER_COLUMN = 4
+MANY_COPIES = 0.2
+"""Fewer shrink a standard error by about a tenth at most."""
 
 MIN_ROWS_FOR_SKILL = 30
 """Fewer rows can show neither skill nor its absence."""
@@ -169,6 +172,19 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
         yield Notice(code="collinear_columns", message=message, columns=[*named])
 
 
+def copies_advice(data: Dataset) -> Iterator[Notice]:
+    """For a fit with standard errors, which are those of the rows as given."""
+    rows = data.split.count(EVERY_ROW)
+    copies = round(rows - data.repeats.distinct) if data.repeats else 0
+    if copies >= MANY_COPIES * rows and data.spec.options.cluster is None:
+        message = (
+            f"{copies:,} of the {rows:,} rows repeat an earlier one beyond chance. The test allows "
+            "for that, but the coefficients and their standard errors count every row. If they "
+            "are not separate observations, remove them, or set `transform.auto`."
+        )
+        yield Notice(code="repeated_rows", message=message)
+
+
 def collinearity_advice(sample: RowSample, names: set[str]) -> Iterator[Notice]:
     """Finds groups of these numeric columns that all but repeat one another."""
     chosen = [
@@ -193,17 +209,29 @@ def collinearity_advice(sample: RowSample, names: set[str]) -> Iterator[Notice]:
         yield Notice(code="collinear_columns", message=message, columns=columns)
 
 
+def row_worth(data: Dataset) -> float:
+    """How many independent rows each row is worth, on average.
+
+    Uneven weights and copies lower it, by Kish's formula. A tally's weights are counts.
+    """
+    if data.spec.weight is None and not data.has_copies:
+        return 1.0
+    total, squares = data.rows(EVERY_ROW, []).aggregate(_weight_sums, add)
+    is_tally = data.repeats is not None and not data.has_copies
+    rows = max(total, total**2 / squares) if is_tally else total**2 / squares
+    return float(rows / data.split.count(EVERY_ROW))
+
+
 def quality_advice(
-    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int, copies: float = 1.0
+    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int, worth: float = 1.0
 ) -> Iterator[Notice]:
     """Warns of no skill, and of overfitting.
 
-    `terms` is how many coefficients the fit was free to choose, and `copies` how many rows count
-    as one, on average.
+    `terms` is how many coefficients the fit was free to choose, and `worth` is the `row_worth`.
     """
-    target, train = spec.target, _counted_once(metrics.train, copies)
-    test = metrics.test and _counted_once(metrics.test, copies)
-    if train.rows < MIN_ROWS_FOR_SKILL:
+    target, train = spec.target, _as_evidence(metrics.train, worth)
+    test = metrics.test and _as_evidence(metrics.test, worth)
+    if min(train.rows, metrics.train.rows) < MIN_ROWS_FOR_SKILL:
         return
     # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
     by_chance = terms + 3 * math.sqrt(2 * terms) + 2
@@ -424,8 +452,15 @@ def _collinear_groups(correlations: Floats) -> list[list[int]]:
     return [g.tolist() for g in groups if len(g) > 1 and inflation[g].max() > COLLINEAR_INFLATION]
 
 
-def _counted_once(scores: Scores, copies: float) -> Scores:
-    return scores.model_copy(update={"rows": math.ceil(scores.rows / copies)})
+def _weight_sums(rows: Rows) -> Floats:
+    weights = row_weights(rows)
+    return np.array(
+        [weights.sum(), (weights**2 * (1 if rows.copies is None else rows.copies)).sum()]
+    )
+
+
+def _as_evidence(scores: Scores, worth: float) -> Scores:
+    return scores.model_copy(update={"rows": max(round(scores.rows * worth), 2)})
 
 
 def _more_terms(spec: Spec) -> str:

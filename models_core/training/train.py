@@ -50,10 +50,12 @@ from models_core.table import ColumnProfile, Label, Table
 from models_core.training.advice import (
     class_advice,
     collinearity_advice,
+    copies_advice,
     fit_advice,
     leak_advice,
     outlier_advice,
     quality_advice,
+    row_worth,
     skew_advice,
 )
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
@@ -243,6 +245,8 @@ def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evalua
 def _column_advice(data: Dataset, served: PartitionFit, sample: RowSample) -> Iterator[Notice]:
     spec, predictor = data.spec, served.predictor
     yield from leak_advice(spec, sample)
+    if served.fit.inference and not served.smoothing:
+        yield from copies_advice(data)
     if spec.transform.pca or spec.transform.kernel or not served.builder:
         yield from served.fit.notices
         return
@@ -259,8 +263,9 @@ def _skill_advice(
     if served.smoothing:
         terms = round(served.smoothing.freedom)
     uncertainty = held_out.measured.uncertainty if held_out.measured else None
-    copies = metrics.train.rows / data.repeats.distinct if data.repeats else 1.0
-    advise = partial(quality_advice, data.spec, uncertainty=uncertainty or {}, copies=copies)
+    advise = partial(
+        quality_advice, data.spec, uncertainty=uncertainty or {}, worth=row_worth(data)
+    )
     if text_inputs(served.predictor.inputs):
         # A good model of text also fits its own rows almost exactly, so only the test rows tell.
         tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)

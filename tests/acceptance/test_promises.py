@@ -98,7 +98,7 @@ def test_noise_shows_no_skill_in_the_test():
     ]
     assert np.mean(claims) <= 0.05
     told = ["no_gain_over_baseline" in {n.code for n in each.model.warnings} for each in found]
-    assert np.mean(told) >= 0.8
+    assert np.mean(told) >= 0.9
 
 
 def test_an_automatic_model_of_noise_is_as_good_as_a_constant():

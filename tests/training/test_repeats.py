@@ -133,6 +133,7 @@ def test_a_plain_fit_takes_the_rows_as_given_and_its_test_counts_copies_once():
     assert model.predictor.coefficients[0] == pytest.approx(expected[1:])
     low, high = model.uncertainty["rmse"]
     assert high / low > 1.5
+    assert warned(model).keys() == {"repeated_rows", "no_gain_over_baseline"}
 
 
 @pytest.mark.parametrize("ids", [np.arange(150) + 7_000, [f"c{at}" for at in range(150)]])
