@@ -20,7 +20,7 @@ _RANKS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*):[^\s/]*@")
 
 
-class Log:
+class Logger:
     """Use it as `log.info("job_ready", model_id=...)`. `logging` would cost ten times as much."""
 
     def __init__(self) -> None:
@@ -86,4 +86,4 @@ def _without_passwords(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1:***@", text)
 
 
-log = Log()
+log = Logger()

@@ -81,16 +81,6 @@ def train(
         terminal.show_model(model, client.url)
 
 
-def _json_object(text: str, option: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError as error:
-        raise typer.BadParameter(f"This is not JSON. {error}.", param_hint=option) from None
-    if not isinstance(value, dict):
-        raise typer.BadParameter("Give a JSON object, in braces.", param_hint=option)
-    return value
-
-
 def predict(
     model: ModelName,
     file: File,
@@ -159,10 +149,6 @@ def drift(
             terminal.show_drift(client.monitor(model, hours=hours))
         else:
             terminal.show_drift(client.drift(model, file, **request))
-
-
-def _request(options: str, dataset: str | None) -> dict[str, Any]:
-    return _json_object(options, "--options") | ({} if dataset is None else {"dataset_id": dataset})
 
 
 def models(
@@ -249,3 +235,17 @@ def delete_alias(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> No
 
     with terminal.connected(url, key) as client:
         client.delete_alias(name)
+
+
+def _json_object(text: str, option: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"This is not JSON. {error}.", param_hint=option) from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter("Give a JSON object, in braces.", param_hint=option)
+    return value
+
+
+def _request(options: str, dataset: str | None) -> dict[str, Any]:
+    return _json_object(options, "--options") | ({} if dataset is None else {"dataset_id": dataset})

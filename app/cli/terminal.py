@@ -34,6 +34,8 @@ from models_core.records import Metrics
 
 MOST_TERMS = 20
 MOST_CLASSES = 6
+MOST_COLUMNS = 20
+MOST_EVALUATIONS = 10
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 """What moves a cursor, starts an escape sequence or reorders a line."""
 
@@ -114,44 +116,10 @@ def show_model(model: ModelInfo, url: str) -> None:
     say(f"Predict: linserve predict {model.id} FILE")
 
 
-def _show_quality(model: ModelInfo, metrics: Metrics) -> None:
-    say()
-    for sentence in wording.verdict(metrics):
-        say(sentence)
-    measures = wording.measures(metrics, model.classes)
-    rows = [[measure.name, measure.test, measure.baseline, measure.train] for measure in measures]
-    show_table([["", "Test", "Baseline", "Train"], *rows])
-
-
-def _show_coefficients(parameters: list[Parameters]) -> None:
-    shown = parameters[:MOST_CLASSES]
-    terms = list(shown[0].coefficients) if shown else []
-    heads = ["Coefficient" if p.label is None else f"For {wording.label(p.label)}" for p in shown]
-    rows = [["Term", *heads], ["(intercept)", *(wording.figure(p.intercept) for p in shown)]]
-    for term in terms[:MOST_TERMS]:
-        rows.append([term, *(wording.figure(p.coefficients[term]) for p in shown)])
-    show_table(rows)
-    for extra, noun in (len(terms) - MOST_TERMS, "term"), (len(parameters) - MOST_CLASSES, "class"):
-        if extra > 0:
-            say(f"  ... and {wording.count(extra, f'more {noun}')}")
-
-
 def show_table(rows: list[list[str]]) -> None:
     say()
     for line in _aligned(rows, text_columns=1):
         say(f"  {line}")
-
-
-def _aligned(rows: list[list[str]], text_columns: int) -> Iterator[str]:
-    """The first `text_columns` are aligned to the left, and the figures after them to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = []
-        for at, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            gap = " " * (width - cell_len(cell))
-            padded.append(cell + gap if at < text_columns else gap + cell)
-        yield "   ".join(padded).rstrip()
 
 
 def show_warnings(warnings: Sequence[Notice], *, err: bool) -> None:
@@ -217,19 +185,8 @@ def show_switches(switches: list[AliasSwitch]) -> None:
     _show_list(["SWITCHED (UTC)", "ACTION", "MODEL", "PREVIOUS MODEL"], rows, len(rows))
 
 
-def _show_list(headings: list[str], rows: list[list[str]], limit: int) -> None:
-    for line in _aligned([headings, *rows[:limit]], text_columns=len(headings)):
-        say(line)
-    if len(rows) > limit:
-        say("There are more. Raise --limit to see them.", err=True)
-
-
 def utc_time(moment: datetime | None) -> str:
     return f"{moment:%Y-%m-%d %H:%M}" if moment else "-"
-
-
-MOST_COLUMNS = 20
-MOST_EVALUATIONS = 10
 
 
 def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
@@ -265,6 +222,47 @@ def show_drift(drift: Drift) -> None:
     if isinstance(drift, Monitor) and drift.history:
         _show_history(drift.history[-MOST_EVALUATIONS:])
     show_warnings(drift.warnings, err=False)
+
+
+def _show_quality(model: ModelInfo, metrics: Metrics) -> None:
+    say()
+    for sentence in wording.verdict(metrics, classes=model.classes):
+        say(sentence)
+    measures = wording.measures(metrics, model.classes)
+    rows = [[measure.name, measure.test, measure.baseline, measure.train] for measure in measures]
+    show_table([["", "Test", "Baseline", "Train"], *rows])
+
+
+def _show_coefficients(parameters: list[Parameters]) -> None:
+    shown = parameters[:MOST_CLASSES]
+    terms = list(shown[0].coefficients) if shown else []
+    heads = ["Coefficient" if p.label is None else f"For {wording.label(p.label)}" for p in shown]
+    rows = [["Term", *heads], ["(intercept)", *(wording.figure(p.intercept) for p in shown)]]
+    for term in terms[:MOST_TERMS]:
+        rows.append([term, *(wording.figure(p.coefficients[term]) for p in shown)])
+    show_table(rows)
+    for extra, noun in (len(terms) - MOST_TERMS, "term"), (len(parameters) - MOST_CLASSES, "class"):
+        if extra > 0:
+            say(f"  ... and {wording.count(extra, f'more {noun}')}")
+
+
+def _aligned(rows: list[list[str]], text_columns: int) -> Iterator[str]:
+    """The first `text_columns` are aligned to the left, and the figures after them to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = []
+        for at, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            gap = " " * (width - cell_len(cell))
+            padded.append(cell + gap if at < text_columns else gap + cell)
+        yield "   ".join(padded).rstrip()
+
+
+def _show_list(headings: list[str], rows: list[list[str]], limit: int) -> None:
+    for line in _aligned([headings, *rows[:limit]], text_columns=len(headings)):
+        say(line)
+    if len(rows) > limit:
+        say("There are more. Raise --limit to see them.", err=True)
 
 
 def _show_history(history: list[RecordedEvaluation]) -> None:

@@ -1,7 +1,7 @@
 """The dataset store, in a folder or at any fsspec URL, and the scratch folders of live processes.
 
-The owner locks its folder, and the kernel lets go of that lock however the owner ends. So anyone
-can tell an abandoned folder from a busy one, with no timeout and no process ID.
+A scratch folder's owner locks it, and the kernel lets go of that lock however the owner ends. So
+anyone can tell an abandoned folder from a busy one, with no timeout and no process ID.
 
 A dataset has its `parquet` and the `upload` that it was read from. The result of a scoring has a
 `parquet` and a `csv`.
@@ -22,6 +22,13 @@ from uuid import uuid4
 from app.errors import Refusal
 from app.flushing import flush
 from app.settings import Settings
+
+Suffix = Literal["parquet", "upload", "csv"]
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
+_FILE_NAME = re.compile(rf"([0-9a-f]{{32}})\.({'|'.join(get_args(Suffix))})")
+_PENDING = ".pending"
 
 
 @contextmanager
@@ -63,14 +70,6 @@ def abandoned(parent: Path) -> Iterator[Path]:
                 continue
             yield folder
             shutil.rmtree(folder, ignore_errors=True)
-
-
-Suffix = Literal["parquet", "upload", "csv"]
-
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NOT_WRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM)
-_FILE_NAME = re.compile(rf"([0-9a-f]{{32}})\.({'|'.join(get_args(Suffix))})")
-_PENDING = ".pending"
 
 
 class DatasetFiles:

@@ -324,7 +324,7 @@ def count_setback(connection: Connection, attempt: Attempt, setback: Setback) ->
 
 
 @dataclass(frozen=True)
-class Totals:
+class JobTotals:
     """The jobs that ever ended in one status, deleted ones included."""
 
     seconds: float
@@ -337,17 +337,17 @@ class Totals:
         return within_infinity
 
 
-def read_totals(connection: Connection) -> dict[str, Totals]:
+def read_totals(connection: Connection) -> dict[str, JobTotals]:
     """Gives the totals of ready, failed and cancelled jobs."""
     stored = connection.execute(select(job_totals)).all()
 
-    def of(status: str) -> Totals:
+    def of(status: str) -> JobTotals:
         rows = [row for row in stored if row.status == status]
         buckets = [
             (bound, sum(row.jobs for row in rows if row.up_to_seconds <= bound))
             for bound in DURATION_BUCKETS
         ]
-        return Totals(sum(row.seconds for row in rows), buckets)
+        return JobTotals(sum(row.seconds for row in rows), buckets)
 
     return {status: of(status) for status in ("ready", "failed", "cancelled")}
 

@@ -42,13 +42,6 @@ def parse_url(text: str) -> URL:
     return url.set("postgresql+psycopg", query={**_DEFAULTS, **url.query})
 
 
-def _split_address(address: str) -> tuple[str, str]:
-    parts = _HOST_AND_PORT.fullmatch(address)
-    if parts is None:
-        raise ValueError("A host or its port is malformed.")
-    return parts["ipv6"] or parts["name"], parts["port"] or "5432"
-
-
 def is_silence(error: BaseException | None) -> bool:
     """Tells whether the driver's error came from waiting, rather than from a prompt refusal."""
     return isinstance(error, NoAnswer | psycopg.errors.ConnectionTimeout)
@@ -86,18 +79,6 @@ def create(url: URL, timeout: float, **pool_options: Any) -> Engine:
     return engine
 
 
-def _driver_options(url: URL) -> dict[str, int | None]:
-    """A URL's query is all text, but psycopg needs `prepare_threshold` as a number or None."""
-    given = url.query.get("prepare_threshold")
-    if given is None:
-        return {}
-    if isinstance(given, str) and given.lower() in ("none", "null"):
-        return {"prepare_threshold": None}
-    if isinstance(given, str) and given.isdecimal():
-        return {"prepare_threshold": int(given)}
-    raise exc.ArgumentError("`prepare_threshold` must be a whole number, or `none`.")
-
-
 class _TimedConnection(psycopg.Connection[Any]):
     """Gives up on a server that neither sends nor accepts a byte for `timeout` seconds.
 
@@ -127,3 +108,22 @@ class _TimedConnection(psycopg.Connection[Any]):
                 awaited = exchange.send(ready)
         except StopIteration as ended:
             return ended.value
+
+
+def _split_address(address: str) -> tuple[str, str]:
+    parts = _HOST_AND_PORT.fullmatch(address)
+    if parts is None:
+        raise ValueError("A host or its port is malformed.")
+    return parts["ipv6"] or parts["name"], parts["port"] or "5432"
+
+
+def _driver_options(url: URL) -> dict[str, int | None]:
+    """A URL's query is all text, but psycopg needs `prepare_threshold` as a number or None."""
+    given = url.query.get("prepare_threshold")
+    if given is None:
+        return {}
+    if isinstance(given, str) and given.lower() in ("none", "null"):
+        return {"prepare_threshold": None}
+    if isinstance(given, str) and given.isdecimal():
+        return {"prepare_threshold": int(given)}
+    raise exc.ArgumentError("`prepare_threshold` must be a whole number, or `none`.")

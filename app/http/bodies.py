@@ -42,6 +42,7 @@ UPLOAD_MEMORY_BYTES = FORM_TEXT_BYTES + WRITE_BATCH_BYTES
 PACKED_SLICE_BYTES = 32 << 10
 INFLATED_CHUNK_BYTES = 256 << 10
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_HOW_TO_SEND = "Send the file as multipart/form-data, as `curl -F file=@data.csv` does."
 
 
 async def read_body(receive: Receive) -> bytes:
@@ -218,9 +219,6 @@ class _Inflater:
         unread = self._stream.unused_data or self._stream.unconsumed_tail
         self._pending = self._pending[len(packed) - len(unread) :]
         return body
-
-
-_HOW_TO_SEND = "Send the file as multipart/form-data, as `curl -F file=@data.csv` does."
 
 
 class FileForm(Strict):

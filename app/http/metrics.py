@@ -40,7 +40,7 @@ Series = tuple[str, str, int]
 
 
 @dataclass(slots=True)
-class Tally:
+class Histogram:
     counts: list[int] = field(default_factory=lambda: [0] * len(BOUNDS))
     """The requests in each bucket of BOUNDS."""
     seconds: float = 0
@@ -48,7 +48,7 @@ class Tally:
 
 class RequestCounts:
     def __init__(self) -> None:
-        self._tallies: dict[Series, Tally] = defaultdict(Tally)
+        self._histograms: dict[Series, Histogram] = defaultdict(Histogram)
         self._changed = asyncio.Event()
         self._saving = asyncio.Lock()
         folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
@@ -56,9 +56,9 @@ class RequestCounts:
         self._file = Path(folder, f"{uuid4().hex}.json") if folder else None
 
     def add(self, series: Series, seconds: float) -> None:
-        tally = self._tallies[series]
-        tally.counts[bisect_left(BOUNDS, seconds)] += 1
-        tally.seconds += seconds
+        histogram = self._histograms[series]
+        histogram.counts[bisect_left(BOUNDS, seconds)] += 1
+        histogram.seconds += seconds
         self._changed.set()
 
     async def keep_saved(self) -> None:
@@ -70,12 +70,12 @@ class RequestCounts:
     async def save(self) -> bytes:
         async with self._saving:
             self._changed.clear()
-            snapshot = orjson.dumps(list(self._tallies.items()))
+            snapshot = orjson.dumps(list(self._histograms.items()))
             if self._file:
                 await asyncio.to_thread(_replace, self._file, snapshot)
             return snapshot
 
-    async def of_all_workers(self) -> list[tuple[Series, Tally]]:
+    async def of_all_workers(self) -> list[tuple[Series, Histogram]]:
         files = self._file.parent.glob("*.json") if self._file else []
         others = [file for file in files if file != self._file]
         if others:
@@ -83,23 +83,16 @@ class RequestCounts:
             await asyncio.sleep(2 * SAVE_SECONDS)
         snapshots = [await self.save(), *(file.read_bytes() for file in others)]
         return [
-            (tuple(series), Tally(**tally))
+            (tuple(series), Histogram(**histogram))
             for snapshot in snapshots
-            for series, tally in orjson.loads(snapshot)
+            for series, histogram in orjson.loads(snapshot)
         ]
-
-
-def _replace(file: Path, content: bytes) -> None:
-    draft = file.with_suffix(".draft")
-    with suppress(OSError):
-        draft.write_bytes(content)
-        draft.replace(file)
 
 
 class Scrape:
     def __init__(
         self,
-        requests: Iterable[tuple[Series, Tally]],
+        requests: Iterable[tuple[Series, Histogram]],
         jobs: JobFigures | None,
         models: ModelFigures | None,
     ) -> None:
@@ -120,12 +113,19 @@ class Scrape:
             yield from _model_metrics(self._models)
 
 
-def _request_metrics(tallies: Iterable[tuple[Series, Tally]]) -> Iterator[Metric]:
+def _replace(file: Path, content: bytes) -> None:
+    draft = file.with_suffix(".draft")
+    with suppress(OSError):
+        draft.write_bytes(content)
+        draft.replace(file)
+
+
+def _request_metrics(histograms: Iterable[tuple[Series, Histogram]]) -> Iterator[Metric]:
     by_status: dict[Series, float] = defaultdict(float)
-    by_route: dict[tuple[str, str], list[Tally]] = defaultdict(list)
-    for (method, route, status), tally in tallies:
-        by_status[method, route, status] += sum(tally.counts)
-        by_route[method, route].append(tally)
+    by_route: dict[tuple[str, str], list[Histogram]] = defaultdict(list)
+    for (method, route, status), histogram in histograms:
+        by_status[method, route, status] += sum(histogram.counts)
+        by_route[method, route].append(histogram)
     requests = CounterMetricFamily(
         "linserve_requests", "Requests answered.", labels=["method", "route", "status"]
     )

@@ -10,6 +10,7 @@ import secrets
 import socket
 from http import HTTPStatus
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import httptools
 import uvicorn
@@ -168,11 +169,38 @@ class BoundedProtocol(HttpToolsProtocol):
         elif self.cycle is not None and not self.cycle.response_complete:
             self._note_pipelining()
         if not self._is_refused:
-            HttpToolsProtocol.on_headers_complete(self)
-            # uvicorn takes no other class. The request's task has not begun yet.
-            self.cycle.__class__ = _OneWriteCycle
+            self._begin_request()
             self._has_parsed = self._is_in_body = True
             self._checks_waited = self._checks_idle = 0
+
+    def _begin_request(self) -> None:
+        """Takes the place of uvicorn's own step, which allows no other class of cycle."""
+        parser, scope, earlier = self.parser, self.scope, self.cycle
+        url = httptools.parse_url(self.url)
+        version = scope["http_version"] = parser.get_http_version()
+        scope["method"] = parser.get_method().decode("ascii")
+        scope["path"] = unquote(url.path.decode("ascii"))
+        scope["raw_path"], scope["query_string"] = url.path, url.query or b""
+        cycle = self.cycle = _OneWriteCycle(
+            scope=scope,
+            transport=self.transport,
+            flow=self.flow,
+            logger=self.logger,
+            access_logger=self.access_logger,
+            access_log=False,
+            default_headers=self.server_state.default_headers,
+            message_event=asyncio.Event(),
+            expect_100_continue=self.expect_100_continue,
+            keep_alive=version != "1.0" and parser.should_keep_alive(),
+            on_response=self.on_response_complete,
+        )
+        if earlier is None or earlier.response_complete:
+            task = self.loop.create_task(cycle.run_asgi(self.app))
+            task.add_done_callback(self.tasks.discard)
+            self.tasks.add(task)
+        else:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((cycle, self.app))
 
     def on_body(self, body: bytes) -> None:
         if not self._is_refused:

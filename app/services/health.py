@@ -14,7 +14,7 @@ PROBE_SECONDS = 4
 @dataclass(frozen=True)
 class JobFigures:
     depth: dict[str, int]
-    outcomes: dict[str, jobs.Totals]
+    outcomes: dict[str, jobs.JobTotals]
 
 
 async def check_ready(context: Context) -> None:

@@ -15,7 +15,7 @@ from app.http.policy import Policies
 from app.http.server import BoundedProtocol
 from tests.http.helpers import imported, post_file, scratch_files
 from tests.http.wire import connect, has_reply, head, read_reply, read_to_end, send_until_cut_off
-from tests.support.caps import capped
+from tests.support.caps import MEGABYTE, Meter, capped
 from tests.support.processes import wait_until
 from tests.support.server import Server, body, problem
 
@@ -320,7 +320,8 @@ def test_many_compressed_bodies_together_stay_within_the_default_budget(start_se
     # Each is 200 MiB once inflated, and is left a byte short, so that it stays in flight.
     bomb = gzip.compress(b" " * MIB) * 200
     start = head("POST", "/predict", content_length=len(bomb) + 1, content_encoding="gzip")
-    with capped(server, cpu_seconds=15), ExitStack() as stack:
+    at_rest, budget = Meter(server.process.pid).usage.memory_mb, 320 * MIB / MEGABYTE
+    with capped(server, cpu_seconds=15, memory_mb=at_rest + budget + 50), ExitStack() as stack:
         connections = [stack.enter_context(connect(server)) for _ in range(12)]
         for connection in connections:
             connection.sendall(start + bomb)

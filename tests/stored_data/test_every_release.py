@@ -121,3 +121,31 @@ def test_a_job_of_1_0_0_survives_the_migration_in_any_state(kind, tmp_path, requ
         assert (imported["status"], imported["finished_at"]) == ("ready", "2001-09-09T01:46:40Z")
         assert imported["parameters"]
         assert body(server.client.get("/models?status=ready"))["total"] == 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.parent.name)
+def test_models_lose_the_rows_of_datasets_that_a_release_deleted(
+    recording, kind, tmp_path, request
+):
+    data = shutil.copytree(recording.with_name("data"), tmp_path / "data")
+    with closing(sqlite3.connect(data / "linserve.db")) as database, database:
+        assert any(map(sample_size, database.execute("SELECT document FROM documents")))
+        database.execute("DELETE FROM datasets")
+    with serve(data, kind, request) as server:
+        url = server.env.get("LINSERVE_DATABASE_URL")
+        with (
+            closing(Database(Settings(data_dir=data, database_url=url))) as database,
+            database.connect() as connection,
+        ):
+            assert not any(
+                map(sample_size, connection.execute(text("SELECT document FROM documents")))
+            )
+        for score in json.loads(recording.read_text())["scores"]:
+            reply = body(server.client.post(score["route"], json=score["request"]))
+            assert reply | {"warnings": []} == approximately(score["reply"] | {"warnings": []})
+
+
+def sample_size(row):
+    return len((json.loads(row[0]).get("diagnostics") or {}).get("sample_target", []))

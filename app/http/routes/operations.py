@@ -26,8 +26,17 @@ from app.http.replies import Reply
 from app.services import health
 
 router = APIRouter(tags=["Operations"])
+docs_router = APIRouter(include_in_schema=False, dependencies=policy(key=Key.NONE))
 
 _PROBE = policy(key=Key.NONE, log_level="debug")
+_SWAGGER_FILES = files("fastapi_swagger.resources")
+_ASSETS = {
+    "swagger-ui-bundle.js": _SWAGGER_FILES,
+    "swagger-ui.css": _SWAGGER_FILES,
+    "favicon-32x32.png": _SWAGGER_FILES,
+    "file_choosers.js": files("app.http.routes"),
+}
+"""The folder of each file that the page loads."""
 
 
 class Health(Reply):
@@ -68,18 +77,6 @@ async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
     requests = await request.app.state.counts.of_all_workers()
     text = await asyncio.to_thread(Scrape(requests, jobs, models).text)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
-
-
-docs_router = APIRouter(include_in_schema=False, dependencies=policy(key=Key.NONE))
-
-_SWAGGER_FILES = files("fastapi_swagger.resources")
-_ASSETS = {
-    "swagger-ui-bundle.js": _SWAGGER_FILES,
-    "swagger-ui.css": _SWAGGER_FILES,
-    "favicon-32x32.png": _SWAGGER_FILES,
-    "file_choosers.js": files("app.http.routes"),
-}
-"""The folder of each file that the page loads."""
 
 
 @docs_router.get("/")

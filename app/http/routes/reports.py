@@ -21,6 +21,15 @@ from models_core.model import Model
 
 router = APIRouter(tags=["Understand and take away"])
 
+HEADERS = {
+    "Content-Security-Policy": CONTENT_SECURITY_POLICY,
+    # The same address shows progress, then the report, and an alias can move.
+    "Cache-Control": "no-store",
+}
+DEFAULT_TABLE = "data"
+MAX_NAME_LENGTH = 1_000
+_FROM_THE_ROW = ("name", "tags", "linserve_version", "data_sha256")
+
 
 @router.get(
     "/models/{model}/effects",
@@ -41,19 +50,6 @@ async def effects(request: Request, context: ContextDep, model: ModelRef) -> Res
     return Response(await context.pool.run(_as_json, stored), media_type="application/json")
 
 
-def _as_json(stored: StoredModel) -> bytes:
-    if stored.model is None:
-        raise not_ready(stored)
-    return effects_of(stored.model).model_dump_json().encode()
-
-
-HEADERS = {
-    "Content-Security-Policy": CONTENT_SECURITY_POLICY,
-    # The same address shows progress, then the report, and an alias can move.
-    "Cache-Control": "no-store",
-}
-
-
 @router.get(
     "/models/{model}/report",
     summary="Read a model's report",
@@ -70,11 +66,6 @@ async def report(request: Request, context: ContextDep, model: ModelRef) -> HTML
     # A program fetches the page to keep it, and a link would lead nowhere from its copy.
     console = f"{request.app.prefix}/ui" if is_browser(request.scope["header_values"]) else None
     return HTMLResponse(await context.pool.run(render, stored, console), headers=HEADERS)
-
-
-DEFAULT_TABLE = "data"
-MAX_NAME_LENGTH = 1_000
-_FROM_THE_ROW = ("name", "tags", "linserve_version", "data_sha256")
 
 
 @router.get(
@@ -126,6 +117,12 @@ async def export_model(
     content = await context.pool.run(_export, stored, format, table, keep)
     headers = {"Content-Disposition": f'attachment; filename="{stored.id}.{format}"'}
     return Response(content, media_type=MEDIA_TYPES[format], headers=headers)
+
+
+def _as_json(stored: StoredModel) -> bytes:
+    if stored.model is None:
+        raise not_ready(stored)
+    return effects_of(stored.model).model_dump_json().encode()
 
 
 def _export(stored: StoredModel, format: Format, table: str, keep: list[str]) -> bytes:
