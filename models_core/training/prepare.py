@@ -129,7 +129,8 @@ def ids_of_copies(
 ) -> list[Notice]:
     """A warning for the categories that are IDs once copies count as one of `distinct` rows."""
     counts = {n: scan.tally.levels.get(n) for n, kind in kinds.items() if KINDS[kind].is_one_hot}
-    ids = [name for name, own in counts.items() if own and len(own.rows) >= ID_SHARE * distinct]
+    shares = {name: len(own.rows) / distinct for name, own in counts.items() if own}
+    ids = [name for name, share in shares.items() if ID_SHARE <= share <= 1 / ID_SHARE]
     ids = [name for name in ids if name not in _asked_for(spec)]
     return [_left_out_notice("id_column", ids, scan)] if 0 < len(ids) < len(kinds) else []
 

@@ -10,7 +10,7 @@ a text that was logged five times, adds nothing. Rows are taken for copies in tw
 A table with no repeated row costs one pass over a few of its columns.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -20,6 +20,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, draws
+from models_core.columns.kinds import KINDS
 from models_core.features.keys import (
     Repeats,
     cell_keys,
@@ -55,13 +56,25 @@ MOST_TIES = 10
 
 
 def find_repeats(
-    blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], texts: Collection[str]
+    blocks: Blocks[RawRows], scan: ColumnScan, kinds: Mapping[str, str]
 ) -> Repeats | None:
-    """The rows that must not be parted, or None. `names` are the features, `texts` among them.
+    """The rows that must not be parted, or None. `kinds` has the kind of each feature.
 
     Besides copies, those are the rows of a tally, which has one weighted row for each class of a
     case. A fit that saw only the case's other classes would predict the opposite of the truth.
     """
+    worded = [name for name, kind in kinds.items() if KINDS[kind].has_words]
+    # Words alone can learn a text by heart, whatever its other columns hold.
+    if 0 < len(worded) < len(kinds) and (repeats := _repeats_in(blocks, scan, worded, worded)):
+        return repeats
+    texts = [name for name in kinds if name in worded or scan.tally.is_free_text(name)]
+    return _repeats_in(blocks, scan, list(kinds), texts)
+
+
+def _repeats_in(
+    blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], texts: Collection[str]
+) -> Repeats | None:
+    """Compares the rows by these columns, of which `texts` hold free text."""
     share = MOST_ROWS / scan.rows
     may_be_tally = scan.is_weighted and bool(scan.labels)
     probed = _probed(scan, names)

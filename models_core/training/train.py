@@ -12,7 +12,6 @@ from operator import add
 
 from models_core.blocks import Blocks, one_blas_thread
 from models_core.columns.base import Input
-from models_core.columns.kinds import KINDS
 from models_core.columns.parsing import ReadingRules
 from models_core.columns.text import text_inputs
 from models_core.errors import DataError, Notice
@@ -310,8 +309,7 @@ def _open(
         check_kinds(spec, kinds, len(classes or []), limits)
         blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
         blocks = with_times(blocks, spec)
-        texts = [n for n, k in kinds.items() if KINDS[k].has_words or scan.tally.is_free_text(n)]
-        repeats = find_repeats(blocks, scan, list(kinds), texts)
+        repeats = find_repeats(blocks, scan, kinds)
         for notice in ids_of_copies(spec, scan, kinds, repeats.distinct) if repeats else []:
             kinds = {name: kind for name, kind in kinds.items() if name not in notice.columns}
             left_out.append(notice)

@@ -108,7 +108,7 @@ def test_rows_that_repeat_by_nature_all_count(kind, rows):
     assert len(parts[0][1]) == rows // 5
 
 
-@pytest.mark.parametrize("kind", ["numbers", "texts"])
+@pytest.mark.parametrize("kind", ["numbers", pytest.param("texts", marks=pytest.mark.slow)])
 def test_copies_of_noise_show_no_skill(kind):
     columns, _ = copied(noise(kind, 200), 5)
     model = train(Table.from_columns(columns), spec_for(columns))
@@ -146,6 +146,13 @@ def test_copies_that_differ_only_in_a_column_that_is_left_out_are_copies():
     columns, origins = copied(noise("numbers"), 3)
     [(one, other), *_], _ = sides(columns | {"id": np.arange(450)})
     assert not set(origins[one]) & set(origins[other])
+
+
+def test_a_text_that_recurs_with_its_label_is_a_copy_whatever_its_other_columns_hold():
+    texts, origins = copied(noise("texts"), 5)
+    texts["size"] = np.random.default_rng(0).random(750)
+    parts, _ = sides(texts, features=["x", "size"])
+    assert not any(set(origins[one]) & set(origins[other]) for one, other in parts)
 
 
 def test_copies_are_found_across_blocks():
