@@ -11,7 +11,7 @@ from itertools import chain
 from math import comb, prod
 
 from models_core.columns.base import UNSEEN, Input
-from models_core.columns.date_parsing import date_format
+from models_core.columns.date_parsing import training_format
 from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS, class_finder
 from models_core.columns.parsing import is_named_like_id
@@ -546,7 +546,7 @@ def _check_format(name: str, pattern: str | None) -> None:
     if pattern is None:
         return
     try:
-        date_format(pattern)
+        training_format(pattern)
     except ValueError as error:
         raise DataError("invalid_format", f"`columns.{name}.format` {error}.") from None
 

@@ -1,8 +1,9 @@
 """Finds the rows that repeat beyond chance, which are one piece of evidence however many they are.
 
 Two flags and a class repeat by nature, and each such row is news. A join that doubled the rows, or
-a text that was logged five times, adds nothing. Rows are taken for copies in two cases:
+a text that was logged five times, adds nothing. Rows are taken for copies in three cases:
 
+- The whole table is there some number of times over.
 - Their features would be expected less than once in a table of this size, yet they recur, and
   with the same target far more often than the target's own shares explain.
 - Their features do recur by nature, but so does a target that is too finely measured to tie.
@@ -87,6 +88,8 @@ def _repeats_in(
     if len(cases.keys) < len(cases.targets) == len(rows.keys):
         is_tally = cases.sizes[cases.sizes > 1].sum() > len(rows.keys) / 2
         return Repeats(names, None, None, scan.rows) if is_tally else None
+    if (times := _times_over(scan, set(names) - set(texts), cases)) > 1:
+        return Repeats(names, None, np.array([float(times)]), scan.rows / times, by_target=True)
     is_copied = _copied_cases(blocks, scan, names, texts, cases)
     if share < 1:
         if cases.sizes[is_copied].sum() <= cases.sizes[~is_copied & (cases.sizes > 1)].sum():
@@ -167,6 +170,20 @@ class _Cases:
         return cls(keys, sizes, cases[starts], rows.targets[starts], ties)
 
 
+def _times_over(scan: ColumnScan, names: Collection[str], cases: _Cases) -> int:
+    """How many times over the table holds each row, if once over most of its rows would differ."""
+    times, count = int(np.gcd.reduce(cases.ties)), len(cases.ties)
+    is_sparse = cases.ties.sum() <= 2 * times * count
+    # A balanced design has as many rows for each level of its category.
+    is_design = len(cases.keys) <= _most_levels(scan, names)
+    return times if count >= 3 * FEW_ROWS and is_sparse and not is_design else 1
+
+
+def _most_levels(scan: ColumnScan, names: Collection[str]) -> int:
+    counts = filter(None, map(scan.tally.levels.get, names))
+    return max((len(own.rows) for own in counts), default=0)
+
+
 def _copied_cases(
     blocks: Blocks[RawRows],
     scan: ColumnScan,
@@ -201,8 +218,7 @@ def _copied_cases(
 def _is_table_of_cases(scan: ColumnScan, names: Collection[str], cases: _Cases) -> bool:
     """Such as a price for each plan. Columns that follow from the plan only seem to add variety."""
     count = len(cases.keys) * scan.rows / cases.sizes.sum()
-    levels = [len(counts.rows) for name in names if (counts := scan.tally.levels.get(name))]
-    is_keyed = count <= max(levels, default=0) and scan.rows >= ROWS_A_LEVEL * count
+    is_keyed = count <= _most_levels(scan, names) and scan.rows >= ROWS_A_LEVEL * count
     return bool(count < FEW_ROWS or (is_keyed and len(names) <= FEW_COLUMNS))
 
 
@@ -212,7 +228,7 @@ def _copied_targets(cases: _Cases) -> Mask:
     is_tied: Mask = (cases.ties > 1) & (cases.ties <= MOST_TIES) & (holders[values] == 1)
     numbers = cases.targets.view(np.float64)
     gaps = np.abs(np.diff(numbers))[np.diff(cases.owners) == 0]
-    if len(gaps) < FEW_ROWS:
+    if len(gaps) < 3:
         return is_tied & False
     tie_chance = float(np.diff(np.unique(numbers)).min() / np.median(gaps))
     is_beyond_chance = is_tied.sum() > FEW_ROWS / 2 + FINE_STEPS * tie_chance * len(numbers) / 2

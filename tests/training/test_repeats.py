@@ -74,6 +74,20 @@ def test_copies_stay_on_one_side_of_the_test_and_of_every_fold(kind, times):
     assert (1 / copies).sum() == pytest.approx(150, abs=4)
 
 
+@pytest.mark.parametrize("values", [2, 5, 20])
+def test_a_table_of_few_values_that_is_there_four_times_over_counts_once(values):
+    random = np.random.default_rng(values)
+    cells = random.integers(values, size=(150, round(np.log(250) / np.log(values))))
+    columns, origins = copied(named(cells, y=random.choice(["a", "b"], 150)), 4)
+    parts, copies = sides(columns)
+    assert not any(set(origins[one]) & set(origins[other]) for one, other in parts)
+    assert copies == pytest.approx(4)
+
+
+def test_a_balanced_design_has_no_copies():
+    assert sides({"item": [f"i{n}" for n in range(80)] * 5, "y": ["a", "b"] * 200})[1] is None
+
+
 def natural(kind, rows, seed=2):
     random = np.random.default_rng(seed)
     flags, item = random.integers(0, 2, (rows, 12)), random.integers(0, rows // 25, rows)
