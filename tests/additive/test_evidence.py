@@ -122,6 +122,23 @@ def test_only_a_common_blank_has_an_effect_of_its_own(server, blanks):
     assert reply["predictions"] == pytest.approx([expected], rel=0.02)
 
 
+@pytest.mark.parametrize("algorithm", ["poisson", "tweedie", "linear"])
+@pytest.mark.parametrize(("rows", "events"), [(60, 2), (300, 8), (2_000, 10)])
+def test_a_few_events_among_noise_are_not_fitted_one_by_one(algorithm, rows, events):
+    random = np.random.default_rng(0)
+    table, fresh = ({name: random.normal(size=rows) for name in "abcde"} for _ in range(2))
+    found = answers(auto(table | {"y": 1.0 * (np.arange(rows) < events)}, algorithm), fresh)
+    assert 0.6 < np.median(found) / (events / rows) < 1.3
+    assert found.max() < 5 * events / rows
+
+
+def test_rare_events_still_show_a_real_effect():
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, 4_000)
+    model = auto({"x": x, "y": random.poisson(0.01 * np.exp(2 * x))}, "poisson")
+    assert answers(model, {"x": [0, 0.8]}) == pytest.approx(0.01 * np.exp([0, 1.6]), rel=0.35)
+
+
 def sales():
     random = np.random.default_rng(0)
     x, g = random.uniform(0, 10, 500), random.choice([*"abc"], 500)

@@ -38,6 +38,7 @@ UNPENALISED = 1e4
 """The prior variance of a term that has no penalty, in units of the scores' own variance."""
 LEAST_DISPERSION = 1e-9
 """As a share of the target's variance. An exact fit would otherwise drive it to 0."""
+FEWEST_EVENTS, EVENTS_PER_FREEDOM = 10, 5
 SLIGHT_CURVATURE = 0.1
 """As a share of the mean curvature. See `EllpackLayout.totals`."""
 ROUGH_STEPS, FINAL_STEPS = 8, 60
@@ -192,6 +193,9 @@ class AdditiveFitter:
         """About the variance that the scores would have, were the target all explained."""
         if not self._is_regression:
             self.unit = 1.0
+        elif loss.link == "log":
+            # Rare events have a huge relative variance, which no scores could explain.
+            self.unit = min(self.unit, 1.0)
         self.terms.clear()
         self.add(intercept_term(UNPENALISED * self.unit))
         self.has_converged = False
@@ -221,7 +225,13 @@ class AdditiveFitter:
             return totals.squared_weight / totals.weight
         left = max(totals.observations - self.freedom, 1.0)
         estimate = totals.pearson / totals.credibility * totals.observations / left
-        return max(estimate, LEAST_DISPERSION * self._variance)
+        least = LEAST_DISPERSION
+        if self.loss.link == "log" and totals.events < totals.observations / 2:
+            # Rare events alone hold the estimate up. Fitting them one by one would drive it to 0,
+            # so it may fall below the constant model's only as far as they outnumber the freedom.
+            needed = FEWEST_EVENTS + EVENTS_PER_FREEDOM * self.freedom
+            least = max((needed / max(totals.events, needed)) ** 2, least)
+        return max(estimate, least * self._variance)
 
     @property
     def gcv(self) -> float:

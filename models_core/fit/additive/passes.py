@@ -38,6 +38,8 @@ class FitTotals(NamedTuple):
     """Weighted sums over the rows."""
 
     observations: float
+    events: float
+    """The observations whose target is not 0."""
     weight: float
     squared_weight: float
     """Of the observations' weights."""
@@ -113,8 +115,9 @@ class EllpackLayout:
             with np.errstate(over="ignore"):
                 squared_error = float(rows.weight @ (rows.target - self.loss.mean(scores[0])) ** 2)
         by_slot = self._sums(found.weight.mean(axis=0, keepdims=True) * rows.weight, block)[0]
-        sizes = float(rows.count.sum()), float(rows.weight.sum()), float(rows.weight @ each)
-        return FitTotals(*sizes, pearson, credibility, squared_error, by_slot)
+        counts = float(rows.count.sum()), float(rows.count @ (rows.target != 0))
+        sizes = float(rows.weight.sum()), float(rows.weight @ each)
+        return FitTotals(*counts, *sizes, pearson, credibility, squared_error, by_slot)
 
     def gram(self, values: Floats, shapes: Sequence[Floats], block: EllpackBlock) -> Floats:
         """Scores × components × components: XᵀWX in these components, above the diagonal blocks.
