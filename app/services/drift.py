@@ -34,8 +34,13 @@ class LiveDrift:
     rows_by_hour: dict[int, int]
 
 
-def live_drift(context: Context, model: ServedModel, hours: int) -> LiveDrift:
-    """Covers so many whole hours, and the part of the present one that has passed."""
+def live_drift(
+    context: Context, model: ServedModel, hours: int, *, looks_back: bool = True
+) -> LiveDrift:
+    """Covers so many whole hours, and the part of the present one that has passed.
+
+    With `looks_back`, it reads earlier hours too where a change may have begun in them.
+    """
     first_hour = current_hour() - hours
     found = _traffic(context, model.id, first_hour)
     by_hour = {hour: own.rows for hour, own in found.items()}
@@ -47,7 +52,7 @@ def live_drift(context: Context, model: ServedModel, hours: int) -> LiveDrift:
             model.row_counter,
             sums,
             rows,
-            lambda: _sums_of(_traffic(context, model.id, 0, first_hour)),
+            lambda: _sums_of(_traffic(context, model.id, 0, first_hour)) if looks_back else {},
         )
     elif rows:
         drift = Drift(rows=rows, drifted=None, summary="None of the rows could be compared.")
@@ -114,7 +119,7 @@ class Scraper:
         return bool(_traffic(self._context, model_id, current_hour() - DEFAULT_HOURS))
 
     def _verdict(self, model: ServedModel) -> DriftStatus | None:
-        drift = live_drift(self._context, model, DEFAULT_HOURS).drift
+        drift = live_drift(self._context, model, DEFAULT_HOURS, looks_back=False).drift
         if drift.predictions is None or drift.drifted is None:
             return None
         distance = max((column.distance for column in drift.columns), default=0.0)

@@ -32,6 +32,8 @@ LEAST_FAR_SHARE = 0.01
 """Numbers far out of range are a fault, even where a curve holds their answers still."""
 SEASONAL_DISTANCE = 1.25
 """Times √persistence: about the distance of a stretch of time three standard deviations out."""
+MOSTLY_OUTSIDE = 0.9
+"""No season takes so many of a recurring column's rows out of its training range."""
 CLOCK_RANGES = 20
 """A clock may run on for so many times its training range."""
 THINNEST_TAIL = 3
@@ -219,6 +221,8 @@ def change_of(
             test = ordered_p_value if is_ordered else share_p_value
             beyond_leeway = was + (became - was) * (1 - leeway / distance)
             values_moved = test(was, rows[0], beyond_leeway, rows[1]) < standard.level
+        if before.is_recurring and (outside := became[:1] + became[-1:])[0] >= MOSTLY_OUTSIDE:
+            values_moved |= share_p_value(np.zeros(1), rows[0], outside, rows[1]) < standard.level
         if before.mean is not None:
             mean = Shift(training=before.mean, now=now.total / present_now)
             if more_unseen > 0 and standard.moves_answers and standard.one_row_counts:

@@ -178,7 +178,9 @@ class _Window:
         leeway = reference.leeway
         if self.is_recent and any(is_named(column.name, CYCLES) for column in inputs):
             leeway = 1.0
-        before, now = reference.predictions, self.counts.tallies[-1]
+        # A clock carries the predictions out of their range.
+        before = reference.predictions.model_copy(update={"is_recurring": False})
+        now = self.counts.tallies[-1]
         change = change_of(reference, before, self.counts, now, self._standard(leeway=leeway))
         if change.drifted or not self._matters(None):
             return change

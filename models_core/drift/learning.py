@@ -24,7 +24,7 @@ from models_core.drift.reference import (
     common_levels,
     level_counts,
 )
-from models_core.drift.seasons import persistence, times_of
+from models_core.drift.seasons import times_of, with_time
 from models_core.predictor import Predictor
 from models_core.records import CalibrationBin, Diagnostics
 from models_core.scoring.scorer import Scorer
@@ -99,8 +99,8 @@ def learn_reference(
     columns = _columns(observer, seen, training_rows)
     times = times_of(predictor.inputs, sample, serials) if times is None else times
     if times is not None:
-        columns = [_timed(own, seen.watch(at), times) for at, own in enumerate(columns)]
-    predictions = _timed(_distribution(seen.predictions, None, []), seen.predictions, times)
+        columns = [with_time(own, seen.watch(at), times) for at, own in enumerate(columns)]
+    predictions = with_time(_distribution(seen.predictions, None, []), seen.predictions, times)
     # A fit leans towards its own rows by about its terms for each row: their mean leverage.
     terms = freedom or int(np.any(predictor.coefficients, axis=0).sum())
     leeway = min(terms / training_rows, 1.0)
@@ -196,13 +196,6 @@ def _one_each(values: Floats, cuts: Ints) -> tuple[Bins, list[int]]:
     room = np.array([gaps[0], *gaps[: len(distinct) - 1], gaps[-1]]) / 2
     middles = np.append(distinct[0] - room[0], distinct + room[1:])
     return Bins(edges=_rounded(middles, room).tolist()), [0, *rows, 0]
-
-
-def _timed(own: Distribution, watched: Watched, times: Floats | None) -> Distribution:
-    if times is None:
-        return own
-    share, is_clock = persistence(own.bins, watched, times)
-    return own.model_copy(update={"persistence": share, "is_clock": is_clock})
 
 
 def _spread(watched: Watched) -> float | None:

@@ -138,6 +138,8 @@ class Distribution(Record):
     """The share of its variance that rows close in time have in common."""
     is_clock: bool = False
     """Whether it only moves on with time, as a year or a row number does."""
+    is_recurring: bool = False
+    """Whether it moves with time but comes back, so that training has seen its whole range."""
 
     def quantiles(self, shares: list[float]) -> list[float] | None:
         """For numbers: the values below which these shares lie, taking each bin as even."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import Input, Watched
-from models_core.drift.reference import Bins
+from models_core.drift.reference import Distribution
 from models_core.table import Coded, Table
 
 STRETCHES = 20
@@ -21,6 +21,8 @@ SIGNIFICANT = 3.5
 CLOCK_PERSISTENCE = 0.8
 MOST_FALLS = 0.1
 """The share of a clock's steps that may go back, as December does to January."""
+LEAST_RECURRING = 0.75
+"""The share of its bins that a recurring column visits in both halves of training."""
 
 YEARS = frozenset({"year", "yr"})
 MONTHS = frozenset({"month", "mnth", "mon", "quarter", "qtr", "week"})
@@ -53,28 +55,32 @@ def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Fl
     return None
 
 
-def persistence(bins: Bins, watched: Watched, times: Floats) -> tuple[float, bool]:
-    """The share of a column's variance that rows close in time share, and whether it is a clock.
+def with_time(own: Distribution, watched: Watched, times: Floats | None) -> Distribution:
+    """Adds the share of its variance that rows close in time have in common, and how it moves.
 
     The share is the intraclass correlation of its bins within stretches of time, of whichever
     length shows it most (one-way analysis of variance). It is 0 unless it is beyond chance.
     """
+    cells, bins = watched.cells, own.bins
+    if cells is None or times is None:
+        return own
     rows = np.flatnonzero(~watched.is_blank & ~np.isnan(times))
-    cells = watched.cells
-    if cells is None or not len(rows):
-        return 0.0, False
     rows = rows[np.argsort(times[rows], kind="stable")]
     places = bins.locate(cells)[rows]
     is_levels = isinstance(cells, Coded)
     values = np.eye(bins.size)[places] if is_levels else places[:, None].astype(np.float64)
     share = max(_intraclass(values, size) for size in (2, 8, max(len(rows) // STRETCHES, 2)))
-    if share < CLOCK_PERSISTENCE:
-        return share, False
-    steps = np.diff(places[np.lexsort((places, times[rows]))])
-    if is_levels:
-        # Each level has one run, and never comes back.
-        return share, bool(np.count_nonzero(steps) < len(np.unique(places)))
-    return share, bool((steps < 0).sum() <= MOST_FALLS * np.count_nonzero(steps))
+    used, steps = len(np.unique(places)), np.diff(places[np.lexsort((places, times[rows]))])
+    # A clock's levels each have one run, and its numbers hardly ever fall.
+    changes = np.count_nonzero(steps)
+    moves_on = changes < used if is_levels else (steps < 0).sum() <= MOST_FALLS * changes
+    in_both = len(np.intersect1d(places[: len(rows) // 2], places[len(rows) // 2 :]))
+    found = {
+        "persistence": share,
+        "is_clock": bool(share >= CLOCK_PERSISTENCE and moves_on),
+        "is_recurring": share > 0 and not is_levels and in_both >= LEAST_RECURRING * used,
+    }
+    return own.model_copy(update=found)
 
 
 def _words(name: str) -> list[str]:

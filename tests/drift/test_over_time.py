@@ -106,6 +106,12 @@ def test_the_next_week_is_no_drift_but_a_fault_in_it_is(fields, last):
         assert drifted(drift_of(model, rows | {name: values})) == [name]
 
 
+def test_a_seasonal_column_may_not_leave_the_range_of_every_season():
+    model = fitted(sales(np.arange(730)), "linear", transform={"auto": True})
+    rows = sales(np.arange(900, 907))
+    assert drifted(drift_of(model, rows | {"warmth": rows["warmth"] + 20})) == ["warmth"]
+
+
 def test_a_year_drifts_where_it_is_not_the_time_of_the_row():
     random = np.random.default_rng(4)
 
