@@ -193,7 +193,8 @@ class Converter:
         if parsed.cells.nested:
             self._add_invalid(list(parsed.cells.nested), batch)
             self._fault = parsed.cells.fault
-        self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
+        if parsed.missing.any():
+            self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
         if self.levels is not None:
             cells = parsed.cells if parsed.cells.is_text else Cells(text)
             levels = cells.encoded.dictionary[: MOST_COUNTED + 2].to_pylist()

@@ -79,13 +79,14 @@ class Evidence:
         if parsed.span and self.values is None and self.votes:
             self._add_measurements(parsed, *parsed.span)
             return
-        values = parsed.under_either_mark
-        if parsed.comma is not parsed.point:
-            self._add_marks(parsed, batch, name)
-        if not self.votes:
-            self.has_whole |= bool((parsed.point == parsed.comma).any())
-        numbers = len(values) - int(np.count_nonzero(np.isnan(values)))
-        self.filled += len(values) - int(np.count_nonzero(parsed.missing))
+        numbers = 0
+        if parsed.may_have_numbers:
+            if parsed.comma is not parsed.point:
+                self._add_marks(parsed, batch, name)
+            if not (self.votes or self.has_whole):
+                self.has_whole = bool((parsed.point == parsed.comma).any())
+            numbers = batch.rows - int(np.count_nonzero(np.isnan(parsed.under_either_mark)))
+        self.filled += batch.rows - int(np.count_nonzero(parsed.missing))
         self.numbers += numbers
         self.dates += parsed.dates
         self._is_category |= parsed.cells.is_category
@@ -110,7 +111,7 @@ class Evidence:
         is_number = ~np.isnan(values)
         numbers = values if is_number.all() else values[is_number]
         self._add_values(numbers)
-        if not self._has_sign_or_fraction:
+        if parsed.cells.kinds != {"integer"} and not self._has_sign_or_fraction:
             self._has_sign_or_fraction = bool(
                 numbers.min() < 0 or (numbers != np.rint(numbers)).any()
             )
@@ -172,7 +173,8 @@ class Evidence:
     def _check_integers(self, parsed: Parsed, is_number: Mask) -> None:
         """Looks for numbers that are not written as plain integers."""
         text = parsed.cells.values
-        if not self._has_leading_zero and (is_led := pc.starts_with(text, "0")).true_count:
+        may_be_padded = not (self._has_leading_zero or self._has_sign_or_fraction)
+        if may_be_padded and (is_led := pc.starts_with(text, "0")).true_count:
             led = text.filter(is_led.to_numpy(zero_copy_only=False) & (parsed.point >= 1))
             self._has_leading_zero = pc.ascii_is_decimal(led).true_count > 0
         if not self.has_other_spellings and (self.values is not None or self.has_huge):

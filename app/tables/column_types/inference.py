@@ -35,8 +35,9 @@ class TypeInference:
         self._read = read
         self._delimiter: str | None = None
 
-    def add(self, batch: Batch) -> dict[str, Parsed]:
-        parsed = parse_batch(batch, self._read)
+    def add(self, batch: Batch, parsed: Mapping[str, Parsed] | None = None) -> Mapping[str, Parsed]:
+        """Takes in the next batch, and gives its columns as `parse_batch` does."""
+        parsed = parsed or parse_batch(batch, self._read)
         for name, column in parsed.items():
             self.columns[name].add(column, batch, name)
         self.rows += batch.rows

@@ -71,6 +71,7 @@ class Parsed:
     """Where plain numbers repeat: each of their texts once, in the order that they first come."""
     span: tuple[float, float] | None = None
     """The least and the greatest value, if the cells came as numbers and all are finite."""
+    may_have_numbers: bool = True
 
     @cached_property
     def under_either_mark(self) -> Floats:
@@ -112,7 +113,9 @@ def parse(
         typed = np.isfinite(cells.typed_numbers)
         point = np.where(typed, cells.typed_numbers, parsed.point)
         comma = np.where(typed, point, parsed.comma)
-        parsed = replace(parsed, point=point, comma=comma, different=None, span=None)
+        parsed = replace(
+            parsed, point=point, comma=comma, different=None, span=None, may_have_numbers=True
+        )
     return _without(parsed, missing_values, mark) if missing_values else parsed
 
 
@@ -201,8 +204,10 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     dates = found.count_dates(counts) if words or has_units else 0
     missing = found.missing.take(codes) if found.missing.any() else np.zeros(len(codes), bool)
     if not is_number.any():
-        no_numbers = np.full(len(codes), np.nan)
-        return Parsed(cells, no_numbers, no_numbers, missing, words=words, dates=dates)
+        no_numbers = np.broadcast_to(np.nan, len(codes))
+        return Parsed(
+            cells, no_numbers, no_numbers, missing, words=words, dates=dates, may_have_numbers=False
+        )
     point, comma = found.point.take(codes), found.comma.take(codes)
     unit_codes = found.unit_codes.take(codes) if has_units else None
     return Parsed(cells, point, comma, missing, list(found.units), unit_codes, words, dates)

@@ -184,7 +184,7 @@ class _RowReader:
     read: ReadOptions
 
     def places(self, names: Collection[str]) -> frozenset[int]:
-        return frozenset(self._word_places[name] for name in self._word_places.keys() & names)
+        return frozenset(at for name, at in self._word_places.items() if name in names)
 
     @cached_property
     def _word_places(self) -> dict[str, int]:

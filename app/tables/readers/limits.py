@@ -15,7 +15,7 @@ MOST_EXPANSION = 1000
 ANY_EXPANSION_BYTES = 64 * MIB
 """A table that unpacks to less than this is read however small its file is."""
 
-LARGE_BYTES = 32 * MIB
+LARGE_BYTES = 8 * MIB
 """From this size, a text file is read as it arrives."""
 
 SPARSEST = 100

@@ -273,7 +273,7 @@ def _joined(pieces: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[pa.Rec
         waiting.append(piece)
         rows, size = rows + len(piece), size + piece.nbytes
         if rows >= most_rows or size >= BATCH_BYTES or len(waiting) >= _MOST_PIECES_JOINED:
-            yield pa.concat_batches(waiting)
+            yield pa.concat_batches(waiting) if len(waiting) > 1 else piece
             waiting, rows, size = [], 0, 0
     if waiting:
         yield pa.concat_batches(waiting)
@@ -320,7 +320,8 @@ def _plain_cells(column: pa.Array) -> Cells:
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp(kind.unit))
     try:
-        text = trim(column.cast(pa.string()).fill_null(""))
+        text = column.cast(pa.string())
+        text = trim(text.fill_null("") if text.null_count else text)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return _unreadable_cells(column.is_valid(), kind)
     return Cells(text, frozenset({"boolean" if pa.types.is_boolean(kind) else "text"}))

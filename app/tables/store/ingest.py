@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -55,6 +55,78 @@ MOST_BLOCK_ROWS = 1 << 16
 FEWEST_BLOCK_ROWS = 1 << 10
 BLOCK_TEXT_BYTES = 1 << 25
 """A block of long texts ends early, with the row that takes it to this size."""
+
+
+TOP_LEVELS = 10
+LEVEL_LENGTH = 200
+
+_PLAIN = Plan(is_number=True, spelled=False)
+_NO_OPTIONS = ReadOptions()
+
+Source = Callable[[Collection[str]], Iterator[Batch]]
+"""Reads a table from its start, given the `plain_numbers` of `file_batches`."""
+
+
+def ingest_file(
+    source: Path,
+    filename: str,
+    destination: Path,
+    read: ReadOptions,
+    settings: Settings,
+    spec: Spec | None = None,
+    *,
+    ended: Path | None = None,
+) -> DatasetProfile:
+    """`spec` is given where the table will serve that one training and no other.
+
+    With `ended`, a text file may still be growing, until a file of that name exists.
+    """
+
+    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
+        with io.BufferedReader(ArrivingFile(source, ended)) if ended else source.open("rb") as file:
+            yield from file_batches(file, filename, read, settings, plain_numbers=plain_numbers)
+
+    profile = _ingest(batches, destination, read, spec)
+    # The helper may now be idle for minutes.
+    pa.default_memory_pool().release_unused()
+    return profile
+
+
+def ingest_rows(
+    rows: Sequence[Any],
+    destination: Path,
+    settings: Settings,
+    spec: Spec | None = None,
+    read: ReadOptions = _NO_OPTIONS,
+) -> DatasetProfile:
+    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
+        return map(_checked_finite, ObjectRows(settings).batches(rows))
+
+    return _ingest(batches, destination, read, spec)
+
+
+def ingest_batches(
+    batches: Sequence[Batch], destination: Path, spec: Spec, read: ReadOptions
+) -> DatasetProfile:
+    """For the rows of a large request, as `split_request` gives them."""
+    return _ingest(lambda plain_numbers: map(_checked_finite, batches), destination, read, spec)
+
+
+def ingest_arrays(
+    X: Sequence[Any],
+    y: Sequence[Any],
+    destination: Path,
+    settings: Settings,
+    spec: Spec | None = None,
+    read: ReadOptions = _NO_OPTIONS,
+) -> DatasetProfile:
+    """The columns are named x1, x2, ... and y."""
+    _check_arrays(X, y)
+    check_width(len(X[0]) + 1, settings)
+    columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
+    cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
+    batch = _checked_finite(Batch(cells, 0, len(y)))
+    return _ingest(lambda plain_numbers: iter([batch]), destination, read, spec)
 
 
 class BlockWriter:
@@ -150,78 +222,6 @@ class BlockWriter:
                 self._finish_flushing()
 
 
-TOP_LEVELS = 10
-LEVEL_LENGTH = 200
-
-_PLAIN = Plan(is_number=True, spelled=False)
-_NO_OPTIONS = ReadOptions()
-
-Source = Callable[[Collection[str]], Iterator[Batch]]
-"""Reads a table from its start, given the `plain_numbers` of `file_batches`."""
-
-
-def ingest_file(
-    source: Path,
-    filename: str,
-    destination: Path,
-    read: ReadOptions,
-    settings: Settings,
-    spec: Spec | None = None,
-    *,
-    ended: Path | None = None,
-) -> DatasetProfile:
-    """`spec` is given where the table will serve that one training and no other.
-
-    With `ended`, a text file may still be growing, until a file of that name exists.
-    """
-
-    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
-        with io.BufferedReader(ArrivingFile(source, ended)) if ended else source.open("rb") as file:
-            yield from file_batches(file, filename, read, settings, plain_numbers=plain_numbers)
-
-    profile = _ingest(batches, destination, read, spec)
-    # The helper may now be idle for minutes.
-    pa.default_memory_pool().release_unused()
-    return profile
-
-
-def ingest_rows(
-    rows: Sequence[Any],
-    destination: Path,
-    settings: Settings,
-    spec: Spec | None = None,
-    read: ReadOptions = _NO_OPTIONS,
-) -> DatasetProfile:
-    def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
-        return map(_checked_finite, ObjectRows(settings).batches(rows))
-
-    return _ingest(batches, destination, read, spec)
-
-
-def ingest_batches(
-    batches: Sequence[Batch], destination: Path, spec: Spec, read: ReadOptions
-) -> DatasetProfile:
-    """For the rows of a large request, as `split_request` gives them."""
-    return _ingest(lambda plain_numbers: map(_checked_finite, batches), destination, read, spec)
-
-
-def ingest_arrays(
-    X: Sequence[Any],
-    y: Sequence[Any],
-    destination: Path,
-    settings: Settings,
-    spec: Spec | None = None,
-    read: ReadOptions = _NO_OPTIONS,
-) -> DatasetProfile:
-    """The columns are named x1, x2, ... and y."""
-    _check_arrays(X, y)
-    check_width(len(X[0]) + 1, settings)
-    columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
-    cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
-    batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(lambda plain_numbers: iter([batch]), destination, read, spec)
-
-
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
     if len(X) != len(y):
         raise DataError(
@@ -263,8 +263,8 @@ def _ingest(
     inference, plain_numbers = TypeInference(read), set[str]()
 
     def survey() -> Iterator[ParsedBatch]:
-        for batch in source(plain_numbers):
-            parsed = inference.add(batch)
+        for batch, parsed in _parsed(source(plain_numbers), read):
+            inference.add(batch, parsed)
             dirty = [name for name in plain_numbers if not inference.columns[name].is_measurement]
             plain_numbers.difference_update(dirty)
             yield ParsedBatch(batch, parsed)
@@ -288,8 +288,7 @@ def _ingest(
     _check_marks(inference, numeric, spec)
     if not conversion.serves_for(plans := inference.plans(numeric)):
         conversion = Conversion(plans, read)
-        again = (ParsedBatch(batch, parse_batch(batch, read)) for batch in source(()))
-        writer = _write(again, conversion, destination)
+        writer = _write(_parsed(source(()), read), conversion, destination)
     check_first_rows(conversion, read)
     readings = inference.readings(numeric)
     columns = [(column, inference.columns[name]) for name, column in conversion.columns.items()]
@@ -306,6 +305,17 @@ def _ingest(
             seal=seal_of(destination),
         ),
     )
+
+
+def _parsed(batches: Iterator[Batch], read: ReadOptions) -> Iterator[ParsedBatch]:
+    """After the first, a thread reads and parses each batch while the one before it is stored."""
+    parsed = (ParsedBatch(batch, parse_batch(batch, read)) for batch in batches)
+    yield from islice(parsed, 1)
+    with ThreadPoolExecutor(1) as thread:
+        following = thread.submit(next, parsed, None)
+        while current := following.result():
+            following = thread.submit(next, parsed, None)
+            yield current
 
 
 def _check_marks(inference: TypeInference, numeric: list[str], spec: Spec | None) -> None:
