@@ -9,6 +9,8 @@ from models_core.errors import DataError, did_you_mean, quote
 from models_core.table import match_key
 
 NAMES_SHOWN = 10
+LONGEST_PARENT = 200
+"""Each member repeats its parent's name, so a longer one could swell a small row."""
 
 
 def name_key(name: str) -> str:
@@ -71,13 +73,17 @@ def flattened(row: dict[str, Any], whole: Container[str] = (), prefix: str = "")
     cells: dict[str, Any] = {}
     for key, value in row.items():
         name = prefix + key
-        is_parent = type(value) is dict and name not in whole
-        members = flattened(value, whole, f"{name}.") if is_parent else {name: value}
+        is_opened = type(value) is dict and may_be_parent(name, whole)
+        members = flattened(value, whole, f"{name}.") if is_opened else {name: value}
         if twice := next((member for member in members if member in cells), None):
             detail = f"A row has the column {quote(twice)} twice, once in an object. Rename one."
             raise DataError("duplicate_column", detail)
         cells |= members
     return cells
+
+
+def may_be_parent(name: str, whole: Container[str]) -> bool:
+    return len(name) <= LONGEST_PARENT and name not in whole
 
 
 def listed(names: Iterable[object]) -> str:

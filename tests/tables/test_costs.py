@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import random
 import re
 import zipfile
@@ -137,6 +138,17 @@ def test_memory_does_not_grow_with_a_file_of_long_texts(store, form):
     assert [len(block) for block in blocks] == [336] * 8 + [312]
     assert [block.start for block in blocks] == list(range(0, 3000, 336))
     assert sorted(blocks[-1].coded["x"].levels) == sorted(texts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ends", [(b"", b"\n", b""), (b"[", b",", b"]")])
+def test_memory_does_not_grow_with_a_file_of_json(store, ends):
+    opening, between, closing = ends
+    row = json.dumps({"x": 1.5, "note": "word " * 40, "y": 2}).encode()
+    content = gzip.compress(opening) + gzip.compress((row + between) * 10_000, 1) * 200
+    content += gzip.compress(row + closing)
+    stored = run_capped(lambda: store(content), cpu_seconds=30, memory_mb=280)
+    assert stored.profile.rows == 2_000_001
 
 
 @pytest.mark.parametrize("form", FORMATS)

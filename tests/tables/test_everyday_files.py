@@ -166,6 +166,13 @@ class TestSurveys:
         assert predictor.classes == ["No", "Yes"]
         assert scored(content, predictor)["smoker"] == [row[1] for row in self.ANSWERS]
 
+    def test_another_second_header_is_refused_and_the_advice_reads_it(self, store):
+        content = csv_of([["id", "q1", "q2"], [None, "Do you smoke?", "Ill?"], *self.ANSWERS])
+        with refused("units_row", "second header", "'Do you smoke?'") as caught:
+            store(content)
+        assert store(content, **advised(caught.value.detail)).profile.rows == 12
+        assert store(content, skip_rows=[]).profile.rows == 13
+
     def test_each_box_of_a_question_is_a_column(self, store):
         content = "id,Ill?,Pets,\n,Response,Cat,Dog\n1,No,Cat,\n2,Yes,Cat,Dog\n3,No,,Dog\n"
         assert list(store(content).types) == ["id", "Ill?", "Pets.Cat", "Pets.Dog"]

@@ -149,3 +149,8 @@ def test_an_object_among_single_values_is_invalid(store):
 def test_a_member_may_not_share_its_name_with_a_column(store):
     with refused("duplicate_column", "'a.b'"):
         store('[{"a.b": 1, "a": {"b": 2}}]')
+
+
+def test_a_long_name_is_not_repeated_for_each_member(store):
+    with refused("nested_value"):
+        store(json.dumps([{"n" * 500: {"a": 1, "b": 2}, "y": 1}])).columns()

@@ -65,6 +65,30 @@ def check_first_rows(conversion: Conversion, read: ReadOptions) -> None:
     )
 
 
+def check_second_header(conversion: Conversion, read: ReadOptions) -> None:
+    """Refuses a first row of words that no other row has, in columns whose other answers recur."""
+    if not conversion.first or conversion.first.batch.lines is None or read.skip_rows == []:
+        return
+    batch, alone = conversion.first.batch, []
+    for name, column in conversion.columns.items():
+        cell, levels = batch.cell(name, 0), column.levels
+        if not cell or levels is None:
+            continue
+        if column.plan.is_number or levels[cell] > 1:
+            return
+        others = sorted(count for level, count in levels.items() if level != cell)
+        if others and others[0] > 1 and sum(others) >= TELLING_ROWS:
+            alone.append(name)
+    if len(alone) > 1:
+        raise DataError(
+            "units_row",
+            f"The first row may be a second header: column {quote(alone[0])} holds "
+            f"{batch.describe(alone[0], 0)}, and no other row shares its values in "
+            f"{listing(alone)}. If so, {SkippedLines(read).advice(batch.lines_of(0))}. If it is "
+            "data, move it further down, or set `read.skip_rows` to [].",
+        )
+
+
 def _descriptions(first: ParsedBatch, numeric: list[Converter], at: int) -> dict[str, str]:
     """The words that a row has in numeric columns, or none if it has a number in any."""
     words = {}

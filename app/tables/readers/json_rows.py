@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from app.settings import Settings
-from app.tables.names import flattened, name_key
+from app.tables.names import flattened, may_be_parent, name_key
 from app.tables.readers.cells import Batch, Cells, batch_rows, cells_of, leaf_columns, spell, trim
 from app.tables.readers.header import unnamed_notice
 from app.tables.readers.limits import check_filled, check_names, check_width
@@ -205,7 +205,7 @@ def _parents_in(
     inner: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         for key, value in row.items():
-            if type(value) is dict and prefix + key not in whole:
+            if type(value) is dict and may_be_parent(prefix + key, whole):
                 inner.setdefault(prefix + key, []).append(value)
     return set(inner).union(*(_parents_in(each, whole, f"{name}.") for name, each in inner.items()))
 

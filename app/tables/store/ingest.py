@@ -22,6 +22,7 @@ from app.tables.column_types.inference import Plan, TypeInference, parse_batch
 from app.tables.column_types.odd_rows import (
     check_first_rows,
     check_last_rows,
+    check_second_header,
     header_notices,
     subtotal_notices,
 )
@@ -290,6 +291,7 @@ def _ingest(
         conversion = Conversion(plans, read)
         writer = _write(_parsed(source(()), read), conversion, destination)
     check_first_rows(conversion, read)
+    check_second_header(conversion, read)
     readings = inference.readings(numeric)
     columns = [(column, inference.columns[name]) for name, column in conversion.columns.items()]
     return DatasetProfile(
