@@ -129,6 +129,8 @@ def train(
     if positional:
         columns = [name for name in names if name != spec.target]
         predictor = predictor.model_copy(update={"array_columns": columns})
+    as_dates = {column.name for column in predictor.inputs if column.is_time}
+    notices = [n for n in notices if n.code != "date_as_number" or as_dates.isdisjoint(n.columns)]
     warnings = [*notices, *opened.notices, *model.warnings]
     return model.model_copy(update={"predictor": predictor, "warnings": warnings})
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.server import body
+from tests.support.server import body, warning_codes
 
 ZIPS = ["01001", "02134", "10115", "00501", "90210"]
 
@@ -68,3 +68,11 @@ def test_the_headline_shows_that_a_rare_class_was_not_found(server, rare, common
     assert model["headline"]["value"] < (0.7 if figure == "auc" else 0.1)
     report = server.client.get(f"/models/{model['id']}/report").text
     assert f"On 400 rows held back from training, the model finds none of “{rare}”." in report
+
+
+def test_numbers_that_were_read_as_dates_are_not_said_to_be_numbers(server):
+    days = pd.date_range("2024-01-01", periods=90).strftime("%Y%m%d")
+    file = saved(pd.DataFrame({"day": days, "y": np.arange(90) % 7}), "csv")
+    assert "date_as_number" in warning_codes(server.upload(file, "linear", "y"))
+    automatic = server.upload(file, "linear", "y", transform={"auto": True})
+    assert "date_as_number" not in warning_codes(automatic)

@@ -93,7 +93,7 @@ def test_pca_of_categories_agrees_with_scikit_learn():
         columns, "logistic", features=["plan", "age"], transform={"pca": 3}, options={"l2": 1}
     )
     plan = np.array(columns["plan"])
-    x = np.column_stack([plan == "basic", plan == "plus", plan == "pro", columns["age"]])
+    x = np.column_stack([plan == "", plan == "plus", plan == "pro", columns["age"]])
     logistic = LogisticRegression(solver="newton-cholesky", tol=1e-12)
     oracle = make_pipeline(StandardScaler(), PCA(3), logistic).fit(x, columns["y"])
     ours = model.scorer().probability(Table.from_columns(columns))
