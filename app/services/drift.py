@@ -133,6 +133,8 @@ class EvaluationResult(Record):
     """Null where the rows came with the request."""
     threshold: float | None
     """Null where the model's own was used."""
+    on_training_rows: bool = False
+    """Whether the model was found to have been trained on the rows, so that the figures flatter."""
     metrics: Scores
     """How well the model predicted them."""
     uncertainty: Uncertainty

@@ -13,11 +13,10 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.blocks import LocalBlocks, draws
 from models_core.columns.base import UNSEEN
-from models_core.columns.date import DateCells
 from models_core.columns.levels import class_finder
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.rows import BLANK_KEY, group_keys, unlabelled_notices, usable_rows
-from models_core.fingerprints import Hashes, RowCounts
+from models_core.fingerprints import Hashes
 from models_core.metrics.comparison import (
     UNITS,
     Metric,
@@ -33,17 +32,14 @@ from models_core.model import Model
 from models_core.scoring.input_checker import Finding, InputChecker
 from models_core.spec_checks import no_rows
 from models_core.table import Coded, Table, match_key
-from models_core.training.evaluate import spec_for, spelling, without_codes
+from models_core.training.evaluate import Recogniser, Trace, spec_for, spelling, without_codes
 
 Loader = Callable[[], Table]
 
 ORDINALS = ("first", "second")
 FEW_UNITS = 30
-MOSTLY_DISTINCT = 0.8
-"""Where fewer of the training rows came just once, their hashes show only a large overlap."""
 ALL_DISTINCT, LEAST_DISTINCT_ROWS = 0.98, 100
-"""Where so many did, two rows that are alike are copies, and count as one."""
-LEAST_DATED_SHARE = 0.05
+"""Where so many training rows came just once, two rows that are alike count as one."""
 
 
 @dataclass(frozen=True)
@@ -98,18 +94,6 @@ def reading_for(at: int) -> Iterator[None]:
         raise DataError(error.code, f"For the {ORDINALS[at]} model: {error.detail}") from None
 
 
-@dataclass(frozen=True)
-class _Trace:
-    """What some blocks show of a model's training rows."""
-
-    counted: RowCounts
-    dated_within: int
-    """How many rows are dated within its training period."""
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(self.counted + other.counted, self.dated_within + other.dated_within)
-
-
 class _Weights(NamedTuple):
     name: str
     values: Floats
@@ -128,7 +112,7 @@ class _BlockLosses:
     unlabelled: int
     doubts: dict[str, Finding]
     hashes: Hashes
-    trace: _Trace
+    trace: Trace
 
 
 class _Contender:
@@ -138,13 +122,10 @@ class _Contender:
         self.model, self.at, self.metric = model, at, metric
         self.evaluator = Evaluator.of(model.spec, model.predictor, np.array(model.prior))
         self.checker = InputChecker(self.evaluator.scorer.encoder)
-        self.fingerprints = own = model.row_fingerprints()
-        distinct = own.once / own.rows if own else 0.0
-        self.clock = (
-            _clock(model, is_guessed=own is not None) if distinct < MOSTLY_DISTINCT else None
-        )
+        self.recogniser = Recogniser(model)
+        own = self.recogniser.fingerprints
         self.expects_no_repeats = bool(
-            own and own.rows >= LEAST_DISTINCT_ROWS and distinct >= ALL_DISTINCT
+            own and own.rows >= LEAST_DISTINCT_ROWS and own.once >= ALL_DISTINCT * own.rows
         )
         self.classes = class_finder(model.predictor.classes or [])
 
@@ -164,13 +145,7 @@ class _Contender:
             labels, target = None, raw.target
         group = spelling(trained.validation.group or trained.options.cluster, table)
         rows = raw.table.renamed(predictor.features)
-        hashes, limit, within = np.zeros(0, np.uint64), 1, 0
-        if own := self.fingerprints:
-            hashes, limit = own.hashes(predictor.inputs, rows, target), own.limit
-        if self.clock:
-            # New rows may begin on the last day.
-            days = self.clock.values(rows)
-            within = int(((days >= self.clock.minimum) & (days < self.clock.maximum)).sum())
+        hashes, trace = self.recogniser.trace(rows, target)
         return _BlockLosses(
             positions=raw.positions,
             target=target,
@@ -181,22 +156,15 @@ class _Contender:
             unlabelled=raw.unlabelled,
             doubts=doubts,
             hashes=hashes,
-            trace=_Trace(RowCounts.of(hashes, limit), within),
+            trace=trace,
         )
 
-    def has_seen(self, trace: _Trace, losses: PairedLosses) -> bool:
-        """Whether the rows' hashes, their dates or their loss show that it was trained on them."""
-        return (
-            bool(self.fingerprints and self.fingerprints.has_seen(trace.counted))
-            or trace.dated_within >= LEAST_DATED_SHARE * losses.rows
-            or self._gives_training_figure(losses)
+    def has_seen(self, trace: Trace, losses: PairedLosses) -> bool:
+        loss = losses.means[self.at]
+        figures: dict[str, float | None] = (
+            {"rmse": math.sqrt(loss)} if self.metric == "mse" else {self.metric: loss}
         )
-
-    def _gives_training_figure(self, losses: PairedLosses) -> bool:
-        """Only its own training rows give it, to nine digits, the loss that it had on them."""
-        train, loss = dict(self.model.metrics.train), losses.means[self.at]
-        name, figure = ("rmse", math.sqrt(loss)) if self.metric == "mse" else (self.metric, loss)
-        return train["rows"] == losses.rows and math.isclose(train.get(name) or -1, figure)
+        return self.recogniser.has_seen(trace, losses.rows, figures)
 
 
 @dataclass(frozen=True)
@@ -206,7 +174,7 @@ class _ComparisonSums:
     unlabelled: int
     doubts: dict[tuple[str, int], Finding]
     """By warning code and model."""
-    traces: list[_Trace]
+    traces: list[Trace]
     """One for each model."""
 
     @property
@@ -292,16 +260,6 @@ def _shared_weight(scored: Sequence[_BlockLosses], shared: Sequence[Ints]) -> _W
             "Leave one of those columns out of the rows, and the other weights both.",
         )
     return weights[0] if weights else None
-
-
-def _clock(model: Model, *, is_guessed: bool) -> DateCells | None:
-    """The date that says when a row happened. Unless guessed, it is stated or the only input."""
-    inputs = model.predictor.inputs
-    dates = [column for column in inputs if isinstance(column, DateCells)]
-    if stated := [column for column in dates if column.name == model.spec.validation.time]:
-        return stated[0]
-    dates = dates if is_guessed or len(inputs) == 1 else []
-    return max(dates, key=lambda column: column.maximum, default=None)
 
 
 def _unit_keys(

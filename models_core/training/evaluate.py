@@ -1,5 +1,7 @@
-"""A trained model's metrics on new labelled rows."""
+"""A trained model's metrics on labelled rows, and whether it was trained on them."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -7,8 +9,10 @@ from typing import Self
 
 import numpy as np
 
+from models_core.arrays import Floats
 from models_core.blocks import Blocks
 from models_core.columns.base import UNSEEN
+from models_core.columns.date import DateCells
 from models_core.columns.levels import class_finder
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.rows import (
@@ -19,6 +23,7 @@ from models_core.features.rows import (
     unlabelled_notices,
     usable_rows,
 )
+from models_core.fingerprints import Hashes, RowCounts
 from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.measure import Tally, tally_of, uncertainty
 from models_core.model import Model
@@ -29,12 +34,64 @@ from models_core.spec import Spec
 from models_core.spec_checks import match_columns, no_rows
 from models_core.table import Coded, Table, match_key
 
+MOSTLY_DISTINCT = 0.8
+"""Where fewer of the training rows came just once, their hashes show only a large overlap."""
+LEAST_DATED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What some blocks show of a model's training rows."""
+
+    counted: RowCounts
+    dated_within: int
+    """How many rows are dated within its training period."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.counted + other.counted, self.dated_within + other.dated_within)
+
+
+class Recogniser:
+    """Tells by their hashes, their dates or their loss whether a model was trained on some rows."""
+
+    def __init__(self, model: Model) -> None:
+        self.fingerprints = own = model.row_fingerprints()
+        self._inputs, self._train = model.predictor.inputs, dict(model.metrics.train)
+        hashes_tell = own is not None and own.once >= MOSTLY_DISTINCT * own.rows
+        self._clock = None if hashes_tell else _clock(model, is_guessed=own is not None)
+
+    def trace(self, table: Table, target: Floats) -> tuple[Hashes, Trace]:
+        """Each row's hash, if the model has fingerprints; and the block's trace."""
+        hashes, limit, within = np.zeros(0, np.uint64), 1, 0
+        if own := self.fingerprints:
+            hashes, limit = own.hashes(self._inputs, table, target), own.limit
+        if clock := self._clock:
+            # New rows may begin on the last day.
+            days = clock.values(table)
+            within = int(((days >= clock.minimum) & (days < clock.maximum)).sum())
+        return hashes, Trace(RowCounts.of(hashes, limit), within)
+
+    def has_seen(self, trace: Trace, rows: int, losses: Mapping[str, float | None]) -> bool:
+        """`losses` are the model's on these rows, named as in its metrics."""
+        # Only its own training rows give it, to nine digits, the loss that it had on them.
+        is_same_loss = self._train["rows"] == rows and any(
+            loss and math.isclose(self._train.get(name) or -1, loss)
+            for name, loss in losses.items()
+        )
+        return (
+            is_same_loss
+            or trace.dated_within >= LEAST_DATED_SHARE * rows
+            or bool(self.fingerprints and self.fingerprints.has_seen(trace.counted))
+        )
+
 
 @dataclass(frozen=True)
 class MeasuredRows:
     scores: Scores
     uncertainty: Uncertainty
     notices: list[Notice]
+    saw_the_rows: bool
+    """Whether the rows themselves show that the model was trained on them."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +102,12 @@ class Findings:
     unlabelled: int
     doubts: dict[str, Finding]
     """The cells that deserve a warning, by its code."""
+    trace: Trace
 
     def __add__(self, later: Self) -> Self:
         doubts = merged_findings(self.doubts, later.doubts)
-        return type(self)(add(self.tally, later.tally), self.unlabelled + later.unlabelled, doubts)
+        tally, unlabelled = add(self.tally, later.tally), self.unlabelled + later.unlabelled
+        return type(self)(tally, unlabelled, doubts, self.trace + later.trace)
 
 
 def evaluate_model(
@@ -64,14 +123,18 @@ def evaluate_model(
         predictor = predictor.model_copy(update={"threshold": threshold})
     evaluator = Evaluator.of(model.spec, predictor, np.array(model.prior))
     tables = as_blocks(data).derive(partial(without_codes, predictor))
-    found = tables.aggregate(partial(_examine, evaluator, model.spec), add)
+    recogniser = Recogniser(model)
+    found = tables.aggregate(partial(_examine, evaluator, recogniser, model.spec), add)
     if not found.tally.rows:
         raise no_rows(model.spec)
     notices = unlabelled_notices(model.spec.target, found.unlabelled)
     notices += [finding.notice(code) for code, finding in sorted(found.doubts.items())]
     scores = found.tally.measured(evaluator).scores
     blocks = tables.derive(partial(_grouped_rows, predictor, model.spec))
-    return MeasuredRows(scores, uncertainty(evaluator, blocks, found.tally, scores), notices)
+    losses = scores.model_dump(include={"rmse", "log_loss"})
+    saw_the_rows = recogniser.has_seen(found.trace, scores.rows, losses)
+    intervals = uncertainty(evaluator, blocks, found.tally, scores)
+    return MeasuredRows(scores, intervals, notices, saw_the_rows)
 
 
 def without_codes(predictor: Predictor, table: Table) -> Table:
@@ -109,13 +172,25 @@ def spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
     return match_columns(spec, table.names)
 
 
-def _examine(evaluator: Evaluator, trained: Spec, table: Table) -> Findings:
+def _clock(model: Model, *, is_guessed: bool) -> DateCells | None:
+    """The date that says when a row happened. Unless guessed, it is stated or the only input."""
+    inputs = model.predictor.inputs
+    dates = [column for column in inputs if isinstance(column, DateCells)]
+    if stated := [column for column in dates if column.name == model.spec.validation.time]:
+        return stated[0]
+    dates = dates if is_guessed or len(inputs) == 1 else []
+    return max(dates, key=lambda column: column.maximum, default=None)
+
+
+def _examine(evaluator: Evaluator, recogniser: Recogniser, trained: Spec, table: Table) -> Findings:
     predictor = evaluator.scorer.predictor
     spec = spec_for(predictor, trained, table)
     raw = usable_rows(spec, (), table)
     every_row = table.select(raw.table.names).renamed(predictor.features)
     _, doubts = InputChecker(evaluator.scorer.encoder).examine(every_row)
-    return Findings(tally_of(evaluator, _as_rows(predictor, spec, raw)), raw.unlabelled, doubts)
+    rows = _as_rows(predictor, spec, raw)
+    _, trace = recogniser.trace(rows.table, rows.target)
+    return Findings(tally_of(evaluator, rows), raw.unlabelled, doubts, trace)
 
 
 def _grouped_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:

@@ -202,3 +202,17 @@ def test_the_same_file_uploaded_again_is_known_as_the_training_data(server):
     request = {"dataset_id": add_dataset(server, text)["id"]}
     evaluation = body(server.client.post(f"/models/{model['id']}/evaluate", json=request))
     assert warning_codes(evaluation) == ["training_data"]
+
+
+def test_training_rows_are_known_however_they_come_and_marked_in_the_history(server):
+    model_id, rows = unused_model(server), REQUESTS["binary"]["rows"]
+    for sent, codes in [(rows[::-2], ["training_data"]), (customers(100, seed=7), [])]:
+        reply = server.client.post(
+            f"/models/{model_id}/evaluate", json={"rows": sent, "record": True}
+        )
+        assert warning_codes(body(reply)) == codes
+    assert [own["on_training_rows"] for own in monitor(server, model_id)["history"]] == [
+        True,
+        False,
+    ]
+    assert server.client.get(f"/ui/models/{model_id}/monitor").text.count("its training rows") == 1

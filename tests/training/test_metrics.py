@@ -196,9 +196,7 @@ def test_the_summary_agrees_with_statsmodels(algorithm, seed):
     columns = customers(150, seed, classes=2 * (algorithm == "logistic"))
     summary = fitted(columns, algorithm, features=["plan", "age"]).summary
     plan = np.array(columns["plan"])
-    x = np.column_stack(
-        [np.ones(150), plan == "basic", plan == "plus", plan == "pro", columns["age"]]
-    )
+    x = np.column_stack([np.ones(150), plan == "", plan == "plus", plan == "pro", columns["age"]])
     if algorithm == "linear":
         oracle = sm.OLS(columns["y"], x).fit()
     else:

@@ -63,8 +63,8 @@ Keeping = Annotated[bool, Field(description="Keep the result in the monitor's `h
 
 _TRAINING_DATA = Notice(
     code="training_data",
-    message="The model was trained on these rows, so the figures flatter it. Read the model's "
-    "`metrics.test`, or evaluate it on rows that it never saw.",
+    message="The model was trained on some or all of these rows, so the figures flatter it. Read "
+    "its `metrics.test`, or evaluate it on rows that it never saw.",
 )
 
 
@@ -118,6 +118,7 @@ async def evaluate_body(
             rows=found.metrics.rows,
             dataset_id=options.dataset_id,
             threshold=options.threshold,
+            on_training_rows=_TRAINING_DATA in found.warnings,
             metrics=found.metrics,
             uncertainty=found.uncertainty,
         )
@@ -169,7 +170,8 @@ def _of_dataset(
     evaluation = _measure(stored, blocks, options.threshold)
     evaluation.warnings[:0] = notices
     is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
-    if is_same_file or options.dataset_id == stored.dataset_id:
+    is_own = is_same_file or options.dataset_id == stored.dataset_id
+    if is_own and _TRAINING_DATA not in evaluation.warnings:
         evaluation.warnings.insert(0, _TRAINING_DATA)
     return evaluation
 
@@ -185,5 +187,5 @@ def _measure(
         model_id=stored.id,
         metrics=found.scores,
         uncertainty=found.uncertainty,
-        warnings=found.notices,
+        warnings=[_TRAINING_DATA, *found.notices] if found.saw_the_rows else found.notices,
     )
