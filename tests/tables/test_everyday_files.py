@@ -75,6 +75,14 @@ def test_one_refusal_lists_every_ragged_line(store, form):
     assert store(FORMATS[form](rows), **advised(caught.value.detail)).profile.rows == 895
 
 
+def test_scoring_refuses_a_point_that_its_column_uses_between_thousands(store):
+    predictor, content = store("x,y\n0.5,1\n2.5,2\n").train().predictor, "x;y\n1.234,5;1\n1.850;2\n"
+    with refused("ambiguous_number", "'1.850' in row 2", "`read.decimal`"):
+        score_file(content, predictor)
+    table = score_file(content, predictor, read={"decimal": ","}).table
+    assert columns_of(table) == {"x": [1234.5, 1850]}
+
+
 class TestThousandsAndMillions:
     def test_a_slope_is_for_each_one(self, store):
         model = store("vol,y\n1.5K,3\n2K,4\n3.5K,7\n5K,10\n").train()

@@ -211,7 +211,7 @@ class FileCells(ABC):
             return
         batch, at = found
         holds = f"Column {quote(own)} holds {batch.describe(own, at)}"
-        if rules.decimal is None:
+        if rules.decimal is None or (not self.read.decimal and self._groups_with(own, used)):
             fault = ambiguous(batch.cell(own, at))
             raise DataError(fault.code, f"{holds}, {fault.why}")
         if self._proves(suggested):
@@ -220,6 +220,15 @@ class FileCells(ABC):
                 f'other cells have "{suggested}". To change that, set `read.decimal`.'
             )
             self.notices.append(Notice(code="mixed_decimal_marks", message=message, columns=[own]))
+
+    def _groups_with(self, own: str, sign: DecimalMark) -> bool:
+        """Whether the column uses this sign between thousands, as 1.234,5 does a point."""
+        other: DecimalMark = "," if sign == "." else "."
+        columns = (found.column(own) for found in self.batches)
+        return any(
+            pc.match_substring(each.cells.text.filter(_need(each, other)), sign).true_count
+            for each in columns
+        )
 
     def _first_ambiguous(self, own: str) -> tuple[Batch, int] | None:
         for found in self.batches:
