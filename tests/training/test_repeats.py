@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from models_core import DataError, Table, train
+from models_core.blocks import LocalBlocks, MemoryBudget
 from models_core.options import Limits
 from models_core.splits import EVERY_ROW, TEST, TRAIN
 from models_core.training import repeats
@@ -169,10 +170,13 @@ def test_a_text_that_recurs_with_its_label_is_a_copy_whatever_its_other_columns_
     assert not any(set(origins[one]) & set(origins[other]) for one, other in parts)
 
 
-def test_copies_are_found_across_blocks():
+def test_copies_are_found_across_blocks_and_out_of_core():
     columns, _ = copied(noise("levels") | noise("blanks"), 3)
     whole = train(Table.from_columns(columns), spec_of("linear"))
-    assert_same_model(train(in_blocks(columns, 37), spec_of("linear")), whole)
+    blocks = in_blocks(columns, 37)
+    assert_same_model(train(blocks, spec_of("linear")), whole)
+    out_of_core = LocalBlocks(blocks.in_one_place(list), MemoryBudget(0))
+    assert_same_model(train(out_of_core, spec_of("linear")), whole)
 
 
 def test_a_large_table_is_judged_by_a_sample(monkeypatch):
