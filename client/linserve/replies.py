@@ -275,19 +275,23 @@ class ColumnDrift(Reply):
     """From 0 to 1."""
     impact: float | None = None
     """How far the change moves the model's score."""
+    since: datetime | None = None
+    """In a monitor, when the change began."""
     message: str
 
 
 class PredictionDrift(Reply):
     drifted: bool
     distance: float
+    since: datetime | None = None
     message: str
 
 
 class Drift(Reply):
     model_id: str
     rows: int
-    drifted: bool
+    drifted: bool | None
+    """None where nothing could be compared."""
     summary: str
     columns: list[ColumnDrift]
     """The largest impact first."""
@@ -306,9 +310,11 @@ class RecordedEvaluation(Reply):
     recorded_at: datetime
     rows: int
     metrics: Scores
+    on_training_rows: bool = False
 
 
 class Monitor(Drift):
+    drifted_since: datetime | None = None
     history: list[RecordedEvaluation] = []
     """The oldest first."""
 

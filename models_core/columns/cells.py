@@ -109,7 +109,7 @@ def as_label(cell: Label | None, known: Sequence[Label], rules: ReadingRules) ->
 
 def as_known(text: str, known: Sequence[Label]) -> str:
     """A level that is a number may come with a decimal comma."""
-    if "," not in text or (plain := plain_level(text)) == text:
+    if not known or "," not in text or (plain := plain_level(text)) == text:
         return text
     return plain if plain in known and text not in known else text
 

@@ -21,12 +21,16 @@ from models_core.spec import Spec
 
 CSV = "text/csv"
 JSON = "application/json"
-_CSV_TYPES = (b"text/csv", b"application/csv", b"text/tab-separated-values")
+_FILE_TYPES = (
+    *(b"text/csv", b"application/csv", b"text/tab-separated-values"),
+    *(b"application/x-ndjson", b"application/jsonl", b"application/vnd.apache.parquet"),
+    b"application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+)
 
 
 def is_csv(headers: dict[bytes, bytes]) -> bool:
-    """Any other body is read as JSON, because `curl -d` calls it a form."""
-    return headers.get(b"content-type", b"").lower().startswith(_CSV_TYPES)
+    """Whether the body is a file. Any other is read as JSON, because `curl -d` calls it a form."""
+    return headers.get(b"content-type", b"").lower().startswith(_FILE_TYPES)
 
 
 def json_document(body: bytes, settings: Settings) -> Any:
