@@ -60,19 +60,19 @@ class _PackageCache(FunctionCache):
     """Numba's own cache notices a change to a loop's file, but not to what the loop calls."""
 
     def __init__(self, loop: Callable[..., object]) -> None:
-        super().__init__(loop)
+        super().__init__(loop)  # type: ignore[no-untyped-call]
         name = f"{self._impl.filename_base}.{_package_digest()}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, _package_digest())
 
     def load_overload(self, signature: object, context: object) -> object:
         # Numba would first import all that it needs to compile, which takes longer than the rest.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
 
     def save_overload(self, signature: object, result: object) -> None:
         # On a full disk the loop still runs, and the next process compiles it again.
         with suppress(OSError):
-            super().save_overload(signature, result)
+            super().save_overload(signature, result)  # type: ignore[no-untyped-call]
             for path in Path(self.cache_path).glob("*.nb[ic]"):
                 is_stale = path.stat().st_mtime < time.time() - STALE_SECONDS
                 if is_stale and _package_digest() not in path.name:

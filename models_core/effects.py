@@ -349,7 +349,7 @@ def effects_of(model: Model) -> Effects:
     """Reads every column's and pair's effect off a model, with no need of its dataset."""
     try:
         with np.errstate(all="ignore"):
-            reader = _Reader(model)
+            reader = _EffectFinder(model)
             effects = [*reader.own_effects(), *reader.pairs(), *reader.products()]
     except (ValidationError, OverflowError):
         detail = "An effect is too large for a number. Check the columns' values and their units."
@@ -371,7 +371,7 @@ def _text_effect(text: TextInput) -> Effect:
     return Effect(columns=[text.name], kind=text.kind, importance=text.importance, words=words)
 
 
-class _Reader:
+class _EffectFinder:
     """Reads effects off a model. An input is known by its place among the model's inputs."""
 
     def __init__(self, model: Model) -> None:

@@ -120,13 +120,13 @@ class ClassificationScores(Record):
     """The scores of always answering the commonest or cheapest class, with the training shares."""
 
 
-Scores = RegressionScores | ClassificationScores
+MetricSet = RegressionScores | ClassificationScores
 
 
 class Metrics(Record):
-    train: Scores
+    train: MetricSet
     """The scores on the rows that the model was fitted to."""
-    test: Scores | None
+    test: MetricSet | None
     """The scores on held-out rows; null where there were too few."""
 
 

@@ -19,7 +19,7 @@ class NewDataset:
 
 
 @dataclass(frozen=True)
-class ListedDataset:
+class DatasetListing:
     id: str
     name: str | None
     rows: int
@@ -28,7 +28,7 @@ class ListedDataset:
 
 
 @dataclass(frozen=True)
-class StoredDataset(ListedDataset):
+class StoredDataset(DatasetListing):
     profile: str
 
 
@@ -41,10 +41,10 @@ def find(connection: Connection, dataset_id: str) -> StoredDataset | None:
     return StoredDataset(*row) if row else None
 
 
-def page(connection: Connection, limit: int, offset: int) -> tuple[list[ListedDataset], int]:
+def page(connection: Connection, limit: int, offset: int) -> tuple[list[DatasetListing], int]:
     """Gives the newest first, and how many there are in all."""
     query = _LISTED.order_by(datasets.c.number.desc()).limit(limit).offset(offset)
-    found = [ListedDataset(*row) for row in connection.execute(query)]
+    found = [DatasetListing(*row) for row in connection.execute(query)]
     return found, connection.scalar(select(func.count()).where(~datasets.c.inline)) or 0
 
 

@@ -28,7 +28,7 @@ DOMINANT_SHARE = 0.8
 """Where one class is so much of the rows, accuracy flatters."""
 
 
-class Headline(NamedTuple):
+class StoredHeadline(NamedTuple):
     name: str
     value: float
 
@@ -37,7 +37,7 @@ class Headline(NamedTuple):
 class Document:
     text: str
     """The Model as JSON."""
-    headline: Headline | None
+    headline: StoredHeadline | None
     linserve_version: str | None
 
     @classmethod
@@ -55,7 +55,9 @@ class Document:
                 figures.pop("average_precision", None)  # It speaks of the later class.
             if len(sizes) > 2:
                 figures.pop("auc", None)
-        found = (Headline(n, figures[n]) for n in HEADLINE_FIGURES if figures.get(n) is not None)
+        found = (
+            StoredHeadline(n, figures[n]) for n in HEADLINE_FIGURES if figures.get(n) is not None
+        )
         return cls(text, next(found, None), linserve_version)
 
 

@@ -76,7 +76,7 @@ _DATASETS_OF_JOB = (
 )
 
 
-class Failure(NamedTuple):
+class JobFailure(NamedTuple):
     code: str
     detail: str
 
@@ -95,8 +95,8 @@ class StoredJob:
     progress_json: str | None
 
     @property
-    def error(self) -> Failure | None:
-        return Failure(self.error_code, self.error_detail or "") if self.error_code else None
+    def error(self) -> JobFailure | None:
+        return JobFailure(self.error_code, self.error_detail or "") if self.error_code else None
 
     @property
     def progress(self) -> "Progress | None":

@@ -22,7 +22,7 @@ from sqlalchemy import (
     update,
 )
 
-from app.db.documents import Headline
+from app.db.documents import StoredHeadline
 from app.db.jobs import StoredJob
 from app.db.schema import (
     aliases,
@@ -68,10 +68,10 @@ class StoredModel(StoredJob):
     tags: dict[str, str] = field(default_factory=dict)
 
     @property
-    def headline(self) -> Headline | None:
+    def headline(self) -> StoredHeadline | None:
         if self.headline_name is None or self.headline_value is None:
             return None
-        return Headline(self.headline_name, self.headline_value)
+        return StoredHeadline(self.headline_name, self.headline_value)
 
     @cached_property
     def spec(self) -> Spec:

@@ -178,7 +178,7 @@ def _look_up(graph: Graph, cells: str, levels: dict[str, int]) -> str:
 def read_date(graph: Graph, name: str, column: DateCells) -> tuple[str, str]:
     """The days since 1970, NaN for a blank or unread cell; and whether each cell is unread."""
     apply = graph.apply
-    cells = _Cells(graph, graph.input(name, TensorProto.STRING))
+    cells = _SplitCells(graph, graph.input(name, TensorProto.STRING))
     day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
     second, is_time = _seconds(cells)
     seconds = apply("Add", apply("Mul", day, SECONDS_A_DAY), second)
@@ -192,7 +192,7 @@ def read_date(graph: Graph, name: str, column: DateCells) -> tuple[str, str]:
     return days, is_unread
 
 
-class _Cells:
+class _SplitCells:
     """An input's trimmed, lower-case text and the numbers of its words.
 
     An extra last cell holds every separator as often as it may occur. It makes each split as wide
@@ -248,7 +248,7 @@ class _Cells:
         return apply("Add", apply("Cast", digits, to=TensorProto.INT64), months)
 
 
-def _date_fields(cells: _Cells, column: DateCells) -> tuple[str, str, str]:
+def _date_fields(cells: _SplitCells, column: DateCells) -> tuple[str, str, str]:
     """Year, month and day. The month is 0 where no spelling fits."""
     apply = cells.graph.apply
     year = month = day = apply("Mul", cells.number(0), 0)
@@ -308,7 +308,7 @@ def _days_in_years(graph: Graph, years: str) -> str:
     return apply("Add", apply("Mul", years, 365), leap_days)
 
 
-def _seconds(cells: _Cells) -> tuple[str, str]:
+def _seconds(cells: _SplitCells) -> tuple[str, str]:
     """The seconds from midnight UTC, and whether the time exists. A cell with no time gives 0."""
     apply = cells.graph.apply
     hour, minute = cells.number(HOUR), cells.number(MINUTE)

@@ -40,7 +40,7 @@ _SEPARATORS = ("-", "/", ".", " ", ", ")
 
 
 @dataclass(frozen=True)
-class Spellings:
+class LevelSpellings:
     """Look-ups from trimmed text to a level's index, to be tried in this order.
 
     Neither target can fold Unicode as the service does, so the usual spellings are listed instead.
@@ -54,7 +54,7 @@ class Spellings:
     """The numbers that are a level or a code, as plain digits with no zeros to spare."""
 
 
-def spellings(column: CategoryInput) -> Spellings:
+def spellings(column: CategoryInput) -> LevelSpellings:
     """The usual spellings of the column's levels and blanks."""
     find, names = column.find, [*column.levels, *column.pooled]
     lowered = {"": find("")}
@@ -75,7 +75,9 @@ def spellings(column: CategoryInput) -> Spellings:
     # SQLite stores a boolean as 1 or 0.
     numbers += [Decimal(digit) for digit, word in enumerate(("false", "true")) if word in lowered]
     numerals = [_numeral(number) for number in numbers if number is not None]
-    return Spellings(exact, lowered, {numeral: find(numeral) for numeral in numerals if numeral})
+    return LevelSpellings(
+        exact, lowered, {numeral: find(numeral) for numeral in numerals if numeral}
+    )
 
 
 def _usual_spellings(name: str) -> Iterator[str]:
@@ -148,7 +150,7 @@ class Alphabet(NamedTuple):
     """Those that it changes, joins to another or trims."""
 
 
-def alphabet(known: Spellings) -> Alphabet:
+def alphabet(known: LevelSpellings) -> Alphabet:
     keys = " " + "".join(map(match_key, (*known.exact, *known.lowered)))
     keys += f"{string.digits}+-.,_e" if known.numerals else ""
     keys += f"{string.digits}+-.:tz " if any(map(exact_moment, known.lowered)) else ""

@@ -69,7 +69,7 @@ def _check_size(predictor: Predictor) -> None:
         raise cannot_express("SQL", f"a model of more than {MAX_CONSTANTS:,} coefficients")
 
 
-class _Position(NamedTuple):
+class _SqlPosition(NamedTuple):
     lower: str
     fraction: str | None
     """None along a category, which has nothing between its slots."""
@@ -84,7 +84,7 @@ class SqlWriter:
         self.query = query
         self._blank_flags: dict[str, str] = {}
         self._derived: dict[str, str] = {}
-        self._positions: dict[tuple[str, str], _Position] = {}
+        self._positions: dict[tuple[str, str], _SqlPosition] = {}
 
     def read_number(self, column: NumericInput, blank: float) -> str:
         return sql_reading.read_number(self.query, column, blank)
@@ -126,19 +126,19 @@ class SqlWriter:
         positions = [self._locate(value, axis) for value, axis in sides]
         return [_interpolated(positions, values) for values in np.moveaxis(table, -1, 0)]
 
-    def _locate(self, value: str, axis: Axis) -> _Position:
+    def _locate(self, value: str, axis: Axis) -> _SqlPosition:
         key = value, axis.model_dump_json()
         if key not in self._positions:
             locate = self._locate_level if axis.groups else self._locate_number
             self._positions[key] = locate(value, axis)
         return self._positions[key]
 
-    def _locate_level(self, level: str, axis: Axis) -> _Position:
+    def _locate_level(self, level: str, axis: Axis) -> _SqlPosition:
         slots = [*enumerate(axis.groups), (UNSEEN, axis.blank_slot)]
         lower = case(*((str(at), str(slot)) for at, slot in slots), subject=level)
-        return _Position(self.query.define("slot", lower), None)
+        return _SqlPosition(self.query.define("slot", lower), None)
 
-    def _locate_number(self, value: str, axis: Axis) -> _Position:
+    def _locate_number(self, value: str, axis: Axis) -> _SqlPosition:
         """A cell that could not be read has the slot NULL, and so gives a NULL score."""
         knots, define = axis.knots, self.query.define
         branches = [(f"{value} IS NULL", "NULL")]
@@ -153,7 +153,7 @@ class SqlWriter:
         zero = f"CAST(0 AS {DOUBLE})"
         within = case(*fractions, otherwise=zero, subject=lower) if fractions else zero
         fraction = case((f"{value} <= {number(knots[0])}", zero), otherwise=within)
-        return _Position(lower, define("fraction", fraction))
+        return _SqlPosition(lower, define("fraction", fraction))
 
     def add(self, effects: Sequence[list[str]]) -> list[str]:
         return [total(list(filter(None, parts))) for parts in zip(*effects, strict=True)]
@@ -244,7 +244,7 @@ def _probability_names(classes: list[Label]) -> list[str]:
     return names
 
 
-def _interpolated(positions: Sequence[_Position], values: Floats) -> str:
+def _interpolated(positions: Sequence[_SqlPosition], values: Floats) -> str:
     """A CASE on each position in turn. `values` has a dimension for each."""
     (lower, fraction), *others = positions
 

@@ -22,7 +22,7 @@ NEW_LINE = "\n    "
 
 
 @dataclass
-class _Column:
+class _QueryColumn:
     expression: str
     step: int
     """The subquery that computes it, counted from the innermost."""
@@ -35,7 +35,7 @@ class Query:
 
     def __init__(self, table: str, keep: Sequence[str]) -> None:
         self._source = ".".join(map(identifier, table.split("."))) + " AS source"
-        self._columns: dict[str, _Column] = {}
+        self._columns: dict[str, _QueryColumn] = {}
         self._counts: Counter[str] = Counter()
         self._last_source = ""
         self._kept = {name: self.define("kept", self.source(name)) for name in keep}
@@ -53,7 +53,7 @@ class Query:
         used = self._used_by(expression)
         step = 1 + max((column.step for column in used), default=0)
         self._pass_on(used, step - 1)
-        self._columns[name] = _Column(expression, step, step)
+        self._columns[name] = _QueryColumn(expression, step, step)
         return name
 
     def define_each(self, stem: str, expressions: Sequence[str]) -> list[str]:
@@ -87,11 +87,11 @@ class Query:
             source = f"(\nWITH {', '.join(named)}\nSELECT * FROM {source}\n) AS steps"
         return _select({identifier(name): sql for name, sql in results.items()}, source) + "\n"
 
-    def _used_by(self, expression: str) -> list[_Column]:
+    def _used_by(self, expression: str) -> list[_QueryColumn]:
         names = set(_QUOTED_OR_NAME.findall(expression))
         return [self._columns[name] for name in names if name in self._columns]
 
-    def _pass_on(self, columns: list[_Column], step: int) -> None:
+    def _pass_on(self, columns: list[_QueryColumn], step: int) -> None:
         for column in columns:
             column.last_step = max(column.last_step, step)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from app.export.spellings import (
     MONTH_WORD,
-    Spellings,
+    LevelSpellings,
     alike_numerals,
     alphabet,
     boolean_spellings,
@@ -188,7 +188,7 @@ def read_level(query: Query, column: CategoryInput) -> str:
     return query.define("x", case(*branches, otherwise=str(UNSEEN)))
 
 
-def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: Spellings) -> str:
+def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: LevelSpellings) -> str:
     """The cell, but a BOOLEAN as the level that was loaded into it; NULL if several could be."""
     by_word = boolean_spellings(column)
     others = [name for names in by_word.values() for name in names if name.lower() not in FLAGS]
@@ -249,7 +249,7 @@ def _fits(value: str, page: str) -> bool:
     return value.encode(page, "replace").decode(page) == value
 
 
-def _may_fold(cell: str, known: Spellings, page: str) -> str:
+def _may_fold(cell: str, known: LevelSpellings, page: str) -> str:
     """Whether the cell may still be a level, in a Unicode form or with padding that is not listed.
 
     Within a code page, the odd characters cannot be named. A cell that has any is then in doubt if
@@ -314,7 +314,7 @@ def _iso_text(source: str) -> str:
     )
 
 
-class _Word(NamedTuple):
+class _DateWord(NamedTuple):
     """The names of one word's number, which may be a month's, and of its shape."""
 
     number: str
@@ -367,15 +367,15 @@ def _read_day(query: Query, column: DateCells, cell: str) -> tuple[str, str]:
     return query.define("day", _days_since_1970(year, month, day)), time
 
 
-def _read_word(query: Query, word: str) -> _Word:
+def _read_word(query: Query, word: str) -> _DateWord:
     names = [(f"{word} = {text(name)}", str(month)) for name, month in MONTHS.items()]
     is_number = f"LENGTH({word}) <= 4 AND {_is_digits(word)}"
     number = case((f"{word} = ''", "NULL"), (is_number, f"CAST({word} AS INTEGER)"), *names)
     shape = case((is_number, f"SUBSTR('0000', 1, LENGTH({word}))"), otherwise=text(MONTH_WORD))
-    return _Word(query.define("word", number), query.define("shape", shape))
+    return _DateWord(query.define("word", number), query.define("shape", shape))
 
 
-def _full_year(word: _Word) -> str:
+def _full_year(word: _DateWord) -> str:
     in_century = f"MOD({word.number} + {100 - FIRST_SHORT_YEAR % 100}, 100)"
     return case(
         (f"{word.shape} = '00'", f"{FIRST_SHORT_YEAR} + {in_century}"), otherwise=word.number

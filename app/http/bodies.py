@@ -269,7 +269,7 @@ async def receive_form(
         raise Refusal(415, "unsupported_media_type", _HOW_TO_SEND)
     path = folder / "upload"
     with path.open("wb") as file:
-        form = _Form(file, schema.model_fields)
+        form = _FormParser(file, schema.model_fields)
         try:
             parser = form.parser(options.get(b"boundary", b""))
             async for batch in _batches(request.stream()):
@@ -317,7 +317,7 @@ def _malformed(detail: str) -> Refusal:
     return Refusal(400, "invalid_multipart", detail)
 
 
-class _Form:
+class _FormParser:
     """Starlette's parser spools the file to /tmp first, and accepts a body that is cut short."""
 
     def __init__(self, file: BinaryIO, fields: Collection[str]) -> None:

@@ -22,13 +22,13 @@ _STARVED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Call:
+class HelperTask:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Answer:
+class HelperResult:
     result: Any = None
     error: Exception | None = None
 
@@ -41,13 +41,13 @@ class Helper(ConnectedChild):
         self._settings = settings
         self.is_reusable = True
 
-    def ask(self, call: Call, file_bytes: int) -> Answer:
+    def ask(self, call: HelperTask, file_bytes: int) -> HelperResult:
         """Blocks until the call ends. Raises ChannelClosed if the helper dies of itself.
 
         `file_bytes` is the size of what the call reads, beside its arguments.
         """
         sent_bytes = self._within_allowance(lambda: self.channel.send(call), file_bytes)
-        answer: Answer = self._within_allowance(self.channel.receive, file_bytes + sent_bytes)
+        answer: HelperResult = self._within_allowance(self.channel.receive, file_bytes + sent_bytes)
         return answer
 
     def _within_allowance(self, step: Callable[[], Any], input_bytes: int) -> Any:
@@ -77,15 +77,15 @@ def serve_calls(channel: Channel) -> None:
             channel.send(_answer(channel.receive()))
 
 
-def _answer(call: Call) -> Answer:
+def _answer(call: HelperTask) -> HelperResult:
     try:
-        return Answer(result=call.function(*call.arguments))
+        return HelperResult(result=call.function(*call.arguments))
     except MemoryError:
-        return Answer(error=_out_of_memory())
+        return HelperResult(error=_out_of_memory())
     except Exception as error:
         # Pickling drops the traceback, which the log needs if this is a bug.
         error.add_note(traceback.format_exc())
-        return Answer(error=error)
+        return HelperResult(error=error)
 
 
 def _out_of_memory() -> Refusal:
@@ -147,14 +147,14 @@ class ProcessPool:
     async def run(self, function: Callable[[*Arguments], Result], *args: *Arguments) -> Result:
         """Runs a function whose input is in its arguments."""
         async with self._answering:
-            return cast(Result, await self._call(Call(function, args), file_bytes=0))
+            return cast(Result, await self._call(HelperTask(function, args), file_bytes=0))
 
     async def scan(
         self, file_bytes: int, function: Callable[[*Arguments], Result], *args: *Arguments
     ) -> Result:
         """Runs a function that reads a file of this size, wherever that file is."""
         async with self._reading:
-            return cast(Result, await self._call(Call(function, args), file_bytes))
+            return cast(Result, await self._call(HelperTask(function, args), file_bytes))
 
     async def follow(
         self, file_bytes: int, function: Callable[[*Arguments], Result], *args: *Arguments
@@ -166,7 +166,7 @@ class ProcessPool:
         if self._following.locked():
             return None
         async with self._following:
-            return cast(Result, await self._call(Call(function, args), file_bytes))
+            return cast(Result, await self._call(HelperTask(function, args), file_bytes))
 
     async def read(
         self, source: Path, function: Callable[[*Arguments], Result], *args: *Arguments
@@ -182,7 +182,7 @@ class ProcessPool:
         while self._idle:
             self._discard(self._take_idle())
 
-    async def _call(self, call: Call, file_bytes: int) -> object:
+    async def _call(self, call: HelperTask, file_bytes: int) -> object:
         try:
             helper = self._take_idle() if self._idle else self._start()
             answer = await self._ask(helper, call, file_bytes)
@@ -196,7 +196,7 @@ class ProcessPool:
             raise answer.error
         return answer.result
 
-    async def _ask(self, helper: Helper, call: Call, file_bytes: int) -> Answer:
+    async def _ask(self, helper: Helper, call: HelperTask, file_bytes: int) -> HelperResult:
         loop = asyncio.get_running_loop()
         try:
             answer = await loop.run_in_executor(self._waiting_threads, helper.ask, call, file_bytes)

@@ -55,7 +55,7 @@ async def roll_back_alias(context: Context, name: str) -> StoredAlias:
     return await _move(context, name, None, Guard())
 
 
-class _Plan(NamedTuple):
+class _SwitchPlan(NamedTuple):
     """A switch, as the alias and its models stood at one moment."""
 
     alias: StoredAlias | None
@@ -80,7 +80,7 @@ async def _move(context: Context, name: str, id_or_alias: str | None, guard: Gua
             return moved
 
 
-def _plan(context: Context, name: str, id_or_alias: str | None) -> _Plan:
+def _plan(context: Context, name: str, id_or_alias: str | None) -> _SwitchPlan:
     with context.database.connect() as connection:
         alias = aliases.find(connection, name)
         if id_or_alias is None:
@@ -93,11 +93,11 @@ def _plan(context: Context, name: str, id_or_alias: str | None) -> _Plan:
         if new.status != "ready":
             raise models.not_ready(new)
         # If the old model has just been deleted, the alias has moved too, and `_commit` sees it.
-        return _Plan(alias, find_model(connection, alias.model_id) if alias else None, new)
+        return _SwitchPlan(alias, find_model(connection, alias.model_id) if alias else None, new)
 
 
 def _commit(
-    context: Context, name: str, plan: _Plan, action: Action, checks: Checks
+    context: Context, name: str, plan: _SwitchPlan, action: Action, checks: Checks
 ) -> StoredAlias | None:
     """Gives None if the plan is out of date."""
     with context.database.exclusive() as connection:

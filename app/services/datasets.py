@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from app.context import Context, run_to_the_end
 from app.db import datasets, jobs
 from app.db.database import DatabaseUnavailable
-from app.db.datasets import ListedDataset, NewDataset, StoredDataset
+from app.db.datasets import DatasetListing, NewDataset, StoredDataset
 from app.db.documents import erase_deleted_rows
 from app.db.idempotency import RequestKey
 from app.db.schema import new_id
@@ -120,7 +120,7 @@ def existing(connection: Connection, dataset_id: str) -> StoredDataset:
     raise Refusal(404, "dataset_not_found", detail)
 
 
-def list_datasets(context: Context, limit: int, offset: int) -> tuple[list[ListedDataset], int]:
+def list_datasets(context: Context, limit: int, offset: int) -> tuple[list[DatasetListing], int]:
     with context.database.connect() as connection:
         return datasets.page(connection, limit, offset)
 

@@ -16,7 +16,7 @@ from app.serving.monitor import Monitor, current_hour
 from models_core.arrays import Floats
 from models_core.drift.changes import Drift
 from models_core.drift.comparing import compare_hours
-from models_core.records import Record, Scores, Uncertainty
+from models_core.records import MetricSet, Record, Uncertainty
 
 DEFAULT_HOURS = 24
 MOST_SCRAPED_MODELS = 50
@@ -135,7 +135,7 @@ class EvaluationResult(Record):
     """Null where the model's own was used."""
     on_training_rows: bool = False
     """Whether the model was found to have been trained on the rows, so that the figures flatter."""
-    metrics: Scores
+    metrics: MetricSet
     """How well the model predicted them."""
     uncertainty: Uncertainty
     """A 95% confidence interval, [low, high], for each figure of `metrics`."""

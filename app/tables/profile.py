@@ -37,7 +37,7 @@ class NumberReading(BaseModel):
     """Some cells have each decimal mark. Those with the rarer one were taken as invalid."""
 
 
-class Spellings(BaseModel):
+class SpelledNumbers(BaseModel):
     """Says that a numeric column has more labels than numbers, as with 1.1 and 1.10."""
 
     distinct: int
@@ -57,7 +57,7 @@ class StoredColumn(BaseModel):
     )
     reading: NumberReading | None = None
     """None for a column that is not numeric, and in version 1."""
-    spellings: Spellings | None = None
+    spellings: SpelledNumbers | None = None
     holds_codes: bool = False
     """Its whole numbers came as categories, or some have a leading zero."""
 
@@ -71,7 +71,7 @@ class Seal(BaseModel, frozen=True):
     tail_crc32: int
 
 
-class Layout(BaseModel):
+class DatasetLayout(BaseModel):
     version: Literal[1, 2] = VERSION
     block_rows: int
     """The most rows in a row group. In version 1, every group but the last has that many."""
@@ -97,7 +97,7 @@ class DatasetProfile(BaseModel):
 
     None in version 1, and for the data of one training.
     """
-    layout: Layout
+    layout: DatasetLayout
 
     @property
     def blocks(self) -> list[range]:

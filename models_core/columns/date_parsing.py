@@ -123,7 +123,7 @@ _WEEKDAY_CODE = re.compile("%[aAuw]")
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class DateLayout:
     """Where the cells of one shape keep their fields. Fractions of a second are not read."""
 
     year: Span
@@ -218,7 +218,7 @@ def _first_days(months: Ints) -> Ints:
 
 
 @lru_cache(maxsize=4096)
-def layout_of(shape: str, order: Order) -> Layout | None:
+def layout_of(shape: str, order: Order) -> DateLayout | None:
     """None for a shape that is not a date's."""
     start, end = len(shape) - len(shape.lstrip(PADDING)), len(shape.rstrip(PADDING))
     # Some programs put a narrow or unbreakable space before AM and PM.
@@ -235,13 +235,13 @@ def _patterns(order: Order) -> list[re.Pattern[str]]:
     return [re.compile(_WEEKDAY + spelling, re.IGNORECASE | re.ASCII) for spelling in spellings]
 
 
-def _layout_from(match: re.Match[str]) -> Layout:
+def _layout_from(match: re.Match[str]) -> DateLayout:
     found = {name: text.lower() for name, text in match.groupdict().items() if text}
 
     def span(name: str) -> Span:
         return match.span(name) if name in found else ABSENT
 
-    return Layout(
+    return DateLayout(
         year=span("year"),
         month=span("month"),
         day=span("day"),
@@ -282,7 +282,7 @@ def read_cells(cells: Sequence[str], orders: Sequence[Order]) -> dict[Order, Flo
         for rows in _rows_by_shape(characters):
             example = chunk[rows[0]]
             shape = example[:width].translate(_TO_SHAPE)
-            readings: dict[Layout, Floats] = {}
+            readings: dict[DateLayout, Floats] = {}
             for order in orders:
                 layout = layout_of(shape, order) if len(shape) <= LONGEST_CELL else None
                 if layout and layout not in readings:

@@ -156,7 +156,7 @@ def _count_words(text: str) -> float:
 
 
 @dataclass(slots=True)
-class _Run:
+class _KnownRun:
     """What the vocabulary makes of the characters between two spaces."""
 
     words: list[str]
@@ -184,7 +184,7 @@ class Vocabulary:
         self.texts = texts
         self._idf = 1 + np.log((1 + texts) / (1 + counts))
         self._unknown_square = float(1 + np.log((1 + texts) / 2)) ** 2
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _KnownRun] = {}
 
     def __reduce__(self) -> tuple[type["Vocabulary"], tuple[object, ...]]:
         return Vocabulary, (self.phrases, self.grams, self.counts, self.texts)
@@ -258,14 +258,14 @@ class Vocabulary:
                 indices.append(index)
         return np.frombuffer(indices, np.int32), unknown_phrases, unknown_grams
 
-    def _read(self, spelling: str) -> _Run:
+    def _read(self, spelling: str) -> _KnownRun:
         """Most runs recur, so they are kept."""
         if run := self._runs.get(spelling):
             return run
         words, grams = words_and_grams(spelling)
         known_words = [at for at in map(self.phrase_index.get, words) if at is not None]
         known_grams = [at for at in map(self.gram_index.get, grams) if at is not None]
-        run = _Run(
+        run = _KnownRun(
             words,
             indices=array("i", known_words + known_grams),
             unknown_words=len(words) - len(known_words),

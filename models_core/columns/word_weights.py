@@ -194,7 +194,7 @@ class PackedWeights(Record):
 
 
 @dataclass
-class _Word:
+class _Occurrence:
     """One occurrence of a word, and what it has been credited with."""
 
     spelling: str
@@ -215,7 +215,7 @@ def word_effects(
         zip(terms.tolist(), (values * weights.of_score(score, terms)).tolist(), strict=True)
     )
     chunks = [chunk for run in runs_of(text) for chunk in chunks_of(run)]
-    words_by_chunk = [[_Word(word) for word in words_of(chunk)] for chunk in chunks]
+    words_by_chunk = [[_Occurrence(word) for word in words_of(chunk)] for chunk in chunks]
     words = list(chain.from_iterable(words_by_chunk))
     spellings = [word.spelling for word in words]
 
@@ -233,7 +233,7 @@ def word_effects(
     totals: dict[str, float] = defaultdict(float)
     for chunk, own_words in zip(chunks, words_by_chunk, strict=True):
         # A chunk of punctuation alone, such as ":)", stands as a word of its own.
-        credited = own_words or [_Word(chunk)]
+        credited = own_words or [_Occurrence(chunk)]
         _credit_grams(chunk, credited, by_gram)
         for word in _grouped(credited):
             totals[word.spelling] += word.effect
@@ -251,10 +251,10 @@ def _effect_of_each(
     }
 
 
-def _credit_grams(chunk: str, words: list[_Word], by_gram: dict[str, float]) -> None:
+def _credit_grams(chunk: str, words: list[_Occurrence], by_gram: dict[str, float]) -> None:
     padded = f" {chunk} "
     # Each character belongs to the last word that starts at or before it, or else to the first.
-    owners: list[_Word] = []
+    owners: list[_Occurrence] = []
     owner, position = words[0], 0
     for word in words:
         start = padded.index(word.spelling, position)
@@ -268,7 +268,7 @@ def _credit_grams(chunk: str, words: list[_Word], by_gram: dict[str, float]) -> 
                     word.effect += effect / length
 
 
-def _grouped(words: list[_Word]) -> Iterator[_Word]:
+def _grouped(words: list[_Occurrence]) -> Iterator[_Occurrence]:
     """Joins the characters of an unspaced script into words, as far as the model knows them.
 
     Two characters stay apart where their pair has less than half the effect of a pair beside it.
@@ -282,7 +282,7 @@ def _grouped(words: list[_Word]) -> Iterator[_Word]:
             and bonds[at] > max(bonds[at - 1], bonds[at + 1]) / 2
             and len(group.spelling) < LONGEST_GROUP
         ):
-            group = _Word(group.spelling + word.spelling, group.effect + word.effect)
+            group = _Occurrence(group.spelling + word.spelling, group.effect + word.effect)
         else:
             yield group
             group = word

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from models_core.arrays import Codes, Floats
-from models_core.fit.compiled.passes import Flat, Totals, column_totals
+from models_core.fit.compiled.passes import ColumnTotals, Flat, column_totals
 from models_core.fit.design import Design, DesignBlock
 
 Csr: TypeAlias = "sparse.csr_array[np.float64]"
@@ -131,7 +131,7 @@ class DenseMatrix(DesignMatrix):
         return "F" if self.values.strides[0] <= self.values.strides[1] else "C"
 
 
-def about_mean(totals: Totals, weight: float) -> tuple[Floats, Floats]:
+def about_mean(totals: ColumnTotals, weight: float) -> tuple[Floats, Floats]:
     """Each column's mean, and its sum of squares about that."""
     means = totals.sums / weight
     return means, totals.squares - weight * means**2
@@ -165,7 +165,7 @@ class SparseMatrix(DesignMatrix):
         values, columns = self.cells.data, self.cells.indices
         weighted = values * self._by_cell(weight)
         has_zero = np.bincount(columns, minlength=self.width) < self.rows
-        totals = Totals(
+        totals = ColumnTotals(
             minimum=np.where(has_zero, 0, np.inf),
             maximum=np.where(has_zero, 0, -np.inf),
             sums=np.bincount(columns, weighted, self.width).astype(np.float64),

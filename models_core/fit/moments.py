@@ -7,7 +7,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.errors import DataError
-from models_core.fit.compiled.passes import Totals
+from models_core.fit.compiled.passes import ColumnTotals
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.matrix import (
     SMALL_OFFSET,
@@ -85,7 +85,7 @@ def moments(design: Design) -> Moments:
     )
 
 
-def offer_dense_totals(design: Design, totals: Totals, weight: float) -> None:
+def offer_dense_totals(design: Design, totals: ColumnTotals, weight: float) -> None:
     """Spares `moments` the reading of the dense terms, unless offsets have cost these digits."""
     with np.errstate(all="ignore"):
         means, squares = about_mean(totals, weight)

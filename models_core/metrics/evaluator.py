@@ -12,7 +12,7 @@ from models_core.families import Family, family_of
 from models_core.features.rows import Rows
 from models_core.options import Options
 from models_core.predictor import Predictor
-from models_core.records import CalibrationBin, RocCurve, Scores, ThresholdRow, Uncertainty
+from models_core.records import CalibrationBin, MetricSet, RocCurve, ThresholdRow, Uncertainty
 from models_core.scoring.scorer import Scorer
 from models_core.spec import Spec
 
@@ -21,7 +21,7 @@ from models_core.spec import Spec
 class Measured:
     """The figures of one set of rows, with the curves and tables that go with them."""
 
-    scores: Scores
+    scores: MetricSet
     roc: list[RocCurve] = field(default_factory=list)
     calibration: list[CalibrationBin] = field(default_factory=list)
     thresholds: list[ThresholdRow] | None = None

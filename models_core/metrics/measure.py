@@ -16,7 +16,7 @@ from models_core.metrics.classification import ClassificationTally, ClassSamplin
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.regression import RegressionSampling, RegressionTally
 from models_core.metrics.uncertainty import Variation, group_buckets
-from models_core.records import ClassificationScores, Scores, Uncertainty
+from models_core.records import ClassificationScores, MetricSet, Uncertainty
 
 Tally = RegressionTally | ClassificationTally
 Sampling = RegressionSampling | ClassSampling
@@ -43,7 +43,7 @@ def measure_with_uncertainty(evaluator: Evaluator, blocks: Blocks[Rows]) -> Meas
 
 
 def uncertainty(
-    evaluator: Evaluator, blocks: Blocks[Rows], tally: Tally, scores: Scores
+    evaluator: Evaluator, blocks: Blocks[Rows], tally: Tally, scores: MetricSet
 ) -> Uncertainty:
     """An interval for each figure that is defined, and that the rows are enough to bound."""
     sampling: Sampling

@@ -32,7 +32,7 @@ _INDICES, _RECORDS = (types.Array(types.intp, n, "C") for n in (1, 2))
 _FLAGS = types.Array(types.uint8, 2, "C")
 
 
-class _Row(NamedTuple):
+class _Workspace(NamedTuple):
     """Room for the work on one row."""
 
     slots: Ints
@@ -91,7 +91,7 @@ def _locate(value: float, axes: Ints, axis: int, knots: Floats) -> tuple[int, fl
 
 
 @subroutine
-def _expand(model: Lowered, table: int, moved: int, row: _Row, first: int) -> int:
+def _expand(model: Lowered, table: int, moved: int, row: _Workspace, first: int) -> int:
     """Lists a table's cells around the row, with their shares in a multilinear interpolation.
 
     Side i is at the row's position if bit i of `moved` is set, and otherwise at its average. The
@@ -118,7 +118,7 @@ def _expand(model: Lowered, table: int, moved: int, row: _Row, first: int) -> in
 
 
 @subroutine
-def _add_terms(model: Lowered, row: _Row, terms: int, totals: Floats, at: int) -> None:
+def _add_terms(model: Lowered, row: _Workspace, terms: int, totals: Floats, at: int) -> None:
     """Adds Σ share × cell to `totals[at]`, in the same order for any number of scores."""
     width = totals.shape[1]
     if width == 1:
@@ -156,7 +156,7 @@ def _add_shapley_value(
 
 
 @subroutine
-def _add_contributions(model: Lowered, row: _Row, contributions: Floats, at: int) -> None:
+def _add_contributions(model: Lowered, row: _Workspace, contributions: Floats, at: int) -> None:
     """The row's first terms must still be those of its plain numbers."""
     width, by_subset = len(model.intercepts), row.by_subset
     for number in range(model.slopes):
@@ -176,7 +176,12 @@ def _add_contributions(model: Lowered, row: _Row, contributions: Floats, at: int
 
 @subroutine
 def _add_rows(
-    model: Lowered, leading: Floats, rest: Floats, row: _Row, scores: Floats, contributions: Floats
+    model: Lowered,
+    leading: Floats,
+    rest: Floats,
+    row: _Workspace,
+    scores: Floats,
+    contributions: Floats,
 ) -> bool:
     means, explains, is_finite = model.means, contributions.size > 0, True
     for at in range(len(scores)):
@@ -240,7 +245,7 @@ def add_scores(
     subsets, terms = 1, slopes
     for table in range(len(tables)):
         subsets, terms = max(subsets, 1 << tables[table, 2]), terms + (1 << tables[table, 2])
-    row = _Row(
+    row = _Workspace(
         slots=np.empty(len(axes), np.intp),
         fractions=np.empty(len(axes)),
         cells=np.empty(terms, np.intp),

@@ -52,7 +52,7 @@ def _getter(keys: Sequence[Hashable]) -> Callable[[Any], Sequence[Any]]:
     return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
 
 
-class _Allowance:
+class _Budget:
     __slots__ = ("new_cells",)
     new_cells: float
 
@@ -64,7 +64,7 @@ class _Memo(dict[Hashable, bytes]):
     _in_use: ClassVar[list[weakref.ref["_Memo"]]] = []
     _size: ClassVar[int] = 0
 
-    def __init__(self, column: Input, allowance: _Allowance) -> None:
+    def __init__(self, column: Input, allowance: _Budget) -> None:
         self._column, self._parts, self._allowance = column, parts_of(column), allowance
 
     def __missing__(self, cell: Any) -> bytes:
@@ -108,7 +108,7 @@ class CellReader:
         ordered = [(place, inputs[place]) for place in variables.order]
         self._numeric = [column for _, column in ordered if column.holds_numbers]
         labelled = [(place, column) for place, column in ordered if not column.holds_numbers]
-        self._allowance = allowance = _Allowance()
+        self._allowance = allowance = _Budget()
         self._number_memos = [_Memo(column, allowance) for column in self._numeric]
         self._label_memos = [_Memo(column, allowance) for _, column in labelled]
         self._texts = [(at, *own) for at, own in enumerate(labelled) if own[1].has_words]

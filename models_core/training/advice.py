@@ -22,7 +22,13 @@ from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.regression import row_losses
 from models_core.metrics.uncertainty import row_weights
 from models_core.predictor import Predictor
-from models_core.records import ClassificationScores, Metrics, RegressionScores, Scores, Uncertainty
+from models_core.records import (
+    ClassificationScores,
+    Metrics,
+    MetricSet,
+    RegressionScores,
+    Uncertainty,
+)
 from models_core.spec import Spec
 from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.table import Label
@@ -305,7 +311,7 @@ class WorstRows:
 
 
 def outlier_advice(
-    data: Dataset, part: Part, evaluator: Evaluator, scores: Scores, sample: RowSample
+    data: Dataset, part: Part, evaluator: Evaluator, scores: MetricSet, sample: RowSample
 ) -> Iterator[Notice]:
     """Names the few rows whose errors dwarf all the others'. `scores` are those of the part."""
     if not isinstance(scores, RegressionScores):
@@ -459,7 +465,7 @@ def _weight_sums(rows: Rows) -> Floats:
     )
 
 
-def _as_evidence(scores: Scores, worth: float) -> Scores:
+def _as_evidence(scores: MetricSet, worth: float) -> MetricSet:
     return scores.model_copy(update={"rows": max(round(scores.rows * worth), 2)})
 
 
@@ -480,7 +486,7 @@ def _fewer_terms(spec: Spec) -> str:
     return "Add rows, or use fewer terms."
 
 
-def _skill(scores: Scores) -> float:
+def _skill(scores: MetricSet) -> float:
     """The gain over the baseline as a squared z score; 0 if it is too small to be of use."""
     if isinstance(scores, RegressionScores):
         if scores.deviance is not None and scores.baseline and scores.baseline.deviance:
@@ -504,14 +510,14 @@ def _deviance_skill(deviance: float, baseline: float, rows: int) -> float:
     return rows * max(1 - deviance / baseline, 0.0)
 
 
-def _is_plainly_better(scores: Scores | None) -> bool:
+def _is_plainly_better(scores: MetricSet | None) -> bool:
     """Few rows cannot prove even a large gain, but a warning must not deny it."""
     if isinstance(scores, RegressionScores):
         return (scores.r2 or 0.0) >= PLAIN_R2
     return scores is not None and (scores.auc or 0.0) >= PLAIN_AUC
 
 
-def _gap(train: Scores, test: Scores | None, uncertainty: Uncertainty) -> str | None:
+def _gap(train: MetricSet, test: MetricSet | None, uncertainty: Uncertainty) -> str | None:
     """The training and test figures in words, if they differ by much, and by more than chance."""
     if isinstance(train, ClassificationScores) and isinstance(test, ClassificationScores):
         ours, theirs = train.accuracy or 0.0, test.accuracy or 0.0

@@ -94,7 +94,7 @@ def reading_for(at: int) -> Iterator[None]:
         raise DataError(error.code, f"For the {ORDINALS[at]} model: {error.detail}") from None
 
 
-class _Weights(NamedTuple):
+class _RowWeights(NamedTuple):
     name: str
     values: Floats
 
@@ -107,7 +107,7 @@ class _BlockLosses:
     target: Floats
     labels: Coded | None
     losses: Floats
-    weight: _Weights | None
+    weight: _RowWeights | None
     groups: Ints | None
     unlabelled: int
     doubts: dict[str, Finding]
@@ -151,7 +151,7 @@ class _Contender:
             target=target,
             labels=labels,
             losses=losses_of(self.metric, self.evaluator, scores, target),
-            weight=None if raw.weight is None else _Weights(spec.roles["weight"], raw.weight),
+            weight=None if raw.weight is None else _RowWeights(spec.roles["weight"], raw.weight),
             groups=None if group is None else group_keys(table, group)[usable],
             unlabelled=raw.unlabelled,
             doubts=doubts,
@@ -248,9 +248,9 @@ def _check_targets(
         )
 
 
-def _shared_weight(scored: Sequence[_BlockLosses], shared: Sequence[Ints]) -> _Weights | None:
+def _shared_weight(scored: Sequence[_BlockLosses], shared: Sequence[Ints]) -> _RowWeights | None:
     weights = [
-        _Weights(side.weight.name, side.weight.values[rows])
+        _RowWeights(side.weight.name, side.weight.values[rows])
         for side, rows in zip(scored, shared, strict=True)
         if side.weight
     ]

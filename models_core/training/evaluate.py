@@ -28,7 +28,7 @@ from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.measure import Tally, tally_of, uncertainty
 from models_core.model import Model
 from models_core.predictor import Predictor
-from models_core.records import Scores, Uncertainty
+from models_core.records import MetricSet, Uncertainty
 from models_core.scoring.input_checker import Finding, InputChecker, merged_findings
 from models_core.spec import Spec
 from models_core.spec_checks import match_columns, no_rows
@@ -87,7 +87,7 @@ class Recogniser:
 
 @dataclass(frozen=True)
 class MeasuredRows:
-    scores: Scores
+    scores: MetricSet
     uncertainty: Uncertainty
     notices: list[Notice]
     saw_the_rows: bool

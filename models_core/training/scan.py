@@ -15,7 +15,7 @@ from models_core.columns.ngrams import is_free_text
 from models_core.columns.number import NumberStats
 from models_core.columns.parsing import is_named_like_id
 from models_core.features.rows import RawRows, label_key
-from models_core.fit.compiled.passes import Totals
+from models_core.fit.compiled.passes import ColumnTotals
 from models_core.options import Limits
 from models_core.spec import Spec
 from models_core.spec_checks import too_many_classes
@@ -72,11 +72,11 @@ class ColumnStats:
         """How many numbers the column lacks. A category lacks none: its blank is a level."""
         return int(self.numbers.missing[self.positions[name]]) if name in self.positions else 0
 
-    def totals(self, names: Sequence[str]) -> Totals:
+    def totals(self, names: Sequence[str]) -> ColumnTotals:
         """Of these numeric columns."""
         numbers, at = self.numbers, [self.positions[name] for name in names]
         figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.squares)
-        return Totals(*(figure[at] for figure in figures))
+        return ColumnTotals(*(figure[at] for figure in figures))
 
     def stats(self, name: str) -> Stats:
         """What the default kind of the column would have accumulated."""

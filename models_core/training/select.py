@@ -49,7 +49,7 @@ ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class _Block:
+class _TermBlock:
     terms: Floats
     """Rows × parameters: ones for the intercept, and then the standardised terms."""
     target: Floats
@@ -67,34 +67,34 @@ class _Block:
 
 
 @dataclass(frozen=True)
-class _Standardizer:
+class _TermScaler:
     builder: DesignBuilder
     means: Floats
     factors: Floats
     """1 over each term's standard deviation, or 0 for a constant term."""
     class_weights: Floats | None
 
-    def __call__(self, rows: Rows) -> _Block:
+    def __call__(self, rows: Rows) -> _TermBlock:
         count = len(rows.target)
         terms = np.ones((count, len(self.means) + 1))
         terms[:, 1:] = (self.builder.values(rows) - self.means) * self.factors
         weight = fitting_weight(rows, self.class_weights)
         offset = np.zeros(count) if rows.exposure is None else np.log(rows.exposure)
-        return _Block(terms, rows.target, np.ones(count) if weight is None else weight, offset)
+        return _TermBlock(terms, rows.target, np.ones(count) if weight is None else weight, offset)
 
 
 @dataclass(frozen=True)
-class _Objective:
+class _FoldObjective:
     """Half the deviance, block by block. It holds no `Blocks`, so it can go to a worker."""
 
     loss: Loss
     options: Options
 
-    def hessian(self, fit: Floats, block: _Block) -> Floats:
+    def hessian(self, fit: Floats, block: _TermBlock) -> Floats:
         curvature = self.loss.curvature(block.target, block.scores(fit))
         return (block.terms.T * (block.weight * curvature)) @ block.terms
 
-    def gradients(self, fits: Floats, block: _Block) -> Floats:
+    def gradients(self, fits: Floats, block: _TermBlock) -> Floats:
         """Fits × parameters. One fit at a time keeps the temporary arrays in the cache."""
         by_row = block.scores(fits)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -102,7 +102,7 @@ class _Objective:
                 scores[:] = block.weight * self.loss.derivatives(block.target, scores).gradient
             return by_row @ block.terms
 
-    def losses(self, fits: Floats, block: _Block) -> list[LossSums]:
+    def losses(self, fits: Floats, block: _TermBlock) -> list[LossSums]:
         """What `held_out_losses` would give for each fit."""
         rows, weight = len(block.target), block.weight
         with np.errstate(over="ignore", invalid="ignore"):
@@ -123,9 +123,9 @@ class _Objective:
 class DowndatedFold:
     """One fold's fit with the columns that are still kept."""
 
-    objective: _Objective
-    training: Blocks[_Block]
-    held: Blocks[_Block]
+    objective: _FoldObjective
+    training: Blocks[_TermBlock]
+    held: Blocks[_TermBlock]
     parameters_of: dict[str, Mask]
     """For each column, the parameters whose terms involve it."""
     penalties: Floats
@@ -213,7 +213,7 @@ class _Removal:
 
 
 def _hessian(
-    objective: _Objective, training: Blocks[_Block], fit: Floats, penalties: Floats
+    objective: _FoldObjective, training: Blocks[_TermBlock], fit: Floats, penalties: Floats
 ) -> Floats:
     of_loss: Floats = training.aggregate(partial(objective.hessian, fit), add)
     return of_loss + np.diag(penalties)
@@ -232,11 +232,11 @@ def downdated_fold(
         yield None
     else:
         with ExitStack() as kept:
-            yield _start(data, fold, _Objective(family.loss(options), options), kept)
+            yield _start(data, fold, _FoldObjective(family.loss(options), options), kept)
 
 
 def _start(
-    data: Dataset, fold: FittedInputs, objective: _Objective, kept: ExitStack
+    data: Dataset, fold: FittedInputs, objective: _FoldObjective, kept: ExitStack
 ) -> DowndatedFold | None:
     with prepare(data, fold) as problem:
         builder, design = problem.builder, problem.design
@@ -248,11 +248,11 @@ def _start(
     in_term_order = np.argsort(builder.order)
     means, scales = found.means[in_term_order], found.scales[in_term_order]
     varies = found.variances[in_term_order] > 0
-    standardizer = _Standardizer(
+    standardizer = _TermScaler(
         builder, means, np.where(varies, 1 / scales, 0), class_weights(data, fold)
     )
 
-    def blocks_of(part: Part) -> Blocks[_Block]:
+    def blocks_of(part: Part) -> Blocks[_TermBlock]:
         blocks = data.pieces(part, fold.names, design.terms).derive(standardizer)
         cells_in_all_folds = data.split.count(part) * design.terms * data.split.folds
         is_small = cells_in_all_folds <= SMALL_DESIGN_CELLS

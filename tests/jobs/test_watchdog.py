@@ -5,14 +5,14 @@ import time
 import pytest
 
 from app.processes.child import Allowance, ChannelClosed, ConnectedChild, Watchdog
-from app.processes.pool import Call
+from app.processes.pool import HelperTask
 
 
 def test_busy_seconds_count_computing_but_not_waiting():
     child, allowance = ConnectedChild("helper"), Allowance(200, 10**9, busy_seconds=0.3)
 
     def run(function, *arguments):
-        child.channel.send(Call(function, arguments))
+        child.channel.send(HelperTask(function, arguments))
         return child.channel.receive()
 
     try:

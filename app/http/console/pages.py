@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import Scope
 
 from app.context import Context
-from app.db.datasets import ListedDataset
+from app.db.datasets import DatasetListing
 from app.db.models import StoredModel, find
 from app.errors import Refusal
 from app.http.bodies import read_body
@@ -219,7 +219,7 @@ def models_by_id(context: Context, ids: Iterable[str | None]) -> dict[str, Store
     return {stored.id: stored for stored in found if stored}
 
 
-def dataset_choices(context: Context, chosen: str | None) -> list[ListedDataset]:
+def dataset_choices(context: Context, chosen: str | None) -> list[DatasetListing]:
     """An old dataset that was chosen stays a choice, or its form would drop it in silence."""
     found, _ = datasets.list_datasets(context, MOST_CHOICES, 0)
     if chosen and all(dataset.id != chosen for dataset in found):

@@ -20,7 +20,7 @@ from app.http.protocols.calls import (
     validated_outline,
 )
 from app.http.protocols.numeric import split_tensor
-from app.http.protocols.schemas import Reply
+from app.http.protocols.schemas import ScoringReply
 from app.http.protocols.tensors import Cells, InputTensor, unsupported
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring
@@ -82,7 +82,7 @@ class InferRequest(Tolerant):
         return list(names)
 
 
-class OutputTensor(Reply):
+class OutputTensor(ScoringReply):
     name: str
     """`predict` or `predict_proba`."""
     datatype: str
@@ -95,7 +95,7 @@ class OutputTensor(Reply):
     """For a binary tensor, in place of `data`: its `binary_data_size`."""
 
 
-class InferReply(Reply):
+class InferReply(ScoringReply):
     model_name: str
     """The ID or alias in the path."""
     model_version: str

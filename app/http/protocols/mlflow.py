@@ -25,7 +25,7 @@ from app.http.protocols.calls import (
 )
 from app.http.protocols.dispatch import respond_to
 from app.http.protocols.media import CSV, score_file
-from app.http.protocols.schemas import ReadQuery, Reply
+from app.http.protocols.schemas import ReadQuery, ScoringReply
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring
 from app.tables.options import ReadOptions
@@ -69,7 +69,7 @@ class Invocation(Tolerant):
         return self
 
 
-class InvocationReply(Reply):
+class InvocationReply(ScoringReply):
     predictions: list[Label]
     """A label or a number for each row."""
     warnings: list[Notice] = Field([], description="Present only if there are any.")

@@ -20,7 +20,7 @@ from app.http.protocols.infer import (
     InferRequest,
     check_version,
 )
-from app.http.protocols.schemas import Reply
+from app.http.protocols.schemas import ScoringReply
 from app.http.protocols.tensors import TEXT_TYPE, datatype_of
 from app.services.health import check_ready
 from app.serving.model import ServedModel
@@ -36,7 +36,7 @@ ANY_COUNT = -1
 Version = Annotated[str, Path(description="The model's ID, from its metadata's `versions`.")]
 
 
-class Liveness(Reply):
+class Liveness(ScoringReply):
     live: bool = True
     """Always true: a fault is an error reply."""
 
@@ -48,7 +48,7 @@ class Readiness(Liveness):
     """Always true: a fault is an error reply."""
 
 
-class ServerMetadata(Reply):
+class ServerMetadata(ScoringReply):
     name: str
     """Always `linserve`."""
     version: str
@@ -57,7 +57,7 @@ class ServerMetadata(Reply):
     """The protocol's extensions that are supported."""
 
 
-class TensorMetadata(Reply):
+class TensorMetadata(ScoringReply):
     name: str
     """The column's or the output's name."""
     datatype: str
@@ -66,7 +66,7 @@ class TensorMetadata(Reply):
     """-1 stands for any number of rows."""
 
 
-class ModelMetadata(Reply):
+class ModelMetadata(ScoringReply):
     name: str
     """The ID or alias in the path."""
     versions: list[str]
@@ -79,7 +79,7 @@ class ModelMetadata(Reply):
     """The outputs that a request may ask for."""
 
 
-class ModelReadiness(Reply):
+class ModelReadiness(ScoringReply):
     name: str
     """The ID or alias in the path."""
     ready: bool

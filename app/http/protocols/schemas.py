@@ -117,11 +117,11 @@ class ScoringQuery(ReadQuery, ScoringOptions):
     model_config = ConfigDict(strict=False)
 
 
-class Reply(BaseModel):
+class ScoringReply(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class ScoreParts(Reply):
+class ScoreParts(ScoringReply):
     label: Label | None = Field(alias="class")
     """The class that the score speaks for; null for regression."""
     score: float
@@ -142,7 +142,7 @@ class RowExplanation(ScoreParts):
     """With three or more classes, the same for each class that was not predicted."""
 
 
-class Predictions(Reply):
+class Predictions(ScoringReply):
     model_id: str
     """The model that answered, even if the request gave an alias."""
     predictions: list[Label]

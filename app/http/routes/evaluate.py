@@ -11,7 +11,7 @@ from app.db.models import StoredModel
 from app.documents import Name, validated
 from app.errors import Refusal
 from app.http.protocols.media import csv_rows, is_csv, json_document
-from app.http.protocols.schemas import ReadQuery, Reply, Rows
+from app.http.protocols.schemas import ReadQuery, Rows, ScoringReply
 from app.services import drift
 from app.services.comparison import model_of
 from app.services.datasets import run_on_dataset
@@ -24,7 +24,7 @@ from app.tables.scoring_input.rows import from_rows
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.errors import Notice, quote
 from models_core.options import Strict
-from models_core.records import Scores, Uncertainty
+from models_core.records import MetricSet, Uncertainty
 from models_core.table import Table, match_key
 
 
@@ -82,10 +82,10 @@ class EvaluationRequest(LabelledData):
     record: Keeping = False
 
 
-class Evaluation(Reply):
+class Evaluation(ScoringReply):
     model_id: str
     """The model that was evaluated, even if the request gave an alias."""
-    metrics: Scores
+    metrics: MetricSet
     """How well it predicts these rows."""
     uncertainty: Uncertainty
     """A 95% confidence interval, [low, high], for each figure of `metrics`."""
@@ -93,7 +93,7 @@ class Evaluation(Reply):
     """What deserves a look, each with its remedy."""
 
 
-class _Options(NamedTuple):
+class _EvaluationOptions(NamedTuple):
     """What the body and the query ask for together."""
 
     threshold: float | None
@@ -132,9 +132,9 @@ def _of_body(
     headers: dict[bytes, bytes],
     query: EvaluationQuery,
     settings: Settings,
-) -> tuple[_Options, Evaluation | None]:
+) -> tuple[_EvaluationOptions, Evaluation | None]:
     """There is no evaluation if the body names a dataset, which only the API can look up."""
-    model, options = model_of(stored), _Options(query.threshold, query.record)
+    model, options = model_of(stored), _EvaluationOptions(query.threshold, query.record)
     predictor, spec = model.predictor, model.spec
     check = partial(check_size, predictor=predictor, settings=settings)
     if is_csv(headers):
@@ -149,7 +149,7 @@ def _of_body(
             raise Refusal(422, "invalid_request", detail)
         # An option in the body wins over the same one in the query.
         stated = request.model_dump(
-            include=set(_Options._fields), exclude_unset=True, exclude_none=True
+            include=set(_EvaluationOptions._fields), exclude_unset=True, exclude_none=True
         )
         options = options._replace(**stated)
         if options.dataset_id is not None:
@@ -163,7 +163,7 @@ def _of_body(
 
 
 def _of_dataset(
-    stored: StoredModel, options: _Options, url: str, profile: DatasetProfile
+    stored: StoredModel, options: _EvaluationOptions, url: str, profile: DatasetProfile
 ) -> Evaluation:
     notices: list[Notice] = []
     blocks = LocalBlocks(evaluation_loaders(url, profile, model_of(stored), notices))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.tables.column_types.evidence import MOST_COUNTED
-from app.tables.column_types.inference import Plan
+from app.tables.column_types.inference import StoragePlan
 from app.tables.column_types.parsing import Parsed, parse
 from app.tables.options import ReadOptions
 from app.tables.profile import InvalidCells
@@ -150,7 +150,7 @@ def _could_be_code(value: float) -> bool:
 class Converter:
     """Converts one column, batch by batch."""
 
-    def __init__(self, name: str, plan: Plan) -> None:
+    def __init__(self, name: str, plan: StoragePlan) -> None:
         self.name = name
         self.plan = plan
         self.missing = 0
@@ -267,7 +267,7 @@ class ParsedBatch(NamedTuple):
 class Conversion:
     """Converts a table. It keeps the first and last batches, where odd rows are looked for."""
 
-    def __init__(self, plans: Mapping[str, Plan], read: ReadOptions | None = None) -> None:
+    def __init__(self, plans: Mapping[str, StoragePlan], read: ReadOptions | None = None) -> None:
         self.columns = {name: Converter(name, plan) for name, plan in plans.items()}
         self.first: ParsedBatch | None = None
         self.last: ParsedBatch | None = None
@@ -288,7 +288,7 @@ class Conversion:
             )
         return converted
 
-    def serves_for(self, plans: Mapping[str, Plan]) -> bool:
+    def serves_for(self, plans: Mapping[str, StoragePlan]) -> bool:
         return plans.keys() == self.columns.keys() and all(
             column.plan.serves_for(plans[name]) for name, column in self.columns.items()
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from app.tables.column_types.parsing import FEW_LEVELS, Parsed
-from app.tables.profile import LabelType, Spellings
+from app.tables.profile import LabelType, SpelledNumbers
 from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
 from models_core.columns.parsing import (
@@ -271,7 +271,7 @@ class Evidence:
         return "integer" if is_checked and not self.has_other_spellings else "text"
 
     @property
-    def spellings(self) -> Spellings | None:
+    def spellings(self) -> SpelledNumbers | None:
         """None unless some texts are different labels but the same float, as 1.1 and 1.10 are."""
         if self.values is None or not self._spellings:
             return None
@@ -287,7 +287,7 @@ class Evidence:
             for number, texts in sorted(by_number.items())
             if len(texts) > 1 and abs(number) < LARGEST_EXACT_INTEGER
         ]
-        return Spellings(distinct=len(spellings), alike=alike[:ALIKE_SHOWN])
+        return SpelledNumbers(distinct=len(spellings), alike=alike[:ALIKE_SHOWN])
 
     @property
     def holds_codes(self) -> bool:

@@ -14,7 +14,7 @@ from models_core.errors import DataError, Notice, quote
 
 
 @dataclass(frozen=True)
-class Plan:
+class StoragePlan:
     """How a column is stored."""
 
     is_number: bool
@@ -22,7 +22,7 @@ class Plan:
     unit: str = ""
     spelled: bool = True
 
-    def serves_for(self, other: "Plan") -> bool:
+    def serves_for(self, other: "StoragePlan") -> bool:
         """Whether a column stored by this plan has all that the other plan would store."""
         return self in (other, replace(other, spelled=True))
 
@@ -48,13 +48,13 @@ class TypeInference:
     def numeric(self) -> list[str]:
         return [name for name, column in self.columns.items() if column.type == "number"]
 
-    def plans(self, numeric: Collection[str]) -> dict[str, Plan]:
+    def plans(self, numeric: Collection[str]) -> dict[str, StoragePlan]:
         """Assumes a point where the decimal mark is in doubt, which `check_marks` refuses."""
         marks = self.marks(numeric)
         return {
-            name: Plan(True, marks[name] or ".", column.unit, column.needs_spellings)
+            name: StoragePlan(True, marks[name] or ".", column.unit, column.needs_spellings)
             if name in marks
-            else Plan(is_number=False)
+            else StoragePlan(is_number=False)
             for name, column in self.columns.items()
         }
 

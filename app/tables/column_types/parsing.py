@@ -194,7 +194,7 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     """Reads each different text once."""
     encoded = cells.encoded
     codes = encoded.indices.to_numpy()
-    found = _Spellings(encoded.dictionary)
+    found = _DistinctTexts(encoded.dictionary)
     counts = cells.counts
     is_number = ~(np.isnan(found.point) & np.isnan(found.comma))
     is_word = ~is_number & ~found.missing
@@ -213,7 +213,7 @@ def _parse_each_spelling(cells: Cells) -> Parsed:
     return Parsed(cells, point, comma, missing, list(found.units), unit_codes, words, dates)
 
 
-class _Spellings:
+class _DistinctTexts:
     """The readings of a column's different texts.
 
     Arrow compiles a pattern on each call, so Python is quicker where the texts are few.

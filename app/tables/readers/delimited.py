@@ -18,7 +18,7 @@ from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch, Cells, read_ahead, trim
 from app.tables.readers.header import Header, ragged
 from app.tables.readers.records import (
-    Record,
+    RawRow,
     open_quote,
     split_records,
 )
@@ -103,13 +103,15 @@ def joined(stretches: Iterator[Lines], count: int) -> Iterator[Lines]:
         yield Lines(some[0].first, b"".join([lines.data for lines in some]))
 
 
-class _Rows(NamedTuple):
+class _FieldArrays(NamedTuple):
     fields: list[pa.Array]
     lines: Ints
     """The line on which each row starts."""
 
-    def without(self, unwanted: Mask) -> "_Rows":
-        return _Rows([array.filter(~unwanted) for array in self.fields], self.lines[~unwanted])
+    def without(self, unwanted: Mask) -> "_FieldArrays":
+        return _FieldArrays(
+            [array.filter(~unwanted) for array in self.fields], self.lines[~unwanted]
+        )
 
 
 def delimited_batches(
@@ -125,14 +127,14 @@ def delimited_batches(
     count = min(len(header.names) // 100 + 1, MOST_STRETCHES_JOINED)
     start, notices = 0, header.notices
 
-    def choose_reader(is_last: bool) -> Callable[[Lines], _Rows | None]:
+    def choose_reader(is_last: bool) -> Callable[[Lines], _FieldArrays | None]:
         # The last rows are searched for totals, for which their text is needed.
         return partial(reader.read_regular, numeric=() if is_last else reader.places(plain_numbers))
 
     below_header = without_blank_end(joined(data, count), table.delimiter)
     stretches = _split_irregular(read_ahead(below_header, choose_reader), table, read)
     for rows in stretches:
-        if not isinstance(rows, _Rows):
+        if not isinstance(rows, _FieldArrays):
             records, places = table.fitted(rows)
             if places:
                 faulty = chain((records[at] for at in places), _ragged_in(stretches, table))
@@ -150,8 +152,8 @@ def delimited_batches(
 
 
 def _split_irregular(
-    stretches: Iterator[tuple[Lines, _Rows | None]], table: TextTable, read: ReadOptions
-) -> Iterator[_Rows | list[Record]]:
+    stretches: Iterator[tuple[Lines, _FieldArrays | None]], table: TextTable, read: ReadOptions
+) -> Iterator[_FieldArrays | list[RawRow]]:
     """Gives the records of each stretch that Arrow could not read."""
     unfinished: Lines | None = None
     for lines, rows in stretches:
@@ -167,11 +169,13 @@ def _split_irregular(
         raise open_quote(unfinished.first, read)
 
 
-def _ragged_in(stretches: Iterator[_Rows | list[Record]], table: TextTable) -> Iterator[Record]:
+def _ragged_in(
+    stretches: Iterator[_FieldArrays | list[RawRow]], table: TextTable
+) -> Iterator[RawRow]:
     """Reads on, so that one refusal can list every ragged row. Another fault ends the list."""
     with suppress(DataError, Refusal):
         for rows in stretches:
-            if not isinstance(rows, _Rows):
+            if not isinstance(rows, _FieldArrays):
                 records, places = table.fitted(rows)
                 yield from (records[at] for at in places)
 
@@ -195,7 +199,7 @@ class _RowReader:
             if not (is_number(name) or is_missing(name) or name in self.read.missing_values)
         }
 
-    def read_regular(self, lines: Lines, numeric: Collection[int] = ()) -> _Rows | None:
+    def read_regular(self, lines: Lines, numeric: Collection[int] = ()) -> _FieldArrays | None:
         """Reads the fields in `numeric` as doubles if it can. Gives None for irregular lines."""
         width = len(self.table.header.names)
         if width == 1 or self.table.delimiter == " ":
@@ -208,7 +212,7 @@ class _RowReader:
             return self.read_regular(lines) if numeric else None
         if any(_is_filled(array).any() for array in fields[width:]):
             return None
-        rows = _Rows(fields[:width], lines.first + np.arange(len(fields[0])))
+        rows = _FieldArrays(fields[:width], lines.first + np.arange(len(fields[0])))
         is_blank = _are_blank(rows)
         if not is_blank.any():
             return rows
@@ -218,7 +222,7 @@ class _RowReader:
         # Arrow does not tell an empty line from a row of blanks.
         return None if self.table.keep_blank_rows else rows.without(is_blank)
 
-    def read_records(self, records: list[Record], start: int) -> _Rows:
+    def read_records(self, records: list[RawRow], start: int) -> _FieldArrays:
         fields = []
         for column, name in enumerate(self.table.header.names):
             cells = [record.cells[column] for record in records]
@@ -228,7 +232,7 @@ class _RowReader:
                 at = next(at for at, cell in enumerate(cells) if not is_valid(cell))
                 place = f"Row {start + at + 1} (line {records[at].line}), column {quote(name)}"
                 raise wrong_encoding(place, self.read) from None
-        return _Rows(fields, np.array([record.line for record in records], dtype=np.intp))
+        return _FieldArrays(fields, np.array([record.line for record in records], dtype=np.intp))
 
 
 def _is_filled(array: pa.Array) -> Mask:
@@ -237,7 +241,7 @@ def _is_filled(array: pa.Array) -> Mask:
     return is_filled
 
 
-def _are_blank(rows: _Rows) -> Mask:
+def _are_blank(rows: _FieldArrays) -> Mask:
     is_blank = np.ones(len(rows.lines), dtype=bool)
     for array in rows.fields:
         is_blank &= ~_is_filled(array)
@@ -246,7 +250,7 @@ def _are_blank(rows: _Rows) -> Mask:
     return is_blank
 
 
-def _repeats_header(rows: _Rows, header: Header) -> Mask:
+def _repeats_header(rows: _FieldArrays, header: Header) -> Mask:
     """Files that were joined end to end each bring their header."""
     if len(rows.fields) == 1 or any(array.type != pa.string() for array in rows.fields):
         return np.zeros(len(rows.lines), dtype=bool)

@@ -12,7 +12,7 @@ from app.settings import Settings
 from app.tables.names import listed
 from app.tables.options import ReadOptions
 from app.tables.readers.limits import check_names, check_width
-from app.tables.readers.records import Record
+from app.tables.readers.records import RawRow
 from app.tables.readers.text import MOST_LINES_SHOWN, SkippedLines, is_valid, wrong_encoding
 from models_core.columns.parsing import PADDING, is_missing, is_number, read_number
 from models_core.errors import DataError, Notice, quote
@@ -47,7 +47,7 @@ class Header:
         return {name: at for at, name in enumerate(self.names) if name}
 
 
-def find_header(sample: Sequence[Record], read: ReadOptions, settings: Settings) -> Header:
+def find_header(sample: Sequence[RawRow], read: ReadOptions, settings: Settings) -> Header:
     """`sample` is the first rows that are neither blank nor skipped."""
     if not sample:
         raise no_rows()
@@ -130,7 +130,7 @@ def no_rows() -> DataError:
     return DataError("no_rows", "The table is empty: it has no rows of data.")
 
 
-def ragged(records: Iterable[Record], row: int, header: Header, read: ReadOptions) -> DataError:
+def ragged(records: Iterable[RawRow], row: int, header: Header, read: ReadOptions) -> DataError:
     """Describes the first of these records, which is that row, and lists the lines of them all."""
     record, *others = islice(records, MOST_LINES_SHOWN)
     width = len(header.names)
@@ -164,7 +164,7 @@ def ragged(records: Iterable[Record], row: int, header: Header, read: ReadOption
     )
 
 
-def _without_header(sample: Sequence[Record], read: ReadOptions, settings: Settings) -> Header:
+def _without_header(sample: Sequence[RawRow], read: ReadOptions, settings: Settings) -> Header:
     """No line is taken for a title here, since it could as well be a row with blanks."""
     if read.names:
         return Header(_given_names(read.names, settings), 1, "`read.names`")
@@ -183,14 +183,14 @@ def _given_names(given: Sequence[str], settings: Settings) -> list[str]:
     return names
 
 
-def _unnamed_notices(names: Sequence[str], data: Sequence[Record]) -> list[Notice]:
+def _unnamed_notices(names: Sequence[str], data: Sequence[RawRow]) -> list[Notice]:
     for at, name in enumerate(names):
         if not name and any(any(row.cells[at : at + 1]) for row in data):
             return [unnamed_notice(f"Column {at + 1}")]
     return []
 
 
-def _survey_rows(data: Sequence[Record]) -> Sequence[Record]:
+def _survey_rows(data: Sequence[RawRow]) -> Sequence[RawRow]:
     """The further rows of a header that Qualtrics or SurveyMonkey wrote."""
     for at, row in enumerate(data[:2]):
         if row.cells[0].startswith(_QUALTRICS_ID):
@@ -204,7 +204,7 @@ def _survey_rows(data: Sequence[Record]) -> Sequence[Record]:
     return data[:1] if len(data) > 1 and is_bare and not recurs else []
 
 
-def _survey_names(row: Record, below: Record) -> list[str]:
+def _survey_names(row: RawRow, below: RawRow) -> list[str]:
     """A question with several boxes is written once, over a label for each: `question.label`."""
     width = max(row.span, below.span)
     questions, labels = ((record.cells + [""] * width)[:width] for record in (row, below))
@@ -217,12 +217,12 @@ def _survey_names(row: Record, below: Record) -> list[str]:
     return names
 
 
-def _count_titles(sample: Sequence[Record], skipped: SkippedLines) -> int:
+def _count_titles(sample: Sequence[RawRow], skipped: SkippedLines) -> int:
     """How many of the sample's rows come before the header."""
     return _skip_details(sample, _skip_titles(sample), skipped)
 
 
-def _skip_titles(sample: Sequence[Record]) -> int:
+def _skip_titles(sample: Sequence[RawRow]) -> int:
     """Finds the first row that is as wide as the table and more than half filled."""
     width = median_high(row.span for row in sample[len(sample) // 2 :])
     margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in sample[-3:])
@@ -239,7 +239,7 @@ def _skip_titles(sample: Sequence[Record]) -> int:
     return at
 
 
-def _skip_details(sample: Sequence[Record], at: int, skipped: SkippedLines) -> int:
+def _skip_details(sample: Sequence[RawRow], at: int, skipped: SkippedLines) -> int:
     """Export details can be as wide as a narrow table. Then a blank line sets them apart."""
     if sample[at].span > MOST_DETAIL_FIELDS:
         return at
@@ -250,7 +250,7 @@ def _skip_details(sample: Sequence[Record], at: int, skipped: SkippedLines) -> i
     return at
 
 
-def _names_columns(row: Record, data: Sequence[Record]) -> bool:
+def _names_columns(row: RawRow, data: Sequence[RawRow]) -> bool:
     """Whether the row is all words, unlike the rows below it."""
     names = row.cells[: row.span]
     if any(is_missing(name) or re.search(r"^\W|^\d| \d", name) for name in names):
@@ -261,7 +261,7 @@ def _names_columns(row: Record, data: Sequence[Record]) -> bool:
     return not recurs and numbered is not None and numbered.span == row.span
 
 
-def _are_details(rows: Sequence[Record]) -> bool:
+def _are_details(rows: Sequence[RawRow]) -> bool:
     """Whether each row is a label and its value, rather than part of a table of numbers."""
     values = [cell for row in rows[1:] for cell in row.cells[1:]]
     has_labels = not any(is_number(row.cells[0]) for row in rows)
@@ -269,7 +269,7 @@ def _are_details(rows: Sequence[Record]) -> bool:
     return has_labels and (not is_table or any(map(is_number, rows[0].cells)))
 
 
-def _looks_like_data(row: Record, data: Sequence[Record]) -> bool:
+def _looks_like_data(row: RawRow, data: Sequence[RawRow]) -> bool:
     """Whether the row has numbers, and no word that heads a column of numbers."""
     numeric = {at for at, name in enumerate(row.cells) if is_number(name)}
     if not numeric or _is_numbered(row, data):
@@ -282,7 +282,7 @@ def _looks_like_data(row: Record, data: Sequence[Record]) -> bool:
     return True
 
 
-def _is_numbered(row: Record, data: Sequence[Record]) -> bool:
+def _is_numbered(row: RawRow, data: Sequence[RawRow]) -> bool:
     """Whether the row's numbers name columns: a count from 0, years, or a series beside a word."""
     numeric = {at: name for at, name in enumerate(row.cells) if is_number(name)}
     names = list(numeric.values())

@@ -42,7 +42,7 @@ class ObjectRows:
         self.schema: pa.Schema | None = None
         """What `read_regular` may expect of the next rows, once `learn` has found that."""
         self._settings = settings
-        self._names = _Names()
+        self._names = _KeyNames()
         self._filled: set[str] = set()
         """The keys that have held a value of their own."""
         self._parents: set[str] = set()
@@ -210,7 +210,7 @@ def _parents_in(
     return set(inner).union(*(_parents_in(each, whole, f"{name}.") for name, each in inner.items()))
 
 
-class _Names:
+class _KeyNames:
     """Keys that differ only in letter case are one column, unless some row has both."""
 
     def __init__(self) -> None:

@@ -50,7 +50,7 @@ _PERIOD_UNITS = {"M": "M", "D": "D", "h": "h", "min": "m", "s": "s", "ms": "ms",
 _PERIOD_UNITS |= {"ns": "ns", "H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
 
-class _Column(NamedTuple):
+class _ParquetColumn(NamedTuple):
     name: str
     field: pa.Field
     """Has the name as written, after those of any structs that hold it."""
@@ -64,7 +64,7 @@ class _Column(NamedTuple):
 
 def parquet_batches(source: IO[bytes], settings: Settings) -> Iterator[Batch]:
     try:
-        yield from _Reader(source, settings).batches()
+        yield from _ParquetReader(source, settings).batches()
     except MemoryError:
         raise
     except pa.ArrowNotImplementedError as error:
@@ -73,7 +73,7 @@ def parquet_batches(source: IO[bytes], settings: Settings) -> Iterator[Batch]:
         raise unreadable("The Parquet file is damaged or cut short. Write it again.") from None
 
 
-class _Reader:
+class _ParquetReader:
     def __init__(self, source: IO[bytes], settings: Settings) -> None:
         self._source, self._settings = source, settings
         self._file_bytes = source.seek(0, os.SEEK_END)
@@ -107,7 +107,7 @@ class _Reader:
             yield Batch(cells, start, len(rows))
             start += len(rows)
 
-    def _cells(self, column: _Column, rows: pa.RecordBatch) -> Cells:
+    def _cells(self, column: _ParquetColumn, rows: pa.RecordBatch) -> Cells:
         values = rows.column(column.name)
         if column.is_nested:
             return _unreadable_cells(values, column.field.type)
@@ -141,7 +141,7 @@ class _Reader:
                 are_filled = [is_filled[len(piece) :] for is_filled in are_filled]
                 yield pa.RecordBatch.from_arrays(arrays, names)
 
-    def _longest_cell(self, column: _Column, group: int) -> int:
+    def _longest_cell(self, column: _ParquetColumn, group: int) -> int:
         """The bytes to allow for one cell of a row group."""
         leaf = column.leaves.start
         chunk = self._metadata.row_group(group).column(leaf)
@@ -160,7 +160,7 @@ class _Reader:
             raise row_too_long(f"A row of the column {column.name!r}")
         return int(longest)
 
-    def _longest_at_start(self, column: _Column, group: int, file: pq.ParquetFile) -> int:
+    def _longest_at_start(self, column: _ParquetColumn, group: int, file: pq.ParquetFile) -> int:
         """The first cell's length, or the longest of the whole dictionary that comes with it."""
         first = next(file.iter_batches(1, [group], [column.field.name], use_threads=False), None)
         if first is None:
@@ -169,7 +169,7 @@ class _Reader:
         values = values.dictionary if pa.types.is_dictionary(values.type) else _decoded(values)
         return int(pc.max(_lengths(values)).as_py() or 0)
 
-    def _is_filled(self, column: _Column, group: int) -> pa.Array:
+    def _is_filled(self, column: _ParquetColumn, group: int) -> pa.Array:
         """Which cells of a nested column are not null.
 
         No model can use the column, so where it is large it is not read, and all count as filled.
@@ -193,12 +193,12 @@ class _Reader:
         return int(chunk.num_values * max(self._metadata.schema.column(leaf).length, _NUMBER_BYTES))
 
 
-def _columns(schema: pa.Schema, settings: Settings) -> list[_Column]:
+def _columns(schema: pa.Schema, settings: Settings) -> list[_ParquetColumn]:
     columns, leaf = [], 0
     for field in _members(schema):
         leaves = range(leaf, leaf + _count_leaves(field.type))
         name = field.name.strip(PADDING).replace("\0", " ")
-        columns.append(_Column(name, field, leaves))
+        columns.append(_ParquetColumn(name, field, leaves))
         leaf = leaves.stop
     names = [column.name for column in columns]
     check_names(names, settings)

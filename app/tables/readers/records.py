@@ -24,7 +24,7 @@ _QUOTED_FIELD = re.compile(r'(?<![^\n\t;|,])"[^"]*+(?:""[^"]*+)*+(?:"(?=[\n\t;|,
 _QUOTED_OR_TAB = re.compile(r'("[^"\n]*")|\t')
 
 
-class Record(NamedTuple):
+class RawRow(NamedTuple):
     """One row of a text table or a sheet, with its cells trimmed."""
 
     line: int
@@ -50,7 +50,7 @@ class Record(NamedTuple):
 
 
 class Split(NamedTuple):
-    records: list[Record]
+    records: list[RawRow]
     """Every record but the empty lines."""
     unfinished: Lines | None
     """The lines of a last record whose quote is still open."""
@@ -62,7 +62,7 @@ def split_records(lines: Lines, delimiter: str, read: ReadOptions) -> Split:
     # Only an open quote takes in the empty line that the split leaves at the end.
     raw = [line + "\n" for line in text.split("\n")]
     reader = csv.reader(raw, delimiter=delimiter, skipinitialspace=True)
-    records: list[Record] = []
+    records: list[RawRow] = []
     at = 0
     try:
         for cells in reader:
@@ -76,7 +76,7 @@ def split_records(lines: Lines, delimiter: str, read: ReadOptions) -> Split:
                 _check_quotes(raw[at : reader.line_num], delimiter)
             if raw[at].strip(padding):
                 trimmed = [cell.strip(PADDING) for cell in cells]
-                records.append(Record(lines.first + at, trimmed, height))
+                records.append(RawRow(lines.first + at, trimmed, height))
             at = reader.line_num
     except csv.Error:
         raise open_quote(lines.first + at, read) from None

@@ -25,7 +25,7 @@ from app.errors import Refusal
 from app.settings import Settings
 from app.tables.readers.cells import spell
 from app.tables.readers.limits import LONGEST_ROW, check_expansion, check_size, row_too_long
-from app.tables.readers.records import Record
+from app.tables.readers.records import RawRow
 from app.tables.readers.text import unreadable
 from models_core.columns.parsing import PADDING
 from models_core.table import LARGEST_EXACT_INTEGER
@@ -51,7 +51,7 @@ _CALCULATED = re.compile(rb"f><(?:\w+:)?v>(?!0?<)")
 _CODE_FORMAT = re.compile("0{4,}")
 
 
-class Formula(str):
+class UnsavedFormula(str):
     """The text of a formula that was saved with no value."""
 
 
@@ -62,7 +62,7 @@ class Sheet(NamedTuple):
     is_visible: bool
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     line: int
     values: Sequence[Any]
     """None for a blank. Cells merged down have their value in each row."""
@@ -71,8 +71,8 @@ class Row(NamedTuple):
     merges: Sequence[range] = ()
     """The columns that are merged across. Only the first of each has the value."""
 
-    def record(self) -> Record:
-        return Record(self.line, list(map(spell, self.values)))
+    def record(self) -> RawRow:
+        return RawRow(self.line, list(map(spell, self.values)))
 
 
 class _Merge(NamedTuple):
@@ -104,12 +104,12 @@ class Workbook:
             if part.target in reader.archive.NameToInfo and "chartsheet" not in part.Type
         ]
 
-    def rows(self, sheet: Sheet) -> Iterator[Row]:
+    def rows(self, sheet: Sheet) -> Iterator[SheetRow]:
         """Gives the rows that are not blank."""
         merges, is_calculated = self._survey(sheet)
         return _with_merges(self.first_rows(sheet, is_calculated), merges)
 
-    def first_rows(self, sheet: Sheet, is_calculated: bool = True) -> Iterator[Row]:
+    def first_rows(self, sheet: Sheet, is_calculated: bool = True) -> Iterator[SheetRow]:
         """`rows` with no merges, which spares a pass over the sheet."""
         value_of = _CellValues(self._reader, is_calculated).__getitem__
         line = text_length = 0
@@ -133,7 +133,7 @@ class Workbook:
                 text_length += size
                 check_size(text_length, self._settings)
                 check_expansion(text_length, self._file_bytes)
-            yield Row(line, values, size)
+            yield SheetRow(line, values, size)
 
     def _survey(self, sheet: Sheet) -> tuple[list[_Merge], bool]:
         """Gives the merges, which come after the rows, and whether formulas were calculated.
@@ -209,7 +209,7 @@ def _placed(letters: list[bytes | None], cells: list[bytes], values: list[Any]) 
     return row
 
 
-def _with_merges(rows: Iterator[Row], merges: list[_Merge]) -> Iterator[Row]:
+def _with_merges(rows: Iterator[SheetRow], merges: list[_Merge]) -> Iterator[SheetRow]:
     waiting = deque(merges)
     open_merges: list[tuple[_Merge, Any]] = []
     for row in rows:
@@ -226,7 +226,7 @@ def _with_merges(rows: Iterator[Row], merges: list[_Merge]) -> Iterator[Row]:
                 if merge.right > merge.left and value is not None:
                     across.append(range(merge.left - 1, merge.right))
             size = row.size + sum(len(value) for _, value in open_merges if type(value) is str)
-            row = Row(row.line, values, size, across)
+            row = SheetRow(row.line, values, size, across)
         yield row
 
 
@@ -263,7 +263,7 @@ class _CellValues(dict[bytes, Any]):
         if formula is not None and (
             (not text and kind != "str") or (not self._is_calculated and text in ("0", "", None))
         ):
-            return Formula(f"={formula}")
+            return UnsavedFormula(f"={formula}")
         if not text:
             return None
         if kind in (None, "n"):

@@ -17,7 +17,7 @@ from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows
 from app.tables.readers.limits import LONGEST_ROW, check_filled
 from app.tables.readers.records import (
     DELIMITERS,
-    Record,
+    RawRow,
     detect_delimiter,
     end_of_quoted_text,
     has_row_names,
@@ -51,11 +51,11 @@ class TextTable:
     delimiter: str
     fields: int
     """The fields in a row of data: more than the header's, where rows end in a separator."""
-    sample: Sequence[Record]
+    sample: Sequence[RawRow]
     """The first rows of data."""
     keep_blank_rows: bool
 
-    def fitted(self, records: list[Record]) -> tuple[list[Record], list[int]]:
+    def fitted(self, records: list[RawRow]) -> tuple[list[RawRow], list[int]]:
         """Gives the rows, each with a cell for every column, and the places of the ragged ones."""
         width = len(self.header.names)
         if self.keep_blank_rows:
@@ -71,10 +71,10 @@ class TextTable:
             check_filled(len(records) * width, sum(len(record.cells) for record in records))
             for at in uneven:
                 line, cells, height = records[at]
-                records[at] = Record(line, cells[:width] + [""] * (width - len(cells)), height)
+                records[at] = RawRow(line, cells[:width] + [""] * (width - len(cells)), height)
         return records, ragged
 
-    def _fits(self, records: Sequence[Record], at: int) -> bool:
+    def _fits(self, records: Sequence[RawRow], at: int) -> bool:
         """Whether the row only has spare separators, or stops before columns that it leaves empty.
 
         A row that has lost a field from its middle is short too. It keeps its last separator.

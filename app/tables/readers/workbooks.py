@@ -21,8 +21,8 @@ from app.tables.readers.cells import BATCH_BYTES, Batch, Cells, Fault, batch_row
 from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
 from app.tables.readers.json_rows import checked_cells
 from app.tables.readers.limits import check_expansion, check_filled, check_size
-from app.tables.readers.records import Record
-from app.tables.readers.sheets import Formula, Row, Sheet, Workbook
+from app.tables.readers.records import RawRow
+from app.tables.readers.sheets import Sheet, SheetRow, UnsavedFormula, Workbook
 from app.tables.readers.text import SkippedLines, unreadable
 from models_core.columns.parsing import is_number
 from models_core.errors import DataError, Notice, quote
@@ -110,14 +110,14 @@ def _named_sheet(sheets: list[Sheet], wanted: str | int) -> Sheet:
     return choices[key]
 
 
-def _has_table(rows: Iterator[Row]) -> bool:
+def _has_table(rows: Iterator[SheetRow]) -> bool:
     """Whether two rows have several cells, which a cover page or a note has not."""
     wide = (row for row in islice(rows, SAMPLE_ROWS) if row.record().filled > 1)
     return len(list(islice(wide, 2))) == 2
 
 
 def _sheet_batches(
-    rows: Iterator[Row], read: ReadOptions, settings: Settings, keep_blank_rows: bool
+    rows: Iterator[SheetRow], read: ReadOptions, settings: Settings, keep_blank_rows: bool
 ) -> Iterator[Batch]:
     skipped = SkippedLines(read)
     rows = (row for row in rows if row.line not in skipped)
@@ -127,17 +127,17 @@ def _sheet_batches(
         records = _with_merged_header(records, [row.merges for row in sample])
     header = find_header(records, read, settings)
     width = len(header.names)
-    data: Iterator[Row] = chain((row for row in sample if row.line >= header.data_line), rows)
+    data: Iterator[SheetRow] = chain((row for row in sample if row.line >= header.data_line), rows)
     if keep_blank_rows:
         data = _with_blank_rows(data, header, skipped)
-    group: list[Row] = []
+    group: list[SheetRow] = []
     start = size = given = 0
     most_rows = batch_rows(width)
     for row in data:
         if len(row.values) > width:
             if _is_wider(row, width):
                 faulty = chain([row], (later for later in data if _is_wider(later, width)))
-                raise ragged(map(Row.record, faulty), start + len(group) + 1, header, read)
+                raise ragged(map(SheetRow.record, faulty), start + len(group) + 1, header, read)
             given += len(row.values) - width
             row = row._replace(values=row.values[:width])
         group.append(_filled_across(row, width) if row.merges else row)
@@ -151,11 +151,11 @@ def _sheet_batches(
         yield _batch(group, start, header)
 
 
-def _is_wider(row: Row, width: int) -> bool:
+def _is_wider(row: SheetRow, width: int) -> bool:
     return row.values[width:].count(None) < len(row.values) - width
 
 
-def _filled_across(row: Row, width: int) -> Row:
+def _filled_across(row: SheetRow, width: int) -> SheetRow:
     """A merged value stands for each of its columns, unless it is alone, as a note is."""
     if len(row.values) - row.values.count(None) == 1:
         return row
@@ -166,7 +166,7 @@ def _filled_across(row: Row, width: int) -> Row:
     return row._replace(values=values)
 
 
-def _with_merged_header(sample: list[Record], merges: list[Sequence[range]]) -> list[Record]:
+def _with_merged_header(sample: list[RawRow], merges: list[Sequence[range]]) -> list[RawRow]:
     """Names each column under a merged heading: by the row below, or as `size`, `size_2`, ..."""
     for at, (row, below) in enumerate(pairwise(sample)):
         width = len(row.cells)
@@ -181,7 +181,7 @@ def _with_merged_header(sample: list[Record], merges: list[Sequence[range]]) -> 
             unclear = {headings[n] for n in headings if counts[names[n]] > 1 or is_number(names[n])}
             for n, heading in headings.items():
                 names[n] = f"{heading}.{names[n]}" if heading in unclear else names[n]
-            return [*sample[:at], Record(below.line, names), *sample[at + 2 :]]
+            return [*sample[:at], RawRow(below.line, names), *sample[at + 2 :]]
         is_title = row.filled == 1 or (
             below.filled == width and _heads_numbers(below, sample[at + 2 :])
         )
@@ -190,12 +190,12 @@ def _with_merged_header(sample: list[Record], merges: list[Sequence[range]]) -> 
             for columns in merges[at]:
                 for count, n in enumerate(range(columns.start + 1, min(columns.stop, width)), 2):
                     names[n] = f"{headings[n]}_{count}"
-            return [*sample[:at], Record(row.line, names), *sample[at + 1 :]]
+            return [*sample[:at], RawRow(row.line, names), *sample[at + 1 :]]
     return sample
 
 
 def _has_subheadings(
-    row: Record, below: Record, headings: dict[int, str], data: list[Record]
+    row: RawRow, below: RawRow, headings: dict[int, str], data: list[RawRow]
 ) -> bool:
     """Whether the row below names the merged columns, and gives no other column a second name."""
     others = [(row.cells[n], cell) for n, cell in enumerate(below.cells) if n not in headings]
@@ -209,25 +209,27 @@ def _has_subheadings(
     return not any(other.cells[n] == below.cells[n] for other in data for n in headings)
 
 
-def _heads_numbers(row: Record, data: list[Record]) -> bool:
+def _heads_numbers(row: RawRow, data: list[RawRow]) -> bool:
     return not any(map(is_number, row.cells)) and any(map(is_number, data[0].cells if data else ()))
 
 
-def _padded(records: list[Record]) -> list[Record]:
+def _padded(records: list[RawRow]) -> list[RawRow]:
     """A sheet leaves out the blanks at the end of a row, where a text table writes them."""
     width = max((record.span for record in records), default=0)
-    return [Record(record.line, (record.cells + [""] * width)[:width]) for record in records]
+    return [RawRow(record.line, (record.cells + [""] * width)[:width]) for record in records]
 
 
-def _with_blank_rows(rows: Iterator[Row], header: Header, skipped: SkippedLines) -> Iterator[Row]:
+def _with_blank_rows(
+    rows: Iterator[SheetRow], header: Header, skipped: SkippedLines
+) -> Iterator[SheetRow]:
     line = header.data_line
     for row in rows:
-        yield from (Row(blank, ()) for blank in range(line, row.line) if blank not in skipped)
+        yield from (SheetRow(blank, ()) for blank in range(line, row.line) if blank not in skipped)
         yield row
         line = row.line + 1
 
 
-def _batch(rows: list[Row], start: int, header: Header) -> Batch:
+def _batch(rows: list[SheetRow], start: int, header: Header) -> Batch:
     fields = list(zip_longest(*(row.values for row in rows)))
     blank = cells_of([None] * len(rows))
     columns = {
@@ -244,7 +246,7 @@ def _cells(values: Sequence[Any], name: str, start: int) -> Cells:
     cells = checked_cells(values, name, start)
     if cells.typed_numbers is None:
         return cells
-    unsaved = [at for at, value in enumerate(values) if type(value) is Formula]
+    unsaved = [at for at, value in enumerate(values) if type(value) is UnsavedFormula]
     return replace(cells, nested=unsaved, fault=UNSAVED)
 
 

@@ -42,7 +42,7 @@ class _Wanted(NamedTuple):
     """Whether NA and the like are blanks among its labels."""
 
 
-class _Source(NamedTuple):
+class _StoredFields(NamedTuple):
     """Where a wanted column's cells are stored: as numbers, as text, or some as each."""
 
     wanted: _Wanted
@@ -162,19 +162,19 @@ def _loaders(
             field = field_of(name, column, is_category=True, is_target=name == target)
             if field.levels != "integer":
                 field = field._replace(words_are_blank=wanted[name].words_are_blank)
-            sources[name] = _Source(wanted[name], None, field)
+            sources[name] = _StoredFields(wanted[name], None, field)
     fields = [field for s in sources.values() for field in (s.numbers, s.text) if field]
     return [partial(_load, load, sources) for load in loaders_of(url, profile, fields)]
 
 
-def _number_source(name: str, column: DatasetColumn, wanted: _Wanted) -> _Source:
+def _number_source(name: str, column: DatasetColumn, wanted: _Wanted) -> _StoredFields:
     """The dataset's own numbers stand, but for cells that it could not read or had to guess."""
     stored, rules = column.stored, wanted.rules
     numbers = Field(name, number_field(column.at), None)
     # A NUL is in no column's name.
     text = Field(f"{name}\0", text_field(column.at), "text")
     if column.profile.type != "number":
-        return _Source(wanted, None, text)
+        return _StoredFields(wanted, None, text)
     reading, holds = stored.reading, f"Column {quote(column.profile.name)} holds"
     if reading and not rules.accepts_unit(reading.unit):
         fault = rules.wrong_unit()
@@ -183,15 +183,15 @@ def _number_source(name: str, column: DatasetColumn, wanted: _Wanted) -> _Source
         if not stored.spelled or stored.labels == "float":
             detail = f"{holds} {reading.ambiguous}, which the model reads with a decimal comma."
             raise DataError("ambiguous_number", f"{detail} Upload it again with `read.decimal`.")
-        return _Source(wanted, None, text)
+        return _StoredFields(wanted, None, text)
     if reading and reading.has_both_marks and rules.decimal:
-        return _Source(wanted, None, text)
+        return _StoredFields(wanted, None, text)
     if stored.invalid_cells and not (stored.spelled and rules.missing_values):
         raise DataError(stored.invalid_cells.problem.code, stored.invalid_cells.problem.message)
-    return _Source(wanted, numbers, text if stored.invalid_cells else None)
+    return _StoredFields(wanted, numbers, text if stored.invalid_cells else None)
 
 
-def _load(load: Callable[[], Table], sources: Mapping[str, _Source]) -> Table:
+def _load(load: Callable[[], Table], sources: Mapping[str, _StoredFields]) -> Table:
     block = load()
     stored_numbers = dict(zip(block.number_names, block.numbers.T, strict=True))
     numbers, coded = [], {}

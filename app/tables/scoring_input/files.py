@@ -295,7 +295,7 @@ class _WholeFile(FileCells):
         return conversion
 
 
-class _StoredFile(FileCells):
+class _UploadBatch(FileCells):
     """One batch of a dataset's upload. The file passed its checks as it was stored."""
 
     readings: Mapping[str, NumberReading]
@@ -355,7 +355,7 @@ def from_upload(
         if batch.lines is not None and not batch.columns.keys() >= {*found.values(), *keep}:
             detail = "This release names the file's columns otherwise. Upload the file again."
             raise DataError("dataset_unreadable", detail)
-        cells = _StoredFile([batch], read, wanted, found)
+        cells = _UploadBatch([batch], read, wanted, found)
         cells.readings = readings
         yield batch, cells.table(), cells.notices
 

@@ -18,7 +18,7 @@ from app.flushing import flush
 from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, Converted, Converter, ParsedBatch
 from app.tables.column_types.evidence import Evidence
-from app.tables.column_types.inference import Plan, TypeInference, parse_batch
+from app.tables.column_types.inference import StoragePlan, TypeInference, parse_batch
 from app.tables.column_types.odd_rows import (
     check_first_rows,
     check_last_rows,
@@ -30,8 +30,8 @@ from app.tables.options import ReadOptions
 from app.tables.profile import (
     VERSION,
     VERSION_KEY,
+    DatasetLayout,
     DatasetProfile,
-    Layout,
     NumberReading,
     StoredColumn,
     number_field,
@@ -61,7 +61,7 @@ BLOCK_TEXT_BYTES = 1 << 25
 TOP_LEVELS = 10
 LEVEL_LENGTH = 200
 
-_PLAIN = Plan(is_number=True, spelled=False)
+_PLAIN = StoragePlan(is_number=True, spelled=False)
 _NO_OPTIONS = ReadOptions()
 
 Source = Callable[[Collection[str]], Iterator[Batch]]
@@ -133,7 +133,7 @@ def ingest_arrays(
 class BlockWriter:
     """Blocks depend on the table alone, so that every format gives the same sums."""
 
-    def __init__(self, destination: Path, plans: Mapping[str, Plan]) -> None:
+    def __init__(self, destination: Path, plans: Mapping[str, StoragePlan]) -> None:
         self.block_rows = min(max(BLOCK_CELLS // len(plans), FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         self.block_starts: list[int] = []
         self._written_rows = 0
@@ -300,7 +300,7 @@ def _ingest(
         warnings=_notices(inference, conversion, read),
         missing_values=read.missing_values,
         read=read.model_dump(exclude_defaults=True),
-        layout=Layout(
+        layout=DatasetLayout(
             block_rows=writer.block_rows,
             block_starts=writer.block_starts,
             columns=[_stored_column(column, evidence, readings) for column, evidence in columns],

@@ -19,7 +19,7 @@ GRAM_TILE_ROWS = 264
 CACHE_LINE_BYTES = 64
 
 
-class Totals(NamedTuple):
+class ColumnTotals(NamedTuple):
     """Figures for each column. A NaN makes the sums NaN, and the extremes meaningless."""
 
     minimum: Floats
@@ -51,10 +51,10 @@ class Flat:
             return cls("by_column", cells, column_step, matrix.shape)
         return cls("by_row", cells, row_step, matrix.shape)
 
-    def totals(self, weight: Floats | None) -> Totals:
+    def totals(self, weight: Floats | None) -> ColumnTotals:
         out = np.repeat([[np.inf], [-np.inf], [0], [0]], self.shape[1], axis=1)
         _loop(f"totals_{self.layout}")(self.cells, self.stride, self._weights(weight), out)
-        return Totals(*out)
+        return ColumnTotals(*out)
 
     def gradient(
         self,
@@ -121,13 +121,13 @@ def is_large(rows: int, width: int) -> bool:
     return rows * (width + 8) >= MIN_CELLS
 
 
-def column_totals(matrix: Floats, weight: Floats | None) -> Totals:
+def column_totals(matrix: Floats, weight: Floats | None) -> ColumnTotals:
     """The totals of rows × columns. A `weight` of None is all 1."""
     if matrix.size and is_large(*matrix.shape):
         return Flat.of(matrix).totals(weight)
     with np.errstate(over="ignore", invalid="ignore"):
         weighted = matrix if weight is None else matrix * weight[:, None]
-        return Totals(
+        return ColumnTotals(
             matrix.min(axis=0, initial=np.inf),
             matrix.max(axis=0, initial=-np.inf),
             weighted.sum(axis=0),
