@@ -5,7 +5,9 @@ import re
 MEASURE_WORDS = re.compile(
     "age|amount|balance|cost|count|counts|date|day|days|hour|hours|income|minute|minutes|month|"
     "months|price|qty|quantity|revenue|salary|sales|score|seconds|size|time|total|value|wage|"
-    "week|weeks|year|years"
+    "week|weeks|year|years|"
+    "budget|capacity|distance|dosage|dose|elevation|fare|fee|gdp|height|kg|km|length|mg|mileage|"
+    "miles|msrp|pay|population|premium|rent|spend|sqft|volume|weight|width"
 )
 CODE_WORDS = re.compile(
     "cep|code|ean|fips|gtin|id|identifier|isbn|mcc|naics|pincode|plz|postal|postalcode|postcode|"

@@ -2,6 +2,7 @@
 
 A code is known by its name, or else by its behaviour: its values look like codes, the target
 differs from one to the next by far more than chance, and neighbours are no more alike than any two.
+A measurement of a group carries the group's effect too, so any sign of one keeps it a number.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from scipy import special
 from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
 from models_core.columns.names import is_named_like_code, is_named_like_measure
-from models_core.features.keys import whole_keys
+from models_core.features.keys import cell_keys, mixed_keys, row_keys, target_keys
 from models_core.features.rows import RawRows, label_keys
 from models_core.spec import Spec
 from models_core.table import Coded
@@ -32,6 +33,11 @@ FIRST_YEAR, LAST_YEAR = 1800, 2100
 NUMBERED_SHARE, SCATTERED_SHARE = 0.7, 0.3
 """The share of the whole numbers in their range that such codes take."""
 NATURAL_REPEATS = 10
+FEW_TARGETS = 20
+ROUND_SHARE = 0.8
+"""Of a price list's values, at least so many end in 0, 5 or 9."""
+TWIN_SHARE = 0.8
+TREND_CHANCE = 0.01
 UNORDERED = 0.6
 """The least von Neumann ratio of the values' effects. It is 1 for shuffled ones, 0 for smooth."""
 CHANCE = 1e-6
@@ -59,7 +65,12 @@ def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[st
         return codes
     ranks, columns = _sample(blocks, scan, suspects)
     found = zip(suspects, columns, strict=True)
-    return codes + [name for name, values in found if _behaves_like_code(values, ranks)]
+    alike = {name: values for name, values in found if _behaves_like_code(values, ranks)}
+    return codes + [
+        name
+        for name, values in alike.items()
+        if np.nanmin(values) <= 1 or not _has_twin(blocks, scan, name)
+    ]
 
 
 def _sample(
@@ -68,22 +79,61 @@ def _sample(
     """The target's ranks, and columns × rows of these columns, for some of the rows."""
     share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / scan.rows
     drawn = blocks.aggregate(partial(_drawn, names, share), add)
-    keys, target, values = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
-    # Copies would pass for a level's evidence. Rows that repeat so often do so by nature.
-    kept = np.unique(keys, return_index=True)[1]
-    if len(kept) * NATURAL_REPEATS > len(keys):
-        target, values = target[kept], values[kept]
-    _, places, counts = np.unique(target, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[places], values.T
+    cases, keys, target, values = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+    kept = _without_copies(cases, keys, target)
+    _, places, counts = np.unique(target[kept], return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[places], values[kept].T
 
 
-def _drawn(names: Sequence[str], share: float, raw: RawRows) -> list[tuple[Ints, Floats, Floats]]:
-    if share < 1:
-        raw = raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
+def _without_copies(cases: Ints, keys: Ints, target: Floats) -> Ints:
+    """The rows that are evidence. `cases` hashes their features, and `keys` their targets too.
+
+    Rows repeat by nature where the target has few values, and the same features get several.
+    """
+    _, first, copies = np.unique(keys, return_index=True, return_counts=True)
+    _, outcomes = np.unique(cases[first], return_counts=True)
+    is_mixed = 2 * np.count_nonzero(outcomes > 1) > len(outcomes)
+    is_frequent = len(first) * NATURAL_REPEATS <= len(keys)
+    if is_mixed and is_frequent and len(np.unique(target)) <= FEW_TARGETS:
+        return first.repeat(copies // np.gcd.reduce(copies))
+    return first
+
+
+def _some(share: float, raw: RawRows) -> RawRows:
+    if share >= 1:
+        return raw
+    return raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
+
+
+def _drawn(
+    names: Sequence[str], share: float, raw: RawRows
+) -> list[tuple[Ints, Ints, Floats, Floats]]:
+    raw = _some(share, raw)
     target = label_keys(raw.target).astype(float) if isinstance(raw.target, Coded) else raw.target
     if raw.exposure is not None:
         target = target / raw.exposure
-    return [(whole_keys(raw.table.names, raw), target, raw.table.matrix(names))]
+    cases = row_keys(raw.table.names, raw)
+    keys = mixed_keys([cases, target_keys(raw)], len(cases))
+    return [(cases, keys, target, raw.table.matrix(names))]
+
+
+def _has_twin(blocks: Blocks[RawRows], scan: ColumnScan, name: str) -> bool:
+    """Whether another column makes the same groups, as a year does for a figure joined by year."""
+    drawn = blocks.aggregate(partial(_cells, name, scan.rows), add)
+    own, *others = np.hstack(drawn)
+    count = len(np.unique(own))
+    return 2 * count <= len(own) and any(
+        len(np.unique(other)) >= TWIN_SHARE * count
+        and TWIN_SHARE * len(np.unique(mixed_keys([own, other], len(own)))) <= count
+        for other in others
+    )
+
+
+def _cells(name: str, rows: int, raw: RawRows) -> list[Ints]:
+    """Columns × some of the rows, as keys, with the named column first."""
+    names = [name, *(other for other in raw.table.names if other != name)]
+    share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / rows
+    return [np.array(list(cell_keys(names, _some(share, raw))))]
 
 
 def _behaves_like_code(values: Floats, ranks: Floats) -> bool:
@@ -109,7 +159,13 @@ def _behaves_like_code(values: Floats, ranks: Floats) -> bool:
     # Successive steps share a mean, which leaves them about two thirds of their freedom.
     by_chance = special.fdtri(2 * (count - 1) / 3, len(values) - count, 1 - CHANCE)
     is_clear = step > max(LEAST_SIGNAL, by_chance) * step_noise
-    return bool(is_clear and step - step_noise > UNORDERED * 2 * spread)
+    return bool(is_clear and step - step_noise > UNORDERED * 2 * spread) and not _has_trend(means)
+
+
+def _has_trend(means: Floats) -> bool:
+    """Whether the effects rise or fall with the values' order, by the t test of a correlation."""
+    explained = np.corrcoef(np.arange(len(means)), means)[0, 1] ** 2
+    return bool(special.betainc((len(means) - 2) / 2, 0.5, max(1 - explained, 0)) < TREND_CHANCE)
 
 
 def _look_like_codes(distinct: Floats, rows: Ints) -> bool:
@@ -124,7 +180,15 @@ def _look_like_codes(distinct: Floats, rows: Ints) -> bool:
     if low % 100 <= 1 and filled >= NUMBERED_SHARE:
         middle = (np.average(distinct, weights=rows) - low) / (high - low)
         return bool(count >= LEAST_VALUES and 0.3 < middle < 0.7)
+    gaps = np.diff(distinct)
+    is_scale = gaps.min() > 1 and bool((np.abs(np.diff(np.log(gaps))) < np.log(1.5)).all())
+    if is_scale or np.isin(distinct % 10, (0, 5, 9)).mean() >= ROUND_SHARE:
+        return False
     is_one_length = len(str(int(low))) == len(str(int(high)))
     if count < LEAST_VALUES:
         return bool(is_one_length and low >= 1_000)
-    return bool(low >= 1_000 or (is_one_length and low >= 100 and filled < SCATTERED_SHARE))
+    # Postcodes of five digits may have lost a leading zero. Sizes crowd at their low end.
+    is_even = np.median(distinct) - low > 0.3 * (high - low)
+    if not is_one_length:
+        return bool(low >= 1_000 and high < 100_000 and is_even)
+    return bool(low >= 1_000 or (low >= 100 and filled < SCATTERED_SHARE))

@@ -86,9 +86,35 @@ def test_a_measurement_of_a_group_stays_a_number_though_it_carries_the_groups_ef
     assert kinds(fitted(coded("m", values), "linear"))["m"] == "number"
 
 
-def test_copies_of_noise_make_no_code():
+@pytest.mark.parametrize(
+    "values",
+    [[1299, 1499, 2199, 2499, 3999, 4250, 5999], (23_114 * 1.031 ** np.arange(12)).round()],
+    ids=["list prices", "pay scale"],
+)
+def test_values_from_a_list_stay_numbers(values):
+    assert kinds(fitted(coded("m", values), "linear"))["m"] == "number"
+
+
+def test_a_figure_joined_by_year_stays_a_number():
+    columns = coded("m", ZIPS[:16])
+    columns["t"] = 2000.0 + np.unique(columns["m"] % 997, return_inverse=True)[1]
+    assert kinds(fitted(columns, "linear"))["m"] == "number"
+
+
+def test_a_code_beside_nothing_but_a_class_is_found():
+    random = np.random.default_rng(0)
+    at = random.integers(30, size=3_000)
+    columns = {"m": 1.0 * ZIPS[at], "y": random.random(3_000) < random.uniform(0.1, 0.9, 30)[at]}
+    assert kinds(fitted(columns, "logistic"))["m"] == "category"
+
+
+@pytest.mark.parametrize("copies", [8, 40])
+def test_copies_of_noise_make_no_code(copies):
     random = np.random.default_rng(4)
-    columns = {"m": random.integers(0, 40, 150).repeat(8), "y": random.normal(size=150).repeat(8)}
+    columns = {
+        "m": random.integers(0, 40, 150).repeat(copies),
+        "y": random.normal(size=150).repeat(copies),
+    }
     assert kinds(train(Table.from_columns(columns), spec_of("linear")))["m"] == "number"
 
 
