@@ -32,6 +32,7 @@ SAMPLE_CELLS = 200_000
 MIN_ROWS_FOR_FOLDS = 20
 """In fewer, a fold's perceptron is so unlike the whole that its scores may point the wrong way."""
 MOST_STEPS, TOLERANCE = 100, 1e-6
+LEAST_TRUST = 0.25
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,21 @@ def rescale(held_out: LabelledScores, link: LinkName, baseline: Floats) -> Resca
         log_slope, shift = lbfgs(objective, np.zeros(2), run).theta
     slope = math.exp(log_slope)
     return Rescaling(slope, (1 - slope) * baseline + shift * direction, run.costs[-1])
+
+
+def discounted(
+    rescaling: Rescaling, held_out: LabelledScores, link: LinkName, baseline: Floats
+) -> Rescaling:
+    """Shrinks the scores towards the baseline by as much of their skill as luck would give.
+
+    The factor is James and Stein's 1 − 1/z². A gain in total log loss is z²/2 on independent rows,
+    but about z² across folds, where each two rows vouch for each other twice.
+    """
+    constant = _RescaledLoss(held_out, link, baseline, baseline)
+    gain = constant.value_and_gradient(np.array([-np.inf, 0]))[0] - rescaling.loss
+    trust = max(1 - 1 / max(gain, 1), LEAST_TRUST)
+    offsets = baseline + trust * (rescaling.offsets - baseline)
+    return Rescaling(trust * rescaling.slope, offsets, rescaling.loss)
 
 
 class _RescaledLoss:

@@ -24,7 +24,13 @@ from models_core.records import Convergence, Penalty
 from models_core.spec import Spec
 from models_core.spec_checks import not_applicable
 from models_core.splits import EVERY_ROW, Part, no_folds
-from models_core.training.calibration import MIN_ROWS_FOR_FOLDS, LabelledScores, Rescaling, rescale
+from models_core.training.calibration import (
+    MIN_ROWS_FOR_FOLDS,
+    LabelledScores,
+    Rescaling,
+    discounted,
+    rescale,
+)
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.problem import class_weights
 from models_core.training.progress import ProgressRange
@@ -183,6 +189,7 @@ def _try(folds: Sequence[TextFold], strength: float) -> PenaltyTrial:
         errors = Squared().deviance(scored.target, scored.scores[:, 0])
         return PenaltyTrial(strength, float(scored.weight @ errors) / weight, None)
     rescaling = rescale(scored, problem.link, problem.offsets())
+    rescaling = discounted(rescaling, scored, problem.link, problem.offsets())
     return PenaltyTrial(strength, rescaling.loss / weight, rescaling)
 
 
