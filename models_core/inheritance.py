@@ -114,10 +114,12 @@ class _Names:
     def has_new_role(self, name: str) -> bool:
         return match_key(name) in self._roles - {self._old_target}
 
+    def is_present(self, name: str) -> bool:
+        return not self._present or match_key(name) in self._present
+
     def is_kept(self, name: str) -> bool:
         """Whether it is in the table, as far as is known, with the role that it had."""
-        is_present = not self._present or match_key(name) in self._present
-        return is_present and not self.has_new_role(name)
+        return self.is_present(name) and not self.has_new_role(name)
 
     def may_stay_out(self, name: str) -> bool:
         return self.is_kept(name) and match_key(name) not in self._roles | self._wanted
@@ -190,6 +192,10 @@ def _settings(
     fields["categorical"] = [
         name for name in old.categorical if names.is_kept(name) and not names.stated_kind(name)
     ]
+    if sentinels := {n: codes for n, codes in old.sentinels.items() if names.is_present(n)}:
+        fields["sentinels"] = sentinels
+    else:
+        fields.pop("sentinels", None)
     if products := [p for p in old.transform.interactions if all(map(names.is_feature, p))]:
         fields["transform"]["interactions"] = products
     elif old.transform.interactions:

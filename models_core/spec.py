@@ -1,9 +1,10 @@
 """What to train."""
 
 from collections.abc import Sequence
+from operator import not_
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, WithJsonSchema, field_validator
+from pydantic import AfterValidator, Field, FiniteFloat, WithJsonSchema, field_validator
 
 from models_core.columns.kinds import KINDS
 from models_core.errors import quote
@@ -27,7 +28,9 @@ Algorithm = Annotated[
 VALUE_ROLES = ("exposure", "weight", "target")
 """The roles whose column enters the fit itself, and so can never be a feature."""
 MOST_NAMES = 10_000
+MOST_SENTINELS = 20
 Names = Annotated[list[str], Field(max_length=MOST_NAMES, fail_fast=True)]
+Sentinels = Annotated[list[FiniteFloat], Field(max_length=MOST_SENTINELS, fail_fast=True)]
 
 
 def _feature_kinds() -> list[str]:
@@ -125,6 +128,10 @@ class Spec(Strict):
     """Short for `columns` with the kind `category`."""
     columns: dict[str, ColumnSpec] = Field({}, max_length=MOST_NAMES, fail_fast=True)
     """How each named column enters the model."""
+    sentinels: dict[str, Sentinels] = Field(
+        {}, max_length=MOST_NAMES, fail_fast=True, exclude_if=not_
+    )
+    """By column, the numbers that stand for a blank, such as -999. `[]` says that all are real."""
     positive: bool | int | float | str | None = None
     """Of two classes, the one that thresholds, precision, recall and coefficients speak of."""
     weight: str | None = None

@@ -103,11 +103,11 @@ def parse_training_body(source: Path, settings: Settings) -> tuple[Any, "list[Ba
 
 def checked_spec(spec: Spec, profile: DatasetProfile, settings: Settings) -> Spec:
     """Makes every check that needs no pass over the rows."""
-    from app.tables.store.dataset import check_columns, column_profiles
+    from app.tables.store.dataset import check_columns, column_profiles, with_sentinels
 
     spec = check_spec(spec, column_profiles(profile, spec), settings.limits, rows=profile.rows)
     check_columns(profile, spec)
-    return spec
+    return with_sentinels(profile, spec)
 
 
 def check_test_set(spec: Spec, profile: DatasetProfile, test_profile: DatasetProfile) -> None:

@@ -33,6 +33,7 @@ from models_core.errors import DataError
 from models_core.inheritance import Json, Precedent, inherit
 from models_core.spec import Spec
 from models_core.spec_checks import check_spec
+from models_core.table import level_name
 
 if TYPE_CHECKING:
     from app.tables.readers.cells import Batch
@@ -61,13 +62,16 @@ class Parent:
         predictor, read = stored.model.predictor, stored.read_options(ReadOptions)
         rules = [*(column.rules for column in predictor.inputs), *predictor.role_readings.values()]
         marks = {rule.decimal for rule in rules if rule.decimal}
+        # A column's own sentinels carry over with the spec, and must not spread to the others.
+        own = {level_name(code) for codes in stored.model.spec.sentinels.values() for code in codes}
+        codes = dict.fromkeys(code for rule in rules for code in rule.missing_values)
         kept = LAYOUT | ({"skip_rows"} if isinstance(read.skip_rows, int) else set())
         return cls(
             stored.id,
             Precedent.of(stored.model.spec, predictor),
             ReadOptions(**read.model_dump(include=kept, exclude_defaults=True)),
             marks.pop() if len(marks) == 1 else None,
-            list(dict.fromkeys(code for rule in rules for code in rule.missing_values)),
+            [code for code in codes if code not in own],
         )
 
     def read_options(self, stated: ReadOptions, *, with_layout: bool) -> ReadOptions:

@@ -5,8 +5,8 @@ from typing import Any, Final, Literal
 from pydantic import AliasChoices, BaseModel, Field
 
 from models_core.columns.parsing import DecimalMark
-from models_core.errors import Notice
-from models_core.table import ColumnProfile
+from models_core.errors import Notice, quote
+from models_core.table import ColumnProfile, level_name
 
 VERSION: Final = 2
 VERSION_KEY = "linserve.dataset.version"
@@ -45,6 +45,34 @@ class SpelledNumbers(BaseModel):
     """For the first few numbers that are spelled in several ways, those spellings."""
 
 
+class FoundSentinels(BaseModel):
+    """The numbers of a column that seem to stand for a blank."""
+
+    values: list[float]
+    are_sure: bool
+    """If not, a training must say what they are."""
+    cells: int
+    minimum: float
+    maximum: float
+    """Of the other values."""
+
+    def describe(self, name: str) -> str:
+        return (
+            f"{quote(name)} holds {self._shown} in {self.cells:,} of its cells, apart from its "
+            f"other values, {self.minimum:g} to {self.maximum:g}."
+        )
+
+    def choice(self, name: str) -> str:
+        return (
+            f"In the training request's `sentinels`, give {quote(name)} the list [{self._shown}] "
+            "if that stands for a missing value, or [] if it is real."
+        )
+
+    @property
+    def _shown(self) -> str:
+        return ", ".join(map(level_name, self.values))
+
+
 class StoredColumn(BaseModel):
     """Column i is the Parquet field `number{i}`, `text{i}`, or both."""
 
@@ -60,6 +88,7 @@ class StoredColumn(BaseModel):
     spellings: SpelledNumbers | None = None
     holds_codes: bool = False
     """Its whole numbers came as categories, or some have a leading zero."""
+    sentinels: FoundSentinels | None = None
 
 
 class Seal(BaseModel, frozen=True):

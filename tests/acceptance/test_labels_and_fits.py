@@ -99,13 +99,22 @@ def test_imbalance_is_met_by_the_threshold_and_class_weights_are_said_to_distort
     assert recalls[0] == approx(recalls[1], abs=0.05)
 
 
-def test_a_code_for_a_blank_is_named_with_its_remedy(server):
+def test_a_code_for_a_blank_is_a_blank_in_its_own_column(server):
     x = np.random.default_rng(0).uniform(1, 900, 200).round(1)
     is_coded = np.arange(200) % 10 == 3
     file = csv_of(x=np.where(is_coded, -200, x), y=np.where(is_coded, x[~is_coded].mean(), x) / 10)
-    message = warning(server.upload(file, "linear", "y"), "sentinel_value")["message"]
-    assert "-200" in message
-    assert "missing_values" in message
+    model = server.upload(file, "linear", "y")
+    assert "-200" in warning(model, "sentinel_value")["message"]
+    assert coefficients(model)["x"] == approx(0.1)
+    coded, blank = server.predict(model, [{"x": -200}, {"x": None}])["predictions"]
+    assert coded == blank
+    real = server.upload(file, "linear", "y", sentinels={"x": []})
+    assert coefficients(real)["x"] < 0.08
+    z = np.linspace(-200, 198, 200)
+    again = server.upload(csv_of(x=x, z=z, y=x + z), "linear", "y", like=model["id"])
+    assert server.predict(again, [{"x": 0, "z": -200}])["predictions"] == approx([-200])
+    coded, blank = server.predict(again, [{"x": -200, "z": 0}, {"x": None, "z": 0}])["predictions"]
+    assert coded == blank
     mended = server.upload(file, "linear", "y", read={"missing_values": [-200]})
     assert coefficients(mended)["x"] == approx(0.1)
 

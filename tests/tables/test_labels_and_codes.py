@@ -5,9 +5,10 @@ import pytest
 
 from app.settings import Settings
 from app.tables.readers import json_rows
-from app.tables.store.dataset import column_profiles, training_notices
+from app.tables.store.dataset import column_profiles, training_notices, with_sentinels
+from models_core.errors import DataError
 from models_core.spec_checks import check_spec
-from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of
+from tests.tables.helpers import FORMATS, csv_of, parquet_of
 
 LONG = [2234567890123456789, 2234567890123456700]
 
@@ -64,7 +65,6 @@ READINGS = np.random.default_rng(0).uniform(1, 900, 200).round(1).tolist()
     ("values", "code", "every"),
     [
         (READINGS, -200, 10),
-        (READINGS[:10], -200, 10),
         (READINGS, -999, 200),
         (READINGS, 9999, 10),
         (READINGS, -1, 10),
@@ -74,14 +74,19 @@ READINGS = np.random.default_rng(0).uniform(1, 900, 200).round(1).tolist()
         ([1, 2, 3, 4, 5, 6, 7] * 20, 99, 10),
     ],
 )
-def test_a_code_for_a_blank_gets_a_warning_whose_advice_works(store, form, values, code, every):
+def test_a_code_for_a_blank_is_trained_and_scored_as_a_blank(store, form, values, code, every):
     content = FORMATS[form](table(with_code(values, code, every)))
     stored = store(content)
     (notice,) = stored.profile.warnings
     assert (notice.code, notice.columns) == ("sentinel_value", ["x"])
-    assert advised(notice.message) == {"missing_values": [code]}
+    sentinels = with_sentinels(stored.profile, stored.spec()).sentinels
+    assert sentinels == {"x": [code]}
+    assert stored.columns(sentinels=sentinels)["x"] == with_code(values, None, every)
+    assert stored.train(sentinels=sentinels).predictor.inputs[0].rules.is_code(code)
+    assert stored.columns(sentinels={"x": []})["x"] == with_code(values, code, every)
+    assert stored.warnings(sentinels={"x": []}) == []
     assert stored.warnings(categorical=["x"]) == []
-    mended = store(content, **advised(notice.message))
+    mended = store(content, missing_values=[code])
     assert (mended.columns()["x"], mended.warnings()) == (with_code(values, None, every), [])
 
 
@@ -96,11 +101,33 @@ def test_a_code_for_a_blank_gets_a_warning_whose_advice_works(store, form, value
         list(range(-200, 300, 100)) * 9,
         [*READINGS, -2],
         [*READINGS, 999],
+        [*READINGS, -100],
+        [*READINGS, *[-1] * 800],
+        [*[0] * 900, *range(1_000, 41_000, 1_000), 99_999, 99_999],
         [value - 450 for value in with_code(READINGS, 250)],
     ],
 )
 def test_ordinary_extremes_get_no_warning(store, values):
     assert store(csv_of(table(values))).warnings() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "code"),
+    [
+        ("price", [9, 19, 29, 49, 59] * 20, 999),
+        ("x", list(range(50)) * 2, -1),
+        ("x", range(18, 70), 99),
+        ("x", READINGS[:10], -200),
+    ],
+)
+def test_a_number_that_may_be_real_is_refused_until_the_request_says(store, name, values, code):
+    stored = store(csv_of([[name, "y"], *table(with_code(values, code))[1:]]))
+    with pytest.raises(DataError, match=rf"`sentinels`.*\[{code}\].*\[\]"):
+        with_sentinels(stored.profile, stored.spec())
+    for listed in ([], [code]):
+        spec = with_sentinels(stored.profile, stored.spec(sentinels={name.upper(): listed}))
+        assert spec.sentinels == {name: listed}
+        assert training_notices(stored.profile, spec) == []
 
 
 @pytest.mark.usefixtures("small_pieces")

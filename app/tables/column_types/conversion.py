@@ -14,9 +14,10 @@ from app.tables.column_types.evidence import MOST_COUNTED
 from app.tables.column_types.inference import StoragePlan
 from app.tables.column_types.parsing import Parsed, parse
 from app.tables.options import ReadOptions
-from app.tables.profile import InvalidCells
+from app.tables.profile import FoundSentinels, InvalidCells
 from app.tables.readers.cells import Batch, Cells, Fault
 from models_core.arrays import Floats
+from models_core.columns.names import is_named_like_code
 from models_core.errors import Notice, quote
 from models_core.table import level_name
 
@@ -36,9 +37,13 @@ FEWEST_READINGS = 4
 
 MANY_READINGS = 20
 COMMON_SHARE = 0.05
+FEWEST_CELLS = 3
+SURE_SPREADS = 5
+"""A high value is surely a code if it lies so many times the others' range above them."""
 
 # Such as 99, 9998, 999.9, -999.25 and -200.
 _TELLTALE = re.compile(r"-?9{2,}(\.9+)?|-?9{2,}[78]|-9{3,}\.\d+|-[1-9]00+|-32768")
+_MONEY_NAME = re.compile(r"\b(price|cost|fee|fare|amount|msrp)s?\b")
 
 
 INVALID_SHOWN = 5
@@ -90,6 +95,7 @@ class Sentinels:
         self._name = name
         self._counts: Counter[float] = Counter()
         self._cells = 0
+        self._total = 0.0
         self._low, self._high = math.inf, -math.inf
         """The range of the values that were not set aside."""
 
@@ -105,22 +111,32 @@ class Sentinels:
                 self._counts[suspect] += len(values) - len(others)
                 values = others
             low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._total += float(values.sum())
         self._low, self._high = min(self._low, low), max(self._high, high)
 
-    def notices(self, distinct: int) -> list[Notice]:
+    def found(self, distinct: int) -> FoundSentinels | None:
         readings = distinct - len(self._counts)
-        if readings < FEWEST_READINGS:
-            return []
+        if readings < FEWEST_READINGS or is_named_like_code(self._name):
+            return None
         codes = sorted(value for value in self._counts if self._is_code(value, readings))
-        if not codes:
+        if not (codes := codes[: 2 * MOST_SENTINELS]):
+            return None
+        others = [self._low, self._high, *(self._counts.keys() - codes)]
+        return FoundSentinels(
+            values=codes,
+            are_sure=all(map(self._is_sure, codes)),
+            cells=sum(self._counts[code] for code in codes),
+            minimum=min(others),
+            maximum=max(others),
+        )
+
+    def notices(self, distinct: int) -> list[Notice]:
+        if not (found := self.found(distinct)):
             return []
-        codes = codes[: 2 * MOST_SENTINELS]
-        shown = ", ".join(map(level_name, codes))
+        outcome = "Training takes" if found.are_sure else "Training must be told whether to take"
         message = (
-            f"{quote(self._name)} holds {shown} in {sum(self._counts[code] for code in codes)} of "
-            f"its {self._cells} filled cells, apart from its other values, {self._low:g} to "
-            f"{self._high:g}. If that stands for a missing value, upload the file with "
-            f"`read.missing_values` set to [{shown}], or send null in its place."
+            f"{found.describe(self._name)} {outcome} that for a blank. {found.choice(self._name)}"
         )
         return [Notice(code="sentinel_value", message=message, columns=[self._name])]
 
@@ -129,14 +145,37 @@ class Sentinels:
         if gap <= 0:
             return False
         count, spread = self._counts[value], self._high - self._low
-        is_common = count >= max(COMMON_SHARE * self._cells, 3)
+        # Just outside the range and in most rows, it is a state such as "never".
+        if gap < spread / 10 and 2 * count > self._cells:
+            return False
+        is_common = count >= max(COMMON_SHARE * self._cells, FEWEST_CELLS)
         is_negative_among_positives = value < 0 <= self._low
         if _is_telltale(value):
-            is_far = gap > spread and (count > 1 or abs(value) >= 999)
-            return is_negative_among_positives or is_far or (is_common and gap > spread / 10)
+            # A long tail reaches further by itself, and 99999 may be where it was capped.
+            mean = self._total / (self._cells - self._counts.total())
+            reach = 2 * spread if value > 0 and mean - self._low < spread / 10 else spread
+            is_lone_code = value <= -999 or (value >= 999 and self._cells >= MANY_READINGS)
+            is_far = gap > reach and (count > 1 or is_lone_code)
+            is_stray = count < min(FEWEST_CELLS, COMMON_SHARE * self._cells)
+            is_odd = is_negative_among_positives and (_has_nines(value) or not is_stray)
+            return is_odd or is_far or (is_common and gap > spread / 10)
         # A scale such as -2 to 5 runs on below 0 with no gap.
         is_scale = self._low == 0 and -1 in self._counts and readings <= MANY_READINGS
         return is_negative_among_positives and is_common and not is_scale
+
+    def _is_sure(self, code: float) -> bool:
+        """Whether it cannot well be real, as a price of 999, a refund of 100 or floor -1 can."""
+        gap, spread = max(self._low - code, code - self._high), self._high - self._low
+        is_money = bool(_MONEY_NAME.search(_WORD_BREAK.sub(" ", self._name).lower()))
+        if code > 0:
+            return gap > SURE_SPREADS * spread and not is_money
+        is_apart = gap > spread or (self._low >= 0 and gap > 1)
+        recurs = self._counts[code] >= FEWEST_CELLS
+        return is_apart and (_has_nines(code) or (recurs and (code == -1 or not is_money)))
+
+
+def _has_nines(value: float) -> bool:
+    return "99" in level_name(value)
 
 
 def _is_telltale(value: float) -> bool:

@@ -30,7 +30,7 @@ from models_core.columns.parsing import (
     plain_level,
 )
 from models_core.errors import DataError, Notice, quote
-from models_core.spec import Spec
+from models_core.spec import MOST_SENTINELS, Spec
 from models_core.table import (
     BLANK,
     LARGEST_EXACT_INTEGER,
@@ -124,6 +124,8 @@ class Field(NamedTuple):
     """The type of its levels, or None to load numbers."""
     words_are_blank: bool = False
     """Whether NA and the like mean "missing", as they do among numbers."""
+    sentinels: tuple[float, ...] = ()
+    """The numbers that are loaded as blanks."""
 
     @property
     def is_text(self) -> bool:
@@ -145,10 +147,12 @@ def load_block(file: StoredFile, fields: tuple[Field, ...], index: int, rows: ra
     numbers = np.empty((sum(1 for field in fields if field.levels is None), len(rows)))
     places, coded = iter(numbers), {}
     for field, column in _read_columns(file, fields, index, len(rows)):
+        rules = NO_RULES.overridden(None, field.sentinels)
         if field.levels:
-            coded[field.name] = _coded(column, field, _AS_LABEL[field.levels])
+            labels = _coded(column, field, _AS_LABEL[field.levels])
+            coded[field.name] = rules.labels_without_codes(labels)
         else:
-            next(places)[:] = column.to_numpy()
+            next(places)[:] = rules.without_codes(column.to_numpy())
     return Table(tuple(field.name for field in fields), numbers.T, coded, rows.start)
 
 
@@ -261,6 +265,27 @@ def check_columns(profile: DatasetProfile, spec: Spec) -> None:
         raise DataError(invalid.problem.code, invalid.problem.message + remedy)
 
 
+def with_sentinels(profile: DatasetProfile, spec: Spec) -> Spec:
+    """Adds the numbers that surely stand for a blank, and refuses to guess at others."""
+    columns, labelled = columns_of(profile), _label_columns(profile, spec)
+    stated = find_columns(list(spec.sentinels), columns, "unknown_column")
+    sentinels = {own: spec.sentinels[name] for name, own in stated.items()}
+    keys = {spec.validation.group, spec.validation.time, spec.options.cluster}
+    for name, (_, column, stored) in _used(columns, spec).items():
+        found, listed = stored.sentinels, sentinels.get(column.name)
+        if not found or name in labelled or name in keys or listed == []:
+            continue
+        unread = [v for v in found.values if v not in (listed or [])]
+        declared = NO_RULES.overridden(None, profile.missing_values).blank_codes
+        if declared.issuperset(unread):
+            continue
+        if found.are_sure:
+            sentinels[column.name] = [*(listed or []), *unread][:MOST_SENTINELS]
+        elif listed is None:
+            raise DataError("sentinel_value", f"{found.describe(name)} {found.choice(name)}")
+    return spec.model_copy(update={"sentinels": sentinels}) if sentinels else spec
+
+
 def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     """The reader's warnings that bear on this training."""
     columns = _used(columns_of(profile), spec)
@@ -272,7 +297,10 @@ def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
         is_moot = (notice.code in _ABOUT_NUMBERS and about & categories) or (
             notice.code in _ABOUT_MIXTURES and about & categories & spec.declared_kinds.keys()
         )
-        if notice.code not in _NOT_FOR_TRAINING and about <= used and not is_moot:
+        is_chosen = notice.code == "sentinel_value" and any(
+            _were_chosen(columns_of(profile)[name], spec) for name in about
+        )
+        if notice.code not in _NOT_FOR_TRAINING and about <= used and not (is_moot or is_chosen):
             notices.append(notice)
     spellings = columns[spec.target].stored.spellings
     if spec.is_classifier and spellings and spellings.alike:
@@ -285,22 +313,40 @@ def training_notices(profile: DatasetProfile, spec: Spec) -> list[Notice]:
     return notices
 
 
+def _were_chosen(column: DatasetColumn, spec: Spec) -> bool:
+    """Whether the request settled what a column's sentinels are, which leaves nothing to tell."""
+    found, listed = column.stored.sentinels, spec.sentinels.get(column.profile.name)
+    return listed is not None and not (listed and found and found.are_sure)
+
+
 def column_profiles(profile: DatasetProfile, spec: Spec) -> list[ColumnProfile]:
     """The profiles as this training sees them: as labels, 1.1 and 1.10 are two values."""
     target = name_key(spec.target) if spec.is_classifier else None
     return [
         column.model_copy(update={"distinct": stored.spellings.distinct})
         if stored.spellings and name_key(column.name) == target
-        else column
+        else _without_sentinels(column, stored, spec)
         for column, stored in zip(profile.columns, profile.layout.columns, strict=True)
     ]
 
 
+def _without_sentinels(column: ColumnProfile, stored: StoredColumn, spec: Spec) -> ColumnProfile:
+    found, listed = stored.sentinels, spec.sentinels.get(column.name)
+    if not found or listed == [] or column.name in spec.label_columns:
+        return column
+    if not (found.are_sure or set(found.values) <= set(listed or [])):
+        return column
+    distinct = column.distinct and column.distinct - len(found.values)
+    counts = {"missing": column.missing + found.cells, "distinct": distinct}
+    return column.model_copy(update=counts | found.model_dump(include={"minimum", "maximum"}))
+
+
 def reading_rules(profile: DatasetProfile, spec: Spec) -> dict[str, ReadingRules]:
     """How each column of this training was read. A dataset of version 1 did not record it."""
-    if profile.layout.version == 1:
-        return {}
     columns = _used(columns_of(profile), spec)
+    if profile.layout.version == 1:
+        listed = {name: spec.sentinels.get(own.profile.name) for name, own in columns.items()}
+        return {name: NO_RULES.overridden(None, own) for name, own in listed.items() if own}
     codes = NO_RULES.overridden(None, profile.missing_values).missing_values
     if len(columns) * sum(map(len, codes)) > MOST_CODE_CHARACTERS:
         raise DataError(
@@ -317,7 +363,7 @@ def reading_rules(profile: DatasetProfile, spec: Spec) -> dict[str, ReadingRules
             unit=reading.unit,
             missing_values=codes,
             flags=column.profile.type == "boolean",
-        )
+        ).overridden(None, spec.sentinels.get(column.profile.name, []))
     return rules
 
 
@@ -329,7 +375,9 @@ def training_fields(profile: DatasetProfile, spec: Spec) -> list[Field]:
     """The features come first, so that they lie side by side in a block."""
     labelled = _label_columns(profile, spec)
     return [
-        field_of(name, column, name in labelled, is_target=name == spec.target)
+        field_of(name, column, name in labelled, is_target=name == spec.target)._replace(
+            sentinels=tuple(spec.sentinels.get(column.profile.name, []))
+        )
         for name, column in _used(columns_of(profile), spec).items()
     ]
 

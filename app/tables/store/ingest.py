@@ -369,6 +369,7 @@ def _stored_column(
         reading=readings.get(column.name),
         spellings=evidence.spellings if column.plan.is_number else None,
         holds_codes=column.plan.is_number and evidence.holds_codes,
+        sentinels=column.sentinels.found(evidence.distinct),
     )
 
 
