@@ -158,7 +158,7 @@ def alphabet(known: LevelSpellings) -> Alphabet:
     parts = set(unicodedata.normalize("NFKD", keys))
     folded = {form for form, own in _other_forms().items() if own <= parts}
     folded |= {part for part in parts if not part.isascii()} | set(PADDING) - {"\0", " "}
-    folded |= {"−"} if known.numerals else set()
+    folded |= {"−", *_other_digits()} if known.numerals else set()
     stable |= {part for part in parts if part.isascii()} - {"\0"}
     return Alphabet("".join(sorted(stable)), "".join(sorted(folded - stable)))
 
@@ -169,6 +169,12 @@ def _other_forms() -> dict[str, frozenset[str]]:
     characters = (chr(point) for point in range(0x80, 0x20000) if not 0xD800 <= point < 0xE000)
     keys = ((character, match_key(character)) for character in characters)
     return {c: frozenset(unicodedata.normalize("NFKD", key)) for c, key in keys if key != c}
+
+
+@cache
+def _other_digits() -> str:
+    """Those of other scripts, which spell the same numbers."""
+    return "".join(filter(str.isdecimal, map(chr, range(0x80, 0x20000))))
 
 
 class Roles(NamedTuple):

@@ -147,6 +147,15 @@ def like(value: str, *patterns: str) -> str:
     return f"({' OR '.join(tests)})"
 
 
+def code_point(value: str) -> str:
+    """Of the first character. SQLite has only UNICODE for this, and PostgreSQL only ASCII.
+
+    Comments nest in PostgreSQL and DuckDB but not in SQLite, so each sees one of the two calls.
+    `value` must hold no mark of a comment, even in a string.
+    """
+    return f"(1 /* /* */ * UNICODE({value}) */* ASCII({value}) * /* */ 1)"
+
+
 def _quoted(value: str, mark: str) -> str:
     if "\0" in value:
         raise cannot_express("SQL", f"the NUL character in {quote(value)}")

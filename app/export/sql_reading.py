@@ -21,7 +21,7 @@ from app.export.spellings import (
     moment_spellings,
     spellings,
 )
-from app.export.sql_query import DOUBLE, Query, case, like, number, text, when_any
+from app.export.sql_query import DOUBLE, Query, case, code_point, like, number, text, when_any
 from models_core.columns.base import UNSEEN
 from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
@@ -43,6 +43,8 @@ LARGEST_EXPONENT = 299
 PRINTED_DIGITS = 15
 """SQLite prints no more of a double."""
 CODE_PAGES = ("ascii", "latin-1", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257")
+BLOCK_BITS = 4
+"""Code points that differ only in their last bits are in one block, and mostly of one script."""
 PLAIN_ASCII = string.ascii_letters + DIGITS + ": !#&'()*+,-./<=>?@_"
 """Without the characters that tools act on, such as the semicolon."""
 LOADED_AS_NULL = MISSING_WORDS | {"none", "#n/a"}
@@ -173,10 +175,10 @@ def read_level(query: Query, column: CategoryInput) -> str:
         is_text = query.define("text", case((_is_text(source), "1"), otherwise="0"))
         is_alike = case(*when_any(_unpadded(cell), alike, "1"), otherwise="0")
         branches.append((f"{is_text} = 0 AND {is_alike} = 1", "NULL"))
-    branches += _matches(cell, known.exact, page) + _matches(lowered, moments | known.lowered, page)
-    if known.numerals:
-        branches += _numeral_branches(lowered, known.numerals, alike)
-    doubts = [_may_fold(cell, known, page), "LOWER('I') <> 'i'"]
+    branches += _matches(cell, known.exact, page)
+    listed = case((_lowers_alike(cell), case(*_matches(lowered, moments | known.lowered, page))))
+    others = _numeral_branches(lowered, known.numerals, alike) if known.numerals else []
+    doubts = [_may_fold(cell, known, page), f"LOWER(REPLACE({cell}, 'I', 'i')) <> {lowered}"]
     if moments:
         is_usual = like(lowered, "__:__", "__:__:__", "____-__-_____:__", "____-__-_____:__:__")
         is_moment = f"{like(cell, '%__:__%')} AND {_is_made_of(lowered, MOMENT_CHARACTERS)}"
@@ -184,8 +186,14 @@ def read_level(query: Query, column: CategoryInput) -> str:
     if any(_DATE_OR_TIME.match(name) and not exact_moment(name) for name in names):
         # A loader turns 31/01/2024 into a DATE and 9:00 into a TIME, which print otherwise.
         doubts.append(like(cell, "____-__-__%", "__:__:__%"))
-    branches += [(doubt, "NULL") for doubt in doubts]
-    return query.define("x", case(*branches, otherwise=str(UNSEEN)))
+    unlisted = case(*others, *((doubt, "NULL") for doubt in doubts), otherwise=str(UNSEEN))
+    return query.define("x", case(*branches, otherwise=f"COALESCE({listed}, {unlisted})"))
+
+
+def _lowers_alike(cell: str) -> str:
+    """False where LOWER makes i of İ, as most locales do, or ı of I, as a Turkish one does."""
+    without_i = f"LOWER(REPLACE(REPLACE({cell}, 'I', ''), 'i', ''))"
+    return f"NOT {like(without_i, '%i%')} AND LOWER(REPLACE({cell}, 'I', 'i')) = LOWER({cell})"
 
 
 def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: LevelSpellings) -> str:
@@ -253,7 +261,7 @@ def _may_fold(cell: str, known: LevelSpellings, page: str) -> str:
     """Whether the cell may still be a level, in a Unicode form or with padding that is not listed.
 
     Within a code page, the odd characters cannot be named. A cell that has any is then in doubt if
-    its plain start and its plain end are those of some level.
+    its plain start and its plain end are those of some level, unless it is in another script.
     """
     if page == "utf-8":
         stable, folded = alphabet(known)
@@ -278,7 +286,17 @@ def _may_fold(cell: str, known: LevelSpellings, page: str) -> str:
     fits = f"{listed} LIKE '%%|' || {start} || '%%' || {end} || '|%%'"
     if known.numerals or any(map(exact_moment, known.lowered)):
         fits += f" OR {_is_made_of(f'{start} || {end}', MOMENT_CHARACTERS + ',_e')}"
-    return case((_is_made_of(cell, plain), "1 = 0"), otherwise=fits)
+    is_foreign = _starts_in_another_script(f"LTRIM({cell}, {text(plain.replace('*', ''))})", known)
+    return case((_is_made_of(cell, plain), "1 = 0"), (is_foreign, "1 = 0"), otherwise=fits)
+
+
+def _starts_in_another_script(cell: str, known: LevelSpellings) -> str:
+    """Whether no spelling of any level has a character from the block of the cell's first."""
+    # In a code page, PostgreSQL gives a character's byte in place of its code point.
+    points = {*range(256), *map(ord, "".join(alphabet(known)))}
+    blocks = "|".join(map(str, sorted({point >> BLOCK_BITS for point in points})))
+    block = f"CAST({code_point(cell)} >> {BLOCK_BITS} AS TEXT)"
+    return f"'|{blocks}|' NOT LIKE '%%|' || {block} || '|%%'"
 
 
 def _is_made_of(cell: str, characters: str) -> str:
@@ -323,7 +341,9 @@ class _DateWord(NamedTuple):
 
 def read_date(query: Query, column: DateCells) -> tuple[str, str]:
     """The names of the days since 1970, NULL for a blank or unread cell, and of 1 for a blank."""
-    cell = query.define("cell", f"LOWER({_iso_text(query.source(column.name))})")
+    source = query.source(column.name)
+    is_sure = _lowers_alike(_trimmed(source))
+    cell = query.define("cell", case((is_sure, f"LOWER({_iso_text(source)})")))
     is_blank = query.define(
         "blank", case(*when_any(cell, sorted(MISSING_WORDS), "1"), otherwise="0")
     )

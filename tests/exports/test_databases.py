@@ -13,6 +13,7 @@ import pytest
 import sqlalchemy
 
 from app.export.sql import to_sql
+from tests.exports.engines import Database
 from tests.exports.predictors import SLOPED, category, number, predictor, records, served
 
 ROWS = 240
@@ -172,6 +173,28 @@ def test_a_level_that_a_loader_respells_gets_the_servers_answer_or_null(tmp_path
         for connection in (duck, lite):
             for (found,), right in zip(connection.execute(sql).fetchall(), expected, strict=True):
                 assert found in (None, pytest.approx(right))
+
+
+@pytest.mark.parametrize("collation", ["C", "C.utf8", "tr-x-icu", "en-x-icu"])
+def test_no_locale_finds_a_level_that_the_server_does_not(shared_postgres, collation):
+    model = predictor(category("basic", "kır", "pro"))
+    rows = records(c=["basic", "PRO", "BASİC", "BASIC", "KIR", "KİR"])
+    database = Database("postgresql", shared_postgres.new_database())
+    found, _ = database.score(
+        to_sql(model, "data"), rows, types={"c": f'TEXT COLLATE "{collation}"'}
+    )
+    assert None not in found[:2]
+    for answer, right in zip(found, served(model, rows)[0], strict=True):
+        assert answer in (None, pytest.approx(right))
+
+
+def test_a_percent_sign_in_a_name_gets_through_sqlalchemys_text(database_url):
+    model = predictor(number("fat %"), classes=["<5%", "5%s"], link="logistic")
+    rows, engine = [{"fat %": 0.5}], engine_of(database_url)
+    pd.DataFrame(rows).to_sql("data", engine, index=False)
+    found = pd.read_sql(sqlalchemy.text(to_sql(model, "data")), engine)
+    assert list(found) == ["prediction", "probability_<5%", "probability_5%s"]
+    assert found.iloc[0, 1:].tolist() == pytest.approx(served(model, rows)[1][0])
 
 
 def test_the_word_true_is_not_a_boolean(database):

@@ -217,6 +217,8 @@ SPELLED_LEVELS = {
     "words": (["yes", "no", "a\\b", "50%"], ["true", "1", "ｙes", "A\\B\xa0", "50％", "no \xa0"]),
     "western": (["Café", "Straße", "5 m²"], ["CAFE\u0301", "cafe", "STRASSE", "5 M2", "straẞe"]),
     "turkish": (["İzmir", "Iğdır"], ["İZMIR", "izmir", "i̇zmir", "IĞDıR", "iğdır"]),
+    "dotted": (["basic", "kır", "a/*b"], ["BASİC", "basİc", "BASıC", "KIR", "KİR", "ⓑⓐⓢⓘⓒ"]),
+    "numbers among any script": (["25", "東京"], ["٢٥", "२५", "２５"]),
     "cyrillic": (["Москва", "Йошкар"], ["мОсква", "МОСКВА", "И\u0306ошкар"]),
     "any script": (["Straße", "東京", "ﬁn"], ["STRASSE", "東京\u3000", "fin", "ＦＩＮ", "ſtraße"]),
     "timestamps": (
@@ -226,7 +228,7 @@ SPELLED_LEVELS = {
     "times": (["09:00", "10:30:00"], ["09:00:00", "10:30", "T09:00", "10:00+01", "9:00"]),
 }
 UNSEEN_LEVELS = ["new", "Zürich", "8", "00501", "-", "12:00", "2024-01-03", "2024-01-03 12:00"]
-OWN_SCRIPT = {"cyrillic": ["Тверь"], "any script": ["京都"]}
+UNSEEN_LEVELS += ["京都", "さいたま", "서울", "Тверь", "Αθήνα"]
 
 
 @pytest.fixture(params=SPELLED_LEVELS)
@@ -234,8 +236,8 @@ def check_levels(request):
     """Checks `score(model, rows)`: it answers for plain cells, and is never wrong for others."""
     levels, others = SPELLED_LEVELS[request.param]
     model = predictor(category(*levels).with_reading(RULES[1]))
-    plain = [*levels, *UNSEEN_LEVELS, *OWN_SCRIPT.get(request.param, [])]
-    cells = [*plain, *others, "京都", *noise(1500)]
+    plain = [*levels, *UNSEEN_LEVELS]
+    cells = [*plain, *others, *noise(1500)]
 
     def check(score):
         found = score(model, records(c=cells))
