@@ -37,7 +37,7 @@ from app.tables.profile import (
     number_field,
     text_field,
 )
-from app.tables.readers.cells import Batch
+from app.tables.readers.cells import Batch, Result
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
 from app.tables.readers.json_rows import ObjectRows, checked_cells
@@ -310,13 +310,17 @@ def _ingest(
 
 
 def _parsed(batches: Iterator[Batch], read: ReadOptions) -> Iterator[ParsedBatch]:
-    """After the first, a thread reads and parses each batch while the one before it is stored."""
-    parsed = (ParsedBatch(batch, parse_batch(batch, read)) for batch in batches)
-    yield from islice(parsed, 1)
+    """One batch is read, the one before it parsed and the one before that stored, all at once."""
+    return _ahead(ParsedBatch(batch, parse_batch(batch, read)) for batch in _ahead(batches))
+
+
+def _ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """After the first, a thread makes each item while the one before it is used."""
+    yield from islice(items, 1)
     with ThreadPoolExecutor(1) as thread:
-        following = thread.submit(next, parsed, None)
+        following = thread.submit(next, items, None)
         while current := following.result():
-            following = thread.submit(next, parsed, None)
+            following = thread.submit(next, items, None)
             yield current
 
 
