@@ -52,14 +52,21 @@ _OTHER_MONTH_NAMES = (
     "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
     "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
     "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
+    "jan feb mär apr mai jun jul aug sep okt nov dez",
+    "ene feb mar abr may jun jul ago sep oct nov dic",
+    "janv févr mars avr mai juin juil août sept oct nov déc",
+    "jan fev mar abr mai jun jul ago set out nov dez",
 )
 _ALL_MONTHS = MONTHS | {
     name: month for names in _OTHER_MONTH_NAMES for month, name in enumerate(names.split(), 1)
 }
+_ALL_MONTHS["mrz"] = 3
 
 _TO_SHAPE = str.maketrans("123456789", "0" * 9)
 _WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? +)?"
-_NAME = rf"(?P<name>{'|'.join(_ALL_MONTHS)})\.?"
+# The patterns ignore the case of A to Z only, so accented capitals are listed.
+_CAPITALS = [name.upper() for name in _ALL_MONTHS if not name.isascii()]
+_NAME = rf"(?P<name>{'|'.join([*_ALL_MONTHS, *_CAPITALS])})\.?"
 _DAY = r"(?P<day>00?)(?:st|nd|rd|th)?"
 _ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?(?P<sign>[-+])(?P<zone_hour>00)(?::?(?P<zone_minute>00))?)?"
 _TIME = (

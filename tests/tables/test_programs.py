@@ -103,7 +103,17 @@ def test_strays_do_not_turn_measurements_into_categories(store, cells):
         store(one_column(cells)).columns()
 
 
-@pytest.mark.parametrize("date", ["31JAN2024", "1. März 2024", "5 de enero de 2024"])
+@pytest.mark.parametrize(
+    "date",
+    [
+        "31JAN2024",
+        "1. März 2024",
+        "5 de enero de 2024",
+        "1. MÄRZ 2024",
+        "3 Okt 2018",
+        "3 juil. 2018",
+    ],
+)
 def test_dates_of_other_programs_and_languages(store, date):
     assert store(one_column([date, date])).types["x"] == "date"
 
