@@ -31,6 +31,8 @@ class NumberReading(BaseModel):
     """The file proved the mark, or `read.decimal` gave it. Otherwise it was only assumed."""
     unit: str = ""
     """What the column is written in, as `ReadingRules.unit` has it."""
+    has_durations: bool = False
+    """The file typed them as durations. They are plain numbers to any model, but are seconds."""
     ambiguous: str | None = None
     """A cell such as 1.200, and its place, if the mark was assumed and so decided its value."""
     has_both_marks: bool = False

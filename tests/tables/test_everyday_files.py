@@ -149,6 +149,13 @@ class TestDurations:
         sheet = one_column((datetime.timedelta(minutes=n) for n in minutes), "xlsx")
         assert store(text).columns() == store(sheet).columns()
 
+    @pytest.mark.parametrize("form", ["xlsx", "parquet"])
+    def test_a_model_of_typed_durations_reads_them_as_text_too(self, store, form):
+        content = one_column((datetime.timedelta(minutes=n) for n in range(1, 9)), form)
+        predictor = store(content).train().predictor
+        assert scored(content, predictor)["x"] == [60 * n for n in range(1, 9)]
+        assert scored(one_column(["2h 50m", "90"]), predictor)["x"] == [10_200, 90]
+
     def test_a_bare_number_among_them_is_refused(self, store):
         with refused("not_a_number", "'45' in row 3"):
             store(one_column(["2h 50m", "1h 5m", "45", "0", "3h"])).columns()

@@ -72,6 +72,8 @@ class Evidence:
         """Some number is too large for a float to tell it from the next integer."""
         self._has_leading_zero = False
         """Some cell is like 007."""
+        self.has_durations = False
+        """The file typed some cells as durations."""
         self._is_category = False
         self._has_sign_or_fraction = False
 
@@ -90,6 +92,7 @@ class Evidence:
         self.numbers += numbers
         self.dates += parsed.dates
         self._is_category |= parsed.cells.is_category
+        self.has_durations |= parsed.cells.is_duration
         self.kinds |= parsed.cells.kinds
         if parsed.words and len(self.words) <= FEW_LEVELS:
             self.words += parsed.words

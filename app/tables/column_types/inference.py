@@ -100,6 +100,7 @@ class TypeInference:
                 decimal=mark or ".",
                 decimal_is_known=is_known,
                 unit=column.unit,
+                has_durations=column.has_durations,
                 ambiguous=None if is_known else column.ambiguous.get("."),
                 has_both_marks=len(column.votes) > 1 and not self._read.decimal,
             )

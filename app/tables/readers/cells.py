@@ -59,6 +59,8 @@ class Cells:
     fault: Fault = NESTED
     is_category: bool = False
     """The file says that these are levels, even if they look like numbers."""
+    is_duration: bool = False
+    """The file says that these are durations. They are given in seconds."""
 
     @property
     def is_text(self) -> bool:
@@ -197,4 +199,11 @@ def spell(value: Any) -> str:
         return json.dumps(value)[:EXCERPT_LENGTH]
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    return str(value).removesuffix(".0")
+    return str(in_seconds(value)).removesuffix(".0")
+
+
+def in_seconds(value: Any) -> Any:
+    """Gives a duration as a number, and any other value as it is."""
+    if not isinstance(value, datetime.timedelta):
+        return value
+    return value.total_seconds() if value.microseconds else int(value.total_seconds())

@@ -292,7 +292,7 @@ def _flat_cells(column: pa.Array, field: pa.Field, leaf: pq.ColumnSchema) -> Cel
         ids = [str(uuid.UUID(bytes=raw)) if raw else "" for raw in column.to_pylist()]
         return Cells(pa.array(ids, pa.string()), frozenset({"text"}))
     if leaf.converted_type == "INTERVAL":
-        return Cells(_interval_seconds(column), frozenset({"float"}))
+        return Cells(_interval_seconds(column), frozenset({"float"}), is_duration=True)
     return _plain_cells(column)
 
 
@@ -316,7 +316,8 @@ def _plain_cells(column: pa.Array) -> Cells:
     if pa.types.is_duration(kind):
         # In seconds, because the unit stored depends on the version of pandas.
         ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
-        return Cells(pc.divide(ticks, _TICKS_PER_SECOND[kind.unit]), frozenset({"float"}))
+        seconds = pc.divide(ticks, _TICKS_PER_SECOND[kind.unit])
+        return Cells(seconds, frozenset({"float"}), is_duration=True)
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp(kind.unit))
     try:

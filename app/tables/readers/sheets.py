@@ -4,7 +4,6 @@ openpyxl reads the workbook's names, styles and shared text. Its reader of sheet
 each cell, and hides which are formulas or merged. Here each different cell's XML is parsed once.
 """
 
-import datetime
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -280,10 +279,7 @@ class _CellValues(dict[bytes, Any]):
         if style in self._book._date_formats:
             with suppress(OverflowError, ValueError):
                 is_duration = style in self._book._timedelta_formats
-                moment = from_excel(number, self._book.epoch, timedelta=is_duration)
-                if not isinstance(moment, datetime.timedelta):
-                    return moment
-                return _whole(moment.total_seconds())
+                return from_excel(number, self._book.epoch, timedelta=is_duration)
             return "#VALUE!"
         number = _whole(number)
         if style in self._code_lengths and type(number) is int and number >= 0:

@@ -1,5 +1,6 @@
 """Excel workbooks: the limits on their archives, the choice of a sheet, and its table."""
 
+import datetime
 import os
 import re
 import warnings
@@ -17,7 +18,15 @@ from app.errors import Refusal
 from app.settings import MIB, Settings
 from app.tables.names import listed, name_key
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import BATCH_BYTES, Batch, Cells, Fault, batch_rows, cells_of
+from app.tables.readers.cells import (
+    BATCH_BYTES,
+    Batch,
+    Cells,
+    Fault,
+    batch_rows,
+    cells_of,
+    in_seconds,
+)
 from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
 from app.tables.readers.json_rows import checked_cells
 from app.tables.readers.limits import check_expansion, check_filled, check_size
@@ -243,6 +252,8 @@ def _batch(rows: list[SheetRow], start: int, header: Header) -> Batch:
 
 
 def _cells(values: Sequence[Any], name: str, start: int) -> Cells:
+    if datetime.timedelta in map(type, values):
+        return replace(_cells(list(map(in_seconds, values)), name, start), is_duration=True)
     cells = checked_cells(values, name, start)
     if cells.typed_numbers is None:
         return cells

@@ -24,6 +24,7 @@ from app.tables.profile import (
 )
 from models_core.columns.parsing import (
     NO_RULES,
+    SECONDS,
     ReadingRules,
     is_missing,
     is_named_like_id,
@@ -360,7 +361,7 @@ def reading_rules(profile: DatasetProfile, spec: Spec) -> dict[str, ReadingRules
         rules[name] = ReadingRules(
             # A mark that was only assumed still counts if a value rests on it.
             decimal=reading.decimal if reading.decimal_is_known or reading.ambiguous else None,
-            unit=reading.unit,
+            unit=SECONDS if reading.has_durations else reading.unit,
             missing_values=codes,
             flags=column.profile.type == "boolean",
         ).overridden(None, spec.sentinels.get(column.profile.name, []))
