@@ -15,7 +15,8 @@ CODE_WORDS = re.compile(
 )
 OWNERS_OF_IDS = (
     "account|agent|brand|branch|category|client|customer|dept|employee|item|location|merchant|"
-    "movie|patient|product|region|school|seller|shop|site|station|store|subject|user|vendor"
+    "movie|patient|product|region|school|seller|shop|site|station|store|subject|user|vendor|"
+    "clinic|county|department|district|hospital|machine|office|plant|route|ward|warehouse|zone"
 )
 _NUMBERED = re.compile(f"({OWNERS_OF_IDS})(id|code|key|no|nr|nbr|num|number)")
 

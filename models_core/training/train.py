@@ -77,6 +77,7 @@ from models_core.training.problem import PartitionFit
 from models_core.training.progress import ProgressRange, whole_job
 from models_core.training.repeats import find_repeats
 from models_core.training.scan import ColumnScan
+from models_core.training.stamps import find_stamps
 from models_core.training.validation import split_notices, with_times
 
 ROWS_PER_TERM = 10
@@ -312,6 +313,9 @@ def _open(
         blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
         blocks = with_times(blocks, spec)
         repeats = find_repeats(blocks, scan, kinds)
+        if not repeats and (stamps := find_stamps(blocks, scan, list(kinds))):
+            others = {name: kind for name, kind in kinds.items() if name not in stamps}
+            repeats = find_repeats(blocks, scan, others)
         for notice in ids_of_copies(spec, scan, kinds, repeats.distinct) if repeats else []:
             kinds = {name: kind for name, kind in kinds.items() if name not in notice.columns}
             left_out.append(notice)

@@ -101,6 +101,14 @@ def test_copies_of_randomly_labelled_texts_teach_nothing():
     assert log_loss(labels[200:], answers(model, {"note": texts[200:]})) < 1.03 * np.log(2)
 
 
+@pytest.mark.parametrize("stamp", [np.repeat(list("uvwxyz"), 90), np.arange(540) / 7])
+def test_copies_that_differ_only_in_a_stamp_teach_nothing(stamp):
+    a, b, y = np.tile(np.random.default_rng(0).normal(size=(3, 90)), 6)
+    model = fitted({"a": a, "b": b, "loaded": stamp.tolist(), "y": y}, "linear", **AUTO)
+    assert model.metrics.test.r2 < 0.2
+    assert model.metrics.train.r2 < 0.3
+
+
 def test_rows_that_repeat_by_nature_all_count():
     random = np.random.default_rng(0)
     a, b = random.integers(2, size=(2, 10_000))
