@@ -175,8 +175,10 @@ def read_level(query: Query, column: CategoryInput) -> str:
         is_text = query.define("text", case((_is_text(source), "1"), otherwise="0"))
         is_alike = case(*when_any(_unpadded(cell), alike, "1"), otherwise="0")
         branches.append((f"{is_text} = 0 AND {is_alike} = 1", "NULL"))
-    branches += _matches(cell, known.exact, page)
-    listed = case((_lowers_alike(cell), case(*_matches(lowered, moments | known.lowered, page))))
+    keys = moments | known.lowered
+    # The test of the locale takes time, so only a spelling with an i waits for it.
+    with_i = {key: keys.pop(key) for key in list(keys) if {"i", "ı"} & set(key)}
+    branches += _matches(cell, known.exact, page) + _matches(lowered, keys, page)
     others = _numeral_branches(lowered, known.numerals, alike) if known.numerals else []
     doubts = [_may_fold(cell, known, page), f"LOWER(REPLACE({cell}, 'I', 'i')) <> {lowered}"]
     if moments:
@@ -186,8 +188,10 @@ def read_level(query: Query, column: CategoryInput) -> str:
     if any(_DATE_OR_TIME.match(name) and not exact_moment(name) for name in names):
         # A loader turns 31/01/2024 into a DATE and 9:00 into a TIME, which print otherwise.
         doubts.append(like(cell, "____-__-__%", "__:__:__%"))
-    unlisted = case(*others, *((doubt, "NULL") for doubt in doubts), otherwise=str(UNSEEN))
-    return query.define("x", case(*branches, otherwise=f"COALESCE({listed}, {unlisted})"))
+    level = case(*others, *((doubt, "NULL") for doubt in doubts), otherwise=str(UNSEEN))
+    if matches := _matches(lowered, with_i, page):
+        level = f"COALESCE({case((_lowers_alike(cell), case(*matches)))}, {level})"
+    return query.define("x", case(*branches, otherwise=level))
 
 
 def _lowers_alike(cell: str) -> str:
