@@ -60,18 +60,18 @@ class FoundSentinels(BaseModel):
 
     def describe(self, name: str) -> str:
         return (
-            f"{quote(name)} holds {self._shown} in {self.cells:,} of its cells, apart from its "
+            f"{quote(name)} holds {self.shown} in {self.cells:,} of its cells, apart from its "
             f"other values, {self.minimum:g} to {self.maximum:g}."
         )
 
     def choice(self, name: str) -> str:
         return (
-            f"In the training request's `sentinels`, give {quote(name)} the list [{self._shown}] "
+            f"In the training request's `sentinels`, give {quote(name)} the list [{self.shown}] "
             "if that stands for a missing value, or [] if it is real."
         )
 
     @property
-    def _shown(self) -> str:
+    def shown(self) -> str:
         return ", ".join(map(level_name, self.values))
 
 

@@ -8,7 +8,7 @@ from app.tables.readers import json_rows
 from app.tables.store.dataset import column_profiles, training_notices, with_sentinels
 from models_core.errors import DataError
 from models_core.spec_checks import check_spec
-from tests.tables.helpers import FORMATS, csv_of, parquet_of
+from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of
 
 LONG = [2234567890123456789, 2234567890123456700]
 
@@ -79,6 +79,7 @@ def test_a_code_for_a_blank_is_trained_and_scored_as_a_blank(store, form, values
     stored = store(content)
     (notice,) = stored.profile.warnings
     assert (notice.code, notice.columns) == ("sentinel_value", ["x"])
+    assert advised(notice.message) == {"missing_values": [code]}
     sentinels = with_sentinels(stored.profile, stored.spec()).sentinels
     assert sentinels == {"x": [code]}
     assert stored.columns(sentinels=sentinels)["x"] == with_code(values, None, every)

@@ -136,7 +136,8 @@ class Sentinels:
             return []
         outcome = "Training takes" if found.are_sure else "Training must be told whether to take"
         message = (
-            f"{found.describe(self._name)} {outcome} that for a blank. {found.choice(self._name)}"
+            f"{found.describe(self._name)} {outcome} that for a blank. {found.choice(self._name)} "
+            f"For every column, upload the file with `read.missing_values` set to [{found.shown}]."
         )
         return [Notice(code="sentinel_value", message=message, columns=[self._name])]
 
