@@ -56,6 +56,12 @@ def check_depth(body: bytes, max_depth: int) -> None:
     marks = body.translate(_DEPTH_STEPS, _ALL_BUT_STRUCTURE).replace(b'""', b"")
     if len(marks) <= max_depth:
         return
+    if len(marks) <= _SHORT_BYTES and b'"' not in marks:
+        # Each round takes off the innermost level, which is quicker than NumPy on so few.
+        left = marks
+        for _ in range(max_depth):
+            if not (left := left.replace(b"\x01\xff", b"")):
+                return
     steps = np.frombuffer(marks, np.int8)
     if b'"' in marks:
         quotes = steps == ord('"')

@@ -77,7 +77,7 @@ def test_many_keys_cost_linear_time(server, post, case):
 def test_a_body_of_very_many_items_is_not_read_on_the_event_loop(rows, is_quick):
     call = PredictCall("a")
     call.body, call.headers = json.dumps({"rows": rows}).encode(), {}
-    call.settings = Settings()
+    call.settings, call.is_file = Settings(), False
     assert call.is_quick_to_read() == is_quick
 
 

@@ -21,8 +21,10 @@ from app.settings import Settings
 from models_core.options import Strict
 
 LOOP_BODY_BYTES = 1 << 20
-LOOP_ITEMS = 50_000
-"""The most strings, or lists and objects, that are parsed on the loop."""
+LOOP_ITEMS = 25_000
+"""The most strings, or lists and objects, that are read on the loop. Each costs Python's time."""
+RECORD_STRINGS = 100
+"""Objects with up to so many strings each are rows. Their keys recur, so twice as many are read."""
 LOOP_FILE_BYTES = 32 << 10
 UNCOUNTED_BYTES = 128 << 10
 MOST_OUTLINES = 500
@@ -33,6 +35,8 @@ SCORING = {"key": Key.PREDICT, "body": Body.TABLE, "log_level": "debug", "cancel
 NOT_READY: dict[int | str, dict[str, Any]] = {
     409: {"description": "The model is still training, or did not become ready."}
 }
+
+_outlines: dict[tuple[type[BaseModel], bytes], BaseModel] = {}
 
 
 @dataclass(slots=True)
@@ -73,32 +77,31 @@ class Call(ABC):
         if not UNCOUNTED_BYTES < size <= LOOP_BODY_BYTES:
             return size <= UNCOUNTED_BYTES
         text = memoryview(self.body)[: self.json_length()]
-        strings = count_bytes(text, '"') // 2
-        return max(strings, 2 * (count_bytes(text, "[") + count_bytes(text, "{"))) <= LOOP_ITEMS
+        strings, objects = count_bytes(text, '"') // 2, count_bytes(text, "{")
+        strings //= 2 if strings <= RECORD_STRINGS * objects else 1
+        return max(strings, objects + count_bytes(text, "[")) <= LOOP_ITEMS
+
+    def validated(self, schema: type[Schema], outline: Any) -> Schema:
+        """Validates a request whose rows were taken out. Other requests share the result.
+
+        A caller sends the same few outlines all day, and validating one costs more than scoring.
+        """
+        if len(self.body) > LOOP_BODY_BYTES:
+            return validated(schema, outline)
+        # Unlike JSON, this tells NaN from null. Later versions also note which objects are shared.
+        key = schema, marshal.dumps(outline, 2)
+        request = _outlines.get(key)
+        if request is None:
+            request = validated(schema, outline)
+            if len(key[1]) <= LONGEST_OUTLINE:
+                if len(_outlines) >= MOST_OUTLINES:
+                    _outlines.clear()
+                _outlines[key] = request
+        return cast(Schema, request)
 
     @abstractmethod
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         """With `on_loop`, this raises TooHeavyForTheLoop instead of doing long work."""
-
-
-_outlines: dict[tuple[type[BaseModel], bytes], BaseModel] = {}
-
-
-def validated_outline(schema: type[Schema], outline: Any) -> Schema:
-    """Validates a request whose rows were taken out. Other requests share the result.
-
-    A caller sends the same few outlines all day, and validating one costs more than scoring a row.
-    """
-    # Unlike JSON, this tells NaN from null. Later versions also record which objects are shared.
-    key = schema, marshal.dumps(outline, 2)
-    request = _outlines.get(key)
-    if request is None:
-        request = validated(schema, outline)
-        if len(key[1]) <= LONGEST_OUTLINE:
-            if len(_outlines) >= MOST_OUTLINES:
-                _outlines.clear()
-            _outlines[key] = request
-    return cast(Schema, request)
 
 
 def dump_json(document: object) -> bytes:

@@ -17,7 +17,6 @@ from app.http.protocols.calls import (
     Tolerant,
     TolerantOptions,
     dump_json,
-    validated_outline,
 )
 from app.http.protocols.numeric import split_tensor
 from app.http.protocols.schemas import ScoringReply
@@ -157,7 +156,7 @@ class InferCall(Call):
         is_numeric = length == len(self.body) and model.scorer.encoder.takes_only_numbers
         if is_numeric and (split := split_tensor(self.body, max_depth)):
             with suppress(Refusal):
-                request = validated_outline(InferRequest, split[0])
+                request = self.validated(InferRequest, split[0])
                 if request.inputs[0].is_plainly(len(split[1])):
                     return request, request.id, [split[1]]
         document = parse_json(self.body[:length], max_depth)
@@ -168,7 +167,7 @@ class InferCall(Call):
                 data.append(cells := tensor.get("data") if type(tensor) is dict else None)
                 if type(cells) is list:
                     tensor["data"] = _NO_CELLS
-        request = validated_outline(InferRequest, document)
+        request = self.validated(InferRequest, document)
         binary = memoryview(self.body)[length:]
         return request, request_id, tensors.read_cells(request.layouts, data, binary)
 

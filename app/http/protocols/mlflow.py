@@ -21,7 +21,6 @@ from app.http.protocols.calls import (
     ProtocolOptions,
     Tolerant,
     dump_json,
-    validated_outline,
 )
 from app.http.protocols.dispatch import respond_to
 from app.http.protocols.media import CSV, score_file
@@ -109,7 +108,7 @@ class InvocationCall(Call):
         if type(document) is dict and type(document.get(SPLIT)) is dict:
             # pandas adds each row's label, which is of no use here.
             document[SPLIT].pop("index", None)
-        return validated_outline(Invocation, document), data
+        return self.validated(Invocation, document), data
 
 
 def _score(

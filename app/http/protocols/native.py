@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from app.errors import Refusal
-from app.http.protocols.calls import LOOP_BODY_BYTES, Answer, Call, dump_json, validated_outline
+from app.http.protocols.calls import LOOP_BODY_BYTES, Answer, Call, dump_json
 from app.http.protocols.media import CSV, json_document, prefers_csv, score_file
 from app.http.protocols.numeric import FEWEST_BYTES, NumericRows, numeric_rows
 from app.http.protocols.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
@@ -96,7 +96,7 @@ class PredictCall(Call):
         rows = document.get("rows") if type(document) is dict else None
         if rows and type(rows) is list:
             document["rows"] = _SOME_ROWS
-        request = self._validated(document)
+        request = self.validated(self._schema, document)
         if self.query:
             # An option in the body wins over the same one in the query.
             unset = _OPTIONS - request.model_fields_set
@@ -107,11 +107,12 @@ class PredictCall(Call):
         if not self.query and (rows := numeric_rows(self.body, self.settings.max_json_depth)):
             # A field that is still simdjson's own object cannot be marshalled.
             with suppress(Refusal, ValueError):
-                return self._validated(rows.fields | {"rows": _SOME_ROWS}), rows
+                return self.validated(self._schema, rows.fields | {"rows": _SOME_ROWS}), rows
         return None
 
-    def _validated(self, outline: object) -> PathScoringRequest:
-        return validated_outline(PathScoringRequest if self.path_name else ScoringRequest, outline)
+    @property
+    def _schema(self) -> type[PathScoringRequest]:
+        return PathScoringRequest if self.path_name else ScoringRequest
 
 
 class ProbabilityCall(PredictCall):
