@@ -1,5 +1,7 @@
 """Small jobs pass a long one, and nothing else does."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.jobs import harness
@@ -22,20 +24,22 @@ def cancel(server, model_id):
     body(server.client.post(f"/models/{model_id}/cancel"))
 
 
-def has_compiler(fitter):
-    return any("llvmlite" in region.path for region in fitter.memory_maps())
+def has_compiled_a_fit(server):
+    """The scoring kernel is compiled before the server is ready, and the fits' loops later."""
+    return any(Path(server.env["NUMBA_CACHE_DIR"]).glob("additive_*/*.nbc"))
 
 
 def test_a_small_job_does_not_wait_for_the_compiler(server):
-    [compiling] = server.process.wait_until(
-        lambda: list(filter(has_compiler, harness.in_role(server.process, "fitter")))
-    )
+    server.process.wait_until(lambda: has_compiled_a_fit(server))
+    fitters = harness.in_role(server.process, "fitter")
+    [compiling] = [fitter for fitter in fitters if fitter.cmdline()[-1].endswith("main.parquet")]
     compiling.suspend()
     try:
+        assert not harness.events(server.process, "fitter_warm")
         model = server.train(**harness.request(rows=1000))
     finally:
         compiling.resume()
-    assert not has_compiler(harness.started(server.process, model["id"]))
+    assert harness.started(server.process, model["id"]) != compiling
 
 
 def test_a_small_job_passes_a_long_one_but_a_second_long_one_waits(server):
