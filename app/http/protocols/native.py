@@ -41,8 +41,13 @@ class PredictCall(Call):
         return self.__dict__ | {"_decoded": None, "_may_be_numbers": True}
 
     def is_quick_to_read(self) -> bool:
-        """Numbers that are read in bulk cost Python no time, however many they are."""
-        if FEWEST_BYTES <= len(self.body) <= LOOP_BODY_BYTES and not self.is_file:
+        """Objects that are read in bulk cost Python no time, however many they are."""
+        body = self.body
+        if (
+            FEWEST_BYTES <= len(body) <= LOOP_BODY_BYTES
+            and not self.is_file
+            and body.find(b"{", 1) > 0
+        ):
             self._decoded, self._may_be_numbers = self._decode_numbers(), False
         return self._decoded is not None or Call.is_quick_to_read(self)
 
