@@ -1,6 +1,7 @@
 """Runs heavy work in helper processes, so that the event loop that scores never stalls."""
 
 import asyncio
+import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
+import psutil
+
 from app.errors import Refusal
 from app.processes.child import Allowance, Channel, ChannelClosed, ConnectedChild, Watchdog
 from app.processes.cores import thread_count
+from app.processes.lifecycle import give_back_freed_memory
 from app.settings import MIB, Settings
 
 INPUT_BYTES_PER_PERIOD = 10 * MIB
@@ -74,7 +78,16 @@ def serve_calls(channel: Channel) -> None:
     """The helper's own side."""
     with suppress(ChannelClosed):
         while True:
-            channel.send(_answer(channel.receive()))
+            channel.send(_shrunk(_answer(channel.receive())))
+
+
+def _shrunk(answer: HelperResult) -> HelperResult:
+    """A helper that stays large is replaced, and the next one must import and build all again."""
+    if psutil.Process().memory_info().rss > MOST_IDLE_BYTES:
+        if arrow := sys.modules.get("pyarrow"):
+            arrow.default_memory_pool().release_unused()
+        give_back_freed_memory()
+    return answer
 
 
 def _answer(call: HelperTask) -> HelperResult:

@@ -7,7 +7,7 @@ variables, checked and scored, and end as one `Scored`.
 import math
 import random
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import itemgetter
@@ -221,7 +221,8 @@ class Scoring:
         if not has_objects(rows):
             names = model.predictor.array_columns
             check_widths(rows, names)
-            return self._of_cells(rows, model.by_position, self._kept(names, rows), read)
+            kept = self._kept(names, rows) if keep else {}
+            return self._of_cells(rows, model.by_position, kept, read)
         try:
             kept = {name: [row[name] for row in rows] for name in keep} if keep else {}
             return self._of_cells(rows, model.by_name, kept, read)
@@ -233,7 +234,10 @@ class Scoring:
         self, names: Sequence[str], rows: Sequence[Any], read: ReadOptions | None = None
     ) -> Scored:
         """Scores arrays that are as long as their header."""
-        return self._of_cells(rows, self.model.picker(names), self._kept(names, rows), read)
+        picker = self.model.picker(names)
+        return self._of_cells(
+            rows, picker, self._kept(names, rows) if self.options.keep else {}, read
+        )
 
     def of_columns(self, columns: Mapping[str, Any], read: ReadOptions | None = None) -> Scored:
         """Scores lists or one-dimensional arrays, by name."""
@@ -266,10 +270,8 @@ class Scoring:
         return values, checker.check(values, checker.cells_of(table), table.start)
 
     def _kept(self, names: Sequence[str], rows: Sequence[Any]) -> dict[str, Any]:
-        if not self.options.keep:
-            return {}
         places = {name: at for at, name in enumerate(names)}
-        found = _find_kept(self.options.keep, places)
+        found = find_columns(self.options.keep, places, "unknown_column")
         return {name: [row[places[own]] for row in rows] for name, own in found.items()}
 
     def _of_cells(
@@ -341,10 +343,6 @@ class Scoring:
                 predicted = scored.predicted_scores()
                 scored.moving_words = words.moving_words(model.predictor, values, predicted)
         return scored
-
-
-def _find_kept(keep: Sequence[str], present: Collection[str]) -> dict[str, str]:
-    return find_columns(keep, present, "unknown_column") if keep else {}
 
 
 def notices_of(findings: Mapping[str, Finding]) -> list[Notice]:

@@ -9,7 +9,7 @@ import struct
 import weakref
 from array import array
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain, cycle
+from itertools import cycle
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -49,7 +49,9 @@ class Picker:
 
 def _getter(keys: Sequence[Hashable]) -> Callable[[Any], Sequence[Any]]:
     # Given one key, itemgetter returns a value and not a tuple.
-    return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    return (lambda row: (row[keys[0]],)) if keys else lambda row: ()
 
 
 class _Budget:
@@ -121,8 +123,12 @@ class CellReader:
         """NaN is a blank, and an infinite number is let through. A key may raise LookupError."""
         self._allowance.new_cells = most_new_cells
         count, notices = len(rows), []
-        numbers = list(chain.from_iterable(map(picker.numbers, rows)))
-        labels = list(chain.from_iterable(map(picker.labels, rows)))
+        numbers: list[Any] = []
+        labels: list[Any] = []
+        numbers_of, labels_of = picker.numbers, picker.labels
+        for row in rows:
+            numbers += numbers_of(row)
+            labels += labels_of(row)
         if not NUMBER_TYPES.issuperset(map(type, numbers)) or (
             self._blank_codes and not self._blank_codes.isdisjoint(numbers)
         ):
@@ -136,7 +142,7 @@ class CellReader:
         for at, place, column in self._texts:
             cells = labels[at :: len(self._label_memos)]
             texts[place] = np.array([*map(column.read, cells)], object)
-        leading = np.fromiter(numbers, _DOUBLE, len(numbers)).reshape(count, -1)
+        leading = np.fromiter(numbers, _DOUBLE, len(numbers)).reshape(count, len(self._numeric))
         rest = np.ndarray((count, len(packed) // (8 * count)), _DOUBLE, packed)
         return InputValues(leading, rest, texts), notices
 

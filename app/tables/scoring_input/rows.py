@@ -22,6 +22,7 @@ from models_core.predictor import Predictor
 from models_core.spec import Spec
 from models_core.table import Label, Table, level_name
 
+_ROW_TYPES = {dict, list}
 _MAY_BE_GROUPED = re.compile(r"[^\d\s]\d{3}")
 
 
@@ -158,7 +159,7 @@ def _marks_shown(cells: Iterable[str]) -> set[str]:
 def has_objects(rows: Sequence[Any]) -> bool:
     """Whether the rows are all objects. Otherwise they are all arrays."""
     kinds = set(map(type, rows))
-    if kinds == {dict} or kinds <= {list}:
+    if len(kinds) < 2 and kinds <= _ROW_TYPES:
         return dict in kinds
     first = dict if type(rows[0]) is dict else list
     at = next(at for at, row in enumerate(rows) if type(row) is not first)
