@@ -3,7 +3,6 @@
 Each role imports only what it needs, and only once its signals are in order.
 """
 
-import gc
 import os
 import signal
 import socket
@@ -57,8 +56,6 @@ def _api(settings: "Settings", descriptor: str) -> None:
         use_threads(settings)
         from app.http.server import serve_api
 
-    # At the default of 700, the collector would go through a batch of rows again and again.
-    gc.set_threshold(20_000)
     serve_api(_inherited(descriptor))
 
 

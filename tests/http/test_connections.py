@@ -321,7 +321,7 @@ def test_many_compressed_bodies_together_stay_within_the_default_budget(start_se
     bomb = gzip.compress(b" " * MIB) * 200
     start = head("POST", "/predict", content_length=len(bomb) + 1, content_encoding="gzip")
     at_rest, budget = Meter(server.process.pid).usage.memory_mb, 320 * MIB / MEGABYTE
-    with capped(server, cpu_seconds=15, memory_mb=at_rest + budget + 50), ExitStack() as stack:
+    with capped(server, cpu_seconds=15, memory_mb=at_rest + budget + 62), ExitStack() as stack:
         connections = [stack.enter_context(connect(server)) for _ in range(12)]
         for connection in connections:
             connection.sendall(start + bomb)

@@ -17,11 +17,18 @@ from app.services.requests import TrainingRequest, UploadRequest
 from app.settings import Settings
 from tests.http.helpers import FORM, imported, post_file
 from tests.support.caps import capped
-from tests.support.server import body, problem
+from tests.support.server import Server, body, problem
 
 KEYS = {f"k{n}": 0 for n in range(90_000)}
 TENSOR = {"name": "x", "datatype": "FP64", "shape": [1, 1], "data": [1]}
 PREDICT, INVOKE, INFER = "/models/ID/predict", "/models/ID/invocations", "/v2/models/ID/infer"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """The shared server's helpers hold whatever libraries earlier tests made them load."""
+    with Server(tmp_path_factory.mktemp("server")) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
