@@ -147,3 +147,10 @@ def test_endometrial_needs_firth(server, reference, expected):
     assert set(standard_errors(summary_of(server, plain))) == {None}
     assert estimates(firth) == as_printed(known["coefficients"])
     assert standard_errors(summary_of(server, firth)) == as_printed(known["standard_errors"])
+
+
+def test_sulphates_is_a_clear_driver_of_the_six_classes_of_wine(server, reference):
+    model = server.upload(reference / "winequality-red.csv", "logistic", "quality")
+    effects = body(server.client.get(f"/models/{model['id']}/effects"))["effects"]
+    (sulphates,) = (effect for effect in effects if effect["columns"] == ["sulphates"])
+    assert sulphates["least_importance"] > 0

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from app.tables.csv_output import write_csv
 from tests.bulk.helpers import customers, in_one_request, post, result, score, store
-from tests.support.server import problem, warning_codes
+from tests.support.server import body, problem, warning_codes
 
 HEADER = "id,plan,months,support_calls\n"
 
@@ -201,3 +201,15 @@ def test_a_csv_reader_finds_each_cell_that_was_written(rows):
         assert (float(cells[1]) if cells[1] else None) == number
         assert cells[2:4] == [str(flag).lower(), str(count)]
         assert float(cells[4]) == (number or 0)
+
+
+@pytest.mark.parametrize(("read", "x"), [({}, 1722), ({"decimal": ","}, 1.722)])
+def test_an_evaluation_reads_a_stored_dataset_as_a_scoring_job_does(server, read, x):
+    model = server.upload("x,y\n0.5,1\n1.5,3\n2.5,5\n4000.5,8001\n", "linear", "y")["id"]
+    dataset = store(server, "x;y\n1,722;0\n2,5;5\n", **read)
+    scoring = score(server, model, dataset)
+    predictions = result(server, scoring, "parquet")["prediction"].to_pylist()
+    assert predictions == pytest.approx([2 * x, 5])
+    found = body(server.client.post(f"/models/{model}/evaluate", json={"dataset_id": dataset}))
+    assert found["metrics"]["mae"] == pytest.approx(x)
+    assert found["warnings"] == scoring["warnings"]
