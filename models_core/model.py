@@ -22,6 +22,7 @@ from models_core.records import (
     SelectionReport,
     Smoothing,
     Summary,
+    TestedBy,
     ThresholdRow,
     Uncertainty,
 )
@@ -49,6 +50,8 @@ class Model(Record):
     """All that scoring needs."""
     metrics: Metrics
     """How well it predicts, on training and test rows."""
+    tested_by: TestedBy | None = None
+    """How the test rows were set apart. Null if there were none."""
     uncertainty: Uncertainty | None = None
     """A 95% confidence interval for each figure of `metrics.test`, by the same name."""
     prior: list[float]

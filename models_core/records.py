@@ -123,6 +123,17 @@ class ClassificationScores(Record):
 MetricSet = RegressionScores | ClassificationScores
 
 
+class TestedBy(Record):
+    """How the rows of `metrics.test` were set apart."""
+
+    method: Literal["random", "time", "group", "dataset"]
+    """`time` tests on the latest rows, `group` on new groups, and `dataset` on another table."""
+    column: str | None = None
+    """The column of times or of groups."""
+    group: str | None = None
+    """The column of groups, where the latest rows also had to be of new groups."""
+
+
 class Metrics(Record):
     train: MetricSet
     """The scores on the rows that the model was fitted to."""

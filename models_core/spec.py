@@ -74,6 +74,8 @@ class Kernel(Strict):
 class Transform(Strict):
     auto: bool = False
     """Chooses kinds, curves, pairs, penalties and the link. What the request states wins."""
+    joint: bool = Field(False, exclude_if=not_)
+    """With `auto`: allows one term of all the columns together, where it clearly helps."""
     standardize: bool = True
     """Penalties, PCA, kernels and descent see terms with mean 0 and variance 1."""
     degree: int = Field(1, ge=1, le=20)
@@ -109,6 +111,8 @@ class Validation(Strict):
     """A column of dates or numbers. Test rows and folds are later than their training rows."""
     group: str | None = None
     """A column. Test rows and folds share none of its values with their training rows."""
+    random: bool = Field(False, exclude_if=not_)
+    """Draws the test rows at random, although the table has dates."""
     dataset_id: str | None = Field(None, max_length=200)
     """A dataset to test on, in place of `test_fraction`."""
 

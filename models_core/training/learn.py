@@ -43,7 +43,7 @@ def learn(
         predictor, fit = learn_with_text(data, fitted_inputs, progress)
         return PartitionFit(predictor, fit, None, fitted_inputs, None, None)
     if is_additive(data.spec):
-        from models_core.training.additive import learn_additive
+        from models_core.training.forecast import learn_additive
 
         return learn_additive(data, fitted_inputs, progress, infer)
     spec, folds = data.spec, data.split.folds

@@ -5,24 +5,17 @@ fits all the rows, and tests a second fit that never saw the test rows.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import add
 
 from models_core.blocks import Blocks, one_blas_thread
-from models_core.columns.base import Input
 from models_core.columns.parsing import ReadingRules
 from models_core.columns.text import text_inputs
 from models_core.errors import DataError, Notice
 from models_core.features.rows import (
-    RawRows,
     Rows,
     as_blocks,
     column_names,
-    date_columns,
-    unlabelled_notices,
-    usable_rows,
 )
 from models_core.fingerprints import learn_fingerprints
 from models_core.metrics.evaluator import Evaluator, Measured
@@ -32,20 +25,12 @@ from models_core.options import Limits
 from models_core.records import Diagnostics, Metrics, Progress
 from models_core.spec import Spec
 from models_core.spec_checks import (
-    check_class_sizes,
-    check_classes,
-    check_components,
-    check_kinds,
-    check_label_lengths,
     check_spec,
-    check_width,
-    loosest_limits,
     match_columns,
-    no_rows,
     not_applicable,
 )
 from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
-from models_core.table import ColumnProfile, Label, Table
+from models_core.table import ColumnProfile, Table
 from models_core.training.advice import (
     class_advice,
     collinearity_advice,
@@ -58,8 +43,7 @@ from models_core.training.advice import (
     skew_advice,
 )
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
-from models_core.training.codes import find_codes
-from models_core.training.dataset import Dataset, FittedInputs, open_test_rows
+from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.diagnostics import (
     RowSample,
     draw_sample,
@@ -71,14 +55,10 @@ from models_core.training.diagnostics import (
     unusual_rows,
     why_no_inference,
 )
-from models_core.training.learn import learn, unhelpful_text, unhelpful_text_notice
-from models_core.training.prepare import choose_kinds, cleaning_notices, ids_of_copies, settle_dates
+from models_core.training.learn import learn
 from models_core.training.problem import PartitionFit
 from models_core.training.progress import ProgressRange, whole_job
-from models_core.training.repeats import find_repeats
-from models_core.training.scan import ColumnScan
-from models_core.training.stamps import find_stamps
-from models_core.training.validation import split_notices, with_times
+from models_core.training.setup import training_data
 
 ROWS_PER_TERM = 10
 """With so many rows for each term, a wild test error is the row's fault and not the model's."""
@@ -124,7 +104,7 @@ def train(
     spec = match_columns(spec, names)
     typed_as_dates = {profile.name for profile in profiles if profile.type == "date"}
     dates = [name for name in names if name in typed_as_dates or name == spec.formatted_time]
-    with one_blas_thread(), _open(source, test_data, spec, dates, limits) as opened:
+    with one_blas_thread(), training_data(source, test_data, spec, dates, limits) as opened:
         model = assemble(opened.dataset, opened.fitted_inputs, working)
     predictor = model.predictor.with_readings(readings or {}, spec.roles.values())
     if positional:
@@ -196,14 +176,6 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
             unusual=unusual_rows(data, evaluator, sample),
         ),
     )
-
-
-@dataclass(frozen=True)
-class _Opened:
-    dataset: Dataset
-    fitted_inputs: FittedInputs
-    """What was learnt of the columns from every row."""
-    notices: list[Notice]
 
 
 def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldOut:
@@ -287,90 +259,3 @@ def _calibration_advice(data: Dataset) -> Iterator[Notice]:
             "probabilities were fitted on the training scores and may be too sure. Add rows."
         )
         yield Notice(code="calibrated_in_sample", message=message)
-
-
-@contextmanager
-def _open(
-    source: Blocks[Table],
-    test_data: Table | Blocks[Table] | None,
-    spec: Spec,
-    dates: Sequence[str],
-    limits: Limits,
-) -> Iterator[_Opened]:
-    """Scans the rows, chooses each column's kind and plans the split. The rows stay kept within."""
-    unused_dates = _unused_dates(spec, dates)
-    with ExitStack() as kept:
-        loosest, read = loosest_limits(spec, limits), partial(usable_rows, spec, unused_dates)
-        blocks = kept.enter_context(source.derive(read).kept())
-        scan = blocks.aggregate(partial(_scan, spec, loosest), add)
-        classes = _checked_classes(spec, scan, loosest)
-        if codes := find_codes(blocks, spec, scan):
-            kept.close()
-            blocks = kept.enter_context(source.derive(partial(read, codes=codes)).kept())
-            scan = blocks.aggregate(partial(_scan, spec, loosest), add)
-        kinds, left_out = choose_kinds(spec, scan, unused_dates, codes)
-        check_kinds(spec, kinds, len(classes or []), limits)
-        blocks, formats = settle_dates(blocks, spec, date_columns(kinds))
-        blocks = with_times(blocks, spec)
-        repeats = find_repeats(blocks, scan, kinds)
-        if not repeats and (stamps := find_stamps(blocks, scan, list(kinds))):
-            others = {name: kind for name, kind in kinds.items() if name not in stamps}
-            repeats = find_repeats(blocks, scan, others)
-        for notice in ids_of_copies(spec, scan, kinds, repeats.distinct) if repeats else []:
-            kinds = {name: kind for name, kind in kinds.items() if name not in notice.columns}
-            left_out.append(notice)
-        test_rows = None
-        if test_data is not None:
-            opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
-            test_rows = kept.enter_context(opening)
-        dataset = Dataset(blocks, spec, scan, kinds, limits, repeats, test_rows)
-        if texts := unhelpful_text(dataset):
-            dataset.leave_out(texts)
-            left_out.append(unhelpful_text_notice(texts))
-        fitted_inputs = dataset.fit_inputs(EVERY_ROW)
-        _check_inputs(spec, fitted_inputs.inputs, limits)
-        notices = [
-            *unlabelled_notices(spec.target, scan.unlabelled),
-            *left_out,
-            *cleaning_notices(spec, scan, fitted_inputs.inputs),
-            *dataset.set_test_apart(fitted_inputs),
-            *split_notices(spec, dataset.split, list(dict.fromkeys([*dates, *formats]))),
-        ]
-        yield _Opened(dataset, fitted_inputs, notices)
-
-
-def _unused_dates(spec: Spec, dates: Sequence[str]) -> list[str]:
-    """The dates that are on offer as features, but that a plain request leaves out."""
-    if spec.transform.auto:
-        return []
-    offered = set(spec.feature_names(dates)) - spec.declared_kinds.keys()
-    return [name for name in dates if name in offered]
-
-
-def _scan(spec: Spec, limits: Limits, rows: RawRows) -> ColumnScan:
-    """Scans the features alone, as an exposure is used even if it is constant or repeats one."""
-    features = rows.table.select([name for name in rows.table.names if name != spec.exposure])
-    return ColumnScan.of(spec, limits, replace(rows, table=features))
-
-
-def _checked_classes(spec: Spec, scan: ColumnScan, limits: Limits) -> list[Label] | None:
-    if not scan.rows:
-        raise no_rows(spec)
-    if not spec.is_classifier:
-        return None
-    classes = scan.classes(spec.positive)
-    check_label_lengths(spec.target, classes)
-    check_classes(spec, classes, limits)
-    check_class_sizes(spec, len(classes), scan.rows)
-    return classes
-
-
-def _check_inputs(spec: Spec, inputs: Sequence[Input], limits: Limits) -> None:
-    for column in inputs:
-        check_label_lengths(column.name, column.known_labels)
-        if options := spec.columns.get(column.name):
-            column.check_options(options)
-    numbers = [column.name for column in inputs if column.has_powers]
-    widths = {column.name: column.least_width for column in inputs if not column.has_powers}
-    check_width(spec, numbers, widths, limits)
-    check_components(spec, len(numbers), list(widths.values()))

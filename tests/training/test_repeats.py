@@ -5,10 +5,11 @@ import pytest
 
 from models_core import DataError, Table, train
 from models_core.blocks import LocalBlocks, MemoryBudget
+from models_core.features.rows import as_blocks
 from models_core.options import Limits
 from models_core.splits import EVERY_ROW, TEST, TRAIN
 from models_core.training import repeats
-from models_core.training.train import _open, as_blocks
+from models_core.training.setup import training_data
 from tests.training.support import assert_same_model, fitted, in_blocks, named, spec_of, warned
 
 WORDS = ["".join(letters) for letters in np.random.default_rng(0).choice([*"abcdefgh"], (900, 6))]
@@ -48,7 +49,7 @@ def spec_for(columns, **fields):
 def sides(columns, **fields):
     """The positions on each side of the test and of every fold; and each row's copies."""
     source = as_blocks(Table.from_columns(columns))
-    with _open(source, None, spec_for(columns, **fields), [], Limits()) as opened:
+    with training_data(source, None, spec_for(columns, **fields), [], Limits()) as opened:
         data = opened.dataset
 
         def positions(part):
