@@ -1,15 +1,16 @@
-"""Scores a table of any size in pieces, shows its progress, and lays the answers out as columns."""
+"""Scoring in requests: a table of any size goes in pieces, and its answers become columns."""
 
 import io
 import json
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any
 
-from linserve.replies import ClientError, DataWarning, Notice, Predictions
-from linserve.tables import Columns, Table, piece_rows
+from linserve.calls import Calls, Model, file_body, model_path, name_of, with_kept_list
+from linserve.progress import ShowProgress, progress_bar
+from linserve.replies import ClientError, DataWarning, Notice, Predictions, ScoredFile
+from linserve.tables import Columns, File, Table, as_table, piece_rows, to_records
 
 ScorePiece = Callable[[str, list[Any] | bytes], Predictions]
 """Sends some rows, or a Parquet file of them, to the model with this ID or alias."""
@@ -17,10 +18,84 @@ ScorePiece = Callable[[str, list[Any] | bytes], Predictions]
 MOST_WARNING_ROWS = 20
 _RECURS = " Later pieces of the table have this too, and are not in that count."
 _ROW_FIELDS = ("predictions", "probabilities", "intervals", "sets", "explanations", "kept")
-ShowProgress = Callable[[str, float], None]
-"""Told the stage, and the fraction of the whole that is done."""
 
-DELAY_SECONDS = 0.5
+
+class ScoringRequests(Calls):
+    def score(
+        self,
+        model: Model,
+        data: Any,
+        *,
+        keep: Sequence[str] = (),
+        probability: bool | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """A table of the kind given, or records for a file, with a row for each row of `data`.
+
+        It has probabilities if the model does, unless `probability` says otherwise. Each of the
+        server's warnings is issued as a `DataWarning`.
+        """
+        keep = [keep] if isinstance(keep, str) else list(keep)
+        table = None if isinstance(data, str | PathLike) else as_table(data)
+
+        def ask(action: str) -> Predictions:
+            if table is None:
+                body = file_body(data, {"keep": keep, **options})
+                return self._server.call(Predictions, "POST", model_path(model, action), **body)
+            with progress_bar(progress) as show:
+                return self._score(model, action, table, options, show)
+
+        try:
+            answers = ask("predict" if probability is False else "probability")
+        except ClientError as error:
+            if probability or error.code != "no_probabilities":
+                raise
+            answers = ask("predict")
+        issue_warnings(answers.warnings)
+        columns = answer_columns(answers, keep)
+        if table is None:
+            kept = {name: [row[name] for row in answers.kept or []] for name in keep}
+            return to_records(kept | columns)
+        return table.result(keep, columns)
+
+    def predict(self, model: Model, rows: Any, **options: Any) -> Predictions:
+        """A prediction for each row. `options` are the API's, such as `interval` and `explain`."""
+        return self._score(model, "predict", as_table(rows), options)
+
+    def probability(self, model: Model, rows: Any, **options: Any) -> Predictions:
+        """As `predict`, with the `classes` and each row's `probabilities`."""
+        return self._score(model, "probability", as_table(rows), options)
+
+    def predict_file(
+        self, model: Model, file: File, /, *, probability: bool = False, **options: Any
+    ) -> ScoredFile:
+        """Scores a file of any format that trains. `options` may also hold those of `read`."""
+        path = model_path(model, "probability" if probability else "predict")
+        reply = self._server.send("POST", path, **file_body(file, options, accept="text/csv"))
+        if not reply.headers.get("Content-Type", "").startswith("text/csv"):
+            raise self._server.unexpected(reply)
+        notices = json.loads(reply.headers.get("X-Warnings", "[]"))
+        return ScoredFile(reply.text, [Notice(**notice) for notice in notices])
+
+    def _score(
+        self,
+        model: Model,
+        action: str,
+        table: Table,
+        options: dict[str, Any],
+        show: ShowProgress | None = None,
+    ) -> Predictions:
+        def score_piece(name: str, rows: list[Any] | bytes) -> Predictions:
+            if isinstance(rows, bytes):
+                body = file_body(rows, options)
+            else:
+                body = {"json": {"rows": rows, **with_kept_list(options)}}
+            return self._server.call(Predictions, "POST", model_path(name, action), **body)
+
+        # A file's kept cells may come back as text, and a query cannot hold an object.
+        needs_json = "keep" in options or "read" in options
+        return score_in_pieces(score_piece, name_of(model), table, needs_json, show)
 
 
 def score_in_pieces(
@@ -118,23 +193,3 @@ def _compact(words: dict[str, float]) -> str:
 
 def _transposed(names: Sequence[str], rows: Sequence[Sequence[float]]) -> Columns:
     return {name: [row[at] for row in rows] for at, name in enumerate(names)}
-
-
-@contextmanager
-def progress_bar(wanted: bool | None) -> Iterator[ShowProgress | None]:
-    """Yields None where there is no bar. By default, slow work has one if a person is watching."""
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (is_watched if wanted is None else wanted):
-        yield None
-        return
-    from tqdm import tqdm
-
-    layout = "{desc:<18} {percentage:3.0f}% |{bar}| {elapsed}"
-    delay = 0 if wanted else DELAY_SECONDS
-    with tqdm(total=1, bar_format=layout, leave=False, delay=delay, miniters=0) as bar:
-
-        def show(stage: str, fraction: float) -> None:
-            bar.set_description_str(stage, refresh=False)
-            bar.update(fraction - bar.n)
-
-        yield show

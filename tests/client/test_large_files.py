@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-import linserve.client
+import linserve.calls
 from app.tables.options import ReadOptions
 from linserve import Client, ClientError, DataWarning
 from tests.bulk.helpers import customers, stored_files
@@ -21,7 +21,7 @@ from tests.support.server import body
 
 @pytest.fixture
 def every_file_is_large(monkeypatch):
-    monkeypatch.setattr(linserve.client, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(linserve.calls, "SMALL_FILE_BYTES", 0)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_large_file_is_checked_as_a_small_one_is(server, client, churn, reques
 
 def test_the_client_knows_every_read_option():
     options = dict.fromkeys(ReadOptions.model_fields)
-    assert linserve.client.split_read_options(options | {"keep": []})[0] == options
+    assert linserve.calls.split_read_options(options | {"keep": []})[0] == options
 
 
 def test_a_result_comes_as_the_table_that_is_asked_for(client, churn):
