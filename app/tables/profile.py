@@ -91,6 +91,10 @@ class StoredColumn(BaseModel):
     holds_codes: bool = False
     """Its whole numbers came as categories, or some have a leading zero."""
     sentinels: FoundSentinels | None = None
+    few_numbers: list[float] | None = None
+    """Its different numbers, if there are few. Release 1.1.0 kept neither this nor the next."""
+    is_whole: bool | None = None
+    """Whether its numbers are all whole."""
 
 
 class Seal(BaseModel, frozen=True):

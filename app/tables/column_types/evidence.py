@@ -27,6 +27,7 @@ MOST_COUNTED = 1000
 """Distinct values are counted, and a numeric column's spellings kept, up to this many."""
 
 ALIKE_SHOWN = 3
+MOST_LISTED = 16
 FEW_SIZES = 3
 """So few different values that recur, such as 4K and 8K or 1h and 24h, are levels."""
 
@@ -247,6 +248,20 @@ class Evidence:
     def distinct(self) -> int:
         """How many different numbers there are, counted up to MOST_COUNTED."""
         return MOST_COUNTED if self.values is None else len(self.values)
+
+    @property
+    def few_numbers(self) -> list[float] | None:
+        """The different numbers, if there are few and none depends on the decimal mark."""
+        if self.values is None or len(self.values) > MOST_LISTED:
+            return None
+        return None if self.ambiguous and not self.votes else list(self.values.tolist())
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether no number has a fraction. Among very many, a negative one may count as one."""
+        if self.values is None:
+            return not self._has_sign_or_fraction
+        return bool((self.values == np.rint(self.values)).all())
 
     @property
     def _unit_word(self) -> str:

@@ -374,6 +374,8 @@ def _stored_column(
         spellings=evidence.spellings if column.plan.is_number else None,
         holds_codes=column.plan.is_number and evidence.holds_codes,
         sentinels=column.sentinels.found(evidence.distinct),
+        few_numbers=evidence.few_numbers if column.plan.is_number else None,
+        is_whole=evidence.is_whole if column.plan.is_number else None,
     )
 
 
