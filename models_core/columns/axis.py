@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 from models_core.arrays import Floats, Ints
 from models_core.records import Record
 
-DatePart = Literal["trend", "season", "weekday", "hour"]
+DatePart = Literal["trend", "season", "weekday", "hour", "monthday", "month_end"]
 
 
 class Position(NamedTuple):
