@@ -148,6 +148,15 @@ class NumberInput(NumericInput):
     """The kind of column."""
     has_powers: ClassVar[bool] = True
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its one encoded column is the number, or `stand_in` for a blank."""
+        return True
+
+    @property
+    def stand_in(self) -> float:
+        return self.mean
+
     @classmethod
     def accumulate(cls, column: Column) -> NumberStats:
         return NumberStats.of(cast(Floats, column.cells)[:, None], column.weight)
@@ -194,13 +203,17 @@ class NumberGroup:
     """A model's plain numbers as one matrix, so that clean ones are never copied or looped over."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
-        self.places = [at for at, column in enumerate(inputs) if type(column) is NumberInput]
+        self.places = [
+            at for at, own in enumerate(inputs) if isinstance(own, NumberInput) and own.is_plain
+        ]
         """Where the group's columns are among the inputs."""
         self.inputs = [cast(NumberInput, inputs[at]) for at in self.places]
         self.names = [column.name for column in self.inputs]
         self._name_set = frozenset(self.names)
         self._blank_codes = list({code for own in self.inputs for code in own.rules.blank_codes})
         self.means = np.array([column.mean for column in self.inputs])
+        self.stand_ins = np.array([column.stand_in for column in self.inputs])
+        """For a blank. They are the means, unless an imported model has values of its own."""
 
     def values(self, table: Table) -> Floats:
         """Rows × numbers, with NaN for a blank."""
@@ -212,6 +225,6 @@ class NumberGroup:
         return np.array([column.values(table) for column in self.inputs]).T
 
     def filled(self, numbers: Floats) -> Floats:
-        """With each column's mean for a blank."""
+        """With each column's stand-in for a blank."""
         is_blank = np.isnan(numbers)
-        return np.where(is_blank, self.means, numbers) if is_blank.any() else numbers
+        return np.where(is_blank, self.stand_ins, numbers) if is_blank.any() else numbers
