@@ -98,6 +98,8 @@ class _Names:
         self._kinds = _by_key(asked.stated_kinds)
         self._spellings = {match_key(name): name for name in asked.columns}
         self._old_target = match_key(old.target)
+        is_same_target = match_key(asked.target) == self._old_target
+        self._is_target_as_it_was = is_same_target and asked.is_classifier == old.is_classifier
         self._roles = set(map(match_key, asked.value_roles.values()))
         self._keys = {match_key(n) for f, n in asked.roles.items() if f != "validation.time"}
         self._wanted = set(map(match_key, asked.features or []))
@@ -120,6 +122,11 @@ class _Names:
     def is_kept(self, name: str) -> bool:
         """Whether it is in the table, as far as is known, with the role that it had."""
         return self.is_present(name) and not self.has_new_role(name)
+
+    def keeps_its_kind(self, name: str) -> bool:
+        """The kind of the old target spoke only of the old task."""
+        is_old_target = match_key(name) == self._old_target
+        return self.is_kept(name) and (self._is_target_as_it_was or not is_old_target)
 
     def may_stay_out(self, name: str) -> bool:
         return self.is_kept(name) and match_key(name) not in self._roles | self._wanted
@@ -146,10 +153,10 @@ def _most_that_fit(
 
     def fits(settings: list[_Setting]) -> bool:
         try:
-            merged(settings)
+            transform = merged(settings).transform
         except DataError:
             return False
-        return True
+        return transform.auto or not transform.joint
 
     taken = offered if fits(offered) else []
     # One may need another that comes later, as `threshold` needs a perceptron's `calibrate`.
@@ -183,6 +190,8 @@ def _settings(
         # That test set is of the old data's time, and the new data may even hold its rows.
         for field in ("dataset_id", "test_fraction"):
             fields["validation"].pop(field, None)
+    if stated.get("transform", {}).get("auto") is False:
+        fields.get("transform", {}).pop("joint", None)
     names = _Names(stated, old, profiles)
     if old.features is not None:
         fields["features"] = [name for name in old.features if not names.has_new_role(name)]
@@ -190,7 +199,9 @@ def _settings(
     left_out = [*old.exclude, *([old.target] if profiles else [])]
     fields["exclude"] = [name for name in left_out if names.may_stay_out(name)]
     fields["categorical"] = [
-        name for name in old.categorical if names.is_kept(name) and not names.stated_kind(name)
+        name
+        for name in old.categorical
+        if names.keeps_its_kind(name) and not names.stated_kind(name)
     ]
     if sentinels := {n: codes for n, codes in old.sentinels.items() if names.is_present(n)}:
         fields["sentinels"] = sentinels
@@ -220,7 +231,7 @@ def _columns(
     columns = {
         name: column
         for name, column in old.columns.items()
-        if names.is_kept(name) and names.stated_kind(name) in (None, column.chosen_kind)
+        if names.keeps_its_kind(name) and names.stated_kind(name) in (None, column.chosen_kind)
     }
     is_auto = stated.get("transform", {}).get("auto", old.transform.auto)
     is_auto &= isinstance(family_of(stated["algorithm"]), Glm)

@@ -26,10 +26,10 @@ TRAINING_ROWS: list[dict[str, Any]] = [dict(zip(_COLUMNS, row, strict=True)) for
 TRAINING_CSV = _csv(TRAINING_ROWS)
 TRAINING = {"algorithm": "logistic", "target": "churn", "rows": TRAINING_ROWS}
 TRAININGS = {
-    "Rows": TRAINING,
-    "Automatic terms": {"transform": {"auto": True}} | TRAINING,
+    "Rows and a target": {"target": "churn", "rows": TRAINING_ROWS},
+    "A named algorithm": TRAINING,
     "Arrays": {"algorithm": "linear", "X": [[1], [2], [3]], "y": [15, 25, 35]},
-    "A dataset": {"algorithm": "logistic", "target": "churn", "dataset_id": DATASET_ID},
+    "A dataset": {"target": "churn", "dataset_id": DATASET_ID},
     "Retraining": {"like": MODEL_ID, "dataset_id": DATASET_ID, "tags": {"month": "May"}},
 }
 EVALUATIONS = {

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from app.jobs.budget import kept_bytes
 from app.jobs.messages import ClusterUnavailable, TaskDataset
+from app.services.combining import Combination
 from app.services.datasets import parse_profile
 from app.services.requests import TrainingJob, as_reread
 from app.settings import Settings
@@ -60,23 +61,26 @@ def read_job(stored: str) -> TrainingJob:
 
 def fit(
     spec: Spec,
-    data: TaskDataset,
+    data: Sequence[TaskDataset],
     settings: Settings,
     report: Callable[[Progress], None] | None = None,
     test_data: TaskDataset | None = None,
     reread: ReadOptions | None = None,
     notices: Sequence[Notice] = (),
 ) -> str:
-    """Trains on a stored dataset, and gives the model as JSON."""
-    stored = parse_profile(data.profile)
+    """Trains on stored datasets as one table, and gives the model as JSON."""
+    combination = Combination.of([parse_profile(each.profile) for each in data])
+    stored = combination.profile()
     profile = as_reread(stored, reread, spec) if reread else stored
     notices = [*notices, *training_notices(profile, spec)]
     engine = Engine(settings)
     with ExitStack() as opened:
-        if reread:
-            loaders = validation_loaders(data.url, stored, profile, spec)
+        if len(data) > 1:
+            loaders = combination.loaders([each.url for each in data], profile, spec)
+        elif reread:
+            loaders = validation_loaders(data[0].url, stored, profile, spec)
         else:
-            loaders = block_loaders(data.url, profile, spec)
+            loaders = block_loaders(data[0].url, profile, spec)
         blocks = opened.enter_context(
             engine.open(loaders, profile.rows, sequential=spec.family.is_sequential)
         )
@@ -93,7 +97,7 @@ def fit(
             profiles=column_profiles(profile, spec),
             notices=notices,
             readings=reading_rules(profile, spec),
-            positional=data.positional,
+            positional=data[0].positional,
             on_progress=report,
         )
     return model.model_dump_json()

@@ -57,7 +57,7 @@ class WarmUp:
 
     def _fit(self, spec: Spec) -> None:
         try:
-            fit(spec, self._write_dataset(), self._settings)
+            fit(spec, [self._write_dataset()], self._settings)
         finally:
             self._file.unlink(missing_ok=True)
 

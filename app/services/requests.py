@@ -17,6 +17,7 @@ from models_core.table import match_key
 
 NAME_LENGTH = 200
 MOST_TAGS = 50
+MOST_DATASETS = 100
 TAG_NAME_LENGTH = 100
 _NO_TARGET = "`target` is required: the name of the column to predict"
 
@@ -36,6 +37,7 @@ def _check_tag_names(tags: dict[str, str]) -> dict[str, str]:
     return tags
 
 
+DatasetIds = Annotated[list[Name], Field(min_length=1, max_length=MOST_DATASETS, fail_fast=True)]
 LabelText = Annotated[str, Field(max_length=NAME_LENGTH)]
 Tags = Annotated[
     dict[str, LabelText],
@@ -67,7 +69,8 @@ def labels_of_query(name: str | None, tags: Sequence[str]) -> Labels:
 
 class NamedSpec(Spec):
     algorithm: Algorithm | None = None  # type: ignore[assignment]
-    """The family of model to fit. It is required, unless `like` gives it."""
+    """The family of model to fit. Left out, it is chosen from the target, and `transform.auto` and
+    `transform.joint` default to true."""
     target: Name | None = None  # type: ignore[assignment]
     """The column to predict."""
     name: str | None = Field(None, max_length=NAME_LENGTH)
@@ -89,12 +92,6 @@ class NamedSpec(Spec):
             *(n for n, field in cls.model_fields.items() if not field.is_required()),
         }
         return {n: value for n, value in fields.items() if value is not None or n not in optional}
-
-    @model_validator(mode="after")
-    def _check_that_there_is_an_algorithm(self) -> Self:
-        if self.algorithm is None and self.like is None:
-            raise ValueError("`algorithm` is required, unless `like` names a model")
-        return self
 
     def stated(self) -> dict[str, Any]:
         """The fields of a spec that were given."""
@@ -122,8 +119,13 @@ class TrainingRequest(NamedSpec):
     """An array for each row. The columns are named x1, x2, ..."""
     y: list[Cell] | None = None
     """The target of each row of `X`."""
-    dataset_id: Name | None = None
-    """From `POST /datasets`."""
+    dataset_id: Name | DatasetIds | None = None
+    """From `POST /datasets`. Those of a list are trained on as one table."""
+
+    @property
+    def dataset_ids(self) -> list[str]:
+        """Empty where the data comes with the request."""
+        return [self.dataset_id] if isinstance(self.dataset_id, str) else self.dataset_id or []
 
     @model_validator(mode="before")
     @classmethod
@@ -170,6 +172,11 @@ class TrainingJob(Spec):
     def spec(self) -> Spec:
         given = self.model_fields_set & set(Spec.model_fields)
         return Spec.model_validate({field: getattr(self, field) for field in given})
+
+
+def training_role(at: int) -> str:
+    """What a job calls each dataset that it trains on, counted from 0."""
+    return f"training {at}" if at else "training"
 
 
 def as_reread(profile: DatasetProfile, read: ReadOptions, spec: Spec) -> DatasetProfile:

@@ -19,17 +19,26 @@ from app.db.models import StoredModel
 from app.documents import parse_json, validated
 from app.errors import Refusal
 from app.services import intake
+from app.services.algorithms import algorithm_like, chosen_spec
+from app.services.combining import Combination
 from app.services.datasets import existing as existing_dataset
 from app.services.datasets import file_stored, read_profile
 from app.services.intake import Staged, Upload, stage_upload
 from app.services.jobs import SMALL_CELLS, submit
 from app.services.models import not_ready, read_model, whole_model
-from app.services.requests import NamedSpec, TrainingJob, TrainingRequest, UploadRequest, as_reread
+from app.services.requests import (
+    NamedSpec,
+    TrainingJob,
+    TrainingRequest,
+    UploadRequest,
+    as_reread,
+    training_role,
+)
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
 from models_core.columns.parsing import DecimalMark
-from models_core.errors import DataError
+from models_core.errors import DataError, Notice
 from models_core.inheritance import Json, Precedent, inherit
 from models_core.spec import Spec
 from models_core.spec_checks import check_spec
@@ -74,6 +83,14 @@ class Parent:
             [code for code in codes if code not in own],
         )
 
+    def inherited(
+        self, stated: Json, profile: DatasetProfile | None, settings: Settings
+    ) -> tuple[Spec, list[Notice]]:
+        """The request's spec, with this model's settings where it is silent."""
+        if "algorithm" not in stated:
+            stated = stated | {"algorithm": algorithm_like(self.precedent.spec, stated, profile)}
+        return inherit(stated, self.precedent, settings.limits, profile.columns if profile else ())
+
     def read_options(self, stated: ReadOptions, *, with_layout: bool) -> ReadOptions:
         """A point is not passed on here, as it would refuse a file that proves to have commas."""
         given = stated.model_dump(exclude_unset=True, exclude_none=True)
@@ -107,8 +124,17 @@ class Order:
     stated: Json
     """The fields of a spec that the request gave."""
     parent: Parent | None
-    data: Staged | str
-    """A table of its own, or a dataset's ID."""
+    data: Staged | list[str]
+    """A table of its own, or the IDs of datasets."""
+
+
+class Plan(NamedTuple):
+    """A training that has passed every check that needs no pass over the rows."""
+
+    job: TrainingJob
+    profiles: list[DatasetProfile]
+    """Of each dataset that it trains on."""
+    is_small: bool
 
 
 class Like(NamedTuple):
@@ -149,6 +175,13 @@ async def train_on_upload(
     return await run_to_the_end(_queue, context, order, request_key)
 
 
+def plan(context: Context, request: TrainingRequest) -> TrainingJob:
+    """What a request on stored datasets would train, or its refusal. It queues nothing."""
+    parent = None if request.like is None else _parent(context, request.like)
+    order = Order(request.name, request.tags, request.stated(), parent, request.dataset_ids)
+    return _plan(context, order).job
+
+
 def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
     return RequestKey.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
 
@@ -159,9 +192,8 @@ def read_order(source: Path, settings: Settings, parent: Parent | None) -> Order
     if request.like is not None and parent is None:
         return Like(request.like)
     spec = first_spec(request, parent, settings)
-    data = request.dataset_id
-    if data is not None:
-        return Order(request.name, request.tags, request.stated(), parent, data)
+    if request.dataset_ids:
+        return Order(request.name, request.tags, request.stated(), parent, request.dataset_ids)
     stage = partial(_stage_rows, request, batches, spec, source, settings)
     staged = _staged(stage, ReadOptions(), parent, is_file=False)
     with source.open("rb") as body:
@@ -178,10 +210,12 @@ def read_upload(
 
 
 def first_spec(request: NamedSpec, parent: Parent | None, settings: Settings) -> Spec:
-    """The spec as far as it can be known, and checked, before the data is read."""
+    """The spec as far as it can be known before the data is read, and checked if it is final."""
+    stated = request.stated()
     if parent:
-        return inherit(request.stated(), parent.precedent, settings.limits)[0]
-    return check_spec(Spec.model_validate(request.stated()), None, settings.limits)
+        return parent.inherited(stated, None, settings)[0]
+    spec = chosen_spec(stated, None, settings.limits)
+    return check_spec(spec, None, settings.limits) if "algorithm" in stated else spec
 
 
 def _staged(
@@ -245,26 +279,10 @@ def _made_earlier(context: Context, request_key: RequestKey) -> StoredModel | No
 
 
 def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredModel:
-    data = order.data
-    profile = read_profile(context, data) if isinstance(data, str) else data.profile
-    job = _checked_job(order, profile, context.settings)
-    spec, profiles = job.spec(), [profile]
-    if spec.validation.dataset_id is not None:
-        test_profile = read_profile(context, spec.validation.dataset_id)
-        is_same_file = profile.sha256 is not None and profile.sha256 == test_profile.sha256
-        if is_same_file or data == spec.validation.dataset_id:
-            detail = (
-                "`validation.dataset_id` holds the training rows, so it cannot test the model. "
-                "Leave it out, or name a dataset of other rows."
-            )
-            raise DataError("training_data", detail)
-        intake.check_test_set(spec, profile, test_profile)
-        profiles.append(test_profile)
-    is_small = all(_looks_small(spec, each, context.settings) for each in profiles)
-    commit = partial(_commit, context, order, job, profile, request_key, is_small=is_small)
-    if isinstance(data, str):
-        return commit(data)
-    with file_stored(context, data, inline=True) as dataset:
+    commit = partial(_commit, context, order, _plan(context, order), request_key)
+    if not isinstance(order.data, Staged):
+        return commit(order.data)
+    with file_stored(context, order.data, inline=True) as dataset:
         stored = commit(dataset)
     if stored.dataset_id != dataset.id:
         # Another request with the same key got there first.
@@ -272,14 +290,43 @@ def _queue(context: Context, order: Order, request_key: RequestKey) -> StoredMod
     return stored
 
 
-def _checked_job(order: Order, profile: DatasetProfile, settings: Settings) -> TrainingJob:
-    if order.parent is None:
-        return TrainingJob.of(
-            intake.checked_spec(Spec.model_validate(order.stated), profile, settings)
-        )
-    spec, notices = inherit(order.stated, order.parent.precedent, settings.limits, profile.columns)
-    reread = order.parent.rereading(profile) if isinstance(order.data, str) else None
-    if reread and profile.layout.version == 1:
+def _plan(context: Context, order: Order) -> Plan:
+    if isinstance(order.data, Staged):
+        ids, profiles = [], [order.data.profile]
+    else:
+        ids, profiles = order.data, [read_profile(context, each) for each in order.data]
+    digests = [profile.sha256 for profile in profiles if profile.sha256]
+    if len(set(ids)) < len(ids) or len(set(digests)) < len(digests):
+        detail = "`dataset_id` lists the same data twice, which would count each row twice."
+        raise Refusal(422, "invalid_request", f"{detail} List it once.")
+    combination = Combination.of(profiles)
+    whole = combination.profile()
+    job = _checked_job(order, combination, whole, context.settings)
+    spec, tables = job.spec(), [whole]
+    if spec.validation.dataset_id is not None:
+        test_profile = read_profile(context, spec.validation.dataset_id)
+        if test_profile.sha256 in digests or spec.validation.dataset_id in ids:
+            detail = (
+                "`validation.dataset_id` holds the training rows, so it cannot test the model. "
+                "Leave it out, or name a dataset of other rows."
+            )
+            raise DataError("training_data", detail)
+        intake.check_test_set(spec, whole, test_profile)
+        tables.append(test_profile)
+    return Plan(job, profiles, all(_looks_small(spec, each, context.settings) for each in tables))
+
+
+def _checked_job(
+    order: Order, combination: Combination, profile: DatasetProfile, settings: Settings
+) -> TrainingJob:
+    parent, reread = order.parent, None
+    if parent is None:
+        spec, notices = chosen_spec(order.stated, profile, settings.limits), list[Notice]()
+    else:
+        spec, notices = parent.inherited(order.stated, profile, settings)
+        reread = None if isinstance(order.data, Staged) else parent.rereading(profile)
+    spec, left_out = combination.restricted(spec)
+    if reread and any(each.layout.version == 1 for each in combination.datasets):
         detail = (
             "Release 1.0.0 stored this dataset, so it cannot take the codes for a blank of "
             "the model in `like`. Upload the file again."
@@ -290,11 +337,20 @@ def _checked_job(order: Order, profile: DatasetProfile, settings: Settings) -> T
     try:
         spec = intake.checked_spec(spec, profile, settings)
     except DataError as error:
-        note = f" What the request leaves out comes from `like`, the model {order.parent.id}."
-        if error.code == "not_a_number" and order.parent.decimal == ",":
+        raise DataError(error.code, error.detail + _origin_note(order, spec, error)) from None
+    return TrainingJob.of(spec, reread=reread, notices=[*left_out, *notices])
+
+
+def _origin_note(order: Order, spec: Spec, error: DataError) -> str:
+    """Says where a refused spec got what the request did not state."""
+    if parent := order.parent:
+        note = f" What the request leaves out comes from `like`, the model {parent.id}."
+        if error.code == "not_a_number" and parent.decimal == ",":
             note += " That model reads numbers with a decimal comma."
-        raise DataError(error.code, error.detail + note) from None
-    return TrainingJob.of(spec, reread=reread, notices=notices)
+        return note
+    if "algorithm" not in order.stated and error.code == "option_not_applicable":
+        return f" With no `algorithm` given, {spec.algorithm} was chosen for this target."
+    return ""
 
 
 def _looks_small(spec: Spec, profile: DatasetProfile, settings: Settings) -> bool:
@@ -311,22 +367,19 @@ def _looks_small(spec: Spec, profile: DatasetProfile, settings: Settings) -> boo
 def _commit(
     context: Context,
     order: Order,
-    job: TrainingJob,
-    profile: DatasetProfile,
+    planned: Plan,
     request_key: RequestKey,
-    data: NewDataset | str,
-    *,
-    is_small: bool,
+    data: NewDataset | list[str],
 ) -> StoredModel:
-    spec, read_json = job.spec(), json.dumps(profile.read)
+    spec, profiles = planned.job.spec(), planned.profiles
 
     def add(connection: Connection, model_id: str) -> None:
-        if isinstance(data, str):
-            dataset_id = existing_dataset(connection, data).id
-        else:
+        if isinstance(data, NewDataset):
             datasets.add(connection, data)
-            dataset_id = data.id
-        needed = {"training": dataset_id}
+            ids = [data.id]
+        else:
+            ids = [existing_dataset(connection, each).id for each in data]
+        needed = {training_role(at): dataset_id for at, dataset_id in enumerate(ids)}
         if spec.validation.dataset_id is not None:
             needed["test"] = existing_dataset(connection, spec.validation.dataset_id).id
         models.add(
@@ -334,12 +387,12 @@ def _commit(
             model_id,
             order.name,
             spec,
-            dataset_id,
-            data_sha256=profile.sha256,
-            read_json=read_json,
+            ids[0],
+            data_sha256=profiles[0].sha256 if len(ids) == 1 else None,
+            read_json=json.dumps(profiles[0].read),
         )
         models.set_tags(connection, model_id, order.tags)
-        request = job.model_dump_json(exclude_unset=True)
-        jobs.add(connection, model_id, "training", request, needed, is_small=is_small)
+        request = planned.job.model_dump_json(exclude_unset=True)
+        jobs.add(connection, model_id, "training", request, needed, is_small=planned.is_small)
 
     return submit(context, request_key, "model_id", add, whole_model)

@@ -10,7 +10,7 @@ from app.http.application import Api
 from app.http.examples import TRAINING, TRAINING_CSV
 from app.http.protocols.schemas import ReadQuery
 from app.tables.options import ReadOptions
-from tests.http.helpers import FORM, imported, post_file
+from tests.http.helpers import imported, post_file
 from tests.support.processes import wait_until
 from tests.support.server import body, problem
 
@@ -77,10 +77,8 @@ def test_null_means_not_given_at_every_level(server):
     nulls = {"options": {"intercept": None}, "transform": {"degree": None}, "validation": None}
     plain = server.train(**TRAINING)
     assert server.train(**TRAINING, **nulls)["parameters"] == plain["parameters"]
-    assert (
-        "`algorithm`"
-        in problem(server.client.post("/models", json=FORM | {"algorithm": None}))["detail"]
-    )
+    no_target = server.client.post("/models", json=TRAINING | {"target": None})
+    assert "`target`" in problem(no_target)["detail"]
 
 
 def test_every_protocol_takes_null_options_and_whole_floats(server):

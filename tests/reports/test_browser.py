@@ -111,9 +111,18 @@ def test_swagger_ui_uploads_the_file_that_it_shows_or_asks_for_one(page, server)
     choose_file(upload, CHURN.name, CHURN.read_bytes())
     expect(upload.get_by_role("alert")).to_have_count(0)
     upload.get_by_role("button", name="Reset").click()
+    upload.get_by_placeholder("target").fill("churn")
     model = execute(upload, 202)
+    assert model["spec"]["transform"]["auto"]
     assert model["metrics"]["train"]["rows"] == len(CHURN.read_text().splitlines()) - 1
     assert model["name"] is None
+
+    plain = server.upload(CHURN, "linear", "months")
+    upload.get_by_placeholder("target").fill("")
+    upload.get_by_placeholder("like").fill(plain["id"])
+    with page.expect_response("**/models/upload*") as sent:
+        upload.get_by_role("button", name="Execute").click()
+    assert sent.value.json()["spec"] == plain["spec"]
 
     # Cancel empties the chooser, though Swagger UI remembers the file.
     upload.get_by_role("button", name="Cancel").click()

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
-from pydantic.json_schema import SkipJsonSchema
 
 from app.db.models import StoredModel
 from app.db.schema import Status
@@ -37,6 +36,7 @@ from app.services.requests import (
     UploadRequest,
     labels_of_query,
 )
+from models_core.families import family_names
 from models_core.model import Model
 from models_core.scoring.words import MOST_TERMS_IN_A_PAGE, SummaryPage
 from models_core.spec import Algorithm
@@ -58,10 +58,11 @@ _QUEUEING: dict[int | str, Json] = {
 
 
 class TrainingForm(FileForm):
-    algorithm: Algorithm | SkipJsonSchema[None] = Field(None, examples=["logistic"])
-    """The family of model to fit. It is required, unless `like` gives it."""
-    target: str = Field("", examples=["churn"])
+    # Swagger UI sends each example, and one that was not blank would override `like`.
+    target: str = Field("", examples=[""])
     """The column to predict. It is required, unless `like` gives it."""
+    algorithm: str = Field("", examples=[""], json_schema_extra={"enum": ["", *family_names()]})
+    """The family of model to fit. Left blank, it is chosen from the target, as are the terms."""
     spec: str = Field("", examples=["{}"])
     """Any other fields of `POST /models`, and `read` (see `POST /datasets`), as a JSON object such
     as `{"name": "first try", "options": {"l2": 1}}`."""
@@ -85,7 +86,7 @@ async def train(
     wait: Wait = 0,
     idempotency_key: IdempotencyKey = None,
 ) -> ModelReply:
-    """Queues a training on rows, on `X` and `y`, or on a dataset. Score with the reply's `id`."""
+    """Queues a training on rows, on `X` and `y`, or on datasets. Score with the reply's `id`."""
     await asyncio.to_thread(jobs.check_admission, context, idempotency_key)
     async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
@@ -110,7 +111,7 @@ async def train_on_file(
     wait: Wait = 0,
     idempotency_key: IdempotencyKey = None,
 ) -> ModelReply:
-    """To try it, save [churn.csv](/docs/churn.csv) and choose it as the file."""
+    """To try it, choose [churn.csv](/docs/churn.csv) as the file, and give the target `churn`."""
     await asyncio.to_thread(jobs.check_admission, context, idempotency_key)
     async with scratch(request, context) as folder, EarlyReading(context) as early:
         upload, fields = await receive_form(request, folder, TrainingForm, early)

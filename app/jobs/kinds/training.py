@@ -13,9 +13,11 @@ _VERSION = version("linserve")
 
 def run(task: Task, settings: Settings, report: Report) -> Document:
     from app.jobs.fit import fit, read_job
+    from app.services.requests import training_role
 
     job = read_job(task.request)
-    data, test_data = task.datasets["training"], task.datasets.get("test")
+    test_data = task.datasets.get("test")
+    data = [task.datasets[training_role(at)] for at in range(len(task.datasets) - bool(test_data))]
     text = fit(job.spec(), data, settings, report, test_data, job.reread, job.notices)
     return Document.of(text, _VERSION)
 
