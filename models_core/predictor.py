@@ -6,6 +6,7 @@ A term is a product of encoded columns. Standardising and PCA are folded into th
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -14,6 +15,7 @@ from models_core.columns.axis import Axis
 from models_core.columns.base import Input
 from models_core.columns.kinds import AnyInput
 from models_core.columns.parsing import ReadingRules
+from models_core.joint import JointTerm, joint_name
 from models_core.links import LINKS, LinkName, Task
 from models_core.records import Parameters, Record
 from models_core.table import Label
@@ -69,13 +71,56 @@ class Pair(Record):
         first, second = self.axes
         shape = [[second.size] * first.size] * scores
         return [[len(row) for row in table] for table in self.values] == shape and all(
-            name in inputs and any(_runs_along(axis, own) for own in inputs[name].own_axes())
+            _runs_along(axis, inputs.get(name))
             for name, axis in zip(self.columns, self.axes, strict=True)
         )
 
 
-def _runs_along(axis: Axis, other: Axis) -> bool:
-    return axis.part == other.part and len(axis.groups) == len(other.groups)
+class SpreadTable(Record):
+    """What one column, or one part of a date, adds to the logarithm of the errors' size."""
+
+    column: str
+    """The name of the input."""
+    axis: Axis
+    """The slots along it."""
+    values: list[float]
+    """One for each slot."""
+
+
+class Spread(Record):
+    """How a regression's errors depend on the row. With μ the prediction, a quantile is
+
+    μ + μ^`spread_power` × exp(Σ tables) × (centre(μ) + width(μ) × z),
+
+    where z is that quantile of `nonconformity`.
+    """
+
+    predictions: list[float] = Field(min_length=1, max_length=100)
+    """The knots between which the centre and the width are interpolated, in rising order."""
+    centres: list[float]
+    """One for each knot."""
+    widths: list[Annotated[float, Field(gt=0)]]
+    """One for each knot."""
+    tables: list[SpreadTable] = Field([], max_length=100)
+    """The columns that make errors larger or smaller."""
+    is_never_negative: bool = False
+    """Whether quantiles stop at zero, as the target did."""
+    share_below: float = Field(0.5, ge=0, le=0.5)
+    """The share of an interval's misses that lie below it."""
+
+    def fits(self, inputs: Mapping[str, Input]) -> bool:
+        knots = self.predictions
+        return (
+            len(knots) == len(self.centres) == len(self.widths)
+            and knots == sorted(set(knots))
+            and all(len(table.values) == table.axis.size for table in self.tables)
+            and all(_runs_along(table.axis, inputs.get(table.column)) for table in self.tables)
+        )
+
+
+def _runs_along(axis: Axis, column: Input | None) -> bool:
+    own_axes = column.own_axes() if column else []
+    return any(axis.part == own.part and len(axis.groups) == len(own.groups) for own in own_axes)
 
 
 class Predictor(Record):
@@ -89,6 +134,8 @@ class Predictor(Record):
     """The kernel that is applied to the terms, if any."""
     pairs: list[Pair] = []
     """The interactions of an additive model."""
+    joint: JointTerm | None = Field(None, exclude_if=not_)
+    """What an additive model's columns add only together."""
     intercepts: list[float]
     """One score for regression or two classes, otherwise one for each class."""
     coefficients: list[list[float]]
@@ -105,8 +152,10 @@ class Predictor(Record):
     """For the `sign` link, the root mean square of the training scores."""
     spread_power: float = Field(0.0, ge=0, le=2)
     """A regression's intervals are as wide as this power of its prediction."""
+    spread: Spread | None = None
+    """For a regression with test rows: how its errors depend on the row."""
     nonconformity: list[float] = []
-    """`Scorer.nonconformity` of out-of-sample rows, sorted."""
+    """How badly each test row was predicted, sorted. With a `spread`, the errors have signs."""
     role_readings: dict[str, ReadingRules] = {}
     """How training read the columns that are not inputs, such as the target."""
 
@@ -119,6 +168,12 @@ class Predictor(Record):
     @property
     def features(self) -> list[str]:
         return [column.name for column in self.inputs]
+
+    @property
+    def contributors(self) -> list[str]:
+        """The lines of an explanation: each input, and then any joint term."""
+        features = self.features
+        return [*features, joint_name(features)] if self.joint else features
 
     @property
     def has_probabilities(self) -> bool:
@@ -176,6 +231,7 @@ class Predictor(Record):
                 )
             ),
             "pairs": all(pair.fits(by_name, scores) for pair in self.pairs),
+            "joint": self.joint is None or (kernel is None and self.joint.fits(by_name, scores)),
             "names": name_length(self.inputs, self.terms) * scores <= MOST_NAME_CHARACTERS,
             "classes": self.classes is None if self.task == "regression" else classes >= 2,
             "link": self.link != "softmax" or scores > 1,
@@ -184,6 +240,7 @@ class Predictor(Record):
             "calibration": calibration is None
             or len(calibration.slopes) == len(calibration.offsets) == scores,
             "threshold": (self.threshold is not None) == (self.link == "logistic" and scores == 1),
+            "spread": self.spread is None or (not classes and self.spread.fits(by_name)),
             "nonconformity": self.nonconformity == sorted(self.nonconformity),
         }
         require_fit(**checks)

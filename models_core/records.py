@@ -316,6 +316,25 @@ class SmoothTerm(Record):
     """For each score, of the centred effect at each knot, level or cell."""
 
 
+class JointFindings(Record):
+    """What the joint term does. The losses are of held-out rows, on which it was also chosen."""
+
+    importance: float = Field(ge=0)
+    """Its standard deviation over the training rows."""
+    share: float = Field(ge=0, le=1)
+    """Its variance, over that plus the variance of the rest of the score."""
+    leans_on: dict[str, Annotated[float, Field(ge=0, le=1)]]
+    """Each column's share of how far shuffling one column moves the term, the largest first."""
+    metric: Literal["rmse", "log_loss", "deviance"]
+    """What the two losses measure."""
+    loss: float
+    """With the term."""
+    loss_without: float
+    """Of the additive model alone."""
+    held_rows: int
+    """How many rows were held out."""
+
+
 class Smoothing(Record):
     terms: list[SmoothTerm]
     """One for each penalised term."""
@@ -323,3 +342,5 @@ class Smoothing(Record):
     """The effective degrees of freedom of the whole model."""
     choices: list[str]
     """What was chosen, in sentences."""
+    joint: JointFindings | None = None
+    """Null unless the model has a joint term."""

@@ -408,6 +408,8 @@ def _transform_clashes(spec: Spec) -> Iterator[str]:
     transform, kernel = spec.transform, spec.transform.kernel
     if transform.pca and kernel:
         yield "`transform.pca` and `transform.kernel` are alternatives. Leave one out."
+    if transform.joint and not transform.auto:
+        yield "`transform.joint` needs `transform.auto`. Set that too, or leave it out."
     if transform.interactions_only and transform.degree == 1:
         yield "`transform.interactions_only` needs a `transform.degree` of 2 or more."
     if kernel and kernel.type == "rbf" and kernel.degree is not None:

@@ -23,6 +23,7 @@ from app.services.jobs import SMALL_CELLS, cancel, no_result, submit
 from app.serving.model import ServedModel
 from app.serving.pipeline import ScoringOptions
 from models_core.errors import quote
+from models_core.scoring.intervals import standard_interval
 
 CHUNK_BYTES = 1 << 20
 
@@ -127,7 +128,9 @@ def _check_options(model: ServedModel, request: ScoringJobRequest) -> None:
     if request.interval and model.predictor.task == "classification":
         scorer.class_sets(scores, request.interval)
     elif request.interval:
-        scorer.intervals(scores, request.interval)
+        standard_interval(model.predictor, request.interval)
+    if request.quantiles:
+        scorer.standard_quantiles(request.quantiles)
     if request.explain:
         _ = model.explainer
 

@@ -47,6 +47,7 @@ class ServedModel:
         self.predictor = predictor
         self.reference = reference
         self.features = features = predictor.features
+        self.contributors = predictor.contributors
         self.scorer = scorer = Scorer(predictor)
         self.checker = InputChecker(scorer.encoder)
         self.by_name = Picker(scorer.variables, features)
@@ -65,7 +66,7 @@ class ServedModel:
         self.products_per_row = scorer.products_a_row
         self.rows_in_full = self._rows_in_full()
         self.label_bytes = max(map(text_bytes, predictor.classes or []), default=NUMBER_BYTES)
-        names = ["score", "baseline", *features]
+        names = ["score", "baseline", *self.contributors]
         one = self.label_bytes + sum(text_bytes(name) + NUMBER_BYTES for name in names)
         self.explanation_bytes = one * len(predictor.intercepts)
         self.explanation_bytes += len(self.texts) * MOST_WORDS * WORD_BYTES

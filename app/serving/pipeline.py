@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from operator import itemgetter
+from operator import itemgetter, not_
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ from models_core.scoring.scorer import Outcomes
 from models_core.table import Coded, Label, Table, match_key
 
 MOST_SPELLINGS = 4
+MOST_QUANTILES = 99
 FEW_ROWS = 100
 """NumPy's columns are read as a table only if they are longer, as that has a cost for each one."""
 LONE_ROWS_IN_FULL = 2_000
@@ -60,12 +61,16 @@ LOOP_EXPLAINED_CHARACTERS = 2_000
 
 _generator = np.random.default_rng()
 
+Level = Annotated[float, Field(gt=0, lt=1)]
+
 
 class ScoringOptions(Strict):
     threshold: float | None = Field(None, ge=0, le=1)
     """For two classes: predict the later one from this probability up."""
     interval: float | None = Field(None, gt=0, lt=1)
     """A coverage such as 0.9. Adds `intervals` for regression, or `sets` of classes."""
+    quantiles: list[Level] = Field([], max_length=MOST_QUANTILES, fail_fast=True, exclude_if=not_)
+    """For regression: levels such as `[0.1, 0.9]`. Adds `quantiles`, a list for each row."""
     explain: bool = False
     """Adds `explanations`: what each input column contributes to the score."""
     keep: Annotated[list[Name], Field(max_length=MOST_NAMES, fail_fast=True)] = []
@@ -153,6 +158,9 @@ class Scored:
     usage: Usage
     probabilities: Floats | None = None
     intervals: Floats | None = None
+    quantiles: Floats | None = None
+    levels: Sequence[float] = ()
+    """Those of the `quantiles`."""
     sets: Mask | None = None
     explanation: Explanation | None = None
     moving_words: list[words.RowWords] | None = None
@@ -190,6 +198,8 @@ class Scoring:
             size += classes * NUMBER_BYTES
         if options.interval:
             size += max(classes, 2) * model.label_bytes
+        if options.quantiles:
+            size += len(options.quantiles) * NUMBER_BYTES
         if options.keep:
             size += sum(map(text_bytes, options.keep))
         return size + model.explanation_bytes if options.explain else size
@@ -333,7 +343,10 @@ class Scoring:
         if options.interval and model.predictor.classes:
             scored.sets = scorer.class_sets(scores, options.interval)
         elif options.interval:
-            scored.intervals = scorer.intervals(scores, options.interval, start)
+            scored.intervals = scorer.intervals_of(values, outcomes, options.interval, start)
+        if options.quantiles:
+            scored.levels = options.quantiles
+            scored.quantiles = scorer.quantiles_of(values, outcomes, options.quantiles, start)
         if explanation:
             is_relative = model.measured_against == "mean_of_classes"
             scored.explanation = (
@@ -388,6 +401,8 @@ def answer_columns(scored: Scored) -> dict[str, Any]:
         answers += zip(names, scored.probabilities.T, strict=True)
     if scored.intervals is not None:
         answers += zip(["low", "high"], scored.intervals.T, strict=True)
+    if scored.quantiles is not None:
+        answers += zip([f"quantile_{x}" for x in scored.levels], scored.quantiles.T, strict=True)
     if scored.sets is not None:
         answers.append(("set", scored.set_members()))
     if scored.explanation:
@@ -405,7 +420,7 @@ def _explanation_columns(scored: Scored, explanation: Explanation) -> list[tuple
     predicted = np.array(scored.predicted_scores())
     cells = np.arange(len(predicted)), predicted
     moving_words = scored.moving_words or [{}]
-    names = [f"contribution_{name}" for name in scored.model.features]
+    names = [f"contribution_{name}" for name in scored.model.contributors]
     return [
         ("score", explanation.scores[cells]),
         ("baseline", explanation.baselines[predicted]),

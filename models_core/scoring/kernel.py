@@ -299,3 +299,54 @@ def apply_link(
             best = at if out[row, at] > out[row, best] else best
         chosen[row] = best
     return is_finite
+
+
+@compiled(
+    signature=(
+        _VALUES,
+        _MATRIX,
+        _VECTOR,
+        types.boolean,
+        _MATRIX,
+        types.boolean,
+        types.float64,
+        _MATRIX,
+        types.float64,
+    )
+)
+def fill_quantiles(
+    means: Floats,
+    log_scales: Floats,
+    standard: Floats,
+    holds_mean: bool,
+    out: Floats,
+    is_log: bool,
+    power: float,
+    knots: Floats,
+    floor: float,
+) -> bool:
+    """Writes max(μ + μ^power × scale × (centre + width × z), floor). Says if all is finite.
+
+    `means` and `log_scales` are rows × 1, and `out` is rows × the z in `standard`. A row of `knots`
+    has a prediction, with the centre and the width there. With `holds_mean`, the first z gives at
+    most μ, and the second at least μ.
+    """
+    last, is_finite = len(knots) - 1, True
+    for row in range(len(means)):
+        mean, lower = means[row, 0], 0
+        while lower < last and knots[lower + 1, 0] <= mean:
+            lower += 1
+        centre, width = knots[lower, 1], knots[lower, 2]
+        if lower < last and mean > knots[lower, 0]:
+            fraction = (mean - knots[lower, 0]) / (knots[lower + 1, 0] - knots[lower, 0])
+            centre += fraction * (knots[lower + 1, 1] - centre)
+            width += fraction * (knots[lower + 1, 2] - width)
+        # Under the log link a prediction of 0, as for no exposure, leaves no doubt.
+        scale = mean**power * math.exp(log_scales[row, 0]) * (mean > 0 or not is_log)
+        for at in range(len(standard)):
+            error = scale * (centre + width * standard[at])
+            if holds_mean:
+                error = max(error, 0.0) if at else min(error, 0.0)
+            out[row, at] = max(mean + error, floor)
+            is_finite &= math.isfinite(out[row, at])
+    return is_finite

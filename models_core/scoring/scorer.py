@@ -14,9 +14,12 @@ from models_core.features.encoding import Encoded, Encoder, Similarities, TermVa
 from models_core.links import LINKS
 from models_core.predictor import Predictor
 from models_core.scoring import intervals as conformal
+from models_core.scoring.joint import JointScorer, load_joint_kernel
 from models_core.scoring.lowering import (
+    NO_EXPOSURE,
     InputValues,
     Lowered,
+    TermTable,
     Variables,
     arrange_weights,
     lower,
@@ -37,6 +40,7 @@ _NOT_EXPLAINED = np.empty((0, 0, 0))
 @cache
 def load_kernel() -> Any:
     """The compiled loops. The first call loads Numba, so a server makes it before it is ready."""
+    load_joint_kernel()
     return import_module("models_core.scoring.kernel")
 
 
@@ -52,8 +56,8 @@ class Outcomes(NamedTuple):
 class Scorer:
     """A score is the intercept, plus slopes, plus tables, plus an offset.
 
-    The kernel adds up the first three. The offset holds what has no table: text, products and
-    kernel similarities.
+    The kernel adds up the first three. The offset holds what has no table: text, products,
+    kernel similarities and the joint term.
     """
 
     def __init__(self, predictor: Predictor) -> None:
@@ -77,6 +81,7 @@ class Scorer:
         """By its place, the effect of each input that has neither a slope nor a table."""
         self._has_joint_terms = len(weights.joint) > 0
         self._similarities = Similarities(predictor.kernel) if predictor.kernel else None
+        self.joint_term = predictor.joint and JointScorer(predictor.joint, self.variables)
         self._labels = np.array(predictor.classes or [], dtype=object)
         self._width = len(predictor.intercepts)
         self._calibration = np.tile([1.0, 0.0], (self._width, 1))
@@ -91,6 +96,8 @@ class Scorer:
         count += sum(TABLE_PRODUCTS + (self._width << len(table.sides)) for table in self.tables)
         if self._has_joint_terms:
             count += len(self.joint_values.owners)
+        if self.joint_term:
+            count += self.joint_term.products_a_row
         return count + (len(weights.joint_terms) * len(kernel.landmarks) if kernel else 0)
 
     def predict(self, table: Table, threshold: float | None = None) -> list[Label]:
@@ -103,16 +110,19 @@ class Scorer:
 
     def scores(self, table: Table) -> Floats:
         """Rows × scores: z = w·x + b."""
-        values = self.variables.stack(self.encoder.encode(table, complete=True), check_words=False)
-        return self.scores_of_values(values, table.start)
+        return self.scores_of_values(self.values(table), table.start)
+
+    def values(self, table: Table) -> InputValues:
+        """The table as the model's variables."""
+        return self.variables.stack(self.encoder.encode(table, complete=True), check_words=False)
 
     def scores_of_values(
         self, values: InputValues, start: int = 0, contributions: Floats = _NOT_EXPLAINED
     ) -> Floats:
         """Rows × scores. `start` rows come before these.
 
-        Given `contributions`, as rows × scores × inputs, it adds there what each input's slope,
-        tables and offset contribute.
+        Given `contributions`, as rows × scores × `Predictor.contributors`, it adds there what each
+        input's slope, tables and offset contribute, and any joint term.
         """
         scores = np.zeros((len(values.leading), self._width))
         return self._add_scores(values, scores, start, contributions, self.lowered)
@@ -137,6 +147,11 @@ class Scorer:
         if self.offset_effects or self._has_joint_terms:
             with np.errstate(over="ignore", invalid="ignore"):
                 self._add_offset(values, scores, contributions)
+        if self.joint_term:
+            joint = self.joint_term.scores(values)
+            scores += joint
+            if contributions.size:
+                contributions[:, :, -1] += joint
         if not load_kernel().add_scores(values.leading, values.rest, scores, contributions, *model):
             require_finite(scores, start)
         return scores
@@ -224,28 +239,80 @@ class Scorer:
                 "`threshold` needs a model with two classes and probabilities. Leave it out.",
             )
 
-    def nonconformity(self, scores: Floats, target: Floats) -> Floats:
-        """How badly each row's true value, or class index, fits its scores."""
-        if self.link.task == "regression":
-            return conformal.residual_nonconformity(self.predictor, self.means(scores), target)
-        return self._class_nonconformity(scores)[np.arange(len(scores)), target.astype(np.intp)]
+    def quantiles(self, table: Table, levels: Sequence[float]) -> Floats:
+        """Rows × levels, for a regression: the values that the target stays under so often."""
+        values = self.values(table)
+        return self.quantiles_of(values, self.outcomes(self.scores_of_values(values)), levels)
 
-    def _class_nonconformity(self, scores: Floats) -> Floats:
+    def intervals(self, table: Table, coverage: float) -> Floats:
+        """Rows × (low, high), for a regression."""
+        values = self.values(table)
+        return self.intervals_of(values, self.outcomes(self.scores_of_values(values)), coverage)
+
+    def quantiles_of(
+        self, values: InputValues, outcomes: Outcomes, levels: Sequence[float], start: int = 0
+    ) -> Floats:
+        """`quantiles`, for rows that are already scored."""
+        return self._spread_out(values, outcomes, self.standard_quantiles(levels), False, start)
+
+    def intervals_of(
+        self, values: InputValues, outcomes: Outcomes, coverage: float, start: int = 0
+    ) -> Floats:
+        """`intervals`, for rows that are already scored. Each reaches at least its prediction."""
+        standard = conformal.standard_interval(self.predictor, coverage)
+        return self._spread_out(values, outcomes, standard, True, start)
+
+    def standard_quantiles(self, levels: Sequence[float]) -> list[float]:
+        """Refuses levels that the model cannot serve, whatever the rows."""
+        if self.link.task != "regression":
+            raise DataError(
+                "option_not_applicable",
+                "`quantiles` needs a model that predicts a number. Use /probability or `interval`.",
+            )
+        return conformal.standard_quantiles(self.predictor, levels)
+
+    def _spread_out(
+        self,
+        values: InputValues,
+        outcomes: Outcomes,
+        standard: list[float],
+        holds: bool,
+        start: int,
+    ) -> Floats:
+        kernel, means, (tables, *spread) = load_kernel(), outcomes.expected, self._spread
+        log_scales, out = np.zeros((len(means), 1)), np.empty((len(means), len(standard)))
+        if len(tables.tables):
+            kernel.add_scores(values.leading, values.rest, log_scales, _NOT_EXPLAINED, *tables)
+        if not kernel.fill_quantiles(means, log_scales, np.array(standard), holds, out, *spread):
+            require_finite(out, start)
+        return out
+
+    @cached_property
+    def _spread(self) -> tuple[Lowered, bool, float, Floats, float]:
+        """The spread's tables, and then the last arguments of `kernel.fill_quantiles`."""
+        predictor, spread = self.predictor, self.predictor.spread or conformal.NO_SPREAD
+        places = {name: place for place, name in enumerate(predictor.features)}
+        tables = [
+            TermTable.of([(places[table.column], table.axis)], np.array(table.values)[:, None])
+            for table in spread.tables
+        ]
+        lowered = lower(self.variables, np.zeros(1), self.weights, tables)
+        knots = np.column_stack([spread.predictions, spread.centres, spread.widths])
+        lowered, is_log = lowered._replace(slopes=0, exposure=NO_EXPOSURE), predictor.link == "log"
+        floor = 0.0 if spread.is_never_negative or is_log else -np.inf
+        return lowered, is_log, predictor.spread_power, knots, floor
+
+    def class_nonconformity(self, scores: Floats) -> Floats:
+        """Rows × classes: how badly each class fits the row's scores."""
         if self.link.has_probabilities:
             return 1 - self.probabilities(scores)
         margins = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
         # A perceptron's scale is arbitrary, and differs between the test fit and the served one.
         return -margins / self.predictor.margin_scale
 
-    def intervals(self, scores: Floats, coverage: float, start: int = 0) -> Floats:
-        """Rows × (low, high)."""
-        intervals = conformal.intervals(self.predictor, self.means(scores), coverage)
-        require_finite(intervals, start)
-        return intervals
-
     def class_sets(self, scores: Floats, coverage: float) -> Mask:
         """Rows × classes: whether the class is in the row's conformal set."""
-        return conformal.class_sets(self.predictor, self._class_nonconformity(scores), coverage)
+        return conformal.class_sets(self.predictor, self.class_nonconformity(scores), coverage)
 
 
 def require_finite(values: Floats, start: int = 0) -> None:

@@ -1,4 +1,4 @@
-"""What a model keeps beside its predictor: the coefficient table, samples and the spread."""
+"""What a model keeps beside its predictor: the coefficient table, and samples of rows."""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,11 +25,10 @@ from models_core.options import Options
 from models_core.predictor import Predictor
 from models_core.records import CalibrationBin, Summary, TermEstimate, UnusualRows
 from models_core.spec import Spec
-from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
+from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.problem import PartitionFit
 
-SCORED_ROWS = 10_000
 SAMPLE_ROWS = 1_000
 LEAST_SAMPLE_ROWS = 200
 SAMPLE_CELLS = 50_000
@@ -37,12 +36,6 @@ SAMPLE_CELLS = 50_000
 LARGEST_ERRORS = 20
 ROWS_A_CLASS = 100
 """The plots show so many rows of each class, unless there are many classes."""
-
-POWERS = np.arange(31) / 20
-QUANTILE = 0.9
-EXPECTED_POWER = 0.75
-"""This lies between a count's 0.5 and an amount's 1. It decides only where the rows cannot."""
-PULL = 1.0
 
 MOST_ROWS = 5_000
 """Their shares are within about 0.02 of the whole table's, and an alarm needs 0.1."""
@@ -114,14 +107,6 @@ def draw_predictions(
     return target, means
 
 
-def nonconformity(data: Dataset, evaluator: Evaluator) -> list[float]:
-    """The nonconformity scores of a sample of the test rows, in rising order."""
-    names = evaluator.scorer.predictor.features
-    return sorted(
-        data.sample(TEST, names, SCORED_ROWS, partial(_nonconformity, evaluator)).tolist()
-    )
-
-
 @dataclass(frozen=True)
 class _Chosen:
     """The `count` rows of each group that have the lowest keys."""
@@ -163,26 +148,6 @@ def unusual_rows(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Unus
     names = evaluator.scorer.predictor.features
     chosen = data.rows(EVERY_ROW, names).aggregate(choose, add)
     return _beyond(sample, chosen, evaluator.scorer.encoder, names)
-
-
-def spread_power(data: Dataset, evaluator: Evaluator) -> float:
-    """The power of the prediction to which the large errors are proportional.
-
-    It is the slope of a quantile regression of log |error| on log prediction, so that misses of a
-    90% interval are no commoner at one end of the predictions than at the other. It comes from
-    the training rows, which leaves the test rows free to set the intervals' width.
-    """
-    target, means = draw_predictions(data, evaluator, TRAIN, SCORED_ROWS)
-    target, means = target[means > 0], means[means > 0]
-    if not len(means):
-        return EXPECTED_POWER
-    log_means = np.log(means)
-    with np.errstate(over="ignore"):
-        log_errors = log_means + np.log(np.clip(np.abs(target / means - 1), 1e-6, 1e100))
-    residuals = log_errors - POWERS[:, None] * log_means
-    residuals -= np.quantile(residuals, QUANTILE, axis=1, keepdims=True)
-    pinball = np.maximum(QUANTILE * residuals, (QUANTILE - 1) * residuals).sum(axis=1)
-    return float(POWERS[np.argmin(pinball + PULL * (POWERS - EXPECTED_POWER) ** 2)])
 
 
 def training_reference(
@@ -266,10 +231,6 @@ def baselines(predictor: Predictor) -> dict[str, str]:
 
 def _predictions(evaluator: Evaluator, rows: Rows) -> Floats:
     return np.column_stack([rows.target, evaluator.means(rows)])
-
-
-def _nonconformity(evaluator: Evaluator, rows: Rows) -> Floats:
-    return evaluator.scorer.nonconformity(evaluator.scores(rows), rows.target)
 
 
 def _lowest(count: int, groups: Ints, keys: Floats) -> Ints:

@@ -5,7 +5,7 @@ fits all the rows, and tests a second fit that never saw the test rows.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from models_core.blocks import Blocks, one_blas_thread
@@ -22,6 +22,7 @@ from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
 from models_core.options import Limits
+from models_core.predictor import Predictor
 from models_core.records import Diagnostics, Metrics, Progress
 from models_core.spec import Spec
 from models_core.spec_checks import (
@@ -47,9 +48,7 @@ from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.diagnostics import (
     RowSample,
     draw_sample,
-    nonconformity,
     score_sample,
-    spread_power,
     summarise,
     training_reference,
     unusual_rows,
@@ -59,6 +58,7 @@ from models_core.training.learn import learn
 from models_core.training.problem import PartitionFit
 from models_core.training.progress import ProgressRange, whole_job
 from models_core.training.setup import training_data
+from models_core.training.spread import with_intervals
 
 ROWS_PER_TERM = 10
 """With so many rows for each term, a wild test error is the row's fault and not the model's."""
@@ -70,8 +70,8 @@ class HeldOut:
 
     measured: Measured | None = None
     evaluator: Evaluator | None = None
-    nonconformity: list[float] = field(default_factory=list)
-    spread_power: float = 0.0
+    predictor: Predictor | None = None
+    """The served predictor, with what its intervals need."""
     notices: list[Notice] = field(default_factory=list)
 
 
@@ -133,9 +133,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
 
     test = held_out.measured
     metrics = Metrics(train=own.scores, test=test.scores if test else None)
-    predictor = served.predictor.model_copy(
-        update={"nonconformity": held_out.nonconformity, "spread_power": held_out.spread_power}
-    )
+    predictor = held_out.predictor or served.predictor
     # Wild rows rule the metrics, which then say nothing of skill or of overfitting.
     outliers = list(outlier_advice(data, EVERY_ROW, evaluator, own.scores, sample))
     warnings = [
@@ -187,13 +185,9 @@ def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldO
         trial = served
         if not data.has_separate_test:
             trial = learn(data, data.fit_inputs(TRAIN), testing, nearby=served)
-        power = 0.0
-        if trial.predictor.link == "log":
-            power = spread_power(data, _evaluator(data, trial, TRAIN))
-        trial = replace(trial, predictor=trial.predictor.model_copy(update={"spread_power": power}))
         evaluator = _evaluator(data, trial, TEST)
         measured = measure_with_uncertainty(evaluator, _rows_to_measure(data, TEST, trial))
-        return HeldOut(measured, evaluator, nonconformity(data, evaluator), power)
+        return HeldOut(measured, evaluator, with_intervals(data, served.predictor, evaluator))
     except DataError as error:
         step = "scoring them" if data.has_separate_test else "the fit without them"
         message = f"There are no metrics for the test rows, as {step} failed. {error}"

@@ -140,7 +140,13 @@ ALL_KINDS = {"features": [*KINDS], "columns": {n: {"kind": kind} for n, kind in 
         ),
         ("lda", "kind", {"features": ["size", "code"]}, "probability", {}),
         ("perceptron", "kind", {"features": ["size"]}, "predict", {}),
-        ("poisson", "count", {"features": ["size"], "exposure": "years"}, "predict", {}),
+        (
+            "poisson",
+            "count",
+            {"features": ["size"], "exposure": "years"},
+            "predict",
+            {"quantiles": [0.5, 0.9]},
+        ),
     ],
 )
 def test_every_option_gives_the_routes_columns(server, algorithm, target, spec, route, options):

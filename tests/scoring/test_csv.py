@@ -73,7 +73,7 @@ def test_a_csv_reply_has_kept_columns_that_cannot_run_as_formulas(server):
 
 
 def test_intervals_and_explanations_become_columns(server):
-    options = {"interval": 0.8, "explain": True}
+    options = {"interval": 0.8, "quantiles": [0.25, 0.9], "explain": True}
     answer = server.predict(trained(server, "regression"), ROWS, **options)
     first = table(post(server, "regression", json.dumps({"rows": ROWS}), CSV_OUT, **options))[0]
     explanation = answer["explanations"][0]
@@ -81,6 +81,8 @@ def test_intervals_and_explanations_become_columns(server):
         "prediction": answer["predictions"][0],
         "low": answer["intervals"][0][0],
         "high": answer["intervals"][0][1],
+        "quantile_0.25": answer["quantiles"][0][0],
+        "quantile_0.9": answer["quantiles"][0][1],
         "score": explanation["score"],
         "baseline": explanation["baseline"],
         **{f"contribution_{name}": part for name, part in explanation["contributions"].items()},

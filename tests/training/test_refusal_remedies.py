@@ -256,7 +256,7 @@ def test_an_interval_needs_the_test_rows_that_it_asks_for():
     def interval(coverage, test_fraction):
         columns = {"a": A[:40], "y": A[:40] + NOISE[:40]}
         scorer = fitted(columns, "linear", validation={"test_fraction": test_fraction}).scorer()
-        return scorer.intervals(scorer.scores(Table.from_columns({"a": [0]})), coverage)[0]
+        return scorer.intervals(Table.from_columns({"a": [0]}), coverage)[0]
 
     with pytest.raises(DataError, match=r"at least 9 held-out rows.*`validation\.test_fraction`"):
         interval(0.9, 0.2)

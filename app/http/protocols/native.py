@@ -137,6 +137,8 @@ def json_reply(scored: Scored) -> Answer:
         reply["probabilities"] = scored.probabilities
     if scored.intervals is not None:
         reply["intervals"] = scored.intervals
+    if scored.quantiles is not None:
+        reply["quantiles"] = scored.quantiles
     if scored.sets is not None:
         reply["sets"] = scored.set_members()
     if scored.explanation:
@@ -157,7 +159,7 @@ def csv_reply(scored: Scored) -> Answer:
 
 def _explanations(scored: Scored, explanation: Explanation) -> list[dict[str, Any]]:
     model, explanations = scored.model, []
-    features, labels = model.features, model.predictor.score_labels
+    names, labels = model.contributors, model.predictor.score_labels
     scores, baselines, contributions = (array.tolist() for array in explanation)
     for row, predicted in enumerate(scored.predicted_scores()):
         parts: list[dict[str, Any]] = [
@@ -165,7 +167,7 @@ def _explanations(scored: Scored, explanation: Explanation) -> list[dict[str, An
                 "class": label,
                 "score": scores[row][at],
                 "baseline": baselines[at],
-                "contributions": dict(zip(features, contributions[row][at], strict=True)),
+                "contributions": dict(zip(names, contributions[row][at], strict=True)),
             }
             for at, label in enumerate(labels)
         ]

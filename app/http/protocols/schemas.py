@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, field_validator
 
 from app.documents import Name, validated
 from app.errors import Refusal
@@ -116,6 +116,12 @@ class ScoringQuery(ReadQuery, ScoringOptions):
 
     model_config = ConfigDict(strict=False)
 
+    @field_validator("quantiles", mode="before")
+    @classmethod
+    def _split_levels(cls, given: list[str]) -> list[str]:
+        """Takes `0.1,0.9` and `[0.1,0.9]`, as well as the parameter repeated."""
+        return [level for text in given for level in str(text).strip("[]").split(",")]
+
 
 class ScoringReply(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
@@ -129,7 +135,7 @@ class ScoreParts(ScoringReply):
     baseline: float
     """The score of a row at the training average."""
     contributions: dict[str, float]
-    """By input column. With `baseline` they add up to `score`."""
+    """By input column, and `(joint)` for a joint term. With `baseline` they add up to `score`."""
 
 
 class RowExplanation(ScoreParts):
@@ -149,6 +155,8 @@ class Predictions(ScoringReply):
     """A label or a number for each row."""
     intervals: list[Annotated[list[float], Field(min_length=2, max_length=2)]] = []
     """With `interval`, for regression: low and high."""
+    quantiles: list[list[float]] = []
+    """With `quantiles`: for each row, the value at each level."""
     sets: list[list[Label]] = []
     """With `interval`, for classifiers: the classes that cannot be ruled out."""
     explanations: list[RowExplanation] = []
