@@ -1,10 +1,11 @@
 """A trained model: its predictor and all that was measured. Its JSON is the stored format."""
 
 import re
+from operator import not_
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from models_core.columns.text import text_inputs
 from models_core.drift.learning import learn_reference, stored_sample
@@ -15,6 +16,7 @@ from models_core.predictor import Predictor, require_fit
 from models_core.records import (
     Convergence,
     Diagnostics,
+    Imported,
     Metrics,
     PcaReport,
     Penalty,
@@ -48,6 +50,9 @@ class Model(Record):
     """What was asked for."""
     predictor: Predictor
     """All that scoring needs."""
+    imported: Imported | None = Field(None, exclude_if=not_)
+    """For a model that was fitted elsewhere. Only such a one may lack `metrics.train`, `prior` or
+    `convergence`."""
     metrics: Metrics
     """How well it predicts, on training and test rows."""
     tested_by: TestedBy | None = None
@@ -56,7 +61,7 @@ class Model(Record):
     """A 95% confidence interval for each figure of `metrics.test`, by the same name."""
     prior: list[float]
     """What the baseline answers: the target's training mean or mean rate, or each class's share."""
-    convergence: Convergence
+    convergence: Convergence | None
     """How the solver ended."""
     summary: Summary
     """The coefficient table."""
@@ -83,11 +88,13 @@ class Model(Record):
     def _check_that_parts_fit(self) -> Self:
         classes, drawn = self.predictor.classes, self.diagnostics
         exposures = {column.name for column in self.predictor.inputs if not column.is_feature}
+        is_measured = self.metrics.train or self.metrics.test
         require_fit(
             spec=self.spec.is_classifier == (self.predictor.task == "classification")
             and not {self.spec.target, self.spec.weight} & set(self.predictor.features)
             and exposures <= {self.spec.exposure},
-            prior=len(self.prior) == len(classes or [None])
+            imported=bool(self.imported or (self.metrics.train and self.convergence)),
+            prior=len(self.prior) == (len(classes or [None]) if is_measured else 0)
             and (classes is None or all(0 <= share <= 1 for share in self.prior)),
             reference=self.reference is None or self.reference.fits(self.predictor),
             diagnostics=drawn is None
@@ -96,6 +103,13 @@ class Model(Record):
             == dict.fromkeys(self.predictor.features, len(drawn.sample_target)),
         )
         return self
+
+    @property
+    def rows(self) -> int:
+        """How many rows it was trained on, or else measured on as it was imported."""
+        if self.imported:
+            return self.imported.rows
+        return self.metrics.train.rows if self.metrics.train else 0
 
     def scorer(self) -> Scorer:
         return Scorer(self.predictor)
@@ -110,7 +124,7 @@ class Model(Record):
                 self.spec,
                 predictor,
                 stored_sample(predictor, drawn),
-                training_rows=self.metrics.train.rows,
+                training_rows=self.rows,
                 freedom=self.smoothing.freedom if self.smoothing else None,
                 calibration=drawn.calibration,
             )

@@ -135,10 +135,22 @@ class TestedBy(Record):
 
 
 class Metrics(Record):
-    train: MetricSet
-    """The scores on the rows that the model was fitted to."""
+    train: MetricSet | None
+    """The scores on the rows that the model was fitted to. For one imported as coefficients: on
+    its dataset, unless that is known to be held out."""
     test: MetricSet | None
     """The scores on held-out rows; null where there were too few."""
+
+
+class Imported(Record):
+    """What is known of a model that was fitted elsewhere, and so has no training record."""
+
+    source: str | None = None
+    """What made it, in the words of whoever imported it."""
+    rows: int = Field(0, ge=0)
+    """How many rows of a dataset gave its averages, its drift reference and any metrics."""
+    held_out: bool = False
+    """Whether those rows were stated to be new to the model."""
 
 
 class TermEstimate(Record):

@@ -17,6 +17,7 @@ from models_core.errors import Notice
 from models_core.links import LinkName
 from models_core.records import (
     Convergence,
+    Imported,
     Metrics,
     Parameters,
     PcaReport,
@@ -102,7 +103,7 @@ class ListedModel(JobReply):
     target: str
     """The column that it predicts."""
     dataset_id: str | None
-    """Null where the data came with the request, or the model was imported."""
+    """Null where the data came with the request, or the model was imported without one."""
     data_sha256: str | None
     """The SHA-256 of the file, or the JSON body, that brought its training data."""
     linserve_version: str | None
@@ -121,6 +122,8 @@ class ListedModel(JobReply):
 class ModelReply(ListedModel):
     """A model. What training finds out is null until `status` is `ready`."""
 
+    imported: Imported | None = None
+    """For a model that was imported as coefficients, and so has no training record."""
     features: list[str] | None = None
     """The input columns, in order."""
     classes: list[Label] | None = None
@@ -158,6 +161,7 @@ class ModelReply(ListedModel):
             from_the_row = {*ListedModel.model_fields, "spec"}
             copied = (cls.model_fields.keys() & type(model).model_fields.keys()) - from_the_row
             more = {field: getattr(model, field) for field in copied} | {
+                "metrics": model.metrics if model.prior else None,
                 "features": predictor.features,
                 "classes": predictor.classes,
                 "link": predictor.link,

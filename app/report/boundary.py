@@ -64,7 +64,7 @@ class PlottedRows:
         else:
             self.scores = self.scorer.scores_of(self.rows)
         self._unusual_rows = len(unusual.target)
-        self._training_rows = model.metrics.train.rows
+        self._training_rows = model.rows
 
     @cached_property
     def predictions(self) -> Floats:

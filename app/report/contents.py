@@ -133,7 +133,11 @@ def contents(model: Model) -> dict[str, Any]:
         "model": model,
         "feature_count": sum(1 for column in predictor.inputs if column.is_feature),
         "verdict": verdict(
-            model.metrics, model.uncertainty, model.spec.exposure is not None, predictor.classes
+            model.metrics,
+            model.uncertainty,
+            model.spec.exposure is not None,
+            predictor.classes,
+            is_imported=bool(model.imported),
         ),
         "measures": wording.measures(model.metrics, predictor.classes, model.uncertainty),
         "effects": found,
@@ -143,7 +147,7 @@ def contents(model: Model) -> dict[str, Any]:
         "coefficients": coefficients(model),
         "confusion": confusion(model),
         "thresholds": thresholds(model),
-        "convergence": wording.convergence(model.convergence),
+        "convergence": model.convergence and wording.convergence(model.convergence),
     }
 
 
@@ -186,7 +190,8 @@ def _quality_plots(model: Model, sample: PlottedRows | None) -> Iterator[Drawing
 
 
 def _fitting_plots(model: Model) -> Iterator[Drawing]:
-    convergence = model.convergence
+    if (convergence := model.convergence) is None:
+        return
     # An additive fit's history runs through several objectives, so it is no cost curve.
     if convergence.history and convergence.reason != "exact" and convergence.solver != "additive":
         yield partial(quality.cost_curve, convergence, model.spec.algorithm)

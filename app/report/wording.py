@@ -168,7 +168,8 @@ def measures(
     metrics: Metrics, classes: list[Label] | None, uncertainty: Uncertainty | None = None
 ) -> list[Measure]:
     """The baseline is on the test rows, where there are any."""
-    baseline = (metrics.test or metrics.train).baseline
+    scores = metrics.test or metrics.train
+    baseline = scores.baseline if scores else None
     subject = ("a class", ", on average")
     if classes and len(classes) == 2:
         subject = (f"“{label(classes[1])}”", "")
@@ -213,11 +214,16 @@ def verdict(
     uncertainty: Uncertainty | None = None,
     has_exposure: bool = False,
     classes: Sequence[Label] | None = None,
+    is_imported: bool = False,
 ) -> list[str]:
     """How good the model is, in sentences. The first is the headline."""
     scores = metrics.test or metrics.train
+    if scores is None:
+        return ["This model was imported with no labelled rows, so its quality is not known."]
     if metrics.test:
         where = f"On {count(scores.rows, 'row')} held back from training"
+    elif is_imported:
+        where = f"On the {count(scores.rows, 'row')} that it was imported with"
     else:
         where = f"On the {count(scores.rows, 'row')} that it learnt from"
     if isinstance(scores, ClassificationScores) and _has_rare_class(scores):
@@ -232,7 +238,9 @@ def verdict(
             )
     else:
         sentences = _regression_verdict(scores, where, "mean rate" if has_exposure else "mean")
-    if not metrics.test:
+    if not metrics.test and is_imported:
+        sentences.append("It may have been fitted on them, and then may do worse on new ones.")
+    elif not metrics.test:
         sentences.append("No rows were held back for a test, so it may do worse on new ones.")
     return sentences
 

@@ -235,6 +235,7 @@ def quality_advice(
 
     `terms` is how many coefficients the fit was free to choose, and `worth` is the `row_worth`.
     """
+    assert metrics.train is not None
     target, train = spec.target, _as_evidence(metrics.train, worth)
     test = metrics.test and _as_evidence(metrics.test, worth)
     if min(train.rows, metrics.train.rows) < MIN_ROWS_FOR_SKILL:

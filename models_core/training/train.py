@@ -239,7 +239,7 @@ def _skill_advice(
         tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
         return list(advise(tested, terms=1)) if tested else []
     notices = list(advise(metrics, terms=terms))
-    has_few_terms = terms * ROWS_PER_TERM <= metrics.train.rows
+    has_few_terms = terms * ROWS_PER_TERM <= data.split.count(EVERY_ROW)
     if notices and has_few_terms and held_out.evaluator and metrics.test:
         # A wild row can bend the served fit towards itself, and so show only where it is held out.
         return list(outlier_advice(data, TEST, held_out.evaluator, metrics.test, sample)) or notices
