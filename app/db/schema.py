@@ -18,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     true,
 )
 from sqlalchemy.ext.compiler import compiles
@@ -108,7 +109,22 @@ models = Table(
     Column("headline_value", Double),
     # False once its document is known to have no sample of its dataset.
     Column("may_hold_rows", Boolean, nullable=False, server_default=true()),
+    # The model in `like`. No foreign key: a model outlives its parent.
+    Column("parent_id", UserText, index=True),
+    # Lists show these two, and must not read documents.
+    Column("warning_codes", Text),  # Between spaces.
+    Column("tested_by", Text),  # TestedBy as JSON.
     sqlite_autoincrement=True,
+)
+
+# Each dataset of a model that was trained on several. `models.dataset_id` has the first.
+model_datasets = Table(
+    "model_datasets",
+    metadata,
+    Column("model_id", ForeignKey(models.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("dataset_id", UserText, nullable=False, index=True),
+    Column("sha256", Text),  # Of the file that the dataset was read from.
 )
 
 model_tags = Table(
@@ -169,6 +185,111 @@ aliases = Table(
     Column("model_id", ForeignKey(models.c.id), nullable=False, index=True),
     Column("previous_model_id", ForeignKey(models.c.id, ondelete="SET NULL"), index=True),
     Column("updated_at", Double, nullable=False, default=Now()),
+    Column("strict", Boolean, nullable=False, server_default=false()),
+)
+
+challengers = Table(
+    "challengers",
+    metadata,
+    Column("alias", ForeignKey(aliases.c.name, ondelete="CASCADE"), primary_key=True),
+    Column("model_id", ForeignKey(models.c.id), nullable=False, index=True),
+    Column("share", Double, nullable=False),
+)
+
+# An alias's log. The tables below have no foreign key to it, as they are too large to delete in one
+# transaction: a log that has lost its alias is swept.
+logs = Table(
+    "logs",
+    metadata,
+    # Random, so that a journal cannot mean the log of another database.
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("alias", ForeignKey(aliases.c.name, ondelete="SET NULL"), unique=True),
+    Column("is_on", Boolean, nullable=False),
+    Column("id_column", UserText, nullable=False),
+    Column("days", Double, nullable=False),
+    # These count all that ever came, and so never fall.
+    Column("decisions", BigInteger, nullable=False, default=0),
+    Column("outcomes", BigInteger, nullable=False, default=0),
+    Column("erasures", BigInteger, nullable=False, default=0),
+)
+
+# Each row that was scored through an alias with a log, and its answer.
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("log", BigInteger, nullable=False),
+    Column("id", UserText, nullable=False),
+    Column("scored_at", Double, nullable=False),
+    Column("model_id", Text, nullable=False),
+    # The rest are JSON.
+    Column("prediction", Text, nullable=False),
+    Column("probabilities", Text),
+    Column("cells", Text, nullable=False),
+    Column("read_options", Text),
+    Index("decisions_id_idx", "log", "id"),
+    Index("decisions_scored_at_idx", "log", "scored_at", "number"),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("log", BigInteger, primary_key=True),
+    Column("id", UserText, primary_key=True),
+    Column("value", Text, nullable=False),  # JSON.
+    Column("first_received_at", Double, nullable=False),
+    Column("kept_from", Double, nullable=False),  # The log's days count from here.
+    Index(None, "log", "kept_from"),
+    sqlite_with_rowid=False,
+)
+
+# What the answers of each model in a log mean. It outlives the model.
+log_models = Table(
+    "log_models",
+    metadata,
+    Column("log", BigInteger, primary_key=True),
+    Column("model_id", Text, primary_key=True),
+    Column("target", UserText, nullable=False),
+    Column("classes", Text, nullable=False),  # JSON, which is null for a regression.
+    Column("first_scored_at", Double, nullable=False),
+    Column("last_scored_at", Double, nullable=False),
+)
+
+# Which rows of a log went into a dataset. It outlives the dataset, as models do.
+log_datasets = Table(
+    "log_datasets",
+    metadata,
+    Column("dataset_id", UserText, primary_key=True),
+    Column("log", BigInteger, nullable=False),
+    Column("first_scored_at", Double, nullable=False),
+    Column("last_scored_at", Double, nullable=False),
+    Column("last_received_at", Double, nullable=False),
+)
+
+# Keeps out the rows of an erased ID that were still in some journal.
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("log", BigInteger, primary_key=True),
+    Column("digest", Text, primary_key=True),  # Of the ID.
+    Column("erased_at", Double, nullable=False),
+)
+
+# Each data folder whose processes write a journal. A reader raises `asked`, and waits for them.
+journals = Table(
+    "journals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("asked", BigInteger, nullable=False, default=0),
+    Column("answered", BigInteger, nullable=False, default=0),
+)
+
+# How many bytes of each file of a journal are in `decisions`.
+journal_files = Table(
+    "journal_files",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
 )
 
 # Each alias's latest switches. They outlive the models that they name.
@@ -248,6 +369,14 @@ evaluations = Table(
     Column("recorded_at", Double, nullable=False, default=Now()),
     Column("result", Text, nullable=False),  # JSON.
     sqlite_autoincrement=True,
+)
+
+# The console's open sessions. Signing out deletes the row, which every replica then misses.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),  # Of the cookie and the key together.
+    Column("expires_at", Double, nullable=False),
 )
 
 # One row, which tells this database from any other.
