@@ -82,7 +82,7 @@ class Observer:
             # Contributions add up to the score, so no text has to be read twice.
             scores[rows] = explanation.baselines + contributions.sum(axis=2)
             weights[rows] = self._exposed(scores[rows], weights[rows])
-            totals += np.einsum("r,rsi->is", weights[rows], contributions)
+            totals += np.einsum("r,rsi->is", weights[rows], contributions[:, :, : len(totals)])
         return scores, weights, totals
 
     def _exposed(self, scores: Floats, weights: Floats) -> Floats:
