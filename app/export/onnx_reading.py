@@ -68,7 +68,8 @@ class Graph:
         self._outputs: list[ValueInfoProto] = []
 
     def input(self, name: str, element_type: int) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, element_type, ["rows", 1]))
+        if all(known.name != name for known in self._inputs):
+            self._inputs.append(helper.make_tensor_value_info(name, element_type, ["rows", 1]))
         return name
 
     def output(self, name: str, value: str, element_type: int, *widths: int) -> None:
