@@ -16,6 +16,7 @@ from typing import Literal, Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import draws
 from models_core.errors import DataError
 
 MIN_TEST_ROWS = 4
@@ -23,6 +24,7 @@ MIN_VALIDATION_ROWS = 4
 PERMUTATION_ROUNDS = 4
 
 MOST_SEGMENTS = 1_000
+HELD_GROUP_EVERY = 3
 FIRST_TRAINING_SHARE = 0.5
 """Of a part's rows, the earliest that every time fold trains on. Fits on fewer would mislead."""
 
@@ -79,6 +81,10 @@ class SplitPlan(ABC):
     @abstractmethod
     def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
         """Which rows of a block are in the part."""
+
+    def among_groups(self, places: Ints, groups: Ints | None) -> Ints:
+        """The rows' places, once a plan that goes by both time and group has seen their groups."""
+        return places
 
     def earlier_and_later(self, part: Part, share: float = 0.25) -> tuple[Part, Part] | None:
         """The part cut in two by time, with about `share` of its rows in the later side.
@@ -174,6 +180,9 @@ class SeparateTest(SplitPlan):
     def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
         return self.training.mask(part, classes, places)
 
+    def among_groups(self, places: Ints, groups: Ints | None) -> Ints:
+        return self.training.among_groups(places, groups)
+
     def earlier_and_later(self, part: Part, share: float = 0.25) -> tuple[Part, Part] | None:
         return self.training.earlier_and_later(part, share)
 
@@ -224,7 +233,7 @@ class SegmentSplit(SplitPlan):
     def count(self, part: Part) -> int:
         if self._has_every_row(part):
             return int(self.sizes.sum())
-        return int(self.counts[self.segments(part)].sum())
+        return int(self._by_class(part).sum())
 
     def places(self, classes: Ints, before: Ints, order: Floats | None = None) -> Ints:
         assert order is not None
@@ -233,11 +242,15 @@ class SegmentSplit(SplitPlan):
     def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
         return np.append(self.segments(part), self._has_every_row(part))[places]
 
+    def _by_class(self, part: Part) -> Ints:
+        rows: Ints = self.counts[self.segments(part)].sum(axis=0)
+        return rows
+
     def _has_every_row(self, part: Part) -> bool:
         return part == Part("all") or (part == Part("train") and not self.tested.any())
 
     def _can_train_on(self, part: Part) -> bool:
-        by_class = self.counts[self.segments(part)].sum(axis=0)
+        by_class = self._by_class(part)
         return bool(by_class.all() and by_class.sum() > 1)
 
     def _usable_folds(self, part: Part, option: str, what: str) -> list[Part]:
@@ -279,7 +292,7 @@ class TimeSplit(SegmentSplit):
         start, end = self._period(part)
         cut = _cut(self.counts, start, end, 1 - share)
         earlier, later = Part(part.rows, period=(start, cut)), Part(part.rows, period=(cut, end))
-        return (earlier, later) if cut < end and self._can_train_on(earlier) else None
+        return (earlier, later) if self.count(later) and self._can_train_on(earlier) else None
 
     def _period(self, part: Part) -> tuple[int, int]:
         """The part's first segment, and the one after its last."""
@@ -294,6 +307,71 @@ class TimeSplit(SegmentSplit):
         shares = np.linspace(FIRST_TRAINING_SHARE, 1, self.folds + 1)[:-1]
         cuts = [*(_cut(self.counts, start, end, share) for share in shares), end]
         return (cuts[part.fold], cuts[part.fold + 1]) if part.held else (start, cuts[part.fold])
+
+
+@dataclass(frozen=True)
+class TimeGroupSplit(TimeSplit):
+    """Held-out rows are later than their training rows, and share no group with them.
+
+    Each row has two segments: that which training must reach to use it, and that in which it is
+    held out. Where groups come and go, as patients do, the first is its group's last segment. Where
+    they last, as shops do, that would leave nothing to train on. Then some groups are only ever
+    held out, and the others only trained on.
+    """
+
+    keys: Ints
+    """Of the groups, sorted."""
+    last: Ints | None
+    """Each group's last segment. None where groups last."""
+    is_held: Mask
+    """Where groups last, those that are only held out."""
+    sides: Ints
+    """2 × segments × classes: the rows by each of their two segments."""
+
+    @classmethod
+    def of(cls, split: TimeSplit, keys: Ints, last: Ints, lasting: bool) -> Self:
+        """A plan that can place rows. It must still be `counted`."""
+        is_held = draws(keys, split.seed).argsort().argsort() % HELD_GROUP_EVERY == 0
+        sides, ends = np.array([split.counts] * 2), None if lasting else last
+        return cls(**vars(split), keys=keys, last=ends, is_held=is_held, sides=sides)
+
+    def count_sides(self, classes: Ints, places: Ints) -> Ints:
+        """What one block adds to `sides`."""
+        segments, width = self.counts.shape
+        cells = np.array(np.divmod(places, segments + 1)) * width + classes
+        counts = [np.bincount(own, minlength=(segments + 1) * width) for own in cells]
+        return np.array(counts).reshape(2, -1, width)[:, :-1]
+
+    def counted(self, sides: Ints) -> Self:
+        """With these `sides`. It has no test rows if they or their training rows are too few."""
+        plan = replace(self, sides=sides, tested=sides[1, self.first_tested :].sum(axis=0))
+        if plan.tested.sum() >= MIN_TEST_ROWS and plan.count(TRAIN) > 1:
+            return plan
+        return replace(plan, tested=np.zeros_like(self.tested), first_tested=len(self.counts))
+
+    def among_groups(self, places: Ints, groups: Ints | None) -> Ints:
+        assert groups is not None
+        at, never = np.searchsorted(self.keys, groups), len(self.counts)
+        if self.last is None:
+            is_held = self.is_held[at]
+            trained, held = np.where(is_held, never, places), np.where(is_held, places, never)
+        else:
+            trained, held = np.maximum(self.last[at], places), places
+        both: Ints = trained * (never + 1) + held
+        return both
+
+    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
+        return super().mask(
+            part, classes, np.divmod(places, len(self.counts) + 1)[self._side(part)]
+        )
+
+    def _by_class(self, part: Part) -> Ints:
+        rows: Ints = self.sides[self._side(part), self.segments(part)].sum(axis=0)
+        return rows
+
+    def _side(self, part: Part) -> int:
+        """Rows to train on start at the beginning, and held-out rows never do."""
+        return int(self._period(part)[0] > 0)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a column's name says of its whole numbers: that they are codes, or measurements."""
+"""What a column's name says: that its numbers are codes or measurements, or what its dates mean."""
 
 import re
 
@@ -18,6 +18,14 @@ OWNERS_OF_IDS = (
     "movie|patient|product|region|school|seller|shop|site|station|store|subject|user|vendor|"
     "clinic|county|department|district|hospital|machine|office|plant|route|ward|warehouse|zone"
 )
+ATTRIBUTE_WORDS = re.compile(
+    "birth(date|day)?|dateofbirth|born|dob|bday|geburts(datum|tag)|naissance|nacimiento|nascimento|"
+    "built|founded|established|incorporated|hired?|since|last|expiry|expires|expiration"
+)
+EVENT_WORDS = re.compile(
+    "date|datetime|timestamp|time|ds|day|week|month|quarter|period|datum|fecha|at|on|of|"
+    "order|sale|sold|transaction|trade|invoice|event|observation|report|created"
+)
 _NUMBERED = re.compile(f"({OWNERS_OF_IDS})(id|code|key|no|nr|nbr|num|number)")
 
 
@@ -33,6 +41,17 @@ def is_named_like_code(name: str) -> bool:
 def is_named_like_measure(name: str) -> bool:
     """Such as `unit_price` or `Year`."""
     return any(map(MEASURE_WORDS.fullmatch, _words(name)))
+
+
+def is_named_like_attribute(name: str) -> bool:
+    """Whether a date, such as `dob` or `last_login`, does not say when its row happened."""
+    return any(map(ATTRIBUTE_WORDS.fullmatch, _words(name)))
+
+
+def is_named_like_event(name: str) -> bool:
+    """Whether a date, such as `day` or `order_date`, says when its row happened."""
+    words = _words(name)
+    return bool(words) and all(map(EVENT_WORDS.fullmatch, words))
 
 
 def _words(name: str) -> list[str]:

@@ -130,8 +130,9 @@ class RawRows:
     """The `group_keys` of `options.cluster`."""
     times: Floats | None = None
     """`validation.time`, as its own number or as days since 1970."""
-    time_labels: Coded | None = None
-    """`validation.time`, if it holds labels. Only all the blocks together show how to read them."""
+    dates: Mapping[str, Coded] = field(default_factory=dict)
+    """The labels of each column that is or may become the time, whether or not it is a feature.
+    Only all the blocks together show how to read them."""
     places: list[Ints] = field(default_factory=list)
     """A memo of `SplitPlan.places`, which is the same on every pass but is not known at first."""
     classes: list[Floats] = field(default_factory=list)
@@ -141,8 +142,8 @@ class RawRows:
 
     @property
     def nbytes(self) -> int:
-        labelled = [*self.table.coded.values(), self.time_labels]
-        labels = [label for column in labelled if column for label in column.levels]
+        labelled = {**self.table.coded, **self.dates}.values()
+        labels = [label for column in labelled for label in column.levels]
         levels = sum(map(sys.getsizeof, labels)) + POINTER_BYTES * len(labels)
         arrays = sum(array.nbytes for array in _arrays(self).values())
         # The memos, and a classifier's codes, take about three numbers a row.
@@ -150,9 +151,9 @@ class RawRows:
 
     def take(self, rows: Ints) -> Self:
         taken: dict[str, Any] = {name: array[rows] for name, array in _arrays(self).items()}
-        for name, column in vars(self).items():
-            if isinstance(column, Coded):
-                taken[name] = Coded(column.codes[rows], column.levels)
+        if isinstance(self.target, Coded):
+            taken["target"] = Coded(self.target.codes[rows], self.target.levels)
+        taken["dates"] = {n: Coded(own.codes[rows], own.levels) for n, own in self.dates.items()}
         table = self.table.take(rows)
         return replace(self, table=table, places=[], classes=[], repeats=[], **taken)
 
@@ -233,12 +234,16 @@ def column_names(source: Blocks[Table]) -> list[str]:
 
 
 def usable_rows(
-    spec: Spec, ignored: Sequence[str], table: Table, codes: Sequence[str] = ()
+    spec: Spec,
+    ignored: Sequence[str],
+    table: Table,
+    codes: Sequence[str] = (),
+    dates: Sequence[str] = (),
 ) -> RawRows:
     """The rows that have a target, and neither a weight nor an exposure of 0.
 
     `spec` must spell the columns as the table does. The `ignored` features are left out, and the
-    numbers in `codes` become labels.
+    numbers in `codes` become labels. The `dates` are kept aside, in case one becomes the time.
     """
     target, weight = _target(spec, table), _role_numbers(spec, table, "weight")
     is_labelled = target.codes != BLANK if isinstance(target, Coded) else ~np.isnan(target)
@@ -259,7 +264,7 @@ def usable_rows(
         groups=None if group is None else group_keys(table, group),
         clusters=None if cluster is None else group_keys(table, cluster),
     )
-    rows = _with_time(spec, table, rows)
+    rows = _with_time(spec, table, rows, dates)
     is_usable = is_labelled & is_weighted
     if exposure is not None and not isinstance(target, Coded):
         # Nothing can happen without exposure, so such a row says nothing of the rate.
@@ -307,15 +312,16 @@ def _first_names(loaders: Sequence[Callable[[], Table]]) -> list[str]:
     return list(loaders[0]().names)
 
 
-def _with_time(spec: Spec, table: Table, rows: RawRows) -> RawRows:
+def _with_time(spec: Spec, table: Table, rows: RawRows, dates: Sequence[str]) -> RawRows:
     name = spec.validation.time
-    if name is None:
-        return rows
-    if name not in table.coded and spec.stated_format(name) is None:
+    if name is not None and name not in table.coded and spec.stated_format(name) is None:
         return replace(rows, times=_numbers(table, name, "time"))
-    # Where the column is also a feature, the two share one parse.
-    labels = rows.table.coded.get(name) or table.categories(name)
-    return replace(rows, time_labels=remembering(labels))
+    # Where a column is also a feature, the two share one parse.
+    labels = {
+        own: remembering(rows.table.coded.get(own) or table.categories(own))
+        for own in (dates if name is None else [name])
+    }
+    return replace(rows, dates=labels)
 
 
 def _check(spec: Spec, rows: RawRows) -> None:

@@ -18,14 +18,14 @@ from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import LevelIndex, class_finder
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.keys import Repeats, whole_keys
-from models_core.features.rows import Choice, RawRows, Rows, column_names, label_key, usable_rows
+from models_core.features.rows import Choice, RawRows, Rows, column_names, usable_rows
 from models_core.fingerprints import learn_fingerprints
 from models_core.options import Limits
 from models_core.spec import ColumnSpec, Spec, Validation
 from models_core.spec_checks import no_rows
 from models_core.splits import EVERY_ROW, TEST, Part, SeparateTest
 from models_core.table import Coded, Label, Table, match_key
-from models_core.training.prepare import settle_dates
+from models_core.training.dates import DateReading, settle_format, with_dates
 from models_core.training.scan import ColumnScan
 from models_core.training.validation import Selector, class_indices, plan_split
 
@@ -67,7 +67,8 @@ def open_test_rows(
         own_spec = _test_spec(spec, kinds, formats, set(spellings))
     with source.derive(partial(_test_rows, own_spec, spellings)).kept() as raw:
         with _blamed_on_the_test_dataset():
-            blocks, _ = settle_dates(raw, own_spec, formats)
+            readings = {name: DateReading(settle_format(raw, own_spec, name)) for name in formats}
+            blocks = with_dates(raw, readings, [*formats])
             rows = SeparateRows.of(blocks, classes)
             if not len(rows.starts):
                 raise no_rows(own_spec)
@@ -167,8 +168,7 @@ class Dataset:
         """Whether it is known that no number is missing, in the training rows or the test rows."""
 
         finder = class_finder(self.classes or [""])
-        keys = [label_key(label) for label in self.classes or [""]]
-        counts = np.array([[strata[key] for key in keys] for _, strata in scan.strata])
+        counts = scan.class_counts(self.classes or [""])
         starts = np.array([start for start, _ in scan.strata])
         fraction = 0.0 if test_rows else spec.validation.test_fraction
         self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction, repeats)

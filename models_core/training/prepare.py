@@ -2,21 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection
 from itertools import chain
 
-from models_core.blocks import Blocks
 from models_core.columns.base import Input
 from models_core.columns.category import CategoryInput
-from models_core.columns.date_parsing import FormatEvidence, looks_like_dates, remembering
+from models_core.columns.date_parsing import looks_like_dates
 from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import LevelCounts
 from models_core.columns.parsing import is_missing, is_named_like_id
 from models_core.columns.text import text_inputs
 from models_core.errors import DataError, Notice, listing, quote
-from models_core.features.rows import RawRows
 from models_core.spec import Spec
 from models_core.spec_checks import is_additive, may_choose_text
 from models_core.training.scan import MAX_COUNTED_LEVELS, ColumnScan
@@ -25,8 +21,6 @@ LEAST_DATE_SHARE = 0.8
 """Where so many labels are dates, the others are mistakes, and are refused by row."""
 DATE_EXAMPLES = 30
 FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_01_01
-
-Evidence = dict[str, FormatEvidence]
 
 LARGEST_TERM = 1e150
 """The square of a term, summed over the rows, must still be a number."""
@@ -56,13 +50,18 @@ def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) 
     holds_numbers = name in scan.tally.positions
     if not spec.transform.auto:
         return default_kind(holds_numbers)
-    if holds_numbers and name not in scan.id_values and spans_compact_dates(scan, name):
+    if holds_numbers and holds_compact_dates(scan, name):
         return "date"
     if not holds_numbers and name not in codes and _holds_dates(scan, name):
         return "date"
     if may_choose_text(spec) and scan.tally.is_free_text(name):
         return "text"
     return "curve" if holds_numbers and is_additive(spec) else default_kind(holds_numbers)
+
+
+def holds_compact_dates(scan: ColumnScan, name: str) -> bool:
+    """Whether a numeric column spells dates, and is not named like a code."""
+    return name not in scan.id_values and spans_compact_dates(scan, name)
 
 
 def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
@@ -72,18 +71,6 @@ def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
     if not all(FIRST_COMPACT_DATE <= end <= LAST_COMPACT_DATE and end.is_integer() for end in ends):
         return False
     return looks_like_dates([int(end) for end in ends])
-
-
-def settle_dates(
-    blocks: Blocks[RawRows], spec: Spec, names: Iterable[str]
-) -> tuple[Blocks[RawRows], dict[str, str]]:
-    """The same blocks, in which each of these columns knows its format; and those formats."""
-    stated = {name: spec.stated_format(name) for name in names}
-    if not stated:
-        return blocks, {}
-    evidence = blocks.aggregate(partial(_evidence, stated), _add_evidence)
-    formats = {name: found.settle(name) for name, found in evidence.items()}
-    return blocks.derive(partial(_with_formats, formats)), formats
 
 
 def choose_kinds(
@@ -190,25 +177,6 @@ def _is_year_span(label: str) -> bool:
     """Such as the school year 2011-12, which would otherwise be read as December 2011."""
     span = re.fullmatch(r"[0-9]{2}([0-9]{2})[-/]([0-9]{2})", label)
     return span is not None and (int(span[1]) + 1) % 100 == int(span[2])
-
-
-def _evidence(stated: dict[str, str | None], rows: RawRows) -> Evidence:
-    return {
-        name: FormatEvidence.of(rows.table.categories(name), rows.positions, pattern)
-        for name, pattern in stated.items()
-    }
-
-
-def _add_evidence(first: Evidence, second: Evidence) -> Evidence:
-    return {name: evidence + second[name] for name, evidence in first.items()}
-
-
-def _with_formats(formats: dict[str, str], rows: RawRows) -> RawRows:
-    table = rows.table
-    dates = {name: remembering(table.categories(name), formats[name]) for name in formats}
-    coded = {**table.coded, **dates}
-    numbers = table.matrix([name for name in table.names if name not in coded])
-    return replace(rows, table=replace(table, numbers=numbers, coded=coded))
 
 
 def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints
 from models_core.columns.base import UNSEEN, Stats
 from models_core.columns.levels import LevelCounts, class_finder, in_class_order
 from models_core.columns.names import is_named_like_code
@@ -155,6 +155,11 @@ class ColumnScan:
     @property
     def rows(self) -> int:
         return sum(counts.total() for _, counts in self.strata)
+
+    def class_counts(self, classes: Sequence[Label]) -> Ints:
+        """The blocks that have rows × these classes: how many rows there are."""
+        keys = [label_key(label) for label in classes]
+        return np.array([[strata[key] for key in keys] for _, strata in self.strata])
 
     def classes(self, positive: Label | None) -> list[Label]:
         """The labels in order, each in its commonest spelling, and with any `positive` last."""

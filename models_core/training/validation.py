@@ -10,20 +10,21 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
 from models_core.columns.cells import are_numbers, numbers_of_labels
-from models_core.columns.date_parsing import FormatEvidence, read_dates
+from models_core.columns.date_parsing import read_dates
 from models_core.columns.levels import LevelIndex
-from models_core.errors import DataError, Notice, listing, quote
+from models_core.errors import DataError, Notice, quote
 from models_core.features.keys import Repeats
 from models_core.features.rows import Choice, RawRows, Rows
 from models_core.spec import Spec
 from models_core.splits import (
     EVERY_ROW,
     TEST,
+    TRAIN,
     GroupSplit,
     Part,
     RandomSplit,
-    SeparateTest,
     SplitPlan,
+    TimeGroupSplit,
     TimeSplit,
     segment_edges,
     segments_of,
@@ -32,6 +33,8 @@ from models_core.table import Coded
 
 SAMPLED_ORDERS = 1_000_000
 """Segments are cut from about this many rows. Their sizes are then counted on all of them."""
+LEAST_UNSHARED = 0.5
+"""If fewer of the earlier rows are of groups that have ended, the groups last, as shops do."""
 
 Order = Callable[[RawRows], Floats]
 
@@ -101,21 +104,24 @@ class Selector:
             classes = rows.target.astype(np.intp) if raw.classes else np.zeros(count, np.intp)
             if not raw.places:
                 order = split_order(self.split.seed, self.repeats, raw)
-                raw.places.append(self.split.places(classes, before, order))
+                places = self.split.places(classes, before, order)
+                raw.places.append(self.split.among_groups(places, raw.groups))
             chosen = self.split.mask(part, classes, raw.places[0])
         if share < 1:
             chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
         return Choice(rows, np.flatnonzero(chosen))
 
 
-def with_times(blocks: Blocks[RawRows], spec: Spec) -> Blocks[RawRows]:
-    """The same blocks, with a `validation.time` that came as labels read as dates or numbers."""
+def is_time_a_date(blocks: Blocks[RawRows], spec: Spec) -> bool:
+    """Whether there is a `validation.time`, and it holds dates and not numbers."""
     name = spec.validation.time
     if name is None:
-        return blocks
-    pattern = spec.stated_format(name)
-    if pattern or not blocks.aggregate(_are_times_numbers, and_):
-        pattern = blocks.aggregate(partial(_time_evidence, pattern), add).settle(name)
+        return False
+    return bool(spec.stated_format(name)) or not blocks.aggregate(partial(_are_numbers, name), and_)
+
+
+def with_times(blocks: Blocks[RawRows], name: str, pattern: str | None) -> Blocks[RawRows]:
+    """The same blocks, with this of their `dates` as the time. With no format, it holds numbers."""
     return blocks.derive(partial(_read_times, name, pattern))
 
 
@@ -139,21 +145,18 @@ def plan_split(
         raise _one_value(spec)
     counts = blocks.aggregate(partial(_segment_counts, order, edges, finder, len(sizes)), add)
     kind = GroupSplit if validation.time is None else TimeSplit
-    return kind.plan(sizes, edges, counts, fraction, validation.folds, seed)
+    split = kind.plan(sizes, edges, counts, fraction, validation.folds, seed)
+    if isinstance(split, TimeSplit) and validation.group is not None:
+        return _by_new_groups(blocks, split, finder)
+    return split
 
 
-def split_notices(spec: Spec, split: SplitPlan, dates: Sequence[str]) -> Iterator[Notice]:
-    """Warns of a split that may mislead. `dates` names all the table's columns of dates."""
+def split_notices(spec: Spec, split: SplitPlan, wild: int = 0) -> Iterator[Notice]:
+    """Warns of rows that the split cannot use, but for `wild` dates, which have their own."""
     validation = spec.validation
-    is_random = validation.time is None and not isinstance(split, SeparateTest)
-    if dates and is_random and split.count(TEST):
-        message = (
-            f"The table has dates in {listing(dates)}, but its test rows were drawn at random, so "
-            "the test metrics and intervals may flatter predictions of the future. To test on the "
-            f"latest rows, set `validation.time` to {quote(dates[0])}."
-        )
-        yield Notice(code="random_split_with_dates", message=message, columns=list(dates))
-    if isinstance(split, TimeSplit) and (blanks := int(split.sizes.sum() - split.counts.sum())):
+    if isinstance(split, TimeSplit) and (
+        blanks := int(split.sizes.sum() - split.counts.sum()) - wild
+    ):
         name = spec.roles["validation.time"]
         message = (
             f"{quote(name)} is blank in {blanks:,} of the rows. The model learnt from them, but "
@@ -178,21 +181,16 @@ def _repeats_in(raw: RawRows, repeats: Repeats | None) -> tuple[Ints | None, Flo
     return raw.repeats[0]
 
 
-def _are_times_numbers(raw: RawRows) -> bool:
-    return raw.time_labels is None or are_numbers(raw.time_labels.levels)
-
-
-def _time_evidence(stated: str | None, raw: RawRows) -> FormatEvidence:
-    assert raw.time_labels is not None
-    return FormatEvidence.of(raw.time_labels, raw.positions, stated)
+def _are_numbers(name: str, raw: RawRows) -> bool:
+    return name not in raw.dates or are_numbers(raw.dates[name].levels)
 
 
 def _read_times(name: str, pattern: str | None, raw: RawRows) -> RawRows:
-    if raw.time_labels is None:
+    if name not in raw.dates:
         return raw
     if pattern is None:
-        return replace(raw, times=numbers_of_labels(raw.time_labels, name, raw.table.start))
-    return replace(raw, times=read_dates(raw.time_labels, name, pattern))
+        return replace(raw, times=numbers_of_labels(raw.dates[name], name, raw.table.start))
+    return replace(raw, times=read_dates(raw.dates[name], name, pattern))
 
 
 def _order(seed: int, repeats: Repeats | None, raw: RawRows) -> Floats:
@@ -214,6 +212,39 @@ def _segment_counts(
     """Segments × classes, without the rows that have no time."""
     cells = segments_of(edges, order(raw)) * classes + class_indices(finder, raw)
     return np.bincount(cells, minlength=(len(edges) + 2) * classes).reshape(-1, classes)[:-1]
+
+
+def _by_new_groups(blocks: Blocks[RawRows], split: TimeSplit, finder: LevelIndex) -> TimeGroupSplit:
+    found = blocks.map(partial(_last_segments, split.edges))
+    keys, last = _greatest_by_key(*map(np.concatenate, zip(*found, strict=True)))
+
+    def planned(lasting: bool) -> TimeGroupSplit:
+        plan = TimeGroupSplit.of(split, keys, last, lasting)
+        return plan.counted(blocks.aggregate(partial(_side_counts, plan, finder), add))
+
+    plan = planned(lasting=False)
+    earlier = TRAIN if split.count(TEST) else Part(fold=split.folds - 1)
+    unshared = plan.sides[0, split.segments(earlier)].sum()
+    return plan if unshared >= LEAST_UNSHARED * split.count(earlier) else planned(lasting=True)
+
+
+def _last_segments(edges: Floats, raw: RawRows) -> tuple[Ints, Ints]:
+    assert raw.groups is not None
+    assert raw.times is not None
+    return _greatest_by_key(raw.groups, segments_of(edges, np.nan_to_num(raw.times, nan=-np.inf)))
+
+
+def _greatest_by_key(keys: Ints, values: Ints) -> tuple[Ints, Ints]:
+    distinct, places = np.unique(keys, return_inverse=True)
+    greatest = np.zeros(len(distinct), dtype=np.intp)
+    np.maximum.at(greatest, places, values)
+    return distinct, greatest
+
+
+def _side_counts(plan: TimeGroupSplit, finder: LevelIndex, raw: RawRows) -> Ints:
+    assert raw.times is not None
+    places = plan.among_groups(segments_of(plan.edges, raw.times), raw.groups)
+    return plan.count_sides(class_indices(finder, raw), places)
 
 
 def _one_value(spec: Spec) -> DataError:

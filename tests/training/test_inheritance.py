@@ -61,7 +61,7 @@ def test_what_is_stated_wins_and_the_rest_carries_over(old, stated, expected):
         ({"columns": {"a": CURVE}}, {"algorithm": "perceptron"}, {}, "columns"),
         ({"options": {"firth": True}}, {"options": {"l2": 1}}, {}, "options.firth"),
         ({"transform": {"degree": 2}}, {"transform": {"auto": True}}, {}, "transform.degree"),
-        ({"validation": {"time": "c"}}, {"validation": {"group": "c"}}, {}, "validation.time"),
+        ({"validation": {"time": "c"}}, {"validation": {"random": True}}, {}, "validation.time"),
         ({"positive": 0}, {"target": "c"}, {"exclude": ["y"]}, "positive"),
     ],
 )

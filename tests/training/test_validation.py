@@ -100,6 +100,23 @@ def test_no_group_is_on_both_sides_and_each_class_gets_its_share(parts, groups):
         assert share == pytest.approx(0.2, abs=0.01 + 1 / groups)
 
 
+@pytest.mark.parametrize("groups_last", [False, True])
+def test_with_time_and_group_held_rows_are_both_later_and_of_other_groups(parts, groups_last):
+    columns, random = drifting(3000, 400), np.random.default_rng(1)
+    times = columns["t"]
+    group = random.integers(0, 12, 3000) if groups_last else times + random.integers(0, 9, 3000)
+    split, rows = parts(columns | {"g": group}, "linear", validation=BY_TIME | BY_GROUP)
+    pairs = [(TRAIN, TEST)]
+    for whole in (EVERY_ROW, TRAIN):
+        pairs += [(fold, fold.complement()) for fold in split.without_each_fold(whole, "")]
+        pairs.append(split.earlier_and_later(whole))
+    for earlier, later in pairs:
+        assert times[rows[earlier]].max() < times[rows[later]].min()
+        assert not set(group[rows[earlier]]) & set(group[rows[later]])
+    sizes = [len(rows[part]) for part in (EVERY_ROW, TRAIN, TEST)]
+    assert sizes == pytest.approx([3000, 1600, 200] if groups_last else [3000, 2370, 600], abs=50)
+
+
 def test_test_metrics_and_intervals_are_those_of_a_fit_on_the_earlier_rows():
     columns = drifting(500, 10**9)
     model = fitted(columns, "linear", validation=BY_TIME)
@@ -117,17 +134,13 @@ def train_with_dates(columns, **fields):
     return train(in_blocks(columns, 70), spec_of("linear", **fields), profiles=profiles)
 
 
-def test_dates_split_like_their_days_and_a_random_split_of_them_is_warned_of():
+def test_dates_split_like_their_days():
     columns = drifting(300, 400)
     by_days = fitted(columns, "linear", validation=BY_TIME, exclude=["t"])
     dated = columns | {"t": as_dates(columns["t"])}
-    warning = next(n for n in train_with_dates(dated).warnings if "validation.time" in n.message)
-    assert (warning.code, warning.columns) == ("random_split_with_dates", ["t"])
     model = train_with_dates(dated, validation=BY_TIME)
     assert model.predictor.features == ["x"]
     assert model.metrics.test.rmse == pytest.approx(by_days.metrics.test.rmse)
-    assert warning.code not in warned(model)
-    assert warning.code not in warned(train_with_dates(dated, validation={"test_fraction": 0}))
 
 
 def test_a_separate_dataset_is_read_in_the_format_that_training_settled():
@@ -200,7 +213,7 @@ def test_two_groups_give_a_test_but_no_folds_within_it():
     [
         ({"time": "same"}, "cannot_split"),
         ({"group": "same"}, "cannot_split"),
-        ({"time": "t", "group": "x"}, "option_not_applicable"),
+        ({"time": "t", "random": True}, "option_not_applicable"),
         ({"time": "y"}, "column_used_twice"),
         ({"group": "nowhere"}, "unknown_column"),
         ({"dataset_id": "other"}, "option_not_applicable"),

@@ -218,7 +218,4 @@ def test_a_date_is_used_and_tested_as_advised():
     plain, auto = trained(), trained(transform={"auto": True})
     assert "auto" in advice(plain, "date_column")
     assert plain.metrics.train.r2 < 0.5 < 0.95 < auto.metrics.train.r2
-    assert "`validation.time` to 'day'" in advice(auto, "random_split_with_dates")
-    by_time = trained(validation={"time": "day"})
-    assert "random_split_with_dates" not in warned(by_time)
-    assert by_time.metrics.test.rmse > 1.5 * plain.metrics.test.rmse
+    assert plain.metrics.test.rmse > 1.5 * trained(validation={"random": True}).metrics.test.rmse

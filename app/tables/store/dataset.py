@@ -373,13 +373,22 @@ def block_loaders(url: str, profile: DatasetProfile, spec: Spec) -> list[Callabl
 
 
 def training_fields(profile: DatasetProfile, spec: Spec) -> list[Field]:
-    """The features come first, so that they lie side by side in a block."""
-    labelled = _label_columns(profile, spec)
+    """The features come first, so that they lie side by side in a block.
+
+    A date that is no feature comes last, as the rows may still be tested by it.
+    """
+    labelled, columns = _label_columns(profile, spec), columns_of(profile)
+    used = _used(columns, spec)
+    places = {column.at for column in used.values()}
+    is_open = not (spec.validation.random or spec.validation.time or spec.validation.group)
+    for name, column in columns.items():
+        if column.profile.type == "date" and column.at not in places and is_open:
+            used[name] = column
     return [
         field_of(name, column, name in labelled, is_target=name == spec.target)._replace(
             sentinels=tuple(spec.sentinels.get(column.profile.name, []))
         )
-        for name, column in _used(columns_of(profile), spec).items()
+        for name, column in used.items()
     ]
 
 

@@ -1,0 +1,141 @@
+"""Settles how each column of dates is read, from all of its rows: its format and its wild dates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import Blocks
+from models_core.columns.date import FIRST_DAY, LAST_DAY
+from models_core.columns.date_parsing import (
+    ISO,
+    DateLabels,
+    FormatEvidence,
+    date_format,
+    read_dates,
+)
+from models_core.errors import Notice, quote
+from models_core.features.rows import RawRows
+from models_core.spec import Spec
+from models_core.table import BLANK, Coded
+
+FEWEST_DATES = 12
+MOST_WILD, MOST_WILD_SHARE = 20, 0.01
+"""At each end. More rows than this are no slip of the hand."""
+WILD_SPAN, WILD_GAPS, WILD_DAYS = 0.25, 5.0, 60.0
+"""The gap before a wild date is over this share of the others' span, over so many times their
+longest gap, and over so many days."""
+ROWS_NAMED = 3
+
+DayCounts = list[tuple[Floats, Ints]]
+"""For each block, its different days and the rows of each."""
+
+
+@dataclass(frozen=True)
+class DateReading:
+    """How a training reads one column."""
+
+    format: str
+    first: float = -np.inf
+    last: float = np.inf
+    """Dates outside these days are wild, and are read as blanks."""
+    wild_rows: int = 0
+
+    def is_wild(self, days: Floats) -> Mask:
+        return (days < self.first) | (days >= self.last + 1)
+
+    def of(self, cells: Coded) -> Coded:
+        """The cells without the wild ones, and with labels that know their format."""
+        codes, labels = cells.codes, DateLabels(cells.levels, self.format)
+        if self.wild_rows:
+            codes = np.where(self.is_wild(labels.days([self.format])[0])[codes], BLANK, codes)
+        return Coded(codes, labels)
+
+
+def settle_format(blocks: Blocks[RawRows], spec: Spec, name: str) -> str:
+    """The one format that reads all of the column. Raises `DataError` if there is none."""
+    evidence: FormatEvidence = blocks.aggregate(
+        partial(_evidence, name, spec.stated_format(name)), add
+    )
+    return evidence.settle(name)
+
+
+def read_as_date(blocks: Blocks[RawRows], spec: Spec, name: str) -> DateReading:
+    """Settles the format, and sets aside a few dates far from all others, such as 9999-12-31."""
+    pattern = settle_format(blocks, spec, name)
+    found = blocks.aggregate(partial(_day_counts, name, pattern), add)
+    days, places = np.unique(np.concatenate([own for own, _ in found]), return_inverse=True)
+    rows = np.bincount(places, np.concatenate([own for _, own in found]))
+    most = min(max(MOST_WILD_SHARE * rows.sum(), 1), MOST_WILD)
+    early, late = (int(np.searchsorted(own.cumsum(), most, "right")) for own in (rows, rows[::-1]))
+    core = days[early : len(days) - late]
+    if len(core) < FEWEST_DATES:
+        return DateReading(pattern)
+    widest = max(WILD_SPAN * (core[-1] - core[0]), WILD_GAPS * np.diff(core).max(), WILD_DAYS)
+    cuts = np.flatnonzero(np.diff(days) > widest)
+    first = days[cuts[cuts < early] + 1].max(initial=-np.inf)
+    last = days[cuts[cuts >= early]].min(initial=np.inf)
+    wild_rows = int(rows[(days < first) | (days > last)].sum())
+    return DateReading(pattern, float(first), float(last), wild_rows)
+
+
+def wild_date_notices(
+    blocks: Blocks[RawRows], readings: Mapping[str, DateReading]
+) -> Iterator[Notice]:
+    """Names the rows whose dates were set aside. `blocks` must still have those dates."""
+    for name, reading in readings.items():
+        if not reading.wild_rows:
+            continue
+        wild = blocks.aggregate(partial(_wild_rows, name, reading), add)
+        named = ", ".join(
+            f"row {row + 1} ({date_format(ISO).write(min(max(day, FIRST_DAY), LAST_DAY))})"
+            for row, day in wild[:ROWS_NAMED]
+        )
+        more = f" and {len(wild) - ROWS_NAMED} more" if len(wild) > ROWS_NAMED else ""
+        message = (
+            f"{quote(name)} is far from all its other dates in {named}{more}. Such a date would "
+            "bend a trend, so it was read as a blank. Correct it, or remove its row."
+        )
+        yield Notice(code="wild_date", message=message, columns=[name])
+
+
+def with_dates(
+    blocks: Blocks[RawRows], readings: Mapping[str, DateReading], features: Sequence[str]
+) -> Blocks[RawRows]:
+    """The same blocks with these columns settled in `dates`, and the `features` in the table."""
+    return blocks.derive(partial(_settled, readings, features)) if readings else blocks
+
+
+def _settled(readings: Mapping[str, DateReading], features: Sequence[str], raw: RawRows) -> RawRows:
+    table = raw.table
+    dates = {name: reading.of(_cells(raw, name)) for name, reading in readings.items()}
+    coded = {**table.coded, **{name: dates[name] for name in features}}
+    numbers = table.matrix([name for name in table.names if name not in coded])
+    table = replace(table, numbers=numbers, coded=coded)
+    return replace(raw, table=table, dates={**raw.dates, **dates})
+
+
+def _cells(raw: RawRows, name: str) -> Coded:
+    return raw.dates.get(name) or raw.table.categories(name)
+
+
+def _evidence(name: str, stated: str | None, raw: RawRows) -> FormatEvidence:
+    return FormatEvidence.of(_cells(raw, name), raw.positions, stated)
+
+
+def _days(name: str, pattern: str, raw: RawRows) -> Floats:
+    return np.floor(read_dates(_cells(raw, name), name, pattern))
+
+
+def _day_counts(name: str, pattern: str, raw: RawRows) -> DayCounts:
+    days = _days(name, pattern, raw)
+    return [np.unique(days[~np.isnan(days)], return_counts=True)]
+
+
+def _wild_rows(name: str, reading: DateReading, raw: RawRows) -> list[tuple[int, float]]:
+    days = _days(name, reading.format, raw)
+    is_wild = reading.is_wild(days)
+    return list(zip(raw.positions[is_wild].tolist(), days[is_wild].tolist(), strict=True))

@@ -1,0 +1,177 @@
+"""Chooses the date by which a table is tested, where the request names none.
+
+Rows that are drawn at random have neighbours in time among the training rows, which flatters a
+model that will predict the future. So a table with a date is tested on its latest rows, unless the
+date is only an attribute, such as a birth, or the latest rows cannot test a model.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Self
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints
+from models_core.blocks import Blocks, draws
+from models_core.columns.date_parsing import read_dates
+from models_core.columns.names import is_named_like_attribute, is_named_like_event
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.keys import target_keys
+from models_core.features.rows import RawRows
+from models_core.spec import Spec, Validation
+from models_core.splits import EVERY_ROW, TEST, TRAIN, SplitPlan
+from models_core.table import Coded
+
+SAMPLE_ROWS = 20_000
+MOST_BLANKS = 0.2
+"""A date that more rows lack, such as that of a cancellation, does not say when rows happened."""
+LIFETIME_DAYS = 15 * 365
+"""Dates that are scattered over so long, and in no order, are taken for an attribute."""
+IN_ORDER = 0.9
+"""The share of a file's rows that follow an earlier or equal date, if it is sorted in runs."""
+STRETCHES = 20
+SIGNIFICANT = 4.0
+"""In standard errors."""
+MOST_TESTED, FEWEST_TESTED = 2.0, 0.25
+"""Of `test_fraction`. Rows of one date stay together, so few dates give other shares."""
+
+
+@dataclass(frozen=True)
+class DatedSample:
+    """Some rows in the table's order."""
+
+    positions: Ints
+    targets: Floats
+    """For classes, a number that only a class's rows share."""
+    days: dict[str, Floats]
+
+    @classmethod
+    def draw(cls, blocks: Blocks[RawRows], formats: Mapping[str, str], rows: int) -> Self:
+        """`formats` has the format of each of these `RawRows.dates`."""
+        sample: Self = blocks.aggregate(partial(cls._of, formats, SAMPLE_ROWS / rows), add)
+        return sample
+
+    @classmethod
+    def _of(cls, formats: Mapping[str, str], share: float, raw: RawRows) -> Self:
+        chosen = draws(raw.positions, 0) <= min(int(share * 2.0**64), 2**64 - 1)
+        targets = target_keys(raw).astype(float) if isinstance(raw.target, Coded) else raw.target
+        days = {name: read_dates(raw.dates[name], name, own) for name, own in formats.items()}
+        return cls(raw.positions[chosen], targets[chosen], {n: d[chosen] for n, d in days.items()})
+
+    def __add__(self, other: Self) -> Self:
+        days = {name: np.append(own, other.days[name]) for name, own in self.days.items()}
+        positions = np.append(self.positions, other.positions)
+        return type(self)(positions, np.append(self.targets, other.targets), days)
+
+    def likely_times(self, is_classifier: bool) -> list[str]:
+        """The dates that may say when a row happened, the likeliest first."""
+        names = [name for name in self.days if not self._is_attribute(name)]
+        names = [n for n in names if not any(self._is_long_before(n, other) for other in names)]
+        if len(names) < 2:
+            return names
+        _, places, counts = np.unique(self.targets, return_inverse=True, return_counts=True)
+        # Ranks keep a few wild targets from deciding.
+        ranks = (np.cumsum(counts) - counts / 2)[places]
+        targets = (places == counts.argmax()).astype(float) if is_classifier else ranks
+        return sorted(names, key=partial(self._evidence, targets), reverse=True)
+
+    def varies_before(self, name: str, share: float) -> bool:
+        """Whether the target varies in the earliest `share` of the rows."""
+        days = self.days[name]
+        return bool(np.ptp(self.targets[days <= np.nanquantile(days, share)]))
+
+    def _is_attribute(self, name: str) -> bool:
+        days = self.days[name]
+        distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
+        if len(distinct) < 2 or counts.sum() < (1 - MOST_BLANKS) * len(days):
+            return True
+        if distinct[-1] - distinct[0] < LIFETIME_DAYS or is_named_like_event(name):
+            return False
+        gaps = np.diff(distinct)
+        is_series = np.quantile(gaps, 0.9) < 1.15 * gaps.min() and counts.var() < counts.mean() / 4
+        return not (is_series or self._is_in_order(name))
+
+    def _is_in_order(self, name: str) -> bool:
+        steps = np.diff(self.days[name])
+        return bool(min(np.mean(steps < 0), np.mean(steps > 0)) <= 1 - IN_ORDER)
+
+    def _is_long_before(self, name: str, other: str) -> bool:
+        """As a customer's first day is before their orders, and spread over far longer."""
+        days, later = self.days[name], self.days[other]
+        spread, narrower = (np.ptp(np.nanquantile(own, [0.1, 0.9])) for own in (days, later))
+        return bool(np.mean(days > later) < 0.01 and spread > 2 * narrower)
+
+    def _evidence(self, targets: Floats, name: str) -> tuple[float, bool, float, float]:
+        """Reasons to take this date, the strongest first.
+
+        They are: that neighbours in time are more alike than a smooth effect would make them; that
+        the file is in its order; that neighbours are alike at all; and that it is late. Likeness is
+        read from the variogram γ(k), half the mean squared difference of rows that are k apart.
+        """
+        days = self.days[name]
+        order = np.lexsort((draws(self.positions, 1), days))[: np.count_nonzero(~np.isnan(days))]
+        along, lag = targets[order], max(len(order) // STRETCHES, 1)
+        near, far = (float(np.mean((along[k:] - along[:-k]) ** 2)) / 2 for k in (1, lag))
+
+        def beyond_chance(variance: float) -> float:
+            is_clear = variance > near * (1 + SIGNIFICANT * math.sqrt(2 / len(along)))
+            return variance - near if is_clear else 0.0
+
+        overall, middle = beyond_chance(float(along.var())), float(np.nanmedian(days))
+        return beyond_chance(far), self._is_in_order(name), overall, middle
+
+
+def dates_on_offer(spec: Spec, dates: Sequence[str]) -> list[str]:
+    """Those of a table's dates that could be its time. None is, if the request chose its split."""
+    validation = spec.validation
+    if validation.random or validation.time is not None or validation.group is not None:
+        return []
+    taken = {name for name, kind in spec.declared_kinds.items() if kind != "date"}
+    taken.update(spec.value_roles.values())
+    return [name for name in dates if name not in taken and not is_named_like_attribute(name)]
+
+
+def by_time(spec: Spec, name: str) -> Spec:
+    """The spec as if it had named this time. The column stays a feature if it was one."""
+    columns = spec.columns
+    if name in spec.declared_kinds:
+        columns = columns | {name: columns[name].model_copy(update={"kind": "date"})}
+    validation = spec.validation.model_copy(update={"time": name})
+    return spec.model_copy(update={"validation": validation, "columns": columns})
+
+
+def usual_fraction(spec: Spec) -> float:
+    """The share of rows to judge a date by, so that a model is the same with no test rows."""
+    return spec.validation.test_fraction or Validation().test_fraction
+
+
+def why_not_by_time(split: SplitPlan, fraction: float) -> str | None:
+    """Why this split by time would fail or mislead, if it would."""
+    tested, wanted = split.count(TEST), fraction * split.count(EVERY_ROW)
+    if not FEWEST_TESTED * wanted <= tested <= MOST_TESTED * wanted:
+        return "it has too few different dates"
+    if (split.tested == split.sizes).any():
+        return "some class occurs only in the latest rows"
+    if len(split.sizes) > 1 and np.count_nonzero(split.tested) < 2:
+        return "the latest rows are all of one class"
+    try:
+        for part in (EVERY_ROW, TRAIN):
+            split.without_each_fold(part, "")
+    except DataError:
+        return "the earlier rows have too few different dates or classes"
+    return None
+
+
+def random_split_notice(reasons: Mapping[str, str]) -> Notice:
+    """`reasons` says of each date why the table could not be tested by it."""
+    name, reason = next(iter(reasons.items()))
+    message = (
+        f"The table has dates in {listing([*reasons])}, but its test rows were drawn at random, so "
+        "the test metrics and intervals may flatter predictions of the future. It could not be "
+        f"tested by {quote(name)}, as {reason}. Set `validation.time` to insist, or "
+        "`validation.random` if time does not matter."
+    )
+    return Notice(code="random_split_with_dates", message=message, columns=[*reasons])
