@@ -125,7 +125,10 @@ def test_test_metrics_and_intervals_are_those_of_a_fit_on_the_earlier_rows():
     errors = y[later] - LinearRegression().fit(matrix[earlier], y[earlier]).predict(matrix[later])
     assert model.predictor.features == ["t", "x"]
     assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
-    assert model.predictor.nonconformity == pytest.approx(sorted(np.abs(errors)))
+    # The later rows all lie to one side of the fit, and the next ones may lie to the other.
+    row = Table.from_columns({"t": [columns["t"].max()], "x": [0.0]})
+    reach = model.scorer().intervals(row, 0.8)[0] - model.scorer().predict(row)
+    assert np.abs(reach) == pytest.approx([np.quantile(np.abs(errors), 0.8)] * 2, rel=0.3)
 
 
 def train_with_dates(columns, **fields):
@@ -244,7 +247,9 @@ def test_a_separate_dataset_tests_the_model_itself():
     errors = other["y"] - model.scorer().predict(Table.from_columns(other))
     assert model.metrics.test.rows == 120
     assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
-    assert model.predictor.nonconformity == pytest.approx(sorted(np.abs(errors)))
+    scorer, tested = model.scorer(), Table.from_columns(other)
+    (low, high), actual = scorer.intervals(tested, 0.8).T, other["y"]
+    assert np.mean((low <= actual) & (actual <= high)) == pytest.approx(0.8, abs=0.01)
 
 
 @pytest.mark.parametrize(
