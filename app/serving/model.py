@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import orjson
+
 from app.tables.names import find_columns
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.rows import overridden
@@ -50,7 +52,9 @@ class ServedModel:
         self.contributors = predictor.contributors
         self.scorer = scorer = Scorer(predictor)
         self.checker = InputChecker(scorer.encoder)
-        self.by_name = Picker(scorer.variables, features)
+        # orjson hands out the same object for a key that it has seen, and that compares fastest.
+        keys = orjson.loads(orjson.dumps(dict.fromkeys(features)))
+        self.by_name = Picker(scorer.variables, list(keys))
         """For rows that are objects with the model's own names."""
         self._pickers: dict[tuple[str, ...], Picker] = {}
         self._own_reader = CellReader(scorer.variables, predictor.inputs)
