@@ -2,7 +2,7 @@
 
 import re
 from operator import not_
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
@@ -33,6 +33,20 @@ from models_core.spec import Spec
 from models_core.table import Table
 
 
+def _tested_by(fields: dict[str, Any]) -> TestedBy | None:
+    """What the spec says, for a model that does not say itself, as none of release 1.1.0 does."""
+    if "spec" not in fields or "metrics" not in fields or fields["metrics"].test is None:
+        return None
+    validation = fields["spec"].validation
+    if validation.dataset_id is not None or fields.get("imported"):
+        return TestedBy(method="dataset")
+    if validation.time is not None:
+        return TestedBy(method="time", column=validation.time, group=validation.group)
+    return TestedBy(
+        method="random" if validation.group is None else "group", column=validation.group
+    )
+
+
 class Model(Record):
     format: Literal["linserve-model"] = "linserve-model"
     """Marks the document as a linserve export."""
@@ -55,7 +69,7 @@ class Model(Record):
     `convergence`."""
     metrics: Metrics
     """How well it predicts, on training and test rows."""
-    tested_by: TestedBy | None = None
+    tested_by: TestedBy | None = Field(default_factory=_tested_by)
     """How the test rows were set apart. Null if there were none."""
     uncertainty: Uncertainty | None = None
     """A 95% confidence interval for each figure of `metrics.test`, by the same name."""

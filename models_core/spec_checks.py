@@ -537,10 +537,11 @@ def _check_roles_apply(spec: Spec) -> None:
         raise not_applicable(
             f"`exposure` does not apply to {spec.algorithm}, only to {takers}. Leave it out."
         )
-    if spec.validation.time is not None and spec.validation.group is not None:
+    validation = spec.validation
+    if validation.random and (validation.time is not None or validation.group is not None):
         raise not_applicable(
-            "`validation.time` and `validation.group` are alternatives. Keep `time` if the model "
-            "will predict later rows, or `group` if it will predict groups that it has not seen."
+            "`validation.random` rules out `validation.time` and `validation.group`. Keep `time` "
+            "if the model will predict later rows, and `group` if it will predict new groups."
         )
 
 

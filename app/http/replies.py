@@ -24,6 +24,7 @@ from models_core.records import (
     Penalty,
     Progress,
     SelectionReport,
+    TestedBy,
     ThresholdRow,
     Uncertainty,
 )
@@ -136,6 +137,8 @@ class ModelReply(ListedModel):
     """The size of each text column, whose terms are not in `parameters`."""
     metrics: Metrics | None = None
     """How well it predicts, on training and test rows."""
+    tested_by: TestedBy | None = None
+    """How the rows of `metrics.test` were set apart."""
     uncertainty: Uncertainty | None = None
     """A 95% confidence interval, [low, high], for each figure of `metrics.test`."""
     convergence: Convergence | None = None

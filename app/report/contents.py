@@ -138,6 +138,7 @@ def contents(model: Model) -> dict[str, Any]:
             model.spec.exposure is not None,
             predictor.classes,
             is_imported=bool(model.imported),
+            tested_by=model.tested_by,
         ),
         "measures": wording.measures(model.metrics, predictor.classes, model.uncertainty),
         "effects": found,

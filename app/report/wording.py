@@ -12,6 +12,7 @@ from models_core.records import (
     Convergence,
     Metrics,
     RegressionScores,
+    TestedBy,
     Uncertainty,
 )
 from models_core.table import Label, level_name
@@ -215,13 +216,14 @@ def verdict(
     has_exposure: bool = False,
     classes: Sequence[Label] | None = None,
     is_imported: bool = False,
+    tested_by: TestedBy | None = None,
 ) -> list[str]:
     """How good the model is, in sentences. The first is the headline."""
     scores = metrics.test or metrics.train
     if scores is None:
         return ["This model was imported with no labelled rows, so its quality is not known."]
     if metrics.test:
-        where = f"On {count(scores.rows, 'row')} held back from training"
+        where = _tested_on(count(scores.rows, "row"), tested_by)
     elif is_imported:
         where = f"On the {count(scores.rows, 'row')} that it was imported with"
     else:
@@ -243,6 +245,17 @@ def verdict(
     elif not metrics.test:
         sentences.append("No rows were held back for a test, so it may do worse on new ones.")
     return sentences
+
+
+def _tested_on(rows: str, tested_by: TestedBy | None) -> str:
+    match tested_by and tested_by.method:
+        case "time":
+            return f"On the latest {rows}, held back from training"
+        case "group":
+            return f"On {rows} of groups held back from training"
+        case "dataset":
+            return f"On {rows} of a separate dataset"
+    return f"On {rows} held back from training{' at random' if tested_by else ''}"
 
 
 def _has_rare_class(scores: ClassificationScores) -> bool:

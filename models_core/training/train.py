@@ -23,7 +23,7 @@ from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
 from models_core.options import Limits
 from models_core.predictor import Predictor
-from models_core.records import Diagnostics, Metrics, Progress
+from models_core.records import Diagnostics, Metrics, Progress, TestedBy
 from models_core.spec import Spec
 from models_core.spec_checks import (
     check_spec,
@@ -113,7 +113,13 @@ def train(
     as_dates = {column.name for column in predictor.inputs if column.is_time}
     notices = [n for n in notices if n.code != "date_as_number" or as_dates.isdisjoint(n.columns)]
     warnings = [*notices, *opened.notices, *model.warnings]
-    return model.model_copy(update={"predictor": predictor, "warnings": warnings})
+    tested_by = model.tested_by
+    if tested_by and test_data is not None:
+        tested_by = TestedBy(method="dataset")
+    # The spec stays the request's, so that a training `like` this one chooses its own time.
+    return model.model_copy(
+        update={"spec": spec, "tested_by": tested_by, "predictor": predictor, "warnings": warnings}
+    )
 
 
 def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
