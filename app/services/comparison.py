@@ -144,6 +144,8 @@ def model_of(stored: StoredModel) -> Model:
 
 
 def _is_training_data(stored: StoredModel, sha256: str | None, dataset_id: str | None) -> bool:
+    if model_of(stored).metrics.train is None:
+        return False  # It was imported with rows that are held out, or with none.
     return bool({sha256, dataset_id} & {stored.data_sha256, stored.dataset_id} - {None})
 
 
@@ -154,8 +156,9 @@ def _training_notices(stored: Sequence[StoredModel], trained: Sequence[bool]) ->
     ordinal = "first" if trained[0] else "second"
     subject = "Both models were" if all(trained) else f"The {ordinal} model, {ids[0]}, was"
     message = (
-        f"{subject} trained on some or all of these rows, or on rows of the same dates that cannot "
-        "be told from them. That flatters a model. Compare on rows that neither saw."
+        f"{subject} trained on (or imported with) some or all of these rows, or rows of the same "
+        "dates that cannot be told from them. That flatters a model. Compare on rows that neither "
+        "saw."
     )
     return [Notice(code="training_data", message=message)]
 

@@ -179,7 +179,9 @@ class ClassificationTally:
             figures["log_loss"] = ratio(self.log_loss, weight)
             figures["brier"] = ratio(self.squared_errors, weight) if is_binary else None
         scores = self._scores(evaluator, self.confusion, figures)
-        baseline = self._baseline(evaluator, is_ranked=bool(areas))
+        baseline = None
+        if evaluator.has_baseline:
+            baseline = self._baseline(evaluator, is_ranked=bool(areas))
         bins = [
             CalibrationBin(predicted=claimed / weight, observed=seen / weight, rows=int(rows))
             for rows, weight, claimed, seen in self.calibration.tolist()

@@ -54,11 +54,18 @@ class Evaluator:
         with_thresholds: bool = False,
     ) -> Self:
         """An evaluator for every figure that a model of this spec reports."""
+        if not len(prior):
+            prior = np.full(len(predictor.classes or [None]), math.nan)
         family = None
         if predictor.link == "log":
             # Where `transform.auto` gives linear regression the log link, it fits by Poisson's.
             family = spec.family if spec.family.link == "log" else family_of("poisson")
         return cls(Scorer(predictor), prior, complete, rows, with_thresholds, spec.options, family)
+
+    @property
+    def has_baseline(self) -> bool:
+        """False for a model that was imported with no labelled rows, whose `prior` is NaN."""
+        return not np.isnan(self.prior[0])
 
     def scores(self, rows: Rows) -> Floats:
         """Rows × scores."""

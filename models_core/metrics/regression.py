@@ -67,7 +67,7 @@ class RegressionTally:
         )
 
     def measured(self, evaluator: Evaluator) -> Measured:
-        baseline = self._scores(self.baseline_losses, None)
+        baseline = self._scores(self.baseline_losses, None) if evaluator.has_baseline else None
         return Measured(self._scores(self.losses, baseline))
 
     def _scores(

@@ -56,7 +56,7 @@ class Recogniser:
 
     def __init__(self, model: Model) -> None:
         self.fingerprints = own = model.row_fingerprints()
-        self._inputs, self._train = model.predictor.inputs, dict(model.metrics.train)
+        self._inputs, self._train = model.predictor.inputs, dict(model.metrics.train or {})
         hashes_tell = own is not None and own.once >= MOSTLY_DISTINCT * own.rows
         self._clock = None if hashes_tell else _clock(model, is_guessed=own is not None)
 
@@ -74,7 +74,7 @@ class Recogniser:
     def has_seen(self, trace: Trace, rows: int, losses: Mapping[str, float | None]) -> bool:
         """`losses` are the model's on these rows, named as in its metrics."""
         # Only its own training rows give it, to nine digits, the loss that it had on them.
-        is_same_loss = self._train["rows"] == rows and any(
+        is_same_loss = self._train.get("rows") == rows and any(
             loss and math.isclose(self._train.get(name) or -1, loss)
             for name, loss in losses.items()
         )

@@ -63,8 +63,8 @@ Keeping = Annotated[bool, Field(description="Keep the result in the monitor's `h
 
 _TRAINING_DATA = Notice(
     code="training_data",
-    message="The model was trained on some or all of these rows, so the figures flatter it. Read "
-    "its `metrics.test`, or evaluate it on rows that it never saw.",
+    message="The model was trained on (or imported with) some or all of these rows, so the figures "
+    "flatter it. Read its `metrics.test`, or evaluate it on rows that it never saw.",
 )
 
 
@@ -171,7 +171,7 @@ def _of_dataset(
     evaluation.warnings[:0] = notices
     is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
     is_own = is_same_file or options.dataset_id == stored.dataset_id
-    if is_own and _TRAINING_DATA not in evaluation.warnings:
+    if is_own and model_of(stored).metrics.train and _TRAINING_DATA not in evaluation.warnings:
         evaluation.warnings.insert(0, _TRAINING_DATA)
     return evaluation
 
