@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 from onnx import TensorProto
@@ -12,12 +12,14 @@ from app.export import onnx_reading
 from app.export.onnx_reading import Graph
 from app.export.refusals import cannot_express, label_type
 from models_core.arrays import Floats
-from models_core.columns.axis import Axis
-from models_core.columns.base import UNSEEN
+from models_core.columns.axis import Axis, DatePart
+from models_core.columns.base import UNSEEN, Input
 from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
 from models_core.columns.number import NumericInput
+from models_core.joint import Condition
 from models_core.predictor import KernelMap, Predictor, Term
+from models_core.scoring.joint import JointScorer, bounds_of
 from models_core.scoring.scorer import Scorer
 from models_core.table import Label
 from models_core.writer import Operator
@@ -213,7 +215,46 @@ def _scores(writer: OnnxWriter, scorer: Scorer) -> str:
         if predictor.kernel:
             terms = _similarities(graph, predictor.kernel, terms)
         effects.append(graph.apply("MatMul", terms, scorer.weights.joint))
+    if scorer.joint_term:
+        effects += _joint_term(writer, scorer.joint_term, predictor.inputs, values)
     return writer.without_unreadable(graph.apply("Sum", predictor.intercepts, *effects))
+
+
+def _joint_term(
+    writer: OnnxWriter, joint: JointScorer, inputs: Sequence[Input], values: Sequence[str]
+) -> list[str]:
+    """The parts whose sum is the term."""
+    graph = writer.graph
+
+    @cache
+    def variable(place: int, part: DatePart | None) -> str:
+        return inputs[place].export_variable(writer, values[place], part)
+
+    parts = [graph.constant(joint.intercepts)]
+    if joint.tables:
+        placed = [
+            writer.interpolate([(variable(at, axis.part), axis) for at, axis in sides], cells)
+            for sides, cells in joint.tables
+        ]
+        squares = _squared_distances(graph, writer.add(placed), joint.landmarks.T)
+        similarities = graph.apply("Exp", graph.apply("Neg", graph.apply("Sqrt", squares)))
+        parts.append(graph.apply("MatMul", similarities, joint.weights.T))
+    if joint.rules:
+        holds = [
+            writer.as_column(_holds(graph, own, variable(joint.places[own.column], own.part)))
+            for own in joint.conditions
+        ]
+        parts.append(graph.apply("MatMul", _products(graph, holds, joint.rules), joint.rule_values))
+    return parts
+
+
+def _holds(graph: Graph, condition: Condition, variable: str) -> str:
+    """1 or 0 for each row."""
+    apply, (low, high, inside_passes, blank_passes) = graph.apply, bounds_of(condition)
+    value = apply("Cast", variable, to=TensorProto.DOUBLE)
+    is_inside = apply("And", apply("GreaterOrEqual", value, low), apply("Less", value, high))
+    holds = apply("Where", is_inside, float(inside_passes), float(not inside_passes))
+    return apply("Where", apply("IsNaN", value), float(blank_passes), holds)
 
 
 def _products(graph: Graph, columns: list[str], terms: list[Term]) -> str:
@@ -235,10 +276,15 @@ def _similarities(graph: Graph, kernel: KernelMap, terms: str) -> str:
     if kernel.type == "polynomial":
         dots = graph.apply("MatMul", points, landmarks.T * gamma)
         return graph.apply("Pow", graph.apply("Add", dots, 1.0), float(kernel.degree))
+    squares = _squared_distances(graph, points, landmarks)
+    return graph.apply("Exp", graph.apply("Mul", squares, -gamma))
+
+
+def _squared_distances(graph: Graph, points: str, landmarks: Floats) -> str:
     lengths = graph.apply("ReduceSumSquare", points, [1])
     cross = graph.apply("MatMul", points, -2 * landmarks.T)
-    distances = graph.apply("Sum", lengths, (landmarks**2).sum(axis=1), cross)
-    return graph.apply("Exp", graph.apply("Mul", graph.apply("Max", distances, 0.0), -gamma))
+    squares = graph.apply("Sum", lengths, (landmarks**2).sum(axis=1), cross)
+    return graph.apply("Max", squares, 0.0)
 
 
 def _predict(graph: Graph, classes: list[Label], values: str, cut: float | None) -> None:

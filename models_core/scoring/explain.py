@@ -4,7 +4,8 @@ The baseline is the score of a row at the training average of every input. A col
 is its Shapley value against that row: the change in the score when the column moves from its
 average to its value, averaged over every order in which the columns could move. Without
 interactions that is coefficient × (value − average). Scaling and PCA are already folded into the
-coefficients, so they need no rule of their own.
+coefficients, so they need no rule of their own. A joint term is not split: it is one more line,
+whose mean over the training rows is 0.
 """
 
 from collections import defaultdict
@@ -28,7 +29,7 @@ class Explanation(NamedTuple):
     baselines: Floats
     """One for each score."""
     contributions: Floats
-    """Rows × scores × inputs. With the baseline they add up to the score."""
+    """Rows × scores × `Predictor.contributors`. With the baseline they add up to the score."""
 
     def against_the_mean_of_classes(self) -> "Explanation":
         """Under softmax only differences count, so each score's own level is arbitrary."""
@@ -63,6 +64,7 @@ class Explainer:
                 "score among them. Leave `explain` out, or train with `transform.degree` instead.",
             )
         self._scorer = scorer
+        self._lines = len(scorer.predictor.contributors)
         self._groups = _group_terms(scorer)
         encoder, weights = scorer.encoder, scorer.weights
         self._average_factors = scorer.joint_values.average_factors()
@@ -84,8 +86,7 @@ class Explainer:
     def explain_values(self, values: InputValues, start: int = 0) -> Explanation:
         """The rows' scores, with each input's contribution. `start` rows come before these."""
         scorer = self._scorer
-        shape = (len(values.leading), len(self._baselines), len(scorer.encoder.inputs))
-        contributions = np.zeros(shape)
+        contributions = np.zeros((len(values.leading), len(self._baselines), self._lines))
         scores = scorer.scores_of_values(values, start, contributions)
         for place, average in self._average_offsets.items():
             contributions[:, :, place] -= average
