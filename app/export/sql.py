@@ -25,6 +25,7 @@ from models_core.columns.base import UNSEEN
 from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
 from models_core.columns.number import NumericInput
+from models_core.errors import DataError
 from models_core.predictor import KernelMap, Predictor
 from models_core.scoring.scorer import Scorer
 from models_core.table import Label
@@ -42,7 +43,7 @@ NOTHING = ""
 
 def to_sql(predictor: Predictor, table: str, keep: Sequence[str] = ()) -> str:
     """The query over `table`. It returns the `keep` columns, `prediction` and the probabilities."""
-    _check_size(predictor)
+    _check_expressible(predictor)
     scorer, query = Scorer(predictor), Query(table, keep)
     writer = SqlWriter(query)
     scores = query.define_each("score", _scores(writer, scorer))
@@ -60,7 +61,13 @@ def to_sql(predictor: Predictor, table: str, keep: Sequence[str] = ()) -> str:
     return query.finish({"prediction": prediction, **probabilities})
 
 
-def _check_size(predictor: Predictor) -> None:
+def _check_expressible(predictor: Predictor) -> None:
+    if predictor.joint:
+        raise DataError(
+            "not_exportable",
+            "SQL cannot express the model's joint term. Use format=onnx or format=json, or train "
+            "again with `transform.joint` false.",
+        )
     constants = np.count_nonzero(predictor.coefficients)
     constants += sum(np.size(pair.values) for pair in predictor.pairs)
     if predictor.kernel:
