@@ -164,6 +164,8 @@ def _quoted(value: str, mark: str) -> str:
 
 def number(value: float) -> str:
     """With an exponent, since DuckDB takes a plain 0.1 for a decimal of fixed precision."""
+    if value != value:
+        return f"CAST(NULL AS {DOUBLE})"
     digits = repr(float(value))
     digits = digits if "e" in digits else digits + "e0"
     # In brackets, a minus sign can never follow another and start a comment.

@@ -9,7 +9,7 @@ import numpy as np
 
 from models_core.columns.base import InputWarning
 from models_core.columns.cells import Cell
-from models_core.errors import Notice, listing
+from models_core.errors import DataError, Notice, listing
 from models_core.features.encoding import Encoded, Encoder
 from models_core.scoring.lowering import InputValues, Variables
 from models_core.scoring.scorer import load_kernel
@@ -95,10 +95,12 @@ class InputChecker:
                 places = np.logical_or.reduce(is_flagged, 0).nonzero()[0].tolist()
                 first_rows = rows[:LISTED_ROWS].tolist()
                 place = int(is_flagged[first_rows[0]].argmax())
-                _, what, remedy = self._warning(code, place, cell_at(first_rows[0], place))
+                warning = self._warning(code, place, cell_at(first_rows[0], place))
                 names = [inputs[place].name for place in places]
                 listed = [start + 1 + row for row in first_rows]
-                findings[code] = Finding(what, remedy, names, len(rows), listed)
+                findings[code] = Finding(warning.what, warning.remedy, names, len(rows), listed)
+                if warning.refuses:
+                    raise DataError(code, findings[code].notice(code).message)
         return findings
 
     def _warning(self, code: str, place: int, cell: Cell) -> InputWarning:
