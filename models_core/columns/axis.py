@@ -93,15 +93,23 @@ class Axis(Record):
         if self.groups:
             if self.size <= most:
                 return self
-            slots = np.full(self.size, most - 1)
-            slots[np.sort(np.argsort(-shares, kind="stable")[: most - 1])] = np.arange(most - 1)
-            merged = np.bincount(slots, shares)
-            return Axis(groups=slots[self.groups].tolist(), shares=merged.tolist())
+            return self.keeping(np.sort(np.argsort(-shares, kind="stable")[: most - 1]))
         # Weekdays have no order along which to interpolate.
         if len(self.knots) <= most or self.part == "weekday":
             return self
         chosen = np.linspace(0, len(self.knots) - 1, most).round().astype(np.intp)
         return self.with_knots(np.array(self.knots)[chosen].tolist())
+
+    def keeping(self, kept: Ints) -> "Axis":
+        """A category's axis with these slots, and then one for all the others."""
+        slots = np.full(self.size, len(kept))
+        slots[kept] = np.arange(len(kept))
+        return self.grouped(slots)
+
+    def grouped(self, slots: Ints) -> "Axis":
+        """A category's axis on which each present slot is merged into the one given for it."""
+        shares = np.bincount(slots, self.shares).tolist()
+        return Axis(groups=slots[self.groups].tolist(), shares=shares)
 
     def with_knots(self, knots: list[float]) -> "Axis":
         """The axis on other knots, among which the present knots' shares are divided."""

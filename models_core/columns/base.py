@@ -95,6 +95,8 @@ class InputWarning(NamedTuple):
     what: str
     """Such as "Missing numbers". The warning goes on to name the columns and the rows."""
     remedy: str
+    refuses: bool = False
+    """Whether it is an error instead, as nothing can stand in."""
 
 
 class Input(Record, ABC):
@@ -199,6 +201,11 @@ class Input(Record, ABC):
         return len(self.column_names())
 
     @property
+    def is_packed(self) -> bool:
+        """Whether it is a category of so many levels that it holds its weights, with no terms."""
+        return False
+
+    @property
     def least_width(self) -> int:
         """The width down to which a fit may reduce the column, to stay within the term limit."""
         return self.width
@@ -209,6 +216,11 @@ class Input(Record, ABC):
     @abstractmethod
     def average(self) -> Floats:
         """The training mean of each encoded column. Explanations are measured from it."""
+
+    @property
+    def has_average(self) -> bool:
+        """False in a model that was imported with no dataset."""
+        return True
 
     def fits_scores(self, count: int) -> bool:
         """For a kind that holds its own weights: whether they are for this many scores."""
@@ -226,6 +238,10 @@ class Input(Record, ABC):
     def own_axes(self) -> list[Axis]:
         """The axes along which its effect is a table. With none, it cannot be in such a model."""
         return []
+
+    def effect_axes(self) -> list[Axis]:
+        """The axes along which its effect is shown, however it is scored."""
+        return self.own_axes()
 
     def coarsened(self, knots: int) -> Self:
         """With at most so many knots on each axis."""

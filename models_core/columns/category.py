@@ -1,18 +1,25 @@
-"""The kind `category`: an indicator for each level but the first, which is the baseline."""
+"""The kind `category`: an indicator for each level but the first, which is the baseline.
+
+Under `transform.auto` there may be a million levels, far too many for the predictor's lists. Such a
+category has no encoded columns, and holds its own weights, packed, as a text does.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar, Literal, Self, cast
+from itertools import repeat
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from models_core.arrays import Codes, Floats
+from models_core.arrays import Codes, Floats, Ints
 from models_core.columns.axis import Axis
 from models_core.columns.base import (
     UNSEEN,
     Column,
+    Dense,
+    Encoding,
     Input,
     InputWarning,
     Json,
@@ -21,17 +28,21 @@ from models_core.columns.base import (
     Values,
     Watched,
 )
-from models_core.columns.cells import Cell, as_label
+from models_core.columns.cells import Cell, KnownLabels, as_label
 from models_core.columns.levels import (
     MAX_LEVELS,
+    MOST_PACKED_LEVELS,
+    MOST_PACKED_WEIGHTS,
     RARE_COUNT,
     RARE_LEVELS,
     LevelCounts,
     LevelIndex,
     in_order,
 )
+from models_core.columns.word_weights import pack_array, unpack_array
 from models_core.errors import DataError, listing, quote
 from models_core.options import ColumnOptions
+from models_core.records import Record
 from models_core.table import Coded, Label, Table, level_name, match_key
 from models_core.writer import Scores, Value, Writer
 
@@ -39,6 +50,35 @@ POOLED_NAME = "(other)"
 RARE_BASELINES = ((2, 2), (RARE_COUNT, 4), (30, 10))
 """A level is rare with fewer than so many rows, beside one that is so many times larger."""
 SLIGHT_BASELINE = 0.01
+SHOWN_LEVELS = 100
+"""Of a packed category, in its effect."""
+SHARE_DIGITS = 6
+"""Of a packed category's shares, which would otherwise be half of its JSON."""
+
+
+class PackedLevelWeights(Record):
+    """What each level but the baseline adds to each score."""
+
+    scores: int = Field(0, ge=0)
+    """How many scores there are. It is 0 only until the fit."""
+    scale: float = Field(1.0, gt=0)
+    """What each of `values` is multiplied by."""
+    values: str = pack_array(np.zeros(0), "<f4")
+    """Levels × scores, as little-endian 32-bit floats, compressed by zlib, in Base64."""
+
+    @classmethod
+    def of(cls, weights: Floats) -> Self:
+        scale = float(np.abs(weights).max(initial=0)) or 1.0
+        return cls(scores=weights.shape[1], scale=scale, values=pack_array(weights / scale, "<f4"))
+
+    def unpack(self, count: int) -> Floats:
+        """Raises ValueError unless it has the weights of this many levels."""
+        if count * self.scores > MOST_PACKED_WEIGHTS:
+            raise ValueError(f"a category has more than {MOST_PACKED_WEIGHTS:,} weights")
+        values = unpack_array(self.values, "<f4", count * self.scores)
+        if not (np.abs(values) <= 1).all():
+            raise ValueError("a packed weight is not between −1 and 1")
+        return values.reshape(count, self.scores).astype(np.float64) * self.scale
 
 
 class CategoryInput(Input):
@@ -50,6 +90,8 @@ class CategoryInput(Input):
     """Of the training weight, by level. They stand in for the indicators of an unseen level."""
     pooled: list[str] = []
     """Rare levels, which count as the last of `levels`."""
+    weights: PackedLevelWeights | None = Field(None, exclude_if=lambda weights: weights is None)
+    """Where the levels are too many to have a term each."""
 
     holds_numbers: ClassVar[bool] = False
     is_one_hot: ClassVar[bool] = True
@@ -61,7 +103,15 @@ class CategoryInput(Input):
     def _check_that_each_level_has_a_share(self) -> Self:
         if len(self.shares) != len(self.levels):
             raise ValueError("`shares` does not fit the rest of the model")
+        if self.weights:
+            # An imported model must fail now, and not when it scores.
+            self.weights.unpack(len(self.levels) - 1)
         return self
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """The indexes take less time to build again than to send to another process."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
 
     @cached_property
     def index(self) -> LevelIndex:
@@ -75,11 +125,25 @@ class CategoryInput(Input):
     def from_stats(cls, name: str, stats: LevelCounts, options: ColumnOptions | None) -> Self:
         """Many rare levels are pooled into one, unless the user asked for a category."""
         counts = stats.merged()
-        by_rows = sorted(counts.rows, key=lambda level: (-counts.rows[level], level))
         common = sum(1 for rows in counts.rows.values() if rows >= RARE_COUNT)
-        kept = len(by_rows) if options or len(by_rows) - common < RARE_LEVELS else common
-        if kept > MAX_LEVELS:
-            kept = MAX_LEVELS - 1
+        kept = len(counts.rows) if options or len(counts.rows) - common < RARE_LEVELS else common
+        return cls._of_commonest(name, counts, options, kept, MAX_LEVELS)
+
+    @classmethod
+    def with_every_level(
+        cls, name: str, stats: LevelCounts, options: ColumnOptions | None, scores: int
+    ) -> Self:
+        """For a fit that shrinks each level by its evidence, and so need not pool the rare ones."""
+        counts, most = stats.merged(), min(MOST_PACKED_LEVELS, MOST_PACKED_WEIGHTS // scores)
+        column = cls._of_commonest(name, counts, options, len(counts.rows), most)
+        return column.packed() if len(column.levels) > MAX_LEVELS else column
+
+    @classmethod
+    def _of_commonest(
+        cls, name: str, counts: LevelCounts, options: ColumnOptions | None, kept: int, most: int
+    ) -> Self:
+        kept = most - 1 if kept > most else kept
+        by_rows = counts.by_rows() if kept < len(counts.rows) else list(counts.rows)
         levels, pooled = in_order(by_rows[:kept]), sorted(by_rows[kept:])
         at = UNSEEN
         if options and options.reference is not None:
@@ -97,6 +161,24 @@ class CategoryInput(Input):
         shares = [weight / total for weight in weights]
         return cls(name=name, levels=levels, shares=shares, pooled=pooled)
 
+    def packed(self) -> Self:
+        """The column with no terms. A fit then gives it its weights."""
+        distinct, places = np.unique(self.shares, return_inverse=True)
+        rounded = np.array([float(f"{share:.{SHARE_DIGITS}g}") for share in distinct.tolist()])
+        changes = {"shares": rounded[places].tolist(), "weights": PackedLevelWeights()}
+        return self.model_copy(update=changes)
+
+    def with_weights(self, weights: Floats) -> Self:
+        """A packed column after its fit. `weights` is all levels but the baseline × scores."""
+        return self.model_copy(update={"weights": PackedLevelWeights.of(weights)})
+
+    @property
+    def is_packed(self) -> bool:
+        return self.weights is not None
+
+    def fits_scores(self, count: int) -> bool:
+        return self.weights is None or self.weights.scores == count
+
     def check_options(self, options: ColumnOptions) -> None:
         if options.reference is not None and self.index.find(options.reference) != 0:
             raise DataError(
@@ -111,25 +193,40 @@ class CategoryInput(Input):
 
     @property
     def known_labels(self) -> Sequence[str]:
-        return self.levels
+        return self._known
+
+    @cached_property
+    def _known(self) -> KnownLabels:
+        return KnownLabels(self.levels)
 
     def values(self, table: Table) -> Codes:
         """Each row's level as an index, or UNSEEN."""
         cells = table.categories(self.name)
         # The blank goes last, where its code, −1, finds it.
-        found = [self.find(label) for label in (*cells.levels, "")]
-        return np.array(found, dtype=np.int32)[cells.codes]
+        is_used = np.zeros(len(cells.levels) + 1, np.bool_)
+        is_used[cells.codes] = True
+        # Some rows of a table still have all of its levels.
+        used, labels = np.flatnonzero(is_used), (*cells.levels, "")
+        found = np.empty(len(labels), np.int32)
+        wanted = [labels[code] for code in used.tolist()]
+        # An integer's name is its level's too, unless it may be a code for a blank.
+        are_codes = not self.rules.missing_values and set(map(type, cells.levels)) == {int}
+        names: Any = map(str, wanted) if are_codes else wanted
+        found[used] = list(map(self.index.by_name.get, names, repeat(UNSEEN)))
+        missed = used[found[used] == UNSEEN].tolist()
+        found[missed] = [self.find(labels[code]) for code in missed]
+        return found[cells.codes]
 
     def find(self, cell: Label) -> int:
         """The index of the level that a cell spells, or UNSEEN."""
         at = self.index.find_exactly(cell)
         if at is not None:
             return at
-        label = as_label(cell, self.levels, self.rules)
+        label = as_label(cell, self._known, self.rules)
         return self.index.find("" if label is None else label)
 
     def read(self, cell: Cell) -> int:
-        label = as_label(cell, self.levels, self.rules)
+        label = as_label(cell, self._known, self.rules)
         return self.find("" if label is None else label)
 
     @property
@@ -137,7 +234,7 @@ class CategoryInput(Input):
         return 0, math.inf
 
     def far_warning(self, cell: Cell) -> InputWarning:
-        label = as_label(cell, self.levels, self.rules)
+        label = as_label(cell, self._known, self.rules)
         example = "a blank" if label is None else quote(label)
         remedy = (
             "The average over the column's levels stands in for each. "
@@ -147,27 +244,48 @@ class CategoryInput(Input):
         return InputWarning("unseen_category", what, remedy)
 
     def column_names(self) -> list[str]:
-        return [f"{self.name}={level}" for level in self.levels[1:]]
+        return [] if self.weights else [f"{self.name}={level}" for level in self.levels[1:]]
 
     @property
     def width(self) -> int:
-        return len(self.levels) - 1
+        return 0 if self.weights else len(self.levels) - 1
 
-    def encode(self, values: Values) -> OneHot:
-        return OneHot(values, self.average())
+    def encode(self, values: Values) -> Encoding:
+        return Dense(np.zeros((len(values), 0))) if self.weights else OneHot(values, self.average())
 
     def average(self) -> Floats:
-        return np.array(self.shares[1:])
+        return np.array([] if self.weights else self.shares[1:])
 
     def _table(self, weights: Floats) -> Floats:
         """Levels × scores. The baseline is first, and the average last, where UNSEEN finds it."""
-        return np.vstack([np.zeros(weights.shape[1]), weights, self.average() @ weights])
+        if self.weights:
+            weights = self.weights.unpack(len(self.levels) - 1)
+        return np.vstack([np.zeros(weights.shape[1]), weights, self.shares[1:] @ weights])
 
     def own_axes(self) -> list[Axis]:
-        return [Axis.model_construct(groups=list(range(len(self.levels))), shares=self.shares)]
+        return [Axis.model_construct(groups=self._slots, shares=self.shares)]
+
+    @cached_property
+    def _slots(self) -> list[int]:
+        return list(range(len(self.levels)))
 
     def slot_tables(self, weights: Floats) -> list[Floats]:
         return [self._table(weights)[:UNSEEN]]
+
+    def weights_of(self, tables: Sequence[Floats]) -> tuple[Floats, Floats]:
+        weights, left_over = super().weights_of(tables)
+        return weights[: self.width], left_over
+
+    def level_effects(self) -> Floats:
+        """Of a packed column, levels × scores: each one's effect, measured from their average."""
+        table = self._table(np.empty(0))
+        effects: Floats = table[:UNSEEN] - table[UNSEEN]
+        return effects
+
+    def strongest_levels(self) -> Ints:
+        """Of a packed column: the levels that add most to its effect's variance, in their order."""
+        sizes = self.shares * (self.level_effects() ** 2).sum(axis=1)
+        return np.sort(np.argsort(-sizes, kind="stable")[:SHOWN_LEVELS])
 
     def slot_labels(self, axis: Axis) -> list[Label | None]:
         labels: dict[int, Label | None] = {}
@@ -179,14 +297,18 @@ class CategoryInput(Input):
         return UNSEEN
 
     def example(self) -> str:
-        shares = self.level_shares()
-        return max(self._own_levels, key=shares.__getitem__, default=self.levels[0])
+        return self.levels[int(np.argmax(self.shares[: len(self._own_levels) or 1]))]
 
     def json_schema(self) -> Json:
+        examples, which = self._own_levels, "the levels"
+        if len(examples) > MAX_LEVELS:
+            order = np.argsort(np.negative(self.shares[: len(examples)]), kind="stable")
+            which = f"the commonest of the {len(examples):,} levels"
+            examples = [examples[at] for at in order[:MAX_LEVELS].tolist()]
         return {
             "type": ["string", "number", "boolean", "null"],
-            "description": "A category. The examples are the levels seen in training.",
-            "examples": self._own_levels,
+            "description": f"A category. The examples are {which} seen in training.",
+            "examples": examples,
         }
 
     @property
@@ -205,11 +327,11 @@ class CategoryInput(Input):
 
     def watch(self, values: Values, table: Table) -> Watched:
         """A pooled or unseen label keeps its own name, as it was partly luck which were rare."""
-        cells, own = self.labels(table), self._own_levels
+        cells, own = self.labels(table), len(self.levels) - bool(self.pooled)
         by_code = np.full(len(cells.levels) + 1, UNSEEN)
         by_code[cells.codes] = values
         names = [
-            own[at] if 0 <= at < len(own) else match_key(level_name(label))
+            self.levels[at] if 0 <= at < own else match_key(level_name(label))
             for label, at in zip(cells.levels, by_code[:-1].tolist(), strict=True)
         ]
         is_blank = np.array([not name for name in (*names, "")])[cells.codes]
@@ -223,6 +345,21 @@ class CategoryInput(Input):
 
     def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
         return writer.indicators(value, self.shares[1:])
+
+
+def packed_inputs(inputs: Sequence[Input]) -> list[CategoryInput]:
+    """The categories that hold their own weights."""
+    return [column for column in inputs if isinstance(column, CategoryInput) and column.is_packed]
+
+
+def packed_to_fit(inputs: Sequence[Input], most_terms: int) -> list[Input]:
+    """The inputs, with the widest categories packed until the rest have few enough terms."""
+    widths = {c.name: c.width for c in inputs if isinstance(c, CategoryInput)}
+    while sum(widths.values()) > most_terms and max(widths.values()) > SHOWN_LEVELS:
+        del widths[max(widths, key=widths.__getitem__)]
+    return [
+        c.packed() if isinstance(c, CategoryInput) and c.name not in widths else c for c in inputs
+    ]
 
 
 def _default_baseline(levels: list[str], counts: LevelCounts) -> int:

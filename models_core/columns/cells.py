@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,24 @@ def as_known(text: str, known: Sequence[Label]) -> str:
     return plain if plain in known and text not in known else text
 
 
+class KnownLabels(list[str]):
+    """A category's levels. Reading a cell asks about them, and must not go through a million."""
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._members
+
+    @cached_property
+    def _members(self) -> frozenset[str]:
+        return frozenset(self)
+
+    @cached_property
+    def are_numbers(self) -> bool:
+        return are_numbers([level for level in self if not level.isdigit() or not level.isascii()])
+
+
 def are_numbers(levels: Sequence[Label]) -> bool:
+    if isinstance(levels, KnownLabels):
+        return levels.are_numbers
     return all(level == "" or is_number(str(level)) for level in levels)
 
 

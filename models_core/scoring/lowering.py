@@ -182,7 +182,7 @@ def lower(
     encoder, scores = variables.encoder, len(intercepts)
     known: dict[tuple[object, ...], int] = {}
     axes: list[tuple[int, ...]] = []
-    knots: list[tuple[float, float]] = []
+    knots, first_knot = [np.zeros((0, 2))], 0
     sides: list[tuple[int, int]] = []
     slopes = weights.by_column[encoder.number_slots]
     heads, first_cell = [], len(slopes)
@@ -195,9 +195,10 @@ def lower(
             key = (variable, axis.size, *axis.knots, None, *axis.groups)
             if known.setdefault(key, len(axes)) == len(axes):
                 own = _knots_of(axis)
-                fields = (len(knots), len(own), axis.blank_slot, axis.size, bool(axis.groups))
+                fields = (first_knot, len(own), axis.blank_slot, axis.size, bool(axis.groups))
                 axes.append((variable, *fields))
-                knots += own
+                knots.append(own)
+                first_knot += len(own)
             stride //= slots
             sides.append((known[key], stride))
     exposures = [place for place in encoder.other_places if not encoder.inputs[place].is_feature]
@@ -205,10 +206,10 @@ def lower(
     return Lowered(
         intercepts=intercepts,
         slopes=len(slopes),
-        means=encoder.numbers.means,
+        means=encoder.numbers.stand_ins,
         places=variables.places,
         axes=np.array(axes, dtype=np.intp).reshape(-1, 6),
-        knots=np.array(knots, dtype=np.float64).reshape(-1, 2),
+        knots=np.concatenate(knots),
         tables=np.array(heads, dtype=np.intp).reshape(-1, 3),
         sides=np.array(sides, dtype=np.intp).reshape(-1, 2),
         cells=np.ascontiguousarray(np.concatenate(cells)),
@@ -216,7 +217,7 @@ def lower(
     )
 
 
-def _knots_of(axis: Axis) -> list[tuple[float, float]]:
+def _knots_of(axis: Axis) -> Floats:
     if axis.groups:
-        return [(slot, 0.0) for slot in axis.groups]
-    return list(zip(axis.knots, axis.rates.tolist(), strict=True))
+        return np.column_stack([axis.groups, np.zeros(len(axis.groups))])
+    return np.column_stack([axis.knots, axis.rates])

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
 from models_core.columns.cells import NUMBER_TYPES, percent_notice
 from models_core.columns.parsing import UnreadableCell
 from models_core.errors import Notice
@@ -26,7 +27,7 @@ MOST_REMEMBERED = 100_000
 LONGEST_REMEMBERED = 64
 
 _DOUBLE = np.dtype(np.float64)
-_unpack = struct.Struct("d").unpack
+_pack, _unpack = struct.Struct("d").pack, struct.Struct("d").unpack
 _look_up: Callable[[Any, Any], bytes] = dict.__getitem__
 """On a subclass of dict, `memo[cell]` would first search for this method."""
 
@@ -100,6 +101,32 @@ class _Memo(dict[Hashable, bytes]):
         _Memo._size += 1
 
 
+class _LevelMemo(_Memo):
+    """For a packed category, whose levels would push all else out, and are quickly found anyway."""
+
+    __slots__ = ("_by_name", "_codes")
+
+    def __init__(self, column: CategoryInput, allowance: _Budget) -> None:
+        super().__init__(column, allowance)
+        self._by_name = column.index.by_name
+        self._codes = column.rules if column.rules.missing_values else None
+        # This builds the indexes, so that the first unseen level does not wait for them.
+        column.read("NA")
+        _ = column.index.others
+
+    def __missing__(self, cell: Any) -> bytes:
+        at = self._by_name.get(str(cell) if type(cell) is int else cell)
+        if at is None or (self._codes and self._codes.is_code(cell)):
+            return super().__missing__(cell)
+        return _pack(at)
+
+
+def _memo(column: Input, allowance: _Budget) -> _Memo:
+    if isinstance(column, CategoryInput) and column.is_packed:
+        return _LevelMemo(column, allowance)
+    return _Memo(column, allowance)
+
+
 class CellReader:
     """It raises one of FAULTS for a cell that it cannot read, and does not say which."""
 
@@ -112,7 +139,7 @@ class CellReader:
         labelled = [(place, column) for place, column in ordered if not column.holds_numbers]
         self._allowance = allowance = _Budget()
         self._number_memos = [_Memo(column, allowance) for column in self._numeric]
-        self._label_memos = [_Memo(column, allowance) for _, column in labelled]
+        self._label_memos = [_memo(column, allowance) for _, column in labelled]
         self._texts = [(at, *own) for at, own in enumerate(labelled) if own[1].has_words]
         self._exposures = [(at, own) for at, own in enumerate(self._numeric) if not own.is_feature]
         self._blank_codes = {code for own in self._numeric for code in own.rules.blank_codes}

@@ -1,8 +1,12 @@
-"""What a model with text tells of its words: for one row, in brief, and in full."""
+"""What a model tells of the words and levels that are too many for its `parameters`."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Self, cast
 
+import numpy as np
+
+from models_core.columns.category import packed_inputs
 from models_core.columns.text import TextInput, text_inputs
 from models_core.predictor import Predictor
 from models_core.records import Record, Summary, TermEstimate
@@ -52,8 +56,22 @@ def text_summaries(predictor: Predictor) -> list[TextSummary]:
     ]
 
 
+class CategorySummary(Record):
+    """A category whose levels are too many for `parameters`."""
+
+    column: str
+    """The column's name."""
+    levels: int
+    """How many levels it knows. `/summary` lists their coefficients."""
+
+
+def category_summaries(predictor: Predictor) -> list[CategorySummary]:
+    columns = packed_inputs(predictor.inputs)
+    return [CategorySummary(column=column.name, levels=len(column.levels)) for column in columns]
+
+
 class SummaryPage(Summary):
-    """Some rows of the coefficient table. Those of text columns come last."""
+    """Some rows of the coefficient table. Those of packed categories and of text come last."""
 
     total: int
     """How many terms there are on all pages together."""
@@ -62,12 +80,35 @@ class SummaryPage(Summary):
 
     @classmethod
     def of(cls, summary: Summary, predictor: Predictor, offset: int, limit: int | None) -> Self:
-        texts, listed = text_summaries(predictor), len(summary.terms)
-        stop = offset + (limit or (TERMS_IN_A_PAGE if texts else listed))
-        in_texts = _text_estimates(predictor, offset - listed, stop - listed)
-        fields = dict(summary) | {"terms": [*summary.terms[offset:stop], *in_texts]}
-        total = listed + sum(text.coefficients for text in texts)
-        return cls(**fields, total=total, offset=offset)
+        listed = len(summary.terms)
+        levels = sum(own.levels - 1 for own in category_summaries(predictor))
+        words_start = listed + levels * len(predictor.intercepts)
+        total = words_start + sum(text.coefficients for text in text_summaries(predictor))
+        stop = offset + (limit or (TERMS_IN_A_PAGE if total > listed else listed))
+        terms = [
+            *summary.terms[offset:stop],
+            *_level_estimates(predictor, offset - listed, stop - listed),
+            *_text_estimates(predictor, offset - words_start, stop - words_start),
+        ]
+        return cls(**dict(summary) | {"terms": terms}, total=total, offset=offset)
+
+
+def _level_estimates(predictor: Predictor, start: int, stop: int) -> Iterator[TermEstimate]:
+    """A stretch of the packed categories' coefficients, each against its column's baseline.
+
+    They go by column, by class, and then the furthest from the average first.
+    """
+    first = 0
+    for column in packed_inputs(predictor.inputs):
+        count, effects = len(column.levels) - 1, cache(column.level_effects)
+        for score, label in enumerate(predictor.score_labels):
+            if start < first + count and first < stop:
+                own = effects()[:, score]
+                ranked = 1 + np.argsort(-np.abs(own[1:]), kind="stable")
+                for at in ranked[max(start - first, 0) : stop - first].tolist():
+                    term = f"{column.name}={column.levels[at]}"
+                    yield TermEstimate(label=label, term=term, estimate=own[at] - own[0])
+            first += count
 
 
 def _text_estimates(predictor: Predictor, start: int, stop: int) -> Iterator[TermEstimate]:

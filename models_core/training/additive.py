@@ -10,8 +10,9 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.blocks import Blocks, LocalBlocks
+from models_core.blocks import Blocks
 from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
 from models_core.columns.curve import SmoothInput
 from models_core.features.encoding import Encoder
 from models_core.fit.additive import results, search
@@ -41,7 +42,8 @@ from models_core.training.problem import class_weights
 SEARCH_ROWS = 60_000
 """The terms are chosen on a sample of this size, and then fitted on all the rows."""
 SEARCH_CELLS = 1 << 24
-ROWS_A_BLOCK = 30_000
+GRAM_SAMPLES = 2
+"""A Gram matrix of more rows than so many such samples is estimated from some of them."""
 LOG_LINK_MARGIN = 0.99
 """The log link is chosen if its error is below this share of the identity's."""
 SKEWED_LOG_LINK_MARGIN = 1.005
@@ -77,7 +79,7 @@ class AdditiveProblem:
 
         locate = partial(locate_rows, Encoder(self.inputs))
         drawn = Located.joined(data.rows(part, names, share).derive(locate).aggregate(_listed, add))
-        whole = bare = _in_blocks(drawn)
+        whole = bare = drawn.in_blocks()
         if self.is_sampled:
             whole = data.pieces(part, names, len(self.variables)).derive(locate)
             bare = data.rows(part, []).derive(partial(locate_rows, Encoder([])))
@@ -92,7 +94,7 @@ class AdditiveProblem:
         )
         weigh = partial(_weighed, self.weighing, class_weights(data, fitted_inputs))
         self.rows, self._drawn = whole.derive(weigh), weigh(drawn)
-        self.sample = _in_blocks(self._drawn)
+        self.sample = self._drawn.in_blocks()
         totals = bare.derive(weigh).aggregate(
             partial(_TargetTotals.of, classes), _TargetTotals.plus
         )
@@ -135,6 +137,7 @@ class AdditiveProblem:
             most_slots=self.data.limits.terms,
             rows=self.count,
             straight=trend if form == "line" and trend and len(trend.axis.knots) > 1 else None,
+            is_weighted=spec.weight is not None,
         )
 
     def _first_variable(self, name: str | None) -> int | None:
@@ -152,6 +155,8 @@ class AdditiveProblem:
             column, axis = variable.column, variable.axis
             if axis.groups and self.data.spec.transform.auto:
                 tables.own[at] = with_tame_levels(variable, tables.own[at], self.observations)
+            if isinstance(column, CategoryInput) and column.is_packed:
+                inputs[column.name] = column.with_weights(tables.own[at][1:] - tables.own[at][0])
             if at == self._first_variable(time):
                 axis, tables.own[at] = continued(axis, tables.own[at], continuation)
             elif column.is_smooth and extrapolates and not axis.part:
@@ -200,7 +205,14 @@ class AdditiveProblem:
         if not self.is_sampled:
             self._finish(fitter, self.sample, FINAL_UPDATES)
             return
+        gram_rows = GRAM_SAMPLES * len(self._drawn.target)
+        if self.data.spec.transform.auto and self.count > gram_rows:
+            fitter.gram_rows = gram_rows
         with self.rows.kept() as rows:
+            if fitter.levels:
+                # A sample has few rows of each level, and so knows little of their variance.
+                with fitter.on(rows):
+                    search.settle(fitter)
             search.add_pairs(plan, fitter, rows, rounds=1)
             self._finish(fitter, rows, FINAL_UPDATES)
 
@@ -252,9 +264,3 @@ def _weighed(weighing: RowWeighing, by_class: Floats | None, rows: Located) -> L
 
 def _listed(block: Located) -> list[Located]:
     return [block]
-
-
-def _in_blocks(rows: Located) -> Blocks[Located]:
-    count = max(round(len(rows.target) / ROWS_A_BLOCK), 1)
-    ends = np.linspace(0, len(rows.target), count + 1).astype(int).tolist()
-    return LocalBlocks([partial(rows.take, run) for run in map(slice, ends, ends[1:])])

@@ -179,7 +179,7 @@ def with_tame_levels(variable: Variable, table: Floats, observations: float) -> 
     if shares[is_lone].sum() < COMMON_SHARE:
         others = table[~is_lone]
         tamed[is_lone] = np.clip(table[is_lone], others.min(axis=0), others.max(axis=0))
-    for slot, label in enumerate(variable.column.slot_labels(variable.axis)):
+    for slot, label in enumerate(variable.column.known_labels):
         if label == "" and _is_rare(shares[slot], observations):
             tamed[slot] = np.average(np.delete(tamed, slot, 0), 0, np.delete(shares, slot))
     return tamed

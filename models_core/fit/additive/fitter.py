@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -15,6 +16,7 @@ from scipy import linalg
 from models_core.arrays import Floats, Mask
 from models_core.blocks import Blocks
 from models_core.errors import DataError
+from models_core.fit.additive.levels import LevelTerm
 from models_core.fit.additive.passes import EllpackBlock, EllpackLayout, FitTotals
 from models_core.fit.additive.terms import (
     Located,
@@ -41,9 +43,25 @@ LEAST_DISPERSION = 1e-9
 FEWEST_EVENTS, EVENTS_PER_FREEDOM = 10, 5
 SLIGHT_CURVATURE = 0.1
 """As a share of the mean curvature. See `EllpackLayout.totals`."""
-ROUGH_STEPS, FINAL_STEPS = 8, 60
-ROUGH_TOLERANCE, FINAL_TOLERANCE = 0.2, 1e-3
-"""In units of log-likelihood."""
+MOST_SWEEPS = 6
+LEVEL_SLACK = 0.1
+"""The guide knows less of the levels, so their freedom counts for only this share in `slack`."""
+LEAST_ROWS_A_SLOT = 10
+LEAST_CURVATURE = 0.05
+"""As a share of the mean, in a Gram matrix that is estimated. See `EllpackLayout.gram`."""
+
+
+class Precision(NamedTuple):
+    """When a fit at fixed priors ends."""
+
+    steps: int
+    tolerance: float
+    """In units of log-likelihood."""
+    slack: float
+    """A large fit's tolerance for each degree of freedom. Chance alone costs 0.5 for each."""
+
+
+ROUGH, FINAL = Precision(8, 0.2, 3e-2), Precision(60, 1e-3, 3e-3)
 
 
 class Subspace:
@@ -71,7 +89,8 @@ class Subspace:
 class Posterior(Preconditioner):
     """The objective at fixed priors, whose factored Hessian guides L-BFGS and gives the errors.
 
-    The parameters are scores × fitted components, which the solver sees as one flat vector.
+    The parameters are scores × (fitted components, then the levels of packed categories), which the
+    solver sees as one flat vector. The Hessian that guides it leaves out what ties those two.
     """
 
     is_to_scale = True
@@ -84,6 +103,7 @@ class Posterior(Preconditioner):
         gram: Floats,
         origin: Floats,
         dispersion: float,
+        levels: Sequence[LevelTerm] = (),
     ) -> None:
         """`origin` is each score's intercept where all the coefficients are 0."""
         self._blocks, self._layout, self._origin = blocks, layout, origin
@@ -92,6 +112,11 @@ class Posterior(Preconditioner):
         self.deviations = np.sqrt(variances)
         self.factors = [self._factor(upper) for upper in gram]
         """For each score, the upper Cholesky factor of its Hessian."""
+        self.levels = levels
+        by_level = (np.full(term.size, np.sqrt(term.variance)) for term in levels)
+        self._scales = np.concatenate([self.deviations, *by_level])
+        """What turns a score's parameters into its coefficients, and then its levels' effects."""
+        self._level_curvature = np.hstack([np.ones((len(gram), 0)), *(t.curvature for t in levels)])
 
     def _factor(self, upper: Floats) -> Floats:
         scales = self.deviations / np.sqrt(self.dispersion)
@@ -117,18 +142,21 @@ class Posterior(Preconditioner):
 
     @property
     def objective(self) -> FirstOrderObjective:
-        size = len(self.factors) * len(self.deviations)
+        size = len(self.factors) * len(self._scales)
         return FirstOrderObjective(self, l1=np.zeros(size), l2=np.ones(size))
 
     def stored(self) -> Floats:
         """The parameters that the terms hold."""
         coefficients = self.subspace.gather([term.coefficients for term in self.subspace.terms])
-        return (coefficients / self.deviations).ravel()
+        whole = np.hstack([coefficients, *(term.effects for term in self.levels)])
+        return np.ravel(whole / self._scales)
 
     def store(self, theta: Floats) -> None:
         """Gives each term its coefficients and its degrees of freedom."""
-        parameters = self.by_score(theta)
-        by_term = self.subspace.scatter(parameters * self.deviations)
+        fitted, effects = self._parts(self.by_score(theta) * self._scales)
+        for own in self.levels:
+            own.effects, effects = effects[:, : own.size], effects[:, own.size :]
+        by_term = self.subspace.scatter(fitted)
         for term, coefficients, run in zip(
             self.subspace.terms, by_term, self.subspace.runs, strict=True
         ):
@@ -137,25 +165,30 @@ class Posterior(Preconditioner):
     def by_score(self, theta: Floats) -> Floats:
         return theta.reshape(len(self.factors), -1)
 
+    def _parts(self, by_score: Floats) -> tuple[Floats, Floats]:
+        """The components' columns, and the levels'."""
+        return by_score[:, : len(self.deviations)], by_score[:, len(self.deviations) :]
+
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         """loss / φ, in one pass over the rows."""
-        shapes, coefficients = self.subspace.shapes, self.by_score(theta) * self.deviations
+        shapes = self.subspace.shapes
+        coefficients, effects = self._parts(self.by_score(theta) * self._scales)
         runs = zip(shapes, self.subspace.runs, strict=True)
-        values = np.hstack([coefficients[:, run] @ own.T for own, run in runs])
+        values = np.hstack([*(coefficients[:, run] @ own.T for own, run in runs), effects])
         values[:, 0] += self._origin
         work = partial(self._layout.loss_and_gradient, values)
         loss, sums = self._blocks.aggregate(work, _add_both)
-        by_term = np.split(sums, self._layout.first_slots[1:-1], axis=1)
+        *by_term, by_level = np.split(sums, self._layout.first_slots[1:], axis=1)
         with np.errstate(all="ignore"):
-            gradient = np.hstack([part @ own for part, own in zip(by_term, shapes, strict=True)])
-            return loss / self.dispersion, (gradient * self.deviations / self.dispersion).ravel()
+            gradient = np.hstack([*map(np.matmul, by_term, shapes), by_level])
+            return loss / self.dispersion, (gradient * self._scales / self.dispersion).ravel()
 
     def solve(self, gradient: Floats) -> Floats:
         """Each score's part, times the inverse of its own Hessian."""
-        pairs = zip(self.factors, self.by_score(gradient), strict=True)
-        return np.concatenate(
-            [linalg.cho_solve((r.T, True), row, check_finite=False) for r, row in pairs]
-        )
+        by_component, by_level = self._parts(self.by_score(gradient))
+        pairs = zip(self.factors, by_component, strict=True)
+        solved = [linalg.cho_solve((r.T, True), row, check_finite=False) for r, row in pairs]
+        return np.hstack([np.array(solved), by_level / self._level_curvature]).ravel()
 
 
 def _add_both(first: tuple[float, Floats], second: tuple[float, Floats]) -> tuple[float, Floats]:
@@ -178,6 +211,11 @@ class AdditiveFitter:
         if not np.isfinite(self.origin).all():
             raise unreachable_target(prior[-1], loss.link)
         self.terms: list[Term] = []
+        self.levels: list[LevelTerm] = []
+        """The effects of packed categories, which are not among `terms`."""
+        self.gram_rows: int | None = None
+        """For very many rows: about how many of them a Gram matrix is estimated from."""
+        self._has_fitted = False
         self.add(intercept_term(1.0))
         with self.on(rows):
             self.totals = self._totals(slight=0.0)
@@ -208,14 +246,14 @@ class AdditiveFitter:
     @contextmanager
     def on(self, rows: Blocks[Located]) -> Iterator[None]:
         """Lays these rows out for the present terms, which must not change meanwhile."""
-        self.layout = EllpackLayout(self.terms, self.loss)
+        self.layout = EllpackLayout(self.terms, self.loss, self.levels)
         with rows.derive(self.layout.entries).kept() as blocks:
             self.blocks: Blocks[EllpackBlock] = blocks
             yield
 
     @property
     def freedom(self) -> float:
-        return sum(term.freedom for term in self.terms)
+        return sum(term.freedom for term in self.terms) + sum(own.freedom for own in self.levels)
 
     @property
     def dispersion(self) -> float:
@@ -241,7 +279,8 @@ class AdditiveFitter:
 
     def values(self) -> Floats:
         """Scores × slots: every term's table, end to end."""
-        values = np.hstack([term.coefficients @ term.shapes.T for term in self.terms])
+        tables = [term.coefficients @ term.shapes.T for term in self.terms]
+        values = np.hstack([*tables, *(term.effects for term in self.levels)])
         values[:, 0] += self.origin
         return values
 
@@ -250,25 +289,65 @@ class AdditiveFitter:
 
         With `is_last`, a precise fit at the final priors follows.
         """
+        self._backfit()
         self._update_totals()
         subspace = self._subspace()
-        work = partial(self.layout.gram, self.values(), subspace.shapes)
-        gram = self.blocks.aggregate(work, add)
-        for _ in range(updates):
-            posterior, parameters = self._fit(subspace, gram, ROUGH_STEPS, ROUGH_TOLERANCE)
+        gram = self._gram(subspace)
+        for update in range(updates):
+            if update:
+                self._backfit()
+            posterior, parameters = self._fit(subspace, gram, is_rough=True)
             learn_priors(
                 list(_findings(posterior, parameters)), len(self.terms) / self.totals.observations
             )
         if is_last:
-            self.posterior, _ = self._fit(subspace, gram, FINAL_STEPS, FINAL_TOLERANCE)
+            if self.gram_rows:
+                # The fit has come far from the sample's, and a stale Hessian would cost passes.
+                self._update_totals()
+                gram = self._gram(subspace)
+            self.posterior, _ = self._fit(subspace, gram, is_rough=False)
 
-    def _fit(
-        self, subspace: Subspace, gram: Floats, steps: int, tolerance: float
-    ) -> tuple[Posterior, Floats]:
+    def _backfit(self) -> None:
+        """Gives each packed category its variance and effects, with all else held.
+
+        It waits for a first fit of the other terms. They then keep what they can explain of the
+        levels, which is all that is known of an unseen one.
+        """
+        for _ in range(MOST_SWEEPS if self.levels and self._has_fitted else 0):
+            if self._is_regression:
+                self._update_totals()
+            is_whole, dispersion = True, self.dispersion
+            for at, term in enumerate(self.levels):
+                work = partial(self.layout.level_derivatives, self.values(), at)
+                gradient, information = self.blocks.aggregate(work, add) / dispersion
+                is_whole &= term.backfit(gradient, information, self.loss)
+            if is_whole:
+                break
+        if self.levels and self._is_regression:
+            self._update_totals()
+
+    def _gram(self, subspace: Subspace) -> Floats:
+        layout, values, blocks = self.layout, self.values(), self.blocks
+        least = 0.0
+        if self.gram_rows:
+            curvature = self.totals.curvature
+            least = LEAST_CURVATURE * curvature[0] / self.totals.weight
+            rows_a_slot = max(self.gram_rows / np.count_nonzero(curvature), LEAST_ROWS_A_SLOT)
+            rates = rows_a_slot / np.where(curvature > 0, curvature, np.inf)
+            drawn = blocks.aggregate(partial(layout.telling_rows, values, rates, least), add)
+            blocks = Located.joined(drawn).in_blocks().derive(layout.entries)
+        work = partial(layout.gram, values, subspace.shapes, least)
+        return blocks.aggregate(work, add)
+
+    def _fit(self, subspace: Subspace, gram: Floats, is_rough: bool) -> tuple[Posterior, Floats]:
         posterior = Posterior(
-            self.blocks, self.layout, subspace, gram, self.origin, self.dispersion
+            self.blocks, self.layout, subspace, gram, self.origin, self.dispersion, self.levels
         )
-        run = Run("lbfgs", steps, tolerance, None)
+        steps, tolerance, slack = ROUGH if is_rough else FINAL
+        if self.levels or self.gram_rows:
+            of_levels = sum(term.freedom for term in self.levels)
+            tolerance = max(tolerance, slack * (self.freedom - (1 - LEVEL_SLACK) * of_levels))
+        run, self._has_fitted = Run("lbfgs", steps, tolerance, None), True
         with np.errstate(all="ignore"):
             solution = lbfgs(posterior.objective, posterior.stored(), run, posterior)
         self.has_converged = solution.convergence.reason != "max_iterations"
@@ -276,7 +355,7 @@ class AdditiveFitter:
         if self._is_regression:
             self._update_totals()
         self._on_step(run.costs[-1] * posterior.dispersion / self.totals.weight)
-        return posterior, posterior.by_score(solution.theta)
+        return posterior, posterior.by_score(solution.theta)[:, : len(posterior.deviations)]
 
     def _update_totals(self) -> None:
         mean_curvature = self.totals.curvature[0] / self.totals.observations

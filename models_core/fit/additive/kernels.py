@@ -31,8 +31,20 @@ def add_scores(
 
 @compiled()
 def add_sums(slots: Slots, shares: Shares, starts: Starts, by_row: Floats, sums: Floats) -> None:
-    """Adds Xᵀ × `by_row` to the slots' sums."""
-    for entry in range(slots.shape[0]):
+    """Adds Xᵀ × `by_row` to the slots' sums.
+
+    An addition waits for the last one to its slot, so four entries at once take half the time.
+    """
+    whole = slots.shape[0] - slots.shape[0] % 4
+    for entry in range(0, whole, 4):
+        a, b, c, d = starts[entry], starts[entry + 1], starts[entry + 2], starts[entry + 3]
+        for row in range(slots.shape[1]):
+            value = by_row[row]
+            sums[a + slots[entry, row]] += shares[entry, row] * value
+            sums[b + slots[entry + 1, row]] += shares[entry + 1, row] * value
+            sums[c + slots[entry + 2, row]] += shares[entry + 2, row] * value
+            sums[d + slots[entry + 3, row]] += shares[entry + 3, row] * value
+    for entry in range(whole, slots.shape[0]):
         start = starts[entry]
         for row in range(slots.shape[1]):
             sums[start + slots[entry, row]] += shares[entry, row] * by_row[row]

@@ -2,11 +2,12 @@
 
 A term is a table of values by slot, and a row takes a share of only a few of them: one for a level,
 two between knots, and up to four for a pair. So the design matrix is held in ELLPACK form, with the
-same number of entries in every row.
+same number of entries in every row. The effects of packed categories follow those terms' slots, and
+are read straight from the rows' levels.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from operator import add
 from typing import NamedTuple, Self
@@ -14,10 +15,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints
+from models_core.blocks import draws
 from models_core.fit.additive import kernels
 from models_core.fit.additive.kernels import Shares, Slots
+from models_core.fit.additive.levels import LevelTerm
 from models_core.fit.additive.terms import Located, Marginal, Term
 from models_core.losses import TINY, Derivatives, Loss
+
+GRAM_SEED = 0x6772616D
+"""Unlike a request's usual seed, which draws the rows that the terms are chosen on."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +64,19 @@ class FitTotals(NamedTuple):
 class EllpackLayout:
     """Where each term's entries and slots are. A block needs to know no more of the terms."""
 
-    def __init__(self, terms: Sequence[Term], loss: Loss) -> None:
+    def __init__(self, terms: Sequence[Term], loss: Loss, levels: Sequence[LevelTerm] = ()) -> None:
         self.loss = loss
         self._marginals = [term.marginals for term in terms]
         counts = [term.entry_count for term in terms]
         self._first_entries = np.cumsum([0, *counts]).tolist()
         self.first_slots: Ints = np.cumsum([0, *(term.size for term in terms)])
         self._entry_starts = np.repeat(self.first_slots[:-1], counts).astype(np.uint64)
+        ends = np.cumsum([self.first_slots[-1], *(term.size for term in levels)]).tolist()
+        self._levels = [
+            (term.marginal.index, run)
+            for term, run in zip(levels, map(slice, ends, ends[1:]), strict=True)
+        ]
+        """For each packed category: its variable, and its slots."""
 
     def entries(self, rows: Located) -> EllpackBlock:
         shape = len(self._entry_starts), len(rows.target)
@@ -83,6 +95,8 @@ class EllpackLayout:
         scores = np.tile(block.rows.offset, (len(values), 1))
         for by_slot, by_row in zip(values, scores, strict=True):
             kernels.add_scores(block.slots, block.shares, self._entry_starts, by_slot, by_row)
+        for variable, run in self._levels:
+            scores += values[:, run].take(block.rows.lower[variable], axis=1)
         return scores
 
     def derivatives(self, values: Floats, block: EllpackBlock) -> Derivatives:
@@ -94,7 +108,20 @@ class EllpackLayout:
         rows = block.rows
         with np.errstate(all="ignore"):
             losses, gradient = self.loss.value_and_gradient(rows.target, self.scores(values, block))
-            return float(losses.ravel() @ rows.weight), self._sums(gradient * rows.weight, block)
+            gradient *= rows.weight
+            by_level = (self._level_sums(at, gradient, rows) for at in range(len(self._levels)))
+            sums = np.hstack([self._sums(gradient, block), *by_level])
+            return float(losses.ravel() @ rows.weight), sums
+
+    def level_derivatives(self, values: Floats, at: int, block: EllpackBlock) -> Floats:
+        """(Gradient, curvature) × scores × slots, by the effects of one packed category."""
+        rows, found = block.rows, self.derivatives(values, block)
+        return np.array([self._level_sums(at, own * rows.weight, rows) for own in found])
+
+    def _level_sums(self, at: int, by_row: Floats, rows: Located) -> Floats:
+        variable, run = self._levels[at]
+        levels = rows.lower[variable].astype(np.intp)
+        return np.array([np.bincount(levels, own, run.stop - run.start) for own in by_row])
 
     def totals(self, values: Floats, slight: float, block: EllpackBlock) -> FitTotals:
         """An observation of curvature h has the credibility h / (h + `slight`).
@@ -119,12 +146,33 @@ class EllpackLayout:
         sizes = float(rows.weight.sum()), float(rows.weight @ each)
         return FitTotals(*counts, *sizes, pearson, credibility, squared_error, by_slot)
 
-    def gram(self, values: Floats, shapes: Sequence[Floats], block: EllpackBlock) -> Floats:
+    def telling_rows(
+        self, values: Floats, rates: Floats, least: float, block: EllpackBlock
+    ) -> list[Located]:
+        """A sample of the rows, weighted so that its Gram matrix stands for the block's.
+
+        A row is drawn with the chance curvature × Σ share × rate, over its slots. With rates of c
+        over each slot's total curvature, that is about c times its leverage.
+        So every slot keeps about c rows' worth, and a rare one keeps all of its rows.
+        """
+        rows, chances = block.rows, np.zeros(len(block.rows.target))
+        kernels.add_scores(block.slots, block.shares, self._entry_starts, rates, chances)
+        chances *= self._curvatures(values, least, block).mean(axis=0)
+        kept = np.flatnonzero(draws(rows.positions, GRAM_SEED) < chances * 2.0**64)
+        drawn = rows.take(kept)
+        return [replace(drawn, weight=drawn.weight / np.minimum(chances[kept], 1))]
+
+    def gram(
+        self, values: Floats, shapes: Sequence[Floats], least: float, block: EllpackBlock
+    ) -> Floats:
         """Scores × components × components: XᵀWX in these components, above the diagonal blocks.
 
         One term's strip of the matrix in slots exists at a time, as the whole would be far larger.
+
+        A class that is thought sure has next to no curvature, and would send a step far past the
+        minimum. Given `least`, each row has that much, and a wrong one up to the greatest, 1/4.
         """
-        curvatures = self.derivatives(values, block).weight * block.rows.weight
+        curvatures = self._curvatures(values, least, block)
         firsts = np.cumsum([0, *(own.shape[1] for own in shapes)])
         slot_runs = list(map(slice, self.first_slots[:-1], self.first_slots[1:]))
         gram = np.zeros((len(curvatures), firsts[-1], firsts[-1]))
@@ -143,6 +191,12 @@ class EllpackLayout:
                 end = firsts[at + 1]
                 upper[:end, firsts[at] : end] = half_way[run, :end].T @ own
         return gram
+
+    def _curvatures(self, values: Floats, least: float, block: EllpackBlock) -> Floats:
+        gradient, curvature = self.derivatives(values, block)
+        if least and self.loss.is_of_classes:
+            curvature = np.maximum(curvature, np.maximum(np.abs(gradient) / 4, least))
+        return curvature * block.rows.weight
 
     def cell_sums(
         self, values: Floats, marginals: Sequence[Marginal], bins: int, block: EllpackBlock

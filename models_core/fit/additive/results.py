@@ -7,7 +7,7 @@ and each step is the nearest point that meets them, in the metric of the Hessian
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from scipy import linalg, optimize
@@ -15,8 +15,10 @@ from scipy import linalg, optimize
 from models_core.arrays import Floats
 from models_core.columns.axis import Axis
 from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
 from models_core.errors import listing
 from models_core.fit.additive.fitter import AdditiveFitter, Posterior
+from models_core.fit.additive.levels import LevelTerm
 from models_core.fit.additive.terms import Marginal, Term, Variable
 from models_core.fit.factors import triangle
 from models_core.fit.solvers import MAX_BACKTRACKS, line_search
@@ -148,7 +150,9 @@ def _nearest(
     free: Floats,
 ) -> Floats:
     """By the dual of the quadratic programme, which is a non-negative least squares problem."""
-    (factor,), nearest = posterior.factors, free
+    (factor,) = posterior.factors
+    free, levels = free[: len(factor)], free[len(factor) :]
+    nearest = free
     for _ in range(MOST_CUTS):
         if cuts:
             whitened = linalg.solve_triangular(factor, np.array([*cuts.values()]).T, trans="T")
@@ -157,7 +161,7 @@ def _nearest(
             nearest = free + linalg.solve_triangular(factor, whitened @ pushes)
         if not _add_broken(posterior, columns, cuts, nearest):
             break
-    return nearest
+    return np.append(nearest, levels)
 
 
 def _add_broken(
@@ -200,7 +204,7 @@ class EffectTables:
 def tables_of(fitter: AdditiveFitter, variables: Sequence[Variable]) -> EffectTables:
     """The fitted terms as tables by slot, with every monotone column made exactly so."""
     own = [np.zeros((variable.axis.size, len(fitter.origin))) for variable in variables]
-    pairs = []
+    pairs, intercepts = [], fitter.origin + fitter.terms[0].table().ravel()
     for term in fitter.terms[1:]:
         if term.is_pair:
             pair = Pair(
@@ -210,13 +214,18 @@ def tables_of(fitter: AdditiveFitter, variables: Sequence[Variable]) -> EffectTa
             )
             pairs.append(pair)
         else:
-            own[term.marginals[0].index] = term.table()
+            marginal = term.marginals[0]
+            own[marginal.index] = term.table()[marginal.axis.groups or slice(None)]
+    for levels in fitter.levels:
+        average = levels.marginal.axis.shares @ levels.table()
+        own[levels.marginal.index] += levels.table() - average
+        intercepts += average
     for index, variable in enumerate(variables):
         direction = variable.column.direction
         if direction and (parts := rises_of(fitter.terms, index, direction)):
             missing = shortfall(fitter.terms, parts)
             own[index][: len(missing), 0] += direction * missing
-    return EffectTables(fitter.origin + fitter.terms[0].table().ravel(), own, pairs)
+    return EffectTables(intercepts, own, pairs)
 
 
 def weights_of(inputs: Sequence[Input], tables: EffectTables) -> tuple[Floats, Floats]:
@@ -240,6 +249,8 @@ def smooth_terms(
     """
     subspace = posterior.subspace
     for at, term in enumerate(subspace.terms[1:], 1):
+        if _is_of_bands(term):
+            continue
         is_left_out = ~subspace.is_fitted[at]
         unseen = (
             term.shapes[:, is_left_out] ** 2 @ term.variances(posterior.dispersion)[is_left_out]
@@ -253,8 +264,30 @@ def smooth_terms(
             columns=[variables[marginal.index].column.name for marginal in term.marginals],
             parts=[marginal.axis.part for marginal in term.marginals],
             freedom=round(term.freedom, 2),
-            std_errors=[[float(f"{error:.3g}") for error in row] for row in errors.tolist()],
+            std_errors=_rounded(errors),
         )
+    for levels in posterior.levels:
+        column = cast(CategoryInput, served[levels.marginal.index].column)
+        yield SmoothTerm(
+            columns=[column.name],
+            parts=[None],
+            freedom=round(_level_freedom(levels, subspace.terms), 2),
+            std_errors=_rounded(levels.std_errors()[column.strongest_levels()].T),
+        )
+
+
+def _rounded(errors: Floats) -> list[list[float]]:
+    return [[float(f"{error:.3g}") for error in row] for row in errors.tolist()]
+
+
+def _is_of_bands(term: Term) -> bool:
+    """Whether it is the part of a packed category's effect that goes by the levels' frequency."""
+    return len(term.marginals) == 1 and term.marginals[0].axis is not term.marginals[0].own_axis
+
+
+def _level_freedom(levels: LevelTerm, terms: Sequence[Term]) -> float:
+    own = (t for t in terms if _is_of_bands(t) and t.marginals[0].index == levels.marginal.index)
+    return levels.freedom + sum(term.freedom for term in own)
 
 
 def _nearest_slots(fitted: Axis, served: Axis) -> list[int]:
@@ -289,16 +322,19 @@ def plain_errors(
 def describe_terms(fitter: AdditiveFitter, variables: Sequence[Variable]) -> Iterator[str]:
     """Sentences that group the variables by what the fit made of them."""
     groups: dict[str, list[str]] = {}
-    for term in fitter.terms[1:]:
-        if term.is_penalised:
-            name = " × ".join(variables[marginal.index].label for marginal in term.marginals)
-            groups.setdefault(_outcome(term, fitter.loss.score_count), []).append(name)
+    found = [
+        (t.marginals, t.freedom) for t in fitter.terms[1:] if t.is_penalised and not _is_of_bands(t)
+    ]
+    found += [((own.marginal,), _level_freedom(own, fitter.terms)) for own in fitter.levels]
+    for marginals, freedom in found:
+        name = " × ".join(variables[marginal.index].label for marginal in marginals)
+        groups.setdefault(_outcome(marginals, freedom / fitter.loss.score_count), []).append(name)
     return (f"{outcome}: {listing(names, 12)}." for outcome, names in sorted(groups.items()))
 
 
-def _outcome(term: Term, scores: int) -> str:
-    axis, freedom = term.marginals[0].axis, term.freedom / scores
-    if term.is_pair:
+def _outcome(marginals: Sequence[Marginal], freedom: float) -> str:
+    axis = marginals[0].axis
+    if len(marginals) > 1:
         return "Pairs, in which the effect of one depends on the other"
     if freedom < NO_EFFECT:
         return "Shrunk to almost nothing, as the data shows no clear effect"

@@ -6,7 +6,7 @@ of one another and of the model, which the next fit then puts right.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -16,6 +16,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.blocks import Blocks
 from models_core.fit.additive.fitter import UNPENALISED, AdditiveFitter
+from models_core.fit.additive.levels import LevelTerm, frequency_bands
 from models_core.fit.additive.terms import (
     Located,
     Marginal,
@@ -50,6 +51,7 @@ much more, as the model may well have no pair at all."""
 LEAST_FREEDOM = 0.5
 """A pair that shrinks below this is dropped."""
 MOST_SCREENED = 100
+LEAST_PAIRED_SHARE = 0.05
 GRAM_WORK = 1e10
 """The multiplications in a Gram matrix of all the rows, beyond which few pairs are added."""
 FEWEST_PAIR_ENTRIES = 40
@@ -122,6 +124,8 @@ class TermPlan:
     """How many the final fit will have."""
     straight: Marginal | None = None
     """A trend in time that may only be a line, and is in no pair."""
+    is_weighted: bool = False
+    """Then a level's share is no count of rows, and may even give its rows' targets away."""
 
 
 def fit_own_effects(
@@ -135,22 +139,32 @@ def fit_own_effects(
     fitter = AdditiveFitter(loss, prior, rows, on_step)
     variance = fitter.unit / max(len(plan.marginals), 1)
     for marginal in plan.marginals:
-        fitter.add(_own_term(plan, marginal, variance, fitter.unit))
+        if not plan.variables[marginal.index].column.is_packed:
+            fitter.add(_own_term(plan, marginal, variance, fitter.unit))
+            continue
+        fitter.levels.append(LevelTerm.of(marginal, loss.score_count, fitter.unit))
+        if not plan.is_weighted and (bands := frequency_bands(marginal.axis)).size > 1:
+            fitter.add(smooth_term(replace(marginal, axis=bands), variance))
+    # Where one category lies within another, the wider levels then take what they share.
+    fitter.levels.sort(key=lambda term: term.size)
     for first, second in plan.required_pairs:
         term = _pair(first, second, variance, PAIR_SLOTS)
         term.is_required = True
         fitter.add(term)
     with fitter.on(rows):
         fitter.improve(UPDATES)
-        for _ in range(MOST_OWN_ROUNDS - 1):
-            before = fitter.freedom
-            fitter.improve(UPDATES)
-            if (
-                abs(fitter.freedom - before)
-                < SETTLED * fitter.totals.observations * fitter.loss.score_count
-            ):
-                break
+        settle(fitter)
     return fitter
+
+
+def settle(fitter: AdditiveFitter) -> None:
+    """Improves the fit until its degrees of freedom hold still. It must be laid out on rows."""
+    for _ in range(MOST_OWN_ROUNDS - 1):
+        before = fitter.freedom
+        fitter.improve(UPDATES)
+        change = abs(fitter.freedom - before)
+        if change < SETTLED * fitter.totals.observations * fitter.loss.score_count:
+            break
 
 
 def _own_term(plan: TermPlan, marginal: Marginal, variance: float, unit: float) -> Term:
@@ -167,8 +181,11 @@ def _own_term(plan: TermPlan, marginal: Marginal, variance: float, unit: float) 
 def add_pairs(plan: TermPlan, fitter: AdditiveFitter, rows: Blocks[Located], rounds: int) -> None:
     """Each round adds the most promising pairs, fits again, and drops those that shrank away."""
     for _ in range(rounds if plan.chooses_pairs and len(plan.marginals) > 1 else 0):
+        screened = _screened(plan, fitter)
+        if len(screened) < 2 or _spare_entries(plan, fitter) < 1:
+            return
         with fitter.on(rows):
-            ranked = rank_pairs(fitter, _screened(plan, fitter))
+            ranked = rank_pairs(fitter, screened)
         chosen = list(_affordable(plan, fitter, ranked))
         if not chosen:
             return
@@ -186,10 +203,19 @@ def _has_shrunk_away(term: Term) -> bool:
 def _screened(plan: TermPlan, fitter: AdditiveFitter) -> list[Marginal]:
     """Of very many variables, only those with the largest effects of their own."""
     own = [term for term in fitter.terms if len(term.marginals) == 1]
-    own = [term for term in own if term.marginals[0] is not plan.straight]
+    tables = {term.marginals[0]: term.table() for term in own}
+    tables = {m: table for m, table in tables.items() if m.axis is m.own_axis}
+    tables |= {t.marginal: t.table() for t in fitter.levels if _has_common_levels(t.marginal)}
+    marginals = [marginal for marginal in tables if marginal is not plan.straight]
     most = max(int(MOST_SCREENED / math.sqrt(fitter.loss.score_count)), 10)
-    sizes = [np.sum(term.marginals[0].axis.shares @ term.table() ** 2) for term in own]
-    return [own[at].marginals[0] for at in np.sort(np.argsort(sizes, kind="stable")[-most:])]
+    sizes = [np.sum(marginal.axis.shares @ tables[marginal] ** 2) for marginal in marginals]
+    chosen = [marginals[at] for at in np.argsort(sizes, kind="stable")[-most:]]
+    return sorted(chosen, key=lambda marginal: marginal.index)
+
+
+def _has_common_levels(marginal: Marginal) -> bool:
+    """A pair has a slot for each of a category's commonest levels, and one for all the rest."""
+    return bool(np.sort(marginal.axis.shares)[-COARSE_KNOTS:].sum() >= LEAST_PAIRED_SHARE)
 
 
 def _affordable(
@@ -199,11 +225,7 @@ def _affordable(
         tuple(sorted(marginal.index for marginal in term.marginals)) for term in fitter.terms
     }
     slots = min(SLOTS_A_ROUND, plan.most_slots - sum(term.size for term in fitter.terms))
-    own_entries = sum(term.entry_count for term in fitter.terms if not term.is_pair)
-    most_entries = math.sqrt(2 * GRAM_WORK / (plan.rows * fitter.loss.score_count))
-    entries = max(most_entries, own_entries + FEWEST_PAIR_ENTRIES) - sum(
-        t.entry_count for t in fitter.terms
-    )
+    entries = _spare_entries(plan, fitter)
     fresh = [c for c in ranked if (c.first.index, c.second.index) not in present]
     found = _discoveries(fresh[:PAIRS_A_ROUND], len(ranked), len(ranked) - len(fresh))
     for first, second, gain, variance in found:
@@ -211,6 +233,13 @@ def _affordable(
         if term.size <= slots and term.entry_count <= entries:
             slots, entries = slots - term.size, entries - term.entry_count
             yield term
+
+
+def _spare_entries(plan: TermPlan, fitter: AdditiveFitter) -> float:
+    """How many more entries each row of the design may have."""
+    own = sum(term.entry_count for term in fitter.terms if not term.is_pair)
+    most = math.sqrt(2 * GRAM_WORK / (plan.rows * fitter.loss.score_count))
+    return max(most, own + FEWEST_PAIR_ENTRIES) - sum(term.entry_count for term in fitter.terms)
 
 
 def _discoveries(best: list[PairCandidate], tried: int, known: int) -> list[PairCandidate]:

@@ -10,7 +10,7 @@ coefficients over their effective degrees of freedom. It raises the marginal lik
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -18,10 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models_core.arrays import Floats, Ints, Mask
+from models_core.blocks import Blocks, LocalBlocks
 from models_core.columns.axis import Axis
-from models_core.columns.base import Input
+from models_core.columns.base import UNSEEN, Input
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
+
+ROWS_A_BLOCK = 30_000
 
 VALUE_SHARE = 0.5
 """The distance between two knots is so much their gap in value, and the rest their gap in rank."""
@@ -70,7 +73,7 @@ def variables_of(inputs: Sequence[Input]) -> list[Variable]:
 class Located:
     """Some rows as positions on each variable's own axis."""
 
-    lower: NDArray[np.uint16]
+    lower: NDArray[np.uint16 | np.uint32]
     """Variables × rows."""
     fraction: NDArray[np.float32]
     target: Floats
@@ -95,16 +98,27 @@ class Located:
         arrays: list[Any] = [np.concatenate(field, axis=-1) for field in fields]
         return Located(*arrays)
 
+    def in_blocks(self) -> Blocks["Located"]:
+        """The rows in even blocks, for the threads of this process."""
+        count = max(round(len(self.target) / ROWS_A_BLOCK), 1)
+        ends = np.linspace(0, len(self.target), count + 1).astype(int).tolist()
+        return LocalBlocks([partial(self.take, run) for run in map(slice, ends, ends[1:])])
+
 
 def locate_rows(encoder: Encoder, rows: Rows) -> Located:
     """The rows on the axes of the encoder's inputs, with their copies counted once between them."""
     encoded = encoder.encode(rows.table)
     axes = [(at, axis) for at, column in enumerate(encoder.inputs) for axis in column.own_axes()]
-    lower = np.empty((len(axes), len(rows.target)), dtype=np.uint16)
-    fraction = np.empty(lower.shape, dtype=np.float32)
+    is_narrow = all(axis.size < np.iinfo(np.uint16).max for _, axis in axes)
+    lower = np.empty((len(axes), len(rows.target)), dtype=np.uint16 if is_narrow else np.uint32)
+    fraction = np.zeros(lower.shape, dtype=np.float32)
     for at, (place, axis) in enumerate(axes):
         values = encoder.inputs[place].variable(encoder.values(encoded, place), axis.part)
-        lower[at], fraction[at] = axis.locate(values)
+        if encoder.inputs[place].is_packed:
+            # Each level is its own slot, and `locate` would copy the list of them.
+            lower[at] = np.where(values == UNSEEN, axis.blank_slot, values)
+        else:
+            lower[at], fraction[at] = axis.locate(values)
     count = np.ones(len(rows.target)) if rows.copies is None else 1 / rows.copies
     return Located(
         lower,
