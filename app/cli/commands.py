@@ -1,6 +1,7 @@
 """The commands that call a running server. What they need is imported only when they run."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,13 +24,21 @@ OptionalFile = Annotated[
 DatasetId = Annotated[
     str | None, typer.Option("--dataset", metavar="ID", help="A stored dataset, in place of FILE.")
 ]
+By = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Also measure each value of this column.")
+]
 Options = Annotated[
     str, typer.Option(metavar="JSON", help="Other options of the request, or for reading the file.")
 ]
 
 
+class TargetKind(StrEnum):
+    category = "category"
+    number = "number"
+
+
 def register(cli: typer.Typer) -> None:
-    for command in (train, predict, compare, drift, models, datasets, aliases):
+    for command in (train, predict, evaluate, compare, drift, models, datasets, aliases):
         cli.command()(command)
     alias = typer.Typer(
         no_args_is_help=True, help="Set, roll back or delete an alias, or see its past."
@@ -42,19 +51,33 @@ def register(cli: typer.Typer) -> None:
 
 
 def train(
-    file: File,
+    file: OptionalFile = None,
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column to predict.")
     ] = None,
+    dataset: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="A stored dataset, in place of FILE. Repeatable."),
+    ] = None,
     algorithm: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Such as linear, logistic, poisson or lda.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Such as linear, logistic or poisson. By default it is chosen, with --auto.",
+        ),
+    ] = None,
+    target_kind: Annotated[
+        TargetKind | None, typer.Option(help="Whether the target holds classes or an amount.")
     ] = None,
     like: Annotated[
         str | None,
         typer.Option(metavar="MODEL", help="Take the target, algorithm and options of this model."),
     ] = None,
     auto: Annotated[
-        bool, typer.Option("--auto", help="Let the server choose curves, pairs and penalties.")
+        bool | None, typer.Option(help="Whether the server chooses curves, pairs and penalties.")
+    ] = None,
+    random_split: Annotated[
+        bool, typer.Option("--random-split", help="Test on random rows, though there are dates.")
     ] = False,
     spec: Annotated[
         str, typer.Option(metavar="JSON", help="Other fields of the training request.")
@@ -62,23 +85,29 @@ def train(
     url: Url = DEFAULT_URL,
     key: Key = None,
 ) -> None:
-    """Train a model from a file on a running server, and summarise it."""
+    """Train a model on a running server, and summarise it."""
     from app.cli import terminal
 
+    if (file is None) == (not dataset):
+        raise typer.BadParameter("Give either FILE or --dataset.")
     fields = _json_object(spec, "--spec")
-    if like is not None:
-        fields["like"] = like
-    for option, value in (("--target", target), ("--algorithm", algorithm)):
-        if value is None and not fields.get("like"):
-            raise typer.BadParameter("It is required, unless --like is given.", param_hint=option)
-    if auto:
-        transform = fields.get("transform") or {}
-        if not isinstance(transform, dict) or transform.get("auto") is False:
-            raise typer.BadParameter("Its `transform` conflicts with --auto.", param_hint="--spec")
-        fields["transform"] = transform | {"auto": True}
+    flags = {
+        ("target",): target,
+        ("algorithm",): algorithm,
+        ("like",): like,
+        ("dataset_id",): dataset or None,
+        ("transform", "auto"): auto,
+        ("validation", "random"): random_split or None,
+    }
+    for path, value in flags.items():
+        _state(fields, path, value)
+    if not fields.get("target") and (target_kind or not fields.get("like")):
+        reason = "--target-kind needs it." if target_kind else "It is required without --like."
+        raise typer.BadParameter(reason, param_hint="--target")
+    if target_kind:
+        _state(fields, ("columns", fields["target"], "kind"), target_kind.value)
     with terminal.connected(url, key) as client:
-        model = terminal.train_with_progress(client, file, algorithm, target, fields)
-        terminal.show_model(model, client.url)
+        terminal.show_model(terminal.train_with_progress(client, file, fields), client.url)
 
 
 def predict(
@@ -87,6 +116,10 @@ def predict(
     probability: Annotated[
         bool, typer.Option("--probability", help="Add each class's probability.")
     ] = False,
+    quantile: Annotated[
+        list[float] | None,
+        typer.Option(metavar="LEVEL", help="For a regression, add this quantile. Repeatable."),
+    ] = None,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy to the output. Repeatable."),
@@ -99,10 +132,31 @@ def predict(
     from app.cli import terminal
 
     fields = {"probability": probability, "keep": keep or [], **_json_object(options, "--options")}
+    if quantile:
+        fields["quantiles"] = quantile
     with terminal.connected(url, key, may_store=True) as client:
         with terminal.csv_output() as output:
             warnings = client.score_file(model, file, output, **fields)
         terminal.show_warnings(warnings, err=True)
+
+
+def evaluate(
+    model: ModelName,
+    file: OptionalFile = None,
+    dataset: DatasetId = None,
+    by: By = None,
+    options: Options = "{}",
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Measure a model on labelled rows."""
+    from app.cli import terminal
+
+    if (file is None) == (dataset is None):
+        raise typer.BadParameter("Give either FILE or --dataset.")
+    request = _request(options, dataset) | ({} if by is None else {"by": by})
+    with terminal.connected(url, key, may_store=True) as client:
+        terminal.show_evaluation(client.evaluate(model, file, **request), by)
 
 
 def compare(
@@ -156,6 +210,9 @@ def models(
     algorithm: Exactly = None,
     name: Exactly = None,
     target: Exactly = None,
+    parent: Annotated[
+        str | None, typer.Option(metavar="ID", help="List only those trained like this model.")
+    ] = None,
     tag: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME:VALUE", help="List only models with this tag. Repeatable."),
@@ -170,7 +227,9 @@ def models(
     filters = {"status": status, "algorithm": algorithm, "name": name, "target": target}
     with terminal.connected(url, key) as client:
         # One more than is shown tells whether the list was cut.
-        terminal.show_models(client.models(limit=limit + 1, tag=tag, **filters), limit)
+        terminal.show_models(
+            client.models(limit=limit + 1, tag=tag, parent_id=parent, **filters), limit
+        )
 
 
 def datasets(limit: Limit = 100, url: Url = DEFAULT_URL, key: Key = None) -> None:
@@ -245,6 +304,19 @@ def _json_object(text: str, option: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise typer.BadParameter("Give a JSON object, in braces.", param_hint=option)
     return value
+
+
+def _state(fields: dict[str, Any], path: tuple[str, ...], value: object) -> None:
+    """Sets a field of the request from a flag, unless the flag was not given."""
+    if value is None:
+        return
+    name, *rest = path
+    if fields.get(name) is None:
+        fields[name] = {} if rest else value
+    if rest and isinstance(fields[name], dict):
+        _state(fields[name], tuple(rest), value)
+    elif rest or fields[name] != value:
+        raise typer.BadParameter(f"Its `{name}` conflicts with a flag.", param_hint="--spec")
 
 
 def _request(options: str, dataset: str | None) -> dict[str, Any]:

@@ -24,11 +24,13 @@ from linserve.replies import (
     Comparison,
     DatasetInfo,
     Drift,
+    Evaluation,
     ModelInfo,
     Monitor,
     Notice,
     Parameters,
-    RecordedEvaluation,
+    Scores,
+    Segment,
 )
 from models_core.records import Metrics
 
@@ -36,6 +38,11 @@ MOST_TERMS = 20
 MOST_CLASSES = 6
 MOST_COLUMNS = 20
 MOST_EVALUATIONS = 10
+_HINTS: dict[object, str] = {
+    401: " Give a key with --key or LINSERVE_KEY.",
+    "ambiguous_target": " Here, add --target-kind category or --target-kind number.",
+}
+"""By status or by code."""
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 """What moves a cursor, starts an escape sequence or reorders a line."""
 
@@ -60,7 +67,7 @@ def connected(url: str, key: str | None, *, may_store: bool = False) -> Iterator
         with Client(url, key) as client:
             yield client
     except ClientError as error:
-        hint = " Give a key with --key or LINSERVE_KEY." if error.status == 401 else ""
+        hint = _HINTS.get(error.status) or _HINTS.get(error.code, "")
         say(f"Error: {error}{hint}", err=True)
         raise typer.Exit(1) from None
     except OSError as error:
@@ -73,9 +80,7 @@ def connected(url: str, key: str | None, *, may_store: bool = False) -> Iterator
         raise typer.Exit(1) from None
 
 
-def train_with_progress(
-    client: Client, file: Path, algorithm: str | None, target: str | None, spec: dict[str, Any]
-) -> ModelInfo:
+def train_with_progress(client: Client, file: Path | None, request: dict[str, Any]) -> ModelInfo:
     console = Console(stderr=True)
     stage = TextColumn("{task.description:<18}", markup=False)
     columns = stage, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
@@ -89,7 +94,7 @@ def train_with_progress(
             stage, done = (progress.stage, progress.fraction) if progress else (model.status, 0)
             bar.update(task, description=printable(stage), completed=done, total=1)
 
-        queued = client.upload(file, algorithm, target, **spec)
+        queued = client.upload(file, **request) if file else client.train(**request)
         try:
             show(queued)
             return client.wait(queued.id, show)
@@ -103,11 +108,13 @@ def train_with_progress(
 
 def show_model(model: ModelInfo, url: str) -> None:
     say(f"Model {model.id} is ready.")
-    if model.metrics:
+    if model.metrics and model.metrics.train:
         rows = wording.count(model.metrics.train.rows, "row")
         features = wording.count(len(model.features or []), "feature")
         algorithm = wording.ALGORITHMS.get(model.algorithm, model.algorithm)
         say(f"{algorithm} of {model.target}, from {rows} and {features}.")
+        if model.parent_id:
+            say(f"It was trained like model {model.parent_id}.")
         _show_quality(model, Metrics.model_validate(model.metrics.model_dump(), extra="ignore"))
     _show_coefficients(model.parameters or [])
     show_warnings(model.warnings, err=False)
@@ -189,6 +196,30 @@ def utc_time(moment: datetime | None) -> str:
     return f"{moment:%Y-%m-%d %H:%M}" if moment else "-"
 
 
+def show_evaluation(evaluation: Evaluation, by: str | None) -> None:
+    say(f"Model {evaluation.model_id}:")
+    show_scores("", [("Model", evaluation.metrics), ("Baseline", evaluation.metrics.baseline)])
+    show_segments(evaluation.segments, by)
+    show_warnings(evaluation.warnings, err=False)
+
+
+def show_segments(segments: Sequence[Segment] | None, by: str | None) -> None:
+    named = [(each.level, each.metrics) for each in segments or []]
+    show_scores(by or "", [("(blank)" if k in (None, "") else str(k), v) for k, v in named])
+
+
+def show_scores(heading: str, named: Sequence[tuple[str, Scores | None]]) -> None:
+    """A row for each set of metrics, and a column for each figure that any has."""
+    figures = [(name, scores.model_dump()) for name, scores in named if scores]
+    shown = [f for f in wording.MEASURES if any(own.get(f) is not None for _, own in figures)]
+    rows = [
+        [name, f"{own['rows']:,}", *(wording.measured(own.get(f), f) for f in shown)]
+        for name, own in figures
+    ]
+    if rows:
+        show_table([[heading, "Rows", *(wording.MEASURES[f][0] for f in shown)], *rows])
+
+
 def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
     say(comparison.summary)
     rows = [
@@ -220,7 +251,8 @@ def show_drift(drift: Drift) -> None:
         say()
         say(f"Expected accuracy: {drift.expected_accuracy:.1%}. {drift.assumption or ''}".strip())
     if isinstance(drift, Monitor) and drift.history:
-        _show_history(drift.history[-MOST_EVALUATIONS:])
+        latest = drift.history[-MOST_EVALUATIONS:]
+        show_scores("Evaluated (UTC)", [(utc_time(e.recorded_at), e.metrics) for e in latest])
     show_warnings(drift.warnings, err=False)
 
 
@@ -228,6 +260,8 @@ def _show_quality(model: ModelInfo, metrics: Metrics) -> None:
     say()
     for sentence in wording.verdict(metrics, classes=model.classes):
         say(sentence)
+    if model.tested_by:
+        say(f"It was tested on {model.tested_by.describe()}.")
     measures = wording.measures(metrics, model.classes)
     rows = [[measure.name, measure.test, measure.baseline, measure.train] for measure in measures]
     show_table([["", "Test", "Baseline", "Train"], *rows])
@@ -263,13 +297,3 @@ def _show_list(headings: list[str], rows: list[list[str]], limit: int) -> None:
         say(line)
     if len(rows) > limit:
         say("There are more. Raise --limit to see them.", err=True)
-
-
-def _show_history(history: list[RecordedEvaluation]) -> None:
-    figures = [each.metrics.model_dump() for each in history]
-    shown = [name for name in wording.MEASURES if figures[-1].get(name) is not None]
-    rows = [
-        [utc_time(each.recorded_at), f"{each.rows:,}", *(wording.figure(own.get(n)) for n in shown)]
-        for each, own in zip(history, figures, strict=True)
-    ]
-    show_table([["Evaluated (UTC)", "Rows", *(wording.MEASURES[name][0] for name in shown)], *rows])

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, exists, insert, select, update
 
 from app.db.database import Database
-from app.db.schema import datasets, documents, models
+from app.db.schema import datasets, documents, model_datasets, models
 
 HEADLINE_FIGURES = (
     "expected_cost",
@@ -39,6 +39,10 @@ class Document:
     """The Model as JSON."""
     headline: StoredHeadline | None
     linserve_version: str | None
+    warning_codes: str
+    """Between spaces."""
+    tested_by: str | None
+    """As JSON."""
 
     @classmethod
     def of(cls, text: str, linserve_version: str | None) -> Self:
@@ -58,25 +62,33 @@ class Document:
         found = (
             StoredHeadline(n, figures[n]) for n in HEADLINE_FIGURES if figures.get(n) is not None
         )
-        return cls(text, next(found, None), linserve_version)
+        codes = " ".join(dict.fromkeys(warning["code"] for warning in model["warnings"]))
+        tested_by = orjson.dumps(model["tested_by"]).decode() if model.get("tested_by") else None
+        return cls(text, next(found, None), linserve_version, codes, tested_by)
 
 
 def add(connection: Connection, model_id: str, document: Document) -> None:
     connection.execute(insert(documents), {"model_id": model_id, "document": document.text})
     name, value = document.headline or (None, None)
     described = update(models).values(
-        headline_name=name, headline_value=value, linserve_version=document.linserve_version
+        headline_name=name,
+        headline_value=value,
+        linserve_version=document.linserve_version,
+        warning_codes=document.warning_codes,
+        tested_by=document.tested_by,
     )
     connection.execute(described.where(models.c.id == model_id))
 
 
 def erase_deleted_rows(database: Database) -> None:
-    """Takes the sample of training rows out of each model whose dataset is gone.
+    """Takes the sample of training rows out of each model that has lost a dataset.
 
     Call it after deleting a dataset. It also runs as a server starts, which covers a kill in
     between. Each model has a short transaction of its own, so other writers never wait long.
     """
+    is_lost = ~exists().where(datasets.c.id == model_datasets.c.dataset_id)
     is_orphan = ~exists().where(datasets.c.id == models.c.dataset_id)
+    is_orphan |= models.c.id.in_(select(model_datasets.c.model_id).where(is_lost))
     orphans = select(models.c.id).join(documents).where(models.c.may_hold_rows, is_orphan)
     with database.connect() as connection:
         model_ids = connection.scalars(orphans).all()

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import (
@@ -29,6 +30,7 @@ from app.db.schema import (
     datasets,
     documents,
     jobs,
+    model_datasets,
     model_tags,
     models,
     names_version,
@@ -45,6 +47,13 @@ TagFilter = tuple[str, str | None]
 """A tag's name and its value; or None, for any value."""
 
 
+class Source(NamedTuple):
+    """One of the datasets that a model was trained on."""
+
+    dataset_id: str
+    sha256: str | None
+
+
 @dataclass(frozen=True)
 class StoredModel(StoredJob):
     """A model's row. Its JSON is parsed on use, so damage there spoils nothing else."""
@@ -53,6 +62,8 @@ class StoredModel(StoredJob):
     algorithm: Algorithm
     target: str
     dataset_id: str | None
+    """The first, if there were several."""
+    parent_id: str | None
     owns_dataset: bool
     """Whether its data came with the request, and so goes when the model does."""
     data_name: str | None
@@ -66,6 +77,20 @@ class StoredModel(StoredJob):
     document: str | None
     """The Model as JSON, once it is ready, and only if it was read `whole`."""
     tags: dict[str, str] = field(default_factory=dict)
+    sources: list[Source] = field(default_factory=list)
+    """Empty unless it was trained on several datasets."""
+
+    @property
+    def dataset_ids(self) -> list[str]:
+        """The stored datasets that it was trained on, which may since have been deleted."""
+        if self.sources:
+            return [source.dataset_id for source in self.sources]
+        return [] if self.dataset_id is None or self.owns_dataset else [self.dataset_id]
+
+    def was_trained_on(self, dataset_id: str | None, sha256: str | None) -> bool:
+        """Whether that dataset, or a file with that digest, is among its training data."""
+        own = {self.dataset_id, self.data_sha256, *chain(*self.sources)}
+        return not own.isdisjoint({dataset_id, sha256} - {None})
 
     @property
     def headline(self) -> StoredHeadline | None:
@@ -107,7 +132,7 @@ _COLUMNS = select(
     jobs.c.started_at,
     _FINISHED_AT,
     *jobs.c["error_code", "error_detail", "progress"],
-    *models.c["name", "algorithm", "target", "dataset_id"],
+    *models.c["name", "algorithm", "target", "dataset_id", "parent_id"],
     func.coalesce(datasets.c.inline, False),
     datasets.c.name.label("data_name"),
     *models.c["spec", "read_options", "data_sha256", "linserve_version"],
@@ -127,12 +152,17 @@ _IS_NAMED = models.c.id == func.coalesce(_ALIASED_ID, _NAME)
 _FIND_BRIEF = _BRIEF.where(_IS_NAMED)
 _FIND_WHOLE = _WHOLE.where(_IS_NAMED)
 _TAGS = select(model_tags).where(model_tags.c.model_id.in_(bindparam("ids", expanding=True)))
+_SOURCES = (
+    select(*model_datasets.c["model_id", "dataset_id", "sha256"])
+    .where(model_datasets.c.model_id.in_(bindparam("ids", expanding=True)))
+    .order_by(model_datasets.c.position)
+)
 
 
 def find(connection: Connection, id_or_alias: str, *, whole: bool = True) -> StoredModel | None:
     """Uses one statement, so that an alias, the status and the document are of the same moment."""
     row = connection.execute(_FIND_WHOLE if whole else _FIND_BRIEF, {"name": id_or_alias}).first()
-    return _with_tags(connection, [row])[0] if row else None
+    return _completed(connection, [row])[0] if row else None
 
 
 def page(
@@ -143,13 +173,10 @@ def page(
     tags: Sequence[TagFilter] = (),
 ) -> tuple[list[StoredModel], int]:
     """Gives the newest first, without their documents, and how many match in all."""
-    conditions = [
-        (_STATUS if column == "status" else models.c[column]) == value
-        for column, value in filters.items()
-    ]
+    conditions = [_matches(column, value) for column, value in filters.items()]
     conditions += [_has_tag(name, value) for name, value in tags]
     query = _BRIEF.where(*conditions).order_by(models.c.number.desc())
-    found = _with_tags(connection, connection.execute(query.limit(limit).offset(offset)).all())
+    found = _completed(connection, connection.execute(query.limit(limit).offset(offset)).all())
     total = connection.scalar(select(func.count()).select_from(_WITH_JOBS).where(*conditions))
     return found, total or 0
 
@@ -163,6 +190,7 @@ def add(
     *,
     data_sha256: str | None = None,
     read_json: str | None = None,
+    parent_id: str | None = None,
 ) -> None:
     """Add its job or its document in the same transaction."""
     row = {
@@ -174,9 +202,16 @@ def add(
         "spec": spec.model_dump_json(exclude_unset=True),
         "data_sha256": data_sha256,
         "read_options": read_json,
+        "parent_id": parent_id,
         "may_hold_rows": dataset_id is not None,
     }
     connection.execute(insert(models), row)
+
+
+def add_sources(connection: Connection, model_id: str, sources: Sequence[Source]) -> None:
+    """For a model that is trained on several datasets."""
+    rows = [{"model_id": model_id, "position": at} | s._asdict() for at, s in enumerate(sources)]
+    connection.execute(insert(model_datasets), rows)
 
 
 def rename(connection: Connection, model_id: str, name: str | None) -> None:
@@ -217,13 +252,26 @@ def current_ids(connection: Connection, names: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def _matches(column: str, value: str) -> ColumnElement[bool]:
+    is_equal = (_STATUS if column == "status" else models.c[column]) == value
+    if column != "dataset_id":
+        return is_equal
+    listing = select(model_datasets.c.model_id).where(model_datasets.c.dataset_id == value)
+    return is_equal | models.c.id.in_(listing)
+
+
 def _has_tag(name: str, value: str | None) -> ColumnElement[bool]:
     tagged = exists().where(model_tags.c.model_id == models.c.id, model_tags.c.name == name)
     return tagged if value is None else tagged.where(model_tags.c.value == value)
 
 
-def _with_tags(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[StoredModel]:
+def _completed(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[StoredModel]:
+    """The models of these rows, with their tags and sources."""
     found = {row.id: StoredModel(*row) for row in rows}
     for model_id, name, value in sorted(connection.execute(_TAGS, {"ids": list(found)})):
         found[model_id].tags[name] = value
+    # Only a model of several datasets has no digest of its own, or one of release 1.0.0.
+    if ids := [each.id for each in found.values() if each.dataset_id and not each.data_sha256]:
+        for model_id, *source in connection.execute(_SOURCES, {"ids": ids}):
+            found[model_id].sources.append(Source(*source))
     return list(found.values())

@@ -15,7 +15,7 @@ from app.context import Context, run_to_the_end
 from app.db import datasets, jobs, models
 from app.db.datasets import NewDataset
 from app.db.idempotency import RequestKey
-from app.db.models import StoredModel
+from app.db.models import Source, StoredModel
 from app.documents import parse_json, validated
 from app.errors import Refusal
 from app.services import intake
@@ -390,7 +390,13 @@ def _commit(
             ids[0],
             data_sha256=profiles[0].sha256 if len(ids) == 1 else None,
             read_json=json.dumps(profiles[0].read),
+            parent_id=order.parent.id if order.parent else None,
         )
+        if len(ids) > 1:
+            sources = [
+                Source(*pair) for pair in zip(ids, (p.sha256 for p in profiles), strict=True)
+            ]
+            models.add_sources(connection, model_id, sources)
         models.set_tags(connection, model_id, order.tags)
         request = planned.job.model_dump_json(exclude_unset=True)
         jobs.add(connection, model_id, "training", request, needed, is_small=planned.is_small)

@@ -106,8 +106,34 @@ class Scores(Reply):
 
 
 class Metrics(Reply):
-    train: Scores
+    train: Scores | None = None
+    """For a model that was `imported` as coefficients: on its dataset, unless that is held out."""
     test: Scores | None = None
+
+
+class TestedBy(Reply):
+    """How the rows of `metrics.test` were set apart."""
+
+    method: str
+    """`random`, `time`, `group` or `dataset`."""
+    column: str | None = None
+
+    def describe(self) -> str:
+        """The test rows, in words that follow "tested on"."""
+        return {
+            "random": "rows drawn at random",
+            "time": f"the latest rows by {self.column}",
+            "group": f"new groups of {self.column}",
+            "dataset": "another dataset",
+        }.get(self.method, self.method)
+
+
+class Imported(Reply):
+    """Marks a model that came as coefficients, and so has no training record."""
+
+    source: str | None = None
+    rows: int = 0
+    held_out: bool = False
 
 
 class Headline(Reply):
@@ -127,6 +153,10 @@ class ModelInfo(Reply):
     algorithm: str
     target: str
     dataset_id: str | None = None
+    dataset_ids: list[str] = []
+    """Every stored dataset that it was trained on. `dataset_id` is the first."""
+    parent_id: str | None = None
+    """The model that `like` named."""
     created_at: datetime | None = None
     tags: dict[str, str] = {}
     headline: Headline | None = None
@@ -137,6 +167,8 @@ class ModelInfo(Reply):
     threshold: float | None = None
     parameters: list[Parameters] | None = None
     metrics: Metrics | None = None
+    tested_by: TestedBy | None = None
+    imported: Imported | None = None
     convergence: Convergence | None = None
     warnings: list[Notice] = []
     progress: Progress | None = None
@@ -197,6 +229,7 @@ class Predictions(Reply):
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = None
     intervals: list[tuple[float, float]] | None = None
+    quantiles: list[list[float]] | None = None
     sets: list[list[Label]] | None = None
     explanations: list[dict[str, Any]] | None = None
     kept: list[dict[str, Any]] | None = None
@@ -209,9 +242,20 @@ class ScoredFile:
     warnings: list[Notice]
 
 
+class Segment(Reply):
+    """The rows that have one value of the column in `by`."""
+
+    level: Label | None
+    metrics: Scores
+    uncertainty: dict[str, Any] | None = None
+    predicted_shares: Any = None
+    """For classes, the share of the rows that is predicted as each."""
+
+
 class Evaluation(Reply):
     model_id: str
     metrics: Scores
+    segments: list[Segment] | None = None
     warnings: list[Notice] = []
 
 
@@ -329,11 +373,25 @@ class AliasSwitch(Reply):
     warnings: list[Notice] = []
 
 
+class LogSetting(Reply):
+    id_column: str
+    days: float
+
+
+class Challenger(Reply):
+    model_id: str
+    share: float
+    """Of the IDs. At 0 it is a shadow, and answers nobody."""
+
+
 class AliasInfo(Reply):
     name: str
     model_id: str
     previous_model_id: str | None = None
     updated_at: datetime | None = None
+    log: LogSetting | None = None
+    challenger: Challenger | None = None
+    strict: bool = False
     warnings: list[Notice] = []
     """Where the last switch may break callers."""
     history: list[AliasSwitch] = []
@@ -346,13 +404,17 @@ def _model_html(model: ModelInfo) -> str:
     parts = [f"<p><b>{escape(model.name or model.id)}</b>: {escape(facts)}</p>"]
     if model.name:
         parts.append(f"<p><code>{escape(model.id)}</code></p>")
+    if model.parent_id:
+        parts.append(f"<p>Trained like <code>{escape(model.parent_id)}</code></p>")
     if model.tags:
         tags = ", ".join(f"{name}: {value}" for name, value in model.tags.items())
         parts.append(f"<p>{escape(tags)}</p>")
     if model.error:
         parts.append(f"<p>{escape(model.error.detail)}</p>")
     if model.metrics:
-        parts.append(_metrics_table(model.metrics))
+        parts.append(_metrics_table(model.metrics, "Its dataset" if model.imported else "Train"))
+    if model.tested_by:
+        parts.append(f"<p>Tested on {escape(model.tested_by.describe())}.</p>")
     parts += [f"<p><b>{escape(w.code)}</b>: {escape(w.message)}</p>" for w in model.warnings]
     if model.parameters:
         table = _coefficients_table(model.parameters)
@@ -360,11 +422,13 @@ def _model_html(model: ModelInfo) -> str:
     return f"<div>{''.join(parts)}</div>"
 
 
-def _metrics_table(metrics: Metrics) -> str:
-    baseline = (metrics.test or metrics.train).baseline
-    named = {"Test": metrics.test, "Baseline": baseline, "Train": metrics.train}
+def _metrics_table(metrics: Metrics, own_heading: str) -> str:
+    main = metrics.test or metrics.train
+    if main is None:
+        return ""
+    named = {"Test": metrics.test, "Baseline": main.baseline, own_heading: metrics.train}
     columns = {heading: scores.model_dump() for heading, scores in named.items() if scores}
-    figures = [name for name, value in columns["Train"].items() if isinstance(value, int | float)]
+    figures = [name for name, value in main.model_dump().items() if isinstance(value, int | float)]
     rows = [[name, *(column.get(name) for column in columns.values())] for name in figures]
     return _table(["", *columns], rows)
 

@@ -17,7 +17,15 @@ ScorePiece = Callable[[str, list[Any] | bytes], Predictions]
 
 MOST_WARNING_ROWS = 20
 _RECURS = " Later pieces of the table have this too, and are not in that count."
-_ROW_FIELDS = ("predictions", "probabilities", "intervals", "sets", "explanations", "kept")
+_ROW_FIELDS = (
+    "predictions",
+    "probabilities",
+    "intervals",
+    "quantiles",
+    "sets",
+    "explanations",
+    "kept",
+)
 
 
 class ScoringRequests(Calls):
@@ -53,14 +61,14 @@ class ScoringRequests(Calls):
                 raise
             answers = ask("predict")
         issue_warnings(answers.warnings)
-        columns = answer_columns(answers, keep)
+        columns = answer_columns(answers, keep, options.get("quantiles"))
         if table is None:
             kept = {name: [row[name] for row in answers.kept or []] for name in keep}
             return to_records(kept | columns)
         return table.result(keep, columns)
 
     def predict(self, model: Model, rows: Any, **options: Any) -> Predictions:
-        """A prediction for each row. `options` are the API's, such as `interval` and `explain`."""
+        """A prediction for each row. `options` are the API's, such as `quantiles`."""
         return self._score(model, "predict", as_table(rows), options)
 
     def probability(self, model: Model, rows: Any, **options: Any) -> Predictions:
@@ -153,14 +161,16 @@ def _append(whole: Predictions, piece: Predictions, start: int, place: str) -> N
             )
 
 
-def answer_columns(answers: Predictions, keep: Sequence[str]) -> Columns:
-    """The columns have the names that they have in the server's CSV."""
+def answer_columns(answers: Predictions, keep: Sequence[str], levels: Any) -> Columns:
+    """The columns, named as in the server's CSV. `levels` are those of any quantiles."""
     columns: Columns = {"prediction": answers.predictions}
     if answers.probabilities:
         names = [f"probability_{label}" for label in answers.classes or []]
         columns |= _transposed(names, answers.probabilities)
     if answers.intervals:
         columns |= _transposed(["low", "high"], answers.intervals)
+    if answers.quantiles:
+        columns |= _transposed([f"quantile_{float(x)}" for x in levels], answers.quantiles)
     if answers.sets:
         columns["set"] = answers.sets
     if explanations := answers.explanations:

@@ -23,14 +23,16 @@ class Training(Models):
         idempotency_key: str | None = None,
         **request: Any,
     ) -> ModelInfo:
-        """Trains on a table, a file or a dataset, and returns the ready model. Ctrl-C cancels.
+        """Trains on a table, a file, or one or more datasets, and returns the ready model.
 
+        With no `algorithm`, the server chooses it and the terms. Ctrl-C cancels the training.
         `request` holds other fields of `POST /models`, such as `dataset_id` in place of `data`.
         With `like`, the target, the algorithm and the rest default to those of that model.
         """
         named = given(algorithm=algorithm, target=target)
-        if isinstance(data, DatasetInfo):
-            data, request["dataset_id"] = None, data.id
+        first = data[0] if isinstance(data, list | tuple) and data else data
+        if isinstance(first, DatasetInfo):
+            data, request["dataset_id"] = None, data
         with progress_bar(progress) as show:
             if data is None:
                 queued = self._queue(named | request, idempotency_key)
@@ -113,4 +115,10 @@ def _stated_levels(data: Any, request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_ids(request: dict[str, Any]) -> dict[str, Any]:
-    return request | {"like": name_of(request["like"])} if request.get("like") else request
+    """A model or a dataset may be given as the client returned it."""
+    ids: dict[str, Any] = {}
+    for field in ("like", "dataset_id"):
+        if named := request.get(field):
+            is_list = isinstance(named, list | tuple)
+            ids[field] = list(map(name_of, named)) if is_list else name_of(named)
+    return request | ids

@@ -198,3 +198,27 @@ def test_compare_and_drift_say_what_the_server_found(server, client, churn, tmp_
     assert re.search(r"months +yes", drifted)
     assert re.search(r"plan +no", drifted)
     assert client.monitor(worse).summary in run("drift", worse.id, url=server.url).stdout
+
+
+def test_train_needs_only_a_target_and_asks_about_grades(server, client, tmp_path):
+    file = tmp_path / "grades.csv"
+    file.write_text("x,grade\n" + "".join(f"{x},{x // 20}\n" for x in range(100)))
+    assert_one_line_error(run("train", file, "--target=grade", url=server.url), "--target-kind")
+    flags = ["--target=grade", "--target-kind=number", "--random-split"]
+    output = run("train", file, *flags, url=server.url).stdout
+    model = client.model(model_id(output))
+    assert (model.algorithm, model.spec["validation"]["random"]) == ("linear", True)
+    assert "tested on rows drawn at random" in output
+
+    scored = run("predict", model.id, file, "--quantile=0.1", "--quantile=0.9", url=server.url)
+    first = next(csv.DictReader(scored.stdout.splitlines()))
+    (row,) = client.score(model, [{"x": 0}], quantiles=[0.1, 0.9])
+    assert {name: float(cell) for name, cell in first.items()} == pytest.approx(row)
+    assert list(row) == ["prediction", "quantile_0.1", "quantile_0.9"]
+
+    parts = [client.create_dataset(file), client.create_dataset([{"x": 7, "grade": 0}])]
+    flags = [f"--like={model.id}", *(f"--dataset={each.id}" for each in parts)]
+    again = run("train", *flags, url=server.url).stdout
+    assert "from 101 rows" in again
+    assert f"trained like model {model.id}" in again
+    assert client.fit(parts, like=model).dataset_ids == [each.id for each in parts]

@@ -21,5 +21,8 @@ def test_a_dataset_larger_than_the_memory_limit_trains(tmp_path):
     with Server(tmp_path, max_job_bytes=LIMIT) as server:
         fields = {"algorithm": "logistic", "target": "y", "dataset_id": upload(server, table)}
         streamed = server.train(**fields)
+        halves = [{name: np.split(table[name], 2)[at] for name in table} for at in (0, 1)]
+        ids = [upload(server, half) for half in halves]
+        assert_same_model(server.train(**fields | {"dataset_id": ids}), streamed)
     with Server(tmp_path) as server:
         assert_same_model(streamed, server.train(**fields))

@@ -71,3 +71,18 @@ def test_bad_data_found_by_a_worker_is_explained(clustered):
     model = clustered.wait(body(clustered.client.post("/models", json=fields), 202)["id"])
     assert model["status"] == "failed"
     assert model["error"]["code"] not in ("job_crashed", "cluster_unavailable")
+
+
+def test_a_list_of_datasets_gives_the_model_of_one_table(server, cluster, clustered):
+    table = columns(ROWS)
+    table["churn"] = table["churn"] == "yes"
+    first, second = (
+        {name: values[rows] for name, values in table.items()}
+        for rows in (slice(50_000), slice(50_000, None))
+    )
+    second["churn"] = second["churn"].astype(int)
+    before = cluster.tasks_done()
+    ids = [upload(clustered, first), upload(clustered, second)]
+    model = clustered.train(dataset_id=ids, **request())
+    assert all(now > then + 1 for now, then in zip(cluster.tasks_done(), before, strict=True))
+    assert_same_model(model, server.train(dataset_id=upload(server, table), **request()))

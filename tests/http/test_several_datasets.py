@@ -169,3 +169,37 @@ def test_a_waiting_job_holds_every_dataset(idle_server):
         assert problem(reply, 409)["code"] == "dataset_in_use"
     body(idle_server.client.post(f"/models/{job['id']}/cancel"))
     assert idle_server.client.delete(f"/datasets/{ids[1]}").status_code == 204
+
+
+def test_a_model_records_its_datasets_and_its_parent(each_server):
+    server = each_server
+    ids = stored(server, "x,y\n1,2\n2,4\n", "x,y\n3,6\n4,8\n")
+    first = server.train(dataset_id=ids[0], **LINEAR)
+    alias = f"/aliases/parent-{uuid4().hex[:8]}"
+    body(server.client.put(alias, json={"model_id": first["id"]}))
+    second = server.train(like=alias.removeprefix("/aliases/"), dataset_id=ids)
+    assert (first["parent_id"], first["dataset_ids"]) == (None, ids[:1])
+    assert (second["parent_id"], second["dataset_ids"]) == (first["id"], ids)
+    for query in ({"dataset_id": ids[1]}, {"parent_id": first["id"]}):
+        listed = body(server.client.get("/models", params=query))["items"]
+        assert [(each["id"], each["dataset_ids"]) for each in listed] == [(second["id"], ids)]
+
+    server.client.delete(alias)
+    assert server.client.delete(f"/models/{first['id']}").status_code == 204
+    assert server.wait(second["id"]) == second
+
+
+def test_deleting_any_one_erases_the_rows_that_the_model_kept(server):
+    ids = stored(
+        server, *(lines("x y", [(n + 0.137, 2 * n) for n in range(at, 30, 2)]) for at in (0, 1))
+    )
+    model = server.train(dataset_id=ids, **LINEAR)
+
+    def report():
+        return server.client.get(f"/models/{model['id']}/report").text
+
+    assert "Predicted against actual" in report()
+    answer = server.predict(model, [[5]])
+    assert server.client.delete(f"/datasets/{ids[1]}").status_code == 204
+    assert "Predicted against actual" not in report()
+    assert server.predict(model, [[5]]) == answer

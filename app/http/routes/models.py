@@ -162,6 +162,7 @@ def list_models(
     name: Exactly = None,
     target: Exactly = None,
     dataset_id: Exactly = None,
+    parent_id: Exactly = None,
     tag: Annotated[
         list[str],
         Query(
@@ -179,6 +180,7 @@ def list_models(
         "name": name,
         "target": target,
         "dataset_id": dataset_id,
+        "parent_id": parent_id,
     }
     filters = {column: value for column, value in given.items() if value is not None}
     found, total = models.list_models(context, filters, limit, offset, tag)
