@@ -128,9 +128,10 @@ class _Keyed:
         chosen = np.flatnonzero(keys < int((share - 0.5) * 2.0**64))
         return cls(keys[chosen], targets[chosen])
 
-    def __add__(self, other: Self) -> Self:
-        both = type(self)(np.append(self.keys, other.keys), np.append(self.targets, other.targets))
-        return both.ordered() if len(both.keys) > 2 * MOST_ROWS else both
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        keys, targets = zip(*((part.keys, part.targets) for part in parts), strict=True)
+        return cls(np.concatenate(keys), np.concatenate(targets))
 
     def ordered(self) -> Self:
         order = np.lexsort((self.targets, self.keys))[:MOST_ROWS]
@@ -144,8 +145,12 @@ class _Keyed:
 
 
 def _gather(blocks: Blocks[RawRows], names: Sequence[str], share: float) -> _Keyed:
-    rows: _Keyed = blocks.aggregate(partial(_Keyed.of, names, share), add)
-    return rows
+    parts: list[_Keyed] = []
+    for part in blocks.map(partial(_Keyed.of, names, share)):
+        parts.append(part)
+        if sum(len(own.keys) for own in parts) > 2 * MOST_ROWS:
+            parts = [_Keyed.joined(parts).ordered()]
+    return _Keyed.joined(parts)
 
 
 @dataclass(frozen=True)
