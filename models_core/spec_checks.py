@@ -573,6 +573,9 @@ def _check_terms(spec: Spec, features: Sequence[ColumnProfile], limits: Limits, 
     categories = [column for column in features if kinds[column.name] == "category"]
     varying = [column for column in numbers if column.minimum != column.maximum]
     least_widths = {c.name: _least_width(c, c.name in declared, rows) for c in categories}
+    if spec.transform.auto and is_additive(spec):
+        # A wide category is packed, and then has no terms.
+        least_widths = {}
     check_width(spec, [column.name for column in varying], least_widths, limits)
     if len(numbers) + len(categories) < len(features) or spec.transform.interactions:
         return

@@ -28,7 +28,12 @@ from models_core.records import (
     ThresholdRow,
     Uncertainty,
 )
-from models_core.scoring.words import TextSummary, text_summaries
+from models_core.scoring.words import (
+    CategorySummary,
+    TextSummary,
+    category_summaries,
+    text_summaries,
+)
 from models_core.spec import Algorithm, Spec
 from models_core.table import ColumnProfile, Label
 
@@ -135,6 +140,8 @@ class ModelReply(ListedModel):
     """In the columns' own units: one entry for regression or two classes, else one a class."""
     texts: list[TextSummary] | None = None
     """The size of each text column, whose terms are not in `parameters`."""
+    categories: list[CategorySummary] | None = None
+    """The size of each category whose levels are too many for `parameters`."""
     metrics: Metrics | None = None
     """How well it predicts, on training and test rows."""
     tested_by: TestedBy | None = None
@@ -170,6 +177,7 @@ class ModelReply(ListedModel):
                 "link": predictor.link,
                 "parameters": predictor.parameters(),
                 "texts": text_summaries(predictor),
+                "categories": category_summaries(predictor),
                 "threshold": predictor.threshold,
             }
         return super().of(stored, spec=stored.spec, **more)

@@ -182,6 +182,7 @@ def _levels(points: Points, series: Sequence[Series], scale: Scale) -> tuple[Axe
     if len(series) == 1 and points.part is None and points.positions is None:
         shown = shown[np.argsort(-series[0].values[shown], kind="stable")]
     if count > MOST_LEVELS:
+        count = points.level_count or count
         notes.append(f"These are the {MOST_LEVELS} of {count:,} levels that matter most.")
     series = [
         Series(s.name, s.colour, s.values[shown], s.lower[shown], s.upper[shown]) for s in series

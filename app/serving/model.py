@@ -10,6 +10,7 @@ import orjson
 from app.tables.names import find_columns
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.rows import overridden
+from models_core.columns.category import packed_inputs
 from models_core.columns.text import text_inputs
 from models_core.drift.counting import RowCounter
 from models_core.drift.reference import Reference
@@ -39,6 +40,7 @@ BASE_BYTES = 40_000
 BYTES_PER_PICKLED_BYTE = 30
 BYTES_PER_INPUT = 6_000
 BYTES_PER_TEXT_TERM = 250
+BYTES_PER_LEVEL = 500
 
 
 class ServedModel:
@@ -99,6 +101,9 @@ class ServedModel:
         for text in self.texts:
             size += text.term_count * BYTES_PER_TEXT_TERM + text.term_weights.levels.nbytes
             packed += len(pickle.dumps(text))
+        for column in packed_inputs(self.predictor.inputs):
+            size += (len(column.levels) + len(column.pooled)) * BYTES_PER_LEVEL
+            packed += len(pickle.dumps(column))
         return size + 2 * packed + BYTES_PER_PICKLED_BYTE * max(len(self.pickled) - packed, 0)
 
     def picker(self, names: Sequence[str]) -> Picker:

@@ -240,8 +240,8 @@ def _skill_advice(
     advise = partial(
         quality_advice, data.spec, uncertainty=uncertainty or {}, worth=row_worth(data)
     )
-    if text_inputs(served.predictor.inputs):
-        # A good model of text also fits its own rows almost exactly, so only the test rows tell.
+    if any(column.has_words or column.is_packed for column in served.predictor.inputs):
+        # A good model of text or of many levels also fits its own rows far better than new ones.
         tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
         return list(advise(tested, terms=1)) if tested else []
     notices = list(advise(metrics, terms=terms))
