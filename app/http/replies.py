@@ -110,8 +110,13 @@ class ListedModel(JobReply):
     """The column that it predicts."""
     dataset_id: str | None
     """Null where the data came with the request, or the model was imported without one."""
+    dataset_ids: list[str]
+    """Every stored dataset that it was trained on. `dataset_id` is the first."""
+    parent_id: str | None
+    """The model that `like` named, which may since have been deleted."""
     data_sha256: str | None
-    """The SHA-256 of the file, or the JSON body, that brought its training data."""
+    """The SHA-256 of the file, or the JSON body, that brought its training data. Null if several
+    did."""
     linserve_version: str | None
     """The release that trained it, once it is ready."""
     headline: Headline | None
