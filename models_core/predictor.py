@@ -15,6 +15,7 @@ from models_core.columns.axis import Axis
 from models_core.columns.base import Input
 from models_core.columns.kinds import AnyInput
 from models_core.columns.parsing import ReadingRules
+from models_core.errors import DataError
 from models_core.joint import JointTerm, joint_name
 from models_core.links import LINKS, LinkName, Task
 from models_core.records import Parameters, Record
@@ -178,6 +179,19 @@ class Predictor(Record):
     @property
     def has_probabilities(self) -> bool:
         return LINKS[self.link].has_probabilities
+
+    @property
+    def has_averages(self) -> bool:
+        return all(column.has_average for column in self.inputs)
+
+    def check_averages(self, code: str, what: str) -> None:
+        """Refuses `what` for a model that was imported with no dataset."""
+        if not self.has_averages:
+            raise DataError(
+                code,
+                f"{what} is measured from each column's average, and this model was imported with "
+                "no dataset to give those. Import it again with one, or read its `parameters`.",
+            )
 
     @property
     def task(self) -> Task:

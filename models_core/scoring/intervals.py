@@ -64,5 +64,6 @@ def _too_few_rows(asked: str, coverage: float, rows: int) -> DataError:
     return DataError(
         "too_few_rows",
         f"{asked} needs at least {needed} held-out rows, and this model keeps {rows}. Ask for "
-        "less, or train on more rows or a larger `validation.test_fraction`.",
+        "less, or train on more rows or a larger `validation.test_fraction`. Imported coefficients "
+        "need a dataset with the target.",
     )
