@@ -112,7 +112,8 @@ def with_spread(
     """
     predictor, held = served.predictor, len(test)
     rows = Errors.of(test if training is None else np.vstack([test, training]))
-    power = _power(rows) if predictor.link == "log" else 0.0
+    # The fit that was tested may have chosen another link.
+    power = _power(rows) if predictor.link == "log" and rows.means.min() >= 0 else 0.0
     with np.errstate(over="ignore"):
         errors = ((rows.target - rows.means) / _units(rows.means, power)).clip(-LARGEST, LARGEST)
     shifts = _shifts(errors[:held], rows.times[:held]) if by_time else np.zeros(held)
