@@ -68,10 +68,12 @@ class Settings(BaseSettings):
 
     monitor: bool = True
     monitor_days: int = Field(30, ge=1, le=3_660)
+    journal_sync: bool = False
 
     max_body_bytes: Bytes = ByteSize(256 * MIB)
     max_upload_bytes: Bytes = ByteSize(8 * GIB)
     max_in_flight_bytes: Bytes = ByteSize(320 * MIB)
+    max_journal_bytes: Bytes = ByteSize(2 * GIB)
     client_timeout_seconds: PositiveFloat = 30
     max_json_depth: PositiveInt = 32
     max_request_rows: PositiveInt = 1_000_000
