@@ -2,9 +2,9 @@
 
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
-from app.db.schema import datasets
+from app.db.schema import datasets, model_datasets, models, scorings
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,14 @@ def page(connection: Connection, limit: int, offset: int) -> tuple[list[DatasetL
 
 def add(connection: Connection, dataset: NewDataset) -> None:
     connection.execute(insert(datasets), asdict(dataset))
+
+
+def make_inline(connection: Connection, dataset_id: str) -> bool:
+    """Makes it the next model's own, unless something already uses it."""
+    users = (models, model_datasets, scorings)
+    is_unused = [~exists().where(table.c.dataset_id == dataset_id) for table in users]
+    found = update(datasets).where(datasets.c.id == dataset_id, *is_unused)
+    return bool(connection.execute(found.values(inline=True)).rowcount)
 
 
 def remove(connection: Connection, dataset_id: str) -> None:

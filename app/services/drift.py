@@ -23,7 +23,8 @@ MOST_SCRAPED_MODELS = 50
 
 NO_REFERENCE = (
     "The model keeps nothing of its training rows to compare with, as is so for an export of "
-    "release 1.0.0. Train it again."
+    "release 1.0.0 and for coefficients that were imported alone. Train it again, or import it "
+    "with a dataset."
 )
 
 

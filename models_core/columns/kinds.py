@@ -12,8 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, PlainSerializer, ValidatorFunctionWrapHandler, WrapValidator
 
 from models_core.columns.base import Input
+from models_core.columns.imported import ImportedCategory, ImportedExposure, ImportedNumber
 
 KINDS: dict[str, type[Input]] = {}
+IMPORTED: dict[str, type[Input]] = {
+    "number": ImportedNumber,
+    "category": ImportedCategory,
+    "exposure": ImportedExposure,
+}
+"""The forms that these kinds take in a model that was fitted elsewhere."""
 
 
 def register_kind(kind: type[Input]) -> None:
@@ -31,7 +38,7 @@ def _defined_here() -> Iterator[type[Input]]:
         module = import_module(f"{__package__}.{found.name}")
         for value in list(vars(module).values()):
             is_kind = isinstance(value, type) and issubclass(value, Input) and not isabstract(value)
-            if is_kind and value.__module__ == module.__name__:
+            if is_kind and value.__module__ == module.__name__ != ImportedNumber.__module__:
                 yield value
 
 
@@ -41,7 +48,8 @@ def _validate(value: Any, as_built_in: ValidatorFunctionWrapHandler) -> Input:
         return value
     kind = value.get("kind") if isinstance(value, dict) else None
     if isinstance(kind, str) and kind in KINDS:
-        return KINDS[kind].model_validate(value)
+        forms = IMPORTED if "imported" in value and kind in IMPORTED else KINDS
+        return forms[kind].model_validate(value)
     column: Input = as_built_in(value)
     return column
 
@@ -55,6 +63,8 @@ else:
     AnyInput = Annotated[
         reduce(or_, KINDS.values()),
         Field(discriminator="kind"),
-        WrapValidator(_validate),
+        WrapValidator(
+            _validate, json_schema_input_type=reduce(or_, [*KINDS.values(), *IMPORTED.values()])
+        ),
         PlainSerializer(lambda column: column.model_dump()),
     ]

@@ -1,0 +1,269 @@
+"""What a dataset tells of a model that was imported as coefficients. No coefficient changes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+
+from models_core.arrays import Floats, Mask
+from models_core.blocks import Blocks, draws
+from models_core.columns.base import Input
+from models_core.columns.imported import ImportedCategory, ImportedNumber
+from models_core.columns.number import NumberStats, NumericInput
+from models_core.drift.counting import compacted, joined
+from models_core.drift.learning import learn_reference
+from models_core.errors import DataError, Notice, listing, quote
+from models_core.features.rows import Rows
+from models_core.fingerprints import learn_fingerprints
+from models_core.metrics.evaluator import Evaluator
+from models_core.metrics.measure import measure, measure_with_uncertainty
+from models_core.model import Model
+from models_core.predictor import Predictor
+from models_core.records import CalibrationBin, Diagnostics, Imported, Metrics, TestedBy
+from models_core.table import Table
+from models_core.training import diagnostics as sizes
+from models_core.training.diagnostics import RowSample, describe_rows
+from models_core.training.evaluate import _grouped_rows, without_codes
+from models_core.training.spread import (
+    SCORED_ROWS,
+    class_nonconformity,
+    describe_errors,
+    with_spread,
+)
+
+_MAY_BE_SEEN = Notice(
+    code="not_held_out",
+    message="The model may have been fitted on the dataset's rows. If so, its metrics flatter it "
+    "and its intervals are too narrow. If it was not, import it with `held_out`.",
+)
+
+
+def measure_import(
+    model: Model, tables: Blocks[Table], ruled: Collection[str], is_labelled: bool, held_out: bool
+) -> Model:
+    """The model with averages and a drift reference and, given labels, metrics and intervals.
+
+    In a column that is not `ruled`, the average now stands in for a blank or an unseen level. Rows
+    that the model refuses are left out, as they will have been from its fit.
+    """
+    tables = tables.derive(partial(without_codes, model.predictor))
+    refusing = [own for own in model.predictor.inputs if _refuses(own, ruled)]
+    total, refused, names = tables.aggregate(partial(_count_refused, refusing), _add_refused)
+    notices = _refusal_notices(total, refused, sorted(names))
+    tables = tables.derive(partial(_without_refused, refusing))
+    read = partial(_grouped_rows, model.predictor, model.spec) if is_labelled else _unlabelled_rows
+    blocks = tables.derive(read)
+    sums = blocks.aggregate(partial(_Sums.of, model.predictor), add)
+    if not sums.rows:
+        raise DataError("no_rows", f"No row has a value of the target {quote(model.spec.target)}.")
+    inputs = [
+        _measured(column, own, sums.rows, column.name in ruled)
+        for column, own in zip(model.predictor.inputs, sums.columns, strict=True)
+    ]
+    notices += _unknown_level_notices(inputs, sums)
+    predictor = model.predictor.model_copy(update={"inputs": inputs})
+    source = model.imported.source if model.imported else None
+    imported = Imported(source=source, rows=sums.rows, held_out=held_out)
+    model = model.model_copy(update={"predictor": predictor, "imported": imported})
+    sample = _sample(blocks, sums.rows, len(inputs))
+    if is_labelled:
+        model = _with_metrics(model, blocks, sums.targets / sums.exposure, sample, held_out)
+        notices += [] if held_out else [_MAY_BE_SEEN]
+    else:
+        message = (
+            f"The dataset has no column {quote(model.spec.target)}, so the model has no metrics or "
+            "intervals. To gain those, import it with rows that have its `target`."
+        )
+        notices.append(Notice(code="not_tested", message=message))
+    bins: list[CalibrationBin] = model.diagnostics.calibration if model.diagnostics else []
+    compared = min(max(sizes.REFERENCE_CELLS // len(inputs), sizes.LEAST_ROWS), sizes.MOST_ROWS)
+    watched = sample.take(slice(compared))
+    reference = learn_reference(
+        model.spec,
+        model.predictor,
+        watched.table,
+        training_rows=sums.rows,
+        freedom=None,
+        calibration=bins,
+        serials=watched.serials,
+    )
+    if not bins:
+        reference = reference.model_copy(update={"is_calibrated": False})
+    return Model.model_validate(dict(model) | {"reference": reference, "warnings": notices})
+
+
+def _refuses(column: Input, ruled: Collection[str]) -> bool:
+    if isinstance(column, ImportedNumber):
+        return column.name in ruled and column.fill is None
+    if isinstance(column, ImportedCategory):
+        return column.name in ruled and column.unseen == "refuse"
+    return True  # Nothing stands in for an exposure.
+
+
+def _is_refused(column: Input, table: Table) -> Mask:
+    if isinstance(column, NumericInput):
+        return np.isnan(NumericInput.values(column, table))
+    return column.values(table) < 0
+
+
+def _count_refused(refusing: Sequence[Input], table: Table) -> tuple[int, int, set[str]]:
+    """How many rows there are, how many the model refuses, and for which columns."""
+    names = {column.name for column in refusing if _is_refused(column, table).any()}
+    return len(table), len(table) - len(_without_refused(refusing, table)), names
+
+
+def _add_refused(
+    first: tuple[int, int, set[str]], second: tuple[int, int, set[str]]
+) -> tuple[int, int, set[str]]:
+    return first[0] + second[0], first[1] + second[1], first[2] | second[2]
+
+
+def _without_refused(refusing: Sequence[Input], table: Table) -> Table:
+    is_refused = np.zeros(len(table), np.bool_)
+    for column in refusing:
+        is_refused |= _is_refused(column, table)
+    return table.take(np.flatnonzero(~is_refused)) if is_refused.any() else table
+
+
+def _refusal_notices(total: int, refused: int, names: list[str]) -> list[Notice]:
+    fault = f"a blank or an unseen level in {listing(names)}, which the model refuses"
+    if refused == total:
+        raise DataError("no_stand_in", f"Every row has {fault}. Check their spelling.")
+    message = f"Left out {refused:,} of the dataset's {total:,} rows, for {fault}."
+    return [Notice(code="rows_refused", message=message, columns=names)] if refused else []
+
+
+def _unlabelled_rows(table: Table) -> Rows:
+    return Rows(table, np.zeros(len(table)), None, table.start + np.arange(len(table)))
+
+
+@dataclass(frozen=True)
+class _Sums:
+    rows: int
+    columns: list[Any]
+    """For each input: its `NumberStats`, or the rows at each of its levels."""
+    targets: Floats
+    """The target's sum, or the rows of each class."""
+    exposure: float
+    """Its sum, with 1 for each row if there is none."""
+
+    @classmethod
+    def of(cls, predictor: Predictor, rows: Rows) -> Self:
+        count, targets = len(rows.target), rows.target.sum(keepdims=True)
+        if predictor.classes:
+            targets = rows.totals_by(rows.target.astype(np.intp), len(predictor.classes))
+        exposure = count if rows.exposure is None else float(rows.exposure.sum())
+        columns = [_sums_of(own, rows.table) for own in predictor.inputs] if count else []
+        return cls(count, columns, targets, exposure)
+
+    def __add__(self, other: Self) -> Self:
+        if not self.rows or not other.rows:
+            return self if self.rows else other
+        columns = list(map(add, self.columns, other.columns))
+        totals = self.targets + other.targets, self.exposure + other.exposure
+        return type(self)(self.rows + other.rows, columns, *totals)
+
+
+def _sums_of(column: Input, table: Table) -> Any:
+    values = column.values(table)
+    if isinstance(column, ImportedCategory):
+        levels = column.as_levels(values)
+        return np.bincount(levels[levels >= 0], minlength=len(column.levels))
+    is_blank = np.isnan(values)
+    if isinstance(column, ImportedNumber) and column.fill is not None:
+        values = np.where(is_blank, column.fill, values)
+    stats = NumberStats.of(np.ascontiguousarray(values)[:, None], None)
+    return replace(stats, missing=is_blank.sum(keepdims=True))
+
+
+def _measured(column: Input, sums: Any, rows: int, is_ruled: bool) -> Input:
+    is_category = isinstance(column, ImportedCategory)
+    if not (sums if is_category else sums.weight).any():
+        what = f"one of the levels {listing(column.known_labels)}" if is_category else "a number"
+        raise DataError("no_rows", f"No row has {what} in {quote(column.name)}. Check its cells.")
+    if is_category:
+        found = {"shares": (sums / sums.sum()).tolist()}
+        found |= {} if is_ruled else {"unseen": "average"}
+    else:
+        found = sums.fields()
+        if not np.isfinite([*found.values(), *sums.total]).all():
+            raise DataError("not_finite", f"The values of {quote(column.name)} are too large.")
+    if isinstance(column, ImportedNumber):
+        found["blank_share"] = int(sums.missing[0]) / rows
+        found |= {} if is_ruled else {"fill": found["mean"]}
+    return type(column).model_validate(column.model_dump() | found | {"measured": True})
+
+
+def _unknown_level_notices(inputs: Sequence[Input], sums: _Sums) -> list[Notice]:
+    names = [
+        column.name
+        for column, own in zip(inputs, sums.columns, strict=True)
+        if isinstance(column, ImportedCategory) and own.sum() < sums.rows
+    ]
+    message = (
+        f"The dataset has blanks or levels in {listing(names)} that the model has no term for, so "
+        "the average stands in for them. Check the terms' spelling, or give `unseen`."
+    )
+    return [Notice(code="unseen_category", message=message, columns=names)] if names else []
+
+
+def _sample(blocks: Blocks[Rows], rows: int, columns: int) -> Rows:
+    """Some rows in random order: fewer, the wider the table."""
+    size = min(max(10 * sizes.REFERENCE_CELLS // columns, sizes.LEAST_ROWS), SCORED_ROWS)
+    drawn = blocks.aggregate(partial(_draw, (size + 6 * size**0.5) / rows), add)
+    whole = Rows(
+        joined([own.table for own in drawn]),
+        target=np.concatenate([own.target for own in drawn]),
+        weight=None,
+        serials=np.concatenate([own.serials for own in drawn]),
+    )
+    return whole.take(np.argsort(draws(whole.serials, 0))[:size])
+
+
+def _draw(share: float, rows: Rows) -> list[Rows]:
+    taken = rows.take(np.flatnonzero(draws(rows.serials, 0) / 2.0**64 < share))
+    return [replace(taken, table=compacted(taken.table))] if len(taken.target) else []
+
+
+def _with_metrics(
+    model: Model, blocks: Blocks[Rows], prior: Floats, sample: Rows, held_out: bool
+) -> Model:
+    """Rows that are not known to be held out are treated as a training's own rows are."""
+    predictor = model.predictor
+    evaluator = Evaluator.of(
+        model.spec, predictor, prior, rows=model.rows, with_thresholds=held_out
+    )
+    found = (measure_with_uncertainty if held_out else measure)(evaluator, blocks)
+    if predictor.classes:
+        errors = sorted(class_nonconformity(evaluator, sample).tolist())
+        predictor = predictor.model_copy(update={"nonconformity": errors})
+    else:
+        scorer = evaluator.scorer
+        predictor = with_spread(scorer, describe_errors(scorer, evaluator)(sample))
+    drawn = sizes.SAMPLE_CELLS // len(predictor.inputs)
+    shown = sample.take(slice(min(max(drawn, sizes.LEAST_SAMPLE_ROWS), sizes.SAMPLE_ROWS)))
+    plotted = RowSample.of(evaluator.scorer.encoder, describe_rows(evaluator.scorer.encoder, shown))
+    scores = found.scores
+    return model.model_copy(
+        update={
+            "predictor": predictor,
+            "prior": prior.tolist(),
+            "metrics": Metrics(
+                train=None if held_out else scores, test=scores if held_out else None
+            ),
+            "tested_by": TestedBy(method="dataset") if held_out else None,
+            "uncertainty": found.uncertainty,
+            "thresholds": found.thresholds,
+            "fingerprints": None if held_out else learn_fingerprints(predictor.inputs, blocks),
+            "diagnostics": Diagnostics(
+                held_out=held_out,
+                roc=found.roc,
+                calibration=found.calibration,
+                sample=plotted.by_name(predictor.features),
+                sample_target=plotted.target.tolist(),
+            ),
+        }
+    )
