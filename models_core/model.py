@@ -12,6 +12,7 @@ from models_core.drift.learning import learn_reference, stored_sample
 from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice
 from models_core.fingerprints import Fingerprints, sample_fingerprints
+from models_core.importing import RefusingScorer
 from models_core.predictor import Predictor, require_fit
 from models_core.records import (
     Convergence,
@@ -126,7 +127,7 @@ class Model(Record):
         return self.metrics.train.rows if self.metrics.train else 0
 
     def scorer(self) -> Scorer:
-        return Scorer(self.predictor)
+        return (RefusingScorer if self.imported else Scorer)(self.predictor)
 
     def drift_reference(self) -> Reference | None:
         """A model of release 1.0.0 has no reference, but its report's sample of rows gives one."""
