@@ -10,13 +10,12 @@ never parted, and a table of counts is all that a plan has to hold.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.blocks import draws
 from models_core.errors import DataError
 
 MIN_TEST_ROWS = 4
@@ -24,7 +23,6 @@ MIN_VALIDATION_ROWS = 4
 PERMUTATION_ROUNDS = 4
 
 MOST_SEGMENTS = 1_000
-HELD_GROUP_EVERY = 3
 FIRST_TRAINING_SHARE = 0.5
 """Of a part's rows, the earliest that every time fold trains on. Fits on fewer would mislead."""
 
@@ -225,6 +223,8 @@ class SegmentSplit(SplitPlan):
     edges: Floats
     counts: Ints
     """Segments × classes: how many rows there are. Rows with no order are not counted."""
+    has_events: Mask | None = field(default=None, kw_only=True)
+    """Under the log link, which cannot fit only zeros: the segments that have another target."""
 
     @abstractmethod
     def segments(self, part: Part) -> Mask:
@@ -250,11 +250,13 @@ class SegmentSplit(SplitPlan):
         return part == Part("all") or (part == Part("train") and not self.tested.any())
 
     def _can_train_on(self, part: Part) -> bool:
+        if self.has_events is not None and not self.has_events[self.segments(part)].any():
+            return False
         by_class = self._by_class(part)
         return bool(by_class.all() and by_class.sum() > 1)
 
     def _usable_folds(self, part: Part, option: str, what: str) -> list[Part]:
-        """Leaves out a fold that is empty, or whose training side lacks a class."""
+        """Leaves out an empty fold, and one whose training side lacks a class or has only zeros."""
         folds = [replace(part, fold=fold) for fold in range(self.folds)]
         usable = [f for f in folds if self.count(f.complement()) and self._can_train_on(f)]
         if not usable or self.count(part) < MIN_VALIDATION_ROWS:
@@ -329,11 +331,10 @@ class TimeGroupSplit(TimeSplit):
     """2 × segments × classes: the rows by each of their two segments."""
 
     @classmethod
-    def of(cls, split: TimeSplit, keys: Ints, last: Ints, lasting: bool) -> Self:
+    def of(cls, split: TimeSplit, keys: Ints, last: Ints | None, is_held: Mask) -> Self:
         """A plan that can place rows. It must still be `counted`."""
-        is_held = draws(keys, split.seed).argsort().argsort() % HELD_GROUP_EVERY == 0
-        sides, ends = np.array([split.counts] * 2), None if lasting else last
-        return cls(**vars(split), keys=keys, last=ends, is_held=is_held, sides=sides)
+        sides = np.array([split.counts] * 2)
+        return cls(**vars(split), keys=keys, last=last, is_held=is_held, sides=sides)
 
     def count_sides(self, classes: Ints, places: Ints) -> Ints:
         """What one block adds to `sides`."""

@@ -32,13 +32,14 @@ from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
 from models_core.columns.date_parsing import (
     EPOCH_ORDINAL,
-    FIRST_SHORT_YEAR,
     MONTH_LENGTHS,
     MONTHS,
+    OFFSET_STEPS,
     SECONDS_A_DAY,
 )
 from models_core.columns.number import NumericInput
 from models_core.columns.parsing import MISSING_WORDS
+from models_core.columns.time_of_day import FIRST_DAY, TimeInput
 
 OPSETS = {"": 20, "ai.onnx.ml": 2}
 IR_VERSION = 9
@@ -176,18 +177,35 @@ def _look_up(graph: Graph, cells: str, levels: dict[str, int]) -> str:
     )
 
 
-def read_date(graph: Graph, name: str, column: DateCells) -> tuple[str, str]:
+def read_date(graph: Graph, name: str, column: DateCells | TimeInput) -> tuple[str, str]:
     """The days since 1970, NaN for a blank or unread cell; and whether each cell is unread."""
     apply = graph.apply
-    cells = _SplitCells(graph, graph.input(name, TensorProto.STRING))
-    day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
-    second, is_time = _seconds(cells)
-    seconds = apply("Add", apply("Mul", day, SECONDS_A_DAY), second)
+    text, blanks = (
+        graph.input(name, TensorProto.STRING),
+        "|".join(map(re.escape, sorted(MISSING_WORDS))),
+    )
+    if isinstance(column, TimeInput):
+        cells = _SplitCells(graph, apply("StringConcat", [FIRST_DAY], text))
+        clock, _, is_time = _seconds(cells)
+        seconds = apply("Cast", clock, to=TensorProto.DOUBLE)
+        is_day = cells.match(rf"{FIRST_DAY.strip()}{_TIME}")
+        is_blank = cells.match(rf"{FIRST_DAY.strip()}\s*({blanks})")
+        is_day = apply("And", is_day, apply("Not", is_blank))
+    else:
+        cells = _SplitCells(graph, text)
+        day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
+        clock, offset, is_time = _seconds(cells)
+        seconds = apply("Add", apply("Mul", day, SECONDS_A_DAY), clock)
+        seconds = apply(
+            "Cast", apply("Sub", seconds, apply("Mul", offset, 60)), to=TensorProto.DOUBLE
+        )
+        if column.clock == "written":
+            offset = apply("Cast", offset, to=TensorProto.DOUBLE)
+            seconds = apply("Add", seconds, apply("Mul", offset, 1 / OFFSET_STEPS))
+        is_blank = cells.match(blanks)
     # A row of divisors, since onnxruntime may fuse a scalar one in single precision.
-    divisor = apply("Expand", float(SECONDS_A_DAY), apply("Shape", seconds))
-    days = apply("Div", apply("Cast", seconds, to=TensorProto.DOUBLE), divisor)
+    days = apply("Div", seconds, apply("Expand", float(SECONDS_A_DAY), apply("Shape", seconds)))
     is_read = apply("And", is_day, is_time)
-    is_blank = cells.match("|".join(map(re.escape, sorted(MISSING_WORDS))))
     results = apply("Where", is_read, days, np.nan), apply("Not", apply("Or", is_read, is_blank))
     days, is_unread = (apply("Slice", result, [0], [-1]) for result in results)
     return days, is_unread
@@ -261,8 +279,9 @@ def _date_fields(cells: _SplitCells, column: DateCells) -> tuple[str, str, str]:
         fits = apply("And", fits, apply("Not", cells.match(r".*t.*\dt\d.*")))
         own_year = cells.number(roles.year)
         if short:
-            in_century = apply("Mod", apply("Sub", own_year, FIRST_SHORT_YEAR), 100)
-            full_year = apply("Add", in_century, FIRST_SHORT_YEAR)
+            first_year = column.reader.first_year
+            in_century = apply("Mod", apply("Sub", own_year, first_year), 100)
+            full_year = apply("Add", in_century, first_year)
             own_year = apply("Where", cells.match(_pattern_of(short) + time), full_year, own_year)
         year = apply("Where", fits, own_year, year)
         month = apply("Where", fits, cells.number(roles.month), month)
@@ -309,8 +328,8 @@ def _days_in_years(graph: Graph, years: str) -> str:
     return apply("Add", apply("Mul", years, 365), leap_days)
 
 
-def _seconds(cells: _SplitCells) -> tuple[str, str]:
-    """The seconds from midnight UTC, and whether the time exists. A cell with no time gives 0."""
+def _seconds(cells: _SplitCells) -> tuple[str, str, str]:
+    """The clock's seconds, the offset's minutes, and whether the time exists. None gives 0."""
     apply = cells.graph.apply
     hour, minute = cells.number(HOUR), cells.number(MINUTE)
     has_seconds = cells.match(r".*[t ]\d\d?:\d\d:\d\d.*")
@@ -336,5 +355,5 @@ def _seconds(cells: _SplitCells) -> tuple[str, str]:
     hour = apply(
         "Where", is_twelve_hour, apply("Add", apply("Mod", hour, 12), half_day_start), hour
     )
-    minutes = apply("Sub", apply("Add", apply("Mul", hour, 60), minute), offset)
-    return apply("Add", apply("Mul", minutes, 60), second), exists
+    minutes = apply("Add", apply("Mul", hour, 60), minute)
+    return apply("Add", apply("Mul", minutes, 60), second), offset, exists

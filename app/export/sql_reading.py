@@ -27,14 +27,15 @@ from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
 from models_core.columns.date_parsing import (
     EPOCH_ORDINAL,
-    FIRST_SHORT_YEAR,
     MONTH_LENGTHS,
     MONTHS,
+    OFFSET_STEPS,
     SECONDS_A_DAY,
 )
 from models_core.columns.levels import exact_moment
 from models_core.columns.number import NumericInput
 from models_core.columns.parsing import FLAGS, MISSING_WORDS, SECONDS
+from models_core.columns.time_of_day import TimeInput
 from models_core.table import match_key
 
 DIGITS = "0123456789"
@@ -50,6 +51,8 @@ PLAIN_ASCII = string.ascii_letters + DIGITS + ": !#&'()*+,-./<=>?@_"
 LOADED_AS_NULL = MISSING_WORDS | {"none", "#n/a"}
 """pandas and others load these as NULL. If training saw one and no blank, a NULL may be either."""
 MOMENT_CHARACTERS = DIGITS + "+-.:tz "
+MOST_ZONE_HOURS = 16
+"""PostgreSQL stops the query at an offset this large."""
 QUOTED_DIGITS = text(DIGITS)
 WORD_CHARACTERS = text(string.digits + string.ascii_lowercase)
 SEPARATORS = text("-/., ")
@@ -201,7 +204,10 @@ def _lowers_alike(cell: str) -> str:
 
 
 def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: LevelSpellings) -> str:
-    """The cell, but a BOOLEAN as the level that was loaded into it; NULL if several could be."""
+    """The cell, but a BOOLEAN as the level that was loaded into it.
+
+    It is NULL if several could be, or if the service would not take the boolean for that level.
+    """
     by_word = boolean_spellings(column)
     others = [name for names in by_word.values() for name in names if name.lower() not in FLAGS]
     if not others:
@@ -212,7 +218,7 @@ def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: Leve
     branches = []
     for word, names in by_word.items():
         if levels := set(map(column.find, names)):
-            level = text(names[0]) if len(levels) == 1 else "NULL"
+            level = text(names[0]) if levels == {column.read(word == "true")} else "NULL"
             branches.append((text(word), case((is_boolean, level), otherwise=text(word))))
     return case(*branches, otherwise=cell, subject=f"CAST({source} AS TEXT)")
 
@@ -343,19 +349,45 @@ class _DateWord(NamedTuple):
     shape: str
 
 
-def read_date(query: Query, column: DateCells) -> tuple[str, str]:
+def read_date(query: Query, column: DateCells | TimeInput) -> tuple[str, str]:
     """The names of the days since 1970, NULL for a blank or unread cell, and of 1 for a blank."""
     source = query.source(column.name)
     is_sure = _lowers_alike(_trimmed(source))
-    cell = query.define("cell", case((is_sure, f"LOWER({_iso_text(source)})")))
+    written = _trimmed(source) if isinstance(column, TimeInput) else _iso_text(source)
+    cell = query.define("cell", case((is_sure, f"LOWER({written})")))
     is_blank = query.define(
         "blank", case(*when_any(cell, sorted(MISSING_WORDS), "1"), otherwise="0")
     )
+    if isinstance(column, TimeInput):
+        clock, offset = _read_time(query, query.define("time", f"' ' || {cell}"))
+        return query.define(
+            "days", f"CAST({clock} + 0 * {offset} AS {DOUBLE}) / {SECONDS_A_DAY}"
+        ), is_blank
     if column.reader.order:
         cell = query.define("cell", _with_dashes(cell))
     day, time = _read_day(query, column, cell)
-    seconds = f"CAST({day} AS {DOUBLE}) * {SECONDS_A_DAY} + {_read_time(query, time)}"
-    return query.define("days", f"({seconds}) / {SECONDS_A_DAY}"), is_blank
+    clock, offset = _read_time(query, time)
+    seconds = f"CAST({day} AS {DOUBLE}) * {SECONDS_A_DAY} + {clock} - 60 * {offset}"
+    if column.clock == "written":
+        seconds += f" + CAST({offset} AS {DOUBLE}) / {OFFSET_STEPS}"
+    days = f"({seconds}) / {SECONDS_A_DAY}"
+    if column.needs_clock:
+        as_printed = query.define("printed", f"CAST({source} AS TEXT)")
+        is_valid = f"{day} + {clock} IS NOT NULL AND ABS({offset}) < {60 * MOST_ZONE_HOURS}"
+        days = case((_has_lost_clock(as_printed, cell, is_valid), "NULL"), otherwise=days)
+    return query.define("days", days), is_blank
+
+
+def _has_lost_clock(as_printed: str, cell: str, is_valid: str) -> str:
+    """Whether the cell is just what a TIMESTAMPTZ prints, which is in the session's zone."""
+    has_zone = like(
+        cell, "____-__-__ __:__:__%+__%", "____-__-__ __:__:__%-__%", "____-__-__ __:__:__% utc"
+    )
+    is_printed = f"CAST(CAST({cell} AS TIMESTAMPTZ) AS TEXT) = {as_printed}"
+    return case(
+        (f"({has_zone}) AND {is_valid} AND NOT {like(cell, '% +%', '% -%')}", is_printed),
+        otherwise="1 = 0",
+    )
 
 
 def _with_dashes(cell: str) -> str:
@@ -381,7 +413,7 @@ def _read_day(query: Query, column: DateCells, cell: str) -> tuple[str, str]:
     years, months, days = [], [], []
     time = rests[-1]
     for roles, shapes in date_shapes(column, "SQL").items():
-        years += when_any(shape, shapes, _full_year(words[roles.year]))
+        years += when_any(shape, shapes, _full_year(words[roles.year], column.reader.first_year))
         months += when_any(shape, shapes, words[roles.month].number)
         first_of_month = case((f"{time} = ''", "1"))
         days += when_any(
@@ -399,11 +431,9 @@ def _read_word(query: Query, word: str) -> _DateWord:
     return _DateWord(query.define("word", number), query.define("shape", shape))
 
 
-def _full_year(word: _DateWord) -> str:
-    in_century = f"MOD({word.number} + {100 - FIRST_SHORT_YEAR % 100}, 100)"
-    return case(
-        (f"{word.shape} = '00'", f"{FIRST_SHORT_YEAR} + {in_century}"), otherwise=word.number
-    )
+def _full_year(word: _DateWord, first_year: int) -> str:
+    in_century = f"MOD({word.number} + {100 - first_year % 100}, 100)"
+    return case((f"{word.shape} = '00'", f"{first_year} + {in_century}"), otherwise=word.number)
 
 
 def _days_since_1970(year: str, month: str, day: str) -> str:
@@ -429,8 +459,8 @@ def _days_since_1970(year: str, month: str, day: str) -> str:
     return case((f"{year} >= 1 AND {day} BETWEEN 1 AND {length}", f"{ordinal} - {EPOCH_ORDINAL}"))
 
 
-def _read_time(query: Query, time: str) -> str:
-    """The name of the seconds from midnight UTC, given all the text that follows the date."""
+def _read_time(query: Query, time: str) -> list[str]:
+    """The names of the clock's seconds and the offset's minutes, from the text after the date."""
     clock = query.define(
         "clock",
         case(
@@ -460,14 +490,14 @@ def _read_time(query: Query, time: str) -> str:
         (like(suffix, "___:__"), _two_digits(suffix, 5, highest=59)),
     )
     zone = f"(60 * {_two_digits(suffix, 2, highest=23)} + {zone_minutes})"
-    minutes = case(
-        (f"{suffix} IN ('', 'z', 'utc', 'gmt')", f"60 * {hour}"),
-        (f"{suffix} = 'am' AND {hour} <= 12", f"60 * MOD({hour}, 12)"),
-        (f"{suffix} = 'pm' AND {hour} <= 12", f"60 * (MOD({hour}, 12) + 12)"),
-        (like(suffix, "+%"), f"60 * {hour} - {zone}"),
-        (like(suffix, "-%"), f"60 * {hour} + {zone}"),
+    is_signed = like(suffix, "+%", "-%")
+    hour = case(
+        (f"{suffix} IN ('', 'z', 'utc', 'gmt') OR {is_signed}", hour),
+        (f"{suffix} = 'am' AND {hour} <= 12", f"MOD({hour}, 12)"),
+        (f"{suffix} = 'pm' AND {hour} <= 12", f"MOD({hour}, 12) + 12"),
     )
-    return query.define("second", f"60 * {minutes} + {within_hour}")
+    offset = case((like(suffix, "+%"), zone), (like(suffix, "-%"), f"-{zone}"), otherwise="0")
+    return query.define_each("second", [f"3600 * {hour} + {within_hour}", offset])
 
 
 def _two_digits(name: str, start: int, highest: int) -> str:

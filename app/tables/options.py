@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from models_core.columns.date_parsing import training_format
 from models_core.columns.parsing import DecimalMark
 from models_core.options import Strict
 
@@ -39,10 +40,24 @@ class ReadOptions(Strict):
     """The columns of a file with no header; with `header: true`, names to replace its own."""
     keep_totals: bool | None = Field(None, exclude_if=_is_unset)
     """`true` if the last rows are data, though they look like totals."""
+    date_format: str | None = Field(None, min_length=2, max_length=60, exclude_if=_is_unset)
+    """The `strptime` format of this file's dates, such as `%d/%m/%Y`, in place of a model's own."""
 
     @property
     def has_header(self) -> bool:
         return self.names is None if self.header is None else self.header
+
+    @property
+    def changes_cells(self) -> bool:
+        """Whether some option bears on how a model reads a cell, and not only on the layout."""
+        return bool(self.decimal or self.missing_values or self.date_format)
+
+    @field_validator("date_format")
+    @classmethod
+    def _check_date_format(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            training_format(pattern)
+        return pattern
 
     @field_validator("delimiter")
     @classmethod

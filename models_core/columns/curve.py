@@ -120,7 +120,7 @@ class SmoothInput(Input, ABC):
 
     is_smooth: ClassVar[bool] = True
 
-    axes: list[Axis] = Field(min_length=1, max_length=4)
+    axes: list[Axis] = Field(min_length=1, max_length=6)
     """One for a curve, and one for each part of a date."""
 
     @abstractmethod

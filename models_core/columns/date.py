@@ -1,11 +1,10 @@
-"""The kind `date`: a trend, a season, the weekday and the hour, each with a curve of its own."""
+"""The kind `date`: a trend and the parts of the calendar, each with a curve of its own."""
 
 import math
 from abc import ABC
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -30,14 +29,17 @@ from models_core.columns.curve import (
     rounded_knots,
     spread_knots,
 )
+from models_core.columns.date_calendar import Floor, Period, day_part
+from models_core.columns.date_detection import FormatEvidence
 from models_core.columns.date_parsing import (
     ISO,
     NOT_A_DATE,
     DateFormat,
-    DateLabels,
-    FormatEvidence,
     date_format,
+    on_the_clock,
     read_dates,
+    settled_format,
+    without_offset,
 )
 from models_core.columns.parsing import UnreadableCell
 from models_core.errors import quote
@@ -54,17 +56,15 @@ Day = Annotated[float, Field(ge=FIRST_DAY - 1, le=LAST_DAY + 2)]
 """A time zone can move a moment a day past either end."""
 
 
-def training_days(column: Column) -> Floats:
+def training_days(column: Column, with_offset: bool = False) -> Floats:
     """The days of a block's training rows, with NaN for a blank."""
-    return read_dates(cast(Coded, column.cells), "", _format_of(column))
+    return read_dates(cast(Coded, column.cells), "", _format_of(column), with_offset=with_offset)
 
 
 def _format_of(column: Column) -> str:
     """Training settles the format on all the rows, as one part alone may leave it in doubt."""
     cells = cast(Coded, column.cells)
-    if isinstance(cells.levels, DateLabels) and cells.levels.settled:
-        return cells.levels.settled
-    return FormatEvidence.of(cells, column.serials, None).settle("NAME")
+    return settled_format(cells) or FormatEvidence.of(cells, column.serials, None).settle("NAME")
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class DateCells(Input, ABC):
     drift_scale: ClassVar[Scale] = None
     unseen_values: ClassVar[str] = "dates before the first in training"
 
-    format: Annotated[str, Field(max_length=60), AfterValidator(_check_format)]
+    format: Annotated[str, Field(max_length=70), AfterValidator(_check_format)]
     """How cells are read, as for `strptime`. ISO 8601 is read as well."""
     minimum: Day
     """The earliest training date, in days since 1970."""
@@ -129,12 +129,14 @@ class DateCells(Input, ABC):
     """The latest training date, in days since 1970."""
     mean: Day
     """The mean training date, in days since 1970."""
+    clock: Literal["utc", "written"] = "utc"
+    """Whose clock gives the calendar, where a cell has an offset. Release 1.1.0 used UTC's."""
 
     @classmethod
     def accumulate(cls, column: Column) -> Any:
         return DateStats.of(column)
 
-    @cached_property
+    @property
     def reader(self) -> DateFormat:
         return date_format(self.format)
 
@@ -144,15 +146,32 @@ class DateCells(Input, ABC):
         margin = max(self.maximum - self.minimum, LEAST_MARGIN)
         return self.minimum - margin, self.maximum + margin
 
+    @property
+    def needs_clock(self) -> bool:
+        """Whether a moment's effect depends on the offset that it is written with."""
+        return self.clock == "written"
+
+    def in_format(self, pattern: str) -> Self:
+        """The column for a file in this format. Two-digit years stay in the model's century."""
+        stated = date_format(pattern)
+        if stated.spelling == pattern:
+            pattern = stated.in_century(self.reader.first_year)
+        return self.model_copy(update={"format": pattern})
+
     def values(self, table: Table) -> Floats:
-        return read_dates(table.categories(self.name), self.name, self.format, table.start)
+        cells, with_offset = table.categories(self.name), self.clock == "written"
+        pattern = settled_format(cells) or self.format
+        return read_dates(cells, self.name, pattern, table.start, with_offset=with_offset)
 
     def read(self, cell: Cell) -> float:
         label = as_label(cell, (), self.rules)
-        days = math.nan if label is None else self.reader.read(level_name(label))
-        if days == NOT_A_DATE:
+        if label is None:
+            return math.nan
+        reader, text = self.reader, level_name(label)
+        days = reader.read_with_offset(text)
+        if days == NOT_A_DATE and (days := reader.read_if_plain(text)) == NOT_A_DATE:
             raise UnreadableCell("not_a_date", "but the model needs a date there.")
-        return days
+        return days if self.clock == "written" else float(without_offset(days))
 
     def far_warning(self, cell: Cell) -> InputWarning:
         remedy = (
@@ -172,14 +191,16 @@ class DateCells(Input, ABC):
         return Watched(None, np.isnan(values), values < math.floor(self.minimum))
 
     def typical_value(self) -> float:
-        return self.mean
+        return float(without_offset(self.mean)) if self.clock == "written" else self.mean
 
     def example(self) -> str:
         return self._cell_of(math.floor(self.maximum))
 
     def json_schema(self) -> Json:
-        spelling = "ISO 8601" if self.format == ISO else self.format
-        if self.format != ISO and self.reader.accepts_iso:
+        spelling = self.reader.spelling
+        if spelling == ISO:
+            spelling = "ISO 8601"
+        elif self.reader.accepts_iso:
             spelling += " or ISO 8601"
         return {
             "type": ["string", "integer", "null"],
@@ -191,7 +212,8 @@ class DateCells(Input, ABC):
         return ["" if math.isnan(days) else self._cell_of(days) for days in values.tolist()]
 
     def _cell_of(self, days: float) -> str:
-        return self.reader.write(min(max(days, FIRST_DAY), LAST_DAY))
+        write = self.reader.write_with_offset if self.clock == "written" else self.reader.write
+        return write(min(max(days, FIRST_DAY), LAST_DAY))
 
     @cached_property
     def _range_in_words(self) -> str:
@@ -202,8 +224,22 @@ class DateCells(Input, ABC):
 EVEN_GAPS = 1.15
 """The longest month over the shortest is less."""
 TREND_KNOTS = 120
-PERIODS: dict[DatePart, int] = {"season": 366, "weekday": 7, "hour": 24}
-LEAST_DAYS: dict[DatePart, int] = {"season": 270, "weekday": 10, "hour": 1}
+KNOTS: dict[DatePart, range] = {
+    "season": range(366),
+    "weekday": range(7),
+    # Only hours lie between knots, so only they need the next midnight too.
+    "hour": range(25),
+    "monthday": range(1, 32),
+    # The days left in the month. Earlier ones are all alike.
+    "month_end": range(6),
+}
+LEAST_DAYS: dict[DatePart, int] = {
+    "season": 270,
+    "weekday": 10,
+    "hour": 1,
+    "monthday": 80,
+    "month_end": 80,
+}
 """In a shorter stretch of time, the part could not be told from the trend."""
 FEW_DAYS_A_YEAR = 24
 """Monthly and quarterly data get knots only on the days that occur."""
@@ -211,24 +247,24 @@ WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _LEAP_YEAR = date(2000, 1, 1)
 
 
-def date_part(part: DatePart | None, floor: Callable[[Any], Any], days: Any) -> Any:
-    """A part of days since 1970, in arithmetic that NumPy, Python and both exports do alike."""
+def _whole(number: float) -> float:
+    """NumPy is slow on one number, and `math.floor` refuses a blank."""
+    return number // 1
 
-    def remainder(value: Any, divisor: int) -> Any:
-        return value - floor(value / divisor) * divisor
 
-    if part == "hour":
-        return (days - floor(days)) * 24
-    if part == "weekday":
-        return remainder(floor(days) + 3, 7)
-    if part != "season":
-        return days
-    # Years are counted from 1 March, in cycles of 400, so that a leap day comes last.
-    day = remainder(floor(days) + 719_468, 146_097)
-    year = floor((day - floor(day / 1_460) + floor(day / 36_524) - floor(day / 146_096)) / 365)
-    since_march = day - (year * 365 + floor(year / 4) - floor(year / 100))
-    # It is the day of a leap year, so that a holiday has one number in every year.
-    return remainder(since_march + 60, 366)
+@lru_cache(maxsize=1 << 14)
+def _part_of_one_day(part: DatePart, day: float, period: Period | None) -> float:
+    return float(day_part(part, _whole, day, period))
+
+
+def _day_part(part: DatePart, floor: Floor, day: Any, period: Period | None) -> Any:
+    """Many rows share a day, which is then worked out once."""
+    if floor is _whole:
+        return day if math.isnan(day) else _part_of_one_day(part, day, period)
+    if floor is np.floor and day.size and np.ptp(day) < day.size:
+        days = np.arange(day.min(), day.max() + 1)
+        return day_part(part, floor, days, period)[(day - days[0]).astype(np.intp)]
+    return day_part(part, floor, day, period)
 
 
 @dataclass(frozen=True)
@@ -245,6 +281,8 @@ class CalendarStats:
 class DateInput(SmoothInput, DateCells):
     kind: Literal["date"] = "date"
     """The kind of column."""
+    period: Period | None = None
+    """For weekly, monthly, quarterly or yearly rows. Any day counts as its period's first."""
 
     @model_validator(mode="after")
     def _check_that_axes_are_parts(self) -> Self:
@@ -255,37 +293,63 @@ class DateInput(SmoothInput, DateCells):
 
     @classmethod
     def accumulate(cls, column: Column) -> CalendarStats:
-        days = training_days(column)
+        days = training_days(column, with_offset=True)
         sample = ValueSample.of(days, column.serials, column.seed)
         return CalendarStats(DateStats.of(column), sample, len(days))
 
     @classmethod
     def from_stats(cls, name: str, stats: CalendarStats, options: ColumnOptions | None) -> Self:
-        fields, days = stats.dates.fields(name, options), stats.sample.values
-        first, last = fields["minimum"], fields["maximum"]
+        fields, clocks = (
+            stats.dates.fields(name, options),
+            on_the_clock(np.floor, stats.sample.values),
+        )
+        days, first, last = (
+            without_offset(stats.sample.values),
+            fields["minimum"],
+            fields["maximum"],
+        )
+        period = Period.of(np.unique(np.floor(clocks)))
+        if period and len(np.unique(clocks)) > 2 * len(np.unique(np.floor(clocks))):
+            # The rows are moments of one day a week or month, such as a market's sales.
+            period = None
+        if period:
+            days = clocks = period.start(np.floor, np.floor(clocks))
+            first, last = days.min(), days.max()
         knots, gaps = spread_knots(days, first, last, TREND_KNOTS), np.diff(np.unique(days))
         # That a series has a row for every day or month tells nothing of any row.
         if len(gaps) and np.median(gaps) > EVEN_GAPS * gaps.min():
             knots = rounded_knots(knots, days)
-            fields |= {"minimum": knots[0], "maximum": knots[-1]}
+            fields |= {
+                "minimum": knots[0],
+                "maximum": max(knots[-1], fields["maximum"]) if period else knots[-1],
+            }
         axes = [axis_over(knots, days, stats.dates.missing / stats.rows, "trend")]
         for part, least_days in LEAST_DAYS.items():
-            values = date_part(part, np.floor, days)
-            if last - first >= least_days and len(knots := _cycle_knots(part, values)) > 1:
-                axes.append(axis_over(knots, values, 0.0, part))
-        return cls(axes=axes, **fields)
+            if last - first >= least_days and (part == "season" or not period):
+                values = _clock_part(part, np.floor, clocks, None)
+                if len(knots := _cycle_knots(part, values)) > 1:
+                    axes.append(axis_over(knots, values, 0.0, part))
+        return cls(axes=axes, clock="written", period=period, **fields)
+
+    @property
+    def needs_clock(self) -> bool:
+        return self.clock == "written" and (len(self.axes) > 1 or self.period is not None)
 
     def variable(self, values: Any, part: DatePart | None) -> Any:
-        # NumPy is slow on one number, and `math.floor` refuses a blank.
-        floor = np.floor if isinstance(values, np.ndarray) else lambda number: number // 1
-        return date_part(part, floor, values)
+        return self._part(part, np.floor if isinstance(values, np.ndarray) else _whole, values)
+
+    def _part(self, part: DatePart | None, floor: Floor, days: Any) -> Any:
+        if part is None or (part == "trend" and not self.period):
+            return days
+        clock = on_the_clock(floor, days) if self.clock == "written" else days
+        return _clock_part(part, floor, clock, self.period)
 
     def knot_label(self, axis: Axis, knot: float) -> str | float:
         if axis.part == "weekday":
             return WEEKDAYS[int(knot) % 7]
         if axis.part == "season":
             return f"{_LEAP_YEAR + timedelta(int(knot) % 366):%m-%d}"
-        if axis.part == "hour":
+        if axis.part != "trend":
             return knot
         return date_format(ISO).write(min(max(knot, FIRST_DAY), LAST_DAY))
 
@@ -293,8 +357,13 @@ class DateInput(SmoothInput, DateCells):
         return writer.read_date(self)
 
     def export_variable(self, writer: Writer[Scores], value: Value, part: DatePart | None) -> Value:
-        formula: Formula = date_part(part, Formula.floor, Formula(writer, value))
+        formula: Formula = self._part(part, Formula.floor, Formula(writer, value))
         return writer.derived(formula.value, value)
+
+
+def _clock_part(part: DatePart, floor: Floor, clock: Any, period: Period | None) -> Any:
+    day = floor(clock)
+    return (clock - day) * 24 if part == "hour" else _day_part(part, floor, day, period)
 
 
 def _cycle_knots(part: DatePart, values: Floats) -> list[float]:
@@ -302,5 +371,4 @@ def _cycle_knots(part: DatePart, values: Floats) -> list[float]:
     distinct: list[float] = np.unique(values.round(6)).tolist()
     if len(distinct) == 1 or (part == "season" and len(distinct) <= FEW_DAYS_A_YEAR):
         return distinct
-    # Only hours lie between knots, so only they need the next midnight too.
-    return [float(knot) for knot in range(PERIODS[part] + (1 if part == "hour" else 0))]
+    return [float(knot) for knot in KNOTS[part]]

@@ -1,19 +1,22 @@
-"""The spellings of a date: how a column's format is found, and its cells are read by it.
+"""The spellings of a date: the formats, and how cells are read by them.
 
 A cell's *shape* is its text with every digit made 0. Cells of one shape have their fields in the
 same places, so the patterns run once for each shape, and NumPy reads all its cells together.
 
 A format is written as for `strptime`. Of a usual one, such as `%d/%m/%Y`, only the order of day,
 month and year matters, so other separators, a time of day and ISO 8601 are read as well.
+
+A cell is read as one number: its days since 1970 in UTC, to the second. Its offset from UTC rides
+in the fraction of that second, so that the same number also gives the clock as it was written.
 """
 
 import datetime
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +38,10 @@ NOT_A_DATE = math.inf
 SECONDS_A_DAY = 86_400
 EPOCH_ORDINAL = datetime.date(1970, 1, 1).toordinal()
 FIRST_SHORT_YEAR = 1969
-"""As in `strptime`, a two-digit year lies in the hundred years from this one."""
+"""As in `strptime`, a two-digit year lies in the hundred years from this one, unless a format ends
+in another, as `%d/%m/%y[1920]` does."""
+OFFSET_STEPS = 4096
+"""Each minute of an offset adds one over this to the seconds. A day of them is under a half."""
 LONGEST_CELL = 64
 CHUNK_CELLS = 1 << 15
 
@@ -124,9 +130,28 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _PROBE = datetime.datetime(2013, 11, 25, 17, 45, 56, tzinfo=datetime.UTC)
 """A moment whose fields all differ, so that writing and reading it shows what a format means."""
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d")
-_PLAUSIBLE_COMPACT = re.compile(r"(19|20)\d{4}(\d\d)?")
 _WEEK_CODE = re.compile("%[UVW]")
 _WEEKDAY_CODE = re.compile("%[aAuw]")
+_CENTURY = re.compile(r"\[([12][0-9]{3})\]\Z")
+
+
+def without_offset(days: Any) -> Any:
+    """The time alone, of one reading or an array of them."""
+    if isinstance(days, np.ndarray):
+        return np.rint(days * SECONDS_A_DAY) / SECONDS_A_DAY
+    return round(days * SECONDS_A_DAY) / SECONDS_A_DAY if math.isfinite(days) else days
+
+
+def on_the_clock(floor: Callable[[Any], Any], days: Any) -> Any:
+    """The days since 1970 that the writer's own clock showed. `floor` suits the numbers' type."""
+    seconds = floor(days * SECONDS_A_DAY + 0.5)
+    offset = floor((days * SECONDS_A_DAY - seconds) * OFFSET_STEPS + 0.5)
+    return (seconds + offset * 60) / SECONDS_A_DAY
+
+
+def _days(clock: Any, offset: Any) -> Any:
+    """A clock shows so many seconds since 1970, and is so many minutes ahead of UTC."""
+    return (clock - 60 * offset + offset / OFFSET_STEPS) / SECONDS_A_DAY
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,15 +179,15 @@ class DateLayout:
     def has_short_year(self) -> bool:
         return self.year[1] - self.year[0] == 2
 
-    def read_one(self, cell: str) -> float:
-        """Days since 1970 in UTC, or NOT_A_DATE."""
+    def read_one(self, cell: str, first_year: int) -> float:
+        """Days since 1970 with the offset, or NOT_A_DATE."""
 
         def field(span: Span, default: int = 0) -> int:
             return default if span == ABSENT else int(cell[span[0] : span[1]])
 
         year = field(self.year)
         if self.has_short_year:
-            year = FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
+            year = first_year + (year - first_year) % 100
         try:
             if self.week != ABSENT:
                 date = datetime.date.fromisocalendar(year, field(self.week), field(self.day, 1))
@@ -183,15 +208,15 @@ class DateLayout:
             hour = hour % 12 + self.half_day_start
         if hour > 23 or minute > 59 or second > 59 or zone_hour > 23 or zone_minute > 59:
             return NOT_A_DATE
-        minutes = 60 * hour + minute - self.zone_sign * (60 * zone_hour + zone_minute)
-        return (SECONDS_A_DAY * days + 60 * minutes + second) / SECONDS_A_DAY
+        clock = SECONDS_A_DAY * days + 3600 * hour + 60 * minute + second
+        return float(_days(clock, self.zone_sign * (60 * zone_hour + zone_minute)))
 
-    def read_many(self, characters: NDArray[np.uint32]) -> Floats:
+    def read_many(self, characters: NDArray[np.uint32], first_year: int) -> Floats:
         """`read_one` for each row of a cells × characters matrix of code points."""
         if (self.quarter, self.week) != (ABSENT, ABSENT):
             # A column has few different quarters or weeks.
             return np.array(
-                [self.read_one("".join(map(chr, cell))) for cell in characters.tolist()]
+                [self.read_one("".join(map(chr, cell)), first_year) for cell in characters.tolist()]
             )
 
         def field(span: Span, default: int = 0) -> Ints:
@@ -202,7 +227,7 @@ class DateLayout:
 
         year, month, day = field(self.year), field(self.month, self.named_month), field(self.day, 1)
         if self.has_short_year:
-            year = FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
+            year = first_year + (year - first_year) % 100
         months = 12 * (year - 1970) + month - 1
         days = _first_days(months) + day - 1
         is_valid = (year >= 1) & (month >= 1) & (month <= 12)
@@ -214,9 +239,9 @@ class DateLayout:
             hour = hour % 12 + self.half_day_start
         is_valid &= (hour <= 23) & (minute <= 59) & (second <= 59)
         is_valid &= (zone_hour <= 23) & (zone_minute <= 59)
-        minutes = 60 * hour + minute - self.zone_sign * (60 * zone_hour + zone_minute)
-        seconds = SECONDS_A_DAY * days + 60 * minutes + second
-        return np.where(is_valid, seconds / SECONDS_A_DAY, NOT_A_DATE)
+        clock = SECONDS_A_DAY * days + 3600 * hour + 60 * minute + second
+        offset = self.zone_sign * (60 * zone_hour + zone_minute)
+        return np.where(is_valid, _days(clock, offset), NOT_A_DATE)
 
 
 def _first_days(months: Ints) -> Ints:
@@ -265,12 +290,12 @@ def _layout_from(match: re.Match[str]) -> DateLayout:
     )
 
 
-def read_cell(cell: str, order: Order) -> float:
-    """Days since 1970 in UTC; NaN for a blank, and NOT_A_DATE for any other text."""
+def read_cell(cell: str, order: Order, first_year: int = FIRST_SHORT_YEAR) -> float:
+    """Days since 1970 with the offset; NaN for a blank, and NOT_A_DATE for any other text."""
     if len(cell) > LONGEST_CELL:
         return NOT_A_DATE
     if layout := layout_of(cell.translate(_TO_SHAPE), order):
-        return layout.read_one(cell)
+        return layout.read_one(cell, first_year)
     return math.nan if is_missing(cell.strip(PADDING)) else NOT_A_DATE
 
 
@@ -279,7 +304,16 @@ def is_date(cell: str) -> bool:
     return any(math.isfinite(read_cell(cell, order)) for order in ORDERS[1:])
 
 
-def read_cells(cells: Sequence[str], orders: Sequence[Order]) -> dict[Order, Floats]:
+def readings_of(cell: str, first_year: int) -> set[float]:
+    """The different dates that the cell is in the three orders of day, month and year."""
+    return {
+        days for order in ORDERS[1:] if math.isfinite(days := read_cell(cell, order, first_year))
+    }
+
+
+def read_cells(
+    cells: Sequence[str], orders: Sequence[Order], first_year: int
+) -> dict[Order, Floats]:
     """`read_cell` for many cells, in each of these orders."""
     days = {order: np.empty(len(cells)) for order in orders}
     for start in range(0, len(cells), CHUNK_CELLS):
@@ -293,7 +327,7 @@ def read_cells(cells: Sequence[str], orders: Sequence[Order]) -> dict[Order, Flo
             for order in orders:
                 layout = layout_of(shape, order) if len(shape) <= LONGEST_CELL else None
                 if layout and layout not in readings:
-                    readings[layout] = layout.read_many(characters[rows])
+                    readings[layout] = layout.read_many(characters[rows], first_year)
                 days[order][start + rows] = (
                     readings[layout] if layout else read_cell(example, order)
                 )
@@ -321,38 +355,72 @@ class DateFormat:
     digits: int
     """The length of a format that is all digits, such as `%d%m%Y`; otherwise 0."""
 
+    first_year: int
+    """Two-digit years lie in the hundred years from this one."""
+
+    @property
+    def spelling(self) -> str:
+        """The pattern without its century."""
+        return _CENTURY.sub("", self.pattern)
+
     def read(self, cell: str) -> float:
         """Days since 1970 in UTC; NaN for a blank, and NOT_A_DATE for any other text."""
+        return float(without_offset(self.read_with_offset(cell)))
+
+    def read_with_offset(self, cell: str) -> float:
         if self.order:
-            return read_cell(cell, self.order)
+            return read_cell(cell, self.order, self.first_year)
         text = cell.strip(PADDING)
         if is_missing(text):
             return math.nan
         # A spreadsheet drops the leading zero, without which strptime reads 1022024 as 10 February.
         padded = text.zfill(self.digits) if len(text) == self.digits - 1 else text
-        days = _strptime(padded, self.pattern) if len(padded) >= self.digits else NOT_A_DATE
+        days = NOT_A_DATE
+        if len(padded) >= self.digits:
+            days = _strptime(padded, self.spelling, self.first_year)
         if days == NOT_A_DATE and self.accepts_iso and _ISO_START.match(text):
             return read_cell(text, "unstated")
         return days
 
+    def read_if_plain(self, cell: str) -> float:
+        """For a cell that the format cannot read: its date, if the format has no order of day and
+        month to go against, and the cell can be only one, as 24/02/2024 can.
+        """
+        found = readings_of(cell, self.first_year) if self.order == "unstated" else set()
+        return found.pop() if len(found) == 1 else NOT_A_DATE
+
     def write(self, days: float) -> str:
         """A cell that is read as this time, to the second."""
-        moment = _EPOCH + datetime.timedelta(seconds=round(days * SECONDS_A_DAY))
+        return self._written(_EPOCH + datetime.timedelta(seconds=round(days * SECONDS_A_DAY)))
+
+    def write_with_offset(self, days: float) -> str:
+        """The inverse of `read_with_offset`."""
+        clock = round(on_the_clock(math.floor, days) * SECONDS_A_DAY)
+        zone = datetime.timezone(datetime.timedelta(seconds=clock - round(days * SECONDS_A_DAY)))
+        return self._written((_EPOCH + datetime.timedelta(seconds=clock)).replace(tzinfo=zone))
+
+    def _written(self, moment: datetime.datetime) -> str:
         if not self.accepts_iso:
-            return moment.strftime(self.pattern.removesuffix(WEEK_START))
-        return moment.replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
+            return moment.strftime(self.spelling.removesuffix(WEEK_START))
+        return moment.isoformat().removesuffix("+00:00").removesuffix("T00:00:00")
+
+    def in_century(self, first_year: int) -> str:
+        """The pattern, with its two-digit years in the hundred from this one."""
+        return self.spelling + ("" if first_year == FIRST_SHORT_YEAR else f"[{first_year}]")
 
 
 @lru_cache(maxsize=256)
 def date_format(pattern: str) -> DateFormat:
     """Raises ValueError for a pattern that `strptime` cannot use, or that has no year."""
-    probe = _PROBE.strftime(pattern.removesuffix(WEEK_START))
-    days = _strptime(probe, pattern)
+    century, spelling = _CENTURY.search(pattern), _CENTURY.sub("", pattern)
+    probe = _PROBE.strftime(spelling.removesuffix(WEEK_START))
+    days = _strptime(probe, spelling)
     if days == NOT_A_DATE or (_EPOCH + datetime.timedelta(days)).year != _PROBE.year:
         raise ValueError(f"must be a strptime format with a year, such as {DAY_FIRST}")
     order = next((order for order in ORDERS if read_cell(probe, order) == days), None)
     accepts_iso = order is not None or not probe.startswith(_PROBE.strftime("%Y-%d-%m"))
-    return DateFormat(pattern, order, accepts_iso, len(probe) if probe.isdigit() else 0)
+    first_year = int(century[1]) if century else FIRST_SHORT_YEAR
+    return DateFormat(pattern, order, accepts_iso, len(probe) if probe.isdigit() else 0, first_year)
 
 
 def training_format(stated: str) -> str:
@@ -360,6 +428,8 @@ def training_format(stated: str) -> str:
 
     `date_format` asks less, so that a stored model keeps its own reading.
     """
+    century = found[0] if (found := _CENTURY.search(stated)) else ""
+    stated = stated.removesuffix(century)
     if _WEEK_CODE.search(stated) and not _WEEKDAY_CODE.search(stated):
         stated += WEEK_START
     date_format(stated)
@@ -372,32 +442,36 @@ def training_format(stated: str) -> str:
             f"has smaller fields but no {fields[are_read.index(False)]}. The month is %m, the day "
             "%d, the hour %H (or %I with %p) and the minute %M"
         )
-    return stated
+    return stated + century
 
 
-def _strptime(text: str, pattern: str) -> float:
+def _strptime(text: str, pattern: str, first_year: int = FIRST_SHORT_YEAR) -> float:
     if pattern.endswith(WEEK_START):
         # With no weekday, `strptime` passes over the week. Those of %U start on Sunday.
         pattern = pattern.removesuffix(WEEK_START) + " %u"
         text += " 7" if "%U" in pattern else " 1"
     try:
         moment = datetime.datetime.strptime(text, pattern)
+        if "%y" in pattern:
+            moment = moment.replace(first_year + (moment.year - first_year) % 100)
     except (ValueError, re.error):
         return NOT_A_DATE
-    since = moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH
-    return (SECONDS_A_DAY * since.days + since.seconds) / SECONDS_A_DAY
+    clock, offset = moment.replace(tzinfo=datetime.UTC) - _EPOCH, moment.utcoffset()
+    minutes, seconds = divmod(round(offset.total_seconds()) if offset else 0, 60)
+    return float(_days(SECONDS_A_DAY * clock.days + clock.seconds - seconds, minutes))
 
 
 class DateLabels(Sequence[Label]):
     """A block's labels, which remember their days, so that no later pass parses them again."""
 
     def __init__(self, labels: Sequence[Label], settled: str | None = None) -> None:
-        self.settled = settled
-        """The format of the whole column, once every block has been seen."""
+        self.settled: str | None = settled
+        """The format of the whole column, once every block has been seen or its file has said."""
         self._labels: Sequence[Label] = labels
         self._days: dict[str, Floats] = {}
         if isinstance(labels, DateLabels):
             self._labels, self._days = labels._labels, labels._days
+            self.settled = settled or labels.settled
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -409,19 +483,24 @@ class DateLabels(Sequence[Label]):
         return iter(self._labels)
 
     def days(self, patterns: Sequence[str]) -> list[Floats]:
-        """For each format, every label's days. A last NaN is what the code BLANK finds."""
+        """For each format, every label's days and offset. A last NaN is what BLANK finds."""
         unread = [date_format(pattern) for pattern in patterns if pattern not in self._days]
         if unread:
             texts = cast(Sequence[str], self._labels)
             if set(map(type, texts)) != {str}:
                 texts = [level_name(label) for label in self._labels]
             orders = [found.order for found in unread if found.order]
-            by_order = read_cells(texts, orders) if orders and len(texts) > FEW_LABELS else {}
+            by_order = {}
+            if orders and len(texts) > FEW_LABELS:
+                (first_year,) = {found.first_year for found in unread}
+                by_order = read_cells(texts, orders, first_year)
             for found in unread:
                 if found.order in by_order:
                     self._days[found.pattern] = np.append(by_order[found.order], math.nan)
                 else:
-                    self._days[found.pattern] = np.array([*map(found.read, texts), math.nan])
+                    self._days[found.pattern] = np.array(
+                        [*map(found.read_with_offset, texts), math.nan]
+                    )
         return [self._days[pattern] for pattern in patterns]
 
 
@@ -430,130 +509,30 @@ def remembering(cells: Coded, settled: str | None = None) -> Coded:
     return Coded(cells.codes, DateLabels(cells.levels, settled))
 
 
-def read_dates(cells: Coded, name: str, pattern: str, start: int = 0) -> Floats:
+def settled_format(cells: Coded) -> str | None:
+    """The format that these cells are known to be in."""
+    return cells.levels.settled if isinstance(cells.levels, DateLabels) else None
+
+
+def read_dates(
+    cells: Coded, name: str, pattern: str, start: int = 0, *, with_offset: bool = False
+) -> Floats:
     """Each row's days since 1970, or NaN for a blank. `start` rows come before these."""
-    days = DateLabels(cells.levels).days([pattern])[0][cells.codes]
+    by_label, reader = DateLabels(cells.levels).days([pattern])[0], date_format(pattern)
+    if len(unread := np.flatnonzero(by_label == NOT_A_DATE)):
+        by_label = by_label.copy()
+        for at in np.intersect1d(unread, cells.codes).tolist():
+            by_label[at] = reader.read_if_plain(level_name(cells.levels[at]))
+    days: Floats = by_label[cells.codes]
     if len(wrong := np.flatnonzero(days == NOT_A_DATE)):
         cell = cells.levels[cells.codes[wrong[0]]]
-        forms = [] if pattern == ISO else [pattern]
-        if date_format(pattern).accepts_iso:
+        forms = [] if reader.spelling == ISO else [reader.spelling]
+        if reader.accepts_iso:
             forms.append("2024-01-31")
         raise DataError(
             "not_a_date",
             f"Row {start + wrong[0] + 1}, column {quote(name)} holds {quote(cell)}, but the model "
-            f"needs a date there. Write it as {' or '.join(forms)}, or leave it blank.",
+            f"needs a date there. Write it as {' or '.join(forms)}, or leave it blank. If the "
+            f"dates are in another format, give it as `read.date_format`, such as {DAY_FIRST}.",
         )
-    return days
-
-
-def looks_like_dates(labels: Sequence[Label]) -> bool:
-    """Whether some examples of a column are all dates or blanks, in one order of day and month."""
-    texts = [text for label in labels if not is_missing(text := level_name(label))]
-    # Bare digits are more often a code than a date, unless they start like a recent year.
-    if not texts or any(t.isdigit() and not _PLAUSIBLE_COMPACT.fullmatch(t) for t in texts):
-        return False
-    formats = map(date_format, [*FORMAT_OF.values(), COMPACT_MONTH])
-    return any(
-        all(each.read(text) != NOT_A_DATE for text in texts)
-        for each in formats
-        if texts[0].isdigit() or each.order
-    )
-
-
-@dataclass(frozen=True)
-class Trial:
-    """How one format fared on some rows."""
-
-    failures: int
-    first_failure: tuple[int, Label] | None
-    """The row, counted from 0, and its cell."""
-    earliest: float
-    latest: float
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.failures + other.failures,
-            self.first_failure or other.first_failure,
-            min(self.earliest, other.earliest),
-            max(self.latest, other.latest),
-        )
-
-    @property
-    def span(self) -> float:
-        return self.latest - self.earliest
-
-
-@dataclass(frozen=True)
-class FormatEvidence:
-    """What some blocks show of a column's format. Blocks are added in their order."""
-
-    trials: dict[str, Trial]
-
-    @classmethod
-    def of(cls, cells: Coded, positions: Ints, stated: str | None) -> Self:
-        """Tries the `stated` format, or else each order of day, month and year, and 202312."""
-        patterns = [_checked(stated)] if stated else list(FORMAT_OF.values())
-        texts = (text for text in map(level_name, cells.levels) if not is_missing(text))
-        if not stated and all(len(t) == 6 and _PLAUSIBLE_COMPACT.fullmatch(t) for t in texts):
-            patterns.append(COMPACT_MONTH)
-        trials = {}
-        for pattern, by_label in zip(
-            patterns, DateLabels(cells.levels).days(patterns), strict=True
-        ):
-            days = by_label[cells.codes]
-            wrong, dates = np.flatnonzero(days == NOT_A_DATE), days[np.isfinite(days)]
-            first = None
-            if len(wrong):
-                first = int(positions[wrong[0]]), cells.levels[cells.codes[wrong[0]]]
-            earliest, latest = dates.min(initial=math.inf), dates.max(initial=-math.inf)
-            trials[pattern] = Trial(len(wrong), first, float(earliest), float(latest))
-        return cls(trials)
-
-    def __add__(self, other: Self) -> Self:
-        shared = [key for key in self.trials if key in other.trials]
-        return type(self)({key: self.trials[key] + other.trials[key] for key in shared})
-
-    def settle(self, name: str) -> str:
-        """The one format that reads every cell. A two-digit year is first only on request."""
-        trials = self.trials
-        is_stated = len(trials) == 1
-        candidates = list(trials) if is_stated else [key for key in trials if key != YEAR_FIRST]
-        best = min(candidates, key=lambda pattern: trials[pattern].failures)
-        if failure := trials[best].first_failure:
-            raise _not_a_date(name, *failure, best if is_stated else None)
-        if is_stated or best in (ISO, COMPACT_MONTH):
-            return best
-        if not trials[DAY_FIRST].failures and not trials[MONTH_FIRST].failures:
-            raise _in_doubt(name, "the day or the month", f"{DAY_FIRST} or {MONTH_FIRST}")
-        # Days that are taken for years scatter the dates over three decades.
-        if not trials[YEAR_FIRST].failures and trials[YEAR_FIRST].span < trials[best].span:
-            formats = f"{best.replace('%Y', '%y')} or {YEAR_FIRST}"
-            raise _in_doubt(name, "the year or another field", formats)
-        return best
-
-
-def _checked(stated: str) -> str:
-    try:
-        return training_format(stated)
-    except ValueError as error:
-        raise DataError("invalid_format", f"The date format {stated} {error}.") from None
-
-
-def _in_doubt(name: str, fields: str, formats: str) -> DataError:
-    return DataError(
-        "ambiguous_date",
-        f"The dates in {quote(name)} do not show whether {fields} comes first. "
-        f"Set `columns.{name}.format` to {formats}. If they are not dates, list the column in "
-        "`categorical`.",
-    )
-
-
-def _not_a_date(name: str, row: int, cell: Label, stated: str | None) -> DataError:
-    expected = f"in the format {stated}" if stated else "in a usual form that fits the other rows"
-    return DataError(
-        "not_a_date",
-        f"Row {row + 1}, column {quote(name)} holds {quote(cell)}, which is not a date {expected}. "
-        f"Correct it, leave it blank, or set `columns.{name}.format` to the column's strptime "
-        f"format, such as {DAY_FIRST}. List a code for a blank in `read.missing_values`. If the "
-        "column is not of dates, list it in `categorical` or `exclude`.",
-    )
+    return days if with_offset else without_offset(days)

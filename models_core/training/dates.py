@@ -10,12 +10,14 @@ import numpy as np
 from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks
 from models_core.columns.date import FIRST_DAY, LAST_DAY
+from models_core.columns.date_detection import FormatEvidence
 from models_core.columns.date_parsing import (
     ISO,
     DateLabels,
-    FormatEvidence,
     date_format,
     read_dates,
+    settled_format,
+    without_offset,
 )
 from models_core.errors import Notice, quote
 from models_core.features.rows import RawRows
@@ -51,7 +53,9 @@ class DateReading:
         """The cells without the wild ones, and with labels that know their format."""
         codes, labels = cells.codes, DateLabels(cells.levels, self.format)
         if self.wild_rows:
-            codes = np.where(self.is_wild(labels.days([self.format])[0])[codes], BLANK, codes)
+            codes = np.where(
+                self.is_wild(without_offset(labels.days([self.format])[0]))[codes], BLANK, codes
+            )
         return Coded(codes, labels)
 
 
@@ -123,7 +127,8 @@ def _cells(raw: RawRows, name: str) -> Coded:
 
 
 def _evidence(name: str, stated: str | None, raw: RawRows) -> FormatEvidence:
-    return FormatEvidence.of(_cells(raw, name), raw.positions, stated)
+    cells = _cells(raw, name)
+    return FormatEvidence.of(cells, raw.positions, stated or settled_format(cells))
 
 
 def _days(name: str, pattern: str, raw: RawRows) -> Floats:

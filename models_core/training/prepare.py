@@ -7,20 +7,20 @@ from itertools import chain
 
 from models_core.columns.base import Input
 from models_core.columns.category import CategoryInput
-from models_core.columns.date_parsing import looks_like_dates
+from models_core.columns.date_detection import DATE_EXAMPLES, are_mostly_dates
+from models_core.columns.date_parsing import NOT_A_DATE
 from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import LevelCounts
 from models_core.columns.parsing import is_missing, is_named_like_id
 from models_core.columns.text import text_inputs
+from models_core.columns.time_of_day import read_hours
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.spec import Spec
 from models_core.spec_checks import is_additive, may_choose_text
 from models_core.training.scan import MAX_COUNTED_LEVELS, ColumnScan
 
-LEAST_DATE_SHARE = 0.8
-"""Where so many labels are dates, the others are mistakes, and are refused by row."""
-DATE_EXAMPLES = 30
-FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_01_01
+FEW_TIMES = 6
+"""So few different times of day, such as the starts of shifts, are levels."""
 
 LARGEST_TERM = 1e150
 """The square of a term, summed over the rows, must still be a number."""
@@ -54,6 +54,8 @@ def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) 
         return "date"
     if not holds_numbers and name not in codes and _holds_dates(scan, name):
         return "date"
+    if not holds_numbers and _holds_times(scan, name):
+        return "time"
     if may_choose_text(spec) and scan.tally.is_free_text(name):
         return "text"
     return "curve" if holds_numbers and is_additive(spec) else default_kind(holds_numbers)
@@ -65,12 +67,9 @@ def holds_compact_dates(scan: ColumnScan, name: str) -> bool:
 
 
 def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
-    """Such as 20240131. An amount whose least and greatest values both spell dates is rare."""
+    """Whether the numbers spell days, as 20240131 does, or months, as 202401 does."""
     numbers, at = scan.tally.numbers, scan.tally.positions[name]
-    ends = float(numbers.minimum[at]), float(numbers.maximum[at])
-    if not all(FIRST_COMPACT_DATE <= end <= LAST_COMPACT_DATE and end.is_integer() for end in ends):
-        return False
-    return looks_like_dates([int(end) for end in ends])
+    return bool(numbers.minimum[at] < numbers.maximum[at]) and name not in scan.not_dates
 
 
 def choose_kinds(
@@ -169,8 +168,15 @@ def _holds_dates(scan: ColumnScan, name: str) -> bool:
     examples = [label for label in examples if not is_missing(label)][:DATE_EXAMPLES]
     if all(map(_is_year_span, examples)):
         return False
-    dates = [label for label in examples if looks_like_dates([label])]
-    return bool(dates) and len(dates) >= LEAST_DATE_SHARE * len(examples)
+    return are_mostly_dates(examples)
+
+
+def _holds_times(scan: ColumnScan, name: str) -> bool:
+    """Every cell must be one, as 25:10 shows that the others are minutes and seconds."""
+    counts = scan.tally.levels[name]
+    if not counts or len(counts.rows) <= FEW_TIMES:
+        return False
+    return all(read_hours(label) != NOT_A_DATE for label in counts.rows)
 
 
 def _is_year_span(label: str) -> bool:

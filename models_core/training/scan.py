@@ -9,6 +9,7 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import UNSEEN, Stats
+from models_core.columns.date_detection import DATE_EXAMPLES, are_mostly_dates
 from models_core.columns.levels import LevelCounts, class_finder, in_class_order
 from models_core.columns.names import is_named_like_code
 from models_core.columns.ngrams import is_free_text
@@ -24,6 +25,8 @@ from models_core.table import Coded, Label, Table, level_name
 MAX_COUNTED_LEVELS = 100_000
 MAX_COUNTED_CHARACTERS = 50_000_000
 EXAMPLES = 200
+COMPACT_DATES = ((1900_01_01, 2100_01_01), (1900_01, 2100_01))
+"""The ranges of the numbers that spell days, and months."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class ColumnScan:
     """For each of `names`, the first column that equals it in every row."""
     id_values: dict[str, Floats]
     """The distinct values of numeric columns named like IDs or codes, up to MAX_COUNTED_LEVELS."""
+    not_dates: frozenset[str]
+    """The numeric columns that do not spell days, as 20240131 does, or months."""
     strata: list[tuple[int, Counter[str]]]
     """Each block's `start`, and its rows by `label_key`. Regression has the one key ""."""
     labels: dict[str, Label]
@@ -128,6 +133,7 @@ class ColumnScan:
             tally=tally,
             twins=_twins(table, tally),
             id_values=id_values,
+            not_dates=frozenset(n for n in tally.positions if not _spells_dates(table, tally, n)),
             strata=[(table.start, strata)] if len(table) else [],
             labels=labels,
             label_counts=counts,
@@ -145,6 +151,7 @@ class ColumnScan:
                 name: _distinct(np.concatenate([values, other.id_values[name]]))
                 for name, values in self.id_values.items()
             },
+            not_dates=self.not_dates | other.not_dates,
             strata=self.strata + other.strata,
             labels=other.labels | self.labels,
             label_counts=self.label_counts + other.label_counts,
@@ -178,6 +185,16 @@ def _capped(counts: LevelCounts) -> LevelCounts | None:
     if len(counts.rows) > MAX_COUNTED_LEVELS or sum(map(len, counts.rows)) > MAX_COUNTED_CHARACTERS:
         return None
     return counts
+
+
+def _spells_dates(table: Table, tally: ColumnStats, name: str) -> bool:
+    at = tally.positions[name]
+    low = tally.numbers.minimum[at]
+    if not any(first <= low <= last for first, last in COMPACT_DATES):
+        return bool(tally.numbers.missing[at] == len(table))
+    values = _distinct(table.numbers[:, at])
+    examples = values[:: 1 + len(values) // DATE_EXAMPLES].tolist()
+    return are_mostly_dates([level_name(value) for value in examples])
 
 
 def _first_cells(column: Coded) -> list[str]:

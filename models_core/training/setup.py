@@ -178,7 +178,7 @@ def _guess_time(
             sizes = scan.class_counts(classes).sum(axis=0)
             split = plan_split(timed, own_spec, class_finder(classes), sizes, fraction, copies)
             reason = why_not_by_time(split, fraction)
-            if not (reason or sample.varies_before(name, 1 - fraction)):
+            if not sample.varies_before(name, 1 - fraction):
                 reason = "the target never varies in the earlier rows"
             if not reason:
                 return _TimeGuess(timed, own_spec, copies, {name: readings[name]}, [])

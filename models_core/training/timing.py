@@ -161,7 +161,7 @@ def why_not_by_time(split: SplitPlan, fraction: float) -> str | None:
         for part in (EVERY_ROW, TRAIN):
             split.without_each_fold(part, "")
     except DataError:
-        return "the earlier rows have too few different dates or classes"
+        return "the earlier rows have too few different dates or targets"
     return None
 
 

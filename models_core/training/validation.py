@@ -33,6 +33,7 @@ from models_core.table import Coded
 
 SAMPLED_ORDERS = 1_000_000
 """Segments are cut from about this many rows. Their sizes are then counted on all of them."""
+HELD_GROUP_EVERY = 3
 LEAST_UNSHARED = 0.5
 """If fewer of the earlier rows are of groups that have ended, the groups last, as shops do."""
 
@@ -146,6 +147,9 @@ def plan_split(
     counts = blocks.aggregate(partial(_segment_counts, order, edges, finder, len(sizes)), add)
     kind = GroupSplit if validation.time is None else TimeSplit
     split = kind.plan(sizes, edges, counts, fraction, validation.folds, seed)
+    if spec.family.link == "log":
+        events = blocks.aggregate(partial(_segment_events, order, edges), add)
+        split = replace(split, has_events=events > 0)
     if isinstance(split, TimeSplit) and validation.group is not None:
         return _by_new_groups(blocks, split, finder)
     return split
@@ -214,12 +218,20 @@ def _segment_counts(
     return np.bincount(cells, minlength=(len(edges) + 2) * classes).reshape(-1, classes)[:-1]
 
 
+def _segment_events(order: Order, edges: Floats, raw: RawRows) -> Ints:
+    """Each segment's rows whose target is not 0."""
+    return np.bincount(segments_of(edges, order(raw))[raw.target != 0], minlength=len(edges) + 2)[
+        :-1
+    ]
+
+
 def _by_new_groups(blocks: Blocks[RawRows], split: TimeSplit, finder: LevelIndex) -> TimeGroupSplit:
     found = blocks.map(partial(_last_segments, split.edges))
     keys, last = _greatest_by_key(*map(np.concatenate, zip(*found, strict=True)))
+    is_held = draws(keys, split.seed).argsort().argsort() % HELD_GROUP_EVERY == 0
 
     def planned(lasting: bool) -> TimeGroupSplit:
-        plan = TimeGroupSplit.of(split, keys, last, lasting)
+        plan = TimeGroupSplit.of(split, keys, None if lasting else last, is_held)
         return plan.counted(blocks.aggregate(partial(_side_counts, plan, finder), add))
 
     plan = planned(lasting=False)

@@ -7,7 +7,6 @@ import statsmodels.api as sm
 from sklearn.metrics import log_loss
 
 from models_core import Table, train
-from models_core.columns.date import date_part
 from models_core.training import additive
 from tests.additive.data import AUTO, NO_TEST, auto, labelled, predictions, rmse, scores, shop
 from tests.training.support import fitted, in_blocks, named, refusal, spec_of, warned
@@ -95,15 +94,6 @@ def test_a_monotone_column_stays_so_in_its_pairs(algorithm, monotone, sign):
     assert np.diff(surface).min() > -1e-12
     rises = surface[:, -1] - surface[:, 0]
     assert rises[40] > rises[20] + 2
-
-
-def test_the_parts_of_a_date_are_the_calendars():
-    moments = pd.date_range("1899-12-25", "2101-01-05", freq="199h")
-    days = ((moments - pd.Timestamp("1970-01-01")) / pd.Timedelta(days=1)).to_numpy()
-    in_leap_year = moments.day_of_year + (~moments.is_leap_year & (moments.month > 2)) - 1
-    assert date_part("season", np.floor, days).tolist() == in_leap_year.tolist()
-    assert date_part("weekday", np.floor, days).tolist() == moments.day_of_week.tolist()
-    assert date_part("hour", np.floor, days) == pytest.approx(moments.hour.to_numpy(), abs=1e-8)
 
 
 def test_hours_and_seasons_are_learnt_from_timestamps():

@@ -8,7 +8,8 @@ import pytest
 
 from models_core import DataError, Table, train
 from models_core.columns import date_parsing, kinds
-from models_core.columns.date_parsing import DAY_FIRST, ISO, MONTH_FIRST, looks_like_dates
+from models_core.columns.date_detection import looks_like_dates
+from models_core.columns.date_parsing import DAY_FIRST, ISO, MONTH_FIRST
 from models_core.columns.parsing import UnreadableCell
 from models_core.features.encoding import Encoder
 from models_core.scoring.input_checker import InputChecker
@@ -180,7 +181,7 @@ def test_training_parses_each_block_once(monkeypatch):
     columns = with_target([moment.isoformat() for moment in moments(300)])
     train(in_blocks(columns, 100), spec_of("linear", options={"l2": "auto"}, **as_date()))
     # The drift reference reads its sample twice, and in so small a table that has every row.
-    assert [len(cells) for cells, _ in calls] == [100, 100, 100, 300, 300]
+    assert [len(cells) for cells, *_ in calls] == [100, 100, 100, 300, 300]
 
 
 def test_only_blanks_and_far_dates_are_doubted():

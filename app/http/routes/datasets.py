@@ -28,7 +28,7 @@ class DatasetForm(FileForm):
     read: str = Field("", examples=["{}"])
     """How to read the file, where it leaves doubt, as a JSON object such as `{"decimal": ","}`. It
     may have `delimiter`, `decimal`, `encoding`, `skip_rows`, `sheet`, `missing_values`, `header`,
-    `names` and `keep_totals`."""
+    `names`, `keep_totals` and `date_format`."""
     spec: SkipJsonSchema[str] = ""
     """Or `{"read": ...}`, as `POST /models/upload` takes it. Swagger UI would send both."""
 

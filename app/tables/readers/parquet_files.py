@@ -318,14 +318,19 @@ def _plain_cells(column: pa.Array) -> Cells:
         ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
         seconds = pc.divide(ticks, _TICKS_PER_SECOND[kind.unit])
         return Cells(seconds, frozenset({"float"}), is_duration=True)
-    if pa.types.is_timestamp(kind):
-        column = column.cast(pa.timestamp(kind.unit))
     try:
-        text = column.cast(pa.string())
+        text = _clock_text(column) if pa.types.is_timestamp(kind) else column.cast(pa.string())
         text = trim(text.fill_null("") if text.null_count else text)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return _unreadable_cells(column.is_valid(), kind)
     return Cells(text, frozenset({"boolean" if pa.types.is_boolean(kind) else "text"}))
+
+
+def _clock_text(column: pa.Array) -> pa.Array:
+    """A time in a zone keeps that zone's clock, and its offset."""
+    if column.type.tz in (None, "UTC"):
+        return column.cast(pa.timestamp(column.type.unit)).cast(pa.string())
+    return column.cast(pa.string())
 
 
 def _interval_seconds(column: pa.Array) -> pa.Array:

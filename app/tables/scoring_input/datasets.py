@@ -18,6 +18,7 @@ from app.tables.store.dataset import (
     Field,
     columns_of,
     field_of,
+    in_own_format,
     loaders_of,
     reading_rules,
     training_fields,
@@ -80,10 +81,11 @@ def _as_scored(
     """
     columns = columns_of(profile)
     found = find_columns(required.numbers, columns)
-    if profile.kept_upload is None or all(
+    is_read_alike = not profile.read.get("date_format") and all(
         _is_read_alike(columns[own], required.inputs[name].rules, profile)
         for name, own in found.items()
-    ):
+    )
+    if profile.kept_upload is None or is_read_alike:
         return _loaders(url, profile, _wanted(required), target)
     # These load pyarrow, which the API's process may never need.
     import fsspec
@@ -162,7 +164,7 @@ def _loaders(
             field = field_of(name, column, is_category=True, is_target=name == target)
             if field.levels != "integer":
                 field = field._replace(words_are_blank=wanted[name].words_are_blank)
-            sources[name] = _StoredFields(wanted[name], None, field)
+            sources[name] = _StoredFields(wanted[name], None, in_own_format(field, column, profile))
     fields = [field for s in sources.values() for field in (s.numbers, s.text) if field]
     return [partial(_load, load, sources) for load in loaders_of(url, profile, fields)]
 

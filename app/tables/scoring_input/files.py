@@ -26,7 +26,7 @@ from app.tables.profile import DatasetProfile, NumberReading
 from app.tables.readers.cells import Batch
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
-from app.tables.scoring_input.rows import RequiredColumns, ScoringRows
+from app.tables.scoring_input.rows import RequiredColumns, ScoringRows, overridden, with_format
 from app.tables.store.dataset import coded_text, columns_of, damaged
 from models_core.arrays import Floats, Mask
 from models_core.columns.base import Input
@@ -163,7 +163,8 @@ class FileCells(ABC):
                 cell, fault = batch.describe(own, nested[0]), batch.column(own).fault
                 raise DataError(fault.code, f"Column {quote(own)} holds {cell}, {fault.why}")
         read = partial(as_label, known=column.known_labels, rules=self._rules(column))
-        return coded_text(text.dictionary_encode(), read)
+        cells = coded_text(text.dictionary_encode(), read)
+        return with_format(cells, overridden(column, self.read))
 
     def _numbers(self, own: str, column: Input) -> Floats:
         rules = self._rules(column)

@@ -15,12 +15,14 @@ from models_core.arrays import Floats
 from models_core.columns.base import Input
 from models_core.columns.category import CategoryInput
 from models_core.columns.cells import as_categories, as_numbers
+from models_core.columns.date import DateCells
+from models_core.columns.date_parsing import remembering, training_format
 from models_core.columns.number import NumberInput
 from models_core.columns.parsing import read_number
 from models_core.errors import DataError, Notice, quote
 from models_core.predictor import Predictor
 from models_core.spec import Spec
-from models_core.table import Label, Table, level_name
+from models_core.table import Coded, Label, Table, level_name
 
 _ROW_TYPES = {dict, list}
 _MAY_BE_GROUPED = re.compile(r"[^\d\s]\d{3}")
@@ -82,10 +84,17 @@ def _role(predictor: Predictor, name: str, classes: Sequence[Label] | None = Non
 
 
 def overridden(column: Input, read: ReadOptions) -> Input:
-    """The column, with a request's decimal mark and codes for a blank."""
+    """The column, with a request's decimal mark, codes for a blank and format of dates."""
+    if read.date_format and isinstance(column, DateCells):
+        column = column.in_format(training_format(read.date_format))
     if not (read.decimal or read.missing_values):
         return column
     return column.with_reading(column.rules.overridden(read.decimal, read.missing_values))
+
+
+def with_format(cells: Coded, column: Input) -> Coded:
+    """The cells, which if they are dates keep this column's format, whichever model reads them."""
+    return remembering(cells, column.format) if isinstance(column, DateCells) else cells
 
 
 @dataclass(slots=True)
@@ -240,6 +249,7 @@ def _from_columns(
         )
         for name in wanted.labels
     }
+    coded = {name: with_format(own, inputs[name]) for name, own in coded.items()}
     numbers: Floats = np.array(numeric, dtype=np.float64).reshape(len(numeric), rows)
     echoed = {name: as_list(columns[key]) for name, key in kept.items()}
     return ScoringRows(Table((*wanted.numbers, *coded), numbers.T, coded), echoed, notices)

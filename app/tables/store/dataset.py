@@ -22,6 +22,7 @@ from app.tables.profile import (
     number_field,
     text_field,
 )
+from models_core.columns.date_parsing import remembering, training_format
 from models_core.columns.parsing import (
     NO_RULES,
     SECONDS,
@@ -127,6 +128,8 @@ class Field(NamedTuple):
     """Whether NA and the like mean "missing", as they do among numbers."""
     sentinels: tuple[float, ...] = ()
     """The numbers that are loaded as blanks."""
+    date_format: str | None = None
+    """That of `read.date_format`, for a column of dates."""
 
     @property
     def is_text(self) -> bool:
@@ -151,7 +154,10 @@ def load_block(file: StoredFile, fields: tuple[Field, ...], index: int, rows: ra
         rules = NO_RULES.overridden(None, field.sentinels)
         if field.levels:
             labels = _coded(column, field, _AS_LABEL[field.levels])
-            coded[field.name] = rules.labels_without_codes(labels)
+            labels = rules.labels_without_codes(labels)
+            coded[field.name] = (
+                remembering(labels, field.date_format) if field.date_format else labels
+            )
         else:
             next(places)[:] = rules.without_codes(column.to_numpy())
     return Table(tuple(field.name for field in fields), numbers.T, coded, rows.start)
@@ -385,9 +391,9 @@ def training_fields(profile: DatasetProfile, spec: Spec) -> list[Field]:
         if column.profile.type == "date" and column.at not in places and is_open:
             used[name] = column
     return [
-        field_of(name, column, name in labelled, is_target=name == spec.target)._replace(
-            sentinels=tuple(spec.sentinels.get(column.profile.name, []))
-        )
+        in_own_format(
+            field_of(name, column, name in labelled, name == spec.target), column, profile
+        )._replace(sentinels=tuple(spec.sentinels.get(column.profile.name, [])))
         for name, column in used.items()
     ]
 
@@ -431,6 +437,14 @@ def field_of(name: str, column: DatasetColumn, is_category: bool, is_target: boo
     # As a feature, a file's TRUE is the same level as JSON's true.
     is_boolean = column.profile.type == "boolean"
     return Field(name, text_field(column.at), "boolean" if is_boolean else "level")
+
+
+def in_own_format(field: Field, column: DatasetColumn, profile: DatasetProfile) -> Field:
+    """The field with any `read.date_format` of its upload, if it holds dates."""
+    stated = profile.read.get("date_format")
+    if not stated or column.profile.type != "date":
+        return field
+    return field._replace(date_format=training_format(stated))
 
 
 def loaders_of(
