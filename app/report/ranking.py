@@ -19,6 +19,11 @@ SMALL_TURN = 0.15
 THIN_TAIL = 0.02
 """The share of the data at each end of a curve that has no say in its direction."""
 
+PART_NAMES: dict[str | None, str] = {
+    "monthday": "day of the month",
+    "month_end": "days to month end",
+}
+
 
 @dataclass(frozen=True)
 class Rank:
@@ -72,7 +77,7 @@ def name_of(effect: Effect) -> str:
 
 def axis_name(column: str, points: Points) -> str:
     """A column's name, with the part of a date."""
-    return f"{column} ({points.part})" if points.part else column
+    return f"{column} ({PART_NAMES.get(points.part, points.part)})" if points.part else column
 
 
 def spread(curve: Curve) -> float:
@@ -90,6 +95,10 @@ def point_name(points: Points, at: int) -> str:
         return wording.clock(float(label))
     if points.part == "season" and points.positions:
         return wording.day_of_year(points.positions[at])
+    if points.part == "monthday":
+        return f"day {label:g}"
+    if points.part == "month_end":
+        return f"{wording.count(int(label), 'day')} before the last" if label else "the last day"
     if points.part == "trend":
         return str(label)[: len("2000-01-01")]
     return wording.figure(label, 3) if isinstance(label, float) else wording.label(label)
@@ -112,7 +121,7 @@ def _direction(effect: Effect, classes: Sequence[Label] | None, is_additive: boo
     if spread(curve) < effect.importance / 3 and curve.shares and not is_additive:
         return "It acts mostly together with other features."
     if len(effect.curves) > 1 and curve.part != "trend":
-        return f"Mostly by {curve.part}. {_shape(curve, classes)}"
+        return f"Mostly by {PART_NAMES.get(curve.part, curve.part)}. {_shape(curve, classes)}"
     return _shape(curve, classes)
 
 

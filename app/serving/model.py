@@ -120,9 +120,9 @@ class ServedModel:
 
     def reader(self, read: ReadOptions | None) -> CellReader:
         """Reads cells by the model's rules, as far as a request's options leave them."""
-        if read is None or not (read.decimal or read.missing_values):
+        if read is None or not read.changes_cells:
             return self._own_reader
-        key = (read.decimal, *map(repr, read.missing_values))
+        key = (read.decimal, repr(read.date_format), *map(repr, read.missing_values))
         if key not in self._readers:
             inputs = [overridden(column, read) for column in self.predictor.inputs]
             reader = CellReader(self.scorer.variables, inputs)

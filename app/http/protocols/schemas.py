@@ -59,10 +59,13 @@ class ReadQuery(BaseModel):
     """For a CSV body with no header: the columns' names, such as `a,b` or `["a","b"]`."""
     keep_totals: bool | None = None
     """For a labelled CSV body: `true` if its last rows are data, though they look like totals."""
+    date_format: str | None = None
+    """The `strptime` format of the dates, such as `%d/%m/%Y`, in place of the model's own."""
 
     def json_read_options(self) -> ReadOptions | None:
         """The options if any bears on JSON, which has cells but no layout."""
-        return self.read_options(None) if self.decimal or self.missing_values else None
+        changes_cells = self.decimal or self.missing_values or self.date_format
+        return self.read_options(None) if changes_cells else None
 
     def read_options(self, charset: str | None) -> ReadOptions:
         """The fast path uses one query for many requests, so the last options are kept."""
