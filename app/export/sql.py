@@ -7,6 +7,7 @@ import numpy as np
 
 from app.export import sql_reading
 from app.export.refusals import cannot_express, label_type
+from app.export.sql_lookup import MOST_BRANCHES, packed_lookup
 from app.export.sql_query import (
     DOUBLE,
     Query,
@@ -22,7 +23,7 @@ from app.export.sql_query import (
 from models_core.arrays import Floats
 from models_core.columns.axis import Axis
 from models_core.columns.base import UNSEEN
-from models_core.columns.category import CategoryInput
+from models_core.columns.category import CategoryInput, packed_inputs
 from models_core.columns.date import DateCells
 from models_core.columns.number import NumericInput
 from models_core.errors import DataError
@@ -35,6 +36,8 @@ MAX_NAME_BYTES = 63
 """PostgreSQL cuts longer names short."""
 MAX_CONSTANTS = 50_000
 """Past this, SQLite and DuckDB spend minutes on planning the query."""
+MAX_PACKED = 250_000
+"""Levels × scores of the packed categories. Each takes about 50 bytes of the query."""
 EXP_LIMIT = 500
 """PostgreSQL raises an error where EXP, or a product with its result, overflows or underflows."""
 NOTHING = ""
@@ -74,6 +77,13 @@ def _check_expressible(predictor: Predictor) -> None:
         constants += len(predictor.kernel.landmarks) * len(predictor.terms)
     if constants > MAX_CONSTANTS:
         raise cannot_express("SQL", f"a model of more than {MAX_CONSTANTS:,} coefficients")
+    levels = sum(len(c.levels) + len(c.pooled) for c in packed_inputs(predictor.inputs))
+    if levels * len(predictor.intercepts) > MAX_PACKED:
+        raise DataError(
+            "not_exportable",
+            f"SQL cannot express more than {MAX_PACKED:,} weights of levels. Use format=onnx or "
+            "format=json.",
+        )
 
 
 class _SqlPosition(NamedTuple):
@@ -142,7 +152,10 @@ class SqlWriter:
 
     def _locate_level(self, level: str, axis: Axis) -> _SqlPosition:
         slots = [*enumerate(axis.groups), (UNSEEN, axis.blank_slot)]
-        lower = case(*((str(at), str(slot)) for at, slot in slots), subject=level)
+        # Most of a large category's levels share the last slot. A NULL stays NULL.
+        last = axis.size - 1
+        branches = ((str(at), str(slot)) for at, slot in slots if slot != last)
+        lower = case(*branches, otherwise=f"{last} + 0 * {level}", subject=level)
         return _SqlPosition(self.query.define("slot", lower), None)
 
     def _locate_number(self, value: str, axis: Axis) -> _SqlPosition:
@@ -172,6 +185,8 @@ class SqlWriter:
         return [f"{number(weight)} * {value}" if weight else NOTHING for weight in weights]
 
     def look_up(self, level: str, table: Floats) -> list[str]:
+        if len(table) > MOST_BRANCHES + 1:
+            return [packed_lookup(self.query, level, values) for values in table.T]
         effects = []
         for values in table.T:
             by_level = {at: value for at, value in enumerate(values[:UNSEEN]) if value}
