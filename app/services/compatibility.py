@@ -17,6 +17,8 @@ from models_core.predictor import Predictor
 from models_core.records import RegressionScores
 from models_core.table import Table, match_key
 
+RARE_LEVELS_LOST = 0.25
+"""Rare levels count together, if so much more of the rows is lost than chance would explain."""
 LEAST_LEVEL_ROWS = 5
 LEAST_LEVELS_LOST = 0.02
 """The share of the old training rows whose levels the new model may lack."""
@@ -187,8 +189,12 @@ def _lost_levels(old: Input, new: Input, rows: int) -> dict[str, float]:
         return {}
     found = new.values(Table.from_columns({new.name: labels}))
     lost = [label for label, at in zip(labels, found, strict=True) if at == UNSEEN]
-    if len(lost) < len(labels):
-        # A rare level is missing from other rows by chance.
+    # A rare level is missing from other rows by chance, which halves with each further row it had.
+    by_chance = sum(
+        shares[label] / 2 ** min(max(shares[label] * rows - 1, 0), 60) for label in labels
+    )
+    is_beyond_chance = sum(map(shares.__getitem__, lost)) > by_chance + RARE_LEVELS_LOST
+    if len(lost) < len(labels) and not is_beyond_chance:
         lost = [label for label in lost if shares[label] >= min(LEAST_LEVEL_ROWS / rows, 0.1)]
     lost.sort(key=lambda label: -shares[label])
     is_much = sum(shares[label] for label in lost) >= LEAST_LEVELS_LOST
