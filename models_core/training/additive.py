@@ -92,7 +92,7 @@ class AdditiveProblem:
             is_weighted=spec.weight is not None,
             is_automatic=spec.transform.auto,
         )
-        weigh = partial(_weighed, self.weighing, class_weights(data, fitted_inputs))
+        self.weigh = weigh = partial(_weighed, self.weighing, class_weights(data, fitted_inputs))
         self.rows, self._drawn = whole.derive(weigh), weigh(drawn)
         self.sample = self._drawn.in_blocks()
         totals = bare.derive(weigh).aggregate(
@@ -203,7 +203,7 @@ class AdditiveProblem:
         """Adds the pairs, and fits on all the rows."""
         search.add_pairs(plan, fitter, self.sample, search.ROUNDS)
         if not self.is_sampled:
-            self._finish(fitter, self.sample, FINAL_UPDATES)
+            self.finish(fitter, self.sample, FINAL_UPDATES)
             return
         gram_rows = GRAM_SAMPLES * len(self._drawn.target)
         if self.data.spec.transform.auto and self.count > gram_rows:
@@ -214,9 +214,10 @@ class AdditiveProblem:
                 with fitter.on(rows):
                     search.settle(fitter)
             search.add_pairs(plan, fitter, rows, rounds=1)
-            self._finish(fitter, rows, FINAL_UPDATES)
+            self.finish(fitter, rows, FINAL_UPDATES)
 
-    def _finish(self, fitter: AdditiveFitter, rows: Blocks[Located], updates: int) -> None:
+    def finish(self, fitter: AdditiveFitter, rows: Blocks[Located], updates: int) -> None:
+        """Fits the present terms on these rows, after so many updates of their priors."""
         with fitter.on(rows):
             fitter.improve(updates, is_last=True)
             directions = enumerate(variable.column.direction for variable in self.variables)
