@@ -20,6 +20,7 @@ from models_core.columns.category import CategoryInput
 from models_core.columns.cells import are_numbers
 from models_core.columns.date import DateCells
 from models_core.columns.date_parsing import ABSENT, layout_of
+from models_core.columns.imported import ImportedCategory
 from models_core.columns.levels import exact_moment, exact_number
 from models_core.columns.parsing import FLAGS, MISSING_WORDS, PADDING
 from models_core.errors import quote
@@ -58,7 +59,10 @@ def spellings(column: CategoryInput) -> LevelSpellings:
     """The usual spellings of the column's levels and blanks."""
     find, names = column.find, [*column.levels, *column.pooled]
     lowered = {"": find("")}
-    for spelling in (spelling for name in names for spelling in _usual_spellings(name)):
+    # An imported model may take a level in another letter case for an unseen one.
+    is_exact = isinstance(column, ImportedCategory) and column.matches_case
+    folded = [name for name in names if not is_exact or name.lower() == name.upper()]
+    for spelling in (spelling for name in folded for spelling in _usual_spellings(name)):
         if (level := column.index.find(spelling.lower())) != UNSEEN:
             lowered[spelling.lower()] = lowered[spelling.translate(_ASCII_LOWER)] = level
     lowered |= {word: find(word) for word in FLAGS if find(word) != UNSEEN}

@@ -9,6 +9,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from app.export.sql_query import DOUBLE, Query, case, searched, text, when_any
 from models_core.arrays import Floats
 
@@ -69,7 +71,7 @@ def _position(whole: str, part: str) -> str:
 
 
 def packed_lookup(query: Query, level: str, values: Floats) -> str:
-    """The value at a level's index. The last is that of UNSEEN, and a NULL index gives NULL."""
+    """The value at a level's index. The last is that of UNSEEN, and NULL or NaN gives NULL."""
     numerals = [repr(value) for value in [values[-1].item(), *values[:-1].tolist()]]
     width = max(map(len, numerals))
     starts = range(0, len(numerals), IN_A_STRING)
@@ -81,6 +83,8 @@ def packed_lookup(query: Query, level: str, values: Floats) -> str:
     # The SQL for a remainder is %, which some drivers take for a parameter.
     place = f"{level} + 1 - {IN_A_STRING} * CAST(FLOOR(({level} + 1.5) / {IN_A_STRING}) AS INTEGER)"
     numeral = query.define("numeral", f"SUBSTR({chosen}, 1 + {width} * ({place}), {width})")
+    if np.isnan(values).any():
+        numeral = f"NULLIF(TRIM({numeral}), 'nan')"
     return f"CAST({numeral} AS {DOUBLE})"
 
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from models_core.columns.base import UNSEEN, Input
+from models_core.columns.base import Input
 from models_core.columns.date import DateCells
 from models_core.columns.date_parsing import ISO
 from models_core.columns.number import NumericInput
 from models_core.columns.parsing import NO_RULES, ReadingRules
 from models_core.drift.reference import Distribution
 from models_core.errors import Notice, listing, quote
+from models_core.importing import rules_withdrawn
 from models_core.metrics.comparison import have_same_classes
 from models_core.model import Model
 from models_core.predictor import Predictor
@@ -109,8 +110,11 @@ def _answer_changes(old: Model, new: Model) -> Iterator[AliasChange]:
     if before.nonconformity and not after.nonconformity:
         yield _change(
             "answers_withdrawn",
-            "The new model had no test rows, so `interval` is refused. Train it with some.",
+            "The new model had no test rows, so `interval` is refused. Train it with some, or "
+            "import it with a dataset.",
         )
+    for withdrawn in rules_withdrawn(before, after):
+        yield _change("answers_withdrawn", withdrawn)
 
 
 def _column_changes(old_model: Model, new_model: Model) -> Iterator[AliasChange]:
@@ -125,7 +129,7 @@ def _column_changes(old_model: Model, new_model: Model) -> Iterator[AliasChange]
             added,
         )
     shared = [(before, column) for before, column in pairs if before]
-    rows = min(model.metrics.train.rows for model in (old_model, new_model))
+    rows = _fewest_rows(old_model, new_model)
     scales = _scales(old_model), _scales(new_model)
     units = {
         c.name: why
@@ -163,6 +167,11 @@ def _column_changes(old_model: Model, new_model: Model) -> Iterator[AliasChange]
         )
 
 
+def _fewest_rows(*models: Model) -> int:
+    """A model that was imported with no dataset has no rows, and no figure that rests on them."""
+    return min((model.rows for model in models if model.rows), default=1)
+
+
 def _misreading(old: Input, new: Input) -> str | None:
     """How the new input would read a cell differently, in words that follow the column's name."""
     if _sort_of_cell(old) != _sort_of_cell(new):
@@ -188,7 +197,8 @@ def _lost_levels(old: Input, new: Input, rows: int) -> dict[str, float]:
     if not labels or not new.is_one_hot:
         return {}
     found = new.values(Table.from_columns({new.name: labels}))
-    lost = [label for label, at in zip(labels, found, strict=True) if at == UNSEEN]
+    count = len(new.known_labels)
+    lost = [label for label, at in zip(labels, found, strict=True) if not 0 <= at < count]
     # A rare level is missing from other rows by chance, which halves with each further row it had.
     by_chance = sum(
         shares[label] / 2 ** min(max(shares[label] * rows - 1, 0), 60) for label in labels
@@ -209,7 +219,7 @@ def _other_unit(before: ReadingRules, after: ReadingRules) -> str | None:
 
 def _other_target_unit(old: Model, new: Model) -> str | None:
     rules = (model.predictor.role_readings.get(model.spec.target, NO_RULES) for model in (old, new))
-    rows = min(model.metrics.train.rows for model in (old, new))
+    rows = _fewest_rows(old, new)
     return _other_unit(*rules) or _other_scale(_target_scale(old), _target_scale(new), rows)
 
 
@@ -234,7 +244,7 @@ def _is_even(own: Distribution) -> bool:
 
 def _target_scale(model: Model) -> Span | None:
     """The mean, give or take the mean distance from it. A trend may carry it anywhere."""
-    train = model.metrics.train
+    train = model.metrics.train or model.metrics.test
     if not isinstance(train, RegressionScores) or not train.baseline or not train.baseline.mae:
         return None
     return Span(model.prior[0] - train.baseline.mae, model.prior[0] + train.baseline.mae, False)

@@ -132,6 +132,7 @@ def own_tables(encoder: Encoder, weights: Weights) -> list[TermTable]:
     return [
         TermTable.of([(place, axis)], cells)
         for place, column in zip(encoder.other_places, encoder.others, strict=True)
+        if column.own_axes()
         for axis, cells in zip(
             column.own_axes(),
             column.slot_tables(weights.by_column[encoder.slots[place]]),
