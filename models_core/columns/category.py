@@ -50,6 +50,8 @@ POOLED_NAME = "(other)"
 RARE_BASELINES = ((2, 2), (RARE_COUNT, 4), (30, 10))
 """A level is rare with fewer than so many rows, beside one that is so many times larger."""
 SLIGHT_BASELINE = 0.01
+NO_LEVEL = " (none)"
+"""Names are trimmed, so this is no level's."""
 SHOWN_LEVELS = 100
 """Of a packed category, in its effect."""
 SHARE_DIGITS = 6
@@ -167,6 +169,15 @@ class CategoryInput(Input):
         rounded = np.array([float(f"{share:.{SHARE_DIGITS}g}") for share in distinct.tolist()])
         changes = {"shares": rounded[places].tolist(), "weights": PackedLevelWeights()}
         return self.model_copy(update=changes)
+
+    def unpacked(self) -> "CategoryInput":
+        """With a term for every level, after a baseline that no row has."""
+        return CategoryInput(
+            name=self.name,
+            levels=[NO_LEVEL, *self.levels],
+            shares=[0.0, *self.shares],
+            pooled=self.pooled,
+        )
 
     def with_weights(self, weights: Floats) -> Self:
         """A packed column after its fit. `weights` is all levels but the baseline × scores."""

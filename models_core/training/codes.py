@@ -5,6 +5,7 @@ differs from one to the next by far more than chance, and neighbours are no more
 A measurement of a group carries the group's effect too, so any sign of one keeps it a number.
 """
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from operator import add
@@ -14,7 +15,7 @@ from scipy import special
 
 from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
-from models_core.columns.names import is_named_like_code, is_named_like_measure
+from models_core.columns.names import OWNERS_OF_IDS, is_named_like_code, is_named_like_measure
 from models_core.features.keys import cell_keys, mixed_keys, row_keys, target_keys
 from models_core.features.rows import RawRows, label_keys
 from models_core.spec import Spec
@@ -25,6 +26,8 @@ from models_core.training.scan import ColumnScan
 SAMPLE_ROWS = 20_000
 SAMPLE_CELLS = 1 << 20
 ROWS_A_VALUE = 3
+MANY_OWNERS = 1_000
+"""A column called `user` whose whole numbers span so many has too few rows of each to test."""
 LEAST_VALUES = 20
 """Fewer values of a measurement may look unordered by luck."""
 LEAST_LONG_VALUES = 5
@@ -48,7 +51,7 @@ LEAST_SIGNAL = 3.0
 def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[str]:
     """The numeric features that are codes, and of which the request says nothing else."""
     numbers, settled = scan.tally.numbers, {*spec.declared_kinds, *spec.roles.values()}
-    codes, suspects = [], []
+    codes, owners, suspects = [], [], []
     for name, at in scan.tally.positions.items():
         low, high = float(numbers.minimum[at]), float(numbers.maximum[at])
         # A flag of 0 and 1 is the same model either way.
@@ -56,10 +59,19 @@ def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[st
         if name in settled or not is_whole or spans_compact_dates(scan, name):
             continue
         if (values := scan.id_values.get(name)) is None:
-            if 0 <= low <= high + 1 - LEAST_VALUES and not is_named_like_measure(name):
+            if (
+                spec.transform.auto
+                and re.fullmatch(OWNERS_OF_IDS, name.lower())
+                and high - low >= MANY_OWNERS
+            ):
+                owners.append(name)
+            elif 0 <= low <= high + 1 - LEAST_VALUES and not is_named_like_measure(name):
                 suspects.append(name)
         elif is_named_like_code(name) and not (values % 1).any() and not is_id(scan, name):
             codes.append(name)
+    if owners:
+        _, columns = _sample(blocks, scan, owners)
+        codes += [n for n, own in zip(owners, columns, strict=True) if not np.nansum(own % 1)]
     # New groups would have new values, of which levels know nothing.
     if not suspects or spec.validation.group or scan.rows < ROWS_A_VALUE * LEAST_LONG_VALUES:
         return codes

@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
+from models_core.columns.base import Input
+from models_core.columns.category import packed_inputs
 from models_core.columns.text import TextInput, text_inputs
 from models_core.columns.word_weights import MOST_WEIGHTS, TermWeights
 from models_core.errors import DataError, Notice
@@ -222,11 +224,18 @@ def learn_with_text(
     )
     link: LinkName = "logistic" if problem.link == "sign" and learnt.rescaling else problem.link
     is_binary = link == "logistic" and design.scores == 1
-    inputs = [texts.get(column.name, column) for column in fitted_inputs.inputs]
+    packed: dict[str, Input] = {}
+    terms = design.builder.terms
+    if design.level_variances:
+        packed, intercepts, coefficients = _repacked(
+            fitted_inputs, design, intercepts, coefficients
+        )
+        terms = terms[: coefficients.shape[1]]
+    inputs = [(texts | packed).get(column.name, column) for column in fitted_inputs.inputs]
     predictor = Predictor(
         inputs=inputs,
         array_columns=fitted_inputs.names,
-        terms=design.builder.terms,
+        terms=terms,
         intercepts=intercepts.tolist(),
         coefficients=coefficients.tolist(),
         classes=data.classes,
@@ -256,6 +265,9 @@ def _design(data: Dataset, fitted_inputs: FittedInputs) -> TextDesign:
         raise not_applicable("`monotone` needs a number or two classes to predict. Leave it out.")
     # With many classes, each column keeps only the terms that there is room for.
     room = MOST_WEIGHTS // (len(texts) * max(classes, 1))
+    unpacked = {column.name: column.unpacked() for column in packed_inputs(others)}
+    variances = _level_variances(data, fitted_inputs.keeping([c.name for c in others]))
+    others = [unpacked.get(column.name, column) for column in others]
     builder = DesignBuilder(others, spec.transform, data.is_complete)
     return TextDesign.of(
         builder,
@@ -264,7 +276,42 @@ def _design(data: Dataset, fitted_inputs: FittedInputs) -> TextDesign:
         class_weights(data, fitted_inputs),
         classes,
         spec.options,
+        variances,
     )
+
+
+def _level_variances(data: Dataset, others: FittedInputs) -> dict[str, float]:
+    """For each packed category, the variance that a fit without the text finds, in its units."""
+    if not packed_inputs(others.inputs):
+        return {}
+    # Imported on use, so that other models of text never wait for its loops.
+    from models_core.fit.additive.search import settle
+    from models_core.training.additive import AdditiveProblem
+
+    problem = AdditiveProblem(data, others, lambda _: None, is_simple=True)
+    fitter = problem.own_effects(problem.plan())
+    if problem.is_sampled:
+        with fitter.on(problem.rows):
+            settle(fitter)
+    # The text fit has no dispersion, and its weights have a mean of 1.
+    unit = fitter.totals.weight / fitter.totals.observations / fitter.dispersion
+    return {
+        problem.variables[t.marginal.index].column.name: t.variance * unit for t in fitter.levels
+    }
+
+
+def _repacked(
+    fitted_inputs: FittedInputs, design: TextDesign, intercepts: Floats, coefficients: Floats
+) -> tuple[dict[str, Input], Floats, Floats]:
+    """The packed categories with their weights, the intercepts, and the other coefficients."""
+    encoder, is_listed = design.builder.encoder, np.full(coefficients.shape[1], True)
+    slots = {column.name: own for column, own in zip(encoder.inputs, encoder.slots, strict=True)}
+    packed: dict[str, Input] = {}
+    for column in packed_inputs(fitted_inputs.inputs):
+        table, is_listed[slots[column.name]] = coefficients[:, slots[column.name]].T, False
+        packed[column.name] = column.with_weights(table[1:] - table[0])
+        intercepts = intercepts + table[0]
+    return packed, intercepts, coefficients[:, is_listed]
 
 
 def _link(spec: Spec, scores: int) -> LinkName:

@@ -88,6 +88,28 @@ def test_an_id_is_left_out_only_if_it_never_repeats():
     assert model.predictor.inputs[0].is_packed
 
 
+def test_numbered_merchants_are_levels():
+    assert auto(orders(3_000, name=int)[0]).predictor.inputs[0].is_packed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "spread"), [("number", 0.8), ("number", 0), ("three", 0.8)])
+def test_levels_are_kept_and_shrunk_beside_text(kind, spread):
+    def with_notes(table):
+        notes = np.where(table.pop("x") > 0, "very good", "quite bad")
+        return table | {"note": notes.tolist()}
+
+    def loss(model, table):
+        if kind == "number":
+            return mean_squared_error(table["y"], predictions(model, table))
+        return log_loss(table["y"], model.scorer().probability(Table.from_columns(table)))
+
+    table, later = (with_notes(orders(8_000, kind, seed, spread=spread)[0]) for seed in (0, 1))
+    worded = auto(table, ALGORITHMS[kind], columns={"note": {"kind": "text"}})
+    assert "pooled_levels" not in warned(worded)
+    assert loss(worded, later) < 1.015 * loss(auto(table, ALGORITHMS[kind]), later)
+
+
 def test_a_plain_model_and_a_stated_ridge_still_pool():
     table, _ = orders(4_000, levels=1_200)
     assert "pooled_levels" in warned(fitted(table, "linear", **NO_TEST))

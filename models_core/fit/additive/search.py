@@ -93,7 +93,7 @@ def rank_pairs(fitter: AdditiveFitter, marginals: Sequence[Marginal]) -> list[Pa
         information = down**2 @ curvature @ across**2 / dispersion
         # Where residuals are larger than the model expects, they must not pass for signal.
         spread = down**2 @ squares @ across**2 / dispersion / dispersion
-        squared_scores *= np.minimum(1, information / np.maximum(spread, 1e-300))
+        squared_scores *= information / np.maximum(np.maximum(spread, information), 1e-300)
         for gain, variance in zip(gains, variances, strict=True):
             signal = variance * information
             gain += (squared_scores * variance / (1 + signal) - np.log1p(signal)).sum(

@@ -6,7 +6,7 @@ by class. A row's shard depends on its serial alone, so the blocks cannot change
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -211,6 +211,8 @@ class TextDesign:
     has_intercept: bool
     counts_copies_once: bool
     """Whether rows that repeat beyond chance share one row's weight."""
+    level_variances: Mapping[str, float]
+    """By column: the prior variance of each level, where one was learnt."""
 
     @classmethod
     def of(
@@ -221,6 +223,7 @@ class TextDesign:
         weights: Floats | None,
         classes: int,
         options: Options,
+        level_variances: Mapping[str, float],
     ) -> Self:
         """`builder` makes the other columns' terms from `rows`. `weights` are the classes'."""
         ramps, has_intercept = Ramps.of(builder), options.intercept
@@ -255,6 +258,7 @@ class TextDesign:
             has_intercept=has_intercept,
             # A stated penalty is for the rows as they are given.
             counts_copies_once=options.l2 in (None, "auto"),
+            level_variances=level_variances,
         )
 
     @property
@@ -291,12 +295,16 @@ class TextDesign:
         Each column, and each set of columns that are multiplied, gets an equal share.
         """
         builder = self.builder
-        owners = builder.encoder.owners
-        groups = [str(np.unique(owners[builder.terms[at]])) for at in builder.order]
+        owners = builder.encoder.owners.tolist()
+        groups = [str(sorted({owners[c] for c in builder.terms[at]})) for at in builder.order]
         _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         variances = np.full(len(groups), OTHERS_VARIANCE / max(len(sizes), 1))
         # A row has one of a category's indicators, but may have all of a column's dense terms.
         variances[: builder.dense_terms] /= sizes[group_of[: builder.dense_terms]]
+        places = np.argsort(builder.order)
+        for column, slots in zip(builder.encoder.inputs, builder.encoder.slots, strict=True):
+            if column.name in self.level_variances:
+                variances[places[slots]] = self.level_variances[column.name]
         return np.concatenate([[INTERCEPT_VARIANCE if self.has_intercept else 0.0], variances])
 
     def shard(self, rows: Rows) -> Shard:
