@@ -1,11 +1,13 @@
 """The joint term as plain data: what the columns add to the score only together.
 
-It is linear in two kinds of feature. One is a row's similarity exp(−‖u − v‖) to each *landmark* v,
-where the row's *point* u is a sum of tables, one for each column. The other is a *rule*, which is 1
-where a few conditions all hold, and otherwise 0.
+It is linear in two kinds of feature. One is a row's similarity (1 + d) exp(−d) to each
+*landmark*, where d is its distance from the row's *point*: a sum of tables, one for each column.
+The other is a *rule*, which is 1 where a few conditions all hold, and otherwise 0.
 """
 
+import math
 from collections.abc import Iterable, Mapping
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,7 +17,7 @@ from models_core.columns.base import Input
 from models_core.records import Record
 
 JOINT_NAME = "(joint)"
-MOST_CONDITIONS = 4
+MOST_CONDITIONS = 6
 MOST_DIMENSIONS = 256
 
 Coordinate = Annotated[float, Field(ge=-1e100, le=1e100)]
@@ -36,13 +38,13 @@ class Placement(Record):
 class Condition(Record):
     column: str
     """The input's name."""
-    part: DatePart | None = None
+    part: DatePart | None = Field(None, exclude_if=not_)
     """Of a date: the part that is tested."""
     test: Literal["<", ">=", "=", "!="]
     """The first two are for a number, and the others for a level or a blank."""
     value: float | None
     """A number, the index of a level, or null for a blank."""
-    or_blank: bool = False
+    or_blank: bool = Field(False, exclude_if=not_)
     """For a number: whether a blank passes too."""
 
     def fits(self, axis: Axis) -> bool:
@@ -60,6 +62,13 @@ class Rule(Record):
     """What the rule then adds to each score."""
     share: float = Field(ge=0, le=1)
     """Of the training rows, how many it holds for."""
+
+    @property
+    def importance(self) -> float:
+        """The standard deviation of what it adds, as a root mean square over the scores."""
+        return math.hypot(*self.values) * math.sqrt(
+            self.share * (1 - self.share) / len(self.values)
+        )
 
 
 class JointTerm(Record):

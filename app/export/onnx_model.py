@@ -237,14 +237,18 @@ def _joint_term(
             for sides, cells in joint.tables
         ]
         squares = _squared_distances(graph, writer.add(placed), joint.landmarks.T)
-        similarities = graph.apply("Exp", graph.apply("Neg", graph.apply("Sqrt", squares)))
+        distances = graph.apply("Sqrt", squares)
+        decays = graph.apply("Exp", graph.apply("Neg", distances))
+        similarities = graph.apply("Mul", graph.apply("Add", distances, 1.0), decays)
         parts.append(graph.apply("MatMul", similarities, joint.weights.T))
     if joint.rules:
         holds = [
             writer.as_column(_holds(graph, own, variable(joint.places[own.column], own.part)))
             for own in joint.conditions
         ]
-        parts.append(graph.apply("MatMul", _products(graph, holds, joint.rules), joint.rule_values))
+        parts.append(
+            graph.apply("MatMul", _products(graph, holds, joint.rules), joint.rule_values.T)
+        )
     return parts
 
 

@@ -167,9 +167,15 @@ class Similarities:
     def __call__(self, terms: Floats) -> Floats:
         """Rows × landmarks, from rows × terms."""
         points = (terms - self._center) / self._scale
-        dots: Floats = points @ self._landmarks.T
         if self._kernel.type == "polynomial":
+            dots: Floats = points @ self._landmarks.T
             return (self._kernel.gamma * dots + 1) ** self._kernel.degree
-        lengths = (points**2).sum(axis=1)[:, None] + (self._landmarks**2).sum(axis=1)
-        similarities: Floats = np.exp(-self._kernel.gamma * np.maximum(lengths - 2 * dots, 0))
-        return similarities
+        return np.exp(-self._kernel.gamma * squared_distances(points, self._landmarks))
+
+
+def squared_distances(points: Floats, landmarks: Floats) -> Floats:
+    """Rows × landmarks, as ‖u‖² − 2 u·v + ‖v‖², in the precision of its arguments."""
+    squares: Floats = points @ (-2 * landmarks.T)
+    squares += (points**2).sum(axis=1)[:, None]
+    squares += (landmarks**2).sum(axis=1)
+    return np.maximum(squares, 0, out=squares)

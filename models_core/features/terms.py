@@ -14,7 +14,13 @@ import numpy as np
 from models_core.arrays import Codes, Floats, Ints
 from models_core.columns.base import Input, Values
 from models_core.errors import DataError
-from models_core.features.encoding import Encoded, Encoder, Similarities, TermValues
+from models_core.features.encoding import (
+    Encoded,
+    Encoder,
+    Similarities,
+    TermValues,
+    squared_distances,
+)
 from models_core.features.rows import Choice, Rows
 from models_core.fit.design import DesignBlock
 from models_core.predictor import KernelMap, Term
@@ -29,6 +35,7 @@ NULL_SIMILARITY = 1e-10
 DEFAULT_KERNEL_DEGREE = 3
 LANDMARK_SHARES = (0.6, 0.25, 0.15)
 """Unequal, so that three rows that are each other's nearest give three landmarks."""
+BLENDED_AT_ONCE = 100
 
 
 def list_terms(inputs: Sequence[Input], transform: Transform) -> list[Term]:
@@ -202,7 +209,7 @@ def nystrom(
     They are K(x, landmarks) K(landmarks, landmarks)^−½, so an L2 penalty on their coefficients is
     the kernel's own norm. `rows` is a random sample, rows × terms, that the landmarks are made of.
     """
-    points = _landmarks((rows - center) / scales, kernel.components)
+    points = blended_landmarks((rows - center) / scales, kernel.components)
     kernel_map = KernelMap(
         type=kernel.type,
         gamma=kernel.gamma or 1 / (total_variance or 1.0),
@@ -257,16 +264,21 @@ def _design_block(
     )
 
 
-def _landmarks(points: Floats, count: int) -> Floats:
+def blended_landmarks(points: Floats, count: int) -> Floats:
     """Blends each of the first points with its two nearest, since a model must hold no row."""
     points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
     shares = np.array(LANDMARK_SHARES[: len(points)])
-    blends, scaled = [], points / (np.abs(points).max() or 1)
-    for point in scaled[:count]:
+    scaled = points - points[0]
+    scaled /= np.abs(scaled).max() or 1
+    landmarks = np.zeros((min(count, len(points)), points.shape[1]))
+    for start in range(0, len(landmarks), BLENDED_AT_ONCE):
+        blends = landmarks[start : start + BLENDED_AT_ONCE]
         # Single precision keeps rounding, which depends on the blocks, from breaking ties.
-        distances = np.linalg.norm(scaled - point, axis=1).astype(np.float32)
-        blends.append(shares @ points[np.argsort(distances, kind="stable")[: len(shares)]])
-    landmarks: Floats = np.array(blends) / shares.sum()
+        squares = squared_distances(scaled[start : start + len(blends)], scaled).astype(np.float32)
+        for share in shares / shares.sum():
+            nearest = squares.argmin(axis=1)
+            blends += share * points[nearest]
+            squares[np.arange(len(blends)), nearest] = np.inf
     return landmarks
 
 

@@ -33,7 +33,7 @@ def load_joint_kernel() -> Any:
 
 
 class JointScorer:
-    """b + Σ wₖ exp(−‖u − vₖ‖) + Σ cᵣ [rule r holds], where u is the row's point."""
+    """b + Σ wₖ (1 + dₖ) exp(−dₖ) + Σ cᵣ [rule r holds], with dₖ the distance to landmark k."""
 
     def __init__(self, term: JointTerm, variables: Variables) -> None:
         encoder, scores = variables.encoder, len(term.intercepts)
@@ -59,7 +59,10 @@ class JointScorer:
         self.rules = [[known.setdefault(c, len(known)) for c in r.conditions] for r in term.rules]
         """Each rule, as indices of `conditions`."""
         self.conditions = list(known)
-        self.rule_values = np.array([rule.values for rule in term.rules]).reshape(-1, scores)
+        self.rule_values = (
+            np.array([rule.values for rule in term.rules]).reshape(-1, scores).T.copy()
+        )
+        """Scores × rules."""
         tested = [variables.index[self.places[own.column], own.part] for own in known]
         # A short rule repeats its conditions, so that all have one length.
         padded = [(rule * MOST_CONDITIONS)[:MOST_CONDITIONS] for rule in self.rules]
@@ -67,7 +70,7 @@ class JointScorer:
             self.intercepts,
             self.landmarks,
             self.weights,
-            encoder.numbers.means,
+            encoder.numbers.stand_ins,
             np.array(tested, dtype=np.intp),
             np.array([*map(bounds_of, known)], dtype=np.float64).reshape(-1, 4),
             np.array(padded, dtype=np.intp).reshape(-1, MOST_CONDITIONS),

@@ -8,6 +8,7 @@ from numba import types
 from models_core.arrays import Floats, Ints
 from models_core.compiler import compiled
 from models_core.fit.compiled.losses import exp
+from models_core.joint import MOST_CONDITIONS
 from models_core.scoring.kernel import add_scores
 
 __all__ = ["add_scores", "joint_scores"]
@@ -33,7 +34,7 @@ def joint_scores(
     intercepts: Floats,
     landmarks: Floats,
     weights: Floats,
-    means: Floats,
+    stand_ins: Floats,
     tested: Ints,
     bounds: Floats,
     rules: Ints,
@@ -42,11 +43,11 @@ def joint_scores(
     """Writes the term to `scores`, which is rows × scores.
 
     The first two arguments are of `InputValues`, and `points` is rows × dimensions. For each
-    condition, `tested` has its variable and `bounds` its `bounds_of`. `means` stand in for the
+    condition, `tested` has its variable and `bounds` its `bounds_of`. `stand_ins` are for the
     blanks of plain numbers. The rest are as in `JointScorer`.
     """
     similarities, holds = np.empty(landmarks.shape[1]), np.empty(len(tested))
-    width = leading.shape[1]
+    applies, width = np.empty(len(rules)), leading.shape[1]
     for row in range(len(scores)):
         for at in range(len(similarities)):
             similarities[at] = 0.0
@@ -56,22 +57,27 @@ def joint_scores(
                 gap = coordinate - landmarks[dimension, at]
                 similarities[at] += gap * gap
         for at in range(len(similarities)):
-            similarities[at] = exp(-math.sqrt(similarities[at]))
+            distance = math.sqrt(similarities[at])
+            similarities[at] = (1 + distance) * exp(-distance)
 
         for at in range(len(tested)):
             variable = tested[at]
             value = leading[row, variable] if variable < width else rest[row, variable - width]
-            if variable < len(means) and math.isnan(value):
-                value = means[variable]
+            if variable < len(stand_ins) and math.isnan(value):
+                value = stand_ins[variable]
             is_inside = (bounds[at, 0] <= value) & (value < bounds[at, 1])
             holds[at] = bounds[at, 3] if math.isnan(value) else is_inside == bounds[at, 2]
+
+        for rule in range(len(rules)):
+            product = 1.0
+            for at in range(MOST_CONDITIONS):
+                product *= holds[rules[rule, at]]
+            applies[rule] = product
 
         for score in range(len(intercepts)):
             total = intercepts[score]
             for at in range(len(similarities)):
                 total += weights[score, at] * similarities[at]
             for rule in range(len(rules)):
-                first = holds[rules[rule, 0]] * holds[rules[rule, 1]]
-                second = holds[rules[rule, 2]] * holds[rules[rule, 3]]
-                total += first * second * rule_values[rule, score]
+                total += rule_values[score, rule] * applies[rule]
             scores[row, score] = total

@@ -1,0 +1,86 @@
+"""The rows from which a joint term is learnt, with the additive model's scores as their offset."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from models_core.arrays import Floats, Ints
+from models_core.columns.axis import Axis
+from models_core.losses import Derivatives, Loss
+
+LEAST_INTEREST = 0.3
+"""Even a row that is predicted exactly is drawn this often, beside one with an average error."""
+
+
+class Variable(NamedTuple):
+    """A column, or one part of a date, that the term may read."""
+
+    column: str
+    axis: Axis
+    strength: float
+    """The standard deviation of its own effect."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows run along the last axis of every array."""
+
+    values: Floats
+    """Variables × rows: a number with NaN for a blank, or a level's index."""
+    offset: Floats
+    """Scores × rows."""
+    target: Floats
+    weight: Floats
+    count: Floats
+    """How many independent observations each row stands for."""
+    clusters: Floats
+    """A key that rows share if they may err together."""
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, rows: slice | Ints) -> Self:
+        return type(self)(*(array[..., rows] for array in vars(self).values()))
+
+    def standardised(self, loss: Loss) -> tuple[Self, float]:
+        """The same problem in numbers near 1, as single precision needs, and its unit of score."""
+        rows, unit = self, 1.0
+        if loss.link == "identity":
+            errors = self.target - self.offset[0]
+            unit = math.sqrt(np.average(errors**2, weights=self.weight)) or 1.0
+            rows = replace(self, target=errors / unit, offset=np.zeros_like(self.offset))
+        curvature = rows.derivatives(loss).weight.mean()
+        return replace(rows, weight=rows.weight / curvature), unit
+
+    def derivatives(self, loss: Loss, added: Floats | float = 0.0) -> Derivatives:
+        """Of each row's weighted loss, at the offset plus `added`."""
+        gradient, curvature = loss.derivatives(self.target, self.offset + added)
+        return Derivatives(gradient * self.weight, curvature * self.weight)
+
+    def interest(self, loss: Loss) -> Floats:
+        """How much each row has to teach, which grows with its error."""
+        errors = np.linalg.norm(self.derivatives(loss).gradient, axis=0)
+        interest: Floats = errors / (errors.mean() or 1.0) + LEAST_INTEREST
+        return interest
+
+    def thinned(self, loss: Loss, size: int, random: np.random.Generator) -> Self:
+        """About so many rows, drawn by their interest and weighted to stand for them all."""
+        if len(self) <= size:
+            return self
+        interest = self.interest(loss)
+        chances = np.minimum(interest * (size / interest.sum()), 1.0)
+        kept = np.flatnonzero(random.random(len(self)) < chances)
+        return replace(self, weight=self.weight / chances).take(kept)
+
+
+def weighted_order(weights: Floats, random: np.random.Generator) -> Ints:
+    """The order of drawing without replacement, with chances in proportion to the weights."""
+    return np.argsort(random.exponential(size=len(weights)) / weights)
+
+
+def rounded(values: Floats, digits: int) -> Floats:
+    """With so many digits of the largest value, which makes the model's JSON much shorter."""
+    largest = float(np.abs(values).max(initial=0)) or 1.0
+    return np.round(values.astype(np.float64), digits - 1 - math.floor(math.log10(largest)))
