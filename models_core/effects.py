@@ -17,6 +17,7 @@ from pydantic import Field, ValidationError
 from models_core.arrays import Floats
 from models_core.columns.axis import Axis, DatePart, Position, interpolate
 from models_core.columns.base import Input
+from models_core.columns.category import CategoryInput
 from models_core.columns.text import TextInput, text_inputs
 from models_core.errors import DataError
 from models_core.features.encoding import Encoded
@@ -55,6 +56,9 @@ class Points(Record):
     counts days since 1970. It is null for levels and weekdays."""
     shares: list[float] | None
     """The share of the training data at or near each point; null where the model does not say."""
+    level_count: int | None = None
+    """Where a category has too many levels to list: how many. The points are then those that matter
+    most, and last the mean of all the others."""
 
 
 class Curve(Points):
@@ -265,6 +269,18 @@ class Margins:
         share = math.sqrt(_chi_squared_limit(max(test.freedom, 1)) / max(test.chi_squared, 1e-12))
         return Certainty(found.margins, chance_share=share)
 
+    def of_packed(self, column: CategoryInput, points: int) -> Certainty:
+        """The last point, which stands for the other levels, has no error."""
+        term = self._smooth.get((column.name, None))
+        if term is None or [len(row) for row in term.std_errors] != [points - 1] * self._scores:
+            return Certainty()
+        margins = np.vstack([np.abs(term.std_errors).T, np.full(self._scores, np.nan)])
+        # L levels with no effect get up to about 1.64 √(2L) degrees of freedom, and a weak effect's
+        # importance grows in proportion to those.
+        by_chance = 1.644854 * math.sqrt(2 * len(column.levels) * self._scores)
+        share = by_chance / max(term.freedom, by_chance)
+        return Certainty(NORMAL_REACH * margins, term.freedom, chance_share=share)
+
     def _of_coefficients(self, column: Input, axis: Axis, margins: Floats) -> Certainty:
         """`margins` are the column's encoded columns × scores."""
         if np.isnan(margins).all():
@@ -403,6 +419,9 @@ class _EffectFinder:
         for place, column in enumerate(self.inputs):
             if not column.is_feature or not column.own_axes():
                 continue
+            if isinstance(column, CategoryInput) and column.is_packed:
+                yield self._packed_effect(place, column)
+                continue
             axes, tables, certainties = zip(*self._own_tables(place), strict=True)
             if influence is not None and place in self.mixed:
                 importance = float(influence[place])
@@ -419,6 +438,22 @@ class _EffectFinder:
                 least_importance=_least(importance, certainties),
                 curves=curves,
             )
+
+    def _packed_effect(self, place: int, column: CategoryInput) -> Effect:
+        effects, shares = column.level_effects(), np.array(column.shares)
+        axis = column.own_axes()[0].keeping(column.strongest_levels())
+        totals = np.column_stack([np.bincount(axis.groups, shares * own) for own in effects.T])
+        table = totals / np.maximum(axis.shares, 1e-300)[:, None]
+        certainty = self.margins.of_packed(column, axis.size)
+        points, importance = self._points(place, axis), _deviation(effects, column.shares)
+        estimates = self._estimates(table, certainty)
+        return Effect(
+            columns=[column.name],
+            kind=column.kind,
+            importance=importance,
+            least_importance=_least(importance, [certainty]),
+            curves=[Curve(**dict(points), **estimates)],
+        )
 
     def _own_tables(self, place: int) -> Iterator[tuple[Axis, Floats, Certainty]]:
         """For each axis of the input, its centred effect as slots × scores."""
@@ -532,6 +567,7 @@ class _EffectFinder:
         return Points(
             part=axis.part,
             labels=column.slot_labels(axis),
+            level_count=len(axis.groups) if column.is_packed else None,
             positions=None if axis.groups or axis.part == "weekday" else axis.knots,
             shares=None if column.has_powers and self.sample is None else axis.shares,
         )
