@@ -155,7 +155,8 @@ def profile(scorer: Scorer, places: Sequence[int], axes: Sequence[Axis]) -> Floa
 
     It is slots × scores for one input, and slots × slots × scores for two.
     """
-    grids = np.meshgrid(*(axis.knots or range(axis.size) for axis in axes), indexing="ij")
+    slots = (axis.knots + [math.nan] * axis.has_blank or range(axis.size) for axis in axes)
+    grids = np.meshgrid(*slots, indexing="ij")
     # The last row stays at every average.
     rows = scorer.encoder.typical(grids[0].size + 1)
     for place, grid in zip(places, grids, strict=True):
@@ -363,6 +364,7 @@ def _coefficient_margins(model: Model) -> Floats:
 
 def effects_of(model: Model) -> Effects:
     """Reads every column's and pair's effect off a model, with no need of its dataset."""
+    model.predictor.check_averages("no_averages", "Each effect")
     try:
         with np.errstate(all="ignore"):
             reader = _EffectFinder(model)
@@ -417,7 +419,7 @@ class _EffectFinder:
         if not self.is_additive and self.sample is not None:
             influence = joint_influence(self.scorer, self.sample)
         for place, column in enumerate(self.inputs):
-            if not column.is_feature or not column.own_axes():
+            if not column.is_feature or not column.effect_axes():
                 continue
             if isinstance(column, CategoryInput) and column.is_packed:
                 yield self._packed_effect(place, column)
@@ -459,7 +461,7 @@ class _EffectFinder:
         """For each axis of the input, its centred effect as slots × scores."""
         column, slots = self.inputs[place], self.scorer.encoder.slots[place]
         tables = column.slot_tables(self.scorer.weights.by_column[slots])
-        for axis, table in zip(column.own_axes(), tables, strict=True):
+        for axis, table in zip(column.effect_axes(), tables, strict=True):
             shown = self._finer(place, axis)
             if place in self.mixed and not column.is_smooth:
                 yield shown, profile(self.scorer, [place], [shown]), Certainty()
@@ -473,7 +475,7 @@ class _EffectFinder:
 
     def _finer(self, place: int, axis: Axis) -> Axis:
         column = self.inputs[place]
-        if not column.has_powers or axis.size == 1:
+        if not column.has_powers or axis.size == 1 or axis.has_blank:
             return axis
         is_large = len(self.inputs) * len(self.predictor.intercepts) > MOST_FINE_LINES
         steps = 1 if is_large and place not in self.mixed else LINE_STEPS
@@ -517,7 +519,7 @@ class _EffectFinder:
             columns = [self.inputs[place] for place in places]
             if any(column.is_smooth for column in columns):
                 continue
-            axes = [self._finer(place, self.inputs[place].own_axes()[0]) for place in places]
+            axes = [self._finer(place, self.inputs[place].effect_axes()[0]) for place in places]
             axes = [axis if axis.groups else axis.coarsened(PRODUCT_KNOTS) for axis in axes]
             yield self._pair(places, axes, interaction(self.scorer, places, axes), Certainty())
 

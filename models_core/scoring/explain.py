@@ -63,6 +63,7 @@ class Explainer:
                 "A kernel model mixes all its columns in every term, so `explain` cannot split its "
                 "score among them. Leave `explain` out, or train with `transform.degree` instead.",
             )
+        scorer.predictor.check_averages("not_explainable", "`explain`")
         self._scorer = scorer
         self._lines = len(scorer.predictor.contributors)
         self._groups = _group_terms(scorer)
@@ -72,9 +73,13 @@ class Explainer:
             place: encoder.inputs[place].average() @ weights.by_column[encoder.slots[place]]
             for place in scorer.offset_effects
         }
+        # The kernel measures a number from its stand-in, which an import may set off the mean.
+        numbers = encoder.numbers
+        for at in np.flatnonzero(gaps := numbers.means - numbers.stand_ins).tolist():
+            self._average_offsets[numbers.places[at]] = gaps[at] * scorer.slopes[at]
         self._baselines = (
             scorer.intercepts
-            + encoder.numbers.means @ scorer.slopes
+            + numbers.stand_ins @ scorer.slopes
             + sum(table.average for table in scorer.tables)
             + sum(self._average_offsets.values())
             + scorer.joint_values.products(self._average_factors)[0] @ weights.joint
