@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -18,12 +18,15 @@ from models_core.arrays import Floats
 from models_core.columns.axis import Axis, DatePart, Position, interpolate
 from models_core.columns.base import Input
 from models_core.columns.category import CategoryInput
+from models_core.columns.curve import SmoothInput
 from models_core.columns.text import TextInput, text_inputs
 from models_core.errors import DataError
 from models_core.features.encoding import Encoded
+from models_core.joint import Condition, JointTerm
 from models_core.links import LinkName
 from models_core.model import Model
-from models_core.records import Record
+from models_core.predictor import Predictor
+from models_core.records import JointFindings, Record
 from models_core.scoring.explain import Explainer, Rival, measured_against
 from models_core.scoring.scorer import Scorer
 from models_core.table import Label, Table
@@ -37,7 +40,7 @@ WORK = 300_000_000
 NORMAL_REACH = 1.959964
 """A margin, in standard errors."""
 
-STRONGEST_WORDS = 20
+STRONGEST_WORDS, STRONGEST_RULES = 20, 10
 LINE_STEPS = 24
 PRODUCT_KNOTS = 7
 MOST_FINE_LINES = 2_000
@@ -96,11 +99,32 @@ class Word(Record):
     """Its weight in the score. A negative one lowers it."""
 
 
+class StatedRule(Record):
+    when: list[str]
+    """Its conditions in words, such as `age < 30.5`. All must hold."""
+    share: float
+    """Of the training rows, how many it holds for."""
+    values: list[float]
+    """What it then adds to each score."""
+
+
+class JointEffect(JointFindings):
+    """What the columns add only together."""
+
+    landmarks: int
+    """How many landmarks the term has."""
+    rules: int
+    """How many rules it has."""
+    strongest_rules: list[StatedRule]
+    """Those that move the score most. Rules overlap, so a row's total is that of many."""
+
+
 class Effect(Record):
     columns: list[str]
-    """The column, or the two of a pair. A pair of two parts of a date names it twice."""
+    """The column; the two of a pair, which for two parts of a date names it twice; or those that
+    the joint term reads, from the one that it leans on most."""
     kind: str
-    """The column's kind, or `pair`."""
+    """The column's kind, `pair` or `joint`."""
     importance: float
     """The standard deviation of the effect over the training data."""
     least_importance: float | None = None
@@ -112,6 +136,8 @@ class Effect(Record):
     """The effect of a pair."""
     words: list[list[Word]] | None = None
     """For text: each score's strongest words. A lone score also has those that lower it most."""
+    joint: JointEffect | None = None
+    """For the joint term."""
 
 
 class Effects(Record):
@@ -124,8 +150,8 @@ class Effects(Record):
     """With three or more classes: whether each class's effect is less the mean over the classes,
     or is that of its own model against the others."""
     additive: bool
-    """Whether the effects add up to the score, less a constant and any exposure. If not, a curve is
-    the column's profile with the others at their averages."""
+    """Whether the curves and tables add up to the score, less a constant and any exposure. If not,
+    there is a joint term, or a curve is the column's profile with the others at their averages."""
     choices: list[str]
     """What the fit chose, in sentences."""
     effects: list[Effect]
@@ -176,7 +202,8 @@ def affordable_rows(scorer: Scorer) -> int:
     """How many rows this model can score within `WORK`."""
     predictor = scorer.predictor
     width = len(predictor.intercepts) + (len(scorer.weights.joint) if predictor.kernel else 0)
-    return WORK // (max(len(predictor.terms), 1) * (width + 10))
+    joint = scorer.joint_term.products_a_row if scorer.joint_term else 0
+    return WORK // (max(len(predictor.terms), 1) * (width + 10) + joint)
 
 
 def joint_influence(scorer: Scorer, sample: Encoded) -> Floats:
@@ -373,11 +400,13 @@ def effects_of(model: Model) -> Effects:
         detail = "An effect is too large for a number. Check the columns' values and their units."
         raise DataError("not_finite", detail) from None
     effects += map(_text_effect, text_inputs(model.predictor.inputs))
+    if (term := model.predictor.joint) and model.smoothing and model.smoothing.joint:
+        effects.append(_joint_effect(model.predictor, term, model.smoothing.joint))
     return Effects(
         link=model.predictor.link,
         score_labels=model.predictor.score_labels,
         measured_against=measured_against(model.predictor),
-        additive=reader.is_additive,
+        additive=reader.is_additive and term is None,
         choices=model.smoothing.choices if model.smoothing else [],
         effects=sorted(effects, key=lambda effect: -effect.importance),
     )
@@ -387,6 +416,36 @@ def _text_effect(text: TextInput) -> Effect:
     strongest = text.strongest_words(STRONGEST_WORDS)
     words = [[Word(word=word, weight=weight) for word, weight in own] for own in strongest]
     return Effect(columns=[text.name], kind=text.kind, importance=text.importance, words=words)
+
+
+def _joint_effect(predictor: Predictor, term: JointTerm, findings: JointFindings) -> Effect:
+    inputs = {column.name: column for column in predictor.inputs}
+    strongest = [
+        StatedRule(
+            when=[_condition_in_words(own, inputs[own.column]) for own in rule.conditions],
+            share=rule.share,
+            values=between_classes(np.array([rule.values]))[0].tolist(),
+        )
+        for rule in term.rules[:STRONGEST_RULES]
+    ]
+    counts = {"landmarks": len(term.landmarks), "rules": len(term.rules)}
+    joint = JointEffect(**dict(findings), **counts, strongest_rules=strongest)
+    return Effect(columns=[*joint.leans_on], kind="joint", importance=joint.importance, joint=joint)
+
+
+def _condition_in_words(condition: Condition, column: Input) -> str:
+    part, value = condition.part, condition.value
+    name = f"{column.name} ({part})" if part else column.name
+    test = {"<": "<", ">=": "≥", "=": "is", "!=": "is not"}[condition.test]
+    if value is None:
+        return f"{name} {test} blank"
+    if isinstance(column, CategoryInput):
+        return f"{name} {test} {column.levels[int(value)] or 'blank'}"
+    label: Label = f"{value:.15g}"
+    axis = next(own for own in column.own_axes() if own.part == part)
+    if part in ("weekday", "season") and axis.knots[0] <= value <= axis.knots[-1]:
+        label = cast(SmoothInput, column).knot_label(axis, math.ceil(value))
+    return f"{name} {test} {label}{' or blank' if condition.or_blank and axis.has_blank else ''}"
 
 
 class _EffectFinder:
