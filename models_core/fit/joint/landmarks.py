@@ -7,7 +7,7 @@ Matérn's (1 + d) exp(−d). All large products are in single precision, which i
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import linalg
@@ -52,14 +52,14 @@ POINT_DIGITS, WEIGHT_DIGITS = 5, 8
 class Coordinates(NamedTuple):
     """What one variable gives a row."""
 
-    index: int
-    """Of the variable."""
+    variable: int
+    """Its place among the variables."""
     axis: Axis
     table: Floats
     """Slots × coordinates."""
 
     def of(self, rows: Sample) -> Floats:
-        position = self.axis.locate(rows.values[self.index])
+        position = self.axis.locate(rows.values[self.variable])
         return interpolate(self.axis.extended(self.table), position).astype(np.float32)
 
 
@@ -94,7 +94,8 @@ def _of_number(axis: Axis) -> tuple[Axis, Floats]:
 
     def z_scores(values: Floats) -> Floats:
         centred = (values - shares @ values) / (np.ptp(values) or 1.0)
-        return np.clip(centred / (np.sqrt(shares @ centred**2) or 1.0), -FURTHEST, FURTHEST)
+        scores: Floats = centred / (np.sqrt(shares @ centred**2) or 1.0)
+        return scores.clip(-FURTHEST, FURTHEST)
 
     if axis.part in PERIODS:
         angles = 2 * np.pi * knots / PERIODS[axis.part]
@@ -102,6 +103,11 @@ def _of_number(axis: Axis) -> tuple[Axis, Floats]:
     else:
         table = (z_scores(knots) + z_scores(np.cumsum(shares) - shares / 2))[:, None] / 2
     return axis, linalg.block_diag(table, [[1.0]]) if axis.has_blank else table
+
+
+def _single(values: Floats) -> Floats:
+    """In single precision, which the types here do not tell from double."""
+    return cast(Floats, values.astype(np.float32))
 
 
 def similarities(points: Floats, landmarks: Floats) -> Floats:
@@ -119,7 +125,7 @@ class _Features:
     """Similarities, whitened so that an L2 penalty is the kernel's own norm (Nyström's method)."""
 
     def __init__(self, landmarks: Floats) -> None:
-        self.landmarks = landmarks.astype(np.float32)
+        self.landmarks = _single(landmarks)
         exact = landmarks.astype(np.float64)
         among = similarities(exact, exact) + JITTER * np.eye(len(exact))
         root = linalg.cholesky(among, lower=True, check_finite=False)
@@ -133,7 +139,7 @@ class _Features:
 
     def weights(self, coefficients: Floats) -> Floats:
         """Scores × landmarks, from scores × features."""
-        return coefficients @ self._whitener
+        return np.asarray(coefficients @ self._whitener)
 
 
 def learn_map(coordinates: Floats, rows: Sample, loss: Loss, random: np.random.Generator) -> Floats:
@@ -145,7 +151,7 @@ def learn_map(coordinates: Floats, rows: Sample, loss: Loss, random: np.random.G
     gradient, by_score = rows.derivatives(loss)
     curvature = by_score.mean(axis=0) + LEAST_CURVATURE * by_score.mean()
     drawn = weighted_order(curvature, random)[:TRIAL_ROWS]
-    coordinates, roots = coordinates[drawn], np.sqrt(curvature[drawn, None]).astype(np.float32)
+    coordinates, roots = coordinates[drawn], _single(np.sqrt(curvature[drawn, None]))
     residuals = (-gradient.T[drawn] / roots).astype(np.float32)
     landmarks = blended_landmarks(coordinates, min(TRIAL_LANDMARKS, len(drawn) // 2))
 
@@ -161,7 +167,7 @@ def learn_map(coordinates: Floats, rows: Sample, loss: Loss, random: np.random.G
             best, least_error = mapping, error
         if done == MAP_ROUNDS:
             break
-        weights = features.weights(coefficients).astype(np.float32)
+        weights = _single(features.weights(coefficients))
         products = _gradient_products(points[:GRADIENT_ROWS], roots, features.landmarks, weights)
         sizes, directions = linalg.eigh(mapping @ products @ mapping.T)
         sizes, directions = sizes[::-1][:DIMENSIONS].clip(0), directions[:, ::-1][:, :DIMENSIONS]
@@ -219,7 +225,9 @@ class _Likelihood(Preconditioner):
             run = slice(start, start + TRIAL_ROWS)
             weighted = design[run] * np.sqrt(curvature[run, None]).astype(np.float32)
             self._gram += weighted.T @ weighted
-        self._tolerance = TOLERANCE * loss.value(rows.target, rows.offset).ravel() @ rows.weight
+        self._tolerance = TOLERANCE * float(
+            (loss.value(rows.target, rows.offset) * rows.weight).sum()
+        )
 
     def minimum(self, penalty: float, start: Floats) -> Floats:
         # The guide's penalty also covers the rounding in a Gram matrix of single precision.
@@ -286,7 +294,7 @@ class LandmarkFit:
         ends = np.cumsum([own.table.shape[1] for own in self._coordinates])
         return [
             Placement(
-                column=self._variables[own.index].column,
+                column=self._variables[own.variable].column,
                 axis=own.axis,
                 values=rounded(own.table @ mapping, POINT_DIGITS).tolist(),
             )

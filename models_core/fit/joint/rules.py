@@ -53,8 +53,8 @@ Test = tuple[int, int, bool]
 class Splits(NamedTuple):
     """The ways to divide the rows by one variable."""
 
-    index: int
-    """Of the variable."""
+    variable: int
+    """Its place among the variables."""
     values: Floats
     """Thresholds in rising order, or levels' indices, or the one NaN that sets blanks apart."""
     median: float | None = None
@@ -62,12 +62,12 @@ class Splits(NamedTuple):
 
     def bins(self, rows: Sample) -> Bins:
         """For each row, the first split that it is inside; or one more than the last."""
-        values = rows.values[self.index]
+        values = rows.values[self.variable]
         if self.median is not None:
             filled = np.where(np.isnan(values), self.median, values)
             return np.searchsorted(self.values, filled, side="right").astype(np.uint8)
         if np.isnan(self.values[0]):
-            return (~np.isnan(values)).astype(np.uint8)
+            return np.asarray(~np.isnan(values), dtype=np.uint8)
         at = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
         return np.where(self.values[at] == values, at, len(self.values)).astype(np.uint8)
 
@@ -139,7 +139,7 @@ class RuleFit:
         self._bins = self._bins_of(rows)
         self._counts = np.array([len(own.values) for own in self._splits], dtype=np.intp)
         self._is_ordered = np.array([own.median is not None for own in self._splits], dtype=bool)
-        self._strengths = np.array([variables[own.index].strength for own in self._splits])
+        self._strengths = np.array([variables[own.variable].strength for own in self._splits])
         self._gains = np.zeros(len(self._splits))
         self._added = np.zeros_like(rows.offset)
         self._values: dict[tuple[Test, ...], Floats] = {}
@@ -163,7 +163,7 @@ class RuleFit:
         for tests, values in self._values.items():
             holds = [self._is_inside(at, split, self._bins) == side for at, split, side in tests]
             conditions = [
-                self._splits[at].condition(self._variables[self._splits[at].index], split, side)
+                self._splits[at].condition(self._variables[self._splits[at].variable], split, side)
                 for at, split, side in tests
             ]
             share = float(f"{np.all(holds, axis=0).mean():.3g}")

@@ -82,5 +82,7 @@ def weighted_order(weights: Floats, random: np.random.Generator) -> Ints:
 
 def rounded(values: Floats, digits: int) -> Floats:
     """With so many digits of the largest value, which makes the model's JSON much shorter."""
+    values = values.astype(np.float64)
     largest = float(np.abs(values).max(initial=0)) or 1.0
-    return np.round(values.astype(np.float64), digits - 1 - math.floor(math.log10(largest)))
+    places = digits - 1 - math.floor(math.log10(largest))
+    return np.asarray(values.round(places), dtype=np.float64)
