@@ -2,9 +2,12 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import TypeVar, TypeVarTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, TypeVarTuple
 
 from app.db.database import Database
 from app.db.files import DatasetFiles
@@ -38,6 +41,36 @@ class Context:
     files: DatasetFiles
     pool: ProcessPool
 
+    @asynccontextmanager
+    async def scratch(self) -> AsyncIterator[Path]:
+        """Gives a temporary folder. Removing a large file takes too long for the event loop."""
+        stack = ExitStack()
+        try:
+            yield await run_to_the_end(stack.enter_context, self.files.scratch())
+        except BaseException as error:
+            # The folder's own manager turns an OSError into a refusal that names the disk's fault.
+            await run_to_the_end(stack.__exit__, type(error), error, error.__traceback__)
+            raise
+        await run_to_the_end(stack.close)
+
+    async def query_in_helper(
+        self, size: int, function: Callable[[Database, *Arguments], Result], *args: *Arguments
+    ) -> Result:
+        """Runs a function that moves about `size` bytes to or from the database."""
+        return await self.pool.scan(size, partial(_with_database, self.settings, function, args))
+
     def close(self) -> None:
         self.pool.close()
         self.database.close()
+
+
+# This is filled only in helpers, each of which serves one API process.
+_databases: list[Database] = []
+
+
+def _with_database(
+    settings: Settings, function: Callable[..., Result], args: tuple[Any, ...]
+) -> Result:
+    if not _databases:
+        _databases.append(Database(settings))
+    return function(_databases[0], *args)

@@ -143,7 +143,7 @@ class Fingerprints(Record):
         if counted.checksum == self.checksum:
             return True
         occurrences = counted.occurrences(self.are_copies)
-        is_marked, is_single = self._is_marked(counted.hashes), occurrences == 1
+        is_marked, is_single = self.is_marked(counted.hashes), occurrences == 1
         singles, matches = int(is_single.sum()), int((is_marked & is_single).sum())
         # So many marks may match rows that merely share them.
         across = matches - int(np.ceil(pdtrik(1 - FALSE_ALARMS, singles / PLACES_A_MARK)))
@@ -156,7 +156,8 @@ class Fingerprints(Record):
         p_value = bdtrc(across - 1, across + within, 2 * share * (1 - share))
         return bool(p_value < (FALSE_ALARMS_IF_ALL_MATCH if is_marked.all() else FALSE_ALARMS))
 
-    def _is_marked(self, hashes: Hashes) -> Mask:
+    def is_marked(self, hashes: Hashes) -> Mask:
+        """True of each training row that came once, and of one in 1,024 of all other rows."""
         marks = np.cumsum(_gaps_of(self.marks), dtype=np.int64)
         return np.isin(_marks(hashes, self.checksum, self.once), marks)
 

@@ -118,6 +118,7 @@ def _add_logged_rows() -> None:
         Column("digest", Text, primary_key=True),
         Column("erased_at", Double, nullable=False),
     )
+    op.create_index("erasures_log_idx", "erasures", ["log", "erased_at"])
 
 
 def _add_journals() -> None:

@@ -1,13 +1,14 @@
 """Queries on aliases."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import Connection, delete, func, insert, literal, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, literal, select, update
 
 from app.db import models
-from app.db.schema import Now, alias_switches, aliases
+from app.db.schema import Now, alias_switches, aliases, challengers, logs
 
 KEPT_SWITCHES = 100
 SHOWN_SWITCHES = 10
@@ -27,7 +28,34 @@ class StoredSwitch:
 
 
 @dataclass(frozen=True)
-class StoredAlias:
+class Log:
+    key: int
+    id_column: str
+    days: float
+    is_on: bool
+
+
+@dataclass(frozen=True)
+class Challenger:
+    model_id: str
+    share: float
+
+
+@dataclass(frozen=True)
+class AliasSettings:
+    kept_log: Log | None = None
+    """It stays when it is turned off, as its rows do."""
+    challenger: Challenger | None = None
+    strict: bool = False
+
+    @property
+    def log(self) -> Log | None:
+        """The log, if it is on."""
+        return self.kept_log if self.kept_log and self.kept_log.is_on else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredAlias(AliasSettings):
     name: str
     model_id: str
     previous_model_id: str | None
@@ -36,21 +64,76 @@ class StoredAlias:
     """The latest switches, newest first."""
 
 
-_ALL = select(*aliases.c["name", "model_id", "previous_model_id", "updated_at"])
+_ALL = select(
+    *aliases.c["name", "model_id", "previous_model_id", "updated_at", "strict"],
+    *logs.c["key", "id_column", "days", "is_on"],
+    challengers.c.model_id.label("challenger_id"),
+    challengers.c.share,
+).select_from(aliases.outerjoin(logs).outerjoin(challengers))
 _SWITCH_FIELDS = ("model_id", "previous_model_id", "action", "switched_at", "checks")
 _NEWEST_FIRST = alias_switches.c.number.desc()
 
 
 def find(connection: Connection, name: str) -> StoredAlias | None:
     row = connection.execute(_ALL.where(aliases.c.name == name)).first()
-    return _with_history(connection, [StoredAlias(*row)])[0] if row else None
+    return _with_history(connection, [_alias(row)])[0] if row else None
 
 
 def page(connection: Connection, limit: int, offset: int) -> tuple[list[StoredAlias], int]:
     """Gives them in order of name, and how many there are in all."""
     rows = connection.execute(_ALL.order_by(aliases.c.name).limit(limit).offset(offset))
-    found = _with_history(connection, [StoredAlias(*row) for row in rows])
+    found = _with_history(connection, [_alias(row) for row in rows])
     return found, connection.scalar(select(func.count()).select_from(aliases)) or 0
+
+
+def _alias(row: Row[*tuple[Any, ...]]) -> StoredAlias:
+    return StoredAlias(
+        **vars(_settings(row)),
+        name=row.name,
+        model_id=row.model_id,
+        previous_model_id=row.previous_model_id,
+        updated_at=row.updated_at,
+    )
+
+
+def _settings(row: Row[*tuple[Any, ...]]) -> AliasSettings:
+    log = None if row.key is None else Log(row.key, row.id_column, row.days, row.is_on)
+    challenger = None if row.share is None else Challenger(row.challenger_id, row.share)
+    return AliasSettings(log, challenger, row.strict)
+
+
+def settings_by_name(connection: Connection, name: str | None = None) -> dict[str, AliasSettings]:
+    """The settings of each alias that has any; or of the one so named."""
+    query = _ALL.where(aliases.c.strict | logs.c.key.is_not(None))
+    if name is not None:
+        query = query.where(aliases.c.name == name)
+    return {row.name: _settings(row) for row in connection.execute(query)}
+
+
+def set_log(connection: Connection, name: str, id_column: str, days: float, is_on: bool) -> None:
+    fields = {"id_column": id_column, "days": days, "is_on": is_on}
+    if not connection.execute(update(logs).where(logs.c.alias == name).values(fields)).rowcount:
+        connection.execute(insert(logs), fields | {"key": secrets.randbits(47), "alias": name})
+    models.note_change(connection)
+
+
+def set_challenger(connection: Connection, name: str, challenger: Challenger | None) -> None:
+    connection.execute(delete(challengers).where(challengers.c.alias == name))
+    if challenger:
+        connection.execute(insert(challengers), vars(challenger) | {"alias": name})
+    models.note_change(connection)
+
+
+def set_strict(connection: Connection, name: str, strict: bool) -> None:
+    connection.execute(update(aliases).where(aliases.c.name == name).values(strict=strict))
+    models.note_change(connection)
+
+
+def challenged_by(connection: Connection, model_id: str) -> str | None:
+    """Finds an alias whose challenger the model is, if there is any."""
+    query = select(challengers.c.alias).where(challengers.c.model_id == model_id).limit(1)
+    name: str | None = connection.scalar(query)
+    return name
 
 
 def _with_history(connection: Connection, found: list[StoredAlias]) -> list[StoredAlias]:
@@ -95,6 +178,9 @@ def add(connection: Connection, name: str, model_id: str) -> None:
 
 
 def switch(connection: Connection, name: str, model_id: str) -> None:
+    """A challenger that is promoted ceases to be one, or it would keep its share in a rollback."""
+    is_promoted = (challengers.c.alias == name) & (challengers.c.model_id == model_id)
+    connection.execute(delete(challengers).where(is_promoted))
     connection.execute(
         update(aliases)
         .where(aliases.c.name == name)

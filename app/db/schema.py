@@ -273,6 +273,7 @@ erasures = Table(
     Column("log", BigInteger, primary_key=True),
     Column("digest", Text, primary_key=True),  # Of the ID.
     Column("erased_at", Double, nullable=False),
+    Index(None, "log", "erased_at"),
 )
 
 # Each data folder whose processes write a journal. A reader raises `asked`, and waits for them.

@@ -1,10 +1,13 @@
-"""Removes what killed processes leave behind: scratch folders, and stored files with no row."""
+"""Removes logged rows that have expired, and what killed processes leave behind: scratch folders,
+and stored files with no row.
+"""
 
 import time
 from contextlib import suppress
 
 from sqlalchemy import select
 
+from app.db import decisions
 from app.db.database import Database, DatabaseUnavailable
 from app.db.files import DatasetFiles, abandoned
 from app.db.schema import datasets, identity, scorings
@@ -14,6 +17,7 @@ from app.settings import Settings
 OWNER_FILE = "linserve-owner"
 _LOCAL_PAUSE_SECONDS = 2
 _SHARED_PAUSE_SECONDS = 3600
+_LOG_SWEEP_SECONDS = 20
 
 
 class Sweeper:
@@ -46,6 +50,20 @@ class Sweeper:
             log.info("orphan_removed", dataset_id=dataset_id)
         self._suspects = orphans
 
+    def sweep_logs(self) -> None:
+        """Works for a short while, and between transactions leaves other writers their turn."""
+        with self._database.connect() as connection:
+            lapsed = decisions.with_expired_rows(connection)
+        deadline = time.monotonic() + _LOG_SWEEP_SECONDS
+        for key, before in lapsed:
+            has_more = True
+            while has_more:
+                began = time.monotonic()
+                with self._database.begin() as connection:
+                    has_more = decisions.expire_some(connection, key, before)
+                time.sleep(time.monotonic() - began)
+                has_more &= time.monotonic() < deadline
+
     def _owns_store(self, database_id: str, may_claim: bool) -> bool:
         """Checks the owner, since with the wrong database every file looks like an orphan."""
         system, path = self._files.system, f"{self._files.root}/{OWNER_FILE}"
@@ -71,6 +89,7 @@ def sweep_forever(settings: Settings) -> None:
     while True:
         try:
             sweeper.sweep_scratch()
+            sweeper.sweep_logs()
             if time.monotonic() >= store_due:
                 store_due, began = time.monotonic() + pause, time.thread_time()
                 sweeper.sweep_store()

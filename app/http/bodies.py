@@ -8,7 +8,7 @@ import hashlib
 import io
 import zlib
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -231,15 +231,8 @@ class FileForm(Strict):
 @asynccontextmanager
 async def scratch(request: Request, context: Context) -> AsyncIterator[Path]:
     """A temporary folder for the request's body."""
-    # Removing a large file takes too long for the event loop.
-    stack = ExitStack()
-    try:
-        yield await run_to_the_end(stack.enter_context, context.files.scratch())
-    except BaseException as error:
-        # The folder's own manager turns an OSError into a refusal that names the disk's fault.
-        await run_to_the_end(stack.__exit__, type(error), error, error.__traceback__)
-        raise
-    await run_to_the_end(stack.close)
+    async with context.scratch() as folder:
+        yield folder
     # The reply may now wait long for a job, with the body gone.
     if body := request.scope["metered_body"]:
         body.release()
@@ -250,7 +243,12 @@ async def receive_json(request: Request, folder: Path) -> Path:
     if request.headers.get("content-type", "").lower().startswith(("multipart/", "text/")):
         detail = "Send this body as application/json. Tables in files go to POST /models/upload."
         raise Refusal(415, "unsupported_media_type", detail)
-    path = folder / "body.json"
+    return await receive_file(request, folder)
+
+
+async def receive_file(request: Request, folder: Path) -> Path:
+    """Stores the whole body."""
+    path = folder / "body"
     with path.open("wb") as file:
         async for batch in _batches(request.stream()):
             await run_to_the_end(_write_each, file.write, batch)

@@ -5,16 +5,16 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection
-
 from app.context import Context, run_to_the_end
-from app.db import aliases
+from app.db import aliases, decisions
 from app.db.aliases import Action, StoredAlias, StoredSwitch
 from app.db.models import StoredModel
 from app.db.models import find as find_model
 from app.errors import Refusal
 from app.services import models
 from app.services.guards import Checks, Guard, check_switch
+from app.services.logged_rows import existing_alias
+from app.serving.log import catch_up_in_thread
 from models_core.errors import quote
 
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
@@ -24,7 +24,7 @@ _RESERVED = re.compile("[0-9a-f]{32}|upload|import", re.IGNORECASE)
 
 def read_alias(context: Context, name: str) -> StoredAlias:
     with context.database.connect() as connection:
-        return _existing(connection, name)
+        return existing_alias(connection, name)
 
 
 def list_aliases(context: Context, limit: int, offset: int) -> tuple[list[StoredAlias], int]:
@@ -36,7 +36,7 @@ def list_switches(
     context: Context, name: str, limit: int, offset: int
 ) -> tuple[list[StoredSwitch], int]:
     with context.database.connect() as connection:
-        return aliases.switches(connection, _existing(connection, name).name, limit, offset)
+        return aliases.switches(connection, existing_alias(connection, name).name, limit, offset)
 
 
 def names_by_model(context: Context, model_ids: Sequence[str]) -> dict[str, list[str]]:
@@ -45,14 +45,20 @@ def names_by_model(context: Context, model_ids: Sequence[str]) -> dict[str, list
 
 
 async def set_alias(
-    context: Context, name: str, id_or_alias: str, guard: Guard | None = None
+    context: Context,
+    name: str,
+    id_or_alias: str,
+    guard: Guard | None = None,
+    expected: str | None = None,
 ) -> StoredAlias:
+    """With `expected`, the alias must name that model now, or for "" must not exist."""
     _check_name(name)
-    return await _move(context, name, id_or_alias, guard or Guard())
+    return await _move(context, name, id_or_alias, guard or Guard(), expected)
 
 
-async def roll_back_alias(context: Context, name: str) -> StoredAlias:
-    return await _move(context, name, None, Guard())
+async def roll_back_alias(context: Context, name: str, expected: str | None = None) -> StoredAlias:
+    """With `expected`, the alias must name that model now."""
+    return await _move(context, name, None, Guard(), expected)
 
 
 class _SwitchPlan(NamedTuple):
@@ -63,7 +69,9 @@ class _SwitchPlan(NamedTuple):
     new: StoredModel
 
 
-async def _move(context: Context, name: str, id_or_alias: str | None, guard: Guard) -> StoredAlias:
+async def _move(
+    context: Context, name: str, id_or_alias: str | None, guard: Guard, expected: str | None
+) -> StoredAlias:
     """Checks with no lock held, as that may take minutes, and then moves only if nothing else has.
 
     Otherwise it checks again, against the model that the alias names by then. With no model
@@ -71,20 +79,23 @@ async def _move(context: Context, name: str, id_or_alias: str | None, guard: Gua
     """
     action: Action = "rollback" if id_or_alias is None else "set"
     while True:
-        plan = await asyncio.to_thread(_plan, context, name, id_or_alias)
+        plan = await asyncio.to_thread(_plan, context, name, id_or_alias, expected)
         if plan.alias and plan.alias.model_id == plan.new.id:
             # A repeat changes nothing, so a retry does not lose the model to roll back to.
             return plan.alias
-        checks = await check_switch(context, plan.old, plan.new, guard)
+        checks = await check_switch(context, plan.alias, plan.old, plan.new, guard)
         if moved := await run_to_the_end(_commit, context, name, plan, action, checks):
             return moved
 
 
-def _plan(context: Context, name: str, id_or_alias: str | None) -> _SwitchPlan:
+def _plan(
+    context: Context, name: str, id_or_alias: str | None, expected: str | None
+) -> _SwitchPlan:
     with context.database.connect() as connection:
         alias = aliases.find(connection, name)
         if id_or_alias is None:
-            alias = alias or _existing(connection, name)
+            alias = alias or existing_alias(connection, name)
+            _check_unmoved(name, alias, expected)
             id_or_alias = alias.previous_model_id
         if id_or_alias is None:
             detail = f"The alias {quote(name)} has named no other model that still exists."
@@ -92,8 +103,17 @@ def _plan(context: Context, name: str, id_or_alias: str | None) -> _SwitchPlan:
         new = models.existing(connection, id_or_alias, whole=True)
         if new.status != "ready":
             raise models.not_ready(new)
+        if not (alias and alias.model_id == new.id):
+            _check_unmoved(name, alias, expected)
         # If the old model has just been deleted, the alias has moved too, and `_commit` sees it.
         return _SwitchPlan(alias, find_model(connection, alias.model_id) if alias else None, new)
+
+
+def _check_unmoved(name: str, alias: StoredAlias | None, expected: str | None) -> None:
+    if expected is not None and expected != (alias.model_id if alias else ""):
+        now = f"names {alias.model_id}" if alias else "no longer exists"
+        detail = f"The alias {quote(name)} {now}, which is not as expected. Nothing was changed."
+        raise Refusal(409, "alias_moved", detail)
 
 
 def _commit(
@@ -109,19 +129,35 @@ def _commit(
         model_id = models.existing(connection, plan.new.id).id
         (aliases.switch if alias else aliases.add)(connection, name, model_id)
         aliases.record_switch(connection, name, action, checks.model_dump_json())
-        return _existing(connection, name)
+        return existing_alias(connection, name)
 
 
-def delete_alias(context: Context, name: str) -> None:
+def delete_alias(context: Context, name: str, force: bool = False) -> None:
+    """Its log goes too, so one that holds decisions needs `force`."""
+    if not force and read_alias(context, name).kept_log:
+        catch_up_in_thread(context)
     with context.database.exclusive() as connection:
-        aliases.remove(connection, _existing(connection, name).name)
+        log = existing_alias(connection, name).kept_log
+        if log and not force and decisions.has_rows(connection, log):
+            detail = (
+                f"The log of {quote(name)} holds decisions, which would go with the alias. "
+                "To delete both, add `?force=true`."
+            )
+            raise Refusal(409, "has_decisions", detail)
+        aliases.remove(connection, name)
 
 
-def _existing(connection: Connection, name: str) -> StoredAlias:
-    if alias := aliases.find(connection, name):
-        return alias
-    detail = f"There is no alias {quote(name)}. GET /aliases lists them."
-    raise Refusal(404, "alias_not_found", detail)
+def is_strict_for_job(context: Context, name: str) -> bool:
+    """Whether a name is that of a strict alias. It refuses one that logs, as a job cannot."""
+    with context.database.connect() as connection:
+        settings = aliases.settings_by_name(connection, name).get(name)
+    if settings and settings.log:
+        detail = (
+            f"The alias {quote(name)} logs every answer, and a scoring job's are not logged. Give "
+            f"the model's ID, or send the file to /models/{name}/predict, which logs its rows."
+        )
+        raise Refusal(409, "alias_logged", detail)
+    return bool(settings and settings.strict)
 
 
 def _check_name(name: str) -> None:

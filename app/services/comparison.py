@@ -11,6 +11,7 @@ from app.db.models import StoredModel
 from app.services.datasets import run_on_dataset
 from app.services.models import not_ready, read_model
 from app.tables.profile import DatasetProfile
+from models_core.arrays import Ints
 from models_core.errors import Notice
 from models_core.metrics.comparison import Metric, choose_metric
 from models_core.model import Model
@@ -91,6 +92,7 @@ def compare(
     metric: Metric | None,
     sha256: str | None = None,
     dataset_id: str | None = None,
+    units: Ints | None = None,
 ) -> Comparison:
     """`read` gives the rows' blocks as one model reads them, and the reader's warnings."""
     # It is imported here, like the dataset's reader, so that the API process never loads SciPy.
@@ -105,9 +107,9 @@ def compare(
             blocks, own_notices = read(model)
         loaders.append(blocks)
         notices += [notice for notice in own_notices if notice not in notices]
-    found = compare_models(models, loaders, metric)
+    found = compare_models(models, loaders, metric, units)
     trained = [
-        saw or _is_training_data(each, sha256, dataset_id)
+        saw or each.was_trained_on(dataset_id, sha256)
         for each, saw in zip(stored, found.saw_the_rows, strict=True)
     ]
     lower, upper = found.interval or (None, None)
@@ -141,12 +143,6 @@ def model_of(stored: StoredModel) -> Model:
     if stored.model is None:
         raise not_ready(stored)
     return stored.model
-
-
-def _is_training_data(stored: StoredModel, sha256: str | None, dataset_id: str | None) -> bool:
-    if model_of(stored).metrics.train is None:
-        return False  # It was imported with rows that are held out, or with none.
-    return bool({sha256, dataset_id} & {stored.data_sha256, stored.dataset_id} - {None})
 
 
 def _training_notices(stored: Sequence[StoredModel], trained: Sequence[bool]) -> list[Notice]:

@@ -40,10 +40,16 @@ async def create_dataset(
     if earlier := await asyncio.to_thread(request_key.look_up, context.database):
         return await asyncio.to_thread(read_dataset, context, earlier)
     staged = await context.pool.read(upload.path, stage_upload, upload, read, context.settings)
-    return await run_to_the_end(_add, context, staged, request_key)
+    return await run_to_the_end(add_dataset, context, staged, request_key)
 
 
-def _add(context: Context, staged: Staged, request_key: RequestKey) -> StoredDataset:
+def add_dataset(
+    context: Context,
+    staged: Staged,
+    request_key: RequestKey,
+    also: Callable[[Connection, str], None] | None = None,
+) -> StoredDataset:
+    """`also` is given the new dataset's ID, in the transaction that adds it."""
     with (
         file_stored(context, staged, inline=False) as dataset,
         context.database.exclusive() as connection,
@@ -52,6 +58,8 @@ def _add(context: Context, staged: Staged, request_key: RequestKey) -> StoredDat
         if earlier is None:
             datasets.add(connection, dataset)
             request_key.record(connection, "dataset_id", dataset.id)
+            if also:
+                also(connection, dataset.id)
         stored = existing(connection, earlier or dataset.id)
     if earlier:
         context.files.delete(dataset.id)

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Connection
 
 from app.context import Context
-from app.db import aliases, datasets, jobs, models, scorings
+from app.db import aliases, datasets, decisions, jobs, models, scorings
 from app.db.models import StoredModel
 from app.errors import Refusal
 from app.services.jobs import cancel, no_result
 from app.services.requests import split_tag
+from app.serving.log import catch_up_in_thread
 from models_core.errors import quote
 from models_core.model import Model
 
@@ -67,13 +68,31 @@ def cancel_model(context: Context, id_or_alias: str) -> StoredModel:
     return cancel(context, id_or_alias, whole_model)
 
 
-def delete_model(context: Context, id_or_alias: str) -> str:
-    """Deletes the model and stops its training. Returns its ID."""
+def delete_model(context: Context, id_or_alias: str, force: bool = False) -> str:
+    """Deletes the model and stops its training. Returns its ID.
+
+    One whose answers are in a log needs `force`. The log keeps them.
+    """
+    try:
+        catch_up_in_thread(context)
+    except Refusal:
+        # Deleting may be the remedy for a full disk.
+        if not force:
+            raise
     with context.database.exclusive() as connection:
         stored = existing(connection, id_or_alias)
         if name := aliases.name_of(connection, stored.id):
             detail = f"The alias {quote(name)} names this model. Move or delete the alias first."
             raise Refusal(409, "model_in_use", detail)
+        if name := aliases.challenged_by(connection, stored.id):
+            detail = f"This model is the challenger of {quote(name)}. Set that to null first."
+            raise Refusal(409, "model_in_use", detail)
+        if not force and (name := decisions.alias_with_decisions_of(connection, stored.id)):
+            detail = (
+                f"The log of {quote(name)} holds decisions of this model, which could no longer "
+                "be explained. Wait until they expire, or add `?force=true`."
+            )
+            raise Refusal(409, "has_decisions", detail)
         if scoring_id := scorings.that_needs(connection, stored.id):
             detail = (
                 f"The scoring {scoring_id} still needs this model. Let it finish, or cancel it."

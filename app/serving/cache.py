@@ -8,13 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from app.context import Context
-from app.db import models
+from app.db import aliases, models
+from app.db.aliases import AliasSettings
 from app.db.database import DatabaseUnavailable
 from app.logs import log
 from app.serving.model import ServedModel
 from models_core.model import Model
 
 RECHECK_SECONDS = 0.5
+
+Resolved = tuple[ServedModel, AliasSettings | None]
+"""What a name means: its model, and the settings of an alias that has any."""
+_Meaning = tuple[str, AliasSettings | None]
+"""The same, with the model's ID."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,27 +37,30 @@ class ModelCache:
         self._context = context
         self._load_model = load
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
-        self._aliases: dict[str, str] = {}
-        self._loads: dict[str, asyncio.Task[ServedModel]] = {}
+        self._aliases: dict[str, _Meaning] = {}
+        self._loads: dict[str, asyncio.Task[Resolved]] = {}
         self._bytes = 0
         self._checked_version: str | None = None
         # A load may have read its name before a change that the last recheck has already seen.
-        self._loaded_since_recheck: dict[str, str] = {}
+        self._loaded_since_recheck: dict[str, _Meaning] = {}
         # `forget` is called from the threads of routes.
         self._lock = threading.Lock()
 
-    def cached(self, name: str) -> ServedModel | None:
+    def cached(self, name: str) -> Resolved | None:
         with self._lock:
-            model_id = self._aliases.get(name, name)
+            model_id, settings = self._aliases.get(name) or (name, None)
             if entry := self._entries.get(model_id):
                 self._entries.move_to_end(model_id)
-                return entry.model
+                return entry.model, settings
         return None
 
     async def get(self, name: str) -> ServedModel:
+        return (await self.resolve(name))[0]
+
+    async def resolve(self, name: str) -> Resolved:
         """Never suspends for a model that is cached. Callers that miss together share one load."""
-        if model := self.cached(name):
-            return model
+        if resolved := self.cached(name):
+            return resolved
         with self._lock:
             load = self._loads.get(name)
             if load is None:
@@ -85,32 +94,38 @@ class ModelCache:
             with self._lock:
                 doubtful, self._loaded_since_recheck = self._loaded_since_recheck, {}
                 if version != self._checked_version:
-                    doubtful = {model_id: model_id for model_id in self._entries} | self._aliases
+                    doubtful = {own: (own, None) for own in self._entries}
+                    doubtful |= self._aliases
             self._checked_version = None  # If the next query fails, all are checked next time.
             current = models.current_ids(connection, list(doubtful))
-        for name, model_id in doubtful.items():
-            if current.get(name) != model_id:
+            settings = aliases.settings_by_name(connection) if doubtful else {}
+        for name, meaning in doubtful.items():
+            if (current.get(name), settings.get(name)) != meaning:
                 self.forget(name)
         self._checked_version = version
 
-    async def _load(self, name: str) -> ServedModel:
-        entry = None
+    async def _load(self, name: str) -> Resolved:
+        entry, settings = None, None
         try:
-            entry = await asyncio.to_thread(self._read, name)
-            return entry.model
+            entry, settings = await asyncio.to_thread(self._read, name)
+            return entry.model, settings
         finally:
             with self._lock:
                 if self._loads.get(name) is asyncio.current_task():
                     del self._loads[name]
                     if entry:
-                        self._add(name, entry)
+                        self._add(name, entry, settings)
 
-    def _read(self, name: str) -> _Entry:
+    def _read(self, name: str) -> tuple[_Entry, AliasSettings | None]:
         model_id, model = self._load_model(self._context, name)
+        settings = None
+        if name != model_id:
+            with self._context.database.connect() as connection:
+                settings = aliases.settings_by_name(connection, name).get(name)
         served = ServedModel(model_id, model.predictor, model.drift_reference())
-        return _Entry(served, served.nbytes)
+        return _Entry(served, served.nbytes), settings
 
-    def _add(self, name: str, entry: _Entry) -> None:
+    def _add(self, name: str, entry: _Entry, settings: AliasSettings | None) -> None:
         """The newest stays even if it alone is too large: each request would load it anyway."""
         model_id = entry.model.id
         self._drop(model_id)
@@ -119,8 +134,8 @@ class ModelCache:
         self._entries[model_id] = entry
         self._bytes += entry.size
         if name != model_id:
-            self._aliases[name] = model_id
-        self._loaded_since_recheck |= {name: model_id, model_id: model_id}
+            self._aliases[name] = model_id, settings
+        self._loaded_since_recheck |= {model_id: (model_id, None), name: (model_id, settings)}
 
     def _drop(self, model_id: str) -> None:
         if entry := self._entries.pop(model_id, None):

@@ -4,12 +4,15 @@ Row weights count in every figure. Class weights steer only the fit.
 """
 
 import math
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 from operator import add
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from models_core.arrays import Ints
 from models_core.blocks import Blocks
 from models_core.features.rows import Rows
 from models_core.metrics.classification import ClassificationTally, ClassSampling
@@ -20,6 +23,13 @@ from models_core.records import ClassificationScores, MetricSet, Uncertainty
 
 Tally = RegressionTally | ClassificationTally
 Sampling = RegressionSampling | ClassSampling
+Key = TypeVar("Key", bound=Hashable)
+Sum = TypeVar("Sum")
+
+
+class Figures(NamedTuple):
+    scores: MetricSet
+    uncertainty: Uncertainty
 
 
 def tally_of(evaluator: Evaluator, rows: Rows) -> Tally:
@@ -46,13 +56,59 @@ def uncertainty(
     evaluator: Evaluator, blocks: Blocks[Rows], tally: Tally, scores: MetricSet
 ) -> Uncertainty:
     """An interval for each figure that is defined, and that the rows are enough to bound."""
-    sampling: Sampling
+    sampling = _sampling(evaluator, tally, scores)
+    variations = blocks.aggregate(partial(_variations, sampling), _add_by_name)
+    return _intervals(sampling, variations, scores)
+
+
+def measure_parts(
+    evaluator: Evaluator,
+    blocks: Blocks[Rows],
+    split: Callable[[Rows], Iterable[tuple[Key, Rows]]],
+) -> dict[Key, Figures]:
+    """The figures of each part of the rows, in two passes. `split` gives a block's parts."""
+
+    def tallies_of(rows: Rows) -> dict[Key, Tally]:
+        return {key: tally_of(evaluator, own) for key, own in split(rows)}
+
+    def variations_of(rows: Rows) -> dict[Key, dict[str, Variation]]:
+        return {key: _variations(samplings[key], own) for key, own in split(rows)}
+
+    tallies = blocks.aggregate(tallies_of, partial(_add_by_key, add))
+    scores = {key: tally.measured(evaluator).scores for key, tally in tallies.items()}
+    samplings = {key: _sampling(evaluator, tallies.pop(key), own) for key, own in scores.items()}
+    variations = blocks.aggregate(variations_of, partial(_add_by_key, _add_by_name))
+    return {
+        key: Figures(own, _intervals(samplings[key], variations[key], own))
+        for key, own in scores.items()
+    }
+
+
+def split_by(codes: Ints, rows: Rows) -> Iterable[tuple[int, Rows]]:
+    """Each code that occurs, with its rows."""
+    order = np.argsort(codes, kind="stable")
+    found, starts = np.unique(codes[order], return_index=True)
+    return zip(found.tolist(), map(rows.take, np.split(order, starts[1:])), strict=False)
+
+
+def _add_by_key(
+    combine: Callable[[Sum, Sum], Sum], first: dict[Key, Sum], second: dict[Key, Sum]
+) -> dict[Key, Sum]:
+    both = {key: combine(first[key], second[key]) for key in first.keys() & second}
+    return first | second | both
+
+
+def _sampling(evaluator: Evaluator, tally: Tally, scores: MetricSet) -> Sampling:
     if isinstance(tally, RegressionTally):
-        sampling = RegressionSampling(evaluator, tally)
-    else:
-        assert isinstance(scores, ClassificationScores)
-        sampling = ClassSampling(evaluator, tally.confusion, scores, tally.ranking.placements())
-    intervals = sampling.intervals(blocks.aggregate(partial(_variations, sampling), _add_by_name))
+        return RegressionSampling(evaluator, tally)
+    assert isinstance(scores, ClassificationScores)
+    return ClassSampling(evaluator, tally.confusion, scores, tally.ranking.placements())
+
+
+def _intervals(
+    sampling: Sampling, variations: dict[str, Variation], scores: MetricSet
+) -> Uncertainty:
+    intervals = sampling.intervals(variations)
     return {
         name: list(intervals[name])
         for name, figure in scores

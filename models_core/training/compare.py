@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import LocalBlocks, draws
 from models_core.columns.base import UNSEEN
 from models_core.columns.levels import class_finder
@@ -55,16 +55,21 @@ class Compared:
 
 
 def compare_models(
-    models: Sequence[Model], loaders: Sequence[Sequence[Loader]], metric: Metric | None = None
+    models: Sequence[Model],
+    loaders: Sequence[Sequence[Loader]],
+    metric: Metric | None = None,
+    units: Ints | None = None,
 ) -> Compared:
     """`loaders` has, for each of the two models, the same blocks as that model reads them.
 
     Rows are weighted, or grouped, if they have the column that served so in either training.
+    `units` has a key for each row, which rows share if they are about the same thing.
     """
     first, second = models
     metric = choose_metric(first, second, metric)
     sides = [_Contender(model, at, metric) for at, model in enumerate(models)]
-    blocks = LocalBlocks([partial(_tally, sides, pair) for pair in zip(*loaders, strict=True)])
+    pairs = zip(*loaders, strict=True)
+    blocks = LocalBlocks([partial(_tally, sides, pair, units) for pair in pairs])
     found = blocks.aggregate(lambda tally: tally, add)
     losses = found.losses
     if not losses.rows:
@@ -83,6 +88,32 @@ def compare_models(
     ]
     interval = losses.interval(least_extreme=1.0 if metric == "error_rate" else 0.0)
     return Compared(metric, losses, interval, found.weight, saw_the_rows, notices)
+
+
+def training_rows(model: Model, loaders: Sequence[Loader], is_earlier: Mask) -> Mask:
+    """Marks the rows that the model may have been trained on, if they show that it was on some.
+
+    `is_earlier` marks the rows that are older than the model.
+    """
+    side = _alone(model)
+    hashes, trace = np.zeros(len(is_earlier), np.uint64), None
+    for block in map(side.score, loaders):
+        if len(block.hashes):
+            hashes[block.positions] = block.hashes
+        trace = trace + block.trace if trace else block.trace
+    if trace and side.recogniser.has_seen(trace, len(is_earlier), {}):
+        return side.recogniser.find_rows(hashes, is_earlier)
+    return np.zeros_like(is_earlier)
+
+
+def row_check(model: Model) -> Callable[[Table], object]:
+    """Gives a function that raises a DataError for a block that the model cannot be compared on."""
+    side = _alone(model)
+    return lambda table: side.score(lambda: table)
+
+
+def _alone(model: Model) -> "_Contender":
+    return _Contender(model, 0, "error_rate" if model.predictor.classes else "mae")
 
 
 @contextmanager
@@ -197,7 +228,9 @@ def about_model(at: int, notice: Notice) -> Notice:
     return notice.model_copy(update={"message": f"For the {ORDINALS[at]} model: {notice.message}"})
 
 
-def _tally(sides: Sequence[_Contender], loaders: Sequence[Loader]) -> _ComparisonSums:
+def _tally(
+    sides: Sequence[_Contender], loaders: Sequence[Loader], units: Ints | None
+) -> _ComparisonSums:
     scored = []
     for side, load in zip(sides, loaders, strict=True):
         with reading_for(side.at):
@@ -213,7 +246,7 @@ def _tally(sides: Sequence[_Contender], loaders: Sequence[Loader]) -> _Compariso
         first.losses[shared[0]],
         second.losses[shared[1]],
         weight.values if weight else np.ones(len(positions)),
-        _unit_keys(sides, scored, shared, positions),
+        _unit_keys(sides, scored, shared, positions, units),
     )
     return _ComparisonSums(
         losses,
@@ -267,12 +300,15 @@ def _unit_keys(
     scored: Sequence[_BlockLosses],
     shared: Sequence[Ints],
     positions: Ints,
+    units: Ints | None,
 ) -> Ints:
     """Rows of one group share a key, and so do copies of one row."""
     for side, rows in zip(scored, shared, strict=True):
         if side.groups is not None:
             hashed = (draws(side.groups[rows], 0) % np.uint64(UNITS)).astype(np.int64)
             return np.where(side.groups[rows] == BLANK_KEY, positions, hashed)
+    if units is not None:
+        return units[positions]
     telling = [at for at, side in enumerate(sides) if side.expects_no_repeats]
     if telling:
         keys: Ints = np.sum(

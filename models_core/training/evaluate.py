@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Mask
 from models_core.blocks import Blocks
 from models_core.columns.base import UNSEEN
 from models_core.columns.date import DateCells
@@ -23,9 +23,10 @@ from models_core.features.rows import (
     unlabelled_notices,
     usable_rows,
 )
-from models_core.fingerprints import Hashes, RowCounts
+from models_core.fingerprints import HASHES, Hashes, RowCounts
 from models_core.metrics.evaluator import Evaluator
-from models_core.metrics.measure import Tally, tally_of, uncertainty
+from models_core.metrics.measure import Tally, measure_parts, split_by, tally_of, uncertainty
+from models_core.metrics.segments import Segment, Segments
 from models_core.model import Model
 from models_core.predictor import Predictor
 from models_core.records import MetricSet, Uncertainty
@@ -71,6 +72,16 @@ class Recogniser:
             within = int(((days >= clock.minimum) & (days < clock.maximum)).sum())
         return hashes, Trace(RowCounts.of(hashes, limit), within)
 
+    def find_rows(self, hashes: Hashes, is_earlier: Mask) -> Mask:
+        """Which rows to take for training rows, once `has_seen` has found some among them.
+
+        Where the marks cannot tell, it is all that `is_earlier` marks as older than the model.
+        """
+        own = self.fingerprints
+        if own is None or own.limit < HASHES or own.once < MOSTLY_DISTINCT * own.rows:
+            return is_earlier
+        return own.is_marked(hashes) | (is_earlier & (own.once < own.rows))
+
     def has_seen(self, trace: Trace, rows: int, losses: Mapping[str, float | None]) -> bool:
         """`losses` are the model's on these rows, named as in its metrics."""
         # Only its own training rows give it, to nine digits, the loss that it had on them.
@@ -92,6 +103,7 @@ class MeasuredRows:
     notices: list[Notice]
     saw_the_rows: bool
     """Whether the rows themselves show that the model was trained on them."""
+    segments: list[Segment]
 
 
 @dataclass(frozen=True)
@@ -111,7 +123,10 @@ class Findings:
 
 
 def evaluate_model(
-    model: Model, data: Table | Blocks[Table], threshold: float | None = None
+    model: Model,
+    data: Table | Blocks[Table],
+    threshold: float | None = None,
+    by: Segments | None = None,
 ) -> MeasuredRows:
     """Measures the model, at its own threshold unless another is given.
 
@@ -134,7 +149,12 @@ def evaluate_model(
     losses = scores.model_dump(include={"rmse", "log_loss"})
     saw_the_rows = recogniser.has_seen(found.trace, scores.rows, losses)
     intervals = uncertainty(evaluator, blocks, found.tally, scores)
-    return MeasuredRows(scores, intervals, notices, saw_the_rows)
+    segments = []
+    if by:
+        codes = by.codes()
+        figures = measure_parts(evaluator, blocks, lambda rows: split_by(codes[rows.serials], rows))
+        segments = by.described(figures, predictor.classes)
+    return MeasuredRows(scores, intervals, notices, saw_the_rows, segments)
 
 
 def without_codes(predictor: Predictor, table: Table) -> Table:

@@ -95,7 +95,7 @@ def test_another_process_follows_a_switch_and_a_delete(server, open_cache):
         server.client.delete(f"/models/{doomed}").raise_for_status()
         while cache.cached(doomed) or (await cache.get("followed")).id != second:
             await asyncio.sleep(0.02)
-        assert cache.cached(first) is untouched
+        assert cache.cached(first)[0] is untouched
         with pytest.raises(Refusal, match="No model"):
             await cache.get(doomed)
         recheck.cancel()
@@ -148,7 +148,7 @@ def test_a_load_that_a_switch_overtook_is_not_kept(server, open_cache):
 
 def test_a_model_loaded_by_alias_is_cached_under_its_id_too(server, open_cache):
     cache, model_id = open_cache(), name_model(server, "shared", "binary")
-    assert asyncio.run(cache.get("shared")) is cache.cached(model_id)
+    assert asyncio.run(cache.get("shared")) is cache.cached(model_id)[0]
 
 
 def test_the_least_recently_used_model_makes_room(server, open_cache):

@@ -2,7 +2,7 @@
 
 import marshal
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -15,8 +15,9 @@ from app.documents import Schema, validated
 from app.http.policy import Body, Key
 from app.http.protocols.media import JSON
 from app.http.protocols.numeric import count_bytes
+from app.serving.log import SentRows
 from app.serving.model import ServedModel
-from app.serving.pipeline import ScoringOptions, Usage
+from app.serving.pipeline import Scored, ScoringOptions, Usage
 from app.settings import Settings
 from models_core.options import Strict
 
@@ -47,6 +48,8 @@ class Answer:
     usage: Usage
     media_type: str = JSON
     headers: Mapping[str, str] | None = None
+    scored: Scored | None = None
+    """For an alias's settings. It does not leave a helper."""
 
 
 class Call(ABC):
@@ -57,6 +60,8 @@ class Call(ABC):
     headers: dict[bytes, bytes]
     is_file: bool
     settings: Settings
+    names_a_version = False
+    """Whether it asks for the alias's own model, so that no challenger may answer."""
 
     def __init__(self, model: str = "", query: Any = None) -> None:
         self.path_name = model
@@ -102,6 +107,10 @@ class Call(ABC):
     @abstractmethod
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         """With `on_loop`, this raises TooHeavyForTheLoop instead of doing long work."""
+
+    def rows_as_sent(self, array_columns: Sequence[str], on_loop: bool) -> SentRows:
+        """Every column of each row, for a log. `answer` is left to refuse a malformed row."""
+        raise NotImplementedError
 
 
 def dump_json(document: object) -> bytes:

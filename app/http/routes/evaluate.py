@@ -18,11 +18,14 @@ from app.services.datasets import run_on_dataset
 from app.services.models import not_ready, read_model
 from app.serving.pipeline import check_size
 from app.settings import Settings
+from app.tables.names import find_columns
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.datasets import evaluation_loaders
 from app.tables.scoring_input.rows import from_rows
+from app.tables.store.dataset import columns_of, field_of, loaders_of
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.errors import Notice, quote
+from models_core.metrics.segments import Segment, Segments
 from models_core.options import Strict
 from models_core.records import MetricSet, Uncertainty
 from models_core.table import Table, match_key
@@ -61,6 +64,10 @@ Threshold = Annotated[
 
 Keeping = Annotated[bool, Field(description="Keep the result in the monitor's `history`.")]
 
+By = Annotated[
+    Name | None, Field(description="A column. Adds `segments`: the figures for each of its values.")
+]
+
 _TRAINING_DATA = Notice(
     code="training_data",
     message="The model was trained on (or imported with) some or all of these rows, so the figures "
@@ -71,6 +78,7 @@ _TRAINING_DATA = Notice(
 class EvaluationQuery(ReadQuery):
     threshold: Threshold = None
     record: Keeping = False
+    by: By = None
 
 
 class EvaluationRequest(LabelledData):
@@ -80,6 +88,7 @@ class EvaluationRequest(LabelledData):
     """Not needed. If given, it must be the model's own target."""
     threshold: Threshold = None
     record: Keeping = False
+    by: By = None
 
 
 class Evaluation(ScoringReply):
@@ -89,6 +98,8 @@ class Evaluation(ScoringReply):
     """How well it predicts these rows."""
     uncertainty: Uncertainty
     """A 95% confidence interval, [low, high], for each figure of `metrics`."""
+    segments: list[Segment]
+    """With `by`: the figures for each value of that column, the commonest first."""
     warnings: list[Notice]
     """What deserves a look, each with its remedy."""
 
@@ -98,6 +109,7 @@ class _EvaluationOptions(NamedTuple):
 
     threshold: float | None
     record: bool
+    by: str | None
     dataset_id: str | None = None
 
 
@@ -134,11 +146,14 @@ def _of_body(
     settings: Settings,
 ) -> tuple[_EvaluationOptions, Evaluation | None]:
     """There is no evaluation if the body names a dataset, which only the API can look up."""
-    model, options = model_of(stored), _EvaluationOptions(query.threshold, query.record)
+    model, options = model_of(stored), _EvaluationOptions(query.threshold, query.record, query.by)
     predictor, spec = model.predictor, model.spec
     check = partial(check_size, predictor=predictor, settings=settings)
     if is_csv(headers):
-        rows = csv_rows(body, headers, query, predictor, settings, check_rows=check, spec=spec)
+        keep = [options.by] if options.by else []
+        rows = csv_rows(
+            body, headers, query, predictor, settings, check_rows=check, keep=keep, spec=spec
+        )
     else:
         request = validated(EvaluationRequest, json_document(body, settings))
         if request.target is not None and match_key(request.target) != match_key(spec.target):
@@ -156,8 +171,12 @@ def _of_body(
             return options, None
         labelled = request.labelled_rows()
         check(len(labelled))
-        rows = from_rows(labelled, predictor, spec=spec, read=query.json_read_options())
-    evaluation = _measure(stored, rows.table, options.threshold)
+        keep = [options.by] if options.by else []
+        rows = from_rows(labelled, predictor, keep=keep, spec=spec, read=query.json_read_options())
+    by = Segments(options.by, predictor) if options.by else None
+    if by:
+        by.add(rows.kept[by.column])
+    evaluation = _measure(stored, rows.table, options.threshold, by)
     evaluation.warnings[:0] = rows.notices
     return options, evaluation
 
@@ -167,25 +186,32 @@ def _of_dataset(
 ) -> Evaluation:
     notices: list[Notice] = []
     blocks = LocalBlocks(evaluation_loaders(url, profile, model_of(stored), notices))
-    evaluation = _measure(stored, blocks, options.threshold)
+    by = Segments(options.by, model_of(stored).predictor) if options.by else None
+    if by:
+        columns = columns_of(profile)
+        own = find_columns([by.column], columns, "unknown_column")[by.column]
+        field = field_of(own, columns[own], is_category=True, is_target=False)
+        for load in loaders_of(url, profile, [field]):
+            by.add_coded(load().coded[own])
+    evaluation = _measure(stored, blocks, options.threshold, by)
     evaluation.warnings[:0] = notices
-    is_same_file = profile.sha256 is not None and profile.sha256 == stored.data_sha256
-    is_own = is_same_file or options.dataset_id == stored.dataset_id
+    is_own = stored.was_trained_on(options.dataset_id, profile.sha256)
     if is_own and model_of(stored).metrics.train and _TRAINING_DATA not in evaluation.warnings:
         evaluation.warnings.insert(0, _TRAINING_DATA)
     return evaluation
 
 
 def _measure(
-    stored: StoredModel, data: Table | Blocks[Table], threshold: float | None
+    stored: StoredModel, data: Table | Blocks[Table], threshold: float | None, by: Segments | None
 ) -> Evaluation:
     # It is imported here, so that the API's process never loads the fitters.
     from models_core.training.evaluate import evaluate_model
 
-    found = evaluate_model(model_of(stored), data, threshold)
+    found = evaluate_model(model_of(stored), data, threshold, by)
     return Evaluation(
         model_id=stored.id,
         metrics=found.scores,
         uncertainty=found.uncertainty,
+        segments=found.segments,
         warnings=[_TRAINING_DATA, *found.notices] if found.saw_the_rows else found.notices,
     )

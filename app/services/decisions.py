@@ -1,0 +1,220 @@
+"""A log's rows: finding them by ID, erasing them, and making a dataset of them."""
+
+import asyncio
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json
+from sqlalchemy import Connection
+
+from app.context import Context, run_to_the_end
+from app.db import decisions
+from app.db.database import Database
+from app.db.datasets import StoredDataset
+from app.db.decisions import Answerer, DatasetSpan, StoredDecision
+from app.db.idempotency import RequestKey
+from app.errors import Refusal
+from app.services.comparison import model_of
+from app.services.datasets import add_dataset, read_dataset
+from app.services.intake import Staged, Upload, stage_upload
+from app.services.logged_rows import (
+    MOST_DAYS,
+    OpenLog,
+    Window,
+    cells_of,
+    existing_alias,
+    log_of,
+    open_log,
+    read_options,
+)
+from app.serving.log import catch_up, id_text, json_text
+from app.settings import Settings
+from app.tables.names import name_key
+from app.tables.options import ReadOptions
+from app.tables.scoring_input.rows import overridden
+from models_core.columns.base import Input
+from models_core.columns.cells import cell_number
+from models_core.columns.parsing import UnreadableCell
+from models_core.errors import DataError, quote
+from models_core.model import Model
+from models_core.table import Label
+
+RETRY_ROWS = 1_000_000
+"""A repeat is looked for among up to so many rows before it."""
+
+
+class Decision(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    row: dict[str, Any]
+    """As it was sent, with every column."""
+    model_id: str
+    """The model that answered."""
+    prediction: Label
+    """The answer that was given."""
+    classes: list[Label] | None
+    """That model's labels, in the order of `probabilities`."""
+    probabilities: list[float] | None
+    """They are kept whether or not the caller asked for them. Null if the model has none."""
+    scored_at: datetime
+    """In UTC."""
+    outcome: Label | None
+    """The ID's latest outcome; null until one comes."""
+
+
+async def read_decisions(
+    context: Context, name: str, given_id: str, limit: int = 100, offset: int = 0
+) -> tuple[list[Decision], int]:
+    """Gives the ID's rows, the newest first, and how many there are."""
+    await catch_up(context)
+    return await asyncio.to_thread(_read, context, name, given_id, limit, offset)
+
+
+def _read(
+    context: Context, name: str, given_id: str, limit: int, offset: int
+) -> tuple[list[Decision], int]:
+    with context.database.connect() as connection:
+        log = log_of(existing_alias(connection, name), status=404)
+        found, total = decisions.find(connection, log, _spelled(given_id), limit, offset)
+        answerers = decisions.answerers(connection, log)
+    if not total:
+        detail = f"The log of {quote(name)} has no row whose {quote(log.id_column)} is that."
+        raise Refusal(404, "prediction_not_found", f"{detail} Rows stay for {log.days:g} days.")
+    return [_decision(row, answerers[row.model_id]) for row in found], total
+
+
+def _decision(row: StoredDecision, answerer: Answerer) -> Decision:
+    return Decision(
+        row=cells_of(row),
+        model_id=row.model_id,
+        prediction=from_json(row.prediction),
+        classes=from_json(answerer.classes),
+        probabilities=from_json(row.probabilities or "null"),
+        scored_at=datetime.fromtimestamp(row.scored_at, UTC),
+        outcome=from_json(row.outcome or "null"),
+    )
+
+
+def _spelled(given_id: str) -> str:
+    """No row has the empty ID."""
+    with suppress(ValueError):
+        return id_text(given_id) or ""
+    return ""
+
+
+async def erase(context: Context, name: str, given_id: str) -> None:
+    """Erases the ID's rows and outcome, if it has any. Rows still in a journal are kept out."""
+    await run_to_the_end(_erase, context, name, given_id)
+
+
+def _erase(context: Context, name: str, given_id: str) -> None:
+    with context.database.begin() as connection:
+        log = log_of(existing_alias(connection, name), status=404)
+        decisions.erase(connection, log, _spelled(given_id))
+    context.database.empty_journal()
+
+
+async def make_dataset(
+    context: Context, name: str, days: float | None = None, key: str | None = None
+) -> StoredDataset:
+    """A dataset of the logged rows that have outcomes, with the target."""
+    request_key = RequestKey.of(key, "log", name, days)
+    if earlier := await asyncio.to_thread(request_key.look_up, context.database):
+        return await asyncio.to_thread(read_dataset, context, earlier)
+    opened = await open_log(context, name)
+    async with context.scratch() as folder:
+        staged, span = await context.query_in_helper(
+            opened.size, _stage, opened, days or MOST_DAYS, folder, context.settings
+        )
+
+        def note_span(connection: Connection, dataset_id: str) -> None:
+            decisions.add_dataset(connection, opened.log, dataset_id, span)
+
+        return await run_to_the_end(add_dataset, context, staged, request_key, note_span)
+
+
+def _stage(
+    database: Database, opened: OpenLog, days: float, folder: Path, settings: Settings
+) -> tuple[Staged, DatasetSpan]:
+    """Writes the rows as JSON Lines, which are then read as any upload is."""
+    model, path = model_of(opened.serving), folder / "upload"
+    writer, digest = _RowWriter(model), hashlib.sha256()
+    first, last, received = math.inf, 0.0, 0.0
+    with path.open("wb") as file:
+        for page in Window(database, opened, days, model):
+            text = "".join(writer.lines(page)).encode()
+            file.write(text)
+            digest.update(text)
+            first, last = min(first, page[0].scored_at), page[-1].scored_at
+            received = max(received, *(row.first_received_at or 0 for row in page))
+    if not last:
+        name = opened.alias.name
+        detail = f"No logged row has an outcome yet. Send some to /aliases/{name}/outcomes."
+        raise DataError("no_rows", detail)
+    made = datetime.fromtimestamp(opened.opened_at, UTC)
+    upload = Upload(path, f"{opened.alias.name}-{made:%Y%m%d-%H%M%S}.jsonl", digest.hexdigest())
+    return stage_upload(upload, writer.read, settings), DatasetSpan(first, last, received)
+
+
+class _RowWriter:
+    """Makes the rows of many callers one table."""
+
+    def __init__(self, model: Model) -> None:
+        self._target = model.spec.target
+        self._inputs = {column.name: column for column in model.predictor.inputs}
+        self._exact = {*self._inputs, self._target}
+        self._spellings = {name_key(name): name for name in [*self._inputs, self._target]}
+        self._seen: set[int] = set()
+        rules = [column.rules for column in self._inputs.values() if column.holds_numbers]
+        marks = {own.decimal for own in rules} - {None}
+        codes = set.intersection(*(set(own.missing_values) for own in rules)) if rules else set()
+        self.read = ReadOptions(
+            decimal="," if marks == {","} else None, missing_values=[*sorted(codes)]
+        )
+        """The rules by which callers write numbers as text."""
+
+    def lines(self, page: list[StoredDecision]) -> Iterator[str]:
+        if len(self._seen) > RETRY_ROWS:
+            self._seen.clear()
+        for row in page:
+            # A request that was retried is one row.
+            if (key := hash((row.id, row.cells))) not in self._seen:
+                self._seen.add(key)
+                yield f"{json_text(self._cells(row))}\n"
+
+    def _cells(self, row: StoredDecision) -> dict[str, Any]:
+        cells = cells_of(row)
+        if not cells.keys() <= self._exact:
+            cells = self._respelled(cells)
+        if read := read_options(row.read_options):
+            for name in cells.keys() & self._inputs.keys():
+                cells[name] = _without_options(cells[name], self._inputs[name], read)
+        cells[self._target] = from_json(row.outcome or "")
+        return cells
+
+    def _respelled(self, cells: dict[str, Any]) -> dict[str, Any]:
+        """Each column takes the model's spelling of its name, or else the first that came."""
+        named = {}
+        for name, cell in cells.items():
+            own = name if name in self._exact else self._spellings.setdefault(name_key(name), name)
+            if own == name:
+                self._exact.add(name)
+            named[name if own in cells else own] = cell
+        return named
+
+
+def _without_options(cell: Any, column: Input, read: ReadOptions) -> Any:
+    """A cell that came with `read` options, as it would be sent with none."""
+    rules = overridden(column, read).rules
+    if not isinstance(cell, list | dict | None) and rules.is_code(cell):
+        return None
+    if column.holds_numbers and read.decimal and type(cell) is str:
+        with suppress(UnreadableCell):
+            return cell_number(cell, rules)
+    return cell
