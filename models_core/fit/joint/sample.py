@@ -8,8 +8,9 @@ import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.columns.axis import Axis
-from models_core.losses import Derivatives, Loss
+from models_core.losses import TINY, Derivatives, Loss
 
+LEVELLING_STEPS = 8
 LEAST_INTEREST = 0.3
 """Even a row that is predicted exactly is drawn this often, beside one with an average error."""
 
@@ -58,6 +59,15 @@ class Sample:
         """Of each row's weighted loss, at the offset plus `added`."""
         gradient, curvature = loss.derivatives(self.target, self.offset + added)
         return Derivatives(gradient * self.weight, curvature * self.weight)
+
+    def levelled(self, loss: Loss) -> Self:
+        """With about the best constant added to each score, by Newton's method."""
+        shift = np.zeros((len(self.offset), 1))
+        for _ in range(LEVELLING_STEPS):
+            gradient, curvature = (own.sum(axis=1) for own in self.derivatives(loss, shift))
+            step = gradient / (curvature + TINY)
+            shift[:, 0] -= step if loss.link == "identity" else step.clip(-1, 1) / 2
+        return replace(self, offset=self.offset + shift)
 
     def interest(self, loss: Loss) -> Floats:
         """How much each row has to teach, which grows with its error."""

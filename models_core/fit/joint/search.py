@@ -18,10 +18,8 @@ from models_core.fit.joint.sample import Sample, Variable
 from models_core.joint import JointTerm
 from models_core.losses import Loss
 
-LEAST_GAIN = 0.02
-"""The share of the held-out loss that the term must save."""
 LEAST_WHOLE_GAIN = 1e-4
-"""The same, of a constant's loss. A model that is all but exact needs no more."""
+"""The term must save this share of a constant's loss. A model that is all but exact needs no more."""
 LEAST_CERTAINTY = 2.0
 """In standard errors of the gain."""
 LEAST_PART_GAIN = 0.002
@@ -50,9 +48,17 @@ class Choice(NamedTuple):
 
 
 def choose(
-    variables: Sequence[Variable], folds: Sequence[Fold], loss: Loss, judge: Loss, seed: int
+    variables: Sequence[Variable],
+    folds: Sequence[Fold],
+    loss: Loss,
+    judge: Loss,
+    least_share: float,
+    seed: int,
 ) -> Choice | None:
-    """None unless the term clearly helps. `loss` is that of the fit, and `judge` the family's."""
+    """None unless the term clearly saves `least_share` of the held-out loss.
+
+    `loss` is that of the fit, whose link may be of its own choosing, and `judge` is the family's.
+    """
     arrays = zip(*(vars(fold.held).values() for fold in folds), strict=True)
     held = Sample(*(np.concatenate(own, axis=-1) for own in arrays))
     shares = held.weight / held.weight.sum()
@@ -85,7 +91,7 @@ def choose(
     scales = min(product(SCALES, SCALES), key=cost)
     added = scales[0] * smooth + scales[1] * sharp
     gains = (row_losses(nothing) - row_losses(added)) * shares
-    if gains.sum() < max(LEAST_GAIN * without, least_gain) or not _is_certain(gains, shares, held):
+    if gains.sum() < max(least_share * without, least_gain) or not _is_certain(gains, shares, held):
         return None
     return Choice((smooth_steps, sharp_steps), scales, mean_loss(added), without)
 
