@@ -33,6 +33,7 @@ from app.http.routes import (
     aliases,
     compare,
     datasets,
+    decisions,
     drift,
     models,
     operations,
@@ -44,6 +45,7 @@ from app.processes.pool import ProcessPool
 from app.services.drift import Scraper
 from app.services.jobs import Waiting
 from app.services.models import ready_model
+from app.services.performance import QualityScraper
 from app.serving.cache import ModelCache
 from app.serving.monitor import Monitor
 from app.settings import Settings
@@ -61,7 +63,8 @@ THREADS = 32
 # Swagger UI lists the routes in this order.
 _ROUTERS = (
     models.training_router,
-    *(module.router for module in (scoring, models, reports, datasets, aliases, drift, compare)),
+    *(module.router for module in (scoring, models, reports, datasets, aliases)),
+    *(module.router for module in (decisions, drift, compare)),
     *(module.router for module in (scorings, open_inference, mlflow, operations, console)),
     operations.docs_router,
 )
@@ -77,6 +80,7 @@ def create_app() -> Gate:
     api.state.counts = RequestCounts()
     api.state.monitor = Monitor(context)
     api.state.scraper = Scraper(api.state.monitor, api.state.cache)
+    api.state.quality = QualityScraper(context)
     api.state.dispatcher = Dispatcher(context, api.state.cache, api.state.monitor)
     tracing.configure()
     gate = TracedGate if tracing.is_on else Gate
@@ -130,6 +134,7 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
         state.waiting.poll(),
         state.counts.keep_saved(),
         state.monitor.keep_saved(),
+        state.dispatcher.log_keeper.run(),
     )
     tasks = [asyncio.create_task(duty) for duty in duties]
     try:
@@ -137,6 +142,7 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     finally:
         for task in tasks:
             task.cancel()
+        await state.dispatcher.log_keeper.close()
         await state.counts.save()
         await state.monitor.catch_up()
         state.context.close()

@@ -265,6 +265,20 @@ class Switch(Checks, Reply):
         return cls.model_validate(vars(stored) | dict(Checks.model_validate_json(stored.checks)))
 
 
+class LogSettings(Reply):
+    id_column: str
+    """The column that has each row's ID."""
+    days: float
+    """How long a row is kept."""
+
+
+class ChallengerSettings(Reply):
+    model_id: str
+    """The model that is being tried."""
+    share: float
+    """The share of the IDs that it answers. At 0 it is a shadow."""
+
+
 class AliasReply(Reply):
     name: str
     """The alias."""
@@ -274,6 +288,12 @@ class AliasReply(Reply):
     """What a rollback would return to."""
     updated_at: Time
     """When it was last switched, in UTC."""
+    log: LogSettings | None
+    """Null while the log is off."""
+    challenger: ChallengerSettings | None
+    """It answers nobody while the log is off."""
+    strict: bool
+    """Whether every request is scored as if it had set `strict`."""
     warnings: list[Notice]
     """Those of the last switch: where the callers of the model before may break."""
     history: list[Switch]
@@ -283,4 +303,5 @@ class AliasReply(Reply):
     def of(cls, stored: StoredAlias) -> Self:
         history = [Switch.of(switch) for switch in stored.history]
         warnings = history[0].warnings if history else []
-        return cls.model_validate(vars(stored) | {"history": history, "warnings": warnings})
+        fields = {"history": history, "warnings": warnings, "log": stored.log}
+        return cls.model_validate(vars(stored) | fields)

@@ -18,6 +18,7 @@ from app.documents import Name
 from app.errors import Refusal
 from app.logs import log
 from app.services import datasets, models
+from app.services.aliases import is_strict_for_job
 from app.services.datasets import parse_profile
 from app.services.jobs import SMALL_CELLS, cancel, no_result, submit
 from app.serving.model import ServedModel
@@ -44,6 +45,8 @@ async def create_scoring(
     if earlier := await asyncio.to_thread(request_key.look_up, context.database):
         return await asyncio.to_thread(read_scoring, context, earlier)
     model = await asyncio.to_thread(models.read_model, context, request.model_id)
+    if await asyncio.to_thread(is_strict_for_job, context, request.model_id):
+        request = request.model_copy(update={"strict": True})
     dataset = await asyncio.to_thread(datasets.read_dataset, context, request.dataset_id)
     settled, is_small = await context.pool.run(_settle, request, model, dataset.profile)
     return await asyncio.to_thread(_commit, context, settled, request_key, is_small)

@@ -1,5 +1,6 @@
 """An inference request of the Open Inference Protocol, as an adapter over the one scoring path."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from app.http.protocols.calls import (
 from app.http.protocols.numeric import split_tensor
 from app.http.protocols.schemas import ScoringReply
 from app.http.protocols.tensors import Cells, InputTensor, unsupported
+from app.serving.log import SentRows, as_objects
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring
 from app.tables.scoring_input.rows import as_list
@@ -126,11 +128,12 @@ class InferCall(Call):
     def __init__(self, model: str, *, version: str | None = None) -> None:
         super().__init__(model)
         self._version = version
+        self.names_a_version = version is not None
 
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         if self._version is not None:
             check_version(self.path_name, model, self._version)
-        request, request_id, cells = self._decode(model)
+        request, request_id, cells = self._decode(model.scorer.encoder.takes_only_numbers)
         parameters = request.parameters or _DEFAULT_PARAMETERS
         wanted = _wanted_outputs(request.outputs or _DEFAULT_OUTPUTS, parameters)
         scoring = Scoring(model, parameters.native, PREDICT_PROBA in wanted, self.settings, on_loop)
@@ -145,15 +148,25 @@ class InferCall(Call):
         reply["outputs"], binary = _outputs(model, scored, wanted)
         text = dump_json(reply)
         if not binary:
-            return Answer(text, scored.usage)
+            return Answer(text, scored.usage, scored=scored)
         headers = {LENGTH_HEADER: str(len(text))}
-        return Answer(b"".join([text, *binary]), scored.usage, "application/octet-stream", headers)
+        content = b"".join([text, *binary])
+        return Answer(content, scored.usage, "application/octet-stream", headers, scored)
 
-    def _decode(self, model: ServedModel) -> tuple[InferRequest, str | None, list[Cells]]:
+    def rows_as_sent(self, array_columns: Sequence[str], on_loop: bool) -> SentRows:
+        request, _, cells = self._decode(takes_only_numbers=False)
+        columns, names, width = list(map(as_list, cells)), array_columns, len(array_columns)
+        if _is_matrix(request, array_columns):
+            columns = [columns[0][at::width] for at in range(width)]
+        else:
+            names = request.column_names
+        return SentRows(as_objects(zip(*columns, strict=False), names))
+
+    def _decode(self, takes_only_numbers: bool) -> tuple[InferRequest, str | None, list[Cells]]:
         """The request, and apart from it what differs each time: its `id` and its cells."""
         length, max_depth = self.json_length(), self.settings.max_json_depth
         # As floats, long integers that name categories would lose digits.
-        is_numeric = length == len(self.body) and model.scorer.encoder.takes_only_numbers
+        is_numeric = length == len(self.body) and takes_only_numbers
         if is_numeric and (split := split_tensor(self.body, max_depth)):
             with suppress(Refusal):
                 request = self.validated(InferRequest, split[0])
@@ -198,13 +211,16 @@ def _wanted_outputs(outputs: list[RequestedOutput], request: RequestParameters) 
     return wanted
 
 
-def _score(scoring: Scoring, request: InferRequest, cells: list[Cells]) -> Scored:
+def _is_matrix(request: InferRequest, features: Sequence[str]) -> bool:
+    """Whether one tensor has all the columns. Otherwise each has one, and is named after it."""
     first = request.inputs[0]
-    is_column = first.count == first.shape[0]
-    if len(cells) == 1 and not (
-        is_column and match_key(first.name) in map(match_key, scoring.model.features)
-    ):
-        return _score_matrix(scoring, first, cells[0])
+    is_column = first.count == first.shape[0] and match_key(first.name) in map(match_key, features)
+    return len(request.inputs) == 1 and not is_column
+
+
+def _score(scoring: Scoring, request: InferRequest, cells: list[Cells]) -> Scored:
+    if _is_matrix(request, scoring.model.features):
+        return _score_matrix(scoring, request.inputs[0], cells[0])
     columns = dict(zip(request.column_names, cells, strict=True))
     scoring.admit(max(map(len, cells)))
     return scoring.of_columns(columns)

@@ -57,7 +57,7 @@ def csv_rows(
     # It loads pyarrow, which a process that scores only JSON never needs.
     from app.tables.scoring_input.files import from_csv
 
-    read = query.read_options(_charset(headers[b"content-type"]))
+    read = query.read_options(charset_of(headers[b"content-type"]))
     return from_csv(body, predictor, read, settings, check_rows=check_rows, keep=keep, spec=spec)
 
 
@@ -71,7 +71,7 @@ def score_file(
             body, headers, query, predictor, settings, check_rows=scoring.admit, keep=keep
         )
         return scoring.score(rows)
-    read = query.read_options(_charset(headers[b"content-type"]))
+    read = query.read_options(charset_of(headers[b"content-type"]))
     # A refusal is left to the file's full reader, which names the line and the remedy.
     with suppress(DataError):
         if table := small_table(body, read, settings):
@@ -83,7 +83,7 @@ def score_file(
 
 
 @lru_cache(maxsize=32)
-def _charset(content_type: bytes) -> str:
+def charset_of(content_type: bytes) -> str:
     return parse_options_header(content_type)[1].get(b"charset", b"").decode("latin-1")
 
 

@@ -1,6 +1,7 @@
 """MLflow's scoring protocol, as an adapter over the one scoring path."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request
@@ -25,6 +26,8 @@ from app.http.protocols.calls import (
 from app.http.protocols.dispatch import respond_to
 from app.http.protocols.media import CSV, score_file
 from app.http.protocols.schemas import ReadQuery, ScoringReply
+from app.http.protocols.sent_files import file_as_sent
+from app.serving.log import SentRows, as_objects
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring
 from app.tables.options import ReadOptions
@@ -95,7 +98,21 @@ class InvocationCall(Call):
         reply: dict[str, Any] = {"predictions": scored.predictions}
         if scored.warnings:
             reply["warnings"] = list(map(vars, scored.warnings))
-        return Answer(dump_json(reply), scored.usage)
+        return Answer(dump_json(reply), scored.usage, scored=scored)
+
+    def rows_as_sent(self, array_columns: Sequence[str], on_loop: bool) -> SentRows:
+        if self.is_file:
+            return file_as_sent(self, self.query or _NO_QUERY, array_columns, on_loop)
+        request, data = self._decode()
+        given = request.dataframe_split.columns if request.dataframe_split else None
+        is_named = given and given != list(range(len(given)))
+        names = list(map(str, given)) if given and is_named else array_columns
+        if type(data) is dict:
+            names, data = list(data), zip(*map(_as_column, data.values()), strict=False)
+        else:
+            data = _as_rows(data, len(names))
+        read = self.query.json_read_options() if self.query else None
+        return SentRows(as_objects(data, names), read)
 
     def _decode(self) -> tuple[Invocation, Any]:
         """The request, and apart from it its data."""
@@ -119,13 +136,17 @@ def _score(
         scoring.admit(max(map(len, columns.values()), default=0), read)
         return scoring.of_columns(columns, read)
     scoring.admit(len(data), read)
-    if not any(isinstance(row, list | dict) for row in data):
-        # A flat list is one column if the model has only one, and otherwise one row.
-        is_column = len(names or scoring.model.predictor.array_columns) == 1
-        data = [[value] for value in data] if is_column else [data]
+    data = _as_rows(data, len(names or scoring.model.predictor.array_columns))
     if names and names != list(range(len(names))):
         return scoring.of_frame(_checked_header(list(map(str, names)), data), data, read)
     return scoring.of_rows(data, read)
+
+
+def _as_rows(data: list[Any], width: int) -> list[Any]:
+    """A flat list is one column if the model has only one, and otherwise one row."""
+    if any(isinstance(row, list | dict) for row in data):
+        return data
+    return [[value] for value in data] if width == 1 else [data]
 
 
 def _as_column(values: Any) -> list[Any]:

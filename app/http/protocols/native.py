@@ -2,6 +2,7 @@
 
 import json
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,8 @@ from app.http.protocols.calls import LOOP_BODY_BYTES, Answer, Call, dump_json
 from app.http.protocols.media import CSV, json_document, prefers_csv, score_file
 from app.http.protocols.numeric import FEWEST_BYTES, NumericRows, numeric_rows
 from app.http.protocols.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
+from app.http.protocols.sent_files import file_as_sent
+from app.serving.log import SentRows, as_objects
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring, ScoringOptions, TooHeavyForTheLoop, answer_columns
 from app.tables.csv_output import write_csv
@@ -70,6 +73,15 @@ class PredictCall(Call):
         else:
             scored = self._score_json(model, on_loop)
         return csv_reply(scored) if prefers_csv(self.headers.get(b"accept")) else json_reply(scored)
+
+    def rows_as_sent(self, array_columns: Sequence[str], on_loop: bool) -> SentRows:
+        if self.is_file:
+            return file_as_sent(self, self.query or _NO_QUERY, array_columns, on_loop)
+        self._decoded = self._decoded or self._decode()
+        # Unlike the decoded rows, these have every digit of a long integer.
+        rows = from_json(self.body.removeprefix(BOM_UTF8))["rows"]
+        read = self.query.json_read_options() if self.query else None
+        return SentRows(as_objects(rows, array_columns), read)
 
     def _score_json(self, model: ServedModel, on_loop: bool) -> Scored:
         request, rows = self._decoded or self._decode()
@@ -147,14 +159,14 @@ def json_reply(scored: Scored) -> Answer:
         rows = zip(*scored.kept.values(), strict=True)
         reply["kept"] = [dict(zip(scored.kept, row, strict=True)) for row in rows]
     reply["warnings"] = list(map(vars, scored.warnings))
-    return Answer(dump_json(reply), scored.usage)
+    return Answer(dump_json(reply), scored.usage, scored=scored)
 
 
 def csv_reply(scored: Scored) -> Answer:
     columns = answer_columns(scored)
     headers = {"X-Warnings": _header(scored.warnings)} if scored.warnings else None
     content = write_csv(list(columns), list(columns.values()))
-    return Answer(content, scored.usage, f"{CSV}; charset=utf-8", headers)
+    return Answer(content, scored.usage, f"{CSV}; charset=utf-8", headers, scored)
 
 
 def _explanations(scored: Scored, explanation: Explanation) -> list[dict[str, Any]]:
