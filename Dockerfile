@@ -8,7 +8,16 @@ COPY app app
 COPY client client
 COPY models_core models_core
 RUN python -m venv /opt/linserve \
-    && /opt/linserve/bin/pip install --no-cache-dir -c constraints.txt ".${EXTRAS}"
+    && /opt/linserve/bin/pip install --no-cache-dir --no-compile -c constraints.txt ".${EXTRAS}"
+# What is never loaded: the libraries' tests and C sources, Arrow Flight, and every AWS service
+# but S3 and those that give it credentials. The rest is compiled now, as its user cannot write here.
+RUN cd /opt/linserve/lib/python*/site-packages \
+    && find . -depth -type d -name tests -exec rm -r {} + \
+    && find . -type f -regex '.*\.\(c\|cpp\|h\|pxd\|pxi\|pyx\)' -delete \
+    && rm -rf onnx/backend/test pyarrow/*flight* \
+    && find . -maxdepth 3 -type d -path './botocore/data/*' \
+        ! -name s3 ! -name sts ! -name 'sso*' ! -name signin -exec rm -r {} + \
+    && /opt/linserve/bin/python -m compileall -q -j 0 .
 
 FROM python:3.12-slim
 RUN useradd --create-home --uid 10001 linserve && install -d -o linserve -g linserve /data

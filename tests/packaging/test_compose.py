@@ -1,32 +1,13 @@
-"""docker-compose.yml as Compose reads it, and its services run as local processes."""
+"""docker-compose.yml as Compose reads it. test_image.py runs its services."""
 
 import re
-import shutil
-import subprocess
-from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import pytest
 import yaml
 
+from app.processes.lifecycle import STOP_SECONDS
 from app.settings import Settings
-from tests.packaging import image
-from tests.support.needs import need
-from tests.support.processes import ROOT, Process, environment, free_port, installed
-from tests.support.server import Api
-
-
-def read_services(dot_env=None, **variables):
-    """Reads a copy of the file, so that a developer's own .env plays no part."""
-    compose = need(shutil.which("docker-compose"), "docker-compose is not on the PATH.")
-    command = [compose, "--project-name", "linserve", "--profile", "cluster", "config"]
-    with TemporaryDirectory() as folder:
-        shutil.copy(ROOT / "docker-compose.yml", folder)
-        if dot_env:
-            Path(folder, ".env").write_text("".join(f"{k}={v}\n" for k, v in dot_env.items()))
-        text = subprocess.check_output(command, cwd=folder, env=environment(**variables))
-    return yaml.safe_load(text)["services"]
+from tests.packaging.image import read_services
+from tests.support.processes import ROOT
 
 
 def test_every_setting_comes_from_dot_env_but_the_volumes_path():
@@ -60,58 +41,17 @@ def test_the_services_wait_for_the_migration_and_share_a_volume():
     assert services["migrate"]["depends_on"]["database"]["condition"] == "service_healthy"
 
 
-class LocalStack:
-    """Runs the services with containers' addresses and folders replaced by this machine's."""
-
-    def __init__(self, services, postgres, folder):
-        self.services = services
-        self.folder = folder
-        self.api = Api(f"http://127.0.0.1:{(port := free_port())}")
-        self.replacements = {
-            "postgresql://linserve@database:5432/linserve": postgres.new_database(),
-            "5432": postgres.port,
-            "8000": port,
-            "8786": free_port(),
-            "0.0.0.0": "127.0.0.1",
-            "//scheduler": "//127.0.0.1",
-            "/data": folder / "data",
-        }
-
-    def local(self, text):
-        pattern = "|".join(map(re.escape, self.replacements))
-        return re.sub(pattern, lambda found: str(self.replacements[found[0]]), str(text))
-
-    def start(self, name, *flags, **settings):
-        service = self.services[name]
-        program, *arguments = map(self.local, service["command"])
-        env = environment(**settings) | {
-            k: self.local(v) for k, v in service["environment"].items()
-        }
-        command = [installed(program), *arguments, *flags]
-        return Process(command, self.folder / f"{name}.log", env=env, cwd=self.folder)
-
-    def passes(self, program, *arguments):
-        return subprocess.run([program, *map(self.local, arguments)]).returncode == 0
+def test_compose_waits_for_the_drain():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    for name in ("api", "trainer"):
+        assert int(services[name]["stop_grace_period"].removesuffix("s")) > STOP_SECONDS
 
 
-@pytest.mark.parametrize("profile", ["default", "cluster"])
-def test_the_services_train_and_score(shared_postgres, tmp_path, profile):
-    scheduler = "tcp://scheduler:8786" if profile == "cluster" else None
-    stack = LocalStack(read_services(dask_scheduler=scheduler), shared_postgres, tmp_path)
-    _, pg_isready, *database_check = stack.services["database"]["healthcheck"]["test"]
-    python, *api_check = image.health_check()
-
-    assert stack.passes(shared_postgres.programs / pg_isready, *database_check)
-    assert stack.start("migrate").popen.wait() == 0
-    assert not stack.passes(installed(python), *api_check)
-    with ExitStack() as running, stack.api.client:
-        if scheduler:
-            loopback = ["--dashboard-address", "127.0.0.1:0"]
-            running.enter_context(stack.start("scheduler", *loopback))
-            running.enter_context(stack.start("worker", "--host", "127.0.0.1", *loopback))
-        running.enter_context(stack.start("trainer", cluster_min_rows=0))
-        running.enter_context(stack.start("api")).wait_until(stack.api.is_ready)
-        assert stack.passes(installed(python), *api_check)
-
-        model = stack.api.upload(ROOT / "examples/churn.csv", "logistic", "churn")
-        assert stack.api.predict(model, [["basic", 1, 8]])["predictions"] == ["yes"]
+def test_the_documented_docker_run_waits_for_the_drain():
+    text = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    commands = re.findall(r"^docker run .*", text.replace("\\\n", ""), re.MULTILINE)
+    assert commands
+    for command in commands:
+        allowed = re.search(r"--stop-timeout[ =](\d+)", command)
+        assert allowed, command
+        assert int(allowed[1]) > STOP_SECONDS
