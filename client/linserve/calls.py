@@ -29,6 +29,7 @@ _READ_OPTIONS = frozenset(
         "header",
         "names",
         "keep_totals",
+        "date_format",
     }
 )
 # The server tells a file's format from its bytes.

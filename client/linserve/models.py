@@ -32,9 +32,9 @@ class Models(Calls):
         body = {"name": name, "tags": tags}
         return self._server.call(ModelInfo, "PATCH", model_path(model), json=body)
 
-    def delete(self, model: Model) -> None:
-        """Deletes a model."""
-        self._server.send("DELETE", model_path(model))
+    def delete(self, model: Model, *, force: bool = False) -> None:
+        """Deletes a model. One whose answers are in an alias's log needs `force`."""
+        self._server.send("DELETE", model_path(model), params={"force": force or None})
 
     def summary(self, model: Model, *, limit: int | None = None, offset: int = 0) -> Summary:
         """The coefficient table. With no `limit`, only that of a model with text is cut short."""

@@ -247,8 +247,8 @@ class Segment(Reply):
 
     level: Label | None
     metrics: Scores
-    uncertainty: dict[str, Any] | None = None
-    predicted_shares: Any = None
+    uncertainty: dict[str, list[float]] = {}
+    predicted_shares: dict[str, float] | None = None
     """For classes, the share of the rows that is predicted as each."""
 
 

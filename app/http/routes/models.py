@@ -23,10 +23,11 @@ from app.http.dependencies import (
     Wait,
     WaitingDep,
 )
-from app.http.openapi import Json, request_body
+from app.http.openapi import Json, request_body, schema_of
 from app.http.policy import Body, policy
 from app.http.replies import ListedModel, ModelReply, Page
 from app.services import imports, jobs, models, training
+from app.services.coefficients import EXAMPLE, Coefficients
 from app.services.intake import EarlyReading
 from app.services.requests import (
     MOST_TAGS,
@@ -55,6 +56,14 @@ _QUEUEING: dict[int | str, Json] = {
     429: {"description": "The queue is full."},
     507: {"description": "The disk is full."},
 }
+
+_IMPORT_BODY = request_body(
+    Model,
+    examples={"An export": examples.EXPORT, "Coefficients": EXAMPLE},
+    file_type="application/octet-stream",
+)
+_IMPORTED = _IMPORT_BODY["requestBody"]["content"]["application/json"]
+_IMPORTED["schema"] = {"anyOf": [_IMPORTED["schema"], schema_of(Coefficients)]}
 
 
 class TrainingForm(FileForm):
@@ -126,8 +135,13 @@ async def train_on_file(
     "/models/import",
     summary="Import a model",
     status_code=201,
-    responses={201: {"headers": _LOCATION}, 507: _QUEUEING[507]},
-    openapi_extra=request_body(Model, examples.EXPORT, file_type="application/octet-stream"),
+    responses={
+        201: {"headers": _LOCATION},
+        404: {"description": "There is no such dataset."},
+        409: {"description": "`owns_dataset` is set, and something else uses the dataset."},
+        507: _QUEUEING[507],
+    },
+    openapi_extra=_IMPORT_BODY,
     dependencies=policy(body=Body.TABLE, cancellable=True),
 )
 async def import_model(
@@ -142,15 +156,14 @@ async def import_model(
         Query(max_length=MOST_TAGS, description="Such as `team:risk`, beside the export's tags."),
     ] = [],  # noqa: B006
 ) -> ModelReply:
-    """Registers what `GET /models/{model}/export?format=json` gave as a new, ready model.
+    """Registers a ready model: a JSON export, or coefficients that were fitted elsewhere.
 
     To choose a saved export here, set the request body's type to `application/octet-stream`.
     """
     labels = labels_of_query(name, tag)
     async with scratch(request, context) as folder:
         body = await receive_json(request, folder)
-        export = await context.pool.read(body, imports.check_export, body, context.settings)
-    stored = await asyncio.to_thread(imports.add_export, context, export, labels)
+        stored = await imports.import_model(context, body, labels)
     return await _created(stored, request, response)
 
 
@@ -216,11 +229,17 @@ async def relabel_model(model: ModelRef, request: Request, context: ContextDep) 
     "/{model}",
     summary="Delete a model",
     status_code=204,
-    responses={409: {"description": "An alias names the model, or a scoring still needs it."}},
+    responses={409: {"description": "An alias, a scoring or a log still needs the model."}},
 )
-def delete_model(model: ModelRef, request: Request, context: ContextDep, cache: CacheDep) -> None:
+def delete_model(
+    model: ModelRef,
+    request: Request,
+    context: ContextDep,
+    cache: CacheDep,
+    force: Annotated[bool, Query(description="Delete it even if a log holds its answers.")] = False,
+) -> None:
     """Also stops its training, and deletes the data that came with its request."""
-    model_id = request.scope["model_id"] = models.delete_model(context, model)
+    model_id = request.scope["model_id"] = models.delete_model(context, model, force)
     cache.forget(model_id)
 
 
