@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from app.cli import commands
+from app.cli import aliases, commands
 from app.processes import lifecycle
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ def migrate() -> None:
 
 
 commands.register(cli)
+cli.add_typer(aliases.cli, name="alias")
 
 
 def main() -> None:

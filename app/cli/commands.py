@@ -15,7 +15,6 @@ Key = Annotated[
     str | None, typer.Option(envvar="LINSERVE_KEY", help="An API key, if the server has any.")
 ]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's ID, or an alias.")]
-AliasName = Annotated[str, typer.Argument(metavar="NAME", help="The alias.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 Exactly = Annotated[str | None, typer.Option(metavar="TEXT", help="List only exact matches.")]
 OptionalFile = Annotated[
@@ -40,14 +39,6 @@ class TargetKind(StrEnum):
 def register(cli: typer.Typer) -> None:
     for command in (train, predict, evaluate, compare, drift, models, datasets, aliases):
         cli.command()(command)
-    alias = typer.Typer(
-        no_args_is_help=True, help="Set, roll back or delete an alias, or see its past."
-    )
-    alias.command("set")(set_alias)
-    alias.command("rollback")(roll_back_alias)
-    alias.command("history")(alias_history)
-    alias.command("delete")(delete_alias)
-    cli.add_typer(alias, name="alias")
 
 
 def train(
@@ -90,7 +81,7 @@ def train(
 
     if (file is None) == (not dataset):
         raise typer.BadParameter("Give either FILE or --dataset.")
-    fields = _json_object(spec, "--spec")
+    fields = json_object(spec, "--spec")
     flags = {
         ("target",): target,
         ("algorithm",): algorithm,
@@ -131,7 +122,7 @@ def predict(
     """Score a file of any size on a running server, and print the predictions as CSV."""
     from app.cli import terminal
 
-    fields = {"probability": probability, "keep": keep or [], **_json_object(options, "--options")}
+    fields = {"probability": probability, "keep": keep or [], **json_object(options, "--options")}
     if quantile:
         fields["quantiles"] = quantile
     with terminal.connected(url, key, may_store=True) as client:
@@ -248,55 +239,8 @@ def aliases(url: Url = DEFAULT_URL, key: Key = None) -> None:
         terminal.show_aliases(client.aliases())
 
 
-def set_alias(
-    name: AliasName,
-    model: ModelName,
-    require: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="RULE", help="Switch only if it is compatible, or better. Repeatable."
-        ),
-    ] = None,
-    dataset: Annotated[
-        str | None, typer.Option(metavar="ID", help="The labelled rows on which it must be better.")
-    ] = None,
-    url: Url = DEFAULT_URL,
-    key: Key = None,
-) -> None:
-    """Point an alias at a ready model."""
-    from app.cli import terminal
-
-    guard = {"require": require, "dataset_id": dataset}
-    with terminal.connected(url, key) as client:
-        given = {field: value for field, value in guard.items() if value}
-        terminal.show_alias(client.set_alias(name, model, **given))
-
-
-def alias_history(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> None:
-    """List an alias's switches, the newest first."""
-    from app.cli import terminal
-
-    with terminal.connected(url, key) as client:
-        terminal.show_switches(client.alias_history(name))
-
-
-def roll_back_alias(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> None:
-    """Point an alias at its previous model."""
-    from app.cli import terminal
-
-    with terminal.connected(url, key) as client:
-        terminal.show_alias(client.rollback_alias(name))
-
-
-def delete_alias(name: AliasName, url: Url = DEFAULT_URL, key: Key = None) -> None:
-    """Delete an alias. Its model stays."""
-    from app.cli import terminal
-
-    with terminal.connected(url, key) as client:
-        client.delete_alias(name)
-
-
-def _json_object(text: str, option: str) -> dict[str, Any]:
+def json_object(text: str, option: str) -> dict[str, Any]:
+    """The value of an option that takes a JSON object."""
     try:
         value = json.loads(text)
     except ValueError as error:
@@ -320,4 +264,4 @@ def _state(fields: dict[str, Any], path: tuple[str, ...], value: object) -> None
 
 
 def _request(options: str, dataset: str | None) -> dict[str, Any]:
-    return _json_object(options, "--options") | ({} if dataset is None else {"dataset_id": dataset})
+    return json_object(options, "--options") | ({} if dataset is None else {"dataset_id": dataset})

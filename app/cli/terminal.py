@@ -18,6 +18,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from app.report import wording
 from linserve import Client, ClientError
+from linserve.decisions import OutcomeCounts, Performance
 from linserve.replies import (
     AliasInfo,
     AliasSwitch,
@@ -41,6 +42,7 @@ MOST_EVALUATIONS = 10
 _HINTS: dict[object, str] = {
     401: " Give a key with --key or LINSERVE_KEY.",
     "ambiguous_target": " Here, add --target-kind category or --target-kind number.",
+    "has_decisions": " Here, add --force.",
 }
 """By status or by code."""
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -182,6 +184,37 @@ def show_aliases(aliases: list[AliasInfo]) -> None:
 def show_alias(alias: AliasInfo) -> None:
     say(f"{alias.name} now names model {alias.model_id}.")
     show_warnings(alias.warnings, err=True)
+
+
+def show_settings(alias: AliasInfo) -> None:
+    log, rival = "off", "none"
+    if alias.log:
+        log = f"by {alias.log.id_column}, for {alias.log.days:g} days"
+    if challenger := alias.challenger:
+        role = f"answering {challenger.share * 100:g}% of IDs" if challenger.share else "in shadow"
+        rival = f"{challenger.model_id}, {role}"
+    rows = [["Model", alias.model_id], ["Log", log], ["Challenger", rival]]
+    for line in _aligned([*rows, ["Strict", "yes" if alias.strict else "no"]], text_columns=2):
+        say(line)
+    show_warnings(alias.warnings, err=True)
+
+
+def show_outcomes(counts: OutcomeCounts) -> None:
+    blank = f", {counts.blank:,} blank" if counts.blank else ""
+    say(f"{counts.matched:,} matched a logged answer, {counts.unmatched:,} did not{blank}.")
+
+
+def show_performance(found: Performance, by: str | None) -> None:
+    say(f"Of {wording.count(found.answers, 'answer')}, {found.rows:,} have an outcome.")
+    periods = [(utc_time(each.start), each.metrics) for each in found.periods]
+    show_scores("From (UTC)", [*periods, ("In all", found.metrics)])
+    if len(found.models) > 1:
+        show_scores("Answered by", [(each.model_id, each.metrics) for each in found.models])
+    show_segments(found.segments, by)
+    if found.comparison:
+        say()
+        say(found.comparison.summary)
+    show_warnings(found.warnings, err=False)
 
 
 def show_switches(switches: list[AliasSwitch]) -> None:

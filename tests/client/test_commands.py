@@ -222,3 +222,34 @@ def test_train_needs_only_a_target_and_asks_about_grades(server, client, tmp_pat
     assert "from 101 rows" in again
     assert f"trained like model {model.id}" in again
     assert client.fit(parts, like=model).dataset_ids == [each.id for each in parts]
+
+
+def test_evaluate_gives_a_row_for_each_segment(server, client, churn):
+    output = run("evaluate", churn, CHURN, "--by=plan", url=server.url).stdout
+    for each in client.evaluate(churn, CHURN, by="plan").segments:
+        assert re.search(rf"{each.level} +{each.metrics.rows} +{each.metrics.accuracy:.1%}", output)
+
+
+def test_an_alias_logs_learns_its_outcomes_and_tries_a_challenger(server, client, tmp_path):
+    first, second = (client.fit(CHURN, "churn", name) for name in ("logistic", "lda"))
+    client.set_alias("looped", first)
+
+    def alias(action, *arguments):
+        result = run("alias", action, "looped", *arguments, url=server.url)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    shown = alias("update", "--log=id", "--days=7", f"--challenger={second.id}", "--strict")
+    assert f"{second.id}, in shadow" in shown
+    shown = alias("update", "--share=0.25", "--no-strict")
+    assert re.search(r"by id, for 7 days\n.*answering 25% of IDs\nStrict +no", shown)
+
+    rows = [{"id": n, "plan": "pro", "months": n + 1, "support_calls": n % 4} for n in range(30)]
+    client.predict("looped", rows)
+    file = tmp_path / "outcomes.csv"
+    file.write_text("id,churn\n" + "".join(f"{n},{'no' if n % 3 else 'yes'}\n" for n in range(31)))
+    assert alias("outcomes", file) == "30 matched a logged answer, 1 did not.\n"
+    assert re.search(r"In all +30 .*\n  pro +30 ", alias("performance", "--by=plan"), re.DOTALL)
+    assert client.dataset(alias("dataset").strip()).rows == 30
+    assert_one_line_error(run("alias", "delete", "looped", url=server.url), "--force")
+    alias("delete", "--force")
