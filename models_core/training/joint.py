@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from typing import Literal
 
 import numpy as np
@@ -42,8 +43,6 @@ FEWEST_ROWS = 150
 MOST_VARIABLES = 200
 MOST_ROWS, MOST_HELD_ROWS, MOST_CELLS = 100_000, 16_000, 1 << 22
 """The term is learnt from a sample, so that its memory and time do not grow with the table."""
-ENOUGH_HELD_ROWS = 1_000
-"""Folds are tried until they have held out so many rows."""
 SLIGHT_FREEDOM = 0.002
 """With fewer degrees of freedom for each row, a fit does no better on its own rows than on new."""
 PERIODS = 10
@@ -76,14 +75,14 @@ def with_joint_term(
     by_time = data.spec.validation.time is not None
     is_random = not (by_time or data.spec.validation.group)
     needs_refit = not is_random or fitter.freedom > SLIGHT_FREEDOM * training.observations
-    folds = []
-    for own, held in splits:
+
+    def fold(own: Part, held: Part) -> Fold:
         trial = Scorer(predictor_on(_refitted(training, fitter, own))) if needs_refit else scorer
         judges = draw(trial, held, MOST_HELD_ROWS)
         # A term must not gain by guessing the level of one later period.
-        folds.append(
-            Fold(draw(trial, own, MOST_ROWS), judges.levelled(loss) if by_time else judges)
-        )
+        return Fold(draw(trial, own, MOST_ROWS), judges.levelled(loss) if by_time else judges)
+
+    folds = starmap(fold, splits)
     with np.errstate(all="ignore"):
         least_gain = LEAST_GAIN_IN_TIME if by_time else LEAST_GAIN
         choice, term = choose(variables, folds, loss, training.loss, least_gain, seed), None
@@ -95,7 +94,7 @@ def with_joint_term(
         return replace(additive, smoothing=smoothing.model_copy(update={"choices": choices}))
 
     measured = _Measured(term, scorer, variables, rows.take(slice(MEASURED_ROWS)))
-    findings = measured.findings(choice, training.loss, sum(len(fold.held) for fold in folds))
+    findings = measured.findings(choice, training.loss)
     intercepts = scorer.intercepts + measured.mean
     centred = term.model_copy(update={"intercepts": (-measured.mean).tolist()})
     choices = [*smoothing.choices, _in_words(term, findings)]
@@ -138,10 +137,8 @@ def _splits(data: Dataset, part: Part) -> Iterator[tuple[Part, Part]]:
         folds = data.split.without_each_fold(part, "transform.joint")
     except DataError:
         return
-    held_rows = 0
     for fold in folds:
-        if held_rows < ENOUGH_HELD_ROWS and data.split.count(fold) >= FEWEST_ROWS // 2:
-            held_rows += data.split.count(fold.complement())
+        if data.split.count(fold) >= FEWEST_ROWS // 2:
             yield fold, fold.complement()
 
 
@@ -208,7 +205,7 @@ class _Measured:
         self._scores = self._scores_of(self._values)
         self.mean: Floats = np.average(self._scores, axis=0, weights=rows.weight)
 
-    def findings(self, choice: Choice, judge: Loss, held_rows: int) -> JointFindings:
+    def findings(self, choice: Choice, judge: Loss) -> JointFindings:
         own, rest = self._variance(self._scores), self._variance(self._rows.offset.T)
         metric: Literal["rmse", "log_loss", "deviance"] = "log_loss"
         losses = np.array([choice.loss, choice.loss_without])
@@ -223,7 +220,7 @@ class _Measured:
             metric=metric,
             loss=losses[0],
             loss_without=losses[1],
-            held_rows=held_rows,
+            held_rows=choice.held_rows,
         )
 
     def _leanings(self) -> dict[str, float]:

@@ -28,7 +28,7 @@ FURTHEST = 4.0
 PERIODS = {"season": 366, "hour": 24}
 MOST_COORDINATES, DIMENSIONS = 400, 32
 
-MOST_ROWS, MOST_LANDMARKS, ROWS_A_LANDMARK = 32_000, 1_000, 3
+MOST_ROWS, ROWS_A_LANDMARK = 24_000, 3
 MEDIAN_DISTANCE, MEDIAN_ROWS = 2.0, 300
 """Points are scaled to this median distance among so many."""
 JITTER = 1e-5
@@ -36,6 +36,7 @@ JITTER = 1e-5
 
 TRIAL_ROWS, TRIAL_LANDMARKS, GRADIENT_ROWS, MAP_ROUNDS = 4_000, 400, 1_500, 3
 """The size of the fits from which the map is learnt, and how many improve it."""
+LEAST_MAP_GAIN = 0.003
 MAP_POWER = 0.35
 """At 0.5 the map would be the gradients' own, which is too sure of the directions that it drops."""
 LEAST_CURVATURE = 0.1
@@ -160,12 +161,11 @@ def learn_map(coordinates: Floats, rows: Sample, loss: Loss, random: np.random.G
     for done in range(MAP_ROUNDS + 1):
         points, features = coordinates @ mapping, _Features(landmarks @ mapping)
         error, coefficients = _ridge(features(points) * roots, residuals, curvature[drawn].sum())
-        # A map with too many dimensions cannot be served, so the first is then always replaced.
-        if error >= least_error:
-            break
-        if mapping.shape[1] <= DIMENSIONS:
+        is_last = done == MAP_ROUNDS or error > (1 - LEAST_MAP_GAIN) * least_error
+        # A map with too many dimensions is slow to serve, so the first is then always replaced.
+        if error < least_error and mapping.shape[1] <= DIMENSIONS:
             best, least_error = mapping, error
-        if done == MAP_ROUNDS:
+        if is_last:
             break
         weights = _single(features.weights(coefficients))
         products = _gradient_products(points[:GRADIENT_ROWS], roots, features.landmarks, weights)
@@ -257,7 +257,9 @@ class _Likelihood(Preconditioner):
 class LandmarkFit:
     """Fits at ever weaker penalties. Each starts from the one before."""
 
-    def __init__(self, variables: Sequence[Variable], rows: Sample, loss: Loss, seed: int) -> None:
+    def __init__(
+        self, variables: Sequence[Variable], rows: Sample, loss: Loss, landmarks: int, seed: int
+    ) -> None:
         random = np.random.default_rng(seed)
         self._variables, self._coordinates = variables, coordinates_of(variables)
         rows, self._unit = rows.standardised(loss)
@@ -266,7 +268,7 @@ class LandmarkFit:
 
         # Landmarks are of most use where the additive model errs, such as near a class's border.
         order = weighted_order(rows.interest(loss), random)[:MOST_ROWS]
-        count = min(MOST_LANDMARKS, len(rows) // ROWS_A_LANDMARK)
+        count = min(landmarks, len(rows) // ROWS_A_LANDMARK)
         blends = blended_landmarks(coordinates[order] @ self._mapping, count)
         self.landmarks = rounded(blends, POINT_DIGITS)
         self._features = _Features(self.landmarks)
