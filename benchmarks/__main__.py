@@ -15,6 +15,8 @@ NAMES = [
     "large_upload",
     "bulk_scoring",
     "drift",
+    "logged",
+    "imported",
     "scaling",
     "faults",
     "fuzz",
