@@ -149,7 +149,7 @@ class Model(Record):
     def row_fingerprints(self) -> Fingerprints | None:
         """A model of release 1.0.0 or 1.1.0 has none, but its sample of rows gives some."""
         drawn = self.diagnostics
-        if self.fingerprints or not drawn or not drawn.sample:
+        if self.fingerprints or not drawn or not drawn.sample or not self.metrics.train:
             return self.fingerprints
         sample, target = Table.from_columns(drawn.sample), np.array(drawn.sample_target)
         return sample_fingerprints(self.predictor.inputs, sample, target)
