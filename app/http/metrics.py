@@ -31,6 +31,7 @@ from prometheus_client.utils import floatToGoString
 
 from app.services.drift import ModelFigures
 from app.services.health import JobFigures
+from app.services.performance import LogFigures
 
 BOUNDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, math.inf)
 SAVE_SECONDS = 0.1
@@ -95,10 +96,12 @@ class Scrape:
         requests: Iterable[tuple[Series, Histogram]],
         jobs: JobFigures | None,
         models: ModelFigures | None,
+        logs: LogFigures,
     ) -> None:
         self._requests = requests
         self._jobs = jobs
         self._models = models
+        self._logs = logs
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -111,6 +114,7 @@ class Scrape:
             yield from _job_metrics(self._jobs)
         if self._models:
             yield from _model_metrics(self._models)
+        yield from _log_metrics(self._logs)
 
 
 def _replace(file: Path, content: bytes) -> None:
@@ -175,6 +179,34 @@ def _model_metrics(figures: ModelFigures) -> Iterator[Metric]:
         columns.add_metric([model_id], verdict.drifted_columns)
         distance.add_metric([model_id], verdict.distance)
     yield from (rows, warnings, drifted, columns, distance)
+
+
+def _log_metrics(figures: LogFigures) -> Iterator[Metric]:
+    waiting = "Logged rows in this server's journal."
+    yield GaugeMetricFamily("linserve_journal_bytes", waiting, value=figures.journal_bytes)
+    decisions = CounterMetricFamily("linserve_alias_decisions", "Rows logged.", labels=["alias"])
+    outcomes = CounterMetricFamily("linserve_alias_outcomes", "Outcomes taken.", labels=["alias"])
+    for alias, totals in figures.totals.items():
+        decisions.add_metric([alias], totals.decisions)
+        outcomes.add_metric([alias], totals.outcomes)
+    rows = GaugeMetricFamily(
+        "linserve_alias_measured_rows", "Answers that have outcomes.", labels=["alias", "days"]
+    )
+    gauge = partial(GaugeMetricFamily, labels=["alias", "days", "metric"])
+    quality = gauge("linserve_alias_quality", "A figure of the answers that have outcomes.")
+    lower = gauge("linserve_alias_quality_lower", "The lower end of its 95% interval.")
+    upper = gauge("linserve_alias_quality_upper", "The upper end of its 95% interval.")
+    for alias, windows in figures.quality.items():
+        for found in windows:
+            labels = [alias, f"{found.days:g}"]
+            rows.add_metric(labels, found.rows)
+            for name, value in found.metrics or ():
+                if type(value) is float:
+                    quality.add_metric([*labels, name], value)
+            for name, (low, high) in found.uncertainty.items():
+                lower.add_metric([*labels, name], low)
+                upper.add_metric([*labels, name], high)
+    yield from (decisions, outcomes, rows, quality, lower, upper)
 
 
 def _spelled(buckets: Iterable[tuple[float, float]]) -> list[tuple[str, float]]:

@@ -74,8 +74,9 @@ async def metrics(request: Request, context: ContextDep) -> PlainTextResponse:
     with suppress(Refusal):
         jobs = await health.read_figures(context)
         models = await request.app.state.scraper.figures()
+    logs = await request.app.state.quality.figures(has_database=jobs is not None)
     requests = await request.app.state.counts.of_all_workers()
-    text = await asyncio.to_thread(Scrape(requests, jobs, models).text)
+    text = await asyncio.to_thread(Scrape(requests, jobs, models, logs).text)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
