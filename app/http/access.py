@@ -1,18 +1,21 @@
 """Who may make a request: by key or session or, on a server without keys, by host and origin.
 
-A session is a cookie signed with a key. Nothing is stored, so every process that has the key
-accepts the cookie, and none that lacks it.
+A session's cookie is random. The database keeps its HMAC under the key that signed in, so neither
+one alone tells anything of the key, and removing a key ends its sessions.
 """
 
+import asyncio
 import hashlib
 import hmac
 import ipaddress
 import re
-import time
+import secrets
 from collections.abc import Sequence
 
 from pydantic import SecretStr
 
+from app.db import sessions
+from app.db.database import Database
 from app.errors import Refusal
 from app.http.policy import Key, Policy
 from app.settings import Settings
@@ -23,51 +26,68 @@ LIFETIME_SECONDS = 12 * 3600
 MOST_COOKIES = 8
 """A browser sends one for each server of this host whose prefix begins the request's path."""
 
-_VALUES = re.compile(rb"(?:^|[; ])%b=(\d{1,12})\.([0-9a-f]{64})(?=;|$)" % COOKIE.encode())
+_VALUES = re.compile(rb"(?:^|[; ])%b=([0-9a-f]{64})(?=;|$)" % COOKIE.encode())
 # Public DNS has no names like these, so no other site can point one at this server.
 _PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Sessions:
-    def __init__(self, settings: Settings) -> None:
+    """`cookies` is always a request's Cookie header."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
         self._keys = [key.get_secret_value() for key in settings.api_keys]
+        self._database = database
 
     def begin(self, key: str) -> str:
         """The value for the cookie."""
-        expiry = int(time.time()) + LIFETIME_SECONDS
-        return f"{expiry}.{_signature(key, expiry)}"
+        token = secrets.token_hex(32)
+        with self._database.begin() as connection:
+            sessions.add(connection, _session_digest(key, token.encode()), LIFETIME_SECONDS)
+        return token
 
     def is_signed_in(self, cookies: bytes) -> bool:
-        """`cookies` is the request's Cookie header."""
-        return any(
-            hmac.compare_digest(_signature(key, int(expiry)).encode(), signature)
-            for expiry, signature in _VALUES.findall(cookies)[:MOST_COOKIES]
-            if int(expiry) > time.time()
-            for key in self._keys
-        )
+        if not (digests := self._digests(cookies)):
+            return False
+        with self._database.connect() as connection:
+            return sessions.any_is_open(connection, digests)
+
+    def end(self, cookies: bytes) -> None:
+        if digests := self._digests(cookies):
+            with self._database.begin() as connection:
+                sessions.remove(connection, digests)
+
+    def _digests(self, cookies: bytes) -> list[str]:
+        tokens = _VALUES.findall(cookies)[:MOST_COOKIES]
+        return [_session_digest(key, token) for token in tokens for key in self._keys]
 
 
 class Access:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
         self._has_keys = bool(settings.all_keys)
         self._digests = [
             *_digests(settings.api_keys, Key.FULL),
             *_digests(settings.predict_keys, Key.PREDICT),
             *_digests(settings.metrics_keys, Key.METRICS),
         ]
-        self._sessions = Sessions(settings)
+        self.sessions = Sessions(settings, database)
         self._allowed_hosts = {host.lower() for host in settings.allowed_hosts}
         self._last_good_host = b""
 
+    async def has_session(self, method: str, policy: Policy, headers: dict[bytes, bytes]) -> bool:
+        """For a route that takes a session: whether one stands in for the key that it needs."""
+        if not self._has_keys:
+            return False
+        # SameSite is not enough: to a browser, another port of this host is the same site.
+        _check_site(method, headers, "to the console")
+        if policy.key is Key.NONE or b"cookie" not in headers:
+            return False
+        return await asyncio.to_thread(self.sessions.is_signed_in, headers[b"cookie"])
+
     def check(self, method: str, policy: Policy, headers: dict[bytes, bytes]) -> None:
+        """For a request that has no session."""
         needed = policy.key
         if self._has_keys:
-            if policy.takes_session:
-                # SameSite is not enough: to a browser, another port of this host is the same site.
-                _check_site(method, headers, "to the console")
-                if self._sessions.is_signed_in(headers.get(b"cookie", b"")):
-                    return
             if needed is not Key.NONE:
                 self._check_key(needed, headers.get(b"authorization", b""))
             return
@@ -80,7 +100,7 @@ class Access:
     def sign_in(self, key: str) -> str:
         """The value of a session's cookie. Only a full key gets one."""
         self._check_key(Key.FULL, b"Bearer " + key.encode())
-        return self._sessions.begin(key.strip())
+        return self.sessions.begin(key.strip())
 
     def _check_key(self, needed: Key, authorization: bytes) -> None:
         scheme, _, key = authorization.partition(b" ")
@@ -118,8 +138,8 @@ class Access:
             raise Refusal(403, "host_not_allowed", detail) from None
 
 
-def _signature(key: str, expiry: int) -> str:
-    return hmac.digest(key.encode(), b"linserve session until %d" % expiry, "sha256").hex()
+def _session_digest(key: str, token: bytes) -> str:
+    return hmac.digest(key.encode(), b"linserve session " + token, "sha256").hex()
 
 
 def _digests(keys: Sequence[SecretStr], kind: Key) -> list[tuple[bytes, Key]]:

@@ -9,6 +9,7 @@ from fastapi.routing import APIRoute
 
 from app.context import Context
 from app.errors import Refusal
+from app.http.policy import Policy
 from app.services.jobs import Waiting
 from app.serving.cache import ModelCache
 from models_core.errors import quote
@@ -63,7 +64,7 @@ class KnownParameters:
         self._by_route: dict[str, list[str]] = {}
 
     async def __call__(self, request: Request) -> None:
-        if not request.scope["query_string"]:
+        if not request.scope["query_string"] or _is_followed_link(request):
             return
         route: APIRoute = request.scope["route"]
         if route.unique_id not in self._by_route:
@@ -72,6 +73,13 @@ class KnownParameters:
         for name in request.query_params:
             if name not in known:
                 raise Refusal(422, "invalid_request", _explain(name, known))
+
+
+def _is_followed_link(request: Request) -> bool:
+    """Mail and chat programs add parameters of their own to a link, and a person cannot help it."""
+    policy: Policy = request.scope["found_route"].policy
+    is_page = request.headers.get("accept", "").startswith("text/html")
+    return policy.is_console or (policy.takes_session and is_page)
 
 
 def _query_names(route: APIRoute) -> list[str]:

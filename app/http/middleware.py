@@ -16,6 +16,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.db.database import Database
 from app.http.access import Access
 from app.http.bodies import BodyLimits
 from app.http.console.pages import error_reply
@@ -52,14 +53,19 @@ class Caller:
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, policies: Policies, settings: Settings, counts: RequestCounts
+        self,
+        app: ASGIApp,
+        policies: Policies,
+        settings: Settings,
+        counts: RequestCounts,
+        database: Database | None = None,
     ) -> None:
         self.policies = policies
         self._app = app
         self._settings = settings
         self._body_limits = BodyLimits(settings)
         self._counts = counts
-        self._access = Access(settings)
+        self._access = Access(settings, database or Database(settings))
         self._logs_debug = settings.log_level == "debug"
         self._id_prefix = secrets.token_hex(8).encode()
         self._serials = itertools.count()
@@ -94,7 +100,10 @@ class Gate:
         caller: Caller = scope.get("state", {}).get("caller") or Caller()
         caller.handler = asyncio.current_task() if policy.cancellable else None
         try:
-            self._access.check(method, policy, headers)
+            if not (
+                policy.takes_session and await self._access.has_session(method, policy, headers)
+            ):
+                self._access.check(method, policy, headers)
             body = scope["metered_body"] = self._body_limits.meter(receive, policy.body, headers)
             await self._app(scope, body or receive, reply)
         except asyncio.CancelledError:

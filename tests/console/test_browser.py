@@ -1,4 +1,4 @@
-"""The console in a real browser: from a file to a prediction, and how each page looks."""
+"""The console in a real browser, with keys on and at a phone's width."""
 
 import re
 from uuid import uuid4
@@ -7,8 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from app.http.examples import SCORING_ROWS
+from tests.console.helpers import BOOKING_COLUMNS, FULL, bookings, messy_workbook
 from tests.exports.data import CHURN
-from tests.http.helpers import ENDLESS, add_dataset, queue
+from tests.http.helpers import ENDLESS, add_dataset, imported, queue
 from tests.http.proxy import PREFIX, behind_nginx
 from tests.reports.browsing import HIDDEN_OR_CUT_CELLS, contrast, offline_page
 from tests.support.server import body
@@ -27,21 +28,60 @@ TEXTS = """() => [...document.querySelectorAll("body *")]
     const {fontSize, color} = getComputedStyle(e);
     return {text: e.textContent.slice(0, 40), size: parseFloat(fontSize), color, backgrounds};
   })"""
+# The preview of a wide table scrolls sideways by design.
+CUT_CELLS = HIDDEN_OR_CUT_CELLS.replace('"td"', '"td:not(.scroll td)"')
+FOR_PROGRAMS = re.compile(r"\de[-+]\d\d\b|%[dmY]|`|\b(read|validation|transform)\.[a-z]")
 UNLABELLED = """() => [...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
   .filter(field => !field.labels.length && !field.ariaLabel).map(field => field.name)"""
 
 
 @pytest.fixture
-def page(browser):
+def signed_out(browser):
     with offline_page(browser) as page:
+        page.set_viewport_size({"width": 390, "height": 800})
         yield page
+
+
+@pytest.fixture
+def page(signed_out, guarded):
+    sign_in(signed_out, guarded)
+    return signed_out
+
+
+def sign_in(page, server, path="/ui"):
+    page.goto(server.url + path)
+    page.get_by_label("API key").fill(FULL)
+    page.keyboard.press("Enter")
+    page.wait_for_url(server.url + path)
+
+
+def press(page, label):
+    page.get_by_role("button", name=label, exact=True).first.click()
+
+
+def follow(page, label):
+    page.get_by_role("link", name=label).first.click()
+
+
+def see(page, text):
+    expect(page.locator("main")).to_contain_text(text)
+
+
+def send(page, button, name, content):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    page.locator("[type=file]").set_input_files(file)
+    press(page, button)
+
+
+def total(server, path):
+    return body(server.client.get(path))["total"]
 
 
 def train_and_predict(page):
     """Goes from the file's columns to a prediction, and gives the model's ID."""
     expect(page.get_by_role("rowheader", name="support_calls")).to_be_visible()
     page.get_by_label("Target").select_option(label="churn")
-    page.get_by_role("button", name="Train").click()
+    press(page, "Train")
     for column, value in SCORING_ROWS[0].items():
         field = page.get_by_label(column, exact=True)
         field.select_option(value) if column == "plan" else field.fill(str(value))
@@ -51,29 +91,158 @@ def train_and_predict(page):
     return re.search("[0-9a-f]{32}", page.url)[0]
 
 
-def test_without_keys_a_dropped_file_is_mended_trained_and_scored(page, server):
-    header, rows = CHURN.read_text().split("\n", 1)
-    page.goto(f"{server.url}/ui")
-    page.locator(".drop").evaluate(DROP, f"{header}\nname,months,calls,answer\n{rows}")
-    page.get_by_role("button", name="Leave out line 2").click()
-    model = server.wait(train_and_predict(page))
-    assert (model["algorithm"], model["spec"]["transform"]["auto"]) == ("logistic", True)
-    chance = max(server.probability(model, SCORING_ROWS[:1])["probabilities"][0])
-    expect(page.get_by_role("list", name="Probabilities")).to_contain_text(f"{chance:.1%}")
+def test_a_messy_workbook_becomes_a_promoted_and_monitored_model(page, guarded):
+    alias, models = uuid4().hex[:12], total(guarded, "/models")
+    send(page, "See its columns", "bookings.xlsx", messy_workbook())
+    press(page, "Read the sheet “Bookings”")
+    press(page, "Number the repeated names")
+    see(page, "400 rows")
+    page.get_by_label("Target").select_option(label="Cancelled")
+    page.get_by_label("Name (optional)").fill("Cancellations")
+    page.get_by_label("Use Note 2 as").select_option("exclude")
+    press(page, "Treat “see note”, “tbc” as missing")
+    see(page, "with “see note” or “tbc” as missing")
+    page.get_by_label("Date order of Booked on").select_option(label="Day first")
+    see(page, "1 Jan 2023 to 12 Dec 2023")
+    see(page, "tested on the latest 20% of the rows by 'Booked on'")
+    assert_legible_everywhere(page)
+    page.get_by_role("button", name="Train", exact=True).dblclick()
+    press(page, "Leave out Refund")
+    see(page, "Left out: 'Refund', 'Note 2'")
+    press(page, "Train")
+    see(page, "Tested on the latest rows by Booked on")
+    assert total(guarded, "/models") == models + 2
+    model = guarded.wait(re.search("[0-9a-f]{32}", page.url)[0])
+    assert (model["name"], {"Refund", "Note 2"} & {*model["features"]}) == ("Cancellations", set())
 
-    page.get_by_label("Drop a file").set_input_files(CHURN.with_name("new_customers.csv"))
-    page.get_by_role("button", name="Score the file").click()
+    follow(page, "Promote")
+    page.get_by_label("Name of the new alias").fill(alias)
+    see(page, f"A new alias, {alias}, will be made")
+    press(page, "Promote")
+    see(page, "It names Cancellations")
+    rows = [dict(zip(BOOKING_COLUMNS, row, strict=True)) for row in bookings(300, 3, 2024)]
+    guarded.predict(alias, [row | {"Lead days": 300, "Note": "vip"} for row in rows])
+    follow(page, "Monitor its traffic")
+    moved = page.locator("summary", has_text="Lead days")
+    expect(moved).to_contain_text("Drifted")
+    expect(moved.locator(".onset")).to_be_attached()
+
+    follow(page, "Retrain")
+    send(page, "Use this file", "2024.xlsx", messy_workbook(2, 2024))
+    press(page, "Number the repeated names")
+    see(page, "Left out: 'Refund', 'Note 2'")
+    press(page, "Retrain")
+    see(page, "Try a row")
+    follow(page, "Promote")
+    page.get_by_role("radio", name=alias).check()
+    see(page, f"{alias} will move to this model")
+    press(page, "Promote")
+    page.get_by_role("button", name="Roll back").dblclick()
+    see(page, "Rolled back.")
+    assert body(guarded.client.get(f"/aliases/{alias}"))["model_id"] == model["id"]
+
+
+def test_a_dropped_file_is_mended_and_its_options_are_not_the_next_ones(page, guarded):
+    header, rows = CHURN.read_text().split("\n", 1)
+    page.locator(".drop").evaluate(DROP, f"{header}\nname,months,calls,answer\n{rows}x,1,2,3,4\n")
+    press(page, "Leave out line 302")
+    expect(page.get_by_label("Lines to leave out")).to_have_value("302")
+    page.locator("[type=file]").set_input_files(CHURN)
+    expect(page.get_by_label("Lines to leave out")).to_have_value("")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.locator(".drop").evaluate(DROP, f"{header}\nname,months,calls,answer\n{rows}")
+    press(page, "Leave out line 2")
+    see(page, "lines left out: 2")
+    page.go_back()
+    expect(page.get_by_text("Drop a file here to train a model")).to_be_visible()
+
+
+def test_reload_and_back_keep_the_form_and_sending_it_again_trains_nothing(page, guarded):
+    dataset = add_dataset(guarded, CHURN.read_text())["id"]
+    page.goto(f"{guarded.url}/ui/datasets/{dataset}")
+    page.get_by_label("Target").select_option(label="support_calls")
+    press(page, "It is a number")
+    see(page, "Linear regression will predict")
+    page.get_by_label("Target").select_option(label="churn")
+    page.get_by_text("Training options").click()
+    page.get_by_label("Positive class").select_option("no")
+    page.get_by_label("Automatic terms").uncheck()
+    page.reload()
+    see(page, "will speak of 'no'")
+    expect(page.get_by_label("Automatic terms")).not_to_be_checked()
+    press(page, "Train")
+    see(page, "Try a row")
+    trained = page.url.partition("#")[0]
+    page.go_back()
+    expect(page.get_by_label("Positive class")).to_have_value("no")
+    press(page, "Train")
+    see(page, "Try a row")
+    assert page.url.partition("#")[0] == trained
+
+
+def test_back_works_after_predict_and_a_threshold_reaches_a_scored_file(page, guarded, churn):
+    page.goto(f"{guarded.url}/ui/models/{churn['id']}")
+    for months, shown in (("3", "Why"), ("50", "3 → 50")):
+        page.get_by_label("months", exact=True).fill(months)
+        press(page, "Predict")
+        see(page, shown)
+    follow(page, "Monitor")
+    see(page, "Recorded evaluations")
+    page.go_back()
+    see(page, "3 → 50")
+    page.go_back()
+    expect(page.get_by_label("months", exact=True)).to_have_value("3")
+
+    page.get_by_label("Threshold", exact=True).fill("0%")
+    page.locator("[type=file]").set_input_files(CHURN.with_name("new_customers.csv"))
+    press(page, "Score the file")
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download CSV").click()
+        follow(page, "Download CSV")
     lines = download.value.path().read_text().splitlines()
-    assert [line.split(",")[3] for line in lines] == ["prediction", "yes", "no"]
+    assert [line.split(",")[3] for line in lines] == ["prediction", "yes", "yes"]
+    assert download.value.suggested_filename == "new_customers-scored.csv"
     page.go_back()
     expect(page.get_by_role("heading", name="Try a row")).to_be_visible()
 
 
+def test_a_list_keeps_its_place_and_an_error_leads_back_to_it(page, guarded):
+    name, ids = uuid4().hex, [imported(guarded) for _ in range(4)]
+    for model_id in ids:
+        body(guarded.client.patch(f"/models/{model_id}", json={"name": name}))
+    page.goto(f"{guarded.url}/ui?q={name}")
+    follow(page, name)
+    follow(page, "← Models")
+    expect(page.get_by_label("Search")).to_have_value(name)
+    guarded.client.delete(f"/models/{ids[-1]}")
+    follow(page, name)
+    expect(page.get_by_role("navigation", name="Console")).to_be_visible()
+    follow(page, "Go back")
+    follow(page, name)
+    follow(page, "Delete this model")
+    press(page, "Yes, delete")
+    expect(page.get_by_role("link", name=name)).to_have_count(2)
+    page.set_viewport_size({"width": 1100, "height": 900})
+    page.get_by_label("Select all").check()
+    press(page, "Delete…")
+    see(page, "Delete 2 models?")
+    press(page, "Yes, delete")
+    page.wait_for_url(f"{guarded.url}/ui?q={name}")
+    assert total(guarded, f"/models?name={name}") == 0
+
+
+def test_a_copy_of_the_cookie_ends_with_signing_out(page, guarded):
+    copy = page.context.cookies()
+    press(page, "Sign out")
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.context.add_cookies(copy)
+    page.goto(f"{guarded.url}/ui/datasets")
+    expect(page.get_by_label("API key")).to_be_visible()
+
+
 def test_with_keys_a_prefix_and_two_workers_a_file_becomes_a_prediction(
-    page, start_server, tmp_path
+    signed_out, start_server, tmp_path
 ):
+    page = signed_out
     server = start_server(api_keys="secret", root_path=PREFIX, flags=["--workers", 2])
     with behind_nginx(server, tmp_path) as proxy:
         failures = []
@@ -90,6 +259,7 @@ def test_with_keys_a_prefix_and_two_workers_a_file_becomes_a_prediction(
         page.get_by_label("Drop a file").set_input_files(CHURN)
         page.get_by_role("button", name="See its columns").click()
         model_id = train_and_predict(page)
+        follow(page, "Call or export")
         expect(page.locator("pre").first).to_contain_text(f"{proxy.url}/models/{model_id}")
         links = page.locator("[href], [src], [action]").evaluate_all(
             "all => all.map(e => e.href ?? e.src ?? e.action)"
@@ -111,17 +281,17 @@ def test_with_keys_a_prefix_and_two_workers_a_file_becomes_a_prediction(
         assert failures == []
 
 
-def test_with_no_script_the_example_becomes_a_prediction(browser, server):
+def test_with_no_script_the_example_becomes_a_prediction(browser, guarded):
     with offline_page(browser, java_script_enabled=False) as page:
-        page.goto(f"{server.url}/ui/datasets")
+        sign_in(page, guarded, "/ui/datasets")
         page.get_by_role("button", name="Use the example").click()
         train_and_predict(page)
 
 
-def test_a_training_is_watched_and_cancelled(page, server):
-    model_id = queue(server, ENDLESS)["id"]
+def test_a_training_is_watched_and_cancelled(page, guarded):
+    model_id = queue(guarded, ENDLESS)["id"]
     try:
-        page.goto(f"{server.url}/ui/models/{model_id}")
+        page.goto(f"{guarded.url}/ui/models/{model_id}")
         assert_legible_everywhere(page)
         page.get_by_role("button", name="Cancel training").focus()
         expect(page.get_by_role("status")).to_contain_text("iteration")
@@ -131,13 +301,14 @@ def test_a_training_is_watched_and_cancelled(page, server):
         page.keyboard.press("Enter")
         expect(page.get_by_text("Training was cancelled.")).to_be_visible()
     finally:
-        server.client.delete(f"/models/{model_id}")
+        guarded.client.delete(f"/models/{model_id}")
 
 
 def assert_legible_everywhere(page):
     """At a phone's width in light and dark mode, and on paper."""
     page.wait_for_load_state()  # An element can be visible before the stylesheets have arrived.
     assert page.evaluate(UNLABELLED) == [], page.url
+    assert not FOR_PROGRAMS.search(page.locator("main").inner_text()), page.url
     page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
     for width, media, scheme in (
         (700, "print", "dark"),
@@ -152,32 +323,43 @@ def assert_legible_everywhere(page):
         assert [t["text"] for t in texts if contrast(t["color"], t["backgrounds"]) < 4.5] == [], (
             where
         )
-        assert page.evaluate(HIDDEN_OR_CUT_CELLS) == [], where
+        assert page.evaluate(CUT_CELLS) == [], where
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), where
         is_dark = contrast("rgb(0, 0, 0)", texts[0]["backgrounds"]) < 4.5
         assert is_dark == ((media, scheme) == ("screen", "dark")), where
 
 
-def test_every_page_is_legible_on_a_phone_in_the_dark_and_on_paper(page, server):
+def test_every_page_is_legible_on_a_phone_in_the_dark_and_on_paper(page, guarded):
     long, alias = "a_long_name_" * 8, uuid4().hex[:8] * 8
     table = CHURN.read_text().replace("months", long).replace("basic", long)
-    dataset = add_dataset(server, table)["id"]
+    dataset = add_dataset(guarded, table)["id"]
     request = {"algorithm": "logistic", "target": "churn", "dataset_id": dataset}
-    old, new = (server.train(**request, name=long, tags={long: long}, seed=n)["id"] for n in (1, 2))
+    old, new = (
+        guarded.train(**request, name=long, tags={long: long}, seed=n)["id"] for n in (1, 2)
+    )
     for model_id in (old, new):
-        body(server.client.put(f"/aliases/{alias}", json={"model_id": model_id}))
-    server.predict(new, [{"plan": long, long: 3, "support_calls": 9}] * 200)
+        body(guarded.client.put(f"/aliases/{alias}", json={"model_id": model_id}))
+    settings = {"log": {"id_column": "id"}, "challenger": {"model_id": old}}
+    body(guarded.client.patch(f"/aliases/{alias}", json=settings))
+    guarded.predict(
+        alias, [{"id": n, "plan": long, long: 3, "support_calls": 9} for n in range(200)]
+    )
+    outcomes = [{"id": n, "churn": "yes" if n % 3 else "no"} for n in range(100)]
+    body(guarded.client.post(f"/aliases/{alias}/outcomes", json={"rows": outcomes}))
     body(
-        server.client.post(f"/models/{new}/evaluate", json={"dataset_id": dataset, "record": True})
+        guarded.client.post(f"/models/{new}/evaluate", json={"dataset_id": dataset, "record": True})
     )
     scoring = {"model_id": new, "dataset_id": dataset, "keep": ["plan", long]}
-    job = body(server.client.post("/scorings?wait=60", json=scoring), 202)["id"]
+    job = body(guarded.client.post("/scorings?wait=60", json=scoring), 202)["id"]
     for path in (
         *("", "/datasets", f"/datasets/{dataset}", "/aliases", f"/aliases/{alias}"),
         *(f"/scorings/{job}", f"/compare?model={old}&model={new}&dataset={dataset}", "/nowhere"),
-        *(f"/models/{new}{end}" for end in ("/monitor", "/scorings", "/promote", "/labels", "")),
+        *("/import", f"/delete?model={old}&model={new}", f"/models/{old}/promote?alias={alias}"),
+        *(f"/aliases/{alias}/{end}" for end in ("settings", "quality?by=plan", "decisions?id=1")),
+        *(f"/models/{new}/{tab}?dataset={dataset}" for tab in ("check", "retrain")),
+        *(f"/models/{new}{end}" for end in ("/monitor", "/scorings", "/use", "/labels", "")),
     ):
-        page.goto(f"{server.url}/ui{path}")
+        page.goto(f"{guarded.url}/ui{path}")
         assert_legible_everywhere(page)
     page.get_by_role("button", name="Predict").click()
     expect(page.locator(".prediction")).to_be_visible()

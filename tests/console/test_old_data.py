@@ -4,16 +4,10 @@ import shutil
 
 import pytest
 
-from tests.console.helpers import Page, visitor
+from tests.console.helpers import visit, visitor
 from tests.stored_data.test_every_release import RECORDINGS, serve
 
 pytestmark = pytest.mark.slow
-
-
-def example_cells(page):
-    """What the form's boxes hold. An empty form will not do, as an exposure may not be blank."""
-    boxes = [box.attributes for box in page.find("input")]
-    return {box["name"]: box["value"] for box in boxes if box.get("name", "").startswith("cell-")}
 
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.parent.name)
@@ -24,11 +18,11 @@ def test_every_link_leads_to_a_page_and_every_model_answers(recording, tmp_path,
         while waiting:
             path = waiting.pop()
             seen.add(path)
-            page = Page(client.get(path))
-            links = {link.attributes["href"].partition("#")[0] for link in page.find("a")}
+            page = visit(client, path)
+            links = {link["href"].partition("#")[0] for link in page.find("a")}
             waiting |= {link for link in links - seen if link.startswith("/ui")}
             if page.find("h2", id="try"):
-                answer = Page(client.post(path, data=example_cells(page)))
+                answer = page.press("Predict")
                 answers += len(answer.find("p", class_="prediction"))
         assert answers >= 3
         assert any(path.startswith("/ui/aliases/") for path in seen)

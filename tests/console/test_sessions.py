@@ -1,19 +1,19 @@
 """Signing in, what the cookie opens, and who gets errors as pages."""
 
-import time
+from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from app.errors import Refusal
-from app.http.access import COOKIE, LIFETIME_SECONDS, Access
+from app.db.database import Database
+from app.db.migration import migrate
+from app.http.access import COOKIE, LIFETIME_SECONDS, Sessions
 from app.http.application import Api
 from app.settings import Settings
-from tests.console.helpers import AS_BROWSER, Page, visitor
+from tests.console.helpers import AS_BROWSER, FULL, PREDICT, SPARE, Page, visitor
 from tests.http.helpers import imported
-from tests.support.server import Server, body, problem
+from tests.support.server import body, problem
 
-FULL, SPARE, PREDICT = "full-key-4f1c", "spare-key-90ab", "predict-key-77de"
 POLICIES = Api().policies
 FROM_ELSEWHERE = [
     {"Sec-Fetch-Site": "cross-site"},
@@ -21,13 +21,6 @@ FROM_ELSEWHERE = [
     {"Origin": "http://127.0.0.1:1"},
     {"Origin": "null"},
 ]
-
-
-@pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    keys = {"api_keys": f"{FULL},{SPARE}", "predict_keys": PREDICT}
-    with Server(tmp_path_factory.mktemp("console"), flags=["--trainers", 0], **keys) as server:
-        yield server
 
 
 @pytest.fixture
@@ -42,22 +35,12 @@ def member(stranger):
     return stranger
 
 
-def opens_console(keys, cookies):
-    """Whether another process, with these keys, accepts the cookies."""
-    access = Access(Settings(api_keys=keys, predict_keys=PREDICT))
-    try:
-        access.check("GET", POLICIES.find("GET", "/ui").policy, {b"cookie": cookies.encode()})
-    except Refusal:
-        return False
-    return True
-
-
 def test_signing_in_returns_to_the_page_that_was_asked_for(guarded, stranger):
     wanted = f"/models/{imported(guarded)}/export?format=sql"
     location = stranger.get(wanted).headers["location"]
     assert parse_qs(urlsplit(location).query) == {"next": [wanted]}
     (field,) = Page(stranger.get(location)).find("input", name="next")
-    form = {"key": f" {SPARE}\n", "next": field.attributes["value"]}
+    form = {"key": f" {SPARE}\n", "next": field["value"]}
     assert stranger.post("/ui/sign-in", data=form).headers["location"] == wanted
     assert "SELECT" in stranger.get(wanted).text
 
@@ -92,16 +75,28 @@ def test_the_cookie_is_guarded_and_holds_no_key(guarded, stranger, scheme):
     assert FULL not in cookie
 
 
-def test_a_session_holds_wherever_its_key_does_until_it_expires(member, monkeypatch):
-    value = member.cookies[COOKIE]
-    cookie = f"{COOKIE}={value}"
-    assert opens_console(FULL, cookie)
-    assert opens_console(f"{SPARE},{FULL}", f"a=1; {COOKIE}=1.{'0' * 64}; {cookie}; b=2")
-    assert not opens_console(SPARE, cookie)
-    assert not opens_console(FULL, f"{COOKIE}=9{value}")
-    later = time.time() + LIFETIME_SECONDS + 1
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert not opens_console(FULL, cookie)
+def test_a_session_holds_on_each_replica_with_its_key_until_it_ends(
+    database_url, tmp_path, monkeypatch
+):
+    settings = Settings(database_url=database_url, data_dir=tmp_path)
+    migrate(settings)
+    with closing(Database(settings)) as database:
+        here, there, without_the_key = (
+            Sessions(Settings(api_keys=keys), database) for keys in (FULL, f"{SPARE},{FULL}", SPARE)
+        )
+        cookie, other = (f"{COOKIE}={here.begin(FULL)}".encode() for _ in range(2))
+        assert there.is_signed_in(f"a=1; {COOKIE}={'0' * 64}; ".encode() + cookie + b"; b=2")
+        assert not without_the_key.is_signed_in(cookie)
+        there.end(cookie)
+        assert (here.is_signed_in(cookie), here.is_signed_in(other)) == (False, True)
+        monkeypatch.setattr("app.http.access.LIFETIME_SECONDS", -1)
+        assert not here.is_signed_in(f"{COOKIE}={here.begin(FULL)}".encode())
+
+
+def test_a_form_sent_after_its_session_ended_is_returned_to(guarded, stranger):
+    form = "/ui/datasets/d?target=t&name=Mine"
+    reply = stranger.post("/ui/datasets/d", headers={"Referer": guarded.url + form})
+    assert parse_qs(urlsplit(reply.headers["location"]).query) == {"next": [form]}
 
 
 def test_the_cookie_opens_pages_and_downloads_and_no_other_route(guarded, member):
@@ -118,8 +113,10 @@ def test_the_cookie_opens_pages_and_downloads_and_no_other_route(guarded, member
 def test_signing_out_ends_the_session(member):
     Page(member.get("/ui"))
     Page(member.get("/ui/mistyped"), 404)
+    copy = {"Cookie": f"{COOKIE}={member.cookies[COOKIE]}"}
     assert member.post("/ui/sign-out").headers["location"] == "/ui/sign-in"
-    assert member.get("/ui").headers["location"] == "/ui/sign-in"
+    assert not member.cookies
+    assert member.get("/ui", headers=copy).headers["location"] == "/ui/sign-in"
 
 
 @pytest.mark.parametrize("headers", FROM_ELSEWHERE, ids=str)
@@ -127,10 +124,10 @@ def test_another_site_or_port_cannot_post_a_form(guarded, member, server, header
     with visitor(server) as without_keys:
         for api, client in ((guarded, member), (server, without_keys)):
             path = f"/models/{imported(api)}"
-            for action in (f"/ui{path}/delete", "/ui/sign-in", "/ui/sign-out"):
-                reply = client.post(action, data={"key": FULL}, headers=headers)
-                assert "cross_site_request" in Page(reply, 403).text
-            body(api.client.get(path))
+            for action in (f"/ui{path}/labels", "/ui/sign-in", "/ui/sign-out"):
+                reply = client.post(action, data={"key": FULL, "name": "Theirs"}, headers=headers)
+                assert "another site" in Page(reply, 403).alert
+            assert body(api.client.get(path))["name"] != "Theirs"
 
 
 def test_without_keys_there_is_no_signing_in(server):
@@ -147,7 +144,9 @@ def test_without_keys_there_is_no_signing_in(server):
 def test_a_browser_gets_an_error_as_a_page(server, path, status):
     reply = server.client.get(path, headers=AS_BROWSER)
     page = Page(reply, status)
-    assert problem(server.client.get(path), status)["detail"] in page.text
+    refusal = problem(server.client.get(path), status)
+    assert page.find("div", **{"data-code": refusal["code"]})
+    assert ("<b>" in page.alert) == ("<b>" in path)
     assert not page.find("b")
     assert "default-src 'none'" in reply.headers["content-security-policy"]
 

@@ -1,98 +1,101 @@
-"""From a file to a training: upload it, see its columns, and pick the target.
-
-The form names a column by its position, because a browser alters the line ends in a field.
-"""
+"""From a file to a training: upload it, mend its reading, and choose what to predict."""
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
-import orjson
 from fastapi import APIRouter, Path, Request, Response
 
 from app.context import Context
-from app.documents import parse_json
+from app.db.datasets import DatasetListing, StoredDataset
+from app.db.models import StoredModel
 from app.errors import Refusal
 from app.http import examples
 from app.http.bodies import scratch
-from app.http.console import reading
-from app.http.console.pages import PAGE_SIZE, page, read_form, redirect
-from app.http.dependencies import ContextDep, Offset
+from app.http.console import lists, pages, reading, training
+from app.http.console.forms import Form, column_key
+from app.http.console.pages import page, redirect, redirect_with
+from app.http.console.preview import Preview, preview_of
+from app.http.console.reading import Received
+from app.http.console.training import Json, Plan
+from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
 from app.http.policy import Body, policy
-from app.services import datasets, training
-from app.services.datasets import parse_profile
+from app.services import datasets, models
 from app.services.intake import Upload
+from app.services.training import Parent
 from app.tables.options import ReadOptions
+from app.tables.profile import DatasetProfile
 from models_core.errors import DataError
-from models_core.table import ColumnProfile
-
-USES = {
-    "": "Automatic",
-    "number": "Straight line",
-    "curve": "Curve",
-    "category": "Category",
-    "date": "Date",
-    "text": "Free text",
-    "exclude": "Leave out",
-}
-
 
 MANY_COLUMNS = 100
 
 DatasetId = Annotated[str, Path(alias="id")]
 
+_DATASETS = lists.Listing[DatasetListing](
+    words=lambda dataset: (dataset.name, dataset.id),
+    orders=lists.by_age()
+    | {
+        "By name": lambda dataset: (dataset.name or "").casefold(),
+        "Largest first": lambda dataset: -dataset.size,
+    },
+)
 
-def algorithm_for(target: ColumnProfile) -> str:
-    """Words, and two different numbers such as 0 and 1, are classes."""
-    is_amount = target.type == "number" and target.distinct != 2
-    return "linear" if is_amount else "logistic"
 
+@dataclass(frozen=True)
+class _Subject:
+    """The dataset whose page it is."""
 
-def training_request(
-    form: dict[str, str], columns: Sequence[ColumnProfile], max_depth: int
-) -> dict[str, Any]:
-    by_position = {str(at): column for at, column in enumerate(columns)}
-    target = by_position.get(form.get("target", ""))
-    if target is None:
-        raise Refusal(422, "invalid_request", "Choose the column to predict.")
-    uses = {
-        column.name: use
-        for at, column in by_position.items()
-        if (use := form.get(f"use-{at}")) and column is not target
-    }
-    request: dict[str, Any] = {
-        "target": target.name,
-        "algorithm": form.get("algorithm") or algorithm_for(target),
-        "name": form.get("name", "").strip(),
-        "transform": {"auto": "auto" in form},
-        "exclude": [name for name, use in uses.items() if use == "exclude"],
-        "columns": {name: {"kind": use} for name, use in uses.items() if use != "exclude"},
-    }
-    if time := by_position.get(form.get("time", "")):
-        request["validation"] = {"time": time.name}
-    more = parse_json(form.get("spec", "").strip().encode() or b"{}", max_depth, "“More fields”")
-    if not isinstance(more, dict):
-        detail = '“More fields” should be a JSON object, as {"seed": 1} is.'
-        raise Refusal(422, "invalid_request", detail)
-    return _merged({field: value for field, value in request.items() if value}, more)
+    stored: StoredDataset
+    profile: DatasetProfile
+
+    @classmethod
+    async def of(cls, context: Context, dataset_id: str) -> Self:
+        stored = await asyncio.to_thread(datasets.read_dataset, context, dataset_id)
+        return cls(stored, await asyncio.to_thread(datasets.parse_profile, stored.profile))
+
+    @property
+    def reading(self) -> Form:
+        return reading.fields_of(self.profile.read)
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        return training.DEFAULTS | self.reading
+
+    def is_read_as(self, form: Form) -> bool:
+        is_same = reading.options_in(form) == reading.options_in(self.reading)
+        return is_same or self.profile.kept_upload is None
+
+    def asked(self, context: Context, form: Form) -> Json:
+        asked = training.request_of(form, self.profile, context.settings.max_json_depth)
+        return asked | _data([self.stored.id, *form.ticked("also")])
 
 
 router = APIRouter()
 
 
 @router.get("/ui/datasets")
-async def datasets_page(request: Request, context: ContextDep, offset: Offset = 0) -> Response:
-    return await _list_page(request, context, offset, reading.Received())
+async def datasets_page(request: Request, context: ContextDep) -> Response:
+    found, _ = await asyncio.to_thread(datasets.list_datasets, context, lists.ALL, 0)
+    shown = await asyncio.to_thread(_DATASETS.show, found, Form.linked(request))
+    readings = await asyncio.to_thread(lists.readings, context, [each.id for each in shown.items])
+    return await page(request, "datasets.html", shown=shown, readings=readings)
 
 
 @router.post("/ui/datasets", dependencies=policy(body=Body.UPLOAD))
 async def upload_from_console(request: Request, context: ContextDep) -> Response:
+    """Leads to the new dataset's page, or else `back` to a page that asked for rows."""
     received = await reading.receive_dataset(request, context)
-    if received.dataset is None:
-        return await _list_page(request, context, 0, received)
-    return redirect(request, f"/datasets/{received.dataset.id}")
+    if received.made is None:
+        return await page(request, "refused.html", received.refusal, received=received)
+    path, _, query = received.form["back"].partition("?")
+    if not pages.is_own_page(request, f"/ui{path}") or not path:
+        return redirect(request, f"/datasets/{received.made.id}")
+    form = Form.parse(query.encode())
+    form["dataset"] = received.made.id
+    return redirect(request, path, form.query())
 
 
 @router.post("/ui/example")
@@ -103,103 +106,181 @@ async def upload_example(request: Request, context: ContextDep) -> Response:
         await asyncio.to_thread(upload.path.write_bytes, content)
         # The key makes every press give the same dataset.
         stored = await datasets.create_dataset(context, upload, ReadOptions(), upload.digest)
-    return redirect(request, f"/datasets/{stored.id}", target="churn")
+    return redirect(request, f"/datasets/{stored.id}", Form(target=column_key("churn")).query())
 
 
 @router.get("/ui/datasets/{id}")
-async def dataset_page(
-    dataset_id: DatasetId, request: Request, context: ContextDep, target: str = ""
-) -> Response:
-    return await _columns_page(request, context, dataset_id, target=target)
+async def dataset_page(dataset_id: DatasetId, request: Request, context: ContextDep) -> Response:
+    subject = await _Subject.of(context, dataset_id)
+    return await _page(request, context, subject, Form.linked(request, subject.defaults))
 
 
 @router.post("/ui/datasets/{id}")
 async def train_from_console(
     dataset_id: DatasetId, request: Request, context: ContextDep
 ) -> Response:
-    form = await read_form(request)
-    profile = await asyncio.to_thread(datasets.read_profile, context, dataset_id)
+    subject, form = await _Subject.of(context, dataset_id), await Form.posted(request)
+    if form["show"] == "changes":
+        return await _show(request, context, subject, form)
+    # Nobody has seen the table that other reading options would give, so it is shown first.
+    if form["show"] or form["remedy"] or not subject.is_read_as(form):
+        return await _revise(request, context, subject, form.remedied())
     try:
-        depth = context.settings.max_json_depth
-        asked = await asyncio.to_thread(training_request, form, profile.columns, depth)
-        async with scratch(request, context) as folder:
-            body = folder / "body.json"
-            content = orjson.dumps(asked | {"dataset_id": dataset_id})
-            await asyncio.to_thread(body.write_bytes, content)
-            stored = await training.train_on_json(context, body, None)
+        asked = await asyncio.to_thread(subject.asked, context, form)
+        stored = await training.train(request, context, asked, form)
     except (Refusal, DataError) as error:
-        return await _columns_page(request, context, dataset_id, as_refusal(error), form)
-    request.scope["model_id"] = stored.id
+        return await _page(request, context, subject, form, plan=Plan(refusal=as_refusal(error)))
     return redirect(request, f"/models/{stored.id}")
 
 
-@router.post("/ui/datasets/{id}/read")
-async def read_dataset_again(
-    dataset_id: DatasetId, request: Request, context: ContextDep
-) -> Response:
-    profile = await asyncio.to_thread(datasets.read_profile, context, dataset_id)
-    received = await reading.read_again(request, context, dataset_id, profile)
-    if received.dataset:
-        return redirect(request, f"/datasets/{received.dataset.id}")
-    return await _columns_page(request, context, dataset_id, received.refusal, read=received.fields)
-
-
-@router.post("/ui/datasets/{id}/delete")
-def delete_dataset_from_console(
-    dataset_id: DatasetId, request: Request, context: ContextDep
-) -> Response:
-    datasets.delete_dataset(context, dataset_id)
-    return redirect(request, "/datasets")
-
-
-async def _list_page(
-    request: Request, context: Context, offset: int, received: reading.Received
-) -> Response:
-    found, total = await asyncio.to_thread(datasets.list_datasets, context, PAGE_SIZE, offset)
-    return await page(
-        request,
-        "datasets.html",
-        received.refusal,
-        datasets=found,
-        total=total,
-        offset=offset,
-        read=received.fields,
+@router.api_route("/ui/models/{model}/again", methods=["GET", "POST"])
+async def train_again(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    """Opens the training form as this model had it. A post brings the remedy of a warning."""
+    stored = await asyncio.to_thread(models.read_model, context, model)
+    sent = await Form.posted(request) if request.method == "POST" else Form.linked(request)
+    first, *others = sent.ticked("dataset") or _datasets_of(stored) or [""]
+    subject = await _Subject.of(context, first)
+    form = subject.reading.changed(
+        training.form_of(stored, subject.profile, context.settings.limits)
     )
+    form = form.changed({name: sent[name] for name in ("name", "threshold") if sent[name]})
+    form["also"] = ",".join(others)
+    if request.method == "GET":
+        return await _show(request, context, subject, form)
+    form = form.changed({"remedy": sent["remedy"], "once": sent["once"]})
+    return await _revise(request, context, subject, form.remedied())
 
 
-async def _columns_page(
+@router.get("/ui/models/{model}/retrain")
+async def retraining_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    stored = await asyncio.to_thread(models.read_model, context, model)
+    form = Form.linked(request, {"name": stored.name or ""})
+    return await _retraining_page(request, context, stored, form)
+
+
+@router.post("/ui/models/{model}/retrain")
+async def retrain_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    stored = await asyncio.to_thread(models.read_model, context, model)
+    form = await Form.posted(request)
+    if form["show"] or not form["dataset"]:
+        return await _retraining_page(request, context, stored, form)
+    try:
+        new = await training.train(request, context, _like(stored, form), form)
+    except (Refusal, DataError) as error:
+        return await _retraining_page(request, context, stored, form, as_refusal(error))
+    return redirect(request, f"/models/{new.id}")
+
+
+def _data(ids: list[str]) -> Json:
+    return {"dataset_id": ids[0] if len(ids) == 1 else ids}
+
+
+def _datasets_of(model: StoredModel) -> list[str]:
+    return [] if model.owns_dataset else model.dataset_ids
+
+
+def _like(model: StoredModel, form: Form) -> Json:
+    """Nothing else is stated, so nothing overrides what the model had."""
+    ids = list(dict.fromkeys([*form.ticked("dataset"), *form.ticked("also")]))
+    return {"like": model.id, "name": form["name"].strip() or None} | _data(ids)
+
+
+async def _revise(request: Request, context: Context, subject: _Subject, form: Form) -> Response:
+    """Shows the form, on a new reading of the file if its reading options have changed."""
+    if subject.is_read_as(form):
+        return await _show(request, context, subject, form)
+    received = await reading.read_again(request, context, subject.stored.id, subject.profile, form)
+    if received.made is None:
+        return await _page(request, context, subject, form, misread=received)
+    new = await _Subject.of(context, received.made.id)
+    if form["sheet"] == subject.reading["sheet"]:
+        form = training.renamed(form, subject.profile.columns, new.profile.columns)
+    form = form.changed(dict.fromkeys(reading.FIELDS, "") | new.reading)
+    return await _show(request, context, new, form, "content")
+
+
+async def _show(
+    request: Request, context: Context, subject: _Subject, form: Form, fragment: str = ""
+) -> Response:
+    path = f"/datasets/{subject.stored.id}"
+    link = redirect_with(request, path, form, subject.defaults, fragment)
+    return link or await _page(request, context, subject, form)
+
+
+async def _page(
     request: Request,
     context: Context,
-    dataset_id: str,
-    refusal: Refusal | None = None,
-    form: dict[str, str] | None = None,
-    read: reading.Fields | None = None,
-    target: str = "",
+    subject: _Subject,
+    form: Form,
+    *,
+    plan: Plan | None = None,
+    misread: Received[StoredDataset] | None = None,
 ) -> Response:
-    """A refusal comes with the fields that met it: the training's `form`, or else `read`."""
-    stored = await asyncio.to_thread(datasets.read_dataset, context, dataset_id)
-    profile = await asyncio.to_thread(parse_profile, stored.profile)
-    position = next((str(n) for n, c in enumerate(profile.columns) if c.name == target), "")
+    """A `plan` is given with the refusal that Train met, and `misread` with that of a reading."""
+    profile, preview = subject.profile, Preview()
+    refusal = misread.refusal if misread else plan.refusal if plan else None
+    # Training names the fault of a damaged file, and the page must still offer to delete it.
+    with suppress(Refusal, DataError):
+        preview = await preview_of(context, subject.stored.id)
+    columns = {column_key(column.name): column for column in profile.columns}
+    target = columns.get(form["target"])
+    if plan is None and target:
+        plan = await asyncio.to_thread(_plan, context, subject, form)
+    others = form.ticked("also")
+    choices = await asyncio.to_thread(lists.dataset_choices, context, others) if others else {}
     return await page(
         request,
         "dataset.html",
         refusal,
-        is_large=len(profile.columns) > MANY_COLUMNS,
-        dataset=stored,
+        is_large=len(columns) > MANY_COLUMNS,
+        dataset=subject.stored,
         profile=profile,
-        form={"auto": "on", "target": position} if form is None else form,
-        read=reading.fields_of(profile.read) if read is None else read,
-        is_misread=read is not None,
-        uses=USES,
+        how_read=reading.in_words(profile.read),
+        is_read_as_typed=subject.is_read_as(form),
+        preview=preview,
+        columns=columns,
+        form=form,
+        target=target,
+        classes=training.two_classes(target) if target else [],
+        plan=plan,
+        misread=misread,
+        others={each: choices[each] for each in others if each in choices},
+        uses=training.USES,
     )
 
 
-def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """Objects and lists are joined. Of two other values, the second wins."""
-    merged = first | second
-    for field in first.keys() & second.keys():
-        if isinstance(first[field], dict) and isinstance(second[field], dict):
-            merged[field] = _merged(first[field], second[field])
-        elif isinstance(first[field], list) and isinstance(second[field], list):
-            merged[field] = first[field] + [x for x in second[field] if x not in first[field]]
-    return merged
+def _plan(context: Context, subject: _Subject, form: Form) -> Plan:
+    try:
+        return training.plan_of(context, subject.asked(context, form), subject.profile)
+    except Refusal as refusal:
+        return Plan(refusal=refusal)
+
+
+async def _retraining_page(
+    request: Request,
+    context: Context,
+    model: StoredModel,
+    form: Form,
+    refusal: Refusal | None = None,
+) -> Response:
+    def values() -> dict[str, Any]:
+        plan = Plan(refusal=refusal) if refusal else None
+        if form["dataset"] and not refusal:
+            profile = datasets.read_profile(context, form.ticked("dataset")[0])
+            plan = training.plan_of(context, _like(model, form), profile)
+        read = Parent.of(model).read_options(ReadOptions(), with_layout=True)
+        if read.header:
+            # Names go by position, so they would mislabel a file whose columns have moved.
+            read = read.model_copy(update={"header": None, "names": None})
+        own = _datasets_of(model)
+        choices = lists.dataset_choices(context, [*form.ticked("dataset"), *own])
+        return pages.heading(context, model.id) | {
+            "plan": plan,
+            "read": reading.fields_of(read.model_dump(exclude_defaults=True)),
+            "datasets": choices,
+            "own": {each: choices[each] for each in own if each in choices},
+        }
+
+    return await page(
+        request, "retrain.html", refusal, form=form, **await asyncio.to_thread(values)
+    )

@@ -1,179 +1,128 @@
-"""The list of models, and a model's own pages: its overview, a row to try, and its monitor."""
+"""The list of models, and a model's own pages: its overview, its labels, and how to call it."""
 
 import asyncio
-import json
-import shlex
-from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from app.context import Context
+from app.db.idempotency import RequestKey
+from app.db.listing import ModelLine
 from app.db.models import StoredModel
 from app.documents import validated
 from app.errors import Refusal
-from app.http.console import pages
-from app.http.console.pages import PAGE_SIZE, Site, html, page, read_form, redirect, site_of
-from app.http.dependencies import CacheDep, ContextDep, ModelRef, Offset
+from app.export.formats import Format
+from app.http.bodies import FileForm, receive_form, scratch
+from app.http.console import lists, pages, trial, usage
+from app.http.console.forms import Form
+from app.http.console.pages import Remembered, Site, html, page, redirect, redirect_with, site_of
+from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
-from app.http.routes.drift import MonitorReply, monitor_reply
+from app.http.policy import Body, policy
 from app.report import ranking, wording
-from app.services import aliases, models
-from app.services.drift import DEFAULT_HOURS
-from app.services.models import not_ready
+from app.services import aliases, imports, models
+from app.services.comparison import model_of, read_ready
 from app.services.requests import Labels
-from app.serving.model import ServedModel
-from app.serving.pipeline import Scored, Scoring, ScoringOptions
 from app.settings import Settings
-from models_core.columns.base import Input
-from models_core.errors import DataError, Notice
-from models_core.model import Model
-from models_core.predictor import Predictor
-from models_core.table import Label
-
-COVERAGE = 0.9
-FEWEST_ROWS = 9
-"""The held-out rows that an interval of that coverage needs."""
-MOST_LEVELS = 100
-"""A category with more gets a box to type in, which suggests this many."""
-MOST_REASONS = 10
-MOST_CLASSES = 6
-
+from models_core.errors import DataError
+from models_core.records import TestedBy
 
 MOST_RANKED = 6
+_LOWER_IS_BETTER = ("expected_cost", "deviance", "rmse")
+_EXPORT_REFUSALS: Remembered[dict[Format, str]] = Remembered()
 
 
-MOST_BARS = 60
+class _ImportForm(FileForm):
+    name: str = ""
+    dataset: str = ""
+    once: str = ""
 
 
-def snippets(site: Site, name: str, predictor: Predictor) -> dict[str, str]:
-    """By language. `name` is the model's ID or an alias."""
-    row = {column.name: column.example() for column in predictor.inputs}
-    action = "probability" if predictor.has_probabilities else "predict"
-    return {"Shell": _shell(site, name, action, row), "Python": _python(site, name, action, row)}
+def _best_first(line: ModelLine) -> tuple[bool, str, str, float]:
+    """Only one figure of one target can be ranked, so those go together."""
+    value = line.headline_value or 0
+    loss = value if line.headline_name in _LOWER_IS_BETTER else -value
+    return line.headline_name is None, line.target, line.headline_name or "", loss
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One field of the form. Its name is the column's position."""
-
-    column: str
-    has_words: bool
-    text: str
-    hint: str
-    levels: list[str]
-    has_all_levels: bool
+def _states(line: ModelLine) -> list[str]:
+    states = [line.status.capitalize(), *(["Named by an alias"] if line.aliases else [])]
+    return [*states, "With warnings"] if line.warning_codes else states
 
 
-@dataclass(frozen=True)
-class Reason:
-    name: str
-    cell: str | None
-    """What the row has there. The sum of the lesser columns has None."""
-    contribution: float
-    words: dict[str, float] = field(default_factory=dict)
+def _tags_of(line: ModelLine) -> list[str]:
+    return [f"{name}:{value}" for name, value in line.tags.items()]
 
 
-@dataclass(frozen=True)
-class Outcome:
-    prediction: Label
-    probabilities: list[tuple[Label, float]]
-    """The likeliest classes, with the predicted one first."""
-    interval: list[float] | None
-    subject: Label | None
-    """The class that the contributions speak for."""
-    measured_against: str | None
-    """With three or more classes, what that class's score is set against."""
-    reasons: list[Reason] | None
-    """None for a model whose score cannot be split."""
-    warnings: list[Notice]
+_MODELS = lists.Listing[ModelLine](
+    words=lambda line: (
+        *(pages.title_of(line), line.target, line.data_name, line.id),
+        *(wording.ALGORITHMS.get(line.algorithm), *line.aliases, *_tags_of(line)),
+    ),
+    orders=lists.by_age()
+    | {"By name": lambda line: pages.title_of(line).casefold(), "Best first": _best_first},
+    filters={
+        "target": lists.Filter("Target", lambda line: [line.target]),
+        "state": lists.Filter("State", _states),
+        "tag": lists.Filter("Tag", _tags_of),
+    },
+)
 
 
-def trial_cells(model: Model, form: dict[str, str] | None) -> list[Cell]:
-    """As they were sent, or else filled with an example."""
-    found = []
-    for at, column in enumerate(model.predictor.inputs):
-        schema = column.json_schema()
-        levels = schema["examples"] if column.is_one_hot else []
-        text = _example(model, column, levels) if form is None else form.get(f"cell-{at}", "")
-        text = text.replace("\r\n", "\n")  # A browser sends each line end as both.
-        hint = "" if levels or column.has_words else schema["description"]
-        if column.rules.decimal == ",":
-            hint += " Write a decimal comma."
-        is_whole = 0 < len(levels) <= MOST_LEVELS
-        offered = levels[:MOST_LEVELS]
-        found.append(Cell(column.name, column.has_words, text, hint, offered, is_whole))
-    return found
-
-
-def answer(model: ServedModel, row: list[Cell], settings: Settings) -> Outcome:
-    """A trial is no traffic, so it passes by the dispatcher and the model's monitor."""
-    predictor = model.predictor
-    has_interval = predictor.task == "regression" and len(predictor.nonconformity) >= FEWEST_ROWS
-    coverage = COVERAGE if has_interval else None
-    options = ScoringOptions(explain=not predictor.kernel, interval=coverage)
-    scoring = Scoring(model, options, predictor.has_probabilities, settings, on_loop=False)
-    sent: dict[str, Any] = {cell.column: cell.text.strip() or None for cell in row}
-    scored = scoring.of_rows([sent])
-    prediction = scored.predictions[0]
-    # Python holds the labels true and 1 equal, so they are told apart by identity.
-    at = next((n for n, x in enumerate(predictor.score_labels) if x is prediction), 0)
-    probabilities = []
-    if scored.probabilities is not None:
-        pairs = zip(predictor.classes or [], scored.probabilities[0].tolist(), strict=True)
-        probabilities = sorted(pairs, key=lambda pair: (pair[0] is not prediction, -pair[1]))
-    return Outcome(
-        prediction=prediction,
-        probabilities=probabilities[:MOST_CLASSES],
-        interval=None if scored.intervals is None else scored.intervals[0].tolist(),
-        subject=predictor.score_labels[at],
-        measured_against=model.measured_against,
-        reasons=_reasons(scored, at, row),
-        warnings=scored.warnings,
-    )
+def tested_by(stored: StoredModel, recorded: TestedBy | None) -> TestedBy | None:
+    """An earlier release did not record it, but then the request alone decided."""
+    if recorded or not stored.headline:
+        return recorded
+    validation = stored.spec.validation
+    if validation.dataset_id is not None:
+        return TestedBy(method="dataset")
+    if validation.time is not None:
+        return TestedBy(method="time", column=validation.time)
+    return TestedBy(method="group" if validation.group else "random", column=validation.group)
 
 
 @dataclass(frozen=True)
-class ModelView:
+class _Overview:
     site: Site
     settings: Settings
     stored: StoredModel
-    aliases: list[str]
-    """Those that name this model."""
-    form: dict[str, str] | None
-    """The row to try, if one was sent."""
+    heading: dict[str, Any]
+    form: Form
 
 
-def render(view: ModelView) -> tuple[bytes, int]:
+def _render(view: _Overview) -> tuple[bytes, int]:
     """The page and its status."""
-    stored = view.stored
-    if (model := stored.model) is None:
-        raise not_ready(stored)
-    predictor = model.predictor
-    cells = trial_cells(model, view.form)
-    outcome = refusal = None
-    if view.form is not None:
-        try:
-            outcome = answer(ServedModel(stored.id, predictor), cells, view.settings)
-        except (Refusal, DataError) as error:
-            refusal = as_refusal(error)
+    stored, form, model = view.stored, view.form, model_of(view.stored)
+    classes, cells = model.predictor.classes, trial.cells_of(model, form)
+    outcome = refusal = threshold = None
+    try:
+        threshold = trial.options_of(form).get("threshold")
+        if form["tried"]:
+            outcome = trial.answer(stored.id, model, cells, form, view.settings)
+    except (Refusal, DataError) as error:
+        refusal = as_refusal(error)
     effects = ranking.finite_effects(model)
+    has_exposure, tested = model.spec.exposure is not None, tested_by(stored, model.tested_by)
     content = view.site.render(
         "model.html",
-        subject=stored,
+        **view.heading,
         model=model,
-        aliases=view.aliases,
+        form=form,
         verdict=wording.verdict(
-            model.metrics, model.uncertainty, model.spec.exposure is not None, predictor.classes
+            model.metrics, model.uncertainty, has_exposure, classes, bool(model.imported), tested
         ),
-        measures=wording.measures(model.metrics, predictor.classes, model.uncertainty),
-        ranks=ranking.ranks(effects, predictor.classes)[:MOST_RANKED] if effects else [],
+        measures=wording.measures(model.metrics, classes, model.uncertainty),
+        tested=tested,
+        ranks=ranking.ranks(effects, classes)[:MOST_RANKED] if effects else [],
         cells=cells,
         outcome=outcome,
         refusal=refusal,
-        coverage=COVERAGE,
-        snippets=snippets(view.site, next(iter(view.aliases), stored.id), predictor),
+        threshold=threshold,
+        can=trial.abilities(model.predictor),
+        coverage=trial.COVERAGE,
     )
     return content, refusal.status if refusal else 200
 
@@ -182,39 +131,95 @@ router = APIRouter()
 
 
 @router.get("/ui")
-async def home_page(
-    request: Request, context: ContextDep, tag: str = "", offset: Offset = 0
-) -> Response:
-    tags = [tag] if tag else []
-    found, total = await asyncio.to_thread(models.list_models, context, {}, PAGE_SIZE, offset, tags)
-    names = await asyncio.to_thread(aliases.names_by_model, context, [each.id for each in found])
-    return await page(
-        request, "home.html", models=found, aliases=names, total=total, offset=offset, tag=tag
-    )
+async def home_page(request: Request, context: ContextDep) -> Response:
+    def values() -> dict[str, Any]:
+        shown = _MODELS.show(lists.model_lines(context), Form.linked(request))
+        recorded = {line.id: line.tested_by for line in shown.items if line.tested_by}
+        tested: dict[str, TestedBy | None] = {
+            model_id: TestedBy.model_validate_json(text) for model_id, text in recorded.items()
+        }
+        earlier = [line.id for line in shown.items if line.headline_name and not line.tested_by]
+        for stored in pages.models_by_id(context, earlier).values():
+            with suppress(Refusal):
+                tested[stored.id] = tested_by(stored, None)
+        return {"shown": shown, "tested": tested}
+
+    return await page(request, "home.html", **await asyncio.to_thread(values))
+
+
+@router.get("/ui/import")
+async def import_page(request: Request, context: ContextDep) -> Response:
+    return await _import_page(request, context, Form.linked(request))
+
+
+@router.post("/ui/import", dependencies=policy(body=Body.TABLE))
+async def import_from_console(request: Request, context: ContextDep) -> Response:
+    form = Form()
+    try:
+        async with scratch(request, context) as folder:
+            upload, fields = await receive_form(request, folder, _ImportForm)
+            form.update(fields)
+            labels = validated(Labels, {"name": form["name"].strip() or None})
+            key = RequestKey.of(form.key(upload.digest), "import")
+            dataset_id = form["dataset"] or None
+            stored = await imports.import_model(context, upload.path, labels, dataset_id, key)
+    except (Refusal, DataError) as error:
+        return await _import_page(request, context, form, as_refusal(error))
+    return redirect(request, f"/models/{stored.id}")
 
 
 @router.get("/ui/models/{model}")
 async def model_overview(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    return await _model_page(request, context, model, None)
+    return await _overview(request, context, model, Form.linked(request))
 
 
 @router.post("/ui/models/{model}")
 async def try_row(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    return await _model_page(request, context, model, await read_form(request))
+    sent = await Form.posted(request)
+    form, fragment = sent.remedied(), "threshold" if sent["show"] or sent["remedy"] else "outcome"
+    stored = (await asyncio.to_thread(pages.heading, context, model))["subject"]
+    # Of the row before, the link needs only the cells that differ.
+    same = {name: form[name.replace("was-", "cell-")] for name in form if name.startswith("was-")}
+    link = redirect_with(request, f"/models/{stored.id}", form, same, fragment)
+    return link or await _overview(request, context, stored.id, form)
+
+
+@router.get("/ui/models/{model}/use")
+async def usage_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    (stored,), form = await read_ready(context, [model]), Form.linked(request)
+    heading = await asyncio.to_thread(pages.heading, context, stored.id)
+    alias, run = None, context.pool.run
+    if heading["aliases"]:
+        alias = await asyncio.to_thread(aliases.read_alias, context, heading["aliases"][0])
+    return await page(
+        request,
+        "use.html",
+        **heading,
+        form=form,
+        snippets=await run(usage.snippets, site_of(request), stored, alias, trial.options_of(form)),
+        refusals=await _EXPORT_REFUSALS.get(stored.id, partial(run, usage.export_refusals, stored)),
+    )
 
 
 @router.get("/ui/models/{model}/labels")
 async def labels_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    return await _labels_page(request, context, model)
+    heading = await asyncio.to_thread(pages.heading, context, model)
+    form = Form(name=heading["subject"].name or "")
+    for at, (name, value) in enumerate(heading["subject"].tags.items()):
+        form.update({f"tag-{at}": name, f"value-{at}": value})
+    return await page(request, "labels.html", **heading, form=form)
 
 
 @router.post("/ui/models/{model}/labels")
 async def relabel_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    form = await read_form(request)
+    form = await Form.posted(request)
+    pairs = [(form[f"tag-{at}"].strip(), form[f"value-{at}"].strip()) for at in range(len(form))]
+    tags = {name: value for name, value in pairs if name}
     try:
-        labels = validated(Labels, {"name": form.get("name", "").strip(), "tags": _tags(form)})
+        labels = validated(Labels, {"name": form["name"].strip(), "tags": tags})
     except Refusal as refusal:
-        return await _labels_page(request, context, model, form, refusal)
+        heading = await asyncio.to_thread(pages.heading, context, model)
+        return await page(request, "labels.html", refusal, **heading, form=form)
     stored = await asyncio.to_thread(models.relabel_model, context, model, labels.name, labels.tags)
     return redirect(request, f"/models/{stored.id}")
 
@@ -224,118 +229,19 @@ def cancel_from_console(model: ModelRef, request: Request, context: ContextDep) 
     return redirect(request, f"/models/{models.cancel_model(context, model).id}")
 
 
-@router.post("/ui/models/{model}/delete")
-def delete_from_console(
-    model: ModelRef, request: Request, context: ContextDep, cache: CacheDep
-) -> Response:
-    cache.forget(models.delete_model(context, model))
-    return redirect(request)
-
-
-async def _labels_page(
-    request: Request,
-    context: Context,
-    name: str,
-    form: dict[str, str] | None = None,
-    refusal: Refusal | None = None,
-) -> Response:
-    heading = await asyncio.to_thread(pages.heading, context, name)
-    return await page(request, "labels.html", refusal, **heading, form=form)
-
-
-async def _model_page(
-    request: Request, context: Context, name: str, form: dict[str, str] | None
-) -> Response:
+async def _overview(request: Request, context: Context, name: str, form: Form) -> Response:
     stored = await asyncio.to_thread(models.read_model, context, name)
     request.scope["model_id"] = stored.id
+    heading = await asyncio.to_thread(pages.heading, context, stored.id)
+    heading["subject"] = replace(stored, document=None)
     if stored.status != "ready":
-        return await page(request, "training.html", subject=stored, aliases=[])
-    names = await asyncio.to_thread(pages.aliases_of, context, stored.id)
-    view = ModelView(site_of(request), context.settings, stored, names, form)
-    return html(*await context.pool.run(render, view))
+        return await page(request, "training.html", **heading)
+    view = _Overview(site_of(request), context.settings, stored, heading, form)
+    return html(*await context.pool.run(_render, view))
 
 
-@router.get("/ui/models/{model}/monitor")
-async def monitor_page(
-    model: ModelRef,
-    request: Request,
-    context: ContextDep,
-    cache: CacheDep,
-    hours: Annotated[int, Query(ge=1)] = DEFAULT_HOURS,
+async def _import_page(
+    request: Request, context: Context, form: Form, refusal: Refusal | None = None
 ) -> Response:
-    served = await cache.get(model)
-    heading = await asyncio.to_thread(pages.heading, context, served.id)
-    await request.app.state.monitor.catch_up()
-    found = await asyncio.to_thread(monitor_reply, context, served, hours)
-    step, traffic = _traffic(found)
-    return await page(request, "monitor.html", **heading, found=found, step=step, traffic=traffic)
-
-
-def _shell(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
-    body = json.dumps({"rows": [row]}, ensure_ascii=False)
-    # A page shows some characters wrongly or not at all, and a terminal obeys others.
-    body = "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in body)
-    lines = [f"curl {shlex.quote(f'{site.origin}{site.prefix}/models/{name}/{action}')}"]
-    if site.has_keys:
-        lines.append('-H "Authorization: Bearer $LINSERVE_KEY"')
-    lines += ["-H 'Content-Type: application/json'", f"-d {shlex.quote(body)}"]
-    return " \\\n  ".join(lines)
-
-
-def _python(site: Site, name: str, action: str, row: dict[str, Any]) -> str:
-    key = ", key=os.environ['LINSERVE_KEY']" if site.has_keys else ""
-    shown = "reply.predictions" + (", reply.probabilities" if action == "probability" else "")
-    lines = [
-        *(["import os"] if site.has_keys else []),
-        "from linserve import Client",
-        "",
-        f"row = {row!r}",
-        f"with Client({site.origin + site.prefix!r}{key}) as client:",
-        f"    reply = client.{action}({name!r}, [row])",
-        f"print({shown})",
-    ]
-    return "\n".join(lines)
-
-
-def _example(model: Model, column: Input, levels: list[str]) -> str:
-    """From a training row where there is one, since an average row has nothing to explain."""
-    sample = model.diagnostics.sample.get(column.name, []) if model.diagnostics else []
-    value = sample[len(sample) // 2] if sample else None
-    if value is None or value == "" or (levels and value not in levels):
-        value = column.example()
-    if isinstance(value, str):
-        return value
-    text = f"{value:.10g}"
-    return text.replace(".", ",") if column.rules.decimal == "," else text
-
-
-def _reasons(scored: Scored, score: int, row: list[Cell]) -> list[Reason] | None:
-    if scored.explanation is None:
-        return None
-    words = scored.moving_words[0] if scored.moving_words else {}
-    contributions = scored.explanation.contributions[0, score].tolist()
-    reasons = [
-        Reason(cell.column, cell.text.strip(), contribution, words.get(cell.column, {}))
-        for cell, contribution in zip(row, contributions, strict=True)
-    ]
-    reasons.sort(key=lambda reason: -abs(reason.contribution))
-    if len(reasons) > MOST_REASONS:
-        rest = reasons[MOST_REASONS - 1 :]
-        total = sum(reason.contribution for reason in rest)
-        reasons[MOST_REASONS - 1 :] = [Reason(f"{len(rest):,} other columns", None, total)]
-    return reasons
-
-
-def _tags(form: dict[str, str]) -> dict[str, str]:
-    pairs = [(form.get(f"tag-{n}", ""), form.get(f"value-{n}", "")) for n in range(len(form))]
-    return {name.strip(): value.strip() for name, value in pairs if name.strip()}
-
-
-def _traffic(found: MonitorReply) -> tuple[int, list[int]]:
-    """The hours that a bar stands for, and each bar's rows. The last bar ends with this hour."""
-    step = -(-(found.hours + 1) // MOST_BARS)
-    bars = [0] * (found.hours // step + 1)
-    for hour in found.hourly:
-        age = max(found.hours - (hour.start - found.since) // timedelta(hours=1), 0)
-        bars[-1 - age // step] += hour.rows
-    return step, bars
+    choices = await asyncio.to_thread(lists.dataset_choices, context, [form["dataset"]])
+    return await page(request, "import.html", refusal, form=form, datasets=choices)

@@ -1,50 +1,38 @@
-"""What every page of the console shares: its frame, headers, forms, errors and remedies."""
+"""What every page of the console shares: its frame, headers, errors and lists to choose from."""
 
 import asyncio
-import re
+import secrets
 import zlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from http import HTTPStatus
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import parse_qsl, quote, quote_plus, urlencode
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from urllib.parse import quote, quote_plus, urlencode
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import Scope
 
 from app.context import Context
-from app.db.datasets import DatasetListing
+from app.db.listing import ModelLine
 from app.db.models import StoredModel, find
 from app.errors import Refusal
-from app.http.bodies import read_body
+from app.http.console import remedies, words
+from app.http.console.forms import LONGEST_QUERY, Form, column_key, percentage_text
 from app.http.errors import PROBLEM, error_headers, error_response
-from app.http.policy import Policy
+from app.http.policy import Key, Policy
 from app.report import wording
 from app.report.page import environment
-from app.services import aliases, datasets, models
+from app.services import aliases, models
 from app.settings import Settings
 
-_ADVICE = re.compile(r"`read\.(\w+)` (?:set )?to (\[[-+\d.e, ]*\]|true|false)")
-_CHOICES = {
-    "ambiguous_number": [("decimal", "."), ("decimal", ",")],
-    "wrong_encoding": [("encoding", "cp1252"), ("encoding", "utf-16")],
-}
-_WORDS = {
-    ("decimal", "."): "Read 1,234.5 as a number",
-    ("decimal", ","): "Read 1.234,5 as a number",
-    ("encoding", "cp1252"): "Read it as Western European",
-    ("encoding", "utf-16"): "Read it as UTF-16",
-    ("header", "true"): "The first row is the header",
-    ("header", "false"): "The first row is data",
-    ("keep_totals", "true"): "Keep the row as data",
-}
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
+Result = TypeVar("Result")
 
-PAGE_SIZE = 50
-MOST_FIELDS = 20_000
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -59,39 +47,11 @@ ASSETS = {
     "report.css": files("app.report") / "templates" / "style.css",
     **{name: _OWN_FILES / name for name in ("console.css", "console.js", "icon.svg")},
 }
-
-
 _JAVAS_DEFAULT = b"text/html, image/gif, image/jpeg"
 """Java's own HTTP client asks for pages first, unless it is told otherwise."""
-
-
 MOST_CHOICES = 200
 """A list to choose from has the newest this many."""
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
-
-
-@dataclass(frozen=True)
-class Remedy:
-    label: str
-    value: str
-    """A field of the form that sends a file, as `name=text`."""
-
-
-def remedies(code: str, message: str) -> list[Remedy]:
-    """The ways to read the file again that a reader's warning or refusal offers."""
-    offers = _CHOICES.get(code) or [
-        # An empty list of lines to skip is the readers' older way to say `keep_totals`.
-        ("keep_totals", "true") if offer == ("skip_rows", "[]") else offer
-        for offer in _ADVICE.findall(message)
-    ]
-    found = []
-    for name, advised in dict.fromkeys(offers):
-        value = advised.strip("[]")
-        if label := _WORDS.get((name, value)) or _label(name, value):
-            found.append(Remedy(label, f"{name}={value}"))
-    return found
+MOST_REMEMBERED = 32
 
 
 @dataclass(frozen=True)
@@ -101,6 +61,8 @@ class Site:
     origin: str
     prefix: str
     has_keys: bool
+    came_from: str = ""
+    """The path and query of our own page that led here, without the prefix."""
 
     @classmethod
     def of(cls, scope: Scope, settings: Settings) -> Self:
@@ -113,7 +75,9 @@ class Site:
             or headers.get(b"referer", "").startswith(f"https://{host}/")
         )
         origin = f"https://{host}" if is_secure else f"http://{host}"
-        return cls(origin, settings.root_path, bool(settings.all_keys))
+        referer, root = headers.get(b"referer", ""), f"{origin}{settings.root_path}"
+        came_from = referer.removeprefix(root) if referer.startswith(f"{root}/") else ""
+        return cls(origin, settings.root_path, bool(settings.all_keys), came_from)
 
     @property
     def ui(self) -> str:
@@ -124,7 +88,8 @@ class Site:
         return f"{self.ui}/static/{name}?v={_checksum(name):08x}"
 
     def render(self, template: str, **values: Any) -> bytes:
-        text = _templates().get_template(template).render(values, site=self)
+        once = secrets.token_hex(16)
+        text = _templates().get_template(template).render(values, site=self, once=once)
         # JSON lets a lone surrogate into a name, and UTF-8 has no bytes for one.
         return text.encode(errors="backslashreplace")
 
@@ -154,20 +119,41 @@ async def page(
     return html(await run(render), refusal.status if refusal else 200)
 
 
-def redirect(request: Request, path: str = "", **query: object) -> Response:
+def redirect(request: Request, path: str = "", query: str = "", fragment: str = "") -> Response:
     """To a path within the console."""
-    given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
-    return RedirectResponse(f"{request.app.prefix}/ui{path}{'?' if given else ''}{given}", 303)
+    address = f"{request.app.prefix}/ui{path}{'?' if query else ''}{query}"
+    return RedirectResponse(f"{address}#{fragment}" if fragment else address, 303)
 
 
-async def read_form(request: Request) -> dict[str, str]:
-    """The fields of a form that has no file."""
-    body = await read_body(request.receive)
-    try:
-        return dict(parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=MOST_FIELDS))
-    except ValueError:
-        detail = f"The form is not URL-encoded text, or has over {MOST_FIELDS:,} fields."
-        raise Refusal(422, "invalid_request", detail) from None
+def redirect_with(
+    request: Request, path: str, form: Form, defaults: Mapping[str, str] = {}, fragment: str = ""
+) -> Response | None:
+    """To the link that holds the form. None if it would be too long: show the page at once."""
+    query = form.query(defaults)
+    return redirect(request, path, query, fragment) if len(query) <= LONGEST_QUERY else None
+
+
+def is_own_page(request: Request, address: str) -> bool:
+    """Whether it is a page of ours that needs a session. No link may lead to another site."""
+    found = request.app.policies.find("GET", address.partition("?")[0]).policy
+    is_ours = found.takes_session and found.key is not Key.NONE
+    # A browser takes a backslash for a slash, and resolves dots before it asks.
+    return is_ours and "\\" not in address and "/." not in address
+
+
+class Remembered(Generic[Result]):
+    """The latest results of slow work on models and datasets, which never change."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, Result] = {}
+
+    async def get(self, key: Hashable, work: Callable[[], Awaitable[Result]]) -> Result:
+        if key not in self._results:
+            result = await work()
+            if len(self._results) >= MOST_REMEMBERED:
+                del self._results[next(iter(self._results))]
+            self._results[key] = result
+        return self._results[key]
 
 
 def is_browser(headers: dict[bytes, bytes]) -> bool:
@@ -193,7 +179,7 @@ async def error_reply(refusal: Refusal, scope: Scope, settings: Settings) -> Res
         return error_response(refusal, policy.errors)
     site = Site.of(scope, settings)
     if refusal.status == 401 and policy.takes_session:
-        return RedirectResponse(f"{site.ui}/sign-in{_way_back(scope)}", 303)
+        return RedirectResponse(f"{site.ui}/sign-in{_way_back(scope, site)}", 303)
     title = HTTPStatus(refusal.status).phrase
     content = await asyncio.to_thread(site.render, "error.html", refusal=refusal, title=title)
     response = html(content, refusal.status)
@@ -205,7 +191,8 @@ def heading(context: Context, name: str) -> dict[str, Any]:
     """The variables of model_base.html."""
     with context.database.connect() as connection:
         subject = models.existing(connection, name)
-    return {"subject": subject, "aliases": aliases_of(context, subject.id)}
+    parents = models_by_id(context, [subject.parent_id])
+    return {"subject": subject, "aliases": aliases_of(context, subject.id), "parents": parents}
 
 
 def aliases_of(context: Context, model_id: str) -> list[str]:
@@ -219,20 +206,8 @@ def models_by_id(context: Context, ids: Iterable[str | None]) -> dict[str, Store
     return {stored.id: stored for stored in found if stored}
 
 
-def dataset_choices(context: Context, chosen: str | None) -> list[DatasetListing]:
-    """An old dataset that was chosen stays a choice, or its form would drop it in silence."""
-    found, _ = datasets.list_datasets(context, MOST_CHOICES, 0)
-    if chosen and all(dataset.id != chosen for dataset in found):
-        found.append(datasets.read_dataset(context, chosen))
-    return found
-
-
-def _label(name: str, value: str) -> str | None:
-    if name == "missing_values":
-        return f"Treat {value} as missing"
-    if name == "skip_rows":
-        return "Leave out those lines" if "," in value else f"Leave out line {value}"
-    return None
+def title_of(model: StoredModel | ModelLine) -> str:
+    return model.name or f"Predicting {model.target}"
 
 
 @cache
@@ -240,17 +215,30 @@ def _templates() -> "Environment":
     templates = environment("app.http.console")
     templates.globals |= {
         "algorithms": wording.ALGORITHMS,
+        "controls": words.CONTROLS,
+        "date_orders": remedies.DATE_ORDERS,
         "measure_names": wording.MEASURES,
-        "page_size": PAGE_SIZE,
+        "no_form": Form(),
         "remedies": remedies,
     }
+    templates.filters |= {"cell": wording.cell, "move": wording.move}
+    for name in ("cell", "figure", "measured", "move", "percent"):
+        templates.filters[name] = partial(_in_digits, templates.filters[name])
     templates.filters |= {
-        "cell": wording.cell,
-        "moment": lambda seconds: wording.moment(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
-        "move": wording.move,
+        "column_key": column_key,
+        "date_order": words.date_order,
+        "in_digits": words.in_digits,
         "in_query": partial(quote_plus, errors="replace"),
+        "moment": words.moment,
+        "percentage_text": percentage_text,
+        "prose": words.prose,
+        "title_of": title_of,
     }
     return templates
+
+
+def _in_digits(write: Callable[..., str], *arguments: object) -> str:
+    return words.in_digits(write(*arguments))
 
 
 @cache
@@ -258,9 +246,10 @@ def _checksum(name: str) -> int:
     return zlib.crc32(ASSETS[name].read_bytes())
 
 
-def _way_back(scope: Scope) -> str:
-    """The query that has the sign-in page return here. A form's action cannot be returned to."""
-    if scope["method"] != "GET" or (scope["path"] == "/ui" and not scope["query_string"]):
-        return ""
+def _way_back(scope: Scope, site: Site) -> str:
+    """The query that has the sign-in page return here or, from a post, to the form."""
     path, query = quote(scope["path"]), scope["query_string"].decode("latin-1")
-    return "?" + urlencode({"next": f"{path}?{query}" if query else path})
+    wanted = f"{path}?{query}" if query else path
+    if scope["method"] != "GET":
+        wanted = site.came_from
+    return "" if wanted in ("", "/ui") else "?" + urlencode({"next": wanted})

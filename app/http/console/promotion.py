@@ -1,188 +1,273 @@
 """Comparing two models on the same rows, and promoting one to an alias."""
 
 import asyncio
-from dataclasses import dataclass
-from typing import Annotated
+import difflib
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from app.context import Context
+from app.db.aliases import StoredAlias
 from app.db.models import StoredModel
 from app.documents import validated
 from app.errors import Refusal
-from app.http.console import pages, reading
-from app.http.console.pages import PAGE_SIZE, page, read_form, redirect
-from app.http.dependencies import CacheDep, ContextDep, ModelRef, Offset
+from app.http.console import lists, pages
+from app.http.console.aliases import stale, version_of
+from app.http.console.forms import Form, digest
+from app.http.console.models import tested_by
+from app.http.console.pages import Remembered, page, redirect
+from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
-from app.http.policy import Body, policy
 from app.report import wording
-from app.services import aliases, models
-from app.services.comparison import compare_on_dataset, model_of, read_ready
-from app.services.guards import Checks, Guard
-from models_core.errors import DataError
+from app.services import aliases
+from app.services.comparison import Comparison, compare_on_dataset, model_of, read_ready
+from app.services.compatibility import AliasChange, changes
+from app.services.guards import Guard
+from app.services.log_comparison import compare_on_log
+from app.services.logged_rows import DEFAULT_DAYS, open_log
+from models_core.errors import DataError, Notice, quote
+from models_core.records import TestedBy
 
-Names = Annotated[list[str], Query(alias="model")]
+NEW_ALIAS = "+"
+"""The choice of a name that is typed. No alias can be called so."""
+_UNTRUSTED = ("target_leak", "no_gain_over_baseline")
+_COMPARISONS: Remembered[Comparison] = Remembered()
 
 router = APIRouter()
 
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """What the page shows of one model's document."""
+    """What the pages show of one model's document."""
 
     rows: int
-    test_rows: int
-    features: int
-    warnings: int
+    tested: TestedBy | None
+    columns: list[str]
+    warnings: list[Notice]
     measures: dict[str, wording.Measure]
+    settings: dict[str, str]
+    """What was asked for, by the API's name for it."""
 
 
 @router.get("/ui/compare")
-async def compare_page(
-    request: Request,
-    context: ContextDep,
-    names: Names = [],  # noqa: B006
-    dataset: str = "",
-) -> Response:
-    return await _page(request, context, names, dataset, reading.Received())
-
-
-@router.post("/ui/compare", dependencies=policy(body=Body.UPLOAD))
-async def compare_on_upload(
-    request: Request,
-    context: ContextDep,
-    names: Names = [],  # noqa: B006
-) -> Response:
-    received = await reading.receive_dataset(request, context)
-    if received.dataset:
-        return redirect(request, "/compare", model=names, dataset=received.dataset.id)
-    return await _page(request, context, names, "", received)
-
-
-async def _page(
-    request: Request,
-    context: Context,
-    names: list[str],
-    dataset_id: str,
-    received: reading.Received,
-) -> Response:
+async def compare_page(request: Request, context: ContextDep) -> Response:
+    form = Form.linked(request)
+    names = list(filter(None, form["model"].split(",")))
     pair = await read_ready(context, names[:2])
-    ready, _ = await asyncio.to_thread(
-        models.list_models, context, {"status": "ready"}, pages.MOST_CHOICES, 0
-    )
-    choices = {stored.id: stored for stored in (*ready, *pair)}
-    is_pair = len(names) == 2
-    comparison, refusal = None, received.refusal
-    if is_pair and dataset_id:
+    ids = [stored.id for stored in pair]
+    is_pair = len(names) == len(set(ids)) == 2
+    comparison = refusal = None
+    if is_pair and form["dataset"]:
         try:
-            comparison = await compare_on_dataset(context, [s.id for s in pair], dataset_id)
+            comparison = await _compare(context, ids, form["dataset"])
         except (Refusal, DataError) as error:
             refusal = as_refusal(error)
     return await page(
         request,
         "compare.html",
         refusal,
-        choices=list(choices.values()),
+        form=form,
+        choices=await asyncio.to_thread(lists.model_choices, context, ids),
         pair=pair,
         sides=await context.pool.run(_sides, pair) if is_pair else [],
-        aliases=await asyncio.to_thread(aliases.names_by_model, context, list(choices)),
-        datasets=await asyncio.to_thread(pages.dataset_choices, context, dataset_id),
-        dataset_id=dataset_id,
+        aliases=await asyncio.to_thread(aliases.names_by_model, context, ids),
+        datasets=await asyncio.to_thread(lists.dataset_choices, context, [form["dataset"]]),
         comparison=comparison,
-        received=received,
     )
+
+
+@dataclass
+class Review:
+    """What a promotion would do, and what speaks against it."""
+
+    name: str
+    alias: StoredAlias | None = None
+    present: StoredModel | None = None
+    """The alias's model."""
+    rival: StoredModel | None = None
+    """The model of the comparison: the alias's, or else the one that Compare had."""
+    comparison: Comparison | None = None
+    changes: list[AliasChange] = field(default_factory=list)
+    objections: list[str] = field(default_factory=list)
+    meant: list[str] = field(default_factory=list)
+    """The aliases of which a new name may be a misspelling."""
+
+    def weigh(self, rival: StoredModel, found: Comparison, new: StoredModel) -> None:
+        if not self.comparison:
+            self.rival, self.comparison = rival, found
+        if found.better != new.id:
+            verdict = "lost to" if found.better else "was not shown to be better than"
+            self.objections.append(f"It {verdict} {_title(rival)}.")
+
+    @property
+    def consent(self) -> str:
+        """The value of the box that overrules these objections, and no others."""
+        return digest(self.name, self.objections)[:16] if self.objections else ""
 
 
 @router.get("/ui/models/{model}/promote")
-async def promotion_page(
-    model: ModelRef, request: Request, context: ContextDep, alias: str = "", dataset: str = ""
-) -> Response:
-    form = {"alias": alias, "dataset": dataset, "compatible": "on"}
-    return await _form_page(request, context, model, form)
+async def promotion_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    return await _promotion(request, context, model, Form.linked(request))
 
 
 @router.post("/ui/models/{model}/promote")
-async def promote_from_console(
-    model: ModelRef, request: Request, context: ContextDep, cache: CacheDep
+async def promote_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    sent = await Form.posted(request)
+    is_pressed = not sent["show"] and not sent["remedy"]
+    return await _promotion(request, context, model, sent.remedied(), is_pressed=is_pressed)
+
+
+async def _promotion(
+    request: Request, context: Context, model: str, form: Form, *, is_pressed: bool = False
 ) -> Response:
-    form = await read_form(request)
-    name, dataset_id = form.get("alias", "").strip(), form.get("dataset") or None
-    wanted = {"compatible": "compatible" in form, "better": dataset_id is not None}
-    require = [requirement for requirement, is_wanted in wanted.items() if is_wanted]
+    (new,) = await read_ready(context, [model])
+    known, _ = await asyncio.to_thread(aliases.list_aliases, context, lists.ALL, 0)
+    by_name = {alias.name: alias for alias in known}
+    if not known or (form["new"].strip() and not form["alias"]):
+        form["alias"] = NEW_ALIAS
+    name = form["new"].strip() if form["alias"] == NEW_ALIAS else form["alias"]
+    review, refusal = await _review(context, new, name, by_name, form), None
+    if is_pressed:
+        try:
+            await _promote(context, new, review, form)
+            request.app.state.cache.forget(name)
+            request.scope["model_id"] = new.id
+            return redirect(request, f"/aliases/{name}")
+        except (Refusal, DataError) as error:
+            refusal = as_refusal(error)
+    offered = [*known[: pages.MOST_CHOICES], *filter(None, [review.alias])]
+    return await page(
+        request,
+        "promote.html",
+        refusal,
+        **await asyncio.to_thread(pages.heading, context, new.id),
+        form=form,
+        review=review,
+        known={alias.name: alias for alias in offered},
+        version_of=version_of,
+        models=await asyncio.to_thread(pages.models_by_id, context, [a.model_id for a in offered]),
+        datasets=await asyncio.to_thread(lists.dataset_choices, context, [form["dataset"]]),
+    )
+
+
+async def _review(
+    context: Context, new: StoredModel, name: str, known: dict[str, StoredAlias], form: Form
+) -> Review:
+    review = Review(name, known.get(name))
+    if review.alias and review.alias.model_id == new.id:
+        return review
+    if review.alias:
+        (review.present,) = await read_ready(context, [review.alias.model_id])
+    elif name:
+        folded = {other.casefold(): other for other in known}
+        close = difflib.get_close_matches(name.casefold()[:64], folded, n=3, cutoff=0.7)
+        close += [other for other in folded if other.startswith(name.casefold())][:3]
+        review.meant = [folded[other] for other in dict.fromkeys(close)]
+    if review.meant:
+        review.objections.append(
+            f"There is no alias {quote(name)}, so services that call {quote(review.meant[0])} "
+            "would not get this model."
+        )
+    review.changes, warnings = await context.pool.run(_changes, review.present, new)
+    review.objections += [change.notice.message for change in review.changes if change.is_breaking]
+    review.objections += [notice.message for notice in warnings if notice.code in _UNTRUSTED]
+    if review.alias and review.alias.log and review.present and not form["dataset"]:
+        # Two that cannot be compared are among the changes already.
+        with suppress(DataError):
+            if found := await _compare_on_log(context, name, new):
+                review.weigh(review.present, found, new)
+    others = await asyncio.to_thread(pages.models_by_id, context, [form["rival"]])
+    rivals = {each.id: each for each in (review.present, *others.values()) if each}
+    for rival in [each for each in rivals.values() if each.id != new.id and form["dataset"]]:
+        try:
+            review.weigh(rival, await _compare(context, [rival.id, new.id], form["dataset"]), new)
+        except (Refusal, DataError) as error:
+            review.objections.append(f"It cannot be compared with {_title(rival)}. {error.detail}")
+    return review
+
+
+def _title(model: StoredModel) -> str:
+    return f"“{pages.title_of(model)}” ({model.id[:8]})"
+
+
+async def _promote(context: Context, new: StoredModel, review: Review, form: Form) -> None:
+    alias = review.alias
+    if not review.name:
+        raise Refusal(422, "invalid_request", "Choose an alias, or type the name of a new one.")
+    if alias and alias.model_id == new.id:
+        return
+    is_typed = form["alias"] == NEW_ALIAS
+    if alias and is_typed:
+        form.update(alias=alias.name, new="")
+        detail = f"The alias {quote(alias.name)} exists already. Check what would change, below."
+        raise Refusal(409, "stale_page", detail)
+    if form[f"seen-{review.name}"] != (version_of(alias) if alias else ""):
+        raise stale(review.name)
+    if review.consent not in ("", form["consent"]):
+        detail = "Nothing was promoted. To go on in spite of what is listed below, tick the box."
+        raise Refusal(409, "alias_not_better", detail)
+    # What holds is required, so that the alias's history records it.
+    has_won = bool(alias and review.comparison and not review.objections)
+    is_compatible = bool(alias) and not any(change.is_breaking for change in review.changes)
+    require = ["compatible"] * is_compatible + ["better"] * has_won
+    guard = validated(
+        Guard, {"require": require, "dataset_id": (has_won and form["dataset"]) or None}
+    )
+    await aliases.set_alias(context, review.name, new.id, guard, alias.model_id if alias else "")
+
+
+async def _compare(context: Context, ids: list[str], dataset_id: str) -> Comparison:
+    compare = partial(compare_on_dataset, context, ids, dataset_id)
+    return await _COMPARISONS.get((*ids, dataset_id), compare)
+
+
+async def _compare_on_log(context: Context, name: str, new: StoredModel) -> Comparison | None:
+    """None until there are outcomes that neither model was trained on."""
+    opened = await open_log(context, name)
+    arguments = opened, new, DEFAULT_DAYS, None
+    return (await context.query_in_helper(opened.size, compare_on_log, *arguments)).comparison
+
+
+def _changes(old: StoredModel | None, new: StoredModel) -> tuple[list[AliasChange], list[Notice]]:
+    """What the old model's callers would notice, and the new one's warnings."""
+    after = model_of(new)
     try:
-        guard = validated(Guard, {"require": require, "dataset_id": dataset_id})
-        alias = await aliases.set_alias(context, name, model, guard)
-    except (Refusal, DataError) as error:
-        return await _form_page(request, context, model, form, as_refusal(error))
-    cache.forget(name)
-    request.scope["model_id"] = alias.model_id
-    return redirect(request, f"/aliases/{name}")
-
-
-@router.get("/ui/aliases")
-async def aliases_page(request: Request, context: ContextDep, offset: Offset = 0) -> Response:
-    found, total = await asyncio.to_thread(aliases.list_aliases, context, PAGE_SIZE, offset)
-    ids = [alias.model_id for alias in found]
-    named = await asyncio.to_thread(pages.models_by_id, context, ids)
-    return await page(
-        request, "aliases.html", aliases=found, models=named, total=total, offset=offset
-    )
-
-
-@router.get("/ui/aliases/{name}")
-async def alias_page(name: str, request: Request, context: ContextDep) -> Response:
-    alias = await asyncio.to_thread(aliases.read_alias, context, name)
-    ids = [alias.model_id, alias.previous_model_id, *(each.model_id for each in alias.history)]
-    named = await asyncio.to_thread(pages.models_by_id, context, ids)
-    history = [(switch, Checks.model_validate_json(switch.checks)) for switch in alias.history]
-    return await page(request, "alias.html", alias=alias, models=named, history=history)
-
-
-@router.post("/ui/aliases/{name}/rollback")
-async def roll_back_from_console(
-    name: str, request: Request, context: ContextDep, cache: CacheDep
-) -> Response:
-    alias = await aliases.roll_back_alias(context, name)
-    cache.forget(name)
-    request.scope["model_id"] = alias.model_id
-    return redirect(request, f"/aliases/{alias.name}")
-
-
-@router.post("/ui/aliases/{name}/delete")
-def delete_alias_from_console(
-    name: str, request: Request, context: ContextDep, cache: CacheDep
-) -> Response:
-    aliases.delete_alias(context, name)
-    cache.forget(name)
-    return redirect(request, "/aliases")
-
-
-async def _form_page(
-    request: Request,
-    context: Context,
-    model: str,
-    form: dict[str, str],
-    refusal: Refusal | None = None,
-) -> Response:
-    heading = await asyncio.to_thread(pages.heading, context, model)
-    known, _ = await asyncio.to_thread(aliases.list_aliases, context, pages.MOST_CHOICES, 0)
-    datasets = await asyncio.to_thread(pages.dataset_choices, context, form.get("dataset"))
-    return await page(
-        request, "promote.html", refusal, **heading, form=form, known=known, datasets=datasets
-    )
+        return changes(model_of(old), after) if old else [], after.warnings
+    except Refusal as damage:
+        # Moving the alias is the remedy for a damaged model, so it must stay possible.
+        return [AliasChange(Notice(code=damage.code, message=damage.detail))], after.warnings
 
 
 def _sides(pair: list[StoredModel]) -> list[ModelFacts]:
     sides = []
-    for model in map(model_of, pair):
-        metrics, predictor = model.metrics, model.predictor
-        measures = wording.measures(metrics, predictor.classes, model.uncertainty)
+    for stored in pair:
+        model = model_of(stored)
+        spec, predictor = model.spec, model.predictor
+        measures = wording.measures(model.metrics, predictor.classes, model.uncertainty)
+        stated = spec.model_dump(
+            exclude_defaults=True, exclude={"algorithm", "target", "exclude", "features"}
+        )
         side = ModelFacts(
-            rows=metrics.train.rows,
-            test_rows=metrics.test.rows if metrics.test else 0,
-            features=sum(column.is_feature for column in predictor.inputs),
-            warnings=len(model.warnings),
+            rows=model.rows,
+            tested=tested_by(stored, model.tested_by),
+            columns=[column.name for column in predictor.inputs if column.is_feature],
+            warnings=model.warnings,
             measures={measure.name: measure for measure in measures},
+            settings=_flattened(stated),
         )
         sides.append(side)
     return sides
+
+
+def _flattened(fields: dict[str, object], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{name}.")
+        else:
+            values = value if isinstance(value, list) else [value]
+            words = ("on" if each is True else "off" if each is False else each for each in values)
+            flat[prefix + name] = ", ".join(map(str, words)) or "none"
+    return flat

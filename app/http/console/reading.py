@@ -1,107 +1,191 @@
 """The form that sends a file and says how to read it."""
 
-import csv
 import re
 import shutil
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
 
 from fastapi import Request
+from pydantic import create_model
 
 from app.context import Context, run_to_the_end
 from app.db.datasets import StoredDataset
 from app.documents import validated
 from app.errors import Refusal
 from app.http.bodies import FileForm, receive_form, scratch
-from app.http.console.pages import read_form
+from app.http.console.forms import Form, items, items_text
+from app.http.console.remedies import Remedy
+from app.http.console.words import date_order
 from app.http.errors import as_refusal
 from app.services import datasets, health
 from app.services.intake import Upload
+from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile
 from models_core.errors import DataError
 from models_core.table import level_name
 
-Fields = dict[str, str]
+Made = TypeVar("Made")
+Maker = Callable[[Upload, ReadOptions, str | None], Awaitable[Made]]
+"""Makes something of a file, given how to read it and an idempotency key."""
 
+FIELDS = (
+    *("delimiter", "decimal", "encoding", "sheet", "header", "names", "title_lines"),
+    *("skip_rows", "keep_totals", "missing_values", "date_format"),
+)
+"""The options of `read`, as a person types them."""
 MOST_CHARACTERS = 100_000
+_OTHER_FIELDS = ("once", "remedy", "refused", "back", "threshold", "quantiles", "explain")
+_DEFINITIONS: dict[str, Any] = dict.fromkeys((*FIELDS, *_OTHER_FIELDS), (str, ""))
+_UploadForm = create_model("UploadForm", __base__=FileForm, **_DEFINITIONS)
 _DELIMITERS = {"tab": "\t", "space": " "}
 """A form's blank fields are dropped, so these two go by name."""
 
 
-class ReadForm(FileForm):
-    """The options of `read`, as a person types them."""
-
-    delimiter: str = ""
-    decimal: str = ""
-    encoding: str = ""
-    sheet: str = ""
-    header: str = ""
-    names: str = ""
-    title_lines: str = ""
-    skip_rows: str = ""
-    keep_totals: str = ""
-    missing_values: str = ""
-    remedy: str = ""
-    """The `value` of the remedy whose button was pressed."""
-
-
 @dataclass
-class Received:
-    """What came of the form: a dataset, or else a refusal."""
+class Received(Generic[Made]):
+    """What came of the form: what was made of its file, or else a refusal."""
 
-    fields: Fields = field(default_factory=dict)
-    dataset: StoredDataset | None = None
+    form: Form = field(default_factory=Form)
+    made: Made | None = None
     refusal: Refusal | None = None
+    remedies: list[Remedy] = field(default_factory=list)
+    """Those that the refusal's own words cannot give."""
 
 
-async def receive_dataset(request: Request, context: Context, **defaults: str) -> Received:
+async def receive(
+    request: Request, context: Context, make: Maker[Made], **fixed: str
+) -> Received[Made]:
+    """The `fixed` options hold whatever the form says."""
     await health.check_ready(context)
     async with scratch(request, context) as folder:
         try:
-            upload, fields = await receive_form(request, folder, ReadForm)
+            upload, fields = await receive_form(request, folder, _UploadForm)
         except Refusal as refusal:
             return Received(refusal=refusal)
-        return await _read(context, upload, defaults | fields)
+        form = _for_this_file(Form(fields), upload).remedied()
+        received = await _read(context, upload, form, make, fixed)
+    # The page sends this back, so that these options are known to be this file's.
+    received.form["refused"] = urlencode({"file": upload.digest} | options_in(form))
+    return received
+
+
+async def receive_dataset(
+    request: Request, context: Context, **fixed: str
+) -> Received[StoredDataset]:
+    return await receive(request, context, partial(datasets.create_dataset, context), **fixed)
 
 
 async def read_again(
-    request: Request, context: Context, dataset_id: str, profile: DatasetProfile
-) -> Received:
+    request: Request, context: Context, dataset_id: str, profile: DatasetProfile, form: Form
+) -> Received[StoredDataset]:
     """Makes another dataset from the file that this one keeps."""
-    fields = {name: text for name, text in (await read_form(request)).items() if text.strip()}
     async with scratch(request, context) as folder:
         path = await run_to_the_end(_copy_upload, context, dataset_id, folder)
-        return await _read(
-            context, Upload(path, profile.kept_upload or "", profile.sha256 or ""), fields
-        )
+        upload = Upload(path, profile.kept_upload or "", profile.sha256 or "")
+        return await _read(context, upload, form, partial(datasets.create_dataset, context), {})
 
 
-async def _read(context: Context, upload: Upload, sent: Fields) -> Received:
-    fields = _with_remedy(sent)
-    try:
-        dataset = await datasets.create_dataset(context, upload, _options_of(fields), None)
-    except (Refusal, DataError) as error:
-        return Received(fields, refusal=as_refusal(error))
-    return Received(fields, dataset)
+def options_in(form: Mapping[str, str]) -> dict[str, str]:
+    """The reading options among a form's fields."""
+    return {name: form[name] for name in FIELDS if form.get(name, "").strip()}
 
 
-def fields_of(read: dict[str, Any]) -> Fields:
+def fields_of(read: Mapping[str, Any]) -> Form:
     """The form as it would be filled in to give these options."""
-    fields = {}
+    form = Form()
     for name, value in read.items():
         if name == "delimiter":
-            fields[name] = next((k for k, mark in _DELIMITERS.items() if mark == value), value)
+            form[name] = next((k for k, mark in _DELIMITERS.items() if mark == value), value)
         elif name == "skip_rows" and isinstance(value, int):
-            fields["title_lines"] = str(value)
-        elif name == "skip_rows" and not value:
-            fields["keep_totals"] = "true"
+            form["title_lines"] = str(value)
         elif isinstance(value, list):
-            fields[name] = ", ".join(_quoted(level_name(item)) for item in value)
+            form[name] = items_text(map(level_name, value)) if value else "none"
         else:
-            fields[name] = level_name(value)
-    return fields
+            form[name] = level_name(value)
+    return form
+
+
+def in_words(read: Mapping[str, Any]) -> str:
+    """How a file was read, which tells one reading of it from another."""
+    form = fields_of(read)
+    phrases = {
+        "sheet": "sheet “{}”",
+        "missing_values": "with {} as missing",
+        "title_lines": "lines above the header: {}",
+        "skip_rows": "lines left out: {}",
+        "delimiter": "separator “{}”",
+        "decimal": "decimal mark “{}”",
+        "encoding": "encoding {}",
+        "header": "with no header" if form["header"] == "false" and not form["names"] else "",
+        "names": "with names given",
+        "keep_totals": "last rows kept",
+        "date_format": "dates as {}",
+    }
+    form["missing_values"] = " or ".join(
+        f"“{level_name(value)}”" for value in read.get("missing_values", [])
+    )
+    form["date_format"] = date_order(form["date_format"])
+    found = [words.format(form[name]) for name, words in phrases.items() if form[name] and words]
+    return "; ".join(found)
+
+
+def _for_this_file(form: Form, upload: Upload) -> Form:
+    """Drops the options that were meant for another file, and keeps those typed since."""
+    refused = Form.parse(form["refused"].encode())
+    if refused["file"] in ("", upload.digest):
+        return form
+    return form.changed(
+        {name: "" for name in FIELDS if form[name] == refused[name]} | {"remedy": ""}
+    )
+
+
+async def _read(
+    context: Context, upload: Upload, form: Form, make: Maker[Made], fixed: Mapping[str, str]
+) -> Received[Made]:
+    received = Received[Made](form)
+    try:
+        read = _options_of(options_in({**form, **fixed}))
+        received.made = await make(upload, read, form.key(upload.digest, upload.filename))
+    except (Refusal, DataError) as error:
+        received.refusal = as_refusal(error)
+        line = re.match(r"The header in line (\d+) names", error.detail)
+        if error.code == "duplicate_column" and line:
+            arguments = upload, read, int(line[1]), context.settings
+            with suppress(Refusal, DataError):
+                names = _numbered(await context.pool.read(upload.path, _header, *arguments))
+                changes = {"header": "true", "names": items_text(names)}
+                received.remedies.append(Remedy("Number the repeated names", changes))
+    return received
+
+
+def _header(upload: Upload, read: ReadOptions, line: int, settings: Settings) -> list[str]:
+    from app.tables.readers.formats import file_batches
+
+    skipped = read.skip_rows if isinstance(read.skip_rows, list) else []
+    as_data = {"header": False, "skip_rows": sorted({*range(1, line), *skipped})}
+    with upload.path.open("rb") as file:
+        batch = next(file_batches(file, upload.filename, read.model_copy(update=as_data), settings))
+        return [batch.cell(name, 0) for name in batch.columns]
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """A second `price` becomes `price 2`. A column with no name stays without."""
+    taken, found = set(names), dict[str, None]()
+    renamed = []
+    for name in names:
+        if name and name in found:
+            name = next(new for n in count(2) if (new := f"{name} {n}") not in taken)
+            taken.add(name)
+        found[name] = None
+        renamed.append(name)
+    return renamed
 
 
 def _copy_upload(context: Context, dataset_id: str, folder: Path) -> Path:
@@ -112,23 +196,12 @@ def _copy_upload(context: Context, dataset_id: str, folder: Path) -> Path:
         raise DataError("dataset_unreadable", "The file was not kept. Upload it again.") from None
 
 
-def _with_remedy(sent: Fields) -> Fields:
-    fields = dict(sent)
-    name, _, value = fields.pop("remedy", "").partition("=")
-    if name == "missing_values" and name in fields:
-        value = f"{fields[name]}, {value}"
-    if name == "skip_rows":
-        # The advice lists every line to leave out, those above the header too.
-        fields.pop("title_lines", None)
-    return fields | {name: value} if name else fields
-
-
-def _options_of(fields: Fields) -> ReadOptions:
+def _options_of(fields: Mapping[str, str]) -> ReadOptions:
     if sum(map(len, fields.values())) > MOST_CHARACTERS:
         detail = f"The reading options are over the limit of {MOST_CHARACTERS:,} characters."
         raise Refusal(422, "invalid_request", detail)
     if {"title_lines", "skip_rows"} <= fields.keys():
-        detail = "Give the lines above the header or the lines to leave out, not both."
+        detail = "Give “Lines above the header” or “Lines to leave out”, not both."
         raise Refusal(422, "invalid_request", detail)
     read: dict[str, Any] = {}
     for name, text in fields.items():
@@ -138,26 +211,20 @@ def _options_of(fields: Fields) -> ReadOptions:
             case "header" | "keep_totals":
                 read[name] = {"true": True, "false": False}.get(text, text)
             case "title_lines":
-                read["skip_rows"] = _whole_number(text)
+                read["skip_rows"] = _line(text, "“Lines above the header” should be a count")
             case "skip_rows":
-                read[name] = [_whole_number(item) for item in _items(text)]
-            case "missing_values" | "names":
-                read[name] = _items(text)
+                lines = [] if text.strip() == "none" else filter(None, items(text))
+                read[name] = [_line(n, "“Lines to leave out” should be numbers") for n in lines]
+            case "missing_values":
+                read[name] = list(dict.fromkeys(filter(None, items(text, of_cells=True))))
+            case "names":
+                read[name] = items(text)
             case _:
                 read[name] = text.strip()
     return validated(ReadOptions, read)
 
 
-def _items(text: str) -> list[str]:
-    """Items between commas. One that holds a comma goes in double quotes."""
-    line = " ".join(text.splitlines())
-    return [item.strip() for item in next(csv.reader([line], skipinitialspace=True))]
-
-
-def _quoted(item: str) -> str:
-    return '"' + item.replace('"', '""') + '"' if re.search('[,"]', item) else item
-
-
-def _whole_number(text: str) -> int | str:
-    """Anything else stays text, for the schema to refuse."""
-    return int(text) if re.fullmatch(r" *[0-9]{1,15} *", text) else text
+def _line(text: str, fault: str) -> int:
+    if not re.fullmatch(r" *[0-9]{1,15} *", text):
+        raise Refusal(422, "invalid_request", f"{fault}, such as 3.")
+    return int(text)

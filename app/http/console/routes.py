@@ -1,5 +1,6 @@
 """Gathers the console's routes, serves its style and script, and signs users in and out."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -7,9 +8,10 @@ from fastapi.responses import FileResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from app.errors import Refusal
-from app.http.access import COOKIE, LIFETIME_SECONDS, Access
-from app.http.console import datasets, models, promotion, scorings
-from app.http.console.pages import ASSETS, Site, page, read_form, redirect, site_of
+from app.http.access import COOKIE, LIFETIME_SECONDS, Access, Sessions
+from app.http.console import aliases, datasets, deletion, models, monitor, promotion, scorings
+from app.http.console.forms import Form
+from app.http.console.pages import ASSETS, Site, is_own_page, page, redirect, site_of
 from app.http.dependencies import ContextDep
 from app.http.policy import Key, policy
 
@@ -27,12 +29,13 @@ async def sign_in_page(request: Request, wanted: Next = "") -> Response:
 
 @sign_in_router.post("/ui/sign-in")
 async def sign_in(request: Request, context: ContextDep, wanted: Next = "") -> Response:
-    site, form = site_of(request), await read_form(request)
+    site, form = site_of(request), await Form.posted(request)
     if not site.has_keys:
         return redirect(request)
     destination = _destination(request, form.get("next", wanted))
     try:
-        session = Access(context.settings).sign_in(form.get("key", "").strip())
+        access = Access(context.settings, context.database)
+        session = await asyncio.to_thread(access.sign_in, form["key"].strip())
     except Refusal as refusal:
         return await page(request, "sign_in.html", refusal, destination=destination)
     response = RedirectResponse(f"{site.prefix}{destination}", 303)
@@ -41,18 +44,16 @@ async def sign_in(request: Request, context: ContextDep, wanted: Next = "") -> R
 
 
 @sign_in_router.post("/ui/sign-out")
-async def sign_out(request: Request) -> Response:
+def sign_out(request: Request, context: ContextDep) -> Response:
+    cookies = request.scope["header_values"].get(b"cookie", b"")
+    Sessions(context.settings, context.database).end(cookies)
     response = redirect(request, "/sign-in")
     response.delete_cookie(COOKIE, **_cookie_attributes(site_of(request)))
     return response
 
 
 def _destination(request: Request, wanted: str) -> str:
-    """Only a page of our own that needs a session, so that a link cannot lead to another site."""
-    found = request.app.policies.find("GET", wanted.partition("?")[0]).policy
-    is_ours = found.takes_session and found.key is not Key.NONE
-    # A browser takes a backslash for a slash, and resolves dots before it asks.
-    return wanted if is_ours and "\\" not in wanted and "/." not in wanted else "/ui"
+    return wanted if is_own_page(request, wanted) else "/ui"
 
 
 def _cookie_attributes(site: Site) -> dict[str, Any]:
@@ -70,7 +71,7 @@ router = APIRouter(
 )
 
 router.include_router(sign_in_router)
-for module in (datasets, models, scorings, promotion):
+for module in (datasets, models, scorings, monitor, promotion, aliases, deletion):
     router.include_router(module.router)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import csv
 import io
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
 
@@ -12,9 +12,11 @@ from app.context import Context
 from app.db.scorings import StoredScoring
 from app.documents import validated
 from app.errors import Refusal
-from app.http.console import pages, reading
-from app.http.console.pages import PAGE_SIZE, page, redirect
-from app.http.dependencies import ContextDep, ModelRef, Offset
+from app.http.console import lists, pages, reading, trial
+from app.http.console.forms import Form
+from app.http.console.pages import page, redirect
+from app.http.console.words import in_digits
+from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
 from app.http.policy import Body, policy
 from app.report.wording import figure
@@ -32,27 +34,29 @@ router = APIRouter()
 
 
 @router.get("/ui/models/{model}/scorings")
-async def scorings_page(
-    model: ModelRef, request: Request, context: ContextDep, offset: Offset = 0
-) -> Response:
-    return await _list_page(request, context, model, offset, reading.Received())
+async def scorings_page(model: ModelRef, request: Request, context: ContextDep) -> Response:
+    options = Form.linked(request).only("threshold", "quantiles")
+    return await _list_page(request, context, model, reading.Received(options))
 
 
 @router.post("/ui/models/{model}/scorings", dependencies=policy(body=Body.UPLOAD))
 async def score_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
     # Every row gets an answer, even one that looks like a total.
     received = await reading.receive_dataset(request, context, keep_totals="true")
-    if dataset := received.dataset:
+    if dataset := received.made:
+        form = received.form
         profile = await asyncio.to_thread(datasets.read_profile, context, dataset.id)
         keep = [column.name for column in profile.columns]
         asked = {"model_id": model, "dataset_id": dataset.id, "keep": keep}
         try:
-            job = await scorings.create_scoring(context, validated(ScoringJobRequest, asked), None)
-            return redirect(request, f"/scorings/{job.id}")
+            options = trial.options_of(form) | {"explain": bool(form["explain"])}
+            job = validated(ScoringJobRequest, asked | options)
+            stored = await scorings.create_scoring(context, job, form.key(model, dataset.id))
+            return redirect(request, f"/scorings/{stored.id}")
         except (Refusal, DataError) as error:
             received.refusal = as_refusal(error)
             await asyncio.to_thread(datasets.delete_dataset, context, dataset.id)
-    return await _list_page(request, context, model, 0, received)
+    return await _list_page(request, context, model, received)
 
 
 @router.get("/ui/scorings/{id}")
@@ -63,39 +67,47 @@ async def scoring_page(scoring_id: ScoringId, request: Request, context: Context
         preview = await asyncio.to_thread(_preview, context, job) if job.result else []
     except Refusal as error:
         refusal = error
-    named = await asyncio.to_thread(pages.models_by_id, context, [job.model_id])
-    return await page(request, "scoring.html", refusal, job=job, models=named, preview=preview)
-
-
-@router.post("/ui/scorings/{id}/delete")
-def delete_scoring_from_console(
-    scoring_id: ScoringId, request: Request, context: ContextDep
-) -> Response:
-    model_id = scorings.read_scoring(context, scoring_id).model_id
-    scorings.delete_scoring(context, scoring_id)
-    if pages.models_by_id(context, [model_id]):
-        return redirect(request, f"/models/{model_id}/scorings")
-    return redirect(request)
+    return await page(
+        request,
+        "scoring.html",
+        refusal,
+        job=job,
+        asked=ScoringJobRequest.model_validate_json(job.request),
+        file=(await asyncio.to_thread(_file_names, context)).get(job.dataset_id),
+        models=await asyncio.to_thread(pages.models_by_id, context, [job.model_id]),
+        preview=preview,
+    )
 
 
 async def _list_page(
-    request: Request, context: Context, name: str, offset: int, received: reading.Received
+    request: Request, context: Context, name: str, received: reading.Received[Any]
 ) -> Response:
-    heading = await asyncio.to_thread(pages.heading, context, name)
-    filters = {"model_id": heading["subject"].id}
-    jobs, total = await asyncio.to_thread(
-        scorings.list_scorings, context, filters, PAGE_SIZE, offset
-    )
+    def values() -> dict[str, Any]:
+        jobs, _ = scorings.list_scorings(context, {"model_id": model.id}, lists.ALL, 0)
+        files = _file_names(context)
+        listing = lists.Listing[StoredScoring](
+            words=lambda job: (files.get(job.dataset_id), job.id),
+            orders=lists.by_age()
+            | {"By name": lambda job: (files.get(job.dataset_id) or "").casefold()},
+            filters={"state": lists.Filter("State", lambda job: [job.status.capitalize()])},
+        )
+        shown = listing.show(jobs, Form.linked(request))
+        return pages.heading(context, model.id) | {"shown": shown, "files": files}
+
+    model = await request.app.state.cache.get(name)
     return await page(
         request,
         "scorings.html",
         received.refusal,
-        **heading,
-        jobs=jobs,
-        total=total,
-        offset=offset,
-        read=received.fields,
+        **await asyncio.to_thread(values),
+        received=received,
+        form=received.form,
+        can=trial.abilities(model.predictor),
     )
+
+
+def _file_names(context: Context) -> dict[str, str | None]:
+    return {each.id: each.name for each in datasets.list_datasets(context, lists.ALL, 0)[0]}
 
 
 def _preview(context: Context, job: StoredScoring) -> list[list[str]]:
@@ -114,4 +126,5 @@ def _preview(context: Context, job: StoredScoring) -> list[list[str]]:
 
 def _rounded(answer: str) -> str:
     """Only a long fraction is rounded, as a class may be called 1.10."""
-    return figure(float(answer)) if re.fullmatch(r"-?\d+\.\d{7,}(e[-+]?\d+)?", answer) else answer
+    is_long = re.fullmatch(r"-?\d+\.\d{7,}(e[-+]?\d+)?", answer)
+    return in_digits(figure(float(answer))) if is_long else answer

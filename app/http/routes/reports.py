@@ -12,6 +12,7 @@ from app.errors import Refusal
 from app.export.formats import MEDIA_TYPES, Format, export
 from app.http.console.pages import is_browser
 from app.http.dependencies import ContextDep, ModelRef
+from app.http.downloads import attachment
 from app.http.openapi import schema_of
 from app.http.policy import policy
 from app.report.page import CONTENT_SECURITY_POLICY, render
@@ -115,7 +116,8 @@ async def export_model(
     if stored.status != "ready":
         raise not_ready(stored)
     content = await context.pool.run(_export, stored, format, table, keep)
-    headers = {"Content-Disposition": f'attachment; filename="{stored.id}.{format}"'}
+    name = attachment(stored.name or stored.target, f"{stored.id[:8]}.{format}")
+    headers = {"Content-Disposition": name}
     return Response(content, media_type=MEDIA_TYPES[format], headers=headers)
 
 

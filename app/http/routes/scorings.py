@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from app.db import datasets
 from app.db.schema import Status
 from app.db.scorings import Format
 from app.http import examples
@@ -20,6 +21,7 @@ from app.http.dependencies import (
     Wait,
     WaitingDep,
 )
+from app.http.downloads import attachment
 from app.http.openapi import request_body
 from app.http.policy import policy
 from app.http.replies import Page, ScoringReply
@@ -121,10 +123,11 @@ def read_scoring_result(
     size, chunks = scorings.open_result(context, scoring_id, format)
     # Reading one chunk before the status is sent lets a small damaged file be refused in words.
     content = chain([next(chunks)], chunks)
-    headers = {
-        "Content-Length": str(size),
-        "Content-Disposition": f'attachment; filename="{scoring_id}.{format}"',
-    }
+    dataset_id = scorings.read_scoring(context, scoring_id).dataset_id
+    with context.database.connect() as connection:
+        dataset = datasets.find(connection, dataset_id)
+    name = attachment((dataset and dataset.name) or scoring_id[:8], f"scored.{format}")
+    headers = {"Content-Length": str(size), "Content-Disposition": name}
     return StreamingResponse(content, media_type=MEDIA_TYPES[format], headers=headers)
 
 

@@ -1,7 +1,10 @@
-// Every page works without this. It adds dropping, the progress of uploads and jobs, and copying.
+// Every page works without this. It adds dropping, progress and copying, keeps a form's state in the
+// address as it is typed, and shows what the form will do.
 
 const POLL_MILLISECONDS = 500;
 const SLOWEST_POLL_MILLISECONDS = 3000;
+const TYPING_MILLISECONDS = 300;
+const LONGEST_QUERY = 6000;
 
 function parse(html) {
   return new DOMParser().parseFromString(html, "text/html");
@@ -29,6 +32,8 @@ function upload(form, button) {
   status.textContent = "Uploading…";
   request.open("POST", form.action);
   request.setRequestHeader("Accept", "text/html");
+  const back = form.querySelector("[data-here]");
+  if (back && location.search) back.value = back.value.split("?")[0] + location.search;
   request.send(new FormData(form, button));
 }
 
@@ -36,14 +41,16 @@ function show(request, files) {
   const page = parse(request.responseText);
   // What has no `main` is a proxy's own error.
   if (!page.querySelector("main")) return request.onerror();
-  history.pushState(null, "", request.responseURL);
-  shownAddress = address();
+  // A refusal has no address of its own, but Back should still undo it.
+  const chooser = page.querySelector("[data-again] [type=file]");
+  history.pushState(null, "", chooser ? location.href : request.responseURL);
+  [isReplaced, shownAddress] = [true, address()];
   document.title = page.title;
   document.body.replaceWith(page.body);
-  const chooser = document.querySelector("[data-again] [type=file]");
   if (chooser) chooser.files = files;
   document.querySelector("main").focus();
   scrollTo(0, 0);
+  chooser?.form.scrollIntoView({ block: "nearest" });
   enhance();
 }
 
@@ -72,17 +79,92 @@ function addCopyButton(snippet) {
   snippet.querySelector("figcaption").append(button);
 }
 
+// The address holds each field that was changed, so Back and Reload lose nothing.
+function keepInAddress({ form, name }) {
+  const query = new URLSearchParams(location.search);
+  query.set(name, new FormData(form).getAll(name).join(","));
+  if (`${query}`.length <= LONGEST_QUERY) history.replaceState(history.state, "", `${form.action}?${query}`);
+  shownAddress = address();
+}
+
+let refreshing;
+
+// Asks for the page as the form now stands, and takes the parts that follow from the form.
+async function refresh(form) {
+  refreshing?.abort();
+  const { signal } = (refreshing = new AbortController());
+  const parts = [...form.querySelectorAll("[data-follows]")];
+  for (const part of parts) part.ariaBusy = "true";
+  await new Promise((resolve) => setTimeout(resolve, TYPING_MILLISECONDS));
+  const body = new URLSearchParams([...new FormData(form), ["show", "changes"]]);
+  const options = { method: "POST", body, signal, headers: { Accept: "text/html" } };
+  const text = await fetch(form.action, options).then((reply) => reply.text()).catch(() => "");
+  if (signal.aborted) return;
+  const [page, focused] = [parse(text), document.activeElement.id];
+  for (const part of parts) {
+    const fresh = page.getElementById(part.id);
+    if (fresh && fresh.innerHTML !== part.innerHTML) part.replaceChildren(...fresh.childNodes);
+    part.ariaBusy = null;
+  }
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+// The options and remedies of a refused file are not for the next one.
+function forgetRefusal(form) {
+  if (!form.hasAttribute("data-again")) return;
+  form.removeAttribute("data-again");
+  form.querySelectorAll("[role=alert], [name=refused]").forEach((part) => part.remove());
+  for (const field of form.querySelectorAll("[data-reading] [name]")) {
+    const sent = field.options ? field.querySelector("[selected]")?.value : field.defaultValue;
+    if (field.value === sent) field.value = "";
+  }
+}
+
+// A link to a list leads to the search, order and page that this tab last had there.
+function rememberPlaces() {
+  if (document.querySelector("[data-list]")) sessionStorage[location.pathname] = location.search;
+  const up = document.querySelector("[data-place]");
+  if (!up) return;
+  up.search = sessionStorage[up.pathname] ?? "";
+  for (const link of document.querySelectorAll("[data-deletes]")) link.href += encodeURIComponent(up.search);
+}
+
 function enhance() {
+  document.documentElement.classList.add("has-script");
   if (document.querySelector("[data-live]")) follow();
   // A page that is not served over HTTPS, or from this machine, has no clipboard.
   if (navigator.clipboard) document.querySelectorAll(".snippet").forEach(addCopyButton);
+  rememberPlaces();
 }
 
-document.addEventListener("submit", (event) => {
-  if (!event.target.matches(".upload")) return;
-  event.preventDefault();
-  if (!event.target.ariaBusy) upload(event.target, event.submitter);
+document.addEventListener("input", ({ target }) => {
+  const { form, name, dataset } = target;
+  if (target.type === "file") return forgetRefusal(form);
+  if ("all" in dataset) form.querySelectorAll("td [type=checkbox]").forEach((box) => (box.checked = target.checked));
+  if (name === "threshold" || name === "quantiles") {
+    for (const twin of document.getElementsByName(name)) if (twin !== target) twin.value = target.value;
+  }
+  if (!form?.matches("[data-keep]") || name === "consent") return;
+  const implied = document.getElementById(dataset.ticks);
+  if (implied) (implied.checked = true), keepInAddress(implied);
+  keepInAddress(target);
+  refresh(form);
 });
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.matches(".upload")) {
+    event.preventDefault();
+    if (!form.ariaBusy) upload(form, event.submitter);
+  } else if (form.elements.once) {
+    history.replaceState({ once: form.elements.once.value }, "");
+  }
+});
+
+// Back leads to the same page, so sending its form again is a repeat. Reload gives a new one.
+if (history.state?.once && performance.getEntriesByType("navigation")[0]?.type === "back_forward") {
+  for (const token of document.getElementsByName("once")) token.value = history.state.once;
+}
 
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
@@ -91,6 +173,7 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     event.preventDefault();
     zone.classList.toggle("over", type === "dragover");
     if (type === "drop" && event.dataTransfer.files.length) {
+      forgetRefusal(zone.closest("form"));
       zone.querySelector("[type=file]").files = event.dataTransfer.files;
       zone.closest("form").requestSubmit();
     }
@@ -99,7 +182,10 @@ for (const type of ["dragover", "dragleave", "drop"]) {
 
 // Going back from a page that an upload put in place changes only the address.
 const address = () => location.pathname + location.search;
+let isReplaced = false;
 let shownAddress = address();
-addEventListener("popstate", () => address() !== shownAddress && location.reload());
+addEventListener("popstate", () => {
+  if (isReplaced && (address() !== shownAddress || document.querySelector("[data-again]"))) location.reload();
+});
 
 enhance();
