@@ -84,7 +84,13 @@ def create_app() -> Gate:
     api.state.dispatcher = Dispatcher(context, api.state.cache, api.state.monitor)
     tracing.configure()
     gate = TracedGate if tracing.is_on else Gate
-    return gate(FastPath(api, api.state.dispatcher), api.policies, settings, api.state.counts)
+    return gate(
+        FastPath(api, api.state.dispatcher),
+        api.policies,
+        settings,
+        api.state.counts,
+        context.database,
+    )
 
 
 class Api(FastAPI):

@@ -1,6 +1,7 @@
 """Numbers, measures and findings in plain words, for the report, the console and the commands."""
 
 import math
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,6 +56,25 @@ DOMINANT_SHARE = 0.8
 """Where one class is so much of the rows, accuracy flatters."""
 LEAST_CHANGE = 0.01
 """A smaller relative change in an error is called no better."""
+LEAST_PERCENT = Decimal("0.001")
+
+_EXPONENT = re.compile(r"(?<![\w.,])(\d+(?:\.\d+)?)e([-+−]\d{2,3})\b(%?)")
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def in_digits(text: str) -> str:
+    """Writes out each number that has an exponent, such as 8.22481e+06 or 4.2e-20%."""
+    return _EXPONENT.sub(_written_out, text)
+
+
+def _written_out(number: re.Match[str]) -> str:
+    digits, exponent, percent = number[1], int(number[2].replace("−", "-")), number[3]
+    value = Decimal(digits).scaleb(exponent)
+    if percent and value < LEAST_PERCENT:
+        return f"under {LEAST_PERCENT}%"
+    if -9 <= exponent < 15:
+        return f"{value:,f}{percent}"
+    return f"{digits} × 10{str(exponent).translate(_RAISED)}{percent}"
 
 
 def figure(value: float | None, digits: int = 4) -> str:
@@ -62,7 +82,7 @@ def figure(value: float | None, digits: int = 4) -> str:
     if value is None:
         return UNDEFINED
     plain = 10**digits / 10 <= abs(value) < 1e12
-    return f"{value:,.0f}" if plain else f"{value + 0.0:.{digits}g}"
+    return f"{value:,.0f}" if plain else in_digits(f"{value + 0.0:.{digits}g}")
 
 
 def ratio(value: float | None) -> str:
@@ -86,7 +106,7 @@ def move(change: float, link: str, largest: float) -> str:
         factor = math.exp(min(change, math.log(sys.float_info.max)))
         return f"×{factor:.2f}" if 0.1 <= factor < 100 else f"×{figure(factor, 2)}"
     if not 1e-4 <= largest < 1e12:
-        return f"{change:+.2g}".replace("-", "−")
+        return in_digits(f"{change:+.2g}").replace("-", "−")
     places = max(2 - math.floor(math.log10(largest)), 0)
     return f"{change:+z,.{places}f}".replace("-", "−")
 
@@ -108,7 +128,7 @@ def percent(share: float | None) -> str:
     """A share to a tenth of a percent, or to two digits if it is smaller."""
     if share is None:
         return UNDEFINED
-    return f"{probability(float(f'{100 * share:.2g}'))}%" if 0 < share < 0.001 else f"{share:.1%}"
+    return in_digits(f"{100 * share:.2g}%") if 0 < share < 0.001 else f"{share:.1%}"
 
 
 def rough_percent(share: float) -> str:
