@@ -15,6 +15,7 @@ from models_core.columns.imported import ImportedCategory, ImportedNumber
 from models_core.columns.number import NumberStats, NumericInput
 from models_core.drift.counting import compacted, joined
 from models_core.drift.learning import learn_reference
+from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.rows import Rows
 from models_core.fingerprints import learn_fingerprints
@@ -22,7 +23,7 @@ from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.measure import measure, measure_with_uncertainty
 from models_core.model import Model
 from models_core.predictor import Predictor
-from models_core.records import CalibrationBin, Diagnostics, Imported, Metrics, TestedBy
+from models_core.records import Diagnostics, Imported, Metrics, TestedBy
 from models_core.table import Table
 from models_core.training import diagnostics as sizes
 from models_core.training.diagnostics import RowSample, describe_rows
@@ -78,21 +79,32 @@ def measure_import(
             "intervals. To gain those, import it with rows that have its `target`."
         )
         notices.append(Notice(code="not_tested", message=message))
-    bins: list[CalibrationBin] = model.diagnostics.calibration if model.diagnostics else []
-    compared = min(max(sizes.REFERENCE_CELLS // len(inputs), sizes.LEAST_ROWS), sizes.MOST_ROWS)
-    watched = sample.take(slice(compared))
-    reference = learn_reference(
+    reference = _reference(model, sample)
+    return Model.model_validate(dict(model) | {"reference": reference, "warnings": notices})
+
+
+def _reference(model: Model, sample: Rows) -> Reference:
+    predictor, bins = model.predictor, model.diagnostics.calibration if model.diagnostics else []
+    size = max(sizes.REFERENCE_CELLS // len(predictor.inputs), sizes.LEAST_ROWS)
+    rows = sample.take(slice(min(size, sizes.MOST_ROWS)))
+    found = learn_reference(
         model.spec,
-        model.predictor,
-        watched.table,
-        training_rows=sums.rows,
+        predictor,
+        rows.table,
+        training_rows=model.rows,
         freedom=None,
         calibration=bins,
-        serials=watched.serials,
+        serials=rows.serials,
     )
-    if not bins:
-        reference = reference.model_copy(update={"is_calibrated": False})
-    return Model.model_validate(dict(model) | {"reference": reference, "warnings": notices})
+    # Unlike training rows, these may have levels that the model does not know.
+    columns = list(found.columns)
+    for at, column in enumerate(predictor.inputs):
+        if isinstance(column, ImportedCategory):
+            unseen = int(column.watch(column.values(rows.table), rows.table).is_unseen.sum())
+            update = {"unseen": max(unseen, columns[at].unseen or 0)}
+            columns[at] = columns[at].model_copy(update=update)
+    is_calibrated = found.is_calibrated and bool(bins)
+    return found.model_copy(update={"columns": columns, "is_calibrated": is_calibrated})
 
 
 def _refuses(column: Input, ruled: Collection[str]) -> bool:
