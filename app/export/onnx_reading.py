@@ -54,6 +54,7 @@ _PLAIN_NUMERAL = r"[-+]?(\d{1,45}(\.\d{0,45})?|\.\d{1,45})([eE][-+]?\d\d?)?"
 _ANY_NUMERAL = r"_*[-+−]?[.,_]*\p{Nd}[\p{Nd}.,_]*([eE]_*[-+−]?[\p{Nd}_]+)?"
 _RARE_MOMENT = r"[-\d]*[T ]?\d\d:[:\d]*[-+.Z][-+:Z\d]*|(T|\d{4}-\d\d-\d\d)\d\d:[:\d]*"
 """A time with a fraction or a zone, or with an unusual joint."""
+_BLANKS = "|".join(map(re.escape, sorted(MISSING_WORDS)))
 _ZONE = r"\d\d(:?\d\d)?"
 _TIME = rf"((t| |, )\d\d?:\d\d(:\d\d(\.\d+)?)? ?(am|pm|z|[-+]{_ZONE})?| \d\d:\d\d:\d\d (utc|gmt))?"
 
@@ -180,35 +181,39 @@ def _look_up(graph: Graph, cells: str, levels: dict[str, int]) -> str:
 def read_date(graph: Graph, name: str, column: DateCells | TimeInput) -> tuple[str, str]:
     """The days since 1970, NaN for a blank or unread cell; and whether each cell is unread."""
     apply = graph.apply
-    text, blanks = (
-        graph.input(name, TensorProto.STRING),
-        "|".join(map(re.escape, sorted(MISSING_WORDS))),
-    )
-    if isinstance(column, TimeInput):
-        cells = _SplitCells(graph, apply("StringConcat", [FIRST_DAY], text))
-        clock, _, is_time = _seconds(cells)
-        seconds = apply("Cast", clock, to=TensorProto.DOUBLE)
-        is_day = cells.match(rf"{FIRST_DAY.strip()}{_TIME}")
-        is_blank = cells.match(rf"{FIRST_DAY.strip()}\s*({blanks})")
-        is_day = apply("And", is_day, apply("Not", is_blank))
+    text = graph.input(name, TensorProto.STRING)
+    if isinstance(column, DateCells):
+        seconds, is_read, is_blank = _read_moment(graph, text, column)
     else:
-        cells = _SplitCells(graph, text)
-        day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
-        clock, offset, is_time = _seconds(cells)
-        seconds = apply("Add", apply("Mul", day, SECONDS_A_DAY), clock)
-        seconds = apply(
-            "Cast", apply("Sub", seconds, apply("Mul", offset, 60)), to=TensorProto.DOUBLE
-        )
-        if column.clock == "written":
-            offset = apply("Cast", offset, to=TensorProto.DOUBLE)
-            seconds = apply("Add", seconds, apply("Mul", offset, 1 / OFFSET_STEPS))
-        is_blank = cells.match(blanks)
+        seconds, is_read, is_blank = _read_time_of_day(graph, text)
     # A row of divisors, since onnxruntime may fuse a scalar one in single precision.
     days = apply("Div", seconds, apply("Expand", float(SECONDS_A_DAY), apply("Shape", seconds)))
-    is_read = apply("And", is_day, is_time)
     results = apply("Where", is_read, days, np.nan), apply("Not", apply("Or", is_read, is_blank))
     days, is_unread = (apply("Slice", result, [0], [-1]) for result in results)
     return days, is_unread
+
+
+def _read_moment(graph: Graph, text: str, column: DateCells) -> tuple[str, str, str]:
+    """The seconds since 1970, whether each cell could be read, and whether it is blank."""
+    apply, cells = graph.apply, _SplitCells(graph, text)
+    day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
+    clock, offset, is_time = _seconds(cells)
+    clock = apply("Add", apply("Mul", day, SECONDS_A_DAY), clock)
+    seconds = apply("Cast", apply("Sub", clock, apply("Mul", offset, 60)), to=TensorProto.DOUBLE)
+    if column.clock == "written":
+        offset = apply("Cast", offset, to=TensorProto.DOUBLE)
+        seconds = apply("Add", seconds, apply("Mul", offset, 1 / OFFSET_STEPS))
+    return seconds, apply("And", is_day, is_time), cells.match(_BLANKS)
+
+
+def _read_time_of_day(graph: Graph, text: str) -> tuple[str, str, str]:
+    """As `_read_moment`, for the clock alone."""
+    apply, day = graph.apply, FIRST_DAY.strip()
+    cells = _SplitCells(graph, apply("StringConcat", [FIRST_DAY], text))
+    clock, _, exists = _seconds(cells)
+    is_blank = cells.match(rf"{day}\s*({_BLANKS})")
+    is_read = apply("And", apply("And", cells.match(day + _TIME), exists), apply("Not", is_blank))
+    return apply("Cast", clock, to=TensorProto.DOUBLE), is_read, is_blank
 
 
 class _SplitCells:

@@ -353,16 +353,20 @@ def read_date(query: Query, column: DateCells | TimeInput) -> tuple[str, str]:
     """The names of the days since 1970, NULL for a blank or unread cell, and of 1 for a blank."""
     source = query.source(column.name)
     is_sure = _lowers_alike(_trimmed(source))
-    written = _trimmed(source) if isinstance(column, TimeInput) else _iso_text(source)
+    # A TIME prints alike in every DateStyle, and cannot hold the date that would show the style.
+    written = _iso_text(source) if column.is_time else _trimmed(source)
     cell = query.define("cell", case((is_sure, f"LOWER({written})")))
     is_blank = query.define(
         "blank", case(*when_any(cell, sorted(MISSING_WORDS), "1"), otherwise="0")
     )
-    if isinstance(column, TimeInput):
-        clock, offset = _read_time(query, query.define("time", f"' ' || {cell}"))
-        return query.define(
-            "days", f"CAST({clock} + 0 * {offset} AS {DOUBLE}) / {SECONDS_A_DAY}"
-        ), is_blank
+    if isinstance(column, DateCells):
+        return query.define("days", _read_moment(query, column, source, cell)), is_blank
+    clock, offset = _read_time(query, query.define("time", f"' ' || {cell}"))
+    days = case((f"{offset} IS NOT NULL", f"CAST({clock} AS {DOUBLE}) / {SECONDS_A_DAY}"))
+    return query.define("days", days), is_blank
+
+
+def _read_moment(query: Query, column: DateCells, source: str, cell: str) -> str:
     if column.reader.order:
         cell = query.define("cell", _with_dashes(cell))
     day, time = _read_day(query, column, cell)
@@ -375,7 +379,7 @@ def read_date(query: Query, column: DateCells | TimeInput) -> tuple[str, str]:
         as_printed = query.define("printed", f"CAST({source} AS TEXT)")
         is_valid = f"{day} + {clock} IS NOT NULL AND ABS({offset}) < {60 * MOST_ZONE_HOURS}"
         days = case((_has_lost_clock(as_printed, cell, is_valid), "NULL"), otherwise=days)
-    return query.define("days", days), is_blank
+    return days
 
 
 def _has_lost_clock(as_printed: str, cell: str, is_valid: str) -> str:

@@ -17,6 +17,7 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
 from models_core.columns.date_parsing import read_dates
+from models_core.columns.kinds import KINDS
 from models_core.columns.names import is_named_like_attribute, is_named_like_event
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.keys import target_keys
@@ -129,7 +130,7 @@ def dates_on_offer(spec: Spec, dates: Sequence[str]) -> list[str]:
     validation = spec.validation
     if validation.random or validation.time is not None or validation.group is not None:
         return []
-    taken = {name for name, kind in spec.declared_kinds.items() if kind != "date"}
+    taken = {name for name, kind in spec.declared_kinds.items() if not KINDS[kind].is_time}
     taken.update(spec.value_roles.values())
     return [name for name in dates if name not in taken and not is_named_like_attribute(name)]
 

@@ -1,5 +1,6 @@
 """Effects agree with `explain`, with statsmodels, and with the functions that made the data."""
 
+from calendar import monthrange
 from datetime import date, timedelta
 
 import numpy as np
@@ -34,6 +35,8 @@ def weights_at(points, cell):
             "trend": (day - date(1970, 1, 1)).days,
             "season": day.replace(year=2000).timetuple().tm_yday - 1,
             "weekday": f"{day:%a}",
+            "monthday": day.day,
+            "month_end": monthrange(day.year, day.month)[1] - day.day,
         }[points.part]
     unit = np.eye(len(points.labels))
     if points.positions is None:
@@ -90,7 +93,13 @@ def test_an_additive_models_effects_add_up_to_its_explanations(sales, additive):
 def test_a_date_has_a_curve_for_each_part_and_a_trend_that_runs_on(additive):
     effects = by_columns(additive)
     trend, *others = effects["day"].curves
-    assert [curve.part for curve in (trend, *others)] == ["trend", "season", "weekday"]
+    assert [curve.part for curve in (trend, *others)] == [
+        "trend",
+        "season",
+        "weekday",
+        "monthday",
+        "month_end",
+    ]
     assert trend.labels[-1] > "2025"
     assert trend.lower[0][1] < trend.values[0][1] < trend.upper[0][1]
     assert effects["noise"].least_importance == 0 < effects["day"].least_importance

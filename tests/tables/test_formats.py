@@ -170,6 +170,9 @@ def test_parquet_types(store):
         "raw": ["x", "y"],
         "none": [None, None],
         "y": [1.5, None],
+        # A date is loaded although it is no feature, as the rows may be tested by it.
+        "day": ["2024-01-31", None],
+        "moment": ["2024-01-31 11:15:00.000000000+0100"] * 2,
     }
     assert stored.types["day"] == stored.types["moment"] == "date"
     assert "__index_level_0__" not in stored.types
@@ -189,7 +192,7 @@ def test_a_sheet_is_read_like_a_text_table(store):
     ]
     stored = store(xlsx_of(sales=rows))
     assert stored.types["day"] == "date"
-    assert stored.columns(features=["x"]) == {"x": [1.5, 2.125], "y": [2, 3]}
+    assert stored.columns() == {"day": [str(day)] * 2, "x": [1.5, 2.125], "y": [2, 3]}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.tables.column_types.evidence import MOST_COUNTED
@@ -226,24 +225,28 @@ class Converter:
                 self.total += float(present.sum())
         return values
 
-    def text(self, parsed: Parsed, batch: Batch) -> pa.Array:
-        text = parsed.cells.text
+    def text(self, parsed: Parsed, batch: Batch) -> Cells:
+        cells = parsed.cells if parsed.cells.is_text else Cells(parsed.cells.text)
         if self.plan.is_number:
-            return text
+            return cells
         if parsed.cells.nested:
             self._add_invalid(list(parsed.cells.nested), batch)
             self._fault = parsed.cells.fault
         if parsed.missing.any():
-            self.missing += int(np.count_nonzero(pc.binary_length(text).to_numpy() == 0))
+            self.missing += int(np.count_nonzero(pc.binary_length(cells.values).to_numpy() == 0))
         if self.levels is not None:
-            cells = parsed.cells if parsed.cells.is_text else Cells(text)
             levels = cells.encoded.dictionary[: MOST_COUNTED + 2].to_pylist()
             counts = cells.counts[: len(levels)].tolist()
             self.levels.update(dict(zip(levels, counts, strict=True)))
             del self.levels[""]
             if len(self.levels) > MOST_COUNTED or sum(map(len, self.levels)) > MOST_COUNTED_LENGTH:
                 self.levels = None
-        return text
+        return cells
+
+    @property
+    def has_few_levels(self) -> bool:
+        """Whether it is text, with few enough values so far to count them."""
+        return bool(self.levels)
 
     def _add_invalid(self, found: list[int], batch: Batch) -> None:
         self._invalid += len(found)
@@ -293,7 +296,7 @@ class Converted(NamedTuple):
     """A column's numbers and its text, each if its plan keeps it."""
 
     numbers: Floats | None
-    text: pa.Array | None
+    text: Cells | None
 
 
 class ParsedBatch(NamedTuple):

@@ -62,6 +62,7 @@ TOP_LEVELS = 10
 LEVEL_LENGTH = 200
 
 _PLAIN = StoragePlan(is_number=True, spelled=False)
+_CODES = pa.dictionary(pa.int32(), pa.string())
 _NO_OPTIONS = ReadOptions()
 
 Source = Callable[[Collection[str]], Iterator[Batch]]
@@ -133,30 +134,36 @@ def ingest_arrays(
 class BlockWriter:
     """Blocks depend on the table alone, so that every format gives the same sums."""
 
-    def __init__(self, destination: Path, plans: Mapping[str, StoragePlan]) -> None:
+    def __init__(
+        self, destination: Path, plans: Mapping[str, StoragePlan], coded: Collection[str] = ()
+    ) -> None:
+        """The `coded` columns go to Parquet as codes, which spares it hashing each cell again."""
         self.block_rows = min(max(BLOCK_CELLS // len(plans), FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         self.block_starts: list[int] = []
         self._written_rows = 0
-        fields = []
+        self._coded = {at for at, name in enumerate(plans) if name in coded}
+        fields, text_fields = [], []
         for at, plan in enumerate(plans.values()):
             if plan.is_number:
                 fields.append(pa.field(number_field(at), pa.float64(), nullable=False))
             if plan.spelled:
-                fields.append(pa.field(text_field(at), pa.string(), nullable=False))
-        self._schema = pa.schema(fields)
-        self._text_fields = [field.name for field in fields if field.type == pa.string()]
+                kind = _CODES if at in self._coded else pa.string()
+                fields.append(pa.field(text_field(at), kind, nullable=False))
+                text_fields.append(pa.field(text_field(at), pa.string()))
         # Numbers go plain and unpacked, with NaN for a blank: loading them is one copy.
         self._writer = pq.ParquetWriter(
             destination,
-            self._schema,
+            pa.schema(fields),
             compression="none",
-            use_dictionary=self._text_fields,
+            use_dictionary=[field.name for field in text_fields],
             write_statistics=False,
             write_page_checksum=True,
             store_schema=False,
         )
         self._writer.add_key_value_metadata({VERSION_KEY: str(VERSION)})
-        self._waiting = pa.Table.from_batches([], self._schema)
+        self._waiting = pa.Table.from_batches([], pa.schema(fields))
+        self._texts = pa.Table.from_batches([], pa.schema(text_fields))
+        """The waiting rows' texts in full, whose size may end a block."""
         # One block is encoded and written while the next is being read.
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -166,15 +173,20 @@ class BlockWriter:
         self._flushing: Future[None] | None = None
 
     def add(self, columns: Iterable[Converted]) -> None:
-        arrays = [part for column in columns for part in column if part is not None]
-        rows = pa.Table.from_arrays(arrays, schema=self._schema)
-        self._waiting = pa.concat_tables([self._waiting, rows])
+        arrays, texts = [], []
+        for at, (numbers, cells) in enumerate(columns):
+            if numbers is not None:
+                arrays.append(numbers)
+            if cells is not None:
+                arrays.append(cells.encoded if at in self._coded else cells.values)
+                texts.append(cells.values)
+        self._waiting, self._texts = _appended(self._waiting, arrays), _appended(self._texts, texts)
         while full := self._rows_of_full_block():
             self._write(full)
 
     def _rows_of_full_block(self) -> int:
         """How many of the waiting rows make a block, or 0 if it is not yet full."""
-        texts = self._waiting.slice(0, self.block_rows).select(self._text_fields)
+        texts = self._texts.slice(0, self.block_rows)
         if texts.nbytes >= BLOCK_TEXT_BYTES:
             sizes = np.cumsum(sum(pc.binary_length(text).to_numpy() for text in texts.columns))
             if sizes[-1] >= BLOCK_TEXT_BYTES:
@@ -185,10 +197,14 @@ class BlockWriter:
         self._finish_block()
         self._begin_flushing()
         block = self._waiting.slice(0, rows)
-        self._writing = self._thread.submit(self._writer.write_table, block, rows)
-        self._waiting = self._waiting.slice(rows)
+        self._writing = self._thread.submit(self._store, block)
+        self._waiting, self._texts = self._waiting.slice(rows), self._texts.slice(rows)
         self.block_starts.append(self._written_rows)
         self._written_rows += rows
+
+    def _store(self, block: pa.Table) -> None:
+        # Parquet writes plain text once a column's dictionary changes within a block.
+        self._writer.write_table(block.unify_dictionaries(), len(block))
 
     def _finish_block(self) -> None:
         if self._writing:
@@ -218,9 +234,13 @@ class BlockWriter:
             if error is None:
                 self._finish_block()
                 if len(self._waiting):
-                    self._writer.write_table(self._waiting, len(self._waiting))
+                    self._store(self._waiting)
                     self.block_starts.append(self._written_rows)
                 self._finish_flushing()
+
+
+def _appended(table: pa.Table, columns: Sequence[Any]) -> pa.Table:
+    return pa.concat_tables([table, pa.Table.from_arrays(columns, schema=table.schema)])
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
@@ -339,9 +359,12 @@ def _write(
     batches: Iterable[ParsedBatch], conversion: Conversion, destination: Path
 ) -> BlockWriter:
     plans = {name: column.plan for name, column in conversion.columns.items()}
-    with BlockWriter(destination, plans) as writer:
-        for batch, parsed in batches:
-            writer.add(conversion.add(batch, parsed).values())
+    converted = (conversion.add(batch, parsed).values() for batch, parsed in batches)
+    first = list(islice(converted, 1))
+    coded = [name for name, column in conversion.columns.items() if column.has_few_levels]
+    with BlockWriter(destination, plans, coded) as writer:
+        for columns in chain(first, converted):
+            writer.add(columns)
     return writer
 
 
