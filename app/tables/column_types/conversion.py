@@ -200,6 +200,7 @@ class Converter:
         self.sentinels = Sentinels(name)
         self.levels: Counter[str] | None = Counter()
         """The count of each value of a text column. None once there are too many."""
+        self._numbers_repeat = False
         self._invalid = 0
         self._first_invalid: dict[int, str] = {}
         self._fault: Fault | None = None
@@ -207,6 +208,7 @@ class Converter:
 
     def numbers(self, parsed: Parsed, batch: Batch) -> Floats:
         values = parsed.numbers(self.plan.mark, self.plan.unit)
+        self._numbers_repeat = parsed.different is not None
         # In another unit, even clean numbers may be invalid.
         span = parsed.span if values is parsed.point else None
         present = values
@@ -244,9 +246,9 @@ class Converter:
         return cells
 
     @property
-    def has_few_levels(self) -> bool:
-        """Whether it is text, with few enough values so far to count them."""
-        return bool(self.levels)
+    def has_few_values(self) -> bool:
+        """Whether its values have so far repeated much, as levels, ages and counts do."""
+        return bool(self.levels) or self._numbers_repeat
 
     def _add_invalid(self, found: list[int], batch: Batch) -> None:
         self._invalid += len(found)

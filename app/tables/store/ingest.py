@@ -137,25 +137,27 @@ class BlockWriter:
     def __init__(
         self, destination: Path, plans: Mapping[str, StoragePlan], coded: Collection[str] = ()
     ) -> None:
-        """The `coded` columns go to Parquet as codes, which spares it hashing each cell again."""
+        """The `coded` columns have few different values, and are stored as codes."""
         self.block_rows = min(max(BLOCK_CELLS // len(plans), FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         self.block_starts: list[int] = []
         self._written_rows = 0
         self._coded = {at for at, name in enumerate(plans) if name in coded}
-        fields, text_fields = [], []
+        fields, text_fields, packed = [], [], []
         for at, plan in enumerate(plans.values()):
             if plan.is_number:
                 fields.append(pa.field(number_field(at), pa.float64(), nullable=False))
+                packed += [number_field(at)] if at in self._coded else []
             if plan.spelled:
+                # Given codes, Parquet need not hash each cell again.
                 kind = _CODES if at in self._coded else pa.string()
                 fields.append(pa.field(text_field(at), kind, nullable=False))
                 text_fields.append(pa.field(text_field(at), pa.string()))
-        # Numbers go plain and unpacked, with NaN for a blank: loading them is one copy.
+        # Other numbers go plain and unpacked, with NaN for a blank: loading them is one copy.
         self._writer = pq.ParquetWriter(
             destination,
             pa.schema(fields),
             compression="none",
-            use_dictionary=[field.name for field in text_fields],
+            use_dictionary=[*packed, *(field.name for field in text_fields)],
             write_statistics=False,
             write_page_checksum=True,
             store_schema=False,
@@ -361,7 +363,7 @@ def _write(
     plans = {name: column.plan for name, column in conversion.columns.items()}
     converted = (conversion.add(batch, parsed).values() for batch, parsed in batches)
     first = list(islice(converted, 1))
-    coded = [name for name, column in conversion.columns.items() if column.has_few_levels]
+    coded = [name for name, column in conversion.columns.items() if column.has_few_values]
     with BlockWriter(destination, plans, coded) as writer:
         for columns in chain(first, converted):
             writer.add(columns)
