@@ -1,59 +1,48 @@
-"""Learns an additive model from one part of the rows, and tests it on later rows or new groups.
+"""Learns an additive model from one part of the rows, so that it holds on later rows or new groups.
 
 `learn_additive` is the way in. The fit itself, in `fit/additive`, takes rows to be independent.
-Where they come in groups or in runs of time, a curve can tell the groups apart, and so fit far
-better than it will ever predict. So `choose_form` tries simpler forms on the folds, and
-`choose_for_time` asks later rows whether a trend lasts.
+With `validation.time`, `episodes.py` keeps a lone spike from it, `shrinkage.py` cuts back what rows
+of other times do not bear out, and `trend.py` carries the trend on past the data. With
+`validation.group`, the rows of other groups judge the shrinkage.
 """
 
-from collections.abc import Callable, Sequence
-from copy import copy
-from dataclasses import dataclass, replace
-from enum import Enum
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import cast, get_args
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from models_core.arrays import Floats
+from models_core.arrays import Ints
+from models_core.blocks import Blocks
+from models_core.columns.axis import Axis
 from models_core.columns.curve import SmoothInput
-from models_core.columns.kinds import KINDS
-from models_core.errors import DataError, Notice, quote
+from models_core.errors import Notice, listing, quote
 from models_core.features.rows import Rows
 from models_core.fit.additive.fitter import AdditiveFitter
-from models_core.fit.additive.results import (
-    CONTINUATION_WORDS,
-    FORM_WORDS,
-    Continuation,
-    TrendForm,
-    describe_terms,
-    plain_errors,
-    smooth_terms,
-)
-from models_core.fit.additive.search import fit_own_effects
-from models_core.fit.additive.terms import variables_of
+from models_core.fit.additive.results import describe_terms, plain_errors, smooth_terms
+from models_core.fit.additive.search import TermPlan
+from models_core.fit.additive.terms import Located, Term, variables_of
 from models_core.fit.base import Fit, Inference
-from models_core.losses import Loss
-from models_core.predictor import Predictor
-from models_core.records import Convergence, Smoothing
-from models_core.scoring.scorer import Scorer
-from models_core.spec import Spec
-from models_core.splits import Part
+from models_core.predictor import Pair, Predictor
+from models_core.records import Convergence, Smoothing, SmoothTerm
 from models_core.training.additive import AdditiveProblem
 from models_core.training.dataset import Dataset, FittedInputs
+from models_core.training.episodes import Episodes, find_episodes
 from models_core.training.problem import PartitionFit
 from models_core.training.progress import ProgressRange
-from models_core.training.tune import held_out_losses
+from models_core.training.shrinkage import Partition, shrink
+from models_core.training.trend import Outlook, outlooks
 
-LEAST_EARLIER_ROWS = 30
-CLEARLY_BETTER = 0.97
-"""A choice replaces a more cautious one only if its loss is below this share of that one's."""
-
-ENOUGH_HELD_ROWS = 3_000
-"""Folds are tried, from the last, until they have held out so many rows."""
-LATEST_FOLDS = 2
-"""Earlier folds in time have too little history to speak for the model that is served."""
+LEAST_JUDGED_ROWS = 20
+NOTABLY_SHRUNK = 0.75
+"""A term is named if it keeps less than this share of its degrees of freedom."""
+RECENT = 0.1
+"""As a share of the training period."""
+NOTABLE_CHANGE = 0.2
+"""In standard deviations of the target, on the scale of the score."""
 
 SHRUNK = (
     "The terms were chosen and shrunk on these rows, so p-values would mislead. /effects gives "
@@ -70,142 +59,6 @@ LINK_CHOICES = {
 }
 
 
-@dataclass(frozen=True)
-class TimeChoice:
-    """What later rows favoured for the trend in one column."""
-
-    column: str
-    form: TrendForm
-    continuation: Continuation
-
-    def in_words(self) -> str:
-        text = f"Judged on later rows, the trend in {quote(self.column)} is {FORM_WORDS[self.form]}"
-        if self.form == "none":
-            return f"{text}."
-        return f"{text}. Past the data, it {CONTINUATION_WORDS[self.continuation]}."
-
-
-def fit_with_time(
-    training: AdditiveProblem, time: TimeChoice | None
-) -> tuple[AdditiveFitter, Predictor]:
-    """The whole additive fit, with the trend that later rows favoured."""
-    plan = training.plan(time.column, time.form) if time else training.plan()
-    fitter = training.own_effects(plan)
-    training.complete(plan, fitter)
-    if time:
-        return fitter, training.predictor(fitter, time.column, time.continuation)
-    return fitter, training.predictor(fitter)
-
-
-def choose_for_time(training: AdditiveProblem) -> TimeChoice | None:
-    """None unless `validation.time` names a date or a curve of the model, with rows to judge on."""
-    data, whole = training.data, training.fitted_inputs
-    name = data.spec.validation.time
-    time = next((column for column in whole.inputs if column.name == name), None)
-    if name is None or time is None or not time.is_smooth or time.direction:
-        return None
-    parts = data.split.earlier_and_later(whole.part)
-    if parts is None or data.split.count(parts[0]) < LEAST_EARLIER_ROWS:
-        return None
-    earlier, later = parts
-    loss = training.own_effects(training.plan()).loss
-    trial = AdditiveProblem(
-        data, _with_own_trend(data.fit_inputs(earlier), whole, name), training.on_step
-    )
-    if not np.isfinite(loss.score(trial.prior)).all():
-        # The earlier rows have only zeros, or only one class, and so no trend to judge.
-        return None
-    choices, scorers = [], []
-    for form in get_args(TrendForm):
-        fitter = fit_own_effects(
-            trial.plan(name, form), loss, trial.prior, trial.sample, trial.on_step
-        )
-        for continuation in get_args(Continuation):
-            choices.append(TimeChoice(name, form, continuation))
-            scorers.append(Scorer(trial.predictor(fitter, name, continuation)))
-    losses = data.rows(later, whole.names).aggregate(partial(_losses, loss, scorers), add)
-    best = 0
-    for at, total in enumerate(losses):
-        if total < CLEARLY_BETTER * losses[best]:
-            best = at
-    return choices[best]
-
-
-def _with_own_trend(earlier: FittedInputs, whole: FittedInputs, name: str) -> FittedInputs:
-    """The inputs of all the rows, but with a trend that ends where the earlier rows do."""
-    trend = next(column for column in earlier.inputs if column.name == name).own_axes()[0]
-    inputs = [
-        cast(SmoothInput, column).with_axes([trend, *column.own_axes()[1:]])
-        if column.name == name
-        else column
-        for column in whole.inputs
-    ]
-    return replace(earlier, inputs=inputs)
-
-
-def _losses(loss: Loss, scorers: Sequence[Scorer], rows: Rows) -> Floats:
-    with np.errstate(all="ignore"):
-        found = [loss.value(rows.target, scorer.scores(rows.table).T) for scorer in scorers]
-    return np.array([rows.total(values) for values in found])
-
-
-class Form(Enum):
-    """What `transform.auto` does without. What the request states always stays."""
-
-    FULL = ""
-    CURVES = "pairs or the log link"
-    SLOPES = "curves, pairs or the log link"
-
-    def training(
-        self, data: Dataset, part: Part, names: list[str], on_step: Callable[[float], None]
-    ) -> AdditiveProblem:
-        """These columns of the part, with the kinds that this form gives them."""
-        if self is Form.SLOPES:
-            data = copy(data)
-            data.kinds = data.kinds | dict.fromkeys(_guessed_curves(data), "number")
-        fitted_inputs = data.fit_inputs(part).keeping(names)
-        return AdditiveProblem(data, fitted_inputs, on_step, is_simple=self is not Form.FULL)
-
-    def in_words(self, spec: Spec) -> str:
-        rows = "Later rows" if spec.validation.time else "New groups"
-        return f"{rows} were predicted better without {self.value}, so none were chosen."
-
-
-def choose_form(data: Dataset, whole: FittedInputs, time: TimeChoice | None) -> Form:
-    """The full form, unless the folds of `validation.group` or `.time` clearly favour another."""
-    spec = data.spec
-    if not (spec.transform.auto and (spec.validation.group or spec.validation.time)):
-        return Form.FULL
-    forms = [*Form] if _guessed_curves(data) else [Form.FULL, Form.CURVES]
-    totals, held_rows = dict.fromkeys(forms, 0.0), 0
-    try:
-        folds = data.split.without_each_fold(whole.part, "transform.auto")
-        for part in reversed(folds[-LATEST_FOLDS:] if spec.validation.time else folds):
-            trials = [form.training(data, part, whole.names, lambda _: None) for form in totals]
-            predictors = [fit_with_time(trial, time)[1] for trial in trials]
-            losses = held_out_losses(data, trials[0].fitted_inputs, predictors)
-            totals = {
-                form: total + loss.total
-                for (form, total), loss in zip(totals.items(), losses, strict=True)
-                # One odd period can favour any form, so a simpler one must win in each.
-                if not (spec.validation.time and loss.total > losses[0].total)
-            }
-            held_rows += losses[0].rows
-            if held_rows >= ENOUGH_HELD_ROWS or len(totals) == 1:
-                break
-    except DataError:
-        # There are too few groups or times for folds.
-        return Form.FULL
-    best = min(totals, key=lambda form: totals[form])
-    return best if totals[best] < CLEARLY_BETTER * totals[Form.FULL] else Form.FULL
-
-
-def _guessed_curves(data: Dataset) -> list[str]:
-    kept = {*data.spec.declared_kinds, data.spec.validation.time}
-    guessed = {name: KINDS[kind] for name, kind in data.kinds.items() if name not in kept}
-    return [name for name, kind in guessed.items() if kind.is_smooth and kind.holds_numbers]
-
-
 def learn_additive(
     data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange, infer: bool
 ) -> PartitionFit:
@@ -217,11 +70,15 @@ def learn_additive(
         progress.on_iteration(len(costs), cost)
 
     training = AdditiveProblem(data, fitted_inputs, on_step)
-    time = choose_for_time(training)
-    form = choose_form(data, fitted_inputs, time)
-    if form is not Form.FULL:
-        training = form.training(data, fitted_inputs.part, fitted_inputs.names, on_step)
-    fitter, predictor = fit_with_time(training, time)
+    plan = training.plan()
+    fitter = training.own_effects(plan)
+    if episodes := _episodes(training, plan, fitter):
+        training.rows = training.rows.derive(episodes)
+        training.sample = training.sample.derive(episodes)
+        fitter = training.own_effects(plan)
+    training.complete(plan, fitter)
+    shrunk = list(_shrink(training, fitter))
+    predictor, outlook = _with_outlook(training, fitter, training.rows)
 
     fit = Fit(
         intercepts=np.array(predictor.intercepts),
@@ -232,21 +89,158 @@ def learn_additive(
         inference=_inference(training, fitter, predictor) if infer else None,
         no_inference_reason=SHRUNK,
     )
-    choices = list(describe_terms(fitter, training.variables))
+    choices = [*describe_terms(fitter, training.variables), *shrunk, *outlook]
     if data.spec.transform.auto and data.spec.family.link == "identity":
         choices.insert(0, LINK_CHOICES[predictor.link])
-    if time:
-        choices.append(time.in_words())
     choices += training.weighing.in_words()
-    if form is not Form.FULL:
-        choices.insert(0, form.in_words(data.spec))
+    choices += [_episodes_in_words(training, episodes)] if episodes else []
     terms = []
     if infer and fitter.posterior:
         served = variables_of(predictor.inputs)
         terms = list(smooth_terms(fitter.posterior, training.variables, served))
+        terms = list(_with_errors_ahead(terms, fitter, predictor))
     smoothing = Smoothing(terms=terms, freedom=round(fitter.freedom, 2), choices=choices)
     fitted_inputs = replace(fitted_inputs, inputs=predictor.inputs)
     return PartitionFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
+
+
+def _trend_of(training: AdditiveProblem) -> int | None:
+    """The variable that is `validation.time`, if the model has it as a date or a free curve."""
+    for at, variable in enumerate(training.variables):
+        column = variable.column
+        if column.name == training.data.spec.validation.time:
+            return at if column.is_smooth and not column.direction else None
+    return None
+
+
+def _sample_of(training: AdditiveProblem) -> Located:
+    """The rows that the terms were chosen on, which are in this process."""
+    return Located.joined([*training.sample.map(lambda block: block)])
+
+
+def _episodes(training: AdditiveProblem, plan: TermPlan, fitter: AdditiveFitter) -> Episodes | None:
+    at = _trend_of(training)
+    trend = next((m for m in plan.marginals if m.index == at and m.axis.part), None)
+    if trend is None or fitter.loss.is_of_classes or not training.data.spec.transform.auto:
+        return None
+    return find_episodes(fitter, _sample_of(training), trend)
+
+
+def _episodes_in_words(training: AdditiveProblem, episodes: Episodes) -> str:
+    column = cast(SmoothInput, training.variables[episodes.trend.index].column)
+    days = [column.knot_label(episodes.trend.axis, day) for day in episodes.days.tolist()]
+    return f"Taken as one-off, and not learnt as a season or a trend: {listing(days, 12)}."
+
+
+def _with_outlook(
+    training: AdditiveProblem, fitter: AdditiveFitter, rows: Blocks[Located]
+) -> tuple[Predictor, list[str]]:
+    """The predictor of a fit on these rows, with its trend carried on, and a sentence on how."""
+    trend, sentences = _trend_of(training), []
+    if trend is None:
+        return training.predictor(fitter), []
+    name = training.variables[trend].column.name
+    predictor = training.predictor(fitter, name)
+    found = outlooks(fitter, rows, trend)
+    for term, outlook in found.items():
+        if not term.is_pair:
+            predictor = _with_trend_ahead(predictor, name, term, outlook)
+            sentences.append(_outlook_in_words(name, outlook, fitter.unit))
+    terms = [term for term in fitter.terms if term.is_pair]
+    pairs = [
+        _pair_ahead(pair, term, trend, found[term]) if term in found else pair
+        for pair, term in zip(predictor.pairs, terms, strict=True)
+    ]
+    return predictor.model_copy(update={"pairs": pairs}), sentences
+
+
+def _shrink(training: AdditiveProblem, fitter: AdditiveFitter) -> Iterator[str]:
+    """Shrinks the fit in place, and names the terms that lost much."""
+    spec, variables = training.data.spec, training.variables
+    by_time = spec.validation.time is not None
+    by_group = spec.validation.group is not None and spec.transform.auto
+    if not (by_time or by_group) or training.count < LEAST_JUDGED_ROWS:
+        return
+    sample = _sample_of(training)
+    rows = training.data.rows(training.fitted_inputs.part, [])
+    found = rows.aggregate(partial(_times_and_groups, sample.positions), add)
+    times, groups = (np.concatenate(own) for own in zip(*found, strict=True))
+    partitions = [Partition.by_time(times)] if by_time else []
+    partitions += [Partition.by_group(groups)] if by_group else []
+    stated = [at for at, v in enumerate(variables) if v.column.name in spec.declared_kinds]
+    stated += [at for at, v in enumerate(variables) if v.column.direction]
+    names = [
+        " × ".join(variables[marginal.index].label for marginal in term.marginals)
+        for term, kept in shrink(fitter, sample, partitions, _trend_of(training), stated).items()
+        if kept < NOTABLY_SHRUNK and term.freedom > kept
+    ]
+    if names:
+        others = " and ".join(["other times"] * by_time + ["new groups"] * by_group)
+        yield f"Shrunk further, as rows of {others} did not bear them out: {listing(names, 12)}."
+
+
+def _times_and_groups(wanted: Ints, rows: Rows) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """Of the rows at these positions, in order."""
+    is_wanted = np.isin(rows.serials if rows.positions is None else rows.positions, wanted)
+    times, groups = (rows.serials if own is None else own for own in (rows.times, rows.groups))
+    return [(times[is_wanted], groups[is_wanted])]
+
+
+def _axis_ahead(axis: Axis, outlook: Outlook) -> Axis:
+    """No training row lies at the new knots, so they have no share."""
+    shares = np.insert(axis.shares, len(axis.knots), np.zeros(len(outlook.knots)))
+    return axis.with_shares(shares.tolist(), knots=[*axis.knots, *outlook.knots.tolist()])
+
+
+def _with_trend_ahead(predictor: Predictor, name: str, term: Term, outlook: Outlook) -> Predictor:
+    """A curve's coefficients are its values at each knot but the first, measured from that one."""
+    at, inputs = predictor.features.index(name), list(predictor.inputs)
+    column = cast(SmoothInput, inputs[at])
+    trend, *others = column.own_axes()
+    end = sum(earlier.width for earlier in inputs[:at]) + len(trend.knots) - 1
+    ahead = outlook.table[:, 0] - term.table()[0]
+    coefficients = np.insert(np.array(predictor.coefficients).T, end, ahead, axis=0)
+    inputs[at] = column.with_axes([_axis_ahead(trend, outlook), *others])
+    terms = [[encoded] for encoded in range(len(coefficients))]
+    changes = {"inputs": inputs, "terms": terms, "coefficients": coefficients.T.tolist()}
+    return predictor.model_copy(update=changes)
+
+
+def _pair_ahead(pair: Pair, term: Term, trend: int, outlook: Outlook) -> Pair:
+    side, axes = [marginal.index for marginal in term.marginals].index(trend), list(pair.axes)
+    table = np.moveaxis(term.table(), side, 0)
+    table = np.insert(table, len(axes[side].knots), outlook.table, axis=0)
+    axes[side] = _axis_ahead(axes[side], outlook)
+    values = np.moveaxis(np.moveaxis(table, 0, side), -1, 0)
+    return Pair(columns=pair.columns, axes=axes, values=values.tolist())
+
+
+def _with_errors_ahead(
+    terms: list[SmoothTerm], fitter: AdditiveFitter, predictor: Predictor
+) -> Iterator[SmoothTerm]:
+    """A pair's new knots take the errors of its last fitted one, as a curve's do."""
+    pairs = zip((term for term in fitter.terms if term.is_pair), predictor.pairs, strict=True)
+    for term in terms:
+        if len(term.columns) == 1:
+            yield term
+            continue
+        fitted, served = next(pairs)
+        errors = np.reshape(term.std_errors, (-1, *(m.axis.size for m in fitted.marginals)))
+        for side, (marginal, axis) in enumerate(zip(fitted.marginals, served.axes, strict=True)):
+            repeats = np.ones(marginal.axis.size, np.intp)
+            repeats[len(marginal.axis.knots) - 1] += axis.size - marginal.axis.size
+            errors = np.repeat(errors, repeats, axis=side + 1)
+        yield term.model_copy(update={"std_errors": errors.reshape(len(errors), -1).tolist()})
+
+
+def _outlook_in_words(name: str, outlook: Outlook, unit: float) -> str:
+    level = "its latest level" if outlook.memory < RECENT else "its average level"
+    change = (outlook.table[-1] - outlook.table[0]).ravel()
+    course = "stays about there"
+    if np.abs(change).max() > NOTABLE_CHANGE * np.sqrt(unit):
+        way = "changing" if len(change) > 1 else "rising" if change[0] > 0 else "falling"
+        course = f"keeps {way}, ever more slowly"
+    return f"Judged on later rows, the trend in {quote(name)} goes on from {level}, and {course}."
 
 
 def _inference(

@@ -1,0 +1,180 @@
+"""Carries a fitted trend on past the last row, by a blend of simple forecasts.
+
+A trend is a series with a value at each knot, and a pair with the trend is one such series for each
+slot of its other axis. Each *rule* takes a level that is an exponentially weighted mean, and may
+add an exponentially weighted slope. The rules forecast the series' own later values from many
+origins, and are blended by how well they did. A blend is far safer than the one best rule, since a
+series holds only a few independent tests of its future.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from models_core.arrays import Floats
+from models_core.blocks import Blocks
+from models_core.fit.additive.fitter import AdditiveFitter
+from models_core.fit.additive.passes import EllpackLayout
+from models_core.fit.additive.terms import Located, Marginal, Term
+
+# All times here are shares of the training period.
+LEVEL_HALF_LIVES = (0.004, 0.012, 0.04, 0.2, 9.0)
+SLOPED_LEVELS = 3
+"""Only the first of those levels are recent enough for a slope to start from."""
+SLOPE_HALF_LIVES = (0.03, 0.08, 0.25, 9.0)
+SLOPE_SHARES = (0.6, 1.0)
+SLOPE_LIFE = 16.0
+"""A slope fades over so many of its half-lives: what was seen briefly is not trusted for long."""
+AHEAD = np.array([0.001, 0.1, 0.25, 0.5, 1.0])
+"""The new knots. Past the last, the trend stays level."""
+
+FIRST_ORIGIN, MOST_ORIGINS, HORIZON = 0.25, 24, 0.1
+ORIGIN_HALF_LIFE = 0.25
+SHARPNESS = 3.0
+"""A rule's weight is inversely as this power of its squared error."""
+FLOOR = 0.15
+"""Of the best rule's usual error. It is added to each, so that a lucky hit counts for little."""
+LEAST_KNOTS = 6
+SLIGHT_CURVATURE = 0.1
+PAIR_SLOPE_ODDS = 0.1
+"""A series' slope apart from the others' seldom lasts, so such a rule starts with less weight."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """How one term goes on."""
+
+    knots: Floats
+    table: Floats
+    """New knots × slots of the term's other axis (1 without one) × scores."""
+    memory: float
+    """The half-life of the level, as a geometric mean over the rules."""
+
+
+def outlooks(fitter: AdditiveFitter, rows: Blocks[Located], trend: int) -> dict[Term, Outlook]:
+    """For each term along the variable `trend` that has knots enough. It takes one pass."""
+    grids = {
+        term: sorted(term.marginals, key=lambda marginal: marginal.index != trend)
+        for term in fitter.terms
+        if any(m.index == trend and len(m.axis.knots) >= LEAST_KNOTS for m in term.marginals)
+    }
+    if not grids:
+        return {}
+    work = partial(_cell_sums, fitter.layout, fitter.values(), [*grids.values()])
+    sums = rows.aggregate(work, _add_each)
+    return {
+        term: _outlook(term, grid[0], own)
+        for (term, grid), own in zip(grids.items(), sums, strict=True)
+    }
+
+
+def _cell_sums(
+    layout: EllpackLayout, values: Floats, grids: Sequence[Sequence[Marginal]], rows: Located
+) -> list[Floats]:
+    """For each grid, (gradient, curvature, weight) × cells × scores. A row is in its nearest."""
+    found = layout.derivatives(values, layout.entries(rows))
+    by_row = np.vstack([*found, np.ones_like(found.weight)]) * rows.weight
+    sums = []
+    for grid in grids:
+        cells, is_present = np.zeros(len(rows.target), np.intp), np.full(len(rows.target), True)
+        for marginal in grid:
+            slots, shares = map(np.array, zip(*marginal.entries(rows), strict=True))
+            cells = cells * marginal.axis.size + np.where(shares[-1] > 0.5, slots[-1], slots[0])
+            is_present &= shares.sum(axis=0) > 0.5
+        size = math.prod(marginal.axis.size for marginal in grid)
+        by_cell = np.array([np.bincount(cells, own * is_present, size) for own in by_row])
+        sums.append(by_cell.reshape(3, -1, size).swapaxes(1, 2))
+    return sums
+
+
+def _add_each(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return list(map(add, first, second))
+
+
+def _outlook(term: Term, trend: Marginal, sums: Floats) -> Outlook:
+    knots, scores = np.array(trend.axis.knots), sums.shape[-1]
+    table = np.moveaxis(term.table(), term.marginals.index(trend), 0)
+    fitted = table.reshape(trend.axis.size, -1, scores)[: len(knots)]
+    gradient, curvature, weight = sums.reshape(3, trend.axis.size, -1, scores)[:, : len(knots)]
+    # A stretch of zeros has no curvature under the log link, but says as much as any other.
+    weight = weight * curvature.sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300)
+    weight = weight + 1e-12 * (weight.mean() or 1.0)
+    # The fitted series was smoothed with hindsight, so the rules are tested on the rows' own means.
+    residuals = -gradient / np.maximum(curvature, SLIGHT_CURVATURE * weight)
+    if term.is_pair:
+        residuals -= np.average(residuals, 1, weight, keepdims=True)
+    period = knots[-1] - knots[0]
+    times = (knots - knots[-1]) / period
+    weight = weight.reshape(len(knots), -1) / weight.mean()
+    blend = _blend(times, (fitted + residuals).reshape(weight.shape), weight)
+    if term.is_pair:
+        blend *= [PAIR_SLOPE_ODDS if rule.share else 1.0 for rule in _rules()]
+    blend /= blend.sum()
+    forecasts = _forecasts(times[None], fitted.reshape(weight.shape), weight, AHEAD[None])
+    return Outlook(
+        knots=knots[-1] + AHEAD * period,
+        table=np.tensordot(blend, forecasts, 1).reshape(len(AHEAD), -1, scores),
+        memory=math.exp(blend @ np.log([LEVEL_HALF_LIVES[rule.level] for rule in _rules()])),
+    )
+
+
+class _Rule(NamedTuple):
+    level: int
+    slope: int
+    """Places in `LEVEL_HALF_LIVES` and `SLOPE_HALF_LIVES`."""
+    share: float
+    """Of the slope that is carried on."""
+
+
+def _rules() -> list[_Rule]:
+    flat = [_Rule(level, 0, 0.0) for level in range(len(LEVEL_HALF_LIVES))]
+    sloped = product(range(SLOPED_LEVELS), range(len(SLOPE_HALF_LIVES)), SLOPE_SHARES)
+    return [*flat, *map(_Rule._make, sloped)]
+
+
+def _blend(times: Floats, series: Floats, weight: Floats) -> Floats:
+    """Each rule's relative weight. Errors are averaged as logs, so no one crash decides."""
+    origins = np.arange(len(times) - 2, int(FIRST_ORIGIN * len(times)) - 1, -1)
+    origins = origins[:: math.ceil(len(origins) / MOST_ORIGINS)]
+    since = times - times[origins, None]
+    later = origins[:, None] + 1 + np.arange(math.ceil(HORIZON * len(times)))
+    is_known, later = later < len(times), later.clip(max=len(times) - 1)
+    misses = _forecasts(since, series, weight, times[later] - times[origins, None]) - series[later]
+    errors = np.einsum("rohs,ohs->ro", misses**2, weight[later] * is_known[..., None])
+    errors += FLOOR * np.median(errors.min(axis=0)) + 1e-300
+    say = is_known.sum(axis=1) * 0.5 ** (-times[origins] / ORIGIN_HALF_LIFE)
+    logs = np.log(errors) @ say / say.sum()
+    return np.asarray(np.exp(SHARPNESS * (logs.min() - logs)))
+
+
+def _forecasts(since: Floats, series: Floats, weight: Floats, ahead: Floats) -> Floats:
+    """Rules × origins × horizons × series.
+
+    `series` and `weight` are knots × series. `since` is origins × knots, each knot's time after
+    each origin, and only knots up to the origin are used. `ahead` is origins × horizons.
+    """
+
+    def means(half_lives: Sequence[float]) -> list[Floats]:
+        """Of t, y, t² and ty, each half-lives × origins × 1 × series."""
+        decay = (since <= 0) * 0.5 ** (np.abs(since) / np.array(half_lives)[:, None, None])
+        parts = [(1, 0), (0, 1), (2, 0), (1, 1)]
+        found = [(decay * since**p) @ (weight * series**q) / (decay @ weight) for p, q in parts]
+        return [own[:, :, None] for own in found]
+
+    ages, levels, _, _ = means(LEVEL_HALF_LIVES)
+    t, y, tt, ty = means(SLOPE_HALF_LIVES)
+    slopes = (ty - t * y) / (tt - t * t + 1e-9)
+    lives = SLOPE_LIFE * np.array(SLOPE_HALF_LIVES)[:, None, None, None]
+    reach = -lives * np.expm1(-ahead[..., None] / lives)
+    return np.array(
+        [
+            levels[level] + slopes[slope] * (share * reach[slope] - bool(share) * ages[level])
+            for level, slope, share in _rules()
+        ]
+    )
