@@ -98,4 +98,5 @@ def _days_of(trend: Marginal, rows: Located) -> Floats:
     """Whole days since 1970, or NaN. The allowance is for the rounding of a row's fraction."""
     knots = trend.axis.knots
     places = rows.lower[trend.index] + rows.fraction[trend.index].astype(np.float64)
-    return np.floor(np.interp(places, range(len(knots)), knots, right=np.nan) + 1e-4)
+    days: Floats = np.floor(np.interp(places, range(len(knots)), knots, right=np.nan) + 1e-4)
+    return days

@@ -195,7 +195,7 @@ class _Bands:
         is_in_band = self.labels[self.places, None] == self.judged
         sums = np.zeros((RUNS, len(self.judged) + 1, len(self.judged) + 1))
         for score, factor in enumerate(_factors(known)):
-            moments = sum(quarter.moments[score] for quarter in known)
+            moments = np.sum([quarter.moments[score] for quarter in known], axis=0)
             whitened = linalg.solve_triangular(factor, moments, trans="T", check_finite=False)
             sides = np.column_stack([whitened[:, None] * is_in_band, -whitened])
             steps = linalg.solve_triangular(factor, sides, check_finite=False).T
