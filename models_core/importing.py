@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from models_core.columns.base import Input
-from models_core.errors import listing
+from models_core.columns.category import CategoryInput
+from models_core.columns.imported import ImportedCategory
+from models_core.errors import listing, quote
 from models_core.predictor import Predictor
 from models_core.scoring.input_checker import InputChecker
 from models_core.scoring.lowering import InputValues
@@ -29,6 +31,22 @@ def rules_withdrawn(old: Predictor, new: Predictor) -> Iterator[str]:
             f"The new model has no rule for a blank or an unseen level in {listing(names)}, so "
             "rows with one are refused. Import it with `blanks` and `unseen`."
         )
+    # With averages, the guard weighs each lost level by its share of the rows.
+    inputs = {} if old.has_averages else {match_key(own.name): own for own in new.inputs}
+    for column in old.inputs:
+        if lost := _lost_levels(column, inputs.get(match_key(column.name))):
+            yield (
+                f"The new model does not know {listing(lost)} in {quote(column.name)}, which the "
+                "old one did. Spell the levels as before."
+            )
+
+
+def _lost_levels(old: Input, new: Input | None) -> list[str]:
+    if not (isinstance(old, ImportedCategory) and isinstance(new, CategoryInput)):
+        return []
+    # The level that stands in for an unseen one may be no row's.
+    named = [level for at, level in enumerate(old.levels) if level and at != old.unseen]
+    return [level for level in named if not 0 <= new.find(level) < len(new.levels)]
 
 
 def _refuses_cells(column: Input) -> bool:

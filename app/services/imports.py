@@ -204,11 +204,3 @@ def _describes(row: TermEstimate, coefficient: float) -> bool:
         and (row.upper is None or row.upper >= row.estimate)
         and all(math.isclose(ratio, true_ratio, rel_tol=_TOLERANCE) for ratio in ratios)
     )
-
-
-def check_export(source: Path, settings: Settings) -> _Checked:
-    return _checked_export(source.read_bytes(), settings)
-
-
-def add_export(context: Context, export: _Checked, given: Labels) -> StoredModel:
-    return _add(context, export, given, RequestKey())

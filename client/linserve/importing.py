@@ -59,8 +59,9 @@ class Importing(Datasets):
             data = _labelled(data, body.get("features"), body.get("target", "y"), values)
         else:
             conversion = _convert(model, data, roles)
-            conversion.fields = {"target": "y"} | conversion.fields | named
             names = [column.name for column in conversion.columns]
+            unnamed = _unused_name([*names, *_names(data)])
+            conversion.fields = {"target": unnamed} | conversion.fields | named
             data = _labelled(data, names, conversion.fields["target"], values)
             rows = _first_rows(data)
             body = _with_own_classes(conversion.body(), rows)
@@ -118,6 +119,14 @@ def _convert(fitted: Any, data: Any, roles: Roles) -> Conversion:
     if roles.exposure or roles.offset:
         raise TypeError("scikit-learn's models have no `exposure` or `offset`.")
     return scikit.convert(fitted, offered)
+
+
+def _unused_name(names: Sequence[str]) -> str:
+    """For a target that has none. A column that happens to be called y must not be taken for it."""
+    name, taken = "y", {own.strip().casefold() for own in names}
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _is_table(data: Any) -> bool:

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 
 from app.documents import validated
 from app.services.coefficients import EXAMPLE, Coefficients, model_of_coefficients
+from app.services.compatibility import changes
 from app.settings import Settings
 from models_core.errors import DataError
 from models_core.model import Model
@@ -69,8 +70,8 @@ def get(server, model, route, **params):
     return server.client.get(f"/models/{model['id']}/{route}", params=params)
 
 
-def built(**changes):
-    return model_of_coefficients(validated(Coefficients, EXAMPLE | changes), Settings())
+def built(**fields):
+    return model_of_coefficients(validated(Coefficients, EXAMPLE | fields), Settings())
 
 
 def terms(*names):
@@ -122,7 +123,7 @@ def test_what_needs_a_dataset_says_so(server, bare, option):
 
 
 @pytest.mark.parametrize(
-    ("changes", "words"),
+    ("fields", "words"),
     [
         ({"baselines": {}}, "no baseline"),
         ({"baselines": {"plan": "pro"}}, "has a coefficient"),
@@ -149,9 +150,9 @@ def test_what_needs_a_dataset_says_so(server, bare, option):
         (terms("x^30"), "up to 20"),
     ],
 )
-def test_coefficients_that_do_not_fit_together_are_refused(changes, words):
+def test_coefficients_that_do_not_fit_together_are_refused(fields, words):
     with pytest.raises(DataError, match=words):
-        built(**changes)
+        built(**fields)
 
 
 def test_a_name_may_hold_any_sign():
@@ -163,6 +164,13 @@ def test_a_name_may_hold_any_sign():
     )
     cells = {"a*b": [2, 0], "k=v": [">=65", "<1"], "age": ["5*", "old"], "x": [7, 3]}
     assert model.scorer().scores(Table.from_columns(cells)).tolist() == [[4], [9]]
+
+
+def test_the_alias_guard_notices_a_lost_level_with_no_shares_to_weigh():
+    [change] = changes(built(), built(**terms("months", "plan=premium")))
+    assert change.is_breaking
+    assert "pro" in change.notice.message
+    assert changes(built(), built()) == []
 
 
 def test_one_of_many_classes_may_be_the_reference():
