@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy.__main__ import answers, cpu_seconds, train, upload
 from benchmarks.accuracy.tables import Task
@@ -41,14 +42,12 @@ def orders(rows, users, merchants, skew):
 
 
 def repeated_bank(rows):
-    """Each copy of a row has fresh noise in its numbers. The test rows are other customers."""
+    """Each copy of a row has fresh noise in its numbers. The test rows are further copies."""
     bank, random = pd.read_csv(BANK), np.random.default_rng(0)
-    own, test = bank[: 3 * len(bank) // 4], bank[3 * len(bank) // 4 :]
-    frames = own.iloc[np.arange(rows) % len(own)].copy(), test.copy()
-    for frame in frames:
-        for name, cells in bank.select_dtypes("number").items():
-            frame[name] = (frame[name] + random.normal(0, cells.std() / 10, len(frame))).round(2)
-    return Task(f"bank, {rows:,} rows", "logistic", "deposit", *frames)
+    frame = bank.iloc[np.arange(rows + TEST_ROWS) % len(bank)].reset_index(drop=True)
+    for name, cells in bank.select_dtypes("number").items():
+        frame[name] = (frame[name] + random.normal(0, cells.std() / 10, len(frame))).round(2)
+    return Task(f"bank, {rows:,} rows", "logistic", "deposit", frame[:rows], frame[rows:])
 
 
 def one_hot_ridge(task):
@@ -57,9 +56,18 @@ def one_hot_ridge(task):
         (OneHotEncoder(handle_unknown="ignore"), ["user", "merchant"]), remainder=StandardScaler()
     )
     ridge = LogisticRegressionCV(
-        Cs=np.geomspace(0.05, 5, 5), cv=3, scoring="neg_log_loss", max_iter=1_000
+        Cs=np.geomspace(0.05, 5, 5),
+        cv=3,
+        scoring="neg_log_loss",
+        l1_ratios=(0,),
+        use_legacy_attributes=False,
+        # At the default tolerance it stops well short of its minimum.
+        tol=1e-6,
+        max_iter=1_000,
     )
-    model = make_pipeline(encoder, ridge).fit(task.train.drop(columns="y"), task.train["y"])
+    # More threads only slow it.
+    with threadpool_limits(1):
+        model = make_pipeline(encoder, ridge).fit(task.train.drop(columns="y"), task.train["y"])
     return lambda: model.predict_proba(task.test.drop(columns="y"))
 
 

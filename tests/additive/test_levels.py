@@ -14,6 +14,7 @@ from models_core import DataError, Model, Table, train
 from models_core.columns import category
 from models_core.effects import effects_of
 from models_core.options import Limits
+from models_core.training import additive
 from tests.additive.data import AUTO, NO_TEST, auto, predictions, records, rmse, scores
 from tests.exports.conftest import database  # noqa: F401
 from tests.exports.engines import assert_agree, score_onnx
@@ -164,6 +165,19 @@ def test_more_levels_than_sixteen_bits_hold_give_one_model_in_any_blocks():
     assert rmse(predictions(whole, table), truth) < 0.51
     cut = train(in_blocks(table, 25_000), whole.spec)
     np.testing.assert_allclose(scores(cut, table), scores(whole, table), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["number", "two"])
+def test_a_gram_matrix_from_some_rows_serves_rare_levels_too(monkeypatch, kind):
+    table, _ = orders(30_000, kind, levels=400, name=lambda at: f"m{at if at < 30 else at % 3}")
+    monkeypatch.setattr(additive, "SEARCH_ROWS", 2_000)
+    estimated = auto(table, ALGORITHMS[kind])
+    monkeypatch.setattr(additive, "GRAM_SAMPLES", 100)
+    exact = auto(table, ALGORITHMS[kind])
+    assert 0 < np.abs(scores(estimated, table) - scores(exact, table)).max() < 0.03
+    errors = (model.smoothing.terms[0].std_errors for model in (estimated, exact))
+    np.testing.assert_allclose(*errors, rtol=0.2)
 
 
 @pytest.mark.parametrize("damage", [{"scores": 2}, {"values": "AAAA"}, {"scores": 10**9}])
