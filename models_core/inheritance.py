@@ -153,10 +153,10 @@ def _most_that_fit(
 
     def fits(settings: list[_Setting]) -> bool:
         try:
-            transform = merged(settings).transform
+            merged(settings)
         except DataError:
             return False
-        return transform.auto or not transform.joint
+        return True
 
     taken = offered if fits(offered) else []
     # One may need another that comes later, as `threshold` needs a perceptron's `calibrate`.

@@ -115,7 +115,7 @@ def update(
     with terminal.connected(url, key) as client:
         now = client.alias(name)
         settings: dict[str, Any] = {} if strict is None else {"strict": strict}
-        own_log = now.log and now.log.model_dump(include={"id_column", "days"})
+        own_log = now.log.model_dump(include={"id_column", "days"}) if now.log else None
         settings |= _changed("log", own_log, no_log, id_column=log, days=days)
         # A new challenger starts in shadow, whatever share the last one had earned.
         kept = {"model_id": now.challenger.model_id} if now.challenger else None

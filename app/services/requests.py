@@ -1,10 +1,10 @@
 """What a user sends to have a model trained, and what the API leaves in the queue for a trainer."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BaseModel, Field, WithJsonSchema, model_validator
 
 from app.documents import Name, validated
 from app.errors import Refusal
@@ -67,6 +67,21 @@ def labels_of_query(name: str | None, tags: Sequence[str]) -> Labels:
     return validated(Labels, {"name": name, "tags": dict(pairs)})
 
 
+def _given_fields(record: BaseModel, names: Container[str]) -> dict[str, Any]:
+    """Unlike a dump, this keeps a default that was stated, such as `"joint": false`."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, BaseModel):
+            return _given_fields(value, type(value).model_fields)
+        return {k: plain(item) for k, item in value.items()} if isinstance(value, dict) else value
+
+    return {
+        name: plain(value)
+        for name, value in record
+        if name in names and name in record.model_fields_set and value is not None
+    }
+
+
 class NamedSpec(Spec):
     algorithm: Algorithm | None = None  # type: ignore[assignment]
     """The family of model to fit. Left out, it is chosen from the target, and `transform.auto` and
@@ -95,9 +110,7 @@ class NamedSpec(Spec):
 
     def stated(self) -> dict[str, Any]:
         """The fields of a spec that were given."""
-        return self.model_dump(
-            include=set(Spec.model_fields), exclude_unset=True, exclude_none=True
-        )
+        return _given_fields(self, Spec.model_fields)
 
 
 class UploadRequest(NamedSpec):

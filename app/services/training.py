@@ -160,8 +160,10 @@ async def train_on_json(context: Context, source: Path, key: str | None) -> Stor
 async def train_on_upload(
     context: Context, upload: Upload, request: UploadRequest, key: str | None
 ) -> StoredModel:
-    # Under `like`, to state a default is not the same as to leave it out.
+    # Under `like`, or with no algorithm, to state a default is not the same as to leave it out.
     asked = request.model_dump(exclude_unset=request.like is not None)
+    if request.like is None and request.algorithm is None:
+        asked["transform"] = request.stated().get("transform", {})
     request_key = RequestKey.of(key, "upload", upload.digest, asked)
     if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
         return earlier

@@ -9,8 +9,9 @@ from typing import Any
 
 from linserve.calls import Calls, Model, file_body, model_path, name_of, with_kept_list
 from linserve.progress import ShowProgress, progress_bar
-from linserve.replies import ClientError, DataWarning, Notice, Predictions, ScoredFile
+from linserve.replies import AliasInfo, ClientError, DataWarning, Notice, Predictions, ScoredFile
 from linserve.tables import Columns, File, Table, as_table, piece_rows, to_records
+from linserve.transport import route
 
 ScorePiece = Callable[[str, list[Any] | bytes], Predictions]
 """Sends some rows, or a Parquet file of them, to the model with this ID or alias."""
@@ -103,14 +104,33 @@ class ScoringRequests(Calls):
 
         # A file's kept cells may come back as text, and a query cannot hold an object.
         needs_json = "keep" in options or "read" in options
-        return score_in_pieces(score_piece, name_of(model), table, needs_json, show)
+        return score_in_pieces(
+            score_piece, name_of(model), self._must_see_every_row, table, needs_json, show
+        )
+
+    def _must_see_every_row(self, alias: str) -> bool:
+        """Whether it logs or is strict, as it may if this key cannot read it."""
+        try:
+            found = self._server.call(AliasInfo, "GET", route("aliases", alias))
+        except ClientError as error:
+            if error.status != 403:
+                raise
+            return True
+        return found.log is not None or found.strict
 
 
 def score_in_pieces(
-    score_piece: ScorePiece, model: str, table: Table, needs_json: bool, show: ShowProgress | None
+    score_piece: ScorePiece,
+    model: str,
+    must_see_every_row: Callable[[str], bool],
+    table: Table,
+    needs_json: bool,
+    show: ShowProgress | None,
 ) -> Predictions:
-    """Scores all the rows with one model. A piece that is too large for the server is halved.
+    """Scores all the rows. A piece that is too large for the server is halved.
 
+    An alias may move meanwhile, so the later pieces go to the model that took the first, unless
+    the alias must see every row.
     From about a megabyte of JSON, a frame goes as Parquet, which is several times quicker.
     """
     as_parquet = not needs_json and len(table) > piece_rows(table) // 4
@@ -125,8 +145,7 @@ def score_in_pieces(
         rows = file.getvalue() if as_parquet else table.rows(start, stop)
         place = f"In rows {start + 1} to {stop}, counted from 1 again: " if start else ""
         try:
-            # An alias may move meanwhile, so the later pieces go to the model that took the first.
-            piece = score_piece(whole.model_id if whole else model, rows)
+            piece = score_piece(model, rows)
         except ClientError as error:
             if error.status == 413 and stop - start > 1:
                 size = (stop - start) // 2
@@ -136,6 +155,8 @@ def score_in_pieces(
             raise
         if whole is None:
             whole = piece
+            if stop < len(table) and model != piece.model_id and not must_see_every_row(model):
+                model = piece.model_id
         else:
             _append(whole, piece, start, place)
         start = stop
@@ -145,6 +166,11 @@ def score_in_pieces(
 
 
 def _append(whole: Predictions, piece: Predictions, start: int, place: str) -> None:
+    if piece.model_id != whole.model_id:
+        message = f"The alias gave these rows to model {piece.model_id}, not {whole.model_id}."
+        if _columns_of(piece) != _columns_of(whole):
+            raise ClientError("several_models", f"{place}{message} Its answers have other columns.")
+        piece.warnings.append(Notice(code="several_models", message=message, rows=[1]))
     for field in _ROW_FIELDS:
         if values := getattr(piece, field):
             getattr(whole, field).extend(values)
@@ -159,6 +185,12 @@ def _append(whole: Predictions, piece: Predictions, start: int, place: str) -> N
             whole.warnings.append(
                 Notice(code=warning.code, message=message, columns=warning.columns, rows=rows)
             )
+
+
+def _columns_of(answers: Predictions) -> tuple[object, ...]:
+    """What decides the columns of a table of these answers."""
+    first = answers.explanations[0] if answers.explanations else {}
+    return answers.classes, {*first.get("contributions", ())}, {*first.get("words", ())}
 
 
 def answer_columns(answers: Predictions, keep: Sequence[str], levels: Any) -> Columns:

@@ -1,6 +1,7 @@
 """Training with no `algorithm`."""
 
 import json
+from uuid import uuid4
 
 import pytest
 
@@ -118,6 +119,19 @@ def test_each_way_to_send_data_needs_only_a_target(server):
     assert server.predict(arrays, [[10]])["predictions"] == pytest.approx([2.5], abs=0.01)
 
 
+def test_a_stated_default_counts_and_makes_another_request(server):
+    def post(**transform):
+        form = {"target": "churn", "spec": json.dumps({"transform": transform})}
+        return post_file(server, "/models/upload", data=form, headers={"Idempotency-Key": key})
+
+    key = uuid4().hex
+    first = body(post(joint=False), 202)
+    assert choices(first) == ("logistic", True, False)
+    assert body(post(joint=False), 202)["id"] == first["id"]
+    assert problem(post())["code"] == "idempotency_key_reused"
+    server.client.delete(f"/models/{first['id']}")
+
+
 def test_refusals_say_what_to_state(server):
     def refusal(values, **spec):
         form = {"target": "y", "spec": json.dumps(spec)}
@@ -141,4 +155,5 @@ def test_like_keeps_the_choices_until_the_request_outdates_them(server):
     assert like(**AS_NUMBER) == like(algorithm="linear") == ("linear", True, True)
     assert like(target="x", features=["y"]) == ("linear", True, True)
     assert like(transform={"auto": False}) == ("logistic", False, False)
+    assert like(transform={"joint": False}) == ("logistic", True, False)
     assert like(options={"l1": 1}) == ("logistic", False, False)
