@@ -257,6 +257,27 @@ def test_an_odd_column_keeps_its_answers(client, cells, steps):
     assert_same_answers(client, model, pipeline, frame)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "types",
+    [
+        {"age": "float32", "count": "int8", "plan": "category", "size": "category"},
+        {"age": "Float64", "count": "Int64", "size": "Int64", "plan": object},
+    ],
+)
+def test_a_frames_types_and_a_column_called_y_do_not_matter(client, types):
+    frame = table(0, 100, ["age", "plan"]).astype(types).rename(columns={"a*b": "y"})
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), pre.StandardScaler())
+    columns = make_column_transformer(
+        (numbers, ["age", "count", "y"]), (pre.OneHotEncoder(), ["plan", "size", "zone"])
+    )
+    pipeline = make_pipeline(columns, lm.Ridge()).fit(frame, signal(table(0, 100)))
+    model = client.import_model(pipeline, data=frame)
+    assert (model.metrics, model.imported.rows) == (None, 100)
+    found = client.predict(model, frame).predictions
+    np.testing.assert_allclose(found, pipeline.predict(frame), atol=1e-6)
+
+
 def test_a_tie_goes_to_the_earlier_class_as_in_scikit_learn(client):
     X, y = [[1, 0], [0, 1]], ["a", "b"]
     for estimator in (

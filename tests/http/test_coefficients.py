@@ -1,6 +1,8 @@
 """Models that are imported as coefficients, on every route."""
 
 import math
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,11 @@ from app.documents import validated
 from app.services.coefficients import EXAMPLE, Coefficients, model_of_coefficients
 from app.services.compatibility import changes
 from app.settings import Settings
+from models_core.blocks import LocalBlocks
 from models_core.errors import DataError
 from models_core.model import Model
 from models_core.table import Table
+from models_core.training.imported import measure_import
 from tests.exports.engines import Database, score_onnx
 from tests.http.helpers import add_dataset
 from tests.support.server import body, problem, warning_codes
@@ -203,6 +207,15 @@ def test_a_model_with_no_dataset_is_evaluated_compared_shown_and_exported(server
         problem(post(server, copy, "predict", rows=[ROW | {"plan": "?"}]))["code"] == "no_stand_in"
     )
 
+    gap = {
+        "model_id": bare["id"],
+        "dataset_id": add_dataset(server, "months,plan\n1,pro\n,pro")["id"],
+    }
+    assert (
+        body(server.client.post("/scorings?wait=60", json=gap), 202)["error"]["code"]
+        == "no_stand_in"
+    )
+
     dataset = add_dataset(server, rows.to_csv(index=False))["id"]
     request = {"like": bare["id"], "dataset_id": dataset}
     trained = body(server.client.post("/models?wait=60", json=request), 202)
@@ -284,6 +297,28 @@ def test_rows_with_no_target_give_averages_and_refused_rows_are_left_out(server,
     assert (
         problem(server.client.post("/models/import", json=taken), 409)["code"] == "dataset_in_use"
     )
+
+
+@pytest.mark.slow
+def test_blocks_change_no_figure_even_where_one_is_all_refused(gappy):
+    frame = gappy.sort_values("plan", key=lambda plans: plans != "gold", kind="stable")
+    model = built(unseen={"plan": None})
+
+    def measured(*cuts):
+        tables = [
+            replace(Table.from_columns({name: frame[name][a:b] for name in names}), start=a)
+            for a, b in pairwise([0, *cuts, len(frame)])
+        ]
+        blocks = LocalBlocks([lambda table=table: table for table in tables])
+        return measure_import(model, blocks, {"plan"}, is_labelled=True, held_out=True)
+
+    names = ["months", "plan", "churn"]
+    whole, parts = measured(), measured(20, 300)
+    known = frame[frame["plan"].isin(["basic", "pro"])]
+    assert parts.rows == whole.rows == len(known)
+    assert parts.predictor.inputs[0].mean == pytest.approx(known["months"].mean())
+    assert parts.metrics.test.log_loss == pytest.approx(whole.metrics.test.log_loss)
+    assert parts.predictor.nonconformity == pytest.approx(whole.predictor.nonconformity)
 
 
 @pytest.mark.slow
