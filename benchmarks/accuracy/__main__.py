@@ -1,4 +1,4 @@
-"""Test loss, future R², training time and serving speed of automatic terms, over HTTP."""
+"""Test loss, future R², training time and serving speed of automatic and joint terms, over HTTP."""
 
 import argparse
 import json
@@ -11,14 +11,17 @@ import numpy as np
 import psutil
 
 from benchmarks.accuracy import peer
-from benchmarks.accuracy.tables import future_tasks, large_task, shuffled_tasks
+from benchmarks.accuracy.tables import future_tasks, harder_tasks, large_task, shuffled_tasks
 from benchmarks.measure import MB, hardware, interleaved, peak_memory, print_table
 from benchmarks.serving.load import Request
 from tests.support.server import Server, body
 
 AUTO = {"transform": {"auto": True}}
-PARTS = ["loss", "future", "large", "serving"]
+JOINT = {"transform": {"auto": True, "joint": True}}
+RANDOM = {"random": True}
+PARTS = ["loss", "harder", "future", "large", "serving", "joint_serving"]
 SERVED_TABLES = ["concrete", "hotel_rates", "churn", "ames"]
+JOINT_TABLES = ["grid", "satellite", "phoneme"]
 
 
 def upload(server, task):
@@ -53,33 +56,50 @@ def cpu_seconds(server):
     return total
 
 
-def loss(server, options):
-    rows, over_peer, over_plain, our_time, peer_time = [], [], [], 0.0, 0.0
-    for task in shuffled_tasks():
+def compare(server, tasks, peers):
+    """The test loss with a joint term allowed, over that without one and over each peer's."""
+    rows, ratios, seconds = [], [], []
+    for task in tasks:
         start = cpu_seconds(server)
         dataset = upload(server, task)
-        model = train(server, task, dataset, **AUTO)
-        seconds = cpu_seconds(server) - start
+        model = train(server, task, dataset, RANDOM, **JOINT)
+        seconds.append([cpu_seconds(server) - start])
         assert model["status"] == "ready", model["error"]
-        start = time.process_time()
-        peer_answers = peer.five_fold_answers(task)
-        peer_seconds = time.process_time() - start
-        ours, theirs = task.loss(answers(server, task, model)), task.loss(peer_answers())
-        plain = task.loss(answers(server, task, train(server, task, dataset)))
-        over_peer.append(ours / theirs)
-        over_plain.append(ours / plain)
-        our_time, peer_time = our_time + seconds, peer_time + peer_seconds
-        ratios = (f"{ratio:.3f}" for ratio in (over_peer[-1], over_plain[-1]))
-        rows.append([task.name, f"{ours:.5g}", *ratios, f"{seconds:.1f}", f"{peer_seconds:.1f}"])
-    means = f"{geometric_mean(over_peer):.3f}", f"at most {max(over_plain):.3f}"
-    rows.append(["All", "", *means, f"{our_time:.1f}", f"{peer_time:.1f}"])
-    print_table(["Table", "Loss", "Over LightGBM", "Over plain", "CPU s", "LightGBM CPU s"], rows)
+        others = [answers(server, task, train(server, task, dataset, RANDOM, **AUTO))]
+        for fit in peers.values():
+            start = time.process_time()
+            peer_answers = fit(task)
+            seconds[-1].append(time.process_time() - start)
+            others.append(peer_answers())
+        ours = task.loss(answers(server, task, model))
+        ratios.append([ours / task.loss(each) for each in others])
+        rows.append([task.name, f"{ours:.5g}", *_figures(ratios[-1], seconds[-1])])
+    means, totals = map(geometric_mean, zip(*ratios, strict=True)), np.sum(seconds, axis=0)
+    rows.append(["All", "", *_figures(means, totals)])
+    over = [f"Over {name}" for name in ("auto alone", *peers)]
+    print_table(["Table", "Loss", *over, "CPU s", *(f"{name} CPU s" for name in peers)], rows)
+    print(f"\nThe worst loss over that of auto alone is {max(own[0] for own in ratios):.3f}.")
+    for name, total in zip(peers, totals[1:], strict=True):
+        print(f"The CPU time is {totals[0] / total:.2f} of {name}'s.")
+
+
+def _figures(ratios, seconds):
+    return [*(f"{ratio:.3f}" for ratio in ratios), *(f"{each:.1f}" for each in seconds)]
+
+
+def loss(server, options):
+    compare(server, shuffled_tasks(), {"LightGBM": peer.five_fold_answers})
+
+
+def harder(server, options):
+    peers = {"CatBoost": peer.catboost_answers, "LightGBM": peer.five_fold_answers}
+    compare(server, harder_tasks(), peers)
 
 
 def future(server, options):
     rows = []
     for task, column in future_tasks():
-        model = train(server, task, upload(server, task), {"time": column}, **AUTO)
+        model = train(server, task, upload(server, task), {"time": column}, **JOINT)
         variance = task.test[task.target].var(ddof=0)
         found = answers(server, task, model), peer.five_fold_answers(task)()
         rows.append([task.name, *(f"{1 - task.loss(each) ** 2 / variance:.3f}" for each in found)])
@@ -105,22 +125,32 @@ def large(server, options):
     )
 
 
-def serving(server, options):
+def compare_rates(server, tasks, contenders, seconds):
+    """One-row requests a second of two models, each named with the fields of its request."""
     rows = []
-    for task in (task for task in shuffled_tasks() if task.name in SERVED_TABLES):
+    for task in tasks:
         dataset = upload(server, task)
         row = json.loads(task.train.drop(columns=task.target).dropna(axis=1).iloc[0].to_json())
-        contenders = {}
-        for name, fields in {"auto": AUTO, "plain": {}}.items():
-            model = train(server, task, dataset, features=list(row), **fields)
+        loads = {}
+        for name, fields in contenders.items():
+            model = train(server, task, dataset, RANDOM, features=list(row), **fields)
             url = f"{server.url}/models/{model['id']}/predict"
             request = Request.of_json(url, {"rows": [row]}, lambda reply: reply)
             assert request.answer()["warnings"] == []
-            contenders[name] = lambda r=request: r.load(options.seconds, 16).requests_a_second
-        rates = interleaved(contenders)
-        ratio = rates["auto"] / rates["plain"]
-        rows.append([task.name, f"{rates['auto']:,.0f}", f"{rates['plain']:,.0f}", f"{ratio:.2f}"])
-    print_table(["Table", "One-row requests a second", "A plain model's", "Ratio"], rows)
+            loads[name] = lambda r=request: r.load(seconds, 16).requests_a_second
+        ours, theirs = map(interleaved(loads).get, contenders)
+        rows.append([task.name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}"])
+    print_table(["Table", *(f"Requests a second, {name}" for name in contenders), "Ratio"], rows)
+
+
+def serving(server, options):
+    tasks = (task for task in shuffled_tasks() if task.name in SERVED_TABLES)
+    compare_rates(server, tasks, {"auto": AUTO, "plain": {}}, options.seconds)
+
+
+def joint_serving(server, options):
+    tasks = (task for task in harder_tasks() if task.name in JOINT_TABLES)
+    compare_rates(server, tasks, {"joint": JOINT, "auto alone": AUTO}, options.seconds)
 
 
 def main():
@@ -133,8 +163,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         # The first automatic fit after an install compiles its loops.
         first = next(shuffled_tasks())
-        train(server, first, upload(server, first), **AUTO)
-        parts = {"loss": loss, "future": future, "large": large, "serving": serving}
+        train(server, first, upload(server, first), **JOINT)
+        parts = {own.__name__: own for own in (loss, harder, future, large, serving, joint_serving)}
         for part in options.parts:
             parts[part](server, options)
 

@@ -1,4 +1,4 @@
-"""LightGBM, given each date as days elapsed, day of the year, weekday and hour."""
+"""LightGBM and CatBoost, given each date as days elapsed, day of the year, weekday and hour."""
 
 import lightgbm
 import numpy as np
@@ -46,6 +46,23 @@ def five_fold_answers(task):
         stop = lightgbm.early_stopping(50, verbose=False)
         answers.append(lightgbm.train(settings, rows, 2000, [held], callbacks=[stop]))
     return lambda: _as_answers(task, np.mean([model.predict(test) for model in answers], axis=0))
+
+
+def catboost_answers(task):
+    """On its defaults, told which columns are categories. One thread wastes no CPU time."""
+    import catboost
+
+    train, test = _features(task)
+    categories = list(train.select_dtypes("category"))
+    train, test = (
+        frame.assign(**{name: frame[name].cat.codes for name in categories})
+        for frame in (train, test)
+    )
+    target = task.train[task.target].to_numpy()
+    kind = catboost.CatBoostClassifier if task.classes else catboost.CatBoostRegressor
+    model = kind(cat_features=categories, thread_count=1, verbose=False, allow_writing_files=False)
+    model.fit(train, np.searchsorted(task.classes, target) if task.classes else target)
+    return lambda: model.predict_proba(test) if task.classes else model.predict(test)
 
 
 def five_hundred_rounds(task):

@@ -22,12 +22,12 @@ from models_core.losses import Loss
 
 ENOUGH_HELD_ROWS = 700
 """The choice is made on as many folds as hold out so many rows."""
-FURTHER_FOLDS, PROMISING = 2, 0.75
+FURTHER_FOLDS, PROMISING = 2, 0.5
 """So many more are tried while the gain is in doubt, but at least this share of what is needed."""
 LEAST_WHOLE_GAIN = 1e-4
 """The term must save this share of a constant's loss, as an all but exact model needs no more."""
-LEAST_CERTAINTY = 2.0
-"""In standard errors of the gain."""
+LEAST_CERTAINTY, LEAST_FURTHER_CERTAINTY = 2.0, 1.5
+"""In standard errors of the gain. Further folds had no say in the choice, so they flatter less."""
 LEAST_PART_GAIN = 0.002
 """The landmarks or the rules are left out if the other part alone does so nearly as well."""
 LANDMARK_PATIENCE, RULE_PATIENCE = 1, 3
@@ -122,10 +122,11 @@ def choose(
 
     steps, scales = (smooth_steps, sharp_steps), min(product(SCALES, SCALES), key=cost)
     added, further = scales[0] * smooth + scales[1] * sharp, islice(folds, FURTHER_FOLDS)
+    least_certainty = LEAST_CERTAINTY
     while True:
         without, mean = judges.loss_without, judges.mean_loss(added)
         needed = max(least_share * without, judges.least_gain)
-        if without - mean >= needed and judges.certainty(added) >= LEAST_CERTAINTY:
+        if without - mean >= needed and judges.certainty(added) >= least_certainty:
             return Choice(steps, scales, mean, without, len(judges.rows))
         if not without - mean >= needed * PROMISING or not (another := next(further, None)):
             return None
@@ -133,7 +134,7 @@ def choose(
         judges, own = _Judges(used, loss, family_loss), np.zeros_like(another.held.offset)
         for path, count, scale in zip(paths(another), steps, scales, strict=True):
             own += scale * _last(islice(path, count if scale else 0))
-        added = np.hstack([added, own])
+        added, least_certainty = np.hstack([added, own]), LEAST_FURTHER_CERTAINTY
 
 
 def _paths(
