@@ -69,7 +69,7 @@ def test_onnx_and_an_import_agree_and_sql_refuses(server, model, rows):
         return server.client.get(f"/models/{model['id']}/export", params={"format": format})
 
     served = server.probability(model, rows)["probabilities"]
-    exported = score_onnx(export("onnx").content, rows)["probabilities"]
+    exported = score_onnx(export("onnx").content, rows)[1]
     np.testing.assert_allclose(exported, served, atol=1e-9)
     assert "joint" in problem(export("sql"))["detail"]
 

@@ -92,7 +92,7 @@ def test_scores_explanations_and_onnx_follow_the_formula():
     np.testing.assert_allclose(total, explained.scores, rtol=1e-13)
 
     exported = score_onnx(to_onnx(predictor), ROWS)
-    np.testing.assert_allclose(exported["prediction"], expected.sum(axis=1), rtol=1e-12)
+    np.testing.assert_allclose(exported[0], expected.sum(axis=1), rtol=1e-12)
 
 
 def test_sql_refuses_by_name():

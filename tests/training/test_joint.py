@@ -45,7 +45,7 @@ def test_it_needs_auto():
 def test_thirty_rows_get_the_additive_model():
     columns = twisted(30)
     models = [fitted(columns, "linear", **fields) for fields in (JOINT, AUTO)]
-    assert models[0].predictor == models[1].predictor
+    assert models[0].predictor.model_dump() == models[1].predictor.model_dump()
 
 
 @pytest.fixture(scope="module")
