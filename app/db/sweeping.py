@@ -89,12 +89,12 @@ def sweep_forever(settings: Settings) -> None:
     while True:
         try:
             sweeper.sweep_scratch()
-            sweeper.sweep_logs()
             if time.monotonic() >= store_due:
                 store_due, began = time.monotonic() + pause, time.thread_time()
                 sweeper.sweep_store()
                 # However large the store, sweeping takes about 1% of a core.
                 store_due = time.monotonic() + max(pause, 100 * (time.thread_time() - began))
+            sweeper.sweep_logs()
         except DatabaseUnavailable:
             pass
         except Exception as error:  # Each fsspec back end raises its own kinds.

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
 from sqlalchemy import Connection
@@ -211,10 +212,15 @@ class _RowWriter:
 
 def _without_options(cell: Any, column: Input, read: ReadOptions) -> Any:
     """A cell that came with `read` options, as it would be sent with none."""
-    rules = overridden(column, read).rules
-    if not isinstance(cell, list | dict | None) and rules.is_code(cell):
+    stated = overridden(column, read)
+    if isinstance(cell, list | dict | None):
+        return cell
+    if stated.rules.is_code(cell):
         return None
-    if column.holds_numbers and read.decimal and type(cell) is str:
-        with suppress(UnreadableCell):
-            return cell_number(cell, rules)
+    # The model that answered may not have read this column.
+    with suppress(UnreadableCell):
+        if read.date_format and column.is_time:
+            return column.cells_of(np.array([stated.read(cell)]))[0]
+        if read.decimal and column.holds_numbers and type(cell) is str:
+            return cell_number(cell, stated.rules)
     return cell

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import blake2b
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -77,6 +78,11 @@ def compare_on_log(
     units = repeated_keys(np.array(rows.keys, np.int64)[is_kept])
     comparison = compare(stored, lambda _: (next(kept), notices), metric, units=units)
     return LogComparison(comparison, notices, refused_share)
+
+
+def id_key(row: StoredDecision) -> int:
+    """A number for the row's ID that is the same in every process."""
+    return int.from_bytes(blake2b(row.id.encode(), digest_size=7).digest())
 
 
 def repeated_keys(keys: Ints) -> Ints | None:
@@ -184,7 +190,7 @@ class _PairedRows:
         for loaders, table in zip(self.loaders, tables, strict=True):
             loaders.append(self._spool.add(replace(table, start=len(self.times))))
         self.times.extend(row.scored_at for row in stored)
-        self.keys.extend(hash(row.id) for row in stored)
+        self.keys.extend(id_key(row) for row in stored)
 
     def _refuse(self, at: int, count: int, reason: str) -> None:
         self.refused[at] += count

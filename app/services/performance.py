@@ -23,7 +23,7 @@ from app.db.models import StoredModel
 from app.errors import Refusal
 from app.logs import log
 from app.services.comparison import Comparison, model_of
-from app.services.log_comparison import compare_on_log, repeated_keys
+from app.services.log_comparison import compare_on_log, id_key, repeated_keys
 from app.services.logged_rows import (
     DEFAULT_DAYS,
     OpenLog,
@@ -216,7 +216,7 @@ class _Answers:
         for page in self._window:
             if measurable := self._measurable(page):
                 waiting.append(self._matrix(measurable))
-                keys.append(np.array([hash(row.id) for row in measurable], np.int64))
+                keys.append(np.array(list(map(id_key, measurable)), np.int64))
             if sum(own.size for own in waiting) >= BLOCK_CELLS:
                 loaders.append(spool.add(self._block(waiting)))
         if waiting:

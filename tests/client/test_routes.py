@@ -143,12 +143,12 @@ def use_every_route(client):
     with pytest.raises(ClientError, match="better"):
         client.set_alias(name, copy, require="better", dataset_id=dataset.id)
     assert client.update_alias(name, log={"id_column": "id"}, challenger=copy).challenger.share == 0
-    client.predict(name, [rows[0] | {"id": "../7"}])
-    assert client.send_outcomes(name, [{"id": "../7", "churn": "no"}]).matched == 1
-    assert [each.outcome for each in client.decisions(name, "../7")] == ["no"]
+    client.predict(name, [rows[0] | {"id": "..?7"}])
+    assert client.send_outcomes(name, [{"id": "..?7", "churn": "no"}]).matched == 1
+    assert [each.outcome for each in client.decisions(name, "..?7")] == ["no"]
     assert client.performance(name, days=1, by="plan").segments[0].level == rows[0]["plan"]
     assert client.dataset_from_log(name).rows == 1
-    client.erase_decisions(name, "../7")
+    client.erase_decisions(name, "..?7")
     client.delete_alias(name)
 
     assert client.update(copy, tags={"team": name}).name == "copy"

@@ -1,12 +1,14 @@
 import json
 import re
+from functools import cache
 
 import pytest
 import schemathesis
 
 from app.http.application import Api
-from app.http.examples import DATASET_ID, EXPORT, MODEL_ID, TRAINING_CSV
+from app.http.examples import DATASET_ID, EXPORT, MODEL_ID, SCORING_ROWS, TRAINING_CSV
 from tests.http.helpers import add_dataset, imported
+from tests.log.support import Alias
 from tests.support.server import body
 
 DOCUMENT = Api().openapi()
@@ -15,7 +17,9 @@ OPERATIONS = {
     for path, operations in DOCUMENT["paths"].items()
     for method, operation in operations.items()
 }
+LOG_OPERATIONS = [label for label, own in OPERATIONS.items() if own["tags"] == ["An alias's log"]]
 FILES = {"text/csv": TRAINING_CSV, "application/octet-stream": json.dumps(EXPORT)}
+OUTCOMES = "customer_id,churn\n7,yes\n"
 
 
 def resolved(schema):
@@ -24,15 +28,16 @@ def resolved(schema):
 
 def example_requests(server, operation, model_id):
     """What "Try it out" sends, for each type of body."""
+    files = {"text/csv": OUTCOMES} if operation["operationId"] == "add_outcomes" else FILES
     if "requestBody" not in operation:
         yield {}
     for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
         if media_type == "multipart/form-data":
             fields = resolved(content["schema"])["properties"]
             form = {name: field["examples"][0] for name, field in fields.items() if name != "file"}
-            yield {"files": {"file": ("churn.csv", TRAINING_CSV)}, "data": form}
+            yield {"files": {"file": ("churn.csv", files["text/csv"])}, "data": form}
         elif media_type in FILES:
-            yield {"content": FILES[media_type], "headers": {"content-type": media_type}}
+            yield {"content": files[media_type], "headers": {"content-type": media_type}}
         else:
             for example in content.get(
                 "examples", {"": {"value": content.get("example")}}
@@ -41,6 +46,11 @@ def example_requests(server, operation, model_id):
                 if DATASET_ID in text:
                     text = text.replace(DATASET_ID, add_dataset(server)["id"])
                 yield {"content": text, "headers": {"content-type": media_type}}
+
+
+@cache
+def alias_with_a_log(server, model_id):
+    return Alias(server, model_id, id_column="customer_id").name
 
 
 def example_url(server, label, model_id):
@@ -59,7 +69,14 @@ def example_url(server, label, model_id):
     for parameter in required:
         if parameter["name"] not in values:
             values[parameter["name"]] = next(iter(parameter["examples"].values()))["value"]
-    if "{name}" in path:
+    if label in LOG_OPERATIONS:
+        values |= {"name": alias_with_a_log(server, trained_id), "id": 7}
+        rows = [SCORING_ROWS[0] | {"customer_id": 7, "churn": "no"}]
+        server.predict(values["name"], rows)
+        body(Alias(server, name=values["name"]).tell(rows))
+    elif "{name}" in path:
+        # One example turns the log on.
+        values["name"] += f"-{method}"
         for target in (imported(server), model_id):
             body(server.client.put(f"/aliases/{values['name']}", json={"model_id": target}))
     query = "&".join(f"{p['name']}={values[p['name']]}" for p in required if p["in"] == "query")

@@ -198,3 +198,29 @@ def test_a_rollback_from_a_model_is_safe_to_repeat(server):
         for _ in "12"
     )
     assert (body(first)["model_id"], problem(again, 409)["code"]) == (old, "alias_moved")
+
+
+def test_a_dataset_is_one_table_however_callers_wrote_their_rows(server):
+    history = [
+        {"day": f"2025-03-{day:02}", "rate": day % 5 + 0.5, "sold": day * 2 + day % 5}
+        for day in range(1, 29)
+    ]
+    columns = {"day": {"kind": "date"}}
+    model = server.train(algorithm="linear", target="sold", rows=history, columns=columns)
+    alias, client = Alias(server, model["id"]), server.client
+    assert problem(client.post(f"{alias.path}/dataset"))["code"] == "no_rows"
+    retried = {"order_id": 1, "day": "2025-04-02", "rate": 1.25, "sold": "unknown"}
+    server.predict(alias.name, [retried, retried, retried | {"order_id": 9}])
+    file = "Order_ID;Day;RATE\n2;03/04/2025;1.200\n3;04/04/2025;none\n"
+    read = {"decimal": ",", "date_format": "%d/%m/%Y", "missing_values": "none"}
+    body(client.post(f"/models/{alias.name}/predict", content=file, headers=CSV, params=read))
+    body(alias.tell([{"order_id": at, "sold": 10 * at} for at in (1, 2, 3)]))
+
+    dataset = body(client.post(f"{alias.path}/dataset"), 201)
+    upload = server.data_dir / "datasets" / f"{dataset['id']}.upload"
+    assert list(map(json.loads, upload.read_text().splitlines())) == [
+        {"order_id": 1, "day": "2025-04-02", "rate": 1.25, "sold": 10},
+        {"order_id": "2", "day": "2025-04-03", "rate": 1200, "sold": 20},
+        {"order_id": "3", "day": "2025-04-04", "rate": None, "sold": 30},
+    ]
+    assert {own["name"]: own["type"] for own in dataset["columns"]}["rate"] == "number"

@@ -108,9 +108,9 @@ class Call(ABC):
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         """With `on_loop`, this raises TooHeavyForTheLoop instead of doing long work."""
 
+    @abstractmethod
     def rows_as_sent(self, array_columns: Sequence[str], on_loop: bool) -> SentRows:
         """Every column of each row, for a log. `answer` is left to refuse a malformed row."""
-        raise NotImplementedError
 
 
 def dump_json(document: object) -> bytes:

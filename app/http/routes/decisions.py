@@ -1,6 +1,8 @@
 """The routes for an alias's log: its decisions, their outcomes, and what those show."""
 
 import asyncio
+import pathlib
+from codecs import BOM_UTF8
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
@@ -38,6 +40,8 @@ async def _hide_id(request: Request) -> None:
 
 
 _BY_ID = [Depends(_hide_id)]
+_WITH_SLASHES = "/predictions/{id:path}"
+"""An ID may have a slash, which is no longer escaped by the time that a path is routed."""
 
 
 class OutcomesForm(FileForm):
@@ -52,7 +56,8 @@ _FORM = request_body(OutcomesForm, media_type="multipart/form-data")
 _OUTCOMES["requestBody"]["content"] |= _FORM["requestBody"]["content"]
 
 
-@router.get("/predictions/{id:path}", summary="Find an ID's decisions", dependencies=_BY_ID)
+@router.get(_WITH_SLASHES, include_in_schema=False, dependencies=_BY_ID)
+@router.get("/predictions/{id}", summary="Find an ID's decisions", dependencies=_BY_ID)
 async def read_decisions(
     name: AliasName,
     row_id: RowId,
@@ -65,9 +70,8 @@ async def read_decisions(
     return Page[Decision](items=items, total=total, limit=limit, offset=offset)
 
 
-@router.delete(
-    "/predictions/{id:path}", summary="Erase an ID", status_code=204, dependencies=_BY_ID
-)
+@router.delete(_WITH_SLASHES, include_in_schema=False, status_code=204, dependencies=_BY_ID)
+@router.delete("/predictions/{id}", summary="Erase an ID", status_code=204, dependencies=_BY_ID)
 async def erase_decisions(name: AliasName, row_id: RowId, context: ContextDep) -> None:
     """Erases its rows and its outcome, if it has any. Datasets that were made earlier keep them."""
     await decisions.erase(context, name, row_id)
@@ -98,7 +102,7 @@ async def add_outcomes(
                 read = validated(ReadOptions, given)
             return await outcomes.add_from_file(context, name, upload, read)
         body = await receive_file(request, folder)
-        if is_csv(headers):
+        if is_csv(headers) or not _may_be_an_object(body):
             return await outcomes.add_from_file(context, name, Upload(body, "", ""), read)
         if body.stat().st_size > settings.max_body_bytes:
             detail = (
@@ -107,6 +111,12 @@ async def add_outcomes(
             )
             raise Refusal(413, "body_too_large", detail)
         return await outcomes.add_from_json(context, name, body, read)
+
+
+def _may_be_an_object(body: pathlib.Path) -> bool:
+    """`curl -d` calls any body a form, so only the body itself can say."""
+    with body.open("rb") as file:
+        return file.read(1_000).removeprefix(BOM_UTF8).lstrip()[:1] in b"{"
 
 
 @router.get(
