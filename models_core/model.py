@@ -111,6 +111,7 @@ class Model(Record):
             imported=bool(self.imported or (self.metrics.train and self.convergence)),
             prior=len(self.prior) == (len(classes or [None]) if is_measured else 0)
             and (classes is None or all(0 <= share <= 1 for share in self.prior)),
+            joint=bool(self.predictor.joint) == bool(self.smoothing and self.smoothing.joint),
             reference=self.reference is None
             or (self.predictor.has_averages and self.reference.fits(self.predictor)),
             diagnostics=drawn is None

@@ -164,7 +164,7 @@ def _boundary_plots(sample: PlottedRows, found: Effects) -> Iterator[Drawing]:
     if text_inputs(sample.predictor.inputs):
         return
     # A date moves the score by the day and the hour, which is too fine for a grid to show.
-    ranked = [effect for effect in ranking.in_order(found) if effect.kind not in ("date", "pair")]
+    ranked = [own for own in ranking.in_order(found) if own.kind not in ("date", "pair", "joint")]
     if ranked:
         yield partial(boundary, sample, [effect.columns[0] for effect in ranked[:2]])
 

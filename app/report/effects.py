@@ -79,13 +79,15 @@ def draw_series(
 
 
 def worth_drawing(model: Model, effects: Effects) -> list[Effect]:
-    """Every effect but text and straight lines, of which the ranking tells all."""
+    """Every effect but text, the joint term and straight lines, of which the ranking tells all."""
     transform = model.spec.transform
     numbers_bend = transform.degree > 1 or transform.kernel is not None
     return [
         effect
         for effect in ranking.in_order(effects)
-        if effect.importance and effect.words is None and (effect.kind != "number" or numbers_bend)
+        if effect.importance
+        and (effect.curves or effect.table)
+        and (effect.kind != "number" or numbers_bend)
     ]
 
 

@@ -70,6 +70,8 @@ def ranks(effects: Effects, classes: Sequence[Label] | None) -> list[Rank]:
 
 def name_of(effect: Effect) -> str:
     """The column's name, or a pair's two."""
+    if effect.joint:
+        return "Joint term"
     if effect.table is None:
         return effect.columns[0]
     return " × ".join(map(axis_name, effect.columns, effect.table.axes))
@@ -113,6 +115,8 @@ def _direction(effect: Effect, classes: Sequence[Label] | None, is_additive: boo
         return "No effect."
     if effect.least_importance == 0:
         return "Unclear: it may be chance, or overlap with another feature."
+    if effect.joint:
+        return "What the features add only together. See below."
     if effect.table:
         return "The effect of each depends on the other."
     if not effect.curves:
