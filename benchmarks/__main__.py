@@ -10,6 +10,7 @@ NAMES = [
     "ingest",
     "client",
     "accuracy",
+    "accuracy.scale",
     "selection",
     "text",
     "large_upload",
