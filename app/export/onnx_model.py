@@ -17,9 +17,8 @@ from models_core.columns.base import UNSEEN, Input
 from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
 from models_core.columns.number import NumericInput
-from models_core.joint import Condition
 from models_core.predictor import KernelMap, Predictor, Term
-from models_core.scoring.joint import JointScorer, bounds_of
+from models_core.scoring.joint import JointScorer
 from models_core.scoring.scorer import Scorer
 from models_core.table import Label
 from models_core.writer import Operator
@@ -242,32 +241,29 @@ def _joint_term(
         similarities = graph.apply("Mul", graph.apply("Add", distances, 1.0), decays)
         parts.append(graph.apply("MatMul", similarities, joint.weights.T))
     if joint.rules:
-        holds = [
-            writer.as_column(_holds(graph, own, variable(joint.places[own.column], own.part)))
-            for own in joint.conditions
-        ]
-        parts.append(
-            graph.apply("MatMul", _products(graph, holds, joint.rules), joint.rule_values.T)
-        )
+        tested = [variable(joint.places[own.column], own.part) for own in joint.conditions]
+        applies = _products(graph, [_conditions(writer, tested, joint.bounds)], joint.rules)
+        parts.append(graph.apply("MatMul", applies, joint.rule_values.T))
     return parts
 
 
-def _holds(graph: Graph, condition: Condition, variable: str) -> str:
-    """1 or 0 for each row."""
-    apply, (low, high, inside_passes, blank_passes) = graph.apply, bounds_of(condition)
-    value = apply("Cast", variable, to=TensorProto.DOUBLE)
-    is_inside = apply("And", apply("GreaterOrEqual", value, low), apply("Less", value, high))
-    holds = apply("Where", is_inside, float(inside_passes), float(not inside_passes))
-    return apply("Where", apply("IsNaN", value), float(blank_passes), holds)
+def _conditions(writer: OnnxWriter, tested: Sequence[str], bounds: Floats) -> str:
+    """Rows × conditions: 1 where one holds, and otherwise 0. `tested` has each one's variable."""
+    apply, (low, high, inside_passes, blank_passes) = writer.graph.apply, bounds.T
+    places = {variable: at for at, variable in enumerate(dict.fromkeys(tested))}
+    columns = (writer.as_column(apply("Cast", own, to=TensorProto.DOUBLE)) for own in places)
+    values = apply("Gather", apply("Concat", *columns, axis=1), [*map(places.get, tested)], axis=1)
+    is_inside = apply("And", apply("GreaterOrEqual", values, low), apply("Less", values, high))
+    holds = apply("Where", is_inside, inside_passes, 1 - inside_passes)
+    return apply("Where", apply("IsNaN", values), blank_passes, holds)
 
 
 def _products(graph: Graph, columns: list[str], terms: list[Term]) -> str:
     # A last column of ones fills out the terms that have fewer factors than others.
     encoded = graph.apply("Pad", graph.apply("Concat", *columns, axis=1), [0, 0, 0, 1], 1.0)
-    ones = len(columns)
     product = graph.apply("Gather", encoded, [term[0] for term in terms], axis=1)
     for depth in range(1, max(map(len, terms))):
-        factors = [term[depth] if depth < len(term) else ones for term in terms]
+        factors = [term[depth] if depth < len(term) else -1 for term in terms]
         product = graph.apply("Mul", product, graph.apply("Gather", encoded, factors, axis=1))
     return product
 

@@ -59,6 +59,8 @@ class JointScorer:
         self.rules = [[known.setdefault(c, len(known)) for c in r.conditions] for r in term.rules]
         """Each rule, as indices of `conditions`."""
         self.conditions = list(known)
+        self.bounds = np.array([*map(bounds_of, known)], dtype=np.float64).reshape(-1, 4)
+        """Conditions × `bounds_of`."""
         self.rule_values = (
             np.array([rule.values for rule in term.rules]).reshape(-1, scores).T.copy()
         )
@@ -72,7 +74,7 @@ class JointScorer:
             self.weights,
             encoder.numbers.stand_ins,
             np.array(tested, dtype=np.intp),
-            np.array([*map(bounds_of, known)], dtype=np.float64).reshape(-1, 4),
+            self.bounds,
             np.array(padded, dtype=np.intp).reshape(-1, MOST_CONDITIONS),
             self.rule_values,
         )

@@ -79,9 +79,9 @@ def _of_levels(axis: Axis) -> tuple[Axis, Floats]:
     shares = np.array(axis.shares)
     common = np.argsort(-shares, kind="stable")[:MOST_LEVELS]
     common = np.sort(common[shares[common] >= LEAST_LEVEL_SHARE])
-    slots = np.full(axis.size, len(common))
-    slots[common] = np.arange(len(common))
-    merged = Axis(groups=slots[axis.groups].tolist(), shares=np.bincount(slots, shares).tolist())
+    if not len(common):
+        return axis, np.empty(0)
+    merged = axis.keeping(common)
     return merged, np.eye(merged.size, len(common))
 
 
