@@ -60,3 +60,9 @@ def best_split(
             if gain > best * (1 + 1e-9):
                 best, best_variable, best_bin = gain, variable, at
     return best_variable, best_bin
+
+
+def warm_up() -> None:
+    """Compiles the loop, or loads it from the cache, before a job has to wait for that."""
+    bins, first = np.zeros((1, 1), np.uint8), np.zeros(1, np.intp)
+    best_split(bins, first, first, first == 0, bins[0], np.ones((1, 2)), 1.0, np.zeros((3, 2, 1)))
