@@ -24,12 +24,14 @@ from models_core.fit.additive.passes import EllpackBlock
 from models_core.fit.additive.terms import Located, Term, components_of
 from models_core.fit.factors import damped_cholesky
 
+Folds = dict[int, tuple[int, ...]]
+
 QUARTERS, RUNS = 4, 48
 """The rows are cut into quarters, and those into runs, whose errors are taken to be independent."""
-TIME_FOLDS = {2: (0, 1), 3: (0, 1, 2), 1: (2, 3), 0: (1, 2, 3)}
+TIME_FOLDS: Folds = {2: (0, 1), 3: (0, 1, 2), 1: (2, 3), 0: (1, 2, 3)}
 """For each quarter, those that predict it. The first two are predicted backwards, or else what
 happened only in the last would never be put to the test."""
-GROUP_FOLDS = {0: (1, 2, 3), 1: (0, 2, 3), 2: (0, 1, 3), 3: (0, 1, 2)}
+GROUP_FOLDS: Folds = {0: (1, 2, 3), 1: (0, 2, 3), 2: (0, 1, 3), 3: (0, 1, 2)}
 
 BROAD, MIDDLING = 4, 24
 """How many of a season's components make up its first two harmonics, and its first twelve."""
@@ -70,7 +72,7 @@ class Partition:
     """The rows of the sample in runs of time, or in sets of whole groups."""
 
     runs: Ints
-    folds: dict[int, tuple[int, ...]]
+    folds: Folds
     trust: float
     """A band's prior weight. A few groups bear out many a shape by chance, so theirs is 0."""
 
@@ -161,7 +163,9 @@ class _Bands:
         is_refitted = posterior.freedom > max(least, LEAST_FREEDOM * scores)
         # A line may have left all to its curve, and must be free to take it back.
         is_refitted[[run.start for run in fitted.runs]] = True
-        self.subspace = Subspace(terms, [own > 0 for own in fitted.scatter(1.0 * is_refitted)])
+        self.subspace = Subspace(
+            terms, [own > 0 for own in fitted.scatter(is_refitted.astype(float))]
+        )
         self.order = np.argsort(self.labels[is_refitted], kind="stable")
         self.places = np.flatnonzero(is_refitted)[self.order]
         """Of the refitted components, in the bands' order, among all the fitted ones."""

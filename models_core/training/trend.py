@@ -80,7 +80,7 @@ def _cell_sums(
     """For each grid, (gradient, curvature, weight) × cells × scores. A row is in its nearest."""
     found = layout.derivatives(values, layout.entries(rows))
     by_row = np.vstack([*found, np.ones_like(found.weight)]) * rows.weight
-    sums = []
+    sums: list[Floats] = []
     for grid in grids:
         cells, is_present = np.zeros(len(rows.target), np.intp), np.full(len(rows.target), True)
         for marginal in grid:
@@ -88,7 +88,7 @@ def _cell_sums(
             cells = cells * marginal.axis.size + np.where(shares[-1] > 0.5, slots[-1], slots[0])
             is_present &= shares.sum(axis=0) > 0.5
         size = math.prod(marginal.axis.size for marginal in grid)
-        by_cell = np.array([np.bincount(cells, own * is_present, size) for own in by_row])
+        by_cell = np.array([np.bincount(cells, own * is_present, size) for own in by_row], float)
         sums.append(by_cell.reshape(3, -1, size).swapaxes(1, 2))
     return sums
 
