@@ -23,8 +23,8 @@ from models_core.errors import Notice, listing, quote
 from models_core.features.rows import Rows
 from models_core.fit.additive.fitter import AdditiveFitter
 from models_core.fit.additive.results import describe_terms, plain_errors, smooth_terms
-from models_core.fit.additive.search import TermPlan
-from models_core.fit.additive.terms import Located, Term, variables_of
+from models_core.fit.additive.search import TermPlan, settle
+from models_core.fit.additive.terms import Located, Term, line_term, variables_of
 from models_core.fit.base import Fit, Inference
 from models_core.predictor import Pair, Predictor
 from models_core.records import Convergence, Smoothing, SmoothTerm
@@ -37,6 +37,9 @@ from models_core.training.shrinkage import Partition, shrink
 from models_core.training.trend import Outlook, outlooks
 
 LEAST_JUDGED_ROWS = 20
+BRIEF_DAYS = 350
+SLIGHT_TREND, RULING_TREND = 0.1, 4.0
+"""The variance of a brief trend, over its season's."""
 NOTABLY_SHRUNK = 0.75
 """A term is named if it keeps less than this share of its degrees of freedom."""
 RECENT = 0.1
@@ -76,6 +79,7 @@ def learn_additive(
         training.rows = training.rows.derive(episodes)
         training.sample = training.sample.derive(episodes)
         fitter = training.own_effects(plan)
+    simplified = _simplify_brief_trend(training, fitter)
     training.complete(plan, fitter)
     shrunk = list(_shrink(training, fitter))
     predictor, outlook = _with_outlook(training, fitter, training.rows)
@@ -89,7 +93,7 @@ def learn_additive(
         inference=_inference(training, fitter, predictor) if infer else None,
         no_inference_reason=SHRUNK,
     )
-    choices = [*describe_terms(fitter, training.variables), *shrunk, *outlook]
+    choices = [*describe_terms(fitter, training.variables), *shrunk, *simplified, *outlook]
     if data.spec.transform.auto and data.spec.family.link == "identity":
         choices.insert(0, LINK_CHOICES[predictor.link])
     choices += training.weighing.in_words()
@@ -111,6 +115,39 @@ def _trend_of(training: AdditiveProblem) -> int | None:
         if column.name == training.data.spec.validation.time:
             return at if column.is_smooth and not column.direction else None
     return None
+
+
+def _simplify_brief_trend(training: AdditiveProblem, fitter: AdditiveFitter) -> list[str]:
+    """In under a year, a trend and a season can cancel on the rows and then part in the forecast.
+
+    So unless the trend is by far the larger it becomes a line, and a slight one is left out.
+    """
+    at = _trend_of(training)
+    if at is None or not training.data.spec.transform.auto:
+        return []
+    column, own = training.variables[at].column, {}
+    for term in fitter.terms[1:]:
+        if not term.is_pair and training.variables[term.marginals[0].index].column is column:
+            own[term.marginals[0].axis.part] = term
+    if (
+        not {"trend", "season"} <= own.keys()
+        or np.ptp(training.variables[at].axis.knots) > BRIEF_DAYS
+    ):
+        return []
+    trend, season = (
+        np.sum(own[part].marginals[0].axis.shares @ own[part].table() ** 2)
+        for part in ("trend", "season")
+    )
+    if trend >= RULING_TREND * season:
+        return []
+    term, outcome = own["trend"], "left out"
+    fitter.terms.remove(term)
+    if trend > SLIGHT_TREND * season:
+        fitter.add(line_term(term.marginals[0], float(trend)))
+        outcome = "a straight line"
+    with fitter.on(training.sample):
+        settle(fitter)
+    return [f"The trend in {quote(column.name)} is {outcome}, as under a year was seen."]
 
 
 def _sample_of(training: AdditiveProblem) -> Located:
