@@ -31,6 +31,7 @@ from models_core.records import Convergence, Smoothing, SmoothTerm
 from models_core.training.additive import AdditiveProblem
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.episodes import Episodes, find_episodes
+from models_core.training.joint import with_joint_term
 from models_core.training.problem import PartitionFit
 from models_core.training.progress import ProgressRange
 from models_core.training.shrinkage import Partition, shrink
@@ -105,7 +106,10 @@ def learn_additive(
         terms = list(_with_errors_ahead(terms, fitter, predictor))
     smoothing = Smoothing(terms=terms, freedom=round(fitter.freedom, 2), choices=choices)
     fitted_inputs = replace(fitted_inputs, inputs=predictor.inputs)
-    return PartitionFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
+    additive = PartitionFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
+    return with_joint_term(
+        additive, training, fitter, lambda rows: _with_outlook(training, fitter, rows)[0]
+    )
 
 
 def _trend_of(training: AdditiveProblem) -> int | None:
