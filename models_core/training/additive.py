@@ -24,9 +24,6 @@ from models_core.fit.additive.evidence import (
 )
 from models_core.fit.additive.fitter import AdditiveFitter
 from models_core.fit.additive.results import (
-    Continuation,
-    TrendForm,
-    continued,
     extrapolated,
     tables_of,
     weights_of,
@@ -104,8 +101,8 @@ class AdditiveProblem:
         self.inputs = with_common_blanks(self.inputs, self.observations)
         self.variables = variables_of(self.inputs)
 
-    def plan(self, time: str | None = None, form: TrendForm = "curve") -> TermPlan:
-        """`form` is that of the trend in the column `time`."""
+    def plan(self) -> TermPlan:
+        """The terms that the request and the limits allow."""
         spec = self.data.spec
         is_between = [bool(fractions.any()) for fractions in self._drawn.fraction]
         marginals = [
@@ -114,12 +111,6 @@ class AdditiveProblem:
             for at, v in enumerate(self.variables)
             if v.axis.size > 1
         ]
-        trend = next(
-            (marginal for marginal in marginals if marginal.index == self._first_variable(time)),
-            None,
-        )
-        if form == "none":
-            marginals = [marginal for marginal in marginals if marginal is not trend]
         by_name: dict[str, list[Marginal]] = {}
         for marginal in marginals:
             by_name.setdefault(self.variables[marginal.index].column.name, []).append(marginal)
@@ -136,17 +127,11 @@ class AdditiveProblem:
             chooses_pairs=self.may_choose,
             most_slots=self.data.limits.terms,
             rows=self.count,
-            straight=trend if form == "line" and trend and len(trend.axis.knots) > 1 else None,
             is_weighted=spec.weight is not None,
         )
 
-    def _first_variable(self, name: str | None) -> int | None:
-        return next((at for at, v in enumerate(self.variables) if v.column.name == name), None)
-
-    def predictor(
-        self, fitter: AdditiveFitter, time: str | None = None, continuation: Continuation = "hold"
-    ) -> Predictor:
-        """`continuation` is how the trend in the column `time` runs on past the data."""
+    def predictor(self, fitter: AdditiveFitter, time: str | None = None) -> Predictor:
+        """The curve of the column `time` ends with the data, for `forecast.py` to carry on."""
         tables, link = tables_of(fitter, self.variables), fitter.loss.link
         inputs = {column.name: column for column in self.inputs}
         # A log link that the fit chose makes a line exponential growth, which seldom lasts.
@@ -157,15 +142,9 @@ class AdditiveProblem:
                 tables.own[at] = with_tame_levels(variable, tables.own[at], self.observations)
             if isinstance(column, CategoryInput) and column.is_packed:
                 inputs[column.name] = column.with_weights(tables.own[at][1:] - tables.own[at][0])
-            if at == self._first_variable(time):
-                axis, tables.own[at] = continued(axis, tables.own[at], continuation)
-            elif column.is_smooth and extrapolates and not axis.part:
+            if column.is_smooth and extrapolates and not axis.part and column.name != time:
                 axis, tables.own[at] = extrapolated(axis, tables.own[at])
-            else:
-                continue
-            inputs[column.name] = cast(SmoothInput, column).with_axes(
-                [axis, *column.own_axes()[1:]]
-            )
+                inputs[column.name] = cast(SmoothInput, column).with_axes([axis])
         intercepts, coefficients = weights_of([*inputs.values()], tables)
         return Predictor(
             inputs=[*inputs.values()],

@@ -7,7 +7,7 @@ and each step is the nearest point that meets them, in the metric of the Hessian
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import cast
 
 import numpy as np
 from scipy import linalg, optimize
@@ -25,29 +25,9 @@ from models_core.fit.solvers import MAX_BACKTRACKS, line_search
 from models_core.predictor import Pair
 from models_core.records import SmoothTerm
 
-TrendForm = Literal["curve", "line", "none"]
-Continuation = Literal["hold", "recent", "slope"]
-
-RECENT_SHARE = 0.25
-"""Of the training period: the stretch whose average level is carried on. A slope is that
-of the later half."""
-HORIZON = 0.5
-"""A trend's slope runs on for this share of the training period, and then stays level."""
-
 LEAST_STRAIGHT_KNOTS = 3
 STRAIGHTNESS = 0.98
 """A curve is straight if a line has this share of its variance over the knots."""
-
-FORM_WORDS: dict[TrendForm, str] = {
-    "curve": "free to bend",
-    "line": "a straight line",
-    "none": "left out",
-}
-CONTINUATION_WORDS: dict[Continuation, str] = {
-    "hold": "holds its last level",
-    "recent": "returns to its recent average",
-    "slope": "keeps its slope for half as long again, and then stays level",
-}
 
 MOST_STEPS = 8
 MOST_CUTS = 30
@@ -56,24 +36,6 @@ SLACK = 1e-9
 NO_EFFECT = 0.3
 """A term with fewer degrees of freedom for each score has all but shrunk away."""
 STRAIGHT = 1.5
-
-
-def continued(axis: Axis, table: Floats, how: Continuation) -> tuple[Axis, Floats]:
-    """The axis and its slots × scores, with a knot in the future if the trend is to move."""
-    count = len(axis.knots)
-    if how == "hold" or count < 3:
-        return axis, table
-    knots, values = np.array(axis.knots), table[:count]
-    period = knots[-1] - knots[0]
-    if how == "recent":
-        is_recent = knots >= knots[-1] - RECENT_SHARE * period
-        ahead, value = period / count, values[is_recent].mean(axis=0)
-    else:
-        later = slice(count // 2, None)
-        along = (knots[later] - knots[later].mean()) / period
-        ahead = HORIZON * period
-        value = values[-1] + HORIZON * (along @ values[later]) / (along @ along)
-    return _with_knot(axis, table, count, knots[-1] + ahead, value)
 
 
 def extrapolated(axis: Axis, table: Floats) -> tuple[Axis, Floats]:

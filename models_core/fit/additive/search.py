@@ -23,7 +23,6 @@ from models_core.fit.additive.terms import (
     Term,
     Variable,
     components_of,
-    line_term,
     pair_term,
     plain_term,
     smooth_term,
@@ -122,8 +121,6 @@ class TermPlan:
     most_slots: int
     rows: int
     """How many the final fit will have."""
-    straight: Marginal | None = None
-    """A trend in time that may only be a line, and is in no pair."""
     is_weighted: bool = False
     """Then a level's share is no count of rows, and may even give its rows' targets away."""
 
@@ -169,8 +166,6 @@ def settle(fitter: AdditiveFitter) -> None:
 
 def _own_term(plan: TermPlan, marginal: Marginal, variance: float, unit: float) -> Term:
     strength = plan.plain_strength
-    if marginal is plan.straight:
-        return line_term(marginal, variance)
     if plan.variables[marginal.index].column.is_smooth or strength is None:
         return smooth_term(marginal, variance)
     if strength:
@@ -206,7 +201,7 @@ def _screened(plan: TermPlan, fitter: AdditiveFitter) -> list[Marginal]:
     tables = {term.marginals[0]: term.table() for term in own}
     tables = {m: table for m, table in tables.items() if m.axis is m.own_axis}
     tables |= {t.marginal: t.table() for t in fitter.levels if _has_common_levels(t.marginal)}
-    marginals = [marginal for marginal in tables if marginal is not plan.straight]
+    marginals = list(tables)
     most = max(int(MOST_SCREENED / math.sqrt(fitter.loss.score_count)), 10)
     sizes = [np.sum(marginal.axis.shares @ tables[marginal] ** 2) for marginal in marginals]
     chosen = [marginals[at] for at in np.argsort(sizes, kind="stable")[-most:]]
@@ -257,6 +252,9 @@ def _pair(first: Marginal, second: Marginal, variance: float, slots: int) -> Ter
 
     def fitted(marginal: Marginal, other: Marginal) -> Marginal:
         if {marginal.axis.part, other.axis.part} == {"season", "weekday"}:
+            return marginal.coarsened(LONGEST_SIDE)
+        if slots == PAIR_SLOTS and marginal.axis.groups and other.axis.part == "trend":
+            # Each series of a panel needs a latest level of its own.
             return marginal.coarsened(LONGEST_SIDE)
         most = max(math.isqrt(slots), slots // other.axis.size)
         return marginal.coarsened(min(most, LONGEST_SIDE))

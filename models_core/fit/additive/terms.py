@@ -50,6 +50,10 @@ LEAST_LOG_VARIANCE = -600.0
 
 FIRST_WIGGLE = 0.4
 """The variance from which a wiggly part starts, as a share of its line's."""
+SEASON_WAVES = 24
+"""The components of a season's first twelve harmonics."""
+FIRST_DETAIL = 4.0
+"""As `FIRST_WIGGLE`, for the rest. From a low start, a holiday of one day would pass for noise."""
 
 
 @dataclass(frozen=True)
@@ -411,6 +415,15 @@ def smooth_term(marginal: Marginal, variance: float) -> Term:
         shapes = standardised_indicators(axis)
         return Term((marginal,), shapes, [SlopePrior(variance)])
     wiggles = SpectralPrior(found.log_roughness[:, None], variance * FIRST_WIGGLE)
+    if axis.part == "season" and len(found.log_roughness) > 2 * SEASON_WAVES:
+        # Holidays are no tail of the year's waves, so the finer detail has a variance of its own.
+        waves, detail = np.split(found.log_roughness[:, None], [SEASON_WAVES])
+        middle = float(np.median(detail))
+        priors: list[Prior] = [
+            SpectralPrior(waves, variance * FIRST_WIGGLE),
+            SpectralPrior(detail - middle, variance * FIRST_DETAIL / np.exp(middle)),
+        ]
+        return Term((marginal,), found.shapes, priors)
     if len(axis.knots) < 3 or axis.part not in (None, "trend"):
         return Term((marginal,), found.shapes, [wiggles])
     shapes = np.hstack([standardised_line(axis), found.shapes])
