@@ -141,6 +141,21 @@ def test_a_monotone_curve_stays_so_beside_many_levels():
     assert rmse(predictions(model, table), truth) < 0.65
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("validation", [{"time": "day"}, {"group": "batch"}])
+def test_levels_last_under_a_split_by_time_or_group_and_beside_the_joint_term(validation):
+    def dated(seed):
+        table, truth = orders(6_000, seed=seed)
+        days = np.datetime64("2021-01-01") + np.arange(6_000) // 10 + 600 * seed
+        return table | {"day": days.astype(str).tolist(), "batch": np.arange(6_000) % 50}, truth
+
+    (table, _), (later, truth) = dated(0), dated(1)
+    model = auto(table, transform={"auto": True, "joint": True}, validation=validation)
+    assert model.predictor.joint is None
+    # Four rows a level leave an error of 0.45, and none would leave 0.8.
+    assert rmse(predictions(model, later), truth) < 0.5
+
+
 def test_wide_categories_are_packed_to_stay_within_the_limit_on_terms():
     table, truth = orders(2_000, levels=200)
     spec = spec_of("linear", **AUTO | NO_TEST)
