@@ -23,7 +23,7 @@ CHECKED_ROWS = 200
 class Importing(Datasets):
     def import_model(
         self,
-        model: Any,
+        export: Any,
         name: str | None = None,
         *,
         data: Any = None,
@@ -35,7 +35,7 @@ class Importing(Datasets):
     ) -> ModelInfo:
         """Registers a model that was fitted by scikit-learn, statsmodels or glum.
 
-        The server's answers are first checked against the object's own. `model` may also be a
+        The server's answers are first checked against the object's own. `export` may also be a
         mapping of coefficients, or a JSON export as bytes or a file.
 
         `data` is a table, a file or a stored dataset. It gives averages for `explain` and a drift
@@ -44,21 +44,21 @@ class Importing(Datasets):
         """
         labels = {"name": name, "tag": tag_parameters(tags)}
         roles = Roles(target if isinstance(target, str) else None, exposure, offset)
-        if isinstance(model, bytes | str | PathLike):
+        if isinstance(export, bytes | str | PathLike):
             if data is not None or target is not None or held_out or roles != Roles():
                 raise TypeError("A file is imported as it is. Give only `name` and `tags` with it.")
-            content = model if isinstance(model, bytes) else Path(model).read_bytes()
+            content = export if isinstance(export, bytes) else Path(export).read_bytes()
             return self._import(content, labels)
         values = None if isinstance(target, str) else target
         target_name = roles.target or getattr(values, "name", None)
         named = {"target": target_name} if target_name and isinstance(target_name, str) else {}
-        if isinstance(model, Mapping):
+        if isinstance(export, Mapping):
             if exposure or offset:
                 raise TypeError("With coefficients, `exposure` is one of the mapping's own fields.")
-            body = {**model, **named}
+            body = {**export, **named}
             data = _labelled(data, body.get("features"), body.get("target", "y"), values)
         else:
-            conversion = _convert(model, data, roles)
+            conversion = _convert(export, data, roles)
             names = [column.name for column in conversion.columns]
             unnamed = _unused_name([*names, *_names(data)])
             conversion.fields = {"target": unnamed} | conversion.fields | named
