@@ -99,7 +99,7 @@ class InProcess:
     """The same training without a server, which is quicker to start and to profile."""
 
     def train(self, task, **fields):
-        spec = Spec(algorithm=task.algorithm, target=task.target, **AUTO, **fields)
+        spec = Spec(algorithm=task.algorithm, target=task.target, **AUTO | fields)
         table = _table(task.train)
         types = dict.fromkeys(table.names, "number") | dict.fromkeys(table.coded, "text")
         profiles = [_profile(name, kind) for name, kind in (types | {"date": "date"}).items()]
@@ -112,9 +112,8 @@ class InProcess:
         return np.array(scorer.probability(table) if task.classes else scorer.predict(table))
 
     def intervals(self, task, model):
-        scorer = model.scorer()
         with suppress(DataError):
-            return scorer.intervals(scorer.scores(_table(task.test)), COVERAGE)
+            return model.scorer().intervals(_table(task.test), COVERAGE)
         return NO_INTERVAL
 
 
@@ -128,14 +127,14 @@ def _profile(name, kind):
 
 def measure(runner, task, peers, options):
     """The table's loss, and its four measures. One that does not apply is NaN."""
-    stated = {"validation": {"time": "date"}} if options.state_time else {}
-    model, reported, seconds = runner.train(task, **stated)
+    transform = {"auto": True, "joint": options.joint}
+    model, reported, seconds = runner.train(task, transform=transform)
     loss, inside, slower = task.loss(runner.answers(task, model)), np.nan, np.nan
     if not task.classes:
         low, high = runner.intervals(task, model).T
         inside = task.test[task.target].between(low, high).mean()
     if not options.untimed:
-        slower = seconds / runner.train(task, validation={"random": True})[2]
+        slower = seconds / runner.train(task, transform=transform, validation={"random": True})[2]
     return (
         loss,
         loss / min(peers),
@@ -171,7 +170,7 @@ def main():
     parser.add_argument("--only", nargs="+", help="these tables alone")
     parser.add_argument("--in-process", action="store_true", help="without a server")
     parser.add_argument("--untimed", action="store_true", help="without the random split")
-    parser.add_argument("--state-time", action="store_true", help="with `validation.time`")
+    parser.add_argument("--joint", action="store_true", help="with `transform.joint`")
     parser.add_argument("--peers", type=Path, help="a JSON file that keeps the peers' losses")
     options = parser.parse_args()
     print(hardware(), "\n")
