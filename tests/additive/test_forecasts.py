@@ -85,7 +85,7 @@ def test_one_spike_is_no_season(year):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("years", [4])
+@pytest.mark.parametrize("years", [2, 4])
 def test_a_peak_of_every_year_stays_beside_a_wave_and_a_spike(years):
     day = np.arange((years + 1) * YEAR)
     truth = 100 + 20 * np.sin(day / YEAR * 2 * np.pi)
