@@ -98,7 +98,7 @@ def train(
     if target_kind:
         _state(fields, ("columns", fields["target"], "kind"), target_kind.value)
     with terminal.connected(url, key) as client:
-        terminal.show_model(terminal.train_with_progress(client, file, fields), client.url)
+        terminal.show_model(client, terminal.train_with_progress(client, file, fields))
 
 
 def predict(

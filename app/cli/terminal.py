@@ -25,6 +25,7 @@ from linserve.replies import (
     Comparison,
     DatasetInfo,
     Drift,
+    Effect,
     Evaluation,
     ModelInfo,
     Monitor,
@@ -108,7 +109,7 @@ def train_with_progress(client: Client, file: Path | None, request: dict[str, An
             raise
 
 
-def show_model(model: ModelInfo, url: str) -> None:
+def show_model(client: Client, model: ModelInfo) -> None:
     say(f"Model {model.id} is ready.")
     if model.metrics and model.metrics.train:
         rows = wording.count(model.metrics.train.rows, "row")
@@ -118,10 +119,14 @@ def show_model(model: ModelInfo, url: str) -> None:
         if model.parent_id:
             say(f"It was trained like model {model.parent_id}.")
         _show_quality(model, Metrics.model_validate(model.metrics.model_dump(), extra="ignore"))
-    _show_coefficients(model.parameters or [])
+    if model.spec and model.spec["transform"]["auto"]:
+        # The first coefficients would be little but the knots of one curve.
+        _show_effects(client.effects(model).effects)
+    else:
+        _show_coefficients(model.parameters or [])
     show_warnings(model.warnings, err=False)
     say()
-    say(f"Report:  {url}/models/{model.id}/report")
+    say(f"Report:  {client.url}/models/{model.id}/report")
     say(f"Predict: linserve predict {model.id} FILE")
 
 
@@ -298,6 +303,23 @@ def _show_quality(model: ModelInfo, metrics: Metrics) -> None:
     measures = wording.measures(metrics, model.classes)
     rows = [[measure.name, measure.test, measure.baseline, measure.train] for measure in measures]
     show_table([["", "Test", "Baseline", "Train"], *rows])
+
+
+def _show_effects(effects: list[Effect]) -> None:
+    total = sum(effect.importance for effect in effects) or 1
+    rows = [
+        [
+            "(joint term)"
+            if each.kind == "joint"
+            else f"{' and '.join(each.columns)} ({each.kind})",
+            wording.percent(each.importance / total),
+        ]
+        for each in effects[:MOST_TERMS]
+    ]
+    if rows:
+        show_table([["Effect of", "Importance"], *rows])
+    if len(effects) > MOST_TERMS:
+        say(f"  ... and {wording.count(len(effects) - MOST_TERMS, 'more effect')}")
 
 
 def _show_coefficients(parameters: list[Parameters]) -> None:

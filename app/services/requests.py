@@ -37,7 +37,7 @@ def _check_tag_names(tags: dict[str, str]) -> dict[str, str]:
     return tags
 
 
-DatasetIds = Annotated[list[Name], Field(min_length=1, max_length=MOST_DATASETS, fail_fast=True)]
+DatasetIds = Annotated[list[Name], Field(fail_fast=True)]
 LabelText = Annotated[str, Field(max_length=NAME_LENGTH)]
 Tags = Annotated[
     dict[str, LabelText],
@@ -133,7 +133,7 @@ class TrainingRequest(NamedSpec):
     y: list[Cell] | None = None
     """The target of each row of `X`."""
     dataset_id: Name | DatasetIds | None = None
-    """From `POST /datasets`. Those of a list are trained on as one table."""
+    """From `POST /datasets`. Those of a list, of up to 100, are trained on as one table."""
 
     @property
     def dataset_ids(self) -> list[str]:
@@ -160,6 +160,8 @@ class TrainingRequest(NamedSpec):
                 "Give the data in one way: `rows` and `target`, or `X` and `y`, or `dataset_id` "
                 f"and `target`. This request has {found}"
             )
+        if self.dataset_id is not None and not 0 < len(self.dataset_ids) <= MOST_DATASETS:
+            raise ValueError(f"`dataset_id` must list from 1 to {MOST_DATASETS} datasets")
         if self.X is None and self.target is None and self.like is None:
             raise ValueError(_NO_TARGET)
         if self.X is not None and self.target not in (None, "y"):

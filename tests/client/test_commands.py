@@ -209,6 +209,7 @@ def test_train_needs_only_a_target_and_asks_about_grades(server, client, tmp_pat
     model = client.model(model_id(output))
     assert (model.algorithm, model.spec["validation"]["random"]) == ("linear", True)
     assert "tested on rows drawn at random" in output
+    assert re.search(r"x \(curve\) +\d+\.?\d*%", output)
 
     scored = run("predict", model.id, file, "--quantile=0.1", "--quantile=0.9", url=server.url)
     first = next(csv.DictReader(scored.stdout.splitlines()))

@@ -117,7 +117,7 @@ def test_columns_that_cannot_be_one_are_named(server):
     assert "'y', which dataset 2" in refusal(server, numbers, "x,w\n1,2\n")["detail"]
     assert "no column in common" in refusal(server, numbers, "a,b\n1,2\n")["detail"]
     assert "twice" in refusal(server, numbers, numbers)["detail"]
-    assert "`dataset_id" in refusal(server)["detail"]
+    assert "from 1 to 100" in refusal(server)["detail"]
 
 
 def test_renamed_levels_and_percentages_are_warned_of(server):
