@@ -13,6 +13,7 @@ from app.logs import log
 from app.settings import Settings
 from app.tables.store.ingest import ingest_rows
 from models_core.fit.compiled.passes import warm_ups
+from models_core.fit.joint import loops as joint_loops
 from models_core.scoring.scorer import load_kernel
 from models_core.spec import Spec, Transform
 
@@ -53,7 +54,7 @@ class WarmUp:
     def compiling_steps(self) -> Steps:
         """Each takes seconds after an install, and until the compiler's cache is written."""
         fits = (partial(self._fit, spec) for spec in _COMPILED_FITS)
-        return deque([*fits, *warm_ups()])
+        return deque([*fits, *warm_ups(), joint_loops.warm_up])
 
     def _fit(self, spec: Spec) -> None:
         try:
