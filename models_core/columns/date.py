@@ -29,7 +29,7 @@ from models_core.columns.curve import (
     rounded_knots,
     spread_knots,
 )
-from models_core.columns.date_calendar import Floor, Period, day_part
+from models_core.columns.date_calendar import Floor, Period, day_part, day_parts
 from models_core.columns.date_detection import FormatEvidence
 from models_core.columns.date_parsing import (
     ISO,
@@ -247,20 +247,21 @@ WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _LEAP_YEAR = date(2000, 1, 1)
 
 
-def _whole(number: float) -> float:
-    """NumPy is slow on one number, and `math.floor` refuses a blank."""
-    return number // 1
+@lru_cache(maxsize=1 << 13)
+def _parts_of_day(day: int, period: Period | None) -> dict[DatePart, float]:
+    return dict(day_parts(math.floor, day, period))
 
 
-@lru_cache(maxsize=1 << 14)
-def _part_of_one_day(part: DatePart, day: float, period: Period | None) -> float:
-    return float(day_part(part, _whole, day, period))
+@lru_cache(maxsize=1)
+def _parts_of_moment(days: float, clock: str, period: Period | None) -> dict[DatePart, float]:
+    """A request asks for each part of a cell in turn. NumPy would be slow on one number."""
+    shown = on_the_clock(math.floor, days) if clock == "written" else days
+    day = math.floor(shown)
+    return {**_parts_of_day(day, period), "hour": (shown - day) * 24}
 
 
 def _day_part(part: DatePart, floor: Floor, day: Any, period: Period | None) -> Any:
     """Many rows share a day, which is then worked out once."""
-    if floor is _whole:
-        return day if math.isnan(day) else _part_of_one_day(part, day, period)
     if floor is np.floor and day.size and np.ptp(day) < day.size:
         days = np.arange(day.min(), day.max() + 1)
         return day_part(part, floor, days, period)[(day - days[0]).astype(np.intp)]
@@ -336,7 +337,11 @@ class DateInput(SmoothInput, DateCells):
         return self.clock == "written" and (len(self.axes) > 1 or self.period is not None)
 
     def variable(self, values: Any, part: DatePart | None) -> Any:
-        return self._part(part, np.floor if isinstance(values, np.ndarray) else _whole, values)
+        if isinstance(values, np.ndarray):
+            return self._part(part, np.floor, values)
+        if part is None or (part == "trend" and not self.period) or math.isnan(values):
+            return values
+        return _parts_of_moment(values, self.clock, self.period)[part]
 
     def _part(self, part: DatePart | None, floor: Floor, days: Any) -> Any:
         if part is None or (part == "trend" and not self.period):

@@ -4,7 +4,7 @@ Each function takes the `floor` that suits its numbers. The conversions between 
 Gregorian calendar count years from 1 March, so that a leap day comes last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -64,18 +64,21 @@ class Period(Record):
 
 def day_part(part: DatePart, floor: Floor, day: Any, period: Period | None = None) -> Any:
     """A part of a whole day since 1970, or of the first day of its period."""
+    return next(value for own, value in day_parts(floor, day, period) if own == part)
+
+
+def day_parts(floor: Floor, day: Any, period: Period | None) -> Iterator[tuple[DatePart, Any]]:
+    """Each part in turn, as later ones build on the work for earlier ones."""
     if period:
         day = floor(period.start(floor, day))
-    if part == "weekday":
-        return _weekday(floor, day)
-    if part == "season":
-        # It is the day of a leap year, so that a holiday has one number in every year.
-        return _remainder(floor, _year_and_day(floor, day)[1] + 60, 366)
-    if part == "monthday":
-        return day - _first_day(floor, _month(floor, day)) + 1
-    if part == "month_end":
-        return _first_day(floor, _month(floor, day) + 1) - day - 1
-    return day
+    yield "trend", day
+    yield "weekday", _weekday(floor, day)
+    year, since_march = _year_and_day(floor, day)
+    # It is the day of a leap year, so that a holiday has one number in every year.
+    yield "season", _remainder(floor, since_march + 60, 366)
+    month = _month_of_year(floor, since_march)
+    yield "monthday", since_march - _days_before(floor, month) + 1
+    yield "month_end", _first_day(floor, year * 12 + month + 1) - day - 1
 
 
 def _remainder(floor: Floor, value: Any, divisor: int) -> Any:
@@ -94,14 +97,23 @@ def _year_and_day(floor: Floor, day: Any) -> tuple[Any, Any]:
     return cycles * 400 + year, day - (year * 365 + floor(year / 4) - floor(year / 100))
 
 
+def _month_of_year(floor: Floor, since_march: Any) -> Any:
+    """From 0 for March. From then on, every five months have 153 days."""
+    return floor((since_march * 5 + 2) / 153)
+
+
+def _days_before(floor: Floor, month_of_year: Any) -> Any:
+    return floor((month_of_year * 153 + 2) / 5)
+
+
 def _month(floor: Floor, day: Any) -> Any:
-    """The months since March of the year 0. From March on, every five have 153 days."""
+    """The months since March of the year 0."""
     year, since_march = _year_and_day(floor, day)
-    return floor(year * 12 + (since_march * 5 + 2) / 153)
+    return floor(year * 12 + _month_of_year(floor, since_march))
 
 
 def _first_day(floor: Floor, month: Any) -> Any:
     """The inverse of `_month`."""
     year = floor(month / 12)
     leap_days = floor(year / 4) - floor(year / 100) + floor(year / 400)
-    return year * 365 + leap_days + floor(((month - year * 12) * 153 + 2) / 5) - DAYS_TO_1970
+    return year * 365 + leap_days + _days_before(floor, month - year * 12) - DAYS_TO_1970

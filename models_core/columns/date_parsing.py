@@ -183,7 +183,7 @@ class DateLayout:
         """Days since 1970 with the offset, or NOT_A_DATE."""
 
         def field(span: Span, default: int = 0) -> int:
-            return default if span == ABSENT else int(cell[span[0] : span[1]])
+            return default if span is ABSENT else int(cell[span[0] : span[1]])
 
         year = field(self.year)
         if self.has_short_year:
@@ -201,7 +201,9 @@ class DateLayout:
         if self.hour == ABSENT:
             return float(days)
         hour, minute, second = field(self.hour), field(self.minute), field(self.second)
-        zone_hour, zone_minute = field(self.zone_hour), field(self.zone_minute)
+        zone_hour = zone_minute = 0
+        if self.zone_hour is not ABSENT:
+            zone_hour, zone_minute = field(self.zone_hour), field(self.zone_minute)
         if self.half_day_start is not None:
             if hour > 12:
                 return NOT_A_DATE

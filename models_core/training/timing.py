@@ -105,12 +105,12 @@ class DatedSample:
         spread, narrower = (np.ptp(np.nanquantile(own, [0.1, 0.9])) for own in (days, later))
         return bool(np.mean(days > later) < 0.01 and spread > 2 * narrower)
 
-    def _evidence(self, targets: Floats, name: str) -> tuple[float, bool, float, float]:
+    def _evidence(self, targets: Floats, name: str) -> tuple[float, bool, float, bool, float]:
         """Reasons to take this date, the strongest first.
 
         They are: that neighbours in time are more alike than a smooth effect would make them; that
-        the file is in its order; that neighbours are alike at all; and that it is late. Likeness is
-        read from the variogram γ(k), half the mean squared difference of rows that are k apart.
+        the file is in its order; that neighbours are alike at all; its name; and that it is late.
+        Likeness is read from the variogram γ(k), half the mean squared difference of rows k apart.
         """
         days = self.days[name]
         order = np.lexsort((draws(self.positions, 1), days))[: np.count_nonzero(~np.isnan(days))]
@@ -122,7 +122,13 @@ class DatedSample:
             return variance - near if is_clear else 0.0
 
         overall, middle = beyond_chance(float(along.var())), float(np.nanmedian(days))
-        return beyond_chance(far), self._is_in_order(name), overall, middle
+        return (
+            beyond_chance(far),
+            self._is_in_order(name),
+            overall,
+            is_named_like_event(name),
+            middle,
+        )
 
 
 def dates_on_offer(spec: Spec, dates: Sequence[str]) -> list[str]:

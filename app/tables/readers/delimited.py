@@ -87,7 +87,9 @@ class ArrowReader:
             ),
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
-                column_types=types, null_values=[*_MISSING_SPELLINGS, *self.codes]
+                column_types=types,
+                check_utf8=not data.isascii(),
+                null_values=[*_MISSING_SPELLINGS, *self.codes],
             ),
         )
         return [column.chunk(0) for column in table.combine_chunks().columns]
