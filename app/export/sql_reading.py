@@ -11,6 +11,7 @@ from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from app.export import sql_lookup
 from app.export.spellings import (
     MONTH_WORD,
     LevelSpellings,
@@ -181,8 +182,8 @@ def read_level(query: Query, column: CategoryInput) -> str:
     keys = moments | known.lowered
     # The test of the locale takes time, so only a spelling with an i waits for it.
     with_i = {key: keys.pop(key) for key in list(keys) if {"i", "ı"} & set(key)}
-    branches += _matches(cell, known.exact, page) + _matches(lowered, keys, page)
-    others = _numeral_branches(lowered, known.numerals, alike) if known.numerals else []
+    branches += _matches(query, cell, known.exact, page) + _matches(query, lowered, keys, page)
+    others = _numeral_branches(query, lowered, known.numerals, alike) if known.numerals else []
     doubts = [_may_fold(cell, known, page), f"LOWER(REPLACE({cell}, 'I', 'i')) <> {lowered}"]
     if moments:
         is_usual = like(lowered, "__:__", "__:__:__", "____-__-_____:__", "____-__-_____:__:__")
@@ -192,7 +193,7 @@ def read_level(query: Query, column: CategoryInput) -> str:
         # A loader turns 31/01/2024 into a DATE and 9:00 into a TIME, which print otherwise.
         doubts.append(like(cell, "____-__-__%", "__:__:__%"))
     level = case(*others, *((doubt, "NULL") for doubt in doubts), otherwise=str(UNSEEN))
-    if matches := _matches(lowered, with_i, page):
+    if matches := _matches(query, lowered, with_i, page):
         level = f"COALESCE({case((_lowers_alike(cell), case(*matches)))}, {level})"
     return query.define("x", case(*branches, otherwise=level))
 
@@ -224,11 +225,11 @@ def _boolean_as_level(source: str, cell: str, column: CategoryInput, known: Leve
 
 
 def _numeral_branches(
-    cell: str, numerals: dict[str, int], alike: list[str]
+    query: Query, cell: str, numerals: dict[str, int], alike: list[str]
 ) -> list[tuple[str, str]]:
     """Matches numbers as text, without their padding zeros. A rarer way to write one gives NULL."""
     unpadded = {numeral.lstrip("0"): level for numeral, level in numerals.items()}
-    branches = when_any(_unpadded(cell), alike, "NULL") + _matches(_unpadded(cell), unpadded)
+    branches = when_any(_unpadded(cell), alike, "NULL") + _matches(query, _unpadded(cell), unpadded)
     if any("." in numeral and len(numeral) > PRINTED_DIGITS for numeral in numerals):
         branches.append((f"LENGTH({cell}) > {PRINTED_DIGITS}", "NULL"))
     decimals = _without_last_zeros(cell)
@@ -313,12 +314,10 @@ def _is_made_of(cell: str, characters: str) -> str:
     return f"LTRIM({cell}, {text(characters)}) = ''"
 
 
-def _matches(key: str, levels: dict[str, int], page: str = "utf-8") -> list[tuple[str, str]]:
-    by_level: dict[int, list[str]] = {}
-    for spelling, level in levels.items():
-        if _fits(spelling, page):
-            by_level.setdefault(level, []).append(spelling)
-    return [branch for at, names in by_level.items() for branch in when_any(key, names, str(at))]
+def _matches(
+    query: Query, key: str, levels: dict[str, int], page: str = "utf-8"
+) -> list[tuple[str, str]]:
+    return sql_lookup.matches(query, key, {s: at for s, at in levels.items() if _fits(s, page)})
 
 
 # Dates

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
 from models_core.columns.base import UNSEEN, Column, Input, Stats
+from models_core.columns.category import CategoryInput, packed_to_fit
 from models_core.columns.kinds import KINDS, default_kind
-from models_core.columns.levels import LevelIndex, class_finder
+from models_core.columns.levels import LevelCounts, LevelIndex, class_finder
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.keys import Repeats, whole_keys
 from models_core.features.rows import Choice, RawRows, Rows, column_names, usable_rows
@@ -26,7 +27,7 @@ from models_core.spec_checks import no_rows
 from models_core.splits import EVERY_ROW, TEST, Part, SeparateTest
 from models_core.table import Coded, Label, Table, match_key
 from models_core.training.dates import DateReading, settle_format, with_dates
-from models_core.training.scan import ColumnScan
+from models_core.training.scan import ColumnScan, keeps_every_level
 from models_core.training.validation import Selector, class_indices, plan_split
 
 PIECE_CELLS = 1 << 22
@@ -250,16 +251,27 @@ class Dataset:
         found = self.rows(part, [*kinds]).aggregate(work, add)
         if self.classes and len(absent := np.flatnonzero(found.target_totals == 0)):
             raise _untrained_classes([self.classes[at] for at in absent])
-        inputs = [
-            KINDS[kind].from_stats(
-                name,
-                found.columns[name] if name in kinds else self.tally.stats(name),
-                self.spec.column_options(name),
-            )
-            for name, kind in self.kinds.items()
-        ]
+        stats = {n: found.columns[n] if n in kinds else self.tally.stats(n) for n in self.kinds}
+        inputs = self._inputs(stats)
         prior = found.target_totals / found.exposure
         return FittedInputs(part, inputs, found.weight, prior, found.exposure / found.weight)
+
+    def _inputs(self, stats: Mapping[str, Stats]) -> list[Input]:
+        """Rare levels are pooled, unless the fit will shrink each by its evidence."""
+        kinds, options = self.kinds, self.spec.column_options
+        has_words = any(KINDS[kind].has_words for kind in kinds.values())
+        # Beside text, a product has a term for each of its levels.
+        if not keeps_every_level(self.spec) or (has_words and self.spec.transform.interactions):
+            return [KINDS[kinds[n]].from_stats(n, own, options(n)) for n, own in stats.items()]
+        classes = len(self.classes or [])
+        inputs = [
+            CategoryInput.with_every_level(name, own, options(name), classes if classes > 2 else 1)
+            if isinstance(own, LevelCounts)
+            else KINDS[kinds[name]].from_stats(name, own, options(name))
+            for name, own in stats.items()
+        ]
+        # The text fit learns a variance only for a packed category.
+        return packed_to_fit(inputs, 0 if has_words else self.limits.terms // 2)
 
     def _must_read(self, name: str, part: Part) -> bool:
         """Whether the scan's statistics will not do.

@@ -17,7 +17,7 @@ from models_core.columns.time_of_day import read_hours
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.spec import Spec
 from models_core.spec_checks import is_additive, may_choose_text
-from models_core.training.scan import MAX_COUNTED_LEVELS, ColumnScan
+from models_core.training.scan import ColumnScan, keeps_every_level
 
 FEW_TIMES = 6
 """So few different times of day, such as the starts of shifts, are levels."""
@@ -41,7 +41,7 @@ WHY_LEFT_OUT = {
     "date_column": "Left out {}: a date is neither a number nor a category. To use its trend, "
     "season, weekday and hour, set `transform.auto` with linear or logistic regression.",
     "too_many_levels": "Left out {}: there are too many different values, each with too few rows. "
-    "Group them into fewer levels.",
+    "Group them into fewer levels. `transform.auto` takes up to a million.",
 }
 
 
@@ -107,7 +107,7 @@ def is_id(scan: ColumnScan, name: str) -> bool:
     values, present = scan.id_values.get(name), scan.rows - scan.tally.missing(name)
     if values is None or (values % 1).any() or (present < FEW_ROWS and not is_named_like_id(name)):
         return False
-    return len(values) >= min(ID_SHARE * present, MAX_COUNTED_LEVELS)
+    return len(values) >= min(ID_SHARE * present, scan.tally.most_levels + 1)
 
 
 def ids_of_copies(
@@ -142,7 +142,8 @@ def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[
     variants = {
         name: groups[0]
         for name, counts in counted.items()
-        if (groups := [group for group in counts.spellings() if len(group) > 1])
+        if counts.has_variants
+        and (groups := [group for group in counts.spellings() if len(group) > 1])
     }
     if variants:
         example = next(iter(variants.values()))
@@ -157,7 +158,8 @@ def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[
     if pooled:
         message = (
             f"{sum(pooled.values())} rare levels of {listing([*pooled])} were pooled into one "
-            "level for each column. Group them yourself, or name the column in `categorical`."
+            "level for each column. Group them yourself. `transform.auto` keeps up to a million "
+            "apart, and naming the column in `categorical` up to 1,000."
         )
         notices.append(Notice(code="pooled_levels", message=message, columns=[*pooled]))
     return notices
@@ -188,6 +190,8 @@ def _is_year_span(label: str) -> bool:
 def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
     counts = scan.tally.levels[name]
     assert counts
+    if keeps_every_level(spec):
+        return None if len(counts.merged().rows) > 1 else "constant_column"
     column = CategoryInput.from_stats(name, counts, spec.column_options(name))
     if column.width:
         return None

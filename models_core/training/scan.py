@@ -10,7 +10,7 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import UNSEEN, Stats
 from models_core.columns.date_detection import DATE_EXAMPLES, are_mostly_dates
-from models_core.columns.levels import LevelCounts, class_finder, in_class_order
+from models_core.columns.levels import MOST_PACKED_LEVELS, LevelCounts, class_finder, in_class_order
 from models_core.columns.names import is_named_like_code
 from models_core.columns.ngrams import is_free_text
 from models_core.columns.number import NumberStats
@@ -19,7 +19,7 @@ from models_core.features.rows import RawRows, label_key
 from models_core.fit.compiled.passes import ColumnTotals
 from models_core.options import Limits
 from models_core.spec import Spec
-from models_core.spec_checks import too_many_classes
+from models_core.spec_checks import is_additive, too_many_classes
 from models_core.table import Coded, Label, Table, level_name
 
 MAX_COUNTED_LEVELS = 100_000
@@ -40,26 +40,29 @@ class ColumnStats:
     """None past either limit on counting. A count only grows, so block size cannot change which."""
     first_cells: dict[str, list[str]]
     """The first few non-blank cells of each column of labels."""
+    most_levels: int
 
     @classmethod
-    def of(cls, table: Table, weight: Floats | None) -> Self:
+    def of(cls, table: Table, weight: Floats | None, most_levels: int) -> Self:
         return cls(
             {name: at for at, name in enumerate(table.number_names)},
             NumberStats.of(table.numbers, weight),
-            {name: _capped(LevelCounts.of(column, weight)) for name, column in table.coded.items()},
+            {n: _capped(LevelCounts.of(c, weight), most_levels) for n, c in table.coded.items()},
             {name: _first_cells(column) for name, column in table.coded.items()},
+            most_levels,
         )
 
     def __add__(self, other: Self) -> Self:
+        most = self.most_levels
         levels = {
-            name: _capped(ours + theirs) if ours and (theirs := other.levels[name]) else None
+            name: _capped(ours + theirs, most) if ours and (theirs := other.levels[name]) else None
             for name, ours in self.levels.items()
         }
         first_cells = {
             name: (ours + other.first_cells[name])[:EXAMPLES]
             for name, ours in self.first_cells.items()
         }
-        return type(self)(self.positions, self.numbers + other.numbers, levels, first_cells)
+        return type(self)(self.positions, self.numbers + other.numbers, levels, first_cells, most)
 
     def is_free_text(self, name: str) -> bool:
         if name in self.positions:
@@ -95,7 +98,7 @@ class ColumnScan:
     twins: list[int]
     """For each of `names`, the first column that equals it in every row."""
     id_values: dict[str, Floats]
-    """The distinct values of numeric columns named like IDs or codes, up to MAX_COUNTED_LEVELS."""
+    """The distinct values of numeric columns named like IDs or codes, until they are too many."""
     not_dates: frozenset[str]
     """The numeric columns that do not spell days, as 20240131 does, or months."""
     strata: list[tuple[int, Counter[str]]]
@@ -110,7 +113,8 @@ class ColumnScan:
     @classmethod
     def of(cls, spec: Spec, limits: Limits, rows: RawRows) -> Self:
         table, target = rows.table, rows.target
-        tally = ColumnStats.of(table, rows.weight)
+        most_levels = MOST_PACKED_LEVELS if keeps_every_level(spec) else MAX_COUNTED_LEVELS
+        tally = ColumnStats.of(table, rows.weight, most_levels)
         labels: dict[str, Label] = {}
         counts, strata, largest = LevelCounts(Counter(), {}), Counter[str](), 0.0
         if isinstance(target, Coded):
@@ -124,7 +128,7 @@ class ColumnScan:
         else:
             strata[""], largest = len(table), float(np.abs(target).max(initial=0.0))
         id_values = {
-            name: _distinct(table.numbers[:, at])
+            name: _distinct(table.numbers[:, at], most_levels)
             for name, at in tally.positions.items()
             if is_named_like_id(name) or is_named_like_code(name)
         }
@@ -148,7 +152,9 @@ class ColumnScan:
             tally=self.tally + other.tally,
             twins=_common_twins(self.twins, other.twins),
             id_values={
-                name: _distinct(np.concatenate([values, other.id_values[name]]))
+                name: _distinct(
+                    np.concatenate([values, other.id_values[name]]), self.tally.most_levels
+                )
                 for name, values in self.id_values.items()
             },
             not_dates=self.not_dates | other.not_dates,
@@ -181,8 +187,13 @@ class ColumnScan:
         return classes
 
 
-def _capped(counts: LevelCounts) -> LevelCounts | None:
-    if len(counts.rows) > MAX_COUNTED_LEVELS or sum(map(len, counts.rows)) > MAX_COUNTED_CHARACTERS:
+def keeps_every_level(spec: Spec) -> bool:
+    """Whether each level is shrunk by its own evidence, so that none need be pooled."""
+    return spec.transform.auto and is_additive(spec) and spec.options.l2 in (None, "auto")
+
+
+def _capped(counts: LevelCounts, most: int) -> LevelCounts | None:
+    if len(counts.rows) > most or sum(map(len, counts.rows)) > MAX_COUNTED_CHARACTERS:
         return None
     return counts
 
@@ -192,7 +203,7 @@ def _spells_dates(table: Table, tally: ColumnStats, name: str) -> bool:
     low = tally.numbers.minimum[at]
     if not any(first <= low <= last for first, last in COMPACT_DATES):
         return bool(tally.numbers.missing[at] == len(table))
-    values = _distinct(table.numbers[:, at])
+    values = _distinct(table.numbers[:, at], tally.most_levels)
     examples = values[:: 1 + len(values) // DATE_EXAMPLES].tolist()
     return are_mostly_dates([level_name(value) for value in examples])
 
@@ -202,8 +213,8 @@ def _first_cells(column: Coded) -> list[str]:
     return [level_name(column.levels[code]) for code in codes]
 
 
-def _distinct(values: Floats) -> Floats:
-    return np.unique(values[~np.isnan(values)])[:MAX_COUNTED_LEVELS]
+def _distinct(values: Floats, most: int) -> Floats:
+    return np.unique(values[~np.isnan(values)])[: most + 1]
 
 
 def _twins(table: Table, tally: ColumnStats) -> list[int]:
