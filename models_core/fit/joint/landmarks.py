@@ -36,6 +36,8 @@ JITTER = 1e-5
 
 TRIAL_ROWS, TRIAL_LANDMARKS, GRADIENT_ROWS, MAP_ROUNDS = 4_000, 400, 1_500, 3
 """The size of the fits from which the map is learnt, and how many improve it."""
+LEAST_STRENGTH = 0.3
+"""As a share of the mean. A column with no effect of its own may still act with others."""
 LEAST_MAP_GAIN = 0.003
 MAP_POWER = 0.35
 """At 0.5 the map would be the gradients' own, which is too sure of the directions that it drops."""
@@ -143,8 +145,10 @@ class _Features:
         return np.asarray(coefficients @ self._whitener)
 
 
-def learn_map(coordinates: Floats, rows: Sample, loss: Loss, random: np.random.Generator) -> Floats:
-    """Coordinates × dimensions.
+def learn_map(
+    coordinates: Floats, scales: Floats, rows: Sample, loss: Loss, random: np.random.Generator
+) -> Floats:
+    """Coordinates × dimensions. The first map only multiplies each coordinate by its scale.
 
     Ridge is fitted to the working residuals. With G the mean outer product of that fit's gradients,
     the next map is G^`MAP_POWER`. This repeats while generalised cross-validation improves.
@@ -154,9 +158,11 @@ def learn_map(coordinates: Floats, rows: Sample, loss: Loss, random: np.random.G
     drawn = weighted_order(curvature, random)[:TRIAL_ROWS]
     coordinates, roots = coordinates[drawn], _single(np.sqrt(curvature[drawn, None]))
     residuals = (-gradient.T[drawn] / roots).astype(np.float32)
-    landmarks = blended_landmarks(coordinates, min(TRIAL_LANDMARKS, len(drawn) // 2))
+    landmarks = (
+        blended_landmarks(coordinates * scales, min(TRIAL_LANDMARKS, len(drawn) // 2)) / scales
+    )
 
-    best = mapping = _scaled(np.eye(coordinates.shape[1]), coordinates)
+    best = mapping = _scaled(np.diag(scales), coordinates)
     least_error = np.inf
     for done in range(MAP_ROUNDS + 1):
         points, features = coordinates @ mapping, _Features(landmarks @ mapping)
@@ -264,7 +270,7 @@ class LandmarkFit:
         self._variables, self._coordinates = variables, coordinates_of(variables)
         rows, self._unit = rows.standardised(loss)
         coordinates = self._coordinates_of(rows)
-        self._mapping = learn_map(coordinates, rows, loss, random)
+        self._mapping = learn_map(coordinates, self._first_scales(), rows, loss, random)
 
         # Landmarks are of most use where the additive model errs, such as near a class's border.
         order = weighted_order(rows.interest(loss), random)[:MOST_ROWS]
@@ -304,6 +310,12 @@ class LandmarkFit:
                 self._coordinates, np.split(self._mapping, ends[:-1]), strict=True
             )
         ]
+
+    def _first_scales(self) -> Floats:
+        """Among many idle columns, those with their own effects must stand out from the start."""
+        strengths = np.array([self._variables[own.variable].strength for own in self._coordinates])
+        scales = np.sqrt(strengths / (strengths.mean() or 1.0) + LEAST_STRENGTH)
+        return _single(scales.repeat([own.table.shape[1] for own in self._coordinates]))
 
     def _coordinates_of(self, rows: Sample) -> Floats:
         return np.hstack([own.of(rows) for own in self._coordinates])
