@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from fastapi import params
@@ -92,11 +93,15 @@ class Policies:
         self._prefix = prefix
         # Only a template with as many slashes as the path can match it.
         self._templates = defaultdict(list)
+        # The exception is one whose last part may hold slashes.
+        self._open_ended = defaultdict(list)
         for route in iter_route_contexts(routes):
             declared = policy_of(route)
             slashes = declared.path.count("/")
             for method in route.methods or ():
                 self._templates[method, slashes].append((route.path_regex, declared))
+                if declared.path.endswith(":path}"):
+                    self._open_ended[method].append((route.path_regex, declared))
             # With another method no handler runs, and the reply is a 405.
             no_handler = replace(declared, fast_path=None)
             self._templates["", slashes].append((route.path_regex, no_handler))
@@ -118,7 +123,8 @@ class Policies:
         path = path.removesuffix("/") or "/"
         slashes = path.count("/")
         for wanted in (method, ""):
-            for pattern, declared in self._templates.get((wanted, slashes), ()):
+            own = self._templates.get((wanted, slashes), ())
+            for pattern, declared in chain(own, self._open_ended.get(wanted, ())):
                 if match := pattern.fullmatch(path):
                     return Route(declared, path, match.groupdict())
         errors = OPEN_INFERENCE if path.startswith("/v2/") else PROBLEM

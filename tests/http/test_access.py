@@ -56,7 +56,12 @@ def test_every_route_is_found_with_its_own_policy():
     assert {path for _, path in ROUTES} > OPEN | SCORING
     policies = Api().policies
     for method, path in ROUTES:
-        assert policies.find(method, re.sub(r"{\w+}", "a", path)).policy.path == path
+        assert (
+            policies.find(
+                method, re.sub(r"{\w+}", "a", path.replace("{id:path}", "a/b"))
+            ).policy.path
+            == path
+        )
 
 
 def test_a_route_is_as_strict_as_can_be_until_it_or_its_router_says_otherwise():
