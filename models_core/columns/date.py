@@ -241,6 +241,13 @@ LEAST_DAYS: dict[DatePart, int] = {
     "month_end": 80,
 }
 """In a shorter stretch of time, the part could not be told from the trend."""
+PERIOD_PARTS: dict[str, tuple[DatePart, ...]] = {
+    "week": ("season",),
+    # The weekday on which a month starts says how many Saturdays, and other trading days, it has.
+    "month": ("season", "weekday"),
+    "quarter": ("season",),
+    "year": (),
+}
 FEW_DAYS_A_YEAR = 24
 """Monthly and quarterly data get knots only on the days that occur."""
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
@@ -326,7 +333,7 @@ class DateInput(SmoothInput, DateCells):
             }
         axes = [axis_over(knots, days, stats.dates.missing / stats.rows, "trend")]
         for part, least_days in LEAST_DAYS.items():
-            if last - first >= least_days and (part == "season" or not period):
+            if last - first >= least_days and (not period or part in PERIOD_PARTS[period.unit]):
                 values = _clock_part(part, np.floor, clocks, None)
                 if len(knots := _cycle_knots(part, values)) > 1:
                     axes.append(axis_over(knots, values, 0.0, part))

@@ -30,6 +30,7 @@ class Period(Record):
     model_config = ConfigDict(frozen=True)
 
     unit: Literal["week", "month", "quarter", "year"]
+    """How long it is."""
     phase: int = Field(0, ge=0, lt=12)
     """When one starts: a weekday from 0 for Monday, or a month from 0 for March."""
 

@@ -144,8 +144,8 @@ def dates_on_offer(spec: Spec, dates: Sequence[str]) -> list[str]:
 def by_time(spec: Spec, name: str) -> Spec:
     """The spec as if it had named this time. The column stays a feature if it was one."""
     columns = spec.columns
-    if name in spec.declared_kinds:
-        columns = columns | {name: columns[name].model_copy(update={"kind": "date"})}
+    if kind := spec.declared_kinds.get(name):
+        columns = columns | {name: columns[name].model_copy(update={"kind": kind})}
     validation = spec.validation.model_copy(update={"time": name})
     return spec.model_copy(update={"validation": validation, "columns": columns})
 

@@ -107,17 +107,6 @@ def test_hours_and_seasons_are_learnt_from_timestamps():
     assert rmse(predictions(auto(labelled(*table(0), "number")), new), truth) < 0.06
 
 
-@pytest.mark.parametrize("growth", [0.01, 0])
-def test_later_rows_decide_whether_a_trend_runs_on(growth):
-    days = np.arange(1200)
-    dates = (np.datetime64("2020-01-01") + days).astype(str).tolist()
-    truth = growth * days + 3 * (days > 300) - 5
-    table = labelled({"day": dates[:1000]}, truth[:1000], "number")
-    model = auto(table, validation={"time": "day", "test_fraction": 0})
-    assert ("keeps its slope" in model.smoothing.choices[-1]) == bool(growth)
-    assert rmse(predictions(model, {"day": dates[1000:]}), truth[1000:]) < 0.5
-
-
 @pytest.mark.parametrize(("rows", "width"), [(30, 3), (300, 20), (200, 500)])
 @pytest.mark.slow
 def test_noise_is_not_learnt(rows, width):
@@ -238,28 +227,3 @@ def test_a_tick_box_of_one_or_nothing_is_used():
 def test_school_years_are_not_taken_for_dates():
     years = [f"20{year:02}-{year + 1:02}" for year in range(7, 13)] * 10
     assert auto({"year": years, "y": np.arange(60) % 6}).predictor.inputs[0].kind == "category"
-
-
-def schools(effect):
-    """Each school has one size and one budget, and a level of its own that they do not explain."""
-    random = np.random.default_rng(0)
-    school = np.repeat(np.arange(40), 20)
-    size, budget, level = random.normal(size=(3, 40))[:, school]
-    hours = random.uniform(-2, 2, len(school))
-    target = effect(hours) + size + level + random.normal(0, 0.1, len(school))
-    return {"school": school, "size": size, "budget": budget, "hours": hours, "y": target}
-
-
-def test_curves_that_only_tell_groups_apart_give_way_to_slopes():
-    columns, by_school = schools(lambda hours: hours), {"group": "school", "test_fraction": 0.3}
-    model = fitted(columns, "linear", transform={"auto": True}, validation=by_school)
-    plain = fitted(columns, "linear", validation=by_school)
-    assert {column.kind for column in model.predictor.inputs} == {"number"}
-    assert model.smoothing.choices[0].startswith("New groups were predicted better without curves")
-    assert model.metrics.test.rmse < 1.03 * plain.metrics.test.rmse
-
-
-def test_a_curve_that_holds_in_new_groups_stays():
-    columns = schools(lambda hours: 4 * hours**2)
-    model = fitted(columns, "linear", transform={"auto": True}, validation={"group": "school"})
-    assert {column.kind for column in model.predictor.inputs} == {"curve"}

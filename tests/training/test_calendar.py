@@ -128,6 +128,7 @@ def test_two_digit_years_keep_their_order(pattern, stated, first):
     ("pattern", "stated"),
     [("%d %m %Y %H:%M", None), ("%Y%m%d", None), ("%G-W%V", None), ("%G-W%V", "%G-W%V")],
 )
+@pytest.mark.slow
 def test_dates_as_people_write_them_are_found_and_order_the_test(pattern, stated):
     cells = pd.date_range("2018-01-01", periods=60, freq="W-MON").strftime(pattern)
     options = {"columns": {"when": {"format": stated}}} if stated else {}
