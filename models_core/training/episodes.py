@@ -46,11 +46,9 @@ class Episodes:
 
 def find_episodes(fitter: AdditiveFitter, sample: Located, trend: Marginal) -> Episodes | None:
     """For a regression that has its own effects, of which `trend` is a date's."""
-    layout, values, has_season = fitter.layout, fitter.values(), False
+    layout, values = fitter.layout, fitter.values()
     for term, first in zip(fitter.terms, layout.first_slots, strict=False):
-        parts = {marginal.axis.part for marginal in term.marginals}
-        has_season |= "season" in parts
-        if parts & {"trend", "season"}:
+        if any(marginal.axis.part in ("trend", "season") for marginal in term.marginals):
             values[:, first : first + term.size] = 0
     rows = sample.take(np.flatnonzero(~np.isnan(_days_of(trend, sample))))
     days, places, counts = np.unique(_days_of(trend, rows), False, True, True)
@@ -72,8 +70,7 @@ def find_episodes(fitter: AdditiveFitter, sample: Located, trend: Marginal) -> E
     is_lone = sizes > max(FAR_SPREADS * np.median(sizes), LEAST_SHARE * sizes.max())
     if is_lone.mean() > MOST_DAYS:
         return None
-    if has_season:
-        is_lone[is_lone] = _lack_echoes(days, errors, is_lone)
+    is_lone[is_lone] = _lack_echoes(days, errors, is_lone)
     is_lone &= usual > 0 if is_log else True
     if (weight * errors**2)[is_lone].sum() <= LEAST_SHARE * fitter.totals.squared_error:
         return None
@@ -85,12 +82,12 @@ def find_episodes(fitter: AdditiveFitter, sample: Located, trend: Marginal) -> E
 
 
 def _lack_echoes(days: Floats, errors: Floats, is_spike: Mask) -> list[bool]:
-    """For each spike, whether other years have its time of year, and nothing like it there."""
+    """For each spike, whether no other year has its like at that time of year."""
     found = []
     for day, error in zip(days[is_spike], errors[is_spike], strict=True):
         years = (days - day) / YEAR
         is_near = (np.abs(years - years.round()) * YEAR <= ECHO_DAYS) & (np.abs(years) > 0.5)
-        found.append(bool(is_near.any() and (errors[is_near] / error).max() < ECHO_SHARE))
+        found.append(bool((errors[is_near] / error < ECHO_SHARE).all()))
     return found
 
 

@@ -1,11 +1,18 @@
 """What a model with a date says of later rows. The truth is known, or is the rows' own."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from models_core import Table
+from models_core.blocks import LocalBlocks, MemoryBudget
 from models_core.model import Model
+from models_core.spec import Spec
+from models_core.training import additive
+from models_core.training.train import train
 from tests.additive.data import AUTO, auto, predictions, rmse
 from tests.support.processes import ROOT
 from tests.training.support import fitted
@@ -82,6 +89,37 @@ def test_one_spike_is_no_season(year):
     truth = np.full(4 * YEAR, 100.0)
     truth[year * YEAR + 200 :][:3] = 600
     assert forecast(daily(truth), 5 * YEAR + np.arange(195, 210)) == pytest.approx(100, abs=3)
+
+
+@pytest.mark.slow
+def test_a_spike_on_a_date_seen_once_is_kept_only_where_a_column_explains_it():
+    day = np.arange(550)
+    is_sale = (day >= 250) & (day < 253)
+    table = {"date": dates(day), "y": np.random.default_rng(0).normal(100 + 500 * is_sale)}
+    unexplained = auto(table, validation=BY_TIME)
+    assert forecast(unexplained, [251 + YEAR]) == pytest.approx(100, abs=4)
+    assert "2021-09-09" in unexplained.smoothing.choices[-1]
+    model = auto(table | {"sale": is_sale}, validation=BY_TIME)
+    later = {"date": dates([251 + YEAR, 600]), "sale": [False, True]}
+    assert predictions(model, later) == pytest.approx([100, 600], rel=0.03)
+
+
+@pytest.mark.slow
+def test_a_sample_of_blocks_on_a_small_budget_gives_the_forecast(monkeypatch):
+    monkeypatch.setattr(additive, "SEARCH_ROWS", 2_000)
+    day = np.arange(3 * YEAR).repeat(6)
+    truth = 100 + 0.05 * day + 500 * ((day >= 500) & (day < 503))
+    table = {"date": np.array(dates(day)), "y": np.random.default_rng(0).normal(truth, 2)}
+    loaders = [partial(_block, table, start, start + 1_000) for start in range(0, len(day), 1_000)]
+    spec = Spec(algorithm="linear", target="y", **AUTO, validation=BY_TIME)
+    model = train(LocalBlocks(loaders, MemoryBudget(0)), spec)
+    later = np.array([1_100, 501 + 2 * YEAR])
+    assert forecast(model, later) == pytest.approx(100 + 0.05 * later, abs=3)
+
+
+def _block(table, start, stop):
+    block = Table.from_columns({name: cells[start:stop] for name, cells in table.items()})
+    return replace(block, start=start)
 
 
 @pytest.mark.slow
