@@ -47,6 +47,12 @@ SHARPNESS = 8.0
 """The pinball loss is rounded over about 1 / SHARPNESS of an error's expected size."""
 LEAST_WIDTH = 0.5
 PERIODS, ROWS_A_PERIOD = 6, 10
+MOST_LASTING, WALK, PULL_TO_USUAL = 0.9, 0.7, 0.5
+SHIFT_FACTORS = (1.5, -0.2, 0.7, -1.5, 0.2, -0.7)
+USUAL_GROWTH = 2.5
+"""A forecast's errors are typically so many times those on its own rows."""
+HORIZONS = np.array([0, 0.25, 0.5, 1, 2, 4, 8, 16])
+"""Past the last row, in lengths of the test period."""
 FEWEST_TIES = 3
 MOST_TIES = 0.5
 """A target that is mostly zero has quantiles that jump, which no smooth skew can follow."""
@@ -85,11 +91,11 @@ def with_intervals(data: Dataset, predictor: Predictor, tested: Evaluator) -> Pr
         return predictor.model_copy(update={"nonconformity": sorted(found.tolist())})
     served = Scorer(predictor)
     draw = partial(data.sample, names=names, size=SCORED_ROWS)
-    describe = describe_errors(served, tested)
+    time = None if data.has_separate_test else data.spec.validation.time
+    describe = describe_errors(served, tested, time)
     # A model of text fits its own rows almost exactly, so their errors tell nothing.
     training = None if text_inputs(predictor.inputs) else draw(TRAIN, describe=describe)
-    by_time = data.spec.validation.time is not None
-    return with_spread(served, draw(TEST, describe=describe), training, by_time)
+    return with_spread(served, draw(TEST, describe=describe), training, time)
 
 
 def class_nonconformity(tested: Evaluator, rows: Rows) -> Floats:
@@ -98,17 +104,21 @@ def class_nonconformity(tested: Evaluator, rows: Rows) -> Floats:
     return by_class[np.arange(len(by_class)), rows.target.astype(np.intp)]
 
 
-def describe_errors(served: Scorer, tested: Evaluator) -> Callable[[Rows], Floats]:
+def describe_errors(
+    served: Scorer, tested: Evaluator, time: str | None = None
+) -> Callable[[Rows], Floats]:
     """A function from rows to their `Errors`: those of `tested`, as `served` reads the rows."""
-    return partial(_describe, served, tested, [own.variable for own in _candidates(served)])
+    indices = [own.variable for own in _candidates(served)]
+    return partial(_describe, served, tested, indices, _trend(served, time))
 
 
 def with_spread(
-    served: Scorer, test: Floats, training: Floats | None = None, by_time: bool = False
+    served: Scorer, test: Floats, training: Floats | None = None, time: str | None = None
 ) -> Predictor:
     """The predictor, ready for quantiles. `test` and `training` come from `describe_errors`.
 
     Training rows have smaller errors, so they only say where errors are larger than elsewhere.
+    `time` is the column by which the test rows are the latest.
     """
     predictor, held = served.predictor, len(test)
     rows = Errors.of(test if training is None else np.vstack([test, training]))
@@ -116,8 +126,11 @@ def with_spread(
     power = _power(rows) if predictor.link == "log" and rows.means.min() >= 0 else 0.0
     with np.errstate(over="ignore"):
         errors = ((rows.target - rows.means) / _units(rows.means, power)).clip(-LARGEST, LARGEST)
-    shifts = _shifts(errors[:held], rows.times[:held]) if by_time else np.zeros(held)
-    errors[:held] -= shifts
+    shifts, horizon = np.zeros(held), []
+    if time is not None:
+        errors[:held], shifts, horizon = _for_later_rows(
+            errors, rows.times, held, _trend(served, time)
+        )
     size = float(np.abs(errors[:held]).mean())
     spread = Spread(predictions=[0.0], centres=[0.0], widths=[size or 1.0])
     scales = np.ones(len(errors))
@@ -126,12 +139,16 @@ def with_spread(
         if training is not None and errors[held:].any():
             relative[held:] = errors[held:] / np.abs(errors[held:]).mean()
         spread, scales = _fit_spread(_candidates(served), rows, relative, size)
-    # A forecast that ran high in a test period may as well run low in the next.
-    errors[:held] += np.resize([1, -1], held) * shifts
+    # A forecast that ran high in a test period may run low in the next, and by more or less.
+    errors[:held] += np.resize(SHIFT_FACTORS, held) * shifts
     standard = _standardised(spread, rows.means[:held], (errors / scales)[:held])
     least = rows.target.min()
     share_below = _share_below(standard, rows.target[:held] == least)
-    ends = {"is_never_negative": bool(least >= 0), "share_below": share_below}
+    ends = {
+        "is_never_negative": bool(least >= 0),
+        "share_below": share_below,
+        "tables": spread.tables + horizon,
+    }
     spread = spread.model_copy(update=ends)
     found = {"spread": spread, "spread_power": power, "nonconformity": np.sort(standard).tolist()}
     return predictor.model_copy(update=found)
@@ -148,11 +165,23 @@ def _candidates(served: Scorer) -> list[_Candidate]:
     ][:MOST_CANDIDATES]
 
 
-def _describe(served: Scorer, tested: Evaluator, indices: list[int], rows: Rows) -> Floats:
+def _trend(served: Scorer, time: str | None) -> _Candidate | None:
+    """The variable along which time passes, if the model reads it."""
+    for place, column in enumerate(served.predictor.inputs):
+        for axis in column.own_axes() if column.name == time else []:
+            if axis.knots and axis.part in (None, "trend"):
+                return _Candidate(column.name, served.variables.index[place, axis.part], axis)
+    return None
+
+
+def _describe(
+    served: Scorer, tested: Evaluator, indices: list[int], trend: _Candidate | None, rows: Rows
+) -> Floats:
     values = served.variables.stack(served.encoder.encode(rows.table), check_words=False)
-    variables = np.hstack([values.leading, values.rest])[:, indices]
+    variables = np.hstack([values.leading, values.rest])
     times = np.zeros(len(rows.target)) if rows.times is None else rows.times
-    return np.column_stack([rows.target, tested.means(rows), times, variables])
+    times = variables[:, trend.variable] if trend else times
+    return np.column_stack([rows.target, tested.means(rows), times, variables[:, indices]])
 
 
 def _units(means: Floats, power: float) -> Floats:
@@ -316,9 +345,51 @@ def _share_below(standard: Floats, is_least: Mask) -> float:
     return 0.5 * (1 - float(is_least[standard <= np.quantile(standard, 0.05)].mean()))
 
 
-def _shifts(errors: Floats, times: Floats) -> Floats:
+def _for_later_rows(
+    errors: Floats, times: Floats, held: int, trend: _Candidate | None
+) -> tuple[Floats, Floats, list[SpreadTable]]:
+    """Splits the first `held` errors into noise and their periods' shifts, and gives their growth.
+
+    As far as shifts make up the errors, the test is but one draw of them. Its size is then drawn
+    towards that of a usual forecast, and its variance is taken to grow with the horizon, as a
+    random walk's does. The table holds that growth, and the errors are returned without it.
+    """
+    tested, own = errors[:held], errors[held:]
+    if not (size := float(np.abs(tested).mean())):
+        return tested, np.zeros(held), []
+    lasting = _lasting_share(tested, times[:held])
+    if own.any():
+        lasting = max(lasting, _lasting_share(own, times[held:], 4 * PERIODS))
+    times = times[:held]
+    # A fit that already misses the first test rows, as a straight line may, is no better up close.
+    first = np.argsort(times, kind="stable")[: max(held // PERIODS, 1)]
+    least = min(float(np.abs(tested[first]).mean()) / size, 1.0)
+    if own.any():
+        usual = USUAL_GROWTH * float(np.abs(own).mean())
+        tested = tested * max(min(usual / size, 4) ** (lasting * PULL_TO_USUAL), least, 0.7)
+    tables, known = [], times[~np.isnan(times)]
+    knots = known.max() + np.ptp(known) * HORIZONS if len(known) else np.zeros(2)
+    if trend and (np.diff(knots) > 1e-290).all():
+        walk = WALK * lasting
+        ahead = np.nan_to_num((times - known.min()) / np.ptp(known), nan=0.5)
+        tested = tested / np.sqrt(1 - walk + 2 * walk * ahead).clip(min=least)
+        axis = Axis(
+            part=trend.axis.part, knots=knots.tolist(), shares=[1 / len(knots)] * len(knots)
+        )
+        growth = np.log(np.sqrt(1 - walk + 2 * walk * HORIZONS).clip(min=least))
+        tables = [SpreadTable(column=trend.column, axis=axis, values=growth.tolist())]
+    shifts = _shifts(tested, times)
+    return tested - shifts, shifts, tables
+
+
+def _lasting_share(errors: Floats, times: Floats, periods: int = PERIODS) -> float:
+    shifts = _shifts(errors, times, periods)
+    return min(float(np.abs(shifts).mean() / np.abs(errors).mean()), MOST_LASTING)
+
+
+def _shifts(errors: Floats, times: Floats, periods: int = PERIODS) -> Floats:
     """For each row, the median error of its period."""
-    shifts, count = np.empty(len(errors)), min(max(len(errors) // ROWS_A_PERIOD, 1), PERIODS)
+    shifts, count = np.empty(len(errors)), min(max(len(errors) // ROWS_A_PERIOD, 1), periods)
     for period in np.array_split(np.argsort(times, kind="stable"), count):
         shifts[period] = np.median(errors[period])
     return shifts

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 from models_core import DataError, Model, Table
 from tests.training.support import fitted, named
@@ -82,3 +82,17 @@ def test_refusals(algorithm, levels, code):
 def test_a_spread_that_does_not_fit_its_model_is_refused(uneven):
     with pytest.raises(DataError, match="`spread` does not fit"):
         Model.from_json(uneven.to_json().replace('"column":"shop"', '"column":"x1"'))
+
+
+def test_intervals_hold_on_the_later_rows_of_a_wandering_series_and_widen_with_the_horizon():
+    inside, growth = [], []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        day = np.arange(500.0)
+        y = signal.lfilter([1], [1, -0.95], random.normal(size=500)) + random.normal(size=500)
+        model = fitted({"day": day[:400], "y": y[:400]}, "linear", validation={"time": "day"})
+        low, high = model.scorer().intervals(Table.from_columns({"day": day[400:]}), 0.9).T
+        inside.append(np.mean((low <= y[400:]) & (y[400:] <= high)))
+        growth.append((high - low)[-1] / (high - low)[0])
+    assert 0.85 < np.mean(inside) < 0.97
+    assert np.median(growth) > 1.2
