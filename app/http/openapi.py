@@ -147,3 +147,6 @@ def _hoist_definitions(node: object, schemas: Json) -> None:
         for key, child in node.items():
             if key not in ("example", "examples"):
                 _hoist_definitions(child, schemas)
+    elif isinstance(node, list):
+        for child in node:
+            _hoist_definitions(child, schemas)

@@ -77,7 +77,7 @@ def test_unreadable_json_is_explained(text, expected):
     [
         ({"algoritm": 1}, "`algoritm` is not a known field. Did you mean `algorithm`?"),
         ({"l2": 1}, "`l2` is not a known field. Did you mean `options.l2`?"),
-        ({"int": 1}, "`int` is not a known field."),
+        ({"float": 1}, "`float` is not a known field."),
         ({"seed": "1"}, "`seed` should be an integer, not '1'."),
         ({"seed": True}, "`seed` should be an integer, not true."),
         ({"options": []}, "`options` should be a JSON object, not a list."),
