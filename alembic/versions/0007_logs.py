@@ -83,8 +83,8 @@ def _add_logged_rows() -> None:
         Column("cells", Text, nullable=False),
         Column("read_options", Text),
     )
-    op.create_index("decisions_id_idx", "decisions", ["log", "id"])
-    op.create_index("decisions_scored_at_idx", "decisions", ["log", "scored_at", "number"])
+    op.create_index("decisions_id_idx", "decisions", ["id", "log"])
+    _index_by_time("decisions_scored_at_idx", "decisions", "scored_at", "number")
     op.create_table(
         "outcomes",
         Column("log", BigInteger, primary_key=True),
@@ -94,7 +94,7 @@ def _add_logged_rows() -> None:
         Column("kept_from", Double, nullable=False),
         sqlite_with_rowid=False,
     )
-    op.create_index("outcomes_log_idx", "outcomes", ["log", "kept_from"])
+    _index_by_time("outcomes_log_idx", "outcomes", "kept_from")
     op.create_table(
         "log_models",
         Column("log", BigInteger, primary_key=True),
@@ -119,6 +119,11 @@ def _add_logged_rows() -> None:
         Column("erased_at", Double, nullable=False),
     )
     op.create_index("erasures_log_idx", "erasures", ["log", "erased_at"])
+
+
+def _index_by_time(name: str, table: str, time: str, *others: str) -> None:
+    where = text(f"{time} > 0")
+    op.create_index(name, table, ["log", time, *others], sqlite_where=where, postgresql_where=where)
 
 
 def _add_journals() -> None:

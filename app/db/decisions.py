@@ -9,12 +9,14 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Table,
+    and_,
     case,
     delete,
     exists,
     func,
     insert,
     literal,
+    literal_column,
     select,
     tuple_,
     update,
@@ -107,6 +109,12 @@ def kept_since(log: Log) -> float:
     return time.time() - log.days * DAY_SECONDS
 
 
+def _by_time(time_of: Any, key: Any) -> ColumnElement[bool]:
+    """Selects a log's rows in the way that lets a query use the index of this time."""
+    is_own: ColumnElement[bool] = time_of.table.c.log == key
+    return and_(is_own, time_of > literal_column("0"))
+
+
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An insert that has `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
@@ -157,7 +165,6 @@ def add_outcomes(connection: Connection, log: Log, values: dict[str, str]) -> se
     rows = [(log.key, own_id, value, now, now) for own_id, value in sorted(values.items())]
     replacing = "DO UPDATE SET value = excluded.value, kept_from = excluded.kept_from"
     _insert_many(connection, outcomes, rows, f"ON CONFLICT (log, id) {replacing}")
-    # Were the time in the condition, a planner might take its index and read the whole log.
     latest = select(decisions.c.id, func.max(decisions.c.scored_at)).group_by(decisions.c.id)
     found = connection.execute(latest.where(decisions.c.log == log.key, decisions.c.id.in_(values)))
     since = kept_since(log)
@@ -238,7 +245,7 @@ def find(
 
 
 def latest_cells(connection: Connection, log: Log, limit: int) -> Sequence[str]:
-    query = select(decisions.c.cells).where(decisions.c.log == log.key)
+    query = select(decisions.c.cells).where(_by_time(decisions.c.scored_at, log.key))
     return connection.scalars(query.order_by(*_NEWEST_FIRST).limit(limit)).all()
 
 
@@ -250,11 +257,14 @@ def pages(
     No transaction lasts from one page to the next.
     """
     place, after = tuple_(*_ORDER), (max(since, kept_since(log)), 0)
-    is_own = (decisions.c.log == log.key) & (decisions.c.scored_at <= until)
+    is_own = _by_time(decisions.c.scored_at, log.key) & (decisions.c.scored_at <= until)
     while True:
         is_later = is_own & (place > tuple_(*map(literal, after)))
         page = select(*_ORDER).where(is_later).order_by(*_ORDER)
         with database.connect() as connection:
+            if not database.is_sqlite:
+                # With stale statistics, it would sort all later rows for each page.
+                connection.exec_driver_sql("SET LOCAL enable_sort = off")
             last = connection.execute(page.offset(PAGE_ROWS - 1).limit(1)).first()
             count = PAGE_ROWS
             if last:
@@ -282,8 +292,9 @@ def answerers(connection: Connection, log: Log, since: float = 0) -> dict[str, A
 
 
 def has_rows(connection: Connection, log: Log) -> bool:
-    is_kept = (decisions.c.log == log.key) & (decisions.c.scored_at >= kept_since(log))
-    return connection.scalar(select(decisions.c.scored_at).where(is_kept).limit(1)) is not None
+    time_of = decisions.c.scored_at
+    latest = connection.scalar(select(func.max(time_of)).where(_by_time(time_of, log.key)))
+    return latest is not None and latest >= kept_since(log)
 
 
 def alias_with_decisions_of(connection: Connection, model_id: str) -> str | None:
@@ -293,7 +304,7 @@ def alias_with_decisions_of(connection: Connection, model_id: str) -> str | None
     spans = spans.where(log_models.c.log == logs.c.key, log_models.c.model_id == model_id)
     for name, since, key, first, last in connection.execute(spans).all():
         is_within = decisions.c.scored_at.between(max(first, since), last)
-        own = select(decisions.c.number).where(decisions.c.log == key, is_within)
+        own = select(decisions.c.number).where(_by_time(decisions.c.scored_at, key), is_within)
         own = own.where(decisions.c.model_id == model_id).order_by(*_NEWEST_FIRST).limit(1)
         if name is not None and connection.scalar(own) is not None:
             return str(name)
@@ -320,7 +331,7 @@ def with_expired_rows(connection: Connection) -> list[tuple[int, float]]:
     # All of a log goes with its alias.
     before = case((logs.c.alias.is_(None), 2 * now), else_=now - logs.c.days * DAY_SECONDS)
     earliest = [
-        select(func.min(column)).where(column.table.c.log == logs.c.key).scalar_subquery()
+        select(func.min(column)).where(_by_time(column, logs.c.key)).scalar_subquery()
         for column in (decisions.c.scored_at, outcomes.c.kept_from, erasures.c.erased_at)
     ]
     found = connection.execute(select(logs.c.key, before, *earliest))
@@ -336,7 +347,7 @@ def expire_some(connection: Connection, key: int, before: float) -> bool:
     _count(connection, key, "decisions", 0)
 
     def oldest(name: Any, time_of: Any) -> Sequence[Any]:
-        query = select(name).where(name.table.c.log == key, time_of < before).order_by(time_of)
+        query = select(name).where(_by_time(time_of, key), time_of < before).order_by(time_of)
         return connection.scalars(query.limit(PAGE_ROWS)).all()
 
     if numbers := oldest(decisions.c.number, decisions.c.scored_at):

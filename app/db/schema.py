@@ -19,6 +19,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    text,
     true,
 )
 from sqlalchemy.ext.compiler import compiles
@@ -59,6 +60,14 @@ def _now(element: Now, compiler: SQLCompiler, **_: Any) -> str:
     if compiler.dialect.name == "sqlite":
         return "((julianday('now') - 2440587.5) * 86400.0)"
     return "date_part('epoch', clock_timestamp())"
+
+
+def _on_request(time: str) -> dict[str, Any]:
+    """Makes an index serve only the queries that say `time > 0`, which is true of every row.
+
+    To PostgreSQL a new log looks empty, and it would search all of one by time to find an ID.
+    """
+    return dict.fromkeys(["sqlite_where", "postgresql_where"], text(f"{time} > 0"))
 
 
 # SQLite counts up only in a column declared exactly INTEGER.
@@ -227,8 +236,8 @@ decisions = Table(
     Column("probabilities", Text),
     Column("cells", Text, nullable=False),
     Column("read_options", Text),
-    Index("decisions_id_idx", "log", "id"),
-    Index("decisions_scored_at_idx", "log", "scored_at", "number"),
+    Index("decisions_id_idx", "id", "log"),
+    Index("decisions_scored_at_idx", "log", "scored_at", "number", **_on_request("scored_at")),
 )
 
 outcomes = Table(
@@ -239,7 +248,7 @@ outcomes = Table(
     Column("value", Text, nullable=False),  # JSON.
     Column("first_received_at", Double, nullable=False),
     Column("kept_from", Double, nullable=False),  # The log's days count from here.
-    Index(None, "log", "kept_from"),
+    Index(None, "log", "kept_from", **_on_request("kept_from")),
     sqlite_with_rowid=False,
 )
 

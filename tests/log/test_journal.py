@@ -1,10 +1,11 @@
 """The journal's files as crashes leave them, and the queries that go a page at a time."""
 
+import re
 import time
 from contextlib import closing
 
 import pytest
-from sqlalchemy import insert, select
+from sqlalchemy import Engine, event, insert, select
 
 from app.db import aliases, decisions, schema
 from app.db.database import Database
@@ -80,7 +81,7 @@ def test_pages_and_expiry_miss_no_row(store, monkeypatch):
     store.drained()
     with store.database.begin() as connection:
         matched = decisions.add_outcomes(connection, store.log, dict.fromkeys("acdhsz", "2"))
-        connection.execute(schema.outcomes.update().values(kept_from=0))
+        connection.execute(schema.outcomes.update().values(kept_from=1))
     assert matched == set("acdh")
 
     pages = list(decisions.pages(store.database, store.log, 0, time.time()))
@@ -95,3 +96,33 @@ def test_pages_and_expiry_miss_no_row(store, monkeypatch):
             pass
         assert decisions.with_expired_rows(connection) == []
     assert (store.drained(), store.drained(schema.outcomes)) == (fresh, list("acdh"))
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_no_query_reads_a_whole_log(store):
+    with store.journal.new_file() as file:
+        file.write(store.line("a") + store.line("b", age=86_401))
+    store.drained()
+    plans = []
+
+    @event.listens_for(Engine, "before_cursor_execute")
+    def explain(connection, cursor, statement, parameters, context, is_many):
+        if not is_many:
+            steps = cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall()
+            plans.extend(own[-1] for own in steps if re.search(r" (decisions|outcomes)\b", own[-1]))
+
+    try:
+        with store.database.begin() as connection:
+            decisions.add_outcomes(connection, store.log, {"a": "1", "b": "1"})
+            decisions.find(connection, store.log, "a", 1, 0)
+            decisions.erase(connection, store.log, "c")
+            decisions.has_rows(connection, store.log)
+            decisions.alias_with_decisions_of(connection, "m")
+            decisions.with_expired_rows(connection)
+            decisions.expire_some(connection, store.log.key, time.time() + 1)
+        list(decisions.pages(store.database, store.log, 0, time.time()))
+    finally:
+        event.remove(Engine, "before_cursor_execute", explain)
+    narrow = r"SEARCH .*(\bid=\?|rowid=\?|\(log=\? AND \(?(scored_at|kept_from))"
+    assert len(plans) > 12
+    assert [plan for plan in plans if not re.match(narrow, plan)] == []
