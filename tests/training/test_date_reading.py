@@ -180,8 +180,8 @@ def test_training_parses_each_block_once(monkeypatch):
     monkeypatch.setattr(date_parsing, "read_cells", lambda *a: calls.append(a) or read_cells(*a))
     columns = with_target([moment.isoformat() for moment in moments(300)])
     train(in_blocks(columns, 100), spec_of("linear", options={"l2": "auto"}, **as_date()))
-    # The drift reference reads its sample twice, and in so small a table that has every row.
-    assert [len(cells) for cells, *_ in calls] == [100, 100, 100, 300, 300]
+    # The drift reference reads its sample, and in so small a table that has every row.
+    assert [len(cells) for cells, *_ in calls] == [100, 100, 100, 300]
 
 
 def test_only_blanks_and_far_dates_are_doubted():

@@ -126,7 +126,7 @@ def test_test_metrics_and_intervals_are_those_of_a_fit_on_the_earlier_rows():
     assert model.predictor.features == ["t", "x"]
     assert model.metrics.test.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
     # The later rows all lie to one side of the fit, and the next ones may lie to the other.
-    row = Table.from_columns({"t": [columns["t"].max()], "x": [0.0]})
+    row = Table.from_columns({"t": [columns["t"].max() + 0.2 * np.ptp(columns["t"])], "x": [0.0]})
     reach = model.scorer().intervals(row, 0.8)[0] - model.scorer().predict(row)
     assert np.abs(reach) == pytest.approx([np.quantile(np.abs(errors), 0.8)] * 2, rel=0.3)
 

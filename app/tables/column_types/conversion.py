@@ -70,7 +70,7 @@ class NumericDates:
         if self._are_days and self._count >= _FEWEST_DAYS:
             reading = (
                 "dates written like 20240131, but was read as numbers, which jump at the end of "
-                "each month. Use a count of days instead, or list it in `exclude`."
+                "each month. Set `transform.auto` to read them as dates, or list it in `exclude`."
             )
         elif _FIRST_SERIAL <= low <= high <= _LAST_SERIAL and _names_a_date(self._name):
             reading = (
