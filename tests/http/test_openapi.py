@@ -35,6 +35,10 @@ def example_requests(server, operation, model_id):
         if media_type == "multipart/form-data":
             fields = resolved(content["schema"])["properties"]
             form = {name: field["examples"][0] for name, field in fields.items() if name != "file"}
+            if "like" in form:
+                # Nothing may override `like`, so the reader types the target.
+                assert form["target"] == form["algorithm"] == ""
+                form["target"] = "churn"
             yield {"files": {"file": ("churn.csv", files["text/csv"])}, "data": form}
         elif media_type in FILES:
             yield {"content": files[media_type], "headers": {"content-type": media_type}}
