@@ -122,7 +122,7 @@ def _add_logged_rows() -> None:
 
 
 def _index_by_time(name: str, table: str, time: str, *others: str) -> None:
-    where = text(f"{time} > 0")
+    where = text("length(id) > 0")
     op.create_index(name, table, ["log", time, *others], sqlite_where=where, postgresql_where=where)
 
 

@@ -111,8 +111,9 @@ def kept_since(log: Log) -> float:
 
 def _by_time(time_of: Any, key: Any) -> ColumnElement[bool]:
     """Selects a log's rows in the way that lets a query use the index of this time."""
-    is_own: ColumnElement[bool] = time_of.table.c.log == key
-    return and_(is_own, time_of > literal_column("0"))
+    columns = time_of.table.c
+    stated = [func.length(columns.id) > literal_column("0")] if "id" in columns else []
+    return and_(columns.log == key, *stated)
 
 
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -235,11 +236,9 @@ def find(
     connection: Connection, log: Log, own_id: str, limit: int, offset: int
 ) -> tuple[list[StoredDecision], int]:
     """Gives an ID's rows, the newest first, and how many it has."""
-    # The sum keeps a planner from the index of times.
-    time_of = decisions.c.scored_at + 0
     is_own = (decisions.c.log == log.key) & (decisions.c.id == own_id)
-    is_own &= time_of >= kept_since(log)
-    query = _WITH_OUTCOMES.where(is_own).order_by(time_of.desc(), decisions.c.number.desc())
+    is_own &= decisions.c.scored_at >= kept_since(log)
+    query = _WITH_OUTCOMES.where(is_own).order_by(*_NEWEST_FIRST)
     found = list(map(StoredDecision._make, connection.execute(query.limit(limit).offset(offset))))
     return found, connection.scalar(select(func.count()).where(is_own)) or 0
 
@@ -359,7 +358,7 @@ def expire_some(connection: Connection, key: int, before: float) -> bool:
         is_own = (decisions.c.log == key) & (decisions.c.id == outcomes.c.id)
         connection.execute(delete(outcomes).where(are_old, ~exists().where(is_own)))
         # An outcome that came before its row stays for as long as the row does.
-        latest = select(func.max(decisions.c.scored_at + 0)).where(is_own).scalar_subquery()
+        latest = select(func.max(decisions.c.scored_at)).where(is_own).scalar_subquery()
         connection.execute(update(outcomes).where(are_old).values(kept_from=latest))
     if digests := oldest(erasures.c.digest, erasures.c.erased_at):
         are_old = (erasures.c.log == key) & erasures.c.digest.in_(digests)

@@ -62,13 +62,11 @@ def _now(element: Now, compiler: SQLCompiler, **_: Any) -> str:
     return "date_part('epoch', clock_timestamp())"
 
 
-def _on_request(time: str) -> dict[str, Any]:
-    """Makes an index serve only the queries that say `time > 0`, which is true of every row.
-
-    To PostgreSQL a new log looks empty, and it would search all of one by time to find an ID.
-    """
-    return dict.fromkeys(["sqlite_where", "postgresql_where"], text(f"{time} > 0"))
-
+# An index with this condition, which every row meets, serves only the queries that state it. To
+# PostgreSQL a new log looks empty, and it would search all of one by time to find an ID.
+_ON_REQUEST: dict[str, Any] = dict.fromkeys(
+    ["sqlite_where", "postgresql_where"], text("length(id) > 0")
+)
 
 # SQLite counts up only in a column declared exactly INTEGER.
 Serial = BigInteger().with_variant(Integer(), "sqlite")
@@ -237,7 +235,7 @@ decisions = Table(
     Column("cells", Text, nullable=False),
     Column("read_options", Text),
     Index("decisions_id_idx", "id", "log"),
-    Index("decisions_scored_at_idx", "log", "scored_at", "number", **_on_request("scored_at")),
+    Index("decisions_scored_at_idx", "log", "scored_at", "number", **_ON_REQUEST),
 )
 
 outcomes = Table(
@@ -248,7 +246,7 @@ outcomes = Table(
     Column("value", Text, nullable=False),  # JSON.
     Column("first_received_at", Double, nullable=False),
     Column("kept_from", Double, nullable=False),  # The log's days count from here.
-    Index(None, "log", "kept_from", **_on_request("kept_from")),
+    Index(None, "log", "kept_from", **_ON_REQUEST),
     sqlite_with_rowid=False,
 )
 

@@ -140,8 +140,7 @@ def journal_lines(own: Log, sent: SentRows, scored: Scored) -> Iterator[bytes]:
     """The request's rows with their answers, ENTRY_ROWS to a line."""
     predictor, rows, predictions = scored.model.predictor, iter(sent.rows), scored.predictions
     read = sent.read and sent.read.model_dump(include=CELL_OPTIONS, exclude_defaults=True)
-    shared = own.key, time.time(), scored.model.id, json_text(predictor.classes)
-    options = json_text(read) if read else None
+    shared = scored.model.id, json_text(predictor.classes), json_text(read) if read else None
     for start in range(0, len(predictions), ENTRY_ROWS):
         some = list(islice(rows, ENTRY_ROWS))
         end = start + len(some)
@@ -152,7 +151,8 @@ def journal_lines(own: Log, sent: SentRows, scored: Scored) -> Iterator[bytes]:
         ids = [id_of(row, own.id_column, at) for at, row in enumerate(some, start + 1)]
         answers = list(map(json_text, predictions[start:end]))
         cells = list(map(json_text, some))
-        yield line_of(Entry(*shared, options, ids, answers, chances, cells))
+        # Each line has its own time, since pages are found by time.
+        yield line_of(Entry(own.key, time.time(), *shared, ids, answers, chances, cells))
 
 
 def write_lines(path: Path, lines: Iterable[bytes], most_bytes: int) -> None:

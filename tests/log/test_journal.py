@@ -1,11 +1,10 @@
 """The journal's files as crashes leave them, and the queries that go a page at a time."""
 
-import re
 import time
 from contextlib import closing
 
 import pytest
-from sqlalchemy import Engine, event, insert, select
+from sqlalchemy import insert, select
 
 from app.db import aliases, decisions, schema
 from app.db.database import Database
@@ -99,30 +98,31 @@ def test_pages_and_expiry_miss_no_row(store, monkeypatch):
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_no_query_reads_a_whole_log(store):
-    with store.journal.new_file() as file:
-        file.write(store.line("a") + store.line("b", age=86_401))
-    store.drained()
-    plans = []
+def test_no_query_does_more_work_in_a_larger_log(store, monkeypatch):
+    monkeypatch.setattr(decisions, "PAGE_ROWS", 3)
+    database, log, steps = store.database, store.log, []
 
-    @event.listens_for(Engine, "before_cursor_execute")
-    def explain(connection, cursor, statement, parameters, context, is_many):
-        if not is_many:
-            steps = cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall()
-            plans.extend(own[-1] for own in steps if re.search(r" (decisions|outcomes)\b", own[-1]))
-
-    try:
-        with store.database.begin() as connection:
-            decisions.add_outcomes(connection, store.log, {"a": "1", "b": "1"})
-            decisions.find(connection, store.log, "a", 1, 0)
-            decisions.erase(connection, store.log, "c")
-            decisions.has_rows(connection, store.log)
+    def work(first, count, age):
+        """How many steps SQLite takes, once so many older rows are added."""
+        ids = list(map(str, range(first, first + count)))
+        with store.journal.new_file() as file:
+            file.write(store.line(*ids, age=age))
+        store.drained()
+        with database.begin() as connection:
+            decisions.add_outcomes(connection, log, dict.fromkeys(ids, "1"))
+        database.close()
+        with database.begin() as connection:
+            connection.connection.set_progress_handler(lambda: steps.append(1), 1)
+            steps.clear()
+            decisions.add_outcomes(connection, log, {"1": "1", "2": "1"})
+            decisions.find(connection, log, "1", 1, 0)
+            decisions.erase(connection, log, "none")
+            decisions.has_rows(connection, log)
             decisions.alias_with_decisions_of(connection, "m")
             decisions.with_expired_rows(connection)
-            decisions.expire_some(connection, store.log.key, time.time() + 1)
-        list(decisions.pages(store.database, store.log, 0, time.time()))
-    finally:
-        event.remove(Engine, "before_cursor_execute", explain)
-    narrow = r"SEARCH .*(\bid=\?|rowid=\?|\(log=\? AND \(?(scored_at|kept_from))"
-    assert len(plans) > 12
-    assert [plan for plan in plans if not re.match(narrow, plan)] == []
+        assert (
+            sum(count for count, _ in decisions.pages(database, log, time.time() - 600, 2e10)) == 10
+        )
+        return len(steps)
+
+    assert work(0, 10, age=0) == pytest.approx(work(10, 2_000, age=3_600), rel=0.1)
