@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, func, select
 
-from app.db.schema import aliases, datasets, jobs, model_tags, models
+from app.db.schema import aliases, datasets, jobs, model_datasets, model_tags, models
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,12 @@ def read_options(connection: Connection, dataset_ids: Sequence[str]) -> dict[str
         with suppress(ValueError, AttributeError):
             found[dataset_id] = orjson.loads(profile).get("read", {})
     return found
+
+
+def trained_on(connection: Connection) -> set[str | None]:
+    """The IDs of the datasets that some model learnt from."""
+    query = select(models.c.dataset_id).union(select(model_datasets.c.dataset_id))
+    return set(connection.scalars(query))
 
 
 def rollbacks_to(connection: Connection, model_id: str) -> list[str]:

@@ -58,14 +58,14 @@ class Gate:
         policies: Policies,
         settings: Settings,
         counts: RequestCounts,
-        database: Database | None = None,
+        database: Database,
     ) -> None:
         self.policies = policies
         self._app = app
         self._settings = settings
         self._body_limits = BodyLimits(settings)
         self._counts = counts
-        self._access = Access(settings, database or Database(settings))
+        self._access = Access(settings, database)
         self._logs_debug = settings.log_level == "debug"
         self._id_prefix = secrets.token_hex(8).encode()
         self._serials = itertools.count()

@@ -145,8 +145,8 @@ def test_a_messy_workbook_becomes_a_promoted_and_monitored_model(page, guarded):
 def test_a_dropped_file_is_mended_and_its_options_are_not_the_next_ones(page, guarded):
     header, rows = CHURN.read_text().split("\n", 1)
     page.locator(".drop").evaluate(DROP, f"{header}\nname,months,calls,answer\n{rows}x,1,2,3,4\n")
-    press(page, "Leave out line 302")
-    expect(page.get_by_label("Lines to leave out")).to_have_value("302")
+    press(page, "Leave out line 303")
+    expect(page.get_by_label("Lines to leave out")).to_have_value("303")
     page.locator("[type=file]").set_input_files(CHURN)
     expect(page.get_by_label("Lines to leave out")).to_have_value("")
     expect(page.get_by_role("alert")).to_have_count(0)
@@ -221,7 +221,6 @@ def test_a_list_keeps_its_place_and_an_error_leads_back_to_it(page, guarded):
     follow(page, "Delete this model")
     press(page, "Yes, delete")
     expect(page.get_by_role("link", name=name)).to_have_count(2)
-    page.set_viewport_size({"width": 1100, "height": 900})
     page.get_by_label("Select all").check()
     press(page, "Delete…")
     see(page, "Delete 2 models?")

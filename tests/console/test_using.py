@@ -12,6 +12,7 @@ from contextlib import closing
 from uuid import uuid4
 
 import numpy as np
+import openpyxl
 import pytest
 
 from app.http.console.lists import PAGE_SIZE
@@ -355,3 +356,27 @@ def test_an_error_page_keeps_the_navigation_and_leads_back(guarded, client):
         client.get("/ui/models/gone", headers={"Referer": "http://other.example/ui"}), 404
     )
     assert "Go back" not in foreign.text
+
+
+def test_a_workbook_asks_for_its_sheet_and_a_word_among_numbers_has_a_button(
+    guarded, client, churn
+):
+    book = openpyxl.Workbook()
+    for row in (["Year", "Customers"], [2021, 800], [2022, 850]):
+        book.active.append(row)
+    sheet = book.create_sheet("May")
+    for at, row in enumerate(csv.reader(io.StringIO(CHURN.read_text()))):
+        sheet.append([row[0], "tbc" if at == 9 else row[1], *row[2:]])
+    book.save(saved := io.BytesIO())
+    content, path = saved.getvalue(), f"/ui/models/{churn['id']}"
+
+    def sent(page, button):
+        asked = visit(client, page).press(button, 422, content)
+        return asked.press("Read the sheet “May”", file=content)
+
+    job = sent(f"{path}/scorings", "Score the file")
+    assert body(guarded.client.get(f"/scorings/{job.id}?wait=60"))["status"] == "failed"
+    mended = visit(client, job.path).press("Treat “tbc” as missing")
+    assert len(scored_rows(guarded, client, mended)[0]) == sheet.max_row - 1
+    assert "How well it predicts" in sent(f"{path}/check", "Check the").press("Treat “tbc”").text
+    assert "will predict 'churn'" in sent(f"{path}/retrain", "Use this").press("Treat “tbc”").text

@@ -22,6 +22,10 @@ from models_core.errors import EXCERPT_LENGTH, quote
         ("It is a leak: list it in `exclude`.", "It is a leak: set it to “Leave out”."),
         ("Choose another with `read.sheet`.", "Choose another with “Sheet”."),
         ("Set `columns.a.b.format` to %d/%m/%Y.", "Set its “Date order” to day/month/year."),
+        (
+            "It ran from 2023-01-01 to 2023-12-12.",
+            "It ran from 1\xa0Jan\xa02023 to 12\xa0Dec\xa02023.",
+        ),
         ("Raise `options.l2`.", "Raise <code>options.l2</code>."),
         ("Model 1e052e10 has 3e10.", "Model 1e052e10 has 3e10."),
     ],

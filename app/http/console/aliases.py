@@ -56,8 +56,13 @@ async def aliases_page(request: Request, context: ContextDep) -> Response:
                 "By name": lambda alias: alias.name.casefold(),
                 "Last moved first": lambda alias: -alias.updated_at,
             },
+            filters={"setting": lists.Filter("Setting", _settings_in_words)},
         )
-        return {"shown": listing.show(found, Form.linked(request)), "models": named}
+        return {
+            "shown": listing.show(found, Form.linked(request)),
+            "models": named,
+            "settings": _settings_in_words,
+        }
 
     return await page(request, "aliases.html", **await asyncio.to_thread(values))
 
@@ -157,6 +162,11 @@ async def erase_from_console(name: str, request: Request, context: ContextDep) -
     form = await Form.posted(request)
     await decisions.erase(context, name, form["id"].strip())
     return redirect(request, f"/aliases/{name}/decisions", "erased=yes")
+
+
+def _settings_in_words(alias: StoredAlias) -> list[str]:
+    has = {"With a challenger": alias.challenger, "Strict": alias.strict}
+    return ["Logged" if alias.log else "Not logged", *(name for name, on in has.items() if on)]
 
 
 def _form_of(alias: StoredAlias) -> Form:

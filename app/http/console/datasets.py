@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Path, Request, Response
 
 from app.context import Context
+from app.db import listing
 from app.db.datasets import DatasetListing, StoredDataset
 from app.db.models import StoredModel
 from app.errors import Refusal
@@ -33,15 +34,6 @@ from models_core.errors import DataError
 MANY_COLUMNS = 100
 
 DatasetId = Annotated[str, Path(alias="id")]
-
-_DATASETS = lists.Listing[DatasetListing](
-    words=lambda dataset: (dataset.name, dataset.id),
-    orders=lists.by_age()
-    | {
-        "By name": lambda dataset: (dataset.name or "").casefold(),
-        "Largest first": lambda dataset: -dataset.size,
-    },
-)
 
 
 @dataclass(frozen=True)
@@ -78,24 +70,43 @@ router = APIRouter()
 
 @router.get("/ui/datasets")
 async def datasets_page(request: Request, context: ContextDep) -> Response:
-    found, _ = await asyncio.to_thread(datasets.list_datasets, context, lists.ALL, 0)
-    shown = await asyncio.to_thread(_DATASETS.show, found, Form.linked(request))
-    readings = await asyncio.to_thread(lists.readings, context, [each.id for each in shown.items])
-    return await page(request, "datasets.html", shown=shown, readings=readings)
+    def values() -> dict[str, Any]:
+        with context.database.connect() as connection:
+            used = listing.trained_on(connection)
+        uses = {True: ["Trained on"], False: ["Not trained on"]}
+        shown = lists.Listing[DatasetListing](
+            words=lambda dataset: (dataset.name, dataset.id),
+            orders=lists.by_age()
+            | {
+                "By name": lambda dataset: (dataset.name or "").casefold(),
+                "Largest first": lambda dataset: -dataset.size,
+            },
+            filters={"use": lists.Filter("Use", lambda dataset: uses[dataset.id in used])},
+        ).show(datasets.list_datasets(context, lists.ALL, 0)[0], Form.linked(request))
+        ids = [each.id for each in shown.items]
+        return {"shown": shown, "readings": lists.readings(context, ids)}
+
+    return await page(request, "datasets.html", **await asyncio.to_thread(values))
 
 
 @router.post("/ui/datasets", dependencies=policy(body=Body.UPLOAD))
 async def upload_from_console(request: Request, context: ContextDep) -> Response:
     """Leads to the new dataset's page, or else `back` to a page that asked for rows."""
     received = await reading.receive_dataset(request, context)
+    if received.form["back"]:
+        await reading.insist_on_a_sheet(context, received)
     if received.made is None:
         return await page(request, "refused.html", received.refusal, received=received)
-    path, _, query = received.form["back"].partition("?")
-    if not pages.is_own_page(request, f"/ui{path}") or not path:
-        return redirect(request, f"/datasets/{received.made.id}")
-    form = Form.parse(query.encode())
-    form["dataset"] = received.made.id
-    return redirect(request, path, form.query())
+    return _back_with(request, received.form["back"], received.made.id)
+
+
+@router.post("/ui/datasets/{id}/mend")
+async def mend_from_console(
+    dataset_id: DatasetId, request: Request, context: ContextDep
+) -> Response:
+    form = await Form.posted(request)
+    mended = await reading.mend(request, context, dataset_id, form)
+    return _back_with(request, form["back"], mended.id)
 
 
 @router.post("/ui/example")
@@ -169,6 +180,14 @@ async def retrain_from_console(model: ModelRef, request: Request, context: Conte
     except (Refusal, DataError) as error:
         return await _retraining_page(request, context, stored, form, as_refusal(error))
     return redirect(request, f"/models/{new.id}")
+
+
+def _back_with(request: Request, back: str, dataset_id: str) -> Response:
+    path, _, query = back.partition("?")
+    if not path or not pages.is_own_page(request, f"/ui{path}"):
+        return redirect(request, f"/datasets/{dataset_id}")
+    form = Form.parse(query.encode()).changed({"dataset": dataset_id})
+    return redirect(request, path, form.query())
 
 
 def _data(ids: list[str]) -> Json:

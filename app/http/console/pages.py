@@ -221,24 +221,19 @@ def _templates() -> "Environment":
         "no_form": Form(),
         "remedies": remedies,
     }
-    templates.filters |= {"cell": wording.cell, "move": wording.move}
-    for name in ("cell", "figure", "measured", "move", "percent"):
-        templates.filters[name] = partial(_in_digits, templates.filters[name])
     templates.filters |= {
+        "cell": wording.cell,
         "column_key": column_key,
         "date_order": words.date_order,
-        "in_digits": words.in_digits,
+        "in_digits": wording.in_digits,
         "in_query": partial(quote_plus, errors="replace"),
         "moment": words.moment,
+        "move": wording.move,
         "percentage_text": percentage_text,
         "prose": words.prose,
         "title_of": title_of,
     }
     return templates
-
-
-def _in_digits(write: Callable[..., str], *arguments: object) -> str:
-    return words.in_digits(write(*arguments))
 
 
 @cache

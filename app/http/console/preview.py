@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
@@ -11,11 +11,13 @@ import numpy as np
 
 from app.context import Context
 from app.http.console.pages import Remembered
-from app.http.console.words import in_digits
+from app.http.console.words import day
+from app.report.wording import in_digits
 from app.services.datasets import run_on_dataset
 from app.tables.profile import DatasetProfile, number_field, text_field
 from app.tables.store.dataset import Field, loaders_of
 from models_core.columns.date_detection import FormatEvidence
+from models_core.columns.date_parsing import EPOCH_ORDINAL
 from models_core.columns.parsing import is_missing, is_number
 from models_core.errors import DataError, Notice
 from models_core.table import BLANK, Table, level_name
@@ -145,5 +147,5 @@ def _dates(tables: list[Table], at: int, name: str) -> Dates:
 
 
 def _day(days: float) -> str:
-    day = date(1970, 1, 1) + timedelta(min(max(math.floor(days), -719_162), 2_932_896))
-    return f"{day.day} {day:%b} {day.year}"
+    ordinal = math.floor(days) + EPOCH_ORDINAL
+    return day(date.fromordinal(min(max(ordinal, 1), date.max.toordinal())))

@@ -1,5 +1,6 @@
 """The form that sends a file and says how to read it."""
 
+import asyncio
 import re
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,8 +21,8 @@ from app.documents import validated
 from app.errors import Refusal
 from app.http.bodies import FileForm, receive_form, scratch
 from app.http.console.forms import Form, items, items_text
-from app.http.console.remedies import Remedy
-from app.http.console.words import date_order
+from app.http.console.remedies import Remedy, sheet_remedy
+from app.http.console.words import date_order, quoted_values
 from app.http.errors import as_refusal
 from app.services import datasets, health
 from app.services.intake import Upload
@@ -80,6 +81,31 @@ async def receive_dataset(
     request: Request, context: Context, **fixed: str
 ) -> Received[StoredDataset]:
     return await receive(request, context, partial(datasets.create_dataset, context), **fixed)
+
+
+async def insist_on_a_sheet(context: Context, received: Received[StoredDataset]) -> None:
+    """For rows that no page will show: refuses a workbook whose sheet was only guessed."""
+    if received.made is None:
+        return
+    profile = await asyncio.to_thread(datasets.parse_profile, received.made.profile)
+    for notice in profile.warnings:
+        if notice.code == "other_sheets":
+            await asyncio.to_thread(datasets.delete_dataset, context, received.made.id)
+            detail = "The workbook has several sheets with tables. Choose one."
+            received.made, received.refusal = None, Refusal(422, "unknown_sheet", detail)
+            received.remedies = list(map(sheet_remedy, quoted_values(notice.message)))
+            return
+
+
+async def mend(request: Request, context: Context, dataset_id: str, sent: Form) -> StoredDataset:
+    """Reads a dataset's file again, with the remedy that a refusal of its rows offered."""
+    profile = await asyncio.to_thread(datasets.read_profile, context, dataset_id)
+    form = fields_of(profile.read).changed(sent.only("remedy", "once")).remedied()
+    received = await read_again(request, context, dataset_id, profile, form)
+    if received.refusal:
+        raise received.refusal
+    assert received.made
+    return received.made
 
 
 async def read_again(

@@ -53,13 +53,14 @@ def of_reading(code: str, message: str, words: Sequence[str] = ()) -> Iterator[R
     elif code == "option_not_applicable" and "`read." in message:
         yield Remedy("Read it with no options", _OF_ONE_SHEET | _OF_ONE_FORMAT)
     elif code in ("other_sheets", "unknown_sheet"):
-        for sheet in quoted_values(message)[1:]:
-            yield Remedy(f"Read the sheet “{sheet}”", _OF_ONE_SHEET | {"sheet": sheet})
+        yield from map(sheet_remedy, quoted_values(message)[1:])
     elif "`read.date_format`" in message:
         for pattern, label in DATE_ORDERS.items():
             yield Remedy(f"Read the dates {label.lower()}", {"date_format": pattern})
     elif code in ("not_a_number", "mixed_values", "not_a_date"):
-        words = words or quoted_values(message, " in row|, which is not a date|, so it was read")
+        words = words or quoted_values(
+            message, " in row|, which is not a|, so it was read|, but the model needs"
+        )
         if words:
             named = ", ".join(f"“{word}”" for word in words[:MOST_NAMED_VALUES])
             if (more := len(words) - MOST_NAMED_VALUES) > 0:
@@ -72,6 +73,10 @@ def of_reading(code: str, message: str, words: Sequence[str] = ()) -> Iterator[R
         yield Remedy(label if lines else "Keep the row as data", changes)
     if code != "duplicate_column":
         yield from (Remedy(*remedy) for advice, remedy in _ADVISED.items() if advice in message)
+
+
+def sheet_remedy(sheet: str) -> Remedy:
+    return Remedy(f"Read the sheet “{sheet}”", _OF_ONE_SHEET | {"sheet": sheet})
 
 
 def of_training(code: str, message: str, columns: Sequence[str], target: str) -> Iterator[Remedy]:

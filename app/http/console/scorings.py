@@ -6,16 +6,17 @@ import io
 import re
 from typing import Annotated, Any
 
+import orjson
 from fastapi import APIRouter, Path, Request, Response
 
 from app.context import Context
+from app.db.datasets import StoredDataset
 from app.db.scorings import StoredScoring
 from app.documents import validated
 from app.errors import Refusal
 from app.http.console import lists, pages, reading, trial
 from app.http.console.forms import Form
 from app.http.console.pages import page, redirect
-from app.http.console.words import in_digits
 from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
 from app.http.policy import Body, policy
@@ -43,20 +44,25 @@ async def scorings_page(model: ModelRef, request: Request, context: ContextDep) 
 async def score_from_console(model: ModelRef, request: Request, context: ContextDep) -> Response:
     # Every row gets an answer, even one that looks like a total.
     received = await reading.receive_dataset(request, context, keep_totals="true")
+    await reading.insist_on_a_sheet(context, received)
     if dataset := received.made:
         form = received.form
-        profile = await asyncio.to_thread(datasets.read_profile, context, dataset.id)
-        keep = [column.name for column in profile.columns]
-        asked = {"model_id": model, "dataset_id": dataset.id, "keep": keep}
         try:
             options = trial.options_of(form) | {"explain": bool(form["explain"])}
-            job = validated(ScoringJobRequest, asked | options)
-            stored = await scorings.create_scoring(context, job, form.key(model, dataset.id))
-            return redirect(request, f"/scorings/{stored.id}")
+            return await _score(request, context, options | {"model_id": model}, dataset, form)
         except (Refusal, DataError) as error:
             received.refusal = as_refusal(error)
             await asyncio.to_thread(datasets.delete_dataset, context, dataset.id)
     return await _list_page(request, context, model, received)
+
+
+@router.post("/ui/scorings/{id}")
+async def score_again(scoring_id: ScoringId, request: Request, context: ContextDep) -> Response:
+    """With the remedy that its failure offered."""
+    job = await asyncio.to_thread(scorings.read_scoring, context, scoring_id)
+    form = await Form.posted(request)
+    dataset = await reading.mend(request, context, job.dataset_id, form)
+    return await _score(request, context, orjson.loads(job.request), dataset, form)
 
 
 @router.get("/ui/scorings/{id}")
@@ -77,6 +83,16 @@ async def scoring_page(scoring_id: ScoringId, request: Request, context: Context
         models=await asyncio.to_thread(pages.models_by_id, context, [job.model_id]),
         preview=preview,
     )
+
+
+async def _score(
+    request: Request, context: Context, asked: dict[str, Any], dataset: StoredDataset, form: Form
+) -> Response:
+    profile = await asyncio.to_thread(datasets.parse_profile, dataset.profile)
+    rows = {"dataset_id": dataset.id, "keep": [column.name for column in profile.columns]}
+    job = validated(ScoringJobRequest, asked | rows)
+    stored = await scorings.create_scoring(context, job, form.key(job.model_id, dataset.id))
+    return redirect(request, f"/scorings/{stored.id}")
 
 
 async def _list_page(
@@ -127,4 +143,4 @@ def _preview(context: Context, job: StoredScoring) -> list[list[str]]:
 def _rounded(answer: str) -> str:
     """Only a long fraction is rounded, as a class may be called 1.10."""
     is_long = re.fullmatch(r"-?\d+\.\d{7,}(e[-+]?\d+)?", answer)
-    return in_digits(figure(float(answer))) if is_long else answer
+    return figure(float(answer)) if is_long else answer

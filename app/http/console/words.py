@@ -6,11 +6,12 @@ Whatever a message quotes is a user's own text, and is left exactly as it is.
 
 import ast
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from decimal import Decimal
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING
 
+from app.report.wording import in_digits
 from models_core.errors import EXCERPT_LENGTH
 
 if TYPE_CHECKING:
@@ -130,9 +131,8 @@ _DATE_FIELDS = {
     "q": "quarter",
 }
 _DATE_FIELD = re.compile(f"%([{''.join(_DATE_FIELDS)}])(?=(%)?)")
-_EXPONENT = re.compile(r"(?<![\w.,])(\d+(?:\.\d+)?)e([-+−]\d{2,3})\b(%?)")
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-LEAST_PERCENT = Decimal("0.001")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d(?= UTC)")
+_RANGE = re.compile(r"from (\d{4}-\d\d-\d\d) to (\d{4}-\d\d-\d\d)(?![T\d])")
 
 # A quoted value is its `repr`, which is cut short if it is long. An apostrophe opens none.
 QUOTED = (
@@ -146,8 +146,11 @@ _STAND_IN = re.compile("[\U000f0000-\U0010ffff]")
 _USERS_TEXT = re.compile(f"{QUOTED}|“[^”]*”|{_STAND_IN.pattern}")
 
 
-def prose(message: str) -> "Markup":
-    """A message as HTML. A field that has no control stays as code, for “More fields”."""
+def prose(message: str, sides: Sequence[str] = ()) -> "Markup":
+    """A message as HTML. A field that has no control stays as code, for “More fields”.
+
+    `sides` are what the page calls the first and the second model of a comparison.
+    """
     from markupsafe import Markup, escape
 
     kept: list[str] = []
@@ -159,21 +162,26 @@ def prose(message: str) -> "Markup":
     text = _USERS_TEXT.sub(set_aside, message)
     for pattern, words in _PHRASES.items():
         text = re.sub(pattern, words, text)
+    for ordinal, side in zip(("first", "second"), sides, strict=False):
+        text = text.replace(f"{ordinal} model", side)
+    text = _MOMENT.sub(lambda m: f"{day(date.fromisoformat(m[0][:10]))},{m[0][10:]}", text)
+    text = _RANGE.sub(
+        lambda m: "from " + " to ".join(day(date.fromisoformat(d)) for d in m.groups()), text
+    )
     text = re.sub(r"`([\w.]+)(?:\[\d+\])?`", _control, in_digits(date_order(text)))
     text = re.sub(r"(^|[.?] )(choose|the earlier)", lambda m: m[1] + m[2].capitalize(), text)
     marked = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))
     return Markup(_STAND_IN.sub(lambda m: escape(kept[ord(m[0]) - _FIRST_STAND_IN]), marked))
 
 
-def in_digits(text: str) -> str:
-    """Writes out each number that has an exponent, such as 8.22481e+06 or 4.2e-20%."""
-    return _EXPONENT.sub(_written_out, text)
-
-
 def moment(seconds: float) -> str:
     """Seconds since 1970, as 5 Jan 2024, 14:30 UTC."""
     time = datetime.fromtimestamp(seconds, UTC)
-    return f"{time.day}\xa0{time:%b}\xa0{time.year}, {time:%H:%M}\xa0UTC"
+    return f"{day(time)}, {time:%H:%M}\xa0UTC"
+
+
+def day(when: date) -> str:
+    return f"{when.day}\xa0{when:%b}\xa0{when.year}"
 
 
 def date_order(text: str) -> str:
@@ -193,13 +201,3 @@ def quoted_values(message: str, followed_by: str = "") -> list[str]:
 
 def _control(field: re.Match[str]) -> str:
     return f"“{_LABELS[field[1]]}”" if field[1] in _LABELS else field[0]
-
-
-def _written_out(number: re.Match[str]) -> str:
-    digits, exponent, percent = number[1], int(number[2].replace("−", "-")), number[3]
-    value = Decimal(digits).scaleb(exponent)
-    if percent and value < LEAST_PERCENT:
-        return f"under {LEAST_PERCENT}%"
-    if -9 <= exponent < 15:
-        return f"{value:,f}{percent}"
-    return f"{digits} × 10{str(exponent).translate(_RAISED)}{percent}"

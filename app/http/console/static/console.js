@@ -44,7 +44,8 @@ function show(request, files) {
   // A refusal has no address of its own, but Back should still undo it.
   const chooser = page.querySelector("[data-again] [type=file]");
   history.pushState(null, "", chooser ? location.href : request.responseURL);
-  [isReplaced, shownAddress] = [true, address()];
+  shownAddress = address();
+  refusedAt = chooser && location.href;
   document.title = page.title;
   document.body.replaceWith(page.body);
   if (chooser) chooser.files = files;
@@ -79,10 +80,14 @@ function addCopyButton(snippet) {
   snippet.querySelector("figcaption").append(button);
 }
 
-// The address holds each field that was changed, so Back and Reload lose nothing.
-function keepInAddress({ form, name }) {
-  const query = new URLSearchParams(location.search);
-  query.set(name, new FormData(form).getAll(name).join(","));
+// The address holds what the form does, so Back and Reload lose nothing.
+function keepInAddress(form, changed) {
+  const [query, values] = [new URLSearchParams(location.search), new Map()];
+  for (const [name, value] of new FormData(form)) values.set(name, [...(values.get(name) ?? []), value]);
+  for (const { name, type } of form.querySelectorAll("[name]:not(button, [type=hidden], [name=consent])")) {
+    const value = (values.get(name) ?? []).join(",");
+    if (value || type === "checkbox" || name === changed || query.has(name)) query.set(name, value);
+  }
   if (`${query}`.length <= LONGEST_QUERY) history.replaceState(history.state, "", `${form.action}?${query}`);
   shownAddress = address();
 }
@@ -146,9 +151,14 @@ document.addEventListener("input", ({ target }) => {
   }
   if (!form?.matches("[data-keep]") || name === "consent") return;
   const implied = document.getElementById(dataset.ticks);
-  if (implied) (implied.checked = true), keepInAddress(implied);
-  keepInAddress(target);
+  if (implied) implied.checked = true;
+  keepInAddress(form, name);
   refresh(form);
+});
+
+// The second click of a double click may land on a button of the next page.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
 });
 
 document.addEventListener("submit", (event) => {
@@ -182,10 +192,8 @@ for (const type of ["dragover", "dragleave", "drop"]) {
 
 // Going back from a page that an upload put in place changes only the address.
 const address = () => location.pathname + location.search;
-let isReplaced = false;
 let shownAddress = address();
-addEventListener("popstate", () => {
-  if (isReplaced && (address() !== shownAddress || document.querySelector("[data-again]"))) location.reload();
-});
+let refusedAt;
+addEventListener("popstate", () => (address() !== shownAddress || location.href === refusedAt) && location.reload());
 
 enhance();
