@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from models_core.columns.base import Input
-from models_core.columns.category import CategoryInput
 from models_core.columns.imported import ImportedCategory
 from models_core.errors import listing, quote
 from models_core.predictor import Predictor
@@ -42,11 +41,11 @@ def rules_withdrawn(old: Predictor, new: Predictor) -> Iterator[str]:
 
 
 def _lost_levels(old: Input, new: Input | None) -> list[str]:
-    if not (isinstance(old, ImportedCategory) and isinstance(new, CategoryInput)):
+    if not (isinstance(old, ImportedCategory) and new and new.is_one_hot):
         return []
     # The level that stands in for an unseen one may be no row's.
     named = [level for at, level in enumerate(old.levels) if level and at != old.unseen]
-    return [level for level in named if not 0 <= new.find(level) < len(new.levels)]
+    return [level for level in named if not 0 <= new.read(level) < len(new.known_labels)]
 
 
 def _refuses_cells(column: Input) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from app.tables.names import name_key
 from app.tables.profile import DatasetProfile, StoredColumn
+from models_core.columns.kinds import KINDS
 from models_core.columns.parsing import NO_RULES
 from models_core.errors import DataError, quote
 from models_core.families import Family, Glm, family_of
@@ -85,7 +86,7 @@ def _readings_of(spec: Spec, profile: DatasetProfile | None) -> Readings:
         blanks = NO_RULES.overridden(None, [*codes, *profile.missing_values]).blank_codes
         found = _readings(*column, blanks)
     if kind := _stated_kind(spec):
-        task: Task = "classification" if kind == "category" else "regression"
+        task: Task = "regression" if KINDS[kind].holds_numbers else "classification"
         return found._replace(tasks=(task,), doubt=None)
     return found
 

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Callable, Hashable, Sequence
 from itertools import cycle
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -122,8 +122,8 @@ class _LevelMemo(_Memo):
 
 
 def _memo(column: Input, allowance: _Budget) -> _Memo:
-    if isinstance(column, CategoryInput) and column.is_packed:
-        return _LevelMemo(column, allowance)
+    if column.is_packed:
+        return _LevelMemo(cast(CategoryInput, column), allowance)
     return _Memo(column, allowance)
 
 

@@ -140,8 +140,9 @@ class AdditiveProblem:
             column, axis = variable.column, variable.axis
             if axis.groups and self.data.spec.transform.auto:
                 tables.own[at] = with_tame_levels(variable, tables.own[at], self.observations)
-            if isinstance(column, CategoryInput) and column.is_packed:
-                inputs[column.name] = column.with_weights(tables.own[at][1:] - tables.own[at][0])
+            if column.is_packed:
+                weights = tables.own[at][1:] - tables.own[at][0]
+                inputs[column.name] = cast(CategoryInput, column).with_weights(weights)
             if column.is_smooth and extrapolates and not axis.part and column.name != time:
                 axis, tables.own[at] = extrapolated(axis, tables.own[at])
                 inputs[column.name] = cast(SmoothInput, column).with_axes([axis])
