@@ -439,8 +439,8 @@ def _condition_in_words(condition: Condition, column: Input) -> str:
     test = {"<": "<", ">=": "≥", "=": "is", "!=": "is not"}[condition.test]
     if value is None:
         return f"{name} {test} blank"
-    if isinstance(column, CategoryInput):
-        return f"{name} {test} {column.levels[int(value)] or 'blank'}"
+    if column.is_one_hot:
+        return f"{name} {test} {column.known_labels[int(value)] or 'blank'}"
     label: Label = f"{value:.15g}"
     axis = next(own for own in column.own_axes() if own.part == part)
     if part in ("weekday", "season") and axis.knots[0] <= value <= axis.knots[-1]:
@@ -480,8 +480,8 @@ class _EffectFinder:
         for place, column in enumerate(self.inputs):
             if not column.is_feature or not column.effect_axes():
                 continue
-            if isinstance(column, CategoryInput) and column.is_packed:
-                yield self._packed_effect(place, column)
+            if column.is_packed:
+                yield self._packed_effect(place, cast(CategoryInput, column))
                 continue
             axes, tables, certainties = zip(*self._own_tables(place), strict=True)
             if influence is not None and place in self.mixed:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -115,8 +115,9 @@ def _variables(scorer: Scorer, time: str | None) -> list[Variable]:
         tables = column.slot_tables(scorer.weights.by_column[slots])
         for axis, table in zip(column.own_axes(), tables, strict=True):
             is_trend = axis.part == "trend" or (column.name == time and not axis.part)
-            if time and axis.part == "season" and isinstance(column, DateCells):
-                is_trend = column.maximum - column.minimum < LEAST_SEASON_DAYS
+            if time and axis.part == "season":
+                dates = cast(DateCells, column)
+                is_trend = dates.maximum - dates.minimum < LEAST_SEASON_DAYS
             if axis.size > 1 and not (column.direction or is_trend):
                 shares = np.array(axis.shares)
                 strength = math.sqrt((shares @ (table - shares @ table) ** 2).sum())

@@ -118,7 +118,7 @@ def test_sharp_thresholds_become_rules():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "rows", "width"),
-    [("linear", 200, 6), ("logistic", 200, 6), ("logistic", 3_000, 6), ("linear", 400, 500)],
+    [("linear", 200, 6), ("logistic", 200, 6), ("logistic", 3_000, 6), ("linear", 200, 500)],
 )
 def test_noise_gets_none(algorithm, rows, width):
     x, random = draw(rows, width)

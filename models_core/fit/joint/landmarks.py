@@ -157,7 +157,7 @@ def learn_map(
     curvature = by_score.mean(axis=0) + LEAST_CURVATURE * by_score.mean()
     drawn = weighted_order(curvature, random)[:TRIAL_ROWS]
     coordinates, roots = coordinates[drawn], _single(np.sqrt(curvature[drawn, None]))
-    residuals = (-gradient.T[drawn] / roots).astype(np.float32)
+    residuals = _single(-gradient.T[drawn] / roots)
     landmarks = (
         blended_landmarks(coordinates * scales, min(TRIAL_LANDMARKS, len(drawn) // 2)) / scales
     )
