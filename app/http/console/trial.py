@@ -9,6 +9,7 @@ import numpy as np
 from app.documents import validated
 from app.http.console.forms import Form, items, percentage
 from app.http.console.words import CONTROLS
+from app.report.wording import in_digits
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring, ScoringOptions
 from app.settings import Settings
@@ -113,8 +114,9 @@ def cells_of(model: Model, form: Form) -> list[Cell]:
         text = form[f"cell-{at}"] if is_sent else _example(model, column, levels)
         hint = "" if levels or column.has_words else schema["description"]
         if column.holds_numbers:
-            hint = re.sub(r"(?<![\d.])\d{5,}", lambda digits: f"{int(digits[0]):,}", hint)
+            hint = re.sub(r"(?<![\d.])\d{5,}", lambda n: f"{int(n[0]):,}", in_digits(hint))
         if column.rules.decimal == ",":
+            hint = re.sub(r"(?<=\d)[.,](?=\d)", lambda mark: ",."[mark[0] == ","], hint)
             hint += " Write a decimal comma."
         if len(levels) > MOST_LEVELS:
             hint = "Type any of its levels."

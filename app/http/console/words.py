@@ -110,7 +110,8 @@ _PHRASES = {
     r"train with `like`": "use “Retrain”",
     r"(send them to|with POST /models/\{model\})? ?/evaluate": " use “New rows”",
     r"send rows to /drift": "use “New rows”",
-    r" Use format=json\.|, or use format=json or format=sql": "",
+    r"Use format=onnx or format=json, or train again with .*": "For SQL, train without it.",
+    r" Use (format=onnx or )?format=json\.|, or use format=json or format=sql": "",
     r"(?<=%[a-zA-Z])\[(\d{4}|%u)\]": "",
     r"ISO 8601": "year-month-day",
 }
