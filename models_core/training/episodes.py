@@ -1,8 +1,8 @@
 """Finds a spike that came once, so that no season learns it and no trend starts from it.
 
-Each day's error is taken from the fit without its trend and season, less the median of the days
-around it. An episode is a few days whose errors are huge, and have no like in another year. Their
-rows get an offset that explains them away, as an indicator for each day would.
+Each day's error is taken from the fit without its trend, season and days of the month, less the
+median of the days around it. An episode is a few days whose errors are huge, and have no like in
+another year. Their rows get an offset that explains them away, as an indicator for each day would.
 """
 
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ from models_core.arrays import Floats, Mask
 from models_core.fit.additive.fitter import AdditiveFitter
 from models_core.fit.additive.terms import Located, Marginal
 
+SHORT_CYCLES = (None, "weekday", "hour")
+"""These parts come round too often to take up much of a spike, and other columns explain it."""
 NEIGHBOURS = 15
 """The days in the running median. An episode is shorter than half of them."""
 LEAST_DAYS = 4 * NEIGHBOURS
@@ -48,7 +50,7 @@ def find_episodes(fitter: AdditiveFitter, sample: Located, trend: Marginal) -> E
     """For a regression that has its own effects, of which `trend` is a date's."""
     layout, values = fitter.layout, fitter.values()
     for term, first in zip(fitter.terms, layout.first_slots, strict=False):
-        if any(marginal.axis.part in ("trend", "season") for marginal in term.marginals):
+        if any(marginal.axis.part not in SHORT_CYCLES for marginal in term.marginals):
             values[:, first : first + term.size] = 0
     rows = sample.take(np.flatnonzero(~np.isnan(_days_of(trend, sample))))
     days, places, counts = np.unique(_days_of(trend, rows), False, True, True)
