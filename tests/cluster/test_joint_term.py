@@ -8,7 +8,7 @@ from tests.support.server import Server
 
 def test_a_cluster_learns_the_same_term(tmp_path, server, cluster):
     random = np.random.default_rng(0)
-    x = random.uniform(-1, 1, (70_000, 3)).round(2)
+    x = random.uniform(-1, 1, (140_000, 3)).round(2)
     truth = 4 * x.prod(axis=1)
     table = {"a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "y": truth + random.normal(size=len(x))}
     rows = [dict(zip("abc", row, strict=True)) for row in x[:500].tolist()]
