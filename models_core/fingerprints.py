@@ -24,7 +24,7 @@ from pydantic import AfterValidator, Field
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, draws
-from models_core.columns.base import Input, Values
+from models_core.columns.base import Input
 from models_core.features.rows import Rows
 from models_core.records import Record
 from models_core.table import Table
@@ -61,13 +61,15 @@ class RowCounts:
 
     def __add__(self, other: Self) -> Self:
         limit = min(self.limit, other.limit)
-        hashes = np.concatenate([self.hashes, other.hashes])
-        # A stable sort merges two sorted runs in one pass.
-        order = np.argsort(hashes, kind="stable")[: np.count_nonzero(hashes < limit)]
-        hashes, counts = hashes[order], np.concatenate([self.counts, other.counts])[order]
-        starts = np.flatnonzero(np.diff(hashes, prepend=np.uint64(HASHES)))
-        checksum = self.checksum + other.checksum
-        return self._bounded(hashes[starts], np.add.reduceat(counts, starts), limit, checksum)
+        ours, theirs = (np.searchsorted(own.hashes, np.uint64(limit)) for own in (self, other))
+        hashes, counts = self.hashes[:ours], self.counts[:ours].copy()
+        added, added_counts = other.hashes[:theirs], other.counts[:theirs]
+        places = np.searchsorted(hashes, added)
+        is_new = np.append(hashes, np.uint64(HASHES))[places] != added
+        counts[places[~is_new]] += added_counts[~is_new]
+        hashes = np.insert(hashes, places[is_new], added[is_new])
+        counts = np.insert(counts, places[is_new], added_counts[is_new])
+        return self._bounded(hashes, counts, limit, self.checksum + other.checksum)
 
     @classmethod
     def _bounded(cls, hashes: Hashes, counts: Ints, limit: int, checksum: int) -> Self:
@@ -178,16 +180,22 @@ def sample_fingerprints(inputs: Sequence[Input], sample: Table, target: Floats) 
 
 def row_hashes(columns: Sequence[Input], table: Table, target: Floats) -> Hashes:
     """A hash of each row as the model reads it, so that no spelling or file format changes it."""
-    mixed = _bits(target).astype(np.uint64)
+    from models_core.scoring.hash_kernel import MULTIPLIER, mix_numbers
+
+    mixed = np.zeros(len(target), np.uint64)
+    mix_numbers(mixed, np.ascontiguousarray(target, np.float64))
     for column in columns:
         values = column.values(table)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
         if column.is_time:
             # Whole seconds, as single precision would be minutes out.
-            mixed += np.nan_to_num(np.rint(values * DAY_SECONDS)).astype(np.int64).view(np.uint64)
+            seconds = np.nan_to_num(np.rint(values * DAY_SECONDS)).astype(np.int64)
+            mixed = mixed * MULTIPLIER + seconds.view(np.uint64)
+        elif column.has_words:
+            sums = [crc32(text.encode(errors="replace")) for text in values]
+            mixed = mixed * MULTIPLIER + np.array(sums, np.uint64)
         else:
-            mixed += _bits(values)
-    return draws(mixed.view(np.int64), 0) % np.uint64(HASHES)
+            mix_numbers(mixed, np.ascontiguousarray(values, np.float64))
+    return draws(mixed.view(np.int64), 0) & np.uint64(HASHES - 1)
 
 
 def _telling(inputs: Sequence[Input]) -> list[Input]:
@@ -199,18 +207,6 @@ def _telling(inputs: Sequence[Input]) -> list[Input]:
 
 def _count(columns: Sequence[Input], rows: Rows) -> RowCounts:
     return RowCounts.of(row_hashes(columns, rows.table, rows.target))
-
-
-def _bits(values: Values) -> NDArray[np.uint32]:
-    """Numbers are taken in single precision, which most programs and formats keep."""
-    if values.dtype == object:
-        return np.array([crc32(text.encode(errors="replace")) for text in values], np.uint32)
-    with np.errstate(over="ignore"):
-        numbers = values.astype(np.float32)
-    # Zero, and a blank, each have more than one pattern of bits.
-    numbers += np.float32(0)
-    numbers[np.isnan(numbers)] = np.inf
-    return numbers.view(np.uint32)
 
 
 def _marks(hashes: Hashes, salt: int, count: int) -> Ints:

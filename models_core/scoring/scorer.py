@@ -41,6 +41,7 @@ _NOT_EXPLAINED = np.empty((0, 0, 0))
 def load_kernel() -> Any:
     """The compiled loops. The first call loads Numba, so a server makes it before it is ready."""
     load_joint_kernel()
+    import_module("models_core.scoring.hash_kernel")
     return import_module("models_core.scoring.kernel")
 
 

@@ -126,7 +126,7 @@ def with_spread(
     power = _power(rows) if predictor.link == "log" and rows.means.min() >= 0 else 0.0
     with np.errstate(over="ignore"):
         errors = ((rows.target - rows.means) / _units(rows.means, power)).clip(-LARGEST, LARGEST)
-    shifts, horizon = np.zeros(held), []
+    shifts, horizon = np.zeros(held), list[SpreadTable]()
     if time is not None:
         errors[:held], shifts, horizon = _for_later_rows(
             errors, rows.times, held, _trend(served, time)
