@@ -380,3 +380,18 @@ def test_a_workbook_asks_for_its_sheet_and_a_word_among_numbers_has_a_button(
     assert len(scored_rows(guarded, client, mended)[0]) == sheet.max_row - 1
     assert "How well it predicts" in sent(f"{path}/check", "Check the").press("Treat “tbc”").text
     assert "will predict 'churn'" in sent(f"{path}/retrain", "Use this").press("Treat “tbc”").text
+
+
+def test_the_joint_term_is_one_reason_and_rules_out_sql(guarded, client):
+    X = np.random.default_rng(0).normal(size=(1200, 3)).round(2)
+    model = guarded.train(X=X.tolist(), y=np.tanh(X.prod(axis=1)).tolist())
+    row = {"x1": 1, "x2": 1, "x3": -1}
+    page = tried(overview(client, model), row)
+    (explanation,) = guarded.predict(model, [row], explain=True)["explanations"]
+    joint = explanation["contributions"]["(joint)"]
+    assert bars(page, "Contributions")["Joint"] == pytest.approx(joint, abs=0.005)
+    exports = page.follow("Call or export")
+    assert [link.inner[0].text for link in exports.find("a") if "/export" in link["href"]] == [
+        *("JSON", "ONNX")
+    ]
+    assert "format=" not in exports.text
