@@ -15,6 +15,7 @@ import numpy as np
 
 from models_core.arrays import Floats
 from models_core.blocks import Blocks
+from models_core.columns.base import Input
 from models_core.columns.date import DateCells
 from models_core.errors import DataError
 from models_core.features.encoding import Encoder
@@ -40,7 +41,6 @@ LEAST_GAIN, LEAST_GAIN_IN_TIME = 0.02, 0.05
 LEAST_SEASON_DAYS = 730
 """In a shorter stretch, a day of the year names a few rows, and is no pattern."""
 FEWEST_ROWS = 150
-MOST_VARIABLES = 200
 MOST_ROWS, MOST_HELD_ROWS, MOST_CELLS = 100_000, 16_000, 1 << 22
 """The term is learnt from a sample, so that its memory and time do not grow with the table."""
 SLIGHT_FREEDOM = 0.002
@@ -66,7 +66,7 @@ def with_joint_term(
     if not (smoothing and data.spec.transform.joint):
         return additive
     scorer = Scorer(additive.predictor)
-    variables = _variables(scorer, data.spec.validation.time)
+    variables = list(_variables(additive.predictor.inputs, data.spec.validation.time))
     splits = list(_splits(data, part)) if len(variables) > 1 else []
     if not splits:
         return additive
@@ -108,21 +108,16 @@ def with_joint_term(
     )
 
 
-def _variables(scorer: Scorer, time: str | None) -> list[Variable]:
-    """The strongest first. A monotone column would not stay so, and a trend would not last."""
-    found = []
-    for column, slots in zip(scorer.encoder.inputs, scorer.encoder.slots, strict=True):
-        tables = column.slot_tables(scorer.weights.by_column[slots])
-        for axis, table in zip(column.own_axes(), tables, strict=True):
+def _variables(inputs: Sequence[Input], time: str | None) -> Iterator[Variable]:
+    """A monotone column would not stay so, and a trend would not last."""
+    for column in inputs:
+        for axis in column.own_axes():
             is_trend = axis.part == "trend" or (column.name == time and not axis.part)
             if time and axis.part == "season":
                 dates = cast(DateCells, column)
                 is_trend = dates.maximum - dates.minimum < LEAST_SEASON_DAYS
             if axis.size > 1 and not (column.direction or is_trend):
-                shares = np.array(axis.shares)
-                strength = math.sqrt((shares @ (table - shares @ table) ** 2).sum())
-                found.append(Variable(column.name, axis, strength))
-    return sorted(found, key=lambda variable: -variable.strength)[:MOST_VARIABLES]
+                yield Variable(column.name, axis)
 
 
 def _splits(data: Dataset, part: Part) -> Iterator[tuple[Part, Part]]:

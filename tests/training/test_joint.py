@@ -129,6 +129,16 @@ def test_noise_gets_none(algorithm, rows, width):
 
 
 @pytest.mark.slow
+def test_three_columns_are_found_among_sixty():
+    x, random = draw(2_400, 60)
+    truth = twist(x) + x[:, :3].sum(axis=1)
+    model = fitted(
+        named(x[:1_500], y=truth[:1_500] + random.normal(0, 0.2, 1_500)), "linear", **JOINT
+    )
+    assert rmse(scores(model, x[1_500:]), truth[1_500:]) < 0.4 * twist(x).std()
+
+
+@pytest.mark.slow
 def test_curves_and_a_pair_get_none():
     x, random = draw(3_000)
     y = np.sin(3 * x[:, 0]) + x[:, 1] * x[:, 2] + random.normal(0, 0.2, 3_000)

@@ -6,7 +6,7 @@ distance grows most in the directions that matter. It is learnt as in a recursiv
 Matérn's (1 + d) exp(−d). All large products are in single precision, which is twice as fast.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from models_core.arrays import Floats
 from models_core.columns.axis import Axis, interpolate
 from models_core.features.encoding import squared_distances
 from models_core.features.terms import blended_landmarks
-from models_core.fit.joint.sample import Sample, Variable, rounded, weighted_order
+from models_core.fit.joint.sample import Sample, Variable, rounded, strongest, weighted_order
 from models_core.fit.objective import FirstOrderObjective, Run
 from models_core.fit.solvers import Preconditioner, lbfgs
 from models_core.joint import Placement
@@ -66,10 +66,11 @@ class Coordinates(NamedTuple):
         return interpolate(self.axis.extended(self.table), position).astype(np.float32)
 
 
-def coordinates_of(variables: Sequence[Variable]) -> list[Coordinates]:
-    """For the first variables, as far as there is room."""
+def coordinates_of(variables: Sequence[Variable], places: Iterable[int]) -> list[Coordinates]:
+    """For the variables at these places, as far as there is room."""
     found, count = [], 0
-    for at, variable in enumerate(variables):
+    for at in places:
+        variable = variables[at]
         axis, table = (_of_levels if variable.axis.groups else _of_number)(variable.axis)
         if table.size and (count := count + table.shape[1]) <= MOST_COORDINATES:
             found.append(Coordinates(at, axis, table - np.array(axis.shares) @ table))
@@ -267,7 +268,8 @@ class LandmarkFit:
         self, variables: Sequence[Variable], rows: Sample, loss: Loss, landmarks: int, seed: int
     ) -> None:
         random = np.random.default_rng(seed)
-        self._variables, self._coordinates = variables, coordinates_of(variables)
+        self._variables, self._strengths = variables, strongest(variables, rows, loss)
+        self._coordinates = coordinates_of(variables, self._strengths)
         rows, self._unit = rows.standardised(loss)
         coordinates = self._coordinates_of(rows)
         self._mapping = learn_map(coordinates, self._first_scales(), rows, loss, random)
@@ -313,7 +315,7 @@ class LandmarkFit:
 
     def _first_scales(self) -> Floats:
         """Among many idle columns, those with their own effects must stand out from the start."""
-        strengths = np.array([self._variables[own.variable].strength for own in self._coordinates])
+        strengths = np.array([self._strengths[own.variable] for own in self._coordinates])
         scales = np.sqrt(strengths / (strengths.mean() or 1.0) + LEAST_STRENGTH)
         return _single(scales.repeat([own.table.shape[1] for own in self._coordinates]))
 

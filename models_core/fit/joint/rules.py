@@ -6,7 +6,7 @@ splits are therefore drawn at random, and searched again once the others are in 
 rules that the splits can form, the round keeps the few with clear evidence.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
 from itertools import islice, product
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from models_core.arrays import Floats, Mask
 from models_core.columns.curve import spread_knots
 from models_core.columns.number import decimal_places
 from models_core.fit.joint.loops import Bins, best_split
-from models_core.fit.joint.sample import Sample, Variable, rounded, weighted_order
+from models_core.fit.joint.sample import Sample, Variable, rounded, strongest, weighted_order
 from models_core.joint import MOST_CONDITIONS, Condition, Rule
 from models_core.losses import Loss
 
@@ -85,8 +85,12 @@ class Splits(NamedTuple):
         )
 
 
-def splits_of(variables: Sequence[Variable], rows: Sample) -> Iterator[Splits]:
-    for at, (variable, values) in enumerate(zip(variables, rows.values, strict=True)):
+def splits_of(
+    variables: Sequence[Variable], places: Iterable[int], rows: Sample
+) -> Iterator[Splits]:
+    """For the variables at these places."""
+    for at in places:
+        variable, values = variables[at], rows.values[at]
         present = values[~np.isnan(values)]
         distinct, counts = np.unique(present, return_counts=True)
         if variable.axis.has_blank and 0 < len(present) < len(values):
@@ -135,11 +139,12 @@ class RuleFit:
     def __init__(self, variables: Sequence[Variable], rows: Sample, loss: Loss, seed: int) -> None:
         self._variables, self._loss, self._random = variables, loss, np.random.default_rng(seed)
         self._rows, self._unit = rows.standardised(loss)
-        self._splits = list(splits_of(variables, rows))
+        strengths = strongest(variables, rows, loss)
+        self._splits = list(splits_of(variables, strengths, rows))
         self._bins = self._bins_of(rows)
         self._counts = np.array([len(own.values) for own in self._splits], dtype=np.intp)
         self._is_ordered = np.array([own.median is not None for own in self._splits], dtype=bool)
-        self._strengths = np.array([variables[own.variable].strength for own in self._splits])
+        self._strengths = np.array([strengths[own.variable] for own in self._splits])
         self._gains = np.zeros(len(self._splits))
         self._added = np.zeros_like(rows.offset)
         self._values: dict[tuple[Test, ...], Floats] = {}

@@ -1,6 +1,7 @@
 """The rows from which a joint term is learnt, with the additive model's scores as their offset."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -10,6 +11,8 @@ from models_core.arrays import Floats, Ints
 from models_core.columns.axis import Axis
 from models_core.losses import TINY, Derivatives, Loss
 
+MOST_VARIABLES = 200
+RATED_ROWS, RATED_BINS = 20_000, 8
 LEVELLING_STEPS = 8
 LEAST_INTEREST = 0.3
 """Even a row that is predicted exactly is drawn this often, beside one with an average error."""
@@ -20,8 +23,6 @@ class Variable(NamedTuple):
 
     column: str
     axis: Axis
-    strength: float
-    """The standard deviation of its own effect."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,29 @@ class Sample:
         chances = np.minimum(interest * (size / interest.sum()), 1.0)
         kept = np.flatnonzero(random.random(len(self)) < chances)
         return replace(self, weight=self.weight / chances).take(kept)
+
+
+def strongest(variables: Sequence[Variable], rows: Sample, loss: Loss) -> dict[int, float]:
+    """The places of the variables to use, each with how far it alone moves the target.
+
+    That is the spread of the target's mean between its bins, less what chance could give. The
+    additive model's own effects would not do: it chose them with the held-out rows in sight.
+    """
+    rows = rows.take(slice(RATED_ROWS))
+    gradient = rows.derivatives(loss, rows.offset.mean(axis=1)[:, None] - rows.offset).gradient
+    gradient -= gradient.mean(axis=1, keepdims=True)
+    gradient /= np.linalg.norm(gradient) or 1.0
+    excess = np.zeros(len(variables))
+    for at, (variable, values) in enumerate(zip(variables, rows.values, strict=True)):
+        if not variable.axis.groups:
+            # A blank sorts last.
+            values = np.searchsorted(np.sort(values)[:: len(values) // RATED_BINS + 1], values)
+        _, bins, counts = np.unique(values, return_inverse=True, return_counts=True)
+        between = sum(float(np.bincount(bins, own) ** 2 @ (1 / counts)) for own in gradient)
+        freedom = len(counts) - 1
+        excess[at] = between - (freedom + 2 * math.sqrt(2 * freedom)) / len(rows)
+    order = np.argsort(-excess.astype(np.float32), kind="stable")[:MOST_VARIABLES].tolist()
+    return {at: math.sqrt(max(excess[at], 0)) for at in order}
 
 
 def weighted_order(weights: Floats, random: np.random.Generator) -> Ints:

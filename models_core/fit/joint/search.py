@@ -16,7 +16,7 @@ import numpy as np
 from models_core.arrays import Floats
 from models_core.fit.joint.landmarks import LandmarkFit, coordinates_of
 from models_core.fit.joint.rules import RuleFit
-from models_core.fit.joint.sample import Sample, Variable
+from models_core.fit.joint.sample import Sample, Variable, strongest
 from models_core.joint import JointTerm
 from models_core.losses import Loss
 
@@ -143,7 +143,7 @@ def _paths(
     """What the landmarks and the rules add to the held-out rows. Neither starts until asked."""
 
     def smooth() -> Iterator[Floats]:
-        if coordinates_of(variables):
+        if coordinates_of(variables, strongest(variables, fold.training, loss)):
             fit = LandmarkFit(variables, fold.training, loss, CHOOSING_LANDMARKS, seed)
             yield from fit.path(fold.held)
 
