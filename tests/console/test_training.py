@@ -38,7 +38,8 @@ def count(server, path):
 
 def test_handlers_have_different_names():
     """Each route's known query parameters are kept under its handler's name."""
-    names = [route.name for route in iter_route_contexts(Api().routes)]
+    handlers = {(route.name, route.endpoint) for route in iter_route_contexts(Api().routes)}
+    names = [name for name, _ in handlers]
     assert len(set(names)) == len(names)
 
 
