@@ -1,6 +1,7 @@
 """What a column's name says: that its numbers are codes or measurements, or what its dates mean."""
 
 import re
+from functools import lru_cache
 
 MEASURE_WORDS = re.compile(
     "age|amount|balance|cost|count|counts|date|day|days|hour|hours|income|minute|minutes|month|"
@@ -23,12 +24,13 @@ ATTRIBUTE_WORDS = re.compile(
     "built|founded|established|incorporated|hired?|since|last|expiry|expires|expiration"
 )
 EVENT_WORDS = re.compile(
-    "date|datetime|timestamp|time|ds|day|week|month|quarter|period|datum|fecha|at|on|of|"
-    "order|sale|sold|transaction|trade|invoice|event|observation|report|created"
+    "date|datetime|timestamp|time|ds|dt|ts|day|week|month|quarter|period|datum|fecha|at|on|of|"
+    "order(ed)?|sale|sold|transaction|trade|invoice|event|observation|report|created"
 )
 _NUMBERED = re.compile(f"({OWNERS_OF_IDS})(id|code|key|no|nr|nbr|num|number)")
 
 
+@lru_cache(maxsize=10_000)
 def is_named_like_code(name: str) -> bool:
     """Such as `zip_code`, `merchantID` or `store_nbr`, but not `lines_of_code` or `zip_income`."""
     words = _words(name)

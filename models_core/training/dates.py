@@ -19,6 +19,7 @@ from models_core.columns.date_parsing import (
     settled_format,
     without_offset,
 )
+from models_core.columns.names import is_named_like_event
 from models_core.errors import Notice, quote
 from models_core.features.rows import RawRows
 from models_core.spec import Spec
@@ -30,6 +31,10 @@ MOST_WILD, MOST_WILD_SHARE = 20, 0.01
 WILD_SPAN, WILD_GAPS, WILD_DAYS = 0.25, 5.0, 60.0
 """The gap before a wild date is over this share of the others' span, over so many times their
 longest gap, and over so many days."""
+SERIES_GAPS, SERIES_WILD_DAYS = 5.0, 14.0
+"""In a series no gap is over so many times the usual one. Fewer days then make a date wild."""
+PLACEHOLDER_SHARE, PLACEHOLDER_DAYS = 0.1, 3_650
+"""One day so far out, such as 1900-01-01, stands for an unknown time in up to this many rows."""
 ROWS_NAMED = 3
 
 DayCounts = list[tuple[Floats, Ints]]
@@ -74,16 +79,36 @@ def read_as_date(blocks: Blocks[RawRows], spec: Spec, name: str) -> DateReading:
     days, places = np.unique(np.concatenate([own for own, _ in found]), return_inverse=True)
     rows = np.bincount(places, np.concatenate([own for _, own in found]))
     most = min(max(MOST_WILD_SHARE * rows.sum(), 1), MOST_WILD)
-    early, late = (int(np.searchsorted(own.cumsum(), most, "right")) for own in (rows, rows[::-1]))
-    core = days[early : len(days) - late]
-    if len(core) < FEWEST_DATES:
+    slips = rows
+    # In another date, such as a contract's end, 9999-12-31 has a meaning that the model can learn.
+    if len(days) > FEWEST_DATES and (name == spec.validation.time or is_named_like_event(name)):
+        slips = np.where(_are_placeholders(days, rows), 0, rows)
+    early, late = (int(own.cumsum().searchsorted(most, "right")) for own in (slips, slips[::-1]))
+    core = slice(early, len(days) - late)
+    if len(days[core]) < FEWEST_DATES:
         return DateReading(pattern)
-    widest = max(WILD_SPAN * (core[-1] - core[0]), WILD_GAPS * np.diff(core).max(), WILD_DAYS)
-    cuts = np.flatnonzero(np.diff(days) > widest)
+    cuts = np.flatnonzero(np.diff(days) > _widest_gap(days[core], rows[core]))
     first = days[cuts[cuts < early] + 1].max(initial=-np.inf)
     last = days[cuts[cuts >= early]].min(initial=np.inf)
     wild_rows = int(rows[(days < first) | (days > last)].sum())
     return DateReading(pattern, float(first), float(last), wild_rows)
+
+
+def _are_placeholders(days: Floats, rows: Floats) -> Mask:
+    """Only the first and the last of these different days can be."""
+    is_far = np.full(len(days), False)
+    is_far[[0, -1]] = np.diff(days)[[0, -1]] > max(PLACEHOLDER_DAYS, days[-2] - days[1])
+    found: Mask = is_far & (rows <= PLACEHOLDER_SHARE * rows.sum())
+    return found
+
+
+def _widest_gap(days: Floats, rows: Floats) -> float:
+    """How far from these different days a date may lie. A series has no tails to allow for."""
+    gaps = np.diff(days)
+    has_tails = min(rows[0], rows[-1]) < np.median(rows) / 2
+    if gaps.max() <= SERIES_GAPS * np.median(gaps) and not has_tails:
+        return float(max(WILD_GAPS * gaps.max(), SERIES_WILD_DAYS))
+    return float(max(WILD_SPAN * np.ptp(days), WILD_GAPS * gaps.max(), WILD_DAYS))
 
 
 def wild_date_notices(

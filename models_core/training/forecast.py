@@ -38,6 +38,7 @@ from models_core.training.shrinkage import Partition, shrink
 from models_core.training.trend import Outlook, outlooks
 
 LEAST_JUDGED_ROWS = 20
+UNDATED_WEIGHT = 1e-6
 BRIEF_DAYS = 350
 SLIGHT_TREND, RULING_TREND = 0.1, 4.0
 """The variance of a brief trend, over its season's."""
@@ -74,6 +75,7 @@ def learn_additive(
         progress.on_iteration(len(costs), cost)
 
     training = AdditiveProblem(data, fitted_inputs, on_step)
+    _set_aside_undated(training)
     plan = training.plan()
     fitter = training.own_effects(plan)
     if episodes := _episodes(training, plan, fitter):
@@ -110,6 +112,25 @@ def learn_additive(
     return with_joint_term(
         additive, training, fitter, lambda rows: _with_outlook(training, fitter, rows)[0]
     )
+
+
+def _set_aside_undated(training: AdditiveProblem) -> None:
+    """Takes the weight from rows whose blank or wild date is too rare for an effect of its own.
+
+    Such a row misses the whole trend, so its error alone could choose the link.
+    """
+    asked = variables_of(training.fitted_inputs.inputs)
+    for at, (before, variable) in enumerate(zip(asked, training.variables, strict=True)):
+        axis = variable.axis
+        if axis.part == "trend" and before.axis.has_blank and not axis.has_blank:
+            lighten = partial(_lightened, at, axis.size)
+            training.rows = training.rows.derive(lighten)
+            training.sample = training.sample.derive(lighten)
+
+
+def _lightened(variable: int, slots: int, rows: Located) -> Located:
+    factors = np.where(rows.lower[variable] < slots, 1.0, UNDATED_WEIGHT)
+    return replace(rows, weight=rows.weight * factors)
 
 
 def _trend_of(training: AdditiveProblem) -> int | None:

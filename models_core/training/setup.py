@@ -177,7 +177,7 @@ def _guess_time(
             classes = scan.classes(spec.positive) if spec.is_classifier else [""]
             sizes = scan.class_counts(classes).sum(axis=0)
             split = plan_split(timed, own_spec, class_finder(classes), sizes, fraction, copies)
-            reason = why_not_by_time(split, fraction)
+            reason = why_not_by_time(split, fraction, name in kinds)
             if not sample.varies_before(name, 1 - fraction):
                 reason = "the target never varies in the earlier rows"
             if not reason:

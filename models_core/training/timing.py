@@ -23,12 +23,13 @@ from models_core.errors import DataError, Notice, listing, quote
 from models_core.features.keys import target_keys
 from models_core.features.rows import RawRows
 from models_core.spec import Spec, Validation
-from models_core.splits import EVERY_ROW, TEST, TRAIN, SplitPlan
+from models_core.splits import EVERY_ROW, MIN_TEST_ROWS, TEST, TRAIN, SplitPlan
 from models_core.table import Coded
 
 SAMPLE_ROWS = 20_000
-MOST_BLANKS = 0.2
-"""A date that more rows lack, such as that of a cancellation, does not say when rows happened."""
+MOST_BLANKS, MOST_EVENT_BLANKS = 0.2, 0.4
+"""A date that more rows lack, such as that of a cancellation, does not say when rows happened. The
+second share is for one whose name says that it does."""
 LIFETIME_DAYS = 15 * 365
 """Dates that are scattered over so long, and in no order, are taken for an attribute."""
 IN_ORDER = 0.9
@@ -71,6 +72,7 @@ class DatedSample:
         """The dates that may say when a row happened, the likeliest first."""
         names = [name for name in self.days if not self._is_attribute(name)]
         names = [n for n in names if not any(self._is_long_before(n, other) for other in names)]
+        names = [n for n in names if not any(self._is_coarser(n, other) for other in names)]
         if len(names) < 2:
             return names
         _, places, counts = np.unique(self.targets, return_inverse=True, return_counts=True)
@@ -87,13 +89,27 @@ class DatedSample:
     def _is_attribute(self, name: str) -> bool:
         days = self.days[name]
         distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
-        if len(distinct) < 2 or counts.sum() < (1 - MOST_BLANKS) * len(days):
+        most_blanks = MOST_EVENT_BLANKS if is_named_like_event(name) else MOST_BLANKS
+        if len(distinct) < 2 or counts.sum() < (1 - most_blanks) * len(days):
             return True
         if distinct[-1] - distinct[0] < LIFETIME_DAYS or is_named_like_event(name):
             return False
+        return not (self._is_series(name) or self._is_in_order(name))
+
+    def _is_series(self, name: str) -> bool:
+        """Whether the dates are evenly spaced, and each has about as many rows."""
+        days = self.days[name]
+        distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
         gaps = np.diff(distinct)
-        is_series = np.quantile(gaps, 0.9) < 1.15 * gaps.min() and counts.var() < counts.mean() / 4
-        return not (is_series or self._is_in_order(name))
+        return bool(np.quantile(gaps, 0.9) < 1.15 * gaps.min() and counts.var() < counts.mean() / 4)
+
+    def _is_coarser(self, name: str, other: str) -> bool:
+        """As a column of months is beside that of their days."""
+        days, finer = self.days[name], self.days[other]
+        is_known = ~np.isnan(days + finer)
+        steps = np.diff(np.array([finer, days])[:, is_known][:, np.argsort(finer[is_known])])
+        moves = np.count_nonzero(steps, axis=1)
+        return bool((steps[1] >= 0).all() and moves[0] > 2 * moves[1])
 
     def _is_in_order(self, name: str) -> bool:
         steps = np.diff(self.days[name])
@@ -105,11 +121,12 @@ class DatedSample:
         spread, narrower = (np.ptp(np.nanquantile(own, [0.1, 0.9])) for own in (days, later))
         return bool(np.mean(days > later) < 0.01 and spread > 2 * narrower)
 
-    def _evidence(self, targets: Floats, name: str) -> tuple[float, bool, float, bool, float]:
+    def _evidence(self, targets: Floats, name: str) -> tuple[float, ...]:
         """Reasons to take this date, the strongest first.
 
         They are: that neighbours in time are more alike than a smooth effect would make them; that
-        the file is in its order; that neighbours are alike at all; its name; and that it is late.
+        the file is in its order; that it is a series; that neighbours are alike at all; its name;
+        and that it is late.
         Likeness is read from the variogram γ(k), half the mean squared difference of rows k apart.
         """
         days = self.days[name]
@@ -125,6 +142,7 @@ class DatedSample:
         return (
             beyond_chance(far),
             self._is_in_order(name),
+            self._is_series(name),
             overall,
             is_named_like_event(name),
             middle,
@@ -155,9 +173,12 @@ def usual_fraction(spec: Spec) -> float:
     return spec.validation.test_fraction or Validation().test_fraction
 
 
-def why_not_by_time(split: SplitPlan, fraction: float) -> str | None:
+def why_not_by_time(split: SplitPlan, fraction: float, is_feature: bool) -> str | None:
     """Why this split by time would fail or mislead, if it would."""
     tested, wanted = split.count(TEST), fraction * split.count(EVERY_ROW)
+    if is_feature and round(wanted) < MIN_TEST_ROWS and not tested:
+        # No split could test so few rows, but their trend should still be carried on.
+        wanted = 0
     if not FEWEST_TESTED * wanted <= tested <= MOST_TESTED * wanted:
         return "it has too few different dates"
     if (split.tested == split.sizes).any():

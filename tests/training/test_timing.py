@@ -148,3 +148,40 @@ def test_one_wild_date_leaves_the_forecast_alone_and_is_named(wild):
     (message,) = (notice.message for notice in model.warnings if notice.code == "wild_date")
     assert f"row 451 ({wild})" in message
     assert "missing_time" not in warned(model)
+
+
+@pytest.mark.parametrize(
+    ("cell", "rows"),
+    [(None, 1), ("2032-03-01", 1), (written([750])[0], 1), ("9999-12-31", 25), ("1900-01-01", 25)],
+)
+def test_rows_with_no_true_date_leave_a_steep_forecast_alone(cell, rows):
+    days = np.arange(700)
+    y, cells = 50 + days / 2 + np.random.default_rng(0).normal(0, 2, 700), written(days)
+    for at in range(rows):
+        cells[100 + 20 * at] = cell
+    model = trained({"day": cells, "y": y}, transform=AUTO)
+    assert predict(model, day=written([730])) == pytest.approx([415], abs=2.5)
+    assert ("wild_date" in warned(model)) == bool(cell)
+
+
+def test_a_table_too_small_to_test_still_carries_its_trend_on():
+    y = 10 + 2 * np.arange(12) + np.random.default_rng(0).normal(0, 0.2, 12)
+    model = trained({"day": written(range(12)), "y": y}, transform=AUTO)
+    assert predict(model, day=written([13])) == pytest.approx([36], abs=1)
+    assert model.metrics.test is None
+
+
+def test_a_date_that_is_named_as_the_time_may_have_more_blanks():
+    _, columns = rising()
+    columns["day"][::3] = [None] * 134
+    assert how(trained(columns)) == ("time", "day")
+
+
+@pytest.mark.parametrize("other", ["its month", "a later one"])
+def test_a_shuffled_panel_is_tested_by_its_own_days(other):
+    random = np.random.default_rng(0)
+    days = random.permutation(np.tile(np.arange(200), 5))
+    second = days // 30 * 30 if other == "its month" else days + random.integers(0, 20, 1000)
+    x, y = random.normal(size=(2, 1000))
+    columns = {"month": written(second), "b": written(days), "x": x, "y": y}
+    assert how(trained(columns)) == ("time", "b")
