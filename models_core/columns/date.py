@@ -237,8 +237,8 @@ LEAST_DAYS: dict[DatePart, int] = {
     "season": 270,
     "weekday": 10,
     "hour": 1,
-    "monthday": 80,
-    "month_end": 80,
+    "monthday": 58,
+    "month_end": 58,
 }
 """In a shorter stretch of time, the part could not be told from the trend."""
 PERIOD_PARTS: dict[str, tuple[DatePart, ...]] = {

@@ -22,6 +22,8 @@ MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 FEWEST_PERIODS = 6
 LOOSE_DAYS = 4
 """A monthly row may be dated so many days apart from the others, as on the first working day."""
+MOST_STRAYS = 0.1
+"""The share of monthly dates that may fall on any other day of their month."""
 
 
 class Period(Record):
@@ -42,10 +44,13 @@ class Period(Record):
         gap, weekdays = np.median(np.diff(days)), _weekday(np.floor, days)
         if gap == 7 and not np.ptp(weekdays):
             return cls(unit="week", phase=int(weekdays[0]))
-        months = _month(np.floor, days)
-        is_at_end = day_part("month_end", np.floor, days).max() <= LOOSE_DAYS
-        is_regular = is_at_end or np.ptp(day_part("monthday", np.floor, days)) <= LOOSE_DAYS
-        if not is_regular or not np.diff(months).all():
+        is_usual = day_part("month_end", np.floor, days) <= LOOSE_DAYS
+        is_at_end = is_usual.mean() >= 1 - MOST_STRAYS
+        if not is_at_end:
+            ahead = day_part("monthday", np.floor, days) - np.arange(1, 32)[:, None]
+            is_usual = max((ahead >= 0) & (ahead <= LOOSE_DAYS), key=np.count_nonzero)
+        months = _month(np.floor, days[is_usual])
+        if is_usual.mean() < 1 - MOST_STRAYS or not np.diff(months).all():
             return None
         length = int(np.median(np.diff(months)))
         unit: Any = next((unit for unit, own in MONTHS_IN.items() if own == length), None)

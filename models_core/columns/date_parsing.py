@@ -93,7 +93,10 @@ _SPELLINGS = (
     rf"(?P<year>0000)[-/ ]{_NAME}(?:[-/ ]{_DAY}{_TIME})?",
     rf"{_NAME},?[-/ ]?{_YEAR}",
     r"(?P<year>0000)[-/ ]?q(?P<quarter>0)",
-    r"q(?P<quarter>0)[-/ ](?P<year>0000)",
+    rf"q(?P<quarter>0)[-/ ]'?{_YEAR}",
+    rf"(?P<quarter>0)q[-/ ]?{_YEAR}",
+    # As C's ctime and the `date` command write it.
+    rf"{_NAME} +{_DAY} (?P<hour>00):(?P<minute>00):(?P<second>00){_ZONE} (?P<year>0000)",
     r"(?P<year>0000)[- ]?w(?P<week>00)(?:-?(?P<day>0))?",
 )
 _ORDERED_SPELLINGS: dict[Order, tuple[str, ...]] = {

@@ -61,6 +61,12 @@ def test_the_period_of_some_rows_is_found_and_holds_its_days(step, period):
         assert found.start(np.floor, days_of(days)).tolist() == starts.tolist()
 
 
+@pytest.mark.parametrize("step", ["MS", "ME"])
+def test_a_stray_day_leaves_rows_monthly(step):
+    days = days_of(pd.date_range("1995-01-01", periods=30, freq=step))
+    assert Period.of(np.sort(np.append(days, days[7] + 12))) == Period(unit="month")
+
+
 def test_a_morning_peak_keeps_its_hour_in_summer_time_but_a_stored_model_keeps_utc():
     model, cells = berlin(), ["2024-04-02T08:00+02:00", "2024-04-02T09:00+02:00"]
     assert answers(model, *cells, "2024-04-02 08:00") == pytest.approx([50, 10, 50], abs=0.5)
