@@ -44,7 +44,14 @@ from models_core.columns.time_of_day import FIRST_DAY, TimeInput
 OPSETS = {"": 20, "ai.onnx.ml": 2}
 IR_VERSION = 9
 """The oldest that has these operators, so that older runtimes load the file too."""
-MOST_SPLITS = {"-": 3, "/": 2, ".": 3, ",": 2, ":": 3, "+": 1, "z": 1, "am": 1, "pm": 1}
+MOST_SPLITS = {
+    "-": 3,
+    "/": 2,
+    ".": 3,
+    ",": 2,
+    ":": 3,
+    "+": 1,
+} | dict.fromkeys(["z", "am", "pm", "q", "w"], 1)
 """How often each separator can occur in a cell that is read."""
 HOUR, MINUTE, SECOND = 3, 4, 5
 """The places of the time's words. A fraction and a zone may follow."""
@@ -197,6 +204,9 @@ def _read_moment(graph: Graph, text: str, column: DateCells) -> tuple[str, str, 
     """The seconds since 1970, whether each cell could be read, and whether it is blank."""
     apply, cells = graph.apply, _SplitCells(graph, text)
     day, is_day = _days_since_1970(graph, *_date_fields(cells, column))
+    if column.period_shapes:
+        start, is_period = _read_period(cells, column.period_shapes)
+        day, is_day = apply("Where", is_period, start, day), apply("Or", is_day, is_period)
     clock, offset, is_time = _seconds(cells)
     clock = apply("Add", apply("Mul", day, SECONDS_A_DAY), clock)
     seconds = apply("Cast", apply("Sub", clock, apply("Mul", offset, 60)), to=TensorProto.DOUBLE)
@@ -297,6 +307,32 @@ def _date_fields(cells: _SplitCells, column: DateCells) -> tuple[str, str, str]:
         month = apply("Where", is_compact, apply("Mod", apply("Div", number, 100), 100), month)
         day = apply("Where", is_compact, apply("Mod", number, 100), day)
     return year, month, day
+
+
+def _read_period(cells: _SplitCells, shapes: tuple[str, ...]) -> tuple[str, str]:
+    """The first day of a month, quarter or ISO week that is spelled by its number; and if it is."""
+    graph, apply = cells.graph, cells.graph.apply
+    fits = cells.match(re.sub("[YN]", r"\\d", "|".join(shapes)))
+    is_year_first, words = cells.match(r"\d{4}.*"), (cells.number(0), cells.number(1))
+    year, count = apply("Where", is_year_first, *words), apply("Where", is_year_first, *words[::-1])
+    if shapes == ("YYYYNN",):
+        year, count = apply("Div", year, 100), apply("Mod", year, 100)
+    year = apply("Where", fits, year, 0)
+
+    def day_of(month: object, day: int) -> tuple[str, str]:
+        months, days = (apply("Expand", own, apply("Shape", year)) for own in (month, day))
+        return _days_since_1970(graph, year, apply("Max", months, 0), days)
+
+    if "w" not in shapes[0]:
+        return day_of(apply("Sub", apply("Mul", count, 3), 2) if "q" in shapes[0] else count, 1)
+    # A week is of the year that has its Thursday, as 1 January 1970 was.
+    (first, exists), (last, _) = day_of(1, 1), day_of(12, 31)
+    later = apply(
+        "Add", apply("Mod", apply("Neg", first), 7), apply("Mul", apply("Sub", count, 1), 7)
+    )
+    thursday = apply("Add", first, later)
+    is_in_year = apply("And", apply("Greater", count, 0), apply("LessOrEqual", thursday, last))
+    return apply("Sub", thursday, 3), apply("And", exists, is_in_year)
 
 
 def _pattern_of(shapes: list[str]) -> str:

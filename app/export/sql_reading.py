@@ -369,6 +369,8 @@ def _read_moment(query: Query, column: DateCells, source: str, cell: str) -> str
     if column.reader.order:
         cell = query.define("cell", _with_dashes(cell))
     day, time = _read_day(query, column, cell)
+    if column.period_shapes:
+        day = query.define("day", f"COALESCE({day}, {_read_period(query, column, cell)})")
     clock, offset = _read_time(query, time)
     seconds = f"CAST({day} AS {DOUBLE}) * {SECONDS_A_DAY} + {clock} - 60 * {offset}"
     if column.clock == "written":
@@ -424,6 +426,33 @@ def _read_day(query: Query, column: DateCells, cell: str) -> tuple[str, str]:
         )
     year, month, day = query.define_each("field", [case(*years), case(*months), case(*days)])
     return query.define("day", _days_since_1970(year, month, day)), time
+
+
+def _read_period(query: Query, column: DateCells, cell: str) -> str:
+    """The first day of a month, quarter or ISO week that is spelled by its number."""
+    shapes = column.period_shapes
+
+    def field(letter: str) -> str:
+        pieces = (
+            (
+                like(cell, re.sub("[YN]", "_", s)),
+                f"SUBSTR({cell}, {s.index(letter) + 1}, {s.count(letter)})",
+            )
+            for s in shapes
+        )
+        piece = query.define("piece", case(*pieces))
+        return query.define("field", case((_is_digits(piece), f"CAST({piece} AS INTEGER)")))
+
+    year, count = field("Y"), field("N")
+    if "w" not in shapes[0]:
+        month = query.define("field", f"3 * {count} - 2" if "q" in shapes[0] else count)
+        return _days_since_1970(year, month, "1")
+    # A week is of the year that has its Thursday, as 1 January 1970 was.
+    first, last = (
+        query.define("day", _days_since_1970(year, *own)) for own in (("1", "1"), ("12", "31"))
+    )
+    thursday = query.define("day", f"{first} + MOD(7 - MOD({first}, 7), 7) + 7 * ({count} - 1)")
+    return case((f"{thursday} BETWEEN {first} AND {last}", f"{thursday} - 3"))
 
 
 def _read_word(query: Query, word: str) -> _DateWord:

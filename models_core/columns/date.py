@@ -32,6 +32,7 @@ from models_core.columns.curve import (
 from models_core.columns.date_calendar import Floor, Period, day_part, day_parts
 from models_core.columns.date_detection import FormatEvidence
 from models_core.columns.date_parsing import (
+    COMPACT_MONTH,
     ISO,
     NOT_A_DATE,
     DateFormat,
@@ -151,6 +152,11 @@ class DateCells(Input, ABC):
         """Whether a moment's effect depends on the offset that it is written with."""
         return self.clock == "written"
 
+    @property
+    def period_shapes(self) -> tuple[str, ...]:
+        """The spellings of its rows' periods that an export must read, as in `PERIOD_SHAPES`."""
+        return ("YYYYNN",) if self.format == COMPACT_MONTH else ()
+
     def in_format(self, pattern: str) -> Self:
         """The column for a file in this format. Two-digit years stay in the model's century."""
         stated = date_format(pattern)
@@ -248,6 +254,15 @@ PERIOD_PARTS: dict[str, tuple[DatePart, ...]] = {
     "quarter": ("season",),
     "year": (),
 }
+PERIOD_SHAPES = {
+    "quarter": (
+        "YYYYqN",
+        "NqYYYY",
+        *(s.replace("-", m) for s in ("YYYY-qN", "qN-YYYY") for m in "-/ "),
+    ),
+    "week": ("YYYYwNN", "YYYY-wNN", "YYYY wNN"),
+}
+"""Y is a digit of the year, and N one of the period's number in it."""
 FEW_DAYS_A_YEAR = 24
 """Monthly and quarterly data get knots only on the days that occur."""
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
@@ -342,6 +357,12 @@ class DateInput(SmoothInput, DateCells):
     @property
     def needs_clock(self) -> bool:
         return self.clock == "written" and (len(self.axes) > 1 or self.period is not None)
+
+    @property
+    def period_shapes(self) -> tuple[str, ...]:
+        if self.period and self.reader.order:
+            return PERIOD_SHAPES.get(self.period.unit, ())
+        return super().period_shapes
 
     def variable(self, values: Any, part: DatePart | None) -> Any:
         if isinstance(values, np.ndarray):

@@ -70,6 +70,45 @@ def test_onnx_gives_the_servers_answers(server, model):
     assert np.isnan(score_onnx(content, [ROWS[0] | {"start": "soon"}])[0]).all()
 
 
+PERIODS = {
+    "month": ("MS", ["201501", "201912", "2019-06-30"], ["201913", "201900", "20191x"]),
+    "quarter": (
+        "QS",
+        ["2015 Q1", "2016Q2", "q3-2017", "4Q2018", "Q4 2019", "2019-05-05"],
+        ["2015 Q5", "2015 Q0", "20x5 Q1", "2015 Qx"],
+    ),
+    "week": (
+        "W-MON",
+        ["2015-W01", "2015-W53", "2016W01", "2016 w07", "1966-W02", "2015-06-03"],
+        ["2016-W53", "2016-W00", "2016-Wxx"],
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=PERIODS)
+def periodic(server, request):
+    """A model, some rows, and the server's answers, with None where it refuses."""
+    step, good, bad = PERIODS[request.param]
+    days = pd.date_range("2014-12-01", periods=70, freq=step)
+    cells = {"MS": days.strftime("%Y%m"), "W-MON": days.strftime("%G-W%V")}.get(step)
+    frame = pd.DataFrame({"when": days.to_period("Q") if cells is None else cells, "y": range(70)})
+    model = server.upload(frame.to_csv(index=False), "linear", "y", transform=AUTO)
+    rows = [{"when": cell} for cell in [*good, *bad]]
+    return model, rows, server.predict(model, rows[: len(good)])["predictions"] + [None] * len(bad)
+
+
+def test_sql_reads_a_period_by_its_number(server, periodic, database):
+    model, rows, expected = periodic
+    sql = exported(server, model, format="sql", table="data").text
+    assert database.score(sql, rows)[0] == pytest.approx(expected)
+
+
+def test_onnx_reads_a_period_by_its_number(server, periodic):
+    model, rows, expected = periodic
+    found = score_onnx(exported(server, model, format="onnx").content, rows)[0]
+    assert found == pytest.approx(np.array(expected, dtype=float), nan_ok=True)
+
+
 def test_the_report_shows_every_part(server, model):
     page = server.client.get(f"/models/{model['id']}/report")
     assert page.is_success
