@@ -5,6 +5,7 @@ from the dataset of the import. Without one they are not `measured`, and those f
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from operator import not_
 from typing import Literal, Self
@@ -12,15 +13,15 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
-from models_core.arrays import Floats
+from models_core.arrays import Floats, Ints, Mask
 from models_core.columns.axis import Axis
 from models_core.columns.base import UNSEEN, Dense, Encoding, InputWarning, Json, Values, Watched
 from models_core.columns.category import CategoryInput
 from models_core.columns.cells import Cell, as_label
 from models_core.columns.exposure import ExposureInput
-from models_core.columns.number import NumberInput, NumericInput
+from models_core.columns.number import NumberInput, NumberStats, NumericInput
 from models_core.columns.parsing import FLAGS, PADDING
-from models_core.errors import listing, quote
+from models_core.errors import DataError, listing, quote
 from models_core.table import Label, Table, match_key
 from models_core.writer import Scores, Value, Writer
 
@@ -38,6 +39,9 @@ class ImportedColumn(BaseModel):
     def has_average(self) -> bool:
         return self.measured
 
+    def _measured_as(self, found: Json) -> Self:
+        return self.model_validate(self.model_dump() | found | {"measured": True})
+
 
 class _ImportedNumeric(ImportedColumn, NumericInput):
     mean: float = Field(0.0, exclude_if=not_)
@@ -46,6 +50,28 @@ class _ImportedNumeric(ImportedColumn, NumericInput):
     """The dataset's least value, rounded down."""
     maximum: float = Field(0.0, exclude_if=not_)
     """The dataset's greatest value, rounded up."""
+
+    def has_no_rule(self, table: Table) -> Mask:
+        """The rows whose cell it refuses."""
+        return np.isnan(NumericInput.values(self, table))
+
+    def sums(self, table: Table) -> NumberStats:
+        """What a block of the dataset tells of it. Those of several blocks add up."""
+        return NumberStats.of(np.ascontiguousarray(self.values(table))[:, None], None)
+
+    def with_sums(self, sums: NumberStats, rows: int) -> Self:
+        """With the averages and the range of a dataset of so many rows."""
+        if not sums.weight.any():
+            detail = f"No row has a number in {quote(self.name)}. Check its cells."
+            raise DataError("no_rows", detail)
+        found = sums.fields()
+        if not np.isfinite([*found.values(), *sums.total]).all():
+            raise DataError("not_finite", f"The values of {quote(self.name)} are too large.")
+        return self._measured_as(found)
+
+    def with_average_as_rule(self) -> Self:
+        """Once it is measured: the average stands in where it would refuse a cell."""
+        return self
 
     def example(self) -> float:
         return super().example() if self.measured else 1.0
@@ -81,6 +107,22 @@ class ImportedNumber(_ImportedNumeric, NumberInput):
     @property
     def stand_in(self) -> float:
         return self.mean if self.fill is None else self.fill
+
+    def has_no_rule(self, table: Table) -> Mask:
+        return super().has_no_rule(table) & (self.fill is None)
+
+    def sums(self, table: Table) -> NumberStats:
+        values = self.values(table)
+        is_blank = np.isnan(values)
+        filled = np.where(is_blank, math.nan if self.fill is None else self.fill, values)
+        return replace(NumberStats.of(filled[:, None], None), missing=is_blank.sum(keepdims=True))
+
+    def with_sums(self, sums: NumberStats, rows: int) -> Self:
+        share = int(sums.missing[0]) / rows
+        return super().with_sums(sums, rows)._measured_as({"blank_share": share})
+
+    def with_average_as_rule(self) -> Self:
+        return self._measured_as({"fill": self.mean})
 
     @property
     def plausible_range(self) -> tuple[float, float]:
@@ -201,6 +243,27 @@ class ImportedCategory(ImportedColumn, CategoryInput):
             return np.where(values == len(self.levels), self.unseen, values)
         return values
 
+    def has_no_rule(self, table: Table) -> Mask:
+        """The rows whose cell it refuses."""
+        is_unseen: Mask = self.values(table) == UNSEEN
+        return is_unseen & (self.unseen == "refuse")
+
+    def sums(self, table: Table) -> Ints:
+        """The rows at each level."""
+        levels = self.as_levels(self.values(table))
+        return np.bincount(levels[levels >= 0], minlength=len(self.levels))
+
+    def with_sums(self, sums: Ints, rows: int) -> Self:
+        """With each level's share of a dataset."""
+        if not sums.any():
+            what = f"one of the levels {listing(self.levels)} in {quote(self.name)}"
+            raise DataError("no_rows", f"No row has {what}. Check its cells.")
+        return self._measured_as({"shares": (sums / sums.sum()).tolist()})
+
+    def with_average_as_rule(self) -> Self:
+        """Once it is measured: the average stands in for an unseen level."""
+        return self._measured_as({"unseen": "average"})
+
     @property
     def plausible_range(self) -> tuple[float, float]:
         return 0, len(self.levels) - 1
@@ -260,3 +323,6 @@ class ImportedCategory(ImportedColumn, CategoryInput):
 
     def export_columns(self, writer: Writer[Scores], value: Value) -> list[Value]:
         return writer.indicators(value, self._unseen_row.tolist())
+
+
+ImportedInput = ImportedNumber | ImportedCategory | ImportedExposure

@@ -4,15 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
-from models_core.arrays import Floats, Mask
+from models_core.arrays import Floats
 from models_core.blocks import Blocks, draws
-from models_core.columns.base import Input
-from models_core.columns.imported import ImportedCategory, ImportedNumber
-from models_core.columns.number import NumberStats, NumericInput
+from models_core.columns.imported import ImportedInput
 from models_core.drift.counting import compacted, joined
 from models_core.drift.learning import learn_reference
 from models_core.drift.reference import Reference
@@ -47,11 +45,11 @@ def measure_import(
 ) -> Model:
     """The model with averages and a drift reference and, given labels, metrics and intervals.
 
-    In a column that is not `ruled`, the average now stands in for a blank or an unseen level. Rows
+    In a feature that is not `ruled`, the average now stands in for a blank or an unseen level. Rows
     that the model refuses are left out, as they will have been from its fit.
     """
     tables = tables.derive(partial(without_codes, model.predictor))
-    refusing = [own for own in model.predictor.inputs if _refuses(own, ruled)]
+    refusing = [own for own in _inputs(model.predictor) if own.name in ruled or not own.is_feature]
     total, refused, names = tables.aggregate(partial(_count_refused, refusing), _add_refused)
     notices = _refusal_notices(total, refused, sorted(names))
     tables = tables.derive(partial(_without_refused, refusing))
@@ -60,10 +58,11 @@ def measure_import(
     sums = blocks.aggregate(partial(_Sums.of, model.predictor), add)
     if not sums.rows:
         raise DataError("no_rows", f"No row has a value of the target {quote(model.spec.target)}.")
-    inputs = [
-        _measured(column, own, sums.rows, column.name in ruled)
-        for column, own in zip(model.predictor.inputs, sums.columns, strict=True)
+    measured = [
+        column.with_sums(own, sums.rows)
+        for column, own in zip(_inputs(model.predictor), sums.columns, strict=True)
     ]
+    inputs = [own if own.name in ruled else own.with_average_as_rule() for own in measured]
     notices += _unknown_level_notices(inputs, sums)
     predictor = model.predictor.model_copy(update={"inputs": inputs})
     source = model.imported.source if model.imported else None
@@ -99,7 +98,7 @@ def _reference(model: Model, sample: Rows) -> Reference:
     # Unlike training rows, these may have levels that the model does not know.
     columns = list(found.columns)
     for at, column in enumerate(predictor.inputs):
-        if isinstance(column, ImportedCategory):
+        if column.is_one_hot:
             unseen = int(column.watch(column.values(rows.table), rows.table).is_unseen.sum())
             update = {"unseen": max(unseen, columns[at].unseen or 0)}
             columns[at] = columns[at].model_copy(update=update)
@@ -107,23 +106,13 @@ def _reference(model: Model, sample: Rows) -> Reference:
     return found.model_copy(update={"columns": columns, "is_calibrated": is_calibrated})
 
 
-def _refuses(column: Input, ruled: Collection[str]) -> bool:
-    if isinstance(column, ImportedNumber):
-        return column.name in ruled and column.fill is None
-    if isinstance(column, ImportedCategory):
-        return column.name in ruled and column.unseen == "refuse"
-    return True  # Nothing stands in for an exposure.
+def _inputs(predictor: Predictor) -> Sequence[ImportedInput]:
+    return cast(Sequence[ImportedInput], predictor.inputs)
 
 
-def _is_refused(column: Input, table: Table) -> Mask:
-    if isinstance(column, NumericInput):
-        return np.isnan(NumericInput.values(column, table))
-    return column.values(table) < 0
-
-
-def _count_refused(refusing: Sequence[Input], table: Table) -> tuple[int, int, set[str]]:
+def _count_refused(refusing: Sequence[ImportedInput], table: Table) -> tuple[int, int, set[str]]:
     """How many rows there are, how many the model refuses, and for which columns."""
-    names = {column.name for column in refusing if _is_refused(column, table).any()}
+    names = {column.name for column in refusing if column.has_no_rule(table).any()}
     return len(table), len(table) - len(_without_refused(refusing, table)), names
 
 
@@ -133,10 +122,10 @@ def _add_refused(
     return first[0] + second[0], first[1] + second[1], first[2] | second[2]
 
 
-def _without_refused(refusing: Sequence[Input], table: Table) -> Table:
+def _without_refused(refusing: Sequence[ImportedInput], table: Table) -> Table:
     is_refused = np.zeros(len(table), np.bool_)
     for column in refusing:
-        is_refused |= _is_refused(column, table)
+        is_refused |= column.has_no_rule(table)
     return table.take(np.flatnonzero(~is_refused)) if is_refused.any() else table
 
 
@@ -156,7 +145,7 @@ def _unlabelled_rows(table: Table) -> Rows:
 class _Sums:
     rows: int
     columns: list[Any]
-    """For each input: its `NumberStats`, or the rows at each of its levels."""
+    """Each input's own `sums`."""
     targets: Floats
     """The target's sum, or the rows of each class."""
     exposure: float
@@ -168,7 +157,7 @@ class _Sums:
         if predictor.classes:
             targets = rows.totals_by(rows.target.astype(np.intp), len(predictor.classes))
         exposure = count if rows.exposure is None else float(rows.exposure.sum())
-        columns = [_sums_of(own, rows.table) for own in predictor.inputs] if count else []
+        columns = [own.sums(rows.table) for own in _inputs(predictor)] if count else []
         return cls(count, columns, targets, exposure)
 
     def __add__(self, other: Self) -> Self:
@@ -179,41 +168,11 @@ class _Sums:
         return type(self)(self.rows + other.rows, columns, *totals)
 
 
-def _sums_of(column: Input, table: Table) -> Any:
-    values = column.values(table)
-    if isinstance(column, ImportedCategory):
-        levels = column.as_levels(values)
-        return np.bincount(levels[levels >= 0], minlength=len(column.levels))
-    is_blank = np.isnan(values)
-    if isinstance(column, ImportedNumber) and column.fill is not None:
-        values = np.where(is_blank, column.fill, values)
-    stats = NumberStats.of(np.ascontiguousarray(values)[:, None], None)
-    return replace(stats, missing=is_blank.sum(keepdims=True))
-
-
-def _measured(column: Input, sums: Any, rows: int, is_ruled: bool) -> Input:
-    is_category = isinstance(column, ImportedCategory)
-    if not (sums if is_category else sums.weight).any():
-        what = f"one of the levels {listing(column.known_labels)}" if is_category else "a number"
-        raise DataError("no_rows", f"No row has {what} in {quote(column.name)}. Check its cells.")
-    if is_category:
-        found = {"shares": (sums / sums.sum()).tolist()}
-        found |= {} if is_ruled else {"unseen": "average"}
-    else:
-        found = sums.fields()
-        if not np.isfinite([*found.values(), *sums.total]).all():
-            raise DataError("not_finite", f"The values of {quote(column.name)} are too large.")
-    if isinstance(column, ImportedNumber):
-        found["blank_share"] = int(sums.missing[0]) / rows
-        found |= {} if is_ruled else {"fill": found["mean"]}
-    return type(column).model_validate(column.model_dump() | found | {"measured": True})
-
-
-def _unknown_level_notices(inputs: Sequence[Input], sums: _Sums) -> list[Notice]:
+def _unknown_level_notices(inputs: Sequence[ImportedInput], sums: _Sums) -> list[Notice]:
     names = [
         column.name
         for column, own in zip(inputs, sums.columns, strict=True)
-        if isinstance(column, ImportedCategory) and own.sum() < sums.rows
+        if column.is_one_hot and own.sum() < sums.rows
     ]
     message = (
         f"The dataset has blanks or levels in {listing(names)} that the model has no term for, so "
