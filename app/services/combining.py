@@ -28,7 +28,7 @@ from app.tables.store.dataset import (
     training_fields,
 )
 from models_core.columns.base import UNSEEN
-from models_core.columns.levels import LevelIndex
+from models_core.columns.levels import FLAG_WORDS, LevelIndex
 from models_core.columns.parsing import NO_RULES, SECONDS, ReadingRules, UnreadableCell, fits_unit
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.spec import Spec
@@ -38,6 +38,7 @@ ColumnType = Literal["number", "text", "boolean", "date"]
 
 FEW_VALUES = 20
 """A column with more different numbers is a measurement, among which text is a mistake."""
+FLAG_PAIRS = (("1", "0"), ("true", "false"), *FLAG_WORDS)
 
 
 class Share(NamedTuple):
@@ -68,6 +69,12 @@ class Share(NamedTuple):
     def levels(self) -> list[str]:
         """The commonest, unless it holds numbers."""
         return [level_name(top.level) for top in self.profile.top_levels or []]
+
+    @property
+    def holds_flags(self) -> bool:
+        """Whether it holds only true and false, in one pair of spellings."""
+        found = {*map(match_key, self.levels), *map(level_name, self.stored.few_numbers or [])}
+        return bool(found) and any(found <= set(pair) for pair in FLAG_PAIRS)
 
 
 @dataclass(frozen=True)
@@ -103,8 +110,11 @@ class Combination:
             raise DataError("unknown_column", detail)
         return cls(datasets, shared, lacking)
 
-    def profile(self) -> DatasetProfile:
-        """The profile of the whole. It has no file, and some counts of values are lower bounds."""
+    def profile(self, target: str | None = None) -> DatasetProfile:
+        """The profile of the whole. It has no file, and some counts of values are lower bounds.
+
+        Given the `target`, it does not warn of a difference there that `loaders` settles.
+        """
         first, rows = self.datasets[0], sum(dataset.rows for dataset in self.datasets)
         if len(self.datasets) == 1:
             return first
@@ -114,7 +124,7 @@ class Combination:
         return DatasetProfile(
             rows=rows,
             columns=[column.profile(rows) for column in columns],
-            warnings=self._warnings(columns),
+            warnings=self._warnings(columns, target),
             missing_values=codes,
             read=first.read,
             layout=DatasetLayout(
@@ -165,9 +175,14 @@ class Combination:
         by_dataset: list[dict[str, _Spellings]] = [{} for _ in urls]
         for field in training_fields(whole, spec):
             if field.levels:
-                leaders, followers = _leaders(self.shared[field.name])
-                if followers:
-                    known = _Spellings.of(leaders, urls, is_target=field.name == spec.target)
+                is_target, shares = field.name == spec.target, self.shared[field.name]
+                leaders, followers = _leaders(shares)
+                if is_target and _are_flags(shares):
+                    known = _Spellings.of_flags(shares, urls)
+                    for share in shares:
+                        by_dataset[share.number - 1][field.name] = known
+                elif followers:
+                    known = _Spellings.of(leaders, urls, is_target=is_target)
                     for share in followers:
                         by_dataset[share.number - 1][field.name] = known
         starts = accumulate((dataset.rows for dataset in self.datasets), initial=0)
@@ -180,7 +195,7 @@ class Combination:
             loaders += [partial(_load, load, at + 1, start, by_dataset[at]) for load in own]
         return loaders
 
-    def _warnings(self, columns: Sequence["_Column"]) -> list[Notice]:
+    def _warnings(self, columns: Sequence["_Column"], target: str | None) -> list[Notice]:
         """One of each kind for a column: the first dataset's that still holds."""
         names = {
             (share.number, share.profile.name): column.name
@@ -195,7 +210,8 @@ class Combination:
                 if notice not in invalid and all((number, n) in names for n in notice.columns):
                     about = [names[number, name] for name in notice.columns]
                     found.setdefault((notice.code, *about), _notice_in(number, notice, about))
-        return [*found.values(), *(notice for column in columns for notice in column.notices())]
+        compared = [own for own in columns if not (own.name == target and _are_flags(own.shares))]
+        return [*found.values(), *(notice for column in compared for notice in column.notices())]
 
 
 class _Column:
@@ -374,6 +390,10 @@ def _share_no_level(one: Share, other: Share) -> bool:
     return all(index.find(level) == UNSEEN for level in other.levels)
 
 
+def _are_flags(shares: Sequence[Share]) -> bool:
+    return all(share.holds_flags for share in shares)
+
+
 def _leaders(shares: Sequence[Share]) -> tuple[list[Share], list[Share]]:
     """The datasets whose spelling of the levels stands, and those that follow it.
 
@@ -419,6 +439,23 @@ class _Spellings:
                 found |= levels
         are_text = all(isinstance(level, str) for level in found.values())
         return cls(list(found.values()), LevelIndex(list(found)), are_text)
+
+    @classmethod
+    def of_flags(cls, shares: Sequence[Share], urls: Sequence[str]) -> Self:
+        """A target's true and false as the first dataset has them, since callers know those."""
+        by_place: dict[int, Label] = {}
+        for share in shares:
+            own = cls.of([share], urls, is_target=True)
+            for pair in FLAG_PAIRS:
+                for place, word in enumerate(pair):
+                    if (at := own.index.find(word)) != UNSEEN:
+                        by_place.setdefault(place, own.levels[at])
+            if len(by_place) == 2:
+                break
+        if len(set(map(type, by_place.values()))) > 1:
+            by_place = {place: level_name(label) for place, label in by_place.items()}
+        labels = {pair[place]: label for pair in FLAG_PAIRS for place, label in by_place.items()}
+        return cls(list(labels.values()), LevelIndex(list(labels)), are_text=False)
 
     def respelled(self, column: Coded) -> Coded:
         return Coded(column.codes, [self._spelling(level) for level in column.levels])

@@ -72,8 +72,6 @@ def test_a_spreadsheet_and_a_log_in_json_are_one_table(server):
     ("first", "second", "classes"),
     [
         (["0.0", "1.0"], [0, 1], ["0.0", "1.0"]),
-        ([0, 1], ["true", "false"], ["false", "true"]),
-        (["true", "false"], ["no", "yes"], ["no", "yes"]),
         ([0], [1], [0, 1]),
         ([1, 2], [2, "3+"], ["1", "2", "3+"]),
     ],
@@ -83,6 +81,27 @@ def test_classes_are_matched_however_they_are_written(server, first, second, cla
     request = {"target": "y", "transform": {"auto": False}}
     model = server.train(dataset_id=stored(server, *tables), **request)
     assert [str(label).lower() for label in model["classes"]] == list(map(str, classes))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([0, 1], ["false", "true"]),
+        ([0, 1], ["0.0", "1.0"]),
+        (["No", "Yes"], [0, 1]),
+        (["false", "true"], ["N", "Y"]),
+        (["no", "yes"], ["FALSE"]),
+    ],
+)
+def test_a_target_of_flags_keeps_the_first_datasets_labels(server, first, second):
+    def rows(labels):
+        return [(x, labels[(x % 3 == 0) % len(labels)]) for x in range(20)]
+
+    ids = stored(server, lines("x y", rows(first)), lines("x y", rows(second)[1:]))
+    model = server.train(dataset_id=ids, target="y", transform={"auto": False})
+    clean = lines("x y", rows(first) + rows(first[: len(second)])[1:])
+    assert_same(model, server.upload(clean, "logistic", "y"))
+    assert "datasets_differ" not in warning_codes(model)
 
 
 def test_the_algorithm_is_chosen_from_all_the_targets(server):
