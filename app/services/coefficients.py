@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from app.services.requests import Labels
 from app.settings import Settings
 from models_core.columns.base import Input
 from models_core.columns.imported import ImportedCategory, ImportedExposure, ImportedNumber
-from models_core.columns.levels import class_finder, in_class_order
+from models_core.columns.levels import class_finder, exact_number, in_class_order
 from models_core.columns.parsing import PADDING, ReadingRules
 from models_core.errors import DataError, Notice, listing, quote
 from models_core.families import family_of
@@ -228,6 +228,8 @@ def _inputs(given: Coefficients, factors: list[Factor], settings: Settings) -> l
     levels: dict[str, dict[str | None, None]] = {}
     for name, level in factors:
         levels.setdefault(name, {})[level] = None
+    if given.features is None:
+        _check_level_terms(given, levels)
     levels |= {name: {} for name in given.baselines if name not in levels}
     exposure = [] if given.exposure is None else [given.exposure]
     columns = list(levels) if given.features is None else given.features
@@ -248,6 +250,17 @@ def _inputs(given: Coefficients, factors: list[Factor], settings: Settings) -> l
     return [*inputs, *(ImportedExposure(name=name, reading=ReadingRules()) for name in exposure)]
 
 
+def _check_level_terms(given: Coefficients, read: Collection[str]) -> None:
+    """R names a level's term `planpro`, and patsy `plan[T.pro]`, which would pass for columns."""
+    if category := next((name for name in given.baselines if name not in read), None):
+        numbers = (name for name in read if name not in given.baselines)
+        if term := next((n for n in numbers if n.removeprefix("C(").startswith(category)), None):
+            raise _invalid(
+                f"The category {quote(category)} has no term. If {quote(term)} is one of its "
+                f"levels, write it as `{category}=LEVEL`. If it is a column, give `features`."
+            )
+
+
 def _check_names(columns: list[str], given: Coefficients) -> None:
     if odd := [name for name in columns if not name or name != name.strip(PADDING)]:
         raise _invalid(f"The column name {quote(odd[0])} is empty, or has space around it.")
@@ -255,6 +268,8 @@ def _check_names(columns: list[str], given: Coefficients) -> None:
         raise _invalid(
             f"{quote(twice[0])} comes twice among the features, the exposure and the target. A "
             "column can be only one of them."
+            + " Give `target`, which is y by default."
+            * (twice[0] == given.target == "y")
         )
 
 
@@ -290,6 +305,8 @@ def _category(given: Coefficients, name: str, named: list[str | None]) -> Import
             "or if every level has one, give any other name as the baseline."
         )
     levels = [baseline, *(level for level in named if level is not None)]
+    if name not in given.match_case:
+        _check_spellings(name, levels)
 
     def place(field: str) -> int | None:
         label = getattr(given, field).get(name)
@@ -313,6 +330,19 @@ def _category(given: Coefficients, name: str, named: list[str | None]) -> Import
         unseen="refuse" if unseen is None else unseen,
         matches_case=name in given.match_case,
     )
+
+
+def _check_spellings(name: str, levels: list[str]) -> None:
+    """A row has one level, so of two spellings of it, the terms of one would never count."""
+    spellings: dict[object, str] = {}
+    for level in levels:
+        number = exact_number(level)
+        first = spellings.setdefault(match_key(level) if number is None else number, level)
+        if first != level:
+            raise _invalid(
+                f"{quote(name)} has both {quote(first)} and {quote(level)}. Spell one level in "
+                "one way. If they are two, list the column in `match_case`."
+            )
 
 
 def _encoded_factors(column: Input) -> Iterator[Factor]:

@@ -152,11 +152,21 @@ def test_what_needs_a_dataset_says_so(server, bare, option):
         (terms("plan"), "for a number"),
         (terms("months="), "`blanks`"),
         (terms("x^30"), "up to 20"),
+        (terms("plan=Basic"), "both 'basic' and 'Basic'"),
+        (terms("plan=2", "x*plan=2.0"), "both '2' and '2.0'"),
+        (terms("planpro"), "`plan=LEVEL`"),
+        (terms("C(plan)[T.pro]"), "`plan=LEVEL`"),
+        (terms("y") | {"target": "y"}, "y by default"),
     ],
 )
 def test_coefficients_that_do_not_fit_together_are_refused(fields, words):
     with pytest.raises(DataError, match=words):
         built(**fields)
+
+
+def test_levels_that_are_spelled_alike_can_be_kept_apart():
+    model = built(match_case=["plan"], **terms("plan=01", "plan=1"))
+    assert model.predictor.inputs[0].levels == ["basic", "01", "1"]
 
 
 def test_a_name_may_hold_any_sign():
