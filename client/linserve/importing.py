@@ -58,7 +58,9 @@ class Importing(Datasets):
             body = {**export, **named}
             data = _labelled(data, body.get("features"), body.get("target", "y"), values)
         else:
-            conversion = _convert(export, data, roles)
+            conversion = _convert(export, data, roles, values)
+            if not conversion.columns:
+                raise cannot_import("a model with no columns", "Fit it on at least one.")
             names = [column.name for column in conversion.columns]
             unnamed = _unused_name([*names, *_names(data)])
             conversion.fields = {"target": unnamed} | conversion.fields | named
@@ -106,13 +108,13 @@ class Importing(Datasets):
         checking.compare(rows, expected, found, body)
 
 
-def _convert(fitted: Any, data: Any, roles: Roles) -> Conversion:
+def _convert(fitted: Any, data: Any, roles: Roles, values: Any) -> Conversion:
     taken = (roles.target, roles.exposure, roles.offset)
     offered = [name for name in _names(data) if name not in taken]
     if class_names(fitted, "statsmodels"):
         return glms.of_statsmodels(fitted, offered, roles, data)
     if class_names(scikit.last_step(fitted), "glum"):
-        return glms.of_glum(fitted, offered, roles)
+        return glms.of_glum(fitted, offered, roles, data, values)
     if not class_names(fitted, "sklearn"):
         remedy = "Pass a fitted model of scikit-learn, statsmodels or glum, or its coefficients."
         raise cannot_import(f"a {type(fitted).__name__}", remedy)

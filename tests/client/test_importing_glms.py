@@ -36,6 +36,7 @@ def policies(seed=0, count=200):
 
 
 FRAME, NEW = policies(), policies(1, 50)
+NEW_BANDS = policies(2)["band"]
 
 
 def assert_same(client, model, expected, rows=NEW):
@@ -117,12 +118,65 @@ def test_an_exposure_that_is_in_no_frame_must_be_named(client):
 
 
 @pytest.mark.parametrize(
+    ("fitted_with", "named"),
+    [
+        ({"offset": np.log(FRAME["years"])}, {"offset": "years"}),
+        ({"offset": FRAME["shift"]}, {"exposure": "years"}),
+        ({"exposure": FRAME["years"] / 12}, {"exposure": "years"}),
+    ],
+)
+def test_a_named_column_must_hold_what_was_fitted(client, fitted_with, named):
+    results = smf.glm("claims ~ x", FRAME, family=families.Poisson(), **fitted_with).fit()
+    with pytest.raises(ClientError, match="'years' does not hold"):
+        client.import_model(results, **named)
+
+
+def test_an_exposure_is_matched_row_by_row_after_rows_were_dropped(client):
+    frame = FRAME.assign(x=FRAME["x"].mask(FRAME.index < 10))
+    fit = smf.glm("claims ~ x", frame, family=families.Poisson(), exposure=frame["band"]).fit()
+    assert_same(client, client.import_model(fit), fit.predict(NEW, exposure=NEW["band"]))
+    # These are all values of `band`, but in other rows.
+    fit = smf.glm("claims ~ x", frame, family=families.Poisson(), exposure=NEW_BANDS).fit()
+    with pytest.raises(ClientError, match="exposure="):
+        client.import_model(fit)
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "role", "name"),
+    [
+        ("poisson", "claims", "exposure", "years"),
+        ("tweedie (1.5)", "claims", "exposure", "years"),
+        ("binomial", "any", "offset", "years"),
+    ],
+)
+def test_the_training_rows_show_an_offset_that_glum_forgot(client, family, target, role, name):
+    offset = np.log(FRAME[name]) if role == "exposure" else FRAME[name]
+    fitted = glum.GeneralizedLinearRegressor(family=family, alpha=0.01)
+    fitted.fit(FRAME[["x"]], FRAME[target], offset=offset)
+    for given in (target, FRAME[target]):
+        with pytest.raises(ClientError, match=f"{role}='{name}'"):
+            client.import_model(fitted, data=FRAME, target=given)
+    assert name in client.import_model(fitted, data=FRAME, target=target, **{role: name}).features
+    for weight in (None, FRAME["years"]):
+        fitted.fit(FRAME[["x"]], FRAME[target], sample_weight=weight)
+        assert client.import_model(fitted, data=FRAME, target=target).features == ["x"]
+
+
+def test_a_model_that_has_lost_its_names_is_refused(client):
+    results = sm.GLM(FRAME["claims"], FRAME[["x"]], family=families.Poisson()).fit()
+    results.remove_data()
+    with pytest.raises(ClientError, match="remove_data"):
+        client.import_model(results)
+
+
+@pytest.mark.parametrize(
     ("model", "words"),
     [
         (lambda: smf.ols("cost ~ np.log(years)", FRAME), r"np.log\(years\)"),
         (lambda: smf.ols("cost ~ bs(x, df=4)", FRAME), r"bs\(x"),
         (lambda: smf.ols("cost ~ C(x > 0)", FRAME), "x > 0"),
         (lambda: smf.ols("np.log(cost) ~ x", FRAME), r"predicts np.log\(cost\)"),
+        (lambda: smf.ols("cost ~ 1", FRAME), "no columns"),
         (lambda: smf.probit("any ~ x", FRAME), "Probit"),
         (lambda: smf.glm("any ~ x", FRAME, family=families.Binomial(links.CLogLog())), "cloglog"),
         (lambda: smf.glm("cost ~ x", FRAME, family=families.Gamma()), "inversepower"),

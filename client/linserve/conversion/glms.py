@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -32,6 +33,9 @@ _MODELS = {
 """The link and the variance's power of each of statsmodels' models that has no `family`."""
 _POWERS = {"Poisson": 1, "NegativeBinomial": 1, "Gamma": 2, "InverseGaussian": 3}
 _LINK_POWERS = {0: "log", 1: "identity"}
+BALANCED = 1e-3
+"""A fit's residuals add up to less than this share of their sizes."""
+_LOG_ADVICE = ' An offset of log(years) is `exposure="years"`.'
 _CODED_RESPONSE = re.compile(r"(.+)\[(.*)\]")
 
 
@@ -51,7 +55,11 @@ def of_statsmodels(results: Any, offered: Sequence[str], roles: Roles, data: Any
     fields = _statsmodels_fields(model)
     spec = getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
     has_formula = spec is not None and hasattr(model, "formula")
-    names, constant = list(model.data.xnames), model.data.const_idx
+    # `remove_data` takes with it any names that were not yet asked for.
+    names, constant = list(model.data.xnames or []), model.data.const_idx
+    if not names:
+        remedy = "Read `results.params` before `remove_data`, or import the coefficients."
+        raise cannot_import("a model that has lost its columns' names", remedy)
     if "NegativeBinomial" in class_names(model, "statsmodels") and names[-1] == "alpha":
         names.pop()
     if has_formula:
@@ -126,42 +134,68 @@ def _found_roles(model: Any, fields: dict[str, Any], roles: Roles, data: Any) ->
 
     The model keeps the values, and not their column's name, so that is looked for in the frames.
     """
-    frames = [own for own in (getattr(model.data, "frame", None), data) if hasattr(own, "iloc")]
+    numpy = import_module("numpy")
     logs: Any = getattr(model, "exposure", None)
     offsets: Any = getattr(model, "offset", None)
-    has_exposure, has_offset = (own is not None and own.any() for own in (logs, offsets))
+    has_exposure, has_offset = (own is not None and numpy.any(own) for own in (logs, offsets))
+    if not (has_exposure or has_offset):
+        return roles, False
+    rows = _FittedRows(model, data, numpy.size(logs if has_exposure else offsets))
     exposure, offset = roles.exposure, roles.offset
     if has_exposure:
-        exposure = exposure or _column_of(map(math.exp, logs), frames, "exposure")
-    elif has_offset and not (exposure or offset) and fields.get("link") == "log":
-        exposure = _column_of((math.exp(min(own, 700)) for own in offsets), frames, None)
-    is_log_offset = bool(has_offset and exposure and not has_exposure and not offset)
-    if has_offset and not is_log_offset:
-        offset = offset or _column_of(offsets, frames, "offset")
-    return Roles(roles.target, exposure, offset), is_log_offset
+        exposure = rows.column(numpy.exp(logs), "exposure", exposure)
+    elif fields.get("link") == "log" and not offset:
+        factors = numpy.exp(numpy.minimum(offsets, 700))
+        if exposure or rows.holding(factors):
+            return Roles(roles.target, rows.column(factors, "exposure", exposure)), True
+    if has_offset:
+        offset = rows.column(offsets, "offset", offset)
+    return Roles(roles.target, exposure, offset), False
 
 
-def _column_of(values: Any, frames: list[Any], role: str | None) -> str | None:
-    """The one column that holds these values. Given a `role`, it is an error if there is none."""
-    numpy = import_module("numpy")
-    wanted = numpy.fromiter(values, float)
-    for frame in frames:
-        found = []
-        for name, cells in frame.select_dtypes("number").items():
-            # The fit may have dropped rows, so each value is matched with its nearest.
-            known = numpy.unique(cells.dropna().to_numpy(float))
-            nearest = numpy.searchsorted((known[1:] + known[:-1]) / 2, wanted)
-            if len(known) and numpy.allclose(known[nearest], wanted, rtol=1e-9, atol=0):
-                is_same = len(cells) != len(wanted) or numpy.allclose(cells.to_numpy(float), wanted)
-                found += [str(name)] * is_same
-        if len(found) == 1:
+class _FittedRows:
+    """The rows that statsmodels fitted on, in its formula's frame and perhaps in `data`."""
+
+    def __init__(self, model: Any, data: Any, count: int) -> None:
+        labels = model.data.row_labels
+        self._own, self._given = (
+            _numbers_at(frame, labels, count)
+            for frame in (getattr(model.data, "frame", None), data)
+        )
+
+    def holding(self, values: Any) -> list[str]:
+        is_close, columns = import_module("numpy").allclose, self._given | self._own
+        return [name for name, own in columns.items() if is_close(own, values, 1e-6, 1e-12)]
+
+    def column(self, values: Any, role: str, stated: str | None) -> str:
+        """The one that holds these values. That which is `stated` must, where that can be seen."""
+        found = self.holding(values)
+        if stated is None and len(found) == 1:
             return found[0]
-    if role is None:
-        return None
-    raise ClientError(
-        "not_importable",
-        f"The model was fitted with an {role}. Name the column that holds it, as `{role}=`.",
-    )
+        if stated is None:
+            raise ClientError(
+                "not_importable",
+                f"The model was fitted with an {role}. Name the column that holds it, as "
+                f"`{role}=`.{_LOG_ADVICE * (role == 'offset')}",
+            )
+        # If no column of `data` holds the values, its rows may just be others.
+        if stated not in found and (stated in self._own or (found and stated in self._given)):
+            raise ClientError(
+                "import_mismatch",
+                f"The column {stated!r} does not hold the {role} that the model was fitted with. "
+                f"Name one that does.{_LOG_ADVICE * (role == 'offset')}",
+            )
+        return stated
+
+
+def _numbers_at(frame: Any, labels: Any, count: int) -> dict[str, Any]:
+    """The numeric columns at the rows with these labels, as the fit may have dropped some."""
+    if not hasattr(frame, "iloc"):
+        return {}
+    if labels is not None and frame.index.is_unique and labels.isin(frame.index).all():
+        frame = frame.loc[labels]
+    columns = frame.select_dtypes("number").items() if len(frame) == count else []
+    return {str(name): cells.to_numpy(float, na_value=math.nan) for name, cells in columns}
 
 
 def _with_roles(
@@ -183,8 +217,13 @@ def _with_roles(
     return score
 
 
-def of_glum(fitted: Any, offered: Sequence[str], roles: Roles) -> Conversion:
-    """glum keeps no record of an offset, so it has one only if `roles` says so."""
+def of_glum(
+    fitted: Any, offered: Sequence[str], roles: Roles, data: Any, outcomes: Any
+) -> Conversion:
+    """glum keeps no record of an offset, so it has one only if `roles` says so.
+
+    `outcomes` are the target's values, where `data` does not hold them.
+    """
     model = scikit.last_step(fitted)
     if not hasattr(model, "coef_"):
         raise ClientError("not_importable", "The model is not fitted. Fit it first.")
@@ -209,7 +248,46 @@ def of_glum(fitted: Any, offered: Sequence[str], roles: Roles) -> Conversion:
         own = own.astype({name: "category" for name in levels if name in own})
         return fitted.predict(own if has_names else own.to_numpy(), offset=offset)
 
+    names = [column.name for column in columns]
+    if hasattr(data, "iloc") and set(names) <= set(data) and not (roles.exposure or roles.offset):
+        outcomes = data.get(roles.target or fields.get("target")) if outcomes is None else outcomes
+        if outcomes is not None and model.fit_intercept:
+            # Rows that glum cannot take show nothing, and the server says what is wrong with them.
+            with suppress(ValueError, TypeError):
+                _refuse_lost_offset(
+                    model, data, outcomes, answer(data[names].reset_index(drop=True))
+                )
     return Conversion(columns, [score], fields, answer, has_names=True)
+
+
+def _refuse_lost_offset(model: Any, data: Any, outcomes: Any, means: Any) -> None:
+    """Looks for a column that the model was fitted with as an exposure or an offset.
+
+    On its training rows a GLM's intercept makes Σ (y − μ) μ′(η) / V(μ) zero. So a column is one
+    if that sum is zero only with it, and it lowers the deviance.
+    """
+    numpy, link, family = import_module("numpy"), model.link_instance, model.family_instance
+    y = numpy.array(outcomes, float).reshape(means.shape)
+
+    def imbalance(scores: Any) -> Any:
+        mu = link.inverse(scores)
+        parts = (y - mu) * link.inverse_derivative(scores) / family.unit_variance(mu)
+        return abs(parts.sum()) / abs(parts).sum()
+
+    with numpy.errstate(all="ignore"):
+        plain = link.link(means)
+        limit = min(BALANCED, imbalance(plain) / 100)
+        for name, cells in _numbers_at(data, None, len(y)).items():
+            for role, offset in ("exposure", numpy.log(cells)), ("offset", cells):
+                scores = plain + offset
+                if imbalance(scores) < limit and (
+                    family.deviance(y, link.inverse(scores)) < family.deviance(y, means)
+                ):
+                    raise ClientError(
+                        "not_importable",
+                        f"The model fits `data` only with {name!r} as its {role}, of which glum "
+                        f"keeps no record. Pass `{role}={name!r}`, or leave that column out.",
+                    )
 
 
 def _glum_features(
