@@ -70,7 +70,7 @@ def fit(
 ) -> str:
     """Trains on stored datasets as one table, and gives the model as JSON."""
     combination = Combination.of([parse_profile(each.profile) for each in data])
-    stored = combination.profile()
+    stored = combination.profile(spec.target)
     profile = as_reread(stored, reread, spec) if reread else stored
     notices = [*notices, *training_notices(profile, spec)]
     engine = Engine(settings)
