@@ -10,6 +10,8 @@ NAMES = [
     "ingest",
     "client",
     "accuracy",
+    "accuracy.dated",
+    "accuracy.quantiles",
     "accuracy.scale",
     "selection",
     "text",
