@@ -247,6 +247,8 @@ LEAST_DAYS: dict[DatePart, int] = {
     "month_end": 58,
 }
 """In a shorter stretch of time, the part could not be told from the trend."""
+RECURRING_DAYS = 550
+"""In so long, half of the year has come round again."""
 PERIOD_PARTS: dict[str, tuple[DatePart, ...]] = {
     "week": ("season",),
     # The weekday on which a month starts says how many Saturdays, and other trading days, it has.
@@ -392,6 +394,13 @@ class DateInput(SmoothInput, DateCells):
     def export_variable(self, writer: Writer[Scores], value: Value, part: DatePart | None) -> Value:
         formula: Formula = self._part(part, Formula.floor, Formula(writer, value))
         return writer.derived(formula.value, value)
+
+
+def without_brief_season(column: Input) -> Input:
+    """For a fit that does not judge a season on later rows, and so would put the trend in it."""
+    if not isinstance(column, DateInput) or column.maximum - column.minimum >= RECURRING_DAYS:
+        return column
+    return column.with_axes([axis for axis in column.axes if axis.part != "season"])
 
 
 def _clock_part(part: DatePart, floor: Floor, clock: Any, period: Period | None) -> Any:

@@ -23,6 +23,7 @@ from models_core.writer import Scores, Value, Writer
 FIRST_DAY = "1970-01-01 "
 """A time is read as one of this day."""
 HOURS = [float(hour) for hour in range(25)]
+END_OF_DAY = ("24:00", "24:00:00")
 _CLOCK = re.compile(r"\d\d?(:| ?[ap])", re.IGNORECASE)
 _WHY = "but the model needs a time of day there, such as 08:30."
 
@@ -32,6 +33,8 @@ def read_hours(cell: str) -> float:
     text = cell.strip(PADDING)
     if is_missing(text):
         return math.nan
+    if text in END_OF_DAY:
+        return 0.0
     days = read_cell(FIRST_DAY + text, "unstated") if _CLOCK.match(text) else NOT_A_DATE
     return days if days == NOT_A_DATE else float(on_the_clock(math.floor, days)) * 24
 

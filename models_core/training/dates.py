@@ -94,7 +94,7 @@ def read_as_date(blocks: Blocks[RawRows], spec: Spec, name: str) -> DateReading:
     return DateReading(pattern, float(first), float(last), wild_rows)
 
 
-def _are_placeholders(days: Floats, rows: Floats) -> Mask:
+def _are_placeholders(days: Floats, rows: Ints) -> Mask:
     """Only the first and the last of these different days can be."""
     is_far = np.full(len(days), False)
     is_far[[0, -1]] = np.diff(days)[[0, -1]] > max(PLACEHOLDER_DAYS, days[-2] - days[1])
@@ -102,7 +102,7 @@ def _are_placeholders(days: Floats, rows: Floats) -> Mask:
     return found
 
 
-def _widest_gap(days: Floats, rows: Floats) -> float:
+def _widest_gap(days: Floats, rows: Ints) -> float:
     """How far from these different days a date may lie. A series has no tails to allow for."""
     gaps = np.diff(days)
     has_tails = min(rows[0], rows[-1]) < np.median(rows) / 2

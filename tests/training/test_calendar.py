@@ -8,6 +8,7 @@ from models_core import DataError, Model
 from models_core.columns.date_calendar import Period, day_part
 from models_core.columns.date_detection import looks_like_dates
 from models_core.columns.date_parsing import is_date
+from models_core.columns.time_of_day import read_hours
 from tests.training.support import fitted, predict, refusal, warned
 
 AUTO = {"auto": True}
@@ -170,3 +171,7 @@ def test_early_rows_or_groups_of_nothing_but_zeros_give_a_model(
     model = fitted(columns, algorithm, validation=validation, exclude=["shop"], **fields)
     assert np.isfinite(predict(model, **columns)).all()
     assert model.metrics.test or "not_tested" in warned(model)
+
+
+def test_the_end_of_a_day_is_midnight():
+    assert [read_hours(cell) for cell in ("24:00", "24:00:00", "24:01")] == [0, 0, np.inf]
