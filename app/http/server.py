@@ -8,6 +8,7 @@ drops the body of a request that offers another protocol, as Java's client does 
 import asyncio
 import secrets
 import socket
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -99,6 +100,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._caller = Caller()
         self.app_state = self.app_state | {"caller": self._caller}
         self._is_in_body = self._is_refused = False
+        self._held_reply = b""
         self._earlier_cycles: list[RequestResponseCycle] = []
         # The parser keeps an unfinished header to itself. So its size is taken to be all that was
         # read since the parser last gave us a whole head, a piece of a body or a request's end.
@@ -113,7 +115,29 @@ class BoundedProtocol(HttpToolsProtocol):
         self._abandon_requests()
         super().connection_lost(exc)
 
+    def eof_received(self) -> None:
+        self._write_held_reply()
+
+    def shutdown(self) -> None:
+        self._write_held_reply()
+        super().shutdown()
+
+    def _write_soon(self, reply: bytes) -> None:
+        """The waiting requests are then answered in a row, with no system call to cool the caches.
+
+        Whatever else may write or close before the loop's next turn first writes this reply.
+        """
+        self._held_reply = reply
+        self.loop.call_soon(self._write_held_reply)
+
+    def _write_held_reply(self) -> None:
+        reply, self._held_reply = self._held_reply, b""
+        if reply and not self.transport.is_closing():
+            self.transport.write(reply)
+
     def data_received(self, data: bytes) -> None:
+        if self._held_reply:
+            self._write_held_reply()
         # One read can hold 50,000 tiny headers, so a head is parsed and checked in small pieces.
         start = 0
         while len(data) - start > HEAD_PIECE_BYTES and not (self._is_in_body or self._is_refused):
@@ -194,6 +218,7 @@ class BoundedProtocol(HttpToolsProtocol):
             keep_alive=version != "1.0" and parser.should_keep_alive(),
             on_response=self.on_response_complete,
         )
+        cycle.write_soon = self._write_soon
         if earlier is None or earlier.response_complete:
             task = self.loop.create_task(cycle.run_asgi(self.app))
             task.add_done_callback(self.tasks.discard)
@@ -255,6 +280,7 @@ class BoundedProtocol(HttpToolsProtocol):
         Checks are counted, not seconds, so that a pause of our own is never blamed on the peer.
         """
         self._schedule_check()
+        self._write_held_reply()
         unsent = self.transport.get_write_buffer_size()
         self._moved_bytes += abs(self._unsent_bytes - unsent)
         self._unsent_bytes = unsent
@@ -316,6 +342,7 @@ class _OneWriteCycle(RequestResponseCycle):
     The head is held until the body's first piece comes. Any other reply is left to uvicorn.
     """
 
+    write_soon: Callable[[bytes], None]
     _start: Any = None
 
     async def send(self, message: Any) -> None:
@@ -346,7 +373,7 @@ class _OneWriteCycle(RequestResponseCycle):
             return False
         self.response_started = self.response_complete = True
         self.waiting_for_100_continue = False
-        self.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[start["status"]], lines, body))
+        self.write_soon(b"%b%b\r\n\r\n%b" % (STATUS_LINE[start["status"]], lines, body))
         self.message_event.set()
         self.on_response()
         return True
