@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from models_core.columns.date import without_brief_season
 from models_core.columns.kinds import KINDS
 from models_core.columns.text import text_inputs
 from models_core.errors import DataError, Notice, listing
@@ -38,6 +39,8 @@ def learn(
         from models_core.training.text import learn_with_text
 
         inputs = [column.coarsened(KNOTS_BESIDE_TEXT) for column in fitted_inputs.inputs]
+        time = data.spec.validation.time
+        inputs = [without_brief_season(own) if own.name == time else own for own in inputs]
         inputs = with_common_blanks(inputs, data.split.count(fitted_inputs.part))
         fitted_inputs = replace(fitted_inputs, inputs=inputs)
         predictor, fit = learn_with_text(data, fitted_inputs, progress)
