@@ -100,7 +100,7 @@ class Policies:
             slashes = declared.path.count("/")
             for method in route.methods or ():
                 self._templates[method, slashes].append((route.path_regex, declared))
-                if declared.path.endswith(":path}"):
+                if declared.path.endswith("path}"):
                     self._open_ended[method].append((route.path_regex, declared))
             # With another method no handler runs, and the reply is a 405.
             no_handler = replace(declared, fast_path=None)

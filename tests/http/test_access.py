@@ -58,7 +58,7 @@ def test_every_route_is_found_with_its_own_policy():
     for method, path in ROUTES:
         assert (
             policies.find(
-                method, re.sub(r"{\w+}", "a", path.replace("{id:path}", "a/b"))
+                method, re.sub(r"{\w+}", "a", path.replace("{id:any_path}", "a/b"))
             ).policy.path
             == path
         )

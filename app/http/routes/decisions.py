@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import Field
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from app.documents import parse_json, validated
 from app.errors import Refusal
@@ -28,19 +29,31 @@ from app.tables.options import ReadOptions
 
 router = APIRouter(prefix="/aliases/{name}", tags=["An alias's log"])
 
-RowId = Annotated[str, Path(alias="id", description="A row's value in the log's `id_column`.")]
 Window = Query(gt=0, le=MOST_DAYS, description="Take only the answers of so many days.")
 
 _NO_LOG: dict[int | str, dict[str, str]] = {409: {"description": "The alias has never had a log."}}
 
 
-async def _hide_id(request: Request) -> None:
-    """Keeps the ID out of the server's own log, which no erasure would reach."""
+async def _row_id(
+    request: Request,
+    given: Annotated[str, Path(alias="id", description="A row's value in the log's `id_column`.")],
+) -> str:
+    # This keeps the ID out of the server's own log, which no erasure would reach.
     request.scope["path"] = f"/aliases/{request.path_params['name']}/predictions/{{id}}"
+    # A path's final slash has been dropped, but an escaped one is part of the ID.
+    return f"{given}/" if request.scope["raw_path"].lower().endswith(b"%2f") else given
 
 
-_BY_ID = [Depends(_hide_id)]
-_WITH_SLASHES = "/predictions/{id:path}"
+class _AnyPath(PathConvertor):
+    """It also matches line breaks."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("any_path", _AnyPath())
+
+RowId = Annotated[str, Depends(_row_id)]
+_WITH_SLASHES = "/predictions/{id:any_path}"
 """An ID may have a slash, which is no longer escaped by the time that a path is routed."""
 
 
@@ -56,8 +69,8 @@ _FORM = request_body(OutcomesForm, media_type="multipart/form-data")
 _OUTCOMES["requestBody"]["content"] |= _FORM["requestBody"]["content"]
 
 
-@router.get(_WITH_SLASHES, include_in_schema=False, dependencies=_BY_ID)
-@router.get("/predictions/{id}", summary="Find an ID's decisions", dependencies=_BY_ID)
+@router.get(_WITH_SLASHES, include_in_schema=False)
+@router.get("/predictions/{id}", summary="Find an ID's decisions")
 async def read_decisions(
     name: AliasName,
     row_id: RowId,
@@ -70,8 +83,8 @@ async def read_decisions(
     return Page[Decision](items=items, total=total, limit=limit, offset=offset)
 
 
-@router.delete(_WITH_SLASHES, include_in_schema=False, status_code=204, dependencies=_BY_ID)
-@router.delete("/predictions/{id}", summary="Erase an ID", status_code=204, dependencies=_BY_ID)
+@router.delete(_WITH_SLASHES, include_in_schema=False, status_code=204)
+@router.delete("/predictions/{id}", summary="Erase an ID", status_code=204)
 async def erase_decisions(name: AliasName, row_id: RowId, context: ContextDep) -> None:
     """Erases its rows and its outcome, if it has any. Datasets that were made earlier keep them."""
     await decisions.erase(context, name, row_id)
