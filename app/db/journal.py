@@ -68,6 +68,15 @@ class Journal:
         """The bytes in all files. Some may have been drained already."""
         return sum(self._sizes().values())
 
+    def files_with(self, own_id: str) -> list[Path]:
+        """The files that may hold a row with this ID."""
+        found, text = [], orjson.dumps(own_id)
+        for path in self.folder.glob(f"*{SUFFIX}"):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                if any(text in line for line in file):
+                    found.append(path)
+        return found
+
     def drain(self, database: Database, waits: bool = True) -> None:
         """Adds all that the files now hold to the database.
 

@@ -34,15 +34,15 @@ from app.services.logged_rows import (
     open_log,
     read_options,
 )
-from app.serving.log import catch_up, id_text, json_text
+from app.serving.log import catch_up, clear_from_journal, id_text, json_text
 from app.settings import Settings
-from app.tables.names import name_key
+from app.tables.names import NAMES_SHOWN, listed, may_be_parent, name_key
 from app.tables.options import ReadOptions
 from app.tables.scoring_input.rows import overridden
 from models_core.columns.base import Input
 from models_core.columns.cells import cell_number
-from models_core.columns.parsing import UnreadableCell
-from models_core.errors import DataError, quote
+from models_core.columns.parsing import PADDING, UnreadableCell, read_number
+from models_core.errors import DataError, Notice, quote
 from models_core.model import Model
 from models_core.table import Label
 
@@ -111,13 +111,14 @@ def _spelled(given_id: str) -> str:
 
 async def erase(context: Context, name: str, given_id: str) -> None:
     """Erases the ID's rows and outcome, if it has any. Rows still in a journal are kept out."""
-    await run_to_the_end(_erase, context, name, given_id)
+    await run_to_the_end(_erase, context, name, own_id := _spelled(given_id))
+    await clear_from_journal(context, own_id)
 
 
-def _erase(context: Context, name: str, given_id: str) -> None:
+def _erase(context: Context, name: str, own_id: str) -> None:
     with context.database.begin() as connection:
         log = log_of(existing_alias(connection, name), status=404)
-        decisions.erase(connection, log, _spelled(given_id))
+        decisions.erase(connection, log, own_id)
     context.database.empty_journal()
 
 
@@ -145,7 +146,7 @@ def _stage(
 ) -> tuple[Staged, DatasetSpan]:
     """Writes the rows as JSON Lines, which are then read as any upload is."""
     model, path = model_of(opened.serving), folder / "upload"
-    writer, digest = _RowWriter(model), hashlib.sha256()
+    writer, digest = _RowWriter(model, opened.log.id_column, settings), hashlib.sha256()
     first, last, received = math.inf, 0.0, 0.0
     with path.open("wb") as file:
         for page in Window(database, opened, days, model):
@@ -160,19 +161,30 @@ def _stage(
         raise DataError("no_rows", detail)
     made = datetime.fromtimestamp(opened.opened_at, UTC)
     upload = Upload(path, f"{opened.alias.name}-{made:%Y%m%d-%H%M%S}.jsonl", digest.hexdigest())
-    return stage_upload(upload, writer.read, settings), DatasetSpan(first, last, received)
+    staged = stage_upload(upload, writer.read, settings)
+    if writer.left_out:
+        message = (
+            f"Some rows had {listed(dict.fromkeys(writer.left_out))}, which were left out: a "
+            "table cannot have such names, one name twice, or so many columns."
+        )
+        staged.profile.warnings.append(Notice(code="unnamed_column", message=message))
+    return staged, DatasetSpan(first, last, received)
 
 
 class _RowWriter:
     """Makes the rows of many callers one table."""
 
-    def __init__(self, model: Model) -> None:
-        self._target = model.spec.target
+    def __init__(self, model: Model, id_column: str, settings: Settings) -> None:
+        self._target, self._settings = model.spec.target, settings
         self._inputs = {column.name: column for column in model.predictor.inputs}
         self._exact = {*self._inputs, self._target}
         self._spellings = {name_key(name): name for name in [*self._inputs, self._target]}
+        self._names = {*self._exact, id_column}
+        self.left_out: list[str] = []
+        """The first few names that could not be columns."""
         self._seen: set[int] = set()
-        rules = [column.rules for column in self._inputs.values() if column.holds_numbers]
+        self._numeric = [column for column in self._inputs.values() if column.holds_numbers]
+        rules = [column.rules for column in self._numeric]
         marks = {own.decimal for own in rules} - {None}
         codes = set.intersection(*(set(own.missing_values) for own in rules)) if rules else set()
         self.read = ReadOptions(
@@ -191,23 +203,56 @@ class _RowWriter:
 
     def _cells(self, row: StoredDecision) -> dict[str, Any]:
         cells = cells_of(row)
-        if not cells.keys() <= self._exact:
-            cells = self._respelled(cells)
+        if not cells.keys() <= self._exact or dict in map(type, cells.values()):
+            cells = self._respelled(dict(self._flat(cells)))
         if read := read_options(row.read_options):
             for name in cells.keys() & self._inputs.keys():
                 cells[name] = _without_options(cells[name], self._inputs[name], read)
+        for column in self._numeric:
+            if type(cell := cells.get(column.name)) is str:
+                cells[column.name] = _with_own_mark(cell, column)
         cells[self._target] = from_json(row.outcome or "")
         return cells
 
+    def _flat(self, cells: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for key, cell in cells.items():
+            if type(cell) is dict and may_be_parent(prefix + key, self._inputs):
+                yield from self._flat(cell, f"{prefix}{key}.")
+            else:
+                yield prefix + key, cell
+
     def _respelled(self, cells: dict[str, Any]) -> dict[str, Any]:
-        """Each column takes the model's spelling of its name, or else the first that came."""
-        named = {}
-        for name, cell in cells.items():
-            own = name if name in self._exact else self._spellings.setdefault(name_key(name), name)
-            if own == name:
-                self._exact.add(name)
-            named[name if own in cells else own] = cell
+        """Each column takes the model's spelling of its name, or else the first that came.
+
+        One that no table could have is left out, or a single caller could stop all retraining.
+        """
+        limits, named = self._settings, {}
+        has_room = len(self._names) + len(cells.keys() - self._names) <= limits.max_columns
+        for given, cell in cells.items():
+            name = given if given in self._exact else given.strip(PADDING)
+            own = name if name in self._exact else self._spellings.get(name_key(name), name)
+            if own != given and own in cells:
+                own = name
+            is_usable = has_room and len(own) <= limits.max_name_length and "\0" not in own
+            if (own != given and own in cells) or not (is_usable or own in self._names):
+                self.left_out += [given] if len(self.left_out) <= NAMES_SHOWN else []
+                continue
+            if self._spellings.setdefault(name_key(own), own) == own:
+                self._exact.add(own)
+            self._names.add(own)
+            named[own] = cell
         return named
+
+
+def _with_own_mark(cell: str, column: Input) -> str | float:
+    """Scoring takes either decimal mark where it is plain, but a dataset's column has only one."""
+    has_comma = column.rules.decimal == ","
+    if ("." if has_comma else ",") in cell:
+        reading = read_number(cell)
+        if math.isnan(reading.comma if has_comma else reading.point):
+            with suppress(UnreadableCell):
+                return cell_number(cell, column.rules)
+    return cell
 
 
 def _without_options(cell: Any, column: Input, read: ReadOptions) -> Any:

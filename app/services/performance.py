@@ -49,6 +49,7 @@ from models_core.features.rows import Rows
 from models_core.metrics.answers import GivenAnswers, answer_table, without_probabilities
 from models_core.metrics.segments import MOST_SEGMENTS, Segment, Segments
 from models_core.model import Model
+from models_core.options import LARGEST_WEIGHT
 from models_core.records import MetricSet, Uncertainty
 
 Period = Literal["minute", "hour", "day", "week"]
@@ -215,8 +216,11 @@ class _Answers:
         waiting: list[Floats] = []
         for page in self._window:
             if measurable := self._measurable(page):
-                waiting.append(self._matrix(measurable))
-                keys.append(np.array(list(map(id_key, measurable)), np.int64))
+                matrix = self._matrix(measurable)
+                # As in `/evaluate`, a row with a weight or an exposure of 0 does not count.
+                if (counts := matrix[:, 1:3].all(axis=1)).any():
+                    waiting.append(matrix[counts])
+                    keys.append(np.array(list(map(id_key, measurable)), np.int64)[counts])
             if sum(own.size for own in waiting) >= BLOCK_CELLS:
                 loaders.append(spool.add(self._block(waiting)))
         if waiting:
@@ -274,7 +278,7 @@ class _Answers:
     def _role(
         self, name: str | None, rows: list[StoredDecision], cells: list[dict[str, Any]]
     ) -> Floats:
-        """Each row's weight or exposure. It is 1 in a row that has none that can be read."""
+        """Each row's weight or exposure. It is 1 in a row that has none that could be used."""
         values = np.ones(len(rows))
         if name is None:
             return values
@@ -287,7 +291,8 @@ class _Answers:
             rules = (overridden(column, read) if read else column).rules
             with suppress(UnreadableCell, TypeError, OverflowError):
                 values[at] = cell_number(cell_of(own, name), rules)
-        return np.where(np.isfinite(values) & (values >= 0), values, 1)
+        is_in_range = (values >= 1 / LARGEST_WEIGHT) & (values <= LARGEST_WEIGHT)
+        return np.where(is_in_range | (values == 0), values, 1)
 
     def _segment_codes(self, cells: list[dict[str, Any]]) -> Sequence[int]:
         assert self.segments
@@ -303,14 +308,13 @@ class _Answers:
         serials = np.arange(self.rows, self.rows + len(matrix))
         self.rows += len(matrix)
         target, weight, exposure = np.ascontiguousarray(matrix[:, :3].T)
-        rows = Rows(
+        return Rows(
             answer_table(matrix[:, 3:]),
             target,
             None if (weight == 1).all() else weight,
             serials,
             exposure=exposure if spec.exposure else None,
         )
-        return rows.take(np.flatnonzero(weight * exposure))
 
 
 def _grouped(load: Callable[[], Rows], groups: Ints) -> Rows:

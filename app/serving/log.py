@@ -144,7 +144,13 @@ def journal_lines(own: Log, sent: SentRows, scored: Scored) -> Iterator[bytes]:
     for start in range(0, len(predictions), ENTRY_ROWS):
         some = list(islice(rows, ENTRY_ROWS))
         end = start + len(some)
-        assert end == min(start + ENTRY_ROWS, len(predictions))
+        if end != min(start + ENTRY_ROWS, len(predictions)):
+            # Scoring checks the lengths only of the columns that the model uses.
+            detail = (
+                f"The model's columns have {len(predictions):,} values, and another has {end:,}. "
+                "The alias logs every column, so give each a value for every row."
+            )
+            raise DataError("ragged_rows", detail)
         chances: Sequence[str | None] = [None] * len(some)
         if predictor.has_probabilities:
             chances = list(map(json_text, scored.outcomes.expected[start:end].tolist()))
@@ -181,6 +187,17 @@ def catch_up_in_thread(context: Context) -> None:
     journal = Journal(context.settings)
     journal.drain(context.database)
     journal.wait_for_others(context.database)
+
+
+async def clear_from_journal(context: Context, own_id: str) -> None:
+    """Waits a little for the files that hold an erased ID to go, once their writers end them."""
+    journal, deadline = Journal(context.settings), time.monotonic() + 2 * PATIENCE_SECONDS
+    files = await asyncio.to_thread(journal.files_with, own_id)
+    with suppress(Refusal):
+        while files and time.monotonic() < deadline:
+            await asyncio.sleep(TICK_SECONDS)
+            await _drain(context, journal, waits=False)
+            files = [path for path in files if path.exists()]
 
 
 async def _drain(context: Context, journal: Journal, *, waits: bool) -> None:
