@@ -87,9 +87,12 @@ class DatasetSpan(NamedTuple):
     last_scored_at: float
     last_received_at: float
 
+    def had_outcome(self, row: StoredDecision) -> bool:
+        return (row.first_received_at or 0) <= self.last_received_at
+
     def holds(self, row: StoredDecision) -> bool:
         is_scored = self.first_scored_at <= row.scored_at <= self.last_scored_at
-        return is_scored and (row.first_received_at or 0) <= self.last_received_at
+        return is_scored and self.had_outcome(row)
 
 
 class Totals(NamedTuple):
@@ -241,6 +244,13 @@ def find(
     query = _WITH_OUTCOMES.where(is_own).order_by(*_NEWEST_FIRST)
     found = list(map(StoredDecision._make, connection.execute(query.limit(limit).offset(offset))))
     return found, connection.scalar(select(func.count()).where(is_own)) or 0
+
+
+def ids_scored_in(connection: Connection, log: Log, span: DatasetSpan, ids: set[str]) -> set[str]:
+    """Those of the IDs that have a row from the time of the span."""
+    is_within = decisions.c.scored_at.between(span.first_scored_at, span.last_scored_at)
+    query = select(decisions.c.id).where(decisions.c.log == log.key, decisions.c.id.in_(ids))
+    return set(connection.scalars(query.where(is_within).distinct()))
 
 
 def latest_cells(connection: Connection, log: Log, limit: int) -> Sequence[str]:

@@ -87,9 +87,11 @@ def _plan(context: Context, name: str, patch: AliasPatch) -> tuple[StoredAlias, 
         latest = decisions.latest_cells(connection, log, LATEST_ROWS) if log else []
     if new.id == serving.id:
         raise _invalid("The alias names that model, so it cannot be the challenger too.")
-    share = patch.challenger.share
-    if share is None:
-        share = earlier.share if earlier and earlier.model_id == new.id else 0
+    held = earlier.share if earlier and earlier.model_id == new.id else None
+    share = (held or 0) if patch.challenger.share is None else patch.challenger.share
+    if held is not None and share <= held:
+        # Lowering the share is the remedy for a challenger that breaks callers.
+        return alias, Challenger(new.id, share)
     rows, before = list(map(from_json, latest)), model_of(serving)
     takes_arrays = match_key(id_column or "") in map(match_key, before.predictor.array_columns)
     found = changes(before, model_of(new))

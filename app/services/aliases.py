@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from app.context import Context, run_to_the_end
 from app.db import aliases, decisions
-from app.db.aliases import Action, StoredAlias, StoredSwitch
+from app.db.aliases import Action, Challenger, StoredAlias, StoredSwitch
 from app.db.models import StoredModel
 from app.db.models import find as find_model
 from app.errors import Refusal
 from app.services import models
-from app.services.guards import Checks, Guard, check_switch
+from app.services.guards import Checks, Guard, challenger_notice, check_switch
 from app.services.logged_rows import existing_alias
 from app.serving.log import catch_up_in_thread
-from models_core.errors import quote
+from models_core.errors import Notice, quote
 
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 # `/models/{model}` could not tell these from an ID or from a route of its own.
@@ -67,6 +67,8 @@ class _SwitchPlan(NamedTuple):
     alias: StoredAlias | None
     old: StoredModel | None
     new: StoredModel
+    unfit_challenger: Notice | None
+    """Why the challenger is to lose its share."""
 
 
 async def _move(
@@ -105,8 +107,11 @@ def _plan(
             raise models.not_ready(new)
         if not (alias and alias.model_id == new.id):
             _check_unmoved(name, alias, expected)
-        # If the old model has just been deleted, the alias has moved too, and `_commit` sees it.
-        return _SwitchPlan(alias, find_model(connection, alias.model_id) if alias else None, new)
+        # If either model has just been deleted, the alias has changed too, and `_commit` sees it.
+        old = find_model(connection, alias.model_id) if alias else None
+        trial = alias.challenger if alias else None
+        challenger = find_model(connection, trial.model_id) if trial and trial.share else None
+    return _SwitchPlan(alias, old, new, challenger_notice(new, challenger) if challenger else None)
 
 
 def _check_unmoved(name: str, alias: StoredAlias | None, expected: str | None) -> None:
@@ -124,10 +129,15 @@ def _commit(
         alias, planned = aliases.find(connection, name), plan.alias
         if (alias and alias.model_id) != (planned and planned.model_id):
             return None
+        if (alias and alias.challenger) != (planned and planned.challenger):
+            return None
         if action == "rollback" and (alias and alias.previous_model_id) != plan.new.id:
             return None
         model_id = models.existing(connection, plan.new.id).id
         (aliases.switch if alias else aliases.add)(connection, name, model_id)
+        if plan.unfit_challenger and alias and alias.challenger:
+            aliases.set_challenger(connection, name, Challenger(alias.challenger.model_id, 0))
+            checks.warnings.append(plan.unfit_challenger)
         aliases.record_switch(connection, name, action, checks.model_dump_json())
         return existing_alias(connection, name)
 

@@ -26,6 +26,8 @@ MOST_REFUSED = 0.01
 """A model that refuses a larger share of the logged rows is not better, whatever its loss."""
 
 _UNMOVED = "The alias has not moved."
+_WITHOUT_CELLS = {"training_rows_left_out", "weak_comparison", "classes_changed"}
+"""The warnings of a comparison that quote no row."""
 _NOTHING_COMPARED = Notice(
     code="nothing_compared",
     message="The alias is new, so `require` had no model to check this one against. If it should "
@@ -99,9 +101,31 @@ async def check_switch(
         if unlike := [change.notice.message for change in found if not change.is_comparable]:
             raise _not_better("The two cannot be compared.", *unlike)
         checks.comparison = await _won(context, alias.name, old, new, guard)
+        if guard.dataset_id is None:
+            checks.comparison.warnings = list(map(_without_cells, checks.comparison.warnings))
         codes = {notice.code for notice in checks.warnings}
         checks.warnings += [n for n in checks.comparison.warnings if n.code not in codes]
     return checks
+
+
+def challenger_notice(new: StoredModel, challenger: StoredModel) -> Notice | None:
+    """Says why, if the challenger can no longer share callers with the alias's new model."""
+    for change in _changes(challenger, new, is_guarded=False):
+        if not change.is_comparable or change.notice.code == "classes_changed":
+            message = (
+                "The challenger's share is now 0, as its answers would not mean the same as the "
+                f"new model's ({change.notice.code}). Set another challenger, or none."
+            )
+            return Notice(code="nothing_compared", message=message)
+    return None
+
+
+def _without_cells(notice: Notice) -> Notice:
+    """An alias's history is kept beyond the reach of erasure and expiry."""
+    if notice.code in _WITHOUT_CELLS:
+        return notice
+    message = "Some logged rows drew this warning. Its details quote them, so are not kept."
+    return Notice(code=notice.code, message=message, columns=notice.columns)
 
 
 async def _won(

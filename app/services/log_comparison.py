@@ -17,8 +17,9 @@ import numpy as np
 from pydantic_core import from_json
 
 from app.db import decisions
+from app.db.aliases import Log
 from app.db.database import Database
-from app.db.decisions import StoredDecision
+from app.db.decisions import DatasetSpan, StoredDecision
 from app.db.models import StoredModel
 from app.services.comparison import Comparison, compare, model_of
 from app.services.logged_rows import OpenLog, Spool, Window, cells_of, read_options
@@ -63,7 +64,7 @@ def compare_on_log(
         ]
     rows, window, trained = _PairedRows(models), Window(database, opened, days, models[0]), 0
     for page in window:
-        fresh = [row for row in page if not any(span.holds(row) for span in spans)]
+        fresh = _outside(database, opened.log, spans, page)
         trained += len(page) - len(fresh)
         rows.add(fresh)
     # A model may also have had these rows from elsewhere, which only they themselves can show.
@@ -78,6 +79,19 @@ def compare_on_log(
     units = repeated_keys(np.array(rows.keys, np.int64)[is_kept])
     comparison = compare(stored, lambda _: (next(kept), notices), metric, units=units)
     return LogComparison(comparison, notices, refused_share)
+
+
+def _outside(
+    database: Database, log: Log, spans: Sequence[DatasetSpan], rows: list[StoredDecision]
+) -> list[StoredDecision]:
+    """The rows whose ID is in none of the datasets. One that is scored again is not new."""
+    for span in spans:
+        rows = [row for row in rows if not span.holds(row)]
+        if doubtful := {row.id for row in rows if span.had_outcome(row)}:
+            with database.connect() as connection:
+                held = decisions.ids_scored_in(connection, log, span, doubtful)
+            rows = [row for row in rows if row.id not in held]
+    return rows
 
 
 def id_key(row: StoredDecision) -> int:

@@ -1,6 +1,7 @@
 """What a log keeps, on every protocol, and the settings of its alias."""
 
 import json
+from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
@@ -8,8 +9,7 @@ import pytest
 from app.serving.log import id_text
 from tests.http.helpers import add_dataset, imported
 from tests.log.support import Alias, orders, trained, without
-from tests.support.processes import wait_until
-from tests.support.server import body, problem
+from tests.support.server import body, problem, warning_codes
 
 ROW = {"order_id": 1, "price": 41.5, "discount": 0.25, "shop": "web", "note": "gift"}
 CSV = {"content-type": "text/csv"}
@@ -56,6 +56,21 @@ def test_every_protocol_logs_the_row_as_sent_or_refuses_it(alias, returns, proto
     assert (logged["row"], logged["model_id"], logged["outcome"]) == (row, returns, None)
     assert [logged["prediction"]] == direct["predictions"]
     assert [logged["probabilities"]] == direct["probabilities"]
+
+
+def test_a_short_column_is_refused_though_the_model_does_not_use_it(alias):
+    columns = {name: [cell, cell] for name, cell in ROW.items()} | {"order_id": ["short"]}
+    reply = alias.client.post(f"/models/{alias.name}/invocations", json={"inputs": columns})
+    assert (reply.status_code, "another has 1" in reply.text) == (422, True)
+    assert alias.find("short") == []
+
+
+def test_an_id_in_a_path_is_that_id_and_no_other(alias):
+    ids = ["p", "p/", "p//", "/", "p/\nq", "p%2F"]
+    body(alias.ask([ROW | {"order_id": own} for own in ids]))
+    assert alias.client.delete(f"{alias.path}/predictions/p%2F").status_code == 204
+    found = [own["row"]["order_id"] for each in ids for own in alias.find(quote(each, safe=""))]
+    assert found == [own for own in ids if own != "p/"]
 
 
 @pytest.mark.parametrize("count", [3, 2_500])
@@ -121,13 +136,10 @@ def test_erasing_leaves_no_trace(alias):
     alias.serve([row])
     body(alias.ask([row]))
     assert alias.client.delete(f"{alias.path}/predictions/secret-id").status_code == 204
+    for path in alias.server.folder.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            assert b"secret-" not in path.read_bytes(), path
     assert alias.find("secret-id") == []
-
-    def traces():
-        files = [path for path in alias.server.folder.rglob("*") if path.is_file()]
-        return [path for path in files if path.exists() and b"secret-" in path.read_bytes()]
-
-    wait_until(lambda: not traces(), seconds=20, interval=0.5)
     body(alias.ask([row]))
     assert [own["outcome"] for own in alias.find("secret-id")] == [None]
 
@@ -175,6 +187,19 @@ def test_a_challenger_answers_its_share_and_always_the_same_ids(server, returns)
     assert [own["model_id"] for own in alias.find(min(few))] == [returns, other, other]
 
 
+def test_a_challenger_that_breaks_callers_can_be_stopped_and_a_switch_stops_it(server, returns):
+    alias = Alias(server, trained(server, orders(100), features=["price"]))
+    body(alias.ask([ROW]))
+    body(alias.patch(challenger={"model_id": returns, "share": 1e-9}))
+    body(alias.ask([{"order_id": 2, "price": 40}]))
+    assert problem(alias.patch(challenger={"share": 0.5}), 409)["code"] == "alias_incompatible"
+    assert body(alias.patch(challenger={"share": 1e-10}))["challenger"]["share"] == 1e-10
+
+    moved = body(alias.point(imported(server)))
+    assert moved["challenger"] == {"model_id": returns, "share": 0}
+    assert "nothing_compared" in warning_codes(moved)
+
+
 def test_decisions_are_not_lost_by_accident(server):
     old, new = imported(server), imported(server, 6)
     alias, client = Alias(server, old), server.client
@@ -214,7 +239,8 @@ def test_a_dataset_is_one_table_however_callers_wrote_their_rows(server):
     file = "Order_ID;Day;RATE\n2;03/04/2025;1.200\n3;04/04/2025;none\n"
     read = {"decimal": ",", "date_format": "%d/%m/%Y", "missing_values": "none"}
     body(client.post(f"/models/{alias.name}/predict", content=file, headers=CSV, params=read))
-    body(alias.tell([{"order_id": at, "sold": 10 * at} for at in (1, 2, 3)]))
+    server.predict(alias.name, [{"order_id": 4, "day": "2025-04-05", "rate": "2,5"}])
+    body(alias.tell([{"order_id": at, "sold": 10 * at} for at in (1, 2, 3, 4)]))
 
     dataset = body(client.post(f"{alias.path}/dataset"), 201)
     upload = server.data_dir / "datasets" / f"{dataset['id']}.upload"
@@ -222,5 +248,23 @@ def test_a_dataset_is_one_table_however_callers_wrote_their_rows(server):
         {"order_id": 1, "day": "2025-04-02", "rate": 1.25, "sold": 10},
         {"order_id": "2", "day": "2025-04-03", "rate": 1200, "sold": 20},
         {"order_id": "3", "day": "2025-04-04", "rate": None, "sold": 30},
+        {"order_id": 4, "day": "2025-04-05", "rate": 2.5, "sold": 40},
     ]
     assert {own["name"]: own["type"] for own in dataset["columns"]}["rate"] == "number"
+
+
+def test_no_row_that_was_answered_stops_a_dataset(server):
+    alias = Alias(server, imported(server))
+    extras = [
+        dict.fromkeys(map(str, range(6_000)), 1),
+        {"a\0b": 1, "n" * 3_000: 1},
+        {"note ": "b", "note": "a"},
+        {"box": {"size": 1}, "box.size": 1},
+    ]
+    rows = [{"order_id": at, "rooms": at, "price": at} | own for at, own in enumerate(extras)]
+    server.predict(alias.name, rows)
+    body(alias.tell(rows))
+    dataset = body(alias.client.post(f"{alias.path}/dataset"), 201)
+    missing = {own["name"]: own["missing"] for own in dataset["columns"]}
+    assert missing == {"order_id": 0, "rooms": 0, "price": 0, "note": 3, "box.size": 3}
+    assert warning_codes(dataset) == ["unnamed_column"]

@@ -120,3 +120,39 @@ def test_a_model_that_refuses_live_rows_is_not_better(server):
     found = alias.performance()["comparison"]
     assert (found["rows"], found["better"], warning_codes(found)[0]) == (290, new, "rows_refused")
     assert "refuses 3%" in problem(alias.point(new, require="better"), 409)["detail"]
+
+
+def test_an_id_that_was_trained_on_is_not_new_when_it_is_scored_again(server, returns):
+    alias, rows, fresh = Alias(server, returns), orders(60), orders(200, 500, shifted=True)
+    # Some outcomes are older than the dataset, though their rows are not in it.
+    body(alias.tell(fresh))
+    alias.serve(orders(60, shifted=True))
+    dataset = body(alias.client.post(f"{alias.path}/dataset"), 201)
+    new = server.train(like=returns, dataset_id=dataset["id"])["id"]
+    body(alias.ask([row | {"price": row["price"] + 1} for row in rows]))
+    body(alias.ask([fresh[0] | {"shop": "kiosk-9"}, *fresh[1:]]))
+
+    moved = alias.point(new, require="better")
+    comparison = body(moved)["history"][0]["comparison"]
+    assert (comparison["rows"], comparison["better"]) == (200, new)
+    # An erasure would not reach the history.
+    assert "unseen_category" in warning_codes(comparison)
+    assert "kiosk-9" not in moved.text
+
+
+def test_no_weight_that_a_caller_sends_stops_the_figures(server):
+    rows = [row | {"units": 1 + row["order_id"] % 3} for row in orders(60)]
+    model = trained(server, rows, algorithm="linear", target="price", weight="units")
+    alias = Alias(server, model)
+
+    def serve(own):
+        answers = server.predict(alias.name, own)["predictions"]
+        body(alias.tell(own))
+        return np.abs(np.subtract(answers, [row["price"] for row in own]))
+
+    serve([rows[0] | {"units": 0}])
+    assert [alias.performance()[name] for name in ("rows", "metrics")] == [0, None]
+    errors = serve([rows[1] | {"units": 1e308}, rows[2] | {"units": 3}])
+    found = alias.performance()
+    assert (found["answers"], found["rows"]) == (3, 2)
+    assert found["metrics"]["mae"] == pytest.approx(np.average(errors, weights=[1, 3]))
