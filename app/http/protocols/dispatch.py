@@ -4,7 +4,6 @@ It resolves the call's model, has the call answered on the event loop or in a he
 records what was scored. An alias's settings may make it strict, log it, or choose a challenger.
 """
 
-import asyncio
 import pickle
 from collections.abc import Sequence
 from itertools import islice
@@ -184,8 +183,6 @@ class FastPath:
             if call.query is None:
                 return await self._app(scope, receive, send)
         headers, content = await self._dispatcher.respond(call, scope, receive)
-        # Waiting requests are then scored in a row, with no system call to cool the caches.
-        await asyncio.sleep(0)
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": content})
 
