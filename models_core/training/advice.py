@@ -242,7 +242,8 @@ def quality_advice(
         return
     # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
     by_chance = terms + 3 * math.sqrt(2 * terms) + 2
-    is_unproven = _skill(train) < by_chance and (test is None or _skill(test) < CONVINCING)
+    own_skill = max(_skill(train), _skill_in_all_classes(train) if spec.transform.auto else 0.0)
+    is_unproven = own_skill < by_chance and (test is None or _skill(test) < CONVINCING)
     gap = _gap(train, test, uncertainty)
     if is_unproven and not (_is_plainly_better(train) and _is_plainly_better(test)):
         remedy = _fewer_terms(spec) if gap else _more_terms(spec)
@@ -504,6 +505,19 @@ def _skill(scores: MetricSet) -> float:
     shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
     variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
     return (scores.auc - 0.5) ** 2 / variance
+
+
+def _skill_in_all_classes(scores: MetricSet) -> float:
+    """An automatic model's terms are counted over all its classes, but `_skill` is one class's.
+
+    This is half the deviance saved, as a shrunk fit to noise saves up to two for each term.
+    """
+    if isinstance(scores, RegressionScores) or len(scores.confusion_matrix) <= 2:
+        return 0.0
+    baseline = scores.baseline and scores.baseline.log_loss
+    if not baseline or scores.log_loss is None or (scores.auc or 0.0) < LEAST_AUC:
+        return 0.0
+    return scores.rows * (baseline - scores.log_loss)
 
 
 def _deviance_skill(deviance: float, baseline: float, rows: int) -> float:

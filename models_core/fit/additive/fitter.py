@@ -350,8 +350,10 @@ class AdditiveFitter:
         run, self._has_fitted = Run("lbfgs", steps, tolerance, None), True
         with np.errstate(all="ignore"):
             solution = lbfgs(posterior.objective, posterior.stored(), run, posterior)
-        self.has_converged = solution.convergence.reason != "max_iterations"
         posterior.store(solution.theta)
+        # The guide leaves out what ties the classes, so a fit may creep on by amounts of no matter.
+        is_settled = run.costs[run.iterations // 2] - run.costs[-1] < slack * self.freedom
+        self.has_converged = solution.convergence.reason != "max_iterations" or is_settled
         if self._is_regression:
             self._update_totals()
         self._on_step(run.costs[-1] * posterior.dispersion / self.totals.weight)
