@@ -422,7 +422,7 @@ def _joint_effect(predictor: Predictor, term: JointTerm, findings: JointFindings
     inputs = {column.name: column for column in predictor.inputs}
     strongest = [
         StatedRule(
-            when=[_condition_in_words(own, inputs[own.column]) for own in rule.conditions],
+            when=[_condition_in_words(own, inputs[own.column]) for own in rule.plain_conditions()],
             share=rule.share,
             values=between_classes(np.array([rule.values]))[0].tolist(),
         )

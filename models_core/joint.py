@@ -47,6 +47,10 @@ class Condition(Record):
     or_blank: bool = Field(False, exclude_if=not_)
     """For a number: whether a blank passes too."""
 
+    @property
+    def variable(self) -> tuple[str, DatePart | None]:
+        return self.column, self.part
+
     def fits(self, axis: Axis) -> bool:
         is_ordered = self.test in ("<", ">=")
         if axis.groups:
@@ -69,6 +73,16 @@ class Rule(Record):
         return math.hypot(*self.values) * math.sqrt(
             self.share * (1 - self.share) / len(self.values)
         )
+
+    def plain_conditions(self) -> list[Condition]:
+        """The same rule, with "x < 1" in place of "x is not blank, and x < 1 or blank"."""
+        bounded = {own.variable for own in self.conditions if own.test in ("<", ">=")}
+        filled = {own.variable for own in self.conditions if own.test != "=" and not own.or_blank}
+        return [
+            own.model_copy(update={"or_blank": False}) if own.variable in filled else own
+            for own in self.conditions
+            if not (own.test == "!=" and own.variable in bounded)
+        ]
 
 
 class JointTerm(Record):
@@ -102,7 +116,7 @@ class JointTerm(Record):
             and self._landmarks_fit(axes, scores)
             and all(len(rule.values) == scores for rule in self.rules)
             and all(
-                (each.column, each.part) in axes and each.fits(axes[each.column, each.part])
+                each.variable in axes and each.fits(axes[each.variable])
                 for rule in self.rules
                 for each in rule.conditions
             )

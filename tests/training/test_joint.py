@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 
 from models_core import Table, train
 from models_core.effects import effects_of
+from models_core.joint import Condition, Rule
 from models_core.model import Model
 from tests.training.support import fitted, in_blocks, named, refusal, spec_of
 
@@ -46,6 +47,15 @@ def test_thirty_rows_get_the_additive_model():
     columns = twisted(30)
     models = [fitted(columns, "linear", **fields) for fields in (JOINT, AUTO)]
     assert models[0].predictor.model_dump() == models[1].predictor.model_dump()
+
+
+def test_a_rule_does_not_both_allow_and_refuse_a_blank():
+    def below(column, or_blank):
+        return Condition(column=column, test="<", value=1, or_blank=or_blank)
+
+    filled = [Condition(column=name, test="!=", value=None) for name in "ac"]
+    rule = Rule(conditions=[*filled, below("a", True), below("b", True)], values=[1], share=0.1)
+    assert rule.plain_conditions() == [filled[1], below("a", False), below("b", True)]
 
 
 @pytest.fixture(scope="module")
