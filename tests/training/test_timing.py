@@ -185,3 +185,13 @@ def test_a_shuffled_panel_is_tested_by_its_own_days(other):
     x, y = random.normal(size=(2, 1000))
     columns = {"month": written(second), "b": written(days), "x": x, "y": y}
     assert how(trained(columns)) == ("time", "b")
+
+
+def test_beside_text_a_years_rise_is_no_season():
+    random, days = np.random.default_rng(0), np.arange(360)
+    is_good = random.random(360) < 0.5
+    notes = [f"item {at} was {'good' if good else 'bad'} today" for at, good in enumerate(is_good)]
+    columns = {"day": written(days), "note": np.array(notes), "y": days * 0.3 + 20 * is_good}
+    model = trained(columns, transform=AUTO, columns={"note": {"kind": "text"}})
+    found = predict(model, day=written([375]), note=["item 7 was bad today"])
+    assert found == pytest.approx([112], abs=15)
