@@ -5,7 +5,6 @@ is flat beyond the outer knots. A category's level has one slot.
 """
 
 import math
-from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -59,7 +58,7 @@ class Axis(Record):
         """Where a blank or an unseen level goes. Slot `size` is the average, see `extended`."""
         return self.size - 1 if self.has_blank else self.size
 
-    @cached_property
+    @property
     def rates(self) -> Floats:
         """One over each knot's gap to the next; 0 for the last."""
         return np.append(1 / np.diff(self.knots), 0.0)

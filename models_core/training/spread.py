@@ -26,7 +26,8 @@ from models_core.training.dataset import Dataset
 
 SCORED_ROWS = 10_000
 """So many test rows are kept, and as many training rows help to fit the spread."""
-LARGEST = 1e100
+LARGEST = 1e155
+"""No target is larger, as it could not be squared."""
 
 POWERS = np.arange(31) / 20
 POWER_QUANTILE = 0.9

@@ -240,8 +240,9 @@ def _skill_advice(
     advise = partial(
         quality_advice, data.spec, uncertainty=uncertainty or {}, worth=row_worth(data)
     )
-    if any(column.has_words or column.is_packed for column in served.predictor.inputs):
-        # A good model of text or of many levels also fits its own rows far better than new ones.
+    predictor = served.predictor
+    if predictor.joint or any(column.has_words or column.is_packed for column in predictor.inputs):
+        # Even a good model of these kinds fits its own rows far better than new ones.
         tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
         return list(advise(tested, terms=1)) if tested else []
     notices = list(advise(metrics, terms=terms))
