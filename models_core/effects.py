@@ -201,12 +201,12 @@ def interaction(scorer: Scorer, places: Sequence[int], axes: Sequence[Axis]) -> 
 def affordable_rows(scorer: Scorer) -> int:
     """How many rows this model can score within `WORK`."""
     predictor = scorer.predictor
-    width = len(predictor.intercepts) + (len(scorer.weights.joint) if predictor.kernel else 0)
+    width = len(predictor.intercepts) + (len(scorer.weights.products) if predictor.kernel else 0)
     joint = scorer.joint_term.products_a_row if scorer.joint_term else 0
     return WORK // (max(len(predictor.terms), 1) * (width + 10) + joint)
 
 
-def joint_influence(scorer: Scorer, sample: Encoded) -> Floats:
+def product_influence(scorer: Scorer, sample: Encoded) -> Floats:
     """Each input's importance with its share of the products, which its profile would miss."""
     inputs = len(scorer.predictor.inputs)
     if scorer.predictor.kernel:
@@ -461,7 +461,7 @@ class _EffectFinder:
             self.sample = self.scorer.encoder.encode(Table.from_columns(model.diagnostics.sample))
 
         owners = self.scorer.encoder.owners
-        mixes = {frozenset(owners[term].tolist()) for term in self.scorer.weights.joint_terms}
+        mixes = {frozenset(owners[term].tolist()) for term in self.scorer.weights.product_terms}
         chosen = {
             frozenset(self.places.get(name, -1) for name in names)
             for names in model.spec.transform.interactions
@@ -476,7 +476,7 @@ class _EffectFinder:
     def own_effects(self) -> Iterator[Effect]:
         influence = None
         if not self.is_additive and self.sample is not None:
-            influence = joint_influence(self.scorer, self.sample)
+            influence = product_influence(self.scorer, self.sample)
         for place, column in enumerate(self.inputs):
             if not column.is_feature or not column.effect_axes():
                 continue

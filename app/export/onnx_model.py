@@ -208,12 +208,12 @@ def _scores(writer: OnnxWriter, scorer: Scorer) -> str:
     graph, predictor = writer.graph, scorer.predictor
     values = [column.export_value(writer) for column in predictor.inputs]
     effects = scorer.export_effects(writer, values)
-    if len(scorer.weights.joint):
-        factors = scorer.joint_values.export_factors(writer, values)
-        terms = _products(graph, list(map(writer.as_column, factors)), scorer.joint_values.terms)
+    if len(scorer.weights.products):
+        factors = scorer.product_values.export_factors(writer, values)
+        terms = _products(graph, list(map(writer.as_column, factors)), scorer.product_values.terms)
         if predictor.kernel:
             terms = _similarities(graph, predictor.kernel, terms)
-        effects.append(graph.apply("MatMul", terms, scorer.weights.joint))
+        effects.append(graph.apply("MatMul", terms, scorer.weights.products))
     if scorer.joint_term:
         effects += _joint_term(writer, scorer.joint_term, predictor.inputs, values)
     return writer.without_unreadable(graph.apply("Sum", predictor.intercepts, *effects))

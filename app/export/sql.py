@@ -216,12 +216,12 @@ class SqlWriter:
 def _scores(writer: SqlWriter, scorer: Scorer) -> list[str]:
     values = [column.export_value(writer) for column in scorer.predictor.inputs]
     effects = scorer.export_effects(writer, values)
-    if len(scorer.weights.joint):
-        factors = scorer.joint_values.export_factors(writer, values)
-        terms = [f"({' * '.join(factors[at] for at in t)})" for t in scorer.joint_values.terms]
+    if len(scorer.weights.products):
+        factors = scorer.product_values.export_factors(writer, values)
+        terms = [f"({' * '.join(factors[at] for at in t)})" for t in scorer.product_values.terms]
         if scorer.predictor.kernel:
             terms = _similarities(writer.query, scorer.predictor.kernel, terms)
-        effects.append([total(weighted(row, terms)) for row in scorer.weights.joint.T])
+        effects.append([total(weighted(row, terms)) for row in scorer.weights.products.T])
     return [
         total([f"CAST({number(intercept)} AS {DOUBLE})", *(e[at] for e in effects if e[at])])
         for at, intercept in enumerate(scorer.predictor.intercepts)

@@ -170,10 +170,11 @@ def _log_request(
     level: Level, scope: Scope, request_id: bytes, status: int, seconds: float, code: str | None
 ) -> None:
     """The line has no header, query or detail, since those may hold keys or users' data."""
+    policy = scope["found_route"].policy
     fields = {
         "request_id": request_id.decode(),
         "method": scope["method"],
-        "path": scope["path"][:200],
+        "path": policy.path if policy.hides_path else scope["path"][:200],
         "status": status,
         "seconds": round(seconds, 6),
         "model_id": scope.get("model_id"),

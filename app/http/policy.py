@@ -56,6 +56,8 @@ class Policy:
     """Whether the handler is cancelled when its caller hangs up. Set it where helpers work."""
     takes_session: bool = False
     """Whether the console's cookie serves in place of a key."""
+    hides_path: bool = False
+    """Whether the path holds users' data, so that the server's log gets the template."""
 
     @property
     def is_console(self) -> bool:

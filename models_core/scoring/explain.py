@@ -68,7 +68,7 @@ class Explainer:
         self._lines = len(scorer.predictor.contributors)
         self._groups = _group_terms(scorer)
         encoder, weights = scorer.encoder, scorer.weights
-        self._average_factors = scorer.joint_values.average_factors()
+        self._average_factors = scorer.product_values.average_factors()
         self._average_offsets = {
             place: encoder.inputs[place].average() @ weights.by_column[encoder.slots[place]]
             for place in scorer.offset_effects
@@ -82,7 +82,7 @@ class Explainer:
             + numbers.stand_ins @ scorer.slopes
             + sum(table.average for table in scorer.tables)
             + sum(self._average_offsets.values())
-            + scorer.joint_values.products(self._average_factors)[0] @ weights.joint
+            + scorer.product_values.products(self._average_factors)[0] @ weights.products
         )
 
     def explain(self, encoded: Encoded) -> Explanation:
@@ -103,7 +103,7 @@ class Explainer:
 
     def _add_products(self, encoded: Encoded, contributions: Floats) -> None:
         for rows in self._scorer.chunks(len(contributions)):
-            factors = self._scorer.joint_values.factors(encoded.take(rows))
+            factors = self._scorer.product_values.factors(encoded.take(rows))
             for group in self._groups:
                 for at, contribution in group.contributions(factors, self._average_factors):
                     contributions[rows, :, at] += contribution
@@ -146,14 +146,14 @@ def _mean_of_others(starts: list[Floats], moves: list[Floats], place: int) -> Fl
 
 
 def _group_terms(scorer: Scorer) -> list[_TermGroup]:
-    owners = scorer.joint_values.owners.tolist()
+    owners = scorer.product_values.owners.tolist()
     by_size: dict[int, dict[int, dict[int, Term]]] = defaultdict(dict)
-    for at, term in enumerate(scorer.joint_values.terms):
+    for at, term in enumerate(scorer.product_values.terms):
         factors: dict[int, Term] = defaultdict(list)
         for column in term:
             factors[owners[column]].append(column)
         by_size[len(factors)][at] = factors
     return [
-        _TermGroup(list(terms.values()), scorer.weights.joint[list(terms)])
+        _TermGroup(list(terms.values()), scorer.weights.products[list(terms)])
         for terms in by_size.values()
     ]

@@ -89,9 +89,9 @@ class Weights:
 
     by_column: Floats
     """Encoded columns × scores, for the terms that are one encoded column."""
-    joint_terms: list[Term]
+    product_terms: list[Term]
     """The terms that mix inputs: the products or, under a kernel, all of them."""
-    joint: Floats
+    products: Floats
     """Those terms, or the kernel's landmarks, × scores."""
 
 

@@ -73,14 +73,14 @@ class Scorer:
         self.lowered = lower(self.variables, self.intercepts, weights, self.tables)
         self.slopes = self.lowered.cells[: self.lowered.slopes]
         """Plain numbers × scores."""
-        self.joint_values = TermValues(encoder, weights.joint_terms)
+        self.product_values = TermValues(encoder, weights.product_terms)
         self.offset_effects = {
             place: column.effect(weights.by_column[encoder.slots[place]])
             for place, column in zip(encoder.other_places, encoder.others, strict=True)
             if column.is_feature and not column.own_axes()
         }
         """By its place, the effect of each input that has neither a slope nor a table."""
-        self._has_joint_terms = len(weights.joint) > 0
+        self._has_product_terms = len(weights.products) > 0
         self._similarities = Similarities(predictor.kernel) if predictor.kernel else None
         self.joint_term = predictor.joint and JointScorer(predictor.joint, self.variables)
         self._labels = np.array(predictor.classes or [], dtype=object)
@@ -93,13 +93,13 @@ class Scorer:
     def products_a_row(self) -> int:
         """About how many multiplications one row costs."""
         weights, kernel = self.weights, self.predictor.kernel
-        count = self.slopes.size + sum(map(len, weights.joint_terms)) + weights.joint.size
+        count = self.slopes.size + sum(map(len, weights.product_terms)) + weights.products.size
         count += sum(TABLE_PRODUCTS + (self._width << len(table.sides)) for table in self.tables)
-        if self._has_joint_terms:
-            count += len(self.joint_values.owners)
+        if self._has_product_terms:
+            count += len(self.product_values.owners)
         if self.joint_term:
             count += self.joint_term.products_a_row
-        return count + (len(weights.joint_terms) * len(kernel.landmarks) if kernel else 0)
+        return count + (len(weights.product_terms) * len(kernel.landmarks) if kernel else 0)
 
     def predict(self, table: Table, threshold: float | None = None) -> list[Label]:
         """A label or a number for each row."""
@@ -145,7 +145,7 @@ class Scorer:
     def _add_scores(
         self, values: InputValues, scores: Floats, start: int, contributions: Floats, model: Lowered
     ) -> Floats:
-        if self.offset_effects or self._has_joint_terms:
+        if self.offset_effects or self._has_product_terms:
             with np.errstate(over="ignore", invalid="ignore"):
                 self._add_offset(values, scores, contributions)
         if self.joint_term:
@@ -163,17 +163,17 @@ class Scorer:
             scores += own
             if contributions.size:
                 contributions[:, :, place] += own
-        if self._has_joint_terms:
+        if self._has_product_terms:
             encoded = self.variables.unstack(values)
             for rows in self.chunks(len(scores)):
-                terms = self.joint_values(encoded.take(rows))
+                terms = self.product_values(encoded.take(rows))
                 if self._similarities:
                     terms = self._similarities(terms)
-                scores[rows] += terms @ self.weights.joint
+                scores[rows] += terms @ self.weights.products
 
     def chunks(self, rows: int) -> list[slice]:
-        """Runs of rows that are few enough to expand into the joint terms."""
-        widths = (self.joint_values.owners, self.weights.joint_terms, self.weights.joint)
+        """Runs of rows that are few enough to expand into the product terms."""
+        widths = (self.product_values.owners, self.weights.product_terms, self.weights.products)
         step = max(EXPANDED_CELLS // max(*map(len, widths), 1), 1)
         return [slice(start, start + step) for start in range(0, rows, step)]
 

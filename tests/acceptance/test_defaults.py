@@ -67,7 +67,10 @@ def test_the_headline_shows_that_a_rare_class_was_not_found(server, rare, common
     assert model["headline"]["name"] == figure
     assert model["headline"]["value"] < (0.7 if figure == "auc" else 0.1)
     report = server.client.get(f"/models/{model['id']}/report").text
-    assert f"On 400 rows held back from training, the model finds none of “{rare}”." in report
+    assert (
+        f"On 400 rows held back from training at random, the model finds none of “{rare}”."
+        in report
+    )
 
 
 def test_numbers_that_were_read_as_dates_are_not_said_to_be_numbers(server):

@@ -45,17 +45,14 @@ def test_a_callers_own_key_holds_across_calls(client):
     assert len({client.create_dataset(LINE, idempotency_key=key).id for _ in range(2)}) == 1
 
 
-def test_a_rollback_is_never_sent_twice(server, client, churn):
+def test_a_rollback_whose_reply_is_lost_acts_once(server, client, churn):
     name = f"a{uuid4().hex}"
     client.set_alias(name, churn)
     client.set_alias(name, client.import_model(client.export(churn)))
-    with (
-        relay(server, first_replies(LOST)) as url,
-        Client(url) as relayed,
-        pytest.raises(ClientError, match="No answer"),
-    ):
-        relayed.rollback_alias(name)
-    assert client.alias(name).model_id == churn
+    newer = client.alias(name).model_id
+    with relay(server, first_replies(LOST)) as url, Client(url) as relayed:
+        assert relayed.rollback_alias(name, from_model=newer).model_id == churn
+    assert [switch.action for switch in client.alias(name).history].count("rollback") == 1
 
 
 def test_a_deletion_whose_reply_is_lost_succeeds(server, client):

@@ -38,7 +38,8 @@ BAD_BODIES = {
 }
 
 
-@pytest.mark.parametrize(("method", "template"), ROUTES)
+# The console ignores one, since links to it pick up tracking parameters.
+@pytest.mark.parametrize(("method", "template"), [own for own in ROUTES if own[1][:3] != "/ui"])
 def test_every_route_refuses_an_unknown_query_parameter(server, method, template):
     path = re.sub(r"{\w+}", "a", template)
     reply = server.client.request(method, path, params={"colour": "red"})
@@ -172,9 +173,9 @@ def test_any_unknown_name_is_a_404(each_server, resource, name):
 def test_an_unknown_route_or_method_is_a_problem(server):
     assert problem(server.client.get("/nothing"), 404)["code"] == "route_not_found"
     assert problem(server.client.get("/docs/nothing"), 404)["code"] == "route_not_found"
-    reply = server.client.patch("/aliases/a")
+    reply = server.client.post("/aliases/a")
     assert problem(reply, 405)["code"] == "method_not_allowed"
-    assert reply.headers["allow"] == "DELETE, GET, PUT"
+    assert reply.headers["allow"] == "DELETE, GET, PATCH, PUT"
 
 
 @pytest.mark.parametrize("wait", ["61", "-1", "nan", "inf", "soon"])

@@ -15,8 +15,9 @@ NEW_YEAR_2024 = 1_704_067_200
 def report_of(model):
     times = {"created_at": NEW_YEAR_2024, "finished_at": NEW_YEAR_2024}
     data = {
-        "dataset_id": "d1",
-        "owns_dataset": False,
+        "dataset_ids": ["d1"],
+        "sources": None,
+        "parent_id": None,
         "data_name": "sales.csv",
         "data_sha256": None,
     }

@@ -12,6 +12,7 @@ import pytest
 
 from app.errors import Refusal
 from app.tables.column_types import parsing
+from app.tables.column_types.conversion import Converter
 from app.tables.readers import delimited, text
 from app.tables.readers.cells import Cells
 from app.tables.store import ingest
@@ -83,6 +84,8 @@ def test_shortcuts_for_plain_numbers_change_nothing_either(store, monkeypatch, s
     chance = random.Random(100 + seed)
     content, read = table(chance), chance.choice([{}, {"missing_values": ["7", -999]}])
     monkeypatch.setattr(parsing, "_REPEATS_PROBE", 64)
+    # The shortcut also has repeated numbers stored as codes, which would change the bytes.
+    monkeypatch.setattr(Converter, "has_few_values", property(lambda own: bool(own.levels)))
     quick = outcome(store, content, read)
     monkeypatch.setattr(parsing, "_mostly_repeats", lambda cells: False)
     monkeypatch.setattr(parsing, "bytes_of", lambda cells: np.frombuffer(b".z", np.uint8))

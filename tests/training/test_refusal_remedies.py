@@ -200,10 +200,10 @@ CASES = [
         {"columns.k.kind": "category"},
     ),
     (
-        LINEAR | {"validation.time": "t", "validation.group": "g"},
-        "Keep `time`",
+        LINEAR | {"validation.time": "t", "validation.random": True},
+        "`validation.random`",
         {"validation.time": LEFT_OUT},
-        {"validation.group": LEFT_OUT},
+        {"validation.random": LEFT_OUT},
     ),
     (
         LINEAR | {"validation.group": "one"},

@@ -38,8 +38,6 @@ async def _row_id(
     request: Request,
     given: Annotated[str, Path(alias="id", description="A row's value in the log's `id_column`.")],
 ) -> str:
-    # This keeps the ID out of the server's own log, which no erasure would reach.
-    request.scope["path"] = f"/aliases/{request.path_params['name']}/predictions/{{id}}"
     # A path's final slash has been dropped, but an escaped one is part of the ID.
     return f"{given}/" if request.scope["raw_path"].lower().endswith(b"%2f") else given
 
@@ -55,6 +53,8 @@ register_url_convertor("any_path", _AnyPath())
 RowId = Annotated[str, Depends(_row_id)]
 _WITH_SLASHES = "/predictions/{id:any_path}"
 """An ID may have a slash, which is no longer escaped by the time that a path is routed."""
+_PRIVATE = policy(hides_path=True)
+"""No erasure would reach an ID in the server's own log."""
 
 
 class OutcomesForm(FileForm):
@@ -69,8 +69,8 @@ _FORM = request_body(OutcomesForm, media_type="multipart/form-data")
 _OUTCOMES["requestBody"]["content"] |= _FORM["requestBody"]["content"]
 
 
-@router.get(_WITH_SLASHES, include_in_schema=False)
-@router.get("/predictions/{id}", summary="Find an ID's decisions")
+@router.get(_WITH_SLASHES, include_in_schema=False, dependencies=_PRIVATE)
+@router.get("/predictions/{id}", summary="Find an ID's decisions", dependencies=_PRIVATE)
 async def read_decisions(
     name: AliasName,
     row_id: RowId,
@@ -83,8 +83,8 @@ async def read_decisions(
     return Page[Decision](items=items, total=total, limit=limit, offset=offset)
 
 
-@router.delete(_WITH_SLASHES, include_in_schema=False, status_code=204)
-@router.delete("/predictions/{id}", summary="Erase an ID", status_code=204)
+@router.delete(_WITH_SLASHES, include_in_schema=False, dependencies=_PRIVATE, status_code=204)
+@router.delete("/predictions/{id}", summary="Erase an ID", status_code=204, dependencies=_PRIVATE)
 async def erase_decisions(name: AliasName, row_id: RowId, context: ContextDep) -> None:
     """Erases its rows and its outcome, if it has any. Datasets that were made earlier keep them."""
     await decisions.erase(context, name, row_id)
