@@ -1,4 +1,4 @@
-"""Test loss, future R², training time and serving speed of automatic and joint terms, over HTTP."""
+"""Test loss, training time and serving speed of automatic and joint terms, over HTTP."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.accuracy import peer
-from benchmarks.accuracy.tables import future_tasks, harder_tasks, large_task, shuffled_tasks
+from benchmarks.accuracy.tables import harder_tasks, large_task, shuffled_tasks
 from benchmarks.measure import MB, hardware, interleaved, peak_memory, print_table
 from benchmarks.serving.load import Request
 from tests.support.server import Server, body
@@ -19,7 +19,7 @@ from tests.support.server import Server, body
 AUTO = {"transform": {"auto": True}}
 JOINT = {"transform": {"auto": True, "joint": True}}
 RANDOM = {"random": True}
-PARTS = ["loss", "harder", "future", "large", "serving", "joint_serving"]
+PARTS = ["loss", "harder", "large", "serving", "joint_serving"]
 SERVED_TABLES = ["concrete", "hotel_rates", "churn", "ames"]
 JOINT_TABLES = ["grid", "satellite", "phoneme"]
 
@@ -96,16 +96,6 @@ def harder(server, options):
     compare(server, harder_tasks(), peers)
 
 
-def future(server, options):
-    rows = []
-    for task, column in future_tasks():
-        model = train(server, task, upload(server, task), {"time": column}, **JOINT)
-        variance = task.test[task.target].var(ddof=0)
-        found = answers(server, task, model), peer.five_fold_answers(task)()
-        rows.append([task.name, *(f"{1 - task.loss(each) ** 2 / variance:.3f}" for each in found)])
-    print_table(["Test rows", "R²", "LightGBM's"], rows)
-
-
 def large(server, options):
     task = large_task(options.rows)
     dataset = upload(server, task)
@@ -164,7 +154,7 @@ def main():
         # The first automatic fit after an install compiles its loops.
         first = next(shuffled_tasks())
         train(server, first, upload(server, first), **JOINT)
-        parts = {own.__name__: own for own in (loss, harder, future, large, serving, joint_serving)}
+        parts = {own.__name__: own for own in (loss, harder, large, serving, joint_serving)}
         for part in options.parts:
             parts[part](server, options)
 
