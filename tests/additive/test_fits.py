@@ -212,6 +212,7 @@ def test_a_date_in_doubt_is_refused_and_its_format_settles_it():
     )
 
 
+@pytest.mark.slow
 def test_text_that_says_nothing_does_not_cost_the_pairs():
     words = np.random.default_rng(0).choice([f"word{n}" for n in range(300)], (len(TRUTH), 4))
     model = auto(labelled(TABLE, TRUTH, "number") | {"note": [" ".join(row) for row in words]})

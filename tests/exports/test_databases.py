@@ -79,6 +79,7 @@ def copy(connection, file):
         stream.write(file.read_text("utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     ["threads = 1", "integer_division = true", "default_collation = nocase"],

@@ -149,6 +149,7 @@ def test_selection_keeps_the_exposure(algorithm):
     assert (model.selection.kept, model.predictor.features) == (["age"], ["age", "years"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 @pytest.mark.parametrize("algorithm", ["poisson", "tweedie"])
 def test_an_automatic_penalty_does_not_depend_on_the_units(algorithm, penalty):

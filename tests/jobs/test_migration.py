@@ -18,6 +18,7 @@ def test_the_migrations_build_the_schema(database):
         assert compare_metadata(context, metadata) == []
 
 
+@pytest.mark.slow
 def test_processes_may_race_to_migrate(settings, database_url, tmp_path):
     def run(_):
         return linserve("migrate", cwd=tmp_path, database_url=database_url)

@@ -69,6 +69,7 @@ def test_racing_trainers_claim_each_job_once(database):
     assert sorted(attempt.job_id for attempt in claimed) == sorted(ids)
 
 
+@pytest.mark.slow
 def test_processes_that_read_then_write_lose_no_update(database, settings, database_url):
     queue(database)
     script = """

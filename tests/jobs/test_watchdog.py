@@ -8,6 +8,7 @@ from app.processes.child import Allowance, ChannelClosed, ConnectedChild, Watchd
 from app.processes.pool import HelperTask
 
 
+@pytest.mark.slow
 def test_busy_seconds_count_computing_but_not_waiting():
     child, allowance = ConnectedChild("helper"), Allowance(200, 10**9, busy_seconds=0.3)
 

@@ -95,6 +95,7 @@ def test_the_page_forbids_scripts_and_requests_even_as_a_saved_file(server, leav
     assert f'content="{policy}"' in html.unescape(reply.text)
 
 
+@pytest.mark.slow
 def test_the_slice_is_through_the_features_that_matter_whatever_their_units(server):
     X = np.random.default_rng(0).normal(size=(300, 6))
     y = (X[:, 1] * X[:, 4] > 0).tolist()

@@ -58,6 +58,7 @@ def test_wine_has_its_known_coefficients(server, reference, expected):
     assert fitted["coefficients"] | {"const": fitted["intercept"]} == pytest.approx(known, rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_csv_parquet_and_xlsx_give_the_same_model(server, reference, expected, name):
     file, algorithm, delimiter = FILES[name]

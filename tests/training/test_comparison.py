@@ -48,6 +48,7 @@ def is_decided(interval):
     return interval is not None and not interval[0] <= 0 <= interval[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "weight", "rows"),
     [
