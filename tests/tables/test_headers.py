@@ -3,6 +3,7 @@
 import pytest
 
 from app.tables.options import ReadOptions
+from models_core.errors import DataError
 from tests.tables.helpers import FORMATS, advised, csv_of, refused
 
 ROWS = [[5.1, 3, "a"], [4.9, None, "b"], [6.2, 4, "a"]]
@@ -170,3 +171,11 @@ def test_long_texts_with_line_breaks_are_read(store, delimiter, header):
     content = csv_of([*header, *([text, 1] for text in texts)], delimiter=delimiter)
     read = {} if header else {"names": ["text", "y"]}
     assert store(content, **read).columns() == {"text": texts, "y": [1, 1, 1]}
+
+
+def test_names_that_contradict_the_order_of_the_files_own_are_refused(store):
+    content, names = csv_of([["kind", "a", "size"], *ROWS]), ["size", "", "kind"]
+    with pytest.raises(DataError, match="calls column 1 'size'"):
+        store(content, header=True, names=names)
+    stored = store(content, header=False, skip_rows=1, names=names)
+    assert [column.name for column in stored.profile.columns] == ["size", "kind"]

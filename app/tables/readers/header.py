@@ -77,6 +77,7 @@ def find_header(sample: Sequence[RawRow], read: ReadOptions, settings: Settings)
         message = f"Line {below[0].line} goes on with a survey's header, and was not read as data."
         notices.append(Notice(code="title_rows", message=message))
     if read.names:
+        _check_order(read.names, names)
         return Header(_given_names(read.names, settings), data_line, "`read.names`", notices)
     check_width(len(names), settings)
     if not all(is_valid(name) and "\0" not in name for name in names):
@@ -90,6 +91,19 @@ def find_header(sample: Sequence[RawRow], read: ReadOptions, settings: Settings)
     hint = f" {IF_NO_HEADER} If the header is further down, set `read.skip_rows`."
     check_unique(filter(None, names), source.capitalize(), hint)
     return Header(names, data_line, source, notices + _unnamed_notices(names, data))
+
+
+def _check_order(given: Sequence[str], own: Sequence[str]) -> None:
+    """Names go by position, and `like` passes them on to a file whose columns may have moved."""
+    present = set(own)
+    for at, (name, replaced) in enumerate(zip(given, own, strict=False), 1):
+        if name and name != replaced and name in present:
+            raise DataError(
+                "option_not_applicable",
+                f"`read.names` calls column {at} {quote(name)}, but the file's header has that "
+                "name in another place. Give the names in this file's order. If its header is "
+                'wrong, leave that line out with `read.skip_rows`, and set `"header": false`.',
+            )
 
 
 def may_lack_header(read: ReadOptions) -> bool:
