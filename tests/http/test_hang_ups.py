@@ -11,7 +11,7 @@ from tests.http.helpers import imported, scratch_files
 from tests.http.wire import connect, head
 from tests.support.caps import capped
 from tests.support.processes import wait_until
-from tests.support.server import body
+from tests.support.server import Server, body
 
 pytestmark = pytest.mark.slow
 
@@ -38,9 +38,16 @@ def long_scoring(server, request_id):
     return head("POST", path, content_length=len(text), **headers) + text
 
 
+@pytest.fixture
+def fresh_server(tmp_path):
+    """The shared server's helpers may have loaded every library, and so be near the cap at rest."""
+    with Server(tmp_path) as server:
+        yield server
+
+
 @pytest.mark.parametrize("work", ["upload", "scoring"])
-def test_a_helper_is_stopped_when_its_caller_hangs_up(server, work):
-    request_id = f"hung-up-{work}"
+def test_a_helper_is_stopped_when_its_caller_hangs_up(fresh_server, work):
+    server, request_id = fresh_server, f"hung-up-{work}"
     request = long_upload(request_id) if work == "upload" else long_scoring(server, request_id)
     with capped(server, cpu_seconds=8) as meter:
         with connect(server) as connection:

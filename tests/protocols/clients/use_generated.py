@@ -22,7 +22,9 @@ def call(operation, *arguments, **options):
 
 model = call("training.train", body=models.TrainingRequest.from_dict(job["training"]), wait=60)
 file = types.File(io.BytesIO(job["csv"].encode()), "churn.csv")
-form = models.TrainingForm(file, models.TrainingFormAlgorithm.LOGISTIC, "churn")
+form = models.TrainingForm(
+    file=file, algorithm=models.TrainingFormAlgorithm.LOGISTIC, target="churn"
+)
 uploaded = call("training.train_on_file", body=form, wait=60)
 
 for format in models.ExportModelFormat:
