@@ -143,8 +143,7 @@ def evaluate(
     """Measure a model on labelled rows."""
     from app.cli import terminal
 
-    if (file is None) == (dataset is None):
-        raise typer.BadParameter("Give either FILE or --dataset.")
+    _check_one_source(file, dataset)
     request = _request(options, dataset) | ({} if by is None else {"by": by})
     with terminal.connected(url, key, may_store=True) as client:
         terminal.show_evaluation(client.evaluate(model, file, **request), by)
@@ -162,8 +161,7 @@ def compare(
     """Say which of two models is better on the same labelled rows."""
     from app.cli import terminal
 
-    if (file is None) == (dataset is None):
-        raise typer.BadParameter("Give either FILE or --dataset.")
+    _check_one_source(file, dataset)
     request = _request(options, dataset)
     with terminal.connected(url, key, may_store=True) as client:
         terminal.show_comparison(client.compare(first, second, file, **request), (first, second))
@@ -261,6 +259,11 @@ def _state(fields: dict[str, Any], path: tuple[str, ...], value: object) -> None
         _state(fields[name], tuple(rest), value)
     elif rest or fields[name] != value:
         raise typer.BadParameter(f"Its `{name}` conflicts with a flag.", param_hint="--spec")
+
+
+def _check_one_source(file: object, dataset: str | None) -> None:
+    if (file is None) == (dataset is None):
+        raise typer.BadParameter("Give either FILE or --dataset.")
 
 
 def _request(options: str, dataset: str | None) -> dict[str, Any]:
