@@ -3,7 +3,7 @@
 The table is `harder/bank` of the reference data, with a made-up date and note.
 """
 
-import statistics
+import time
 from functools import partial
 
 import numpy as np
@@ -90,9 +90,12 @@ class Bank:
         request = self._json(f"{self.url}/predict", rows=self.rows)
 
         def parse():
-            return statistics.median(
-                seconds(partial(orjson.loads, request.body)) for _ in range(50)
-            )
+            """As wrk times the server: the mean over some seconds."""
+            count, start = 0, time.perf_counter()
+            while (elapsed := time.perf_counter() - start) < flags.seconds:
+                orjson.loads(request.body)
+                count += 1
+            return elapsed / count
 
         ours = {"ours": lambda: 1 / request.load(flags.seconds, 1).requests_a_second}
         times = interleaved(ours | {"peer": parse}, flags.rounds)
