@@ -12,7 +12,6 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from http import HTTPMethod
 from time import perf_counter
-from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -38,17 +37,18 @@ CALLER_GONE = 499
 
 @dataclass(slots=True)
 class Caller:
-    """A connection's peer. Each request finds it in `scope["state"]["caller"]`."""
+    """A connection's peer. Each request finds it in `scope["caller"]`."""
 
-    handler: asyncio.Task[Any] | None = None
-    """The task to cancel if the peer hangs up."""
+    task: asyncio.Task[None] | None = None
+    """What answers its requests."""
+    is_cancellable: bool = False
+    """Whether the request under way is cancelled if the peer hangs up."""
     has_gone: bool = False
 
     def hang_up(self) -> None:
+        if self.task and self.is_cancellable and not self.has_gone:
+            self.task.cancel()
         self.has_gone = True
-        if self.handler:
-            self.handler.cancel()
-            self.handler = None
 
 
 class Gate:
@@ -90,15 +90,15 @@ class Gate:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                ours = ((b"x-request-id", request_id), _NO_SNIFFING)
-                message["headers"] = [*message["headers"], *ours]
+                stamp = (b"x-request-id", request_id)
+                message["headers"] = [*message["headers"], stamp, _NO_SNIFFING]
                 if policy.takes_session:
                     message["headers"].append(_VARIES_BY_COOKIE)
             return send(message)
 
         body = None
-        caller: Caller = scope.get("state", {}).get("caller") or Caller()
-        caller.handler = asyncio.current_task() if policy.cancellable else None
+        caller: Caller = scope["caller"]
+        caller.is_cancellable = policy.cancellable
         try:
             if not (
                 policy.takes_session and await self._access.has_session(method, policy, headers)

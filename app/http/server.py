@@ -8,7 +8,9 @@ drops the body of a request that offers another protocol, as Java's client does 
 import asyncio
 import secrets
 import socket
+from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -41,6 +43,7 @@ HEAD_PIECE_BYTES = 8 << 10
 MOST_PIPELINED = 128
 SLOWEST_BYTES_PER_SECOND = 1 << 10
 CHECKS_PER_TIMEOUT = 10
+UNREAD_BODY_BYTES = 64 << 10
 SHORT_REPLY_BYTES = 64 << 10
 """A body of this size is copied behind its head, to be sent in one write."""
 _CONTROL_BYTES = bytes([*range(0x20), 0x7F])
@@ -80,10 +83,7 @@ class _Server(uvicorn.Server):
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """Use `configured`, because uvicorn passes a protocol no options of ours.
-
-    The methods that run for every request name the base class, which is faster than `super()`.
-    """
+    """Use `configured`, because uvicorn passes a protocol no options of ours."""
 
     timeout_seconds: ClassVar[float]
     policies: ClassVar[Policies]
@@ -98,10 +98,20 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self.url, self.headers = b"", []
         self._caller = Caller()
-        self.app_state = self.app_state | {"caller": self._caller}
+        self._scope = {
+            "type": "http",
+            "asgi": {"version": self.asgi_version, "spec_version": "2.3"},
+            "server": self.server,
+            "client": self.client,
+            "scheme": self.scheme,
+            "root_path": self.root_path,
+            "caller": self._caller,
+        }
         self._is_in_body = self._is_refused = False
         self._held_reply = b""
-        self._earlier_cycles: list[RequestResponseCycle] = []
+        self._requests: deque[_OneWriteCycle] = deque()
+        """The one that is being answered, and then any that were sent ahead of its reply."""
+        self._arrival = self.loop.create_future()
         # The parser keeps an unfinished header to itself. So its size is taken to be all that was
         # read since the parser last gave us a whole head, a piece of a body or a request's end.
         self._held_bytes = 0
@@ -113,6 +123,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         self._abandon_requests()
+        self._arrival.cancel()
         super().connection_lost(exc)
 
     def eof_received(self) -> None:
@@ -184,14 +195,18 @@ class BoundedProtocol(HttpToolsProtocol):
         headers = [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
         return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *headers, b"", b""])
 
+    def on_message_begin(self) -> None:
+        self.url, self.headers, self.expect_100_continue = b"", [], False
+
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             return
         may_be_large = self._held_bytes > URL_BYTES or len(self.headers) > MOST_HEADERS
         if may_be_large and (fault := self._head_fault()):
             self._refuse(fault)
-        elif self.cycle is not None and not self.cycle.response_complete:
-            self._note_pipelining()
+        elif len(self._requests) > MOST_PIPELINED:
+            detail = f"Over {MOST_PIPELINED} requests were sent ahead of their replies. Send fewer."
+            self._refuse(Refusal(429, "too_many_requests", detail, retry_after=1))
         if not self._is_refused:
             self._begin_request()
             self._has_parsed = self._is_in_body = True
@@ -199,55 +214,75 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _begin_request(self) -> None:
         """Takes the place of uvicorn's own step, which allows no other class of cycle."""
-        parser, scope, earlier = self.parser, self.scope, self.cycle
-        url = httptools.parse_url(self.url)
+        parser = self.parser
+        scope: Any = self._scope.copy()
         version = scope["http_version"] = parser.get_http_version()
-        scope["method"] = parser.get_method().decode("ascii")
-        scope["path"] = unquote(url.path.decode("ascii"))
-        scope["raw_path"], scope["query_string"] = url.path, url.query or b""
+        scope["method"], scope["headers"] = parser.get_method().decode("ascii"), self.headers
+        scope["path"], scope["raw_path"], scope["query_string"] = _url_parts(self.url)
+        if self._requests and not self.cycle.response_complete:
+            self.flow.pause_reading()
+        # By position, since so many keywords are slow.
         cycle = self.cycle = _OneWriteCycle(
-            scope=scope,
-            transport=self.transport,
-            flow=self.flow,
-            logger=self.logger,
-            access_logger=self.access_logger,
-            access_log=False,
-            default_headers=self.server_state.default_headers,
-            message_event=asyncio.Event(),
-            expect_100_continue=self.expect_100_continue,
-            keep_alive=version != "1.0" and parser.should_keep_alive(),
-            on_response=self.on_response_complete,
+            scope,
+            self.transport,
+            self.flow,
+            self.logger,
+            self.access_logger,
+            self.access_log,
+            self.server_state.default_headers,
+            asyncio.Event(),
+            self.expect_100_continue,
+            version != "1.0" and parser.should_keep_alive(),
+            self.on_response_complete,
         )
         cycle.write_soon = self._write_soon
-        if earlier is None or earlier.response_complete:
-            task = self.loop.create_task(cycle.run_asgi(self.app))
+        self._requests.append(cycle)
+        if self._caller.task is None:
+            task = self._caller.task = self.loop.create_task(self._answer_requests())
             task.add_done_callback(self.tasks.discard)
             self.tasks.add(task)
-        else:
-            self.flow.pause_reading()
-            self.pipeline.appendleft((cycle, self.app))
+        elif not self._arrival.done():
+            self._arrival.set_result(None)
+
+    async def _answer_requests(self) -> None:
+        """One task answers all of a connection's requests, as a task each would slow scoring."""
+        while True:
+            await self._requests[0].run_asgi(self.app)
+            self._requests.popleft()
+            if self._is_refused or self.transport.is_closing():
+                return
+            if self._requests:
+                # The held reply is written meanwhile, and other connections get a turn.
+                await asyncio.sleep(0)
+            else:
+                self._arrival = self.loop.create_future()
+                await self._arrival
 
     def on_body(self, body: bytes) -> None:
-        if not self._is_refused:
-            self._has_parsed = True
-            self._moved_bytes += len(body)
-            HttpToolsProtocol.on_body(self, body)
+        if self._is_refused:
+            return
+        self._has_parsed, cycle = True, self.cycle
+        self._moved_bytes += len(body)
+        if not cycle.response_complete:
+            cycle.body += body
+            cycle.message_event.set()
+            if len(cycle.body) > UNREAD_BODY_BYTES:
+                self.flow.pause_reading()
 
     def on_message_complete(self) -> None:
-        if self._is_refused or self.parser.should_upgrade():
+        if self._is_refused or not self._is_in_body:
             return
         self._has_parsed, self._is_in_body = True, False
         self._checks_waited = self._moved_bytes = 0
-        HttpToolsProtocol.on_message_complete(self)
-        if self.flow.read_paused and not self.pipeline:
+        self.cycle.more_body = False
+        self.cycle.message_event.set()
+        if self.flow.read_paused and len(self._requests) < 2:
             # A large body pauses reading, and a socket that is not read never shows a hang-up.
             self.flow.resume_reading()
 
     def on_response_complete(self) -> None:
-        if self.pipeline:
-            super().on_response_complete()
-        elif self.flow.read_paused and not self.transport.is_closing():
-            # uvicorn would also start a keep-alive timer, but `_check` does that job.
+        # uvicorn would also start a keep-alive timer, but `_check` does that job.
+        if self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()
 
     def _head_fault(self) -> Refusal | None:
@@ -262,14 +297,6 @@ class BoundedProtocol(HttpToolsProtocol):
         ):
             return _head_too_large()
         return None
-
-    def _note_pipelining(self) -> None:
-        """uvicorn queues any number of requests that are sent ahead of their replies."""
-        unanswered = [cycle for cycle in self._earlier_cycles if not cycle.response_complete]
-        self._earlier_cycles = [*unanswered, self.cycle]
-        if len(self._earlier_cycles) > MOST_PIPELINED:
-            detail = f"Over {MOST_PIPELINED} requests were sent ahead of their replies. Send fewer."
-            self._refuse(Refusal(429, "too_many_requests", detail, retry_after=1))
 
     def _schedule_check(self) -> None:
         self._timer = self.loop.call_later(self.timeout_seconds / CHECKS_PER_TIMEOUT, self._check)
@@ -312,7 +339,8 @@ class BoundedProtocol(HttpToolsProtocol):
             return
         self._is_refused, self._held_bytes = True, 0
         if self._is_in_body:
-            can_reply = not (self.cycle.response_started or self.pipeline)
+            is_first = all(cycle.response_complete for cycle in list(self._requests)[:-1])
+            can_reply = is_first and not self.cycle.response_started
         else:
             can_reply = self.cycle is None or self.cycle.response_complete
         request_id = secrets.token_hex(12)
@@ -329,11 +357,18 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _abandon_requests(self) -> None:
         """Of several pipelined requests, uvicorn would tell only the last that its peer is gone."""
-        for cycle in (*self._earlier_cycles, self.cycle):
-            if cycle is not None and not cycle.response_complete:
+        for cycle in self._requests:
+            if not cycle.response_complete:
                 cycle.disconnected = True
                 cycle.message_event.set()
         self._caller.hang_up()
+
+
+@lru_cache(maxsize=32)
+def _url_parts(url: bytes) -> tuple[str, bytes, bytes]:
+    """The path, the path as it was sent, and the query."""
+    parts = httptools.parse_url(url)
+    return unquote(parts.path.decode("ascii")), parts.path, parts.query or b""
 
 
 class _OneWriteCycle(RequestResponseCycle):
