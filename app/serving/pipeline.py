@@ -39,7 +39,7 @@ from models_core.scoring import words
 from models_core.scoring.explain import Explanation
 from models_core.scoring.input_checker import Finding
 from models_core.scoring.lowering import InputValues
-from models_core.scoring.reading import CellReader, Picker, TooManyNewCells
+from models_core.scoring.reading import CellReader, Picker, TooManyNewCells, cells_at
 from models_core.scoring.scorer import Outcomes
 from models_core.table import Coded, Label, Table, match_key
 
@@ -107,10 +107,10 @@ class CellRows(NamedTuple):
         pairs = zip(names, self.keys, strict=True)
         return {name: list(map(itemgetter(key), self.rows)) for name, key in pairs}
 
-    def take(self, rows: Sequence[int]) -> "CellRows":
+    def take(self, rows: Iterable[int]) -> "CellRows":
         """Some rows' inputs, without the other cells, which may be of any size."""
-        own = [list(map(self.rows[row].__getitem__, self.keys)) for row in rows]
-        return CellRows(own, range(len(self.keys)), self.read)
+        own = map(cells_at(self.keys), map(self.rows.__getitem__, rows))
+        return CellRows(list(own), range(len(self.keys)), self.read)
 
 
 @dataclass(slots=True)
@@ -140,11 +140,10 @@ class Usage:
         size = int(self.rows / self.weight + random.random())
         if not size or self.sample is None:
             self.sample = None
-        elif isinstance(self.sample, CellRows):
-            rows = range(self.rows)
-            self.sample = self.sample.take(random.sample(rows, size) if size < len(rows) else rows)
         elif size < self.rows:
             self.sample = self.sample.take(_generator.choice(self.rows, size, replace=False))
+        elif isinstance(self.sample, CellRows):
+            self.sample = self.sample.take(range(size))
 
 
 @dataclass(slots=True)

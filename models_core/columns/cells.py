@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -82,22 +83,20 @@ def as_categories(
     """Reads a list or an array. `known` is the labels seen in training."""
     if isinstance(values, np.ndarray):
         values = values.tolist()
-    levels: list[Label] = []
-    code_of: dict[object, int] = {}
-    codes = []
-    for at, value in enumerate(values):
-        if type(value) is not str:
+    keys = values
+    if not set(map(type, values)) <= {str, NoneType}:
+        for at, value in enumerate(values):
             _check_scalar(value, at, name, nan_is_missing)
         # Python holds True equal to 1, and gives many long integers one hash.
-        key = (repr(value),) if isinstance(value, int) else value
-        code = code_of.get(key)
-        if code is None:
-            label = as_label(value, known, rules)
-            code = code_of[key] = BLANK if label is None else len(levels)
-            if label is not None:
-                levels.append(label)
-        codes.append(code)
-    return Coded(np.array(codes, dtype=np.int32), levels)
+        keys = [(repr(value),) if isinstance(value, int) else value for value in values]
+    levels: list[Label] = []
+    code_of = dict(zip(keys, values, strict=True))
+    for key, value in code_of.items():
+        label = as_label(value, known, rules)
+        code_of[key] = BLANK if label is None else len(levels)
+        if label is not None:
+            levels.append(label)
+    return Coded(np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys)), levels)
 
 
 def as_label(cell: Label | None, known: Sequence[Label], rules: ReadingRules) -> Label | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -11,11 +12,18 @@ from models_core.columns.base import InputWarning
 from models_core.columns.cells import Cell
 from models_core.errors import DataError, Notice, listing
 from models_core.features.encoding import Encoded, Encoder
-from models_core.scoring.lowering import InputValues, Variables
+from models_core.scoring.lowering import (
+    FIRST_PLACE,
+    FIRST_ROWS,
+    FLAGGED_INPUTS,
+    FLAGGED_ROWS,
+    LISTED_ROWS,
+    InputValues,
+    Variables,
+)
 from models_core.scoring.scorer import load_kernel
 from models_core.table import BLANK, Table
 
-LISTED_ROWS = 20
 NAMED_COLUMNS = 3
 
 CellFinder = Callable[[int, int], Cell]
@@ -54,6 +62,7 @@ class InputChecker:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
+        self._names = [column.name for column in encoder.inputs]
         self._variables = variables = Variables(encoder)
         self._warnings = [(own.blank_warning(), own.far_warning(None)) for own in encoder.inputs]
         codes = sorted({warning.code for pair in self._warnings for warning in pair if warning})
@@ -65,6 +74,7 @@ class InputChecker:
         self._checks = np.array(checks, dtype=np.intp).reshape(-1, 3)
         ranges = [column.plausible_range for column in encoder.inputs]
         self._ranges = np.array(ranges, dtype=np.float64).reshape(-1, 2)
+        self._found_shape = 1 + len(codes), FLAGGED_INPUTS + len(checks)
 
     def examine(self, table: Table) -> tuple[Encoded, dict[str, Finding]]:
         """The rows, ready to score, and what is doubtful in them, by warning code."""
@@ -81,24 +91,18 @@ class InputChecker:
 
     def check(self, values: InputValues, cell_at: CellFinder, start: int = 0) -> dict[str, Finding]:
         """By warning code. Its wording is that of the first cell that draws it."""
-        flags = np.empty((len(values.leading), len(self._checks)), np.uint8)
-        used = load_kernel().flag_cells(
-            values.leading, values.rest, self._ranges, self._checks, flags
-        )
-        if not used:
+        found, kernel = np.zeros(self._found_shape, np.intp), load_kernel()
+        if not kernel.flag_cells(values.leading, values.rest, self._ranges, self._checks, found):
             return {}
-        findings, inputs = {}, self._encoder.inputs
+        findings = {}
         for code, flag in self._flags.items():
-            if used >> flag & 1:
-                is_flagged = flags == flag
-                rows = np.logical_or.reduce(is_flagged, 1).nonzero()[0]
-                places = np.logical_or.reduce(is_flagged, 0).nonzero()[0].tolist()
-                first_rows = rows[:LISTED_ROWS].tolist()
-                place = int(is_flagged[first_rows[0]].argmax())
-                warning = self._warning(code, place, cell_at(first_rows[0], place))
-                names = [inputs[place].name for place in places]
-                listed = [start + 1 + row for row in first_rows]
-                findings[code] = Finding(warning.what, warning.remedy, names, len(rows), listed)
+            if count := found.item(flag, FLAGGED_ROWS):
+                own = found[flag].tolist()
+                rows, place = own[FIRST_ROWS:FLAGGED_INPUTS][:count], own[FIRST_PLACE]
+                warning = self._warning(code, place, cell_at(rows[0], place))
+                names = list(compress(self._names, own[FLAGGED_INPUTS:]))
+                listed = [start + 1 + row for row in rows]
+                findings[code] = Finding(warning.what, warning.remedy, names, count, listed)
                 if warning.refuses:
                     raise DataError(code, findings[code].notice(code).message)
         return findings

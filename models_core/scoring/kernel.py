@@ -18,8 +18,13 @@ from models_core.scoring.lowering import (
     AVERAGE_SLOT,
     BLANK_SLOT,
     FIRST_KNOT,
+    FIRST_PLACE,
+    FIRST_ROWS,
+    FLAGGED_INPUTS,
+    FLAGGED_ROWS,
     HAS_LEVELS,
     KNOTS,
+    LISTED_ROWS,
     NO_EXPOSURE,
     VARIABLE,
     Lowered,
@@ -29,7 +34,6 @@ _VALUES = types.Array(types.float64, 2, "A", readonly=True)
 """A matrix in any layout, since files come by column and requests by row."""
 _VECTOR, _MATRIX, _CUBE = (types.Array(types.float64, n, "C") for n in (1, 2, 3))
 _INDICES, _RECORDS = (types.Array(types.intp, n, "C") for n in (1, 2))
-_FLAGS = types.Array(types.uint8, 2, "C")
 
 
 class _Workspace(NamedTuple):
@@ -52,23 +56,33 @@ def _value(leading: Floats, rest: Floats, row: int, variable: int) -> float:
     return value
 
 
-@compiled(signature=(_VALUES, _VALUES, _MATRIX, _RECORDS, _FLAGS))
-def flag_cells(leading: Floats, rest: Floats, ranges: Floats, checks: Ints, flags: Ints) -> int:
-    """Flags each blank, and each value outside its range. Gives a bit for each flag that it used.
+@compiled(signature=(_VALUES, _VALUES, _MATRIX, _RECORDS, _RECORDS))
+def flag_cells(leading: Floats, rest: Floats, ranges: Floats, checks: Ints, found: Ints) -> bool:
+    """Flags each blank, and each value outside its range. Says whether it flagged any.
 
     For each input, `ranges` has a low and a high, and `checks` has its variable, its flag for a
-    blank and its flag for a far value. `flags` is rows × inputs, and 0 is no flag.
+    blank and its flag for a far value. 0 is no flag. `found` starts as zeros, and has a row for
+    each flag, whose fields are in `lowering`.
     """
     used = 0
-    for row in range(len(flags)):
+    for row in range(len(leading)):
+        in_row = 0
         for place in range(len(checks)):
             value = _value(leading, rest, row, checks[place, 0])
-            flag = 0
-            if not ranges[place, 0] <= value <= ranges[place, 1]:
-                flag = checks[place, 1] if math.isnan(value) else checks[place, 2]
-                used |= 1 << flag
-            flags[row, place] = flag
-    return used & ~1
+            if ranges[place, 0] <= value <= ranges[place, 1]:
+                continue
+            flag = checks[place, 1] if math.isnan(value) else checks[place, 2]
+            found[flag, FLAGGED_INPUTS + place] = 1
+            if not in_row >> flag & 1:
+                in_row |= 1 << flag
+                count = found[flag, FLAGGED_ROWS]
+                found[flag, FLAGGED_ROWS] += 1
+                if count == 0:
+                    found[flag, FIRST_PLACE] = place
+                if count < LISTED_ROWS:
+                    found[flag, FIRST_ROWS + count] = row
+        used |= in_row
+    return used > 1
 
 
 @subroutine

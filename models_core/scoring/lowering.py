@@ -20,6 +20,11 @@ from models_core.predictor import Predictor, Term
 VARIABLE, FIRST_KNOT, KNOTS, BLANK_SLOT, AVERAGE_SLOT, HAS_LEVELS = range(6)
 NO_EXPOSURE = -1
 
+# What `kernel.flag_cells` finds of one flag: how many rows have it, the input of its first cell,
+# its first rows, and for each input whether it has it.
+LISTED_ROWS = 20
+FLAGGED_ROWS, FIRST_PLACE, FIRST_ROWS, FLAGGED_INPUTS = 0, 1, 2, 2 + LISTED_ROWS
+
 
 class InputValues(NamedTuple):
     """The variables of some rows. They are in two matrices, so that neither has to be copied."""

@@ -44,12 +44,12 @@ class Picker:
         self.keys = keys
         inputs, order = variables.encoder.inputs, variables.order
         self.text_keys = [keys[place] for place in order if inputs[place].has_words]
-        self.numbers = _getter([keys[place] for place in order if inputs[place].holds_numbers])
-        self.labels = _getter([keys[place] for place in order if not inputs[place].holds_numbers])
+        self.numbers = cells_at([keys[place] for place in order if inputs[place].holds_numbers])
+        self.labels = cells_at([keys[place] for place in order if not inputs[place].holds_numbers])
 
 
-def _getter(keys: Sequence[Hashable]) -> Callable[[Any], Sequence[Any]]:
-    # Given one key, itemgetter returns a value and not a tuple.
+def cells_at(keys: Sequence[Hashable]) -> Callable[[Any], Sequence[Any]]:
+    """Like `itemgetter`, but it gives a tuple for any number of keys."""
     if len(keys) > 1:
         return itemgetter(*keys)
     return (lambda row: (row[keys[0]],)) if keys else lambda row: ()

@@ -159,11 +159,11 @@ def _split_records(body: bytes, max_depth: int) -> NumericRows | None:
     first_end = body.find(b"}", start) + 1
     if not 0 < start < first_end < start + (end - start) // FEWEST_RECORDS:
         return None
-    if body.find(b"[", start, end) > 0 or body.find(b"]", start, end) > 0:
-        return None
     names, joint = _numeric_names(body[start:first_end]), _JOINT.match(body, first_end - 1)
     # A row's commas set its least width. With one key it would have none, and could be empty.
     if len(names) < 2 or not joint:
+        return None
+    if body.find(b"[", start, end) > 0 or body.find(b"]", start, end) > 0:
         return None
     keys, copy = _KEY.findall(body, start, first_end), bytearray(body)
     rows = _make_arrays(memoryview(copy)[start:end], keys, joint[0])
