@@ -2,17 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Codes, Floats, Ints, Mask
+from models_core.arrays import Codes, Floats, Ints
 from models_core.blocks import Blocks
 from models_core.table import take_rows
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 # With more terms than this, a penalised fit forms no square matrix unless its solver needs one.
 WIDTH_LIMIT = 2_000
@@ -37,22 +34,19 @@ class DesignBlock:
     """Each row's number among the usable rows, for seeded choices."""
     dense_error: Callable[[], Floats] | None = None
     """What rounding took from `dense`, where its terms are products."""
-    sparse: "csr_array[np.float64] | None" = None
-    """Rows × sparse terms, which follow the indicators and are neither centred nor standardised."""
     exposure: Floats | None = None
     """A positive factor on each row's mean, under the log link. None is all 1."""
     clusters: NDArray[np.int64] | None = None
     """A key for each row, equal for the rows of one cluster in whatever block they lie."""
 
     def take(self, rows: slice | Ints) -> "DesignBlock":
-        """Some of the rows, without `dense_error`. A slice copies only the sparse terms."""
+        """Some of the rows, without `dense_error`. A slice copies nothing."""
         return DesignBlock(
             dense=take_rows(self.dense, rows),
             indicators=take_rows(self.indicators, rows),
             target=self.target[rows],
             weight=None if self.weight is None else self.weight[rows],
             rows=self.rows[rows],
-            sparse=None if self.sparse is None else self.sparse[rows],
             exposure=None if self.exposure is None else self.exposure[rows],
             clusters=None if self.clusters is None else self.clusters[rows],
         )
@@ -63,16 +57,12 @@ class DesignBlock:
 
     @property
     def nbytes(self) -> int:
-        arrays: list[NDArray[Any] | None] = [self.dense, self.indicators, self.target, self.weight]
-        arrays += [self.rows, self.exposure, self.clusters]
-        if self.sparse is not None:
-            arrays += [self.sparse.data, self.sparse.indices, self.sparse.indptr]
-        return sum(array.nbytes for array in arrays if array is not None)
+        return sum(own.nbytes for own in vars(self).values() if isinstance(own, np.ndarray))
 
 
 @dataclass(frozen=True)
 class Design:
-    """The rows of a plain model as terms, in blocks: dense, then indicator, then sparse."""
+    """The rows of a plain model as terms, in blocks: the dense terms, then the indicators."""
 
     blocks: Blocks[DesignBlock]
     dense_terms: int
@@ -81,7 +71,7 @@ class Design:
     """How many classes the target has, each of which occurs in the rows; 0 for a number."""
     standardize: bool
     """Whether penalties, gradient descent and the perceptron see the terms standardised."""
-    sparse_terms: int = 0
+    sparse_terms: ClassVar[int] = 0
     preference: Ints | None = None
     """Every term's index, in the order in which to keep terms that repeat one another.
 
@@ -94,13 +84,8 @@ class Design:
 
     @property
     def terms(self) -> int:
-        return self.dense_terms + self.indicator_terms + self.sparse_terms
+        return self.dense_terms + self.indicator_terms
 
     @property
     def is_wide(self) -> bool:
         return self.terms > WIDTH_LIMIT
-
-    @property
-    def is_sparse_term(self) -> Mask:
-        """For each term, whether it is in the sparse group."""
-        return np.arange(self.terms) >= self.dense_terms + self.indicator_terms

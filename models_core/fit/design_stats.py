@@ -11,12 +11,10 @@ from scipy.special import ndtri
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import LocalBlocks, core_count, draws, one_blas_thread
-from models_core.errors import DataError
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.factors import GRAM_RESOLUTION, cholesky, dependent_in_gram, regress_in_gram
 from models_core.fit.matrix import Chunk, Chunker, Sums, sum_chunks, weighted_gram
 from models_core.fit.moments import Moments, centering_chunker, moments
-from models_core.fit.solvers import MAX_HESSIAN
 from models_core.fit.standardizer import Standardizer
 from models_core.records import Penalty
 
@@ -55,10 +53,7 @@ def pilot_size(design: Design, rows: int) -> int:
 
 
 def sample(design: Design, totals: Moments, size: int, seed: int) -> Design:
-    """Each row is weighted by one over its chance, so sums over the sample estimate the whole.
-
-    The design has no sparse terms.
-    """
+    """Each row is weighted by one over its chance, so sums over the sample estimate the whole."""
     rows_per_weight = totals.rows / totals.weight
     class_rows = totals.class_weights * rows_per_weight
     level_rows = totals.means[design.dense_terms :] * totals.rows
@@ -215,10 +210,9 @@ class DesignStats:
         self._seed = seed
         self._scores = scores
 
-        # Centring is only a change of coordinates, so it costs sparse terms nothing either.
         center = totals.means if intercept else np.zeros(design.terms)
         spread = np.sqrt(totals.variances + (totals.means - center) ** 2)
-        is_kept = (spread > 0) | design.is_sparse_term
+        is_kept = spread > 0
         order = np.arange(design.terms) if design.preference is None else design.preference
         columns = 1 + order[is_kept[order]]
         standardizer = Standardizer(
@@ -228,10 +222,7 @@ class DesignStats:
             chunker=centering_chunker(design, totals) if intercept else Chunker.of(design),
         )
         self.varying = Terms(standardizer, dict.fromkeys(np.flatnonzero(~is_kept).tolist(), ()))
-        """All but the constant terms; without an intercept, all but those that are 0.
-
-        Sparse terms all stay, since a word that a fold lacks is not worth a warning.
-        """
+        """All but the constant terms; without an intercept, all but those that are 0."""
         self.units = np.append(1, totals.scales if design.standardize else np.ones(design.terms))
         """For each column, the size of the unit in which penalties see it."""
 
@@ -254,18 +245,7 @@ class DesignStats:
         """XᵀWX / m of the chunks, for a `Standardizer` to project."""
         return self._mean(self.design, weighted_gram)[0]
 
-    def check_width(self) -> None:
-        """Refuses to form a square matrix of sparse terms, which no limit on terms has bounded."""
-        design = self.design
-        if design.sparse_terms and design.terms > MAX_HESSIAN:
-            raise DataError(
-                "too_wide",
-                f"This fit needs a square matrix of all {design.terms:,} terms, and takes up to "
-                f"{MAX_HESSIAN:,}. Use linear or logistic regression with `l2` and `solver: auto`.",
-            )
-
     def _mean(self, design: Design, work: Callable[[Chunk], Sums]) -> Sums:
-        self.check_width()
         sums = sum_chunks(design, self.varying.standardizer.chunker, work)
         return tuple(part / self.moments.weight for part in sums)
 
@@ -283,7 +263,7 @@ class DesignStats:
 
     def _draw(self, size: int) -> Sample | None:
         """A sample of about that size, or None if it misjudges a term's spread."""
-        if not size or self.design.sparse_terms:
+        if not size:
             return None
         design = sample(self.design, self.moments, size, self._seed)
         (gram,) = self._mean(design, weighted_gram)
@@ -313,23 +293,19 @@ class DesignStats:
 
     @cached_property
     def distinct(self) -> Terms:
-        """The terms that are not one earlier term again, in whatever units. Sparse ones all stay.
+        """The terms that are not one earlier term again, in whatever units.
 
         A penalty shares the effect among terms with a wider dependence, and dropping the last of
         them would make the model depend on their order, above all with more terms than rows.
         """
         design, varying = self.design, self.varying.standardizer
-        compared = np.flatnonzero(varying.kept <= design.dense_terms + design.indicator_terms)
-        if design.is_wide or self.is_short or design.sparse_terms:
-            weight = self.moments.weight
-            duplicates = duplicates_by_projection(design, varying.only(compared), weight)
+        if design.is_wide or self.is_short:
+            duplicates = duplicates_by_projection(design, varying, self.moments.weight)
         elif self.pilot and not duplicates_in_gram(self.pilot.standardised):
             duplicates = {}
         else:
             duplicates = duplicates_in_gram(varying.project_gram(self.gram))
-        return self.varying.dropping(
-            {int(compared[later]): [int(compared[first])] for later, first in duplicates.items()}
-        )
+        return self.varying.dropping({later: [first] for later, first in duplicates.items()})
 
     def largest_slope(self, errors: Callable[[Chunk], Floats]) -> float:
         """The steepest slope of the total loss along any term, in the units that penalties see.
@@ -345,8 +321,7 @@ class DesignStats:
 
     def textbook_scaling(self, standardizer: Standardizer) -> Standardizer:
         """The coordinates in which a given learning rate applies."""
-        is_centred = np.append(False, ~self.design.is_sparse_term) & self.design.standardize
-        center = np.where(is_centred, standardizer.center, 0)
+        center = standardizer.center if self.design.standardize else np.zeros(len(self.units))
         return replace(standardizer, center=center, scale=self.units)
 
     def balanced_scaling(

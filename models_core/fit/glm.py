@@ -426,7 +426,7 @@ def _null_model(stats: DesignStats, row_loss: RowLoss) -> Solution:
 
 
 def _without_terms(block: DesignBlock) -> DesignBlock:
-    return replace(block, dense=block.dense[:, :0], indicators=block.indicators[:, :0], sparse=None)
+    return replace(block, dense=block.dense[:, :0], indicators=block.indicators[:, :0])
 
 
 def _is_positive(block: DesignBlock) -> Ints:

@@ -256,7 +256,6 @@ def fit_linear(design: Design, request: Request) -> Fit:
 def _factor_independent(stats: LeastSquaresStats) -> _Factored:
     """Drops the terms that repeat earlier ones, and only those."""
     if stats.design.is_wide and stats.moments.rows < stats.design.terms:
-        stats.check_width()
         # The rows' triangle is then smaller than a Gram matrix.
         return _by_qr(stats)
     terms = stats.varying

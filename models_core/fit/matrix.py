@@ -1,11 +1,12 @@
-"""A matrix of rows × terms in each of its layouts, and passes over its rows.
+"""A matrix X of rows × terms, as dense terms beside indicators, and passes over its rows.
 
 A block is worked through in chunks that fit the processor's cache, so that a pass which multiplies
 by the matrix and then by its transpose reads memory once.
+
+A `weight` has an entry for each row, and None is all 1.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -44,49 +45,7 @@ class ColumnMoments(NamedTuple):
     maximum: Floats
 
 
-class DesignMatrix(ABC):
-    """A matrix X of `rows` × `width`. A `weight` has an entry for each row, and None is all 1."""
-
-    rows: int
-    width: int
-
-    @abstractmethod
-    def scores(self, coefficients: Floats) -> Floats:
-        """coefficients @ Xᵀ, which takes k × width to k × rows."""
-
-    @abstractmethod
-    def sums(self, values: Floats) -> Floats:
-        """values @ X, which takes k × rows to k × width."""
-
-    @abstractmethod
-    def group_sums(self, groups: Csr) -> Floats:
-        """groups @ X, for a sparse matrix of groups × rows."""
-
-    @abstractmethod
-    def column_moments(self, weight: Floats | None) -> ColumnMoments: ...
-
-    @abstractmethod
-    def write(self, out: Floats, factors: Floats) -> None:
-        """Fills `out` with X, each row multiplied by its factor."""
-
-    @property
-    def order(self) -> Literal["F", "C"]:
-        """The memory order in which it is fastest to write out."""
-        return "F"
-
-    def to_array(self, weight: Floats | None) -> Floats:
-        """√W X as a plain array."""
-        array = np.empty((self.rows, self.width), order=self.order)
-        self.write(array, np.ones(self.rows) if weight is None else np.sqrt(weight))
-        return array
-
-    def gram(self, weight: Floats | None) -> Floats:
-        """XᵀWX, which is width × width. Penalised fits of a wide design never ask for it."""
-        array = self.to_array(weight)
-        return np.asarray(np.dot(array.T, array))
-
-
-class DenseMatrix(DesignMatrix):
+class DenseMatrix:
     """Plain numbers, in whatever memory order they came. They are not copied."""
 
     def __init__(self, values: Floats) -> None:
@@ -128,6 +87,7 @@ class DenseMatrix(DesignMatrix):
 
     @property
     def order(self) -> Literal["F", "C"]:
+        """The memory order in which it is fastest to write out."""
         return "F" if self.values.strides[0] <= self.values.strides[1] else "C"
 
 
@@ -137,58 +97,7 @@ def about_mean(totals: ColumnTotals, weight: float) -> tuple[Floats, Floats]:
     return means, totals.squares - weight * means**2
 
 
-class SparseMatrix(DesignMatrix):
-    """Compressed sparse rows, with no cell stored twice."""
-
-    def __init__(self, cells: Csr) -> None:
-        self.cells = cells
-        self.rows, self.width = cells.shape
-        self.filled_cells = cells.nnz
-
-    def scores(self, coefficients: Floats) -> Floats:
-        return np.asarray(self.cells @ coefficients.T).T
-
-    def sums(self, values: Floats) -> Floats:
-        return np.asarray(self.cells.T @ values.T).T
-
-    def group_sums(self, groups: Csr) -> Floats:
-        return (groups @ self.cells).toarray()
-
-    def gram(self, weight: Floats | None) -> Floats:
-        weighted = self.cells.copy()
-        if weight is not None:
-            weighted.data *= self._by_cell(weight)
-        return (self.cells.T.tocsr() @ weighted).toarray()
-
-    def column_moments(self, weight: Floats | None) -> ColumnMoments:
-        weight = np.ones(self.rows) if weight is None else weight
-        values, columns = self.cells.data, self.cells.indices
-        weighted = values * self._by_cell(weight)
-        has_zero = np.bincount(columns, minlength=self.width) < self.rows
-        totals = ColumnTotals(
-            minimum=np.where(has_zero, 0, np.inf),
-            maximum=np.where(has_zero, 0, -np.inf),
-            sums=np.bincount(columns, weighted, self.width).astype(np.float64),
-            squares=np.bincount(columns, weighted * values, self.width).astype(np.float64),
-        )
-        np.minimum.at(totals.minimum, columns, values)
-        np.maximum.at(totals.maximum, columns, values)
-        means, squares = about_mean(totals, float(weight.sum()))
-        is_constant = totals.minimum == totals.maximum
-        means[is_constant], squares[is_constant] = totals.minimum[is_constant], 0
-        return ColumnMoments(means, squares, totals.minimum, totals.maximum)
-
-    def write(self, out: Floats, factors: Floats) -> None:
-        out[:] = self.cells.toarray() * factors[:, None]
-
-    def to_csr(self) -> Csr:
-        return self.cells
-
-    def _by_cell(self, by_row: Floats) -> Floats:
-        return np.repeat(by_row, np.diff(self.cells.indptr))
-
-
-class OneHotMatrix(SparseMatrix):
+class OneHotMatrix:
     """Indicator terms, from rows × categorical columns of codes, where −1 is no term.
 
     `cells` has a spare first column that collects the −1s, so that every row has the same length
@@ -198,10 +107,9 @@ class OneHotMatrix(SparseMatrix):
     def __init__(self, codes: Codes, width: int) -> None:
         self.codes = codes
         self.rows, self.width = len(codes), width
-        self.filled_cells = codes.size
 
     @cached_property
-    def cells(self) -> Csr:  # type: ignore[override]
+    def cells(self) -> Csr:
         """Made on first use, as the compiled loops read the codes themselves."""
         starts = np.arange(self.rows + 1, dtype=np.int32) * self.codes.shape[1]
         cells = (np.ones(self.codes.size), np.add(self.codes, 1, order="C").ravel(), starts)
@@ -210,16 +118,18 @@ class OneHotMatrix(SparseMatrix):
     def scores(self, coefficients: Floats) -> Floats:
         padded = np.zeros((len(coefficients), 1 + self.width), order="F")
         padded[:, 1:] = coefficients
-        return super().scores(padded)
+        return np.asarray(self.cells @ padded.T).T
 
     def sums(self, values: Floats) -> Floats:
-        return super().sums(values)[:, 1:]
+        return np.asarray(self.cells.T @ values.T).T[:, 1:]
 
     def group_sums(self, groups: Csr) -> Floats:
-        return super().group_sums(groups)[:, 1:]
+        return (groups @ self.cells).toarray()[:, 1:]
 
-    def gram(self, weight: Floats | None) -> Floats:
-        return super().gram(weight)[1:, 1:]
+    def gram(self, weight: Floats) -> Floats:
+        weighted = self.cells.copy()
+        weighted.data *= np.repeat(weight, self.codes.shape[1])
+        return (self.cells.T.tocsr() @ weighted).toarray()[1:, 1:]
 
     def column_moments(self, weight: Floats | None) -> ColumnMoments:
         total = self.rows if weight is None else float(weight.sum())
@@ -238,98 +148,79 @@ class OneHotMatrix(SparseMatrix):
         rows, columns = np.nonzero(self.codes >= 0)
         out[rows, self.codes[rows, columns]] = factors[rows]
 
-    def to_csr(self) -> Csr:
-        return self.cells[:, 1:]
+
+R = TypeVar("R")
+Sums = tuple[Floats, ...]
 
 
-class StackedMatrix(DesignMatrix):
-    """A column of ones for the intercept, then the dense terms, then each sparse group."""
+class Chunk:
+    """Some rows of a block as X = [1, dense terms, indicators], with their targets and weights."""
 
-    def __init__(self, dense: DenseMatrix, groups: Sequence[SparseMatrix]) -> None:
-        self.dense = dense
-        self.groups = groups
-        self.rows = dense.rows
-        self.width = 1
-        self._parts: list[tuple[DesignMatrix, slice]] = []
+    def __init__(
+        self, block: DesignBlock, indicator_terms: int, shift: Floats | None, is_compiled: bool
+    ) -> None:
+        self.block, self.target, self.weight = block, block.target, block.weight
+        self.dense = DenseMatrix(block.dense if shift is None else block.dense - shift)
+        self.indicators = OneHotMatrix(block.indicators, indicator_terms)
+        first_indicator = 1 + self.dense.width
+        self.rows, self.width = self.dense.rows, first_indicator + indicator_terms
+        self._parts: list[tuple[DenseMatrix | OneHotMatrix, slice]] = [
+            (self.dense, slice(1, first_indicator))
+        ]
         """Each part, with the columns that it fills."""
-        for part in (dense, *groups):
-            self._parts.append((part, slice(self.width, self.width + part.width)))
-            self.width += part.width
+        if indicator_terms:
+            self._parts.append((self.indicators, slice(first_indicator, self.width)))
+        self.is_compiled = is_compiled
+        """Whether compiled loops serve where there are any."""
 
     @property
     def is_sparse(self) -> bool:
-        """Whether its groups are so empty that sparse products beat writing them out."""
-        filled = sum(group.filled_cells for group in self.groups)
-        width = sum(group.width for group in self.groups)
-        return width * self.rows > TERMS_PER_FILLED_CELL * filled
+        """Whether the indicators are so empty that sparse products beat writing them out."""
+        indicators = self.indicators
+        return indicators.width * self.rows > TERMS_PER_FILLED_CELL * indicators.codes.size
 
     def scores(self, coefficients: Floats) -> Floats:
-        dense, *groups = (part.scores(coefficients[:, at]) for part, at in self._parts)
-        dense += coefficients[:, :1]
-        for scores in groups:
-            dense += scores
-        return dense
+        """coefficients @ Xᵀ, which takes k × width to k × rows."""
+        scores, *others = (part.scores(coefficients[:, at]) for part, at in self._parts)
+        scores += coefficients[:, :1]
+        for more in others:
+            scores += more
+        return scores
 
     def sums(self, values: Floats) -> Floats:
+        """values @ X, which takes k × rows to k × width."""
         parts = (part.sums(values) for part, _ in self._parts)
         return np.concatenate([values.sum(axis=1, keepdims=True), *parts], axis=1)
 
     def group_sums(self, groups: Csr) -> Floats:
+        """groups @ X, for a sparse matrix of groups × rows."""
         parts = (part.group_sums(groups) for part, _ in self._parts)
         return np.column_stack([groups.sum(axis=1), *parts])
-
-    def gram(self, weight: Floats | None) -> Floats:
-        if not self.is_sparse:
-            return super().gram(weight)
-        weight = np.ones(self.rows) if weight is None else weight
-        top = self.sums(np.vstack([weight, weight * self.dense.values.T]))
-        joined = self.groups[0]
-        if len(self.groups) > 1:
-            joined = SparseMatrix(sparse.hstack([g.to_csr() for g in self.groups], format="csr"))
-        return np.block([[top], [top[:, len(top) :].T, joined.gram(weight)]])
 
     def column_moments(self, weight: Floats | None) -> ColumnMoments:
         ones = ColumnMoments(np.ones(1), np.zeros(1), np.ones(1), np.ones(1))
         parts = [ones, *(part.column_moments(weight) for part, _ in self._parts)]
         return ColumnMoments(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def write(self, out: Floats, factors: Floats) -> None:
-        out[:, 0] = factors
+    def to_array(self, weight: Floats | None) -> Floats:
+        """√W X as a plain array."""
+        array = np.empty((self.rows, self.width), order=self.dense.order)
+        array[:, 0] = factors = np.ones(self.rows) if weight is None else np.sqrt(weight)
         for part, at in self._parts:
-            part.write(out[:, at], factors)
-
-    @property
-    def order(self) -> Literal["F", "C"]:
-        return self.dense.order
-
-
-R = TypeVar("R")
-Sums = tuple[Floats, ...]
-
-
-class Chunk(StackedMatrix):
-    """Some rows of a block as the matrix [1, terms], with what else is known of each row."""
-
-    def __init__(
-        self, block: DesignBlock, indicator_terms: int, shift: Floats | None, is_large: bool
-    ) -> None:
-        groups: list[SparseMatrix] = []
-        if indicator_terms:
-            groups.append(OneHotMatrix(block.indicators, indicator_terms))
-        if block.sparse is not None:
-            groups.append(SparseMatrix(block.sparse))
-        super().__init__(DenseMatrix(block.dense if shift is None else block.dense - shift), groups)
-        self.block = block
-        self.target = block.target
-        self.weight = block.weight
-        self.is_compiled = is_large and block.sparse is None
-        """Whether compiled loops serve where there are any."""
+            part.write(array[:, at], factors)
+        return array
 
     def gram(self, weight: Floats | None) -> Floats:
-        if not self.is_compiled or self.dense.width > WIDEST_COMPILED_GRAM:
-            return super().gram(weight)
-        indicator_terms = self.width - 1 - self.dense.width
-        return Flat.of(self.dense.values).gram(self.block.indicators, indicator_terms, weight)
+        """XᵀWX, which is width × width. Penalised fits of a wide design never ask for it."""
+        indicators = self.indicators
+        if self.is_compiled and self.dense.width <= WIDEST_COMPILED_GRAM:
+            return Flat.of(self.dense.values).gram(indicators.codes, indicators.width, weight)
+        if not self.is_sparse:
+            array = self.to_array(weight)
+            return np.asarray(np.dot(array.T, array))
+        weight = np.ones(self.rows) if weight is None else weight
+        top = self.sums(np.vstack([weight, weight * self.dense.values.T]))
+        return np.block([[top], [top[:, len(top) :].T, indicators.gram(weight)]])
 
     def weighted(self, values: Floats) -> Floats:
         """Values whose last axis is the rows, times the rows' weights."""
@@ -376,8 +267,7 @@ class Chunker:
     @classmethod
     def of(cls, design: Design, shift: Floats | None = None) -> "Chunker":
         width = design.dense_terms + 8 * design.classes + min(design.indicator_terms, 16) + 4
-        # Each chunk's sums are as long as the terms, which only as many rows can repay.
-        rows = max(MIN_CHUNK_ROWS, CHUNK_CELLS // width, design.sparse_terms)
+        rows = max(MIN_CHUNK_ROWS, CHUNK_CELLS // width)
         return cls(design.indicator_terms, rows, shift, design.is_large)
 
     def whole(self) -> "Chunker":
@@ -387,7 +277,7 @@ class Chunker:
     def slices(self, block: DesignBlock) -> list[slice]:
         """Even slices of the rows. An empty block gives one, so that every sum has its shape."""
         rows = len(block.target)
-        count = 1 if self.is_whole and block.sparse is None else max(round(rows / self.rows), 1)
+        count = 1 if self.is_whole else max(round(rows / self.rows), 1)
         return [slice(at * rows // count, (at + 1) * rows // count) for at in range(count)]
 
     def __call__(self, block: DesignBlock) -> Iterator[Chunk]:

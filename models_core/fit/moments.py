@@ -32,14 +32,14 @@ class Moments:
     weight: float
     means: Floats
     scales: Floats
-    """Standard deviations, with the total weight as divisor; 1 for a constant or sparse term."""
+    """Standard deviations, with the total weight as divisor; 1 for a constant term."""
     variances: Floats
     """Exactly 0 for a constant term."""
     reaches: Floats
     """For each dense term, the furthest that a value lies from the mean."""
     rows: int
-    filled_cells: int
-    """How many codes and sparse values the rows hold in all."""
+    categories: int
+    """How many categorical columns there are."""
     log_weight: float
     """Σ log w."""
     target_mean: float
@@ -53,7 +53,7 @@ class _PartialMoments:
     """The moments of some of the rows, in a form that can be merged."""
 
     rows: int
-    filled_cells: int
+    categories: int
     weight: float
     log_weight: float
     exposure: float
@@ -72,11 +72,11 @@ def moments(design: Design) -> Moments:
     return Moments(
         weight=total.weight,
         means=means,
-        scales=np.where((variances > 0) & ~design.is_sparse_term, np.sqrt(variances), 1.0),
+        scales=np.where(variances > 0, np.sqrt(variances), 1.0),
         variances=variances,
         reaches=np.maximum(maximum - means, means - minimum)[: design.dense_terms],
         rows=total.rows,
-        filled_cells=total.filled_cells,
+        categories=total.categories,
         log_weight=total.log_weight,
         target_mean=float(total.target.means[0]),
         target_variance=float(target_variance),
@@ -145,7 +145,7 @@ def _chunk_moments(classes: int, chunk: Chunk) -> _PartialMoments | None:
     weight = float(class_weights.sum())
     return _PartialMoments(
         rows=chunk.rows,
-        filled_cells=block.indicators.size + (0 if block.sparse is None else block.sparse.nnz),
+        categories=block.indicators.shape[1],
         weight=weight,
         log_weight=0.0 if chunk.weight is None else float(np.log(chunk.weight).sum()),
         exposure=weight if block.exposure is None else float(chunk.weighted(block.exposure).sum()),
@@ -160,7 +160,7 @@ def _merge(a: _PartialMoments | None, b: _PartialMoments | None) -> _PartialMome
         return a or b
     return _PartialMoments(
         rows=a.rows + b.rows,
-        filled_cells=a.filled_cells + b.filled_cells,
+        categories=a.categories,
         weight=a.weight + b.weight,
         log_weight=a.log_weight + b.log_weight,
         exposure=a.exposure + b.exposure,

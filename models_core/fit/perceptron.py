@@ -15,7 +15,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import vstack
 
 from models_core.arrays import Codes, Floats, Ints
 from models_core.errors import DataError, Notice
@@ -48,13 +47,10 @@ THIN_MARGIN_PASSES, THIN_MARGIN_CELLS = 10_000, 200_000_000
 
 
 class RowBatch(NamedTuple):
-    """Rows as the compiled loop takes them: dense terms standardised, sparse ones compressed."""
+    """Rows as the compiled loop takes them, with the dense terms standardised."""
 
     dense: Floats
     indicators: Codes
-    sparse_starts: Ints
-    sparse_columns: Ints
-    sparse_values: Floats
     target: Floats
     weight: Floats
 
@@ -118,7 +114,6 @@ class ShuffleBuffer:
         return RowBatch(
             self._dense(pieces),
             _joined([piece.indicators for piece in pieces]),
-            *self._sparse_cells(pieces),
             target,
             _joined(weights) if weights else np.ones(len(target)),
         )
@@ -134,14 +129,6 @@ class ShuffleBuffer:
         for part, end in zip(parts, ends, strict=True):
             standardise(part, center, factor, dense[end - len(part) : end])
         return dense
-
-    def _sparse_cells(self, pieces: Sequence[DesignBlock]) -> tuple[Ints, Ints, Floats]:
-        parts = [piece.sparse for piece in pieces if piece.sparse is not None]
-        if not parts:
-            return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
-        cells = vstack(parts, format="csr")
-        columns = cells.indices.astype(np.intp) + (len(self._factor) - cells.shape[1])
-        return cells.indptr.astype(np.intp), columns, cells.data
 
     def _between(self, start: int, stop: int) -> Iterator[DesignBlock]:
         while start < stop:
@@ -252,7 +239,7 @@ def _train(
     factor = np.zeros(1 + design.terms)
     factor[standardizer.kept] = 1 / standardizer.scale[standardizer.kept]
     rows = stats.moments.rows
-    width = design.dense_terms + stats.moments.filled_cells // rows + 2
+    width = design.dense_terms + stats.moments.categories + 2
     schedule = Schedule(rows, width, standardizer.center, factor, options.learning_rate or RATE)
 
     # Terms left out do not count, so that a useless column cannot change the model.

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from models_core.blocks import LocalBlocks
 from models_core.families import family_of
@@ -34,7 +33,6 @@ class Data:
     weight: np.ndarray | None = None
     standardize: bool = True
     cuts: tuple = ()
-    sparse: csr_array | None = None
     exposure: np.ndarray | None = None
     clusters: np.ndarray | None = None
     preference: np.ndarray | None = None
@@ -43,7 +41,7 @@ class Data:
         return replace(self, **changes)
 
     def take(self, rows):
-        names = ("dense", "y", "codes", "weight", "sparse", "exposure", "clusters")
+        names = ("dense", "y", "codes", "weight", "exposure", "clusters")
         arrays = {name: getattr(self, name) for name in names}
         return self.but(**{name: a[rows] for name, a in arrays.items() if a is not None})
 
@@ -57,8 +55,7 @@ class Data:
     @property
     def X(self):
         one_hot = [c[:, None] == np.arange(1, c.max() + 1) for c in self._codes.T]
-        sparse = [] if self.sparse is None else [self.sparse.toarray()]
-        return np.column_stack([self.dense, *one_hot, *sparse]).astype(float)
+        return np.column_stack([self.dense, *one_hot]).astype(float)
 
     @property
     def with_ones(self):
@@ -76,17 +73,15 @@ class Data:
         indicators = np.where(self._codes > 0, self._codes + offsets, -1).astype(np.int32)
         dense, y, rows = np.asarray(self.dense, float), self.y.astype(float), np.arange(len(self.y))
         whole = DesignBlock(
-            dense, indicators, y, self.weight, rows, None, self.sparse, self.exposure, self.clusters
+            dense, indicators, y, self.weight, rows, None, self.exposure, self.clusters
         )
         loaders = [partial(whole.take, s) for s in map(slice, (0, *self.cuts), (*self.cuts, None))]
-        sparse_terms = 0 if self.sparse is None else self.sparse.shape[1]
         terms = (dense.shape[1], int(widths.sum()))
         return Design(
             LocalBlocks(loaders),
             *terms,
             self.classes,
             self.standardize,
-            sparse_terms,
             self.preference,
             is_large(len(y), dense.shape[1]),
         )

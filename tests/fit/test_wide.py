@@ -1,4 +1,4 @@
-"""The layouts of the design matrix, sparse terms, and fits that form no square matrix."""
+"""The design matrix, and fits that form no square matrix."""
 
 import numpy as np
 import pytest
@@ -7,29 +7,20 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from models_core import Spec, Table, train
-from models_core.errors import DataError
 from models_core.fit import design, factors, likelihood, logistic, perceptron
-from models_core.fit import matrix as layouts
-from models_core.fit.matrix import Chunker
+from models_core.fit.matrix import Chunk, Chunker
 from models_core.options import Options
 from models_core.table import Coded
 from tests.fit.designs import amounts, codes_of, fit, parameters, sample
 
 
-def with_words(data, terms=30, density=0.1):
-    shape = (len(data.y), terms)
-    return data.but(sparse=sparse.random_array(shape, density=density, rng=0, format="csr"))
-
-
 def forbid_gram(monkeypatch):
-    for layout in (layouts.DesignMatrix, layouts.SparseMatrix, layouts.StackedMatrix):
-        monkeypatch.setattr(layout, "gram", lambda *_: pytest.fail("A Gram matrix was formed."))
+    monkeypatch.setattr(Chunk, "gram", lambda *_: pytest.fail("A Gram matrix was formed."))
 
 
 @pytest.mark.parametrize("levels", [(), (3,), (40, 50)])
-@pytest.mark.parametrize("density", [0.01, 0.5])
-def test_a_stacked_matrix_multiplies_as_a_plain_one(levels, density):
-    data = with_words(sample(0, levels=levels, weighted=True), density=density)
+def test_a_chunk_multiplies_as_a_plain_matrix(levels):
+    data = sample(0, levels=levels, weighted=True)
     (matrix,) = next(data.design.blocks.map(Chunker.of(data.design)))
     X, weight, random = data.with_ones, data.weight, np.random.default_rng(0)
     coefficients, values = random.normal(size=(3, X.shape[1])), random.normal(size=(3, 300))
@@ -44,35 +35,29 @@ def test_a_stacked_matrix_multiplies_as_a_plain_one(levels, density):
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
-@pytest.mark.parametrize("terms", [30, 6_000])
-def test_sparse_terms_are_penalised_in_their_own_units(classes, terms):
-    data = with_words(sample(1, classes), terms, 3 / terms).but(cuts=(0, 100))
-    scales = np.append(data.but(sparse=None).scales, np.ones(terms))
+@pytest.mark.parametrize("levels", [(30,), (150,) * 15])
+def test_many_indicators_are_penalised_as_scikit_learn_does(classes, levels):
+    data = sample(1, classes, levels=levels).but(cuts=(0, 100))
     peer = (
         LogisticRegression(C=0.5, tol=1e-10, solver="newton-cg")
         if classes
         else Ridge(2.0, tol=1e-12)
     )
-    wanted = peer.fit(sparse.csr_array(data.X / scales), data.y).coef_
-    fitted = data.fit(l2=2.0)
-    assert (fitted.convergence.converged, fitted.dropped) == (True, {})
-    assert_allclose(fitted.coefficients * scales, np.atleast_2d(wanted), atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "options"), [("linear", {}), ("logistic", {"l2": 0.0}), ("lda", {})]
-)
-def test_too_many_sparse_terms_for_a_square_matrix_are_refused(algorithm, options):
-    data = with_words(sample(2, 0 if algorithm == "linear" else 2), 100_000, 1e-4)
-    with pytest.raises(DataError, match="`l2`"):
-        data.fit(algorithm, **options)
+    fitted, X = data.fit(l2=2.0), data.X
+    kept = np.delete(np.arange(X.shape[1]), list(fitted.dropped))
+    scales = X.std(axis=0)[kept]
+    wanted = peer.fit(sparse.csr_array(X[:, kept] / scales), data.y).coef_
+    assert fitted.convergence.converged
+    assert_allclose(fitted.coefficients[:, kept] * scales, np.atleast_2d(wanted), atol=1e-4)
 
 
 @pytest.mark.parametrize("cells", [700, 10**6])
-def test_the_perceptron_treats_sparse_terms_as_plain_numbers(cells, monkeypatch):
+def test_the_perceptron_treats_indicators_as_plain_numbers(cells, monkeypatch):
     monkeypatch.setattr(perceptron, "BATCH_CELLS", cells)
-    data = with_words(sample(3, 3, rows=900, weighted=True)).but(standardize=False, cuts=(0, 70))
-    plain = data.but(dense=data.X, codes=None, sparse=None)
+    data = sample(3, 3, rows=900, levels=(3, 30), weighted=True).but(
+        standardize=False, cuts=(0, 70)
+    )
+    plain = data.but(dense=data.X, codes=None)
     fits = [each.fit("perceptron", max_iterations=3, shuffle=False) for each in (data, plain)]
     assert_allclose(*map(parameters, fits), atol=1e-10)
 
