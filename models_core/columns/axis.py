@@ -125,3 +125,16 @@ def interpolate(table: Floats, position: Position) -> Floats:
     """Rows × scores, from an extended table of slots × scores."""
     below, above = table[position.lower], table[position.lower + 1]
     return below + position.fraction[:, None] * (above - below)
+
+
+def bilinear(table: Floats, first: Position, second: Position) -> Floats:
+    """Rows × scores, from an extended table of slots × slots × scores."""
+    across = second.fraction[:, None]
+
+    def along_second(row: Any) -> Floats:
+        start = table[row, second.lower]
+        values: Floats = start + across * (table[row, second.lower + 1] - start)
+        return values
+
+    near = along_second(first.lower)
+    return near + first.fraction[:, None] * (along_second(first.lower + 1) - near)

@@ -8,6 +8,7 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import Input, Values
 from models_core.columns.number import NumberGroup
+from models_core.fit.doubled import two_product
 from models_core.predictor import KernelMap, Term
 from models_core.table import Table
 from models_core.writer import Scores, Value, Writer
@@ -136,23 +137,9 @@ class Products:
         errors = np.zeros_like(values)
         for terms, factors in self._later:
             factor = columns[:, factors]
-            values[:, terms], lost = _exact_product(values[:, terms], factor)
+            values[:, terms], lost = two_product(values[:, terms], factor)
             errors[:, terms] = errors[:, terms] * factor + lost
         return errors
-
-
-def _exact_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """Dekker's product: the rounded result, and exactly what rounding took from it."""
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    product = a * b
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _halves(values: Floats) -> tuple[Floats, Floats]:
-    """Two numbers of 26 bits each, whose products are therefore exact."""
-    scaled = values * (2.0**27 + 1)
-    high = scaled - (scaled - values)
-    return high, values - high
 
 
 class Similarities:

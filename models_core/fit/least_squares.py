@@ -12,6 +12,7 @@ from models_core.fit import factors
 from models_core.fit.base import NO_PENALTY, Fit, Inference, Request, convergence_notices, fitter
 from models_core.fit.design import Design, DesignBlock
 from models_core.fit.design_stats import LeastSquaresStats, Terms
+from models_core.fit.doubled import Doubled, add, dot, two_product
 from models_core.fit.factors import largest_eigenvalue, solve, triangle
 from models_core.fit.inference import (
     NO_FREEDOM,
@@ -31,11 +32,6 @@ from models_core.fit.standardizer import Standardizer
 from models_core.options import Options
 from models_core.records import Convergence, Penalty
 
-Doubled = tuple[Floats, Floats]
-"""A rounded value, and what rounding took from it."""
-
-SPLITTER = 2.0**27 + 1
-
 MAX_REFINEMENTS = 8
 SETTLED = 1e-13
 DOUBLED_CHUNK_CELLS = 1 << 15
@@ -48,46 +44,6 @@ QR_RESOLUTION = 1e-12
 DATA_ROUNDING = 4e-15
 # Doubled precision takes a few milliseconds on this many cells.
 SMALL_CELLS = 50_000
-
-
-def two_sum(a: Floats, b: Floats) -> Doubled:
-    """a + b and its rounding error (Knuth)."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)
-
-
-def two_product(a: Floats, b: Floats) -> Doubled:
-    """a × b and its rounding error (Dekker)."""
-    product = a * b
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
-    return product, error
-
-
-def add(a: Doubled, b: Doubled) -> Doubled:
-    """The sum of two numbers of doubled precision."""
-    total, error = two_sum(a[0], b[0])
-    return two_sum(total, error + (a[1] + b[1]))
-
-
-def dot(vector: Doubled, matrix: Doubled) -> Doubled:
-    """vector @ matrix, added up in pairs."""
-    values, errors = two_product(vector[0][:, None], matrix[0])
-    error = errors.sum(axis=0) + vector[1] @ matrix[0] + vector[0] @ matrix[1]
-    while len(values) > 1:
-        half = len(values) // 2
-        sums, errors = two_sum(values[:half], values[half : 2 * half])
-        values = np.concatenate([sums, values[2 * half :]])
-        error += errors.sum(axis=0)
-    return two_sum(values.sum(axis=0), error)
-
-
-def _halves(value: Floats) -> Doubled:
-    """Two numbers of 26 bits each, whose products are exact."""
-    spread = SPLITTER * value
-    high = spread - (spread - value)
-    return high, value - high
 
 
 def blocked_qr(design: Design, standardizer: Standardizer) -> Floats:
