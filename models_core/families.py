@@ -103,6 +103,10 @@ class LogLinkGlm(Glm):
     link = "log"
     ratio = "rate_ratio"
     takes_exposure = True
+    target_rule = "0 or more"
+
+    def invalid_targets(self, y: Floats) -> Mask:
+        return y < 0
 
 
 F = TypeVar("F", bound=Family)
@@ -204,10 +208,6 @@ class PoissonRegression(LogLinkGlm):
 
     name = "poisson"
     title = "Poisson regression"
-    target_rule = "0 or more"
-
-    def invalid_targets(self, y: Floats) -> Mask:
-        return y < 0
 
     def loss(self, options: Options) -> losses.Loss:
         return losses.Poisson()
@@ -235,10 +235,6 @@ class TweedieRegression(LogLinkGlm):
     name = "tweedie"
     title = "Tweedie regression"
     options = LogLinkGlm.options | {"power"}
-    target_rule = "0 or more"
-
-    def invalid_targets(self, y: Floats) -> Mask:
-        return y < 0
 
     def loss(self, options: Options) -> losses.Loss:
         return losses.Tweedie(options.chosen_power)

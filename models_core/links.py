@@ -30,7 +30,7 @@ class Link:
         return scores
 
 
-class Log(Link):
+class LogLink(Link):
     code = LOG
 
     def inverse(self, scores: Floats) -> Floats:
@@ -41,14 +41,14 @@ class Log(Link):
         return writer.exp(scores)
 
 
-class Sign(Link):
+class SignLink(Link):
     """Scores that only choose a class."""
 
     code = SIGN
     task = "classification"
 
 
-class Softmax(Link):
+class SoftmaxLink(Link):
     code = SOFTMAX
     task = "classification"
     has_probabilities = True
@@ -60,7 +60,7 @@ class Softmax(Link):
         return writer.softmax(scores)
 
 
-class Logistic(Link):
+class LogisticLink(Link):
     """One score for two classes. Several scores are one class against the rest, normalised."""
 
     code = LOGISTIC
@@ -87,10 +87,10 @@ class Logistic(Link):
 
 LINKS: dict[str, Link] = {
     "identity": Link(),
-    "log": Log(),
-    "sign": Sign(),
-    "logistic": Logistic(),
-    "softmax": Softmax(),
+    "log": LogLink(),
+    "sign": SignLink(),
+    "logistic": LogisticLink(),
+    "softmax": SoftmaxLink(),
 }
 
 

@@ -3,7 +3,7 @@
 import datetime
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -18,7 +18,7 @@ from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.errors import DataError, quote
 
 Label = bool | int | float | str
-Cell = TypeVar("Cell", bound=np.generic)
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 BLANK = -1
 LARGEST_EXACT_INTEGER = 2**53
@@ -81,6 +81,16 @@ class Coded:
         if all(level.is_integer() for level in levels):
             levels = [int(level) for level in levels]
         return cls(codes, levels)
+
+    def take(self, rows: slice | Mask | Ints) -> Self:
+        return type(self)(self.codes[rows], self.levels)
+
+    def blanked(self, is_blank: Callable[[Label], bool]) -> Self:
+        """With a blank in place of each label that passes this test."""
+        blanks = [at for at, label in enumerate(self.levels) if is_blank(label)]
+        if not blanks:
+            return self
+        return type(self)(np.where(np.isin(self.codes, blanks), BLANK, self.codes), self.levels)
 
 
 @dataclass(frozen=True)
@@ -167,14 +177,14 @@ class Table:
         return type(self)(tuple(names), self.numbers, coded, self.start, exact)
 
     def take(self, rows: slice | Mask | Ints) -> Self:
-        coded = {name: Coded(c.codes[rows], c.levels) for name, c in self.coded.items()}
-        exact = {name: Coded(c.codes[rows], c.levels) for name, c in self.long_integers.items()}
+        coded = {name: column.take(rows) for name, column in self.coded.items()}
+        exact = {name: column.take(rows) for name, column in self.long_integers.items()}
         skipped = rows.indices(len(self))[0] if isinstance(rows, slice) else 0
         numbers = take_rows(self.numbers, rows)
         return type(self)(self.names, numbers, coded, self.start + skipped, exact)
 
 
-def take_rows(matrix: NDArray[Cell], rows: slice | Mask | Ints) -> NDArray[Cell]:
+def take_rows(matrix: NDArray[Scalar], rows: slice | Mask | Ints) -> NDArray[Scalar]:
     """`matrix[rows]`. Many rows of a matrix that lies by column are faster taken by column."""
     if isinstance(rows, slice) or len(rows) < MANY_ROWS or matrix.strides[0] != matrix.itemsize:
         return matrix[rows]

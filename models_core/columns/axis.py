@@ -16,6 +16,8 @@ from models_core.arrays import Floats, Ints
 from models_core.records import Record
 
 DatePart = Literal["trend", "season", "weekday", "hour", "monthday", "month_end"]
+CYCLE_LENGTHS: dict[str | None, int] = {"season": 366, "hour": 24}
+"""For the parts whose end is next to their beginning."""
 
 
 class Position(NamedTuple):

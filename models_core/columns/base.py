@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, cast
 
 import numpy as np
@@ -132,6 +133,11 @@ class Input(Record, ABC):
     unseen_values: ClassVar[str] = "values far outside the training range"
     """What the rows hold that `watch` calls unseen."""
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Only the fields travel to another process. Cached indexes are faster to build again."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
     # Learning
 
     @classmethod
@@ -231,7 +237,10 @@ class Input(Record, ABC):
 
         `weights` is encoded columns × scores.
         """
-        return _DenseEffect(self, weights)
+        return partial(self._encoded_times, weights)
+
+    def _encoded_times(self, weights: Floats, values: Values) -> Floats:
+        return self.encode(values).to_dense() @ weights
 
     # Additive models and pairs
 
@@ -253,7 +262,11 @@ class Input(Record, ABC):
 
     def slot_labels(self, axis: Axis) -> list[Label | None]:
         """A name for each slot of one of its axes, or of a coarser one. None is the blank."""
-        return list(axis.knots)
+        return [*(self.knot_label(axis, knot) for knot in axis.knots), *[None] * axis.has_blank]
+
+    def knot_label(self, axis: Axis, knot: float) -> Label:
+        """How a knot is shown to people."""
+        return knot
 
     def weights_of(self, tables: Sequence[Floats]) -> tuple[Floats, Floats]:
         """The inverse of `slot_tables`: the weights, and what is left over for the intercepts."""
@@ -326,13 +339,3 @@ class Input(Record, ABC):
     def _not_exportable(self, language: str) -> DataError:
         detail = f"{language} cannot express the {self.kind} column {quote(self.name)}."
         return DataError("not_exportable", f"{detail} Use format=json.")
-
-
-@dataclass(frozen=True)
-class _DenseEffect:
-    column: Input
-    weights: Floats
-
-    def __call__(self, values: Values) -> Floats:
-        effect: Floats = self.column.encode(values).to_dense() @ self.weights
-        return effect

@@ -110,11 +110,6 @@ class CategoryInput(Input):
             self.weights.unpack(len(self.levels) - 1)
         return self
 
-    def __getstate__(self) -> dict[Any, Any]:
-        """The indexes take less time to build again than to send to another process."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return super().__getstate__() | {"__dict__": fields}
-
     @cached_property
     def index(self) -> LevelIndex:
         return LevelIndex(self.levels, self.pooled)

@@ -1,30 +1,26 @@
 """The kind `curve`, a piecewise-linear function of a number, and what dates share with it."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
-from typing import ClassVar, Literal, Self, cast
+from typing import ClassVar, Generic, Literal, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats
 from models_core.blocks import draws
 from models_core.columns.axis import Axis, DatePart
-from models_core.columns.base import (
-    Column,
-    Dense,
-    Input,
-    InputWarning,
-    Values,
-)
+from models_core.columns.base import Column, Dense, Input, InputWarning, Stats, Values
 from models_core.columns.number import NumberStats, NumericInput, decimal_places, round_towards
 from models_core.options import ColumnOptions
 from models_core.table import Label
 from models_core.writer import Scores, Value, Writer
 
+KNOTS = 32
+BLANK_NAME = "(blank)"
 SAMPLE_SIZE = 10_000
 FEW_VALUES = 12
 CLOSE_RUN = 5
@@ -38,22 +34,46 @@ class ValueSample:
 
     values: Floats
     keys: NDArray[np.uint64]
+    rows: int
+    """How many rows there are in all, sampled or not."""
+    blanks: int
 
     @classmethod
-    def of(cls, values: Floats, serials: Ints, seed: int) -> Self:
+    def of(cls, values: Floats, column: Column) -> Self:
+        """`values` has a number for each of the column's rows, with NaN for a blank."""
         is_present = ~np.isnan(values)
-        return cls._thinned(values[is_present], draws(serials[is_present], seed))
-
-    @classmethod
-    def _thinned(cls, values: Floats, keys: NDArray[np.uint64]) -> Self:
-        if len(keys) <= SAMPLE_SIZE:
-            return cls(values, keys)
-        kept = np.argpartition(keys, SAMPLE_SIZE)[:SAMPLE_SIZE]
-        return cls(values[kept], keys[kept])
+        keys = draws(column.serials[is_present], column.seed)
+        return cls(values[is_present], keys, len(values), len(values) - len(keys))._thinned()
 
     def __add__(self, other: Self) -> Self:
-        values = np.concatenate([self.values, other.values])
-        return self._thinned(values, np.concatenate([self.keys, other.keys]))
+        values, keys = np.append(self.values, other.values), np.append(self.keys, other.keys)
+        return type(self)(
+            values, keys, self.rows + other.rows, self.blanks + other.blanks
+        )._thinned()
+
+    @property
+    def blank_share(self) -> float:
+        return self.blanks / self.rows
+
+    def _thinned(self) -> Self:
+        if len(self.keys) <= SAMPLE_SIZE:
+            return self
+        kept = np.argpartition(self.keys, SAMPLE_SIZE)[:SAMPLE_SIZE]
+        return replace(self, values=self.values[kept], keys=self.keys[kept])
+
+
+Totals = TypeVar("Totals", bound=Stats)
+
+
+@dataclass(frozen=True)
+class SampledStats(Generic[Totals]):
+    """A column's totals over all its rows, and a sample from which to choose its knots."""
+
+    totals: Totals
+    sample: ValueSample
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.totals + other.totals, self.sample + other.sample)
 
 
 def spread_knots(values: Floats, low: float, high: float, most: int) -> list[float]:
@@ -112,9 +132,6 @@ def axis_over(
     return Axis(part=part, knots=knots, has_blank=blank_share > 0, shares=shares)
 
 
-BLANK_NAME = "(blank)"
-
-
 class SmoothInput(Input, ABC):
     """Each axis has an encoded column for every slot but its first, where its effect is 0."""
 
@@ -122,14 +139,6 @@ class SmoothInput(Input, ABC):
 
     axes: list[Axis] = Field(min_length=1, max_length=6)
     """One for a curve, and one for each part of a date."""
-
-    @abstractmethod
-    def knot_label(self, axis: Axis, knot: float) -> Label:
-        """How a knot is shown to people."""
-
-    def slot_labels(self, axis: Axis) -> list[Label | None]:
-        labels: list[Label | None] = [self.knot_label(axis, knot) for knot in axis.knots]
-        return [*labels, None] if axis.has_blank else labels
 
     def with_axes(self, axes: Sequence[Axis]) -> Self:
         return self.model_copy(update={"axes": list(axes)})
@@ -167,17 +176,12 @@ class SmoothInput(Input, ABC):
         zeros = np.zeros((1, weights.shape[1]))
         return [np.vstack([zeros, part]) for part in np.split(weights, ends[:-1])]
 
-    def _extended_tables(self, weights: Floats) -> list[tuple[Axis, Floats]]:
-        tables = zip(self.axes, self.slot_tables(weights), strict=True)
-        return [(axis, axis.extended(table)) for axis, table in tables]
-
     def export_effect(self, writer: Writer[Scores], value: Value, weights: Floats) -> Scores:
-        return writer.add(
-            [
-                writer.interpolate([(self.export_variable(writer, value, axis.part), axis)], table)
-                for axis, table in self._extended_tables(weights)
-            ]
-        )
+        effects = []
+        for axis, table in zip(self.axes, self.slot_tables(weights), strict=True):
+            side = self.export_variable(writer, value, axis.part), axis
+            effects.append(writer.interpolate([side], axis.extended(table)))
+        return writer.add(effects)
 
 
 def _spelled(labels: Sequence[Label | None]) -> list[str]:
@@ -187,20 +191,6 @@ def _spelled(labels: Sequence[Label | None]) -> list[str]:
         if len(set(names)) == len(names):
             break
     return [BLANK_NAME if name is None else str(name) for name in names]
-
-
-KNOTS = 32
-
-
-@dataclass(frozen=True)
-class CurveStats:
-    numbers: NumberStats
-    sample: ValueSample
-    rows: int
-
-    def __add__(self, other: Self) -> Self:
-        numbers, sample = self.numbers + other.numbers, self.sample + other.sample
-        return type(self)(numbers, sample, self.rows + other.rows)
 
 
 class CurveInput(SmoothInput, NumericInput):
@@ -218,26 +208,24 @@ class CurveInput(SmoothInput, NumericInput):
         return self
 
     @classmethod
-    def accumulate(cls, column: Column) -> CurveStats:
-        values = cast(Floats, column.cells)
-        numbers = NumberStats.of(values[:, None], column.weight)
-        return CurveStats(numbers, ValueSample.of(values, column.serials, column.seed), len(values))
+    def accumulate(cls, column: Column) -> SampledStats[NumberStats]:
+        sample = ValueSample.of(cast(Floats, column.cells), column)
+        return SampledStats(NumericInput.accumulate(column), sample)
 
     @classmethod
-    def from_stats(cls, name: str, stats: CurveStats, options: ColumnOptions | None) -> Self:
-        fields, values = stats.numbers.fields(), stats.sample.values
-        knots = rounded_knots(spread_knots(values, *stats.numbers.ends(), KNOTS), values)
+    def from_stats(
+        cls, name: str, stats: SampledStats[NumberStats], options: ColumnOptions | None
+    ) -> Self:
+        fields, values = stats.totals.fields(), stats.sample.values
+        knots = rounded_knots(spread_knots(values, *stats.totals.ends(), KNOTS), values)
         fields |= {"minimum": knots[0], "maximum": knots[-1]}
-        axis = axis_over(knots, values, int(stats.numbers.missing[0]) / stats.rows)
+        axis = axis_over(knots, values, stats.sample.blank_share)
         monotone = options.monotone if options else None
         return cls.model_validate({"name": name, "axes": [axis], "monotone": monotone, **fields})
 
     @property
     def direction(self) -> int:
         return {"increasing": 1, "decreasing": -1, None: 0}[self.monotone]
-
-    def knot_label(self, axis: Axis, knot: float) -> float:
-        return knot
 
     def blank_warning(self) -> InputWarning | None:
         if self.axes[0].has_blank:

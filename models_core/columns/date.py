@@ -23,6 +23,7 @@ from models_core.columns.base import (
 )
 from models_core.columns.cells import Cell, as_label
 from models_core.columns.curve import (
+    SampledStats,
     SmoothInput,
     ValueSample,
     axis_over,
@@ -77,7 +78,6 @@ class DateStats:
     maximum: float
     total: float
     weight: float
-    missing: int
 
     @classmethod
     def of(cls, column: Column) -> Self:
@@ -91,7 +91,6 @@ class DateStats:
             maximum=float(dates.max(initial=-math.inf)),
             total=float(dates @ weights),
             weight=float(weights.sum()),
-            missing=len(days) - len(dates),
         )
 
     def __add__(self, other: Self) -> Self:
@@ -101,7 +100,6 @@ class DateStats:
             maximum=max(self.maximum, other.maximum),
             total=self.total + other.total,
             weight=self.weight + other.weight,
-            missing=self.missing + other.missing,
         )
 
     def fields(self, name: str, options: ColumnOptions | None) -> dict[str, Any]:
@@ -292,17 +290,6 @@ def _day_part(part: DatePart, floor: Floor, day: Any, period: Period | None) -> 
     return day_part(part, floor, day, period)
 
 
-@dataclass(frozen=True)
-class CalendarStats:
-    dates: DateStats
-    sample: ValueSample
-    rows: int
-
-    def __add__(self, other: Self) -> Self:
-        dates, sample = self.dates + other.dates, self.sample + other.sample
-        return type(self)(dates, sample, self.rows + other.rows)
-
-
 class DateInput(SmoothInput, DateCells):
     kind: Literal["date"] = "date"
     """The kind of column."""
@@ -317,22 +304,17 @@ class DateInput(SmoothInput, DateCells):
         return self
 
     @classmethod
-    def accumulate(cls, column: Column) -> CalendarStats:
-        days = training_days(column, with_offset=True)
-        sample = ValueSample.of(days, column.serials, column.seed)
-        return CalendarStats(DateStats.of(column), sample, len(days))
+    def accumulate(cls, column: Column) -> SampledStats[DateStats]:
+        sample = ValueSample.of(training_days(column, with_offset=True), column)
+        return SampledStats(DateStats.of(column), sample)
 
     @classmethod
-    def from_stats(cls, name: str, stats: CalendarStats, options: ColumnOptions | None) -> Self:
-        fields, clocks = (
-            stats.dates.fields(name, options),
-            on_the_clock(np.floor, stats.sample.values),
-        )
-        days, first, last = (
-            without_offset(stats.sample.values),
-            fields["minimum"],
-            fields["maximum"],
-        )
+    def from_stats(
+        cls, name: str, stats: SampledStats[DateStats], options: ColumnOptions | None
+    ) -> Self:
+        fields, sample = stats.totals.fields(name, options), stats.sample
+        days, clocks = without_offset(sample.values), on_the_clock(np.floor, sample.values)
+        first, last = fields["minimum"], fields["maximum"]
         period = Period.of(np.unique(np.floor(clocks)))
         if period and len(np.unique(clocks)) > 2 * len(np.unique(np.floor(clocks))):
             # The rows are moments of one day a week or month, such as a market's sales.
@@ -348,7 +330,7 @@ class DateInput(SmoothInput, DateCells):
                 "minimum": knots[0],
                 "maximum": max(knots[-1], fields["maximum"]) if period else knots[-1],
             }
-        axes = [axis_over(knots, days, stats.dates.missing / stats.rows, "trend")]
+        axes = [axis_over(knots, days, sample.blank_share, "trend")]
         for part, least_days in LEAST_DAYS.items():
             if last - first >= least_days and (not period or part in PERIOD_PARTS[period.unit]):
                 values = _clock_part(part, np.floor, clocks, None)

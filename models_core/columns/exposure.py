@@ -4,17 +4,16 @@ It has no coefficient and no encoded column. Its effect on the score is its own 
 """
 
 import math
-from typing import ClassVar, Literal, Self, cast
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.columns.base import Column, Dense, Json, Values
+from models_core.columns.base import Dense, Json, Values
 from models_core.columns.cells import Cell
-from models_core.columns.number import NumberStats, NumericInput
+from models_core.columns.number import NumericInput
 from models_core.columns.parsing import UnreadableCell
 from models_core.errors import DataError, quote
-from models_core.options import ColumnOptions
 from models_core.table import Table
 from models_core.writer import Scores, Value, Writer
 
@@ -30,14 +29,6 @@ class ExposureInput(NumericInput):
     kind: Literal["exposure"] = "exposure"
     """The kind of column."""
     is_feature: ClassVar[bool] = False
-
-    @classmethod
-    def accumulate(cls, column: Column) -> NumberStats:
-        return NumberStats.of(cast(Floats, column.cells)[:, None], column.weight)
-
-    @classmethod
-    def from_stats(cls, name: str, stats: NumberStats, options: ColumnOptions | None) -> Self:
-        return cls.model_validate({"name": name, **stats.fields()})
 
     def read(self, cell: Cell) -> float:
         exposure: float = super().read(cell)

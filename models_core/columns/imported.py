@@ -182,9 +182,6 @@ class ImportedNumber(_ImportedNumeric, NumberInput):
         slots = np.array(self.effect_axes()[0].knots + [math.nan] * self.marks_blank)
         return [self.encode(slots).matrix @ weights]
 
-    def slot_labels(self, axis: Axis) -> list[Label | None]:
-        return [*axis.knots, *[None] * axis.has_blank]
-
     def export_value(self, writer: Writer[Scores]) -> Value:
         return writer.read_number(self, math.nan if self.fill is None else self.fill)
 

@@ -33,7 +33,7 @@ _NUMBERED = re.compile(f"({OWNERS_OF_IDS})(id|code|key|no|nr|nbr|num|number)")
 @lru_cache(maxsize=10_000)
 def is_named_like_code(name: str) -> bool:
     """Such as `zip_code`, `merchantID` or `store_nbr`, but not `lines_of_code` or `zip_income`."""
-    words = _words(name)
+    words = name_words(name)
     if not words or words[-2:-1] in (["of"], ["per"], ["by"], ["in"]):
         return False
     is_numbered = _NUMBERED.fullmatch("".join(words[-2:])) or _NUMBERED.fullmatch(words[-1])
@@ -42,20 +42,20 @@ def is_named_like_code(name: str) -> bool:
 
 def is_named_like_measure(name: str) -> bool:
     """Such as `unit_price` or `Year`."""
-    return any(map(MEASURE_WORDS.fullmatch, _words(name)))
+    return any(map(MEASURE_WORDS.fullmatch, name_words(name)))
 
 
 def is_named_like_attribute(name: str) -> bool:
     """Whether a date, such as `dob` or `last_login`, does not say when its row happened."""
-    return any(map(ATTRIBUTE_WORDS.fullmatch, _words(name)))
+    return any(map(ATTRIBUTE_WORDS.fullmatch, name_words(name)))
 
 
 def is_named_like_event(name: str) -> bool:
     """Whether a date, such as `day` or `order_date`, says when its row happened."""
-    words = _words(name)
+    words = name_words(name)
     return bool(words) and all(map(EVENT_WORDS.fullmatch, words))
 
 
-def _words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     """The words of a column's name, whether marks or capitals part them."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

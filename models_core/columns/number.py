@@ -4,7 +4,7 @@ import math
 from abc import ABC
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 
@@ -103,6 +103,14 @@ class NumericInput(Input, ABC):
     maximum: float
     """The greatest value in training, rounded up."""
 
+    @classmethod
+    def accumulate(cls, column: Column) -> Any:
+        return NumberStats.of(cast(Floats, column.cells)[:, None], column.weight)
+
+    @classmethod
+    def from_stats(cls, name: str, stats: Any, options: ColumnOptions | None) -> Self:
+        return cls.model_validate({"name": name, **stats.fields()})
+
     @property
     def plausible_range(self) -> tuple[float, float]:
         """A value is far out if it lies more than the training range's width beyond either end."""
@@ -156,14 +164,6 @@ class NumberInput(NumericInput):
     @property
     def stand_in(self) -> float:
         return self.mean
-
-    @classmethod
-    def accumulate(cls, column: Column) -> NumberStats:
-        return NumberStats.of(cast(Floats, column.cells)[:, None], column.weight)
-
-    @classmethod
-    def from_stats(cls, name: str, stats: NumberStats, options: ColumnOptions | None) -> Self:
-        return cls.model_validate({"name": name, **stats.fields()})
 
     def column_names(self) -> list[str]:
         return [self.name]

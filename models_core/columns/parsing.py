@@ -15,7 +15,7 @@ from pydantic import Field
 
 from models_core.arrays import Floats
 from models_core.records import Record
-from models_core.table import BLANK, LARGEST_EXACT_INTEGER, Coded, Label, level_name
+from models_core.table import LARGEST_EXACT_INTEGER, Coded, Label, level_name
 
 DecimalMark = Literal[".", ","]
 
@@ -237,10 +237,7 @@ class ReadingRules(Record):
         return number in self.blank_codes and abs(number) < LARGEST_EXACT_INTEGER
 
     def labels_without_codes(self, column: Coded) -> Coded:
-        if not self.missing_values:
-            return column
-        blanks = [at for at, label in enumerate(column.levels) if self.is_code(label)]
-        return Coded(np.where(np.isin(column.codes, blanks), BLANK, column.codes), column.levels)
+        return column.blanked(self.is_code) if self.missing_values else column
 
     def accepts_unit(self, unit: str) -> bool:
         """A unit may go unwritten, and a column that had none takes any currency or percentage."""

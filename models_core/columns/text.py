@@ -77,11 +77,6 @@ class TextInput(Input):
             _ = self.term_weights
         return self
 
-    def __getstate__(self) -> dict[Any, Any]:
-        """Only the packed fields travel to another process."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return super().__getstate__() | {"__dict__": fields}
-
     # Learning
 
     @classmethod

@@ -8,12 +8,10 @@ import numpy as np
 from pydantic import model_validator
 
 from models_core.arrays import Floats
-from models_core.columns.axis import Axis
 from models_core.columns.base import Column, InputWarning, Json, Values
 from models_core.columns.cells import Cell, as_label
-from models_core.columns.curve import CurveStats, SmoothInput, ValueSample, axis_over
+from models_core.columns.curve import SmoothInput, ValueSample, axis_over
 from models_core.columns.date_parsing import NOT_A_DATE, SECONDS_A_DAY, on_the_clock, read_cell
-from models_core.columns.number import NumberStats
 from models_core.columns.parsing import PADDING, UnreadableCell, is_missing
 from models_core.errors import DataError, quote
 from models_core.options import ColumnOptions
@@ -64,15 +62,13 @@ class TimeInput(SmoothInput):
         return self
 
     @classmethod
-    def accumulate(cls, column: Column) -> CurveStats:
+    def accumulate(cls, column: Column) -> ValueSample:
         hours = _hours(cast(Coded, column.cells), "a column of the kind `time`", column.serials)
-        numbers = NumberStats.of(hours[:, None], column.weight)
-        return CurveStats(numbers, ValueSample.of(hours, column.serials, column.seed), len(hours))
+        return ValueSample.of(hours, column)
 
     @classmethod
-    def from_stats(cls, name: str, stats: CurveStats, options: ColumnOptions | None) -> Self:
-        blanks = int(stats.numbers.missing[0]) / stats.rows
-        return cls(name=name, axes=[axis_over(HOURS, stats.sample.values, blanks, "hour")])
+    def from_stats(cls, name: str, stats: ValueSample, options: ColumnOptions | None) -> Self:
+        return cls(name=name, axes=[axis_over(HOURS, stats.values, stats.blank_share, "hour")])
 
     def read(self, cell: Cell) -> float:
         label = as_label(cell, (), self.rules)
@@ -90,9 +86,6 @@ class TimeInput(SmoothInput):
             return None
         remedy = "The average effect of the column stands in for each. Send the times if you can."
         return InputWarning("missing_values", "Missing times", remedy)
-
-    def knot_label(self, axis: Axis, knot: float) -> float:
-        return knot
 
     def typical_value(self) -> float:
         """The commonest hour, as a mean of 23:00 and 01:00 would be noon."""

@@ -164,7 +164,7 @@ class Standard:
 
 
 @dataclass(frozen=True)
-class Change:
+class DistributionChange:
     distance: float
     mean: Shift | None
     blank: Shift
@@ -187,7 +187,7 @@ def change_of(
     counts: DriftCounts,
     now: BinCounts,
     standard: Standard,
-) -> Change:
+) -> DistributionChange:
     """Checks the values, the blanks and the unseen values of one column, or of the predictions."""
     before_rows = min(before.rows, reference.groups or before.rows)
 
@@ -232,7 +232,7 @@ def change_of(
     )
     if before.is_clock:
         values_moved, unseen_rose = False, unseen_rose and _is_out_of_time(before, mean)
-    return Change(
+    return DistributionChange(
         distance=min(max(distance, abs(blank.now - blank.training), more_unseen), 1.0),
         mean=mean,
         blank=blank,

@@ -16,8 +16,8 @@ from models_core.drift.changes import (
     CHECKS_A_COLUMN,
     FALSE_ALARMS,
     LEAST_DISTANCE,
-    Change,
     ColumnDrift,
+    DistributionChange,
     Drift,
     PredictionDrift,
     ShareShift,
@@ -112,7 +112,7 @@ class _Window:
         self.counts, self.reference = counter.read(sums), counter.reference
         self.predictor, self.is_recent = counter.predictor, is_recent
         self.level = false_alarms / (CHECKS_A_COLUMN * (len(self.reference.columns) + 1))
-        self._changes: dict[int, Change] = {}
+        self._changes: dict[int, DistributionChange] = {}
 
     def drift(self, rows: int, reports: Sequence[ColumnDrift | PredictionDrift]) -> Drift:
         if not reports:
@@ -157,13 +157,13 @@ class _Window:
             bins=bins,
         )
 
-    def change(self, place: int) -> Change:
+    def change(self, place: int) -> DistributionChange:
         if place not in self._changes:
             is_column = place < len(self.reference.columns)
             self._changes[place] = self._of_column(place) if is_column else self._of_predictions()
         return self._changes[place]
 
-    def _of_column(self, place: int) -> Change:
+    def _of_column(self, place: int) -> DistributionChange:
         column, before = self.predictor.inputs[place], self.reference.columns[place]
         # One hour's rows all have one hour, one weekday and one month.
         is_calendar = (self.is_recent or before.persistence > 0) and is_named(column.name, CYCLES)
@@ -173,7 +173,7 @@ class _Window:
         )
         return change_of(self.reference, before, self.counts, self.counts.tallies[place], standard)
 
-    def _of_predictions(self) -> Change:
+    def _of_predictions(self) -> DistributionChange:
         reference, inputs = self.reference, self.predictor.inputs
         leeway = reference.leeway
         if self.is_recent and any(is_named(column.name, CYCLES) for column in inputs):
@@ -228,7 +228,7 @@ class _Window:
             return min(least, LEAST_RELATIVE_CHANGE * abs(before.mean or 0))
         return least
 
-    def _predictions(self, change: Change) -> PredictionDrift:
+    def _predictions(self, change: DistributionChange) -> PredictionDrift:
         before, labels = self.reference.answers, self.predictor.classes
         answers = (self.counts.answers / self.counts.weight).tolist()
         mean, classes = None, []
@@ -263,7 +263,7 @@ def _impact(moves: Floats) -> float | None:
     return abs(float(moves[0])) if len(moves) == 1 else float(np.ptp(moves))
 
 
-def _by_label(labels: list[str], change: Change) -> Iterator[ShareShift]:
+def _by_label(labels: list[str], change: DistributionChange) -> Iterator[ShareShift]:
     """Bins of one name are joined, and those that no row fell in are left out."""
     shares: dict[str, tuple[float, float]] = {}
     for label, was, now in zip(labels, change.was.tolist(), change.became.tolist(), strict=False):
@@ -277,7 +277,9 @@ def _counts_by_hour(counter: RowCounter, hours: Mapping[int, Floats]) -> dict[in
     return {hour: counter.read(sums) for hour, sums in hours.items()}
 
 
-def _onset(change: Change, place: int, by_hour: Mapping[int, DriftCounts], in_window: int) -> int:
+def _onset(
+    change: DistributionChange, place: int, by_hour: Mapping[int, DriftCounts], in_window: int
+) -> int:
     """The first of the run of hours that is most like the change, and least like training.
 
     Each hour scores the log likelihood ratio of the two, and the run with the largest sum wins

@@ -8,8 +8,8 @@ from models_core.columns.base import Input
 from models_core.columns.number import NumericInput
 from models_core.drift.changes import (
     LEAST_DISTANCE,
-    Change,
     ColumnDrift,
+    DistributionChange,
     PredictionDrift,
     ShareShift,
     Shift,
@@ -31,7 +31,7 @@ _ASSUMPTION = (
 
 
 def column_message(
-    column: Input, before: Distribution, change: Change, bins: Sequence[ShareShift]
+    column: Input, before: Distribution, change: DistributionChange, bins: Sequence[ShareShift]
 ) -> str:
     """Why the column drifted, or why it did not."""
     name = quote(column.name)
@@ -86,7 +86,7 @@ def assumption(predictor: Predictor, is_calibrated: bool) -> str | None:
     return None
 
 
-def _alarms(column: Input, change: Change, bins: Sequence[ShareShift]) -> Iterator[str]:
+def _alarms(column: Input, change: DistributionChange, bins: Sequence[ShareShift]) -> Iterator[str]:
     name = quote(column.name)
     # A new level also lowers the shares of the old, so the cause comes first.
     if change.unseen_rose and change.unseen:
@@ -97,7 +97,7 @@ def _alarms(column: Input, change: Change, bins: Sequence[ShareShift]) -> Iterat
         yield f"{name} is blank in {_shares(change.blank)}."
 
 
-def _values_message(column: Input, change: Change, bins: Sequence[ShareShift]) -> str:
+def _values_message(column: Input, change: DistributionChange, bins: Sequence[ShareShift]) -> str:
     name, mean = quote(column.name), change.mean
     if mean is None:
         named = [own for own in bins if own.label != OTHER_LEVELS]

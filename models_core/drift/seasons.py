@@ -5,13 +5,13 @@ whole of training, just as each week of training was.
 """
 
 import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import Input, Watched
+from models_core.columns.names import name_words
 from models_core.drift.reference import Distribution
 from models_core.table import Coded, Table
 
@@ -34,13 +34,15 @@ NOT_NOW = frozenset({"birth", "birthdate", "birthday", "born", "dob", "built", "
 
 def is_named(name: str, units: frozenset[str]) -> bool:
     """Whether it is a unit of the calendar, as `orderMonth` is and `hours_per_week` is not."""
-    words = _words(name)
+    words = name_words(name)
     return bool(words) and words[-1] in units and NOT_NOW.isdisjoint(words)
 
 
 def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Floats | None:
     """When each row happened, by the latest date, a year and a month, or the order of the rows."""
-    dates = [c.values(sample) for c in inputs if c.is_time and NOT_NOW.isdisjoint(_words(c.name))]
+    dates = [
+        c.values(sample) for c in inputs if c.is_time and NOT_NOW.isdisjoint(name_words(c.name))
+    ]
     if dates:
         latest: Floats = max(dates, key=lambda days: np.fmax.reduce(days, initial=-np.inf))
         return latest
@@ -81,10 +83,6 @@ def with_time(own: Distribution, watched: Watched, times: Floats | None) -> Dist
         "is_recurring": share > 0 and not is_levels and in_both >= LEAST_RECURRING * used,
     }
     return own.model_copy(update=found)
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def _counts_rows(column: Input, sample: Table, order: Ints, serials: Ints) -> bool:

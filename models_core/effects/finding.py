@@ -12,7 +12,6 @@ from models_core.arrays import Floats
 from models_core.columns.axis import Axis, Position, bilinear, interpolate
 from models_core.columns.base import Input
 from models_core.columns.category import CategoryInput
-from models_core.columns.curve import SmoothInput
 from models_core.columns.text import TextInput, text_inputs
 from models_core.effects.margins import Certainty, Margins, least_importance, slope_chance
 from models_core.effects.profiles import (
@@ -103,7 +102,7 @@ def _condition_in_words(condition: Condition, column: Input) -> str:
     label: Label = f"{value:.15g}"
     axis = next(own for own in column.own_axes() if own.part == part)
     if part in ("weekday", "season") and axis.knots[0] <= value <= axis.knots[-1]:
-        label = cast(SmoothInput, column).knot_label(axis, math.ceil(value))
+        label = column.knot_label(axis, math.ceil(value))
     return f"{name} {test} {label}{' or blank' if condition.or_blank and axis.has_blank else ''}"
 
 

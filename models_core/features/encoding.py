@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, consecutive_slices
 from models_core.columns.base import Input, Values
 from models_core.columns.number import NumberGroup
 from models_core.fit.doubled import two_product
@@ -44,10 +44,9 @@ class Encoder:
         widths = np.array([column.width for column in inputs], dtype=np.intp)
         self.owners = np.repeat(np.arange(len(inputs)), widths)
         """The input that each encoded column comes from."""
-        ends = np.cumsum(widths)
-        self.slots = list(map(slice, (ends - widths).tolist(), ends.tolist()))
+        self.slots = consecutive_slices(widths.tolist())
         """The encoded columns of each input."""
-        self.number_slots = (ends - widths)[self.numbers.places]
+        self.number_slots = (np.cumsum(widths) - widths)[self.numbers.places]
 
     def encode(self, table: Table, complete: bool = False) -> Encoded:
         """With `complete`, a missing number is not looked for, and would stay NaN."""

@@ -57,60 +57,6 @@ def label_keys(column: Coded) -> Ints:
     return keys[column.codes]
 
 
-def check_weights(spec: Spec, weight: Floats, positions: Ints) -> None:
-    """Refuses the first weight that is blank, negative or out of range."""
-    at = _first(~((weight >= 1 / LARGEST_WEIGHT) & (weight <= LARGEST_WEIGHT)))
-    if at is not None:
-        value = "missing" if np.isnan(weight[at]) else float(weight[at])
-        raise DataError(
-            "invalid_weight",
-            f"The weight {quote(spec.weight)} is {value} in row {positions[at] + 1}. Give every "
-            f"row a positive weight, from {1 / LARGEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, or 0 to "
-            "leave it out.",
-        )
-
-
-def check_targets(spec: Spec, target: Floats, positions: Ints) -> None:
-    """Refuses the first target that the family cannot have."""
-    family = spec.family
-    at = _first(family.invalid_targets(target))
-    if at is not None:
-        remedy = "tweedie, which allows 0" if target[at] == 0 else "linear"
-        raise DataError(
-            "invalid_target",
-            f"The target {quote(spec.target)} is {target[at]:g} in row {positions[at] + 1}, but "
-            f"for {family.name} it must be {family.target_rule}. Correct or remove such rows, or "
-            f"use the algorithm {remedy}.",
-        )
-
-
-def check_exposures(spec: Spec, exposure: Floats, target: Floats, positions: Ints) -> None:
-    """Refuses the first exposure that is blank or negative, or 0 beside a target that is not."""
-    name = spec.roles["exposure"]
-    at = _first(~(exposure >= 0))
-    if at is not None:
-        raise invalid_exposure(name, int(positions[at]), exposure[at])
-    at = _first((exposure == 0) & (target != 0))
-    if at is not None:
-        raise DataError(
-            "invalid_exposure",
-            f"The exposure {quote(name)} is 0 in row {positions[at] + 1}, where the target "
-            f"{quote(spec.target)} is {target[at]:g}. With no exposure, the target can only be 0. "
-            "Correct or remove such rows.",
-        )
-
-
-def check_clusters(spec: Spec, is_blank: Mask, positions: Ints) -> None:
-    """Refuses the first row that has no cluster."""
-    at = _first(is_blank)
-    if at is not None:
-        raise DataError(
-            "missing_cluster",
-            f"The cluster {quote(spec.options.cluster)} is blank in row {positions[at] + 1}. Give "
-            "every row a cluster; a row that stands alone can have one of its own.",
-        )
-
-
 @dataclass(frozen=True)
 class RawRows:
     """One block's usable rows. Their labels are not yet matched with those of other blocks."""
@@ -152,8 +98,8 @@ class RawRows:
     def take(self, rows: Ints) -> Self:
         taken: dict[str, Any] = {name: array[rows] for name, array in _arrays(self).items()}
         if isinstance(self.target, Coded):
-            taken["target"] = Coded(self.target.codes[rows], self.target.levels)
-        taken["dates"] = {n: Coded(own.codes[rows], own.levels) for n, own in self.dates.items()}
+            taken["target"] = self.target.take(rows)
+        taken["dates"] = {name: own.take(rows) for name, own in self.dates.items()}
         table = self.table.take(rows)
         return replace(self, table=table, places=[], classes=[], repeats=[], **taken)
 
@@ -326,13 +272,67 @@ def _with_time(spec: Spec, table: Table, rows: RawRows, dates: Sequence[str]) ->
 
 def _check(spec: Spec, rows: RawRows) -> None:
     if rows.weight is not None:
-        check_weights(spec, rows.weight, rows.positions)
+        _check_weights(spec, rows.weight, rows.positions)
     if not isinstance(rows.target, Coded):
-        check_targets(spec, rows.target, rows.positions)
+        _check_targets(spec, rows.target, rows.positions)
         if rows.exposure is not None:
-            check_exposures(spec, rows.exposure, rows.target, rows.positions)
+            _check_exposures(spec, rows.exposure, rows.target, rows.positions)
     if rows.clusters is not None:
-        check_clusters(spec, rows.clusters == BLANK_KEY, rows.positions)
+        _check_clusters(spec, rows.clusters == BLANK_KEY, rows.positions)
+
+
+def _check_weights(spec: Spec, weight: Floats, positions: Ints) -> None:
+    """Refuses the first weight that is blank, negative or out of range."""
+    at = _first(~((weight >= 1 / LARGEST_WEIGHT) & (weight <= LARGEST_WEIGHT)))
+    if at is not None:
+        value = "missing" if np.isnan(weight[at]) else float(weight[at])
+        raise DataError(
+            "invalid_weight",
+            f"The weight {quote(spec.weight)} is {value} in row {positions[at] + 1}. Give every "
+            f"row a positive weight, from {1 / LARGEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, or 0 to "
+            "leave it out.",
+        )
+
+
+def _check_targets(spec: Spec, target: Floats, positions: Ints) -> None:
+    """Refuses the first target that the family cannot have."""
+    family = spec.family
+    at = _first(family.invalid_targets(target))
+    if at is not None:
+        remedy = "tweedie, which allows 0" if target[at] == 0 else "linear"
+        raise DataError(
+            "invalid_target",
+            f"The target {quote(spec.target)} is {target[at]:g} in row {positions[at] + 1}, but "
+            f"for {family.name} it must be {family.target_rule}. Correct or remove such rows, or "
+            f"use the algorithm {remedy}.",
+        )
+
+
+def _check_exposures(spec: Spec, exposure: Floats, target: Floats, positions: Ints) -> None:
+    """Refuses the first exposure that is blank or negative, or 0 beside a target that is not."""
+    name = spec.roles["exposure"]
+    at = _first(~(exposure >= 0))
+    if at is not None:
+        raise invalid_exposure(name, int(positions[at]), exposure[at])
+    at = _first((exposure == 0) & (target != 0))
+    if at is not None:
+        raise DataError(
+            "invalid_exposure",
+            f"The exposure {quote(name)} is 0 in row {positions[at] + 1}, where the target "
+            f"{quote(spec.target)} is {target[at]:g}. With no exposure, the target can only be 0. "
+            "Correct or remove such rows.",
+        )
+
+
+def _check_clusters(spec: Spec, is_blank: Mask, positions: Ints) -> None:
+    """Refuses the first row that has no cluster."""
+    at = _first(is_blank)
+    if at is not None:
+        raise DataError(
+            "missing_cluster",
+            f"The cluster {quote(spec.options.cluster)} is blank in row {positions[at] + 1}. Give "
+            "every row a cluster; a row that stands alone can have one of its own.",
+        )
 
 
 def _as_declared(spec: Spec, table: Table, codes: Sequence[str]) -> Table:
@@ -358,11 +358,7 @@ def _as_declared(spec: Spec, table: Table, codes: Sequence[str]) -> Table:
 def _target(spec: Spec, table: Table) -> Floats | Coded:
     if not spec.is_classifier:
         return _numbers(table, spec.target, "target")
-    column = table.categories(spec.target)
-    blanks = [at for at, label in enumerate(column.levels) if not level_name(label)]
-    if not blanks:
-        return column
-    return Coded(np.where(np.isin(column.codes, blanks), BLANK, column.codes), column.levels)
+    return table.categories(spec.target).blanked(lambda label: not level_name(label))
 
 
 def _role_numbers(spec: Spec, table: Table, role: str) -> Floats | None:

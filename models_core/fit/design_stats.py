@@ -185,7 +185,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Sample:
+class DesignSample:
     """A weighted sample of the rows, whose sums estimate those of them all."""
 
     design: Design
@@ -250,18 +250,18 @@ class DesignStats:
         return tuple(part / self.moments.weight for part in sums)
 
     @cached_property
-    def sample(self) -> Sample | None:
+    def sample(self) -> DesignSample | None:
         """Enough rows to estimate the Hessian, or None where that would save nothing."""
         parameters = self._scores * len(self.varying.standardizer)
         return self._draw(sample_size(self.design, self.moments.rows, parameters))
 
     @cached_property
-    def pilot(self) -> Sample | None:
+    def pilot(self) -> DesignSample | None:
         """Enough rows to show that no term repeats others."""
         size = pilot_size(self.design, self.moments.rows)
         return self._draw(size) or self.sample
 
-    def _draw(self, size: int) -> Sample | None:
+    def _draw(self, size: int) -> DesignSample | None:
         """A sample of about that size, or None if it misjudges a term's spread."""
         if not size:
             return None
@@ -270,7 +270,7 @@ class DesignStats:
         standardised = self.varying.standardizer.project_gram(gram)
         variances = np.diag(standardised)
         is_faithful = ((variances > 0.4) & (variances < 2.5)).all()
-        return Sample(design, gram, standardised) if is_faithful else None
+        return DesignSample(design, gram, standardised) if is_faithful else None
 
     @cached_property
     def is_nearly_uncorrelated(self) -> bool:
@@ -347,6 +347,11 @@ class LeastSquaresStats(DesignStats):
     @property
     def target_center(self) -> float:
         return self.moments.target_mean if self.intercept else 0.0
+
+    @property
+    def target_spread(self) -> float:
+        """The target's mean square about `target_center`."""
+        return self.moments.target_variance + (self.moments.target_mean - self.target_center) ** 2
 
     @cached_property
     def gram(self) -> Floats:

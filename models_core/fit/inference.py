@@ -66,10 +66,20 @@ class Sandwich:
     def precise_robust_variances(self) -> Floats:
         """HC0 with each row as a cluster. It is slower, but does not square the rounding error."""
         design = replace(self.design, blocks=self.design.blocks.derive(_rows_as_clusters))
-        return replace(self, design=design).clustered_variances(cluster_keys(design))
+        return replace(self, design=design)._summed_by_cluster(_cluster_keys(design))
 
-    def clustered_variances(self, keys: Keys) -> Floats:
-        """Liang and Zeger's variances, with no small-sample factor, given `cluster_keys`."""
+    def clustered_variances(self, rows: int, parameters: int) -> tuple[Floats, int]:
+        """Liang and Zeger's variances, and the number of clusters.
+
+        They have the small-sample factor of statsmodels and of Stata's regress.
+        """
+        keys = _cluster_keys(self.design)
+        if (clusters := len(keys)) < 2:
+            raise NoInference(ONE_CLUSTER)
+        factor = clusters / (clusters - 1) * (rows - 1) / (rows - parameters)
+        return self._summed_by_cluster(keys) * factor, clusters
+
+    def _summed_by_cluster(self, keys: Keys) -> Floats:
         size, width = self.influence.shape[1], len(self.standardizer.scale)
         scores = size // len(self.standardizer)
         at_once = max(CLUSTER_CELLS // (scores * width), 1)
@@ -86,14 +96,9 @@ class Sandwich:
         return variances
 
 
-def cluster_keys(design: Design) -> Keys:
+def _cluster_keys(design: Design) -> Keys:
     """The distinct keys of the clusters, in ascending order."""
     return np.unique(np.concatenate(list(design.blocks.map(_distinct_keys))))
-
-
-def cluster_factor(clusters: int, rows: int, parameters: int) -> float:
-    """The small-sample factor on clustered variances that statsmodels and Stata's regress use."""
-    return clusters / (clusters - 1) * (rows - 1) / (rows - parameters)
 
 
 def _keys(block: DesignBlock) -> Keys:
@@ -230,10 +235,7 @@ def sandwich_errors(
     )
     if options.cluster is None:
         return np.sqrt(sandwich.robust_variances(weights_are_counts=weights_are_counts))
-    keys = cluster_keys(design)
-    if len(keys) < 2:
-        raise NoInference(ONE_CLUSTER)
-    return np.sqrt(sandwich.clustered_variances(keys) * cluster_factor(len(keys), rows, parameters))
+    return np.sqrt(sandwich.clustered_variances(rows, parameters)[0])
 
 
 def column_tests(

@@ -17,11 +17,9 @@ from models_core.fit.factors import largest_eigenvalue, solve, triangle
 from models_core.fit.inference import (
     NO_FREEDOM,
     NOT_CONVERGED,
-    ONE_CLUSTER,
     PENALISED,
+    NoInference,
     Sandwich,
-    cluster_factor,
-    cluster_keys,
     loadings,
 )
 from models_core.fit.matrix import Chunk, Chunker, Sums, reduce_chunks, sum_chunks
@@ -312,8 +310,7 @@ def _origin(stats: LeastSquaresStats, standardizer: Standardizer) -> Floats:
 
 
 def _objective(stats: LeastSquaresStats, standardizer: Standardizer, penalty: Penalty) -> Objective:
-    totals = stats.moments
-    spread = totals.target_variance + (totals.target_mean - stats.target_center) ** 2
+    totals, spread = stats.moments, stats.target_spread
     gram, sums = standardizer.project_gram(stats.gram), standardizer.project(stats.target_sums)
     loss = SquaredError(gram, _origin(stats, standardizer), spread / 2, -sums)
     unit = float(np.sqrt(spread)) or abs(totals.target_mean) or 1.0
@@ -338,8 +335,7 @@ def _with_inference(
 ) -> Fit:
     """Weights are precisions, as in weighted least squares: they add no degrees of freedom."""
     totals, standardizer = stats.moments, factored.terms.standardizer
-    null_squares = totals.target_variance + (totals.target_mean - stats.target_center) ** 2
-    fit = replace(fit, deviance=squares, null_deviance=null_squares * totals.weight)
+    fit = replace(fit, deviance=squares, null_deviance=stats.target_spread * totals.weight)
     freedom = totals.rows - len(standardizer)
     if fit.penalty:
         return replace(fit, no_inference_reason=PENALISED)
@@ -373,12 +369,11 @@ def _with_sandwich(
         else:
             variances = sandwich.robust_variances(weights_are_counts=False) * rows / freedom
     else:
-        keys = cluster_keys(stats.design)
-        freedom = len(keys) - 1
-        if not freedom:
-            return replace(fit, no_inference_reason=ONE_CLUSTER)
-        factor = cluster_factor(len(keys), rows, len(standardizer))
-        variances = sandwich.clustered_variances(keys) * factor
+        try:
+            variances, clusters = sandwich.clustered_variances(rows, len(standardizer))
+        except NoInference as why:
+            return replace(fit, no_inference_reason=str(why))
+        freedom = clusters - 1
     return replace(fit, inference=Inference(np.sqrt(variances)[None], freedom))
 
 

@@ -18,7 +18,7 @@ from models_core.arrays import Floats, Ints, Mask
 from models_core.fit.base import NO_PENALTY
 from models_core.fit.compiled.passes import Flat
 from models_core.fit.design import WIDTH_LIMIT, Design, DesignBlock
-from models_core.fit.design_stats import DesignStats, Sample, Terms
+from models_core.fit.design_stats import DesignSample, DesignStats, Terms
 from models_core.fit.factors import cholesky, invert, largest_eigenvalue
 from models_core.fit.matrix import Chunk, Chunker, Sums, reduce_chunks, sum_chunks, weighted_gram
 from models_core.fit.moments import Moments
@@ -356,7 +356,7 @@ def without_hessian(likelihood: Likelihood, start: Floats, run: Run) -> Solution
 
 def _guided_by_sample(
     likelihood: Likelihood,
-    sample: Sample,
+    sample: DesignSample,
     start: Floats | None,
     run: Run,
     reuse: int,

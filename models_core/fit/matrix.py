@@ -176,8 +176,8 @@ class Chunk:
     @property
     def is_sparse(self) -> bool:
         """Whether the indicators are so empty that sparse products beat writing them out."""
-        indicators = self.indicators
-        return indicators.width * self.rows > TERMS_PER_FILLED_CELL * indicators.codes.size
+        filled = self.indicators.codes.size
+        return bool(self.indicators.width * self.rows > TERMS_PER_FILLED_CELL * filled)
 
     def scores(self, coefficients: Floats) -> Floats:
         """coefficients @ Xᵀ, which takes k × width to k × rows."""

@@ -31,7 +31,7 @@ class TwiceDifferentiable(Differentiable, Protocol):
         """A bound on the Hessian's eigenvalues; if there is none, their greatest at the start."""
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """Parameters, with the objective there."""
 
     theta: Floats
@@ -61,27 +61,27 @@ class FirstOrderObjective:
     def is_smooth(self) -> bool:
         return not self.l1.any()
 
-    def at(self, theta: Floats) -> Point:
+    def at(self, theta: Floats) -> Iterate:
         value, gradient = self.loss.value_and_gradient(theta)
-        return Point(theta, value + self.penalty(theta), gradient + self.l2 * theta)
+        return Iterate(theta, value + self.penalty(theta), gradient + self.l2 * theta)
 
     def penalty(self, theta: Floats) -> float:
         ridge = float((self.l2 * theta) @ theta) / 2
         return ridge if self.is_smooth else ridge + float(self.l1 @ np.abs(theta))
 
-    def pseudo_gradient(self, point: Point) -> Floats:
+    def pseudo_gradient(self, point: Iterate) -> Floats:
         """The subgradient of least length, which is the gradient where there is no L1 penalty."""
         if self.is_smooth:
             return point.gradient
         off_zero = point.gradient + self.l1 * np.sign(point.theta)
         return np.where(point.theta == 0, shrink(point.gradient, self.l1), off_zero)
 
-    def slope(self, point: Point) -> float:
+    def slope(self, point: Iterate) -> float:
         """The steepest descent along any one parameter, which is 0 at the minimum."""
         steepest = float(np.abs(self.pseudo_gradient(point)).max(initial=0))
         return steepest / (self.curvature * self.unit)
 
-    def cost_noise(self, point: Point) -> float:
+    def cost_noise(self, point: Iterate) -> float:
         """How far rounding alone may move the cost near a point."""
         return COST_ROUNDING * max(abs(point.cost), self.cost_unit)
 
@@ -142,7 +142,7 @@ class Run:
 
     def report(self, reason: str) -> Convergence:
         return Convergence(
-            converged=reason in ("tolerance", "precision", "no_mistakes"),
+            converged=reason in ("tolerance", "precision", "no_mistakes", "duality_gap"),
             reason=reason,
             solver=self.solver,
             iterations=self.iterations,

@@ -56,7 +56,7 @@ class LevelOutcomes:
     """The outcomes that every level needs, if its coefficient is to be finite."""
 
 
-class _LevelOutcomes(NamedTuple):
+class _OutcomeCounts(NamedTuple):
     rows: Ints
     """Outcomes × slots. The indicator terms have the first slots, and the baselines the rest."""
     owners: Ints
@@ -84,7 +84,7 @@ def one_sided_levels(stats: DesignStats, outcomes: LevelOutcomes) -> list[Level]
     return levels
 
 
-def _count(outcomes: LevelOutcomes, terms: int, block: DesignBlock) -> _LevelOutcomes:
+def _count(outcomes: LevelOutcomes, terms: int, block: DesignBlock) -> _OutcomeCounts:
     columns = block.indicators.shape[1]
     rows = np.zeros((outcomes.count, terms + columns), np.intp)
     owners = np.full(terms, -1)
@@ -96,11 +96,11 @@ def _count(outcomes: LevelOutcomes, terms: int, block: DesignBlock) -> _LevelOut
         rows[:, terms + column] = counted[:, 0]
         rows[:, :terms] += counted[:, 1:]
         owners[counted[:, 1:].any(axis=0)] = column
-    return _LevelOutcomes(rows, owners)
+    return _OutcomeCounts(rows, owners)
 
 
-def _merge(a: _LevelOutcomes, b: _LevelOutcomes) -> _LevelOutcomes:
-    return _LevelOutcomes(a.rows + b.rows, np.maximum(a.owners, b.owners))
+def _merge(a: _OutcomeCounts, b: _OutcomeCounts) -> _OutcomeCounts:
+    return _OutcomeCounts(a.rows + b.rows, np.maximum(a.owners, b.owners))
 
 
 @dataclass(frozen=True)

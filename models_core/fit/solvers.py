@@ -18,7 +18,7 @@ from scipy.linalg.blas import daxpy
 from models_core.arrays import Floats
 from models_core.errors import DataError
 from models_core.fit.factors import damped_cholesky, solve
-from models_core.fit.objective import FirstOrderObjective, Objective, Point, Run, Solution, shrink
+from models_core.fit.objective import FirstOrderObjective, Iterate, Objective, Run, Solution, shrink
 from models_core.options import Options
 from models_core.records import OnIteration
 
@@ -120,7 +120,7 @@ def _divergence(objective: Objective, run: Run, rate: float) -> DataError:
     )
 
 
-def lasso_step(hessian: Floats, point: Point, l1: Floats) -> Floats:
+def lasso_step(hessian: Floats, point: Iterate, l1: Floats) -> Floats:
     """The step d that minimises gᵀd + ½ dᵀHd + Σ l1ⱼ |θⱼ + dⱼ|.
 
     Coordinate descent finds which parameters are not zero but crawls on correlated terms, so each
@@ -229,12 +229,12 @@ class Curvature:
         self._matrix = damped_cholesky(hessian) if self._is_smooth else hessian
         self._secants = Secants(partial(solve, self._matrix), is_shape_only=is_shape_only)
 
-    def learn(self, before: Point, after: Point) -> None:
+    def learn(self, before: Iterate, after: Iterate) -> None:
         self.age += 1
         if self._is_smooth:
             self._secants.learn(after.theta - before.theta, after.gradient - before.gradient)
 
-    def step(self, point: Point) -> Floats:
+    def step(self, point: Iterate) -> Floats:
         if self._is_smooth:
             return self._secants.step(point.gradient)
         return lasso_step(self._matrix, point, self._l1)
@@ -280,13 +280,13 @@ def newton(
 
 def line_search(
     objective: FirstOrderObjective,
-    point: Point,
+    point: Iterate,
     step: Floats,
     gain: float,
     tries: int,
     *,
     stops_at_zero: bool = False,
-) -> tuple[Point, float]:
+) -> tuple[Iterate, float]:
     """A lower point and the share of the step that reaches it, which is 0 if there is none.
 
     It backtracks until Armijo's condition holds. `gain` is the fall that the slope promises. With

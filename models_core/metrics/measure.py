@@ -57,7 +57,7 @@ def uncertainty(
 ) -> Uncertainty:
     """An interval for each figure that is defined, and that the rows are enough to bound."""
     sampling = _sampling(evaluator, tally, scores)
-    variations = blocks.aggregate(partial(_variations, sampling), _add_by_name)
+    variations = blocks.aggregate(partial(_variations, sampling), partial(_add_by_key, add))
     return _intervals(sampling, variations, scores)
 
 
@@ -74,10 +74,11 @@ def measure_parts(
     def variations_of(rows: Rows) -> dict[Key, dict[str, Variation]]:
         return {key: _variations(samplings[key], own) for key, own in split(rows)}
 
-    tallies = blocks.aggregate(tallies_of, partial(_add_by_key, add))
+    add_by_key = partial(_add_by_key, add)
+    tallies = blocks.aggregate(tallies_of, add_by_key)
     scores = {key: tally.measured(evaluator).scores for key, tally in tallies.items()}
     samplings = {key: _sampling(evaluator, tallies.pop(key), own) for key, own in scores.items()}
-    variations = blocks.aggregate(variations_of, partial(_add_by_key, _add_by_name))
+    variations = blocks.aggregate(variations_of, partial(_add_by_key, add_by_key))
     return {
         key: Figures(own, _intervals(samplings[key], variations[key], own))
         for key, own in scores.items()
@@ -123,9 +124,3 @@ def _variations(sampling: Sampling, rows: Rows) -> dict[str, Variation]:
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         influences = sampling.influences(rows)
         return {name: Variation.of(influence, buckets) for name, influence in influences.items()}
-
-
-def _add_by_name(first: dict[str, Variation], second: dict[str, Variation]) -> dict[str, Variation]:
-    if not first or not second:
-        return first or second
-    return {name: variation + second[name] for name, variation in first.items()}

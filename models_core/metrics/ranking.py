@@ -229,9 +229,9 @@ def _precision_shifts(others: Floats, own: Floats) -> Floats:
     """
     found, flagged = (np.cumsum(side[::-1])[::-1] for side in (own, own + others))
     flagged, total = np.where(flagged > 0, flagged, 1), own.sum() or 1
-    precision, pull = found / flagged, own / flagged
-    gains = precision - own @ precision / total + np.cumsum(pull * (1 - precision))
-    shifts: Floats = np.array([-np.cumsum(pull * precision), gains]) / total
+    precision, own_share = found / flagged, own / flagged
+    gains = precision - own @ precision / total + np.cumsum(own_share * (1 - precision))
+    shifts: Floats = np.array([-np.cumsum(own_share * precision), gains]) / total
     return shifts
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from models_core.arrays import Floats, Mask
+from models_core.arrays import Floats, Mask, consecutive_slices
 from models_core.blocks import Blocks
 from models_core.errors import DataError
 from models_core.fit.additive.levels import LevelTerm
@@ -70,8 +70,7 @@ class Subspace:
     def __init__(self, terms: Sequence[Term], is_fitted: Sequence[Mask]) -> None:
         self.terms, self.is_fitted = terms, is_fitted
         self.shapes = [term.shapes[:, own] for term, own in zip(terms, is_fitted, strict=True)]
-        ends = np.cumsum([own.sum() for own in is_fitted]).tolist()
-        self.runs = list(map(slice, [0, *ends], ends))
+        self.runs = consecutive_slices(own.sum() for own in is_fitted)
         """Each term's place among the parameters."""
 
     def gather(self, by_term: Sequence[Floats]) -> Floats:
@@ -386,16 +385,11 @@ def _signals(term: Term, curvature: Floats, dispersion: float) -> Floats:
     if not term.is_penalised:
         return np.full(len(signals), np.inf)
     # With its strongest component, a run that has shrunk away can still grow back.
-    for run in _runs(term.priors):
+    for run in term.prior_runs:
         own = signals[run]
         own[own >= 0.999 * own.max(initial=0)] *= np.inf if own.any() else 1
     signals[0] = np.inf
     return np.nan_to_num(signals, nan=0.0, posinf=np.inf)
-
-
-def _runs(priors: Sequence[Prior]) -> list[slice]:
-    ends = np.cumsum([prior.count for prior in priors]).tolist()
-    return list(map(slice, [0, *ends], ends))
 
 
 def _findings(posterior: Posterior, parameters: Floats) -> Iterator[tuple[Prior, PriorEvidence]]:
@@ -403,7 +397,7 @@ def _findings(posterior: Posterior, parameters: Floats) -> Iterator[tuple[Prior,
     squares = subspace.scatter((parameters**2).sum(axis=0))
     freedom = subspace.scatter(posterior.freedom)
     for at, term in enumerate(subspace.terms):
-        for prior, run in zip(term.priors, _runs(term.priors), strict=True):
+        for prior, run in zip(term.priors, term.prior_runs, strict=True):
             yield (
                 prior,
                 PriorEvidence(subspace.is_fitted[at][run], squares[at][run], freedom[at][run]),

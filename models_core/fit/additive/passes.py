@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, consecutive_slices
 from models_core.blocks import draws
 from models_core.fit.additive import kernels
 from models_core.fit.additive.kernels import Shares, Slots
@@ -71,11 +71,8 @@ class EllpackLayout:
         self._first_entries = np.cumsum([0, *counts]).tolist()
         self.first_slots: Ints = np.cumsum([0, *(term.size for term in terms)])
         self._entry_starts = np.repeat(self.first_slots[:-1], counts).astype(np.uint64)
-        ends = np.cumsum([self.first_slots[-1], *(term.size for term in levels)]).tolist()
-        self._levels = [
-            (term.marginal.index, run)
-            for term, run in zip(levels, map(slice, ends, ends[1:]), strict=True)
-        ]
+        runs = consecutive_slices((term.size for term in levels), int(self.first_slots[-1]))
+        self._levels = [(term.marginal.index, run) for term, run in zip(levels, runs, strict=True)]
         """For each packed category: its variable, and its slots."""
 
     def entries(self, rows: Located) -> EllpackBlock:

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Floats, Ints, Mask
+from models_core.arrays import Floats, Ints, Mask, RowArrays, consecutive_slices
 from models_core.blocks import Blocks, LocalBlocks
-from models_core.columns.axis import Axis
+from models_core.columns.axis import CYCLE_LENGTHS, Axis
 from models_core.columns.base import UNSEEN, Input
 from models_core.features.encoding import Encoder
 from models_core.features.rows import Rows
@@ -30,7 +30,6 @@ VALUE_SHARE = 0.5
 """The distance between two knots is so much their gap in value, and the rest their gap in rank."""
 BLANK_SIZE = 2.0
 """A blank may differ from the other values by about this many times the smoothest shape."""
-FULL_YEAR = 366
 
 DECAY_FIRMNESS = 4.0
 """The precision of the belief that variances fall as a random walk's do."""
@@ -74,7 +73,7 @@ def variables_of(inputs: Sequence[Input]) -> list[Variable]:
 
 
 @dataclass(frozen=True)
-class Located:
+class Located(RowArrays):
     """Some rows as positions on each variable's own axis."""
 
     lower: NDArray[np.uint16 | np.uint32]
@@ -88,19 +87,6 @@ class Located:
     """How many independent observations each row stands for. They share its weight."""
     positions: Ints
     """Each row's place in the user's table, counted from 0."""
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values())
-
-    def take(self, rows: slice | Ints) -> "Located":
-        return Located(*(array[..., rows] for array in vars(self).values()))
-
-    @staticmethod
-    def joined(blocks: Sequence["Located"]) -> "Located":
-        fields = zip(*(vars(block).values() for block in blocks), strict=True)
-        arrays: list[Any] = [np.concatenate(field, axis=-1) for field in fields]
-        return Located(*arrays)
 
     def in_blocks(self) -> Blocks["Located"]:
         """The rows in even blocks, for the threads of this process."""
@@ -214,19 +200,13 @@ def _random_walk(places: tuple[float, ...], part: str | None) -> tuple[Floats, F
     gaps = np.diff(knots) / (knots[-1] - knots[0])
     gaps = VALUE_SHARE * gaps + (1 - VALUE_SHARE) / (count - 1)
     steps = np.diff(np.eye(count), axis=0)
-    if part in ("season", "hour"):
+    if part in CYCLE_LENGTHS:
         # The end of a cycle is next to its beginning.
         steps = np.vstack([steps, -steps.sum(axis=0)])
-        gaps = np.append(gaps, _closing_gap(knots, part))
+        gaps = np.append(gaps, max(1 - float(knots[-1] - knots[0]) / CYCLE_LENGTHS[part], 1e-3))
     root_mass = np.sqrt(gaps @ np.abs(steps) / 2)
     values, vectors = np.linalg.eigh((steps.T / gaps) @ steps / np.outer(root_mass, root_mass))
     return (vectors / root_mass[:, None])[:, 1:], values[1:] / values[1]
-
-
-def _closing_gap(knots: Floats, part: str) -> float:
-    """From the last knot round to the first, as a share of the cycle."""
-    period = FULL_YEAR if part == "season" else 24
-    return max(1 - float(knots[-1] - knots[0]) / period, 1e-3)
 
 
 def standardised_line(axis: Axis) -> Floats:
@@ -369,6 +349,11 @@ class Term:
     @property
     def size(self) -> int:
         return len(self.shapes)
+
+    @property
+    def prior_runs(self) -> list[slice]:
+        """Each prior's components."""
+        return consecutive_slices(prior.count for prior in self.priors)
 
     @property
     def entry_count(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from models_core.arrays import Floats
-from models_core.columns.axis import Axis, interpolate
+from models_core.columns.axis import CYCLE_LENGTHS, Axis, interpolate
 from models_core.features.encoding import squared_distances
 from models_core.features.terms import blended_landmarks
 from models_core.fit.joint.sample import Sample, Variable, rounded, strongest, weighted_order
@@ -25,7 +25,6 @@ from models_core.losses import Loss
 KNOTS, MOST_LEVELS, LEAST_LEVEL_SHARE = 16, 11, 0.01
 FURTHEST = 4.0
 """A number's z-score is clipped here."""
-PERIODS = {"season": 366, "hour": 24}
 MOST_COORDINATES, DIMENSIONS = 400, 32
 
 MOST_ROWS, ROWS_A_LANDMARK = 24_000, 3
@@ -101,8 +100,8 @@ def _of_number(axis: Axis) -> tuple[Axis, Floats]:
         scores: Floats = centred / (np.sqrt(shares @ centred**2) or 1.0)
         return scores.clip(-FURTHEST, FURTHEST)
 
-    if axis.part in PERIODS:
-        angles = 2 * np.pi * knots / PERIODS[axis.part]
+    if axis.part in CYCLE_LENGTHS:
+        angles = 2 * np.pi * knots / CYCLE_LENGTHS[axis.part]
         table = np.column_stack([np.cos(angles), np.sin(angles)])
     else:
         table = (z_scores(knots) + z_scores(np.cumsum(shares) - shares / 2))[:, None] / 2
@@ -218,7 +217,7 @@ def _gradient_products(points: Floats, roots: Floats, landmarks: Floats, weights
     return products
 
 
-class _Likelihood(Preconditioner):
+class _LandmarkLoss(Preconditioner):
     """The loss of scores × features of coefficients, with its first Hessian to guide L-BFGS."""
 
     is_to_scale = True
@@ -281,21 +280,21 @@ class LandmarkFit:
         self.landmarks = rounded(blends, POINT_DIGITS)
         self._features = _Features(self.landmarks)
         rows = rows.thinned(loss, MOST_ROWS, random)
-        self._likelihood = _Likelihood(self._features(self._points(rows)), rows, loss)
+        self._landmark_loss = _LandmarkLoss(self._features(self._points(rows)), rows, loss)
         self._coefficients = np.zeros((len(rows.offset), len(self.landmarks)))
 
     def path(self, held: Sample) -> Iterator[Floats]:
         """At each penalty, what the fit adds to these rows' scores, as scores × rows."""
         features = self._features(self._points(held))
         for penalty in PENALTIES:
-            self._coefficients = self._likelihood.minimum(penalty, self._coefficients)
+            self._coefficients = self._landmark_loss.minimum(penalty, self._coefficients)
             added = self._coefficients.astype(np.float32) @ features.T
             yield self._unit * added.astype(np.float64)
 
     def weights(self, steps: int, scale: float) -> Floats:
         """Scores × landmarks, so many steps along the path and times `scale`."""
         for penalty in PENALTIES[(steps - 1) % 2 : steps : 2]:
-            self._coefficients = self._likelihood.minimum(penalty, self._coefficients)
+            self._coefficients = self._landmark_loss.minimum(penalty, self._coefficients)
         weights = self._features.weights(self._coefficients) * (self._unit * scale)
         return rounded(weights, WEIGHT_DIGITS)
 

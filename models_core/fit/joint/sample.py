@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, RowArrays
 from models_core.columns.axis import Axis
 from models_core.losses import TINY, Derivatives, Loss
 
@@ -26,8 +26,8 @@ class Variable(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Rows run along the last axis of every array."""
+class Sample(RowArrays):
+    """Some rows, as the variables' values and the additive model's scores."""
 
     values: Floats
     """Variables × rows: a number with NaN for a blank, or a level's index."""
@@ -42,9 +42,6 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.target)
-
-    def take(self, rows: slice | Ints) -> Self:
-        return type(self)(*(array[..., rows] for array in vars(self).values()))
 
     def standardised(self, loss: Loss) -> tuple[Self, float]:
         """The same problem in numbers near 1, as single precision needs, and its unit of score."""

@@ -6,6 +6,7 @@ their gain is in doubt, further folds settle it.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, product
@@ -61,8 +62,7 @@ class _Judges:
     """The held-out rows of some folds."""
 
     def __init__(self, folds: Sequence[Fold], loss: Loss, family_loss: Loss) -> None:
-        arrays = zip(*(vars(fold.held).values() for fold in folds), strict=True)
-        self.rows = Sample(*(np.concatenate(own, axis=-1) for own in arrays))
+        self.rows = Sample.joined([fold.held for fold in folds])
         self._loss, self._family_loss = loss, family_loss
         self._shares = self.rows.weight / self.rows.weight.sum()
         self.nothing = np.zeros_like(self.rows.offset)
@@ -133,7 +133,8 @@ def choose(
         used.append(another)
         judges, own = _Judges(used, loss, family_loss), np.zeros_like(another.held.offset)
         for path, count, scale in zip(paths(another), steps, scales, strict=True):
-            own += scale * _last(islice(path, count if scale else 0))
+            # A path that ends sooner on this fold stays at its last step.
+            own += scale * sum(deque(islice(path, count if scale else 0), maxlen=1))
         added, least_certainty = np.hstack([added, own]), LEAST_FURTHER_CERTAINTY
 
 
@@ -151,13 +152,6 @@ def _paths(
         yield from RuleFit(variables, fold.training, loss, seed).path(fold.held)
 
     return smooth(), sharp()
-
-
-def _last(path: Iterable[Floats]) -> Floats | float:
-    last: Floats | float = 0.0
-    for last in path:  # noqa: B007
-        pass
-    return last
 
 
 def _best_step(

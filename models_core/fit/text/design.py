@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from models_core.arrays import Codes, Floats, Ints, Mask
+from models_core.arrays import Codes, Floats, Ints, Mask, consecutive_slices
 from models_core.blocks import Blocks, draws
 from models_core.columns.text import TextInput, taking_turns
 from models_core.features.rows import Rows
@@ -108,6 +107,11 @@ class Shard:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    @property
+    def arrays(self) -> tuple[Ints, Codes, Singles, Floats, Floats]:
+        """The rows as the solvers' loops take them."""
+        return self.starts, self.terms, self.values, self.target, self.weight
 
     def take(self, rows: Ints, terms: int) -> Self:
         matrix = self.matrix(terms)[rows]
@@ -272,8 +276,7 @@ class TextDesign:
     @property
     def text_slots(self) -> list[slice]:
         """The terms of each text column."""
-        edges = accumulate((text.term_count for text in self.texts), initial=self.first_text_term)
-        return [slice(start, end) for start, end in pairwise(edges)]
+        return consecutive_slices((text.term_count for text in self.texts), self.first_text_term)
 
     @property
     def terms(self) -> int:

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
+from models_core.fit.objective import Run
 from models_core.fit.text import loops
 from models_core.fit.text.design import SHARD_CELLS, ArrayStore, Shard, Shards, TextDesign
 from models_core.fit.text.loops import Singles
@@ -32,7 +33,6 @@ LOSSES = {"identity": loops.SQUARED, "logistic": loops.LOGISTIC, "softmax": loop
 LEAST_SHARE = 1e-9
 LEAST_RELEVANCE = 0.02
 CHUNK_TERMS = 4_096
-MOST_HISTORY = 200
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,9 @@ class Ascent:
     def _ascend(
         self, shard: Shard, order: Ints, residuals: Singles, stiffness: Floats
     ) -> tuple[float, float]:
-        arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
-        return loops.ascend(*arrays, order, *self._objective, residuals, stiffness, self.weights)
+        return loops.ascend(
+            *shard.arrays, order, *self._objective, residuals, stiffness, self.weights
+        )
 
 
 @dataclass(frozen=True)
@@ -208,11 +209,12 @@ class SparseProblem:
         penalties = np.divide(0.5, variances, out=np.zeros(design.terms), where=variances > 0)
         is_floored = design.floored_terms()
         floored = np.flatnonzero(is_floored)
-        random, history, converged = np.random.default_rng(self.seed), list[float](), False
+        random, converged = np.random.default_rng(self.seed), False
+        run = Run("sdca", most_passes, tolerance, on_iteration, first_iteration=1)
         loss = LOSSES[self.link]
         ascent = Ascent(self.shards.store, loss, variances, is_floored, offsets, random)
         weights = ascent.weights
-        while not converged and len(history) < most_passes:
+        while not (converged or run.is_spent):
             ascent.revisit()
             objective, gap, rows = 0.0, 0.0, 0
             for at, shard, order in self._shuffled(random):
@@ -222,12 +224,10 @@ class SparseProblem:
             squares[floored[weights[floored, 0] < 0]] = 0
             objective += float(squares @ penalties)
             converged = gap <= tolerance * objective
-            history.append(objective / max(rows, 1) * design.target_scale**2)
-            if on_iteration:
-                on_iteration(len(history), history[-1])
+            run.record(objective / max(rows, 1) * design.target_scale**2)
         weights[floored] = np.maximum(weights[floored], 0)
         reason = "duality_gap" if converged else "max_iterations"
-        return SparseFit(weights, offsets, _report("sdca", converged, reason, history))
+        return SparseFit(weights, offsets, run.report(reason))
 
     def run_perceptron(
         self, text_rates: Floats, most_passes: int, on_iteration: OnIteration | None = None
@@ -238,37 +238,24 @@ class SparseProblem:
         rates = np.concatenate([design.other_variances() / 4, text_rates]).astype(np.float32)
         weights = np.zeros((design.terms, design.scores), dtype=np.float32)
         timed_changes = np.zeros_like(weights)
-        random, history, seen = np.random.default_rng(self.seed), list[float](), 0
-        while len(history) < most_passes and (not history or history[-1] > 0):
+        random, seen, converged = np.random.default_rng(self.seed), 0, False
+        run = Run("perceptron", most_passes, 0, on_iteration, first_iteration=1)
+        while not (converged or run.is_spent):
             mistakes, before = 0.0, seen
             for _, shard, order in self._shuffled(random):
-                arrays = shard.starts, shard.terms, shard.values, shard.target, shard.weight
                 mistakes += loops.correct_mistakes(
-                    *arrays, order, rates, seen, weights, timed_changes
+                    *shard.arrays, order, rates, seen, weights, timed_changes
                 )
                 seen += len(order)
-            history.append(mistakes / max(seen - before, 1) / design.scores)
-            if on_iteration:
-                on_iteration(len(history), history[-1])
+            run.record(mistakes / max(seen - before, 1) / design.scores)
+            converged = not mistakes
         timed_changes /= max(seen, 1)
         weights -= timed_changes
-        converged = history[-1] == 0
         reason = "no_mistakes" if converged else "max_iterations"
-        return SparseFit(weights, self.offsets(), _report("perceptron", converged, reason, history))
+        return SparseFit(weights, self.offsets(), run.report(reason))
 
     def _shuffled(self, random: np.random.Generator) -> Iterator[tuple[int, Shard, Ints]]:
         """One pass: each shard's place, the shard, and its rows in the order to take them."""
         for at in random.permutation(self.shards.count).tolist():
             shard = self.shards[at]
             yield at, shard, random.permutation(self.rows_of(shard))
-
-
-def _report(solver: str, converged: bool, reason: str, history: list[float]) -> Convergence:
-    return Convergence(
-        converged=converged,
-        reason=reason,
-        solver=solver,
-        iterations=len(history),
-        cost=history[-1],
-        history=history[:: 1 + (len(history) - 1) // MOST_HISTORY],
-    )
