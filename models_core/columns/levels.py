@@ -164,8 +164,8 @@ def class_finder(classes: Sequence[Label]) -> LevelIndex:
 
 def exact_number(name: str) -> Decimal | None:
     """The value that a name spells. A float would confuse long codes that end differently."""
-    if name[:1].isalpha():
-        # A million failed attempts would take a second.
+    # A million failed attempts would take a second. Python alone takes 1_10 for 110.
+    if name[:1].isalpha() or "_" in name:
         return None
     try:
         number = Decimal(name.replace("−", "-"))

@@ -238,3 +238,9 @@ def test_the_baseline_is_the_first_level_that_is_not_blank_unless_that_is_rare(
 def test_a_boolean_finds_a_level_of_yes_or_no(words):
     model = fitted({"k": [*words] * 3, "y": [1, 5] * 3}, "linear")
     assert predict(model, k=[True, False]) == pytest.approx([5, 1])
+
+
+def test_a_code_with_an_underscore_is_no_number():
+    model = fitted({"k": ["1_10", "2_1", "30"] * 3, "y": [0, 3, 9] * 3}, "linear")
+    assert model.predictor.inputs[0].levels == ["1_10", "2_1", "30"]
+    assert predict(model, k=["11_0", "21", "3_0", "30.0"]) == pytest.approx([4, 4, 4, 9])
