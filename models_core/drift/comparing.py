@@ -26,7 +26,7 @@ from models_core.drift.changes import (
     change_of,
 )
 from models_core.drift.counting import DriftCounts, RowCounter
-from models_core.drift.seasons import CYCLES, is_named
+from models_core.drift.seasons import is_cyclic
 from models_core.features.rows import as_blocks
 from models_core.scoring.input_checker import Finding, InputChecker, merged_findings
 from models_core.table import Table
@@ -166,7 +166,7 @@ class _Window:
     def _of_column(self, place: int) -> DistributionChange:
         column, before = self.predictor.inputs[place], self.reference.columns[place]
         # One hour's rows all have one hour, one weekday and one month.
-        is_calendar = (self.is_recent or before.persistence > 0) and is_named(column.name, CYCLES)
+        is_calendar = (self.is_recent or before.persistence > 0) and is_cyclic(column)
         standard = self._standard(
             leeway=float(is_calendar),
             moves_answers=not column.has_words and self._matters(_impact(self._moves(place))),
@@ -176,7 +176,7 @@ class _Window:
     def _of_predictions(self) -> DistributionChange:
         reference, inputs = self.reference, self.predictor.inputs
         leeway = reference.leeway
-        if self.is_recent and any(is_named(column.name, CYCLES) for column in inputs):
+        if self.is_recent and any(map(is_cyclic, inputs)):
             leeway = 1.0
         # A clock carries the predictions out of their range.
         before = reference.predictions.model_copy(update={"is_recurring": False})

@@ -12,6 +12,7 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import Input, Watched
 from models_core.columns.names import name_words
+from models_core.columns.time_of_day import TimeInput
 from models_core.drift.reference import Distribution
 from models_core.table import Coded, Table
 
@@ -32,10 +33,9 @@ NOT_NOW = frozenset({"birth", "birthdate", "birthday", "born", "dob", "built", "
 """Words that show a column not to say when its row happened."""
 
 
-def is_named(name: str, units: frozenset[str]) -> bool:
-    """Whether it is a unit of the calendar, as `orderMonth` is and `hours_per_week` is not."""
-    words = name_words(name)
-    return bool(words) and words[-1] in units and NOT_NOW.isdisjoint(words)
+def is_cyclic(column: Input) -> bool:
+    """Whether it is a time of day, or named as a cycle of the calendar, such as `weekday`."""
+    return isinstance(column, TimeInput) or _is_named(column.name, CYCLES)
 
 
 def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Floats | None:
@@ -50,7 +50,7 @@ def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Fl
         order = np.argsort(serials)
         if any(_counts_rows(column, sample, order, serials) for column in inputs):
             return serials.astype(np.float64)
-    parts = [[c for c in inputs if is_named(c.name, words)] for words in (YEARS, MONTHS)]
+    parts = [[c for c in inputs if _is_named(c.name, words)] for words in (YEARS, MONTHS)]
     if all(parts) and not any(found[0].has_words for found in parts):
         years, months = (found[0].values(sample).astype(np.float64) for found in parts)
         return years * 100 + months
@@ -85,6 +85,12 @@ def with_time(own: Distribution, watched: Watched, times: Floats | None) -> Dist
     return own.model_copy(update=found)
 
 
+def _is_named(name: str, units: frozenset[str]) -> bool:
+    """Whether it is a unit of the calendar, as `orderMonth` is and `hours_per_week` is not."""
+    words = name_words(name)
+    return bool(words) and words[-1] in units and NOT_NOW.isdisjoint(words)
+
+
 def _counts_rows(column: Input, sample: Table, order: Ints, serials: Ints) -> bool:
     """Whether it rises with the rows, one for one or under a name such as `year`."""
     if not column.holds_numbers:
@@ -92,7 +98,7 @@ def _counts_rows(column: Input, sample: Table, order: Ints, serials: Ints) -> bo
     values = column.values(sample)[order]
     if not (values[1:] >= values[:-1]).all() or values[0] == values[-1]:
         return False
-    return is_named(column.name, COUNTERS) or bool(
+    return _is_named(column.name, COUNTERS) or bool(
         np.median(np.diff(values) / np.diff(serials[order])) == 1
     )
 

@@ -56,13 +56,16 @@ def test_ordinary_hours_cry_no_wolf(counter):
     assert sum(day_of(counter, seed).drifted for seed in range(40)) <= 1
 
 
-def test_the_latest_hour_is_all_of_one_hour_of_the_day():
+@pytest.mark.parametrize("is_clock_time", [False, True])
+def test_the_latest_hour_is_all_of_one_hour_of_the_day(is_clock_time):
     random = np.random.default_rng(3)
 
     def draw(hour):
-        return {"hour": hour, "x": random.normal(size=len(hour)), "y": hour / 2.0}
+        when = {"placed": [f"{own:02}:30" for own in hour]} if is_clock_time else {"hour": hour}
+        return when | {"x": random.normal(size=len(hour)), "y": hour / 2.0}
 
-    model = fitted(draw(random.integers(24, size=2_000)), "linear")
+    kinds = {"placed": {"kind": "time"}} if is_clock_time else {}
+    model = fitted(draw(random.integers(24, size=2_000)), "linear", columns=kinds)
     counter = RowCounter(model.scorer(), model.reference)
     hours = {at: counter.count(Table.from_columns(draw(np.full(100, at)))) for at in range(24)}
     assert not compare_hours(counter, hours, 2_400).drifted
