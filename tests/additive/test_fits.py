@@ -7,6 +7,8 @@ import statsmodels.api as sm
 from sklearn.metrics import log_loss
 
 from models_core import Table, train
+from models_core.fit.additive import fitter
+from models_core.fit.solvers import lbfgs
 from models_core.training import additive
 from tests.additive.data import AUTO, NO_TEST, auto, labelled, predictions, rmse, scores, shop
 from tests.training.support import fitted, in_blocks, named, refusal, spec_of, warned
@@ -228,3 +230,37 @@ def test_a_tick_box_of_one_or_nothing_is_used():
 def test_school_years_are_not_taken_for_dates():
     years = [f"20{year:02}-{year + 1:02}" for year in range(7, 13)] * 10
     assert auto({"year": years, "y": np.arange(60) % 6}).predictor.inputs[0].kind == "category"
+
+
+def clouds(classes, rows, width, distance):
+    random = np.random.default_rng(0)
+    labels = random.integers(0, classes, rows)
+    x = random.normal(size=(rows, width)) + distance * random.normal(size=(classes, width))[labels]
+    return fitted(named(x, y=[f"c{label}" for label in labels]), "logistic", **AUTO | NO_TEST)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("classes", "rows", "width", "distance"),
+    [(26, 1_000, 8, 1), (26, 1_000, 8, 0), (10, 150, 20, 0)],
+)
+def test_among_many_classes_only_noise_has_no_gain_without_a_test(classes, rows, width, distance):
+    model = clouds(classes, rows, width, distance)
+    assert ("no_gain_over_baseline" in warned(model)) == (distance == 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "is_far"), [(2, True), (40, False)])
+def test_a_fit_that_runs_out_of_steps_is_warned_of_only_if_far_off(monkeypatch, steps, is_far):
+    reasons = []
+
+    def cut_short(objective, start, run, guide):
+        run.max_iterations, run.tolerance = steps, 0.0
+        solution = lbfgs(objective, np.zeros_like(start), run, guide)
+        reasons.append(solution.convergence.reason)
+        return solution
+
+    monkeypatch.setattr(fitter, "lbfgs", cut_short)
+    model = clouds(6, 600, 4, 1)
+    assert reasons[-1] == "max_iterations"
+    assert ("not_converged" in warned(model)) == is_far

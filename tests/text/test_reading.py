@@ -1,5 +1,7 @@
 """From a text to its terms, its vector and its words' shares."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,9 @@ from models_core.blocks import draws
 from models_core.columns import ngrams
 from models_core.columns.ngrams import TextSample, is_free_text, learn_vocabulary, words_and_grams
 from models_core.columns.word_weights import TermWeights, pack_terms, unpack_terms, word_effects
+from models_core.predictor import Predictor
+from models_core.scoring.scorer import Scorer
+from models_core.table import Table
 from tests.text.data import CHINESE_FILLER, CHINESE_TOPICS, tickets
 
 TEXTS = tickets(60)["text"]
@@ -96,3 +101,17 @@ def test_a_bounded_vocabulary_keeps_the_common_terms(monkeypatch):
 )
 def test_free_text_is_told_from_categories_and_codes(examples, distinct, rows, expected):
     assert is_free_text(examples, distinct, rows) == expected
+
+
+ANSWERS = {
+    "GREAT, great films 👍": [0.076617, 0.045238, 0.878145],
+    "很难看": [0.388075, 0.100498, 0.511427],
+    "dull": [0.267558, 0.402455, 0.329988],
+}
+
+
+def test_version_1_still_opens_and_reads_text_the_same_way():
+    stored = (Path(__file__).parent / "version_1.json").read_bytes()
+    scorer = Scorer(Predictor.model_validate_json(stored))
+    probabilities = scorer.probability(Table.from_columns({"text": list(ANSWERS)}))
+    assert probabilities == approx(np.array(list(ANSWERS.values())), abs=1e-6)

@@ -12,6 +12,7 @@ from pytest import approx
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
 
+from app.jobs.cluster import cluster_blocks
 from models_core.blocks import LocalBlocks, MemoryBudget
 from models_core.errors import DataError
 from models_core.fit.text import design, solver
@@ -21,6 +22,7 @@ from models_core.table import Table
 from models_core.training import text as learn
 from models_core.training import text as tuning
 from models_core.training.train import train
+from tests.cluster.dask_cluster import Cluster
 from tests.text.data import (
     AS_TEXT,
     CHINESE_FILLER,
@@ -375,3 +377,16 @@ def test_text_is_tried_beside_a_number_where_one_fold_holds_enough_rows(monkeypa
     table = {"text": columns["text"], "load": load, "topic": target}
     model = fit(table, "linear", columns={}, transform={"auto": True})
     assert model.metrics.train.r2 > 0.8
+
+
+@pytest.mark.slow
+def test_both_workers_help_to_make_the_same_model(tmp_path):
+    table, spec = Table.from_columns(tickets(400, noise=0.2)), spec_of(validation={})
+    loaders = [partial(table.take, slice(at, at + 100)) for at in range(0, 400, 100)]
+    with Cluster(tmp_path) as cluster:
+        with cluster_blocks(cluster.address, loaders, patience=60, one_worker=False) as blocks:
+            on_cluster = train(blocks, spec)
+        assert min(cluster.tasks_done()) > 1
+    alone = train(table, spec)
+    assert on_cluster.predictor == alone.predictor
+    assert on_cluster.metrics.test.accuracy == alone.metrics.test.accuracy > 0.7
