@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from models_core.arrays import Codes, Floats, Ints, Mask
+from models_core.arrays import Floats, Ints, Mask
 from models_core.columns.axis import Axis, DatePart
 from models_core.columns.cells import Cell, cell_number
 from models_core.columns.parsing import NO_RULES, ReadingRules
@@ -35,25 +35,6 @@ class Dense:
 
     def to_dense(self) -> Floats:
         return self.matrix
-
-
-@dataclass(frozen=True)
-class OneHot:
-    """Indicators, of which each row has at most one. The matrix is formed only on request."""
-
-    levels: Codes
-    """For each row: 0 for the baseline, n for the nth indicator, or UNSEEN."""
-    average: Floats
-    """The row of indicators that stands in for an unseen level."""
-
-    def to_dense(self) -> Floats:
-        indicators = np.arange(1, len(self.average) + 1)
-        matrix: Floats = (self.levels[:, None] == indicators).astype(np.float64)
-        matrix[self.levels == UNSEEN] = self.average
-        return matrix
-
-
-Encoding = Dense | OneHot
 
 
 Scale = Literal["numbers", "levels"] | None
@@ -119,7 +100,7 @@ class Input(Record, ABC):
     has_powers: ClassVar[bool] = False
     """Whether a polynomial may multiply the column by itself."""
     is_one_hot: ClassVar[bool] = False
-    """Whether `encode` gives `OneHot`, whose levels are then the values themselves."""
+    """Whether its values are levels' indices, and its encoded columns their indicators."""
     is_smooth: ClassVar[bool] = False
     """Whether it needs the additive fit, which chooses a smoothness for each of its axes."""
     has_words: ClassVar[bool] = False
@@ -217,7 +198,7 @@ class Input(Record, ABC):
         return self.width
 
     @abstractmethod
-    def encode(self, values: Values) -> Encoding: ...
+    def encode(self, values: Values) -> Dense: ...
 
     @abstractmethod
     def average(self) -> Floats:

@@ -19,11 +19,9 @@ from models_core.columns.base import (
     UNSEEN,
     Column,
     Dense,
-    Encoding,
     Input,
     InputWarning,
     Json,
-    OneHot,
     Scale,
     Values,
     Watched,
@@ -256,8 +254,11 @@ class CategoryInput(Input):
     def width(self) -> int:
         return 0 if self.weights else len(self.levels) - 1
 
-    def encode(self, values: Values) -> Encoding:
-        return Dense(np.zeros((len(values), 0))) if self.weights else OneHot(values, self.average())
+    def encode(self, values: Values) -> Dense:
+        """The baseline has no indicator, and an unseen level takes the average of each."""
+        indicators = (values[:, None] == np.arange(1, self.width + 1)).astype(np.float64)
+        indicators[values == UNSEEN] = self.average()
+        return Dense(indicators)
 
     def average(self) -> Floats:
         return np.array([] if self.weights else self.shares[1:])

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from models_core.arrays import Floats, Ints, Mask
 from models_core.columns.axis import Axis
-from models_core.columns.base import UNSEEN, Dense, Encoding, InputWarning, Json, Values, Watched
+from models_core.columns.base import UNSEEN, Dense, InputWarning, Json, Values, Watched
 from models_core.columns.category import CategoryInput
 from models_core.columns.cells import Cell, as_label
 from models_core.columns.exposure import ExposureInput
@@ -279,7 +279,7 @@ class ImportedCategory(ImportedColumn, CategoryInput):
             remedy = "The average over the column's levels stands in for each. Check the spelling."
         return InputWarning("unseen_category", what, remedy)
 
-    def encode(self, values: Values) -> Encoding:
+    def encode(self, values: Values) -> Dense:
         return super().encode(self.as_levels(values))
 
     def own_axes(self) -> list[Axis]:

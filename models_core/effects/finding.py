@@ -141,22 +141,12 @@ class _EffectFinder:
             if column.is_packed:
                 yield self._packed_effect(place, cast(CategoryInput, column))
                 continue
-            axes, tables, certainties = zip(*self._own_tables(place), strict=True)
+            parts = list(self._own_tables(place))
             if influence is not None and place in self.mixed:
                 importance = float(influence[place])
             else:
-                importance = self._importance(place, axes, tables)
-            curves = [
-                Curve(**dict(self._points(place, axis)), **self._estimates(table, certainty))
-                for axis, table, certainty in zip(axes, tables, certainties, strict=True)
-            ]
-            yield Effect(
-                columns=[column.name],
-                kind=column.kind,
-                importance=importance,
-                least_importance=least_importance(importance, certainties),
-                curves=curves,
-            )
+                importance = self._importance(place, [(axis, table) for axis, table, _ in parts])
+            yield self._own(place, importance, parts)
 
     def _packed_effect(self, place: int, column: CategoryInput) -> Effect:
         effects, shares = column.level_effects(), np.array(column.shares)
@@ -164,14 +154,21 @@ class _EffectFinder:
         totals = np.column_stack([np.bincount(axis.groups, shares * own) for own in effects.T])
         table = totals / np.maximum(axis.shares, 1e-300)[:, None]
         certainty = self.margins.of_packed(column, axis.size)
-        points, importance = self._points(place, axis), importance_of(effects, column.shares)
-        estimates = self._estimates(table, certainty)
+        return self._own(place, importance_of(effects, column.shares), [(axis, table, certainty)])
+
+    def _own(
+        self, place: int, importance: float, parts: Sequence[tuple[Axis, Floats, Certainty]]
+    ) -> Effect:
+        """A column's effect, with a curve for each of its axes."""
         return Effect(
-            columns=[column.name],
-            kind=column.kind,
+            columns=[self.inputs[place].name],
+            kind=self.inputs[place].kind,
             importance=importance,
-            least_importance=least_importance(importance, [certainty]),
-            curves=[Curve(**dict(points), **estimates)],
+            least_importance=least_importance(importance, [certainty for *_, certainty in parts]),
+            curves=[
+                Curve(**dict(self._points(place, axis)), **self._estimates(table, certainty))
+                for axis, table, certainty in parts
+            ],
         )
 
     def _own_tables(self, place: int) -> Iterator[tuple[Axis, Floats, Certainty]]:
@@ -205,14 +202,13 @@ class _EffectFinder:
             return at_ends
         per_unit = at_ends.margins.sum(axis=0) / (axis.knots[-1] - axis.knots[0])
         distances = np.array(axis.knots) - self.inputs[place].typical_value()
-        spread = self._importance(place, [axis], [distances[:, None]])
+        spread = self._importance(place, [(axis, distances[:, None])])
         chance = spread * slope_chance(per_unit)
         return replace(at_ends, margins=np.outer(np.abs(distances), per_unit), chance=chance)
 
-    def _importance(self, place: int, axes: Sequence[Axis], tables: Sequence[Floats]) -> float:
-        parts = list(zip(axes, tables, strict=True))
+    def _importance(self, place: int, parts: Sequence[tuple[Axis, Floats]]) -> float:
         # A category's shares are exact, where the sample may miss a rare level.
-        if self.sample is None or axes[0].groups:
+        if self.sample is None or parts[0][0].groups:
             return math.hypot(*(importance_of(table, axis.shares) for axis, table in parts))
         by_row = [interpolate(axis.extended(own), self._locate(place, axis)) for axis, own in parts]
         return importance_of(np.sum(by_row, axis=0))
