@@ -12,7 +12,6 @@ import numpy as np
 from models_core.arrays import Floats, Ints
 from models_core.columns.base import Input, Watched
 from models_core.columns.names import name_words
-from models_core.columns.time_of_day import TimeInput
 from models_core.drift.reference import Distribution
 from models_core.table import Coded, Table
 
@@ -35,7 +34,8 @@ NOT_NOW = frozenset({"birth", "birthdate", "birthday", "born", "dob", "built", "
 
 def is_cyclic(column: Input) -> bool:
     """Whether it is a time of day, or named as a cycle of the calendar, such as `weekday`."""
-    return isinstance(column, TimeInput) or _is_named(column.name, CYCLES)
+    parts = [axis.part for axis in column.own_axes()] if column.is_smooth else []
+    return parts == ["hour"] or _is_named(column.name, CYCLES)
 
 
 def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Floats | None:
