@@ -131,7 +131,7 @@ class AdditiveProblem:
         )
 
     def predictor(self, fitter: AdditiveFitter, time: str | None = None) -> Predictor:
-        """The curve of the column `time` ends with the data, for `forecast.py` to carry on."""
+        """The curve of the column `time` ends with the data, for `trend.py` to carry on."""
         tables, link = tables_of(fitter, self.variables), fitter.loss.link
         inputs = {column.name: column for column in self.inputs}
         # A log link that the fit chose makes a line exponential growth, which seldom lasts.

@@ -8,7 +8,8 @@ a text that was logged five times, adds nothing. Rows are taken for copies in th
   with the same target far more often than the target's own shares explain.
 - Their features do recur by nature, but so does a target that is too finely measured to tie.
 
-A table with no repeated row costs one pass over a few of its columns.
+Copies may differ in a *stamp*, such as a batch or a time of loading: an extract that was appended
+six times has six of each row. A table with no repeated row costs one pass over a few of its columns.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -55,6 +56,13 @@ FINE_STEPS = 20
 MOST_TIES = 10
 """A target that more rows of the same features share is a tariff, and no copy."""
 
+STAMP_ROWS, STAMP_CELLS = 20_000, 1 << 20
+MOST_STAMPS, FEWEST_OTHERS = 2, 2
+FEWEST_TARGETS = 30
+TIED_SHARE = 0.2
+AGREEMENT = 0.7
+"""Two rows with one target agree at least so often in a column that is no stamp."""
+
 
 def find_repeats(
     blocks: Blocks[RawRows], scan: ColumnScan, kinds: Mapping[str, str]
@@ -64,6 +72,16 @@ def find_repeats(
     Besides copies, those are the rows of a tally, which has one weighted row for each class of a
     case. A fit that saw only the case's other classes would predict the opposite of the truth.
     """
+    repeats = _repeats_by(blocks, scan, kinds)
+    if not repeats and (stamps := _find_stamps(blocks, scan, list(kinds))):
+        others = {name: kind for name, kind in kinds.items() if name not in stamps}
+        repeats = _repeats_by(blocks, scan, others)
+    return repeats
+
+
+def _repeats_by(
+    blocks: Blocks[RawRows], scan: ColumnScan, kinds: Mapping[str, str]
+) -> Repeats | None:
     worded = [name for name, kind in kinds.items() if KINDS[kind].has_words]
     # Words alone can learn a text by heart, whatever its other columns hold.
     if 0 < len(worded) < len(kinds) and (repeats := _repeats_in(blocks, scan, worded, worded)):
@@ -312,3 +330,34 @@ def _log_chances(cells: Ints, holds_numbers: bool) -> tuple[Ints, Floats, float]
         chances[counts <= FEW_VALUES * np.median(counts)] *= factor
     is_kept = counts >= min(counts.max(), 2)
     return keys[is_kept], np.log(chances[is_kept]), float(np.log(factor / len(cells)))
+
+
+def _find_stamps(blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str]) -> list[str]:
+    """The few of these columns in which rows differ that share a numeric target and all else."""
+    if scan.labels or len(names) <= FEWEST_OTHERS:
+        return []
+    share = min(STAMP_ROWS, STAMP_CELLS / len(names)) / scan.rows
+    drawn = np.hstack(blocks.aggregate(partial(_cells, names, share), add))
+    drawn = drawn[:, np.argsort(drawn[0], kind="stable")]
+    targets, cells = drawn[0], drawn[1:]
+    tied = np.flatnonzero(targets[1:] == targets[:-1])
+    distinct = len(targets) - len(tied)
+    if distinct < FEWEST_TARGETS or len(tied) < TIED_SHARE * len(targets):
+        return []
+    agrees = (cells[:, tied] == cells[:, tied + 1]).mean(axis=1) >= AGREEMENT
+    stamps = [name for name, is_kept in zip(names, agrees, strict=True) if not is_kept]
+    if len(stamps) > MOST_STAMPS or agrees.sum() < FEWEST_OTHERS:
+        return []
+    # Rare flags agree by chance, but cannot tell one target's rows from another's.
+    cases = len(np.unique(mixed_keys(cells[agrees], len(targets))))
+    return stamps if cases >= AGREEMENT * distinct else []
+
+
+def _cells(names: Sequence[str], share: float, raw: RawRows) -> list[Ints]:
+    """The keys of the target and these columns × some rows. A target's rows are drawn together."""
+    if share < 1:
+        hashes = mixed_keys([target_keys(raw)], len(raw.table))
+        chosen = np.flatnonzero(hashes < int((share - 0.5) * 2.0**64))
+        # A very common target, such as 0, would bring in most of the table.
+        raw = raw.take(chosen[: int(2 * share * len(hashes)) + 10])
+    return [np.array([target_keys(raw), *cell_keys(names, raw)])]

@@ -1,6 +1,6 @@
 """All that comes before a fit: the scan, each column's kind, the copies and the split."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +8,7 @@ from operator import add
 
 from models_core.blocks import Blocks
 from models_core.columns.base import Input
-from models_core.columns.levels import class_finder
-from models_core.errors import DataError, Notice
-from models_core.features.keys import Repeats
+from models_core.errors import Notice
 from models_core.features.rows import (
     RawRows,
     as_blocks,
@@ -34,7 +32,7 @@ from models_core.splits import EVERY_ROW, TEST
 from models_core.table import Label, Table
 from models_core.training.codes import find_codes
 from models_core.training.dataset import Dataset, FittedInputs, open_test_rows
-from models_core.training.dates import DateReading, read_as_date, wild_date_notices, with_dates
+from models_core.training.dates import read_as_date, wild_date_notices, with_dates
 from models_core.training.learn import unhelpful_text, unhelpful_text_notice
 from models_core.training.prepare import (
     choose_kinds,
@@ -44,19 +42,8 @@ from models_core.training.prepare import (
 )
 from models_core.training.repeats import find_repeats
 from models_core.training.scan import ColumnScan
-from models_core.training.stamps import find_stamps
-from models_core.training.timing import (
-    DatedSample,
-    by_time,
-    dates_on_offer,
-    random_split_notice,
-    usual_fraction,
-    why_not_by_time,
-)
-from models_core.training.validation import is_time_a_date, plan_split, split_notices, with_times
-
-PARTED = 1.1
-"""A date that makes so many times as many rows distinct is one in which copies differ."""
+from models_core.training.timing import dates_on_offer, guess_time
+from models_core.training.validation import is_time_a_date, split_notices, with_times
 
 
 @dataclass(frozen=True)
@@ -97,7 +84,7 @@ def training_data(
         unsettled, blocks = blocks, with_dates(blocks, readings, features)
         if time is not None:
             blocks = with_times(blocks, time, readings[time].format if stated else None)
-        repeats = _repeats(blocks, scan, kinds)
+        repeats = find_repeats(blocks, scan, kinds)
         for notice in ids_of_copies(spec, scan, kinds, repeats.distinct) if repeats else []:
             kinds = {name: kind for name, kind in kinds.items() if name not in notice.columns}
             left_out.append(notice)
@@ -107,7 +94,7 @@ def training_data(
             test_rows = kept.enter_context(opening)
         compact = [name for name in scan.tally.positions if holds_compact_dates(scan, name)]
         offered = dates_on_offer(spec, list(dict.fromkeys([*dates, *features, *compact])))
-        guess = _guess_time(blocks, spec, scan, kinds, repeats, offered, readings)
+        guess = guess_time(blocks, spec, scan, kinds, repeats, offered, readings)
         spec, readings = guess.spec, readings | guess.readings
         dataset = Dataset(guess.blocks, spec, scan, kinds, limits, guess.repeats, test_rows)
         wild_times = sum(
@@ -128,62 +115,6 @@ def training_data(
             *(guess.notices if dataset.split.count(TEST) and not test_rows else []),
         ]
         yield TrainingData(dataset, fitted_inputs, notices)
-
-
-def _repeats(blocks: Blocks[RawRows], scan: ColumnScan, kinds: dict[str, str]) -> Repeats | None:
-    repeats = find_repeats(blocks, scan, kinds)
-    if not repeats and (stamps := find_stamps(blocks, scan, list(kinds))):
-        others = {name: kind for name, kind in kinds.items() if name not in stamps}
-        repeats = find_repeats(blocks, scan, others)
-    return repeats
-
-
-@dataclass(frozen=True)
-class _TimeGuess:
-    """The rows and the spec with any time that was chosen, or why none could be."""
-
-    blocks: Blocks[RawRows]
-    spec: Spec
-    repeats: Repeats | None
-    readings: dict[str, DateReading]
-    notices: list[Notice]
-
-
-def _guess_time(
-    blocks: Blocks[RawRows],
-    spec: Spec,
-    scan: ColumnScan,
-    kinds: dict[str, str],
-    repeats: Repeats | None,
-    offered: Sequence[str],
-    known: Mapping[str, DateReading],
-) -> _TimeGuess:
-    """Takes the likeliest of the `offered` dates that can test a model, if any can."""
-    readings, reasons = {}, {}
-    for name in offered:
-        try:
-            readings[name] = known.get(name) or read_as_date(blocks, spec, name)
-        except DataError:
-            reasons[name] = f"no one format reads all its cells (see `columns.{name}.format`)"
-    if readings:
-        dated, fraction = with_dates(blocks, readings, []), usual_fraction(spec)
-        sample = DatedSample.draw(dated, {n: own.format for n, own in readings.items()}, scan.rows)
-        for name in sample.likely_times(spec.is_classifier):
-            timed, own_spec = with_times(dated, name, readings[name].format), by_time(spec, name)
-            copies = repeats and _repeats(timed, scan, kinds)
-            if repeats and (copies.distinct if copies else scan.rows) > PARTED * repeats.distinct:
-                # It tells copies apart, as a time of loading does, so they would straddle the cut.
-                continue
-            classes = scan.classes(spec.positive) if spec.is_classifier else [""]
-            sizes = scan.class_counts(classes).sum(axis=0)
-            split = plan_split(timed, own_spec, class_finder(classes), sizes, fraction, copies)
-            reason = why_not_by_time(split, fraction, name in kinds)
-            if not sample.varies_before(name, 1 - fraction):
-                reason = "the target never varies in the earlier rows"
-            if not reason:
-                return _TimeGuess(timed, own_spec, copies, {name: readings[name]}, [])
-            reasons[name] = reason
-    return _TimeGuess(blocks, spec, repeats, {}, [random_split_notice(reasons)] if reasons else [])
 
 
 def _unused_dates(spec: Spec, dates: Sequence[str]) -> list[str]:

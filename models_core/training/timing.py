@@ -18,13 +18,18 @@ from models_core.arrays import Floats, Ints
 from models_core.blocks import Blocks, draws
 from models_core.columns.date_parsing import read_dates
 from models_core.columns.kinds import KINDS
+from models_core.columns.levels import class_finder
 from models_core.columns.names import is_named_like_attribute, is_named_like_event
 from models_core.errors import DataError, Notice, listing, quote
-from models_core.features.keys import target_keys
+from models_core.features.keys import Repeats, target_keys
 from models_core.features.rows import RawRows
 from models_core.spec import Spec, Validation
 from models_core.splits import EVERY_ROW, MIN_TEST_ROWS, TEST, TRAIN, SplitPlan
 from models_core.table import Coded
+from models_core.training.dates import DateReading, read_as_date, with_dates
+from models_core.training.repeats import find_repeats
+from models_core.training.scan import ColumnScan
+from models_core.training.validation import plan_split, with_times
 
 SAMPLE_ROWS = 20_000
 MOST_BLANKS, MOST_EVENT_BLANKS = 0.2, 0.4
@@ -39,6 +44,8 @@ SIGNIFICANT = 4.0
 """In standard errors."""
 MOST_TESTED, FEWEST_TESTED = 2.0, 0.25
 """Of `test_fraction`. Rows of one date stay together, so few dates give other shares."""
+PARTED = 1.1
+"""A date that makes so many times as many rows distinct is one in which copies differ."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +166,7 @@ def dates_on_offer(spec: Spec, dates: Sequence[str]) -> list[str]:
     return [name for name in dates if name not in taken and not is_named_like_attribute(name)]
 
 
-def by_time(spec: Spec, name: str) -> Spec:
+def _by_time(spec: Spec, name: str) -> Spec:
     """The spec as if it had named this time. The column stays a feature if it was one."""
     columns = spec.columns
     if kind := spec.declared_kinds.get(name):
@@ -168,12 +175,12 @@ def by_time(spec: Spec, name: str) -> Spec:
     return spec.model_copy(update={"validation": validation, "columns": columns})
 
 
-def usual_fraction(spec: Spec) -> float:
+def _usual_fraction(spec: Spec) -> float:
     """The share of rows to judge a date by, so that a model is the same with no test rows."""
     return spec.validation.test_fraction or Validation().test_fraction
 
 
-def why_not_by_time(split: SplitPlan, fraction: float, is_feature: bool) -> str | None:
+def _why_not_by_time(split: SplitPlan, fraction: float, is_feature: bool) -> str | None:
     """Why this split by time would fail or mislead, if it would."""
     tested, wanted = split.count(TEST), fraction * split.count(EVERY_ROW)
     if is_feature and round(wanted) < MIN_TEST_ROWS and not tested:
@@ -193,7 +200,7 @@ def why_not_by_time(split: SplitPlan, fraction: float, is_feature: bool) -> str 
     return None
 
 
-def random_split_notice(reasons: Mapping[str, str]) -> Notice:
+def _random_split_notice(reasons: Mapping[str, str]) -> Notice:
     """`reasons` says of each date why the table could not be tested by it."""
     name, reason = next(iter(reasons.items()))
     message = (
@@ -203,3 +210,51 @@ def random_split_notice(reasons: Mapping[str, str]) -> Notice:
         "`validation.random` if time does not matter."
     )
     return Notice(code="random_split_with_dates", message=message, columns=[*reasons])
+
+
+@dataclass(frozen=True)
+class TimeGuess:
+    """The rows and the spec with any time that was chosen, or why none could be."""
+
+    blocks: Blocks[RawRows]
+    spec: Spec
+    repeats: Repeats | None
+    readings: dict[str, DateReading]
+    notices: list[Notice]
+
+
+def guess_time(
+    blocks: Blocks[RawRows],
+    spec: Spec,
+    scan: ColumnScan,
+    kinds: dict[str, str],
+    repeats: Repeats | None,
+    offered: Sequence[str],
+    known: Mapping[str, DateReading],
+) -> TimeGuess:
+    """Takes the likeliest of the `offered` dates that can test a model, if any can."""
+    readings, reasons = {}, {}
+    for name in offered:
+        try:
+            readings[name] = known.get(name) or read_as_date(blocks, spec, name)
+        except DataError:
+            reasons[name] = f"no one format reads all its cells (see `columns.{name}.format`)"
+    if readings:
+        dated, fraction = with_dates(blocks, readings, []), _usual_fraction(spec)
+        sample = DatedSample.draw(dated, {n: own.format for n, own in readings.items()}, scan.rows)
+        for name in sample.likely_times(spec.is_classifier):
+            timed, own_spec = with_times(dated, name, readings[name].format), _by_time(spec, name)
+            copies = repeats and find_repeats(timed, scan, kinds)
+            if repeats and (copies.distinct if copies else scan.rows) > PARTED * repeats.distinct:
+                # It tells copies apart, as a time of loading does, so they would straddle the cut.
+                continue
+            classes = scan.classes(spec.positive) if spec.is_classifier else [""]
+            sizes = scan.class_counts(classes).sum(axis=0)
+            split = plan_split(timed, own_spec, class_finder(classes), sizes, fraction, copies)
+            reason = _why_not_by_time(split, fraction, name in kinds)
+            if not sample.varies_before(name, 1 - fraction):
+                reason = "the target never varies in the earlier rows"
+            if not reason:
+                return TimeGuess(timed, own_spec, copies, {name: readings[name]}, [])
+            reasons[name] = reason
+    return TimeGuess(blocks, spec, repeats, {}, [_random_split_notice(reasons)] if reasons else [])

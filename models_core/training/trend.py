@@ -8,20 +8,27 @@ series holds only a few independent tests of its future.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from models_core.arrays import Floats
 from models_core.blocks import Blocks
+from models_core.columns.axis import Axis
+from models_core.columns.curve import SmoothInput
+from models_core.errors import quote
 from models_core.fit.additive.fitter import AdditiveFitter
 from models_core.fit.additive.passes import EllpackLayout
-from models_core.fit.additive.terms import Located, Marginal, Term
+from models_core.fit.additive.search import settle
+from models_core.fit.additive.terms import Located, Marginal, Term, line_term
+from models_core.predictor import Pair, Predictor
+from models_core.records import SmoothTerm
+from models_core.training.additive import AdditiveProblem
 
 # All times here are shares of the training period.
 LEVEL_HALF_LIVES = (0.004, 0.012, 0.04, 0.2, 9.0)
@@ -45,6 +52,14 @@ SLIGHT_CURVATURE = 0.1
 PAIR_SLOPE_ODDS = 0.1
 """A series' slope apart from the others' seldom lasts, so such a rule starts with less weight."""
 
+BRIEF_DAYS = 350
+SLIGHT_TREND, RULING_TREND = 0.1, 4.0
+"""The variance of a brief trend, over its season's."""
+RECENT = 0.1
+"""As a share of the training period."""
+NOTABLE_CHANGE = 0.2
+"""In standard deviations of the target, on the scale of the score."""
+
 
 @dataclass(frozen=True)
 class Outlook:
@@ -57,7 +72,7 @@ class Outlook:
     """The half-life of the level, as a geometric mean over the rules."""
 
 
-def outlooks(fitter: AdditiveFitter, rows: Blocks[Located], trend: int) -> dict[Term, Outlook]:
+def _outlooks(fitter: AdditiveFitter, rows: Blocks[Located], trend: int) -> dict[Term, Outlook]:
     """For each term along the variable `trend` that has knots enough. It takes one pass."""
     grids = {
         term: sorted(term.marginals, key=lambda marginal: marginal.index != trend)
@@ -178,3 +193,124 @@ def _forecasts(since: Floats, series: Floats, weight: Floats, ahead: Floats) -> 
             for level, slope, share in _rules()
         ]
     )
+
+
+def trend_of(training: AdditiveProblem) -> int | None:
+    """The variable that is `validation.time`, if the model has it as a date or a free curve."""
+    for at, variable in enumerate(training.variables):
+        column = variable.column
+        if column.name == training.data.spec.validation.time:
+            return at if column.is_smooth and not column.direction else None
+    return None
+
+
+def simplify_brief_trend(training: AdditiveProblem, fitter: AdditiveFitter) -> list[str]:
+    """In under a year, a trend and a season can cancel on the rows and then part in the forecast.
+
+    So unless the trend is by far the larger it becomes a line, and a slight one is left out.
+    """
+    at = trend_of(training)
+    if at is None or not training.data.spec.transform.auto:
+        return []
+    column, own = training.variables[at].column, {}
+    for term in fitter.terms[1:]:
+        if not term.is_pair and training.variables[term.marginals[0].index].column is column:
+            own[term.marginals[0].axis.part] = term
+    if (
+        not {"trend", "season"} <= own.keys()
+        or np.ptp(training.variables[at].axis.knots) > BRIEF_DAYS
+    ):
+        return []
+    trend, season = (
+        np.sum(own[part].marginals[0].axis.shares @ own[part].table() ** 2)
+        for part in ("trend", "season")
+    )
+    if trend >= RULING_TREND * season:
+        return []
+    term, outcome = own["trend"], "left out"
+    fitter.terms.remove(term)
+    if trend > SLIGHT_TREND * season:
+        fitter.add(line_term(term.marginals[0], float(trend)))
+        outcome = "a straight line"
+    with fitter.on(training.sample):
+        settle(fitter)
+    return [f"The trend in {quote(column.name)} is {outcome}, as under a year was seen."]
+
+
+def with_outlook(
+    training: AdditiveProblem, fitter: AdditiveFitter, rows: Blocks[Located]
+) -> tuple[Predictor, list[str]]:
+    """The predictor of a fit on these rows, with its trend carried on, and a sentence on how."""
+    trend, sentences = trend_of(training), []
+    if trend is None:
+        return training.predictor(fitter), []
+    name = training.variables[trend].column.name
+    predictor = training.predictor(fitter, name)
+    found = _outlooks(fitter, rows, trend)
+    for term, outlook in found.items():
+        if not term.is_pair:
+            predictor = _with_trend_ahead(predictor, name, term, outlook)
+            sentences.append(_outlook_in_words(name, outlook, fitter.unit))
+    terms = [term for term in fitter.terms if term.is_pair]
+    pairs = [
+        _pair_ahead(pair, term, trend, found[term]) if term in found else pair
+        for pair, term in zip(predictor.pairs, terms, strict=True)
+    ]
+    return predictor.model_copy(update={"pairs": pairs}), sentences
+
+
+def _axis_ahead(axis: Axis, outlook: Outlook) -> Axis:
+    """No training row lies at the new knots, so they have no share."""
+    shares = np.insert(axis.shares, len(axis.knots), np.zeros(len(outlook.knots)))
+    return axis.with_shares(shares.tolist(), knots=[*axis.knots, *outlook.knots.tolist()])
+
+
+def _with_trend_ahead(predictor: Predictor, name: str, term: Term, outlook: Outlook) -> Predictor:
+    """A curve's coefficients are its values at each knot but the first, measured from that one."""
+    at, inputs = predictor.features.index(name), list(predictor.inputs)
+    column = cast(SmoothInput, inputs[at])
+    trend, *others = column.own_axes()
+    end = sum(earlier.width for earlier in inputs[:at]) + len(trend.knots) - 1
+    ahead = outlook.table[:, 0] - term.table()[0]
+    coefficients = np.insert(np.array(predictor.coefficients).T, end, ahead, axis=0)
+    inputs[at] = column.with_axes([_axis_ahead(trend, outlook), *others])
+    terms = [[encoded] for encoded in range(len(coefficients))]
+    changes = {"inputs": inputs, "terms": terms, "coefficients": coefficients.T.tolist()}
+    return predictor.model_copy(update=changes)
+
+
+def _pair_ahead(pair: Pair, term: Term, trend: int, outlook: Outlook) -> Pair:
+    side, axes = [marginal.index for marginal in term.marginals].index(trend), list(pair.axes)
+    table = np.moveaxis(term.table(), side, 0)
+    table = np.insert(table, len(axes[side].knots), outlook.table, axis=0)
+    axes[side] = _axis_ahead(axes[side], outlook)
+    values = np.moveaxis(np.moveaxis(table, 0, side), -1, 0)
+    return Pair(columns=pair.columns, axes=axes, values=values.tolist())
+
+
+def with_errors_ahead(
+    terms: list[SmoothTerm], fitter: AdditiveFitter, predictor: Predictor
+) -> Iterator[SmoothTerm]:
+    """A pair's new knots take the errors of its last fitted one, as a curve's do."""
+    pairs = zip((term for term in fitter.terms if term.is_pair), predictor.pairs, strict=True)
+    for term in terms:
+        if len(term.columns) == 1:
+            yield term
+            continue
+        fitted, served = next(pairs)
+        errors = np.reshape(term.std_errors, (-1, *(m.axis.size for m in fitted.marginals)))
+        for side, (marginal, axis) in enumerate(zip(fitted.marginals, served.axes, strict=True)):
+            repeats = np.ones(marginal.axis.size, np.intp)
+            repeats[len(marginal.axis.knots) - 1] += axis.size - marginal.axis.size
+            errors = np.repeat(errors, repeats, axis=side + 1)
+        yield term.model_copy(update={"std_errors": errors.reshape(len(errors), -1).tolist()})
+
+
+def _outlook_in_words(name: str, outlook: Outlook, unit: float) -> str:
+    level = "its latest level" if outlook.memory < RECENT else "its average level"
+    change = (outlook.table[-1] - outlook.table[0]).ravel()
+    course = "stays about there"
+    if np.abs(change).max() > NOTABLE_CHANGE * np.sqrt(unit):
+        way = "changing" if len(change) > 1 else "rising" if change[0] > 0 else "falling"
+        course = f"keeps {way}, ever more slowly"
+    return f"Judged on later rows, the trend in {quote(name)} goes on from {level}, and {course}."
