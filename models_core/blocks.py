@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, lru_cache, partial, reduce
-from typing import Generic, Protocol, TypeVar
+from operator import add
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from models_core.arrays import Ints
+from models_core.arrays import Ints, Mask
 
 
 class Block(Protocol):
@@ -58,6 +59,30 @@ class Blocks(ABC, Generic[T]):
     def aggregate(self, work: Callable[[T], R], combine: Callable[[R, R], R]) -> R:
         """One pass, combined in block order. `combine` must be associative."""
         return reduce(combine, self.map(work))
+
+    def collect(self, work: Callable[[T], R]) -> list[R]:
+        """One pass, which gives every block's result."""
+        return self.aggregate(partial(_listed, work), add)
+
+    def gather(self, work: Callable[[T], Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
+        """One pass. `work` gives some arrays, and each is joined to its like from every block."""
+        return [np.concatenate(parts) for parts in zip(*self.collect(work), strict=True)]
+
+
+def _listed(work: Callable[[T], R], block: T) -> list[R]:
+    return [work(block)]
+
+
+class Sums:
+    """A dataclass whose fields each add up over blocks."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+
+def add_each(first: Sequence[R], second: Sequence[R]) -> list[R]:
+    """Adds two blocks' lists of sums, entry by entry."""
+    return list(map(add, first, second))
 
 
 class MemoryBudget:
@@ -215,3 +240,10 @@ def draws(rows: Ints, seed: int) -> NDArray[np.uint64]:
         mixed *= np.uint64(factor)
     mixed ^= mixed >> np.uint64(31)
     return mixed
+
+
+def is_drawn(rows: Ints, share: float, seed: int = 0) -> Mask:
+    """Marks about this share of the rows: those with the lowest `draws`."""
+    if share >= 1:
+        return np.full(len(rows), True)
+    return draws(rows, seed) < int(share * 2.0**64)

@@ -14,7 +14,6 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import add
 from typing import Annotated, Self
 from zlib import crc32
 
@@ -61,14 +60,13 @@ class RowCounts:
 
     def __add__(self, other: Self) -> Self:
         limit = min(self.limit, other.limit)
-        ours, theirs = (np.searchsorted(own.hashes, np.uint64(limit)) for own in (self, other))
-        hashes, counts = self.hashes[:ours], self.counts[:ours].copy()
-        added, added_counts = other.hashes[:theirs], other.counts[:theirs]
-        places = np.searchsorted(hashes, added)
-        is_new = np.append(hashes, np.uint64(HASHES))[places] != added
-        counts[places[~is_new]] += added_counts[~is_new]
-        hashes = np.insert(hashes, places[is_new], added[is_new])
-        counts = np.insert(counts, places[is_new], added_counts[is_new])
+        hashes = np.concatenate([self.hashes, other.hashes])
+        # A stable sort merges two rising runs in one sweep.
+        order = hashes.argsort(kind="stable")[: np.count_nonzero(hashes < limit)]
+        hashes, counts = hashes[order], np.concatenate([self.counts, other.counts])[order]
+        if len(shared := np.flatnonzero(hashes[1:] == hashes[:-1])):
+            counts[shared] += counts[shared + 1]
+            hashes, counts = np.delete(hashes, shared + 1), np.delete(counts, shared + 1)
         return self._bounded(hashes, counts, limit, self.checksum + other.checksum)
 
     @classmethod
@@ -169,7 +167,8 @@ def learn_fingerprints(
 ) -> Fingerprints:
     """Sketches the training rows in one pass. `are_copies` says that they repeat beyond chance."""
     columns = _telling(inputs)
-    return Fingerprints.of(columns, blocks.aggregate(partial(_count, columns), add), are_copies)
+    counted = _counted(blocks.aggregate(partial(_hashes, columns), _added))
+    return Fingerprints.of(columns, counted, are_copies)
 
 
 def sample_fingerprints(inputs: Sequence[Input], sample: Table, target: Floats) -> Fingerprints:
@@ -205,8 +204,18 @@ def _telling(inputs: Sequence[Input]) -> list[Input]:
     return [column for column in inputs if column.name in names]
 
 
-def _count(columns: Sequence[Input], rows: Rows) -> RowCounts:
-    return RowCounts.of(row_hashes(columns, rows.table, rows.target))
+def _hashes(columns: Sequence[Input], rows: Rows) -> Hashes | RowCounts:
+    return row_hashes(columns, rows.table, rows.target)
+
+
+def _counted(rows: Hashes | RowCounts, limit: int = HASHES) -> RowCounts:
+    return rows if isinstance(rows, RowCounts) else RowCounts.of(rows, limit)
+
+
+def _added(first: Hashes | RowCounts, later: Hashes | RowCounts) -> RowCounts:
+    """A block is counted only here, where the earlier ones' limit spares most of the sorting."""
+    first = _counted(first)
+    return first + _counted(later, first.limit)
 
 
 def _marks(hashes: Hashes, salt: int, count: int) -> Ints:

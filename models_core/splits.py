@@ -159,32 +159,6 @@ class RandomSplit(SplitPlan):
         return np.where(rows > 1, rows, 0)
 
 
-@dataclass(frozen=True)
-class SeparateTest(SplitPlan):
-    """The test rows are another dataset's, so all of this one's rows are training rows."""
-
-    training: SplitPlan
-    """A plan with no test rows, which gives the folds."""
-
-    def count(self, part: Part) -> int:
-        return int(self.tested.sum()) if part == TEST else self.training.count(part)
-
-    def without_each_fold(self, part: Part, option: str) -> list[Part]:
-        return self.training.without_each_fold(part, option)
-
-    def places(self, classes: Ints, before: Ints, order: Floats | None = None) -> Ints:
-        return self.training.places(classes, before, order)
-
-    def mask(self, part: Part, classes: Ints, places: Ints) -> Mask:
-        return self.training.mask(part, classes, places)
-
-    def among_groups(self, places: Ints, groups: Ints | None) -> Ints:
-        return self.training.among_groups(places, groups)
-
-    def earlier_and_later(self, part: Part, share: float = 0.25) -> tuple[Part, Part] | None:
-        return self.training.earlier_and_later(part, share)
-
-
 def no_folds(option: str, reason: str) -> DataError:
     """The refusal of an option that needs folds which the rows cannot give."""
     return DataError(

@@ -1,16 +1,16 @@
 """The additive fit of one part of the rows: its terms, its link and its predictor."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from operator import add
-from typing import NamedTuple, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.blocks import Blocks
+from models_core.blocks import Blocks, Sums
 from models_core.columns.base import Input
 from models_core.columns.category import CategoryInput
 from models_core.columns.curve import SmoothInput
@@ -23,11 +23,7 @@ from models_core.fit.additive.evidence import (
     with_tame_levels,
 )
 from models_core.fit.additive.fitter import AdditiveFitter
-from models_core.fit.additive.results import (
-    extrapolated,
-    tables_of,
-    weights_of,
-)
+from models_core.fit.additive.results import extrapolated, tables_of, weights_of
 from models_core.fit.additive.search import TermPlan
 from models_core.fit.additive.terms import Located, Marginal, locate_rows, variables_of
 from models_core.losses import Multinomial, Poisson
@@ -70,12 +66,12 @@ class AdditiveProblem:
         spec, classes = data.spec, len(data.classes or [])
         self.loss = Multinomial(classes) if classes > 2 else spec.family.loss(spec.options)
         part, names = fitted_inputs.part, fitted_inputs.names
-        self.count = data.split.count(part)
+        self.count = data.count(part)
         share = min(SEARCH_ROWS, SEARCH_CELLS // len(self.variables), self.count) / self.count
         self.is_sampled = share < 1
 
         locate = partial(locate_rows, Encoder(self.inputs))
-        drawn = Located.joined(data.rows(part, names, share).derive(locate).aggregate(_listed, add))
+        drawn = Located.joined(data.rows(part, names, share).collect(locate))
         whole = bare = drawn.in_blocks()
         if self.is_sampled:
             whole = data.pieces(part, names, len(self.variables)).derive(locate)
@@ -92,11 +88,9 @@ class AdditiveProblem:
         self.weigh = weigh = partial(_weighed, self.weighing, class_weights(data, fitted_inputs))
         self.rows, self._drawn = whole.derive(weigh), weigh(drawn)
         self.sample = self._drawn.in_blocks()
-        totals = bare.derive(weigh).aggregate(
-            partial(_TargetTotals.of, classes), _TargetTotals.plus
-        )
+        totals = bare.derive(weigh).aggregate(partial(_TargetTotals.of, classes), add)
         self.prior, self.observations = totals.by_class / totals.size, totals.observations
-        self._is_positive = totals.least >= 0 and self.prior[0] > 0
+        self._is_positive = not totals.negatives and self.prior[0] > 0
         # A blank's slot is the last, so a row that was located there is left with none.
         self.inputs = with_common_blanks(self.inputs, self.observations)
         self.variables = variables_of(self.inputs)
@@ -216,13 +210,14 @@ def within_limit(inputs: Sequence[Input], most_terms: int) -> list[Input]:
     return fitting
 
 
-class _TargetTotals(NamedTuple):
+@dataclass(frozen=True)
+class _TargetTotals(Sums):
     by_class: Floats
     """Each class's weight, or the weighted sum of a numeric target."""
     size: float
     """The sum of the weights times the exposures."""
     observations: float
-    least: float
+    negatives: int
 
     @classmethod
     def of(cls, classes: int, rows: Located) -> Self:
@@ -230,10 +225,7 @@ class _TargetTotals(NamedTuple):
         if classes:
             by_class = np.bincount(rows.target.astype(np.intp), rows.weight, classes).astype(float)
         size = float(rows.weight @ np.exp(rows.offset))
-        return cls(by_class, size, float(rows.count.sum()), float(rows.target.min(initial=np.inf)))
-
-    def plus(self, other: Self) -> "_TargetTotals":
-        return _TargetTotals._make([*map(add, self[:3], other[:3]), min(self.least, other.least)])
+        return cls(by_class, size, float(rows.count.sum()), int((rows.target < 0).sum()))
 
 
 def _weighed(weighing: RowWeighing, by_class: Floats | None, rows: Located) -> Located:
@@ -241,7 +233,3 @@ def _weighed(weighing: RowWeighing, by_class: Floats | None, rows: Located) -> L
     if by_class is None:
         return rows
     return replace(rows, weight=rows.weight * by_class[rows.target.astype(np.intp)])
-
-
-def _listed(block: Located) -> list[Located]:
-    return [block]

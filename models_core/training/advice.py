@@ -33,7 +33,7 @@ from models_core.spec import Spec
 from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.table import Label
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.diagnostics import RowSample, draw_predictions
+from models_core.training.diagnostics import RowSample
 from models_core.training.problem import class_weights
 
 RARE_ROWS = 20
@@ -180,7 +180,7 @@ def fit_advice(fit: Fit, predictor: Predictor, builder: DesignBuilder) -> Iterat
 
 def copies_advice(data: Dataset) -> Iterator[Notice]:
     """For a fit with standard errors, which are those of the rows as given."""
-    rows = data.split.count(EVERY_ROW)
+    rows = data.count(EVERY_ROW)
     copies = round(rows - data.repeats.distinct) if data.repeats else 0
     if copies >= MANY_COPIES * rows and data.spec.options.cluster is None:
         message = (
@@ -225,7 +225,7 @@ def row_worth(data: Dataset) -> float:
     total, squares = data.rows(EVERY_ROW, []).aggregate(_weight_sums, add)
     is_tally = data.repeats is not None and not data.has_copies
     rows = max(total, total**2 / squares) if is_tally else total**2 / squares
-    return float(rows / data.split.count(EVERY_ROW))
+    return float(rows / data.count(EVERY_ROW))
 
 
 def quality_advice(
@@ -359,7 +359,8 @@ def skew_advice(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Itera
         return
     if _skewness(sample.target) < SKEWED / 2:
         return
-    target, means = draw_predictions(data, evaluator, EVERY_ROW, SKEW_SAMPLE_ROWS)
+    names, describe = evaluator.scorer.predictor.features, partial(_predictions, evaluator)
+    target, means = data.sample(EVERY_ROW, names, SKEW_SAMPLE_ROWS, describe).T
     # A target of two values is a class in all but name.
     if target.min() < 0 or len(np.unique(target)) <= 2 or not _is_skewed(target):
         return
@@ -376,7 +377,7 @@ def skew_advice(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Itera
 
 
 def _size_advice(data: Dataset, classes: list[Label]) -> Iterator[Notice]:
-    columns, sizes, tested = [data.spec.target], data.split.sizes, data.split.tested
+    columns, sizes, tested = [data.spec.target], data.split.sizes, data.tested
     is_rare = (sizes < RARE_ROWS) & (RARE_RATIO * sizes <= sizes.max())
     if rare := [classes[at] for at in np.flatnonzero(is_rare)]:
         message = (
@@ -561,6 +562,10 @@ def _deviance_gap(
     if theirs - ours > R2_GAP * spread and low > ours:
         return f"deviance {ours:.3g} against {theirs:.3g}"
     return None
+
+
+def _predictions(evaluator: Evaluator, rows: Rows) -> Floats:
+    return np.column_stack([rows.target, evaluator.means(rows)])
 
 
 def _symptom(target: Floats, means: Floats) -> str | None:

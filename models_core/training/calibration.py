@@ -23,7 +23,7 @@ from models_core.predictor import Calibration, Predictor
 from models_core.scoring.scorer import Scorer
 from models_core.splits import Part
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import prepare
+from models_core.training.problem import plain_problem
 from models_core.training.progress import ProgressRange
 from models_core.training.tune import fold_inputs, for_each
 
@@ -152,7 +152,7 @@ def calibrated(
     data: Dataset, fitted_inputs: FittedInputs, predictor: Predictor, progress: ProgressRange
 ) -> Predictor:
     """Adds probabilities, by a logistic fit of each class to its out-of-fold scores."""
-    if data.split.count(fitted_inputs.part) < MIN_ROWS_FOR_FOLDS:
+    if data.count(fitted_inputs.part) < MIN_ROWS_FOR_FOLDS:
         scored = _sample(data, fitted_inputs, fitted_inputs.part, predictor)
     else:
         folds = fold_inputs(data, fitted_inputs, "options.calibrate")
@@ -177,7 +177,7 @@ def calibrated(
 
 
 def _out_of_fold(data: Dataset, fold: FittedInputs) -> Floats:
-    with prepare(data, fold) as problem:
+    with plain_problem(data, fold) as problem:
         predictor = problem.predictor(problem.solve(data.spec.options))
     return _sample(data, fold, fold.part.complement(), with_margin_scale(data, fold, predictor))
 

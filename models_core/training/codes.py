@@ -8,23 +8,20 @@ A measurement of a group carries the group's effect too, so any sign of one keep
 import re
 from collections.abc import Sequence
 from functools import partial
-from operator import add
 
 import numpy as np
 from scipy import special
 
 from models_core.arrays import Floats, Ints
-from models_core.blocks import Blocks, draws
+from models_core.blocks import Blocks
 from models_core.columns.names import OWNERS_OF_IDS, is_named_like_code, is_named_like_measure
 from models_core.features.keys import cell_keys, mixed_keys, row_keys, target_keys
 from models_core.features.rows import RawRows, label_keys
 from models_core.spec import Spec
 from models_core.table import Coded
 from models_core.training.prepare import is_id, spans_compact_dates
-from models_core.training.scan import ColumnScan
+from models_core.training.scan import ColumnScan, mid_ranks, sampled
 
-SAMPLE_ROWS = 20_000
-SAMPLE_CELLS = 1 << 20
 ROWS_A_VALUE = 3
 MANY_OWNERS = 1_000
 """A column called `user` whose whole numbers span so many has too few rows of each to test."""
@@ -81,7 +78,7 @@ def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[st
     return codes + [
         name
         for name, values in alike.items()
-        if np.nanmin(values) <= 1 or not _has_twin(blocks, scan, name)
+        if np.nanmin(values) <= 1 or not _has_twin(blocks, spec, scan, name)
     ]
 
 
@@ -89,12 +86,10 @@ def _sample(
     blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str]
 ) -> tuple[Floats, Floats]:
     """The target's ranks, and columns × rows of these columns, for some of the rows."""
-    share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / scan.rows
-    drawn = blocks.aggregate(partial(_drawn, names, share), add)
-    cases, keys, target, values = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+    drawn = sampled(blocks, scan.sample_share(len(names)))
+    cases, keys, target, values = drawn.gather(partial(_evidence, names))
     kept = _without_copies(cases, keys, target)
-    _, places, counts = np.unique(target[kept], return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[places], values[kept].T
+    return mid_ranks(target[kept]), values[kept].T
 
 
 def _without_copies(cases: Ints, keys: Ints, target: Floats) -> Ints:
@@ -111,28 +106,19 @@ def _without_copies(cases: Ints, keys: Ints, target: Floats) -> Ints:
     return first
 
 
-def _some(share: float, raw: RawRows) -> RawRows:
-    if share >= 1:
-        return raw
-    return raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
-
-
-def _drawn(
-    names: Sequence[str], share: float, raw: RawRows
-) -> list[tuple[Ints, Ints, Floats, Floats]]:
-    raw = _some(share, raw)
+def _evidence(names: Sequence[str], raw: RawRows) -> tuple[Ints, Ints, Floats, Floats]:
     target = label_keys(raw.target).astype(float) if isinstance(raw.target, Coded) else raw.target
     if raw.exposure is not None:
         target = target / raw.exposure
     cases = row_keys(raw.table.names, raw)
     keys = mixed_keys([cases, target_keys(raw)], len(cases))
-    return [(cases, keys, target, raw.table.matrix(names))]
+    return cases, keys, target, raw.table.matrix(names)
 
 
-def _has_twin(blocks: Blocks[RawRows], scan: ColumnScan, name: str) -> bool:
+def _has_twin(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan, name: str) -> bool:
     """Whether another column makes the same groups, as a year does for a figure joined by year."""
-    drawn = blocks.aggregate(partial(_cells, name, scan.rows), add)
-    own, *others = np.hstack(drawn)
+    names = list(dict.fromkeys([name, *scan.names, *filter(None, [spec.exposure])]))
+    own, *others = sampled(blocks, scan.sample_share(len(names))).gather(partial(_cells, names))
     count = len(np.unique(own))
     return 2 * count <= len(own) and any(
         len(np.unique(other)) >= TWIN_SHARE * count
@@ -141,11 +127,8 @@ def _has_twin(blocks: Blocks[RawRows], scan: ColumnScan, name: str) -> bool:
     )
 
 
-def _cells(name: str, rows: int, raw: RawRows) -> list[Ints]:
-    """Columns × some of the rows, as keys, with the named column first."""
-    names = [name, *(other for other in raw.table.names if other != name)]
-    share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / rows
-    return [np.array(list(cell_keys(names, _some(share, raw))))]
+def _cells(names: Sequence[str], raw: RawRows) -> list[Ints]:
+    return [*cell_keys(names, raw)]
 
 
 def _behaves_like_code(values: Floats, ranks: Floats) -> bool:

@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.blocks import LocalBlocks, draws
+from models_core.blocks import LocalBlocks, add_each, draws
 from models_core.columns.base import UNSEEN
 from models_core.columns.levels import class_finder
 from models_core.errors import DataError, Notice, listing, quote
-from models_core.features.rows import BLANK_KEY, group_keys, unlabelled_notices, usable_rows
+from models_core.features.rows import BLANK_KEY, unlabelled_notices
 from models_core.fingerprints import Hashes
 from models_core.metrics.comparison import (
     UNITS,
@@ -29,10 +29,10 @@ from models_core.metrics.comparison import (
 from models_core.metrics.evaluator import Evaluator
 from models_core.metrics.uncertainty import Interval
 from models_core.model import Model
-from models_core.scoring.input_checker import Finding, InputChecker
+from models_core.scoring.input_checker import Finding, InputChecker, merged_findings
 from models_core.spec_checks import no_rows
 from models_core.table import Coded, Table, match_key
-from models_core.training.evaluate import Recogniser, Trace, spec_for, spelling, without_codes
+from models_core.training.evaluate import Recogniser, Trace, labelled_rows, spelling, without_codes
 
 Loader = Callable[[], Table]
 
@@ -163,8 +163,7 @@ class _Contender:
     def score(self, load: Loader) -> _BlockLosses:
         predictor, trained, scorer = self.model.predictor, self.model.spec, self.evaluator.scorer
         table = without_codes(predictor, load())
-        spec = spec_for(predictor, trained, table)
-        raw = usable_rows(spec, (), table)
+        raw = labelled_rows(predictor, trained, table)
         usable = raw.positions - table.start
         # Every row is examined, so that a warning counts rows as the table does.
         every_row = table.select(raw.table.names).renamed(predictor.features)
@@ -174,7 +173,7 @@ class _Contender:
             labels, target = raw.target, self.classes.recode(raw.target).astype(np.float64)
         else:
             labels, target = None, raw.target
-        group = spelling(trained.validation.group or trained.options.cluster, table)
+        weight = spelling(trained.weight, table) or ""
         rows = raw.table.renamed(predictor.features)
         hashes, trace = self.recogniser.trace(rows, target)
         return _BlockLosses(
@@ -182,8 +181,8 @@ class _Contender:
             target=target,
             labels=labels,
             losses=losses_of(self.metric, self.evaluator, scores, target),
-            weight=None if raw.weight is None else _RowWeights(spec.roles["weight"], raw.weight),
-            groups=None if group is None else group_keys(table, group)[usable],
+            weight=None if raw.weight is None else _RowWeights(weight, raw.weight),
+            groups=raw.groups,
             unlabelled=raw.unlabelled,
             doubts=doubts,
             hashes=hashes,
@@ -203,10 +202,9 @@ class _ComparisonSums:
     losses: PairedLosses
     weight: str | None
     unlabelled: int
-    doubts: dict[tuple[str, int], Finding]
-    """By warning code and model."""
+    doubts: list[dict[str, Finding]]
     traces: list[Trace]
-    """One for each model."""
+    """Like `doubts`, one for each model."""
 
     @property
     def nbytes(self) -> int:
@@ -214,18 +212,13 @@ class _ComparisonSums:
         return self.losses.differences.nbytes + self.losses.weights.nbytes + hashes
 
     def __add__(self, later: Self) -> Self:
-        both = {k: self.doubts[k] + later.doubts[k] for k in self.doubts.keys() & later.doubts}
         return type(self)(
             self.losses + later.losses,
             self.weight,
             self.unlabelled + later.unlabelled,
-            self.doubts | later.doubts | both,
-            list(map(add, self.traces, later.traces)),
+            list(map(merged_findings, self.doubts, later.doubts)),
+            add_each(self.traces, later.traces),
         )
-
-
-def about_model(at: int, notice: Notice) -> Notice:
-    return notice.model_copy(update={"message": f"For the {ORDINALS[at]} model: {notice.message}"})
 
 
 def _tally(
@@ -252,7 +245,7 @@ def _tally(
         losses,
         weight.name if weight else None,
         max(first.unlabelled, second.unlabelled),
-        {(code, at): found for at in (0, 1) for code, found in scored[at].doubts.items()},
+        [first.doubts, second.doubts],
         [first.trace, second.trace],
     )
 
@@ -343,11 +336,14 @@ def _evidence_notices(losses: PairedLosses, metric: Metric) -> Iterator[Notice]:
         yield Notice(code="weak_comparison", message=message)
 
 
-def _doubt_notices(doubts: dict[tuple[str, int], Finding]) -> Iterator[Notice]:
+def _doubt_notices(doubts: Sequence[dict[str, Finding]]) -> Iterator[Notice]:
     """What both models doubt alike is said once."""
-    for (code, at), finding in sorted(doubts.items()):
-        notice = finding.notice(code)
-        if finding != doubts.get((code, 1 - at)):
-            yield about_model(at, notice)
-        elif at == 0:
-            yield notice
+    for code in sorted({*doubts[0], *doubts[1]}):
+        if doubts[0].get(code) == doubts[1].get(code):
+            yield doubts[0][code].notice(code)
+            continue
+        for ordinal, own in zip(ORDINALS, doubts, strict=True):
+            if code in own:
+                notice = own[code].notice(code)
+                message = f"For the {ordinal} model: {notice.message}"
+                yield notice.model_copy(update={"message": message})

@@ -24,7 +24,7 @@ from models_core.fingerprints import learn_fingerprints
 from models_core.options import Limits
 from models_core.spec import ColumnSpec, Spec, Validation
 from models_core.spec_checks import no_rows
-from models_core.splits import EVERY_ROW, TEST, Part, SeparateTest
+from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.table import Coded, Label, Table, match_key
 from models_core.training.dates import DateReading, settle_format, with_dates
 from models_core.training.scan import ColumnScan, keeps_every_level
@@ -32,8 +32,6 @@ from models_core.training.validation import Selector, class_indices, plan_split
 
 PIECE_CELLS = 1 << 22
 MOST_REPEATED_SHARE = 0.5
-
-Drawn = tuple[NDArray[np.uint64], Floats]
 
 
 @dataclass(frozen=True)
@@ -172,16 +170,23 @@ class Dataset:
         counts = scan.class_counts(self.classes or [""])
         starts = np.array([start for start, _ in scan.strata])
         fraction = 0.0 if test_rows else spec.validation.test_fraction
-        self.split = own = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction, repeats)
-        self._own = _Source(blocks, Selector(own, finder, starts, counts, repeats))
-        self._separate: _Source | None = None
-        if test_rows:
-            self._test_on(test_rows)
+        self.split = plan_split(blocks, spec, finder, counts.sum(axis=0), fraction, repeats)
+        """The plan of this dataset's own rows. Beside a test dataset, it has no test rows."""
+        self._own = _Source(blocks, Selector(self.split, finder, starts, counts, repeats))
+        self._separate = test_rows and self._source_of(test_rows)
 
-    def _test_on(self, rows: SeparateRows) -> None:
-        own, finder = self._own.selector.split, self._own.selector.finder
-        self.split = SeparateTest(own.sizes, rows.counts.sum(axis=0), own.folds, own.seed, own)
-        self._separate = _Source(rows.blocks, Selector(own, finder, rows.starts, rows.counts))
+    def _source_of(self, rows: SeparateRows) -> _Source:
+        selector = Selector(self.split, self._own.selector.finder, rows.starts, rows.counts)
+        return _Source(rows.blocks, selector)
+
+    @property
+    def tested(self) -> Ints:
+        """The test rows of each class."""
+        return self._separate.selector.counts.sum(axis=0) if self._separate else self.split.tested
+
+    def count(self, part: Part) -> int:
+        """How many rows the part has."""
+        return int(self.tested.sum()) if part == TEST else self.split.count(part)
 
     def set_test_apart(self, fitted_inputs: FittedInputs) -> list[Notice]:
         """Takes any training rows out of a test dataset, and refuses one that is mostly those."""
@@ -191,9 +196,9 @@ class Dataset:
         own = learn_fingerprints(inputs, self.rows(EVERY_ROW, names), self.has_copies)
         if not own.has_seen(self.rows(TEST, names).aggregate(partial(own.count, inputs), add)):
             return []
-        tested, count = self._separate.blocks, self.split.count(TEST)
-        keys = np.unique(np.concatenate(list(tested.map(partial(whole_keys, names)))))
-        shared = np.concatenate(list(self.blocks.map(partial(_keys_among, keys, names))))
+        tested, count = self._separate.blocks, self.count(TEST)
+        keys = np.unique(np.concatenate(tested.collect(partial(whole_keys, names))))
+        shared = np.concatenate(self.blocks.collect(partial(_keys_among, keys, names)))
         rest = SeparateRows.of(tested.derive(partial(_without, shared, names)), self.classes)
         repeated = count - int(rest.counts.sum())
         if repeated > MOST_REPEATED_SHARE * count:
@@ -202,7 +207,7 @@ class Dataset:
                 f"Of the {count:,} rows in `validation.dataset_id`, {repeated:,} are training "
                 "rows, so it cannot test the model. Leave it out, or name a dataset of other rows.",
             )
-        self._test_on(rest)
+        self._separate = self._source_of(rest)
         message = (
             f"Of the {count:,} rows in `validation.dataset_id`, {repeated:,} repeat a training row "
             "and were left out of the test."
@@ -287,13 +292,17 @@ class Dataset:
         self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]
     ) -> Floats:
         """What `describe` makes of a seeded sample of the part's rows, in random order."""
-        # Thinning first keeps each block's result small; the margin makes a shortfall all but
-        # impossible, and even that would be the same for any blocks.
-        share = (size + 6 * size**0.5 + 20) / self.split.count(part)
-        drawn = self.rows(part, names, share).aggregate(
-            partial(_draw, self.spec.seed, describe), _join_draws
-        )
-        return drawn[1][np.argsort(drawn[0])[:size]]
+        rows = self.rows(part, names, share_for(size, self.count(part)))
+        keys, described = rows.gather(partial(_draw, self.spec.seed, describe))
+        return described[np.argsort(keys)[:size]]
+
+
+def share_for(size: int, rows: int) -> float:
+    """The share of the rows to draw for a sample of this size, so that each block's part is small.
+
+    The margin makes a shortfall all but impossible, and even that would be the same for any blocks.
+    """
+    return (size + 6 * math.sqrt(size) + 20) / rows
 
 
 @contextmanager
@@ -371,9 +380,7 @@ def _piece(at: int, count: int, rows: Rows) -> Rows:
     return rows.take(slice(at * size // count, (at + 1) * size // count))
 
 
-def _draw(seed: int, describe: Callable[[Rows], Floats], rows: Rows) -> Drawn:
+def _draw(
+    seed: int, describe: Callable[[Rows], Floats], rows: Rows
+) -> tuple[NDArray[np.uint64], Floats]:
     return draws(rows.serials, seed), describe(rows)
-
-
-def _join_draws(first: Drawn, second: Drawn) -> Drawn:
-    return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])

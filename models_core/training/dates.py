@@ -37,9 +37,6 @@ PLACEHOLDER_SHARE, PLACEHOLDER_DAYS = 0.1, 3_650
 """One day so far out, such as 1900-01-01, stands for an unknown time in up to this many rows."""
 ROWS_NAMED = 3
 
-DayCounts = list[tuple[Floats, Ints]]
-"""For each block, its different days and the rows of each."""
-
 
 @dataclass(frozen=True)
 class DateReading:
@@ -75,9 +72,9 @@ def settle_format(blocks: Blocks[RawRows], spec: Spec, name: str) -> str:
 def read_as_date(blocks: Blocks[RawRows], spec: Spec, name: str) -> DateReading:
     """Settles the format, and sets aside a few dates far from all others, such as 9999-12-31."""
     pattern = settle_format(blocks, spec, name)
-    found = blocks.aggregate(partial(_day_counts, name, pattern), add)
-    days, places = np.unique(np.concatenate([own for own, _ in found]), return_inverse=True)
-    rows = np.bincount(places, np.concatenate([own for _, own in found]))
+    found, counts = blocks.gather(partial(_day_counts, name, pattern))
+    days, places = np.unique(found, return_inverse=True)
+    rows = np.bincount(places, counts)
     most = min(max(MOST_WILD_SHARE * rows.sum(), 1), MOST_WILD)
     slips = rows
     # In another date, such as a contract's end, 9999-12-31 has a meaning that the model can learn.
@@ -160,9 +157,9 @@ def _days(name: str, pattern: str, raw: RawRows) -> Floats:
     return np.floor(read_dates(_cells(raw, name), name, pattern))
 
 
-def _day_counts(name: str, pattern: str, raw: RawRows) -> DayCounts:
+def _day_counts(name: str, pattern: str, raw: RawRows) -> tuple[Floats, Ints]:
     days = _days(name, pattern, raw)
-    return [np.unique(days[~np.isnan(days)], return_counts=True)]
+    return np.unique(days[~np.isnan(days)], return_counts=True)
 
 
 def _wild_rows(name: str, reading: DateReading, raw: RawRows) -> list[tuple[int, float]]:

@@ -1,16 +1,17 @@
 """What a model keeps beside its predictor: the coefficient table, and samples of rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import special
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.blocks import draws
+from models_core.blocks import Blocks, draws
 from models_core.columns.base import Input
 from models_core.columns.text import text_inputs
 from models_core.drift.counting import compacted, joined
@@ -26,7 +27,7 @@ from models_core.predictor import Predictor
 from models_core.records import CalibrationBin, Summary, TermEstimate, UnusualRows
 from models_core.spec import Spec
 from models_core.splits import EVERY_ROW, TEST, Part
-from models_core.training.dataset import Dataset, FittedInputs
+from models_core.training.dataset import Dataset, share_for
 from models_core.training.problem import PartitionFit
 
 SAMPLE_ROWS = 1_000
@@ -54,57 +55,47 @@ class RowSample:
     columns: Floats
     """Inputs × rows, in random order: each input's values, with NaN for a missing number."""
     target: Floats
-    serials: Floats
+    serials: Ints
     """Each row's number among all the usable rows."""
 
     @classmethod
-    def of(cls, encoder: Encoder, described: Floats) -> Self:
-        """`described` comes from `describe_rows`."""
-        serials, target, columns = described[:, 0], described[:, 1], described[:, 2:].T
-        return cls([*encoder.numbers.inputs, *encoder.others], columns, target, serials)
+    def of(cls, inputs: list[Input], rows: Rows) -> Self:
+        """Texts stay out, as the sample is stored with the model."""
+        encoder = Encoder(inputs)
+        encoded = encoder.encode(rows.table, complete=True)
+        others = [np.zeros(len(v)) if v.dtype == object else v for v in encoded.others]
+        columns = np.column_stack([encoded.numbers, *others]).T
+        return cls([*encoder.numbers.inputs, *encoder.others], columns, rows.target, rows.serials)
 
-    def by_name(self, names: list[str]) -> dict[str, list[float | None] | list[str]]:
-        """The cells of these columns."""
-        wanted = set(names)
-        return {
-            column.name: column.cells_of(values)
-            for column, values in zip(self.inputs, self.columns, strict=True)
-            if column.name in wanted
-        }
+    def by_name(self) -> dict[str, list[float | None] | list[str]]:
+        """Each column's cells."""
+        return {c.name: c.cells_of(own) for c, own in zip(self.inputs, self.columns, strict=True)}
 
 
-def draw_sample(data: Dataset, fitted_inputs: FittedInputs) -> RowSample:
-    """The rows that the advice examines and the report draws: fewer, the wider the table."""
-    size = min(max(SAMPLE_CELLS // len(fitted_inputs.inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
-    encoder = Encoder(fitted_inputs.inputs)
-    if text_inputs(fitted_inputs.inputs):
-        # The scores of these rows are stored too, and there is one for each class.
-        size = min(size, SAMPLE_CELLS // len(fitted_inputs.prior))
-    describe = partial(describe_rows, encoder)
-    return RowSample.of(encoder, data.sample(EVERY_ROW, fitted_inputs.names, size, describe))
+def reference_size(inputs: Sequence[Input]) -> int:
+    """How many rows the drift reference is learnt from: fewer, the wider the table."""
+    if text_inputs(inputs):
+        return LEAST_ROWS
+    return min(max(REFERENCE_CELLS // max(len(inputs), 1), LEAST_ROWS), MOST_ROWS)
 
 
-def describe_rows(encoder: Encoder, rows: Rows) -> Floats:
-    """For each row: its serial number, its target, and each input's value."""
-    encoded = encoder.encode(rows.table, complete=True)
-    # Texts come as objects. They stay out, as the sample is stored with the model.
-    others = [np.zeros(len(v)) if v.dtype == object else v for v in encoded.others]
-    return np.column_stack([rows.serials, rows.target, encoded.numbers, *others])
+def sample_size(inputs: Sequence[Input], classes: int = 1) -> int:
+    """How many rows the advice examines and the report draws. It is never over `reference_size`."""
+    size = min(max(SAMPLE_CELLS // len(inputs), LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+    # Beside text the scores of these rows are stored too, and there is one for each class.
+    return min(size, SAMPLE_CELLS // classes) if text_inputs(inputs) else size
 
 
-def score_sample(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Floats:
-    """Rows × scores for the sample's rows, which the same seed draws again."""
-    names = evaluator.scorer.predictor.features
-    return data.sample(EVERY_ROW, names, len(sample.target), evaluator.scores)
+def draw_rows(data: Dataset, part: Part, names: Sequence[str], size: int) -> Rows:
+    """A seeded sample of the part in random order, so that its first rows are a sample too."""
+    blocks = data.rows(part, names, share_for(size, data.count(part)))
+    return shuffled(blocks, data.spec.seed).take(slice(size))
 
 
-def draw_predictions(
-    data: Dataset, evaluator: Evaluator, part: Part, size: int
-) -> tuple[Floats, Floats]:
-    """A regression's target and its prediction, for a sample of the part's rows."""
-    names = evaluator.scorer.predictor.features
-    target, means = data.sample(part, names, size, partial(_predictions, evaluator)).T
-    return target, means
+def shuffled(blocks: Blocks[Rows], seed: int) -> Rows:
+    """A few rows in one block, in the order of their `draws`."""
+    rows = _joined(blocks.collect(_compacted))
+    return rows.take(np.argsort(draws(rows.serials, seed)))
 
 
 @dataclass(frozen=True)
@@ -112,66 +103,71 @@ class _Chosen:
     """The `count` rows of each group that have the lowest keys."""
 
     count: int
+    rows: Rows
     groups: Ints
     keys: Floats
-    described: Floats
-    scores: Floats
 
     @classmethod
-    def of(cls, evaluator: Evaluator, count: int, rows: Rows, groups: Ints, keys: Floats) -> Self:
-        kept = _lowest(count, groups, keys)
-        rows = rows.take(kept)
-        described = describe_rows(evaluator.scorer.encoder, rows)
-        return cls(count, groups[kept], keys[kept], described, evaluator.scores(rows))
+    def of(cls, count: int, rows: Rows, groups: Ints, keys: Floats) -> Self:
+        order = np.lexsort((keys, groups))
+        ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        kept = order[ranks < count]
+        return cls(count, _compacted(rows.take(kept)), groups[kept], keys[kept])
 
     def __add__(self, other: Self) -> Self:
-        groups = np.concatenate([self.groups, other.groups])
-        keys = np.concatenate([self.keys, other.keys])
-        kept = _lowest(self.count, groups, keys)
-        described = np.vstack([self.described, other.described])[kept]
-        scores = np.vstack([self.scores, other.scores])[kept]
-        return type(self)(self.count, groups[kept], keys[kept], described, scores)
+        groups, keys = np.append(self.groups, other.groups), np.append(self.keys, other.keys)
+        return self.of(self.count, _joined([self.rows, other.rows]), groups, keys)
 
 
 def unusual_rows(data: Dataset, evaluator: Evaluator, sample: RowSample) -> UnusualRows | None:
     """A regression's largest errors, or further rows of the classes that the sample has few of."""
-    if len(sample.target) == data.split.count(EVERY_ROW):
+    if len(sample.target) == data.count(EVERY_ROW):
         return None
     if data.classes:
         count = min(ROWS_A_CLASS, len(sample.target) // (2 * len(data.classes)))
         is_rare = np.bincount(sample.target.astype(np.intp), minlength=len(data.classes)) < count
         if not is_rare.any():
             return None
-        choose = partial(_of_rare_classes, evaluator, count, is_rare, data.spec.seed)
+        choose = partial(_of_rare_classes, count, is_rare, data.spec.seed)
     else:
         choose = partial(_with_largest_errors, evaluator)
-    names = evaluator.scorer.predictor.features
-    chosen = data.rows(EVERY_ROW, names).aggregate(choose, add)
-    return _beyond(sample, chosen, evaluator.scorer.encoder, names)
+    predictor = evaluator.scorer.predictor
+    rows = data.rows(EVERY_ROW, predictor.features).aggregate(choose, add).rows
+    rows = rows.take(np.flatnonzero(~np.isin(rows.serials, sample.serials)))
+    if not len(rows.target):
+        return None
+    return UnusualRows(
+        cells=RowSample.of(predictor.inputs, rows).by_name(),
+        target=rows.target.tolist(),
+        scores=evaluator.scores(rows).tolist(),
+    )
 
 
 def training_reference(
-    data: Dataset, served: PartitionFit, trial: Evaluator | None, calibration: list[CalibrationBin]
+    data: Dataset,
+    served: PartitionFit,
+    drawn: Rows,
+    trial: Evaluator | None,
+    calibration: list[CalibrationBin],
 ) -> Reference | None:
-    """`trial` holds the fit that never saw the test rows. Values that overflow give None."""
-    predictor = served.predictor
-    sample = _reference_rows(data, EVERY_ROW, predictor)
-    groups = None if sample.groups is None else len(np.unique(sample.groups))
-    held_out = None
+    """Learnt from the `drawn` rows. `trial` never saw the test rows. An overflow gives None."""
+    predictor, held_out = served.predictor, None
+    groups = None if drawn.groups is None else len(np.unique(drawn.groups))
     if trial and text_inputs(predictor.inputs):
         tested = trial.scorer.predictor
-        held_out = tested, _reference_rows(data, TEST, tested).table
+        rows = draw_rows(data, TEST, tested.features, reference_size(tested.inputs))
+        held_out = tested, rows.table
     try:
         return learn_reference(
             data.spec,
             predictor,
-            sample.table,
-            training_rows=data.split.count(EVERY_ROW),
+            drawn.table,
+            training_rows=data.count(EVERY_ROW),
             freedom=served.smoothing.freedom if served.smoothing else None,
             calibration=calibration,
             groups=groups if data.spec.validation.group or data.has_copies else None,
-            serials=sample.serials,
-            times=sample.times,
+            serials=drawn.serials,
+            times=drawn.times,
             held_out=held_out,
         )
     except DataError:
@@ -229,23 +225,11 @@ def baselines(predictor: Predictor) -> dict[str, str]:
     return {name: level for name, level in levels.items() if level is not None}
 
 
-def _predictions(evaluator: Evaluator, rows: Rows) -> Floats:
-    return np.column_stack([rows.target, evaluator.means(rows)])
-
-
-def _lowest(count: int, groups: Ints, keys: Floats) -> Ints:
-    order = np.lexsort((keys, groups))
-    ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return order[ranks < count]
-
-
-def _of_rare_classes(
-    evaluator: Evaluator, count: int, is_rare: Mask, seed: int, rows: Rows
-) -> _Chosen:
+def _of_rare_classes(count: int, is_rare: Mask, seed: int, rows: Rows) -> _Chosen:
     rows = rows.take(np.flatnonzero(is_rare[rows.target.astype(np.intp)]))
     # The sample has the rows with the lowest draws, so these carry on where it stopped.
     keys = draws(rows.serials, seed).astype(np.float64)
-    return _Chosen.of(evaluator, count, rows, rows.target.astype(np.intp), keys)
+    return _Chosen.of(count, rows, rows.target.astype(np.intp), keys)
 
 
 def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> _Chosen:
@@ -256,40 +240,20 @@ def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> _Chosen:
         bar = np.partition(errors, -LARGEST_ERRORS)[-LARGEST_ERRORS]
     worst = np.flatnonzero(errors >= bar)
     groups = np.zeros(len(worst), np.intp)
-    return _Chosen.of(evaluator, LARGEST_ERRORS, rows.take(worst), groups, -errors[worst])
+    return _Chosen.of(LARGEST_ERRORS, rows.take(worst), groups, -errors[worst])
 
 
-def _beyond(
-    sample: RowSample, chosen: _Chosen, encoder: Encoder, names: list[str]
-) -> UnusualRows | None:
-    """The chosen rows that the sample does not have already."""
-    is_new = ~np.isin(RowSample.of(encoder, chosen.described).serials, sample.serials)
-    if not is_new.any():
-        return None
-    new = RowSample.of(encoder, chosen.described[is_new])
-    scores = chosen.scores[is_new].tolist()
-    return UnusualRows(cells=new.by_name(names), target=new.target.tolist(), scores=scores)
+def _compacted(rows: Rows) -> Rows:
+    return replace(rows, table=compacted(rows.table))
 
 
-def _reference_rows(data: Dataset, part: Part, predictor: Predictor) -> Rows:
-    """The rows with the least random keys, which are the same for any blocks."""
-    size = min(max(REFERENCE_CELLS // max(len(predictor.inputs), 1), LEAST_ROWS), MOST_ROWS)
-    if text_inputs(predictor.inputs):
-        size = LEAST_ROWS
-    # The margin makes a shortfall all but impossible.
-    share = (size + 6 * size**0.5) / data.split.count(part)
-    drawn = data.rows(part, predictor.features, share).aggregate(_listed, add)
-    arrays = {
-        name: np.concatenate([getattr(rows, name) for rows in drawn])
-        for name in ("target", "serials", "groups", "times")
-        if getattr(drawn[0], name) is not None
+def _joined(parts: Sequence[Rows]) -> Rows:
+    arrays: dict[str, Any] = {
+        name: None if own is None else np.concatenate([getattr(rows, name) for rows in parts])
+        for name, own in vars(parts[0]).items()
+        if name != "table"
     }
-    whole = Rows(joined([rows.table for rows in drawn]), weight=None, **arrays)
-    return whole.take(np.argsort(draws(whole.serials, data.spec.seed))[:size])
-
-
-def _listed(rows: Rows) -> list[Rows]:
-    return [replace(rows, table=compacted(rows.table))]
+    return replace(parts[0], table=joined([rows.table for rows in parts]), **arrays)
 
 
 def _covariance(

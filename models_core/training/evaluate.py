@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from models_core.arrays import Floats, Mask
-from models_core.blocks import Blocks
+from models_core.blocks import Blocks, Sums
 from models_core.columns.base import UNSEEN
 from models_core.columns.date import DateCells
 from models_core.columns.levels import class_finder
@@ -41,15 +41,12 @@ LEAST_DATED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Trace:
+class Trace(Sums):
     """What some blocks show of a model's training rows."""
 
     counted: RowCounts
     dated_within: int
     """How many rows are dated within its training period."""
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(self.counted + other.counted, self.dated_within + other.dated_within)
 
 
 class Recogniser:
@@ -145,7 +142,7 @@ def evaluate_model(
     notices = unlabelled_notices(model.spec.target, found.unlabelled)
     notices += [finding.notice(code) for code, finding in sorted(found.doubts.items())]
     scores = found.tally.measured(evaluator).scores
-    blocks = tables.derive(partial(_grouped_rows, predictor, model.spec))
+    blocks = tables.derive(partial(measurable_rows, predictor, model.spec))
     losses = scores.model_dump(include={"rmse", "log_loss"})
     saw_the_rows = recogniser.has_seen(found.trace, scores.rows, losses)
     intervals = uncertainty(evaluator, blocks, found.tally, scores)
@@ -180,8 +177,8 @@ def spelling(name: str | None, table: Table) -> str | None:
     return next((own for own in table.names if match_key(own) == match_key(name)), None)
 
 
-def spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
-    """The roles of the table's columns, in the table's own spelling."""
+def labelled_rows(predictor: Predictor, trained: Spec, table: Table) -> RawRows:
+    """The usable rows, with weights and groups if the table has the training's columns of those."""
     spec = Spec(
         algorithm=trained.algorithm,
         target=trained.target,
@@ -189,7 +186,11 @@ def spec_for(predictor: Predictor, trained: Spec, table: Table) -> Spec:
         weight=spelling(trained.weight, table),
         exposure=trained.exposure,
     )
-    return match_columns(spec, table.names)
+    raw = usable_rows(match_columns(spec, table.names), (), table)
+    group = spelling(trained.validation.group or trained.options.cluster, table)
+    if group is None:
+        return raw
+    return replace(raw, groups=group_keys(table, group)[raw.positions - table.start])
 
 
 def _clock(model: Model, *, is_guessed: bool) -> DateCells | None:
@@ -204,24 +205,17 @@ def _clock(model: Model, *, is_guessed: bool) -> DateCells | None:
 
 def _examine(evaluator: Evaluator, recogniser: Recogniser, trained: Spec, table: Table) -> Findings:
     predictor = evaluator.scorer.predictor
-    spec = spec_for(predictor, trained, table)
-    raw = usable_rows(spec, (), table)
+    raw = labelled_rows(predictor, trained, table)
     every_row = table.select(raw.table.names).renamed(predictor.features)
     _, doubts = InputChecker(evaluator.scorer.encoder).examine(every_row)
-    rows = _as_rows(predictor, spec, raw)
+    rows = _as_rows(predictor, trained, raw)
     _, trace = recogniser.trace(rows.table, rows.target)
     return Findings(tally_of(evaluator, rows), raw.unlabelled, doubts, trace)
 
 
-def _grouped_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
-    """The usable rows, with their groups if the table has the column that grouped the training."""
-    spec = spec_for(predictor, trained, table)
-    raw = usable_rows(spec, (), table)
-    rows = _as_rows(predictor, spec, raw)
-    group = spelling(trained.validation.group or trained.options.cluster, table)
-    if group is None:
-        return rows
-    return replace(rows, groups=group_keys(table, group)[raw.positions - table.start])
+def measurable_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:
+    """The `labelled_rows`, with each class as its index. Any other class is refused."""
+    return _as_rows(predictor, trained, labelled_rows(predictor, trained, table))
 
 
 def _as_rows(predictor: Predictor, spec: Spec, raw: RawRows) -> Rows:
@@ -237,4 +231,4 @@ def _as_rows(predictor: Predictor, spec: Spec, raw: RawRows) -> Rows:
         target = found.astype(np.float64)
     # The model's own spelling of the names may differ from the table's in letter case.
     table = raw.table.renamed(predictor.features)
-    return Rows(table, target, raw.weight, serials=raw.positions, exposure=raw.exposure)
+    return Rows(table, target, raw.weight, raw.positions, exposure=raw.exposure, groups=raw.groups)

@@ -9,7 +9,6 @@ of other times do not bear out, and `trend.py` carries the trend on past the dat
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from operator import add
 from typing import Any, cast
 
 import numpy as np
@@ -157,8 +156,7 @@ def _shrink(training: AdditiveProblem, fitter: AdditiveFitter) -> Iterator[str]:
         return
     sample = _sample_of(training)
     rows = training.data.rows(training.fitted_inputs.part, [])
-    found = rows.aggregate(partial(_times_and_groups, sample.positions), add)
-    times, groups = (np.concatenate(own) for own in zip(*found, strict=True))
+    times, groups = rows.gather(partial(_times_and_groups, sample.positions))
     partitions = [Partition.by_time(times)] if by_time else []
     partitions += [Partition.by_group(groups)] if by_group else []
     stated = [at for at, v in enumerate(variables) if v.column.name in spec.declared_kinds]
@@ -173,11 +171,11 @@ def _shrink(training: AdditiveProblem, fitter: AdditiveFitter) -> Iterator[str]:
         yield f"Shrunk further, as rows of {others} did not bear them out: {listing(names, 12)}."
 
 
-def _times_and_groups(wanted: Ints, rows: Rows) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+def _times_and_groups(wanted: Ints, rows: Rows) -> list[NDArray[Any]]:
     """Of the rows at these positions, in order."""
     is_wanted = np.isin(rows.serials if rows.positions is None else rows.positions, wanted)
     times, groups = (rows.serials if own is None else own for own in (rows.times, rows.groups))
-    return [(times[is_wanted], groups[is_wanted])]
+    return [times[is_wanted], groups[is_wanted]]
 
 
 def _inference(

@@ -1,17 +1,17 @@
 """What a dataset tells of a model that was imported as coefficients. No coefficient changes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from operator import add
 from typing import Any, Self, cast
 
 import numpy as np
 
-from models_core.arrays import Floats
-from models_core.blocks import Blocks, draws
+from models_core.arrays import Floats, Ints
+from models_core.blocks import Blocks, is_drawn
 from models_core.columns.imported import ImportedInput
-from models_core.drift.counting import compacted, joined
 from models_core.drift.learning import learn_reference
 from models_core.drift.reference import Reference
 from models_core.errors import DataError, Notice, listing, quote
@@ -23,9 +23,16 @@ from models_core.model import Model
 from models_core.predictor import Predictor
 from models_core.records import Diagnostics, Imported, Metrics, TestedBy
 from models_core.table import Table
-from models_core.training import diagnostics as sizes
-from models_core.training.diagnostics import RowSample, describe_rows
-from models_core.training.evaluate import _grouped_rows, without_codes
+from models_core.training.dataset import share_for
+from models_core.training.diagnostics import (
+    LEAST_ROWS,
+    REFERENCE_CELLS,
+    RowSample,
+    reference_size,
+    sample_size,
+    shuffled,
+)
+from models_core.training.evaluate import measurable_rows, without_codes
 from models_core.training.spread import (
     SCORED_ROWS,
     class_nonconformity,
@@ -50,10 +57,11 @@ def measure_import(
     """
     tables = tables.derive(partial(without_codes, model.predictor))
     refusing = [own for own in _inputs(model.predictor) if own.name in ruled or not own.is_feature]
-    total, refused, names = tables.aggregate(partial(_count_refused, refusing), _add_refused)
-    notices = _refusal_notices(total, refused, sorted(names))
+    notices = _refusal_notices(tables, refusing)
     tables = tables.derive(partial(_without_refused, refusing))
-    read = partial(_grouped_rows, model.predictor, model.spec) if is_labelled else _unlabelled_rows
+    read = (
+        partial(measurable_rows, model.predictor, model.spec) if is_labelled else _unlabelled_rows
+    )
     blocks = tables.derive(read)
     sums = blocks.aggregate(partial(_Sums.of, model.predictor), add)
     if not sums.rows:
@@ -84,8 +92,7 @@ def measure_import(
 
 def _reference(model: Model, sample: Rows) -> Reference:
     predictor, bins = model.predictor, model.diagnostics.calibration if model.diagnostics else []
-    size = max(sizes.REFERENCE_CELLS // len(predictor.inputs), sizes.LEAST_ROWS)
-    rows = sample.take(slice(min(size, sizes.MOST_ROWS)))
+    rows = sample.take(slice(reference_size(predictor.inputs)))
     found = learn_reference(
         model.spec,
         predictor,
@@ -110,16 +117,10 @@ def _inputs(predictor: Predictor) -> Sequence[ImportedInput]:
     return cast(Sequence[ImportedInput], predictor.inputs)
 
 
-def _count_refused(refusing: Sequence[ImportedInput], table: Table) -> tuple[int, int, set[str]]:
-    """How many rows there are, how many the model refuses, and for which columns."""
-    names = {column.name for column in refusing if column.has_no_rule(table).any()}
-    return len(table), len(table) - len(_without_refused(refusing, table)), names
-
-
-def _add_refused(
-    first: tuple[int, int, set[str]], second: tuple[int, int, set[str]]
-) -> tuple[int, int, set[str]]:
-    return first[0] + second[0], first[1] + second[1], first[2] | second[2]
+def _count_refused(refusing: Sequence[ImportedInput], table: Table) -> Ints:
+    """How many rows there are, how many the model refuses, and how many for each column."""
+    by_column = [column.has_no_rule(table) for column in refusing]
+    return np.array([len(table), np.any(by_column, axis=0).sum(), *map(np.sum, by_column)])
 
 
 def _without_refused(refusing: Sequence[ImportedInput], table: Table) -> Table:
@@ -129,7 +130,9 @@ def _without_refused(refusing: Sequence[ImportedInput], table: Table) -> Table:
     return table.take(np.flatnonzero(~is_refused)) if is_refused.any() else table
 
 
-def _refusal_notices(total: int, refused: int, names: list[str]) -> list[Notice]:
+def _refusal_notices(tables: Blocks[Table], refusing: Sequence[ImportedInput]) -> list[Notice]:
+    total, refused, *by_column = tables.aggregate(partial(_count_refused, refusing), add).tolist()
+    names = sorted(column.name for column in compress(refusing, by_column))
     fault = f"a blank or an unseen level in {listing(names)}, which the model refuses"
     if refused == total:
         raise DataError("no_stand_in", f"Every row has {fault}. Check their spelling.")
@@ -183,20 +186,12 @@ def _unknown_level_notices(inputs: Sequence[ImportedInput], sums: _Sums) -> list
 
 def _sample(blocks: Blocks[Rows], rows: int, columns: int) -> Rows:
     """Some rows in random order: fewer, the wider the table."""
-    size = min(max(10 * sizes.REFERENCE_CELLS // columns, sizes.LEAST_ROWS), SCORED_ROWS)
-    drawn = blocks.aggregate(partial(_draw, (size + 6 * size**0.5) / rows), add)
-    whole = Rows(
-        joined([own.table for own in drawn]),
-        target=np.concatenate([own.target for own in drawn]),
-        weight=None,
-        serials=np.concatenate([own.serials for own in drawn]),
-    )
-    return whole.take(np.argsort(draws(whole.serials, 0))[:size])
+    size = min(max(10 * REFERENCE_CELLS // columns, LEAST_ROWS), SCORED_ROWS)
+    return shuffled(blocks.derive(partial(_draw, share_for(size, rows))), 0).take(slice(size))
 
 
-def _draw(share: float, rows: Rows) -> list[Rows]:
-    taken = rows.take(np.flatnonzero(draws(rows.serials, 0) / 2.0**64 < share))
-    return [replace(taken, table=compacted(taken.table))] if len(taken.target) else []
+def _draw(share: float, rows: Rows) -> Rows:
+    return rows.take(np.flatnonzero(is_drawn(rows.serials, share)))
 
 
 def _with_metrics(
@@ -214,9 +209,7 @@ def _with_metrics(
     else:
         scorer = evaluator.scorer
         predictor = with_spread(scorer, describe_errors(scorer, evaluator)(sample))
-    drawn = sizes.SAMPLE_CELLS // len(predictor.inputs)
-    shown = sample.take(slice(min(max(drawn, sizes.LEAST_SAMPLE_ROWS), sizes.SAMPLE_ROWS)))
-    plotted = RowSample.of(evaluator.scorer.encoder, describe_rows(evaluator.scorer.encoder, shown))
+    plotted = RowSample.of(predictor.inputs, sample.take(slice(sample_size(predictor.inputs))))
     scores = found.scores
     return model.model_copy(
         update={
@@ -233,7 +226,7 @@ def _with_metrics(
                 held_out=held_out,
                 roc=found.roc,
                 calibration=found.calibration,
-                sample=plotted.by_name(predictor.features),
+                sample=plotted.by_name(),
                 sample_target=plotted.target.tolist(),
             ),
         }

@@ -122,11 +122,11 @@ def _variables(inputs: Sequence[Input], time: str | None) -> Iterator[Variable]:
 
 def _splits(data: Dataset, part: Part) -> Iterator[tuple[Part, Part]]:
     """Rows to fit on and rows to hold out. There are none where the rows or groups are too few."""
-    if data.split.count(part) < FEWEST_ROWS:
+    if data.count(part) < FEWEST_ROWS:
         return
     if data.spec.validation.time:
         parts = data.split.earlier_and_later(part)
-        if parts and data.split.count(parts[0]) >= FEWEST_ROWS // 2:
+        if parts and data.count(parts[0]) >= FEWEST_ROWS // 2:
             yield parts
         return
     try:
@@ -134,7 +134,7 @@ def _splits(data: Dataset, part: Part) -> Iterator[tuple[Part, Part]]:
     except DataError:
         return
     for fold in folds:
-        if data.split.count(fold) >= FEWEST_ROWS // 2:
+        if data.count(fold) >= FEWEST_ROWS // 2:
             yield fold, fold.complement()
 
 

@@ -10,7 +10,7 @@ from models_core.spec_checks import declared_text, is_additive
 from models_core.splits import EVERY_ROW, TEST, TRAIN
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS, calibrated, with_margin_scale
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import PartitionFit, PlainProblem, prepare
+from models_core.training.problem import PartitionFit, PlainProblem, plain_problem
 from models_core.training.progress import ProgressRange, whole_job
 from models_core.training.select import select
 from models_core.training.tune import LossSums, held_out_losses, tune
@@ -41,7 +41,7 @@ def learn(
         inputs = [column.coarsened(KNOTS_BESIDE_TEXT) for column in fitted_inputs.inputs]
         time = data.spec.validation.time
         inputs = [without_brief_season(own) if own.name == time else own for own in inputs]
-        inputs = with_common_blanks(inputs, data.split.count(fitted_inputs.part))
+        inputs = with_common_blanks(inputs, data.count(fitted_inputs.part))
         fitted_inputs = replace(fitted_inputs, inputs=inputs)
         predictor, fit = learn_with_text(data, fitted_inputs, progress)
         return PartitionFit(predictor, fit, None, fitted_inputs, None, None)
@@ -67,7 +67,7 @@ def learn(
         fitted_inputs = fitted_inputs.keeping(selection.kept)
         options = tune(data, fitted_inputs, retuning)
     fitting.reach(0.0)
-    with prepare(data, fitted_inputs) as problem:
+    with plain_problem(data, fitted_inputs) as problem:
         head_start = nearby.fit if nearby and _has_same_terms(problem, nearby) else None
         fit = problem.solve(
             options, infer=infer, on_iteration=fitting.on_iteration, nearby=head_start
@@ -99,8 +99,8 @@ def unhelpful_text(data: Dataset) -> list[str]:
     is_asked_for = declared_text(spec) or not set(texts).isdisjoint(spec.features or [])
     if is_asked_for or not (texts and others and is_additive(spec)):
         return []
-    part = TRAIN if data.split.count(TEST) and not data.has_separate_test else EVERY_ROW
-    if data.split.count(part) < MIN_ROWS_FOR_FOLDS or len(data.classes or []) > data.limits.classes:
+    part = TRAIN if data.split.count(TEST) else EVERY_ROW
+    if data.count(part) < MIN_ROWS_FOR_FOLDS or len(data.classes or []) > data.limits.classes:
         return []
     with_text, without_text, progress = LossSums(), LossSums(), whole_job(None)
     try:

@@ -139,7 +139,7 @@ def class_weights(data: Dataset, fitted_inputs: FittedInputs) -> Floats | None:
 
 
 @contextmanager
-def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[PlainProblem]:
+def plain_problem(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[PlainProblem]:
     """Builds the design of the inputs' part, and keeps what is costly or small of its blocks."""
     transform = data.spec.transform
     builder = DesignBuilder(fitted_inputs.inputs, transform, data.is_complete)
@@ -150,7 +150,7 @@ def prepare(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[PlainProblem
     expanded_width = max(len(builder.terms), landmarks) if is_expanded else 0
     rows = data.pieces(fitted_inputs.part, fitted_inputs.names, expanded_width)
     weights = class_weights(data, fitted_inputs)
-    count = data.split.count(fitted_inputs.part)
+    count = data.count(fitted_inputs.part)
     design = Design(
         rows.derive(partial(builder.block, None if is_projected else weights)),
         builder.dense_terms,

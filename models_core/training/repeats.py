@@ -9,19 +9,20 @@ a text that was logged five times, adds nothing. Rows are taken for copies in th
 - Their features do recur by nature, but so does a target that is too finely measured to tie.
 
 Copies may differ in a *stamp*, such as a batch or a time of loading: an extract that was appended
-six times has six of each row. A table with no repeated row costs one pass over a few of its columns.
+six times has six of each row.
+
+Most tables with no repeated row cost one pass over a few columns of some of their rows.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from typing import Self
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints, Mask
-from models_core.blocks import Blocks, draws
+from models_core.blocks import Blocks, is_drawn
 from models_core.columns.kinds import KINDS
 from models_core.features.keys import (
     Repeats,
@@ -33,13 +34,15 @@ from models_core.features.keys import (
 )
 from models_core.features.rows import RawRows
 from models_core.table import level_name
-from models_core.training.scan import ColumnScan
+from models_core.training.scan import ColumnScan, sampled
 
 MOST_ROWS = 500_000
 """A larger table is judged by a sample of this size, which holds all of a row's copies or none."""
 PROBED_COLUMNS = 3
-SAMPLE_CELLS = 1 << 21
-SAMPLE_ROWS = 20_000
+PROBED_ROWS = 100_000
+PROBED_PAIRS = 10_000
+"""A probe of the share √(PROBED_PAIRS / rows) expects 10 ties if one row in 1,000 is a copy."""
+CHANCE_CELLS = 1 << 21
 FEW_ROWS = 12
 """So few different rows are a table of cases, however often each occurs."""
 ROWS_A_LEVEL, FEW_COLUMNS = 10, 4
@@ -56,7 +59,6 @@ FINE_STEPS = 20
 MOST_TIES = 10
 """A target that more rows of the same features share is a tariff, and no copy."""
 
-STAMP_ROWS, STAMP_CELLS = 20_000, 1 << 20
 MOST_STAMPS, FEWEST_OTHERS = 2, 2
 FEWEST_TARGETS = 30
 TIED_SHARE = 0.2
@@ -96,8 +98,7 @@ def _repeats_in(
     """Compares the rows by these columns, of which `texts` hold free text."""
     share = MOST_ROWS / scan.rows
     may_be_tally = scan.is_weighted and bool(scan.labels)
-    probed = _probed(scan, names)
-    if probed and not _gather(blocks, probed, share).has_repeats(may_be_tally):
+    if _are_all_distinct(blocks, scan, names, may_be_tally):
         return None
     rows = _gather(blocks, names, share)
     if not rows.has_repeats(may_be_tally):
@@ -125,10 +126,22 @@ def _repeats_in(
     return Repeats(names, keys[order], copies[order].astype(float), distinct, not is_copied.any())
 
 
-def _probed(scan: ColumnScan, names: Sequence[str]) -> list[str]:
-    """A few columns of fractions. They tell the rows of most tables apart."""
+def _are_all_distinct(
+    blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], with_any_target: bool
+) -> bool:
+    """Whether a few columns of fractions tell the rows apart, as they do in most tables."""
     numbers, places = scan.tally.numbers, scan.tally.positions
-    return [n for n in names if n in places and numbers.total[places[n]] % 1][:PROBED_COLUMNS]
+    probed = [n for n in names if n in places and numbers.total[places[n]] % 1][:PROBED_COLUMNS]
+    share = max(PROBED_ROWS / scan.rows, (PROBED_PAIRS / scan.rows) ** 0.5)
+    if not probed:
+        return False
+    return not _Keyed(*blocks.gather(partial(_probe, probed, share))).has_repeats(with_any_target)
+
+
+def _probe(names: Sequence[str], share: float, raw: RawRows) -> tuple[Ints, Ints]:
+    drawn = np.flatnonzero(is_drawn(raw.positions, share))
+    raw = replace(raw, table=raw.table.select(names)).take(drawn)
+    return row_keys(names, raw), target_keys(raw)
 
 
 @dataclass(frozen=True)
@@ -224,8 +237,8 @@ def _copied_cases(
     if is_mixed[repeated].all():
         return is_copied
     chances = _Chances.learn(blocks, scan, names, texts)
-    found = blocks.aggregate(partial(chances.unlikely_among, cases.keys[repeated]), add)
-    unlikely = repeated[np.unique(np.concatenate(found))]
+    [found] = blocks.gather(partial(chances.unlikely_among, cases.keys[repeated]))
+    unlikely = repeated[np.unique(found)]
     by_chance = chances.twins * cases.sizes.sum()
     if (cases.sizes[unlikely] - 1).sum() <= 3 * by_chance + 3 * by_chance**0.5:
         return is_copied
@@ -274,14 +287,12 @@ class _Chances:
     def learn(
         cls, blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], texts: Collection[str]
     ) -> Self:
-        share = min(SAMPLE_ROWS, SAMPLE_CELLS / len(names)) / scan.rows
-        drawn = blocks.aggregate(partial(_sampled_cells, names, texts, share), add)
-        cells = np.hstack([keys for keys, _ in drawn])
+        drawn = sampled(blocks, scan.sample_share(len(names), CHANCE_CELLS))
+        lengths, *cells = drawn.gather(partial(_lengths_and_cells, names, texts))
         columns = [
             _log_chances(keys, name in scan.tally.positions)
             for name, keys in zip(names, cells, strict=True)
         ]
-        lengths = np.concatenate([own for _, own in drawn])
         expected = cls(names, texts, scan.rows, columns).expected(iter(cells), lengths)
         return cls(names, texts, scan.rows, columns, float(np.mean(expected * (expected < 1)) / 2))
 
@@ -303,12 +314,10 @@ class _Chances:
         return [places[expected < 1]]
 
 
-def _sampled_cells(
-    names: Sequence[str], texts: Collection[str], share: float, raw: RawRows
-) -> list[tuple[Ints, Floats]]:
-    if share < 1:
-        raw = raw.take(np.flatnonzero(draws(raw.positions, 0) < int(share * 2.0**64)))
-    return [(np.array(list(cell_keys(names, raw))), _lengths(texts, raw))]
+def _lengths_and_cells(
+    names: Sequence[str], texts: Collection[str], raw: RawRows
+) -> list[Floats | Ints]:
+    return [_lengths(texts, raw), *cell_keys(names, raw)]
 
 
 def _lengths(texts: Collection[str], raw: RawRows) -> Floats:
@@ -336,8 +345,7 @@ def _find_stamps(blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str]
     """The few of these columns in which rows differ that share a numeric target and all else."""
     if scan.labels or len(names) <= FEWEST_OTHERS:
         return []
-    share = min(STAMP_ROWS, STAMP_CELLS / len(names)) / scan.rows
-    drawn = np.hstack(blocks.aggregate(partial(_cells, names, share), add))
+    drawn = np.array(blocks.gather(partial(_cells, names, scan.sample_share(len(names)))))
     drawn = drawn[:, np.argsort(drawn[0], kind="stable")]
     targets, cells = drawn[0], drawn[1:]
     tied = np.flatnonzero(targets[1:] == targets[:-1])
@@ -354,10 +362,10 @@ def _find_stamps(blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str]
 
 
 def _cells(names: Sequence[str], share: float, raw: RawRows) -> list[Ints]:
-    """The keys of the target and these columns × some rows. A target's rows are drawn together."""
+    """Some rows' keys of the target and these columns. A target's rows are drawn together."""
     if share < 1:
         hashes = mixed_keys([target_keys(raw)], len(raw.table))
         chosen = np.flatnonzero(hashes < int((share - 0.5) * 2.0**64))
         # A very common target, such as 0, would bring in most of the table.
         raw = raw.take(chosen[: int(2 * share * len(hashes)) + 10])
-    return [np.array([target_keys(raw), *cell_keys(names, raw)])]
+    return [target_keys(raw), *cell_keys(names, raw)]

@@ -1,13 +1,16 @@
 """The first pass over the rows: all that decides the classes and each column's role."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints
+from models_core.blocks import Blocks, is_drawn
 from models_core.columns.base import UNSEEN, Stats
 from models_core.columns.date_detection import DATE_EXAMPLES, are_mostly_dates
 from models_core.columns.levels import MOST_PACKED_LEVELS, LevelCounts, class_finder, in_class_order
@@ -25,6 +28,7 @@ from models_core.table import Coded, Label, Table, level_name
 MAX_COUNTED_LEVELS = 100_000
 MAX_COUNTED_CHARACTERS = 50_000_000
 EXAMPLES = 200
+SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 1 << 20
 COMPACT_DATES = ((1900_01_01, 2100_01_01), (1900_01, 2100_01))
 """The ranges of the numbers that spell days, and months."""
 
@@ -137,7 +141,7 @@ class ColumnScan:
             tally=tally,
             twins=_twins(table, tally),
             id_values=id_values,
-            not_dates=frozenset(n for n in tally.positions if not _spells_dates(table, tally, n)),
+            not_dates=frozenset(tally.positions.keys() - _may_spell_dates(table, tally)),
             strata=[(table.start, strata)] if len(table) else [],
             labels=labels,
             label_counts=counts,
@@ -169,6 +173,10 @@ class ColumnScan:
     def rows(self) -> int:
         return sum(counts.total() for _, counts in self.strata)
 
+    def sample_share(self, columns: int = 1, cells: int = SAMPLE_CELLS) -> float:
+        """The share of the rows that is enough to judge so many columns by."""
+        return min(SAMPLE_ROWS, cells / columns) / self.rows
+
     def class_counts(self, classes: Sequence[Label]) -> Ints:
         """The blocks that have rows × these classes: how many rows there are."""
         keys = [label_key(label) for label in classes]
@@ -187,6 +195,22 @@ class ColumnScan:
         return classes
 
 
+def sampled(blocks: Blocks[RawRows], share: float) -> Blocks[RawRows]:
+    """About this share of the rows, which are the same whatever the blocks and the seed."""
+    return blocks if share >= 1 else blocks.derive(partial(_drawn, share))
+
+
+def _drawn(share: float, raw: RawRows) -> RawRows:
+    return raw.take(np.flatnonzero(is_drawn(raw.positions, share)))
+
+
+def mid_ranks(values: Floats) -> Floats:
+    """Each value's rank. Tied values share the middle of theirs."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Floats = (np.cumsum(counts) - counts / 2)[places]
+    return ranks
+
+
 def keeps_every_level(spec: Spec) -> bool:
     """Whether each level is shrunk by its own evidence, so that none need be pooled."""
     return spec.transform.auto and is_additive(spec) and spec.options.l2 in (None, "auto")
@@ -198,14 +222,16 @@ def _capped(counts: LevelCounts, most: int) -> LevelCounts | None:
     return counts
 
 
-def _spells_dates(table: Table, tally: ColumnStats, name: str) -> bool:
-    at = tally.positions[name]
-    low = tally.numbers.minimum[at]
-    if not any(first <= low <= last for first, last in COMPACT_DATES):
-        return bool(tally.numbers.missing[at] == len(table))
-    values = _distinct(table.numbers[:, at], tally.most_levels)
-    examples = values[:: 1 + len(values) // DATE_EXAMPLES].tolist()
-    return are_mostly_dates([level_name(value) for value in examples])
+def _may_spell_dates(table: Table, tally: ColumnStats) -> Iterator[str]:
+    """The numeric columns of which this block has only dates, or nothing."""
+    least, names = tally.numbers.minimum, table.number_names
+    yield from compress(names, tally.numbers.missing == len(table))
+    in_range = [(first <= least) & (least <= last) for first, last in COMPACT_DATES]
+    for at in np.flatnonzero(np.any(in_range, axis=0)):
+        values = _distinct(table.numbers[:, at], tally.most_levels)
+        examples = values[:: 1 + len(values) // DATE_EXAMPLES].tolist()
+        if are_mostly_dates([level_name(value) for value in examples]):
+            yield names[at]
 
 
 def _first_cells(column: Coded) -> list[str]:
@@ -219,7 +245,7 @@ def _distinct(values: Floats, most: int) -> Floats:
 
 def _twins(table: Table, tally: ColumnStats) -> list[int]:
     """Only columns whose tallies agree are compared cell by cell."""
-    by_name = _fingerprints(tally)
+    by_name = _signatures(tally)
     keys: list[Hashable] = [by_name[name] for name in table.names]
     if len(set(keys)) == len(keys):
         return list(range(len(keys)))
@@ -232,7 +258,7 @@ def _twins(table: Table, tally: ColumnStats) -> list[int]:
     )
 
 
-def _fingerprints(tally: ColumnStats) -> dict[str, Hashable]:
+def _signatures(tally: ColumnStats) -> dict[str, Hashable]:
     numbers = tally.numbers
     figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.missing)
     by_column = zip(*(figure.tolist() for figure in figures), strict=True)

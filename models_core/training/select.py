@@ -15,7 +15,7 @@ from operator import add
 import numpy as np
 
 from models_core.arrays import Floats, Mask
-from models_core.blocks import Blocks
+from models_core.blocks import Blocks, add_each
 from models_core.families import Glm
 from models_core.features.rows import Rows
 from models_core.features.terms import DesignBuilder, fitting_weight
@@ -26,11 +26,10 @@ from models_core.options import Options
 from models_core.records import SelectionReport, SelectionStep
 from models_core.splits import Part
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import SMALL_DESIGN_CELLS, class_weights, prepare
+from models_core.training.problem import SMALL_DESIGN_CELLS, class_weights, plain_problem
 from models_core.training.progress import ProgressRange
 from models_core.training.tune import (
     LossSums,
-    add_each,
     fold_inputs,
     for_each,
     for_trials,
@@ -238,7 +237,7 @@ def downdated_fold(
 def _start(
     data: Dataset, fold: FittedInputs, objective: _FoldObjective, kept: ExitStack
 ) -> DowndatedFold | None:
-    with prepare(data, fold) as problem:
+    with plain_problem(data, fold) as problem:
         builder, design = problem.builder, problem.design
         if not 0 < design.terms <= MOST_TERMS or design.sparse_terms:
             return None
@@ -254,7 +253,7 @@ def _start(
 
     def blocks_of(part: Part) -> Blocks[_TermBlock]:
         blocks = data.pieces(part, fold.names, design.terms).derive(standardizer)
-        cells_in_all_folds = data.split.count(part) * design.terms * data.split.folds
+        cells_in_all_folds = data.count(part) * design.terms * data.split.folds
         is_small = cells_in_all_folds <= SMALL_DESIGN_CELLS
         return kept.enter_context(blocks.kept()) if is_small else blocks
 
@@ -344,7 +343,7 @@ def _alike_for_all(data: Dataset, folds: list[FittedInputs], options: Options) -
 
 
 def _falls_back(data: Dataset, options: Options, fold: FittedInputs) -> bool:
-    with prepare(data, fold) as problem:
+    with plain_problem(data, fold) as problem:
         return problem.solve(options).penalty is not None
 
 
@@ -381,6 +380,6 @@ class _FoldSearch:
 
 
 def _refit_loss(data: Dataset, options: Options, fold: FittedInputs) -> LossSums:
-    with prepare(data, fold) as problem:
+    with plain_problem(data, fold) as problem:
         predictor = problem.predictor(problem.solve(options))
     return held_out_losses(data, fold, [predictor])[0]

@@ -111,8 +111,8 @@ def training_data(
             *cleaning_notices(spec, scan, fitted_inputs.inputs),
             *dataset.set_test_apart(fitted_inputs),
             *wild_date_notices(unsettled, readings),
-            *split_notices(spec, dataset.split, wild_times),
-            *(guess.notices if dataset.split.count(TEST) and not test_rows else []),
+            *([] if test_rows else split_notices(spec, dataset.split, wild_times)),
+            *(guess.notices if dataset.split.count(TEST) else []),
         ]
         yield TrainingData(dataset, fitted_inputs, notices)
 

@@ -13,7 +13,6 @@ from models_core.columns.category import packed_inputs
 from models_core.columns.text import TextInput, text_inputs
 from models_core.columns.word_weights import MOST_WEIGHTS, TermWeights
 from models_core.errors import DataError, Notice
-from models_core.features.rows import Rows
 from models_core.features.terms import DesignBuilder
 from models_core.fit.base import Fit
 from models_core.fit.text import loops
@@ -108,15 +107,11 @@ def on_sample(data: Dataset, problem: SparseProblem, serials: Ints) -> SparsePro
 
 
 def _serials(data: Dataset, part: Part) -> Ints:
-    return np.concatenate(list(data.rows(part, []).map(_serials_of)))
-
-
-def _serials_of(rows: Rows) -> Ints:
-    return rows.serials
+    return np.concatenate(data.rows(part, []).collect(operator.attrgetter("serials")))
 
 
 def _mask(data: Dataset, serials: Ints) -> Mask:
-    mask = np.zeros(data.split.count(EVERY_ROW), dtype=np.bool_)
+    mask = np.zeros(data.count(EVERY_ROW), dtype=np.bool_)
     mask[serials] = True
     return mask
 
@@ -132,7 +127,7 @@ class PenaltyTrial:
     rescaling: Rescaling | None
 
 
-def tune(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> PenaltyTrial:
+def _tune(folds: Sequence[TextFold], on_trial: Callable[[int], None]) -> PenaltyTrial:
     """A penalty is a prior on the weights, so a sample of many rows is enough to choose it.
 
     How sure a model should be does depend on its rows, so the calibration is from all of them.
@@ -210,7 +205,7 @@ def learn_with_text(
     spec, part = data.spec, fitted_inputs.part
     design = _design(data, fitted_inputs)
     encoding, solving = progress.divide([1, 2])
-    cells = data.split.count(part) * design.cells_in_a_row
+    cells = data.count(part) * design.cells_in_a_row
     rows = data.pieces(part, fitted_inputs.names, design.builder.dense_terms)
     with sharded(rows, design.shard, cells, spec.seed, encoding.reach) as shards:
         problem = SparseProblem(design, shards, _link(spec, design.scores), spec.seed)
@@ -328,7 +323,7 @@ def _learn_penalised(
     strength, rescaling = UNTUNED_STRENGTH, None
     if isinstance(options.l2, int | float):
         strength = float(np.clip(options.l2 / design.mean_weight, *STRENGTH_RANGE))
-    elif data.split.count(part) >= MIN_ROWS_FOR_FOLDS:
+    elif data.count(part) >= MIN_ROWS_FOR_FOLDS:
         try:
             folds = choose_folds(data, part, problem, "options.l2")
         except DataError:
@@ -336,7 +331,7 @@ def _learn_penalised(
             if options.l2 == "auto":
                 raise
         else:
-            best = tune(folds, lambda trials: tuning.reach(trials / (trials + 2)))
+            best = _tune(folds, lambda trials: tuning.reach(trials / (trials + 2)))
             strength, rescaling = best.strength, best.rescaling
     tolerance = options.tolerance
     if tolerance is None:
@@ -358,7 +353,7 @@ def _learn_perceptron(
     if not options.calibrate:
         return _Learnt(solution, margin_scale=own.root_mean_square)
     pieces = [replace(own, scores=own.scores / own.root_mean_square)]
-    if data.split.count(part) >= MIN_ROWS_FOR_FOLDS:
+    if data.count(part) >= MIN_ROWS_FOR_FOLDS:
         pieces = []
         for fold in choose_folds(data, part, problem, "options.calibrate"):
             trial = fold.training.run_perceptron(fold.relevance, passes)

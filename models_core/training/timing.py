@@ -9,7 +9,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import add
 from typing import Self
 
 import numpy as np
@@ -28,10 +27,9 @@ from models_core.splits import EVERY_ROW, MIN_TEST_ROWS, TEST, TRAIN, SplitPlan
 from models_core.table import Coded
 from models_core.training.dates import DateReading, read_as_date, with_dates
 from models_core.training.repeats import find_repeats
-from models_core.training.scan import ColumnScan
+from models_core.training.scan import ColumnScan, mid_ranks, sampled
 from models_core.training.validation import plan_split, with_times
 
-SAMPLE_ROWS = 20_000
 MOST_BLANKS, MOST_EVENT_BLANKS = 0.2, 0.4
 """A date that more rows lack, such as that of a cancellation, does not say when rows happened. The
 second share is for one whose name says that it does."""
@@ -55,38 +53,27 @@ class DatedSample:
     positions: Ints
     targets: Floats
     """For classes, a number that only a class's rows share."""
+    outcomes: Floats
+    """Whether each row is of the commonest class, or its target's rank, which none can rule."""
     days: dict[str, Floats]
 
     @classmethod
-    def draw(cls, blocks: Blocks[RawRows], formats: Mapping[str, str], rows: int) -> Self:
+    def draw(cls, blocks: Blocks[RawRows], formats: Mapping[str, str], scan: ColumnScan) -> Self:
         """`formats` has the format of each of these `RawRows.dates`."""
-        sample: Self = blocks.aggregate(partial(cls._of, formats, SAMPLE_ROWS / rows), add)
-        return sample
+        drawn = sampled(blocks, scan.sample_share())
+        positions, targets, *days = drawn.gather(partial(_dated, formats))
+        outcomes = mid_ranks(targets)
+        if scan.labels:
+            classes, counts = np.unique(targets, return_counts=True)
+            outcomes = (targets == classes[counts.argmax()]).astype(float)
+        return cls(positions, targets, outcomes, dict(zip(formats, days, strict=True)))
 
-    @classmethod
-    def _of(cls, formats: Mapping[str, str], share: float, raw: RawRows) -> Self:
-        chosen = draws(raw.positions, 0) <= min(int(share * 2.0**64), 2**64 - 1)
-        targets = target_keys(raw).astype(float) if isinstance(raw.target, Coded) else raw.target
-        days = {name: read_dates(raw.dates[name], name, own) for name, own in formats.items()}
-        return cls(raw.positions[chosen], targets[chosen], {n: d[chosen] for n, d in days.items()})
-
-    def __add__(self, other: Self) -> Self:
-        days = {name: np.append(own, other.days[name]) for name, own in self.days.items()}
-        positions = np.append(self.positions, other.positions)
-        return type(self)(positions, np.append(self.targets, other.targets), days)
-
-    def likely_times(self, is_classifier: bool) -> list[str]:
+    def likely_times(self) -> list[str]:
         """The dates that may say when a row happened, the likeliest first."""
         names = [name for name in self.days if not self._is_attribute(name)]
         names = [n for n in names if not any(self._is_long_before(n, other) for other in names)]
         names = [n for n in names if not any(self._is_coarser(n, other) for other in names)]
-        if len(names) < 2:
-            return names
-        _, places, counts = np.unique(self.targets, return_inverse=True, return_counts=True)
-        # Ranks keep a few wild targets from deciding.
-        ranks = (np.cumsum(counts) - counts / 2)[places]
-        targets = (places == counts.argmax()).astype(float) if is_classifier else ranks
-        return sorted(names, key=partial(self._evidence, targets), reverse=True)
+        return sorted(names, key=self._evidence, reverse=True) if len(names) > 1 else names
 
     def varies_before(self, name: str, share: float) -> bool:
         """Whether the target varies in the earliest `share` of the rows."""
@@ -128,32 +115,41 @@ class DatedSample:
         spread, narrower = (np.ptp(np.nanquantile(own, [0.1, 0.9])) for own in (days, later))
         return bool(np.mean(days > later) < 0.01 and spread > 2 * narrower)
 
-    def _evidence(self, targets: Floats, name: str) -> tuple[float, ...]:
+    def _evidence(self, name: str) -> tuple[float, ...]:
         """Reasons to take this date, the strongest first.
 
         They are: that neighbours in time are more alike than a smooth effect would make them; that
         the file is in its order; that it is a series; that neighbours are alike at all; its name;
         and that it is late.
-        Likeness is read from the variogram γ(k), half the mean squared difference of rows k apart.
         """
-        days = self.days[name]
-        order = np.lexsort((draws(self.positions, 1), days))[: np.count_nonzero(~np.isnan(days))]
-        along, lag = targets[order], max(len(order) // STRETCHES, 1)
-        near, far = (float(np.mean((along[k:] - along[:-k]) ** 2)) / 2 for k in (1, lag))
-
-        def beyond_chance(variance: float) -> float:
-            is_clear = variance > near * (1 + SIGNIFICANT * math.sqrt(2 / len(along)))
-            return variance - near if is_clear else 0.0
-
-        overall, middle = beyond_chance(float(along.var())), float(np.nanmedian(days))
+        beyond_smooth, overall = self._likeness(name)
         return (
-            beyond_chance(far),
+            beyond_smooth,
             self._is_in_order(name),
             self._is_series(name),
             overall,
             is_named_like_event(name),
-            middle,
+            float(np.nanmedian(self.days[name])),
         )
+
+    def _likeness(self, name: str) -> tuple[float, float]:
+        """How much more alike neighbours in time are than rows a stretch apart, and than any two.
+
+        It is read from the variogram γ(k), half the mean squared difference of rows k apart. What
+        chance could give counts as 0.
+        """
+        days = self.days[name]
+        order = np.lexsort((draws(self.positions, 1), days))[: np.count_nonzero(~np.isnan(days))]
+        along, lag = self.outcomes[order], max(len(order) // STRETCHES, 1)
+        near, far = (float(np.mean((along[k:] - along[:-k]) ** 2)) / 2 for k in (1, lag))
+        bar, variance = near * (1 + SIGNIFICANT * math.sqrt(2 / len(along))), float(along.var())
+        return (far - near) * (far > bar), (variance - near) * (variance > bar)
+
+
+def _dated(formats: Mapping[str, str], raw: RawRows) -> list[Ints | Floats]:
+    targets = target_keys(raw).astype(float) if isinstance(raw.target, Coded) else raw.target
+    days = (read_dates(raw.dates[name], name, own) for name, own in formats.items())
+    return [raw.positions, targets, *days]
 
 
 def dates_on_offer(spec: Spec, dates: Sequence[str]) -> list[str]:
@@ -241,8 +237,8 @@ def guess_time(
             reasons[name] = f"no one format reads all its cells (see `columns.{name}.format`)"
     if readings:
         dated, fraction = with_dates(blocks, readings, []), _usual_fraction(spec)
-        sample = DatedSample.draw(dated, {n: own.format for n, own in readings.items()}, scan.rows)
-        for name in sample.likely_times(spec.is_classifier):
+        sample = DatedSample.draw(dated, {n: own.format for n, own in readings.items()}, scan)
+        for name in sample.likely_times():
             timed, own_spec = with_times(dated, name, readings[name].format), _by_time(spec, name)
             copies = repeats and find_repeats(timed, scan, kinds)
             if repeats and (copies.distinct if copies else scan.rows) > PARTED * repeats.distinct:

@@ -12,11 +12,7 @@ from models_core.blocks import Blocks, one_blas_thread
 from models_core.columns.parsing import ReadingRules
 from models_core.columns.text import text_inputs
 from models_core.errors import DataError, Notice
-from models_core.features.rows import (
-    Rows,
-    as_blocks,
-    column_names,
-)
+from models_core.features.rows import Rows, as_blocks, column_names
 from models_core.fingerprints import learn_fingerprints
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
@@ -25,11 +21,7 @@ from models_core.options import Limits
 from models_core.predictor import Predictor
 from models_core.records import Diagnostics, Metrics, Progress, TestedBy
 from models_core.spec import Spec
-from models_core.spec_checks import (
-    check_spec,
-    match_columns,
-    not_applicable,
-)
+from models_core.spec_checks import check_spec, match_columns, not_applicable
 from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
 from models_core.table import ColumnProfile, Table
 from models_core.training.advice import (
@@ -47,8 +39,9 @@ from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.diagnostics import (
     RowSample,
-    draw_sample,
-    score_sample,
+    draw_rows,
+    reference_size,
+    sample_size,
     summarise,
     training_reference,
     unusual_rows,
@@ -125,16 +118,16 @@ def train(
 def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
     """Fits the model, measures it, tests its method, and gathers what it reports."""
     spec = data.spec
-    fits_again = data.split.count(TEST) > 0 and not data.has_separate_test
+    fits_again = data.split.count(TEST) > 0
     fitting, measuring, testing = progress.divide([8, 1, 7 if fits_again else 0])
     served = learn(data, fitted_inputs, fitting.begin("fitting"), infer=not why_no_inference(spec))
     measuring.begin("measuring")
     evaluator = _evaluator(data, served, EVERY_ROW)
     own = measure(evaluator, _rows_to_measure(data, EVERY_ROW, served))
-    sample = draw_sample(data, fitted_inputs)
-    sample_scores = []
-    if text_inputs(fitted_inputs.inputs):
-        sample_scores = score_sample(data, evaluator, sample).tolist()
+    inputs, names = served.predictor.inputs, served.predictor.features
+    drawn = draw_rows(data, EVERY_ROW, fitted_inputs.names, reference_size(inputs))
+    shown = drawn.take(slice(sample_size(fitted_inputs.inputs, len(fitted_inputs.prior))))
+    sample = RowSample.of(fitted_inputs.inputs, shown)
     held_out = _test(data, served, testing)
 
     test = held_out.measured
@@ -166,16 +159,16 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
         pca=served.pca,
         smoothing=served.smoothing,
         thresholds=test.thresholds if test else None,
-        reference=training_reference(data, served, held_out.evaluator, (test or own).calibration),
-        fingerprints=learn_fingerprints(
-            predictor.inputs, data.rows(EVERY_ROW, predictor.features), data.has_copies
+        reference=training_reference(
+            data, served, drawn, held_out.evaluator, (test or own).calibration
         ),
+        fingerprints=learn_fingerprints(inputs, data.rows(EVERY_ROW, names), data.has_copies),
         diagnostics=Diagnostics(
             held_out=test is not None,
             roc=(test or own).roc,
             calibration=(test or own).calibration,
-            sample=sample.by_name(predictor.features),
-            sample_scores=sample_scores,
+            sample={name: cells for name, cells in sample.by_name().items() if name in names},
+            sample_scores=evaluator.scores(shown).tolist() if text_inputs(inputs) else [],
             sample_target=sample.target.tolist(),
             unusual=unusual_rows(data, evaluator, sample),
         ),
@@ -184,7 +177,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
 
 def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldOut:
     """Runs the whole method again on the training rows alone, and scores it on the test rows."""
-    if not data.split.count(TEST):
+    if not data.count(TEST):
         return HeldOut()
     try:
         testing = progress.begin("testing")
@@ -211,7 +204,7 @@ def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evalua
         partition_fit.predictor,
         partition_fit.fitted_inputs.prior,
         complete=data.is_complete,
-        rows=data.split.count(part),
+        rows=data.count(part),
         with_thresholds=part == TEST,
     )
 
@@ -246,7 +239,7 @@ def _skill_advice(
         tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
         return list(advise(tested, terms=1)) if tested else []
     notices = list(advise(metrics, terms=terms))
-    has_few_terms = terms * ROWS_PER_TERM <= data.split.count(EVERY_ROW)
+    has_few_terms = terms * ROWS_PER_TERM <= data.count(EVERY_ROW)
     if notices and has_few_terms and held_out.evaluator and metrics.test:
         # A wild row can bend the served fit towards itself, and so show only where it is held out.
         return list(outlier_advice(data, TEST, held_out.evaluator, metrics.test, sample)) or notices
@@ -254,7 +247,7 @@ def _skill_advice(
 
 
 def _calibration_advice(data: Dataset) -> Iterator[Notice]:
-    if data.spec.options.calibrate and data.split.count(EVERY_ROW) < MIN_ROWS_FOR_FOLDS:
+    if data.spec.options.calibrate and data.count(EVERY_ROW) < MIN_ROWS_FOR_FOLDS:
         message = (
             f"With under {MIN_ROWS_FOR_FOLDS} rows there are too few for folds, so the "
             "probabilities were fitted on the training scores and may be too sure. Add rows."

@@ -12,13 +12,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from operator import add
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.blocks import Blocks
+from models_core.blocks import Blocks, add_each
 from models_core.columns.axis import Axis
 from models_core.columns.curve import SmoothInput
 from models_core.errors import quote
@@ -82,7 +81,7 @@ def _outlooks(fitter: AdditiveFitter, rows: Blocks[Located], trend: int) -> dict
     if not grids:
         return {}
     work = partial(_cell_sums, fitter.layout, fitter.values(), [*grids.values()])
-    sums = rows.aggregate(work, _add_each)
+    sums = rows.aggregate(work, add_each)
     return {
         term: _outlook(term, grid[0], own)
         for (term, grid), own in zip(grids.items(), sums, strict=True)
@@ -106,10 +105,6 @@ def _cell_sums(
         by_cell = np.array([np.bincount(cells, own * is_present, size) for own in by_row], float)
         sums.append(by_cell.reshape(3, -1, size).swapaxes(1, 2))
     return sums
-
-
-def _add_each(first: list[Floats], second: list[Floats]) -> list[Floats]:
-    return list(map(add, first, second))
 
 
 def _outlook(term: Term, trend: Marginal, sums: Floats) -> Outlook:

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import add
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from models_core.arrays import Floats
+from models_core.blocks import Sums, add_each
 from models_core.families import Family, Glm
 from models_core.features.rows import Rows
 from models_core.features.terms import fitting_weight
@@ -22,7 +22,7 @@ from models_core.predictor import Predictor
 from models_core.scoring.scorer import Scorer
 from models_core.spec import Spec
 from models_core.training.dataset import Dataset, FittedInputs
-from models_core.training.problem import PlainProblem, class_weights, prepare
+from models_core.training.problem import PlainProblem, class_weights, plain_problem
 from models_core.training.progress import ProgressRange
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ WEAKEST_L1 = 1e-4
 
 
 @dataclass(frozen=True)
-class LossSums:
+class LossSums(Sums):
     """Weighted sums of the rows' losses and of their squares.
 
     A row's loss is its deviance in regression, its log loss where there are probabilities, and
@@ -48,14 +48,6 @@ class LossSums:
     weight: float = 0.0
     total: float = 0.0
     squares: float = 0.0
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.rows + other.rows,
-            self.weight + other.weight,
-            self.total + other.total,
-            self.squares + other.squares,
-        )
 
     @property
     def mean(self) -> float:
@@ -111,11 +103,6 @@ def held_out_losses(
     return data.rows(fold.part.complement(), fold.names).aggregate(work, add_each)
 
 
-def add_each(first: list[LossSums], second: list[LossSums]) -> list[LossSums]:
-    """Adds two blocks' or folds' sums, one for each predictor."""
-    return list(map(add, first, second))
-
-
 def _losses(
     spec: Spec, evaluators: Sequence[Evaluator], weights: Floats | None, rows: Rows
 ) -> list[LossSums]:
@@ -159,7 +146,7 @@ def _strengths(
     data: Dataset, fitted_inputs: FittedInputs, options: Options, name: str
 ) -> list[float]:
     """The grid, from strongest to weakest, so that a tie goes to the simpler model."""
-    with prepare(data, fitted_inputs) as problem:
+    with plain_problem(data, fitted_inputs) as problem:
         if name == "l1":
             strongest = data.spec.family.largest_l1(problem.design, options) or 1.0
             weakest = WEAKEST_L1 * strongest
@@ -180,7 +167,7 @@ def _l2_range(problem: PlainProblem) -> tuple[float, float]:
     if design.standardize or not len(variances):
         variances = np.ones(1)
     curvature = found.weight * _row_curvature(data.spec, fitted_inputs)
-    of_one_row = 1e-3 * curvature / data.split.count(fitted_inputs.part)
+    of_one_row = 1e-3 * curvature / data.count(fitted_inputs.part)
     return 10 * curvature * variances.max(), of_one_row * float(np.median(variances))
 
 
@@ -196,7 +183,7 @@ def _row_curvature(spec: Spec, fitted_inputs: FittedInputs) -> float:
 def _path(data: Dataset, grid: list[Options], fold: FittedInputs) -> list[LossSums]:
     """One fold's loss at each strength. Each fit starts from the one before."""
     predictors, fitted = [], None
-    with prepare(data, fold) as problem:
+    with plain_problem(data, fold) as problem:
         for options in grid:
             fitted = problem.solve(for_trials(data.spec.family, options), start=fitted)
             predictors.append(problem.predictor(fitted))

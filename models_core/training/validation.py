@@ -8,7 +8,7 @@ from operator import add, and_
 import numpy as np
 
 from models_core.arrays import Floats, Ints
-from models_core.blocks import Blocks, draws
+from models_core.blocks import Blocks, draws, is_drawn
 from models_core.columns.cells import are_numbers, numbers_of_labels
 from models_core.columns.date_parsing import read_dates
 from models_core.columns.levels import LevelIndex
@@ -100,16 +100,14 @@ class Selector:
         )
         if part == EVERY_ROW and share >= 1:
             return Choice(rows, None)
-        chosen = np.full(count, True)
+        chosen = is_drawn(rows.serials, share, self.split.seed)
         if part != EVERY_ROW:
             classes = rows.target.astype(np.intp) if raw.classes else np.zeros(count, np.intp)
             if not raw.places:
                 order = split_order(self.split.seed, self.repeats, raw)
                 places = self.split.places(classes, before, order)
                 raw.places.append(self.split.among_groups(places, raw.groups))
-            chosen = self.split.mask(part, classes, raw.places[0])
-        if share < 1:
-            chosen &= draws(rows.serials, self.split.seed) < int(share * 2.0**64)
+            chosen &= self.split.mask(part, classes, raw.places[0])
         return Choice(rows, np.flatnonzero(chosen))
 
 
@@ -140,7 +138,7 @@ def plan_split(
     if not is_asked_for and repeats is None:
         return RandomSplit.plan(sizes, fraction, validation.folds, seed)
     share, order = SAMPLED_ORDERS / int(sizes.sum()), partial(_order, seed, repeats)
-    orders = np.concatenate(list(blocks.map(partial(_sampled_orders, order, seed, share))))
+    orders = np.concatenate(blocks.collect(partial(_sampled_orders, order, seed, share)))
     edges = segment_edges(orders, fraction)
     if not len(edges) and fraction and is_asked_for:
         raise _one_value(spec)
@@ -204,9 +202,7 @@ def _order(seed: int, repeats: Repeats | None, raw: RawRows) -> Floats:
 
 
 def _sampled_orders(order: Order, seed: int, share: float, raw: RawRows) -> Floats:
-    orders = order(raw)
-    if share < 1:
-        orders = orders[draws(raw.positions, seed) < int(share * 2.0**64)]
+    orders = order(raw)[is_drawn(raw.positions, share, seed)]
     return orders[~np.isnan(orders)]
 
 
@@ -220,14 +216,12 @@ def _segment_counts(
 
 def _segment_events(order: Order, edges: Floats, raw: RawRows) -> Ints:
     """Each segment's rows whose target is not 0."""
-    return np.bincount(segments_of(edges, order(raw))[raw.target != 0], minlength=len(edges) + 2)[
-        :-1
-    ]
+    segments = segments_of(edges, order(raw))[raw.target != 0]
+    return np.bincount(segments, minlength=len(edges) + 2)[:-1]
 
 
 def _by_new_groups(blocks: Blocks[RawRows], split: TimeSplit, finder: LevelIndex) -> TimeGroupSplit:
-    found = blocks.map(partial(_last_segments, split.edges))
-    keys, last = _greatest_by_key(*map(np.concatenate, zip(*found, strict=True)))
+    keys, last = _greatest_by_key(*blocks.gather(partial(_last_segments, split.edges)))
     is_held = draws(keys, split.seed).argsort().argsort() % HELD_GROUP_EVERY == 0
 
     def planned(lasting: bool) -> TimeGroupSplit:
