@@ -45,6 +45,8 @@ OWN_SHARE = 0.7
 """Of the limit on terms, what the columns' own effects may fill before pairs."""
 FINAL_UPDATES = 1
 
+Adjustment = Callable[[Located], Located]
+
 
 class AdditiveProblem:
     """One part of the rows, located on its inputs' axes."""
@@ -94,6 +96,10 @@ class AdditiveProblem:
         # A blank's slot is the last, so a row that was located there is left with none.
         self.inputs = with_common_blanks(self.inputs, self.observations)
         self.variables = variables_of(self.inputs)
+
+    def adjust(self, adjustment: Adjustment) -> None:
+        """Changes the rows' weights or offsets, for every later fit."""
+        self.rows, self.sample = self.rows.derive(adjustment), self.sample.derive(adjustment)
 
     def plan(self) -> TermPlan:
         """The terms that the request and the limits allow."""

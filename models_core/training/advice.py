@@ -34,7 +34,7 @@ from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.table import Label
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.diagnostics import RowSample
-from models_core.training.problem import class_weights
+from models_core.training.problem import PartitionFit, class_weights
 
 RARE_ROWS = 20
 RARE_RATIO = 4
@@ -62,6 +62,7 @@ CONVINCING = 6.0
 """A squared z score that chance reaches less than once in a hundred times."""
 ACCURACY_GAP = 0.1
 R2_GAP = 0.15
+LEAST_KEPT_GAIN = 1 / 3
 PLAIN_R2 = 0.25
 PLAIN_AUC = 0.7
 
@@ -215,43 +216,39 @@ def collinearity_advice(sample: RowSample, names: set[str]) -> Iterator[Notice]:
         yield Notice(code="collinear_columns", message=message, columns=columns)
 
 
-def row_worth(data: Dataset) -> float:
-    """How many independent rows each row is worth, on average.
-
-    Uneven weights and copies lower it, by Kish's formula. A tally's weights are counts.
-    """
-    if data.spec.weight is None and not data.has_copies:
-        return 1.0
-    total, squares = data.rows(EVERY_ROW, []).aggregate(_weight_sums, add)
-    is_tally = data.repeats is not None and not data.has_copies
-    rows = max(total, total**2 / squares) if is_tally else total**2 / squares
-    return float(rows / data.count(EVERY_ROW))
-
-
 def quality_advice(
-    spec: Spec, metrics: Metrics, uncertainty: Uncertainty, terms: int, worth: float = 1.0
+    data: Dataset, served: PartitionFit, metrics: Metrics, uncertainty: Uncertainty
 ) -> Iterator[Notice]:
-    """Warns of no skill, and of overfitting.
-
-    `terms` is how many coefficients the fit was free to choose, and `worth` is the `row_worth`.
-    """
+    """Warns of no skill, and of overfitting."""
     assert metrics.train is not None
-    target, train = spec.target, _as_evidence(metrics.train, worth)
-    test = metrics.test and _as_evidence(metrics.test, worth)
-    if min(train.rows, metrics.train.rows) < MIN_ROWS_FOR_SKILL:
+    spec, predictor, worth = data.spec, served.predictor, _row_worth(data)
+    train, test = (
+        _as_evidence(metrics.train, worth),
+        metrics.test and _as_evidence(metrics.test, worth),
+    )
+    gap, own, terms = _gap(train, test, uncertainty), train, served.freedom
+    has_words = any(column.has_words for column in predictor.inputs)
+    if has_words or predictor.joint or any(column.is_packed for column in predictor.inputs):
+        if test is None:
+            return
+        # Even a good model of these kinds fits its own rows far better than new ones, and one of
+        # text almost exactly. So skill is judged on the test rows, and a gap must be a wide one.
+        own, terms = test, 1
+        if has_words or _gain(test) >= LEAST_KEPT_GAIN * _gain(train):
+            gap = None
+    if min(own.rows, round(own.rows / worth)) < MIN_ROWS_FOR_SKILL:
         return
     # On its own rows, a fit to noise gains a chi-squared amount, with a degree for each term.
     by_chance = terms + 3 * math.sqrt(2 * terms) + 2
-    own_skill = max(_skill(train), _skill_in_all_classes(train) if spec.transform.auto else 0.0)
+    own_skill = max(_skill(own), _skill_in_all_classes(own) if spec.transform.auto else 0.0)
     is_unproven = own_skill < by_chance and (test is None or _skill(test) < CONVINCING)
-    gap = _gap(train, test, uncertainty)
-    if is_unproven and not (_is_plainly_better(train) and _is_plainly_better(test)):
+    if is_unproven and not (_is_plainly_better(own) and _is_plainly_better(test)):
         remedy = _fewer_terms(spec) if gap else _more_terms(spec)
         message = (
-            f"The model predicts {quote(target)} no better than the baseline, which ignores the "
-            f"features, beyond what chance gives. {remedy}"
+            f"The model predicts {quote(spec.target)} no better than the baseline, which ignores "
+            f"the features, beyond what chance gives. {remedy}"
         )
-        yield Notice(code="no_gain_over_baseline", message=message, columns=[target])
+        yield Notice(code="no_gain_over_baseline", message=message, columns=[spec.target])
     if gap:
         validation, cause = spec.validation, "it has learnt noise"
         if validation.time or validation.group or validation.dataset_id:
@@ -260,7 +257,7 @@ def quality_advice(
             f"The model does much better on its training rows than on the test rows ({gap}), so "
             f"{cause}. {_fewer_terms(spec)}"
         )
-        yield Notice(code="overfitting", message=message, columns=[target])
+        yield Notice(code="overfitting", message=message, columns=[spec.target])
 
 
 @dataclass(frozen=True)
@@ -461,6 +458,19 @@ def _collinear_groups(correlations: Floats) -> list[list[int]]:
     return [g.tolist() for g in groups if len(g) > 1 and inflation[g].max() > COLLINEAR_INFLATION]
 
 
+def _row_worth(data: Dataset) -> float:
+    """How many independent rows each row is worth, on average.
+
+    Uneven weights and copies lower it, by Kish's formula. A tally's weights are counts.
+    """
+    if data.spec.weight is None and not data.has_copies:
+        return 1.0
+    total, squares = data.rows(EVERY_ROW, []).aggregate(_weight_sums, add)
+    is_tally = data.repeats is not None and not data.has_copies
+    rows = max(total, total**2 / squares) if is_tally else total**2 / squares
+    return float(rows / data.count(EVERY_ROW))
+
+
 def _weight_sums(rows: Rows) -> Floats:
     weights = row_weights(rows)
     return np.array(
@@ -506,6 +516,15 @@ def _skill(scores: MetricSet) -> float:
     shares = np.clip(totals[totals > 0] / totals.sum(), 1 / scores.rows, 1 - 1 / scores.rows)
     variance = float(np.mean(1 / (12 * scores.rows * shares * (1 - shares))))
     return (scores.auc - 0.5) ** 2 / variance
+
+
+def _gain(scores: MetricSet) -> float:
+    """The share of the baseline's log loss, deviance or squared error that the model saves."""
+    for name, power in (("log_loss", 1), ("deviance", 1), ("rmse", 2)):
+        loss, baseline = getattr(scores, name, None), getattr(scores.baseline, name, None)
+        if loss is not None and baseline:
+            return float(1 - min(loss / baseline, 1) ** power)
+    return 0.0
 
 
 def _skill_in_all_classes(scores: MetricSet) -> float:

@@ -25,7 +25,7 @@ from models_core.fit.additive.terms import Located, variables_of
 from models_core.fit.base import Fit, Inference
 from models_core.predictor import Predictor
 from models_core.records import Convergence, Smoothing
-from models_core.training.additive import AdditiveProblem
+from models_core.training.additive import AdditiveProblem, Adjustment
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.episodes import Episodes, find_episodes
 from models_core.training.joint import with_joint_term
@@ -40,7 +40,7 @@ from models_core.training.trend import (
 )
 
 LEAST_JUDGED_ROWS = 20
-UNDATED_WEIGHT = 1e-6
+UNDATED_WEIGHT, NOISIER = 1e-6, 2.0
 NOTABLY_SHRUNK = 0.75
 """A term is named if it keeps less than this share of its degrees of freedom."""
 
@@ -73,9 +73,11 @@ def learn_additive(
     _set_aside_undated(training)
     plan = training.plan()
     fitter = training.own_effects(plan)
+    if lighten := _lightening(training, fitter):
+        training.adjust(lighten)
+        fitter = training.own_effects(plan)
     if episodes := _episodes(training, plan, fitter):
-        training.rows = training.rows.derive(episodes)
-        training.sample = training.sample.derive(episodes)
+        training.adjust(episodes)
         fitter = training.own_effects(plan)
     simplified = simplify_brief_trend(training, fitter)
     training.complete(plan, fitter)
@@ -118,14 +120,38 @@ def _set_aside_undated(training: AdditiveProblem) -> None:
     for at, (before, variable) in enumerate(zip(asked, training.variables, strict=True)):
         axis = variable.axis
         if axis.part == "trend" and before.axis.has_blank and not axis.has_blank:
-            lighten = partial(_lightened, at, axis.size)
-            training.rows = training.rows.derive(lighten)
-            training.sample = training.sample.derive(lighten)
+            training.adjust(partial(_lightened, at, len(axis.knots), UNDATED_WEIGHT))
 
 
-def _lightened(variable: int, slots: int, rows: Located) -> Located:
-    factors = np.where(rows.lower[variable] < slots, 1.0, UNDATED_WEIGHT)
-    return replace(rows, weight=rows.weight * factors)
+def _lightening(training: AdditiveProblem, fitter: AdditiveFitter) -> Adjustment | None:
+    """Weights the rows with no time by the inverse of their errors' variance, if that is far more.
+
+    They too miss the trend. At full weight, their noise would blur every other effect, unseen by
+    the test, which leaves them out.
+    """
+    at = trend_of(training)
+    if at is None or fitter.loss.is_of_classes or not training.variables[at].axis.has_blank:
+        return None
+    rows, layout, knots = (
+        _sample_of(training),
+        fitter.layout,
+        len(training.variables[at].axis.knots),
+    )
+    means = fitter.loss.mean(layout.scores(fitter.values(), layout.entries(rows))[0])
+    losses, is_dated = (
+        rows.weight * fitter.loss.deviance(rows.target, means),
+        rows.lower[at] < knots,
+    )
+    if is_dated.all() or not is_dated.any():
+        return None
+    dated, undated = losses[is_dated].mean(), losses[~is_dated].mean()
+    if not undated > NOISIER * dated:
+        return None
+    return partial(_lightened, at, knots, max(dated / undated, UNDATED_WEIGHT))
+
+
+def _lightened(variable: int, knots: int, factor: float, rows: Located) -> Located:
+    return replace(rows, weight=rows.weight * np.where(rows.lower[variable] < knots, 1.0, factor))
 
 
 def _sample_of(training: AdditiveProblem) -> Located:

@@ -32,7 +32,7 @@ from models_core.scoring.joint import JointScorer
 from models_core.scoring.lowering import InputValues
 from models_core.scoring.scorer import Scorer
 from models_core.splits import Part
-from models_core.training.additive import AdditiveProblem
+from models_core.training.additive import AdditiveProblem, Adjustment
 from models_core.training.dataset import Dataset
 from models_core.training.problem import PartitionFit
 
@@ -152,7 +152,7 @@ class _Drawing:
 
     data: Dataset
     variables: Sequence[Variable]
-    weigh: Callable[[Located], Located]
+    weigh: Adjustment
 
     def __call__(self, scorer: Scorer, part: Part, most_rows: int) -> Sample:
         width = len(self.variables)
@@ -173,9 +173,7 @@ def _places(scorer: Scorer, variables: Sequence[Variable]) -> list[int]:
     return [scorer.variables.index[inputs[own.column], own.axis.part] for own in variables]
 
 
-def _describe(
-    scorer: Scorer, places: Sequence[int], weigh: Callable[[Located], Located], rows: Rows
-) -> Floats:
+def _describe(scorer: Scorer, places: Sequence[int], weigh: Adjustment, rows: Rows) -> Floats:
     """Rows × the fields of a `Sample`. A row that the additive fit left out has no weight."""
     values = scorer.variables.stack(scorer.encoder.encode(rows.table), check_words=False)
     bare = locate_rows(Encoder([]), rows)

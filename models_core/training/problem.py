@@ -49,6 +49,13 @@ class PartitionFit:
     smoothing: Smoothing | None = None
 
     @property
+    def freedom(self) -> int:
+        """How many coefficients the fit was free to choose."""
+        if self.smoothing:
+            return round(self.smoothing.freedom)
+        return int(self.fit.coefficients.any(axis=0).sum())
+
+    @property
     def order(self) -> Ints:
         """The place in the predictor of each of the fit's terms."""
         return self.builder.order if self.builder else np.arange(len(self.predictor.terms))

@@ -6,6 +6,7 @@ date is only an attribute, such as a birth, or the latest rows cannot test a mod
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, draws
 from models_core.columns.date_parsing import read_dates
 from models_core.columns.kinds import KINDS
@@ -30,9 +31,10 @@ from models_core.training.repeats import find_repeats
 from models_core.training.scan import ColumnScan, mid_ranks, sampled
 from models_core.training.validation import plan_split, with_times
 
-MOST_BLANKS, MOST_EVENT_BLANKS = 0.2, 0.4
-"""A date that more rows lack, such as that of a cancellation, does not say when rows happened. The
-second share is for one whose name says that it does."""
+FEW_BLANKS, MOST_BLANKS = 0.2, 0.4
+"""Between these shares, blanks may mean that something has not happened, as a cancellation's do."""
+JOINING = re.compile("sign(ed)?.?up|join|regist|enrol|onboard|acquired|acquisition", re.IGNORECASE)
+"""In the name of the day on which a customer or a member came, whose row is of a later day."""
 LIFETIME_DAYS = 15 * 365
 """Dates that are scattered over so long, and in no order, are taken for an attribute."""
 IN_ORDER = 0.9
@@ -82,13 +84,22 @@ class DatedSample:
 
     def _is_attribute(self, name: str) -> bool:
         days = self.days[name]
-        distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
-        most_blanks = MOST_EVENT_BLANKS if is_named_like_event(name) else MOST_BLANKS
-        if len(distinct) < 2 or counts.sum() < (1 - most_blanks) * len(days):
+        is_blank = np.isnan(days)
+        if is_blank.mean() > MOST_BLANKS or not (span := np.ptp(days[~is_blank])):
             return True
-        if distinct[-1] - distinct[0] < LIFETIME_DAYS or is_named_like_event(name):
+        if is_named_like_event(name) or self._is_series(name):
             return False
-        return not (self._is_series(name) or self._is_in_order(name))
+        if JOINING.search(name):
+            # Such a table is often sorted by it, as IDs are, and tenure has a smooth effect.
+            return not self._likeness(name)[0]
+        has_telling_blanks = is_blank.mean() > FEW_BLANKS and self._differ(is_blank)
+        return (has_telling_blanks or span >= LIFETIME_DAYS) and not self._is_in_order(name)
+
+    def _differ(self, is_chosen: Mask) -> bool:
+        """Whether the chosen rows' outcomes differ from the others' beyond chance."""
+        some, others = self.outcomes[is_chosen], self.outcomes[~is_chosen]
+        error = math.sqrt(self.outcomes.var() * (1 / len(some) + 1 / len(others)))
+        return bool(abs(some.mean() - others.mean()) > SIGNIFICANT * error)
 
     def _is_series(self, name: str) -> bool:
         """Whether the dates are evenly spaced, and each has about as many rows."""
@@ -106,7 +117,8 @@ class DatedSample:
         return bool((steps[1] >= 0).all() and moves[0] > 2 * moves[1])
 
     def _is_in_order(self, name: str) -> bool:
-        steps = np.diff(self.days[name])
+        days = self.days[name]
+        steps = np.diff(days[~np.isnan(days)])
         return bool(min(np.mean(steps < 0), np.mean(steps > 0)) <= 1 - IN_ORDER)
 
     def _is_long_before(self, name: str, other: str) -> bool:

@@ -6,7 +6,6 @@ fits all the rows, and tests a second fit that never saw the test rows.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from models_core.blocks import Blocks, one_blas_thread
 from models_core.columns.parsing import ReadingRules
@@ -32,7 +31,6 @@ from models_core.training.advice import (
     leak_advice,
     outlier_advice,
     quality_advice,
-    row_worth,
     skew_advice,
 )
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
@@ -226,20 +224,9 @@ def _column_advice(data: Dataset, served: PartitionFit, sample: RowSample) -> It
 def _skill_advice(
     data: Dataset, served: PartitionFit, sample: RowSample, metrics: Metrics, held_out: HeldOut
 ) -> list[Notice]:
-    terms = int(served.fit.coefficients.any(axis=0).sum())
-    if served.smoothing:
-        terms = round(served.smoothing.freedom)
     uncertainty = held_out.measured.uncertainty if held_out.measured else None
-    advise = partial(
-        quality_advice, data.spec, uncertainty=uncertainty or {}, worth=row_worth(data)
-    )
-    predictor = served.predictor
-    if predictor.joint or any(column.has_words or column.is_packed for column in predictor.inputs):
-        # Even a good model of these kinds fits its own rows far better than new ones.
-        tested = metrics.test and Metrics(train=metrics.test, test=metrics.test)
-        return list(advise(tested, terms=1)) if tested else []
-    notices = list(advise(metrics, terms=terms))
-    has_few_terms = terms * ROWS_PER_TERM <= data.count(EVERY_ROW)
+    notices = list(quality_advice(data, served, metrics, uncertainty or {}))
+    has_few_terms = served.freedom * ROWS_PER_TERM <= data.count(EVERY_ROW)
     if notices and has_few_terms and held_out.evaluator and metrics.test:
         # A wild row can bend the served fit towards itself, and so show only where it is held out.
         return list(outlier_advice(data, TEST, held_out.evaluator, metrics.test, sample)) or notices

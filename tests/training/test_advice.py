@@ -88,6 +88,18 @@ def test_learning_noise_by_heart_is_overfitting(algorithm):
     assert "overfitting" in warned(model)
 
 
+@pytest.mark.parametrize("lasts", [True, False])
+def test_a_packed_category_is_overfitting_only_if_the_test_keeps_little_of_its_gain(lasts):
+    random, rows = np.random.default_rng(0), np.arange(5_000)
+    shop, effects = random.integers(1_200, size=5_000), random.normal(0, 2, (2, 1_200))
+    y = effects[(rows >= 4_000) * int(not lasts), shop] + random.normal(size=5_000)
+    columns = {"shop": [f"s{at}" for at in shop], "t": rows, "y": y}
+    fields = {"features": ["shop"], "transform": {"auto": True}, "validation": {"time": "t"}}
+    model = fitted(columns, "linear", **fields)
+    assert model.predictor.inputs[0].is_packed
+    assert ("overfitting" in warned(model)) != lasts
+
+
 def test_wine_and_ucla_are_clean(reference, expected):
     wine = fitted(read_columns(reference / "winequality-red.csv", sep=";"), "linear", "quality")
     oracle = expected["wine_red"]["computed"]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from models_core import Model, train
+from models_core import Model, Table, train
 from models_core.table import ColumnProfile
-from tests.training.support import in_blocks, predict, refusal, spec_of, warned
+from tests.training.support import in_blocks, named, predict, refusal, spec_of, warned
 
 AUTO = {"auto": True}
 
@@ -53,8 +53,8 @@ def test_the_latest_rows_test_a_plain_model(fields):
 def test_the_guess_gives_the_model_that_naming_the_time_would():
     _, columns = rising(200)
     guessed = trained(columns, transform=AUTO)
-    named = trained(columns, transform=AUTO, validation={"time": "day"})
-    assert guessed.model_dump(exclude={"spec"}) == named.model_dump(exclude={"spec"})
+    stated = trained(columns, transform=AUTO, validation={"time": "day"})
+    assert guessed.model_dump(exclude={"spec"}) == stated.model_dump(exclude={"spec"})
 
 
 def test_a_request_may_choose_another_split():
@@ -175,6 +175,37 @@ def test_a_date_that_is_named_as_the_time_may_have_more_blanks():
     _, columns = rising()
     columns["day"][::3] = [None] * 134
     assert how(trained(columns)) == ("time", "day")
+
+
+def test_blanks_make_a_date_an_attribute_only_if_they_tell_of_the_target():
+    _, columns = rising()
+    columns["shipped"] = columns.pop("day")
+    columns["shipped"][::3] = [None] * 134
+    assert how(trained(columns)) == ("time", "shipped")
+    columns["y"][::3] += 10
+    assert how(trained(columns)) == ("random", None)
+
+
+def test_a_third_of_the_dates_blank_leave_a_steep_forecast_and_its_intervals_true():
+    random, days = np.random.default_rng(0), np.arange(500)
+    x = random.normal(size=(500, 3))
+    y, cells = 50 + days + x.sum(axis=1) + random.normal(size=500), written(days[:450])
+    cells[::3] = [None] * 150
+    model = trained(named(x[:450], day=cells, y=y[:450]), transform=AUTO)
+    later = Table.from_columns(named(x[450:], day=written(days[450:])))
+    low, high = model.scorer().intervals(later, 0.9).T
+    assert np.std(model.scorer().predict(later) - y[450:]) < 1.3
+    assert np.mean((low <= y[450:]) & (y[450:] <= high)) > 0.8
+
+
+@pytest.mark.parametrize("name", ["signup_date", "JoinedOn"])
+def test_a_day_of_joining_is_the_time_only_if_rows_depend_on_each_other_along_it(name):
+    random = np.random.default_rng(0)
+    days, x = np.sort(random.integers(0, 300, 900)), random.normal(size=900)
+    columns = {name: written(days), "x": x, "y": x + days / 100 + random.normal(size=900)}
+    assert how(trained(columns)) == ("random", None)
+    columns["y"] += random.normal(0, 2, 300)[days]
+    assert how(trained(columns)) == ("time", name)
 
 
 @pytest.mark.parametrize("other", ["its month", "a later one"])
