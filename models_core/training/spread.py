@@ -2,7 +2,8 @@
 
 The model is  y − μ = μ^power × exp(Σ table(x)) × (centre(μ) + width(μ) × z).  The size of the
 errors is fitted by a small gamma regression, and their skew by smoothed quantile regressions on
-the prediction. The test rows' z then set every quantile, as in split conformal prediction.
+the prediction. Both also learn from training rows, so the test rows correct the slope of each
+regression. Their z then set every quantile, as in split conformal prediction.
 """
 
 import math
@@ -47,6 +48,8 @@ TAILS = (0.1, 0.9)
 SHARPNESS = 8.0
 """The pinball loss is rounded over about 1 / SHARPNESS of an error's expected size."""
 LEAST_WIDTH = 0.5
+TILT_VARIANCE = 0.05
+"""The prior of the test rows' correction at the last knot, in units of an error's expected size."""
 PERIODS, ROWS_A_PERIOD = 6, 10
 MOST_LASTING, WALK, PULL_TO_USUAL = 0.9, 0.7, 0.5
 SHIFT_FACTORS = (1.5, -0.2, 0.7, -1.5, 0.2, -0.7)
@@ -139,7 +142,9 @@ def with_spread(
         relative = errors / size
         if training is not None and errors[held:].any():
             relative[held:] = errors[held:] / np.abs(errors[held:]).mean()
-        spread, scales = _fit_spread(_candidates(served), rows, relative, size)
+        # Later rows err together, so their slope would be that of one period.
+        judges = held if training is not None and time is None else 0
+        spread, scales = _fit_spread(_candidates(served), rows, relative, size, judges)
     # A forecast that ran high in a test period may run low in the next, and by more or less.
     errors[:held] += np.resize(SHIFT_FACTORS, held) * shifts
     standard = _standardised(spread, rows.means[:held], (errors / scales)[:held])
@@ -208,7 +213,7 @@ def _power(rows: Errors) -> float:
     return float(POWERS[np.argmin(pinball + PULL * (POWERS - EXPECTED_POWER) ** 2)])
 
 
-class _Side(NamedTuple):
+class _Positions(NamedTuple):
     """An axis, and where the rows lie on it."""
 
     axis: Axis
@@ -231,8 +236,9 @@ class _Side(NamedTuple):
         return cls(axis, axis.locate(values))
 
     def at_rows(self, table: Floats) -> Floats:
-        """Rows × columns, from a table of slots × columns."""
-        return interpolate(self.axis.extended(table), self.position)
+        """Each row's entry of a table, whose first axis is the slots."""
+        found = interpolate(self.axis.extended(table.reshape(len(table), -1)), self.position)
+        return found.reshape(len(found), *table.shape[1:])
 
     def shapes(self) -> Floats:
         """Slots × components, whose independent priors make a curve a random walk."""
@@ -253,11 +259,11 @@ class _Side(NamedTuple):
         return float((ratio ** (1 / 3) - 1 + 2 / (9 * freedom)) / math.sqrt(2 / (9 * freedom)))
 
 
-Pulls = Callable[[Floats], tuple[Floats, float]]
+Derivatives = Callable[[Floats], tuple[Floats, float]]
 """From the rows' scores: each one's negative gradient, and their mean curvature."""
 
 
-def _fit_tables(sides: Sequence[_Side], pulls: Pulls) -> list[Floats]:
+def _fit_tables(sides: Sequence[_Positions], derivatives: Derivatives) -> list[Floats]:
     """A table for each side, of which the first holds the intercept.
 
     It is Fisher scoring with one Gram matrix, and MacKay's update of each table's prior variance.
@@ -270,50 +276,88 @@ def _fit_tables(sides: Sequence[_Side], pulls: Pulls) -> list[Floats]:
     gram, weights = basis.T @ basis, np.zeros(len(owners))
     variances = np.full(len(sides) + 1, FIRST_VARIANCE)
     for _ in range(ROUNDS):
-        gradient, curvature = pulls(basis @ weights)
-        dispersion = max(float(np.mean(gradient**2)) / curvature**2, 1e-3)
         penalties = np.where(owners, 1 / variances[owners], 0.0)
-        covariance = np.linalg.inv(gram / dispersion + np.diag(penalties))
-        weights += covariance @ (gradient @ basis / curvature / dispersion - penalties * weights)
+        step, covariance = _scoring_step(
+            basis, gram, weights, penalties, *derivatives(basis @ weights)
+        )
+        weights += step
         freedom = np.bincount(owners, 1 - np.diag(covariance) * penalties)
         charged = (freedom + SCEPTICISM * freedom.clip(max=1)).clip(min=1e-12)
         variances = (np.bincount(owners, weights**2) / charged).clip(1e-8, 100)
     return [own @ weights[owners.clip(min=1) == at] for at, own in enumerate(shapes, 1)]
 
 
-def _gamma_pulls(sizes: Floats, scores: Floats) -> tuple[Floats, float]:
+def _scoring_step(
+    basis: Floats,
+    gram: Floats,
+    weights: Floats,
+    penalties: Floats,
+    descent: Floats,
+    curvature: float,
+) -> tuple[Floats, Floats]:
+    """The change in the weights, and their covariance. The last two arguments are `Derivatives`."""
+    dispersion = max(float(np.mean(descent**2)) / curvature**2, 1e-3)
+    covariance = np.linalg.inv(gram / dispersion + np.diag(penalties))
+    return covariance @ (descent @ basis / curvature / dispersion - penalties * weights), covariance
+
+
+def _gamma_derivatives(sizes: Floats, scores: Floats) -> tuple[Floats, float]:
     return np.minimum(sizes * np.exp(-scores), MOST_RATIO) - 1, 1.0
 
 
-def _pinball_pulls(level: float, errors: Floats, scores: Floats) -> tuple[Floats, float]:
+def _pinball_derivatives(level: float, errors: Floats, scores: Floats) -> tuple[Floats, float]:
     under = special.expit(SHARPNESS * (scores - errors))
     return level - under, max(SHARPNESS * float(np.mean(under * (1 - under))), 0.05)
 
 
+def _tilt(along: _Positions, level: float, errors: Floats) -> Floats:
+    """A line over the knots, by a ridge quantile regression of the first rows' remaining errors.
+
+    A fit follows its own rows more closely at some predictions than at others, and the more so the
+    fewer they are. A line is as much of that as a few test rows can show.
+    """
+    line = np.linspace(-1, 1, along.axis.size)
+    shapes = np.column_stack([np.ones_like(line), line])
+    basis, penalties = along.at_rows(shapes)[: len(errors)], np.array([0, 1 / TILT_VARIANCE])
+    gram, weights = basis.T @ basis, np.array([np.quantile(errors, level), 0])
+    for _ in range(ROUNDS):
+        found = _pinball_derivatives(level, errors, basis @ weights)
+        weights += _scoring_step(basis, gram, weights, penalties, *found)[0]
+    tilt: Floats = shapes @ weights
+    return tilt
+
+
 def _fit_spread(
-    candidates: Sequence[_Candidate], rows: Errors, errors: Floats, size: float
+    candidates: Sequence[_Candidate], rows: Errors, errors: Floats, size: float, judges: int
 ) -> tuple[Spread, Floats]:
-    """Also gives each row's exp(Σ table). `errors` are in units of `size`, which is their mean."""
-    along = _Side.of(rows.means, PREDICTION_KNOTS)
-    pulls = partial(_gamma_pulls, np.abs(errors))
-    [own] = _fit_tables([along], pulls)
-    residuals, _ = pulls(along.at_rows(own[:, None])[:, 0])
+    """Also gives each row's exp(Σ table). `errors` are in units of `size`, which is their mean.
+
+    The first `judges` rows were held out, and correct what the others suggest.
+    """
+    along = _Positions.of(rows.means, PREDICTION_KNOTS)
+    derivatives = partial(_gamma_derivatives, np.abs(errors))
+    [own] = _fit_tables([along], derivatives)
+    residuals, _ = derivatives(along.at_rows(own))
     sides = [
-        _Side.of(values, COLUMN_KNOTS, candidate.axis)
+        _Positions.of(values, COLUMN_KNOTS, candidate.axis)
         for candidate, values in zip(candidates, rows.variables.T, strict=True)
     ]
     evidence = np.array([side.evidence(residuals) for side in sides])
     chosen = [at for at in np.argsort(-evidence)[:MOST_TABLES] if evidence[at] > LEAST_EVIDENCE]
-    own, *tables = _fit_tables([along, *(sides[at] for at in chosen)], pulls) if chosen else [own]
+    own, *tables = (
+        _fit_tables([along, *(sides[at] for at in chosen)], derivatives) if chosen else [own]
+    )
     scales = np.ones(len(errors))
     for at, table in zip(chosen, tables, strict=True):
-        scales *= np.exp(sides[at].at_rows(table[:, None])[:, 0])
+        scales *= np.exp(sides[at].at_rows(table))
 
-    standard = errors / scales / along.at_rows(np.exp(own)[:, None])[:, 0]
+    standard = errors / scales / along.at_rows(np.exp(own))
     ends = np.tile(np.quantile(standard, TAILS)[:, None], len(own))
     if np.mean(rows.target == rows.target.min()) < MOST_TIES:
         for level, end in zip(TAILS, ends, strict=True):
-            end += _fit_tables([along], partial(_pinball_pulls, level, standard - end[0]))[0]
+            end += _fit_tables([along], partial(_pinball_derivatives, level, standard - end[0]))[0]
+            if judges:
+                end += _tilt(along, level, (standard - along.at_rows(end))[:judges])
     low, high = ends
     spread = Spread(
         predictions=along.axis.knots,

@@ -189,6 +189,14 @@ def test_a_large_table_is_judged_by_a_sample(monkeypatch):
     assert sides(natural("counts", 4_000))[1] is None
 
 
+def test_a_probe_of_some_rows_finds_a_few_copies(monkeypatch):
+    monkeypatch.setattr(repeats, "PROBED_ROWS", 400)
+    monkeypatch.setattr(repeats, "PROBED_PAIRS", 400)
+    columns, origins = copied(noise("numbers", 4_000), 1 + (np.arange(4_000) < 100))
+    parts, _ = sides(columns)
+    assert not any(set(origins[one]) & set(origins[other]) for one, other in parts)
+
+
 def test_the_classes_of_a_tally_stay_together():
     random = np.random.default_rng(3)
     x = random.normal(size=60)
