@@ -1,17 +1,32 @@
 """The one training pipeline, from blocks of rows and a spec to a tested model.
 
-`train` scans the rows, chooses each column's kind, finds any copies and plans the split. It then
-fits all the rows, and tests a second fit that never saw the test rows.
+`training_data` scans the rows, chooses each column's kind, finds any copies and plans the split.
+`learn` fits a model to one part of the rows. `assemble` has it fit all of them, and tests a second
+fit that never saw the test rows.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import add
 
 from models_core.blocks import Blocks, one_blas_thread
+from models_core.columns.base import Input
+from models_core.columns.date import without_brief_season
+from models_core.columns.kinds import KINDS
 from models_core.columns.parsing import ReadingRules
 from models_core.columns.text import text_inputs
-from models_core.errors import DataError, Notice
-from models_core.features.rows import Rows, as_blocks, column_names
+from models_core.errors import DataError, Notice, listing
+from models_core.features.rows import (
+    RawRows,
+    Rows,
+    as_blocks,
+    column_names,
+    date_columns,
+    unlabelled_notices,
+    usable_rows,
+)
 from models_core.fingerprints import learn_fingerprints
 from models_core.metrics.evaluator import Evaluator, Measured
 from models_core.metrics.measure import measure, measure_with_uncertainty
@@ -20,21 +35,33 @@ from models_core.options import Limits
 from models_core.predictor import Predictor
 from models_core.records import Diagnostics, Metrics, Progress, TestedBy
 from models_core.spec import Spec
-from models_core.spec_checks import check_spec, match_columns, not_applicable
-from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
-from models_core.table import ColumnProfile, Table
-from models_core.training.advice import (
-    class_advice,
-    collinearity_advice,
-    copies_advice,
-    fit_advice,
-    leak_advice,
-    outlier_advice,
-    quality_advice,
-    skew_advice,
+from models_core.spec_checks import (
+    check_class_sizes,
+    check_classes,
+    check_components,
+    check_kinds,
+    check_label_lengths,
+    check_spec,
+    check_width,
+    declared_text,
+    is_additive,
+    loosest_limits,
+    match_columns,
+    no_rows,
+    not_applicable,
 )
-from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
-from models_core.training.dataset import Dataset, FittedInputs
+from models_core.splits import EVERY_ROW, TEST, TRAIN, Part
+from models_core.table import ColumnProfile, Label, Table
+from models_core.training.advice import (
+    calibration_advice,
+    class_advice,
+    column_advice,
+    quality_advice,
+)
+from models_core.training.calibration import MIN_ROWS_FOR_FOLDS, calibrated, with_margin_scale
+from models_core.training.codes import find_codes
+from models_core.training.dataset import Dataset, FittedInputs, open_test_rows
+from models_core.training.dates import read_as_date, wild_date_notices, with_dates
 from models_core.training.diagnostics import (
     RowSample,
     draw_rows,
@@ -45,14 +72,31 @@ from models_core.training.diagnostics import (
     unusual_rows,
     why_no_inference,
 )
-from models_core.training.learn import learn
-from models_core.training.problem import PartitionFit
+from models_core.training.prepare import (
+    choose_kinds,
+    cleaning_notices,
+    holds_compact_dates,
+    ids_of_copies,
+)
+from models_core.training.problem import PartitionFit, PlainProblem, plain_problem
 from models_core.training.progress import ProgressRange, whole_job
-from models_core.training.setup import training_data
+from models_core.training.repeats import find_repeats
+from models_core.training.residuals import outlier_advice, skew_advice
+from models_core.training.scan import ColumnScan
+from models_core.training.select import select
 from models_core.training.spread import with_intervals
+from models_core.training.timing import dates_on_offer, guess_time
+from models_core.training.tune import LossSums, held_out_losses, tune
+from models_core.training.validation import is_time_a_date, split_notices, with_times
 
 ROWS_PER_TERM = 10
 """With so many rows for each term, a wild test error is the row's fault and not the model's."""
+
+KNOTS_BESIDE_TEXT = 8
+"""The fit with text has only a ridge to keep a curve smooth."""
+
+ENOUGH_HELD_ROWS = 300
+"""Folds are tried until they have held out so many rows."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +108,15 @@ class HeldOut:
     predictor: Predictor | None = None
     """The served predictor, with what its intervals need."""
     notices: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    dataset: Dataset
+    """Its spec names the time that was chosen, as if the request had."""
+    fitted_inputs: FittedInputs
+    """What was learnt of the columns from every row."""
+    notices: list[Notice]
 
 
 def train(
@@ -113,6 +166,209 @@ def train(
     )
 
 
+@contextmanager
+def training_data(
+    source: Blocks[Table],
+    test_data: Table | Blocks[Table] | None,
+    spec: Spec,
+    dates: Sequence[str],
+    limits: Limits,
+) -> Iterator[TrainingData]:
+    """Scans the rows, chooses each column's kind and plans the split. The rows stay kept within."""
+    unused_dates = _unused_dates(spec, dates)
+    with ExitStack() as kept:
+        loosest = loosest_limits(spec, limits)
+        read = partial(usable_rows, spec, unused_dates, dates=dates_on_offer(spec, dates))
+        blocks = kept.enter_context(source.derive(read).kept())
+        scan = blocks.aggregate(partial(_scan, spec, loosest), add)
+        classes = _checked_classes(spec, scan, loosest)
+        if codes := find_codes(blocks, spec, scan):
+            kept.close()
+            blocks = kept.enter_context(source.derive(partial(read, codes=codes)).kept())
+            scan = blocks.aggregate(partial(_scan, spec, loosest), add)
+        kinds, left_out = choose_kinds(spec, scan, unused_dates, codes)
+        check_kinds(spec, kinds, len(classes or []), limits)
+        features, time = date_columns(kinds), spec.validation.time
+        stated = [time] if time is not None and is_time_a_date(blocks, spec) else []
+        readings = {name: read_as_date(blocks, spec, name) for name in [*features, *stated]}
+        formats = {name: readings[name].format for name in features}
+        unsettled, blocks = blocks, with_dates(blocks, readings, features)
+        if time is not None:
+            blocks = with_times(blocks, time, readings[time].format if stated else None)
+        repeats = find_repeats(blocks, scan, kinds)
+        for notice in ids_of_copies(spec, scan, kinds, repeats.distinct) if repeats else []:
+            kinds = {name: kind for name, kind in kinds.items() if name not in notice.columns}
+            left_out.append(notice)
+        test_rows = None
+        if test_data is not None:
+            opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
+            test_rows = kept.enter_context(opening)
+        compact = [name for name in scan.tally.positions if holds_compact_dates(scan, name)]
+        offered = dates_on_offer(spec, list(dict.fromkeys([*dates, *features, *compact])))
+        guess = guess_time(blocks, spec, scan, kinds, repeats, offered, readings)
+        spec, readings = guess.spec, readings | guess.readings
+        dataset = Dataset(guess.blocks, spec, scan, kinds, limits, guess.repeats, test_rows)
+        wild_times = sum(
+            r.wild_rows for name, r in readings.items() if name == spec.validation.time
+        )
+        if texts := _unhelpful_text(dataset):
+            dataset.leave_out(texts)
+            left_out.append(_unhelpful_text_notice(texts))
+        fitted_inputs = dataset.fit_inputs(EVERY_ROW)
+        _check_inputs(spec, fitted_inputs.inputs, limits)
+        notices = [
+            *unlabelled_notices(spec.target, scan.unlabelled),
+            *left_out,
+            *cleaning_notices(spec, scan, fitted_inputs.inputs),
+            *dataset.set_test_apart(fitted_inputs),
+            *wild_date_notices(unsettled, readings),
+            *([] if test_rows else split_notices(spec, dataset.split, wild_times)),
+            *(guess.notices if dataset.split.count(TEST) else []),
+        ]
+        yield TrainingData(dataset, fitted_inputs, notices)
+
+
+def _unused_dates(spec: Spec, dates: Sequence[str]) -> list[str]:
+    """The dates that are on offer as features, but that a plain request leaves out."""
+    if spec.transform.auto:
+        return []
+    offered = set(spec.feature_names(dates)) - spec.declared_kinds.keys()
+    return [name for name in dates if name in offered]
+
+
+def _scan(spec: Spec, limits: Limits, rows: RawRows) -> ColumnScan:
+    """Scans the features alone, as an exposure is used even if it is constant or repeats one."""
+    features = rows.table.select([name for name in rows.table.names if name != spec.exposure])
+    return ColumnScan.of(spec, limits, replace(rows, table=features))
+
+
+def _checked_classes(spec: Spec, scan: ColumnScan, limits: Limits) -> list[Label] | None:
+    if not scan.rows:
+        raise no_rows(spec)
+    if not spec.is_classifier:
+        return None
+    classes = scan.classes(spec.positive)
+    check_label_lengths(spec.target, classes)
+    check_classes(spec, classes, limits)
+    check_class_sizes(spec, len(classes), scan.rows)
+    return classes
+
+
+def _check_inputs(spec: Spec, inputs: Sequence[Input], limits: Limits) -> None:
+    for column in inputs:
+        check_label_lengths(column.name, column.known_labels)
+        if options := spec.columns.get(column.name):
+            column.check_options(options)
+    numbers = [column.name for column in inputs if column.has_powers]
+    widths = {column.name: column.least_width for column in inputs if not column.has_powers}
+    check_width(spec, numbers, widths, limits)
+    check_components(spec, len(numbers), list(widths.values()))
+
+
+def _unhelpful_text(data: Dataset) -> list[str]:
+    """The text columns, if folds of the training rows are predicted better without them.
+
+    The fit with text has no pairs, no log link and only coarse curves, and a column of names or
+    addresses seldom makes up for those.
+    """
+    spec = data.spec
+    texts = [name for name, kind in data.kinds.items() if KINDS[kind].has_words]
+    others = [name for name in data.kinds if name not in texts]
+    is_asked_for = declared_text(spec) or not set(texts).isdisjoint(spec.features or [])
+    if is_asked_for or not (texts and others and is_additive(spec)):
+        return []
+    part = TRAIN if data.split.count(TEST) else EVERY_ROW
+    if data.count(part) < MIN_ROWS_FOR_FOLDS or len(data.classes or []) > data.limits.classes:
+        return []
+    with_text, without_text, progress = LossSums(), LossSums(), whole_job(None)
+    try:
+        for training in reversed(data.split.without_each_fold(part, "transform.auto")):
+            fold = data.fit_inputs(training)
+            rivals = [learn(data, own, progress).predictor for own in (fold, fold.keeping(others))]
+            first, second = held_out_losses(data, fold, rivals)
+            with_text, without_text = with_text + first, without_text + second
+            if with_text.rows >= ENOUGH_HELD_ROWS:
+                break
+    except DataError:
+        # There are too few groups or times for folds, or one of the two fits does not apply.
+        return []
+    return texts if without_text.total < with_text.total else []
+
+
+def _unhelpful_text_notice(names: list[str]) -> Notice:
+    """The warning for the columns that `_unhelpful_text` found."""
+    message = (
+        f"Left out {listing(names)}: held-out rows were predicted better without this text, which "
+        "rules out pairs and the log link. To use it anyway, give it the kind `text` in `columns`."
+    )
+    return Notice(code="free_text_column", message=message, columns=names)
+
+
+def learn(
+    data: Dataset,
+    fitted_inputs: FittedInputs,
+    progress: ProgressRange,
+    infer: bool = False,
+    nearby: PartitionFit | None = None,
+) -> PartitionFit:
+    """Fits a text, additive or plain model, whichever the inputs and the spec call for.
+
+    `nearby` was learnt from nearly the same rows. It only saves time.
+    """
+    # These two are imported on use, so that a plain model never waits for their loops.
+    if text_inputs(fitted_inputs.inputs):
+        from models_core.fit.additive.evidence import with_common_blanks
+        from models_core.training.text import learn_with_text
+
+        inputs = [column.coarsened(KNOTS_BESIDE_TEXT) for column in fitted_inputs.inputs]
+        time = data.spec.validation.time
+        inputs = [without_brief_season(own) if own.name == time else own for own in inputs]
+        inputs = with_common_blanks(inputs, data.count(fitted_inputs.part))
+        fitted_inputs = replace(fitted_inputs, inputs=inputs)
+        predictor, fit = learn_with_text(data, fitted_inputs, progress)
+        return PartitionFit(predictor, fit, None, fitted_inputs, None, None)
+    if is_additive(data.spec):
+        from models_core.training.forecast import learn_additive
+
+        return learn_additive(data, fitted_inputs, progress, infer)
+    spec, folds = data.spec, data.split.folds
+    tuning_effort = 5 * folds if "auto" in (spec.options.l1, spec.options.l2) else 0
+    tuning, selecting, retuning, fitting, calibrating = progress.divide(
+        [
+            tuning_effort,
+            folds * len(fitted_inputs.inputs) ** 2 / 2 if spec.selection else 0,
+            tuning_effort if spec.selection else 0,
+            1,
+            folds if spec.options.calibrate else 0,
+        ]
+    )
+
+    options = tune(data, fitted_inputs, tuning)
+    selection = select(data, fitted_inputs, options, selecting) if spec.selection else None
+    if selection and selection.dropped:
+        fitted_inputs = fitted_inputs.keeping(selection.kept)
+        options = tune(data, fitted_inputs, retuning)
+    fitting.reach(0.0)
+    with plain_problem(data, fitted_inputs) as problem:
+        head_start = nearby.fit if nearby and _has_same_terms(problem, nearby) else None
+        fit = problem.solve(
+            options, infer=infer, on_iteration=fitting.on_iteration, nearby=head_start
+        )
+    predictor = problem.predictor(fit)
+    if fit.link == "sign":
+        predictor = with_margin_scale(data, fitted_inputs, predictor)
+    if options.calibrate:
+        predictor = calibrated(data, fitted_inputs, predictor, calibrating)
+    return PartitionFit(predictor, fit, problem.builder, fitted_inputs, problem.pca, selection)
+
+
+def _has_same_terms(problem: PlainProblem, other: PartitionFit) -> bool:
+    ours, theirs = (
+        [column.column_names() for column in side.fitted_inputs.inputs] for side in (problem, other)
+    )
+    return ours == theirs and not problem.projection
+
+
 def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange) -> Model:
     """Fits the model, measures it, tests its method, and gathers what it reports."""
     spec = data.spec
@@ -134,11 +390,11 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     # Wild rows rule the metrics, which then say nothing of skill or of overfitting.
     outliers = list(outlier_advice(data, EVERY_ROW, evaluator, own.scores, sample))
     warnings = [
-        *_column_advice(data, served, sample),
+        *column_advice(data, served, sample),
         *class_advice(data, fitted_inputs, predictor),
         *skew_advice(data, evaluator, sample),
         *(outliers or _skill_advice(data, served, sample, metrics, held_out)),
-        *_calibration_advice(data),
+        *calibration_advice(data),
         *held_out.notices,
     ]
     # Beside a class of negligible weight, rounding can take the other's share past 1.
@@ -207,20 +463,6 @@ def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evalua
     )
 
 
-def _column_advice(data: Dataset, served: PartitionFit, sample: RowSample) -> Iterator[Notice]:
-    spec, predictor = data.spec, served.predictor
-    yield from leak_advice(spec, sample)
-    if served.fit.inference and not served.smoothing:
-        yield from copies_advice(data)
-    if spec.transform.pca or spec.transform.kernel or not served.builder:
-        yield from served.fit.notices
-        return
-    found = list(fit_advice(served.fit, predictor, served.builder))
-    yield from found
-    told = {name for n in found if n.code == "collinear_columns" for name in n.columns}
-    yield from collinearity_advice(sample, set(predictor.features) - told)
-
-
 def _skill_advice(
     data: Dataset, served: PartitionFit, sample: RowSample, metrics: Metrics, held_out: HeldOut
 ) -> list[Notice]:
@@ -231,12 +473,3 @@ def _skill_advice(
         # A wild row can bend the served fit towards itself, and so show only where it is held out.
         return list(outlier_advice(data, TEST, held_out.evaluator, metrics.test, sample)) or notices
     return notices
-
-
-def _calibration_advice(data: Dataset) -> Iterator[Notice]:
-    if data.spec.options.calibrate and data.count(EVERY_ROW) < MIN_ROWS_FOR_FOLDS:
-        message = (
-            f"With under {MIN_ROWS_FOR_FOLDS} rows there are too few for folds, so the "
-            "probabilities were fitted on the training scores and may be too sure. Add rows."
-        )
-        yield Notice(code="calibrated_in_sample", message=message)

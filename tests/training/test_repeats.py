@@ -9,7 +9,7 @@ from models_core.features.rows import as_blocks
 from models_core.options import Limits
 from models_core.splits import EVERY_ROW, TEST, TRAIN
 from models_core.training import repeats
-from models_core.training.setup import training_data
+from models_core.training.train import training_data
 from tests.training.support import assert_same_model, fitted, in_blocks, named, spec_of, warned
 
 WORDS = ["".join(letters) for letters in np.random.default_rng(0).choice([*"abcdefgh"], (900, 6))]
