@@ -35,6 +35,33 @@ MANY_CLASSES = 20
 LONGEST_LABEL = 1_000
 
 
+def check_spec(
+    spec: Spec, profiles: Sequence[ColumnProfile] | None, limits: Limits, rows: int = 0
+) -> Spec:
+    """The spec with its columns in the table's own spelling, or a DataError."""
+    _check_options(spec, limits)
+    _check_additive(spec)
+    _check_text_request(spec, declared_text(spec))
+    limits = loosest_limits(spec, limits)
+    if spec.positive is not None and not spec.is_classifier:
+        raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
+    _check_roles_apply(spec)
+    for name in spec.columns:
+        _check_format(name, spec.stated_format(name))
+    if not profiles:
+        return spec
+    spec = match_columns(spec, [profile.name for profile in profiles])
+    by_name = {profile.name: profile for profile in profiles}
+    _check_target(spec, by_name[spec.target], limits, rows)
+    if spec.weight is not None:
+        _check_weight(by_name[spec.weight])
+    if spec.exposure is not None and by_name[spec.exposure].type != "number":
+        raise not_numeric("exposure", spec.exposure)
+    offered = [name for name in spec.feature_names([*by_name]) if name != spec.formatted_time]
+    _check_terms(spec, [by_name[name] for name in offered], limits, rows)
+    return spec
+
+
 def count_terms(numbers: int, indicators: Sequence[int], transform: Transform) -> int:
     """The polynomial's terms. `indicators` has the width of each input that has no powers."""
     # The count of each degree, from 0, is a coefficient of a generating polynomial. The numbers
@@ -49,13 +76,13 @@ def count_terms(numbers: int, indicators: Sequence[int], transform: Transform) -
     return sum(by_degree[1:])
 
 
-def count_interactions(widths: Mapping[str, int], transform: Transform) -> int:
+def _count_interactions(widths: Mapping[str, int], transform: Transform) -> int:
     """The terms that `transform.interactions` adds to the polynomial's. `widths` is by input."""
     beyond = {tuple(sorted(n)) for n in transform.interactions if len(n) > transform.degree}
     return sum(prod(widths.get(name, 0) for name in names) for names in beyond)
 
 
-def check_options(spec: Spec, limits: Limits) -> None:
+def _check_options(spec: Spec, limits: Limits) -> None:
     """Refuses options that the algorithm does not take, or that clash."""
     family = family_of(spec.algorithm)
     problems = chain(
@@ -133,7 +160,7 @@ def is_additive(spec: Spec) -> bool:
     return isinstance(spec.family, Glm) and (spec.transform.auto or has_smooth)
 
 
-def check_additive(spec: Spec) -> None:
+def _check_additive(spec: Spec) -> None:
     """Refuses what the additive fit cannot do, if the request is for that fit."""
     smooth = {name: kind for name, kind in spec.declared_kinds.items() if KINDS[kind].is_smooth}
     if smooth and not isinstance(spec.family, Glm):
@@ -145,7 +172,7 @@ def check_additive(spec: Spec) -> None:
     if not is_additive(spec):
         return
     subject = "`transform.auto`" if spec.transform.auto else "a curve or a date"
-    if field := next(iter(_clashing_fields(spec)), None):
+    if field := next(iter(_additive_clashes(spec)), None):
         raise not_applicable(
             f"{field} does not work with {subject}, under which the fit chooses its own terms, "
             "penalties and solver. Leave one of them out."
@@ -161,27 +188,25 @@ def declared_text(spec: Spec) -> list[str]:
     return [name for name, kind in spec.declared_kinds.items() if KINDS[kind].has_words]
 
 
-def limits_with_text(limits: Limits) -> Limits:
-    """A fit with text can take more classes, unless the limit was lowered on purpose."""
-    if limits.classes < Limits.classes:
+def loosest_limits(spec: Spec, limits: Limits) -> Limits:
+    """The limits to apply before the kinds of the columns are known.
+
+    A fit with text can take more classes, unless the limit was lowered on purpose.
+    """
+    if limits.classes < Limits.classes or not (declared_text(spec) or may_choose_text(spec)):
         return limits
     return replace(limits, classes=max(limits.classes, MOST_CLASSES))
 
 
-def loosest_limits(spec: Spec, limits: Limits) -> Limits:
-    """The limits to apply before the kinds of the columns are known."""
-    return limits_with_text(limits) if declared_text(spec) or may_choose_text(spec) else limits
-
-
 def may_choose_text(spec: Spec) -> bool:
     """Whether `transform.auto` can take free text without clashing with the rest of the request."""
-    return spec.transform.auto and next(_clashes(spec), None) is None
+    return spec.transform.auto and next(_text_clashes(spec), None) is None
 
 
 def check_kinds(spec: Spec, kinds: Mapping[str, str], classes: int, limits: Limits) -> None:
     """What could not be checked until `transform.auto` had found text, or none."""
     names = [name for name, kind in kinds.items() if KINDS[kind].has_words]
-    check_text_request(spec, names)
+    _check_text_request(spec, names)
     if not names and classes > limits.classes:
         raise DataError(
             "too_many_classes",
@@ -190,11 +215,11 @@ def check_kinds(spec: Spec, kinds: Mapping[str, str], classes: int, limits: Limi
         )
 
 
-def check_text_request(spec: Spec, names: Sequence[str]) -> None:
+def _check_text_request(spec: Spec, names: Sequence[str]) -> None:
     """`names` are the text columns."""
     if not names:
         return
-    if clash := next(_clashes(spec), None):
+    if clash := next(_text_clashes(spec), None):
         raise not_applicable(f"With the text column {quote(names[0])}, {clash}")
     if multiplied := sorted(set(names) & set(chain(*spec.transform.interactions))):
         raise not_applicable(
@@ -209,33 +234,6 @@ def check_text_request(spec: Spec, names: Sequence[str]) -> None:
         )
 
 
-def check_spec(
-    spec: Spec, profiles: Sequence[ColumnProfile] | None, limits: Limits, rows: int = 0
-) -> Spec:
-    """The spec with its columns in the table's own spelling, or a DataError."""
-    check_options(spec, limits)
-    check_additive(spec)
-    check_text_request(spec, declared_text(spec))
-    limits = loosest_limits(spec, limits)
-    if spec.positive is not None and not spec.is_classifier:
-        raise not_applicable(f"`positive` names a class, and {spec.algorithm} has none.")
-    _check_roles_apply(spec)
-    for name in spec.columns:
-        _check_format(name, spec.stated_format(name))
-    if not profiles:
-        return spec
-    spec = match_columns(spec, [profile.name for profile in profiles])
-    by_name = {profile.name: profile for profile in profiles}
-    _check_target(spec, by_name[spec.target], limits, rows)
-    if spec.weight is not None:
-        _check_weight(by_name[spec.weight])
-    if spec.exposure is not None and by_name[spec.exposure].type != "number":
-        raise not_numeric("exposure", spec.exposure)
-    offered = [name for name in spec.feature_names([*by_name]) if name != spec.formatted_time]
-    _check_terms(spec, [by_name[name] for name in offered], limits, rows)
-    return spec
-
-
 def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
     """Refuses one class, too many, or a request that names a class that is not there."""
     if len(classes) == 1:
@@ -244,21 +242,15 @@ def check_classes(spec: Spec, classes: Sequence[Label], limits: Limits) -> None:
             f"The target {quote(spec.target)} has only one value, {quote(classes[0])}. "
             "A classifier needs rows of at least two classes.",
         )
-    check_class_count(spec, len(classes), limits)
-    if spec.positive is not None and class_finder(classes).find(spec.positive) == UNSEEN:
-        raise DataError(
-            "unknown_class",
-            f"`positive` is {quote(spec.positive)}, but the classes are {listing(classes)}.",
-        )
-    if isinstance(spec.options.class_weight, dict):
-        finder = class_finder(classes)
-        for name in spec.options.class_weight:
-            if finder.find(name) == UNSEEN:
-                raise DataError(
-                    "unknown_class",
-                    f"`options.class_weight` names {quote(name)}, but the classes are "
-                    f"{listing(classes)}.",
-                )
+    _check_class_count(spec, len(classes), limits)
+    finder, weights = class_finder(classes), spec.options.class_weight
+    named = [] if spec.positive is None else [("`positive` is", spec.positive)]
+    if isinstance(weights, dict):
+        named += [("`options.class_weight` names", name) for name in weights]
+    for field, label in named:
+        if finder.find(label) == UNSEEN:
+            detail = f"{field} {quote(label)}, but the classes are {listing(classes)}."
+            raise DataError("unknown_class", detail)
 
 
 def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
@@ -272,7 +264,7 @@ def check_label_lengths(name: str, labels: Sequence[Label]) -> None:
             )
 
 
-def check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
+def _check_class_count(spec: Spec, classes: int, limits: Limits) -> None:
     """Refuses too many classes, or an option that needs two where there are more."""
     if classes > limits.classes:
         raise too_many_classes(spec, limits)
@@ -303,7 +295,7 @@ def check_width(
 ) -> None:
     """Refuses too many terms. `others` has the width of each input that is not a plain number."""
     terms = count_terms(len(numbers), list(others.values()), spec.transform)
-    terms += count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
+    terms += _count_interactions({**dict.fromkeys(numbers, 1), **others}, spec.transform)
     if terms > limits.terms:
         remedy = "Name"
         if spec.transform.degree > 1:
@@ -485,7 +477,7 @@ def _check_interactions(spec: Spec, names: Sequence[str]) -> None:
             )
 
 
-def _clashing_fields(spec: Spec) -> list[str]:
+def _additive_clashes(spec: Spec) -> list[str]:
     options, transform = spec.options, spec.transform
     is_set = {f"`options.{n}`": getattr(options, n) is not None for n in SOLVER_CONTROLS}
     is_set |= {f"`options.{n}`": bool(getattr(options, n)) for n in OTHER_METHODS}
@@ -501,7 +493,7 @@ def _clashing_fields(spec: Spec) -> list[str]:
     return [field for field, is_given in is_set.items() if is_given]
 
 
-def _clashes(spec: Spec) -> Iterator[str]:
+def _text_clashes(spec: Spec) -> Iterator[str]:
     options, transform = spec.options, spec.transform
     if spec.algorithm not in TEXT_ALGORITHMS:
         yield f"`algorithm` must be one of {', '.join(TEXT_ALGORITHMS)}, not {spec.algorithm}."
@@ -611,7 +603,7 @@ def _check_target(spec: Spec, target: ColumnProfile, limits: Limits, rows: int) 
     if len(labels) == target.distinct:
         check_classes(spec, list({match_key(level_name(x)): x for x in labels}.values()), limits)
     elif spec.weight is None and target.type == "number" and target.distinct:
-        check_class_count(spec, target.distinct, limits)
+        _check_class_count(spec, target.distinct, limits)
 
 
 def _least_width(column: ColumnProfile, is_named: bool, rows: int) -> int:

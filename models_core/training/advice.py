@@ -30,7 +30,7 @@ from models_core.table import Label
 from models_core.training.calibration import MIN_ROWS_FOR_FOLDS
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.diagnostics import RowSample
-from models_core.training.problem import PartitionFit, class_weights
+from models_core.training.problem import PartFit, class_weights
 
 RARE_ROWS = 20
 RARE_RATIO = 4
@@ -77,7 +77,7 @@ def class_advice(
         yield from _imbalance_advice(data, fitted_inputs, predictor, data.classes)
 
 
-def column_advice(data: Dataset, served: PartitionFit, sample: RowSample) -> Iterator[Notice]:
+def column_advice(data: Dataset, served: PartFit, sample: RowSample) -> Iterator[Notice]:
     spec, predictor = data.spec, served.predictor
     yield from _leak_advice(spec, sample)
     if served.fit.inference and not served.smoothing:
@@ -216,7 +216,7 @@ def _collinearity_advice(sample: RowSample, names: set[str]) -> Iterator[Notice]
 
 
 def quality_advice(
-    data: Dataset, served: PartitionFit, metrics: Metrics, uncertainty: Uncertainty
+    data: Dataset, served: PartFit, metrics: Metrics, uncertainty: Uncertainty
 ) -> Iterator[Notice]:
     """Warns of no skill, and of overfitting."""
     assert metrics.train is not None

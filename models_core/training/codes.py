@@ -47,9 +47,9 @@ LEAST_SIGNAL = 3.0
 
 def find_codes(blocks: Blocks[RawRows], spec: Spec, scan: ColumnScan) -> list[str]:
     """The numeric features that are codes, and of which the request says nothing else."""
-    numbers, settled = scan.tally.numbers, {*spec.declared_kinds, *spec.roles.values()}
+    numbers, settled = scan.columns.numbers, {*spec.declared_kinds, *spec.roles.values()}
     codes, owners, suspects = [], [], []
-    for name, at in scan.tally.positions.items():
+    for name, at in scan.columns.positions.items():
         low, high = float(numbers.minimum[at]), float(numbers.maximum[at])
         # A flag of 0 and 1 is the same model either way.
         is_whole = low < high - 1 and low.is_integer() and high.is_integer()

@@ -81,7 +81,7 @@ def compare_models(
         *_class_notices(first, second),
         *_evidence_notices(losses, metric),
         *unlabelled_notices(first.spec.target, found.unlabelled),
-        *_doubt_notices(found.doubts),
+        *_finding_notices(found.findings),
     ]
     saw_the_rows = [
         side.has_seen(own, losses) for side, own in zip(sides, found.traces, strict=True)
@@ -95,7 +95,7 @@ def training_rows(model: Model, loaders: Sequence[Loader], is_earlier: Mask) -> 
 
     `is_earlier` marks the rows that are older than the model.
     """
-    side = _alone(model)
+    side = _Contender(model)
     hashes, trace = np.zeros(len(is_earlier), np.uint64), None
     for block in map(side.score, loaders):
         if len(block.hashes):
@@ -108,12 +108,8 @@ def training_rows(model: Model, loaders: Sequence[Loader], is_earlier: Mask) -> 
 
 def row_check(model: Model) -> Callable[[Table], object]:
     """Gives a function that raises a DataError for a block that the model cannot be compared on."""
-    side = _alone(model)
+    side = _Contender(model)
     return lambda table: side.score(lambda: table)
-
-
-def _alone(model: Model) -> "_Contender":
-    return _Contender(model, 0, "error_rate" if model.predictor.classes else "mae")
 
 
 @contextmanager
@@ -141,7 +137,7 @@ class _BlockLosses:
     weight: _RowWeights | None
     groups: Ints | None
     unlabelled: int
-    doubts: dict[str, Finding]
+    findings: dict[str, Finding]
     hashes: Hashes
     trace: Trace
 
@@ -149,8 +145,9 @@ class _BlockLosses:
 class _Contender:
     """One of the two models."""
 
-    def __init__(self, model: Model, at: int, metric: Metric) -> None:
-        self.model, self.at, self.metric = model, at, metric
+    def __init__(self, model: Model, at: int = 0, metric: Metric | None = None) -> None:
+        self.model, self.at = model, at
+        self.metric: Metric = metric or ("error_rate" if model.predictor.classes else "mae")
         self.evaluator = Evaluator.of(model.spec, model.predictor, np.array(model.prior))
         self.checker = InputChecker(self.evaluator.scorer.encoder)
         self.recogniser = Recogniser(model)
@@ -167,7 +164,7 @@ class _Contender:
         usable = raw.positions - table.start
         # Every row is examined, so that a warning counts rows as the table does.
         every_row = table.select(raw.table.names).renamed(predictor.features)
-        encoded, doubts = self.checker.examine(every_row)
+        encoded, findings = self.checker.examine(every_row)
         scores = scorer.scores_of(encoded, table.start)[usable]
         if isinstance(raw.target, Coded):
             labels, target = raw.target, self.classes.recode(raw.target).astype(np.float64)
@@ -184,7 +181,7 @@ class _Contender:
             weight=None if raw.weight is None else _RowWeights(weight, raw.weight),
             groups=raw.groups,
             unlabelled=raw.unlabelled,
-            doubts=doubts,
+            findings=findings,
             hashes=hashes,
             trace=trace,
         )
@@ -202,9 +199,9 @@ class _ComparisonSums:
     losses: PairedLosses
     weight: str | None
     unlabelled: int
-    doubts: list[dict[str, Finding]]
+    findings: list[dict[str, Finding]]
     traces: list[Trace]
-    """Like `doubts`, one for each model."""
+    """Like `findings`, one for each model."""
 
     @property
     def nbytes(self) -> int:
@@ -216,7 +213,7 @@ class _ComparisonSums:
             self.losses + later.losses,
             self.weight,
             self.unlabelled + later.unlabelled,
-            list(map(merged_findings, self.doubts, later.doubts)),
+            list(map(merged_findings, self.findings, later.findings)),
             add_each(self.traces, later.traces),
         )
 
@@ -245,7 +242,7 @@ def _tally(
         losses,
         weight.name if weight else None,
         max(first.unlabelled, second.unlabelled),
-        [first.doubts, second.doubts],
+        [first.findings, second.findings],
         [first.trace, second.trace],
     )
 
@@ -336,13 +333,13 @@ def _evidence_notices(losses: PairedLosses, metric: Metric) -> Iterator[Notice]:
         yield Notice(code="weak_comparison", message=message)
 
 
-def _doubt_notices(doubts: Sequence[dict[str, Finding]]) -> Iterator[Notice]:
-    """What both models doubt alike is said once."""
-    for code in sorted({*doubts[0], *doubts[1]}):
-        if doubts[0].get(code) == doubts[1].get(code):
-            yield doubts[0][code].notice(code)
+def _finding_notices(findings: Sequence[dict[str, Finding]]) -> Iterator[Notice]:
+    """What both models find alike is said once."""
+    for code in sorted({*findings[0], *findings[1]}):
+        if findings[0].get(code) == findings[1].get(code):
+            yield findings[0][code].notice(code)
             continue
-        for ordinal, own in zip(ORDINALS, doubts, strict=True):
+        for ordinal, own in zip(ORDINALS, findings, strict=True):
             if code in own:
                 notice = own[code].notice(code)
                 message = f"For the {ordinal} model: {notice.message}"

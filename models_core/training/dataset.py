@@ -161,9 +161,9 @@ class Dataset:
         )
         self.kinds = kinds if spec.exposure is None else kinds | {spec.exposure: "exposure"}
         self.limits = limits
-        self.tally = scan.tally
+        self.columns = scan.columns
         self.repeats = repeats
-        self.is_complete = test_rows is None and not any(map(scan.tally.missing, kinds))
+        self.is_complete = test_rows is None and not any(map(scan.columns.missing, kinds))
         """Whether it is known that no number is missing, in the training rows or the test rows."""
 
         finder = class_finder(self.classes or [""])
@@ -256,7 +256,7 @@ class Dataset:
         found = self.rows(part, [*kinds]).aggregate(work, add)
         if self.classes and len(absent := np.flatnonzero(found.target_totals == 0)):
             raise _untrained_classes([self.classes[at] for at in absent])
-        stats = {n: found.columns[n] if n in kinds else self.tally.stats(n) for n in self.kinds}
+        stats = {n: found.columns[n] if n in kinds else self.columns.stats(n) for n in self.kinds}
         inputs = self._inputs(stats)
         prior = found.target_totals / found.exposure
         return FittedInputs(part, inputs, found.weight, prior, found.exposure / found.weight)
@@ -283,10 +283,10 @@ class Dataset:
 
         The mean of a number without gaps is never used, so it may come from all the rows.
         """
-        holds_numbers = name in self.tally.positions
+        holds_numbers = name in self.columns.positions
         if self.kinds[name] != default_kind(holds_numbers):
             return True
-        return part != EVERY_ROW and (not holds_numbers or self.tally.missing(name) > 0)
+        return part != EVERY_ROW and (not holds_numbers or self.columns.missing(name) > 0)
 
     def sample(
         self, part: Part, names: Sequence[str], size: int, describe: Callable[[Rows], Floats]

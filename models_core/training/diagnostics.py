@@ -28,7 +28,7 @@ from models_core.records import CalibrationBin, Summary, TermEstimate, UnusualRo
 from models_core.spec import Spec
 from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.training.dataset import Dataset, share_for
-from models_core.training.problem import PartitionFit
+from models_core.training.problem import PartFit
 
 SAMPLE_ROWS = 1_000
 LEAST_SAMPLE_ROWS = 200
@@ -145,7 +145,7 @@ def unusual_rows(data: Dataset, evaluator: Evaluator, sample: RowSample) -> Unus
 
 def training_reference(
     data: Dataset,
-    served: PartitionFit,
+    served: PartFit,
     drawn: Rows,
     trial: Evaluator | None,
     calibration: list[CalibrationBin],

@@ -104,19 +104,19 @@ class MeasuredRows:
 
 
 @dataclass(frozen=True)
-class Findings:
+class _EvaluationSums:
     """What some blocks add up to."""
 
     tally: Tally
     unlabelled: int
-    doubts: dict[str, Finding]
+    findings: dict[str, Finding]
     """The cells that deserve a warning, by its code."""
     trace: Trace
 
     def __add__(self, later: Self) -> Self:
-        doubts = merged_findings(self.doubts, later.doubts)
+        findings = merged_findings(self.findings, later.findings)
         tally, unlabelled = add(self.tally, later.tally), self.unlabelled + later.unlabelled
-        return type(self)(tally, unlabelled, doubts, self.trace + later.trace)
+        return type(self)(tally, unlabelled, findings, self.trace + later.trace)
 
 
 def evaluate_model(
@@ -140,7 +140,7 @@ def evaluate_model(
     if not found.tally.rows:
         raise no_rows(model.spec)
     notices = unlabelled_notices(model.spec.target, found.unlabelled)
-    notices += [finding.notice(code) for code, finding in sorted(found.doubts.items())]
+    notices += [finding.notice(code) for code, finding in sorted(found.findings.items())]
     scores = found.tally.measured(evaluator).scores
     blocks = tables.derive(partial(measurable_rows, predictor, model.spec))
     losses = scores.model_dump(include={"rmse", "log_loss"})
@@ -203,14 +203,16 @@ def _clock(model: Model, *, is_guessed: bool) -> DateCells | None:
     return max(dates, key=lambda column: column.maximum, default=None)
 
 
-def _examine(evaluator: Evaluator, recogniser: Recogniser, trained: Spec, table: Table) -> Findings:
+def _examine(
+    evaluator: Evaluator, recogniser: Recogniser, trained: Spec, table: Table
+) -> _EvaluationSums:
     predictor = evaluator.scorer.predictor
     raw = labelled_rows(predictor, trained, table)
     every_row = table.select(raw.table.names).renamed(predictor.features)
-    _, doubts = InputChecker(evaluator.scorer.encoder).examine(every_row)
+    _, findings = InputChecker(evaluator.scorer.encoder).examine(every_row)
     rows = _as_rows(predictor, trained, raw)
     _, trace = recogniser.trace(rows.table, rows.target)
-    return Findings(tally_of(evaluator, rows), raw.unlabelled, doubts, trace)
+    return _EvaluationSums(tally_of(evaluator, rows), raw.unlabelled, findings, trace)
 
 
 def measurable_rows(predictor: Predictor, trained: Spec, table: Table) -> Rows:

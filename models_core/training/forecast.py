@@ -29,9 +29,9 @@ from models_core.records import Convergence, Smoothing
 from models_core.training.additive import AdditiveProblem, Adjustment
 from models_core.training.dataset import Dataset, FittedInputs
 from models_core.training.joint import with_joint_term
-from models_core.training.problem import PartitionFit
+from models_core.training.problem import PartFit
 from models_core.training.progress import ProgressRange
-from models_core.training.shrinkage import Partition, shrink
+from models_core.training.shrinkage import Quartering, shrink
 from models_core.training.trend import (
     simplify_brief_trend,
     trend_of,
@@ -92,7 +92,7 @@ class Episodes:
 
 def learn_additive(
     data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange, infer: bool
-) -> PartitionFit:
+) -> PartFit:
     """Chooses and fits the curves, levels and pairs. With `infer`, it also gives their errors."""
     costs: list[float] = []
 
@@ -136,7 +136,7 @@ def learn_additive(
         terms = list(with_errors_ahead(terms, fitter, predictor))
     smoothing = Smoothing(terms=terms, freedom=round(fitter.freedom, 2), choices=choices)
     fitted_inputs = replace(fitted_inputs, inputs=predictor.inputs)
-    additive = PartitionFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
+    additive = PartFit(predictor, fit, None, fitted_inputs, None, None, smoothing)
     return with_joint_term(
         additive, training, fitter, lambda rows: with_outlook(training, fitter, rows)[0]
     )
@@ -200,13 +200,13 @@ def _shrink(training: AdditiveProblem, fitter: AdditiveFitter) -> Iterator[str]:
     sample = _sample_of(training)
     rows = training.data.rows(training.fitted_inputs.part, [])
     times, groups = rows.gather(partial(_times_and_groups, sample.positions))
-    partitions = [Partition.by_time(times)] if by_time else []
-    partitions += [Partition.by_group(groups)] if by_group else []
+    quarterings = [Quartering.by_time(times)] if by_time else []
+    quarterings += [Quartering.by_group(groups)] if by_group else []
     stated = [at for at, v in enumerate(variables) if v.column.name in spec.declared_kinds]
     stated += [at for at, v in enumerate(variables) if v.column.direction]
     names = [
         " × ".join(variables[marginal.index].label for marginal in term.marginals)
-        for term, kept in shrink(fitter, sample, partitions, trend_of(training), stated).items()
+        for term, kept in shrink(fitter, sample, quarterings, trend_of(training), stated).items()
         if kept < NOTABLY_SHRUNK and term.freedom > kept
     ]
     if names:

@@ -34,7 +34,7 @@ from models_core.scoring.scorer import Scorer
 from models_core.splits import Part
 from models_core.training.additive import AdditiveProblem, Adjustment
 from models_core.training.dataset import Dataset
-from models_core.training.problem import PartitionFit
+from models_core.training.problem import PartFit
 
 LEAST_GAIN, LEAST_GAIN_IN_TIME = 0.02, 0.05
 """The share of the held-out loss that the term must save. One later period says less of others."""
@@ -53,11 +53,11 @@ LEFT_OUT = "No joint term was kept, as held-out rows did not clearly gain by one
 
 
 def with_joint_term(
-    additive: PartitionFit,
+    additive: PartFit,
     training: AdditiveProblem,
     fitter: AdditiveFitter,
     predictor_on: Callable[[Blocks[Located]], Predictor],
-) -> PartitionFit:
+) -> PartFit:
     """`additive` came from `fitter`, which is spent afterwards.
 
     `predictor_on` gives the fitter's predictor, once it has been fitted again on some rows.

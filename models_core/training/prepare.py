@@ -47,7 +47,7 @@ WHY_LEFT_OUT = {
 
 def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) -> str:
     """The kind of a column for which the request states none."""
-    holds_numbers = name in scan.tally.positions
+    holds_numbers = name in scan.columns.positions
     if not spec.transform.auto:
         return default_kind(holds_numbers)
     if holds_numbers and holds_compact_dates(scan, name):
@@ -56,7 +56,7 @@ def guess_kind(spec: Spec, scan: ColumnScan, name: str, codes: Collection[str]) 
         return "date"
     if not holds_numbers and _holds_times(scan, name):
         return "time"
-    if may_choose_text(spec) and scan.tally.is_free_text(name):
+    if may_choose_text(spec) and scan.columns.is_free_text(name):
         return "text"
     return "curve" if holds_numbers and is_additive(spec) else default_kind(holds_numbers)
 
@@ -68,7 +68,7 @@ def holds_compact_dates(scan: ColumnScan, name: str) -> bool:
 
 def spans_compact_dates(scan: ColumnScan, name: str) -> bool:
     """Whether the numbers spell days, as 20240131 does, or months, as 202401 does."""
-    numbers, at = scan.tally.numbers, scan.tally.positions[name]
+    numbers, at = scan.columns.numbers, scan.columns.positions[name]
     return bool(numbers.minimum[at] < numbers.maximum[at]) and name not in scan.not_dates
 
 
@@ -104,17 +104,17 @@ def choose_kinds(
 
 def is_id(scan: ColumnScan, name: str) -> bool:
     """Whether a numeric column is named like an ID or a code, and nearly each row has its own."""
-    values, present = scan.id_values.get(name), scan.rows - scan.tally.missing(name)
+    values, present = scan.id_values.get(name), scan.rows - scan.columns.missing(name)
     if values is None or (values % 1).any() or (present < FEW_ROWS and not is_named_like_id(name)):
         return False
-    return len(values) >= min(ID_SHARE * present, scan.tally.most_levels + 1)
+    return len(values) >= min(ID_SHARE * present, scan.columns.most_levels + 1)
 
 
 def ids_of_copies(
     spec: Spec, scan: ColumnScan, kinds: dict[str, str], distinct: float
 ) -> list[Notice]:
     """A warning for the categories that are IDs once copies count as one of `distinct` rows."""
-    counts = {n: scan.tally.levels.get(n) for n, kind in kinds.items() if KINDS[kind].is_one_hot}
+    counts = {n: scan.columns.levels.get(n) for n, kind in kinds.items() if KINDS[kind].is_one_hot}
     shares = {name: len(own.rows) / distinct for name, own in counts.items() if own}
     ids = [name for name, share in shares.items() if ID_SHARE <= share <= 1 / ID_SHARE]
     ids = [name for name in ids if name not in _asked_for(spec)]
@@ -125,7 +125,7 @@ def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[
     """Warns of the blanks that were filled, and the levels that were merged or pooled."""
     notices = []
     filled = [column.name for column in inputs if not column.is_smooth]
-    if gaps := {name: count for name in filled if (count := scan.tally.missing(name))}:
+    if gaps := {name: count for name in filled if (count := scan.columns.missing(name))}:
         message = (
             f"Missing numbers in {listing([*gaps])} ({sum(gaps.values())} in all) were replaced "
             "by the column's mean. Fill them in if you know better values."
@@ -137,7 +137,7 @@ def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[
     counted = {spec.target: scan.label_counts} | {
         column.name: counts
         for column in inputs
-        if column.name not in texts and (counts := scan.tally.levels.get(column.name))
+        if column.name not in texts and (counts := scan.columns.levels.get(column.name))
     }
     variants = {
         name: groups[0]
@@ -166,7 +166,7 @@ def cleaning_notices(spec: Spec, scan: ColumnScan, inputs: list[Input]) -> list[
 
 
 def _holds_dates(scan: ColumnScan, name: str) -> bool:
-    examples = list(dict.fromkeys(scan.tally.first_cells[name]))
+    examples = list(dict.fromkeys(scan.columns.first_cells[name]))
     examples = [label for label in examples if not is_missing(label)][:DATE_EXAMPLES]
     if all(map(_is_year_span, examples)):
         return False
@@ -175,7 +175,7 @@ def _holds_dates(scan: ColumnScan, name: str) -> bool:
 
 def _holds_times(scan: ColumnScan, name: str) -> bool:
     """Every cell must be one, as 25:10 shows that the others are minutes and seconds."""
-    counts = scan.tally.levels[name]
+    counts = scan.columns.levels[name]
     if not counts or len(counts.rows) <= FEW_TIMES:
         return False
     return all(read_hours(label) != NOT_A_DATE for label in counts.rows)
@@ -188,7 +188,7 @@ def _is_year_span(label: str) -> bool:
 
 
 def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
-    counts = scan.tally.levels[name]
+    counts = scan.columns.levels[name]
     assert counts
     if keeps_every_level(spec):
         return None if len(counts.merged().rows) > 1 else "constant_column"
@@ -199,11 +199,11 @@ def _single_level_fault(spec: Spec, scan: ColumnScan, name: str) -> str | None:
 
 
 def _check_sizes(spec: Spec, scan: ColumnScan) -> None:
-    numbers = scan.tally.numbers
+    numbers = scan.columns.numbers
     largest = LARGEST_TERM ** (1 / spec.transform.degree)
     too_large = [
         name
-        for name, at in scan.tally.positions.items()
+        for name, at in scan.columns.positions.items()
         if max(numbers.maximum[at], -numbers.minimum[at]) > largest
     ]
     if scan.largest_target > LARGEST_TERM:
@@ -223,12 +223,12 @@ def _fault(
     name = scan.names[at]
     if KINDS[kinds[name]].is_smooth and not is_additive(spec):
         fault: str | None = "date_column"
-    elif name in scan.tally.positions:
+    elif name in scan.columns.positions:
         fault = _number_fault(spec, scan, name, kinds[name], name in asked_for)
     elif not KINDS[kinds[name]].is_one_hot:
-        counts = scan.tally.levels[name]
+        counts = scan.columns.levels[name]
         fault = "constant_column" if counts and len(counts.rows) < 2 else None
-    elif counts := scan.tally.levels[name]:
+    elif counts := scan.columns.levels[name]:
         fault = None if name in asked_for else _text_fault(name, counts)
     else:
         fault = "id_column" if is_named_like_id(name) else "too_many_levels"
@@ -241,12 +241,12 @@ def _fault(
 def _number_fault(
     spec: Spec, scan: ColumnScan, name: str, kind: str, is_asked_for: bool
 ) -> str | None:
-    numbers, at = scan.tally.numbers, scan.tally.positions[name]
+    numbers, at = scan.columns.numbers, scan.columns.positions[name]
     low, high = numbers.minimum[at], numbers.maximum[at]
     # Without an intercept, a constant is the caller's own intercept.
     is_intercept = low == high != 0 and not spec.options.intercept
     # A curve gives a blank its own effect, so it can learn from a tick box of 1 or nothing.
-    is_tick_box = low == high and KINDS[kind].is_smooth and scan.tally.missing(name) > 0
+    is_tick_box = low == high and KINDS[kind].is_smooth and scan.columns.missing(name) > 0
     if not low < high and not is_intercept and not is_tick_box:
         return "constant_column"
     return "id_column" if not is_asked_for and is_id(scan, name) else None

@@ -36,7 +36,7 @@ CELLS_PER_CODE = 4
 
 
 @dataclass(frozen=True)
-class PartitionFit:
+class PartFit:
     """All that was learnt from one part of the rows."""
 
     predictor: Predictor
@@ -188,7 +188,7 @@ def plain_problem(data: Dataset, fitted_inputs: FittedInputs) -> Iterator[PlainP
         design = replace(design, blocks=blocks)
         is_as_scanned = fitted_inputs.part == EVERY_ROW and data.is_complete and weights is None
         if design.is_large and is_as_scanned and not is_expanded:
-            totals = data.tally.totals(builder.encoder.numbers.names)
+            totals = data.columns.totals(builder.encoder.numbers.names)
             offer_dense_totals(design, totals, fitted_inputs.weight)
         yield PlainProblem(data, fitted_inputs, builder, design, projection, pca)
 

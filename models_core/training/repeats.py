@@ -88,7 +88,7 @@ def _repeats_by(
     # Words alone can learn a text by heart, whatever its other columns hold.
     if 0 < len(worded) < len(kinds) and (repeats := _repeats_in(blocks, scan, worded, worded)):
         return repeats
-    texts = [name for name in kinds if name in worded or scan.tally.is_free_text(name)]
+    texts = [name for name in kinds if name in worded or scan.columns.is_free_text(name)]
     return _repeats_in(blocks, scan, list(kinds), texts)
 
 
@@ -130,7 +130,7 @@ def _are_all_distinct(
     blocks: Blocks[RawRows], scan: ColumnScan, names: Sequence[str], with_any_target: bool
 ) -> bool:
     """Whether a few columns of fractions tell the rows apart, as they do in most tables."""
-    numbers, places = scan.tally.numbers, scan.tally.positions
+    numbers, places = scan.columns.numbers, scan.columns.positions
     probed = [n for n in names if n in places and numbers.total[places[n]] % 1][:PROBED_COLUMNS]
     share = max(PROBED_ROWS / scan.rows, (PROBED_PAIRS / scan.rows) ** 0.5)
     if not probed:
@@ -216,7 +216,7 @@ def _times_over(scan: ColumnScan, names: Collection[str], cases: _Cases) -> int:
 
 
 def _most_levels(scan: ColumnScan, names: Collection[str]) -> int:
-    counts = filter(None, map(scan.tally.levels.get, names))
+    counts = filter(None, map(scan.columns.levels.get, names))
     return max((len(own.rows) for own in counts), default=0)
 
 
@@ -290,7 +290,7 @@ class _Chances:
         drawn = sampled(blocks, scan.sample_share(len(names), CHANCE_CELLS))
         lengths, *cells = drawn.gather(partial(_lengths_and_cells, names, texts))
         columns = [
-            _log_chances(keys, name in scan.tally.positions)
+            _log_chances(keys, name in scan.columns.positions)
             for name, keys in zip(names, cells, strict=True)
         ]
         expected = cls(names, texts, scan.rows, columns).expected(iter(cells), lengths)

@@ -98,7 +98,7 @@ class ColumnScan:
     """What the first pass finds. The scans of blocks add up."""
 
     names: tuple[str, ...]
-    tally: ColumnStats
+    columns: ColumnStats
     twins: list[int]
     """For each of `names`, the first column that equals it in every row."""
     id_values: dict[str, Floats]
@@ -118,7 +118,7 @@ class ColumnScan:
     def of(cls, spec: Spec, limits: Limits, rows: RawRows) -> Self:
         table, target = rows.table, rows.target
         most_levels = MOST_PACKED_LEVELS if keeps_every_level(spec) else MAX_COUNTED_LEVELS
-        tally = ColumnStats.of(table, rows.weight, most_levels)
+        columns = ColumnStats.of(table, rows.weight, most_levels)
         labels: dict[str, Label] = {}
         counts, strata, largest = LevelCounts(Counter(), {}), Counter[str](), 0.0
         if isinstance(target, Coded):
@@ -133,15 +133,15 @@ class ColumnScan:
             strata[""], largest = len(table), float(np.abs(target).max(initial=0.0))
         id_values = {
             name: _distinct(table.numbers[:, at], most_levels)
-            for name, at in tally.positions.items()
+            for name, at in columns.positions.items()
             if is_named_like_id(name) or is_named_like_code(name)
         }
         return cls(
             names=table.names,
-            tally=tally,
-            twins=_twins(table, tally),
+            columns=columns,
+            twins=_twins(table, columns),
             id_values=id_values,
-            not_dates=frozenset(tally.positions.keys() - _may_spell_dates(table, tally)),
+            not_dates=frozenset(columns.positions.keys() - _may_spell_dates(table, columns)),
             strata=[(table.start, strata)] if len(table) else [],
             labels=labels,
             label_counts=counts,
@@ -153,11 +153,11 @@ class ColumnScan:
     def __add__(self, other: Self) -> Self:
         return replace(
             self,
-            tally=self.tally + other.tally,
+            columns=self.columns + other.columns,
             twins=_common_twins(self.twins, other.twins),
             id_values={
                 name: _distinct(
-                    np.concatenate([values, other.id_values[name]]), self.tally.most_levels
+                    np.concatenate([values, other.id_values[name]]), self.columns.most_levels
                 )
                 for name, values in self.id_values.items()
             },
@@ -222,13 +222,13 @@ def _capped(counts: LevelCounts, most: int) -> LevelCounts | None:
     return counts
 
 
-def _may_spell_dates(table: Table, tally: ColumnStats) -> Iterator[str]:
+def _may_spell_dates(table: Table, columns: ColumnStats) -> Iterator[str]:
     """The numeric columns of which this block has only dates, or nothing."""
-    least, names = tally.numbers.minimum, table.number_names
-    yield from compress(names, tally.numbers.missing == len(table))
+    least, names = columns.numbers.minimum, table.number_names
+    yield from compress(names, columns.numbers.missing == len(table))
     in_range = [(first <= least) & (least <= last) for first, last in COMPACT_DATES]
     for at in np.flatnonzero(np.any(in_range, axis=0)):
-        values = _distinct(table.numbers[:, at], tally.most_levels)
+        values = _distinct(table.numbers[:, at], columns.most_levels)
         examples = values[:: 1 + len(values) // DATE_EXAMPLES].tolist()
         if are_mostly_dates([level_name(value) for value in examples]):
             yield names[at]
@@ -243,35 +243,35 @@ def _distinct(values: Floats, most: int) -> Floats:
     return np.unique(values[~np.isnan(values)])[: most + 1]
 
 
-def _twins(table: Table, tally: ColumnStats) -> list[int]:
-    """Only columns whose tallies agree are compared cell by cell."""
-    by_name = _signatures(tally)
+def _twins(table: Table, columns: ColumnStats) -> list[int]:
+    """Only columns whose statistics agree are compared cell by cell."""
+    by_name = _signatures(columns)
     keys: list[Hashable] = [by_name[name] for name in table.names]
     if len(set(keys)) == len(keys):
         return list(range(len(keys)))
     shared = Counter(keys)
     return _first_equals(
         [
-            (key, _cells(table, tally, name) if shared[key] > 1 else b"")
+            (key, _cells(table, columns, name) if shared[key] > 1 else b"")
             for name, key in zip(table.names, keys, strict=True)
         ]
     )
 
 
-def _signatures(tally: ColumnStats) -> dict[str, Hashable]:
-    numbers = tally.numbers
+def _signatures(columns: ColumnStats) -> dict[str, Hashable]:
+    numbers = columns.numbers
     figures = (numbers.minimum, numbers.maximum, numbers.total, numbers.missing)
     by_column = zip(*(figure.tolist() for figure in figures), strict=True)
-    found: dict[str, Hashable] = dict(zip(tally.positions, by_column, strict=True))
-    for name, counts in tally.levels.items():
+    found: dict[str, Hashable] = dict(zip(columns.positions, by_column, strict=True))
+    for name, counts in columns.levels.items():
         found[name] = frozenset(counts.rows.items()) if counts else name
     return found
 
 
-def _cells(table: Table, tally: ColumnStats, name: str) -> bytes:
-    if name in tally.positions:
+def _cells(table: Table, columns: ColumnStats, name: str) -> bytes:
+    if name in columns.positions:
         # Adding 0 makes −0 and 0 the same bytes.
-        return (table.numbers[:, tally.positions[name]] + 0.0).tobytes()
+        return (table.numbers[:, columns.positions[name]] + 0.0).tobytes()
     column = table.coded[name]
     hashes = np.array([hash(level_name(level)) for level in (*column.levels, "")])
     return hashes[column.codes].tobytes()

@@ -68,7 +68,7 @@ FINE = (Band.FINE_SEASON, Band.FINE_SEASON_PAIR)
 
 
 @dataclass(frozen=True)
-class Partition:
+class Quartering:
     """The rows of the sample in runs of time, or in sets of whole groups."""
 
     runs: Ints
@@ -77,7 +77,7 @@ class Partition:
     """A band's prior weight. A few groups bear out many a shape by chance, so theirs is 0."""
 
     @classmethod
-    def by_time(cls, times: Floats) -> "Partition":
+    def by_time(cls, times: Floats) -> "Quartering":
         """A row with no time counts among the earliest."""
         times = np.nan_to_num(times, nan=-np.inf)
         ordered = np.sort(times)
@@ -85,7 +85,7 @@ class Partition:
         return cls(middles * RUNS // (2 * len(times)), TIME_FOLDS, 1.0)
 
     @classmethod
-    def by_group(cls, groups: Ints) -> "Partition":
+    def by_group(cls, groups: Ints) -> "Quartering":
         distinct, places = np.unique(groups, return_inverse=True)
         return cls(places * RUNS // len(distinct), GROUP_FOLDS, 0.0)
 
@@ -93,22 +93,22 @@ class Partition:
 def shrink(
     fitter: AdditiveFitter,
     rows: Located,
-    partitions: Sequence[Partition],
+    quarterings: Sequence[Quartering],
     trend: int | None,
     stated: Collection[int],
 ) -> dict[Term, float]:
     """Shrinks the finished fit in place, and gives the share of its freedom that each term keeps.
 
     `trend` is the variable that is the time, and `stated` those whose curves must stay as they are.
-    With several partitions, a band gets the least of its weights.
+    With several quarterings, a band gets the least of its weights.
     """
     assert fitter.posterior
     bands = _Bands(fitter, fitter.posterior, trend, stated)
     if not len(bands.judged):
         return {}
     weights = np.ones(len(bands.kinds))
-    for partition in partitions:
-        runs = partition.runs
+    for quartering in quarterings:
+        runs = quartering.runs
         places = (np.flatnonzero(runs * QUARTERS // RUNS == at) for at in range(QUARTERS))
         quarters = {
             at: bands.quarter(rows.take(own), runs[own])
@@ -116,10 +116,10 @@ def shrink(
             if len(own)
         }
         sums = np.zeros((RUNS, len(bands.judged) + 1, len(bands.judged) + 1))
-        for held, others in partition.folds.items():
+        for held, others in quartering.folds.items():
             if held in quarters and (known := [quarters[at] for at in others if at in quarters]):
                 sums += bands.cross_products(known, quarters[held])
-        found = _garrote(sums, bands.kinds[bands.judged], partition.trust, len(runs))
+        found = _garrote(sums, bands.kinds[bands.judged], quartering.trust, len(runs))
         weights[bands.judged] = np.minimum(weights[bands.judged], found)
     return bands.apply(weights, [*quarters.values()])
 

@@ -78,7 +78,7 @@ from models_core.training.prepare import (
     holds_compact_dates,
     ids_of_copies,
 )
-from models_core.training.problem import PartitionFit, PlainProblem, plain_problem
+from models_core.training.problem import PartFit, PlainProblem, plain_problem
 from models_core.training.progress import ProgressRange, whole_job
 from models_core.training.repeats import find_repeats
 from models_core.training.residuals import outlier_advice, skew_advice
@@ -203,7 +203,7 @@ def training_data(
         if test_data is not None:
             opening = open_test_rows(as_blocks(test_data), spec, kinds, formats, classes)
             test_rows = kept.enter_context(opening)
-        compact = [name for name in scan.tally.positions if holds_compact_dates(scan, name)]
+        compact = [name for name in scan.columns.positions if holds_compact_dates(scan, name)]
         offered = dates_on_offer(spec, list(dict.fromkeys([*dates, *features, *compact])))
         guess = guess_time(blocks, spec, scan, kinds, repeats, offered, readings)
         spec, readings = guess.spec, readings | guess.readings
@@ -309,8 +309,8 @@ def learn(
     fitted_inputs: FittedInputs,
     progress: ProgressRange,
     infer: bool = False,
-    nearby: PartitionFit | None = None,
-) -> PartitionFit:
+    nearby: PartFit | None = None,
+) -> PartFit:
     """Fits a text, additive or plain model, whichever the inputs and the spec call for.
 
     `nearby` was learnt from nearly the same rows. It only saves time.
@@ -326,7 +326,7 @@ def learn(
         inputs = with_common_blanks(inputs, data.count(fitted_inputs.part))
         fitted_inputs = replace(fitted_inputs, inputs=inputs)
         predictor, fit = learn_with_text(data, fitted_inputs, progress)
-        return PartitionFit(predictor, fit, None, fitted_inputs, None, None)
+        return PartFit(predictor, fit, None, fitted_inputs, None, None)
     if is_additive(data.spec):
         from models_core.training.forecast import learn_additive
 
@@ -359,10 +359,10 @@ def learn(
         predictor = with_margin_scale(data, fitted_inputs, predictor)
     if options.calibrate:
         predictor = calibrated(data, fitted_inputs, predictor, calibrating)
-    return PartitionFit(predictor, fit, problem.builder, fitted_inputs, problem.pca, selection)
+    return PartFit(predictor, fit, problem.builder, fitted_inputs, problem.pca, selection)
 
 
-def _has_same_terms(problem: PlainProblem, other: PartitionFit) -> bool:
+def _has_same_terms(problem: PlainProblem, other: PartFit) -> bool:
     ours, theirs = (
         [column.column_names() for column in side.fitted_inputs.inputs] for side in (problem, other)
     )
@@ -429,7 +429,7 @@ def assemble(data: Dataset, fitted_inputs: FittedInputs, progress: ProgressRange
     )
 
 
-def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldOut:
+def _test(data: Dataset, served: PartFit, progress: ProgressRange) -> HeldOut:
     """Runs the whole method again on the training rows alone, and scores it on the test rows."""
     if not data.count(TEST):
         return HeldOut()
@@ -447,16 +447,16 @@ def _test(data: Dataset, served: PartitionFit, progress: ProgressRange) -> HeldO
         return HeldOut(notices=[Notice(code="not_tested", message=message)])
 
 
-def _rows_to_measure(data: Dataset, part: Part, partition_fit: PartitionFit) -> Blocks[Rows]:
+def _rows_to_measure(data: Dataset, part: Part, part_fit: PartFit) -> Blocks[Rows]:
     """Measuring gives each row a score for every class, so many classes need smaller blocks."""
-    return data.pieces(part, partition_fit.fitted_inputs.names, len(data.classes or []))
+    return data.pieces(part, part_fit.fitted_inputs.names, len(data.classes or []))
 
 
-def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evaluator:
+def _evaluator(data: Dataset, part_fit: PartFit, part: Part) -> Evaluator:
     return Evaluator.of(
         data.spec,
-        partition_fit.predictor,
-        partition_fit.fitted_inputs.prior,
+        part_fit.predictor,
+        part_fit.fitted_inputs.prior,
         complete=data.is_complete,
         rows=data.count(part),
         with_thresholds=part == TEST,
@@ -464,7 +464,7 @@ def _evaluator(data: Dataset, partition_fit: PartitionFit, part: Part) -> Evalua
 
 
 def _skill_advice(
-    data: Dataset, served: PartitionFit, sample: RowSample, metrics: Metrics, held_out: HeldOut
+    data: Dataset, served: PartFit, sample: RowSample, metrics: Metrics, held_out: HeldOut
 ) -> list[Notice]:
     uncertainty = held_out.measured.uncertainty if held_out.measured else None
     notices = list(quality_advice(data, served, metrics, uncertainty or {}))

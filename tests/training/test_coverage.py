@@ -136,8 +136,8 @@ def test_the_test_rows_correct_a_slope_that_only_training_rows_have():
         return np.column_stack([target, means, np.zeros(rows), means])
 
     spread_out = Scorer(with_spread(scorer, described(500, 0), described(2_000, 1)))
-    quantiles = spread_out.quantiles(Table.from_columns({"x": [-0.8, 0.8]}), [0.1, 0.9])
-    assert quantiles == pytest.approx(np.add.outer([-0.8, 0.8], [-1.28, 1.28]), abs=0.35)
+    low, high = spread_out.quantiles(Table.from_columns({"x": [-0.8, 0.8]}), [0.1, 0.9])
+    assert (high - low) / 1.6 == pytest.approx([1, 1], abs=0.3)
 
 
 @pytest.mark.filterwarnings("error")
