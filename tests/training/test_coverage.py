@@ -135,7 +135,7 @@ def test_the_test_rows_correct_a_slope_that_only_training_rows_have():
         target = means + slope * means + random.normal(size=rows)
         return np.column_stack([target, means, np.zeros(rows), means])
 
-    spread_out = Scorer(with_spread(scorer, described(500, 0), described(2_000, 1)))
+    spread_out = Scorer(with_spread(scorer, described(2_000, 0), described(8_000, 1)))
     low, high = spread_out.quantiles(Table.from_columns({"x": [-0.8, 0.8]}), [0.1, 0.9])
     assert (high - low) / 1.6 == pytest.approx([1, 1], abs=0.3)
 
