@@ -305,7 +305,8 @@ def select(
         ]
         while len(kept) > 1:
             by_fold = for_each(data, _FoldSearch.losses, searches, rounds[len(steps)])
-            losses = dict(zip(kept, reduce(add_each, by_fold), strict=True))
+            totals: list[LossSums] = reduce(add_each, by_fold)
+            losses = dict(zip(kept, totals, strict=True))
             effects = effects or {name: loss.mean - full.mean for name, loss in losses.items()}
             floor = max(floor, *(ROUNDING * loss.mean for loss in losses.values()))
             least_missed = min(kept, key=lambda name: losses[name].mean)

@@ -297,7 +297,7 @@ def _scoring_step(
 ) -> tuple[Floats, Floats]:
     """The change in the weights, and their covariance. The last two arguments are `Derivatives`."""
     dispersion = max(float(np.mean(descent**2)) / curvature**2, 1e-3)
-    covariance = np.linalg.inv(gram / dispersion + np.diag(penalties))
+    covariance = np.asarray(np.linalg.inv(gram / dispersion + np.diag(penalties)), np.float64)
     return covariance @ (descent @ basis / curvature / dispersion - penalties * weights), covariance
 
 

@@ -85,14 +85,14 @@ class DatedSample:
     def _is_attribute(self, name: str) -> bool:
         days = self.days[name]
         is_blank = np.isnan(days)
-        if is_blank.mean() > MOST_BLANKS or not (span := np.ptp(days[~is_blank])):
+        if is_blank.mean() > MOST_BLANKS or not (span := float(np.ptp(days[~is_blank]))):
             return True
         if is_named_like_event(name) or self._is_series(name):
             return False
         if JOINING.search(name):
             # Such a table is often sorted by it, as IDs are, and tenure has a smooth effect.
             return not self._likeness(name)[0]
-        has_telling_blanks = is_blank.mean() > FEW_BLANKS and self._differ(is_blank)
+        has_telling_blanks = bool(is_blank.mean() > FEW_BLANKS) and self._differ(is_blank)
         return (has_telling_blanks or span >= LIFETIME_DAYS) and not self._is_in_order(name)
 
     def _differ(self, is_chosen: Mask) -> bool:
