@@ -1,5 +1,6 @@
-"""The console in a real browser, with keys on and at a phone's width."""
+"""The console and Swagger UI in a real browser, with keys on and at a phone's width."""
 
+import json
 import re
 from uuid import uuid4
 
@@ -9,10 +10,11 @@ from playwright.sync_api import expect
 from app.http.examples import SCORING_ROWS
 from tests.console.helpers import BOOKING_COLUMNS, FULL, bookings, messy_workbook
 from tests.exports.data import CHURN
-from tests.http.helpers import ENDLESS, add_dataset, imported, queue
+from tests.http.helpers import ENDLESS, add_dataset, export, imported, queue
 from tests.http.proxy import PREFIX, behind_nginx
-from tests.reports.browsing import HIDDEN_OR_CUT_CELLS, contrast, offline_page
+from tests.reports.helpers import HIDDEN_OR_CUT_CELLS, contrast, offline_page
 from tests.support.server import body
+from tests.tables.helpers import xlsx_of
 
 DROP = """(zone, text) => {
   const dataTransfer = new DataTransfer();
@@ -363,3 +365,97 @@ def test_every_page_is_legible_on_a_phone_in_the_dark_and_on_paper(page, guarded
     page.get_by_role("button", name="Predict").click()
     expect(page.locator(".prediction")).to_be_visible()
     assert_legible_everywhere(page)
+
+
+def try_out(page, path):
+    """Opens a POST operation, ready to execute."""
+    summary = page.locator(f'.opblock-summary-path[data-path="{path}"]')
+    operation = page.locator(".opblock-post").filter(has=summary)
+    operation.locator(".opblock-summary-control").click()
+    button = operation.locator(".try-out__btn").first
+    if button.inner_text().strip() == "Try it out":
+        button.click()
+    return operation
+
+
+def execute(operation, status):
+    """The JSON that Swagger UI shows in reply."""
+    with operation.page.expect_response(lambda reply: reply.request.method == "POST"):
+        operation.get_by_role("button", name="Execute").click()
+    reply = operation.locator(".live-responses-table tbody")
+    expect(reply.locator(".response-col_status")).to_have_text(str(status))
+    return json.loads(reply.locator("pre").first.inner_text())
+
+
+def choose_file(operation, name, content, media_type=None):
+    if media_type:
+        operation.get_by_label("Request content type").select_option(media_type)
+    file = {"name": name, "mimeType": "application/x-unknown", "buffer": content}
+    operation.locator("input[type=file]").set_input_files(file)
+
+
+def test_swagger_ui_authorizes_trains_and_predicts_behind_a_proxy(
+    signed_out, start_server, tmp_path
+):
+    page = signed_out
+    server = start_server(api_keys="secret", root_path=PREFIX)
+    with behind_nginx(server, tmp_path) as proxy:
+        page.goto(f"{proxy.url}/")
+        training = try_out(page, "/models")
+        assert "Authorize" in execute(training, 401)["detail"]
+
+        page.locator(".auth-wrapper button.authorize").click()
+        page.locator(".modal-ux input").fill("secret")
+        page.locator(".modal-ux button.authorize").click()
+        page.locator(".modal-ux .btn-done").click()
+        model = execute(training, 202)
+        assert model["status"] == "ready"
+
+        predicting = try_out(page, "/predict")
+        editor = predicting.locator("textarea")
+        request = json.loads(editor.input_value()) | {"model_id": model["id"]}
+        editor.fill(json.dumps(request))
+        assert execute(predicting, 200)["predictions"] == ["yes", "no"]
+
+
+def test_swagger_ui_uploads_the_file_that_it_shows_or_asks_for_one(signed_out, server):
+    page = signed_out
+    page.goto(server.url)
+    upload = try_out(page, "/models/upload")
+    upload.get_by_role("button", name="Execute").click()
+    expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
+
+    choose_file(upload, CHURN.name, CHURN.read_bytes())
+    expect(upload.get_by_role("alert")).to_have_count(0)
+    upload.get_by_role("button", name="Reset").click()
+    upload.get_by_placeholder("target").fill("churn")
+    model = execute(upload, 202)
+    assert model["spec"]["transform"]["auto"]
+    assert model["metrics"]["train"]["rows"] == len(CHURN.read_text().splitlines()) - 1
+    assert model["name"] is None
+
+    plain = server.upload(CHURN, "linear", "months")
+    upload.get_by_placeholder("target").fill("")
+    upload.get_by_placeholder("like").fill(plain["id"])
+    with page.expect_response("**/models/upload*") as sent:
+        upload.get_by_role("button", name="Execute").click()
+    assert sent.value.json()["spec"] == plain["spec"]
+
+    # Cancel empties the chooser, though Swagger UI remembers the file.
+    upload.get_by_role("button", name="Cancel").click()
+    upload.get_by_role("button", name="Try it out").click()
+    upload.get_by_role("button", name="Execute").click()
+    expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
+
+
+def test_swagger_ui_imports_and_scores_chosen_files(signed_out, server):
+    page = signed_out
+    page.goto(server.url)
+    importing = try_out(page, "/models/import")
+    choose_file(importing, "m.json", json.dumps(export(7)).encode(), "application/octet-stream")
+    model = execute(importing, 201)
+
+    scoring = try_out(page, "/models/{model}/predict")
+    scoring.get_by_placeholder("model").fill(model["id"])
+    choose_file(scoring, "new.xlsx", xlsx_of(new=[["id", "rooms"], ["a", 1], ["b", 3]]), "text/csv")
+    assert execute(scoring, 200)["predictions"] == [17, 37]

@@ -1,6 +1,5 @@
-"""Swagger UI and the reports in a real browser."""
+"""The report in a real browser."""
 
-import json
 import re
 
 import numpy as np
@@ -8,12 +7,16 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.exports.data import CHURN
-from tests.http.helpers import export
-from tests.http.proxy import PREFIX, behind_nginx
-from tests.reports.browsing import offline_page
+from tests.reports.helpers import (
+    HIDDEN_OR_CUT_CELLS,
+    contrast,
+    daily_sales,
+    offline_page,
+    rare_failures,
+    report_of,
+)
 from tests.support.processes import Process, installed
 from tests.support.server import body
-from tests.tables.helpers import xlsx_of
 
 OVERLAPS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
   const frame = svg.getBoundingClientRect();
@@ -37,6 +40,12 @@ BOUNDARY_CLASSES = """figure => {
     return regions.some(area => area.isPointInFill(centre) && area.style.fill == dot.style.fill);
   });
 }"""
+SMALLEST_CHART_TEXT = """() => Math.min(...[...document.querySelectorAll("svg text")].map(text => {
+  const {a, b} = text.getScreenCTM();
+  return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
+}))"""
+LABEL_COLOURS = """() =>
+  [...document.querySelectorAll("svg text")].map(text => getComputedStyle(text).fill)"""
 
 
 @pytest.fixture
@@ -52,95 +61,6 @@ def open_report(page, server, model):
 def assert_tidy(page):
     assert page.evaluate(OVERLAPS) == []
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def try_out(page, path):
-    """Opens a POST operation, ready to execute."""
-    summary = page.locator(f'.opblock-summary-path[data-path="{path}"]')
-    operation = page.locator(".opblock-post").filter(has=summary)
-    operation.locator(".opblock-summary-control").click()
-    button = operation.locator(".try-out__btn").first
-    if button.inner_text().strip() == "Try it out":
-        button.click()
-    return operation
-
-
-def execute(operation, status):
-    """The JSON that Swagger UI shows in reply."""
-    with operation.page.expect_response(lambda reply: reply.request.method == "POST"):
-        operation.get_by_role("button", name="Execute").click()
-    reply = operation.locator(".live-responses-table tbody")
-    expect(reply.locator(".response-col_status")).to_have_text(str(status))
-    return json.loads(reply.locator("pre").first.inner_text())
-
-
-def choose_file(operation, name, content, media_type=None):
-    if media_type:
-        operation.get_by_label("Request content type").select_option(media_type)
-    file = {"name": name, "mimeType": "application/x-unknown", "buffer": content}
-    operation.locator("input[type=file]").set_input_files(file)
-
-
-def test_swagger_ui_authorizes_trains_and_predicts_behind_a_proxy(page, start_server, tmp_path):
-    server = start_server(api_keys="secret", root_path=PREFIX)
-    with behind_nginx(server, tmp_path) as proxy:
-        page.goto(f"{proxy.url}/")
-        training = try_out(page, "/models")
-        assert "Authorize" in execute(training, 401)["detail"]
-
-        page.locator(".auth-wrapper button.authorize").click()
-        page.locator(".modal-ux input").fill("secret")
-        page.locator(".modal-ux button.authorize").click()
-        page.locator(".modal-ux .btn-done").click()
-        model = execute(training, 202)
-        assert model["status"] == "ready"
-
-        predicting = try_out(page, "/predict")
-        editor = predicting.locator("textarea")
-        request = json.loads(editor.input_value()) | {"model_id": model["id"]}
-        editor.fill(json.dumps(request))
-        assert execute(predicting, 200)["predictions"] == ["yes", "no"]
-
-
-def test_swagger_ui_uploads_the_file_that_it_shows_or_asks_for_one(page, server):
-    page.goto(server.url)
-    upload = try_out(page, "/models/upload")
-    upload.get_by_role("button", name="Execute").click()
-    expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
-
-    choose_file(upload, CHURN.name, CHURN.read_bytes())
-    expect(upload.get_by_role("alert")).to_have_count(0)
-    upload.get_by_role("button", name="Reset").click()
-    upload.get_by_placeholder("target").fill("churn")
-    model = execute(upload, 202)
-    assert model["spec"]["transform"]["auto"]
-    assert model["metrics"]["train"]["rows"] == len(CHURN.read_text().splitlines()) - 1
-    assert model["name"] is None
-
-    plain = server.upload(CHURN, "linear", "months")
-    upload.get_by_placeholder("target").fill("")
-    upload.get_by_placeholder("like").fill(plain["id"])
-    with page.expect_response("**/models/upload*") as sent:
-        upload.get_by_role("button", name="Execute").click()
-    assert sent.value.json()["spec"] == plain["spec"]
-
-    # Cancel empties the chooser, though Swagger UI remembers the file.
-    upload.get_by_role("button", name="Cancel").click()
-    upload.get_by_role("button", name="Try it out").click()
-    upload.get_by_role("button", name="Execute").click()
-    expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
-
-
-def test_swagger_ui_imports_and_scores_chosen_files(page, server):
-    page.goto(server.url)
-    importing = try_out(page, "/models/import")
-    choose_file(importing, "m.json", json.dumps(export(7)).encode(), "application/octet-stream")
-    model = execute(importing, 201)
-
-    scoring = try_out(page, "/models/{model}/predict")
-    scoring.get_by_placeholder("model").fill(model["id"])
-    choose_file(scoring, "new.xlsx", xlsx_of(new=[["id", "rooms"], ["a", 1], ["b", 3]]), "text/csv")
-    assert execute(scoring, 200)["predictions"] == [17, 37]
 
 
 @pytest.mark.parametrize(
@@ -196,3 +116,24 @@ def test_the_page_follows_a_model_from_the_queue_to_its_report(page, start_serve
         expect(page.get_by_role("img", name="Decision boundary")).to_be_visible()
     open_report(page, server, slow)
     expect(page.get_by_text("Training was cancelled")).to_be_visible()
+
+
+@pytest.mark.parametrize("model", [daily_sales, rare_failures])
+def test_it_is_legible_on_a_phone_in_the_dark_and_on_paper(page, model):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_content(report_of(model()))
+    page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
+    assert page.evaluate(SMALLEST_CHART_TEXT) >= 10
+    assert page.evaluate(HIDDEN_OR_CUT_CELLS) == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    page.emulate_media(color_scheme="dark")
+    paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert min(contrast(colour, [paper]) for colour in page.evaluate(LABEL_COLOURS)) >= 4.5
+
+    # Print unfolds the tables, and fits them on the sheet.
+    page.set_viewport_size({"width": 700, "height": 1000})
+    page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = false)")
+    assert page.evaluate(HIDDEN_OR_CUT_CELLS)
+    page.emulate_media(media="print")
+    assert page.evaluate(HIDDEN_OR_CUT_CELLS) == []

@@ -10,7 +10,7 @@ from statsmodels.stats.proportion import proportion_confint
 from app.report.canvas import distinct_labels
 from models_core import Model
 from tests.exports.data import FEATURES, customers
-from tests.reports.reports import daily_sales, rare_failures, report_of
+from tests.reports.helpers import daily_sales, rare_failures, report_of
 from tests.support.server import body, problem
 from tests.training.support import fitted
 
