@@ -183,6 +183,8 @@ def test_reload_and_back_keep_the_form_and_sending_it_again_trains_nothing(page,
 
 
 def test_back_works_after_predict_and_a_threshold_reaches_a_scored_file(page, guarded, churn):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
     page.goto(f"{guarded.url}/ui/models/{churn['id']}")
     for months, shown in (("3", "Why"), ("50", "3 → 50")):
         page.get_by_label("months", exact=True).fill(months)
@@ -194,6 +196,10 @@ def test_back_works_after_predict_and_a_threshold_reaches_a_scored_file(page, gu
     see(page, "3 → 50")
     page.go_back()
     expect(page.get_by_label("months", exact=True)).to_have_value("3")
+    page.reload()
+    see(page, "Why")
+    expect(page.get_by_label("months", exact=True)).to_have_value("3")
+    assert [url for url in asked if "?" in url and "/static/" not in url] == []
 
     page.get_by_label("Threshold", exact=True).fill("0%")
     page.locator("[type=file]").set_input_files(CHURN.with_name("new_customers.csv"))
@@ -204,7 +210,9 @@ def test_back_works_after_predict_and_a_threshold_reaches_a_scored_file(page, gu
     assert [line.split(",")[3] for line in lines] == ["prediction", "yes", "yes"]
     assert download.value.suggested_filename == "new_customers-scored.csv"
     page.go_back()
-    expect(page.get_by_role("heading", name="Try a row")).to_be_visible()
+    see(page, "Why")
+    page.go_back()
+    see(page, "The form holds an example")
 
 
 def test_a_list_keeps_its_place_and_an_error_leads_back_to_it(page, guarded):

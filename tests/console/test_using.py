@@ -75,7 +75,7 @@ def test_a_tried_row_gets_the_apis_answer_and_a_change_shows_what_moved(guarded,
     assert (
         "went from {:.1%} to {:.1%}".format(*(p[1] for p in answer["probabilities"])) in second.text
     )
-    assert visit(client, second.url).text == second.text
+    assert (first.url.query, second.url.query) == (b"", b"")
 
     refused = second.fill({"months": "a few"}).press("Predict", 422)
     assert ("'a few'" in refused.alert, refused.shows("months")) == (True, "a few")

@@ -16,8 +16,8 @@ from app.errors import Refusal
 from app.http import examples
 from app.http.bodies import scratch
 from app.http.console import lists, pages, reading, training
-from app.http.console.forms import Form, column_key
-from app.http.console.pages import page, redirect, redirect_with
+from app.http.console.forms import LONGEST_QUERY, Form, column_key
+from app.http.console.pages import page, redirect
 from app.http.console.preview import Preview, preview_of
 from app.http.console.reading import Received
 from app.http.console.training import Json, Plan
@@ -221,9 +221,11 @@ async def _revise(request: Request, context: Context, subject: _Subject, form: F
 async def _show(
     request: Request, context: Context, subject: _Subject, form: Form, fragment: str = ""
 ) -> Response:
-    path = f"/datasets/{subject.stored.id}"
-    link = redirect_with(request, path, form, subject.defaults, fragment)
-    return link or await _page(request, context, subject, form)
+    """Leads to the link that holds the form. If that would be too long, shows the page at once."""
+    query = form.query(subject.defaults)
+    if len(query) > LONGEST_QUERY:
+        return await _page(request, context, subject, form)
+    return redirect(request, f"/datasets/{subject.stored.id}", query, fragment)
 
 
 async def _page(

@@ -1,7 +1,8 @@
 """A form's state, and what makes its post safe to repeat.
 
 State lives in the address. A post that only shows something leads to a link that holds the fields
-which differ from the page's defaults, so Back, Reload and signing in again lose nothing.
+which differ from the page's defaults, so Back, Reload and signing in again lose nothing. Only a
+row that is tried stays out of the address: the script keeps it in the tab's history.
 
 A post that makes something has an idempotency key, from a token that each page is given. A post
 that changes something says what its page showed, in `seen`, and is refused if that is no longer so.

@@ -21,7 +21,7 @@ from app.export.formats import Format, export
 from app.http.bodies import FileForm, receive_form, scratch
 from app.http.console import lists, pages, trial
 from app.http.console.forms import Form
-from app.http.console.pages import Remembered, Site, html, page, redirect, redirect_with, site_of
+from app.http.console.pages import Remembered, Site, html, page, redirect, site_of
 from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
 from app.http.policy import Body, policy
@@ -173,18 +173,14 @@ async def import_from_console(request: Request, context: ContextDep) -> Response
 
 @router.get("/ui/models/{model}")
 async def model_overview(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    return await _overview(request, context, model, Form.linked(request))
+    options = Form.linked(request).only("threshold", "quantiles")
+    return await _overview(request, context, model, options)
 
 
 @router.post("/ui/models/{model}")
 async def try_row(model: ModelRef, request: Request, context: ContextDep) -> Response:
-    sent = await Form.posted(request)
-    form, fragment = sent.remedied(), "threshold" if sent["show"] or sent["remedy"] else "outcome"
-    stored = (await asyncio.to_thread(pages.heading, context, model))["subject"]
-    # Of the row before, the link needs only the cells that differ.
-    same = {name: form[name.replace("was-", "cell-")] for name in form if name.startswith("was-")}
-    link = redirect_with(request, f"/models/{stored.id}", form, same, fragment)
-    return link or await _overview(request, context, stored.id, form)
+    """It leads to no link, since a proxy would log the row in it. The script makes Back work."""
+    return await _overview(request, context, model, (await Form.posted(request)).remedied())
 
 
 @router.get("/ui/models/{model}/use")

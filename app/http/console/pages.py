@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import zlib
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from http import HTTPStatus
@@ -20,7 +20,7 @@ from app.db.listing import ModelLine
 from app.db.models import StoredModel, find
 from app.errors import Refusal
 from app.http.console import remedies, words
-from app.http.console.forms import LONGEST_QUERY, Form, column_key, percentage_text
+from app.http.console.forms import Form, column_key, percentage_text
 from app.http.errors import PROBLEM, error_headers, error_response
 from app.http.policy import Key, Policy
 from app.report import wording
@@ -123,14 +123,6 @@ def redirect(request: Request, path: str = "", query: str = "", fragment: str = 
     """To a path within the console."""
     address = f"{request.app.prefix}/ui{path}{'?' if query else ''}{query}"
     return RedirectResponse(f"{address}#{fragment}" if fragment else address, 303)
-
-
-def redirect_with(
-    request: Request, path: str, form: Form, defaults: Mapping[str, str] = {}, fragment: str = ""
-) -> Response | None:
-    """To the link that holds the form. None if it would be too long: show the page at once."""
-    query = form.query(defaults)
-    return redirect(request, path, query, fragment) if len(query) <= LONGEST_QUERY else None
 
 
 def is_own_page(request: Request, address: str) -> bool:

@@ -106,12 +106,11 @@ def abilities(predictor: Predictor) -> set[str]:
 
 def cells_of(model: Model, form: Form) -> list[Cell]:
     """As they were sent, or else filled with an example."""
-    is_sent = bool(form["tried"]) or any(name.startswith("cell-") for name in form)
     found = []
     for at, column in enumerate(model.predictor.inputs):
         schema = column.json_schema()
         levels = schema["examples"] if column.is_one_hot else []
-        text = form[f"cell-{at}"] if is_sent else _example(model, column, levels)
+        text = form[f"cell-{at}"] if f"cell-{at}" in form else _example(model, column, levels)
         hint = "" if levels or column.has_words else schema["description"]
         if column.holds_numbers:
             hint = re.sub(r"(?<![\d.])\d{5,}", lambda n: f"{int(n[0]):,}", in_digits(hint))

@@ -10,6 +10,17 @@ function parse(html) {
   return new DOMParser().parseFromString(html, "text/html");
 }
 
+function post(url, fields, signal) {
+  return fetch(url, { method: "POST", body: new URLSearchParams(fields), signal, headers: { Accept: "text/html" } });
+}
+
+function replacePage(page) {
+  shownAddress = address();
+  document.title = page.title;
+  document.body.replaceWith(page.body);
+  enhance();
+}
+
 // An upload replaces the page in place, so a refused file is still at hand to be read another way.
 function upload(form, button) {
   const { files } = form.elements.file;
@@ -44,15 +55,35 @@ function show(request, files) {
   // A refusal has no address of its own, but Back should still undo it.
   const chooser = page.querySelector("[data-again] [type=file]");
   history.pushState(null, "", chooser ? location.href : request.responseURL);
-  shownAddress = address();
   refusedAt = chooser && location.href;
-  document.title = page.title;
-  document.body.replaceWith(page.body);
+  replacePage(page);
   if (chooser) chooser.files = files;
   document.querySelector("main").focus();
   scrollTo(0, 0);
   chooser?.form.scrollIntoView({ block: "nearest" });
-  enhance();
+}
+
+// A row that is tried is in no address, where a proxy would log it. Each entry of this tab's history
+// holds its own row, which is posted again after Back and Reload.
+function tryRow(form, button) {
+  const row = `${new URLSearchParams(new FormData(form, button))}`;
+  history.replaceState({ row: "", ...history.state }, "");
+  history.pushState({ row }, "", button?.getAttribute("formaction") ?? form.action);
+  showRow(row);
+}
+
+async function showRow(row) {
+  shownRow = row;
+  document.getElementById("outcome").ariaBusy = "true";
+  const reply = await post(location.pathname, row).catch(() => null);
+  const page = parse((await reply?.text().catch(() => "")) ?? "");
+  if (row !== shownRow) return;
+  if (reply?.redirected) return location.assign(reply.url); // The session has ended.
+  if (page.querySelector("main")) replacePage(page);
+  else Object.assign(document.getElementById("outcome"), { ariaBusy: null, textContent: "The server did not answer. Try again." });
+  const place = document.getElementById(location.hash.slice(1));
+  place?.scrollIntoView();
+  place?.focus({ preventScroll: true });
 }
 
 // Only the progress is replaced, so the focus stays where it is. The page reloads when the job ends.
@@ -101,9 +132,8 @@ async function refresh(form) {
   const parts = [...form.querySelectorAll("[data-follows]")];
   for (const part of parts) part.ariaBusy = "true";
   await new Promise((resolve) => setTimeout(resolve, TYPING_MILLISECONDS));
-  const body = new URLSearchParams([...new FormData(form), ["show", "changes"]]);
-  const options = { method: "POST", body, signal, headers: { Accept: "text/html" } };
-  const text = await fetch(form.action, options).then((reply) => reply.text()).catch(() => "");
+  const fields = [...new FormData(form), ["show", "changes"]];
+  const text = await post(form.action, fields, signal).then((reply) => reply.text()).catch(() => "");
   if (signal.aborted) return;
   const [page, focused] = [parse(text), document.activeElement.id];
   for (const part of parts) {
@@ -166,8 +196,11 @@ document.addEventListener("submit", (event) => {
   if (form.matches(".upload")) {
     event.preventDefault();
     if (!form.ariaBusy) upload(form, event.submitter);
+  } else if (form.id === "trial") {
+    event.preventDefault();
+    tryRow(form, event.submitter);
   } else if (form.elements.once) {
-    history.replaceState({ once: form.elements.once.value }, "");
+    history.replaceState({ ...history.state, once: form.elements.once.value }, "");
   }
 });
 
@@ -190,10 +223,15 @@ for (const type of ["dragover", "dragleave", "drop"]) {
   });
 }
 
-// Going back from a page that an upload put in place changes only the address.
+// Going back from a page that was put in place changes only the address and the state.
 const address = () => location.pathname + location.search;
 let shownAddress = address();
+let shownRow = "";
 let refusedAt;
-addEventListener("popstate", () => (address() !== shownAddress || location.href === refusedAt) && location.reload());
+addEventListener("popstate", ({ state }) => {
+  const isOtherRow = (state?.row ?? shownRow) !== shownRow;
+  if (address() !== shownAddress || location.href === refusedAt || isOtherRow) location.reload();
+});
 
 enhance();
+if (history.state?.row && document.getElementById("trial")) showRow(history.state.row);
