@@ -109,6 +109,7 @@ def test_a_messy_workbook_becomes_a_promoted_and_monitored_model(page, guarded):
     see(page, "tested on the latest 20% of the rows by 'Booked on'")
     assert_legible_everywhere(page)
     page.get_by_role("button", name="Train", exact=True).dblclick()
+    expect(page.locator("main > section").first).to_contain_text("it is a leak")
     press(page, "Leave out Refund")
     see(page, "Left out: 'Refund', 'Note 2'")
     press(page, "Train")

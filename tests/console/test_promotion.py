@@ -47,6 +47,34 @@ def test_the_verdict_of_compare_is_carried_to_promote(guarded, client, alias):
     assert named(guarded, alias) == bad
 
 
+def test_compare_shows_the_settings_that_differ_as_the_form_does(guarded, client):
+    rows = [
+        {"day": f"{1 + n % 12:02}/{1 + n // 12:02}/2024", "x": n, "y": n % 7} for n in range(60)
+    ]
+    stated = {
+        "columns": {"day": {"format": "%d/%m/%Y"}},
+        "sentinels": {"x": [-9]},
+        "options": {"l2": 1e-06},
+        "validation": {"test_fraction": 0.3},
+    }
+    model = guarded.train(algorithm="linear", target="y", rows=rows, **stated)
+    page = visit(client, f"/ui/compare?model={model['id']},{imported(guarded)}")
+    shown = {
+        row.inner[0].words: row.inner[1].words
+        for row in page.find("tr")
+        if row.inner[0].tag == "th"
+    }
+    assert (
+        shown.items()
+        >= {
+            "Date order of day": "day/month/year",
+            "Means missing in x": "-9",
+            "options l2": "0.000001",
+            "Share of rows to test on": "30%",
+        }.items()
+    )
+
+
 def test_a_model_that_would_break_callers_needs_consent(guarded, client, alias, churn):
     point(guarded, alias, old := imported(guarded))
     refused = promotion(client, churn["id"]).fill({alias: True}).press("Promote", 409)
@@ -63,6 +91,8 @@ def test_a_mistyped_alias_is_not_made_in_silence(guarded, client):
     assert ("exists already" in taken.alert, named(guarded, "production")) == (True, old)
     asked.press("I meant production").press("Promote")
     assert named(guarded, "production") == new
+    spaced = promotion(client, old).fill({"Name of the new": "my model"}).press("Show what")
+    assert ("needs another name" in spaced.text, "will be made" in spaced.text) == (True, False)
     promotion(client, old).fill({"Name of the new": "staging"}).press("Promote")
     assert named(guarded, "staging") == old
 

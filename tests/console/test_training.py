@@ -97,7 +97,9 @@ def test_reading_options_come_back_as_they_were_typed(guarded, client):
 
 def test_remedies_add_up_keep_the_form_and_leave_readings_that_can_be_told_apart(guarded, client):
     page = upload(client, messy_workbook(), filename="hotel.xlsx").fill({"Name (": "Mine"})
-    page = page.press("Read the sheet “Bookings”", 422).press("Number the repeated names")
+    page = page.press("Read the sheet “Bookings”", 422)
+    assert page.text.index("names 2 columns") < page.text.index("still the earlier reading")
+    page = page.press("Number the repeated names")
     typed = {"Target": "Cancelled", "Use Refund as": "Leave out", "Date order of Booked on": "Day"}
     assert "Choose the order of day and month" in page.text
     page = page.fill(typed).press("Train", 422).press("Treat “see note”, “tbc” as missing")
@@ -177,7 +179,9 @@ def test_every_control_reaches_the_request_and_comes_back_to_train_again(guarded
 
 
 def test_the_positive_class_and_the_threshold_are_chosen(guarded, client):
-    page = upload(client, CHURN.read_bytes()).fill({"Target": "churn"}).press("Show what will")
+    content = CHURN.read_text().replace(",no", ",NO", 3).replace(",yes", ",Yes", 2)
+    page = upload(client, content).fill({"Target": "churn"}).press("Show what will")
+    assert "as one of 2 classes" in page.text
     typed = {"Positive class": "no", "Threshold": "30", "Automatic terms": False}
     model = trained(guarded, page.fill(typed))
     assert (model["classes"], model["spec"]["options"]["threshold"]) == (["yes", "no"], 0.3)

@@ -247,6 +247,14 @@ def test_a_scored_file_keeps_its_columns_and_all_its_rows(guarded, client):
     assert (left.path, left.find("table")) == (form.path, [])
 
 
+def test_a_line_that_is_no_row_can_be_left_out_of_a_scored_file(guarded, client):
+    form = visit(client, f"/ui/models/{imported(guarded)}/scorings").fill({"Lines above": "1"})
+    job = form.press("Score", file="Flats,\nrooms,id\n1,a\n2,b\nChecked by Sam,\n")
+    assert body(guarded.client.get(f"/scorings/{job.id}?wait=60"))["status"] == "failed"
+    rows, _ = scored_rows(guarded, client, visit(client, job.path).press("Leave out line 5"))
+    assert [row["id"] for row in rows] == ["a", "b"]
+
+
 def test_the_monitor_draws_each_column_over_time_and_marks_when_it_moved(guarded, client):
     model = guarded.upload(CHURN, "logistic", "churn")
     path, rows = f"/models/{model['id']}", list(csv.DictReader(io.StringIO(CHURN.read_text())))

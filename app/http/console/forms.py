@@ -78,6 +78,12 @@ class Form(dict[str, str]):
         changes = Form.parse(self["remedy"].encode())
         if changes["missing_values"] and self["missing_values"].strip():
             changes["missing_values"] = f"{self['missing_values']}, {changes['missing_values']}"
+        if line := changes.pop("skip_also", ""):
+            # The two fields exclude each other, so the lines above the header join the list.
+            above = self["title_lines"].strip()
+            lines = [*map(str, range(1, int(above[:4]) + 1))] if above.isdecimal() else []
+            lines += [each for each in items(self["skip_rows"]) if each not in ("", "none")]
+            changes.update(title_lines="", skip_rows=", ".join([*lines, line]))
         return self.changed(changes | {"remedy": ""})
 
     def query(self, defaults: Mapping[str, str] = {}) -> str:

@@ -2,9 +2,12 @@
 
 import asyncio
 import difflib
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
@@ -15,9 +18,10 @@ from app.documents import validated
 from app.errors import Refusal
 from app.http.console import lists, pages
 from app.http.console.aliases import stale, version_of
-from app.http.console.forms import Form, digest
+from app.http.console.forms import Form, digest, percentage_text
 from app.http.console.models import tested_by
 from app.http.console.pages import Remembered, page, redirect
+from app.http.console.words import CONTROLS, date_order
 from app.http.dependencies import ContextDep, ModelRef
 from app.http.errors import as_refusal
 from app.report import wording
@@ -48,7 +52,7 @@ class ModelFacts:
     warnings: list[Notice]
     measures: dict[str, wording.Measure]
     settings: dict[str, str]
-    """What was asked for, by the API's name for it."""
+    """What was asked for, by its control's label."""
 
 
 @router.get("/ui/compare")
@@ -100,6 +104,10 @@ class Review:
         if found.better != new.id:
             verdict = "lost to" if found.better else "was not shown to be better than"
             self.objections.append(f"It {verdict} {_title(rival)}.")
+
+    @property
+    def is_well_formed(self) -> bool:
+        return bool(re.fullmatch(aliases.NAME_PATTERN, self.name))
 
     @property
     def consent(self) -> str:
@@ -255,19 +263,35 @@ def _sides(pair: list[StoredModel]) -> list[ModelFacts]:
             columns=[column.name for column in predictor.inputs if column.is_feature],
             warnings=model.warnings,
             measures={measure.name: measure for measure in measures},
-            settings=_flattened(stated),
+            settings=dict(_settings(stated)),
         )
         sides.append(side)
     return sides
 
 
-def _flattened(fields: dict[str, object], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
+def _settings(fields: Mapping[str, Any], *outer: str) -> Iterator[tuple[str, str]]:
+    """Each field of a request and its value, as the training form would show them."""
     for name, value in fields.items():
+        path = (*outer, name)
         if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{name}.")
-        else:
-            values = value if isinstance(value, list) else [value]
-            words = ("on" if each is True else "off" if each is False else each for each in values)
-            flat[prefix + name] = ", ".join(map(str, words)) or "none"
-    return flat
+            yield from _settings(value, *path)
+            continue
+        label = CONTROLS.get(".".join(path), " ".join(path).replace("_", " "))
+        values = value if isinstance(value, list) else [value]
+        text = ", ".join(map(_in_words, values)) or "none"
+        match path:
+            case ("columns", column, "format"):
+                label, text = f"Date order of {column}", date_order(text)
+            case ("columns", column, "kind"):
+                label = f"Use {column} as"
+            case ("sentinels", column):
+                label = f"Means missing in {column}"
+            case ("validation", "test_fraction") | ("options", "threshold"):
+                text = percentage_text(value)
+        yield label, text
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return wording.in_digits(f"{value:.15g}") if isinstance(value, float) else str(value)

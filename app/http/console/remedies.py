@@ -14,6 +14,7 @@ MOST_COLUMNS = 8
 MOST_NAMED_VALUES = 4
 
 _LINES = re.compile(r"`read\.skip_rows` (?:set )?to \[([\d, ]*)\]")
+_LONE_LINE = re.compile(r" \(line (\d+)\)[.,] .* can be listed in `read\.skip_rows`")
 _SENTINELS = re.compile(r"the list \[([-+\d.e, ]+)\] if that stands for")
 _ADVISED = {
     "`read.header` to false": ("The first row is data", {"header": "false"}),
@@ -66,7 +67,11 @@ def of_reading(code: str, message: str, words: Sequence[str] = ()) -> Iterator[R
             if (more := len(words) - MOST_NAMED_VALUES) > 0:
                 named += f" and {more} more"
             yield Remedy(f"Treat {named} as missing", {"missing_values": items_text(words)})
-    for lines in dict.fromkeys(_LINES.findall(message)):
+    advised = dict.fromkeys(_LINES.findall(message))
+    # One such cell may be a row of totals or a note, and not a fault of its column.
+    if not advised and (lone := _LONE_LINE.search(message)) and message.count(" (line ") == 1:
+        yield Remedy(f"Leave out line {lone[1]}", {"skip_also": lone[1]})
+    for lines in advised:
         label = "Leave out those lines" if "," in lines else f"Leave out line {lines}"
         # The advice lists every line to leave out, those above the header too.
         changes = {"skip_rows": lines or "none", "title_lines": ""}

@@ -30,7 +30,7 @@ from models_core.errors import DataError, Notice, listing, quote
 from models_core.families import Glm, family_names, family_of
 from models_core.options import Limits
 from models_core.spec import Spec
-from models_core.table import ColumnProfile, level_name
+from models_core.table import ColumnProfile, level_name, match_key
 
 Json = dict[str, Any]
 
@@ -151,12 +151,20 @@ def renamed(form: Form, old: Sequence[ColumnProfile], new: Sequence[ColumnProfil
 
 
 def two_classes(target: ColumnProfile) -> list[str]:
-    """The target's values, if it has just two."""
-    if target.distinct != 2:
-        return []
-    if target.minimum is not None and target.maximum is not None:
+    """The target's classes, if it has just two."""
+    if target.distinct == 2 and target.minimum is not None and target.maximum is not None:
         return [level_name(target.minimum), level_name(target.maximum)]
-    return sorted(level_name(top.level) for top in target.top_levels or [])
+    labels = _labels(target)
+    return labels if len(labels) == 2 else []
+
+
+def _labels(target: ColumnProfile) -> list[str]:
+    """A text's classes, if the profile lists them all. Training merges `yes` into `Yes`."""
+    spellings = [level_name(top.level) for top in target.top_levels or []]
+    if len(spellings) != target.distinct:
+        return []
+    # The commonest spelling names the class.
+    return sorted({match_key(spelling): spelling for spelling in reversed(spellings)}.values())
 
 
 @dataclass
@@ -188,9 +196,11 @@ async def train(request: Request, context: Context, asked: Json, form: Form) -> 
 
 def _sentences(spec: Spec, profile: DatasetProfile) -> Iterator[str]:
     target = next((column for column in profile.columns if column.name == spec.target), None)
-    what = "a number"
-    if spec.is_classifier:
-        what = f"one of {target.distinct:,} classes" if target and target.distinct else "a class"
+    what = "a class" if spec.is_classifier else "a number"
+    if spec.is_classifier and target and target.distinct:
+        labels = _labels(target)
+        bound = "up to " if target.top_levels and not labels else ""
+        what = f"one of {bound}{len(labels) or target.distinct:,} classes"
     algorithm = wording.ALGORITHMS.get(spec.algorithm, spec.algorithm)
     yield f"{algorithm} will predict {quote(spec.target)} as {what}."
     yield _test(spec, profile)
