@@ -9,14 +9,18 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 from uuid import uuid4
 
 import numpy as np
 import openpyxl
 import pytest
 
+from app.db.database import Database
+from app.http.console import lists
 from app.http.console.lists import PAGE_SIZE
 from app.http.examples import SCORING_ROWS, TRAINING_CSV
+from app.settings import Settings
 from tests.console.helpers import Page, upload, visit
 from tests.exports.data import CHURN
 from tests.http.helpers import add_dataset, export, imported
@@ -327,6 +331,16 @@ def test_a_list_is_searched_sorted_and_keeps_its_place_through_a_deletion(guarde
         assert (listed(left), left.shows("Search")) == (ids[-1:], word.upper())
     left.fill({f"Select {word} {PAGE_SIZE + 2} {ids[-1][:8]}": True})
     assert listed(left.press("Delete").press("Yes, delete")) == ids[:PAGE_SIZE]
+
+
+def test_a_list_to_choose_from_has_the_newest_and_what_was_chosen(guarded, monkeypatch):
+    monkeypatch.setattr(lists, "MOST_CHOICES", 2)
+    models = [imported(guarded) for _ in range(4)]
+    datasets = [add_dataset(guarded)["id"] for _ in range(4)]
+    with closing(Database(Settings(data_dir=guarded.data_dir))) as database:
+        context = SimpleNamespace(database=database)
+        for choices, ids in ((lists.model_choices, models), (lists.dataset_choices, datasets)):
+            assert list(choices(context, [ids[0], ids[3], "gone", ""])) == [ids[3], ids[2], ids[0]]
 
 
 def test_the_list_shows_warnings_and_the_test_and_filters_by_state_and_tag(guarded, client):

@@ -11,13 +11,14 @@ from typing import Any, Generic, TypeVar
 
 from app.context import Context
 from app.db import listing
-from app.db.listing import ModelLine
+from app.db.datasets import DatasetListing
+from app.db.datasets import find as find_dataset
 from app.http.console import reading
 from app.http.console.forms import Form
-from app.http.console.pages import MOST_CHOICES, title_of
+from app.http.console.pages import MOST_CHOICES, models_by_id, title_of
 from app.http.console.words import moment
 from app.report import wording
-from app.services import datasets
+from app.services import aliases, datasets, models
 from models_core.table import match_key
 
 Item = TypeVar("Item")
@@ -90,20 +91,24 @@ def by_age() -> dict[str, Callable[[Any], Any]]:
     }
 
 
-def model_lines(context: Context) -> list[ModelLine]:
-    with context.database.connect() as connection:
-        return listing.model_lines(connection)
-
-
 def model_choices(context: Context, chosen: Sequence[str] = ()) -> dict[str, str]:
     """Labels by ID, for the newest ready models and those already chosen."""
-    ready = [line for line in model_lines(context) if line.status == "ready"]
+    newest, _ = models.list_models(context, {"status": "ready"}, MOST_CHOICES, 0)
+    found = {each.id: each for each in newest} | models_by_id(context, chosen)
+    names = aliases.names_by_model(context, list(found))
     return {
-        line.id: f"{title_of(line)} "
-        f"({', '.join([*line.aliases, line.id[:8], moment(line.created_at)])})"
-        for at, line in enumerate(ready)
-        if at < MOST_CHOICES or line.id in chosen
+        each.id: f"{title_of(each)} "
+        f"({', '.join([*names.get(each.id, []), each.id[:8], moment(each.created_at)])})"
+        for each in found.values()
+        if each.status == "ready"
     }
+
+
+def datasets_by_id(context: Context, ids: Iterable[str]) -> dict[str, DatasetListing]:
+    """Those that still exist."""
+    with context.database.connect() as connection:
+        found = [find_dataset(connection, each) for each in set(ids) if each]
+    return {stored.id: stored for stored in found if stored}
 
 
 def readings(context: Context, dataset_ids: Sequence[str]) -> dict[str, str]:
@@ -115,8 +120,8 @@ def readings(context: Context, dataset_ids: Sequence[str]) -> dict[str, str]:
 
 def dataset_choices(context: Context, chosen: Sequence[str] = ()) -> dict[str, str]:
     """Labels by ID, for the newest datasets and those already chosen."""
-    stored, _ = datasets.list_datasets(context, ALL, 0)
-    found = [each for at, each in enumerate(stored) if at < MOST_CHOICES or each.id in chosen]
+    newest = {each.id: each for each in datasets.list_datasets(context, MOST_CHOICES, 0)[0]}
+    found = (newest | datasets_by_id(context, set(chosen) - newest.keys())).values()
     names = Counter(each.name for each in found)
     read = readings(context, [each.id for each in found if names[each.name] > 1])
     labels = {}

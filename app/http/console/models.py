@@ -13,7 +13,7 @@ from fastapi import APIRouter, Request, Response
 from app.context import Context
 from app.db.aliases import StoredAlias
 from app.db.idempotency import RequestKey
-from app.db.listing import ModelLine
+from app.db.listing import ModelLine, model_lines
 from app.db.models import StoredModel
 from app.documents import validated
 from app.errors import Refusal
@@ -136,7 +136,9 @@ router = APIRouter()
 @router.get("/ui")
 async def home_page(request: Request, context: ContextDep) -> Response:
     def values() -> dict[str, Any]:
-        shown = _MODELS.show(lists.model_lines(context), Form.linked(request))
+        with context.database.connect() as connection:
+            lines = model_lines(connection)
+        shown = _MODELS.show(lines, Form.linked(request))
         recorded = {line.id: line.tested_by for line in shown.items if line.tested_by}
         tested: dict[str, TestedBy | None] = {
             model_id: TestedBy.model_validate_json(text) for model_id, text in recorded.items()

@@ -73,13 +73,14 @@ async def scoring_page(scoring_id: ScoringId, request: Request, context: Context
         preview = await asyncio.to_thread(_preview, context, job) if job.result else []
     except Refusal as error:
         refusal = error
+    files = await asyncio.to_thread(lists.datasets_by_id, context, [job.dataset_id])
     return await page(
         request,
         "scoring.html",
         refusal,
         job=job,
         asked=ScoringJobRequest.model_validate_json(job.request),
-        file=(await asyncio.to_thread(_file_names, context)).get(job.dataset_id),
+        file=files[job.dataset_id].name if files else None,
         models=await asyncio.to_thread(pages.models_by_id, context, [job.model_id]),
         preview=preview,
     )
@@ -100,7 +101,7 @@ async def _list_page(
 ) -> Response:
     def values() -> dict[str, Any]:
         jobs, _ = scorings.list_scorings(context, {"model_id": model.id}, lists.ALL, 0)
-        files = _file_names(context)
+        files = {each.id: each.name for each in datasets.list_datasets(context, lists.ALL, 0)[0]}
         listing = lists.Listing[StoredScoring](
             words=lambda job: (files.get(job.dataset_id), job.id),
             orders=lists.by_age()
@@ -120,10 +121,6 @@ async def _list_page(
         form=received.form,
         can=trial.abilities(model.predictor),
     )
-
-
-def _file_names(context: Context) -> dict[str, str | None]:
-    return {each.id: each.name for each in datasets.list_datasets(context, lists.ALL, 0)[0]}
 
 
 def _preview(context: Context, job: StoredScoring) -> list[list[str]]:
