@@ -183,12 +183,8 @@ def _regions(sample: PlottedRows, axes: list[PlotAxis], scores: Floats) -> Plot:
     across, up = axes[0], axes[-1]
     if len(axes) == 1:
         shares = np.bincount(actual, minlength=len(classes)).astype(float)
-        up = _bands(
-            f"Actual {sample.target_name}",
-            [wording.label(c) for c in classes],
-            shares,
-            sample.target,
-        )
+        names = [wording.label(label) for label in classes]
+        up = _bands(f"Actual {sample.target_name}", names, shares, sample.target)
         scores = scores.repeat(len(up.grid), axis=0)
     plot = _frame(across, up)
     leads = _leads(sample, scores)

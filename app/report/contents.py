@@ -11,7 +11,6 @@ import numpy as np
 from app.report import canvas, effects, quality, ranking, wording
 from app.report.boundary import PlottedRows, boundary
 from app.report.canvas import Plot
-from app.report.wording import verdict
 from models_core.columns.text import text_inputs
 from models_core.effects import Effects
 from models_core.model import Model
@@ -132,7 +131,7 @@ def contents(model: Model) -> dict[str, Any]:
         "undrawn": sum(len(drawings[section]) - len(plots[section]) for section in plots),
         "model": model,
         "feature_count": sum(1 for column in predictor.inputs if column.is_feature),
-        "verdict": verdict(
+        "verdict": wording.verdict(
             model.metrics,
             model.uncertainty,
             model.spec.exposure is not None,

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from app.report import canvas, ranking, wording
 from app.report.canvas import Plot
@@ -39,6 +40,12 @@ class Series:
     values: Floats
     lower: Floats
     upper: Floats
+
+    def at(self, points: NDArray[np.intp]) -> "Series":
+        """The line at these points only."""
+        return Series(
+            self.name, self.colour, self.values[points], self.lower[points], self.upper[points]
+        )
 
 
 @dataclass(frozen=True)
@@ -132,9 +139,7 @@ def _lines(
         axes.plot(across, values, color=line.colour, linewidth=1.8)
     places = np.arange(len(points.labels))
     drawn = np.append(places[seen], places[-1]) if has_blank else places[seen]
-    low, high = scale.limits(
-        [Series(s.name, s.colour, s.values[drawn], s.lower[drawn], s.upper[drawn]) for s in series]
-    )
+    low, high = scale.limits([line.at(drawn) for line in series])
     if has_blank:
         _blank(axes, series, scale, (low, high))
         if points.shares:
@@ -186,9 +191,7 @@ def _levels(points: Points, series: Sequence[Series], scale: Scale) -> tuple[Axe
     if count > MOST_LEVELS:
         count = points.level_count or count
         notes.append(f"These are the {MOST_LEVELS} of {count:,} levels that matter most.")
-    series = [
-        Series(s.name, s.colour, s.values[shown], s.lower[shown], s.upper[shown]) for s in series
-    ]
+    series = [line.at(shown) for line in series]
     names = [point_name(points, at) for at in shown]
     axes = canvas.ranked_axes(scale.name, names, row_height=0.2 + 0.04 * len(series))
     axes.axvline(scale.neutral, color=canvas.LIGHT, linewidth=1)
@@ -202,14 +205,8 @@ def _levels(points: Points, series: Sequence[Series], scale: Scale) -> tuple[Axe
     if points.shares:
         beside = axes.get_yaxis_transform()
         for row, share in enumerate(shares[shown]):
-            axes.text(
-                1.03,
-                row,
-                wording.rough_percent(share),
-                color=canvas.GREY,
-                va="center",
-                transform=beside,
-            )
+            text = wording.rough_percent(share)
+            axes.text(1.03, row, text, color=canvas.GREY, va="center", transform=beside)
     return axes, notes
 
 

@@ -141,14 +141,11 @@ def _shape(curve: Curve, classes: Sequence[Label] | None) -> str:
     if curve.positions and not np.ptp(heights):
         return "What matters is whether it is blank."
     if curve.positions and curve.part in (None, "trend"):
-        if _rises(heights):
-            return (
-                f"Over time, {subject} rises." if curve.part else f"Higher values raise {subject}."
-            )
-        if _rises(-heights):
-            return (
-                f"Over time, {subject} falls." if curve.part else f"Higher values lower {subject}."
-            )
+        for sign, moves, verb in ((1, "rises", "raise"), (-1, "falls", "lower")):
+            if _rises(sign * heights):
+                if curve.part:
+                    return f"Over time, {subject} {moves}."
+                return f"Higher values {verb} {subject}."
     highest, lowest = (point_name(curve, points[at]) for at in (heights.argmax(), heights.argmin()))
     if curve.positions:
         return f"Near {highest} {subject} is highest, and near {lowest} lowest."

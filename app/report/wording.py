@@ -168,8 +168,14 @@ def day_of_year(days: float) -> str:
 
 
 def moment(seconds: float) -> str:
-    """Seconds since 1970, as a time in UTC."""
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+    """Seconds since 1970, as 5 Jan 2024, 14:30 UTC."""
+    time = datetime.fromtimestamp(seconds, UTC)
+    return f"{day(time)}, {time:%H:%M}\xa0UTC"
+
+
+def day(when: date) -> str:
+    """A date, as 5 Jan 2024."""
+    return f"{when.day}\xa0{when:%b}\xa0{when.year}"
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,7 @@ def test_the_threshold_table_names_its_class_and_marks_the_threshold_in_force():
     assert "Precision and recall of “fails” at each threshold" in text
     assert f"{1 / 31:.4g} in force {test.precision:.1%} {test.recall:.1%}" in text
     assert f"Its mistakes cost {test.expected_cost:.3g} a row" in text
-    assert "trained 2024-01-01 00:00 UTC" in text
+    assert "trained 1 Jan 2024, 00:00 UTC" in text
     assert "3,000 rows of sales.csv, in the dataset d1" in text
 
 

@@ -13,7 +13,6 @@ from app.errors import Refusal
 from app.http.console import pages
 from app.http.console.forms import Form, digest
 from app.http.console.pages import page, redirect
-from app.http.console.words import moment
 from app.http.dependencies import CacheDep, ContextDep
 from app.report import wording
 from app.services import aliases, datasets, models, scorings
@@ -25,7 +24,9 @@ MOST_AT_ONCE = 200
 
 
 @dataclass
-class Doomed:
+class Deletion:
+    """One thing to delete, as the page that asks for consent shows it."""
+
     kind: str
     id: str
     title: str
@@ -37,51 +38,51 @@ class Doomed:
     has_decisions: bool = False
 
 
-def _model(context: Context, model_id: str) -> Doomed:
+def _model(context: Context, model_id: str) -> Deletion:
     with context.database.connect() as connection:
         stored = models.existing(connection, model_id)
         rollbacks = listing.rollbacks_to(connection, stored.id)
         challenged = alias_queries.challenged_by(connection, stored.id)
         logged = decisions.alias_with_decisions_of(connection, stored.id)
-    note = f"{stored.id[:8]}, {moment(stored.created_at)}"
-    doomed = Doomed("model", stored.id, pages.title_of(stored), note)
+    note = f"{stored.id[:8]}, {wording.moment(stored.created_at)}"
+    deletion = Deletion("model", stored.id, pages.title_of(stored), note)
     if names := pages.aliases_of(context, stored.id):
-        doomed.obstacle = f"The alias {listed(names)} names it. Move or delete the alias first."
+        deletion.obstacle = f"The alias {listed(names)} names it. Move or delete the alias first."
     elif challenged:
-        doomed.obstacle = f"It is the challenger of {quote(challenged)}. Change that first."
-    doomed.costs = [
+        deletion.obstacle = f"It is the challenger of {quote(challenged)}. Change that first."
+    deletion.costs = [
         f"The alias {quote(name)} rolls back to this model. Without it, it cannot be rolled back."
         for name in rollbacks
     ]
     if logged:
-        doomed.has_decisions = True
-        doomed.costs.append(
+        deletion.has_decisions = True
+        deletion.costs.append(
             f"The logged decisions that it made for {quote(logged)} could no longer be explained."
         )
-    return doomed
+    return deletion
 
 
-def _dataset(context: Context, dataset_id: str) -> Doomed:
+def _dataset(context: Context, dataset_id: str) -> Deletion:
     stored = datasets.read_dataset(context, dataset_id)
-    note = f"{wording.count(stored.rows, 'row')}, {moment(stored.created_at)}"
-    return Doomed("dataset", stored.id, stored.name or stored.id, f"{note}. Its models stay.")
+    note = f"{wording.count(stored.rows, 'row')}, {wording.moment(stored.created_at)}"
+    return Deletion("dataset", stored.id, stored.name or stored.id, f"{note}. Its models stay.")
 
 
-def _scoring(context: Context, scoring_id: str) -> Doomed:
+def _scoring(context: Context, scoring_id: str) -> Deletion:
     stored = scorings.read_scoring(context, scoring_id)
-    note = f"{moment(stored.created_at)}. The uploaded file stays under Data."
-    return Doomed("scoring", stored.id, "A scored file", note)
+    note = f"{wording.moment(stored.created_at)}. The uploaded file stays under Data."
+    return Deletion("scoring", stored.id, "A scored file", note)
 
 
-def _alias(context: Context, name: str) -> Doomed:
+def _alias(context: Context, name: str) -> Deletion:
     alias = aliases.read_alias(context, name)
-    doomed = Doomed("alias", name, name, f"It names {alias.model_id[:8]}, which stays.")
-    doomed.costs = ["Every call to it will fail, and its history is lost."]
+    deletion = Deletion("alias", name, name, f"It names {alias.model_id[:8]}, which stays.")
+    deletion.costs = ["Every call to it will fail, and its history is lost."]
     with context.database.connect() as connection:
         if alias.kept_log and decisions.has_rows(connection, alias.kept_log):
-            doomed.has_decisions = True
-            doomed.costs.append("Its logged decisions and their outcomes are deleted with it.")
-    return doomed
+            deletion.has_decisions = True
+            deletion.costs.append("Its logged decisions and their outcomes are deleted with it.")
+    return deletion
 
 
 _KINDS = {"model": _model, "dataset": _dataset, "scoring": _scoring, "alias": _alias}
@@ -120,20 +121,20 @@ async def delete_from_console(request: Request, context: ContextDep, cache: Cach
     return redirect(request, *_back(request, form).partition("?")[::2])
 
 
-def _delete(context: Context, doomed: Doomed) -> None:
+def _delete(context: Context, deletion: Deletion) -> None:
     """Logged decisions are overruled only where the page told of them."""
-    match doomed.kind:
+    match deletion.kind:
         case "model":
-            models.delete_model(context, doomed.id, force=doomed.has_decisions)
+            models.delete_model(context, deletion.id, force=deletion.has_decisions)
         case "dataset":
-            datasets.delete_dataset(context, doomed.id)
+            datasets.delete_dataset(context, deletion.id)
         case "scoring":
-            scorings.delete_scoring(context, doomed.id)
+            scorings.delete_scoring(context, deletion.id)
         case "alias":
-            aliases.delete_alias(context, doomed.id, force=doomed.has_decisions)
+            aliases.delete_alias(context, deletion.id, force=deletion.has_decisions)
 
 
-def _find(context: Context, form: Form) -> list[Doomed]:
+def _find(context: Context, form: Form) -> list[Deletion]:
     """What is gone already is passed over, so a repeated post does no harm."""
     found = []
     for kind, describe in _KINDS.items():
@@ -146,8 +147,8 @@ def _find(context: Context, form: Form) -> list[Doomed]:
     return found
 
 
-def _seen(doomed: Doomed) -> str:
-    return digest(doomed.id, doomed.note, doomed.costs)[:16]
+def _seen(deletion: Deletion) -> str:
+    return digest(deletion.id, deletion.note, deletion.costs)[:16]
 
 
 def _back(request: Request, form: Form) -> str:
@@ -155,7 +156,7 @@ def _back(request: Request, form: Form) -> str:
 
 
 async def _page(
-    request: Request, form: Form, found: list[Doomed], refusal: Refusal | None = None
+    request: Request, form: Form, found: list[Deletion], refusal: Refusal | None = None
 ) -> Response:
     seen = {each.id: _seen(each) for each in found}
     back = _back(request, form)

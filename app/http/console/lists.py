@@ -16,7 +16,6 @@ from app.db.datasets import find as find_dataset
 from app.http.console import reading
 from app.http.console.forms import Form
 from app.http.console.pages import MOST_CHOICES, models_by_id, title_of
-from app.http.console.words import moment
 from app.report import wording
 from app.services import aliases, datasets, models
 from models_core.table import match_key
@@ -98,7 +97,7 @@ def model_choices(context: Context, chosen: Sequence[str] = ()) -> dict[str, str
     names = aliases.names_by_model(context, list(found))
     return {
         each.id: f"{title_of(each)} "
-        f"({', '.join([*names.get(each.id, []), each.id[:8], moment(each.created_at)])})"
+        f"({', '.join([*names.get(each.id, []), each.id[:8], wording.moment(each.created_at)])})"
         for each in found.values()
         if each.status == "ready"
     }
@@ -129,7 +128,7 @@ def dataset_choices(context: Context, chosen: Sequence[str] = ()) -> dict[str, s
         facts = (
             wording.count(each.rows, "row"),
             read.get(each.id),
-            each.id[:8] if names[each.name] > 1 else moment(each.created_at),
+            each.id[:8] if names[each.name] > 1 else wording.moment(each.created_at),
         )
         labels[each.id] = f"{each.name or each.id[:8]} ({'; '.join(filter(None, facts))})"
     return labels

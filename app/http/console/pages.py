@@ -212,6 +212,7 @@ def _templates() -> "Environment":
         "measure_names": wording.MEASURES,
         "no_form": Form(),
         "remedies": remedies,
+        "zip": zip,
     }
     templates.filters |= {
         "cell": wording.cell,
@@ -219,7 +220,6 @@ def _templates() -> "Environment":
         "date_order": words.date_order,
         "in_digits": wording.in_digits,
         "in_query": partial(quote_plus, errors="replace"),
-        "moment": words.moment,
         "move": wording.move,
         "percentage_text": percentage_text,
         "prose": words.prose,

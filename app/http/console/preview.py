@@ -11,8 +11,7 @@ import numpy as np
 
 from app.context import Context
 from app.http.console.pages import Remembered
-from app.http.console.words import day
-from app.report.wording import in_digits
+from app.report.wording import day, in_digits
 from app.services.datasets import run_on_dataset
 from app.tables.profile import DatasetProfile, number_field, text_field
 from app.tables.store.dataset import Field, loaders_of

@@ -30,7 +30,7 @@ MOST_CLASSES = 6
 
 
 @dataclass(frozen=True)
-class Cell:
+class Entry:
     """One field of the form. Its name is the column's position."""
 
     column: str
@@ -47,7 +47,7 @@ class Cell:
 class Reason:
     name: str
     contribution: float
-    cell: Cell | None = None
+    cell: Entry | None = None
     """None for the joint term, and for the sum of the lesser columns."""
     words: dict[str, float] = field(default_factory=dict)
 
@@ -58,13 +58,15 @@ class Change:
 
     prediction: Label
     probability: float | None
-    """What that row had for the class that `Outcome.subject` names."""
+    """What that row had for the class that `Answer.subject` names."""
     moves: list[Reason]
     """How far each contribution moved."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Answer:
+    """What the model says of the row, and why."""
+
     prediction: Label
     probabilities: list[tuple[Label, float]]
     """The likeliest classes, with the predicted one first."""
@@ -104,7 +106,7 @@ def abilities(predictor: Predictor) -> set[str]:
     return {name for name, can in able.items() if can}
 
 
-def cells_of(model: Model, form: Form) -> list[Cell]:
+def cells_of(model: Model, form: Form) -> list[Entry]:
     """As they were sent, or else filled with an example."""
     found = []
     for at, column in enumerate(model.predictor.inputs):
@@ -121,11 +123,11 @@ def cells_of(model: Model, form: Form) -> list[Cell]:
             hint = "Type any of its levels."
         is_whole = 0 < len(levels) <= MOST_LEVELS and text in ("", *levels)
         earlier, offered = form.get(f"was-{at}", text), levels[:MOST_LEVELS]
-        found.append(Cell(column.name, column.has_words, text, earlier, hint, offered, is_whole))
+        found.append(Entry(column.name, column.has_words, text, earlier, hint, offered, is_whole))
     return found
 
 
-def answer(model_id: str, model: Model, row: list[Cell], form: Form, settings: Settings) -> Outcome:
+def answer(model_id: str, model: Model, row: list[Entry], form: Form, settings: Settings) -> Answer:
     """A trial is no traffic, so it passes by the dispatcher and the model's monitor."""
     predictor, classes = model.predictor, model.predictor.classes or []
     served, can = ServedModel(model_id, predictor), abilities(predictor)
@@ -145,7 +147,7 @@ def answer(model_id: str, model: Model, row: list[Cell], form: Form, settings: S
     chosen = int(now.outcomes.chosen[0]) if classes else 0
     order = sorted(range(len(shares)), key=lambda at: (at != chosen, -shares[at]))
     quantiles = [] if now.quantiles is None else now.quantiles[0].tolist()
-    return Outcome(
+    return Answer(
         prediction=now.predictions[0],
         probabilities=[(classes[at], shares[at]) for at in order[:MOST_CLASSES]],
         interval=None if now.intervals is None else now.intervals[0].tolist(),
@@ -191,7 +193,7 @@ def _probability(scored: Scored, subject: int) -> float | None:
 
 
 def _reasons(
-    scored: Scored, contributions: Floats, row: list[Cell], *, with_words: bool = False
+    scored: Scored, contributions: Floats, row: list[Entry], *, with_words: bool = False
 ) -> list[Reason]:
     words = scored.moving_words[0] if with_words and scored.moving_words else {}
     cells = {cell.column: cell for cell in row}
@@ -209,7 +211,7 @@ def _reasons(
     return reasons
 
 
-def _is_changed(cell: Cell | None) -> bool:
+def _is_changed(cell: Entry | None) -> bool:
     return cell is not None and cell.earlier != cell.text
 
 

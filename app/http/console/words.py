@@ -8,10 +8,10 @@ import ast
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import TYPE_CHECKING
 
-from app.report.wording import in_digits
+from app.report.wording import day, in_digits
 from models_core.errors import EXCERPT_LENGTH
 
 if TYPE_CHECKING:
@@ -173,16 +173,6 @@ def prose(message: str, sides: Sequence[str] = ()) -> "Markup":
     text = re.sub(r"(^|[.?] )(choose|the earlier)", lambda m: m[1] + m[2].capitalize(), text)
     marked = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))
     return Markup(_STAND_IN.sub(lambda m: escape(kept[ord(m[0]) - _FIRST_STAND_IN]), marked))
-
-
-def moment(seconds: float) -> str:
-    """Seconds since 1970, as 5 Jan 2024, 14:30 UTC."""
-    time = datetime.fromtimestamp(seconds, UTC)
-    return f"{day(time)}, {time:%H:%M}\xa0UTC"
-
-
-def day(when: date) -> str:
-    return f"{when.day}\xa0{when:%b}\xa0{when.year}"
 
 
 def date_order(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
+from app.context import Context
 from app.db.models import StoredModel
 from app.documents import Name
 from app.errors import Refusal
@@ -44,10 +45,7 @@ async def effects(request: Request, context: ContextDep, model: ModelRef) -> Res
 
     An effect is what the column adds to the score, measured from its training average.
     """
-    stored = await asyncio.to_thread(read_model, context, model)
-    request.scope["model_id"] = stored.id
-    if stored.status != "ready":
-        raise not_ready(stored)
+    stored = await _read_ready(request, context, model)
     return Response(await context.pool.run(_as_json, stored), media_type="application/json")
 
 
@@ -111,14 +109,19 @@ async def export_model(
     """
     if format != "sql" and (keep or table != DEFAULT_TABLE):
         raise Refusal(422, "option_not_applicable", "`table` and `keep` need format=sql.")
-    stored = await asyncio.to_thread(read_model, context, model)
-    request.scope["model_id"] = stored.id
-    if stored.status != "ready":
-        raise not_ready(stored)
+    stored = await _read_ready(request, context, model)
     content = await context.pool.run(_export, stored, format, table, keep)
     name = attachment(stored.name or stored.target, f"{stored.id[:8]}.{format}")
     headers = {"Content-Disposition": name}
     return Response(content, media_type=MEDIA_TYPES[format], headers=headers)
+
+
+async def _read_ready(request: Request, context: Context, model: str) -> StoredModel:
+    stored = await asyncio.to_thread(read_model, context, model)
+    request.scope["model_id"] = stored.id
+    if stored.status != "ready":
+        raise not_ready(stored)
+    return stored
 
 
 def _as_json(stored: StoredModel) -> bytes:
