@@ -11,6 +11,7 @@ from tests.support.server import Server
 def guarded(tmp_path_factory):
     keys = {"api_keys": f"{FULL},{SPARE}", "predict_keys": PREDICT}
     with Server(tmp_path_factory.mktemp("console"), **keys) as server:
+        server.welcome = server.client.get("/ui").text  # Only a server with no model shows it.
         yield server
 
 

@@ -13,7 +13,7 @@ from tests.exports.data import CHURN
 from tests.http.helpers import ENDLESS, add_dataset, export, imported, queue
 from tests.http.proxy import PREFIX, behind_nginx
 from tests.reports.helpers import HIDDEN_OR_CUT_CELLS, contrast, offline_page
-from tests.support.server import body
+from tests.support.server import Server, body
 from tests.tables.helpers import xlsx_of
 
 DROP = """(zone, text) => {
@@ -21,15 +21,18 @@ DROP = """(zone, text) => {
   dataTransfer.items.add(new File([text], "dropped.csv"));
   zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
 }"""
-TEXTS = """() => [...document.querySelectorAll("body *")]
+# One text stands for all of the same look, as each costs a transfer and a calculation.
+TEXTS = """() => JSON.stringify([...new Map([...document.querySelectorAll("body *")]
   .filter(e => e.checkVisibility() && [...e.childNodes].some(n => n.nodeType == 3 && n.data.trim()))
   .map(e => {
     const backgrounds = [];
     for (let under = e; under; under = under.parentElement)
       backgrounds.unshift(getComputedStyle(under).backgroundColor);
     const {fontSize, color} = getComputedStyle(e);
-    return {text: e.textContent.slice(0, 40), size: parseFloat(fontSize), color, backgrounds};
-  })"""
+    const look = {size: parseFloat(fontSize), color};
+    look.backgrounds = backgrounds.filter(layer => layer != "rgba(0, 0, 0, 0)");
+    return [JSON.stringify(look), {text: e.textContent.slice(0, 40), ...look}];
+  })).values()])"""
 # The preview of a wide table scrolls sideways by design.
 CUT_CELLS = HIDDEN_OR_CUT_CELLS.replace('"td"', '"td:not(.scroll td)"')
 FOR_PROGRAMS = re.compile(r"\de[-+]\d\d\b|%[dmY]|`|\b(read|validation|transform)\.[a-z]")
@@ -46,15 +49,23 @@ def signed_out(browser):
 
 @pytest.fixture
 def page(signed_out, guarded):
-    sign_in(signed_out, guarded)
+    """Signed in, with a session of its own, and at no page yet."""
+    signed_out.request.post(f"{guarded.url}/ui/sign-in", form={"key": FULL}, max_redirects=0)
     return signed_out
 
 
-def sign_in(page, server, path="/ui"):
-    page.goto(server.url + path)
+@pytest.fixture(scope="module")
+def replica(guarded, tmp_path_factory):
+    """A second server on the same database, with two workers, under a prefix behind nginx."""
+    folder, flags = tmp_path_factory.mktemp("replica"), ["--workers", 2, "--trainers", 0]
+    settings = {"data_dir": guarded.data_dir, "api_keys": FULL, "root_path": PREFIX}
+    with Server(folder, flags=flags, **settings) as server, behind_nginx(server, folder) as proxy:
+        yield proxy
+
+
+def sign_in(page):
     page.get_by_label("API key").fill(FULL)
     page.keyboard.press("Enter")
-    page.wait_for_url(server.url + path)
 
 
 def press(page, label):
@@ -95,6 +106,7 @@ def train_and_predict(page):
 
 def test_a_messy_workbook_becomes_a_promoted_and_monitored_model(page, guarded):
     alias, models = uuid4().hex[:12], total(guarded, "/models")
+    page.goto(f"{guarded.url}/ui")
     send(page, "See its columns", "bookings.xlsx", messy_workbook())
     press(page, "Read the sheet “Bookings”")
     press(page, "Number the repeated names")
@@ -147,6 +159,7 @@ def test_a_messy_workbook_becomes_a_promoted_and_monitored_model(page, guarded):
 
 def test_a_dropped_file_is_mended_and_its_options_are_not_the_next_ones(page, guarded):
     header, rows = CHURN.read_text().split("\n", 1)
+    page.goto(f"{guarded.url}/ui")
     page.locator(".drop").evaluate(DROP, f"{header}\nname,months,calls,answer\n{rows}x,1,2,3,4\n")
     press(page, "Leave out line 303")
     expect(page.get_by_label("Lines to leave out")).to_have_value("303")
@@ -240,60 +253,59 @@ def test_a_list_keeps_its_place_and_an_error_leads_back_to_it(page, guarded):
     assert total(guarded, f"/models?name={name}") == 0
 
 
-def test_a_copy_of_the_cookie_ends_with_signing_out(page, guarded):
+def test_signing_out_on_one_server_ends_a_copy_of_the_cookie_on_both(page, guarded, replica):
     copy = page.context.cookies()
+    for server in (guarded, replica):
+        page.goto(f"{server.url}/ui/import")
+        see(page, "Import a model")
     press(page, "Sign out")
     expect(page.get_by_label("API key")).to_be_visible()
     page.context.add_cookies(copy)
-    page.goto(f"{guarded.url}/ui/datasets")
-    expect(page.get_by_label("API key")).to_be_visible()
-
-
-def test_with_keys_a_prefix_and_two_workers_a_file_becomes_a_prediction(
-    signed_out, start_server, tmp_path
-):
-    page = signed_out
-    server = start_server(api_keys="secret", root_path=PREFIX, flags=["--workers", 2])
-    with behind_nginx(server, tmp_path) as proxy:
-        failures = []
-        page.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
-        page.goto(f"{proxy.url}/ui/")
-        assert_legible_everywhere(page)
-        page.get_by_label("API key").fill("secret")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("button", name="Use the example")).to_be_visible()
-        assert_legible_everywhere(page)
-        assert page.evaluate("document.cookie") == ""
-        assert [cookie["path"] for cookie in page.context.cookies()] == [PREFIX]
-
-        page.get_by_label("Drop a file").set_input_files(CHURN)
-        page.get_by_role("button", name="See its columns").click()
-        model_id = train_and_predict(page)
-        follow(page, "Call or export")
-        expect(page.locator("pre").first).to_contain_text(f"{proxy.url}/models/{model_id}")
-        links = page.locator("[href], [src], [action]").evaluate_all(
-            "all => all.map(e => e.href ?? e.src ?? e.action)"
-        )
-        assert [link for link in links if not link.startswith(f"{proxy.url}/")] == []
-        with page.expect_download() as download:
-            page.get_by_role("link", name="SQL").click()
-        assert "SELECT" in download.value.path().read_text()
-
-        page.get_by_role("link", name="Report", exact=True).click()
-        report = page.url
-        page.get_by_role("link", name="This model in the console").click()
-        page.get_by_role("button", name="Sign out").click()
+    for server in (guarded, replica):
+        page.goto(f"{server.url}/ui/import")
         expect(page.get_by_label("API key")).to_be_visible()
-        page.goto(report)
-        page.get_by_label("API key").fill("secret")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("img", name="Decision boundary")).to_be_visible()
-        assert failures == []
+
+
+def test_with_keys_a_prefix_and_two_workers_a_file_becomes_a_prediction(signed_out, replica):
+    page = signed_out
+    failures = []
+    page.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
+    page.goto(f"{replica.url}/ui/")
+    assert_legible_everywhere(page)
+    sign_in(page)
+    see(page, "Drop a file here to train a model")
+    assert page.evaluate("document.cookie") == ""
+    assert [cookie["path"] for cookie in page.context.cookies()] == [PREFIX]
+
+    page.get_by_label("Drop a file").set_input_files(CHURN)
+    page.get_by_role("button", name="See its columns").click()
+    model_id = train_and_predict(page)
+    follow(page, "Call or export")
+    expect(page.locator("pre").first).to_contain_text(f"{replica.url}/models/{model_id}")
+    links = page.locator("[href], [src], [action]").evaluate_all(
+        "all => all.map(e => e.href ?? e.src ?? e.action)"
+    )
+    assert [link for link in links if not link.startswith(f"{replica.url}/")] == []
+    with page.expect_download() as download:
+        page.get_by_role("link", name="SQL").click()
+    assert "SELECT" in download.value.path().read_text()
+
+    page.get_by_role("link", name="Report", exact=True).click()
+    report = page.url
+    page.get_by_role("link", name="This model in the console").click()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.goto(report)
+    sign_in(page)
+    expect(page.get_by_role("img", name="Decision boundary")).to_be_visible()
+    assert failures == []
 
 
 def test_with_no_script_the_example_becomes_a_prediction(browser, guarded):
     with offline_page(browser, java_script_enabled=False) as page:
-        sign_in(page, guarded, "/ui/datasets")
+        page.goto(f"{guarded.url}/ui/datasets")
+        sign_in(page)
+        page.wait_for_url(f"{guarded.url}/ui/datasets")
         page.get_by_role("button", name="Use the example").click()
         train_and_predict(page)
 
@@ -327,7 +339,7 @@ def assert_legible_everywhere(page):
     ):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(media=media, color_scheme=scheme)
-        where, texts = (page.url, media, scheme), page.evaluate(TEXTS)
+        where, texts = (page.url, media, scheme), json.loads(page.evaluate(TEXTS))
         least = 12 if media == "screen" else 9.5
         assert [t["text"] for t in texts if t["size"] < least] == [], where
         assert [t["text"] for t in texts if contrast(t["color"], t["backgrounds"]) < 4.5] == [], (
@@ -375,6 +387,11 @@ def test_every_page_is_legible_on_a_phone_in_the_dark_and_on_paper(page, guarded
     expect(page.locator(".prediction")).to_be_visible()
     assert_legible_everywhere(page)
 
+    page.route("**/ui", lambda route: route.fulfill(body=guarded.welcome, content_type="text/html"))
+    page.goto(f"{guarded.url}/ui")
+    expect(page.get_by_role("button", name="Use the example")).to_be_visible()
+    assert_legible_everywhere(page)
+
 
 def try_out(page, path):
     """Opens a POST operation, ready to execute."""
@@ -403,31 +420,27 @@ def choose_file(operation, name, content, media_type=None):
     operation.locator("input[type=file]").set_input_files(file)
 
 
-def test_swagger_ui_authorizes_trains_and_predicts_behind_a_proxy(
-    signed_out, start_server, tmp_path
-):
+def test_swagger_ui_authorizes_trains_and_predicts_behind_a_proxy(signed_out, replica):
     page = signed_out
-    server = start_server(api_keys="secret", root_path=PREFIX)
-    with behind_nginx(server, tmp_path) as proxy:
-        page.goto(f"{proxy.url}/")
-        training = try_out(page, "/models")
-        assert "Authorize" in execute(training, 401)["detail"]
+    page.goto(f"{replica.url}/")
+    training = try_out(page, "/models")
+    assert "Authorize" in execute(training, 401)["detail"]
 
-        page.locator(".auth-wrapper button.authorize").click()
-        page.locator(".modal-ux input").fill("secret")
-        page.locator(".modal-ux button.authorize").click()
-        page.locator(".modal-ux .btn-done").click()
-        model = execute(training, 202)
-        assert model["status"] == "ready"
+    page.locator(".auth-wrapper button.authorize").click()
+    page.locator(".modal-ux input").fill(FULL)
+    page.locator(".modal-ux button.authorize").click()
+    page.locator(".modal-ux .btn-done").click()
+    model = execute(training, 202)
+    assert model["status"] == "ready"
 
-        predicting = try_out(page, "/predict")
-        editor = predicting.locator("textarea")
-        request = json.loads(editor.input_value()) | {"model_id": model["id"]}
-        editor.fill(json.dumps(request))
-        assert execute(predicting, 200)["predictions"] == ["yes", "no"]
+    predicting = try_out(page, "/predict")
+    editor = predicting.locator("textarea")
+    request = json.loads(editor.input_value()) | {"model_id": model["id"]}
+    editor.fill(json.dumps(request))
+    assert execute(predicting, 200)["predictions"] == ["yes", "no"]
 
 
-def test_swagger_ui_uploads_the_file_that_it_shows_or_asks_for_one(signed_out, server):
+def test_swagger_ui_sends_the_file_that_it_shows_or_asks_for_one(signed_out, server):
     page = signed_out
     page.goto(server.url)
     upload = try_out(page, "/models/upload")
@@ -455,11 +468,8 @@ def test_swagger_ui_uploads_the_file_that_it_shows_or_asks_for_one(signed_out, s
     upload.get_by_role("button", name="Try it out").click()
     upload.get_by_role("button", name="Execute").click()
     expect(upload.get_by_role("alert")).to_contain_text("Choose a file")
+    upload.locator(".opblock-summary-control").click()
 
-
-def test_swagger_ui_imports_and_scores_chosen_files(signed_out, server):
-    page = signed_out
-    page.goto(server.url)
     importing = try_out(page, "/models/import")
     choose_file(importing, "m.json", json.dumps(export(7)).encode(), "application/octet-stream")
     model = execute(importing, 201)

@@ -15,7 +15,6 @@ from tests.reports.helpers import (
     rare_failures,
     report_of,
 )
-from tests.support.processes import Process, installed
 from tests.support.server import body
 
 OVERLAPS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
@@ -102,18 +101,22 @@ def test_markup_dollars_and_other_scripts_show_as_text(page, server):
     assert_tidy(page)
 
 
-def test_the_page_follows_a_model_from_the_queue_to_its_report(page, start_server):
-    server = start_server(flags=["--trainers", "0"])
-    endless = {"solver": "gd", "learning_rate": 1e-9, "max_iterations": 10**7, "tolerance": 0}
-    slow = body(server.post_upload(CHURN, "logistic", "churn", options=endless), 202)
-    open_report(page, server, slow)
-    expect(page.get_by_text("This model is queued")).to_be_visible()
-    with Process([installed("linserve"), "trainer"], server.folder / "log", env=server.env):
+def test_the_page_follows_a_model_from_the_queue_to_its_report(page, server):
+    # These many iterations are no small job, so each waits for the one trainer. The last converges.
+    patient = {"solver": "gd", "max_iterations": 10**7}
+    endless = patient | {"learning_rate": 1e-9, "tolerance": 0}
+    slow, quick = (
+        body(server.post_upload(CHURN, "logistic", "churn", options=options), 202)
+        for options in (endless, patient)
+    )
+    try:
+        open_report(page, server, slow)
         expect(page.get_by_text(re.compile(r"iteration [\d,]+ +· cost"))).to_be_visible()
-        quick = body(server.post_upload(CHURN, "logistic", "churn"), 202)
         open_report(page, server, quick)
+        expect(page.get_by_text("This model is queued")).to_be_visible()
+    finally:
         body(server.client.post(f"/models/{slow['id']}/cancel"))
-        expect(page.get_by_role("img", name="Decision boundary")).to_be_visible()
+    expect(page.get_by_role("img", name="Decision boundary")).to_be_visible()
     open_report(page, server, slow)
     expect(page.get_by_text("Training was cancelled")).to_be_visible()
 
