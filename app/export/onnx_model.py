@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from app.export import onnx_reading
 from app.export.onnx_reading import Graph
-from app.export.refusals import cannot_express, label_type
+from app.export.spellings import cannot_express, label_type
 from models_core.arrays import Floats
 from models_core.columns.axis import Axis, DatePart
 from models_core.columns.base import UNSEEN, Input

@@ -1,4 +1,4 @@
-"""The spellings of levels and of dates that the exports recognise.
+"""The spellings of levels and of dates that both exports recognise, and what both refuse.
 
 The lists come from asking the service's own readers about each candidate, so the two cannot differ.
 """
@@ -7,14 +7,13 @@ import re
 import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from app.export.refusals import cannot_express
 from models_core.columns.base import UNSEEN
 from models_core.columns.category import CategoryInput
 from models_core.columns.cells import are_numbers
@@ -23,8 +22,8 @@ from models_core.columns.date_parsing import ABSENT, layout_of
 from models_core.columns.imported import ImportedCategory
 from models_core.columns.levels import exact_moment, exact_number
 from models_core.columns.parsing import FLAGS, MISSING_WORDS, PADDING
-from models_core.errors import quote
-from models_core.table import match_key
+from models_core.errors import DataError, quote
+from models_core.table import Label, match_key
 
 LONGEST_NUMERAL = 40
 
@@ -213,3 +212,19 @@ def date_shapes(column: DateCells, language: str) -> dict[Roles, list[str]]:
             day = None if layout.day == ABSENT else words.index(layout.day)
             shapes[Roles(words.index(layout.year), words.index(month), day)].append(shape)
     return dict(shapes)
+
+
+def cannot_express(language: str, what: str) -> DataError:
+    return DataError("not_exportable", f"{language} cannot express {what}. Use format=json.")
+
+
+def label_type(classes: Sequence[Label], language: str) -> type[Label]:
+    """The one type of a column that holds every class."""
+    types = {type(label) for label in classes}
+    if any(isinstance(label, int) and abs(label) >= 2**63 for label in classes):
+        raise cannot_express(language, "class labels that are integers beyond 64 bits")
+    if types == {int, float}:
+        return float
+    if len(types) > 1:
+        raise cannot_express(language, "class labels of mixed types")
+    return types.pop()

@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from app.export import sql_reading
-from app.export.refusals import cannot_express, label_type
-from app.export.sql_lookup import MOST_BRANCHES, packed_lookup
+from app.export.spellings import cannot_express, label_type
 from app.export.sql_query import (
     DOUBLE,
+    MOST_BRANCHES,
     Query,
     at_largest,
     case,
     literal,
     lookup,
     number,
+    packed_lookup,
     searched,
     total,
     weighted,

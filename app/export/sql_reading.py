@@ -11,7 +11,6 @@ from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from app.export import sql_lookup
 from app.export.spellings import (
     MONTH_WORD,
     LevelSpellings,
@@ -22,7 +21,17 @@ from app.export.spellings import (
     moment_spellings,
     spellings,
 )
-from app.export.sql_query import DOUBLE, Query, case, code_point, like, number, text, when_any
+from app.export.sql_query import (
+    DOUBLE,
+    Query,
+    case,
+    code_point,
+    like,
+    matches,
+    number,
+    text,
+    when_any,
+)
 from models_core.columns.base import UNSEEN
 from models_core.columns.category import CategoryInput
 from models_core.columns.date import DateCells
@@ -193,8 +202,8 @@ def read_level(query: Query, column: CategoryInput) -> str:
         # A loader turns 31/01/2024 into a DATE and 9:00 into a TIME, which print otherwise.
         doubts.append(like(cell, "____-__-__%", "__:__:__%"))
     level = case(*others, *((doubt, "NULL") for doubt in doubts), otherwise=str(UNSEEN))
-    if matches := _matches(query, lowered, with_i, page):
-        level = f"COALESCE({case((_lowers_alike(cell), case(*matches)))}, {level})"
+    if branches_with_i := _matches(query, lowered, with_i, page):
+        level = f"COALESCE({case((_lowers_alike(cell), case(*branches_with_i)))}, {level})"
     return query.define("x", case(*branches, otherwise=level))
 
 
@@ -317,7 +326,7 @@ def _is_made_of(cell: str, characters: str) -> str:
 def _matches(
     query: Query, key: str, levels: dict[str, int], page: str = "utf-8"
 ) -> list[tuple[str, str]]:
-    return sql_lookup.matches(query, key, {s: at for s, at in levels.items() if _fits(s, page)})
+    return matches(query, key, {s: at for s, at in levels.items() if _fits(s, page)})
 
 
 # Dates

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.csv
+from glum import GeneralizedLinearRegressor
 
-from benchmarks.ingest import peers
-from benchmarks.ingest.table import LEVELS, TARGET, write_csv
 from benchmarks.ingest.uploads import post, settled_seconds, store
 from benchmarks.measure import MB, hardware, interleaved, print_table
 from tests.jobs.harness import events
@@ -24,6 +24,12 @@ from tests.support.server import Server
 
 NO_SPLIT = {"validation": {"test_fraction": 0}}
 CHECKED_ROWS = 1_000
+
+NUMBERS = [f"x{n}" for n in range(1, 31)]
+LEVELS = {"c1": 3, "c2": 5, "c3": 8, "c4": 12, "c5": 20}
+TARGET = "y"
+
+GLUM_SOLVERS = ("irls-ls", "lbfgs")
 
 
 def main():
@@ -42,10 +48,10 @@ def main():
         check_agreement(server, path)
         works = {
             "dataset": partial(store, server, path),
-            "arrow": partial(peers.arrow, path),
+            "arrow": partial(pyarrow.csv.read_csv, path),
             "no split": partial(train, server, path, NO_SPLIT),
             "defaults": partial(train, server, path, {}),
-        } | {solver: partial(peers.polars_with_glum, path, solver) for solver in peers.GLUM_SOLVERS}
+        } | {solver: partial(polars_with_glum, path, solver) for solver in GLUM_SOLVERS}
         timed = {name: partial(settled_seconds, server, work) for name, work in works.items()}
         report(interleaved(timed, flags.rounds) | {"first": first})
 
@@ -64,7 +70,7 @@ def check_agreement(server, path):
     rows = pl.read_csv(path, n_rows=CHECKED_ROWS).drop(TARGET)
     ours = server.probability(train(server, path, NO_SPLIT), rows.to_dicts())["probabilities"]
     frame = rows.cast(dict.fromkeys(LEVELS, pl.Categorical)).to_pandas()
-    theirs = peers.polars_with_glum(path, "irls-ls").predict(frame)
+    theirs = polars_with_glum(path, "irls-ls").predict(frame)
     np.testing.assert_allclose(np.array(ours)[:, 1], theirs, atol=1e-3)
 
 
@@ -81,7 +87,7 @@ def report(times):
         ],
     )
     trainings = {"no split": ("No test split", 2), "defaults": ("Default options", 1.5)}
-    peer = min(peers.GLUM_SOLVERS, key=times.get)
+    peer = min(GLUM_SOLVERS, key=times.get)
     print_table(
         ["CSV to a ready model", "linserve, s", f"Polars with glum {peer}, s", "Ratio", "Target"],
         [
@@ -89,6 +95,28 @@ def report(times):
             for name, (label, target) in trainings.items()
         ],
     )
+
+
+def write_csv(path, rows):
+    """30 numbers, 5 categories and two classes. A million rows take 261 MB."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(len(NUMBERS), rows))
+    columns = dict(zip(NUMBERS, X, strict=True))
+    score = np.linspace(-0.5, 0.5, len(NUMBERS)) @ X
+    for name, count in LEVELS.items():
+        codes = random.integers(count, size=rows)
+        columns[name] = pl.Series([f"kind_{level}" for level in range(count)]).gather(codes)
+        score += random.normal(scale=0.5, size=count)[codes]
+    columns[TARGET] = (score + random.logistic(size=rows) > 0).astype(int)
+    pl.DataFrame(columns).write_csv(path, float_precision=4)
+
+
+def polars_with_glum(path, solver):
+    """One fit to all the rows at glum's own tolerance, with no metrics or standard errors."""
+    frame = pl.read_csv(path, schema_overrides=dict.fromkeys(LEVELS, pl.Categorical))
+    model = GeneralizedLinearRegressor(family="binomial", alpha=0, drop_first=True, solver=solver)
+    # glum cannot take the categories of Polars 2 as they are.
+    return model.fit(frame.drop(TARGET).to_pandas(), frame[TARGET].to_numpy())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""What the client's subjects share: the connection, names, bodies, and waiting for a job."""
+"""What the client's subjects share: the connection, names, bodies, and a job's progress."""
 
 import json
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +36,11 @@ _READ_OPTIONS = frozenset(
 )
 # The server tells a file's format from its bytes.
 _ANY_FILE = {"Content-Type": "text/csv"}
+
+ShowProgress = Callable[[str, float], None]
+"""Told the stage, and the fraction of the whole that is done."""
+
+DELAY_SECONDS = 0.5
 
 
 class Calls:
@@ -116,3 +123,33 @@ def split_read_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 def given(**fields: Any) -> dict[str, Any]:
     """The fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+@contextmanager
+def progress_bar(wanted: bool | None) -> Iterator[ShowProgress | None]:
+    """Yields None where there is no bar. By default, slow work has one if a person is watching."""
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (is_watched if wanted is None else wanted):
+        yield None
+        return
+    from tqdm import tqdm
+
+    layout = "{desc:<18} {percentage:3.0f}% |{bar}| {elapsed}"
+    delay = 0 if wanted else DELAY_SECONDS
+    with tqdm(total=1, bar_format=layout, leave=False, delay=delay, miniters=0) as bar:
+
+        def show(stage: str, fraction: float) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.update(fraction - bar.n)
+
+        yield show
+
+
+def reporter(show: ShowProgress) -> Callable[[ModelInfo | ScoringInfo], None]:
+    def report(job: ModelInfo | ScoringInfo) -> None:
+        if job.progress:
+            show(job.progress.stage, job.progress.fraction)
+        else:
+            show(job.status, 0)
+
+    return report

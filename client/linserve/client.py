@@ -4,10 +4,9 @@ from typing import Self
 
 from linserve.aliases import Aliases
 from linserve.importing import Importing
-from linserve.monitoring import Monitoring
+from linserve.models import Monitoring, Training
 from linserve.replies import ClientError
-from linserve.scorings import ScoringJobs
-from linserve.training import Training
+from linserve.scoring import ScoringJobs
 from linserve.transport import Connection
 
 LONG_POLL_SECONDS = 30

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from app.tables.column_types.evidence import MOST_COUNTED
-from app.tables.column_types.inference import StoragePlan
+from app.tables.column_types.inference import MOST_COUNTED, StoragePlan
 from app.tables.column_types.parsing import Parsed, parse
 from app.tables.options import ReadOptions
 from app.tables.profile import FoundSentinels, InvalidCells

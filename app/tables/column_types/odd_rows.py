@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping
 
 from app.tables.column_types.conversion import Conversion, Converter, ParsedBatch
-from app.tables.column_types.evidence import Evidence
-from app.tables.column_types.inference import TypeInference
+from app.tables.column_types.inference import Evidence, TypeInference
 from app.tables.column_types.parsing import Parsed
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch

@@ -16,19 +16,20 @@ from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
 from app.tables.readers.cells import Batch, Cells, read_ahead, trim
-from app.tables.readers.header import Header, ragged
-from app.tables.readers.records import (
-    RawRow,
-    open_quote,
-    split_records,
-)
+from app.tables.readers.header import Header, RawRow, ragged
 from app.tables.readers.text import (
     Lines,
     is_valid,
     whole_lines,
     wrong_encoding,
 )
-from app.tables.readers.text_table import TextTable, open_table, without_blank_end
+from app.tables.readers.text_table import (
+    TextTable,
+    open_quote,
+    open_table,
+    split_records,
+    without_blank_end,
+)
 from models_core.arrays import Ints, Mask
 from models_core.columns.parsing import MISSING_WORDS, PADDING, is_missing, is_number
 from models_core.errors import DataError, Notice, quote

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from statistics import median_high
+from typing import NamedTuple
 
 from app.settings import Settings
 from app.tables.names import listed
 from app.tables.options import ReadOptions
 from app.tables.readers.limits import check_names, check_width
-from app.tables.readers.records import RawRow
 from app.tables.readers.text import MOST_LINES_SHOWN, SkippedLines, is_valid, wrong_encoding
 from models_core.columns.parsing import PADDING, is_missing, is_number, read_number
 from models_core.errors import DataError, Notice, quote
@@ -30,6 +30,31 @@ _YEAR = re.compile(r"(19|20)\d\d")
 _SURVEY_ANSWERS = {"Response", "Open-Ended Response"}
 """What SurveyMonkey writes below a question."""
 _QUALTRICS_ID = '{"ImportId":'
+
+
+class RawRow(NamedTuple):
+    """One row of a text table or a sheet, with its cells trimmed."""
+
+    line: int
+    cells: list[str]
+    height: int = 1
+    """How many lines it takes: more than one if a quoted cell has line breaks."""
+
+    @property
+    def lines(self) -> range:
+        return range(self.line, self.line + self.height)
+
+    @property
+    def span(self) -> int:
+        """The number of fields up to the last that is filled."""
+        span = len(self.cells)
+        while span and not self.cells[span - 1]:
+            span -= 1
+        return span
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ from openpyxl.utils.escape import unescape
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.readers.cells import spell
+from app.tables.readers.header import RawRow
 from app.tables.readers.limits import LONGEST_ROW, check_expansion, check_size, row_too_long
-from app.tables.readers.records import RawRow
 from app.tables.readers.text import unreadable
 from models_core.columns.parsing import PADDING
 from models_core.table import LARGEST_EXACT_INTEGER

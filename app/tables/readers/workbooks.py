@@ -27,10 +27,9 @@ from app.tables.readers.cells import (
     cells_of,
     in_seconds,
 )
-from app.tables.readers.header import SAMPLE_ROWS, Header, find_header, no_rows, ragged
+from app.tables.readers.header import SAMPLE_ROWS, Header, RawRow, find_header, no_rows, ragged
 from app.tables.readers.json_rows import checked_cells
 from app.tables.readers.limits import check_expansion, check_filled, check_size
-from app.tables.readers.records import RawRow
 from app.tables.readers.sheets import Sheet, SheetRow, UnsavedFormula, Workbook
 from app.tables.readers.text import SkippedLines, unreadable
 from models_core.columns.parsing import is_number

@@ -17,8 +17,7 @@ import pyarrow.parquet as pq
 from app.flushing import flush
 from app.settings import Settings
 from app.tables.column_types.conversion import Conversion, Converted, Converter, ParsedBatch
-from app.tables.column_types.evidence import Evidence
-from app.tables.column_types.inference import StoragePlan, TypeInference, parse_batch
+from app.tables.column_types.inference import Evidence, StoragePlan, TypeInference, parse_batch
 from app.tables.column_types.odd_rows import (
     check_first_rows,
     check_last_rows,
