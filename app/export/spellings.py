@@ -180,7 +180,7 @@ def _other_digits() -> str:
     return "".join(filter(str.isdecimal, map(chr, range(0x80, 0x20000))))
 
 
-class Roles(NamedTuple):
+class WordRoles(NamedTuple):
     """Which word, counted from 0, holds each field."""
 
     year: int
@@ -189,13 +189,13 @@ class Roles(NamedTuple):
     """None where a month stands for its first day."""
 
 
-def date_shapes(column: DateCells, language: str) -> dict[Roles, list[str]]:
+def date_shapes(column: DateCells, language: str) -> dict[WordRoles, list[str]]:
     """The shapes of a date without its time, such as `00/00/0000`, by the roles of their words."""
     reader = column.reader
     if not reader.accepts_iso:
         raise cannot_express(language, f"dates in the format {quote(column.format)}")
     if reader.order is None:
-        return {Roles(year=0, month=1, day=2): ["0000-00-00"]}
+        return {WordRoles(year=0, month=1, day=2): ["0000-00-00"]}
     two_words = product(_WORDS, _SEPARATORS, _WORDS)
     three_words = product(_WORDS, _SEPARATORS, _WORDS, _SEPARATORS, _WORDS)
     shapes = defaultdict(list)
@@ -210,7 +210,7 @@ def date_shapes(column: DateCells, language: str) -> dict[Roles, list[str]]:
         fields = [span for span in (layout.year, month, layout.day) if span != ABSENT]
         if sorted(fields) == words:
             day = None if layout.day == ABSENT else words.index(layout.day)
-            shapes[Roles(words.index(layout.year), words.index(month), day)].append(shape)
+            shapes[WordRoles(words.index(layout.year), words.index(month), day)].append(shape)
     return dict(shapes)
 
 

@@ -76,12 +76,6 @@ def name_of(subject: Model | DatasetInfo | ScoringInfo) -> str:
     raise TypeError(f"Give an ID, or what the client returned, not a {type(subject).__name__}.")
 
 
-def with_kept_list(options: Mapping[str, Any]) -> dict[str, Any]:
-    """`keep` may be one name."""
-    keep = options.get("keep")
-    return {**options, "keep": [keep]} if isinstance(keep, str) else dict(options)
-
-
 def model_path(model: Model, *rest: str) -> str:
     return route("models", name_of(model), *rest)
 

@@ -3,7 +3,7 @@
 import io
 import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -25,7 +25,6 @@ from linserve.calls import (
     progress_bar,
     reporter,
     split_read_options,
-    with_kept_list,
 )
 from linserve.datasets import Datasets
 from linserve.replies import (
@@ -40,9 +39,6 @@ from linserve.replies import (
 )
 from linserve.tables import Columns, File, Table, as_table, piece_rows, read_parquet, to_records
 from linserve.transport import route
-
-ScorePiece = Callable[[str, list[Any] | bytes], Predictions]
-"""Sends some rows, or a Parquet file of them, to the model with this ID or alias."""
 
 MOST_WARNING_ROWS = 20
 _RECURS = " Later pieces of the table have this too, and are not in that count."
@@ -95,8 +91,8 @@ class ScoringRequests(Calls):
             if probability or error.code != "no_probabilities":
                 raise
             answers = ask("predict")
-        issue_warnings(answers.warnings)
-        columns = answer_columns(answers, keep, options.get("quantiles"))
+        _issue_warnings(answers.warnings)
+        columns = _answer_columns(answers, keep, options.get("quantiles"))
         if table is None:
             kept = {name: [row[name] for row in answers.kept or []] for name in keep}
             return to_records(kept | columns)
@@ -129,18 +125,49 @@ class ScoringRequests(Calls):
         options: dict[str, Any],
         show: ShowProgress | None = None,
     ) -> Predictions:
-        def score_piece(name: str, rows: list[Any] | bytes) -> Predictions:
-            if isinstance(rows, bytes):
-                body = file_body(rows, options)
-            else:
-                body = {"json": {"rows": rows, **with_kept_list(options)}}
-            return self._server.call(Predictions, "POST", model_path(name, action), **body)
+        """Scores all the rows. A piece that is too large for the server is halved.
 
+        An alias may move meanwhile, so the later pieces go to the model that took the first,
+        unless the alias must see every row. From about a megabyte of JSON, a frame goes as Parquet,
+        which is several times quicker.
+        """
         # A file's kept cells may come back as text, and a query cannot hold an object.
         needs_json = "keep" in options or "read" in options
-        return score_in_pieces(
-            score_piece, name_of(model), self._must_see_every_row, table, needs_json, show
-        )
+        name = name_of(model)
+        as_parquet = not needs_json and len(table) > piece_rows(table) // 4
+        whole: Predictions | None = None
+        start, size = 0, min(piece_rows(table, as_parquet), len(table))
+        while whole is None or start < len(table):
+            stop = min(start + size, len(table))
+            file = io.BytesIO()
+            if as_parquet and not table.write_parquet(file, start, stop):
+                as_parquet, size = False, min(size, piece_rows(table))
+                continue
+            if as_parquet:
+                body = file_body(file.getvalue(), options)
+            else:
+                body = {"json": {"rows": table.rows(start, stop), **_with_kept_list(options)}}
+            place = f"In rows {start + 1} to {stop}, counted from 1 again: " if start else ""
+            try:
+                piece = self._server.call(Predictions, "POST", model_path(name, action), **body)
+            except ClientError as error:
+                if error.status == 413 and stop - start > 1:
+                    size = (stop - start) // 2
+                    continue
+                if error.status == 422 and start:
+                    raise ClientError(error.code, place + error.detail, error.status) from None
+                raise
+            if whole is None:
+                whole = piece
+                is_alias = name != piece.model_id
+                if stop < len(table) and is_alias and not self._must_see_every_row(name):
+                    name = piece.model_id
+            else:
+                _append(whole, piece, start, place)
+            start = stop
+            if show:
+                show("scoring", start / len(table))
+        return whole
 
     def _must_see_every_row(self, alias: str) -> bool:
         """Whether it logs or is strict, as it may if this key cannot read it."""
@@ -151,52 +178,6 @@ class ScoringRequests(Calls):
                 raise
             return True
         return found.log is not None or found.strict
-
-
-def score_in_pieces(
-    score_piece: ScorePiece,
-    model: str,
-    must_see_every_row: Callable[[str], bool],
-    table: Table,
-    needs_json: bool,
-    show: ShowProgress | None,
-) -> Predictions:
-    """Scores all the rows. A piece that is too large for the server is halved.
-
-    An alias may move meanwhile, so the later pieces go to the model that took the first, unless
-    the alias must see every row.
-    From about a megabyte of JSON, a frame goes as Parquet, which is several times quicker.
-    """
-    as_parquet = not needs_json and len(table) > piece_rows(table) // 4
-    whole: Predictions | None = None
-    start, size = 0, min(piece_rows(table, as_parquet), len(table))
-    while whole is None or start < len(table):
-        stop = min(start + size, len(table))
-        file = io.BytesIO()
-        if as_parquet and not table.write_parquet(file, start, stop):
-            as_parquet, size = False, min(size, piece_rows(table))
-            continue
-        rows = file.getvalue() if as_parquet else table.rows(start, stop)
-        place = f"In rows {start + 1} to {stop}, counted from 1 again: " if start else ""
-        try:
-            piece = score_piece(model, rows)
-        except ClientError as error:
-            if error.status == 413 and stop - start > 1:
-                size = (stop - start) // 2
-                continue
-            if error.status == 422 and start:
-                raise ClientError(error.code, place + error.detail, error.status) from None
-            raise
-        if whole is None:
-            whole = piece
-            if stop < len(table) and model != piece.model_id and not must_see_every_row(model):
-                model = piece.model_id
-        else:
-            _append(whole, piece, start, place)
-        start = stop
-        if show:
-            show("scoring", start / len(table))
-    return whole
 
 
 def _append(whole: Predictions, piece: Predictions, start: int, place: str) -> None:
@@ -227,7 +208,7 @@ def _columns_of(answers: Predictions) -> tuple[object, ...]:
     return answers.classes, {*first.get("contributions", ())}, {*first.get("words", ())}
 
 
-def answer_columns(answers: Predictions, keep: Sequence[str], levels: Any) -> Columns:
+def _answer_columns(answers: Predictions, keep: Sequence[str], levels: Any) -> Columns:
     """The columns, named as in the server's CSV. `levels` are those of any quantiles."""
     columns: Columns = {"prediction": answers.predictions}
     if answers.probabilities:
@@ -255,7 +236,7 @@ def answer_columns(answers: Predictions, keep: Sequence[str], levels: Any) -> Co
     return renamed
 
 
-def issue_warnings(notices: Sequence[Notice]) -> None:
+def _issue_warnings(notices: Sequence[Notice]) -> None:
     """Each is blamed on the line that called the client."""
     for notice in notices:
         warning = DataWarning(notice.code, notice.message, notice.columns, notice.rows)
@@ -351,7 +332,7 @@ class ScoringJobs(ScoringRequests, Datasets):
     ) -> ScoringInfo:
         """Queues a job that scores a stored dataset. `options` are those of `POST /scorings`."""
         body = {"model_id": name_of(model), "dataset_id": name_of(dataset_id)}
-        body |= with_kept_list(options)
+        body |= _with_kept_list(options)
         return self._server.create(ScoringInfo, "/scorings", idempotency_key, json=body)
 
     def scoring(self, scoring: Scoring, wait: float = 0) -> ScoringInfo:
@@ -389,7 +370,7 @@ class ScoringJobs(ScoringRequests, Datasets):
             file = Path(folder) / "result.parquet"
             self.download_scoring(ready, file)
             table = read_parquet(file, library)
-        issue_warnings(ready.warnings)
+        _issue_warnings(ready.warnings)
         return table
 
     def cancel_scoring(self, scoring: Scoring) -> None:
@@ -399,6 +380,12 @@ class ScoringJobs(ScoringRequests, Datasets):
     def delete_scoring(self, scoring: Scoring) -> None:
         """Deletes a scoring and its result."""
         self._server.send("DELETE", _scoring_path(scoring))
+
+
+def _with_kept_list(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`keep` may be one name."""
+    keep = options.get("keep")
+    return {**options, "keep": [keep]} if isinstance(keep, str) else dict(options)
 
 
 def _scoring_path(scoring: Scoring, *rest: str) -> str:

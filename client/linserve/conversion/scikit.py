@@ -27,7 +27,7 @@ _GLM_POWERS = {"PoissonRegressor": 1, "GammaRegressor": 2}
 
 
 @dataclass(frozen=True)
-class Cells:
+class Scaled:
     """A feature that is still scale × one column + shift, and may yet prove to be a category."""
 
     column: Column
@@ -37,12 +37,12 @@ class Cells:
     """The cell that an imputer has put for a blank."""
 
 
-Feature = Cells | Polynomial
+Feature = Scaled | Polynomial
 
 
 def as_polynomial(feature: Feature) -> Polynomial:
     """For a step that takes only numbers, and no NaN."""
-    if not isinstance(feature, Cells):
+    if not isinstance(feature, Scaled):
         return feature
     number = feature.column.number(None if feature.fill is None else float(feature.fill))
     return _affine(number, feature.scale, feature.shift)
@@ -74,7 +74,7 @@ def through_steps(
         raise _not_fitted(fitted)
     names = getattr(first, "feature_names_in_", None)
     columns = columns_named(names, first.n_features_in_, offered)
-    features: list[Feature] = [Cells(column) for column in columns]
+    features: list[Feature] = [Scaled(column) for column in columns]
     for name, step in steps[:-1]:
         features = _transform(step, features, name)
     return columns, features, steps[-1][1], names is not None
@@ -187,7 +187,7 @@ def _cannot(step: Any, name: str, why: str = "") -> ClientError:
 
 
 def _scaled(feature: Feature, scale: float, shift: float) -> Feature:
-    if isinstance(feature, Cells):
+    if isinstance(feature, Scaled):
         return replace(feature, scale=feature.scale * scale, shift=feature.shift * scale + shift)
     return _affine(feature, scale, shift)
 
@@ -230,12 +230,12 @@ def _scaler(step: Any, features: list[Feature], name: str) -> Iterator[Feature]:
             shift = float(step.min_[at])
         else:
             scale, shift = 1 / scale, 0.0 if centres is None else -float(centres[at]) / scale
-        if isinstance(feature, Cells) and not math.isfinite(scale + shift):
+        if isinstance(feature, Scaled) and not math.isfinite(scale + shift):
             # The column was all blank, so an imputer must drop or fill it.
             yield replace(feature, scale=0.0, shift=0.0)
             continue
         scaled = _scaled(feature, scale, shift)
-        if isinstance(scaled, Cells) and scaled.scale:
+        if isinstance(scaled, Scaled) and scaled.scale:
             column = scaled.column
             column.centre, column.spread = -scaled.shift / scaled.scale, abs(1 / scaled.scale)
         yield scaled
@@ -247,7 +247,7 @@ def _imputer(step: Any, features: list[Feature], name: str) -> Iterator[Feature]
     for feature, flag, fill in zip(features, flags, step.statistics_.tolist(), strict=True):
         if fill != fill:
             continue
-        if not (flag and isinstance(feature, Cells)):
+        if not (flag and isinstance(feature, Scaled)):
             yield feature
         elif not feature.scale:
             yield {(): float(fill)}
@@ -263,17 +263,17 @@ def _indicator(step: Any, features: list[Feature], name: str) -> list[Feature]:
     flags = [_is_missing(step, feature, name) for feature in features]
     marked = set(step.features_.tolist())
     for at, feature in enumerate(features):
-        if step.error_on_new and at not in marked and flags[at] and isinstance(feature, Cells):
+        if step.error_on_new and at not in marked and flags[at] and isinstance(feature, Scaled):
             feature.column.takes_blank = False
     return [flags[at] for at in step.features_]
 
 
 def _is_missing(step: Any, feature: Feature, name: str) -> Polynomial:
     """1 where the step finds its `missing_values`. It is empty if that is nowhere."""
-    code, is_open = step.missing_values, isinstance(feature, Cells) and feature.fill is None
-    if level_name(code) and not (isinstance(feature, Cells) and feature == Cells(feature.column)):
+    code, is_open = step.missing_values, isinstance(feature, Scaled) and feature.fill is None
+    if level_name(code) and not (isinstance(feature, Scaled) and feature == Scaled(feature.column)):
         raise _cannot(step, name, f", which looks for {code!r} after another step")
-    if not (is_open and isinstance(feature, Cells)):
+    if not (is_open and isinstance(feature, Scaled)):
         return {}
     feature.column.knows_blank = True
     if code is None or isinstance(code, str) or level_name(code):
@@ -302,7 +302,7 @@ def _one_hot(step: Any, features: list[Feature], name: str) -> Iterator[Polynomi
 
 def _indicators(step: Any, feature: Feature, levels: list[Any], name: str) -> dict[str, Polynomial]:
     """By the `repr` of each level: 1 where the feature is that level."""
-    if not isinstance(feature, Cells):
+    if not isinstance(feature, Scaled):
         if list(feature.values()) != [1.0] or not any(f.kind for term in feature for f in term):
             raise _cannot(step, name, ", which encodes a computed feature")
         # It is an imputer's indicator.
