@@ -67,6 +67,10 @@ COSTLY = {
         lambda: parquet_of({"x": repeated(LONG, 3000), "y": np.ones(3000)}),
         "upload_too_large",
     ),
+    "a short text in 900,000 rows": (
+        lambda: parquet_of({"x": repeated("word " * 20, 900_000)}, max_rows_per_page=1 << 20),
+        "upload_too_large",
+    ),
     "a long prefix in 1,000 rows": (
         lambda: parquet_of(
             {"x": [LONG] * 1000}, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"

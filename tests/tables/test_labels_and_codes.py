@@ -6,9 +6,10 @@ import pytest
 from app.settings import Settings
 from app.tables.readers import json_rows
 from app.tables.store.dataset import column_profiles, training_notices, with_sentinels
+from models_core.columns.levels import class_finder
 from models_core.errors import DataError
 from models_core.spec_checks import check_spec
-from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of
+from tests.tables.helpers import FORMATS, advised, csv_of, parquet_of, refused, score_file
 
 LONG = [2234567890123456789, 2234567890123456700]
 
@@ -51,6 +52,49 @@ def test_a_target_spelled_in_two_ways_gets_a_warning_that_names_them(store):
     assert (notice.code, notice.columns) == ("similar_levels", ["x"])
     assert "'0' and '0.0'; '1' and '1.0'" in notice.message
     assert stored.warnings(target="x") == stored.warnings(algorithm="logistic") == []
+
+
+@pytest.mark.parametrize(
+    ("form", "mixed", "clean"),
+    [
+        ("csv", ["true", "0", "1", "false", ""], ["true", "false", "true", "false", ""]),
+        ("csv", ["1", "0.0", "True", "0"], ["True", "False", "True", "False"]),
+        ("csv", ["FALSE", "1"], ["FALSE", "TRUE"]),
+        ("json", [1, 0, True, False, None], [True, False, True, False, None]),
+        ("xlsx", [True, 0, 1, False], [True, False, True, False]),
+    ],
+)
+def test_ones_and_zeros_among_true_and_false_give_the_clean_file(store, form, mixed, clean):
+    ours, wanted = (store(FORMATS[form](table(cells * 4))) for cells in (mixed, clean))
+    assert ours.profile == wanted.profile
+    for fields in ({"algorithm": "logistic", "target": "x"}, {}):
+        assert ours.columns(**fields) == wanted.columns(**fields)
+
+
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_file_that_changes_its_flags_halfway_trains_and_scores_two_classes(store, step):
+    content = csv_of(table((["1", "0", "0"] * 400 + ["true", "false", "false"] * 400)[::step]))
+    stored = store(content)
+    model = stored.train(algorithm="logistic", target="x")
+    assert model.predictor.classes == ["false", "true"]
+    labels = score_file(content, model.predictor, spec=model.spec).table.coded["x"]
+    found = class_finder(model.predictor.classes).recode(labels)
+    assert np.bincount(found).tolist() == [1600, 800]
+
+
+def test_other_numbers_among_true_and_false_are_left_alone(store):
+    assert store(csv_of(table(["true", "false", "1", "2"] * 9))).types["x"] == "text"
+    assert store(csv_of(table(["true", "false", "100%", "0"] * 9))).types["x"] == "text"
+
+
+@pytest.mark.parametrize("others", [["1", "0"], ["TRUE", "FALSE"], ["Y", "N"]])
+def test_a_target_with_yes_and_no_in_two_spellings_is_refused(store, others):
+    stored = store(csv_of(table(["yes", "no", *others] * 9)))
+    with refused("similar_levels", "'yes' and 'no' and also", "`columns.x.kind`"):
+        stored.columns(algorithm="logistic", target="x")
+    stated = stored.columns(algorithm="logistic", target="x", columns={"x": {"kind": "category"}})
+    assert len(set(stated["x"])) == 4
 
 
 def with_code(values, code, every=10):

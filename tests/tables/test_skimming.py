@@ -1,4 +1,4 @@
-"""Clean columns of measurements are read straight as doubles, with the careful path's results."""
+"""Measurements are read straight as doubles, and codes as codes, with the careful results."""
 
 import random
 from dataclasses import replace
@@ -8,16 +8,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 from app.errors import Refusal
 from app.tables.column_types import parsing
 from app.tables.column_types.conversion import Converter
-from app.tables.readers import delimited, text
+from app.tables.readers import delimited, parquet_files, text
 from app.tables.readers.cells import Cells
 from app.tables.store import ingest
 from models_core.columns.parsing import PADDING
 from models_core.errors import DataError
+from tests.tables.helpers import parquet_of
 
 ODD_CELLS = [
     *["", "NA", "n/a", "NAN", "nUll", "?", "-", "-999", "-999.00", "inf", "1e999", "0x1F", "1_0"],
@@ -93,6 +95,45 @@ def test_shortcuts_for_plain_numbers_change_nothing_either(store, monkeypatch, s
     numbers = parsing._parse_numbers
     monkeypatch.setattr(parsing, "_parse_numbers", lambda cells: replace(numbers(cells), span=None))
     assert quick == outcome(store, content, read)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_codes_of_parquet_give_the_dataset_that_their_texts_do(store, monkeypatch, seed):
+    chance = random.Random(seed)
+    monkeypatch.setattr(parquet_files, "batch_rows", lambda columns: 700)
+
+    def drawn(*choices):
+        return [chance.choice(choices) for _ in range(3000)]
+
+    columns = {
+        "words": drawn("b", " b", "a\xa0", "", None, "NA"),
+        "codes": drawn("007", "7", "1.50", None),
+        "late": [*drawn("p", "q")[:2000], *(f"text {n}" for n in range(1000))],
+        "unused": pa.DictionaryArray.from_arrays(drawn(2, 1, None), ["never", "y", "x"]),
+        "inner": [{"level": level} for level in drawn("u", "v", None)],
+        "small": pa.array(drawn(-128, 0, 5, 127), pa.int8()),
+        "count": drawn(*range(-3, 400)),
+    }
+    content = parquet_of(columns, row_group_size=chance.choice([1000, 1500, 3000]))
+    made, make = [], parquet_files.cells_of_array
+    monkeypatch.setattr(
+        parquet_files,
+        "cells_of_array",
+        lambda own: made.append(own.type) or make(own),
+    )
+    quick = outcome(store, content, {})
+    assert any(map(pa.types.is_dictionary, made))
+    monkeypatch.setattr(parquet_files, "_MOST_CODED_BYTES", 0)
+    monkeypatch.setattr(parsing, "_different_integers", lambda *given: None)
+    stored = store(content)
+    assert quick[0].columns == stored.profile.columns
+    assert quick[0].layout.columns == stored.profile.layout.columns
+    assert quick[0].warnings == stored.profile.warnings
+    assert (
+        pq.read_table(pa.BufferReader(quick[1]))
+        .to_pandas()
+        .equals(pq.read_table(stored.url).to_pandas())
+    )
 
 
 def test_repeated_numbers_are_really_read_once():

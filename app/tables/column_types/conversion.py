@@ -27,8 +27,8 @@ _DATE_NAME = re.compile(r"(?<!to )\b(date|datetime|datum|fecha|timestamp)\b")
 _WORD_BREAK = re.compile(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])")
 
 
-MOST_SENTINELS = 3
-"""At either end of a column. Surveys use a few, such as -7, -8 and -9."""
+MOST_AT_AN_END = 3
+"""Sentinels at either end of a column. Surveys use a few, such as -7, -8 and -9."""
 
 FEWEST_READINGS = 4
 """With fewer different values beside it, a far one may just be one of a few settings."""
@@ -54,6 +54,7 @@ class NumericDates:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._has_date_name = bool(_DATE_NAME.search(_words_of(name)))
         self._count = 0
         self._are_days = True
 
@@ -71,7 +72,7 @@ class NumericDates:
                 "dates written like 20240131, but was read as numbers, which jump at the end of "
                 "each month. Set `transform.auto` to read them as dates, or list it in `exclude`."
             )
-        elif _FIRST_SERIAL <= low <= high <= _LAST_SERIAL and _names_a_date(self._name):
+        elif _FIRST_SERIAL <= low <= high <= _LAST_SERIAL and self._has_date_name:
             reading = (
                 "a spreadsheet's dates, and was read as a count of days. If time should play no "
                 "part in the model, list it in `exclude`."
@@ -82,8 +83,8 @@ class NumericDates:
         return [Notice(code="date_as_number", message=message, columns=[self._name])]
 
 
-def _names_a_date(name: str) -> bool:
-    return bool(_DATE_NAME.search(_WORD_BREAK.sub(" ", name).lower()))
+def _words_of(name: str) -> str:
+    return _WORD_BREAK.sub(" ", name).lower()
 
 
 class Sentinels:
@@ -100,7 +101,7 @@ class Sentinels:
     def add(self, values: Floats, low: float, high: float) -> None:
         """`values` has no blanks, and runs from `low` to `high`."""
         self._cells += len(values)
-        for _ in range(MOST_SENTINELS):
+        for _ in range(MOST_AT_AN_END):
             suspects = {value for value in (low, high) if _could_be_code(value)}
             if not suspects:
                 break
@@ -118,7 +119,7 @@ class Sentinels:
         if readings < FEWEST_READINGS or is_named_like_code(self._name):
             return None
         codes = sorted(value for value in self._counts if self._is_code(value, readings))
-        if not (codes := codes[: 2 * MOST_SENTINELS]):
+        if not (codes := codes[: 2 * MOST_AT_AN_END]):
             return None
         others = [self._low, self._high, *(self._counts.keys() - codes)]
         return FoundSentinels(
@@ -165,7 +166,7 @@ class Sentinels:
     def _is_sure(self, code: float) -> bool:
         """Whether it cannot well be real, as a price of 999, a refund of 100 or floor -1 can."""
         gap, spread = max(self._low - code, code - self._high), self._high - self._low
-        is_money = bool(_MONEY_NAME.search(_WORD_BREAK.sub(" ", self._name).lower()))
+        is_money = bool(_MONEY_NAME.search(_words_of(self._name)))
         if code > 0:
             return gap > SURE_SPREADS * spread and not is_money
         is_apart = gap > spread or (self._low >= 0 and gap > 1)
@@ -230,11 +231,16 @@ class Converter:
         cells = parsed.cells if parsed.cells.is_text else Cells(parsed.cells.text)
         if self.plan.is_number:
             return cells
+        if words := self.plan.flag_words:
+            text = cells.values
+            for number, word in enumerate(words):
+                text = pc.if_else(parsed.under_either_mark == number, word, text)
+            cells = Cells(text)
         if parsed.cells.nested:
             self._add_invalid(list(parsed.cells.nested), batch)
             self._fault = parsed.cells.fault
         if parsed.missing.any():
-            self.missing += int(np.count_nonzero(pc.binary_length(cells.values).to_numpy() == 0))
+            self.missing += int(np.count_nonzero(cells.lengths == 0))
         if self.levels is not None:
             levels = cells.encoded.dictionary[: MOST_COUNTED + 2].to_pylist()
             counts = cells.counts[: len(levels)].tolist()

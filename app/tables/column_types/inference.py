@@ -15,6 +15,7 @@ from app.tables.profile import LabelType, NumberReading, SpelledNumbers
 from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
 from models_core.columns.parsing import (
+    FLAGS,
     SCALED,
     SCALES,
     SECONDS,
@@ -103,7 +104,7 @@ class Evidence:
         if parsed.unit_codes is not None:
             self._add_units(parsed)
         if numbers:
-            self._add_numbers(parsed.different or parsed)
+            self._add_numbers(parsed.without_repeats())
 
     def _add_measurements(self, parsed: Parsed, low: float, high: float) -> None:
         """All that is left to learn from clean numbers, once they are too many to count."""
@@ -129,19 +130,18 @@ class Evidence:
 
     def _add_marks(self, parsed: Parsed, batch: Batch, name: str) -> None:
         for mark in get_args(DecimalMark):
-            as_decimal, as_separator = parsed.by_mark(mark)
-            if count := int(np.count_nonzero(np.isnan(as_separator) & ~np.isnan(as_decimal))):
+            if count := int(np.count_nonzero(parsed.needs(mark))):
                 self.votes[mark] += count
                 self.has_other_spellings = True
             if not self.votes and mark not in self.ambiguous:
-                differs = np.abs(as_decimal) < np.abs(as_separator)
+                differs = parsed.are_ambiguous(mark)
                 if differs.any():
                     self.ambiguous[mark] = batch.describe(name, int(differs.argmax()))
         if not self.votes:
-            grouped = parsed.comma[np.abs(parsed.point) < np.abs(parsed.comma)]
+            grouped = parsed.comma[parsed.are_ambiguous(".")]
             self.has_round_group |= bool((grouped % 10 == 0).any())
         elif self.votes[","] and not self.groups_with_points:
-            only_comma = parsed.cells.text.filter(np.isnan(parsed.point) & ~np.isnan(parsed.comma))
+            only_comma = parsed.cells.text.filter(parsed.needs(","))
             self.groups_with_points = pc.match_substring_regex(only_comma, r"\d\.\d").true_count > 0
 
     def _add_units(self, parsed: Parsed) -> None:
@@ -171,7 +171,7 @@ class Evidence:
             return
         encoded = parsed.cells.encoded
         numbers = np.empty(len(encoded.dictionary))
-        numbers[encoded.indices.to_numpy()] = values
+        numbers[parsed.cells.codes] = values
         found = np.flatnonzero(~np.isnan(numbers))[: 2 * MOST_COUNTED + 1]
         cells = encoded.dictionary.take(found).to_pylist()
         texts = cells if parsed.cells.is_text else map(spell, cells)
@@ -192,10 +192,30 @@ class Evidence:
     def type(self) -> Literal["number", "text", "boolean", "date"]:
         if self.dates * 2 > self.filled:
             return "date"
+        if self._is_boolean:
+            return "boolean"
         if self.filled and not self.numbers and not self._faults:
-            is_boolean = {word.lower() for word in self.words} <= {"true", "false"}
-            return "boolean" if is_boolean and self.words else "text"
+            return "text"
         return "number" if self._is_numeric() else "text"
+
+    @property
+    def _is_boolean(self) -> bool:
+        """Whether its words are true and false, and any numbers among them are 1 and 0."""
+        if not self.words or not {word.lower() for word in self.words} <= FLAGS.keys():
+            return False
+        numbers = self.few_numbers
+        are_odd = self.symbols or self.measures or self._has_leading_zero
+        return numbers is not None and set(numbers) <= {0, 1} and not are_odd
+
+    @property
+    def flag_words(self) -> tuple[str, str] | None:
+        """Where 0 and 1 stand among false and true: the column's own spelling of those words."""
+        if not (self.numbers and self._is_boolean):
+            return None
+        first = next(iter(self.words))
+        in_case = str.upper if first.isupper() else str.title if first.istitle() else str.lower
+        own = {word.lower(): word for word in reversed(self.words)}
+        return own.get("false", in_case("false")), own.get("true", in_case("true"))
 
     def _is_numeric(self) -> bool:
         """Whether the cells that are not numbers are invalid, rather than levels or codes."""
@@ -280,7 +300,7 @@ class Evidence:
     @property
     def labels(self) -> LabelType:
         """Labels come back in the type that they went in."""
-        if self.kinds == {"boolean"}:
+        if self.kinds == {"boolean"} or (self.flag_words and not self.kinds & {"written", "text"}):
             return "boolean"
         if self._bare_numbers < self.filled or self.symbols or self.kinds == {"text"}:
             return "text"
@@ -371,6 +391,8 @@ class StoragePlan:
     mark: DecimalMark = "."
     unit: str = ""
     spelled: bool = True
+    flag_words: tuple[str, str] | None = None
+    """What a boolean column's 0 and 1 are stored as."""
 
     def serves_for(self, other: "StoragePlan") -> bool:
         """Whether a column stored by this plan has all that the other plan would store."""
@@ -404,7 +426,7 @@ class TypeInference:
         return {
             name: StoragePlan(True, marks[name] or ".", column.unit, column.needs_spellings)
             if name in marks
-            else StoragePlan(is_number=False)
+            else StoragePlan(is_number=False, flag_words=column.flag_words)
             for name, column in self.columns.items()
         }
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.tables.readers.cells import Cells, bytes_of
+from app.tables.readers.cells import Cells, as_mask, bytes_of
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.columns.date_parsing import is_date
 from models_core.columns.parsing import (
@@ -29,7 +29,10 @@ from models_core.table import LARGEST_EXACT_INTEGER, level_name
 
 FEW_LEVELS = 20
 
-_USUAL_BLANKS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL", "?"])
+_BLANK_WORDS = ("NA", "N/A", "NaN", "nan", "null", "NULL", "?")
+_USUAL_BLANKS = pa.array(["", *_BLANK_WORDS])
+_PLAIN_BYTES = re.compile(rf"(?:[-+.\deE]++|{'|'.join(map(re.escape, _BLANK_WORDS))})*+".encode())
+"""Plain numbers and usual blanks, end to end."""
 _MISSING_WORDS = pa.array(sorted(MISSING_WORDS))
 _NO_TEXT = pa.scalar(None, pa.string())
 _BLANK = pa.scalar("")
@@ -80,9 +83,24 @@ class Parsed:
             return self.point
         return np.where(np.isnan(self.point), self.comma, self.point)
 
+    def without_repeats(self) -> "Parsed":
+        """Each different cell once where that is quick to find, and otherwise all of them."""
+        integers = _different_integers(self.cells, *self.span) if self.span else None
+        return integers or self.different or self
+
     def by_mark(self, mark: DecimalMark) -> tuple[Floats, Floats]:
         """The values under this decimal mark, and under the other one."""
         return (self.point, self.comma) if mark == "." else (self.comma, self.point)
+
+    def needs(self, mark: DecimalMark) -> Mask:
+        """Marks the cells that are a number under this decimal mark alone."""
+        as_decimal, as_separator = self.by_mark(mark)
+        return np.isnan(as_separator) & ~np.isnan(as_decimal)
+
+    def are_ambiguous(self, sign: DecimalMark) -> Mask:
+        """Marks the cells in which this sign may be a decimal mark or may separate thousands."""
+        as_decimal, as_separator = self.by_mark(sign)
+        return np.abs(as_decimal) < np.abs(as_separator)
 
     def numbers(self, mark: DecimalMark, unit: str) -> Floats:
         """Gives each cell's value, or NaN if it is blank, invalid or in another unit.
@@ -128,12 +146,28 @@ def _parse_numbers(cells: Cells) -> Parsed:
     return Parsed(cells, finite, finite, np.isnan(values))
 
 
+def _different_integers(cells: Cells, low: float, high: float) -> Parsed | None:
+    """Ticks off integers that lie close together, which spares sorting them."""
+    is_narrow = high - low < len(cells.values) and max(high, -low) < LARGEST_EXACT_INTEGER
+    if not (is_narrow and pa.types.is_integer(cells.values.type)):
+        return None
+    seen = np.zeros(int(high - low) + 1, bool)
+    seen[cells.values.to_numpy().astype(np.intp, copy=False) - int(low)] = True
+    return _parse_numbers(replace(cells, array=pa.array(np.flatnonzero(seen) + int(low))))
+
+
 def _parse_text(cells: Cells) -> Parsed:
+    text = cells.encoded.dictionary if cells.is_encoded else cells.values
     # Arrow takes long to refuse a whole column of words.
-    if len(cells.values) > _PROBE and not _parse_plain(Cells(cells.values.slice(0, _PROBE))):
+    if not _may_be_plain(text.slice(0, _PROBE)):
         return _parse_each_spelling(cells)
-    plain = _parse_repeats(cells) if _mostly_repeats(cells.values) else _parse_plain(cells)
+    does_repeat = cells.is_encoded or _mostly_repeats(text)
+    plain = _parse_repeats(cells) if does_repeat else _parse_plain(cells)
     return plain or _parse_each_spelling(cells)
+
+
+def _may_be_plain(text: pa.Array) -> bool:
+    return _PLAIN_BYTES.fullmatch(bytes_of(text).tobytes()) is not None
 
 
 def _parse_plain(cells: Cells) -> Parsed | None:
@@ -144,7 +178,7 @@ def _parse_plain(cells: Cells) -> Parsed | None:
     except pa.ArrowInvalid:
         return None
     is_plain = np.count_nonzero(np.isnan(point)) == blank.true_count
-    return Parsed(cells, point, comma, _mask(blank)) if is_plain else None
+    return Parsed(cells, point, comma, as_mask(blank)) if is_plain else None
 
 
 def _mostly_repeats(text: pa.Array) -> bool:
@@ -156,13 +190,19 @@ def _mostly_repeats(text: pa.Array) -> bool:
 
 def _parse_repeats(cells: Cells) -> Parsed | None:
     """`_parse_plain`, reading each different text once."""
-    different = _parse_plain(replace(cells, values=cells.encoded.dictionary))
+    different = _parse_plain(replace(cells, array=cells.encoded.dictionary))
     if different is None:
         return None
-    codes = cells.encoded.indices.to_numpy().astype(np.intp)
+    codes = cells.codes
     point = different.point.take(codes)
     comma = point if different.comma is different.point else different.comma.take(codes)
-    return Parsed(cells, point, comma, different.missing.take(codes), different=different)
+    missing = _spread(different.missing, codes)
+    return Parsed(cells, point, comma, missing, different=different)
+
+
+def _spread(flags: Mask, codes: Ints) -> Mask:
+    """Gives each cell the flag of its text."""
+    return flags.take(codes) if flags.any() else np.zeros(len(codes), bool)
 
 
 def _blanks_as_nulls(text: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -192,17 +232,14 @@ def _plain(text: pa.Array) -> tuple[Floats, Floats]:
 
 def _parse_each_spelling(cells: Cells) -> Parsed:
     """Reads each different text once."""
-    encoded = cells.encoded
-    codes = encoded.indices.to_numpy()
-    found = _DistinctTexts(encoded.dictionary)
-    counts = cells.counts
+    found, codes, counts = _DistinctTexts(cells.encoded.dictionary), cells.codes, cells.counts
     is_number = ~(np.isnan(found.point) & np.isnan(found.comma))
     is_word = ~is_number & ~found.missing
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]
     words = Counter(dict(zip(found.texts(some), counts[some].tolist(), strict=True)))
     has_units = len(found.units) > 1
     dates = found.count_dates(counts) if words or has_units else 0
-    missing = found.missing.take(codes) if found.missing.any() else np.zeros(len(codes), bool)
+    missing = _spread(found.missing, codes)
     if not is_number.any():
         no_numbers = np.broadcast_to(np.nan, len(codes))
         return Parsed(
@@ -226,7 +263,7 @@ class _DistinctTexts:
         self.units = {"": 0}
         self.unit_codes = np.zeros(len(texts), dtype=np.int32)
         if self._few is None:
-            self.missing = _mask(pc.is_in(pc.ascii_lower(texts), _MISSING_WORDS))
+            self.missing = as_mask(pc.is_in(pc.ascii_lower(texts), _MISSING_WORDS))
             self._with_digits = np.flatnonzero(_matches(texts, r"\p{Nd}"))
             left = self._read_plain(self._with_digits)
         else:
@@ -279,12 +316,12 @@ def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: Decima
     found = np.isin(np.where(np.isnan(preferred), other, preferred), exact)
     cells = parsed.cells
     if cells.is_text or len(exact) < len(texts) or any(map(math.isnan, codes)):
-        found |= _mask(pc.is_in(cells.text, pa.array(texts, pa.string())))
+        found |= as_mask(pc.is_in(cells.text, pa.array(texts, pa.string())))
     if not found.any():
         return parsed
     blank = _BLANK if cells.is_text else pa.scalar(None, cells.values.type)
     typed = None if cells.typed_numbers is None else np.where(found, np.nan, cells.typed_numbers)
-    return parse(replace(cells, values=pc.if_else(found, blank, cells.values), typed_numbers=typed))
+    return parse(replace(cells, array=pc.if_else(found, blank, cells.values), typed_numbers=typed))
 
 
 def _finite(values: Floats) -> Floats:
@@ -293,9 +330,4 @@ def _finite(values: Floats) -> Floats:
 
 
 def _matches(text: pa.Array, pattern: str) -> Mask:
-    return _mask(pc.match_substring_regex(text, pattern))
-
-
-def _mask(flags: pa.Array) -> Mask:
-    mask: Mask = flags.to_numpy(zero_copy_only=False)
-    return mask
+    return as_mask(pc.match_substring_regex(text, pattern))

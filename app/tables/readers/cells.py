@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from app.tables.readers.text import Lines
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats, Ints, Mask
 from models_core.columns.parsing import PADDING
 from models_core.errors import EXCERPT_LENGTH, Notice, quote
 
@@ -49,8 +49,8 @@ NESTED = Fault("nested_value", "which is a list or an object. Give one value in 
 
 @dataclass(frozen=True)
 class Cells:
-    values: pa.Array
-    """Numbers with nulls; or trimmed text, where a blank is empty."""
+    array: pa.Array
+    """Numbers with nulls; or trimmed text, where a blank is empty. Text may come as `encoded`."""
     kinds: frozenset[Kind] = frozenset({"written"})
     typed_numbers: Floats | None = None
     """Among text, the cells that came as numbers, which no decimal mark can change."""
@@ -63,8 +63,16 @@ class Cells:
     """The file says that these are durations. They are given in seconds."""
 
     @property
+    def is_encoded(self) -> bool:
+        return isinstance(self.array, pa.DictionaryArray)
+
+    @property
     def is_text(self) -> bool:
-        return bool(self.values.type == pa.string())
+        return self.is_encoded or bool(self.array.type == pa.string())
+
+    @cached_property
+    def values(self) -> pa.Array:
+        return self.array.dictionary_decode() if self.is_encoded else self.array
 
     @property
     def text(self) -> pa.Array:
@@ -73,12 +81,27 @@ class Cells:
     @cached_property
     def encoded(self) -> pa.DictionaryArray:
         """The different values in the order that they first come, and each cell's place there."""
-        return self.values.dictionary_encode(null_encoding="encode")
+        if self.is_encoded:
+            return self.array
+        return self.array.dictionary_encode(null_encoding="encode")
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Each cell's place among the different values, in the type that NumPy indexes with."""
+        codes: Ints = self.encoded.indices.to_numpy().astype(np.intp)
+        return codes
 
     @cached_property
     def counts(self) -> Ints:
         """How many cells have each of the different values."""
-        return np.bincount(self.encoded.indices.to_numpy(), minlength=len(self.encoded.dictionary))
+        return np.bincount(self.codes, minlength=len(self.encoded.dictionary))
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int32]:
+        """The bytes in each cell of a column of text."""
+        if self.is_encoded:
+            return np.diff(_offsets(self.array.dictionary)).take(self.codes)
+        return np.diff(_offsets(self.array))
 
     def echo(self) -> list[Any]:
         """The cells as a reply can hold them, which rules out NaN."""
@@ -117,7 +140,7 @@ class Batch:
         return range(first, min(self.lines[at + 1], end + breaks) if at + 1 < self.rows else end)
 
     def cell(self, name: str, at: int) -> str:
-        return spell(self.column(name).values[at].as_py())
+        return spell(self.column(name).array[at].as_py())
 
     def describe(self, name: str, at: int) -> str:
         return f"{quote(self.cell(name, at))} in {self.place(at)}"
@@ -162,11 +185,49 @@ def trim(text: pa.Array) -> pa.Array:
 
 def bytes_of(text: pa.Array) -> NDArray[np.uint8]:
     """All the cells end to end, which is much quicker to search than each in turn."""
-    _, offsets, data = text.buffers()
-    if not len(text) or data is None:
-        return np.zeros(0, np.uint8)
-    starts = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
-    return np.frombuffer(data, np.uint8)[starts[text.offset] : starts[-1]]
+    data, starts = text.buffers()[2], _offsets(text)
+    return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+
+
+def _offsets(text: pa.Array) -> NDArray[np.int32]:
+    """Where each cell starts in the array's bytes, and where the last ends."""
+    if not len(text):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(text.buffers()[1], np.int32, text.offset + len(text) + 1)[text.offset :]
+
+
+def as_mask(flags: pa.Array) -> Mask:
+    mask: Mask = flags.to_numpy(zero_copy_only=False)
+    return mask
+
+
+def cells_of_array(values: pa.Array) -> Cells:
+    """Makes a column from Arrow's integers or doubles, or from any type that it can spell."""
+    if pa.types.is_integer(values.type):
+        return Cells(values, frozenset({"integer"}))
+    if values.type == pa.float64():
+        return Cells(values, frozenset({"float"}))
+    if pa.types.is_dictionary(values.type):
+        return Cells(_trimmed_codes(values), frozenset({"text"}))
+    return Cells(_trimmed(values), frozenset({"boolean" if values.type == pa.bool_() else "text"}))
+
+
+def _trimmed(values: pa.Array) -> pa.Array:
+    text = values.cast(pa.string())
+    return trim(text.fill_null("") if text.null_count else text)
+
+
+def _trimmed_codes(values: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Gives what `Cells.encoded` would for this text, with no cell's text written out."""
+    # Trimming may make two texts alike. The blank goes last, for the nulls.
+    texts = pa.concat_arrays([_trimmed(values.dictionary), pa.array([""])]).dictionary_encode()
+    places = values.indices.cast(pa.int32())
+    places = places.fill_null(len(texts) - 1) if places.null_count else places
+    # Arrow numbers single bytes by a table, with no hashing.
+    merged = texts.indices.to_numpy().astype(np.min_scalar_type(len(texts)))
+    used = pa.array(merged.take(places.to_numpy())).dictionary_encode()
+    dictionary = texts.dictionary.take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(used.indices, dictionary, safe=False)
 
 
 def cells_of(values: Sequence[Any]) -> Cells:
@@ -177,10 +238,8 @@ def cells_of(values: Sequence[Any]) -> Cells:
         # Integers too large for the array's type go by way of their text.
         with suppress(OverflowError, pa.ArrowInvalid):
             return Cells(pa.array(values, pa.float64() if float in types else pa.int64()), kinds)
-    if types == {bool}:
-        return Cells(pa.array(values, pa.bool_()).cast(pa.string()).fill_null(""), kinds)
-    if types == {str}:
-        return Cells(trim(pa.array(values, pa.string()).fill_null("")), kinds)
+    if types in ({bool}, {str}):
+        return cells_of_array(pa.array(values, pa.bool_() if bool in types else pa.string()))
     return Cells(
         trim(pa.array([spell(value) for value in values], pa.string())),
         kinds,

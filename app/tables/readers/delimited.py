@@ -15,7 +15,7 @@ import pyarrow.csv
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.options import ReadOptions
-from app.tables.readers.cells import Batch, Cells, read_ahead, trim
+from app.tables.readers.cells import Batch, Cells, as_mask, read_ahead, trim
 from app.tables.readers.header import Header, RawRow, ragged
 from app.tables.readers.text import (
     Lines,
@@ -239,9 +239,7 @@ class _RowReader:
 
 
 def _is_filled(array: pa.Array) -> Mask:
-    flags = pc.not_equal(array, "") if array.type == pa.string() else array.is_valid()
-    is_filled: Mask = flags.to_numpy(zero_copy_only=False)
-    return is_filled
+    return Cells(array).lengths > 0 if array.type == pa.string() else as_mask(array.is_valid())
 
 
 def _are_blank(rows: _FieldArrays) -> Mask:
@@ -259,7 +257,7 @@ def _repeats_header(rows: _FieldArrays, header: Header) -> Mask:
         return np.zeros(len(rows.lines), dtype=bool)
     repeats = np.ones(len(rows.lines), dtype=bool)
     for array, name in zip(rows.fields, header.names, strict=True):
-        repeats &= pc.equal(array, name).to_numpy(zero_copy_only=False)
+        repeats &= as_mask(pc.equal(array, name))
         if not repeats.any():
             break
     return repeats

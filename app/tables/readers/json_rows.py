@@ -17,7 +17,15 @@ import pyarrow.json
 
 from app.settings import Settings
 from app.tables.names import flattened, may_be_parent, name_key
-from app.tables.readers.cells import Batch, Cells, batch_rows, cells_of, leaf_columns, spell, trim
+from app.tables.readers.cells import (
+    Batch,
+    Cells,
+    batch_rows,
+    cells_of,
+    cells_of_array,
+    leaf_columns,
+    spell,
+)
 from app.tables.readers.header import unnamed_notice
 from app.tables.readers.limits import check_filled, check_names, check_width
 from app.tables.readers.text import Lines, is_valid
@@ -192,11 +200,7 @@ def _cells(values: pa.Array) -> Cells:
     """`cells_of`, for a column that Arrow has read."""
     if values.null_count == len(values):
         return Cells(pa.nulls(len(values), pa.int64()), frozenset())
-    if values.type in (pa.int64(), pa.float64()):
-        return Cells(values, frozenset({"integer" if values.type == pa.int64() else "float"}))
-    text = values.cast(pa.string())
-    text = trim(text.fill_null("") if text.null_count else text)
-    return Cells(text, frozenset({"boolean" if values.type == pa.bool_() else "text"}))
+    return cells_of_array(values)
 
 
 def _parents_in(

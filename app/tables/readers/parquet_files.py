@@ -20,7 +20,14 @@ import pyarrow.parquet as pq
 from app.errors import Refusal
 from app.settings import Settings
 from app.tables.names import listed
-from app.tables.readers.cells import BATCH_BYTES, Batch, Cells, batch_rows, leaf_columns, trim
+from app.tables.readers.cells import (
+    BATCH_BYTES,
+    Batch,
+    Cells,
+    batch_rows,
+    cells_of_array,
+    leaf_columns,
+)
 from app.tables.readers.header import check_unique
 from app.tables.readers.limits import (
     LONGEST_ROW,
@@ -37,6 +44,8 @@ _PANDAS_INDEX = "__index_level_"
 _NUMBER_BYTES = 8
 _MOST_PIECES_JOINED = 1024
 _FEWEST_PREFIXED_ROWS = 64
+_MOST_CODED_BYTES = 1 << 21
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 _TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400
@@ -76,6 +85,7 @@ def parquet_batches(source: IO[bytes], settings: Settings) -> Iterator[Batch]:
 class _ParquetReader:
     def __init__(self, source: IO[bytes], settings: Settings) -> None:
         self._source, self._settings = source, settings
+        self._text_bytes = 0
         self._file_bytes = source.seek(0, os.SEEK_END)
         self._metadata = metadata = pq.read_metadata(source)
         check_width(metadata.num_columns, settings)
@@ -104,8 +114,14 @@ class _ParquetReader:
         for rows in _joined(self._pieces(), batch_rows(len(self._columns))):
             rows.validate(full=True)
             cells = {column.name: self._cells(column, rows) for column in self._columns}
+            self._count_text(sum(int(c.lengths.sum()) for c in cells.values() if c.is_encoded))
             yield Batch(cells, start, len(rows))
             start += len(rows)
+
+    def _count_text(self, more_bytes: int) -> None:
+        self._text_bytes += more_bytes
+        check_size(self._text_bytes, self._settings)
+        check_expansion(self._text_bytes, self._file_bytes)
 
     def _cells(self, column: _ParquetColumn, rows: pa.RecordBatch) -> Cells:
         values = rows.column(column.name)
@@ -113,7 +129,7 @@ class _ParquetReader:
             return _unreadable_cells(values, column.field.type)
         cells = _flat_cells(values, column.field, self._metadata.schema.column(column.leaves.start))
         if column.field.name in self._categories and cells.kinds <= {"integer", "text"}:
-            return Cells(cells.values, cells.kinds, is_category=True)
+            return Cells(cells.array, cells.kinds, is_category=True)
         return cells
 
     def _pieces(self) -> Iterator[pa.RecordBatch]:
@@ -121,7 +137,6 @@ class _ParquetReader:
         flat = [column for column in self._columns if not column.is_nested]
         nested = [column for column in self._columns if column.is_nested]
         names = [column.name for column in flat + nested]
-        text_bytes = 0
         for group in range(self._metadata.num_row_groups if names else 0):
             rows = self._metadata.row_group(group).num_rows
             if not rows:
@@ -129,17 +144,29 @@ class _ParquetReader:
             row_bytes = sum(self._longest_cell(column, group) for column in flat)
             are_filled = [self._is_filled(column, group) for column in nested]
             step = min(max(BATCH_BYTES // max(row_bytes, 1), 1), batch_rows(len(names)))
-            for piece in self._file.iter_batches(
+            # Each piece brings its own copy of a dictionary, so short pieces do without.
+            is_full = step == batch_rows(len(names))
+            coded = {c.leaves.start for c in flat if is_full and self._has_few_texts(c, group)}
+            for piece in (self._open(coded) if coded else self._file).iter_batches(
                 step, [group], [column.field.name for column in flat], use_threads=False
             ):
-                leaves = leaf_columns(pa.Table.from_batches([piece]))
-                arrays = [_decoded(leaves[column.field.name].chunk(0)) for column in flat]
-                text_bytes += sum(map(_text_bytes, arrays))
-                check_size(text_bytes, self._settings)
-                check_expansion(text_bytes, self._file_bytes)
+                leaves, arrays = leaf_columns(pa.Table.from_batches([piece])), []
+                for column in flat:
+                    values = leaves[column.field.name].chunk(0)
+                    arrays.append(values if column.leaves.start in coded else _decoded(values))
+                self._count_text(sum(map(_text_bytes, arrays)))
                 arrays += [is_filled[: len(piece)] for is_filled in are_filled]
                 are_filled = [is_filled[len(piece) :] for is_filled in are_filled]
                 yield pa.RecordBatch.from_arrays(arrays, names)
+
+    def _has_few_texts(self, column: _ParquetColumn, group: int) -> bool:
+        """Whether a row group holds the column as codes into a small dictionary of texts."""
+        chunk = self._metadata.row_group(group).column(column.leaves.start)
+        kind = column.field.type
+        is_text = (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
+        # A text that is written out takes four bytes for its length alone.
+        is_small = chunk.total_uncompressed_size <= min(2 * chunk.num_values, _MOST_CODED_BYTES)
+        return bool(is_text and is_small and chunk.has_dictionary_page)
 
     def _longest_cell(self, column: _ParquetColumn, group: int) -> int:
         """The bytes to allow for one cell of a row group."""
@@ -262,7 +289,9 @@ def _lengths(values: pa.Array) -> pa.Array:
 
 
 def _text_bytes(values: pa.Array) -> int:
-    return 0 if pa.types.is_primitive(values.type) else int(values.nbytes)
+    """The texts that codes stand for are counted once they are cells."""
+    values_or_codes = values.indices if pa.types.is_dictionary(values.type) else values
+    return 0 if pa.types.is_primitive(values.type) else int(values_or_codes.nbytes)
 
 
 def _joined(pieces: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
@@ -270,6 +299,10 @@ def _joined(pieces: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[pa.Rec
     waiting: list[pa.RecordBatch] = []
     rows = size = 0
     for piece in pieces:
+        # One row group may hold as codes what the next writes out.
+        if waiting and piece.schema != waiting[0].schema:
+            yield pa.concat_batches(waiting)
+            waiting, rows, size = [], 0, 0
         waiting.append(piece)
         rows, size = rows + len(piece), size + piece.nbytes
         if rows >= most_rows or size >= BATCH_BYTES or len(waiting) >= _MOST_PIECES_JOINED:
@@ -281,12 +314,7 @@ def _joined(pieces: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[pa.Rec
 
 def _flat_cells(column: pa.Array, field: pa.Field, leaf: pq.ColumnSchema) -> Cells:
     """Reads a column that is not nested. Arrow gives a UUID or an interval as bare bytes."""
-    frequency = _period_frequency(field)
-    if isinstance(column, pa.ExtensionArray):
-        column = column.storage
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if frequency:
+    if frequency := _period_frequency(field):
         return _plain_cells(_period_starts(column, frequency))
     if leaf.logical_type.type == "UUID":
         ids = [str(uuid.UUID(bytes=raw)) if raw else "" for raw in column.to_pylist()]
@@ -305,32 +333,23 @@ def _unreadable_cells(is_filled: pa.Array, kind: pa.DataType) -> Cells:
 
 def _plain_cells(column: pa.Array) -> Cells:
     kind = column.type
-    if pa.types.is_integer(kind):
-        return Cells(column, frozenset({"integer"}))
     if pa.types.is_decimal(kind) and kind.scale == 0:
         return Cells(column.cast(pa.string()).fill_null(""))
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if kind in (pa.float16(), pa.float32()) or pa.types.is_decimal(kind):
         # By way of its text, a single-precision 39.1 stays 39.1, as in a CSV export.
-        exact = column if kind == pa.float64() else column.cast(pa.string()).cast(pa.float64())
-        return Cells(exact, frozenset({"float"}))
+        return cells_of_array(column.cast(pa.string()).cast(pa.float64()))
     if pa.types.is_duration(kind):
         # In seconds, because the unit stored depends on the version of pandas.
         ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
         seconds = pc.divide(ticks, _TICKS_PER_SECOND[kind.unit])
         return Cells(seconds, frozenset({"float"}), is_duration=True)
+    if pa.types.is_timestamp(kind) and kind.tz == "UTC":
+        # A time in any other zone keeps that zone's clock, and its offset.
+        column = column.cast(pa.timestamp(kind.unit))
     try:
-        text = _clock_text(column) if pa.types.is_timestamp(kind) else column.cast(pa.string())
-        text = trim(text.fill_null("") if text.null_count else text)
+        return cells_of_array(column)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return _unreadable_cells(column.is_valid(), kind)
-    return Cells(text, frozenset({"boolean" if pa.types.is_boolean(kind) else "text"}))
-
-
-def _clock_text(column: pa.Array) -> pa.Array:
-    """A time in a zone keeps that zone's clock, and its offset."""
-    if column.type.tz in (None, "UTC"):
-        return column.cast(pa.timestamp(column.type.unit)).cast(pa.string())
-    return column.cast(pa.string())
 
 
 def _interval_seconds(column: pa.Array) -> pa.Array:

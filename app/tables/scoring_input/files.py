@@ -23,7 +23,7 @@ from app.tables.column_types.parsing import Parsed, parse
 from app.tables.names import find_columns, spellings
 from app.tables.options import ReadOptions
 from app.tables.profile import DatasetProfile, NumberReading
-from app.tables.readers.cells import Batch
+from app.tables.readers.cells import Batch, as_mask
 from app.tables.readers.formats import file_batches
 from app.tables.readers.header import no_rows
 from app.tables.scoring_input.rows import RequiredColumns, ScoringRows, overridden, with_format
@@ -227,7 +227,7 @@ class FileCells(ABC):
         other: DecimalMark = "," if sign == "." else "."
         columns = (found.column(own) for found in self.batches)
         return any(
-            pc.match_substring(each.cells.text.filter(_need(each, other)), sign).true_count
+            pc.match_substring(each.cells.text.filter(each.needs(other)), sign).true_count
             for each in columns
         )
 
@@ -236,7 +236,7 @@ class FileCells(ABC):
             parsed = found.column(own)
             if parsed.point is parsed.comma:
                 continue
-            is_ambiguous = are_ambiguous(parsed, ".") | are_ambiguous(parsed, ",")
+            is_ambiguous = parsed.are_ambiguous(".") | parsed.are_ambiguous(",")
             if is_ambiguous.any():
                 return found.batch, int(is_ambiguous.argmax())
         return None
@@ -266,7 +266,7 @@ class _WholeFile(FileCells):
             mark
             for found in self.batches
             for mark in get_args(DecimalMark)
-            if _need(found.column(own), mark).any()
+            if found.column(own).needs(mark).any()
         }
         # Most columns settle this alone, by a cell such as 0.5.
         return self.read.decimal or (shown.pop() if len(shown) == 1 else self._marks[own])
@@ -361,12 +361,6 @@ def from_upload(
         yield batch, cells.table(), cells.notices
 
 
-def _need(parsed: Parsed, mark: DecimalMark) -> Mask:
-    """Marks the cells that are a number under this decimal mark alone."""
-    as_decimal, as_separator = parsed.by_mark(mark)
-    return np.isnan(as_separator) & ~np.isnan(as_decimal)
-
-
 def read_numbers(parsed: Parsed, rules: ReadingRules) -> tuple[Floats, Mask]:
     """`ReadingRules.number` for all the cells at once: their values, and which are refused."""
     cells = parsed.cells
@@ -377,20 +371,14 @@ def read_numbers(parsed: Parsed, rules: ReadingRules) -> tuple[Floats, Mask]:
         is_accepted = np.array([rules.accepts_unit(unit) for unit in parsed.units])
         is_refused |= ~is_accepted[parsed.unit_codes]
     if rules.decimal is None:
-        is_refused |= are_ambiguous(parsed, ",")
+        is_refused |= parsed.are_ambiguous(",")
     if rules.flags and is_refused.any():
         lowered = pc.ascii_lower(cells.text)
         for word, number in FLAGS.items():
-            is_word = pc.equal(lowered, word).to_numpy(zero_copy_only=False)
+            is_word = as_mask(pc.equal(lowered, word))
             values, is_refused = np.where(is_word, number, values), is_refused & ~is_word
     if rules.missing_values and (cells.is_text or is_refused.any()):
         codes = pa.array(rules.missing_values, pa.string())
-        is_code = pc.is_in(cells.text, codes).to_numpy(zero_copy_only=False)
+        is_code = as_mask(pc.is_in(cells.text, codes))
         values, is_refused = np.where(is_code, np.nan, values), is_refused & ~is_code
     return rules.without_codes(values), is_refused
-
-
-def are_ambiguous(parsed: Parsed, sign: DecimalMark) -> Mask:
-    """Marks the cells in which this sign could be a decimal mark or could separate thousands."""
-    as_decimal, as_separator = parsed.by_mark(sign)
-    return np.abs(as_decimal) < np.abs(as_separator)

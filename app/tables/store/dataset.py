@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import chain
 from operator import not_
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
@@ -23,6 +24,7 @@ from app.tables.profile import (
     text_field,
 )
 from models_core.columns.date_parsing import remembering, training_format
+from models_core.columns.levels import FLAG_WORDS
 from models_core.columns.parsing import (
     NO_RULES,
     SECONDS,
@@ -42,6 +44,7 @@ from models_core.table import (
     Label,
     Table,
     level_name,
+    match_key,
 )
 
 _MAGIC = b"PAR1"
@@ -58,6 +61,7 @@ Levels = LabelType | Literal["level", "code"]
 """The type of a column's labels; for a feature, `level` if it is text and `code` if numeric."""
 
 _FLAGS = {"true": True, "false": False}
+_FLAG_PAIRS = (*FLAG_WORDS, ("true", "false"), ("1", "0"))
 _AS_LABEL: dict[Levels, Callable[[Any], Label]] = {
     "integer": int,
     "float": float,
@@ -254,9 +258,11 @@ class DatasetColumn(NamedTuple):
 
 
 def check_columns(profile: DatasetProfile, spec: Spec) -> None:
-    """Refuses a training that would use a column with cells that cannot be read."""
+    """Refuses a training that would use cells that cannot be read, or a target that is unclear."""
     labelled = spec.label_columns
     for name, column in _used(columns_of(profile), spec).items():
+        if name == spec.target and spec.is_classifier and name not in spec.declared_kinds:
+            _check_one_pair(column.profile)
         invalid = column.stored.invalid_cells
         if not invalid:
             continue
@@ -270,6 +276,20 @@ def check_columns(profile: DatasetProfile, spec: Spec) -> None:
             if not invalid.nested:
                 remedy += " To use it as categories, list it in `categorical`."
         raise DataError(invalid.problem.code, invalid.problem.message + remedy)
+
+
+def _check_one_pair(target: ColumnProfile) -> None:
+    """Refuses classes such as yes, no, 1 and 0, which a model could not score as two."""
+    levels = {match_key(level_name(top.level)) for top in target.top_levels or []}
+    pairs = [pair for pair in _FLAG_PAIRS if levels.issuperset(pair)]
+    if len(pairs) > 1 and levels == set(chain(*pairs)):
+        spelled = " and also ".join(f"{quote(yes)} and {quote(no)}" for yes, no in pairs)
+        raise DataError(
+            "similar_levels",
+            f"The target {quote(target.name)} holds {spelled}, which may be the same two answers. "
+            "Spell each answer in one way. If they are different classes, set "
+            f"`columns.{target.name}.kind` to `category`.",
+        )
 
 
 def with_sentinels(profile: DatasetProfile, spec: Spec) -> Spec:

@@ -6,12 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from app.flushing import flush
@@ -78,7 +76,7 @@ def ingest_file(
     *,
     ended: Path | None = None,
 ) -> DatasetProfile:
-    """`spec` is given where the table will serve that one training and no other.
+    """Stores a file. `spec` is given where it will serve that one training and no other.
 
     With `ended`, a text file may still be growing, until a file of that name exists.
     """
@@ -100,6 +98,8 @@ def ingest_rows(
     spec: Spec | None = None,
     read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
+    """Stores a request's `rows`, which are objects."""
+
     def batches(plain_numbers: Collection[str]) -> Iterator[Batch]:
         return map(_checked_finite, ObjectRows(settings).batches(rows))
 
@@ -107,9 +107,9 @@ def ingest_rows(
 
 
 def ingest_batches(
-    batches: Sequence[Batch], destination: Path, spec: Spec, read: ReadOptions
+    batches: Sequence[Batch], destination: Path, spec: Spec | None, read: ReadOptions
 ) -> DatasetProfile:
-    """For the rows of a large request, as `split_request` gives them."""
+    """Stores a request's rows that are batches already, as `split_request` gives them."""
     return _ingest(lambda plain_numbers: map(_checked_finite, batches), destination, read, spec)
 
 
@@ -121,13 +121,12 @@ def ingest_arrays(
     spec: Spec | None = None,
     read: ReadOptions = _NO_OPTIONS,
 ) -> DatasetProfile:
-    """The columns are named x1, x2, ... and y."""
+    """Stores a request's `X` and `y`. The columns are named x1, x2, ... and y."""
     _check_arrays(X, y)
     check_width(len(X[0]) + 1, settings)
     columns = {f"x{at + 1}": values for at, values in enumerate(zip(*X, strict=True))} | {"y": y}
     cells = {name: checked_cells(values, name, 0) for name, values in columns.items()}
-    batch = _checked_finite(Batch(cells, 0, len(y)))
-    return _ingest(lambda plain_numbers: iter([batch]), destination, read, spec)
+    return ingest_batches([Batch(cells, 0, len(y))], destination, spec, read)
 
 
 class BlockWriter:
@@ -141,7 +140,7 @@ class BlockWriter:
         self.block_starts: list[int] = []
         self._written_rows = 0
         self._coded = {at for at, name in enumerate(plans) if name in coded}
-        fields, text_fields, packed = [], [], []
+        fields, packed = [], []
         for at, plan in enumerate(plans.values()):
             if plan.is_number:
                 fields.append(pa.field(number_field(at), pa.float64(), nullable=False))
@@ -150,21 +149,21 @@ class BlockWriter:
                 # Given codes, Parquet need not hash each cell again.
                 kind = _CODES if at in self._coded else pa.string()
                 fields.append(pa.field(text_field(at), kind, nullable=False))
-                text_fields.append(pa.field(text_field(at), pa.string()))
+                packed.append(text_field(at))
         # Other numbers go plain and unpacked, with NaN for a blank: loading them is one copy.
         self._writer = pq.ParquetWriter(
             destination,
             pa.schema(fields),
             compression="none",
-            use_dictionary=[*packed, *(field.name for field in text_fields)],
+            use_dictionary=packed,
             write_statistics=False,
             write_page_checksum=True,
             store_schema=False,
         )
         self._writer.add_key_value_metadata({VERSION_KEY: str(VERSION)})
         self._waiting = pa.Table.from_batches([], pa.schema(fields))
-        self._texts = pa.Table.from_batches([], pa.schema(text_fields))
-        """The waiting rows' texts in full, whose size may end a block."""
+        self._text_bytes = np.zeros(0, np.int64)
+        """Of each waiting row."""
         # One block is encoded and written while the next is being read.
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -174,24 +173,25 @@ class BlockWriter:
         self._flushing: Future[None] | None = None
 
     def add(self, columns: Iterable[Converted]) -> None:
-        arrays, texts = [], []
+        arrays, lengths = [], []
         for at, (numbers, cells) in enumerate(columns):
             if numbers is not None:
                 arrays.append(numbers)
             if cells is not None:
                 arrays.append(cells.encoded if at in self._coded else cells.values)
-                texts.append(cells.values)
-        self._waiting, self._texts = _appended(self._waiting, arrays), _appended(self._texts, texts)
+                lengths.append(cells.lengths)
+        rows = pa.Table.from_arrays(arrays, schema=self._waiting.schema)
+        self._waiting = pa.concat_tables([self._waiting, rows])
+        text_bytes = sum(lengths, np.zeros(len(rows), np.int32))
+        self._text_bytes = np.concatenate([self._text_bytes, text_bytes])
         while full := self._rows_of_full_block():
             self._write(full)
 
     def _rows_of_full_block(self) -> int:
         """How many of the waiting rows make a block, or 0 if it is not yet full."""
-        texts = self._texts.slice(0, self.block_rows)
-        if texts.nbytes >= BLOCK_TEXT_BYTES:
-            sizes = np.cumsum(sum(pc.binary_length(text).to_numpy() for text in texts.columns))
-            if sizes[-1] >= BLOCK_TEXT_BYTES:
-                return int(np.searchsorted(sizes, BLOCK_TEXT_BYTES)) + 1
+        sizes = self._text_bytes[: self.block_rows]
+        if sizes.sum() >= BLOCK_TEXT_BYTES:
+            return int(np.searchsorted(sizes.cumsum(), BLOCK_TEXT_BYTES)) + 1
         return self.block_rows if len(self._waiting) >= self.block_rows else 0
 
     def _write(self, rows: int) -> None:
@@ -199,7 +199,7 @@ class BlockWriter:
         self._begin_flushing()
         block = self._waiting.slice(0, rows)
         self._writing = self._thread.submit(self._store, block)
-        self._waiting, self._texts = self._waiting.slice(rows), self._texts.slice(rows)
+        self._waiting, self._text_bytes = self._waiting.slice(rows), self._text_bytes[rows:]
         self.block_starts.append(self._written_rows)
         self._written_rows += rows
 
@@ -225,12 +225,7 @@ class BlockWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._writer, self._thread, self._flusher:
             if error is None:
                 self._finish_block()
@@ -238,10 +233,6 @@ class BlockWriter:
                     self._store(self._waiting)
                     self.block_starts.append(self._written_rows)
                 self._finish_flushing()
-
-
-def _appended(table: pa.Table, columns: Sequence[Any]) -> pa.Table:
-    return pa.concat_tables([table, pa.Table.from_arrays(columns, schema=table.schema)])
 
 
 def _check_arrays(X: Sequence[Any], y: Sequence[Any]) -> None:
