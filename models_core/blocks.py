@@ -231,15 +231,20 @@ def _native_libraries(modules: int) -> ThreadpoolController:
 
 def draws(rows: Ints, seed: int) -> NDArray[np.uint64]:
     """A random 64-bit number for each row (SplitMix64), the same however the rows are blocked."""
-    stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     mixed = rows.astype(np.uint64)
     mixed *= np.uint64(0x9E3779B97F4A7C15)
-    mixed += stream
+    mixed += _stream(seed)
+    shifted = np.empty_like(mixed)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
+        mixed ^= np.right_shift(mixed, np.uint64(shift), out=shifted)
         mixed *= np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
+    mixed ^= np.right_shift(mixed, np.uint64(31), out=shifted)
     return mixed
+
+
+@lru_cache(maxsize=64)
+def _stream(seed: int) -> np.uint64:
+    return np.uint64(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 def is_drawn(rows: Ints, share: float, seed: int = 0) -> Mask:
