@@ -40,7 +40,9 @@ from models_core.training.trend import (
 )
 
 LEAST_JUDGED_ROWS = 20
-UNDATED_WEIGHT, NOISIER = 1e-6, 2.0
+UNDATED_WEIGHT = 1e-6
+NOISIER = 2.0
+"""Rows with no time lose weight if their mean loss is over so many times the other rows'."""
 NOTABLY_SHRUNK = 0.75
 """A term is named if it keeps less than this share of its degrees of freedom."""
 
