@@ -184,6 +184,13 @@ def test_the_ranking_gives_directions_and_does_not_reward_twin_columns(is_import
     assert ranking.count("Unclear") == 2
 
 
+def test_an_effect_that_is_all_but_nothing_is_not_written_out():
+    x, faint = np.random.default_rng(0).normal(size=(2, 50))
+    text = text_of(report_of(fitted({"x": x, "faint": faint, "y": x + faint / 1e8}, "linear")))
+    assert "faint ≈ 0" in text
+    assert "Linear regression · 50 rows" in text
+
+
 def test_the_threshold_table_names_its_class_and_marks_the_threshold_in_force():
     text, test = text_of(report_of(rare_failures())), rare_failures().metrics.test
     assert "Precision and recall of “fails” at each threshold" in text
