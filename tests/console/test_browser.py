@@ -229,6 +229,16 @@ def test_back_works_after_predict_and_a_threshold_reaches_a_scored_file(page, gu
     see(page, "The form holds an example")
 
 
+def test_a_row_that_is_tried_outlasts_signing_in_again(page, guarded, churn):
+    page.goto(f"{guarded.url}/ui/models/{churn['id']}")
+    page.context.clear_cookies()
+    page.get_by_label("months", exact=True).fill("37")
+    press(page, "Predict")
+    sign_in(page)
+    see(page, "Why")
+    expect(page.get_by_label("months", exact=True)).to_have_value("37")
+
+
 def test_a_list_keeps_its_place_and_an_error_leads_back_to_it(page, guarded):
     name, ids = uuid4().hex, [imported(guarded) for _ in range(4)]
     for model_id in ids:

@@ -72,13 +72,19 @@ function tryRow(form, button) {
   showRow(row);
 }
 
+const rowKey = () => `row ${location.pathname}`;
+
 async function showRow(row) {
   shownRow = row;
   document.getElementById("outcome").ariaBusy = "true";
   const reply = await post(location.pathname, row).catch(() => null);
   const page = parse((await reply?.text().catch(() => "")) ?? "");
   if (row !== shownRow) return;
-  if (reply?.redirected) return location.assign(reply.url); // The session has ended.
+  if (reply?.redirected) {
+    // The session has ended. Signing in leads back here, to a new entry of the history.
+    sessionStorage[rowKey()] = row;
+    return location.assign(reply.url);
+  }
   if (page.querySelector("main")) replacePage(page);
   else Object.assign(document.getElementById("outcome"), { ariaBusy: null, textContent: "The server did not answer. Try again." });
   const place = document.getElementById(location.hash.slice(1));
@@ -234,4 +240,6 @@ addEventListener("popstate", ({ state }) => {
 });
 
 enhance();
+if (sessionStorage[rowKey()]) history.replaceState({ row: sessionStorage[rowKey()] }, "", "#outcome");
+delete sessionStorage[rowKey()];
 if (history.state?.row && document.getElementById("trial")) showRow(history.state.row);
