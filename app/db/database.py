@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Self
 from urllib.parse import unquote
 
@@ -110,8 +109,8 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
 
-    def empty_journal(self) -> None:
-        """Clears SQLite's log, which still holds the bytes of what was just deleted."""
+    def checkpoint(self) -> None:
+        """Clears SQLite's write-ahead log, which still holds the bytes of what was just deleted."""
         if self.is_sqlite:
             with self.connect() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -159,7 +158,7 @@ def _sqlite_engine(url: URL, lock_wait_seconds: float) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         # Text that damage has made invalid must fail where it is parsed, and not fail the query.
-        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+        connection.text_factory = lambda text: text.decode("utf-8", "surrogateescape")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA secure_delete = ON")  # Freed pages would keep their bytes.

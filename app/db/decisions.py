@@ -1,13 +1,21 @@
 """Queries on the logs of aliases: their decisions, and the outcomes that join them by ID."""
 
 import hashlib
+import math
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+from pydantic_core import from_json
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    FromClause,
+    Select,
     Table,
     and_,
     case,
@@ -17,7 +25,9 @@ from sqlalchemy import (
     insert,
     literal,
     literal_column,
+    null,
     select,
+    true,
     tuple_,
     update,
 )
@@ -26,9 +36,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 from app.db.aliases import Log
 from app.db.database import Database
 from app.db.schema import (
-    UserText,
     decisions,
     erasures,
+    escaped,
     log_datasets,
     log_models,
     logs,
@@ -36,12 +46,14 @@ from app.db.schema import (
     models,
     outcomes,
 )
+from models_core.arrays import Ints
 
 DAY_SECONDS = 86_400
 PAGE_ROWS = 5_000
 """One statement handles so many, so that none nears the database's deadline or holds it long."""
-
-_USER_TEXT = UserText()
+PAGE_BYTES = 4 << 20
+"""Wide rows are read in shorter pages, whose cells take about this much as text."""
+FIRST_PAGE_ROWS = 250
 
 
 class Answerer(NamedTuple):
@@ -67,17 +79,42 @@ class Entry(NamedTuple):
     cells: list[str]
 
 
-class StoredDecision(NamedTuple):
-    id: str
-    scored_at: float
-    model_id: str
-    prediction: str
-    probabilities: str | None
-    cells: str
-    read_options: str | None
-    outcome: str | None
-    first_received_at: float | None
-    """When the ID's first outcome came."""
+@dataclass(frozen=True)
+class LoggedRows:
+    """Some rows of a log, by column. Answers, cells, options and outcomes are JSON."""
+
+    ids: Sequence[str]
+    scored_at: Sequence[float]
+    model_ids: Sequence[str]
+    predictions: Sequence[str]
+    probabilities: Sequence[str | None]
+    cells: Sequence[str]
+    read_options: Sequence[str | None]
+    outcomes: Sequence[str]
+    received_at: Sequence[float]
+    """When each ID's first outcome came."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def objects(self) -> list[dict[str, Any]]:
+        """Each row as it was sent."""
+        # Unlike orjson, this keeps every digit of a long integer.
+        rows: list[dict[str, Any]] = from_json(f"[{','.join(self.cells)}]")
+        return rows
+
+    @cached_property
+    def keys(self) -> Ints:
+        """A number for each row's ID that is the same in every process."""
+        digests = [hashlib.blake2b(own.encode(), digest_size=7).digest() for own in self.ids]
+        return np.frombuffer(b"\0".join([b"", *digests]), ">i8").astype(np.int64)
+
+    def where(self, is_kept: Sequence[bool]) -> Self:
+        if all(is_kept):
+            return self
+        columns = (getattr(self, field.name) for field in fields(self))
+        return type(self)(*(list(compress(column, is_kept)) for column in columns))
 
 
 class DatasetSpan(NamedTuple):
@@ -86,13 +123,6 @@ class DatasetSpan(NamedTuple):
     first_scored_at: float
     last_scored_at: float
     last_received_at: float
-
-    def had_outcome(self, row: StoredDecision) -> bool:
-        return (row.first_received_at or 0) <= self.last_received_at
-
-    def holds(self, row: StoredDecision) -> bool:
-        is_scored = self.first_scored_at <= row.scored_at <= self.last_scored_at
-        return is_scored and self.had_outcome(row)
 
 
 class Totals(NamedTuple):
@@ -128,18 +158,17 @@ def add(connection: Connection, key: int, entries: Sequence[Entry]) -> None:
     """Adds entries of one log, less the rows whose ID has been erased since."""
     if not _count(connection, key, "decisions", sum(len(entry.ids) for entry in entries)):
         return
-    rows: list[tuple[Any, ...]] = [
-        (key, own_id, entry.scored_at, entry.model_id, *answer, entry.read_options)
+    is_later = erasures.c.erased_at >= min(entry.scored_at for entry in entries)
+    query = select(*erasures.c["digest", "erased_at"]).where(erasures.c.log == key, is_later)
+    erased: dict[str, float] = dict(connection.execute(query).all())
+    rows = [
+        (key, escaped(own_id), entry.scored_at, entry.model_id, *answer, entry.read_options)
         for entry in entries
         for own_id, *answer in zip(
             entry.ids, entry.predictions, entry.probabilities, entry.cells, strict=True
         )
+        if not erased or erased.get(_digest(key, own_id), 0) < entry.scored_at
     ]
-    is_later = erasures.c.erased_at >= min(entry.scored_at for entry in entries)
-    query = select(*erasures.c["digest", "erased_at"]).where(erasures.c.log == key, is_later)
-    erased: dict[str, float] = dict(connection.execute(query).all())
-    if erased:
-        rows = [row for row in rows if erased.get(_digest(key, row[1]), 0) < row[2]]
     _insert_many(connection, decisions, rows)
     by_model: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -166,13 +195,10 @@ def add_outcomes(connection: Connection, log: Log, values: dict[str, str]) -> se
     if not _count(connection, log.key, "outcomes", len(values)):
         return set()
     now = time.time()
-    rows = [(log.key, own_id, value, now, now) for own_id, value in sorted(values.items())]
+    rows = [(log.key, escaped(own), values[own], now, now) for own in sorted(values)]
     replacing = "DO UPDATE SET value = excluded.value, kept_from = excluded.kept_from"
     _insert_many(connection, outcomes, rows, f"ON CONFLICT (log, id) {replacing}")
-    latest = select(decisions.c.id, func.max(decisions.c.scored_at)).group_by(decisions.c.id)
-    found = connection.execute(latest.where(decisions.c.log == log.key, decisions.c.id.in_(values)))
-    since = kept_since(log)
-    return {own_id for own_id, scored_at in found if scored_at >= since}
+    return ids_scored_in(connection, log, values, kept_since(log), math.inf)
 
 
 def erase(connection: Connection, log: Log, own_id: str) -> None:
@@ -200,57 +226,73 @@ def _digest(key: int, own_id: str) -> str:
 
 
 def _insert_many(
-    connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], ending: str = ""
+    connection: Connection, table: Table, rows: list[tuple[Any, ...]], ending: str = ""
 ) -> None:
-    """Each row has the log, the ID and the other columns. SQLAlchemy's way is far slower."""
+    """Each row has every column but `number`, as it is stored. SQLAlchemy's way is far slower."""
     if not rows:
         return
     columns = [column for column in table.c if column.name != "number"]
-    keys, ids, *others = map(list, zip(*rows, strict=True))
-    cells = [keys, [_USER_TEXT.process_bind_param(own, connection.dialect) for own in ids], *others]
     start = f"INSERT INTO {table.name} ({', '.join(column.name for column in columns)})"
     if connection.dialect.name == "sqlite":
         statement = f"{start} VALUES ({', '.join('?' * len(columns))}) {ending}"
-        connection.exec_driver_sql(statement, list(zip(*cells, strict=True)))
+        connection.exec_driver_sql(statement, rows)
     else:
         arrays = ", ".join(f"%b::{own.type.compile(connection.dialect)}[]" for own in columns)
         # psycopg cannot type a list of nothing but None.
-        given = tuple(own if own.count(None) < len(own) else None for own in cells)
+        cells = zip(*rows, strict=True)
+        given = tuple(list(own) if own.count(None) < len(own) else None for own in cells)
         connection.exec_driver_sql(f"{start} SELECT * FROM unnest({arrays}) {ending}", given)
 
 
-def _outcome(column: str) -> ColumnElement[Any]:
-    """A lookup for each row, where a join might read every outcome of the log."""
+def _with_outcomes(connection: Connection, *, with_cells: bool = True) -> Select[*tuple[Any, ...]]:
+    """Selects the columns of `LoggedRows`. A row with no outcome has "" for it.
+
+    Each outcome is looked up, as a planner that is free to choose might read all of the log's.
+    """
     is_own = (outcomes.c.log == decisions.c.log) & (outcomes.c.id == decisions.c.id)
-    return select(outcomes.c[column]).where(is_own).scalar_subquery()
+    outcome: FromClause = outcomes
+    if connection.dialect.name != "sqlite":
+        outcome, is_own = select(outcomes).where(is_own).limit(1).lateral(), true()
+    return select(
+        *decisions.c["id", "scored_at", "model_id", "prediction", "probabilities"],
+        decisions.c.cells if with_cells else null(),
+        decisions.c.read_options,
+        func.coalesce(outcome.c.value, "").label("outcome"),
+        outcome.c.first_received_at,
+    ).outerjoin_from(decisions, outcome, is_own)
 
 
-_WITH_OUTCOMES = select(
-    *decisions.c["id", "scored_at", "model_id", "prediction", "probabilities"],
-    *decisions.c["cells", "read_options"],
-    _outcome("value"),
-    _outcome("first_received_at"),
-)
+def _logged_rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> LoggedRows:
+    columns: list[list[Any]] = [[] for _ in query.selected_columns]
+    # Rows that are freed this soon never set off the garbage collector.
+    for rows in connection.execute(query).partitions(200):
+        for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
+            column += cells
+    return LoggedRows(*columns)
+
+
 _ORDER = decisions.c.scored_at, decisions.c.number
 _NEWEST_FIRST = [column.desc() for column in _ORDER]
 
 
 def find(
     connection: Connection, log: Log, own_id: str, limit: int, offset: int
-) -> tuple[list[StoredDecision], int]:
+) -> tuple[LoggedRows, int]:
     """Gives an ID's rows, the newest first, and how many it has."""
     is_own = (decisions.c.log == log.key) & (decisions.c.id == own_id)
     is_own &= decisions.c.scored_at >= kept_since(log)
-    query = _WITH_OUTCOMES.where(is_own).order_by(*_NEWEST_FIRST)
-    found = list(map(StoredDecision._make, connection.execute(query.limit(limit).offset(offset))))
+    query = _with_outcomes(connection).where(is_own).order_by(*_NEWEST_FIRST)
+    found = _logged_rows(connection, query.limit(limit).offset(offset))
     return found, connection.scalar(select(func.count()).where(is_own)) or 0
 
 
-def ids_scored_in(connection: Connection, log: Log, span: DatasetSpan, ids: set[str]) -> set[str]:
-    """Those of the IDs that have a row from the time of the span."""
-    is_within = decisions.c.scored_at.between(span.first_scored_at, span.last_scored_at)
+def ids_scored_in(
+    connection: Connection, log: Log, ids: Collection[str], first: float, last: float
+) -> set[str]:
+    """Those of the IDs that have a row from between the two times."""
     query = select(decisions.c.id).where(decisions.c.log == log.key, decisions.c.id.in_(ids))
-    return set(connection.scalars(query.where(is_within).distinct()))
+    is_within = decisions.c.scored_at.between(first, last)
+    return set(connection.scalars(query.where(is_within).distinct()).all())
 
 
 def latest_cells(connection: Connection, log: Log, limit: int) -> Sequence[str]:
@@ -259,14 +301,15 @@ def latest_cells(connection: Connection, log: Log, limit: int) -> Sequence[str]:
 
 
 def pages(
-    database: Database, log: Log, since: float, until: float
-) -> Iterator[tuple[int, list[StoredDecision]]]:
+    database: Database, log: Log, since: float, until: float, *, with_cells: bool = True
+) -> Iterator[tuple[int, LoggedRows]]:
     """Goes through a span of time in order. Each page is a count of rows, and those with outcomes.
 
     No transaction lasts from one page to the next.
     """
     place, after = tuple_(*_ORDER), (max(since, kept_since(log)), 0)
     is_own = _by_time(decisions.c.scored_at, log.key) & (decisions.c.scored_at <= until)
+    count = min(FIRST_PAGE_ROWS, PAGE_ROWS)
     while True:
         is_later = is_own & (place > tuple_(*map(literal, after)))
         page = select(*_ORDER).where(is_later).order_by(*_ORDER)
@@ -274,18 +317,20 @@ def pages(
             if not database.is_sqlite:
                 # With stale statistics, it would sort all later rows for each page.
                 connection.exec_driver_sql("SET LOCAL enable_sort = off")
-            last = connection.execute(page.offset(PAGE_ROWS - 1).limit(1)).first()
-            count = PAGE_ROWS
+            last = connection.execute(page.offset(count - 1).limit(1)).first()
             if last:
                 is_later &= place <= tuple_(*map(literal, last))
             else:
                 count = connection.scalar(select(func.count()).where(is_later)) or 0
-            query = _WITH_OUTCOMES.where(is_later, _outcome("value").is_not(None))
-            rows = connection.execute(query.order_by(*_ORDER)).all()
-        yield count, list(map(StoredDecision._make, rows))
+            query = _with_outcomes(connection, with_cells=with_cells).order_by(*_ORDER)
+            has_outcome = query.selected_columns.outcome != ""
+            rows = _logged_rows(connection, query.where(is_later, has_outcome))
+        yield count, rows
         if not last:
             return
         after = last[0], last[1]
+        row_bytes = sum(map(len, rows.cells)) // len(rows) if with_cells and rows else 1
+        count = min(PAGE_BYTES // row_bytes + 1, PAGE_ROWS)
 
 
 def totals(connection: Connection, log: Log) -> Totals:

@@ -94,7 +94,7 @@ def erase_deleted_rows(database: Database) -> None:
         model_ids = connection.scalars(orphans).all()
     for model_id in model_ids:
         _erase_rows(database, model_id)
-    database.empty_journal()
+    database.checkpoint()
 
 
 def _erase_rows(database: Database, model_id: str) -> None:

@@ -1,6 +1,7 @@
 """The tables. A change here needs a migration in alembic/versions."""
 
 import json
+from json.encoder import encode_basestring_ascii
 from typing import Any, Literal
 from uuid import uuid4
 
@@ -35,6 +36,11 @@ def new_id() -> str:
     return uuid4().hex
 
 
+def escaped(text: str) -> str:
+    """The text as `UserText` stores it."""
+    return encode_basestring_ascii(text)[1:-1]
+
+
 class UserText(TypeDecorator[str]):
     """Text with JSON's escapes, because PostgreSQL refuses NUL and UTF-8 a lone surrogate."""
 
@@ -42,10 +48,10 @@ class UserText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return None if value is None else json.dumps(value)[1:-1]
+        return None if value is None else escaped(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return None if value is None else json.loads(f'"{value}"')
+        return json.loads(f'"{value}"') if value and "\\" in value else value
 
 
 class Now(FunctionElement[float]):

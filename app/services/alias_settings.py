@@ -15,9 +15,9 @@ from app.errors import Refusal
 from app.services import models
 from app.services.comparison import model_of
 from app.services.compatibility import AliasChange, changes
-from app.services.logged_rows import Days, existing_alias
+from app.services.logged_rows import Days, column_of, existing_alias
 from app.serving.cache import RECHECK_SECONDS
-from app.serving.log import catch_up, cell_of
+from app.serving.log import catch_up
 from models_core.errors import quote
 from models_core.options import Strict
 from models_core.table import match_key
@@ -107,8 +107,7 @@ def _is_breaking(change: AliasChange, share: float, rows: list[Any], takes_array
     """`rows` are the latest in the log, whose callers are the ones that matter."""
     code = change.notice.code
     if code == "new_required_column" and rows:
-        cells = (cell_of(row, name, ...) for row in rows for name in change.notice.columns)
-        return takes_arrays or any(cell is ... for cell in cells)
+        return takes_arrays or any(... in column_of(rows, name) for name in change.notice.columns)
     if code == "array_order_changed":
         # An array has no place for the ID, unless that is one of the model's columns.
         return takes_arrays and bool(share)

@@ -18,7 +18,7 @@ from app.context import Context, run_to_the_end
 from app.db import decisions
 from app.db.database import Database
 from app.db.datasets import StoredDataset
-from app.db.decisions import Answerer, DatasetSpan, StoredDecision
+from app.db.decisions import DatasetSpan, LoggedRows
 from app.db.idempotency import RequestKey
 from app.errors import Refusal
 from app.services.comparison import model_of
@@ -28,7 +28,6 @@ from app.services.logged_rows import (
     MOST_DAYS,
     OpenLog,
     Window,
-    cells_of,
     existing_alias,
     log_of,
     open_log,
@@ -87,19 +86,18 @@ def _read(
     if not total:
         detail = f"The log of {quote(name)} has no row whose {quote(log.id_column)} is that."
         raise Refusal(404, "prediction_not_found", f"{detail} Rows stay for {log.days:g} days.")
-    return [_decision(row, answerers[row.model_id]) for row in found], total
-
-
-def _decision(row: StoredDecision, answerer: Answerer) -> Decision:
-    return Decision(
-        row=cells_of(row),
-        model_id=row.model_id,
-        prediction=from_json(row.prediction),
-        classes=from_json(answerer.classes),
-        probabilities=from_json(row.probabilities or "null"),
-        scored_at=datetime.fromtimestamp(row.scored_at, UTC),
-        outcome=from_json(row.outcome or "null"),
-    )
+    return [
+        Decision(
+            row=found.objects[at],
+            model_id=model_id,
+            prediction=from_json(found.predictions[at]),
+            classes=from_json(answerers[model_id].classes),
+            probabilities=from_json(found.probabilities[at] or "null"),
+            scored_at=datetime.fromtimestamp(found.scored_at[at], UTC),
+            outcome=from_json(found.outcomes[at] or "null"),
+        )
+        for at, model_id in enumerate(found.model_ids)
+    ], total
 
 
 def _spelled(given_id: str) -> str:
@@ -119,7 +117,7 @@ def _erase(context: Context, name: str, own_id: str) -> None:
     with context.database.begin() as connection:
         log = log_of(existing_alias(connection, name), status=404)
         decisions.erase(connection, log, own_id)
-    context.database.empty_journal()
+    context.database.checkpoint()
 
 
 async def make_dataset(
@@ -149,12 +147,12 @@ def _stage(
     writer, digest = _RowWriter(model, opened.log.id_column, settings), hashlib.sha256()
     first, last, received = math.inf, 0.0, 0.0
     with path.open("wb") as file:
-        for page in Window(database, opened, days, model):
-            text = "".join(writer.lines(page)).encode()
+        for page in Window(database, opened, days, model).pages():
+            text = writer.lines(page)
             file.write(text)
             digest.update(text)
-            first, last = min(first, page[0].scored_at), page[-1].scored_at
-            received = max(received, *(row.first_received_at or 0 for row in page))
+            first, last = min(first, page.scored_at[0]), page.scored_at[-1]
+            received = max(received, *page.received_at)
     if not last:
         name = opened.alias.name
         detail = f"No logged row has an outcome yet. Send some to /aliases/{name}/outcomes."
@@ -183,8 +181,8 @@ class _RowWriter:
         self.left_out: list[str] = []
         """The first few names that could not be columns."""
         self._seen: set[int] = set()
-        self._numeric = [column for column in self._inputs.values() if column.holds_numbers]
-        rules = [column.rules for column in self._numeric]
+        self._numeric = {name: own for name, own in self._inputs.items() if own.holds_numbers}
+        rules = [column.rules for column in self._numeric.values()]
         marks = {own.decimal for own in rules} - {None}
         codes = set.intersection(*(set(own.missing_values) for own in rules)) if rules else set()
         self.read = ReadOptions(
@@ -192,26 +190,31 @@ class _RowWriter:
         )
         """The rules by which callers write numbers as text."""
 
-    def lines(self, page: list[StoredDecision]) -> Iterator[str]:
+    def lines(self, page: LoggedRows) -> bytes:
         if len(self._seen) > RETRY_ROWS:
             self._seen.clear()
-        for row in page:
-            # A request that was retried is one row.
-            if (key := hash((row.id, row.cells))) not in self._seen:
-                self._seen.add(key)
-                yield f"{json_text(self._cells(row))}\n"
+        # A request that was retried is one row.
+        page = page.where(list(map(self._is_new, zip(page.ids, page.cells, strict=True))))
+        rows = list(map(self._cells, page.objects, page.read_options))
+        for row, outcome in zip(rows, from_json(f"[{','.join(page.outcomes)}]"), strict=True):
+            row[self._target] = outcome
+        return "\n".join([*map(json_text, rows), ""]).encode()
 
-    def _cells(self, row: StoredDecision) -> dict[str, Any]:
-        cells = cells_of(row)
-        if not cells.keys() <= self._exact or dict in map(type, cells.values()):
+    def _is_new(self, row: tuple[str, str]) -> bool:
+        before = len(self._seen)
+        self._seen.add(hash(row))
+        return len(self._seen) > before
+
+    def _cells(self, cells: dict[str, Any], options: str | None) -> dict[str, Any]:
+        if not self._exact.issuperset(cells) or dict in map(type, cells.values()):
             cells = self._respelled(dict(self._flat(cells)))
-        if read := read_options(row.read_options):
+        if read := read_options(options):
             for name in cells.keys() & self._inputs.keys():
                 cells[name] = _without_options(cells[name], self._inputs[name], read)
-        for column in self._numeric:
-            if type(cell := cells.get(column.name)) is str:
-                cells[column.name] = _with_own_mark(cell, column)
-        cells[self._target] = from_json(row.outcome or "")
+        if str in map(type, map(cells.get, self._numeric)):
+            for name, column in self._numeric.items():
+                if type(cell := cells.get(name)) is str:
+                    cells[name] = _with_own_mark(cell, column)
         return cells
 
     def _flat(self, cells: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

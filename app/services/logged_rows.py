@@ -1,15 +1,19 @@
 """What the use cases of a log share: finding it, and going through its rows that have outcomes."""
 
 import asyncio
+import math
 import os
 import pickle
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from itertools import chain
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from pydantic import Field
 from pydantic_core import from_json
 from sqlalchemy import Connection
@@ -18,13 +22,17 @@ from app.context import Context
 from app.db import aliases, decisions
 from app.db.aliases import Log, StoredAlias
 from app.db.database import Database
-from app.db.decisions import DAY_SECONDS, Answerer, StoredDecision
+from app.db.decisions import DAY_SECONDS, Answerer, LoggedRows
 from app.db.models import StoredModel
 from app.errors import Refusal
 from app.services import models
 from app.serving.log import catch_up
+from app.tables.names import flattened, name_key
 from app.tables.options import ReadOptions
-from models_core.errors import Notice, quote
+from models_core.arrays import Floats, Ints
+from models_core.columns.base import UNSEEN
+from models_core.columns.levels import class_finder
+from models_core.errors import DataError, Notice, quote
 from models_core.model import Model
 from models_core.table import match_key
 
@@ -98,12 +106,12 @@ class Window:
         self.unlike = 0
         """How many with outcomes were left out."""
 
-    def __iter__(self) -> Iterator[list[StoredDecision]]:
+    def pages(self, *, with_cells: bool = True) -> Iterator[LoggedRows]:
         opened = self._opened
         for count, rows in decisions.pages(
-            self._database, opened.log, self._since, opened.opened_at
+            self._database, opened.log, self._since, opened.opened_at, with_cells=with_cells
         ):
-            alike = [row for row in rows if row.model_id in self.answerers]
+            alike = rows.where([own in self.answerers for own in rows.model_ids])
             self.answers += count
             self.unlike += len(rows) - len(alike)
             if alike:
@@ -124,10 +132,49 @@ def _is_alike(answerer: Answerer, model: Model) -> bool:
     return has_same_task and match_key(answerer.target) == match_key(model.spec.target)
 
 
-def cells_of(row: StoredDecision) -> dict[str, Any]:
-    # Unlike orjson, this keeps every digit of a long integer.
-    cells: dict[str, Any] = from_json(row.cells)
+def outcome_reader(model: Model) -> Callable[[Sequence[str]], Floats]:
+    """Gives a function that reads logged answers or outcomes as numbers, or as indices of classes.
+
+    It gives NaN for one that the model could not answer, such as a class that it lacks.
+    """
+    finder = class_finder(model.predictor.classes or [])
+
+    @cache
+    def index(text: str) -> float:
+        return math.nan if (at := finder.find(from_json(text))) == UNSEEN else at
+
+    def number(text: str) -> float:
+        return math.nan if text[0] in '"tf' else float(text)
+
+    read = index if model.predictor.classes else number
+    return lambda texts: np.fromiter(map(read, texts), np.float64, len(texts))
+
+
+def column_of(rows: Sequence[dict[str, Any]], name: str) -> list[Any]:
+    """Each row's cell, however the row spells the name, or `...` where it has none."""
+    if "." in name:
+        rows = [row if name in row else _flattened(row) for row in rows]
+    cells = [row.get(name, ...) for row in rows]
+    if ... in cells:
+        wanted = name_key(name)
+        for spelling in dict.fromkeys(chain.from_iterable(rows)):
+            if name_key(spelling) == wanted:
+                pairs = zip(rows, cells, strict=True)
+                cells = [row.get(spelling, ...) if cell is ... else cell for row, cell in pairs]
     return cells
+
+
+def _flattened(row: dict[str, Any]) -> dict[str, Any]:
+    """One caller's row that has some name twice must not stop the reading of all the others."""
+    with suppress(DataError):
+        return flattened(row)
+    return row
+
+
+def repeated_keys(keys: Ints) -> Ints | None:
+    """The keys if some recur: the answers for one ID share an outcome, so are not independent."""
+    ordered = np.sort(keys)
+    return keys if (ordered[1:] == ordered[:-1]).any() else None
 
 
 @lru_cache(maxsize=32)

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import lru_cache, partial
-from typing import Any, Literal
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 import orjson
@@ -17,25 +17,27 @@ from pydantic_core import from_json
 from app.context import Context
 from app.db import aliases, decisions
 from app.db.database import Database
-from app.db.decisions import DAY_SECONDS, StoredDecision
+from app.db.decisions import DAY_SECONDS, LoggedRows
 from app.db.journal import Journal
 from app.db.models import StoredModel
 from app.errors import Refusal
 from app.logs import log
 from app.services.comparison import Comparison, model_of
-from app.services.log_comparison import compare_on_log, id_key, repeated_keys
+from app.services.log_comparison import PairedRows
 from app.services.logged_rows import (
     DEFAULT_DAYS,
     OpenLog,
     Spool,
     Window,
-    cells_of,
+    column_of,
     open_log,
+    outcome_reader,
     read_log,
     read_options,
+    repeated_keys,
 )
 from app.services.models import read_model
-from app.serving.log import catch_up, cell_of
+from app.serving.log import catch_up
 from app.tables.names import listed
 from app.tables.scoring_input.rows import RequiredColumns, overridden
 from models_core.arrays import Floats, Ints
@@ -119,44 +121,36 @@ async def performance(
     by: str | None = None,
     period: Period | None = None,
 ) -> Performance:
+    """Measures the answers of the last days, and compares any challenger on the same rows."""
     opened, challenger = await open_log(context, name), None
     if opened.alias.challenger:
         challenger = await asyncio.to_thread(read_model, context, opened.alias.challenger.model_id)
     period = period or ("hour" if days <= 2 else "day" if days <= 180 else "week")
     return await context.query_in_helper(
-        opened.size, _with_comparison, opened, challenger, days, by, period
+        opened.size, _measure, opened, days, period, by, challenger
     )
 
 
-def _with_comparison(
+def _measure(
     database: Database,
     opened: OpenLog,
-    challenger: StoredModel | None,
     days: float,
-    by: str | None,
     period: Period,
+    by: str | None = None,
+    challenger: StoredModel | None = None,
 ) -> Performance:
-    found = _measure(database, opened, days, by, period)
-    if challenger and found.rows:
-        try:
-            found.comparison, notices, _ = compare_on_log(database, opened, challenger, days, None)
-            found.warnings += [] if found.comparison else notices
-        except DataError as error:
-            message = f"The challenger cannot be compared. {error.detail}"
-            found.warnings.append(Notice(code="nothing_compared", message=message))
-    return found
-
-
-def _measure(
-    database: Database, opened: OpenLog, days: float, by: str | None, period: Period
-) -> Performance:
-    # It is imported here, so that the API's process never loads SciPy.
-    from models_core.metrics.measure import measure_parts, split_by
-
+    """Runs in a helper, and reads the log once."""
     model = model_of(opened.serving)
     window = Window(database, opened, days, model)
-    answers = _Answers(model, window, by, PERIOD_SECONDS[period])
-    loaders = answers.blocks()
+    answers, unfit = _Answers(model, window, by, period), list[Notice]()
+    paired = None
+    if challenger:
+        with _comparing(unfit):
+            paired = PairedRows(database, opened, challenger, None)
+    for page in window.pages(with_cells=any([paired, by, model.spec.weight, model.spec.exposure])):
+        answers.add(page)
+        if paired:
+            paired.add(page)
     found = Performance(
         model_id=opened.serving.id,
         days=days,
@@ -165,119 +159,128 @@ def _measure(
         period=period,
         warnings=window.notices(),
     )
-    if not loaders:
-        return found
-
-    def split(rows: Rows) -> Iterator[tuple[tuple[str, int], Rows]]:
-        yield ("all", 0), rows
-        for part, codes in zip(_PARTS, rows.table.numbers[:, -len(_PARTS) :].T, strict=True):
-            if part != "segment" or by:
-                yield from (((part, at), own) for at, own in split_by(codes.astype(np.intp), rows))
-
-    evaluator = GivenAnswers.of(model.spec, model.predictor, np.array(model.prior))
-    parts: dict[str, dict[int, tuple[MetricSet, Uncertainty]]] = {part: {} for part in _PARTS}
-    for (part, at), own in sorted(measure_parts(evaluator, LocalBlocks(loaders), split).items()):
-        parts.setdefault(part, {})[at] = without_probabilities(*own) if answers.are_bare else own
-    found.metrics, found.uncertainty = parts["all"][0]
-    for at, (scores, intervals) in parts["period"].items():
-        start = datetime.fromtimestamp(A_MONDAY + at * PERIOD_SECONDS[period], UTC)
-        found.periods.append(PeriodQuality(start=start, metrics=scores, uncertainty=intervals))
-    for at, (scores, intervals) in parts["model"].items():
-        model_id = list(window.answerers)[at]
-        found.models.append(ModelQuality(model_id=model_id, metrics=scores, uncertainty=intervals))
-    if answers.segments:
-        found.segments = answers.segments.described(parts["segment"], model.predictor.classes)
+    if found.rows:
+        answers.measure_into(found)
+        if paired:
+            with _comparing(unfit):
+                found.comparison, notices, _ = paired.compared()
+                found.warnings += [] if found.comparison else notices
+        found.warnings += unfit
     return found
 
 
-class _Answers:
-    """Turns a window's rows into blocks for `GivenAnswers`, in the terms of one model."""
+@contextmanager
+def _comparing(notices: list[Notice]) -> Iterator[None]:
+    """A challenger that cannot be compared costs only a warning."""
+    try:
+        yield
+    except DataError as error:
+        message = f"The challenger cannot be compared. {error.detail}"
+        notices.append(Notice(code="nothing_compared", message=message))
 
-    def __init__(self, model: Model, window: Window, by: str | None, period_seconds: int) -> None:
-        self._model, self._window, self._period_seconds = model, window, period_seconds
-        self._classes = model.predictor.classes or []
+
+class _Answers:
+    """Collects a window's answers on disk, in the terms of one model, and measures them."""
+
+    def __init__(self, model: Model, window: Window, by: str | None, period: Period) -> None:
+        self.rows = 0
+        self._model, self._window, self._period_seconds = model, window, PERIOD_SECONDS[period]
+        self._classes, self._read = model.predictor.classes or [], outcome_reader(model)
         finder = class_finder(self._classes)
-        self._class_of = lru_cache(maxsize=None)(lambda text: finder.find(from_json(text)))
         # Where each model's classes are among these. One with other classes cannot be measured.
-        self._places = {
-            model_id: [finder.find(label) for label in from_json(own.classes) or []]
-            for model_id, own in window.answerers.items()
-        }
+        self._places = [
+            [finder.find(label) for label in from_json(own.classes) or []]
+            for own in window.answerers.values()
+        ]
         self._model_codes = {model_id: at for at, model_id in enumerate(window.answerers)}
         self._periods: set[int] = set()
+        self._segments = Segments(by, model.predictor) if by else None
         self._has_by, self._columns = False, list[str]()
-        self.segments = Segments(by, model.predictor) if by else None
-        self.rows = 0
-        self.are_bare = bool(self._classes) and not model.predictor.has_probabilities
+        self._are_bare = bool(self._classes) and not model.predictor.has_probabilities
         """Whether some classes were answered with no probabilities."""
+        self._spool, self._loaders = Spool(), list[Callable[[], Rows]]()
+        self._waiting: list[Floats] = []
+        self._keys: list[Ints] = []
 
-    def blocks(self) -> list[Callable[[], Rows]]:
-        spool, loaders, keys = Spool(), [], []
-        waiting: list[Floats] = []
-        for page in self._window:
-            if measurable := self._measurable(page):
-                matrix = self._matrix(measurable)
-                # As in `/evaluate`, a row with a weight or an exposure of 0 does not count.
-                if (counts := matrix[:, 1:3].all(axis=1)).any():
-                    waiting.append(matrix[counts])
-                    keys.append(np.array(list(map(id_key, measurable)), np.int64)[counts])
-            if sum(own.size for own in waiting) >= BLOCK_CELLS:
-                loaders.append(spool.add(self._block(waiting)))
-        if waiting:
-            loaders.append(spool.add(self._block(waiting)))
-        if loaders and self.segments and not self._has_by:
-            detail = f"No logged row has {quote(self.segments.column)}."
-            raise DataError("unknown_column", f"{detail} The latest has {listed(self._columns)}.")
-        groups = repeated_keys(np.concatenate(keys)) if keys else None
-        return loaders if groups is None else [partial(_grouped, own, groups) for own in loaders]
-
-    def _measurable(self, page: list[StoredDecision]) -> list[StoredDecision]:
-        if self._classes:
-            rows = [
-                row
-                for row in page
-                if self._class_of(row.outcome) != UNSEEN
-                and UNSEEN not in self._places[row.model_id]
-            ]
-        else:
-            # An outcome may be from when the alias predicted a class.
-            rows = [row for row in page if (row.outcome or "")[0] not in '"tf']
+    def add(self, page: LoggedRows) -> None:
+        outcomes = self._read(page.outcomes)
+        models = np.array([self._model_codes[own] for own in page.model_ids])
+        is_known = np.array([UNSEEN not in own for own in self._places])
+        is_alike = is_known[models] & np.isfinite(outcomes)
+        rows = page.where(is_alike.tolist())
         self._window.unlike += len(page) - len(rows)
-        return rows
+        if not rows:
+            return
+        matrix = self._matrix(rows, outcomes[is_alike], models[is_alike])
+        # As in `/evaluate`, a row with a weight or an exposure of 0 does not count.
+        if (counts := matrix[:, 1:3].all(axis=1)).any():
+            self.rows += int(counts.sum())
+            self._waiting.append(matrix[counts])
+            self._keys.append(rows.keys[counts])
+        if sum(own.size for own in self._waiting) >= BLOCK_CELLS:
+            self._end_block()
 
-    def _matrix(self, rows: list[StoredDecision]) -> Floats:
+    def measure_into(self, found: Performance) -> None:
+        """Gives the reply its figures: of all the rows, and by period, model and segment."""
+        # It is imported here, so that the API's process never loads SciPy.
+        from models_core.metrics.measure import measure_parts, split_by
+
+        model, segments = self._model, self._segments
+        if segments and not self._has_by:
+            detail = f"No logged row has {quote(segments.column)}."
+            raise DataError("unknown_column", f"{detail} The latest has {listed(self._columns)}.")
+        if self._waiting:
+            self._end_block()
+        groups = repeated_keys(np.concatenate(self._keys))
+
+        def split(rows: Rows) -> Iterator[tuple[tuple[str, int], Rows]]:
+            rows = rows if groups is None else replace(rows, groups=groups[rows.serials])
+            yield ("all", 0), rows
+            for part, codes in zip(_PARTS, rows.table.numbers[:, -len(_PARTS) :].T, strict=True):
+                if part != "segment" or segments:
+                    yield from (((part, at), own) for at, own in split_by(codes.astype(int), rows))
+
+        evaluator = GivenAnswers.of(model.spec, model.predictor, np.array(model.prior))
+        measured = measure_parts(evaluator, LocalBlocks(self._loaders), split)
+        parts: dict[str, dict[int, tuple[MetricSet, Uncertainty]]] = {}
+        for (part, at), own in sorted(measured.items()):
+            parts.setdefault(part, {})[at] = without_probabilities(*own) if self._are_bare else own
+        found.metrics, found.uncertainty = parts["all"][0]
+        for at, (metrics, intervals) in parts["period"].items():
+            start = datetime.fromtimestamp(A_MONDAY + at * self._period_seconds, UTC)
+            found.periods.append(PeriodQuality(start=start, metrics=metrics, uncertainty=intervals))
+        found.models = [
+            ModelQuality(model_id=[*self._model_codes][at], metrics=metrics, uncertainty=intervals)
+            for at, (metrics, intervals) in parts["model"].items()
+        ]
+        if segments:
+            found.segments = segments.described(parts["segment"], model.predictor.classes)
+
+    def _matrix(self, rows: LoggedRows, outcomes: Floats, models: Ints) -> Floats:
         """Rows × (outcome, weight, exposure, prediction, any probabilities, and the parts)."""
-        spec, number = self._model.spec, self._class_of if self._classes else float
-        cells = list(map(cells_of, rows)) if self.segments or spec.weight or spec.exposure else []
-        outcomes = [number(row.outcome or "") for row in rows]
-        roles = [self._role(name, rows, cells) for name in (spec.weight, spec.exposure)]
-        predictions = [number(row.prediction) for row in rows]
-        periods = (np.array([row.scored_at for row in rows]) - A_MONDAY) // self._period_seconds
+        spec = self._model.spec
+        roles = [self._role(name, rows) for name in (spec.weight, spec.exposure)]
+        periods = (np.array(rows.scored_at) - A_MONDAY) // self._period_seconds
         self._periods.update(np.unique(periods).tolist())
         if len(self._periods) > MOST_SEGMENTS:
             detail = f"That is over {MOST_SEGMENTS} periods. Ask for fewer days, or longer periods."
             raise DataError("too_many_segments", detail)
-        models = [self._model_codes[row.model_id] for row in rows]
-        parts = periods, models, self._segment_codes(cells) if self.segments else [0] * len(rows)
-        return np.column_stack([outcomes, *roles, predictions, self._chances(rows), *parts])
+        answers = self._read(rows.predictions), self._probabilities(rows, models)
+        return np.column_stack([outcomes, *roles, *answers, periods, models, self._codes(rows)])
 
-    def _chances(self, rows: list[StoredDecision]) -> Floats:
+    def _probabilities(self, rows: LoggedRows, models: Ints) -> Floats:
         """Rows × classes. An answer with no probabilities stands as an even guess."""
-        chances = np.zeros((len(rows), len(self._classes)))
-        by_model: dict[str, list[int]] = {}
-        for at, row in enumerate(rows if self._classes else []):
-            by_model.setdefault(row.model_id, []).append(at)
-        for model_id, own in by_model.items():
-            if rows[own[0]].probabilities is None:
-                chances[own], self.are_bare = 1 / len(self._classes), True
+        found = np.zeros((len(rows), len(self._classes)))
+        for code in np.unique(models) if self._classes else []:
+            is_own = models == code
+            if texts := list(filter(None, compress(rows.probabilities, is_own.tolist()))):
+                flat = orjson.loads(f"[{','.join([text[1:-1] for text in texts])}]")
+                found[np.ix_(is_own, self._places[code])] = np.reshape(flat, (len(texts), -1))
             else:
-                given = orjson.loads(f"[{','.join(rows[at].probabilities or '' for at in own)}]")
-                chances[np.ix_(own, self._places[model_id])] = given
-        return chances
+                found[is_own], self._are_bare = 1 / len(self._classes), True
+        return found
 
-    def _role(
-        self, name: str | None, rows: list[StoredDecision], cells: list[dict[str, Any]]
-    ) -> Floats:
+    def _role(self, name: str | None, rows: LoggedRows) -> Floats:
         """Each row's weight or exposure. It is 1 in a row that has none that could be used."""
         values = np.ones(len(rows))
         if name is None:
@@ -286,40 +289,37 @@ class _Answers:
         column = next(
             own for own in [*wanted.inputs.values(), *wanted.optional] if own.name == name
         )
-        for at, (row, own) in enumerate(zip(rows, cells, strict=True)):
-            read = read_options(row.read_options)
-            rules = (overridden(column, read) if read else column).rules
-            with suppress(UnreadableCell, TypeError, OverflowError):
-                values[at] = cell_number(cell_of(own, name), rules)
+        rules = {
+            stored: (overridden(column, read) if (read := read_options(stored)) else column).rules
+            for stored in set(rows.read_options)
+        }
+        for at, cell in enumerate(column_of(rows.objects, name)):
+            if cell is not ...:
+                with suppress(UnreadableCell, TypeError, OverflowError):
+                    values[at] = cell_number(cell, rules[rows.read_options[at]])
         is_in_range = (values >= 1 / LARGEST_WEIGHT) & (values <= LARGEST_WEIGHT)
         return np.where(is_in_range | (values == 0), values, 1)
 
-    def _segment_codes(self, cells: list[dict[str, Any]]) -> Sequence[int]:
-        assert self.segments
-        found = [cell_of(own, self.segments.column, absent=...) for own in cells]
-        self._has_by |= any(cell is not ... for cell in found)
-        self._columns = list(cells[-1])
-        return self.segments.numbered(None if cell is ... else cell for cell in found)
+    def _codes(self, rows: LoggedRows) -> Sequence[int]:
+        """Each row's segment."""
+        if self._segments is None:
+            return [0] * len(rows)
+        cells = column_of(rows.objects, self._segments.column)
+        self._has_by |= any(cell is not ... for cell in cells)
+        self._columns = list(rows.objects[-1])
+        return self._segments.numbered(None if cell is ... else cell for cell in cells)
 
-    def _block(self, waiting: list[Floats]) -> Rows:
-        """Empties `waiting`."""
-        matrix, spec = np.concatenate(waiting), self._model.spec
-        waiting.clear()
-        serials = np.arange(self.rows, self.rows + len(matrix))
-        self.rows += len(matrix)
+    def _end_block(self) -> None:
+        matrix, self._waiting = np.concatenate(self._waiting), []
         target, weight, exposure = np.ascontiguousarray(matrix[:, :3].T)
-        return Rows(
+        block = Rows(
             answer_table(matrix[:, 3:]),
             target,
             None if (weight == 1).all() else weight,
-            serials,
-            exposure=exposure if spec.exposure else None,
+            np.arange(self.rows - len(matrix), self.rows),
+            exposure=exposure if self._model.spec.exposure else None,
         )
-
-
-def _grouped(load: Callable[[], Rows], groups: Ints) -> Rows:
-    rows = load()
-    return replace(rows, groups=groups[rows.serials])
+        self._loaders.append(self._spool.add(block))
 
 
 SCRAPED_DAYS = (1, 7, 30)
@@ -401,6 +401,6 @@ class QualityScraper:
 def _for_scrape(database: Database, opened: OpenLog) -> tuple[list[Performance], float]:
     """Also gives about how long that took. The first measurement pays for the imports."""
     shortest, *others = SCRAPED_DAYS
-    found, began = [_measure(database, opened, shortest, None, "week")], time.process_time()
-    found += [_measure(database, opened, days, None, "week") for days in others]
+    found, began = [_measure(database, opened, shortest, "week")], time.process_time()
+    found += [_measure(database, opened, days, "week") for days in others]
     return found, time.process_time() - began

@@ -100,19 +100,15 @@ def checked_id(cell: Any, column: str, number: int) -> str:
     return text
 
 
-def cell_of(row: dict[str, Any], column: str, absent: Any = None) -> Any:
-    """A row may spell the column's name in another way, or have it inside an object."""
-    if column in row:
-        return row[column]
-    wanted, cells = name_key(column), flattened(row) if "." in column else row
-    return next((cell for name, cell in cells.items() if name_key(name) == wanted), absent)
-
-
 def id_of(row: Any, column: str, number: int) -> str:
     if type(row) is not dict:
         detail = f"Row {number} is {quote(row)}. Send objects, each with its {quote(column)}."
         raise DataError("invalid_rows", detail)
-    cell = cell_of(row, column, absent=...)
+    cell = row.get(column, ...)
+    if cell is ...:
+        # A row may spell the column's name in another way, or have it inside an object.
+        wanted, cells = name_key(column), flattened(row) if "." in column else row
+        cell = next((own for name, own in cells.items() if name_key(name) == wanted), ...)
     if cell is ...:
         raise DataError(
             "missing_id",

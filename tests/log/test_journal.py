@@ -25,8 +25,8 @@ class Store:
             aliases.set_log(connection, "a", "id", 1, True)
             self.log = aliases.find(connection, "a").log
 
-    def line(self, *ids, age=0, key=None):
-        answers = ["1"] * len(ids), [None] * len(ids), ["{}"] * len(ids)
+    def line(self, *ids, age=0, key=None, cells="{}"):
+        answers = ["1"] * len(ids), [None] * len(ids), [cells] * len(ids)
         start = key or self.log.key, time.time() - age, "m", "null", None
         return line_of(Entry(*start, list(ids), *answers))
 
@@ -84,7 +84,7 @@ def test_pages_and_expiry_miss_no_row(store, monkeypatch):
     assert matched == set("acdh")
 
     pages = list(decisions.pages(store.database, store.log, 0, time.time()))
-    assert [(count, [row.id for row in rows]) for count, rows in pages] == [
+    assert [(count, list(rows.ids)) for count, rows in pages] == [
         (3, ["a", "c"]),
         (3, ["d"]),
         (2, ["h"]),
@@ -95,6 +95,19 @@ def test_pages_and_expiry_miss_no_row(store, monkeypatch):
             pass
         assert decisions.with_expired_rows(connection) == []
     assert (store.drained(), store.drained(schema.outcomes)) == (fresh, list("acdh"))
+
+
+def test_wide_rows_come_in_shorter_pages(store, monkeypatch):
+    monkeypatch.setattr(decisions, "FIRST_PAGE_ROWS", 1)
+    monkeypatch.setattr(decisions, "PAGE_BYTES", 2_500)
+    ids = list("abcdefgh")
+    with store.journal.new_file() as file:
+        file.write(store.line(*ids, cells=f'{{"note": "{"x" * 1_000}"}}'))
+    store.drained()
+    with store.database.begin() as connection:
+        decisions.add_outcomes(connection, store.log, dict.fromkeys(ids, "2"))
+    pages = decisions.pages(store.database, store.log, 0, time.time())
+    assert ["".join(rows.ids) for _, rows in pages] == ["a", "bcd", "efg", "h"]
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

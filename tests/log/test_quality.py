@@ -65,7 +65,7 @@ def test_quality_is_that_of_the_answers_given_across_a_switch(server, returns):
     body(alias.ask(orders(7, 900)))
     body(alias.point(returns))
 
-    found = alias.performance(by="shop")
+    found = alias.performance(by="Shop")
     given = first["predictions"] + second["predictions"]
     chances = first["probabilities"] + [own[::-1] for own in second["probabilities"]]
     assert (found["answers"], found["rows"], second["classes"]) == (407, 400, ["yes", "no"])
@@ -156,3 +156,33 @@ def test_no_weight_that_a_caller_sends_stops_the_figures(server):
     found = alias.performance()
     assert (found["answers"], found["rows"]) == (3, 2)
     assert found["metrics"]["mae"] == pytest.approx(np.average(errors, weights=[1, 3]))
+
+
+def test_segments_find_their_column_however_each_caller_spells_it(server):
+    alias = Alias(server, imported(server))
+    extras = [{"box.size": "s"}, {"Box": {"SIZE": "s"}}, {" box.Size": "m"}, {}]
+    extras.append({"a": {"b": 1}, "a.b": 2})
+    rows = [{"order_id": at, "rooms": at, "price": at} | own for at, own in enumerate(extras)]
+    server.predict(alias.name, rows)
+    body(alias.tell(rows))
+    for by in "box.size", "BOX.Size":
+        segments = alias.performance(by=by)["segments"]
+        assert {own["level"]: own["metrics"]["rows"] for own in segments} == {
+            "s": 2,
+            "m": 1,
+            None: 2,
+        }
+
+
+def test_a_regression_is_not_compared_on_outcomes_that_were_classes(server, returns):
+    alias, rows = Alias(server, returns), orders(40)
+    body(alias.tell(rows[:10]))
+    old, new = (imported(server, intercept) for intercept in (5, 6))
+    body(alias.point(old))
+    server.predict(alias.name, [row | {"rooms": row["order_id"]} for row in rows])
+    body(alias.tell(rows[10:]))
+    body(alias.patch(challenger={"model_id": new}))
+    found = alias.performance()
+    assert (found["rows"], found["comparison"]["rows"]) == (30, 30)
+    assert warning_codes(found) == ["other_answers"]
+    assert "rows_refused" not in warning_codes(found["comparison"])
