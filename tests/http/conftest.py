@@ -1,7 +1,7 @@
 import pytest
 
-from app.http.examples import TRAINING
-from tests.http.helpers import QUEUE_LIMIT
+from app.http.examples import TRAINING, TRAINING_ROWS
+from tests.http.helpers import BODY_BYTES, FULL, METRICS, PREDICT, QUEUE_LIMIT, SPARE, UPLOAD_BYTES
 from tests.support.server import Server, body
 
 
@@ -11,9 +11,30 @@ def model(server):
     return server.train(**TRAINING)
 
 
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    """A server with keys of every kind, tight limits and no trainer."""
+    with Server(
+        tmp_path_factory.mktemp("guarded"),
+        flags=["--trainers", 0],
+        log_level="debug",
+        api_keys=f"{FULL},{SPARE}",
+        predict_keys=PREDICT,
+        metrics_keys=METRICS,
+        max_body_bytes=BODY_BYTES,
+        max_upload_bytes=UPLOAD_BYTES,
+        max_json_depth=6,
+        max_request_rows=len(TRAINING_ROWS),
+        max_columns=4,
+        max_terms=5,
+    ) as server:
+        yield server
+
+
 def _without_trainers(tmp_path_factory, url=None):
     folder = tmp_path_factory.mktemp("no-trainers")
-    return Server(folder, flags=["--trainers", 0], database_url=url, max_queue=QUEUE_LIMIT)
+    settings = {"max_queue": QUEUE_LIMIT, "allowed_hosts": "Models.example.com"}
+    return Server(folder, flags=["--trainers", 0], database_url=url, **settings)
 
 
 # Two fixtures, as one with parameters would restart its server at each change of database.

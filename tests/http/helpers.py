@@ -6,6 +6,9 @@ from app.http.examples import EXPORT, TRAINING, TRAINING_CSV
 from tests.support.server import body
 
 QUEUE_LIMIT = 5
+BODY_BYTES, UPLOAD_BYTES = 10_000, 50_000
+FULL, SPARE = "full-key-4f1c", "spare-key-90ab"
+PREDICT, METRICS = "predict-key-77de", "metrics-key-c2e5"
 FORM = {"algorithm": "logistic", "target": "churn"}
 ENDLESS = TRAINING | {
     "options": {"solver": "gd", "learning_rate": 1e-9, "tolerance": 0, "max_iterations": 10**7}

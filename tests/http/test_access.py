@@ -9,12 +9,10 @@ from fastapi.routing import iter_route_contexts
 from app.http.application import Api
 from app.http.examples import TRAINING
 from app.http.policy import Body, Key, Policies, Policy, policy
-from tests.http.helpers import FORM, imported, post_file
+from tests.http.helpers import FORM, FULL, METRICS, PREDICT, SPARE, imported, post_file
 from tests.support.processes import wait_until
-from tests.support.server import Server, body, problem
+from tests.support.server import body, problem
 
-FULL, SPARE = "full-key-4f1c", "spare-key-90ab"
-PREDICT, METRICS = "predict-key-77de", "metrics-key-c2e5"
 ROUTES = sorted(
     (method, route.path) for route in iter_route_contexts(Api().routes) for method in route.methods
 )
@@ -30,14 +28,6 @@ SCORING = {
     *(f"/v2/models/{{model}}/versions/{{version}}{end}" for end in ("", "/ready", "/infer")),
     *(f"/v2/models/{{model}}{end}" for end in ("", "/ready", "/infer")),
 }
-
-
-@pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    keys = {"api_keys": f"{FULL},{SPARE}", "predict_keys": PREDICT, "metrics_keys": METRICS}
-    folder = tmp_path_factory.mktemp("guarded")
-    with Server(folder, flags=["--trainers", 0], log_level="debug", **keys) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -204,10 +194,10 @@ def test_without_keys_a_public_name_is_refused(server, host):
         assert problem(reply, 403)["code"] == "host_not_allowed"
 
 
-def test_a_public_name_can_be_allowed(start_server):
-    server = start_server(flags=["--trainers", 0], allowed_hosts="Models.example.com")
-    body(server.client.get("/models", headers={"Host": "models.example.com:443"}))
-    problem(server.client.get("/models", headers={"Host": "other.example.com"}), 403)
+@pytest.mark.parametrize("idle_server", ["sqlite"], indirect=True)
+def test_a_public_name_can_be_allowed(idle_server):
+    body(idle_server.client.get("/models", headers={"Host": "models.example.com:443"}))
+    problem(idle_server.client.get("/models", headers={"Host": "other.example.com"}), 403)
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,7 @@ def test_one_level_renamed_breaks_callers_but_another_spelling_does_not(server, 
     assert body(point(server, name, alike, require="compatible"))["warnings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [["day"], ["day", "plan", "rate", "weight"]])
 def test_better_refuses_rows_that_either_model_was_trained_on(server, features):
     fields = {"features": features, "columns": {"day": {"kind": "date"}}}
@@ -178,6 +179,7 @@ def test_half_a_guard_is_refused(server, model, guard):
     assert problem(point(server, "half", model["id"], **guard))["code"] == "invalid_request"
 
 
+@pytest.mark.slow
 def test_a_guard_is_judged_against_the_model_that_it_replaces(each_server):
     server, guard = each_server, prices(each_server)
     poor, fair, best = (imported(server, intercept) for intercept in (20, 10, 5))
@@ -192,6 +194,7 @@ def test_a_guard_is_judged_against_the_model_that_it_replaces(each_server):
         assert (guarded.status_code, order) in [(409, [best, poor]), (200, [best, fair, poor])]
 
 
+@pytest.mark.slow
 def test_the_history_is_bounded_and_outlives_its_models(idle_server):
     client, old, new = idle_server.client, imported(idle_server), imported(idle_server)
     point(idle_server, "price", old)

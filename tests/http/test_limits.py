@@ -6,27 +6,10 @@ import zlib
 import pytest
 
 from app.http.examples import TRAINING, TRAINING_CSV, TRAINING_ROWS
-from tests.http.helpers import export, post_file, scratch_files
-from tests.support.server import Server, body, problem
+from tests.http.helpers import BODY_BYTES, FULL, UPLOAD_BYTES, export, post_file, scratch_files
+from tests.support.server import body, problem
 
-BODY_BYTES = 10_000
-UPLOAD_BYTES = 50_000
 TEXT = json.dumps(TRAINING).encode()
-
-
-@pytest.fixture(scope="module")
-def tight(tmp_path_factory):
-    with Server(
-        tmp_path_factory.mktemp("tight"),
-        flags=["--trainers", 0],
-        max_body_bytes=BODY_BYTES,
-        max_upload_bytes=UPLOAD_BYTES,
-        max_json_depth=6,
-        max_request_rows=len(TRAINING_ROWS),
-        max_columns=4,
-        max_terms=5,
-    ) as server:
-        yield server
 
 
 def post(server, content, encoding=None, path="/models"):
@@ -45,17 +28,17 @@ def post(server, content, encoding=None, path="/models"):
     ],
     ids=["plain", "chunked", "gzip", "gzip in two members", "deflate"],
 )
-def test_the_body_limit_is_exact_however_the_body_comes(tight, send, encoding):
-    body(post(tight, send(TEXT.ljust(BODY_BYTES)), encoding), 202)
+def test_the_body_limit_is_exact_however_the_body_comes(guarded, send, encoding):
+    body(post(guarded, send(TEXT.ljust(BODY_BYTES)), encoding), 202)
     for path in ("/models", "/predict"):
-        refusal = problem(post(tight, send(TEXT.ljust(BODY_BYTES + 1)), encoding, path), 413)
+        refusal = problem(post(guarded, send(TEXT.ljust(BODY_BYTES + 1)), encoding, path), 413)
         assert "LINSERVE_MAX_BODY_BYTES" in refusal["detail"]
 
 
-def test_a_declared_length_is_refused_before_the_body_is_sent(tight):
-    head = b"POST /datasets HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999999\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", tight.port), timeout=60) as connection:
-        connection.sendall(head)
+def test_a_declared_length_is_refused_before_the_body_is_sent(guarded):
+    head = f"POST /datasets HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {FULL}\r\n"
+    with socket.create_connection(("127.0.0.1", guarded.port), timeout=60) as connection:
+        connection.sendall(f"{head}Content-Length: 99999999999\r\n\r\n".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
@@ -64,22 +47,22 @@ def test_a_compressed_body_of_many_pieces_is_read_whole(server):
     assert body(post(server, content, "gzip", "/models?wait=60"), 202)["status"] == "ready"
 
 
-def test_a_body_that_does_not_decompress_is_refused(tight):
+def test_a_body_that_does_not_decompress_is_refused(guarded):
     for content in (TEXT, gzip.compress(TEXT)[:-4], b""):
-        assert problem(post(tight, content, "gzip"), 400)["code"] == "invalid_encoding"
-    assert "'br'" in problem(post(tight, TEXT, "br"), 415)["detail"]
+        assert problem(post(guarded, content, "gzip"), 400)["code"] == "invalid_encoding"
+    assert "'br'" in problem(post(guarded, TEXT, "br"), 415)["detail"]
 
 
 @pytest.mark.parametrize("path", ["/datasets", "/datasets/"])
-def test_uploads_have_a_limit_of_their_own(tight, path):
+def test_uploads_have_a_limit_of_their_own(guarded, path):
     rows = TRAINING_CSV.partition("\n")[2]
     assert BODY_BYTES < len(rows * 50) < UPLOAD_BYTES < len(rows * 200)
-    body(post_file(tight, path, TRAINING_CSV + rows * 50), 201)
+    body(post_file(guarded, path, TRAINING_CSV + rows * 50), 201)
     large = (TRAINING_CSV + rows * 200).encode()
     for content, name in ((large, "a.csv"), (gzip.compress(large), "a.csv.gz")):
-        refusal = problem(post_file(tight, path, content, name), 413)
+        refusal = problem(post_file(guarded, path, content, name), 413)
         assert "LINSERVE_MAX_UPLOAD_BYTES" in refusal["detail"]
-    assert scratch_files(tight) == []
+    assert scratch_files(guarded) == []
 
 
 @pytest.mark.parametrize(
@@ -91,11 +74,11 @@ def test_uploads_have_a_limit_of_their_own(tight, path):
         ({"name": [[[[[[]]]]]]}, 413, "json_too_deep"),
     ],
 )
-def test_a_training_past_a_limit_is_refused(tight, change, status, code):
-    assert problem(tight.client.post("/models", json=TRAINING | change), status)["code"] == code
+def test_a_training_past_a_limit_is_refused(guarded, change, status, code):
+    assert problem(guarded.client.post("/models", json=TRAINING | change), status)["code"] == code
 
 
-def test_an_import_past_a_limit_is_refused(tight):
+def test_an_import_past_a_limit_is_refused(guarded):
     document = export()
     document["predictor"] |= {"terms": [[0] * n for n in range(1, 7)], "coefficients": [[1] * 6]}
-    assert problem(tight.client.post("/models/import", json=document))["code"] == "too_many_terms"
+    assert problem(guarded.client.post("/models/import", json=document))["code"] == "too_many_terms"

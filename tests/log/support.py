@@ -1,10 +1,14 @@
 """Orders that may be returned, and an alias that logs them."""
 
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import numpy as np
 
+from tests.support.processes import wait_until
 from tests.support.server import body
+
+_SENDERS = ThreadPoolExecutor(32)
 
 
 def orders(count, start=0, *, shifted=False):
@@ -38,7 +42,12 @@ class Alias:
         self.path = f"/aliases/{self.name}"
         if model_id:
             body(self.point(model_id))
-            body(self.patch(log={"id_column": "order_id"} | log))
+            # The reply waits a second for processes that have the alias cached, and none has.
+            reply = _SENDERS.submit(self.patch, log={"id_column": "order_id"} | log)
+            wait_until(
+                lambda: body(reply.result() if reply.done() else self.client.get(self.path))["log"],
+                interval=0.01,
+            )
 
     def on(self, replica):
         return Alias(replica, name=self.name)

@@ -170,6 +170,7 @@ def test_settings_change_one_at_a_time_and_outlive_a_switch(server):
         assert problem(alias.patch(**faulty))["code"] == "invalid_request"
 
 
+@pytest.mark.slow
 def test_a_challenger_answers_its_share_and_always_the_same_ids(server, returns):
     alias, other = Alias(server, returns), trained(server, orders(100), features=["price"])
     unlike = problem(alias.patch(challenger={"model_id": imported(server)}), 409)

@@ -29,8 +29,8 @@ def ask(alias, order_id, note=""):
     return alias.client.post("/predict", json={"model_id": alias.name, "rows": rows})
 
 
-def stored_ids(url, tmp_path, table=decisions):
-    database = Database(Settings(database_url=url, data_dir=tmp_path))
+def stored_ids(url, data_dir, table=decisions):
+    database = Database(Settings(database_url=url, data_dir=data_dir))
     with closing(database), database.connect() as connection:
         return Counter(connection.scalars(select(table.c.id)))
 
@@ -132,16 +132,23 @@ def test_an_answer_that_cannot_be_kept_is_refused(start_server, postgres, tmp_pa
     assert stored_ids(url, tmp_path) == Counter(answered)
 
 
-def test_rows_and_outcomes_expire(start_server, database_url, tmp_path):
-    server = start_server(database_url=database_url, flags=NO_TRAINERS)
+@pytest.mark.slow
+def test_rows_and_outcomes_expire(each_server):
+    server, ids = each_server, ["expires", "has no row"]
     alias = Alias(server, old := imported(server))
-    body(ask(alias, 1))
-    body(alias.tell([{"order_id": at, "price": 20} for at in (1, 2)]))
+
+    def is_stored(table):
+        url = server.env.get("LINSERVE_DATABASE_URL")
+        return not stored_ids(url, server.data_dir, table).keys().isdisjoint(ids)
+
+    body(ask(alias, "expires"))
+    body(alias.tell([{"order_id": own, "price": 20} for own in ids]))
     body(alias.point(imported(server)))
-    assert alias.find(1)
+    assert alias.find("expires")
+    assert is_stored(decisions)
+    assert is_stored(outcomes)
     time.sleep(0.1)
     body(alias.patch(log={"days": 0.1 / 86_400}))
-    assert alias.find(1) == []
+    assert alias.find("expires") == []
     assert server.client.delete(f"/models/{old}").status_code == 204
-    for table in decisions, outcomes:
-        wait_until(lambda own=table: not stored_ids(database_url, tmp_path, own), interval=0.5)
+    wait_until(lambda: not (is_stored(decisions) or is_stored(outcomes)), interval=0.25)

@@ -13,8 +13,12 @@ def test_the_loop_closes(start_server, database_url, tmp_path):
     one = start_server(**shared, api_keys="full", predict_keys="scores")
     two = start_server(**shared, flags=["--trainers", 0, "--workers", 2])
     old = trained(one, orders(500, 10**6))
-    here = Alias(one, old)
+    here = Alias(one)
     there = here.on(two)
+    body(here.point(old))
+    # Once the reply has come, a replica that had cached the alias is logging too.
+    body(there.ask(orders(1)))
+    body(here.patch(log={"id_column": "order_id"}))
 
     def serve(rows):
         body(here.ask(rows[::2]))
@@ -57,8 +61,9 @@ def test_the_loop_closes(start_server, database_url, tmp_path):
     assert problem(two.client.delete(f"/models/{new['id']}"), 409)["code"] == "has_decisions"
 
 
-def test_the_how_to_runs(start_server, tmp_path, monkeypatch):
-    page, server = ROOT / "docs" / "how-to" / "close-the-loop.md", start_server()
+@pytest.mark.slow
+def test_the_how_to_runs(server, monkeypatch):
+    page = ROOT / "docs" / "how-to" / "close-the-loop.md"
     monkeypatch.chdir(ROOT)
     script = "".join(code_blocks(page, "python"))
     exec(script.replace("http://127.0.0.1:8000", server.url), {})

@@ -4,17 +4,22 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic import command
 from alembic.config import Config
 from sqlalchemy import MetaData, create_engine, insert, select, text
 
+from app.db import models
 from app.db.database import Database
+from app.db.migration import migrate
+from app.db.schema import datasets
+from app.services.datasets import parse_profile
 from app.settings import Settings
 from tests.jobs import harness
 from tests.support.processes import ROOT
-from tests.support.server import Server, body
+from tests.support.server import Server, body, warning_codes
 
 RECORDINGS = sorted((ROOT / "tests" / "fixtures").glob("*/recorded.json"))
 
@@ -28,8 +33,24 @@ def approximately(value):
     return pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
 
 
-def test_there_is_a_recording():
+def test_each_release_has_tests_of_its_own():
     assert RECORDINGS
+    for recording in RECORDINGS:
+        name = f"test_release_{recording.parent.name.replace('.', '_')}.py"
+        assert "check_recording(" in Path(__file__).with_name(name).read_text()
+
+
+@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.parent.name)
+def test_every_stored_record_reads_after_the_migration(recording, tmp_path):
+    settings = Settings(data_dir=shutil.copytree(recording.with_name("data"), tmp_path / "data"))
+    migrate(settings)
+    with closing(Database(settings)) as database, database.connect() as connection:
+        listed, total = models.page(connection, {"status": "ready"}, 1_000, 0)
+        assert total
+        for stored in listed:
+            assert models.find(connection, stored.id).model.spec.target == stored.spec.target
+        for profile in connection.scalars(select(datasets.c.profile)):
+            assert parse_profile(profile).rows
 
 
 def copy_into_postgresql(file, url):
@@ -56,71 +77,27 @@ def copy_into_postgresql(file, url):
     source.dispose()
 
 
-def serve(data, kind, request):
+def serve(data, kind, request, **options):
     url = None
     if kind == "postgresql":
         url = request.getfixturevalue("shared_postgres").new_database()
         copy_into_postgresql(data / "linserve.db", url)
         (data / "linserve.db").unlink()
-    return Server(data.parent, data_dir=data, database_url=url)
+    return Server(data.parent, data_dir=data, database_url=url, **options)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.parent.name)
-def test_a_recorded_data_folder(recording, kind, tmp_path, request):
-    recorded = json.loads(recording.read_text())
-    data = shutil.copytree(recording.with_name("data"), tmp_path / "data")
-    with serve(data, kind, request) as server:
-        for score in recorded["scores"]:
-            reply = body(server.client.post(score["route"], json=score["request"]))
-            expected = score["reply"]
-            # A warning's wording may change, but not its code.
-            for answer in (reply, expected):
-                answer["warnings"] = [warning["code"] for warning in answer["warnings"]]
-            assert reply == approximately(expected)
-        queued = recorded["queued"]
-        assert server.wait(queued["id"])["parameters"] == approximately(queued["parameters"])
-        server.train(**harness.request())
-
-
-def add_models_of_1_0_0(file, queued_id):
-    """Adds a copy of the queued model in each other state, as that release stored them."""
-    ended = {"started_at": 1e9, "finished_at": 1e9 + 1, "attempt": 1}
-    states = {
-        "running": {"status": "running", "attempt": 2, "trainer": "gone", "started_at": 1e9},
-        "failed": {"status": "failed", "error_code": "diverged", "error_detail": "Why.", **ended},
-        "cancelled": {"status": "cancelled", **ended},
-        "imported": {"status": "ready", "dataset_id": None, "finished_at": 1e9},
-    }
-    with closing(sqlite3.connect(file)) as database, database:
-        database.row_factory = sqlite3.Row
-        queued = database.execute("SELECT * FROM models WHERE id = ?", [queued_id]).fetchone()
-        for name, changes in states.items():
-            row = dict(queued) | {"number": None, "id": name, "created_at": 1e9} | changes
-            values = ", ".join(f":{column}" for column in row)
-            database.execute(f"INSERT INTO models VALUES ({values})", row)
-        database.execute("INSERT INTO documents SELECT 'imported', document FROM documents LIMIT 1")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_job_of_1_0_0_survives_the_migration_in_any_state(kind, tmp_path, request):
-    fixture = ROOT / "tests" / "fixtures" / "1.0.0"
-    queued = json.loads((fixture / "recorded.json").read_text())["queued"]
-    data = shutil.copytree(fixture / "data", tmp_path / "data")
-    add_models_of_1_0_0(data / "linserve.db", queued["id"])
-    with serve(data, kind, request) as server:
-        for model_id in ("running", queued["id"]):
-            assert server.wait(model_id)["parameters"] == approximately(queued["parameters"])
-        assert harness.events(server.process, "job_ready", model_id="running", attempt=3)
-        failed = harness.read(server, "failed")
-        assert failed["error"] == {"code": "diverged", "detail": "Why."}
-        assert failed["finished_at"] == "2001-09-09T01:46:41Z"
-        assert harness.read(server, "cancelled")["status"] == "cancelled"
-        imported = harness.read(server, "imported")
-        assert (imported["status"], imported["finished_at"]) == ("ready", "2001-09-09T01:46:40Z")
-        assert imported["parameters"]
-        assert body(server.client.get("/models?status=ready"))["total"] == 8
+def check_recording(server, recorded):
+    """The recorded requests get their replies, the queued job runs, and so does a new one."""
+    for score in recorded["scores"]:
+        reply = body(server.client.post(score["route"], json=score["request"]))
+        # A warning's wording may change, but not its code.
+        found, expected = (
+            own | {"warnings": warning_codes(own)} for own in (reply, score["reply"])
+        )
+        assert found == approximately(expected)
+    queued = recorded["queued"]
+    assert server.wait(queued["id"])["parameters"] == approximately(queued["parameters"])
+    server.train(**harness.request())
 
 
 @pytest.mark.slow
@@ -133,7 +110,7 @@ def test_models_lose_the_rows_of_datasets_that_a_release_deleted(
     with closing(sqlite3.connect(data / "linserve.db")) as database, database:
         assert any(map(sample_size, database.execute("SELECT document FROM documents")))
         database.execute("DELETE FROM datasets")
-    with serve(data, kind, request) as server:
+    with serve(data, kind, request, flags=["--trainers", 0]) as server:
         url = server.env.get("LINSERVE_DATABASE_URL")
         with (
             closing(Database(Settings(data_dir=data, database_url=url))) as database,

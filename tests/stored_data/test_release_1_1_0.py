@@ -13,7 +13,7 @@ import pytest
 from pytest import approx
 
 from app.serving.monitor import current_hour
-from tests.stored_data.test_every_release import approximately, serve
+from tests.stored_data.test_every_release import approximately, check_recording, serve
 from tests.support.processes import ROOT
 from tests.support.server import body
 
@@ -28,7 +28,7 @@ MONITOR_TIMES = {"since", "start"}
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
 def old(request, tmp_path_factory):
-    """A server on a copy of the folder. No test may add to a recorded model's traffic."""
+    """A server on a copy of the folder. Only the last test adds to a recorded model's traffic."""
     data = shutil.copytree(FOLDER / "data", tmp_path_factory.mktemp("old") / "data")
     # Old counts expire, so they are moved to the present.
     with closing(sqlite3.connect(data / "linserve.db")) as database, database:
@@ -142,3 +142,7 @@ def test_retraining_inherits_the_stored_reading_rules(old):
     model = old.wait(body(reply, 202)["id"])
     blank, coded, mean = old.probability(model, [[None], [-999], [37.75]])["probabilities"]
     assert blank == coded == approx(mean)
+
+
+def test_it_answers_as_recorded(old):
+    check_recording(old, RECORDED)

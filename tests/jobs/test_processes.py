@@ -1,13 +1,15 @@
-"""CPU quotas, the setting for threads, and the memory that threads take from a job."""
+"""What a child process may use: its cores, its threads' memory, and its time."""
 
 import asyncio
 import os
+import time
 
 import pytest
 
 from app.jobs.budget import WORKING_BYTES, job_threads, kept_bytes
+from app.processes.child import Allowance, ChannelClosed, ConnectedChild, Watchdog
 from app.processes.cores import core_count
-from app.processes.pool import ProcessPool
+from app.processes.pool import HelperTask, ProcessPool
 from app.settings import GIB, Settings
 
 V1 = "4:memory:/pod\n3:cpu,cpuacct:/pod/box\n0::/\n"
@@ -68,3 +70,22 @@ def test_the_setting_reaches_a_helpers_blocks_and_arrow(monkeypatch):
             pool.close()
 
     assert asyncio.run(ask()) == (3, 3)
+
+
+@pytest.mark.slow
+def test_busy_seconds_count_computing_but_not_waiting():
+    child, allowance = ConnectedChild("helper"), Allowance(200, 10**9, busy_seconds=0.3)
+
+    def run(function, *arguments):
+        child.channel.send(HelperTask(function, arguments))
+        return child.channel.receive()
+
+    try:
+        run(abs, 1)  # Starting up is computing too.
+        with Watchdog(child, allowance) as waiting:
+            run(time.sleep, 0.6)
+        with pytest.raises(ChannelClosed), Watchdog(child, allowance) as computing:
+            run(sum, range(10**12))
+    finally:
+        child.close()
+    assert (waiting.exceeded, computing.exceeded) == (None, "time")

@@ -57,9 +57,8 @@ def test_it_must_exist_and_have_the_columns(server):
     assert failed["error"]["code"] == "missing_feature"
 
 
-def test_it_cannot_be_deleted_until_the_job_ends(start_server):
-    server = start_server(flags=["--trainers", 0])
-    test_id = upload(server, table(1, 30))
+def test_it_cannot_be_deleted_until_the_job_ends(idle_server):
+    server, test_id = idle_server, upload(idle_server, table(1, 30))
     first, second = (harness.submit(server, training(server, test_id)) for _ in range(2))
     path = f"/datasets/{test_id}"
     assert server.client.delete(f"/models/{first}").status_code == 204
