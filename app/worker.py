@@ -78,8 +78,7 @@ def _trainer(settings: "Settings") -> None:
 
 def _fitter(settings: "Settings", descriptor: str, warm_up_file: str) -> None:
     with lifecycle.loading():
-        from app.jobs.budget import job_threads
-        from app.processes.cores import use_threads
+        from app.processes.cores import job_threads, use_threads
 
         use_threads(settings, most=job_threads(settings))
         from app.jobs.fitter import serve_tasks

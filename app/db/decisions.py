@@ -249,7 +249,8 @@ def _with_outcomes(connection: Connection, *, with_cells: bool = True) -> Select
 
     Each outcome is looked up, as a planner that is free to choose might read all of the log's.
     """
-    is_own = (outcomes.c.log == decisions.c.log) & (outcomes.c.id == decisions.c.id)
+    is_own: ColumnElement[bool] = outcomes.c.log == decisions.c.log
+    is_own &= outcomes.c.id == decisions.c.id
     outcome: FromClause = outcomes
     if connection.dialect.name != "sqlite":
         outcome, is_own = select(outcomes).where(is_own).limit(1).lateral(), true()

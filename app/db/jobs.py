@@ -358,7 +358,8 @@ def _end(connection: Connection, statement: Update, status: Status, **parameters
     if row is None:
         return False
     seconds = 0 if row.started_at is None else max(row.finished_at - row.started_at, 0)
-    _count_ended(connection, status, seconds)
+    bound = DURATION_BUCKETS[bisect_left(DURATION_BUCKETS, seconds)]
+    connection.execute(_COUNT, {"status": status, "bound": bound, "seconds": seconds})
     return True
 
 
@@ -370,8 +371,3 @@ def _fence(attempt: Attempt) -> dict[str, object]:
 def _write(connection: Connection, attempt: Attempt, **values: Any) -> bool:
     statement = update(jobs).where(_FENCE).values(values)
     return connection.execute(statement, _fence(attempt)).rowcount == 1
-
-
-def _count_ended(connection: Connection, status: Status, seconds: float) -> None:
-    bound = DURATION_BUCKETS[bisect_left(DURATION_BUCKETS, seconds)]
-    connection.execute(_COUNT, {"status": status, "bound": bound, "seconds": seconds})

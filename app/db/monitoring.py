@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 import numpy as np
-from sqlalchemy import Connection, Table, and_, delete, func, insert, select, update
+from sqlalchemy import Connection, Table, delete, func, insert, select
 
+from app.db.decisions import upsert
 from app.db.schema import Now, evaluations, models, traffic_hours, traffic_totals
 from models_core.arrays import Floats
 
@@ -46,14 +47,14 @@ def add_traffic(connection: Connection, model_id: str, hour: int, traffic: Traff
         total = Traffic(stored.rows, Counter(json.loads(stored.warnings)))
     total.add(traffic)
     values = {"rows": total.rows, "warnings": json.dumps(total.warnings), "updated_at": Now()}
-    _put(connection, traffic_totals, key, values, exists=stored is not None)
+    _put(connection, traffic_totals, key, values)
 
     key["hour"], total = hour, Traffic()
     if stored := connection.execute(select(traffic_hours).filter_by(**key)).first():
         total = Traffic(stored.rows, sums=_unpacked(stored.counts))
     total.add(traffic)
     values = {"rows": total.rows, "counts": _packed(total.sums)}
-    _put(connection, traffic_hours, key, values, exists=stored is not None)
+    _put(connection, traffic_hours, key, values)
 
 
 def traffic_by_hour(
@@ -100,18 +101,10 @@ def evaluations_of(connection: Connection, model_id: str) -> list[tuple[float, s
 
 
 def _put(
-    connection: Connection,
-    table: Table,
-    key: dict[str, object],
-    values: dict[str, object],
-    *,
-    exists: bool,
+    connection: Connection, table: Table, key: dict[str, object], values: dict[str, object]
 ) -> None:
-    if exists:
-        is_row = and_(*(table.c[name] == value for name, value in key.items()))
-        connection.execute(update(table).where(is_row).values(values))
-    else:
-        connection.execute(insert(table).values(key | values))
+    new = upsert(connection, table).values(key | values)
+    connection.execute(new.on_conflict_do_update(index_elements=list(key), set_=values))
 
 
 def _packed(sums: Floats | None) -> bytes:

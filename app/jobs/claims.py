@@ -23,6 +23,7 @@ _PROGRESS_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 60
+_KILLED = Crashed("job_crashed", "The job was killed or lost, perhaps for lack of memory.")
 
 Event = Literal["job_ready", "job_failed", "job_requeued", "job_handed_back", "job_lost"]
 
@@ -72,10 +73,8 @@ def record(connection: Connection, settings: Settings, attempt: Attempt, outcome
             if outcome.proved_large:
                 jobs.mark_as_large(connection, attempt)
             return "job_handed_back" if jobs.hand_back(connection, attempt) else "job_lost"
-        case Crashed():
-            return _record_crash(connection, settings, attempt, outcome)
-        case Interrupted():
-            return _record_interruption(connection, settings, attempt)
+        case Crashed() | Interrupted():
+            return _record_setback(connection, settings, attempt, outcome)
 
 
 class Claims:
@@ -164,32 +163,22 @@ def log_fields(attempt: Attempt) -> dict[str, object]:
     return {all_kinds()[attempt.kind].id_field: attempt.job_id, "attempt": attempt.number}
 
 
-def _record_crash(
-    connection: Connection, settings: Settings, attempt: Attempt, crash: Crashed
+def _record_setback(
+    connection: Connection, settings: Settings, attempt: Attempt, outcome: Crashed | Interrupted
 ) -> Event:
-    count = jobs.count_setback(connection, attempt, "crashes")
-    if count is None:
-        return "job_lost"
-    if count >= settings.max_attempts:
-        jobs.fail(connection, attempt, crash.code, f"{crash.detail} Attempts made: {count}.")
-        return "job_failed"
-    delay = min(_FIRST_RETRY_SECONDS * 4 ** (count - 1), _LONGEST_RETRY_SECONDS)
-    jobs.hand_back(connection, attempt, delay)
-    return "job_requeued"
+    """Sends the job to the back of the queue, or fails it once it has had too many of the kind.
 
-
-def _record_interruption(connection: Connection, settings: Settings, attempt: Attempt) -> Event:
-    """A kill is seldom the job's doing, so a job may have more of them than of crashes.
-
-    They need a limit all the same: the kernel kills a job that takes all of the machine's memory.
+    A kill is seldom the job's doing, so a job may have more of them than of crashes. They need a
+    limit all the same: the kernel kills a job that takes all of the machine's memory.
     """
-    count = jobs.count_setback(connection, attempt, "interruptions")
+    is_crash = isinstance(outcome, Crashed)
+    count = jobs.count_setback(connection, attempt, "crashes" if is_crash else "interruptions")
     if count is None:
         return "job_lost"
-    if count >= settings.max_interruptions:
-        detail = f"The job was killed or lost, perhaps for lack of memory. Attempts made: {count}."
-        jobs.fail(connection, attempt, "job_crashed", detail)
+    if count >= (settings.max_attempts if is_crash else settings.max_interruptions):
+        cause = outcome if isinstance(outcome, Crashed) else _KILLED
+        jobs.fail(connection, attempt, cause.code, f"{cause.detail} Attempts made: {count}.")
         return "job_failed"
-    # It goes to the back of the queue, so that a run of kills does not fall on one job.
-    jobs.hand_back(connection, attempt, delay=0)
+    delay = min(_FIRST_RETRY_SECONDS * 4 ** (count - 1), _LONGEST_RETRY_SECONDS) if is_crash else 0
+    jobs.hand_back(connection, attempt, delay)
     return "job_requeued"

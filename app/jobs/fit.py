@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from pydantic import ValidationError
 
-from app.jobs.budget import kept_bytes
 from app.jobs.messages import ClusterUnavailable, TaskDataset
+from app.processes.cores import kept_bytes
 from app.services.combining import Combination
 from app.services.datasets import parse_profile
 from app.services.requests import TrainingJob, as_reread

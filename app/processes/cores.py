@@ -1,4 +1,4 @@
-"""How many cores a process may use, and how the numerical libraries are told."""
+"""How many threads a process may use, and how a job's memory is shared with them."""
 
 import math
 import os
@@ -6,11 +6,28 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from app.settings import Settings
+from app.settings import MIB, Settings
+
+WORKING_BYTES = 64 * MIB
+"""What one thread needs to read a block and work on it."""
 
 
 def thread_count(settings: Settings) -> int:
     return settings.threads or core_count()
+
+
+def job_threads(settings: Settings) -> int:
+    """Gives as many threads as there are cores, but no more than half of the limit can serve."""
+    affordable = settings.max_job_bytes // 2 // WORKING_BYTES
+    return min(thread_count(settings), max(affordable, 1))
+
+
+def kept_bytes(settings: Settings, threads: int) -> float:
+    """Gives the memory for blocks that are kept between passes: half of what the threads leave.
+
+    The other half is for samples, the solver's matrices and what the allocator holds back.
+    """
+    return max(settings.max_job_bytes - WORKING_BYTES * threads, 0) / 2
 
 
 def use_threads(settings: Settings, most: int | None = None) -> None:

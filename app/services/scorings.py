@@ -19,6 +19,7 @@ from app.errors import Refusal
 from app.logs import log
 from app.services import datasets, models
 from app.services.aliases import is_strict_for_job
+from app.services.comparison import model_of
 from app.services.datasets import parse_profile
 from app.services.jobs import SMALL_CELLS, cancel, no_result, submit
 from app.serving.model import ServedModel
@@ -112,9 +113,7 @@ def _settle(
     """Makes every check that needs no row. Gives the job's request, and whether it is small."""
     from app.tables.scoring_input.stored_rows import StoredRows
 
-    if stored.model is None:
-        raise models.not_ready(stored)
-    model, profile = ServedModel(stored.id, stored.model.predictor), parse_profile(profile_json)
+    model, profile = ServedModel(stored.id, model_of(stored).predictor), parse_profile(profile_json)
     StoredRows(profile, model.predictor, request.keep)
     _check_options(model, request)
     probability = model.scorer.link.has_probabilities and request.probability is not False

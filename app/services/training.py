@@ -21,11 +21,12 @@ from app.errors import Refusal
 from app.services import intake
 from app.services.algorithms import algorithm_like, chosen_spec
 from app.services.combining import Combination
+from app.services.comparison import model_of
 from app.services.datasets import existing as existing_dataset
 from app.services.datasets import file_stored, read_profile
 from app.services.intake import Staged, Upload, stage_upload
 from app.services.jobs import SMALL_CELLS, submit
-from app.services.models import not_ready, read_model, whole_model
+from app.services.models import read_model, whole_model
 from app.services.requests import (
     NamedSpec,
     TrainingJob,
@@ -66,18 +67,17 @@ class Parent:
 
     @classmethod
     def of(cls, stored: StoredModel) -> Self:
-        if stored.model is None:
-            raise not_ready(stored)
-        predictor, read = stored.model.predictor, stored.read_options(ReadOptions)
+        model = model_of(stored)
+        predictor, read = model.predictor, stored.read_options(ReadOptions)
         rules = [*(column.rules for column in predictor.inputs), *predictor.role_readings.values()]
         marks = {rule.decimal for rule in rules if rule.decimal}
         # A column's own sentinels carry over with the spec, and must not spread to the others.
-        own = {level_name(code) for codes in stored.model.spec.sentinels.values() for code in codes}
+        own = {level_name(code) for codes in model.spec.sentinels.values() for code in codes}
         codes = dict.fromkeys(code for rule in rules for code in rule.missing_values)
         kept = LAYOUT | ({"skip_rows"} if isinstance(read.skip_rows, int) else set())
         return cls(
             stored.id,
-            Precedent.of(stored.model.spec, predictor),
+            Precedent.of(model.spec, predictor),
             ReadOptions(**read.model_dump(include=kept, exclude_defaults=True)),
             marks.pop() if len(marks) == 1 else None,
             [code for code in codes if code not in own],
@@ -127,6 +127,10 @@ class Order:
     data: Staged | list[str]
     """A table of its own, or the IDs of datasets."""
 
+    @classmethod
+    def of(cls, request: NamedSpec, parent: Parent | None, data: Staged | list[str]) -> Self:
+        return cls(request.name, request.tags, request.stated(), parent, data)
+
 
 class Plan(NamedTuple):
     """A training that has passed every check that needs no pass over the rows."""
@@ -146,13 +150,13 @@ class Like(NamedTuple):
 async def train_on_json(context: Context, source: Path, key: str | None) -> StoredModel:
     pool, settings, request_key = context.pool, context.settings, RequestKey()
     if key is not None:
-        request_key = await pool.read(source, identify_json, source, key, settings)
+        request_key = await pool.read(source, _identify_json, source, key, settings)
         if earlier := await asyncio.to_thread(_made_earlier, context, request_key):
             return earlier
-    order = await pool.read(source, read_order, source, settings, None)
+    order = await pool.read(source, _read_order, source, settings, None)
     if isinstance(order, Like):
         parent = await asyncio.to_thread(_parent, context, order.name)
-        order = await pool.read(source, read_order, source, settings, parent)
+        order = await pool.read(source, _read_order, source, settings, parent)
     assert isinstance(order, Order)
     return await run_to_the_end(_queue, context, order, request_key)
 
@@ -170,9 +174,9 @@ async def train_on_upload(
     settings, parent = context.settings, None
     if request.like is not None:
         parent = await asyncio.to_thread(_parent, context, request.like)
-    spec = await asyncio.to_thread(first_spec, request, parent, settings)
+    spec = await asyncio.to_thread(_first_spec, request, parent, settings)
     order = await context.pool.read(
-        upload.path, read_upload, upload, request, spec, parent, settings
+        upload.path, _read_upload, upload, request, spec, parent, settings
     )
     return await run_to_the_end(_queue, context, order, request_key)
 
@@ -180,38 +184,37 @@ async def train_on_upload(
 def plan(context: Context, request: TrainingRequest) -> TrainingJob:
     """What a request on stored datasets would train, or its refusal. It queues nothing."""
     parent = None if request.like is None else _parent(context, request.like)
-    order = Order(request.name, request.tags, request.stated(), parent, request.dataset_ids)
-    return _plan(context, order).job
+    return _plan(context, Order.of(request, parent, request.dataset_ids)).job
 
 
-def identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
+def _identify_json(source: Path, key: str, settings: Settings) -> RequestKey:
     return RequestKey.of(key, "train", parse_json(source.read_bytes(), settings.max_json_depth))
 
 
-def read_order(source: Path, settings: Settings, parent: Parent | None) -> Order | Like:
+def _read_order(source: Path, settings: Settings, parent: Parent | None) -> Order | Like:
     document, batches = intake.parse_training_body(source, settings)
     request = validated(TrainingRequest, document)
     if request.like is not None and parent is None:
         return Like(request.like)
-    spec = first_spec(request, parent, settings)
+    spec = _first_spec(request, parent, settings)
     if request.dataset_ids:
-        return Order(request.name, request.tags, request.stated(), parent, request.dataset_ids)
+        return Order.of(request, parent, request.dataset_ids)
     stage = partial(_stage_rows, request, batches, spec, source, settings)
     staged = _staged(stage, ReadOptions(), parent, is_file=False)
     with source.open("rb") as body:
         staged.profile.sha256 = hashlib.file_digest(body, "sha256").hexdigest()
-    return Order(request.name, request.tags, request.stated(), parent, staged)
+    return Order.of(request, parent, staged)
 
 
-def read_upload(
+def _read_upload(
     upload: Upload, request: UploadRequest, spec: Spec, parent: Parent | None, settings: Settings
 ) -> Order:
     stage = partial(stage_upload, upload, settings=settings, spec=spec)
     staged = _staged(stage, request.read, parent, is_file=True)
-    return Order(request.name, request.tags, request.stated(), parent, staged)
+    return Order.of(request, parent, staged)
 
 
-def first_spec(request: NamedSpec, parent: Parent | None, settings: Settings) -> Spec:
+def _first_spec(request: NamedSpec, parent: Parent | None, settings: Settings) -> Spec:
     """The spec as far as it can be known before the data is read, and checked if it is final."""
     stated = request.stated()
     if parent:

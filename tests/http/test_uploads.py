@@ -133,8 +133,8 @@ def test_a_field_of_spaces_is_not_given(idle_server):
 def test_a_dataset_takes_read_alone_or_in_a_spec(server):
     read = {"missing_values": ["pro"]}
     forms = {"read": json.dumps(read), "spec": json.dumps({"read": read})}
-    for name, text in forms.items():
-        assert add_dataset(server, data={name: text})["columns"][0]["missing"] == 12
+    for name, value in forms.items():
+        assert add_dataset(server, data={name: value})["columns"][0]["missing"] == 12
     assert "not both" in problem(post_file(server, "/datasets", data=forms))["detail"]
 
 

@@ -6,9 +6,8 @@ import time
 
 import pytest
 
-from app.jobs.budget import WORKING_BYTES, job_threads, kept_bytes
 from app.processes.child import Allowance, ChannelClosed, ConnectedChild, Watchdog
-from app.processes.cores import core_count
+from app.processes.cores import WORKING_BYTES, core_count, job_threads, kept_bytes
 from app.processes.pool import HelperTask, ProcessPool
 from app.settings import GIB, Settings
 

@@ -1,7 +1,6 @@
 """POST /compare. Even its body is read in a helper, as it may be large."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from hashlib import sha256
 from typing import Annotated, NamedTuple
 
@@ -9,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from app.db.models import StoredModel
-from app.documents import Name, validated
+from app.documents import Name
 from app.errors import Refusal
 from app.http import examples
 from app.http.bodies import read_body
@@ -17,13 +16,11 @@ from app.http.dependencies import ContextDep
 from app.http.openapi import request_body
 from app.http.policy import Body, policy
 from app.http.protocols.calls import NOT_READY
-from app.http.protocols.media import CSV, csv_rows, is_csv, json_document
+from app.http.protocols.media import CSV, is_csv
 from app.http.protocols.schemas import ReadQuery
-from app.http.routes.evaluate import LabelledData
+from app.http.routes.evaluate import LabelledData, SentBody
 from app.services.comparison import Comparison, compare, compare_on_dataset, model_of, read_ready
-from app.serving.pipeline import check_size
-from app.settings import Settings
-from app.tables.scoring_input.rows import ScoringRows, from_rows, has_objects
+from app.tables.scoring_input.rows import has_objects
 from models_core.errors import DataError, Notice, listing
 from models_core.metrics.comparison import Metric
 from models_core.model import Model
@@ -80,23 +77,21 @@ async def compare_two_models(
     To choose a file here, set the request body's type to `text/csv`.
     """
     body, headers = await read_body(request.receive), request.scope["header_values"]
-    pool, settings = context.pool, context.settings
-    asked = _of_query(query) if is_csv(headers) else await pool.run(_of_json, body, query, settings)
+    sent = SentBody(body, headers, query, context.settings)
+    asked = _asked(sent, query) if is_csv(headers) else await context.pool.run(_asked, sent, query)
     if asked.dataset_id is not None:
         return await compare_on_dataset(context, asked.models, asked.dataset_id, asked.metric)
     stored = await read_ready(context, asked.models)
-    return await pool.run(_compare_on_body, stored, asked.metric, body, headers, query, settings)
+    return await context.pool.run(_compare_on_body, stored, asked.metric, sent)
 
 
-def _of_query(query: ComparisonQuery) -> _Asked:
-    if len(query.models) != 2:
-        detail = "With a file as the body, name two models in the query: `?models=A&models=B`."
-        raise Refusal(422, "invalid_request", detail)
-    return _Asked(query.models, query.metric)
-
-
-def _of_json(body: bytes, query: ComparisonQuery, settings: Settings) -> _Asked:
-    request = validated(ComparisonRequest, json_document(body, settings))
+def _asked(sent: SentBody, query: ComparisonQuery) -> _Asked:
+    request = sent.request(ComparisonRequest)
+    if request is None:
+        if len(query.models) != 2:
+            detail = "With a file as the body, name two models in the query: `?models=A&models=B`."
+            raise Refusal(422, "invalid_request", detail)
+        return _Asked(query.models, query.metric)
     if query.models and query.models != request.models:
         detail = "The query and the body disagree about `models`. Give them once."
         raise Refusal(422, "invalid_request", detail)
@@ -107,31 +102,18 @@ def _of_json(body: bytes, query: ComparisonQuery, settings: Settings) -> _Asked:
 
 
 def _compare_on_body(
-    stored: Sequence[StoredModel],
-    metric: Metric | None,
-    body: bytes,
-    headers: dict[bytes, bytes],
-    query: ComparisonQuery,
-    settings: Settings,
+    stored: Sequence[StoredModel], metric: Metric | None, sent: SentBody
 ) -> Comparison:
-    rows = None
-    if not is_csv(headers):
-        rows = validated(ComparisonRequest, json_document(body, settings)).labelled_rows()
+    request, query = sent.request(ComparisonRequest), sent.query
+    rows = request.labelled_rows() if request else None
     if not (has_objects(rows) if rows else query.header is not False or query.names):
         _check_same_order(stored)
 
     def read(model: Model) -> tuple[list[Callable[[], Table]], list[Notice]]:
-        predictor, spec = model.predictor, model.spec
-        check = partial(check_size, predictor=predictor, settings=settings)
-        typed: ScoringRows
-        if rows is None:
-            typed = csv_rows(body, headers, query, predictor, settings, check_rows=check, spec=spec)
-        else:
-            check(len(rows))
-            typed = from_rows(rows, predictor, spec=spec, read=query.json_read_options())
+        typed = sent.typed(rows, model.predictor, model.spec)
         return [lambda: typed.table], typed.notices
 
-    return compare(stored, read, metric, sha256(body).hexdigest())
+    return compare(stored, read, metric, sha256(sent.content).hexdigest())
 
 
 def _check_same_order(stored: Sequence[StoredModel]) -> None:

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import ConfigDict, model_validator
 
 from app.context import Context
 from app.db.models import StoredModel
-from app.documents import Name, validated
+from app.documents import Name
 from app.errors import Refusal
 from app.http import examples
 from app.http.bodies import read_body
@@ -18,10 +18,11 @@ from app.http.dependencies import CacheDep, ContextDep, ModelRef
 from app.http.openapi import request_body
 from app.http.policy import Body, policy
 from app.http.protocols.calls import NOT_READY
-from app.http.protocols.media import CSV, JSON, csv_rows, is_csv, json_document
+from app.http.protocols.media import CSV, JSON
 from app.http.protocols.schemas import ReadQuery, Rows
 from app.http.replies import Reply, Time
-from app.services.comparison import model_of
+from app.http.routes.evaluate import SentBody
+from app.services.comparison import model_of, read_ready
 from app.services.datasets import run_on_dataset
 from app.services.drift import (
     DEFAULT_HOURS,
@@ -30,13 +31,9 @@ from app.services.drift import (
     evaluation_history,
     live_drift,
 )
-from app.services.models import not_ready, read_model
 from app.serving.model import ServedModel
 from app.serving.monitor import HOUR_SECONDS, Monitor
-from app.serving.pipeline import check_size
-from app.settings import Settings
 from app.tables.profile import DatasetProfile
-from app.tables.scoring_input.rows import from_rows
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.drift.changes import ColumnDrift, Drift, PredictionDrift
 from models_core.drift.comparing import compare_rows
@@ -137,22 +134,15 @@ class DriftRequest(Strict):
         return self
 
 
-class _OnDataset(NamedTuple):
-    """A body that names a dataset, which only the API process can look up."""
-
-    dataset_id: str
-
-
 async def drift_of_body(
     context: Context, name: str, body: bytes, headers: dict[bytes, bytes], query: ReadQuery
 ) -> tuple[str, bytes]:
     """The model's ID, and a `DriftReply` as JSON."""
-    stored = await asyncio.to_thread(read_model, context, name)
-    if stored.status != "ready":
-        raise not_ready(stored)
-    outcome = await context.pool.run(_of_body, stored, body, headers, query, context.settings)
-    if isinstance(outcome, _OnDataset):
-        outcome = await run_on_dataset(context, outcome.dataset_id, partial(_of_dataset, stored))
+    (stored,) = await read_ready(context, [name])
+    sent = SentBody(body, headers, query, context.settings)
+    outcome = await context.pool.run(_of_body, stored, sent)
+    if isinstance(outcome, str):
+        outcome = await run_on_dataset(context, outcome, partial(_of_dataset, stored))
     return stored.id, outcome
 
 
@@ -206,24 +196,12 @@ def _start_of(hour: int) -> float:
     return float(hour * HOUR_SECONDS)
 
 
-def _of_body(
-    stored: StoredModel,
-    body: bytes,
-    headers: dict[bytes, bytes],
-    query: ReadQuery,
-    settings: Settings,
-) -> bytes | _OnDataset:
-    counter = _counter_of(stored)
-    predictor = counter.predictor
-    check = partial(check_size, predictor=predictor, settings=settings)
-    if is_csv(headers):
-        rows = csv_rows(body, headers, query, predictor, settings, check_rows=check)
-    else:
-        request = validated(DriftRequest, json_document(body, settings))
-        if request.rows is None:
-            return _OnDataset(request.dataset_id or "")
-        check(len(request.rows))
-        rows = from_rows(request.rows, predictor, read=query.json_read_options())
+def _of_body(stored: StoredModel, sent: SentBody) -> bytes | str:
+    """Gives the reply; or the ID of a dataset, which only the API's process can look up."""
+    counter, request = _counter_of(stored), sent.request(DriftRequest)
+    if request and request.dataset_id is not None:
+        return request.dataset_id
+    rows = sent.typed(request.rows if request else None, counter.predictor)
     return _reply(stored, counter, rows.table, rows.notices)
 
 

@@ -1,6 +1,8 @@
-"""A request to /evaluate. All of the work is done in a helper process."""
+"""A request to /evaluate, and what /compare and /drift share with it. A helper does the work."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -8,26 +10,27 @@ from pydantic import Field, model_validator
 
 from app.context import Context
 from app.db.models import StoredModel
-from app.documents import Name, validated
+from app.documents import Name, Schema, validated
 from app.errors import Refusal
 from app.http.protocols.media import csv_rows, is_csv, json_document
 from app.http.protocols.schemas import ReadQuery, Rows, ScoringReply
 from app.services import drift
-from app.services.comparison import model_of
+from app.services.comparison import model_of, read_ready
 from app.services.datasets import run_on_dataset
-from app.services.models import not_ready, read_model
 from app.serving.pipeline import check_size
 from app.settings import Settings
 from app.tables.names import find_columns
 from app.tables.profile import DatasetProfile
 from app.tables.scoring_input.datasets import evaluation_loaders
-from app.tables.scoring_input.rows import from_rows
+from app.tables.scoring_input.rows import ScoringRows, from_rows
 from app.tables.store.dataset import columns_of, field_of, loaders_of
 from models_core.blocks import Blocks, LocalBlocks
 from models_core.errors import Notice, quote
 from models_core.metrics.segments import Segment, Segments
 from models_core.options import Strict
+from models_core.predictor import Predictor
 from models_core.records import MetricSet, Uncertainty
+from models_core.spec import Spec
 from models_core.table import Table, match_key
 
 
@@ -113,15 +116,44 @@ class _EvaluationOptions(NamedTuple):
     dataset_id: str | None = None
 
 
+@dataclass(frozen=True)
+class SentBody:
+    """The body of a request to evaluate, compare or find drift. A helper reads it."""
+
+    content: bytes
+    headers: dict[bytes, bytes]
+    query: ReadQuery
+    settings: Settings
+
+    def request(self, schema: type[Schema]) -> Schema | None:
+        """None if the body is a file."""
+        if is_csv(self.headers):
+            return None
+        return validated(schema, json_document(self.content, self.settings))
+
+    def typed(
+        self,
+        rows: list[Any] | None,
+        predictor: Predictor,
+        spec: Spec | None = None,
+        keep: Sequence[str] = (),
+    ) -> ScoringRows:
+        """The rows of its `request`, or else its file, as a model reads them."""
+        check = partial(check_size, predictor=predictor, settings=self.settings)
+        if rows is None:
+            sent = self.content, self.headers, self.query
+            return csv_rows(*sent, predictor, self.settings, check_rows=check, keep=keep, spec=spec)
+        check(len(rows))
+        return from_rows(rows, predictor, keep=keep, spec=spec, read=self.query.json_read_options())
+
+
 async def evaluate_body(
     context: Context, name: str, body: bytes, headers: dict[bytes, bytes], query: EvaluationQuery
 ) -> Evaluation:
-    stored = await asyncio.to_thread(read_model, context, name)
-    if stored.status != "ready":
-        raise not_ready(stored)
-    options, found = await context.pool.run(
-        _of_body, stored, body, headers, query, context.settings
-    )
+    (stored,) = await read_ready(context, [name])
+    sent = SentBody(body, headers, query, context.settings)
+    options = _EvaluationOptions(query.threshold, query.record, query.by)
+    options, found = await context.pool.run(_of_body, stored, sent, options)
     if found is None:
         measure = partial(_of_dataset, stored, options)
         found = await run_on_dataset(context, options.dataset_id or "", measure)
@@ -139,23 +171,12 @@ async def evaluate_body(
 
 
 def _of_body(
-    stored: StoredModel,
-    body: bytes,
-    headers: dict[bytes, bytes],
-    query: EvaluationQuery,
-    settings: Settings,
+    stored: StoredModel, sent: SentBody, options: _EvaluationOptions
 ) -> tuple[_EvaluationOptions, Evaluation | None]:
     """There is no evaluation if the body names a dataset, which only the API can look up."""
-    model, options = model_of(stored), _EvaluationOptions(query.threshold, query.record, query.by)
+    model = model_of(stored)
     predictor, spec = model.predictor, model.spec
-    check = partial(check_size, predictor=predictor, settings=settings)
-    if is_csv(headers):
-        keep = [options.by] if options.by else []
-        rows = csv_rows(
-            body, headers, query, predictor, settings, check_rows=check, keep=keep, spec=spec
-        )
-    else:
-        request = validated(EvaluationRequest, json_document(body, settings))
+    if request := sent.request(EvaluationRequest):
         if request.target is not None and match_key(request.target) != match_key(spec.target):
             detail = (
                 f"`target` is {quote(request.target)}, but the model predicts "
@@ -169,10 +190,8 @@ def _of_body(
         options = options._replace(**stated)
         if options.dataset_id is not None:
             return options, None
-        labelled = request.labelled_rows()
-        check(len(labelled))
-        keep = [options.by] if options.by else []
-        rows = from_rows(labelled, predictor, keep=keep, spec=spec, read=query.json_read_options())
+    keep = [options.by] if options.by else []
+    rows = sent.typed(request.labelled_rows() if request else None, predictor, spec, keep)
     by = Segments(options.by, predictor) if options.by else None
     if by:
         by.add(rows.kept[by.column])
