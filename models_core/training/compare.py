@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import add
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from models_core.blocks import LocalBlocks, add_each, draws
 from models_core.columns.base import UNSEEN
 from models_core.columns.levels import class_finder
 from models_core.errors import DataError, Notice, listing, quote
-from models_core.features.rows import BLANK_KEY, unlabelled_notices
+from models_core.features.rows import BLANK_KEY, RawRows, unlabelled_notices
 from models_core.fingerprints import Hashes
 from models_core.metrics.comparison import (
     UNITS,
@@ -99,7 +99,7 @@ def training_rows(model: Model, loaders: Sequence[Loader], is_earlier: Mask) -> 
     hashes, trace = np.zeros(len(is_earlier), np.uint64), None
     for block in map(side.score, loaders):
         if len(block.hashes):
-            hashes[block.positions] = block.hashes
+            hashes[block.raw.positions] = block.hashes
         trace = trace + block.trace if trace else block.trace
     if trace and side.recogniser.has_seen(trace, len(is_earlier), {}):
         return side.recogniser.find_rows(hashes, is_earlier)
@@ -121,22 +121,16 @@ def reading_for(at: int) -> Iterator[None]:
         raise DataError(error.code, f"For the {ORDINALS[at]} model: {error.detail}") from None
 
 
-class _RowWeights(NamedTuple):
-    name: str
-    values: Floats
-
-
 @dataclass(frozen=True)
 class _BlockLosses:
     """One model's view of a block. Each array has an entry for each row that it can use."""
 
-    positions: Ints
+    raw: RawRows
     target: Floats
-    labels: Coded | None
+    """For a classifier, the index of each row's class, or UNSEEN."""
     losses: Floats
-    weight: _RowWeights | None
-    groups: Ints | None
-    unlabelled: int
+    weight: str | None
+    """The column that gave `raw` its weights."""
     findings: dict[str, Finding]
     hashes: Hashes
     trace: Trace
@@ -166,25 +160,13 @@ class _Contender:
         every_row = table.select(raw.table.names).renamed(predictor.features)
         encoded, findings = self.checker.examine(every_row)
         scores = scorer.scores_of(encoded, table.start)[usable]
-        if isinstance(raw.target, Coded):
-            labels, target = raw.target, self.classes.recode(raw.target).astype(np.float64)
-        else:
-            labels, target = None, raw.target
-        weight = spelling(trained.weight, table) or ""
-        rows = raw.table.renamed(predictor.features)
-        hashes, trace = self.recogniser.trace(rows, target)
-        return _BlockLosses(
-            positions=raw.positions,
-            target=target,
-            labels=labels,
-            losses=losses_of(self.metric, self.evaluator, scores, target),
-            weight=None if raw.weight is None else _RowWeights(weight, raw.weight),
-            groups=raw.groups,
-            unlabelled=raw.unlabelled,
-            findings=findings,
-            hashes=hashes,
-            trace=trace,
-        )
+        target = raw.target
+        if isinstance(target, Coded):
+            target = self.classes.recode(target).astype(np.float64)
+        hashes, trace = self.recogniser.trace(raw.table.renamed(predictor.features), target)
+        losses = losses_of(self.metric, self.evaluator, scores, target)
+        weight = spelling(trained.weight, table)
+        return _BlockLosses(raw, target, losses, weight, findings, hashes, trace)
 
     def has_seen(self, trace: Trace, losses: PairedLosses) -> bool:
         loss = losses.means[self.at]
@@ -228,20 +210,20 @@ def _tally(
     first, second = scored
     # One model may leave out a row that the other can use, as for a weight of 0.
     positions, *shared = np.intersect1d(
-        first.positions, second.positions, assume_unique=True, return_indices=True
+        first.raw.positions, second.raw.positions, assume_unique=True, return_indices=True
     )
     _check_targets(sides, scored, shared, positions)
-    weight = _shared_weight(scored, shared)
+    name, weight = _shared_weight(scored, shared)
     losses = PairedLosses.of(
         first.losses[shared[0]],
         second.losses[shared[1]],
-        weight.values if weight else np.ones(len(positions)),
+        weight,
         _unit_keys(sides, scored, shared, positions, units),
     )
     return _ComparisonSums(
         losses,
-        weight.name if weight else None,
-        max(first.unlabelled, second.unlabelled),
+        name,
+        max(first.raw.unlabelled, second.raw.unlabelled),
         [first.findings, second.findings],
         [first.trace, second.trace],
     )
@@ -254,15 +236,17 @@ def _check_targets(
     positions: Ints,
 ) -> None:
     one, other = (side.target[rows] for side, rows in zip(scored, shared, strict=True))
-    name, labels = quote(sides[0].model.spec.target), scored[0].labels
-    if labels is None and len(wrong := np.flatnonzero(one != other)):
+    name, labels = quote(sides[0].model.spec.target), scored[0].raw.target
+    if not isinstance(labels, Coded) and len(wrong := np.flatnonzero(one != other)):
         at = wrong[0]
         raise not_comparable(
             f"In row {positions[at] + 1}, the first model reads {name} as {one[at]:g}, and the "
             f"second as {other[at]:g}.",
             "Send it as a JSON number, or set `read.decimal`.",
         )
-    if labels is not None and len(wrong := np.flatnonzero((one == UNSEEN) & (other == UNSEEN))):
+    if isinstance(labels, Coded) and len(
+        wrong := np.flatnonzero((one == UNSEEN) & (other == UNSEEN))
+    ):
         label = labels.levels[labels.codes[shared[0][wrong[0]]]]
         raise DataError(
             "unknown_class",
@@ -271,18 +255,20 @@ def _check_targets(
         )
 
 
-def _shared_weight(scored: Sequence[_BlockLosses], shared: Sequence[Ints]) -> _RowWeights | None:
-    weights = [
-        _RowWeights(side.weight.name, side.weight.values[rows])
-        for side, rows in zip(scored, shared, strict=True)
-        if side.weight
-    ]
-    if len({match_key(weight.name) for weight in weights}) > 1:
+def _shared_weight(
+    scored: Sequence[_BlockLosses], shared: Sequence[Ints]
+) -> tuple[str | None, Floats]:
+    """The column that weights the rows, if any does, and each row's weight."""
+    names = [side.weight for side in scored if side.weight is not None]
+    if len(set(map(match_key, names))) > 1:
         raise not_comparable(
-            f"The models have different weights, {listing([weight.name for weight in weights])}.",
+            f"The models have different weights, {listing(names)}.",
             "Leave one of those columns out of the rows, and the other weights both.",
         )
-    return weights[0] if weights else None
+    for side, rows in zip(scored, shared, strict=True):
+        if side.raw.weight is not None:
+            return side.weight, side.raw.weight[rows]
+    return None, np.ones(len(shared[0]))
 
 
 def _unit_keys(
@@ -294,9 +280,9 @@ def _unit_keys(
 ) -> Ints:
     """Rows of one group share a key, and so do copies of one row."""
     for side, rows in zip(scored, shared, strict=True):
-        if side.groups is not None:
-            hashed = (draws(side.groups[rows], 0) % np.uint64(UNITS)).astype(np.int64)
-            return np.where(side.groups[rows] == BLANK_KEY, positions, hashed)
+        if side.raw.groups is not None:
+            hashed = (draws(side.raw.groups[rows], 0) % np.uint64(UNITS)).astype(np.int64)
+            return np.where(side.raw.groups[rows] == BLANK_KEY, positions, hashed)
     if units is not None:
         return units[positions]
     telling = [at for at, side in enumerate(sides) if side.expects_no_repeats]

@@ -99,7 +99,7 @@ def shuffled(blocks: Blocks[Rows], seed: int) -> Rows:
 
 
 @dataclass(frozen=True)
-class _Chosen:
+class ChosenRows:
     """The `count` rows of each group that have the lowest keys."""
 
     count: int
@@ -113,6 +113,14 @@ class _Chosen:
         ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
         kept = order[ranks < count]
         return cls(count, _compacted(rows.take(kept)), groups[kept], keys[kept])
+
+    @classmethod
+    def worst(cls, count: int, rows: Rows, losses: Floats) -> Self:
+        """The largest losses come first, and `keys` are their negatives."""
+        # Sorting only the worst rows keeps a pass as cheap as scoring.
+        bar = np.partition(losses, -count)[-count] if len(losses) > count else -np.inf
+        worst = np.flatnonzero(losses >= bar)
+        return cls.of(count, rows.take(worst), np.zeros_like(worst), -losses[worst])
 
     def __add__(self, other: Self) -> Self:
         groups, keys = np.append(self.groups, other.groups), np.append(self.keys, other.keys)
@@ -225,22 +233,15 @@ def baselines(predictor: Predictor) -> dict[str, str]:
     return {name: level for name, level in levels.items() if level is not None}
 
 
-def _of_rare_classes(count: int, is_rare: Mask, seed: int, rows: Rows) -> _Chosen:
+def _of_rare_classes(count: int, is_rare: Mask, seed: int, rows: Rows) -> ChosenRows:
     rows = rows.take(np.flatnonzero(is_rare[rows.target.astype(np.intp)]))
     # The sample has the rows with the lowest draws, so these carry on where it stopped.
     keys = draws(rows.serials, seed).astype(np.float64)
-    return _Chosen.of(count, rows, rows.target.astype(np.intp), keys)
+    return ChosenRows.of(count, rows, rows.target.astype(np.intp), keys)
 
 
-def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> _Chosen:
-    errors = np.abs(rows.target - evaluator.means(rows))
-    # Sorting only the worst rows keeps this pass as cheap as scoring.
-    bar = 0.0
-    if len(errors) > LARGEST_ERRORS:
-        bar = np.partition(errors, -LARGEST_ERRORS)[-LARGEST_ERRORS]
-    worst = np.flatnonzero(errors >= bar)
-    groups = np.zeros(len(worst), np.intp)
-    return _Chosen.of(LARGEST_ERRORS, rows.take(worst), groups, -errors[worst])
+def _with_largest_errors(evaluator: Evaluator, rows: Rows) -> ChosenRows:
+    return ChosenRows.worst(LARGEST_ERRORS, rows, np.abs(rows.target - evaluator.means(rows)))
 
 
 def _compacted(rows: Rows) -> Rows:

@@ -1,14 +1,15 @@
 """The warnings that a regression's errors call for: of a few wild rows, and of a skewed target."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import Self
 
 import numpy as np
 
-from models_core.arrays import Floats, Ints
+from models_core.arrays import Floats
+from models_core.blocks import Sums
 from models_core.errors import Notice, quote
 from models_core.features.rows import Rows
 from models_core.metrics.evaluator import Evaluator
@@ -19,7 +20,7 @@ from models_core.records import (
 )
 from models_core.splits import EVERY_ROW, TEST, Part
 from models_core.training.dataset import Dataset
-from models_core.training.diagnostics import RowSample
+from models_core.training.diagnostics import ChosenRows, RowSample
 
 MIN_ROWS_FOR_SKEW = 20
 MOST_WILD_ROWS = 50
@@ -43,17 +44,15 @@ NEGATIVE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class WorstRows:
+class _WorstRows(Sums):
     """The rows with the largest losses, worst first, and the total loss of all the rows."""
 
-    losses: Floats
-    positions: Ints
-    targets: Floats
+    chosen: ChosenRows
+    """One row more than may be wild, to measure the gap by."""
     total: float
 
     @classmethod
     def of(cls, evaluator: Evaluator, rows: Rows, *, is_gamma: bool) -> Self:
-        assert rows.positions is not None
         means = evaluator.means(rows)
         by_name = row_losses(evaluator, rows.target, means)
         losses = by_name.get("deviance", by_name["squared"])
@@ -62,23 +61,12 @@ class WorstRows:
             # Pearson residual still stands out.
             with np.errstate(over="ignore"):
                 losses = (rows.target / means - 1) ** 2
-        return cls(losses, rows.positions, rows.target, float(losses.sum()))._trimmed()
+        bare = replace(rows, table=rows.table.select([]))
+        return cls(ChosenRows.worst(MOST_WILD_ROWS + 1, bare, losses), float(losses.sum()))
 
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            np.concatenate([self.losses, other.losses]),
-            np.concatenate([self.positions, other.positions]),
-            np.concatenate([self.targets, other.targets]),
-            self.total + other.total,
-        )._trimmed()
-
-    def _trimmed(self) -> Self:
-        """Keeps one row more than may be wild, to measure the gap by."""
-        kept = np.arange(len(self.losses))
-        if len(kept) > MOST_WILD_ROWS + 1:
-            kept = np.argpartition(-self.losses, MOST_WILD_ROWS)[: MOST_WILD_ROWS + 1]
-        kept = kept[np.argsort(-self.losses[kept], kind="stable")]
-        return type(self)(self.losses[kept], self.positions[kept], self.targets[kept], self.total)
+    @property
+    def losses(self) -> Floats:
+        return -self.chosen.keys
 
     def wild_count(self, rows: int) -> int:
         """How many of the worst rows stand far apart from all the rest, and rule the total."""
@@ -107,10 +95,12 @@ def outlier_advice(
         return
     blocks = data.rows(part, evaluator.scorer.predictor.features)
     is_gamma = data.spec.algorithm == "gamma"
-    worst = blocks.aggregate(partial(WorstRows.of, evaluator, is_gamma=is_gamma), add)
+    worst = blocks.aggregate(partial(_WorstRows.of, evaluator, is_gamma=is_gamma), add)
     if not (count := worst.wild_count(scores.rows)):
         return
-    numbers = sorted((worst.positions[:count] + 1).tolist())
+    rows = worst.chosen.rows
+    assert rows.positions is not None
+    numbers = sorted((rows.positions[:count] + 1).tolist())
     named = ", ".join(map(str, numbers[:ROWS_NAMED]))
     if count > ROWS_NAMED:
         named += f" and {count - ROWS_NAMED} more"
@@ -118,7 +108,7 @@ def outlier_advice(
         named += " of the test dataset"
     message = (
         f"The target {quote(data.spec.target)} is far from what the other rows suggest in "
-        f"{'row' if count == 1 else 'rows'} {named} (the worst holds {worst.targets[0]:g}). That "
+        f"{'row' if count == 1 else 'rows'} {named} (the worst holds {rows.target[0]:g}). That "
         f"makes {worst.losses[:count].sum() / worst.total:.0%} of the loss, and rules the "
         "metrics. Check every value in such rows, and correct or remove them. If one is a code "
         "for a blank, list it in `read.missing_values`."
