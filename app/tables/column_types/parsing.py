@@ -200,7 +200,7 @@ def _parse_repeats(cells: Cells) -> Parsed | None:
     return Parsed(cells, point, comma, missing, different=different)
 
 
-def _spread(flags: Mask, codes: Ints) -> Mask:
+def _spread(flags: Mask, codes: Codes | Ints) -> Mask:
     """Gives each cell the flag of its text."""
     return flags.take(codes) if flags.any() else np.zeros(len(codes), bool)
 
@@ -232,7 +232,8 @@ def _plain(text: pa.Array) -> tuple[Floats, Floats]:
 
 def _parse_each_spelling(cells: Cells) -> Parsed:
     """Reads each different text once."""
-    found, codes, counts = _DistinctTexts(cells.encoded.dictionary), cells.codes, cells.counts
+    found, counts = _DistinctTexts(cells.encoded.dictionary), cells.counts
+    codes = cells.encoded.indices.to_numpy()
     is_number = ~(np.isnan(found.point) & np.isnan(found.comma))
     is_word = ~is_number & ~found.missing
     some = np.flatnonzero(is_word)[: FEW_LEVELS + 1]

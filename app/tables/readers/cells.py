@@ -85,7 +85,7 @@ class Cells:
             return self.array
         return self.array.dictionary_encode(null_encoding="encode")
 
-    @cached_property
+    @property
     def codes(self) -> Ints:
         """Each cell's place among the different values, in the type that NumPy indexes with."""
         codes: Ints = self.encoded.indices.to_numpy().astype(np.intp)
@@ -96,12 +96,19 @@ class Cells:
         """How many cells have each of the different values."""
         return np.bincount(self.codes, minlength=len(self.encoded.dictionary))
 
-    @cached_property
+    @property
     def lengths(self) -> NDArray[np.int32]:
         """The bytes in each cell of a column of text."""
         if self.is_encoded:
             return np.diff(_offsets(self.array.dictionary)).take(self.codes)
         return np.diff(_offsets(self.array))
+
+    @property
+    def text_bytes(self) -> int:
+        """The sum of `lengths`."""
+        if self.is_encoded:
+            return int(np.diff(_offsets(self.array.dictionary)) @ self.counts)
+        return len(bytes_of(self.array))
 
     def echo(self) -> list[Any]:
         """The cells as a reply can hold them, which rules out NaN."""

@@ -114,7 +114,7 @@ class _ParquetReader:
         for rows in _joined(self._pieces(), batch_rows(len(self._columns))):
             rows.validate(full=True)
             cells = {column.name: self._cells(column, rows) for column in self._columns}
-            self._count_text(sum(int(c.lengths.sum()) for c in cells.values() if c.is_encoded))
+            self._count_text(sum(c.text_bytes for c in cells.values() if c.is_encoded))
             yield Batch(cells, start, len(rows))
             start += len(rows)
 

@@ -323,7 +323,14 @@ def _ingest(
 
 def _parsed(batches: Iterator[Batch], read: ReadOptions) -> Iterator[ParsedBatch]:
     """One batch is read, the one before it parsed and the one before that stored, all at once."""
-    return _ahead(ParsedBatch(batch, parse_batch(batch, read)) for batch in _ahead(batches))
+    first = next(batches, None)
+    if first is None:
+        return iter(())
+    batches = chain([first], batches)
+    # A text table has threads of its own. With no core to spare, one more only spoils the cache.
+    if pa.cpu_count() > 2 or not first.delimiter:
+        batches = _ahead(batches)
+    return _ahead(ParsedBatch(batch, parse_batch(batch, read)) for batch in batches)
 
 
 def _ahead(items: Iterator[Result]) -> Iterator[Result]:
