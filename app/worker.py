@@ -7,14 +7,12 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from app.processes import lifecycle
 from app.processes.child import Channel
-
-if TYPE_CHECKING:
-    from app.settings import Settings
 
 
 def main(role: str, parent: str, *arguments: str) -> None:
@@ -30,66 +28,43 @@ def main(role: str, parent: str, *arguments: str) -> None:
         # Helpers are replaced often under load, and their imports must not slow the API.
         lifecycle.lower_priority()
     with lifecycle.loading():
-        from app.logs import log
-        from app.settings import Settings
+        run = _load(role, *arguments)
+    if role == "fitter":
+        # The priority drops only now, so that a fitter can start quickly beside a long fit.
+        lifecycle.lower_priority()
+    run()
+
+
+def _load(role: str, descriptor: str = "", warm_up_file: str = "") -> Callable[[], None]:
+    """Imports the role's code, once its threads are sized, and gives its main loop."""
+    from app.logs import log
+    from app.processes.cores import job_threads, use_threads
+    from app.settings import Settings
 
     settings = Settings()
     log.configure(settings, role)
-    match role:
-        case "api":
-            _api(settings, *arguments)
-        case "helper":
-            _helper(settings, *arguments)
-        case "trainer":
-            _trainer(settings)
-        case "fitter":
-            _fitter(settings, *arguments)
+    if role == "trainer":
+        from app.jobs.trainer import run_trainer
 
-
-def _api(settings: "Settings", descriptor: str) -> None:
-    # Scoring multiplies small matrices, where BLAS threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    lifecycle.reuse_freed_memory()
-    with lifecycle.loading():
-        from app.processes.cores import use_threads
-
+        return partial(run_trainer, settings)
+    inherited = socket.socket(fileno=int(descriptor))
+    if role == "api":
+        # Scoring multiplies small matrices, where BLAS threads would only spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        lifecycle.reuse_freed_memory()
         use_threads(settings)
         from app.http.server import serve_api
 
-    serve_api(_inherited(descriptor))
-
-
-def _helper(settings: "Settings", descriptor: str) -> None:
-    with lifecycle.loading():
-        from app.processes.cores import use_threads
+        return partial(serve_api, inherited)
+    if role == "helper":
         from app.processes.pool import serve_calls
 
         use_threads(settings)
+        return partial(serve_calls, Channel(inherited))
+    use_threads(settings, most=job_threads(settings))
+    from app.jobs.fitter import serve_tasks
 
-    serve_calls(Channel(_inherited(descriptor)))
-
-
-def _trainer(settings: "Settings") -> None:
-    with lifecycle.loading():
-        from app.jobs.trainer import run_trainer
-
-    run_trainer(settings)
-
-
-def _fitter(settings: "Settings", descriptor: str, warm_up_file: str) -> None:
-    with lifecycle.loading():
-        from app.processes.cores import job_threads, use_threads
-
-        use_threads(settings, most=job_threads(settings))
-        from app.jobs.fitter import serve_tasks
-
-    # The priority drops only now, so that a fitter can start quickly beside a long fit.
-    lifecycle.lower_priority()
-    serve_tasks(settings, Channel(_inherited(descriptor)), Path(warm_up_file))
-
-
-def _inherited(descriptor: str) -> socket.socket:
-    return socket.socket(fileno=int(descriptor))
+    return partial(serve_tasks, settings, Channel(inherited), Path(warm_up_file))
 
 
 if __name__ == "__main__":
