@@ -9,6 +9,7 @@ NAMES = [
     "training",
     "ingest",
     "client",
+    "calls",
     "accuracy",
     "accuracy.dated",
     "accuracy.quantiles",

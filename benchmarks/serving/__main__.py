@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.measure import MB, hardware, interleaved, print_table
 from benchmarks.serving.bank import MODELS, report_real_columns
-from benchmarks.serving.ours import Background, Linserve, sample
+from benchmarks.serving.ours import Background, Linserve, sample, wait_until_idle
 from benchmarks.serving.peers import PEERS
 from tests.support.server import Server
 
@@ -39,7 +39,7 @@ def main():
         names = dict.fromkeys(["MLServer", *flags.peers] if needs_peers else [])
         peers = {n: running.enter_context(PEERS[n](folder).running(X, y)) for n in names}
         ours = Linserve(running.enter_context(Server(folder)), X, y)
-        ours.wait_until_idle()
+        wait_until_idle(ours.server)
         print(f"{hardware()}; {flags.rounds} rounds of {flags.seconds} s\n")
         ours.arrays(X[:1]).answer()
         if "memory" in flags.parts:
@@ -142,7 +142,7 @@ def report_throughput(ours, peers, flags):
 
 def report_monitoring(on, off, flags):
     """Two servers take turns. They have twice the rounds, as the difference is small."""
-    off.wait_until_idle()
+    wait_until_idle(off.server)
     one, _ = sample(1, FEATURES, seed=1)
     cases = {"One row, records": Linserve.records, "One row, probabilities": Linserve.probabilities}
     rows = []

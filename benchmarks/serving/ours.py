@@ -25,15 +25,16 @@ def sample(rows, features, seed):
     return X, (X @ np.linspace(-1, 1, features) + random.logistic(size=rows) > 0).astype(int)
 
 
+def wait_until_idle(server):
+    """After a start, the trainer loads and compiles for a while."""
+    server.process.wait_until(lambda: events(server.process, "fitter_warm"))
+
+
 class Linserve:
     def __init__(self, server, X, y):
         self.server = server
         self.model = server.train(algorithm="logistic", X=X.tolist(), y=y.tolist())
         self._infer = f"{server.url}/v2/models/{self.model['id']}/infer"
-
-    def wait_until_idle(self):
-        """After a start, the trainer loads and compiles for a while."""
-        self.server.process.wait_until(lambda: events(self.server.process, "fitter_warm"))
 
     def arrays(self, rows):
         return self._native("predict", rows.tolist(), predictions)
