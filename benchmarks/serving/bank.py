@@ -97,6 +97,7 @@ class Bank:
                 count += 1
             return elapsed / count
 
+        request.answer()  # A heavy one starts a helper.
         ours = {"ours": lambda: 1 / request.load(flags.seconds, 1).requests_a_second}
         times = interleaved(ours | {"peer": parse}, flags.rounds)
         return times["ours"], times["peer"]
