@@ -1,7 +1,10 @@
 """The same request gives the same model on a cluster as on one machine."""
 
+import numpy as np
 import pytest
 
+from tests.additive.data import AUTO
+from tests.additive.test_levels import orders
 from tests.cluster.data import assert_same_model, columns, request, upload
 from tests.support.server import Server, body
 
@@ -12,6 +15,19 @@ REQUESTS = {
     "linear": request("linear", "amount"),
     "lda": request("lda", "tier"),
     "multinomial": request(target="tier", options={"class_weight": "balanced", "l2": 2.0}),
+}
+TWO_FOLDS = {"folds": 2}
+SPLITS = {
+    "time": request("linear", "amount", validation={"time": "opened", **TWO_FOLDS}),
+    "group": request(validation={"group": "shop", **TWO_FOLDS}, options={"cluster": "shop"}),
+    "exposure": request(
+        "poisson",
+        "claims",
+        exposure="years",
+        features=["age", "noise"],
+        selection={"method": "leave_one_out"},
+        validation={"time": "opened", **TWO_FOLDS},
+    ),
 }
 
 
@@ -86,3 +102,77 @@ def test_a_list_of_datasets_gives_the_model_of_one_table(server, cluster, cluste
     model = clustered.train(dataset_id=ids, **request())
     assert all(now > then + 1 for now, then in zip(cluster.tasks_done(), before, strict=True))
     assert_same_model(model, server.train(dataset_id=upload(server, table), **request()))
+
+
+@pytest.fixture
+def on_each(server, cluster, clustered):
+    """Trains on the cluster and then on one machine, and gives each server with its model."""
+
+    def train(table, **fields):
+        before = sum(cluster.tasks_done())
+        pairs = [(s, s.train(dataset_id=upload(s, table), **fields)) for s in (clustered, server)]
+        assert sum(cluster.tasks_done()) > before + 2
+        return pairs
+
+    return train
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_splits_by_time_and_group_are_the_same(on_each, name):
+    random, table = np.random.default_rng(0), columns(ROWS)
+    table["opened"] = random.integers(1.6e9, 1.7e9, ROWS).astype("datetime64[s]")
+    table["shop"] = np.char.add("shop ", random.integers(0, 3_000, ROWS).astype(str))
+    table["years"] = random.uniform(0.1, 2, ROWS)
+    table["claims"] = random.poisson(table["years"] * np.exp(np.nan_to_num(table["age"]) / 40))
+    models = [model for _, model in on_each(table, **SPLITS[name])]
+    assert models[0]["metrics"]["test"] is not None
+    assert_same_model(*models)
+
+
+def test_copies_and_codes_are_found_though_they_lie_in_other_blocks(on_each):
+    random = np.random.default_rng(0)
+    x, level = random.normal(size=35_000), random.integers(30, size=35_000)
+    y = x + random.normal(size=30)[level] + random.normal(size=35_000)
+    table = {"x": x, "area": random.integers(10_000, 99_999, 30)[level], "y": y}
+    table = {name: np.tile(cells, 4) for name, cells in table.items()}
+    models = [model for _, model in on_each(table, algorithm="linear", target="y")]
+    assert_same_model(*models)
+    assert len(models[0]["parameters"][0]["coefficients"]) == 30
+    assert "105,000 of the 140,000 rows" in models[0]["warnings"][0]["message"]
+
+
+def test_a_forecast_explains_the_same_spike_away_and_carries_the_same_trend_on(on_each):
+    random, days = np.random.default_rng(0), 200
+    day = random.integers(0, days, ROWS)
+    truth = 100 + 0.1 * day + 500 * (day == 150)
+    table = {"date": np.datetime64("2021-01-01") + day, "amount": random.normal(truth, 5)}
+    forecasts = []
+    for each, model in on_each(table, algorithm="linear", target="amount", **AUTO):
+        assert (
+            "2021-05-31" in body(each.client.get(f"/models/{model['id']}/effects"))["choices"][-1]
+        )
+        forecasts += each.predict(model, [{"date": "2021-08-09"}])["predictions"]
+    assert forecasts[0] == pytest.approx(forecasts[1], rel=1e-6)
+    assert forecasts[0] == pytest.approx(100 + 0.1 * 220 + 500 / days, abs=1)
+
+
+def test_the_joint_term_is_the_same(on_each):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (ROWS, 3)).round(2)
+    truth = 4 * x.prod(axis=1)
+    table = {"a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "y": truth + random.normal(size=len(x))}
+    rows = [dict(zip("abc", row, strict=True)) for row in x[:500].tolist()]
+    trained = on_each(table, target="y", validation={"test_fraction": 0})
+    answers = [each.predict(model, rows)["predictions"] for each, model in trained]
+    assert np.std(answers[0] - truth[:500]) < 0.15 * truth.std()
+    np.testing.assert_allclose(*answers, atol=1e-3)
+
+
+def test_many_levels_have_the_same_effects_though_they_span_the_blocks(on_each):
+    table, _ = orders(ROWS, "two", levels=20_000)
+    rows = [{"merchant": f"m{at}", "x": 0.0} for at in range(500)]
+    fields = {"algorithm": "logistic", "target": "y", "validation": {"test_fraction": 0}}
+    trained = on_each(table, **fields, **AUTO)
+    answers = [each.probability(model, rows)["probabilities"] for each, model in trained]
+    assert np.std(answers[0]) > 0.1
+    np.testing.assert_allclose(*answers, atol=1e-6)

@@ -2,6 +2,8 @@
 
 import operator
 import os
+import signal
+import socket
 import threading
 import time
 from collections import Counter
@@ -13,6 +15,11 @@ import pytest
 from app.jobs.cluster import cluster_blocks
 from app.jobs.messages import ClusterUnavailable
 from models_core.errors import DataError
+from models_core.spec import Spec
+from models_core.table import Table
+from models_core.training.train import train
+from tests.cluster.dask_cluster import Cluster
+from tests.cluster.data import assert_same_model, columns, request
 from tests.support.processes import wait_until
 
 
@@ -149,3 +156,93 @@ def test_a_task_stops_when_its_job_has_gone(cluster, tmp_path):
         threading.Thread(target=run, args=[blocks], daemon=True).start()
         wait_until(log.exists)
     wait_until(lambda: cluster.tasks_held() == 0)
+
+
+# Neither the size of the blocks nor where they are worked on changes the model.
+
+ROWS = 1_500
+TWO_FOLDS = {"folds": 2, "test_fraction": 0.0}
+
+REQUESTS = {
+    "logistic": request(),
+    "linear": request("linear", "amount"),
+    "lda": request("lda", "tier"),
+    "tuned": request("linear", "amount", options={"l1": "auto"}, validation=TWO_FOLDS),
+    "selected": request("lda", selection={"method": "leave_one_out"}, validation=TWO_FOLDS),
+    "expanded": request("linear", "amount", transform={"degree": 2, "pca": 5}),
+    "kernel": request("lda", transform={"kernel": {"type": "rbf", "components": 8}}),
+    "firth": request(options={"firth": True}, validation=TWO_FOLDS),
+}
+CASES = [(name, 751) for name in REQUESTS] + [(name, 97) for name in ("logistic", "linear", "lda")]
+
+
+def block(table, start, size):
+    """With levels of its own, as a block of a stored dataset has."""
+    cut = Table.from_columns({name: cells[start : start + size] for name, cells in table.items()})
+    return Table(cut.names, cut.numbers, cut.coded, start)
+
+
+def as_reply(model):
+    predictor = model.predictor
+    return model.model_dump(include={"metrics", "warnings"}) | {
+        "features": predictor.features,
+        "classes": predictor.classes,
+        "parameters": [predictor.intercepts, predictor.coefficients],
+    }
+
+
+@pytest.mark.parametrize(("name", "size"), CASES)
+def test_blocks_on_a_cluster_give_the_model_of_one_block(cluster, name, size):
+    table, spec = columns(ROWS), Spec(**REQUESTS[name])
+    pieces = [block(table, start, size) for start in range(0, ROWS, size)]
+    loaders = [partial(piece.take, slice(None)) for piece in pieces]
+    with cluster_blocks(cluster.address, loaders, patience=60, one_worker=False) as blocks:
+        model = train(blocks, spec)
+    assert_same_model(as_reply(model), as_reply(train(block(table, 0, ROWS), spec)))
+
+
+# However the cluster fails, a pass ends with an error that says so.
+
+LOADERS = [partial(np.ones, 3)] * 4
+
+
+def open_at(address, patience=2):
+    return cluster_blocks(address, LOADERS, patience=patience, one_worker=False)
+
+
+def test_no_scheduler_at_the_address():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(ClusterUnavailable, match="cannot be reached"), open_at(address, 0.2):
+            pass
+
+
+def test_a_cluster_without_workers(tmp_path):
+    with (
+        Cluster(tmp_path, workers=0) as cluster,
+        pytest.raises(ClusterUnavailable, match="no workers"),
+        open_at(cluster.address),
+    ):
+        pass
+
+
+def test_a_scheduler_that_hangs(tmp_path):
+    with Cluster(tmp_path, workers=1) as cluster, open_at(cluster.address, 4) as blocks:
+        assert blocks.aggregate(len, operator.add) == 12
+        os.kill(cluster.scheduler.pid, signal.SIGSTOP)
+        with pytest.raises(ClusterUnavailable, match="scheduler was lost"):
+            blocks.aggregate(len, operator.add)
+        cluster.scheduler.kill()
+
+
+def test_a_worker_with_another_version(tmp_path):
+    metadata = tmp_path / "site" / "linserve-0.1.dist-info" / "METADATA"
+    metadata.parent.mkdir(parents=True)
+    metadata.write_text("Name: linserve\nVersion: 0.1\n")
+    with (
+        Cluster(tmp_path, workers=1, env={"PYTHONPATH": str(tmp_path / "site")}) as cluster,
+        pytest.raises(ClusterUnavailable, match="version of linserve"),
+        open_at(cluster.address, 60),
+    ):
+        pass
