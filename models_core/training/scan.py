@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress
 from typing import Self
 
@@ -169,7 +169,7 @@ class ColumnScan:
             unlabelled=self.unlabelled + other.unlabelled,
         )
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(counts.total() for _, counts in self.strata)
 
