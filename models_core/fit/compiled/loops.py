@@ -299,9 +299,6 @@ def _add_indicators(
 def perceptron_pass(
     dense: Floats,
     indicators: Codes,
-    sparse_starts: Ints,
-    sparse_columns: Ints,
-    sparse_values: Floats,
     target: Floats,
     row_weights: Floats,
     order: Ints,
@@ -315,28 +312,23 @@ def perceptron_pass(
 ) -> None:
     """Applies the rule to the rows in `order`, for each class in `positives` that is not −1.
 
-    The columns are [1, dense terms, indicator terms, sparse terms]. The dense terms come
-    standardised, and a `factor` of 0 leaves the 1 or an indicator out.
-    The sparse terms are in compressed rows; `sparse_starts` is empty for none.
-    `sparse_columns` count from the first column of `weights`.
+    The columns are [1, dense terms, indicator terms]. The dense terms come standardised, and
+    a `factor` of 0 leaves the 1 or an indicator out.
     `timed_changes` sums each change times the rows seen before it, which gives the mean weights.
     """
-    width, has_sparse = dense.shape[1], len(sparse_starts) > 0
+    width = dense.shape[1]
     for k in range(len(positives)):
         if positives[k] < 0:
             continue
         own, timed = weights[k], timed_changes[k]
         for visit in range(len(order)):
             row = order[visit]
-            first, last = (sparse_starts[row], sparse_starts[row + 1]) if has_sparse else (0, 0)
             score = 0.0
             for j in range(width):
                 score += own[1 + j] * dense[row, j]
             for j in range(indicators.shape[1]):
                 if indicators[row, j] >= 0:
                     score += own[1 + width + indicators[row, j]]
-            for cell in range(first, last):
-                score += own[sparse_columns[cell]] * sparse_values[cell]
             is_positive = target[row] == positives[k]
             if (score >= -own[0]) == is_positive:
                 continue
@@ -353,6 +345,3 @@ def perceptron_pass(
                     column = 1 + width + indicators[row, j]
                     own[column] += change * factor[column]
                     timed[column] += timed_change * factor[column]
-            for cell in range(first, last):
-                own[sparse_columns[cell]] += change * sparse_values[cell]
-                timed[sparse_columns[cell]] += timed_change * sparse_values[cell]

@@ -145,7 +145,6 @@ def perceptron_pass(
     inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats], rate: float, seen: float
 ) -> None:
     """Takes one batch of rows through `loops.perceptron_pass`."""
-    inputs = [*inputs[:2], np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0), *inputs[2:]]
     _loop("perceptron_pass")(*map(_read_only, inputs), *outputs, float(rate), float(seen))
 
 
