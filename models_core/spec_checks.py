@@ -14,7 +14,7 @@ from models_core.columns.base import UNSEEN, Input
 from models_core.columns.date_parsing import training_format
 from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import MAX_LEVELS, RARE_COUNT, RARE_LEVELS, class_finder
-from models_core.columns.parsing import is_named_like_id
+from models_core.columns.names import is_named_like_id
 from models_core.errors import DataError, did_you_mean, listing, quote
 from models_core.families import Family, Glm, family_names, family_of
 from models_core.options import Limits, Options

@@ -1,4 +1,4 @@
-"""What a column's name says: that its numbers are codes or measurements, or what its dates mean."""
+"""What a column's name says: that it holds IDs, codes or measurements, or what its dates mean."""
 
 import re
 from functools import lru_cache
@@ -27,7 +27,21 @@ EVENT_WORDS = re.compile(
     "date|datetime|timestamp|time|ds|dt|ts|day|week|month|quarter|period|datum|fecha|at|on|of|"
     "order(ed)?|sale|sold|transaction|trade|invoice|event|observation|report|created"
 )
+ID_WORDS = {"id", "uuid", "guid", "identifier"}
+ID_NAMES = {"index", "idx", "row", "rowid", "rownum", "rownumber", "rownames", "unnamed0", "pk"}
+_SERIAL = re.compile(
+    "(application|booking|case|claim|contract|cust|invoice|loan|member|membership|order|policy|"
+    "receipt|record|ref|reference|serial|student|ticket|transaction)(no|nr|nbr|num|number)"
+)
 _NUMBERED = re.compile(f"({OWNERS_OF_IDS})(id|code|key|no|nr|nbr|num|number)")
+
+
+@lru_cache(maxsize=10_000)
+def is_named_like_id(name: str) -> bool:
+    """Such as `id`, `customerID`, `Member no` or `Unnamed: 0`, but not `paid` or `fluid`."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+    is_serial = any(_SERIAL.fullmatch("".join(words[start:])) for start in (-2, -1))
+    return bool(ID_WORDS & {*words[:1], *words[-1:]}) or "".join(words) in ID_NAMES or is_serial
 
 
 @lru_cache(maxsize=10_000)

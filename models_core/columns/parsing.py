@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -27,8 +27,6 @@ PADDING = "\0\t\n\v\f\r\x1a \x85\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 LONGEST_NUMBER = 400
 FLAGS = {"true": 1.0, "false": 0.0}
-ID_WORDS = {"id", "uuid", "guid", "identifier"}
-ID_NAMES = {"index", "idx", "row", "rowid", "rownum", "rownumber", "rownames", "unnamed0", "pk"}
 
 SCALED = "K"
 """The unit of a column with numbers such as 1.5K and 2M. They are read at their full value."""
@@ -159,13 +157,6 @@ def plain_level(text: str) -> str:
     if whole:
         return whole[1]
     return text.replace(",", ".") if re.fullmatch(r"-?[0-9]+,[0-9][0-9]?", text) else text
-
-
-@lru_cache(maxsize=10_000)
-def is_named_like_id(name: str) -> bool:
-    """Such as `id`, `customerID`, `Order Id` or `Unnamed: 0`, but not `paid` or `fluid`."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
-    return bool(ID_WORDS & {*words[:1], *words[-1:]}) or "".join(words) in ID_NAMES
 
 
 class UnreadableCell(Exception):

@@ -11,7 +11,8 @@ from models_core.columns.date_detection import DATE_EXAMPLES, are_mostly_dates
 from models_core.columns.date_parsing import NOT_A_DATE
 from models_core.columns.kinds import KINDS, default_kind
 from models_core.columns.levels import LevelCounts
-from models_core.columns.parsing import is_missing, is_named_like_id
+from models_core.columns.names import is_named_like_id
+from models_core.columns.parsing import is_missing
 from models_core.columns.text import text_inputs
 from models_core.columns.time_of_day import read_hours
 from models_core.errors import DataError, Notice, listing, quote

@@ -14,10 +14,9 @@ from models_core.blocks import Blocks, is_drawn
 from models_core.columns.base import UNSEEN, Stats
 from models_core.columns.date_detection import DATE_EXAMPLES, are_mostly_dates
 from models_core.columns.levels import MOST_PACKED_LEVELS, LevelCounts, class_finder, in_class_order
-from models_core.columns.names import is_named_like_code
+from models_core.columns.names import is_named_like_code, is_named_like_id
 from models_core.columns.ngrams import is_free_text
 from models_core.columns.number import NumberStats
-from models_core.columns.parsing import is_named_like_id
 from models_core.features.rows import RawRows, label_key
 from models_core.fit.compiled.passes import ColumnTotals
 from models_core.options import Limits

@@ -60,6 +60,11 @@ def test_codes_do_not_depend_on_the_blocks():
     assert_same_model(train(in_blocks(columns, 41), spec_of("linear")), fitted(columns, "linear"))
 
 
+def test_a_serial_number_is_an_id_only_where_each_row_has_its_own():
+    assert warned(fitted(coded("Member no", ZIPS, 1), "linear"))["id_column"] == ["Member no"]
+    assert kinds(fitted(coded("order_number", np.arange(24)), "linear"))["order_number"] == "number"
+
+
 def test_a_code_with_a_value_for_each_row_is_an_id():
     assert warned(fitted(coded("zip", ZIPS, 1), "linear"))["id_column"] == ["zip"]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from models_core import Table, train
-from models_core.columns.parsing import is_named_like_id
+from models_core.columns.names import is_named_like_id
 from models_core.table import ColumnProfile
 from models_core.training.scan import MAX_COUNTED_LEVELS
 from tests.training.support import (
@@ -136,6 +136,9 @@ def test_id_names():
         "Order Id",
         "Unnamed: 0",
         "RowNumber",
+        "Member no",
+        "InvoiceNo",
+        "ordernumber",
     ]
     assert all(map(is_named_like_id, ids))
     assert not any(map(is_named_like_id, ["paid", "fluid", "PAID", "heat index", "width", "idle"]))

@@ -25,12 +25,12 @@ from app.tables.profile import (
 )
 from models_core.columns.date_parsing import remembering, training_format
 from models_core.columns.levels import FLAG_WORDS
+from models_core.columns.names import is_named_like_id
 from models_core.columns.parsing import (
     NO_RULES,
     SECONDS,
     ReadingRules,
     is_missing,
-    is_named_like_id,
     plain_level,
 )
 from models_core.errors import DataError, Notice, quote
