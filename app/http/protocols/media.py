@@ -1,8 +1,7 @@
-"""A request's body as JSON or as a file, and the kind of reply that it wants."""
+"""What a request's headers say of its body, and of the reply that it wants."""
 
-import io
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -11,12 +10,9 @@ from python_multipart.multipart import parse_options_header
 
 from app.documents import parse_json
 from app.errors import Refusal
-from app.http.protocols.calls import Call
 from app.http.protocols.schemas import ReadQuery
-from app.serving.log import SentRows, as_objects
 from app.serving.pipeline import Scored, Scoring, TooHeavyForTheLoop
 from app.settings import Settings
-from app.tables.options import ReadOptions
 from app.tables.readers.text_table import small_table
 from app.tables.scoring_input.rows import ScoringRows, leaves_mark_in_doubt
 from models_core.errors import DataError
@@ -65,10 +61,11 @@ def csv_rows(
     return from_csv(body, predictor, read, settings, check_rows=check_rows, keep=keep, spec=spec)
 
 
-def score_file(scoring: Scoring, call: Call, query: ReadQuery) -> Scored:
+def score_file(
+    scoring: Scoring, body: bytes, headers: dict[bytes, bytes], query: ReadQuery
+) -> Scored:
     """The event loop takes a small CSV, if its cells can be read with no word on the whole file."""
     predictor, settings, keep = scoring.model.predictor, scoring.settings, scoring.options.keep
-    body, headers = call.body, call.headers
     if not scoring.on_loop:
         rows = csv_rows(
             body, headers, query, predictor, settings, check_rows=scoring.admit, keep=keep
@@ -83,36 +80,6 @@ def score_file(scoring: Scoring, call: Call, query: ReadQuery) -> Scored:
             if not leaves_mark_in_doubt(table.rows, picker.keys, predictor.inputs, read):
                 return scoring.of_frame(table.names, table.rows, read)
     raise TooHeavyForTheLoop
-
-
-def file_as_sent(
-    call: Call, query: ReadQuery, array_columns: Sequence[str], on_loop: bool
-) -> SentRows:
-    """The file's rows with every column, as a log keeps them. A text file's cells stay text."""
-    read = query.read_options(charset_of(call.headers[b"content-type"]))
-    if not on_loop:
-        return SentRows(_sent_rows(call, read, array_columns), read)
-    if table := small_table(call.body, read, call.settings):
-        return SentRows(as_objects(table.rows, _sent_names(table.names, read, array_columns)), read)
-    raise TooHeavyForTheLoop
-
-
-def _sent_rows(call: Call, read: ReadOptions, array_columns: Sequence[str]) -> Iterator[Any]:
-    # It loads pyarrow, which a process that scores only JSON never needs.
-    from app.tables.readers.formats import file_batches
-
-    settings = call.settings.model_copy(update={"max_upload_bytes": call.settings.max_body_bytes})
-    for batch in file_batches(io.BytesIO(call.body), "", read, settings, keep_blank_rows=True):
-        rows = zip(*(cells.echo() for cells in batch.columns.values()), strict=True)
-        yield from as_objects(rows, _sent_names(list(batch.columns), read, array_columns))
-
-
-def _sent_names(
-    own: Sequence[str], read: ReadOptions, array_columns: Sequence[str]
-) -> Sequence[str]:
-    """A file with no names has the order of array rows."""
-    is_unnamed = not (read.has_header or read.names) and len(own) == len(array_columns)
-    return array_columns if is_unnamed else own
 
 
 @lru_cache(maxsize=32)

@@ -24,8 +24,9 @@ from app.http.protocols.calls import (
     dump_json,
 )
 from app.http.protocols.dispatch import respond_to
-from app.http.protocols.media import CSV, file_as_sent, score_file
+from app.http.protocols.media import CSV, score_file
 from app.http.protocols.schemas import ReadQuery, ScoringReply
+from app.http.protocols.sent_files import file_as_sent
 from app.serving.log import SentRows, as_objects
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring
@@ -86,7 +87,7 @@ class InvocationCall(Call):
     def answer(self, model: ServedModel, on_loop: bool) -> Answer:
         if self.is_file:
             scoring = Scoring(model, _DEFAULT_OPTIONS.native, False, self.settings, on_loop)
-            scored = score_file(scoring, self, self.query or _NO_QUERY)
+            scored = score_file(scoring, self.body, self.headers, self.query or _NO_QUERY)
         else:
             request, data = self._decode()
             options = request.params or _DEFAULT_OPTIONS

@@ -10,9 +10,10 @@ from pydantic_core import from_json
 
 from app.errors import Refusal
 from app.http.protocols.calls import LOOP_BODY_BYTES, Answer, Call, dump_json
-from app.http.protocols.media import CSV, file_as_sent, json_document, prefers_csv, score_file
+from app.http.protocols.media import CSV, json_document, prefers_csv, score_file
 from app.http.protocols.numeric import FEWEST_BYTES, NumericRows, numeric_rows
 from app.http.protocols.schemas import PathScoringRequest, ScoringQuery, ScoringRequest
+from app.http.protocols.sent_files import file_as_sent
 from app.serving.log import SentRows, as_objects
 from app.serving.model import ServedModel
 from app.serving.pipeline import Scored, Scoring, ScoringOptions, TooHeavyForTheLoop, answer_columns
@@ -68,7 +69,7 @@ class PredictCall(Call):
         if self.is_file:
             query = self.query or _NO_QUERY
             scoring = Scoring(model, query, self.with_probabilities, self.settings, on_loop)
-            scored = score_file(scoring, self, query)
+            scored = score_file(scoring, self.body, self.headers, query)
         else:
             scored = self._score_json(model, on_loop)
         return csv_reply(scored) if prefers_csv(self.headers.get(b"accept")) else json_reply(scored)
