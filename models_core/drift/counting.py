@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from models_core.arrays import Floats
-from models_core.columns.base import Watched
+from models_core.columns.base import Values, Watched
 from models_core.columns.exposure import LOG_OF_ZERO
 from models_core.drift.reference import LARGEST, Bins, Reference, compares_classes
 from models_core.features.encoding import Encoded
@@ -26,6 +27,8 @@ class Observation:
     weights: Floats
     numbers: Floats
     """Rows × plain numbers, with NaN for a blank."""
+    values: Callable[[int], Values]
+    """From an input's place to its values, with their blanks."""
     watch: Callable[[int], Watched]
     """From an input's place to what is compared of it."""
     predictions: Watched
@@ -56,15 +59,16 @@ class Observer:
         encoded = Encoded(encoder.numbers.filled(with_blanks.numbers), with_blanks.others)
         scores, weights, contributions = self._explain(encoded, weights)
 
+        values = partial(encoder.values, with_blanks)
+
         def watch(place: int) -> Watched:
             # The values are read several times, which is quicker once they lie together.
-            values = np.ascontiguousarray(encoder.values(with_blanks, place))
-            return encoder.inputs[place].watch(values, table)
+            return encoder.inputs[place].watch(np.ascontiguousarray(values(place)), table)
 
         predictions = self._watch_scores(self._with_dates_still(encoded, scores))
         answers = self._answers(scores, weights)
         return Observation(
-            weights, with_blanks.numbers, watch, predictions, contributions, *answers
+            weights, with_blanks.numbers, values, watch, predictions, contributions, *answers
         )
 
     def _explain(self, encoded: Encoded, weights: Floats) -> tuple[Floats, Floats, Floats]:

@@ -97,7 +97,7 @@ def learn_reference(
     observer = Observer(Scorer(predictor), explain=not is_centred)
     seen = observer.observe(sample, np.ones(len(sample)))
     columns = _columns(observer, seen, training_rows)
-    times = times_of(predictor.inputs, sample, serials) if times is None else times
+    times = times_of(predictor.inputs, seen.values, serials) if times is None else times
     if times is not None:
         columns = [with_time(own, seen.watch(at), times) for at, own in enumerate(columns)]
     predictions = with_time(_distribution(seen.predictions, None, []), seen.predictions, times)

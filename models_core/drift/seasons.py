@@ -5,15 +5,15 @@ whole of training, just as each week of training was.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from models_core.arrays import Floats, Ints
-from models_core.columns.base import Input, Watched
+from models_core.columns.base import Input, Values, Watched
 from models_core.columns.names import name_words
 from models_core.drift.reference import Distribution
-from models_core.table import Coded, Table
+from models_core.table import Coded
 
 STRETCHES = 20
 SIGNIFICANT = 3.5
@@ -38,21 +38,26 @@ def is_cyclic(column: Input) -> bool:
     return parts == ["hour"] or _is_named(column.name, CYCLES)
 
 
-def times_of(inputs: Sequence[Input], sample: Table, serials: Ints | None) -> Floats | None:
-    """When each row happened, by the latest date, a year and a month, or the order of the rows."""
-    dates = [
-        c.values(sample) for c in inputs if c.is_time and NOT_NOW.isdisjoint(name_words(c.name))
-    ]
+def times_of(
+    inputs: Sequence[Input], values: Callable[[int], Values], serials: Ints | None
+) -> Floats | None:
+    """When each row happened, by the latest date, a year and a month, or the order of the rows.
+
+    `values` gives those of the input at a place.
+    """
+    places = list(enumerate(inputs))
+    dates = [values(at) for at, c in places if c.is_time and NOT_NOW.isdisjoint(name_words(c.name))]
     if dates:
         latest: Floats = max(dates, key=lambda days: np.fmax.reduce(days, initial=-np.inf))
         return latest
     if serials is not None:
         order = np.argsort(serials)
-        if any(_counts_rows(column, sample, order, serials) for column in inputs):
+        numbers = ((c.name, values(at)[order]) for at, c in places if c.holds_numbers)
+        if any(_counts_rows(name, own, serials[order]) for name, own in numbers):
             return serials.astype(np.float64)
-    parts = [[c for c in inputs if _is_named(c.name, words)] for words in (YEARS, MONTHS)]
-    if all(parts) and not any(found[0].has_words for found in parts):
-        years, months = (found[0].values(sample).astype(np.float64) for found in parts)
+    parts = [[at for at, c in places if _is_named(c.name, words)] for words in (YEARS, MONTHS)]
+    if all(parts) and not any(inputs[found[0]].has_words for found in parts):
+        years, months = (values(found[0]).astype(np.float64) for found in parts)
         return years * 100 + months
     return None
 
@@ -91,16 +96,11 @@ def _is_named(name: str, units: frozenset[str]) -> bool:
     return bool(words) and words[-1] in units and NOT_NOW.isdisjoint(words)
 
 
-def _counts_rows(column: Input, sample: Table, order: Ints, serials: Ints) -> bool:
-    """Whether it rises with the rows, one for one or under a name such as `year`."""
-    if not column.holds_numbers:
-        return False
-    values = column.values(sample)[order]
+def _counts_rows(name: str, values: Floats, serials: Ints) -> bool:
+    """Whether they rise with their `serials`, one for one or under a name such as `year`."""
     if not (values[1:] >= values[:-1]).all() or values[0] == values[-1]:
         return False
-    return _is_named(column.name, COUNTERS) or bool(
-        np.median(np.diff(values) / np.diff(serials[order])) == 1
-    )
+    return _is_named(name, COUNTERS) or bool(np.median(np.diff(values) / np.diff(serials)) == 1)
 
 
 def _intraclass(values: Floats, size: int) -> float:

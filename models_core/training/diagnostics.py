@@ -13,6 +13,7 @@ from scipy import special
 from models_core.arrays import Floats, Ints, Mask
 from models_core.blocks import Blocks, draws
 from models_core.columns.base import Input
+from models_core.columns.date_parsing import remembering
 from models_core.columns.text import text_inputs
 from models_core.drift.counting import compacted, joined
 from models_core.drift.learning import learn_reference
@@ -89,7 +90,10 @@ def sample_size(inputs: Sequence[Input], classes: int = 1) -> int:
 def draw_rows(data: Dataset, part: Part, names: Sequence[str], size: int) -> Rows:
     """A seeded sample of the part in random order, so that its first rows are a sample too."""
     blocks = data.rows(part, names, share_for(size, data.count(part)))
-    return shuffled(blocks, data.spec.seed).take(slice(size))
+    rows = shuffled(blocks, data.spec.seed).take(slice(size))
+    # The advice and the drift reference both read it, and share one parse of its dates.
+    coded = {name: remembering(cells) for name, cells in rows.table.coded.items()}
+    return replace(rows, table=replace(rows.table, coded=coded))
 
 
 def shuffled(blocks: Blocks[Rows], seed: int) -> Rows:
