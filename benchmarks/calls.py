@@ -81,7 +81,7 @@ def calls(server, table, target, algorithm):
         "Export as SQL": get(f"{path}/export?format=sql"),
         "Export as ONNX": get(f"{path}/export?format=onnx"),
         "Import": post("/models/import", content=client.get(f"{path}/export").content),
-        "Switch an alias": partial(switch_twice, client, model, rival),
+        "Switch an alias twice": partial(switch_twice, client, model, rival),
         "`/evaluate`, a file": post(f"{path}/evaluate", **file),
         "`/drift`, a file": post(f"{path}/drift", **file),
         "`/compare`, a file": post("/compare", params=pair, **file),
