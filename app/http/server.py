@@ -100,7 +100,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._caller = Caller()
         self._scope = {
             "type": "http",
-            "asgi": {"version": self.asgi_version, "spec_version": "2.3"},
+            "asgi": {"version": self.config.asgi_version, "spec_version": "2.3"},
             "server": self.server,
             "client": self.client,
             "scheme": self.scheme,
