@@ -16,7 +16,7 @@ from app.services import models
 from app.services.comparison import model_of
 from app.services.compatibility import AliasChange, changes
 from app.services.logged_rows import Days, column_of, existing_alias
-from app.serving.cache import RECHECK_SECONDS
+from app.serving.cache import RECHECK_SECONDS, ModelCache
 from app.serving.log import catch_up
 from models_core.errors import quote
 from models_core.options import Strict
@@ -53,7 +53,9 @@ class AliasPatch(Strict):
     """Score every request as if it had set `strict`."""
 
 
-async def change_settings(context: Context, name: str, patch: AliasPatch) -> StoredAlias:
+async def change_settings(
+    context: Context, cache: ModelCache, name: str, patch: AliasPatch
+) -> StoredAlias:
     """Changes all that the patch asks for, or nothing."""
     if patch.challenger:
         await catch_up(context)
@@ -61,6 +63,8 @@ async def change_settings(context: Context, name: str, patch: AliasPatch) -> Sto
         before, challenger = await asyncio.to_thread(_plan, context, name, patch)
         if after := await run_to_the_end(_commit, context, before, patch, challenger):
             break
+    # After the wait, this would drop a fresh entry, which an outage keeps from loading again.
+    cache.forget(name)
     if after.log and (before.log and before.log.id_column) != after.log.id_column:
         # From the reply on, no process may answer without logging.
         await asyncio.sleep(2 * RECHECK_SECONDS)

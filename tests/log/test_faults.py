@@ -105,6 +105,24 @@ def test_kills_and_a_stopped_database_lose_nothing(start_server, postgres, tmp_p
     assert_each_once(alias, answered, url, tmp_path)
 
 
+def test_an_outage_while_a_log_begins_leaves_the_alias_serving(start_server, postgres):
+    server = start_server(database_url=postgres.new_database(), flags=NO_TRAINERS)
+    alias = Alias(server)
+    body(alias.point(imported(server)))
+    with ThreadPoolExecutor(1) as thread:
+        # The reply waits for other processes to follow, and the outage starts meanwhile.
+        change = thread.submit(alias.patch, log={"id_column": "order_id"})
+        wait_until(lambda: ask(alias, None).status_code == 422, interval=0.01)
+        for order_id in range(30):
+            body(ask(alias, order_id))
+        postgres.stop()
+    body(change.result())
+    body(ask(alias, "during"))
+    postgres.start()
+    wait_until(server.is_ready)
+    assert alias.find("during")
+
+
 def test_an_answer_that_cannot_be_kept_is_refused(start_server, postgres, tmp_path):
     url = postgres.new_database()
     server = start_server(database_url=url, flags=NO_TRAINERS, max_journal_bytes=300_000)

@@ -110,10 +110,9 @@ async def change_from_console(
         if patch := {key: value for key, value in wanted.items() if value != present[key]}:
             if form["seen"] != digest(_form_of(alias)):
                 return await _settings_page(request, context, alias, _form_of(alias), stale(name))
-            await alias_settings.change_settings(context, name, validated(AliasPatch, patch))
+            await alias_settings.change_settings(context, cache, name, validated(AliasPatch, patch))
     except (Refusal, DataError) as error:
         return await _settings_page(request, context, alias, form, as_refusal(error))
-    cache.forget(name)
     return redirect(request, f"/aliases/{alias.name}")
 
 

@@ -85,9 +85,7 @@ async def update_alias(
 ) -> AliasReply:
     """Sets its log, its challenger or `strict`. Settings outlive a switch."""
     patch = await read_json(request, AliasPatch)
-    alias = await change_settings(context, name, patch)
-    cache.forget(name)
-    return AliasReply.of(alias)
+    return AliasReply.of(await change_settings(context, cache, name, patch))
 
 
 @router.get("/{name}", summary="Read an alias")
