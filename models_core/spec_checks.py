@@ -348,8 +348,9 @@ def no_rows(spec: Spec) -> DataError:
 
 def not_numeric(role: str, name: str) -> DataError:
     """The refusal of a column whose role needs numbers."""
+    detail = f"The {role} {quote(name)} must hold numbers, or durations written like 1h 30m."
     remedy = " For classes, use the algorithm logistic." if role == "target" else ""
-    return DataError("not_a_number", f"The {role} {quote(name)} must hold numbers.{remedy}")
+    return DataError("not_a_number", detail + remedy)
 
 
 def too_many_classes(spec: Spec, limits: Limits) -> DataError:

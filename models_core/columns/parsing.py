@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -37,6 +37,13 @@ SCALES = SURE_SCALES | {"B": 9, "T": 12, " k": 3, " K": 3, " M": 6, " B": 9, " b
 """Powers of ten. By itself, 12B may be a flat and 300 K a temperature."""
 SHORT_TIMES = {"d", "m", "s"}
 """Among durations these are days, minutes and seconds. By itself, 5m may be metres or millions."""
+CLOCK = ":"
+"""The unit of a text such as 1:30:00. It is a duration among durations, and else a time of day."""
+STOPWATCH = (
+    r"(?P<sign>-?)(?P<hours>[0-9]{1,6}):(?P<minutes>[0-5][0-9]):"
+    r"(?P<seconds>[0-5][0-9](?:\.[0-9]{1,9})?)"
+)
+"""How a spreadsheet writes a duration. 37:15 is not one, as it may begin with hours or minutes."""
 
 CURRENCY = (
     r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|zł|Kč|kr\.?"
@@ -60,6 +67,7 @@ _DURATION = re.compile(
     ),
     re.IGNORECASE,
 )
+_STOPWATCH = re.compile(STOPWATCH)
 _OTHER_DURATIONS = [
     # As pandas and Python print one, as ISO 8601 has it, and as in 2h30.
     (
@@ -128,7 +136,7 @@ def fits_unit(own: str, unit: str) -> bool:
     if not own:
         return True
     if SECONDS in (own, unit):
-        return unit == SECONDS and (own == SECONDS or own in SHORT_TIMES)
+        return unit == SECONDS and (own in (SECONDS, CLOCK) or own in SHORT_TIMES)
     if own in SCALES:
         return unit == SCALED or (own in SURE_SCALES and unit != "%")
     return is_symbol(own) and (not unit or is_same_unit(own, unit))
@@ -223,6 +231,8 @@ class ReadingRules(Record):
         if not self.blank_codes:
             return False
         reading = read_number(text)
+        if reading.unit == CLOCK:
+            return False
         is_comma = math.isnan(reading.point) or (reading.is_ambiguous and self.decimal == ",")
         number = reading.comma if is_comma else reading.point
         return number in self.blank_codes and abs(number) < LARGEST_EXACT_INTEGER
@@ -245,6 +255,9 @@ class ReadingRules(Record):
         reading = read_number(text)
         if reading is NOT_A_NUMBER:
             raise not_a_number()
+        if reading.unit == CLOCK and self.unit != SECONDS:
+            why = "which may be a time of day. Write a duration as a number, in the model's unit."
+            raise UnreadableCell("not_a_number", why)
         if not self.accepts_unit(reading.unit):
             raise self.wrong_unit() if is_symbol(reading.unit) else not_a_number()
         if not reading.is_ambiguous:
@@ -280,8 +293,17 @@ def ambiguous(text: str) -> UnreadableCell:
     )
 
 
+def stopwatch_seconds(is_negative: Any, hours: Any, minutes: Any, seconds: Any) -> tuple[Any, Any]:
+    """The seconds in STOPWATCH's parts, and whether a clock can show them. Takes arrays too."""
+    total = (1 - 2 * is_negative) * (3_600 * hours + 60 * minutes + seconds)
+    return total, (total >= 0) & (total <= 86_400)
+
+
 def _read_duration(text: str) -> Reading | None:
     """Gives seconds. Months and years have no one length, so they are not read."""
+    if watch := _STOPWATCH.fullmatch(text):
+        total, is_clock = stopwatch_seconds(watch[1] == "-", *map(float, watch.groups()[1:]))
+        return Reading(total, total, CLOCK if is_clock else SECONDS)
     is_signed_whole = True
     for pattern, form in _OTHER_DURATIONS:
         if other := pattern.fullmatch(text):

@@ -149,12 +149,39 @@ class TestDurations:
         sheet = one_column((datetime.timedelta(minutes=n) for n in minutes), "xlsx")
         assert store(text).columns() == store(sheet).columns()
 
+    @pytest.mark.parametrize("form", ["csv", "jsonl"])
+    @pytest.mark.parametrize("step", [9_973, 61])
+    def test_a_stopwatch_is_read_where_no_clock_could_show_it(self, store, form, step):
+        seconds = list(range(0, 100_000, step))
+        texts = [f"{n // 3600}:{n // 60 % 60:02}:{n % 60:02}" for n in seconds]
+        texts += ["-0:30:00", "00:00:01.25", "1 day, 2:00:00"]
+        seconds += [-1_800, 1.25, 93_600]
+        stored = store(content := one_column(texts, form))
+        predictor = stored.train().predictor
+        assert stored.columns()["x"] == scored(content, predictor)["x"] == seconds
+        assert list(map(predictor.inputs[0].rules.number, texts)) == seconds
+        assert stored.warnings() == ["duration_values"]
+
+    @pytest.mark.parametrize("step", [3_600, 60])
+    def test_times_of_day_are_not_durations(self, store, step):
+        texts = [f"{n // 3600:02}:{n // 60 % 60:02}:00" for n in range(0, 86_401, step)]
+        stored = store(one_column(texts), missing_values=[0])
+        predictor = stored.train(columns={"x": {"kind": "time"}}).predictor
+        assert scored(one_column(texts), predictor)["x"] == texts
+        assert not predictor.inputs[0].rules.is_code("00:00:00")
+        assert stored.warnings() == []
+        with refused("not_a_number", "may be a time of day"):
+            stored.train(columns={"x": {"kind": "number"}})
+        with refused("not_a_number", "durations written like 1h 30m"):
+            stored.train(target="x")
+
     @pytest.mark.parametrize("form", ["xlsx", "parquet"])
     def test_a_model_of_typed_durations_reads_them_as_text_too(self, store, form):
         content = one_column((datetime.timedelta(minutes=n) for n in range(1, 9)), form)
         predictor = store(content).train().predictor
         assert scored(content, predictor)["x"] == [60 * n for n in range(1, 9)]
         assert scored(one_column(["2h 50m", "90"]), predictor)["x"] == [10_200, 90]
+        assert scored(one_column(["1:30:00", "0:00:09"]), predictor)["x"] == [5_400, 9]
 
     def test_a_bare_number_among_them_is_refused(self, store):
         with refused("not_a_number", "'45' in row 3"):

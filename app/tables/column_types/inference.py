@@ -15,6 +15,7 @@ from app.tables.profile import LabelType, NumberReading, SpelledNumbers
 from app.tables.readers.cells import Batch, Kind, spell
 from models_core.arrays import Floats, Mask
 from models_core.columns.parsing import (
+    CLOCK,
     FLAGS,
     SCALED,
     SCALES,
@@ -289,7 +290,8 @@ class Evidence:
     @property
     def _unit_word(self) -> str:
         """The word that follows most of the numbers, if there is one."""
-        return next((word for word, n in self.measures.items() if n * 2 > self.filled), "")
+        word = next((word for word, n in self.measures.items() if n * 2 > self.filled), "")
+        return "" if word == CLOCK else word
 
     @property
     def unit(self) -> str:

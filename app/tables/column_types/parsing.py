@@ -15,15 +15,18 @@ from app.tables.readers.cells import Cells, as_mask, bytes_of
 from models_core.arrays import Codes, Floats, Ints, Mask
 from models_core.columns.date_parsing import is_date
 from models_core.columns.parsing import (
+    CLOCK,
     CURRENCY,
     MISSING_WORDS,
     PADDING,
     SECONDS,
+    STOPWATCH,
     DecimalMark,
     fits_unit,
     is_missing,
     is_symbol,
     read_number,
+    stopwatch_seconds,
 )
 from models_core.table import LARGEST_EXACT_INTEGER, level_name
 
@@ -301,8 +304,22 @@ class _DistinctTexts:
                 pointed = pc.replace_substring(self._texts.take(plain), mark, ".")
                 as_decimal[plain], as_separator[plain] = _plain(pointed)
         if len(left) > _MANY_CANDIDATES:
+            left = self._read_stopwatches(left)
             return left[_matches(self._texts.take(left), _MAYBE_NUMBER)]
         return left
+
+    def _read_stopwatches(self, left: Ints) -> Ints:
+        """Reads texts such as 1:30:00 with Arrow, and gives the places of the others."""
+        is_found = _matches(self._texts.take(left), f"^{STOPWATCH}$")
+        if len(found := left[is_found]):
+            sign, *parts = pc.extract_regex(self._texts.take(found), STOPWATCH).flatten()
+            numbers = (part.cast(pa.float64()).to_numpy() for part in parts)
+            total, is_clock = stopwatch_seconds(as_mask(pc.equal(sign, "-")), *numbers)
+            self.point[found] = self.comma[found] = total
+            for unit, places in (CLOCK, found[is_clock]), (SECONDS, found[~is_clock]):
+                if len(places):
+                    self.unit_codes[places] = self.units.setdefault(unit, len(self.units))
+        return left[~is_found]
 
 
 def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: DecimalMark) -> Parsed:
@@ -315,6 +332,9 @@ def _without(parsed: Parsed, missing_values: Sequence[str | float], mark: Decima
     exact = [c for c in codes if is_float or not LARGEST_EXACT_INTEGER <= abs(c) < _LONGEST_INTEGER]
     preferred, other = parsed.by_mark(mark)
     found = np.isin(np.where(np.isnan(preferred), other, preferred), exact)
+    if CLOCK in parsed.units:
+        # Midnight is not the code 0.
+        found &= parsed.unit_codes != parsed.units.index(CLOCK)
     cells = parsed.cells
     if cells.is_text or len(exact) < len(texts) or any(map(math.isnan, codes)):
         found |= as_mask(pc.is_in(cells.text, pa.array(texts, pa.string())))
