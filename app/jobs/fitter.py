@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Queue
 
 import psutil
 from pydantic import BaseModel
@@ -35,12 +35,12 @@ from models_core.errors import DataError
 
 _PROGRESS_SECONDS = 0.1
 
-Inbox = SimpleQueue[Task | Abandon | Compile | None]
+Inbox = Queue[Task | Abandon | Compile | None]
 """What the trainer has sent. None means that it has gone."""
 
 
 def serve_tasks(settings: Settings, channel: Channel, warm_up_file: Path) -> None:
-    inbox: Inbox = SimpleQueue()
+    inbox: Inbox = Queue()
     threading.Thread(target=_listen, args=(channel, inbox), daemon=True).start()
     warm_up = WarmUp(warm_up_file)
     with suppress(ChannelClosed):

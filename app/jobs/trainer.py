@@ -9,7 +9,8 @@ from abc import ABC, abstractmethod
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty
+from queue import Queue as ThreadQueue
 from typing import Literal
 
 from app.db.database import Database
@@ -79,7 +80,7 @@ class Fitter(ConnectedChild):
         self.is_compiling = False
         self.has_compiled_all = False
         self.progress: str | None = None
-        self._outcomes: SimpleQueue[Outcome] = SimpleQueue()
+        self._outcomes: ThreadQueue[Outcome] = ThreadQueue()
         # If a message cannot be sent, the listener reports why.
         self._sender = ThreadPoolExecutor(1)
         threading.Thread(target=self._listen, daemon=True).start()
